@@ -1,0 +1,12 @@
+"""Run by path, as `python -I -S __main__.py FD`, where FD is a socket to the server."""
+
+import importlib
+import os
+import sys
+import types
+
+if __name__ == "__main__":
+    package = types.ModuleType("_hotplate_agent")
+    package.__path__ = [os.path.dirname(os.path.abspath(__file__))]
+    sys.modules[package.__name__] = package
+    importlib.import_module("_hotplate_agent.zygote").main(int(sys.argv[1]))

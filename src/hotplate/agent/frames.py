@@ -1,0 +1,73 @@
+"""The frames that the server and an agent exchange. docs/architecture.md has the protocol.
+
+A frame is a header (kind, call number, two lengths), a small `meta` part and a body of raw bytes.
+"""
+
+from __future__ import annotations
+
+import struct
+
+HEADER = struct.Struct("!BIII")
+
+# From the server
+LOAD = 1
+CALL = 2
+CANCEL = 3
+CREDIT = 4
+
+# From the agent
+LOADED = 16
+REPLY = 17
+STREAM = 18
+CHUNK = 19
+END = 20
+FAILED = 21
+REFUSED = 22
+LOG = 23
+
+NO_CALL = 0
+LARGEST_CHUNK = 64 * 1024
+LARGEST_META = 1024 * 1024
+
+Frame = tuple[int, int, bytes, bytes]
+"""Kind, call number, meta and body."""
+
+
+class FrameError(Exception):
+    """The peer sent something that the protocol does not allow."""
+
+
+def encode(kind: int, call: int, meta: bytes = b"", body: bytes = b"") -> bytes:
+    return b"".join((HEADER.pack(kind, call, len(meta), len(body)), meta, body))
+
+
+class Decoder:
+    def __init__(self, largest_body: int = 2**32) -> None:
+        self._largest_body = largest_body
+        self._parts: list[bytes] = []
+        self._missing = 0
+
+    def feed(self, data: bytes) -> list[Frame]:
+        """The frames that `data` completes. An oversized one is refused from its header alone."""
+        if self._parts:
+            self._parts.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return []
+            data = b"".join(self._parts)
+            self._parts = []
+        frames = []
+        start, size = 0, len(data)
+        while start < size:
+            end = meta = start + HEADER.size
+            if end <= size:
+                kind, call, meta_size, body_size = HEADER.unpack_from(data, start)
+                if meta_size > LARGEST_META or body_size > self._largest_body:
+                    raise FrameError(f"a frame of {meta_size + body_size} bytes")
+                end += meta_size + body_size
+            if end > size:
+                self._parts, self._missing = [data[start:]], end - size
+                break
+            frames.append((kind, call, data[meta : meta + meta_size], data[meta + meta_size : end]))
+            start = end
+        return frames

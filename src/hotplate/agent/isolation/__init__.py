@@ -1,0 +1,1 @@
+"""Confines a zygote and its forks, with whatever the system offers. See docs/security.md."""

@@ -1,0 +1,128 @@
+"""What can be done without namespaces: Landlock and seccomp on Linux, and little elsewhere."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import stat
+import subprocess
+import sys
+from typing import Any, Callable
+
+from . import landlock, linux, seccomp
+from .namespaces import become_nobody
+from .view import DEVICES, View
+
+
+class Fallback:
+    def __init__(self, settings: dict[str, Any], control: socket.socket) -> None:
+        self._settings = settings
+        self._view = View(settings["show"], settings["private"])
+        self._forks: set[int] = set()
+        self.missing_seccomp = seccomp.unavailable()
+        self.landlock = landlock.version()
+        # Nobody could not reach an interpreter in root's home folder.
+        self._drop_root = settings["drop_root"] and all(map(_is_public, self._view.shown))
+        self.is_root = os.getuid() == 0 and not self._drop_root
+        if self.is_root:
+            self._view.hidden += _private_files("/etc")
+        # No socket files: nothing else here would keep a function from Docker's, say.
+        families = {"outbound": seccomp.INTERNET, "none": ()}
+        self._filters = {
+            network: seccomp.Filter(allowed)
+            for network, allowed in families.items()
+            if not self.missing_seccomp
+        }
+
+    def confine_zygote(self, ask_for_id_maps: Callable[[], None]) -> None:
+        readable = [*self._view.as_allow_list(), "/proc", self._settings["slots"]]
+        if sys.platform == "linux":
+            linux.prctl(linux.SET_CHILD_SUBREAPER, 1)
+        if self._drop_root:
+            become_nobody()
+        if sys.platform == "linux":
+            linux.drop_capabilities()
+        if self.landlock:
+            landlock.restrict_files(self.landlock, readable, [*DEVICES, self._settings["scratch"]])
+        os.environ["HOME"] = os.environ["TMPDIR"] = self._settings["scratch"]
+
+    def fork(self) -> int:
+        pid = os.fork()
+        self._forks.add(pid)
+        return pid
+
+    def confine_fork(self, request: dict[str, Any]) -> None:
+        scratch = os.path.join(self._settings["scratch"], request["id"])
+        os.mkdir(scratch, 0o700)
+        os.environ["HOME"] = os.environ["TMPDIR"] = scratch
+        if "tempfile" in sys.modules:
+            sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
+        if self.landlock:
+            slot = os.path.join(self._settings["slots"], request["id"])
+            readable = [*self._view.shown, "/proc", slot]
+            landlock.restrict_files(self.landlock, readable, [*DEVICES, scratch])
+        if self._filters:
+            self._filters[request["network"]].install()
+
+    def clear_up(self, pid: int) -> int | None:
+        """Ends whatever a fork that has exited left running in its session."""
+        self._forks.discard(pid)
+        _kill_sessions({pid})
+        return None
+
+    def shut_down(self) -> None:
+        for pid in self._forks:
+            _kill(pid)
+        _kill_sessions(self._forks)
+        # Whatever left its session comes to us once its parent is dead.
+        while children := [pid for pid, parent in _processes() if parent == os.getpid()]:
+            for pid in children:
+                _kill(pid)
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(pid, 0)
+
+
+def _is_public(path: str) -> bool:
+    path = os.path.realpath(path)
+    needed = stat.S_IROTH
+    while os.stat(path).st_mode & needed:
+        if path == "/":
+            return True
+        path, needed = os.path.dirname(path), stat.S_IXOTH
+    return False
+
+
+def _private_files(folder: str) -> list[str]:
+    paths = (
+        os.path.join(parent, name)
+        for parent, folders, files in os.walk(folder)
+        for name in folders + files
+    )
+    return [path for path in paths if not os.lstat(path).st_mode & stat.S_IROTH]
+
+
+def _kill(pid: int) -> None:
+    with contextlib.suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
+
+
+def _kill_sessions(sessions: set[int]) -> None:
+    for pid, _ in _processes():
+        with contextlib.suppress(OSError):
+            if os.getsid(pid) in sessions:
+                _kill(pid)
+
+
+def _processes() -> list[tuple[int, int]]:
+    """Every process, with its parent."""
+    if sys.platform != "linux":
+        with subprocess.Popen(["/bin/ps", "-axo", "pid=,ppid="], stdout=subprocess.PIPE) as ps:
+            rows = [line.split() for line in ps.communicate()[0].splitlines()]
+        return [(int(pid), int(parent)) for pid, parent in rows if int(pid) != ps.pid]
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as status:
+            found.append((int(name), int(status.read().rpartition(b")")[2].split()[1])))
+    return found

@@ -1,0 +1,90 @@
+"""The Linux calls that the standard library lacks. Each raises `OSError` naming itself."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from typing import Any
+
+NEW_MOUNTS = 0x00020000
+NEW_CGROUP = 0x02000000
+NEW_UTS = 0x04000000
+NEW_IPC = 0x08000000
+NEW_USER = 0x10000000
+NEW_PID = 0x20000000
+NEW_NETWORK = 0x40000000
+
+READ_ONLY = 0x1
+NO_SETUID = 0x2
+NO_DEVICES = 0x4
+NO_EXEC = 0x8
+REMOUNT = 0x20
+BIND = 0x1000
+RECURSIVE = 0x4000
+PRIVATE = 0x40000
+
+SET_PARENT_DEATH_SIGNAL = 1
+SET_DUMPABLE = 4
+GET_SECCOMP = 21
+SET_SECCOMP = 22
+DROP_BOUNDING_CAPABILITY = 24
+SET_CHILD_SUBREAPER = 36
+SET_NO_NEW_PRIVILEGES = 38
+
+_DETACH = 2
+_CAPABILITIES_V3 = 0x20080522
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_Long = ctypes.c_long
+
+
+def _call(name: str, *arguments: Any, about: str = "") -> int:
+    result: int = getattr(_libc, name)(*arguments)
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{name}({about}): {os.strerror(code)}")
+    return result
+
+
+def syscall(number: int, *arguments: Any) -> int:
+    widened = (_Long(each) if isinstance(each, int) else each for each in arguments)
+    return _call("syscall", _Long(number), *widened, about=str(number))
+
+
+def prctl(option: int, value: int = 0, pointer: Any = None) -> int:
+    return _call("prctl", option, _Long(value), pointer, None, None, about=str(option))
+
+
+def unshare(namespaces: int) -> None:
+    _call("unshare", namespaces)
+
+
+def enter_namespace(descriptor: int) -> None:
+    _call("setns", descriptor, 0)
+
+
+def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    paths = os.fsencode(source), os.fsencode(target)
+    _call("mount", *paths, kind.encode(), _Long(flags), options.encode() or None, about=target)
+
+
+def switch_root(new_root: str) -> None:
+    """Makes `new_root` the root, and lets go of the old one."""
+    os.chdir(new_root)
+    if hasattr(_libc, "pivot_root"):
+        _call("pivot_root", b".", b".")
+    else:
+        raise OSError("this C library has no pivot_root")
+    _call("umount2", b".", _DETACH)
+    os.chdir("/")
+
+
+def drop_capabilities() -> None:
+    """Drops them all, and with them every way of gaining a privilege."""
+    capability = 0
+    # It fails past the last one, or at once for a process that had none to begin with.
+    while _libc.prctl(DROP_BOUNDING_CAPABILITY, _Long(capability), None, None, None) == 0:
+        capability += 1
+    header = _CAPABILITIES_V3.to_bytes(4, "little") + bytes(4)
+    _call("capset", ctypes.create_string_buffer(header), bytes(24))
+    prctl(SET_NO_NEW_PRIVILEGES, 1)

@@ -1,0 +1,163 @@
+"""Full isolation, with Linux namespaces. There are three levels of user namespace:
+
+1. The launcher's builds the root. It then drops to an unprivileged user, if it began as root.
+2. The zygote's can make namespaces for its forks, but cannot undo the mounts of level 1.
+3. Each fork's owns nothing: the fork enters it last, and then drops its capabilities too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import select
+import signal
+import socket
+import struct
+from typing import Any, Callable, NoReturn
+
+from . import landlock, linux, root, seccomp
+from .view import View, is_within
+
+NOBODY = 65534
+
+_SAFE = linux.NO_SETUID | linux.NO_DEVICES
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
+
+
+class Namespaces:
+    def __init__(self, settings: dict[str, Any], control: socket.socket) -> None:
+        self._settings = settings
+        self._control = control
+        self._view = View(settings["show"], settings["private"])
+        self._under_tmp = [path for path in self._view.shown if is_within(path, "/tmp")]
+        self._own_pid_namespace = -1
+        self._inits: dict[int, int] = {}
+        self.missing_seccomp = seccomp.unavailable()
+        self.landlock = landlock.version()
+        self.is_root = os.getuid() == 0 and not settings["drop_root"]
+        families = (socket.AF_UNIX, *seccomp.INTERNET)
+        self._filter = None if self.missing_seccomp else seccomp.Filter(families)
+
+    def confine_zygote(self, ask_for_id_maps: Callable[[], None]) -> None:
+        linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS)
+        ask_for_id_maps()
+        root.enter(self._view, self._settings["slots"], self._settings["root"])
+        if self._settings["drop_root"]:
+            become_nobody()
+        _enter_user_namespace(linux.NEW_MOUNTS | linux.NEW_PID, os.open("/proc/self", os.O_PATH))
+        # The zygote is process 1 of its namespace, so when it ends the kernel ends every sandbox.
+        if zygote := os.fork():
+            _outlive(zygote, self._control)
+        linux.prctl(linux.SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+        linux.mount("proc", "/proc", "proc", _SAFE | linux.NO_EXEC)
+        self._own_pid_namespace = os.open("/proc/self/ns/pid", os.O_RDONLY)
+
+    def fork(self) -> int:
+        linux.unshare(linux.NEW_PID)
+        init = pid = -1
+        try:
+            if (init := os.fork()) == 0:
+                _be_init()
+            pid = os.fork()
+        finally:
+            if pid != 0:
+                linux.enter_namespace(self._own_pid_namespace)
+            if pid < 0 < init:
+                os.kill(init, signal.SIGKILL)
+        if pid:
+            self._inits[pid] = init
+        return pid
+
+    def confine_fork(self, request: dict[str, Any]) -> None:
+        os.close(self._own_pid_namespace)
+        offline = request["network"] == "none"
+        network = linux.NEW_NETWORK if offline else 0
+        linux.unshare(linux.NEW_MOUNTS | linux.NEW_IPC | linux.NEW_UTS | network)
+        myself = os.open("/proc/self", os.O_PATH)
+        linux.mount(f"{root.SLOTS}/{request['id']}", root.SLOTS, flags=linux.BIND)
+        linux.mount("proc", "/proc", "proc", _SAFE | linux.NO_EXEC | linux.READ_ONLY, "hidepid=2")
+        self._mount_tmp(request["tmp_size"])
+        socket.sethostname("localhost")
+        if offline:
+            with socket.socket() as any_socket:
+                fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+        _enter_user_namespace(0, myself)
+        linux.drop_capabilities()
+        if self.landlock >= landlock.SCOPES_SINCE:
+            landlock.restrict_scope()
+        if self._filter:
+            self._filter.install()
+
+    def clear_up(self, pid: int) -> int | None:
+        """Ends whatever a fork left running. Returns the child whose exit says that it has."""
+        init = self._inits.pop(pid)
+        os.kill(init, signal.SIGKILL)
+        return init
+
+    def shut_down(self) -> None:
+        """Exiting is enough."""
+
+    def _mount_tmp(self, size: int | None) -> None:
+        kept = {path: os.open(path, os.O_PATH) for path in self._under_tmp}
+        linux.mount("tmpfs", "/tmp", "tmpfs", _SAFE, f"size={size}" if size else "")
+        for path, descriptor in kept.items():
+            root.bind(f"/proc/self/fd/{descriptor}", path)
+            os.close(descriptor)
+
+
+def become_nobody() -> None:
+    os.setgroups([])
+    os.setgid(NOBODY)
+    os.setuid(NOBODY)
+    if hasattr(os, "O_PATH"):
+        # A change of user hands /proc/self to root, and we still need to write there.
+        linux.prctl(linux.SET_DUMPABLE, 1)
+
+
+def _enter_user_namespace(others: int, proc_self: int) -> None:
+    files = {
+        "setgroups": "deny",
+        "uid_map": f"{NOBODY} {os.getuid()} 1",
+        "gid_map": f"{NOBODY} {os.getgid()} 1",
+    }
+    linux.unshare(linux.NEW_USER | others)
+    for name, text in files.items():
+        descriptor = os.open(name, os.O_WRONLY, dir_fd=proc_self)
+        os.write(descriptor, text.encode())
+        os.close(descriptor)
+    os.close(proc_self)
+
+
+def _outlive(zygote: int, control: socket.socket) -> NoReturn:
+    """Kills the zygote when the server goes, since one that is stuck in an import cannot."""
+
+    def follow(*_: object) -> None:
+        pid, status = os.waitpid(zygote, os.WNOHANG)
+        if pid:
+            code = os.waitstatus_to_exitcode(status)
+            os._exit(code if code >= 0 else 128 - code)
+
+    signal.signal(signal.SIGCHLD, follow)
+    follow()
+    hang_up = select.poll()
+    hang_up.register(control, 0)
+    hang_up.poll()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.kill(zygote, signal.SIGKILL)
+    os.waitpid(zygote, 0)
+    os._exit(0)
+
+
+def _be_init() -> NoReturn:
+    """Process 1 ignores signals from its own namespace and inherits orphans. The function should
+    do neither, so this stands in: it reaps by ignoring SIGCHLD, and is far smaller as `sleep`."""
+    try:
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        os.closerange(0, 1024)
+        with contextlib.suppress(OSError):
+            os.execve("/bin/sleep", ["sleep", "2147483647"], {})
+        while True:
+            signal.pause()
+    finally:
+        os._exit(1)

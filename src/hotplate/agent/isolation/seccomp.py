@@ -1,0 +1,128 @@
+"""A filter that refuses the system calls that functions do not need and attacks often do."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import socket
+import struct
+import sys
+
+from . import linux
+
+# Numbers on x86-64 and on arm64.
+_REFUSED = {
+    "acct": (163, 89),
+    "add_key": (248, 217),
+    "bpf": (321, 280),
+    "chroot": (161, 51),
+    "delete_module": (176, 106),
+    "finit_module": (313, 273),
+    "fsconfig": (431, 431),
+    "fsmount": (432, 432),
+    "fsopen": (430, 430),
+    "fspick": (433, 433),
+    "init_module": (175, 105),
+    "io_uring_enter": (426, 426),
+    "io_uring_register": (427, 427),
+    "io_uring_setup": (425, 425),
+    "kexec_file_load": (320, 294),
+    "kexec_load": (246, 104),
+    "keyctl": (250, 219),
+    "mount": (165, 40),
+    "mount_setattr": (442, 442),
+    "move_mount": (429, 429),
+    "open_by_handle_at": (304, 265),
+    "open_tree": (428, 428),
+    "perf_event_open": (298, 241),
+    "pidfd_getfd": (438, 438),
+    "pivot_root": (155, 41),
+    "process_vm_readv": (310, 270),
+    "process_vm_writev": (311, 271),
+    "ptrace": (101, 117),
+    "quotactl": (179, 60),
+    "reboot": (169, 142),
+    "request_key": (249, 218),
+    "setns": (308, 268),
+    "swapoff": (168, 225),
+    "swapon": (167, 224),
+    "syslog": (103, 116),
+    "umount2": (166, 39),
+    "unshare": (272, 97),
+    "userfaultfd": (323, 282),
+}
+_CLONE = (56, 220)
+_CLONE3 = (435, 435)
+_SOCKET = (41, 198)
+_AUDIT_ARCH = (0xC000003E, 0xC00000B7)
+_COLUMNS = {"x86_64": 0, "aarch64": 1}
+
+_X32_CALLS = 0x40000000
+_NEW_NAMESPACES = 0x7E020000
+_FILTER_MODE = 2
+
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_NUMBER, _ARCH, _FIRST_ARGUMENT = 0, 4, 16
+_ALLOW, _KILL, _ERRNO = 0x7FFF0000, 0x80000000, 0x00050000
+
+NETLINK = 16
+INTERNET = (socket.AF_INET, socket.AF_INET6, NETLINK)
+
+
+def unavailable() -> str:
+    """Why there can be no filter here, or nothing if there can."""
+    if sys.platform != "linux":
+        return "it needs Linux"
+    if os.uname().machine not in _COLUMNS or sys.maxsize < 2**32:
+        return f"hotplate has no system call table for this Python on {os.uname().machine}"
+    try:
+        linux.prctl(linux.GET_SECCOMP)
+    except OSError:
+        return "the kernel was built without it"
+    return ""
+
+
+class Filter:
+    """Built once in the zygote, and installed in each fork."""
+
+    def __init__(self, socket_families: tuple[int, ...]) -> None:
+        code = b"".join(struct.pack("=HBBI", *each) for each in _program(socket_families))
+        self._code = ctypes.create_string_buffer(code)
+        self._program = struct.pack("HP", len(code) // 8, ctypes.addressof(self._code))
+
+    def install(self) -> None:
+        linux.prctl(linux.SET_SECCOMP, _FILTER_MODE, self._program)
+
+
+Instruction = tuple[int, int, int, int]
+"""The operation, how many to skip if true, how many if false, and the operand."""
+
+
+def _program(socket_families: tuple[int, ...]) -> list[Instruction]:
+    column = _COLUMNS[os.uname().machine]
+    allow, refuse = _returning(_ALLOW), _returning(_ERRNO | errno.EPERM)
+    first_argument = (_LOAD, 0, 0, _FIRST_ARGUMENT)
+
+    def when(value: int, *body: Instruction) -> list[Instruction]:
+        return [(_IF_EQUAL, 0, len(body), value), *body]
+
+    families = [step for family in socket_families for step in when(family, allow)]
+    return [
+        (_LOAD, 0, 0, _ARCH),
+        (_IF_EQUAL, 1, 0, _AUDIT_ARCH[column]),
+        _returning(_KILL),
+        (_LOAD, 0, 0, _NUMBER),
+        (_IF_AT_LEAST, 0, 1, _X32_CALLS),
+        refuse,
+        *(step for numbers in _REFUSED.values() for step in when(numbers[column], refuse)),
+        # A filter cannot read clone3's flags. Told that it is missing, the C library uses clone.
+        *when(_CLONE3[column], _returning(_ERRNO | errno.ENOSYS)),
+        *when(_CLONE[column], first_argument, (_IF_ANY_BIT, 0, 1, _NEW_NAMESPACES), refuse, allow),
+        *when(_SOCKET[column], first_argument, *families, refuse),
+        allow,
+    ]
+
+
+def _returning(verdict: int) -> Instruction:
+    return (_RETURN, 0, 0, verdict)

@@ -1,0 +1,1 @@
+"""Serves calls to one function: a Python handler or a command. `serve.serve` is the entrance."""

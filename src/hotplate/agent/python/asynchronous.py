@@ -1,0 +1,83 @@
+"""Runs `async def` handlers: a task per call, on one event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Callable
+
+from . import replies
+from .jobs import Job, Jobs
+from .output import current_call
+
+Work = Callable[[Job], Any]
+
+_EXHAUSTED = object()
+
+
+def serve(jobs: Jobs, work: Work, loop: asyncio.AbstractEventLoop) -> None:
+    def receive() -> None:
+        for job in jobs.receive(wait=False):
+            # The job holds its task, which the loop refers to only weakly.
+            job.task = loop.create_task(_answer(job, work))
+
+    loop.add_reader(jobs.channel.connection, receive)
+    loop.run_forever()
+
+
+async def _answer(job: Job, work: Work) -> None:
+    current_call.set(job.number)
+    try:
+        if job.cancelled:
+            raise asyncio.CancelledError
+        job.on_cancel = job.task.cancel
+        result = work(job)
+        if inspect.isawaitable(result):
+            result = await result
+        body, status, headers = replies.split(result)
+        if replies.is_stream(body):
+            await _stream(job, body, status, headers)
+        else:
+            job.reply(body, status, headers)
+    except BaseException as error:
+        job.fail(error)
+
+
+async def _stream(job: Job, body: Any, status: int | None, headers: Any) -> None:
+    chunks = body if isinstance(body, AsyncIterator) else _on_a_thread(body)
+    changed = asyncio.Event()
+    job.on_change = changed.set
+    try:
+        async for chunk in chunks:
+            for piece in job.pieces(chunk, status, headers):
+                while job.must_wait:
+                    changed.clear()
+                    await changed.wait()
+                job.send_piece(piece)
+            # A generator that never awaits would shut out the other calls, and its own cancel.
+            await asyncio.sleep(0)
+    finally:
+        if hasattr(chunks, "aclose"):
+            await chunks.aclose()
+    job.end_stream(status, headers)
+
+
+async def _on_a_thread(chunks: Iterator[Any]) -> AsyncIterator[Any]:
+    try:
+        while True:
+            step = asyncio.ensure_future(asyncio.to_thread(next, chunks, _EXHAUSTED))
+            try:
+                chunk = await asyncio.shield(step)
+            except asyncio.CancelledError:
+                # A thread cannot be interrupted, and the slot is in use until it returns.
+                with contextlib.suppress(Exception):
+                    await step
+                raise
+            if chunk is _EXHAUSTED:
+                return
+            yield chunk
+    finally:
+        if hasattr(chunks, "close"):
+            chunks.close()

@@ -1,0 +1,99 @@
+"""Runs code that blocks: on the main thread, or on a thread per call."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from types import CoroutineType
+from typing import Any, Callable, NoReturn
+
+from . import own_limits, replies
+from .jobs import Job, Jobs
+from .output import current_call
+
+Work = Callable[[Job], Any]
+"""Returns what a handler would."""
+
+_this_thread = threading.local()
+
+
+def serve_inline(jobs: Jobs, work: Work) -> NoReturn:
+    """One call at a time, with no thread to wake, and signals reach the handler."""
+
+    def pace(job: Job) -> None:
+        jobs.receive(wait=False)
+        while job.must_wait:
+            jobs.receive()
+
+    while True:
+        for job in jobs.receive():
+            _answer(job, work, pace)
+
+
+def serve_on_threads(jobs: Jobs, work: Work) -> NoReturn:
+    def pace(job: Job) -> None:
+        if job.must_wait:
+            changed = threading.Event()
+            job.on_change = changed.set
+            while job.must_wait:
+                changed.wait()
+                changed.clear()
+
+    own_limits.allow_for_threads(jobs.concurrency)
+    threads = ThreadPoolExecutor(jobs.concurrency, "call")
+    while True:
+        for job in jobs.receive():
+            threads.submit(_answer, job, work, pace)
+
+
+def _answer(job: Job, work: Work, pace: Callable[[Job], None]) -> None:
+    current_call.set(job.number)
+    try:
+        result = work(job)
+        # A decorator can hide that a handler is async.
+        if isinstance(result, CoroutineType):
+            result = _wait_for(result)
+        body, status, headers = replies.split(result)
+        if replies.is_stream(body):
+            _stream(job, body, status, headers, pace)
+        else:
+            job.reply(body, status, headers)
+    except BaseException as error:
+        job.fail(error)
+
+
+def _stream(
+    job: Job, body: Any, status: int | None, headers: Any, pace: Callable[[Job], None]
+) -> None:
+    chunks = _blocking(body) if isinstance(body, AsyncIterator) else body
+    try:
+        for chunk in chunks:
+            for piece in job.pieces(chunk, status, headers):
+                pace(job)
+                job.send_piece(piece)
+            pace(job)
+            if job.cancelled:
+                break
+    finally:
+        if hasattr(chunks, "close"):
+            chunks.close()
+    job.end_stream(status, headers)
+
+
+def _blocking(chunks: AsyncIterator[Any]) -> Iterator[Any]:
+    try:
+        while True:
+            yield _wait_for(chunks.__anext__())
+    except StopAsyncIteration:
+        return
+    finally:
+        if hasattr(chunks, "aclose"):
+            _wait_for(chunks.aclose())
+
+
+def _wait_for(awaitable: Any) -> Any:
+    if not hasattr(_this_thread, "loop"):
+        _this_thread.loop = asyncio.new_event_loop()
+    return _this_thread.loop.run_until_complete(awaitable)

@@ -1,0 +1,42 @@
+"""The agent's end of its connection to the server."""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+from typing import NoReturn
+
+from .. import frames
+
+
+class Channel:
+    """Writes block, even under asyncio: the server always reads, and paces streams by credit."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._decoder = frames.Decoder()
+        # Re-entrant, because a finalizer or a signal handler may print at any moment.
+        self._writing = threading.RLock()
+
+    def send(self, kind: int, call: int, meta: bytes = b"", body: bytes = b"") -> None:
+        frame = frames.encode(kind, call, meta, body)
+        try:
+            with self._writing:
+                self.connection.sendall(frame)
+        except ConnectionError:
+            _server_gone()
+
+    def receive(self, *, wait: bool = True) -> list[frames.Frame]:
+        try:
+            data = self.connection.recv(65536, 0 if wait else socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return []
+        except ConnectionError:
+            _server_gone()
+        return self._decoder.feed(data) if data else _server_gone()
+
+
+def _server_gone() -> NoReturn:
+    # A normal exit would wait for the function's threads.
+    os._exit(0)

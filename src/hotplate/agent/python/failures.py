@@ -1,0 +1,47 @@
+"""Describes an exception to the server."""
+
+from __future__ import annotations
+
+import json
+import os
+import traceback
+
+from .request import InvalidJSON
+
+_AGENT = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LONGEST_TEXT = 70_000
+
+
+class Failure(Exception):
+    """One that needs no traceback: its message says it all."""
+
+
+def describe(error: BaseException, reason: str) -> bytes:
+    """The meta part of a FAILED frame."""
+    if isinstance(error, Failure):
+        message, detail = str(error), ""
+    elif isinstance(error, InvalidJSON):
+        reason, message, detail = "bad_request", f"the body is not valid JSON: {error}", ""
+    else:
+        report = traceback.TracebackException.from_exception(error)
+        report.stack[:] = [
+            frame
+            for frame in report.stack
+            if not frame.filename.startswith((_AGENT, "<frozen importlib"))
+        ]
+        message, detail = _summary(error), "".join(report.format())
+        if isinstance(error, MemoryError):
+            reason = "out_of_memory"
+    if len(detail) > _LONGEST_TEXT:
+        # Whole lines, so that the server can still recognise any secret in them.
+        detail = detail[-_LONGEST_TEXT:].partition("\n")[2]
+    texts = (text.encode("utf-8", "replace").decode() for text in (message[:_LONGEST_TEXT], detail))
+    return json.dumps([reason, *texts], ensure_ascii=False).encode()
+
+
+def _summary(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,0 +1,84 @@
+"""Sends what Python code prints to the server, marked with the call that printed it."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any, Callable
+
+from .. import frames
+from .channel import Channel
+
+current_call: ContextVar[int] = ContextVar("current_call", default=frames.NO_CALL)
+
+
+class _Stream(io.RawIOBase):
+    """Unbuffered, so that a crash loses nothing. Without a channel it writes to its descriptor."""
+
+    channel: Channel | None = None
+
+    def __init__(self, name: str, descriptor: int) -> None:
+        self.name = f"<{name}>"
+        self._label = name.encode()
+        self._descriptor = descriptor
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def write(self, data: Any) -> int:
+        data = bytes(data)
+        if _Stream.channel is None:
+            return os.write(self._descriptor, data)
+        for start in range(0, len(data), frames.LARGEST_CHUNK):
+            chunk = data[start : start + frames.LARGEST_CHUNK]
+            _Stream.channel.send(frames.LOG, current_call.get(), self._label, chunk)
+        return len(data)
+
+
+def install() -> None:
+    """Call before importing anything that might keep hold of `sys.stderr`."""
+    for name, descriptor in (("stdout", 1), ("stderr", 2)):
+        raw: Any = _Stream(name, descriptor)
+        setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True))
+
+
+def connect(channel: Channel) -> None:
+    def disconnect() -> None:
+        # A forked child must not write into the middle of our frames, or hold the socket open.
+        _Stream.channel = None
+        channel.connection.close()
+
+    _Stream.channel = channel
+    os.register_at_fork(after_in_child=disconnect)
+
+
+def follow_threads() -> None:
+    """Makes work handed to a thread print as the call that handed it over."""
+    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+
+    def start_in_call(thread: Any) -> None:
+        thread.run = _in_this_call(thread.run)
+        start(thread)
+
+    def submit_in_call(executor: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return submit(executor, _in_this_call(work), *args, **kwargs)
+
+    threading.Thread.start = start_in_call  # type: ignore[method-assign,assignment]
+    ThreadPoolExecutor.submit = submit_in_call  # type: ignore[method-assign]
+
+
+def _in_this_call(work: Callable[..., Any]) -> Callable[..., Any]:
+    call = current_call.get()
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        current_call.set(call)
+        return work(*args, **kwargs)
+
+    return run

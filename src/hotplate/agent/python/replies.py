@@ -1,0 +1,72 @@
+"""Turns what a handler returns into a status, headers and bytes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any
+
+TEXT = "text/plain; charset=utf-8"
+BINARY = "application/octet-stream"
+JSON = "application/json"
+JSON_LINES = "application/x-ndjson"
+
+_PLAIN_HEADS = {
+    kind: json.dumps([200, [["Content-Type", kind]]]).encode()
+    for kind in (TEXT, BINARY, JSON, JSON_LINES)
+}
+
+
+def _as_dict(value: object) -> dict[Any, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"the reply holds a {type(value).__name__}, which is not a JSON value")
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_as_dict).encode
+
+
+def split(result: Any) -> tuple[Any, int | None, Any]:
+    """The body, and the status and headers if there are any."""
+    if not isinstance(result, tuple):
+        return result, None, None
+    if len(result) not in (2, 3) or not isinstance(result[1], int):
+        raise TypeError(
+            "a tuple must be (body, status) or (body, status, headers); return a list for JSON"
+        )
+    if not 200 <= result[1] <= 599:
+        raise ValueError(f"the status must be from 200 to 599, not {result[1]}")
+    return result[0], result[1], result[2] if len(result) == 3 else None
+
+
+def is_stream(body: Any) -> bool:
+    return not isinstance(body, (bytes, str, dict)) and isinstance(body, (Iterator, AsyncIterator))
+
+
+def encode_body(body: Any) -> tuple[bytes, str | None]:
+    """The bytes and their content type."""
+    if isinstance(body, (bytes, bytearray, memoryview)):
+        return bytes(body), BINARY
+    if isinstance(body, str):
+        return body.encode("utf-8", "replace"), TEXT
+    if body is None:
+        return b"", None
+    return _to_json(body).encode("utf-8", "backslashreplace"), JSON
+
+
+def encode_chunk(chunk: Any) -> tuple[bytes, str | None]:
+    data, kind = encode_body(chunk)
+    return (data + b"\n", JSON_LINES) if kind == JSON else (data, kind)
+
+
+def encode_head(status: int | None, headers: Any, content_type: str | None) -> bytes:
+    if status is None and content_type:
+        return _PLAIN_HEADS[content_type]
+    pairs = [
+        (str(name), str(value))
+        for name, values in (headers.items() if isinstance(headers, Mapping) else headers or ())
+        for value in (values if isinstance(values, list) else [values])
+    ]
+    if content_type and all(name.lower() != "content-type" for name, _ in pairs):
+        pairs.append(("Content-Type", content_type))
+    return json.dumps([status or 204, pairs]).encode()

@@ -1,0 +1,74 @@
+"""Waits to be given a function, loads it, and serves its calls until the server leaves."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import json
+import os
+import socket
+import time
+from functools import partial
+from typing import Any, Callable
+
+from .. import frames
+from . import asynchronous, blocking, failures, loader, own_limits, output
+from .channel import Channel
+from .commands import Command
+from .jobs import Job, Jobs
+from .request import Request
+
+
+def serve(connection: socket.socket) -> None:
+    channel = Channel(connection)
+    output.connect(channel)
+    settings = _await_load(channel)
+    try:
+        run = _load(Jobs(channel, settings), settings)
+    except BaseException as error:
+        channel.send(frames.FAILED, frames.NO_CALL, failures.describe(error, "load_failed"))
+        while True:
+            _await_load(channel)
+    channel.send(frames.LOADED, frames.NO_CALL)
+    run()
+
+
+def _await_load(channel: Channel) -> dict[str, Any]:
+    while True:
+        for kind, number, _, body in channel.receive():
+            if kind == frames.LOAD:
+                return dict(json.loads(body.decode()))
+            if kind == frames.CALL:
+                channel.send(frames.REFUSED, number)
+
+
+def _load(jobs: Jobs, settings: dict[str, Any]) -> Callable[[], None]:
+    os.environ.update(settings["variables"])
+    if "TZ" in settings["variables"]:
+        time.tzset()
+    os.chdir(settings["code"])
+    own_limits.apply(settings["limits"])
+    if jobs.concurrency > 1:
+        output.follow_threads()
+    if "command" in settings:
+        command = Command(
+            settings["command"], prestart=settings["prestart"], largest_reply=jobs.largest_reply
+        )
+        return partial(blocking.serve_on_threads, jobs, command)
+    handler = loader.load(settings["code"], settings["file"], settings["attribute"])
+
+    def work(job: Job) -> Any:
+        return handler(Request(job.meta, job.body))
+
+    if _is_async(handler):
+        return partial(asynchronous.serve, jobs, work, asyncio.new_event_loop())
+    serve_calls = blocking.serve_inline if jobs.concurrency == 1 else blocking.serve_on_threads
+    return partial(serve_calls, jobs, work)
+
+
+def _is_async(handler: Callable[..., Any]) -> bool:
+    # Not what a decorator wraps: a plain one may well run it with `asyncio.run`.
+    return any(
+        inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
+        for each in (handler, type(handler).__call__)
+    )

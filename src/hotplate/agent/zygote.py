@@ -1,0 +1,202 @@
+"""One environment's parent process. It confines itself, preloads, and then forks on request.
+
+The server talks to it in lines of JSON. A fork request carries the new sandbox's descriptors:
+its connection, stdout, stderr, and any cgroups to join. No secret ever comes this way.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import json
+import os
+import select
+import signal
+import site
+import socket
+import sys
+import traceback
+from typing import Any, NoReturn
+
+from .isolation.fallback import Fallback
+from .isolation.namespaces import Namespaces
+from .python import failures, output
+from .python.serve import serve
+
+READY = b"\0"
+
+_MOST_DESCRIPTORS = 64
+
+
+class Control:
+    """The connection to the server."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.connection = socket.socket(fileno=descriptor)
+        self.connection.setblocking(True)
+        self.connection.set_inheritable(False)
+        self.descriptors: list[int] = []
+        self._unread = b""
+
+    def send(self, **message: Any) -> None:
+        self.connection.sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self) -> list[dict[str, Any]]:
+        """Waits for some bytes, and returns the messages that they complete."""
+        data, descriptors, _, _ = socket.recv_fds(self.connection, 4096, _MOST_DESCRIPTORS)
+        if not data:
+            raise ConnectionResetError
+        self.descriptors += descriptors
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        return [json.loads(line.decode()) for line in lines]
+
+    def receive_one(self) -> dict[str, Any]:
+        while not (messages := self.receive()):
+            pass
+        return messages[0]
+
+    def ask_for_id_maps(self) -> None:
+        self.send(event="map_ids")
+        self.receive_one()
+
+
+class Zygote:
+    def __init__(self, control: Control, confinement: Namespaces | Fallback) -> None:
+        self._control = control
+        self._confinement = confinement
+        self._pids: dict[str, int] = {}
+        self._names: dict[int, str] = {}
+        self._ending: dict[int, tuple[str, int]] = {}
+        self._woken, self._wake = os.pipe()
+
+    def run(self) -> None:
+        os.set_blocking(self._wake, False)
+        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        while True:
+            readable, _, _ = select.select([self._control.connection, self._woken], [], [])
+            if self._woken in readable:
+                os.read(self._woken, 4096)
+                self._reap()
+            if self._control.connection in readable:
+                for request in self._control.receive():
+                    if "signal" in request:
+                        self._signal(request["id"], request["signal"])
+                    else:
+                        self._fork(request)
+
+    def _fork(self, request: dict[str, Any]) -> None:
+        waiting = self._control.descriptors
+        descriptors = [waiting.pop(0) for _ in range(request["descriptors"])]
+        try:
+            pid = self._confinement.fork()
+        except OSError as error:
+            os.write(descriptors[2], f"cannot fork: {error}\n".encode())
+            self._control.send(event="exited", id=request["id"], code=1)
+        else:
+            if pid == 0:
+                self._become_sandbox(request, *descriptors)
+            self._pids[request["id"]], self._names[pid] = pid, request["id"]
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+    def _become_sandbox(
+        self, request: dict[str, Any], connection: int, stdout: int, stderr: int, *cgroups: int
+    ) -> NoReturn:
+        try:
+            os.dup2(stdout, 1)
+            os.dup2(stderr, 2)
+            for cgroup in cgroups:
+                os.write(cgroup, b"0")
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            self._control.connection.close()
+            inherited = (self._woken, self._wake, *self._control.descriptors)
+            for descriptor in (stdout, stderr, *cgroups, *inherited):
+                os.close(descriptor)
+            os.set_inheritable(connection, False)
+            self._confinement.confine_fork(request)
+            _reseed()
+            gc.enable()
+            server = socket.socket(fileno=connection)
+            server.sendall(READY + str(os.getpid()).encode())
+            serve(server)
+        except OSError as error:
+            os.write(2, f"{error}\n".encode())
+        except BaseException:
+            os.write(2, traceback.format_exc().encode())
+        finally:
+            os._exit(1)
+
+    def _signal(self, name: str, number: int) -> None:
+        if pid := self._pids.get(name):
+            # A new fork has no group of its own yet.
+            for send in (os.kill, os.killpg):
+                with contextlib.suppress(OSError):
+                    send(pid, number)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (exited := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = exited
+                if name := self._names.pop(pid, None):
+                    del self._pids[name]
+                    last = self._confinement.clear_up(pid) or pid
+                    self._ending[last] = name, os.waitstatus_to_exitcode(status)
+                if ended := self._ending.pop(pid, None):
+                    self._control.send(event="exited", id=ended[0], code=ended[1])
+
+
+def _reseed() -> None:
+    """Forks must not share random numbers. The `random` module sees to its own."""
+    for name in ("numpy.random", "torch"):
+        if module := sys.modules.get(name):
+            module.seed()
+
+
+def _preload(settings: dict[str, Any]) -> None:
+    if settings["own_packages"]:
+        site.main()
+    else:
+        site.setquit()
+    output.install()
+    faulthandler.enable(2)
+    for name in settings["preload"]:
+        importlib.import_module(name)
+    # The collector would otherwise write to every object, and so copy its page, in every fork.
+    gc.freeze()
+
+
+def main(descriptor: int) -> NoReturn:
+    # Collecting now would leave holes in pages, which each fork would then fill and so copy.
+    gc.disable()
+    control = Control(descriptor)
+    settings = control.receive_one()
+    try:
+        kind = Namespaces if settings["namespaces"] else Fallback
+        confinement = kind(settings, control.connection)
+        confinement.confine_zygote(control.ask_for_id_maps)
+    except OSError as error:
+        control.send(event="failed", failure=["start_failed", str(error), ""])
+        os._exit(1)
+    try:
+        _preload(settings)
+    except BaseException as error:
+        control.send(event="failed", failure=json.loads(failures.describe(error, "load_failed")))
+        os._exit(1)
+    try:
+        control.send(
+            event="ready",
+            missing_seccomp=confinement.missing_seccomp,
+            landlock=confinement.landlock,
+            is_root=confinement.is_root,
+        )
+        Zygote(control, confinement).run()
+    except ConnectionError:
+        pass
+    finally:
+        confinement.shut_down()
+    os._exit(0)

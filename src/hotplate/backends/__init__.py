@@ -1,0 +1,1 @@
+"""Places where sandboxes live. They do not import each other."""

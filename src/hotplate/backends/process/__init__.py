@@ -1,0 +1,1 @@
+"""Sandboxes as isolated forks of a zygote, on this machine."""

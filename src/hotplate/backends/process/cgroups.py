@@ -1,0 +1,233 @@
+"""Memory, CPU and process limits with cgroups, v2 or v1, always beneath the server's own."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import secrets
+import signal
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+MOST_PROCESSES = 1024
+CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
+
+_PREFIX = "hotplate-"
+_SERVER = "hotplate.server"
+_CPU_PERIOD = 100_000
+_REMOVAL_ATTEMPTS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A folder in the hierarchy that holds some controller."""
+
+    path: Path
+    unified: bool
+
+
+def own_places(proc: Path = Path("/proc/self")) -> dict[str, Place]:
+    """This process's cgroup, for each controller that we use."""
+    try:
+        memberships = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]
+        mounts = [line.split() for line in (proc / "mountinfo").read_text().splitlines()]
+    except OSError:
+        return {}
+    paths = {name: path for _, names, path in memberships for name in names.split(",")}
+    places: dict[str, Place] = {}
+    for fields in mounts:
+        root, mount_point, kind = fields[3], fields[4], fields[fields.index("-") + 1]
+        for controller in CONTROLLERS if kind in ("cgroup", "cgroup2") else ():
+            unified = kind == "cgroup2"
+            own = paths.get("" if unified else controller)
+            if own is None or not Path(own).is_relative_to(root):
+                continue
+            path = Path(mount_point, Path(own).relative_to(root))
+            offered = _read(path / "cgroup.controllers") if unified else fields[-1].replace(",", " ")
+            if controller in offered.split():
+                places[controller] = Place(path, unified)
+    return places
+
+
+class Cgroups:
+    """The server's folder in each hierarchy that it can write to.
+
+    It holds a lock on each. One that nobody holds is a dead server's, for the next to remove.
+    """
+
+    def __init__(self, own: dict[str, Place]) -> None:
+        self.places: dict[str, Place] = {}
+        self.problems = {name: "no hierarchy offers it" for name in CONTROLLERS if name not in own}
+        self._locks: list[int] = []
+        name = f"{_PREFIX}{os.getpid()}-{secrets.token_hex(2)}"
+        for parent in set(own.values()):
+            controllers = [each for each, place in own.items() if place == parent]
+            try:
+                folder = self._make(parent, name, controllers)
+            except OSError as error:
+                busy = error.errno == errno.EBUSY
+                why = "it holds other processes" if busy else error.strerror
+                self.problems |= dict.fromkeys(controllers, f"cannot use {parent.path}: {why}")
+            else:
+                self.places |= dict.fromkeys(controllers, Place(folder, parent.unified))
+
+    def close(self) -> None:
+        for place in set(self.places.values()):
+            _remove_tree(place.path)
+        while self._locks:
+            os.close(self._locks.pop())
+
+    def _make(self, parent: Place, name: str, controllers: list[str]) -> Path:
+        enable = " ".join(f"+{each}" for each in controllers)
+        folder = parent.path / name
+        if parent.unified:
+            _delegate(parent.path, enable)
+        # So that no other server takes the folder for a leftover before it is locked.
+        with _locked(parent.path, fcntl.LOCK_EX):
+            for leftover in parent.path.glob(f"{_PREFIX}*"):
+                with contextlib.suppress(OSError), _locked(leftover, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    _remove_tree(leftover)
+            folder.mkdir()
+            self._locks.append(os.open(folder, os.O_RDONLY))
+            fcntl.flock(self._locks[-1], fcntl.LOCK_EX)
+        if parent.unified:
+            _write(folder / "cgroup.subtree_control", enable)
+        return folder
+
+
+class Cgroup:
+    """One sandbox's. Making, joining late and removing can take milliseconds: use a thread."""
+
+    def __init__(self, cgroups: Cgroups, name: str) -> None:
+        self._places = {
+            controller: Place(place.path / name, place.unified)
+            for controller, place in cgroups.places.items()
+        }
+        self._made: set[Place] = set()
+        self._kills_seen = 0
+
+    def has(self, controller: str) -> bool:
+        return controller in self._places
+
+    def make(self, memory: int) -> list[Path]:
+        """Returns the files to which a process writes 0 to join.
+
+        Under v1 the CPU hierarchies wait for `limit_cpu`: most functions never need them.
+        """
+        early = {
+            place
+            for controller, place in self._places.items()
+            if place.unified or controller in ("memory", "pids")
+        }
+        for place in early:
+            self._make(place)
+        if pids := self._places.get("pids"):
+            _write(pids.path / "pids.max", MOST_PROCESSES)
+        if place := self._places.get("memory"):
+            self.limit_memory(memory)
+            with contextlib.suppress(FileNotFoundError):  # no swap accounting
+                _write(place.path / ("memory.swap.max" if place.unified else "memory.swappiness"), 0)
+        # Joining by `tasks` spares v1 a lock that can take tens of milliseconds.
+        return [each.path / ("cgroup.procs" if each.unified else "tasks") for each in early]
+
+    def limit_memory(self, memory: int) -> None:
+        if place := self._places.get("memory"):
+            _write(place.path / ("memory.max" if place.unified else "memory.limit_in_bytes"), memory)
+
+    def limit_cpu(self, cores: float | None, pid: int) -> None:
+        for place in {self._places[each] for each in ("cpu", "cpuacct") if self.has(each)}:
+            if place not in self._made:
+                self._make(place)
+                _write(place.path / "cgroup.procs", pid)
+        if cores and (cpu := self._places.get("cpu")):
+            quota = max(int(cores * _CPU_PERIOD), 1000)
+            _write(cpu.path / ("cpu.max" if cpu.unified else "cpu.cfs_quota_us"), quota)
+
+    def cpu_seconds(self) -> float | None:
+        if (place := self._places.get("cpuacct")) in self._made and place:
+            return int((place.path / "cpuacct.usage").read_text()) / 1e9
+        if place := next((each for each in self._made if each.unified), None):
+            return _counter(place.path / "cpu.stat", "usage_usec") / 1e6
+        return None
+
+    def had_memory_kill(self) -> bool:
+        """Since this was last asked."""
+        place = self._places.get("memory")
+        if place is None:
+            return False
+        events = place.path / ("memory.events" if place.unified else "memory.oom_control")
+        seen, self._kills_seen = self._kills_seen, _counter(events, "oom_kill")
+        return self._kills_seen > seen
+
+    def remove(self) -> None:
+        while self._made:
+            _remove(self._made.pop().path)
+
+    def _make(self, place: Place) -> None:
+        place.path.mkdir()
+        self._made.add(place)
+
+
+def _delegate(own: Path, enable: str) -> None:
+    """Under v2, a cgroup hands controllers down only while it holds no process itself."""
+    try:
+        _write(own / "cgroup.subtree_control", enable)
+    except OSError as error:
+        if error.errno != errno.EBUSY or _read(own / "cgroup.procs").split() != [str(os.getpid())]:
+            raise
+        (own / _SERVER).mkdir(exist_ok=True)
+        _write(own / _SERVER / "cgroup.procs", os.getpid())
+        _write(own / "cgroup.subtree_control", enable)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _remove_tree(folder: Path) -> None:
+    for parent, _, _ in os.walk(folder, topdown=False):
+        _remove(Path(parent))
+
+
+def _remove(folder: Path) -> None:
+    """Kills whatever is still in it. The kernel lets go of a cgroup a moment after that."""
+    for _ in range(_REMOVAL_ATTEMPTS):
+        try:
+            return folder.rmdir()
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                return None
+        # A process outside our PID namespace reads as 0, which would mean our own group.
+        for pid in filter(None, map(int, _read(folder / "cgroup.procs").split())):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.01)
+    return None
+
+
+def _counter(file: Path, name: str) -> int:
+    values = dict(line.split() for line in _read(file).splitlines())
+    return int(values.get(name, 0))
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""
+
+
+def _write(file: Path, value: object) -> None:
+    descriptor = os.open(file, os.O_WRONLY)
+    try:
+        os.write(descriptor, str(value).encode())
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,128 @@
+"""What protects functions and the machine here, what is missing, and how to get it."""
+
+import functools
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from hotplate.backends.process.cgroups import MOST_PROCESSES, Cgroups
+from hotplate.backends.process.zygote import Confinement
+
+_LANDLOCK_SCOPES_SINCE = 6
+_CGROUP_REMEDY = (
+    "give the server a cgroup of its own: `systemd-run --user --scope -p Delegate=yes hotplate ...`,"
+    " or Delegate=yes in its unit"
+)
+_NAMESPACE_SWITCHES = {
+    "user/max_user_namespaces": ("0", "set the sysctl user.max_user_namespaces above 0"),
+    "kernel/unprivileged_userns_clone": ("0", "set the sysctl kernel.unprivileged_userns_clone=1"),
+    "kernel/apparmor_restrict_unprivileged_userns": (
+        "1",
+        "give this Python an AppArmor profile that allows userns, or set the sysctl "
+        "kernel.apparmor_restrict_unprivileged_userns=0",
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Protection:
+    name: str
+    active: bool
+    detail: str
+    remedy: str = ""
+    required: bool = False
+    """By --require-isolation."""
+
+
+@functools.cache
+def counts_processes_by_namespace() -> bool:
+    """Before Linux 5.14, RLIMIT_NPROC counted all of a user's processes together."""
+    return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
+
+
+def assess(no_namespaces: str, confinement: Confinement, cgroups: Cgroups) -> list[Protection]:
+    """`no_namespaces` is why they could not be used, or empty if they could."""
+    return [
+        _namespaces(no_namespaces),
+        _files(not no_namespaces, confinement),
+        _seccomp(confinement),
+        _user(confinement),
+        _abstract_sockets(not no_namespaces, confinement),
+        *_limits(not no_namespaces, cgroups),
+    ]
+
+
+def _namespaces(problem: str) -> Protection:
+    if not problem:
+        detail = "user, mount, PID, IPC and UTS; network too for `network: none`"
+        return Protection("namespaces", True, detail, required=True)
+    detail = f"{problem}; functions can list the machine's processes"
+    return Protection("namespaces", False, detail, _namespace_remedy(), required=True)
+
+
+def _namespace_remedy() -> str:
+    if sys.platform != "linux":
+        return "run hotplate on Linux, or in a Linux virtual machine"
+    for setting, (off, remedy) in _NAMESPACE_SWITCHES.items():
+        file = Path("/proc/sys", setting)
+        if file.exists() and file.read_text().strip() == off:
+            return remedy
+    return (
+        "in a container, allow user namespaces; for Docker that is `--security-opt "
+        "seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+    )
+
+
+def _files(namespaces: bool, confinement: Confinement) -> Protection:
+    seen = "the system, the interpreter and their own code, read-only"
+    if namespaces:
+        return Protection("file isolation", True, f"{seen}; a private /tmp")
+    if confinement.landlock:
+        return Protection("file isolation", True, f"by Landlock: {seen}; $TMPDIR in place of /tmp")
+    detail = "functions can read and write whatever their user can, the state folder included"
+    return Protection("file isolation", False, detail, "use Linux 5.13 or later, with Landlock on")
+
+
+def _seccomp(confinement: Confinement) -> Protection:
+    if not confinement.missing_seccomp:
+        detail = "a system call filter, no capabilities and no new privileges"
+        return Protection("seccomp", True, detail, required=True)
+    detail = f"{confinement.missing_seccomp}; without namespaces, `network: none` has no effect"
+    return Protection("seccomp", False, detail, "use Linux on x86-64 or arm64", required=True)
+
+
+def _user(confinement: Confinement) -> Protection:
+    if not confinement.is_root:
+        return Protection("unprivileged user", True, "functions do not run as root", required=True)
+    detail = "functions run as root: there is no other user here who can reach the interpreter"
+    remedy = "start hotplate as another user, or install Python outside root's home folder"
+    return Protection("unprivileged user", False, detail, remedy, required=True)
+
+
+def _abstract_sockets(namespaces: bool, confinement: Confinement) -> Protection:
+    filtered = not namespaces and not confinement.missing_seccomp
+    if filtered or confinement.landlock >= _LANDLOCK_SCOPES_SINCE:
+        return Protection("socket isolation", True, "the host's Unix sockets are out of reach")
+    detail = "functions with `network: outbound` can reach abstract Unix sockets, such as X11's"
+    return Protection("socket isolation", False, detail, "use Linux 6.12 or later, with Landlock on")
+
+
+def _limits(namespaces: bool, cgroups: Cgroups) -> list[Protection]:
+    linux = sys.platform == "linux"
+    counted = linux and namespaces and counts_processes_by_namespace()
+    fallbacks = {
+        "memory": ("memory limits", linux and "each process is limited by RLIMIT_DATA instead"),
+        "cpu": ("CPU limits", linux and "`cpu` is rounded up and set as affinity instead"),
+        "pids": ("process limits", counted and f"RLIMIT_NPROC allows {MOST_PROCESSES} instead"),
+    }
+    protections = []
+    for controller, (name, fallback) in fallbacks.items():
+        if place := cgroups.places.get(controller):
+            protections.append(Protection(name, True, f"cgroup v{2 if place.unified else 1}"))
+        else:
+            detail = f"no cgroup ({cgroups.problems[controller]}); {fallback or 'not enforced'}"
+            remedy = _CGROUP_REMEDY if linux else _namespace_remedy()
+            protections.append(Protection(name, False, detail, remedy))
+    return protections

@@ -1,0 +1,83 @@
+"""A process's stdout and stderr, read as they come."""
+
+import asyncio
+import os
+import select
+from collections.abc import Callable
+
+_STREAMS = ("stdout", "stderr")
+_PIECE = 65536
+_KEPT_UNHEARD = 16 * 1024
+
+
+class OutputPipes:
+    """Until somebody listens, the end of the output is kept, to explain a failed start."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._streams: dict[int, str] = {}
+        self._poll = select.poll()
+        self._listener: Callable[[str, bytes], None] | None = None
+        self._unheard = b""
+        self.write_ends: list[int] = []
+        try:
+            for stream in _STREAMS:
+                self._open(stream)
+        except OSError:
+            self.close()
+            raise
+
+    @property
+    def unheard(self) -> str:
+        self.flush()
+        return self._unheard.decode(errors="replace")
+
+    def listen(self, listener: Callable[[str, bytes], None]) -> None:
+        self._listener = listener
+        if self._unheard:
+            listener("stderr", self._unheard)
+            self._unheard = b""
+
+    def flush(self) -> None:
+        """One read empties a pipe of the usual size."""
+        for descriptor, _ in self._poll.poll(0):
+            self._read(descriptor)
+
+    def close_write_ends(self) -> None:
+        while self.write_ends:
+            os.close(self.write_ends.pop())
+
+    def close(self) -> None:
+        self.close_write_ends()
+        self.flush()
+        for descriptor in list(self._streams):
+            self._forget(descriptor)
+
+    def _open(self, stream: str) -> None:
+        read_end, write_end = os.pipe()
+        self.write_ends.append(write_end)
+        self._streams[read_end] = stream
+        os.set_blocking(read_end, False)
+        self._poll.register(read_end, select.POLLIN)
+        self._loop.add_reader(read_end, self._read, read_end)
+        if hasattr(os, "O_PATH"):
+            # On Linux, opening /dev/stdout checks the pipe's mode, and the user may differ.
+            os.fchmod(write_end, 0o622)
+
+    def _read(self, descriptor: int) -> None:
+        try:
+            data = os.read(descriptor, _PIECE)
+        except BlockingIOError:
+            return
+        if not data:
+            self._forget(descriptor)
+        elif self._listener:
+            self._listener(self._streams[descriptor], data)
+        else:
+            self._unheard = (self._unheard + data)[-_KEPT_UNHEARD:]
+
+    def _forget(self, descriptor: int) -> None:
+        self._loop.remove_reader(descriptor)
+        self._poll.unregister(descriptor)
+        del self._streams[descriptor]
+        os.close(descriptor)

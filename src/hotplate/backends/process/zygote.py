@@ -1,0 +1,230 @@
+"""One environment's zygote, as the server sees it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hotplate.backends.process.control import Control
+from hotplate.backends.process.pipes import OutputPipes
+from hotplate.backends.process.workspace import ZygoteFolders
+from hotplate.engine.backend import Exit
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Environment
+
+log = logging.getLogger(__name__)
+
+NOBODY = 65534
+
+_AGENT = Path(__file__).parents[2] / "agent" / "__main__.py"
+_START_TIMEOUT = 120.0
+_STOP_TIMEOUT = 5.0
+# A fork keeps only the thread that made it, so preloaded libraries must not start any.
+_SINGLE_THREADED = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+@dataclass(frozen=True, slots=True)
+class Confinement:
+    """What a zygote found that it could do."""
+
+    missing_seccomp: str
+    landlock: int
+    is_root: bool
+
+
+class Zygote:
+    def __init__(
+        self,
+        environment: Environment,
+        folders: ZygoteFolders,
+        private: Sequence[Path],
+        *,
+        namespaces: bool,
+    ) -> None:
+        self.folders = folders
+        self.namespaces = namespaces
+        self._environment = environment
+        self._private = private
+        self._outcome: asyncio.Future[Confinement | CallError]
+        self._outcome = asyncio.get_running_loop().create_future()
+        self._ended = asyncio.Event()
+        self._forks: dict[str, Callable[[int | None], None]] = {}
+        self._drop_root = can_drop_root()
+        self._control: Control | None = None
+        self._pid = 0
+        self._retired = False
+        self.users = 0
+
+    @property
+    def alive(self) -> bool:
+        return not self._ended.is_set()
+
+    async def run(self) -> None:
+        """Starts the process, and returns once it and every fork of it are gone."""
+        try:
+            await self._run()
+        except OSError as error:
+            self._fail(Reason.START_FAILED, f"cannot run {self._interpreter()}: {error.strerror}")
+        finally:
+            self._fail(Reason.START_FAILED, "its zygote was stopped")
+            self._ended.set()
+            for on_exit in list(self._forks.values()):
+                on_exit(None)
+
+    async def ready(self) -> Confinement:
+        outcome = await asyncio.shield(self._outcome)
+        if isinstance(outcome, CallError):
+            raise outcome.copy()
+        return outcome
+
+    def fork(
+        self, request: dict[str, Any], descriptors: list[int], on_exit: Callable[[int | None], None]
+    ) -> None:
+        """Takes over the descriptors. `on_exit` gets no code if the zygote itself has died."""
+        assert self._control is not None
+        self._forks[request["id"]] = on_exit
+        self._control.send(request | {"descriptors": len(descriptors)}, descriptors)
+        if not self.alive:
+            on_exit(None)
+
+    def signal(self, sandbox_id: str, number: signal.Signals) -> None:
+        """The zygote sends it, because only a parent knows that a pid has not been reused."""
+        assert self._control is not None
+        self._control.send({"id": sandbox_id, "signal": int(number)})
+
+    def release(self) -> None:
+        self.users -= 1
+        if self._retired and not self.users:
+            self.stop()
+
+    def retire(self) -> None:
+        """It stops once its last sandbox has."""
+        self._retired = True
+        if not self.users:
+            self.stop()
+
+    def stop(self) -> None:
+        self._ended.set()
+
+    async def _run(self) -> None:
+        with contextlib.ExitStack() as stack:
+            pipes = stack.enter_context(contextlib.closing(OutputPipes()))
+            ours, theirs = (stack.enter_context(each) for each in socket.socketpair())
+            process = self._spawn(theirs, pipes)
+            theirs.close()
+            pipes.close_write_ends()
+            self._pid = process.pid
+            self._control = Control(ours, self._on_message, self._ended.set)
+            self._control.send(self._settings())
+            too_slow = asyncio.get_running_loop().call_later(_START_TIMEOUT, self._too_slow)
+            await self._ended.wait()
+            too_slow.cancel()
+            died = self._control.closed
+            self._control.close()
+            # Before it is ready it may be stuck in an import, and has no fork to clear up.
+            ended = await _reap(process, _STOP_TIMEOUT if self._outcome.done() or died else 0.2)
+            if died and self._outcome.done() and isinstance(self._outcome.result(), Confinement):
+                log.warning("the zygote of %s %s", self._environment.name, ended)
+            self._fail(Reason.START_FAILED, f"its zygote {ended}", pipes.unheard)
+
+    def _interpreter(self) -> str:
+        # Not hotplate's virtual environment: functions do not see what is installed there.
+        base = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+        return self._environment.interpreter or base
+
+    def _spawn(self, control: socket.socket, pipes: OutputPipes) -> subprocess.Popen[bytes]:
+        interpreter = self._interpreter()
+        path = (os.path.dirname(interpreter), "/usr/local/bin", "/usr/bin", "/bin")
+        variables = {"PATH": ":".join(dict.fromkeys(path)), "HOME": "/tmp", "LANG": "C.UTF-8"}
+        return subprocess.Popen(
+            [interpreter, "-I", "-S", "-B", "-X", "utf8", _AGENT, str(control.fileno())],
+            env=variables | dict.fromkeys(_SINGLE_THREADED, "1"),
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=pipes.write_ends[0],
+            stderr=pipes.write_ends[1],
+            pass_fds=[control.fileno()],
+            start_new_session=True,  # Ctrl-C is for the server, which drains first
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "namespaces": self.namespaces,
+            "drop_root": self._drop_root,
+            "root": str(self.folders.root),
+            "slots": str(self.folders.slots),
+            "scratch": str(self.folders.scratch),
+            "show": [],
+            "private": [str(path) for path in self._private],
+            "own_packages": self._environment.interpreter is not None,
+            "preload": self._environment.preload,
+        }
+
+    def _on_message(self, message: dict[str, Any]) -> None:
+        event = message.pop("event")
+        if event == "exited":
+            self._forks.pop(message["id"])(int(message["code"]))
+        elif self._outcome.done():
+            raise ValueError(f"a late {event!r}")
+        elif event == "map_ids":
+            self._map_ids()
+        elif event == "ready":
+            self._outcome.set_result(Confinement(**message))
+        else:
+            reason, cause, detail = map(str, message["failure"])
+            if reason == Reason.START_FAILED:
+                self._fail(Reason.START_FAILED, cause, detail)
+            else:
+                self._fail(Reason.LOAD_FAILED, f"preload failed with {cause}", detail)
+            self.stop()
+
+    def _map_ids(self) -> None:
+        assert self._control is not None
+        extra = f"{NOBODY} {NOBODY} 1\n" if self._drop_root else ""
+        try:
+            if not self._drop_root:
+                Path(f"/proc/{self._pid}/setgroups").write_text("deny")
+            for name, own in (("uid_map", os.getuid()), ("gid_map", os.getgid())):
+                Path(f"/proc/{self._pid}/{name}").write_text(f"{own} {own} 1\n{extra}")
+        except OSError as error:
+            self._fail(Reason.START_FAILED, f"cannot map user ids: {error.strerror}")
+            self.stop()
+        else:
+            self._control.send({})
+
+    def _too_slow(self) -> None:
+        if not self._outcome.done():
+            self._fail(Reason.START_TIMEOUT, f"its zygote took over {_START_TIMEOUT:g}s to start")
+            self.stop()
+
+    def _fail(self, reason: Reason, cause: str, detail: str = "") -> None:
+        if not self._outcome.done():
+            message = f"environment {self._environment.name}: {cause}"
+            self._outcome.set_result(CallError(reason, message, detail))
+
+
+def can_drop_root() -> bool:
+    """Whether we are root, and there is another user to become. A container may have none."""
+    if os.getuid() != 0:
+        return False
+    try:
+        ranges = [line.split() for line in Path("/proc/self/uid_map").read_text().splitlines()]
+    except OSError:
+        return True
+    return any(int(first) <= NOBODY < int(first) + int(count) for first, _, count in ranges)
+
+
+async def _reap(process: subprocess.Popen[bytes], patience: float) -> Exit:
+    try:
+        return Exit(await asyncio.to_thread(process.wait, patience))
+    except subprocess.TimeoutExpired:
+        process.kill()
+        return Exit(await asyncio.to_thread(process.wait))

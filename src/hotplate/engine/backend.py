@@ -1,0 +1,166 @@
+"""The contract for a place where sandboxes live. `tests/backends/contract.py` checks it.
+
+A backend starts sandboxes, reports their ends and stops them. Queues, idle time and scaling are
+not its concern. It touches only what it labelled as its own.
+"""
+
+import signal
+import socket
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
+
+from hotplate.model.errors import CallError
+from hotplate.model.function import Environment, Function, Template
+from hotplate.scheduler.state import Abilities
+
+__all__ = [
+    "Abilities",
+    "Backend",
+    "BackendListener",
+    "ClaimLost",
+    "Detachable",
+    "Exit",
+    "GroupOwner",
+    "Instance",
+    "InstanceListener",
+    "Metered",
+    "Pausable",
+    "Provision",
+]
+
+
+class ClaimLost(Exception):
+    """Another server took the sandbox first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    code: int | None = None
+    """Negative for a signal, and None when it is not known."""
+    out_of_memory: bool = False
+
+    def __str__(self) -> str:
+        if self.code is None:
+            return "ended"
+        if self.code >= 0:
+            return f"exited with code {self.code}"
+        known = -self.code in set(signal.Signals)
+        return f"was killed by {signal.Signals(-self.code).name if known else -self.code}"
+
+
+@dataclass(frozen=True, slots=True)
+class Provision:
+    """What a claimed sandbox needs to be told."""
+
+    code_path: str
+    own_limits: Mapping[str, object] = field(default_factory=dict)
+    """Those that the backend cannot set from outside, for the agent to put on itself."""
+
+
+class InstanceListener(Protocol):
+    def wrote(self, stream: str, data: bytes) -> None:
+        """Something in the sandbox wrote to `stdout` or `stderr`."""
+
+    def leaving(self) -> None:
+        """Somebody else is removing it. Its calls may still finish."""
+
+    def exited(self) -> None:
+        """It ended without being asked to. `stop` is still called, and says how."""
+
+
+class Instance(Protocol):
+    """One running sandbox."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def location(self) -> str:
+        """How an operator finds it: a pid, a container, a pod."""
+
+    def watch(self, listener: InstanceListener) -> None:
+        """Called once. Output and an exit from before the call are reported too."""
+
+    async def connect(self) -> socket.socket:
+        """A non-blocking stream socket to the agent inside, which the caller then owns."""
+
+    async def claim(self, function: Function) -> Provision:
+        """Gives it the function's limits and code.
+
+        Called at most once. Raises `ClaimLost`, or `CallError` with the cause.
+        """
+
+    def flush_output(self) -> None:
+        """Reports at once any output that is known to be on its way. It never waits."""
+
+    def ran_out_of_memory(self) -> bool:
+        """Whether a process in it was killed for its memory since this was last asked."""
+
+    async def stop(self) -> Exit:
+        """Returns once it and its children are gone and its output is reported.
+
+        It never fails, works on a paused sandbox, and gives the same answer if called again.
+        """
+
+
+@runtime_checkable
+class Pausable(Protocol):
+    """An instance of a backend that has `Abilities.pause`."""
+
+    async def pause(self) -> None: ...
+
+    async def resume(self) -> None: ...
+
+
+@runtime_checkable
+class Metered(Protocol):
+    """An instance whose CPU use can be read, which `target_cpu` needs."""
+
+    async def cpu_seconds(self) -> float:
+        """Used since it started, its children included."""
+
+
+@runtime_checkable
+class Detachable(Protocol):
+    """An instance of a backend that has `Abilities.detach`."""
+
+    async def detach(self) -> None:
+        """Stops watching it and leaves it running."""
+
+
+class BackendListener(Protocol):
+    def found(self, instance: Instance, holds: Template | Function) -> None:
+        """A sandbox that nobody asked for: generic, or with that function already loaded."""
+
+    def scale_failed(self, function: str, error: CallError) -> None: ...
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def abilities(self) -> Abilities: ...
+
+    async def open(self, listener: BackendListener) -> None:
+        """Removes or reports what an earlier server left. Raises `SetupError`."""
+
+    async def prepare(
+        self, environments: Collection[Environment], functions: Collection[Function]
+    ) -> None:
+        """A hint that these, and no others, are in use. Failures are left for `start` to report."""
+
+    async def start(self, sandbox_id: str, template: Template) -> Instance:
+        """A generic sandbox. Raises `CallError`; failing or cancelled, it leaves nothing."""
+
+    async def close(self) -> None:
+        """Called once every instance is stopped or detached."""
+
+
+@runtime_checkable
+class GroupOwner(Protocol):
+    """A backend that has `Abilities.own_groups`."""
+
+    def scale(self, group: Template | Function, size: int) -> None:
+        """Sets the wanted size and returns at once. See `scheduler.actions.Scale`."""

@@ -1,0 +1,233 @@
+"""One call, from its arrival to its record.
+
+A call is driven by callbacks, so a slot passes to the next call in the same step that frees it,
+and nothing is left to clean up in a task that may have been cancelled.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import TYPE_CHECKING
+
+from hotplate.engine.driver import Driver, now
+from hotplate.engine.log_lines import LogLines
+from hotplate.engine.runtime import STREAM_WINDOW
+from hotplate.engine.stream import ReplyStream
+from hotplate.model.errors import CallError, Fault, Reason
+from hotplate.model.invocation import Headers, Invocation, Reply, StartKind
+from hotplate.model.record import Output, Record
+from hotplate.model.units import format_duration
+from hotplate.scheduler.state import Lease
+
+if TYPE_CHECKING:
+    from hotplate.engine.supervisor import Supervisor
+
+_MOST_DELIVERIES = 5
+
+
+class Call:
+    """Await `answer` for the reply. `record` is complete once the sandbox has finished."""
+
+    __slots__ = (
+        "id",
+        "invocation",
+        "record",
+        "answer",
+        "deadline",
+        "_driver",
+        "_lease",
+        "_supervisor",
+        "_arrived",
+        "_granted",
+        "_timeout",
+        "_deliveries",
+        "_patience",
+        "_stream",
+        "_logs",
+        "_abandoned",
+        "_ended",
+    )
+
+    def __init__(self, driver: Driver, call_id: str, invocation: Invocation) -> None:
+        self.id = call_id
+        self.invocation = invocation
+        self.record = Record(call_id, time.time(), invocation.function)
+        self.answer: asyncio.Future[Reply] = driver.loop.create_future()
+        self.deadline = 0.0
+        self._driver = driver
+        self._lease = Lease(self, invocation.function, invocation.sharing_key)
+        self._supervisor: Supervisor | None = None
+        self._arrived = self._granted = now()
+        self._timeout = 0.0
+        self._deliveries = 0
+        self._patience: asyncio.TimerHandle | None = None
+        self._stream: ReplyStream | None = None
+        self._logs: LogLines | None = None
+        self._abandoned: CallError | None = None
+        self._ended = False
+
+    # For the caller
+
+    def begin(self) -> None:
+        driver = self._driver
+        if self.invocation.patience is not None:
+            self._patience = driver.loop.call_later(self.invocation.patience, self._out_of_patience)
+        driver.apply(driver.scheduler.submit(self._lease, self._arrived))
+
+    async def result(self) -> Reply:
+        """Raises `CallError`. Cancelling this cancels the call."""
+        try:
+            return await self.answer
+        except asyncio.CancelledError:
+            self.abandon()
+            raise
+
+    def abandon(self, error: CallError | None = None) -> None:
+        """The caller is told at once. The slot stays held until the sandbox has let go."""
+        if self._ended or self._abandoned:
+            return
+        self._abandoned = error or CallError(Reason.CANCELLED, "the caller went away")
+        self._tell_caller(self._abandoned)
+        if self._supervisor is None or not self._supervisor.cancel(self):
+            self._end(self._abandoned)
+
+    # For the engine
+
+    def granted(self, supervisor: Supervisor) -> None:
+        if self._ended:
+            return
+        record, sandbox, start = self.record, supervisor.sandbox, self._lease.start
+        assert sandbox.function is not None
+        self._supervisor = supervisor
+        self._granted = now()
+        self._timeout = sandbox.function.timeout
+        waited = self._granted - self._arrived
+        if start is not StartKind.WARM:
+            record.starting = min(waited, self._granted - sandbox.bound_at)
+        record.queued = waited - record.starting
+        record.start, record.sandbox = start.value, sandbox.id
+        record.revision = sandbox.function.revision
+        self.deadline = record.time + waited + self._timeout
+        if self.invocation.patience is not None:
+            self.deadline = min(self.deadline, record.time + self.invocation.patience)
+        supervisor.send(self)
+
+    def revoked(self, error: CallError) -> None:
+        if self._supervisor and not self._ended:
+            self._supervisor.cancel(self)
+        self._end(error.copy())
+
+    # For the runtime: see `Exchange`
+
+    def log(self, stream: str, data: bytes) -> None:
+        assert self._supervisor is not None
+        if self._ended:
+            self._supervisor.wrote_late(stream, data)
+            return
+        if self._logs is None:
+            limit = self._driver.limits.log_size
+            self._logs = LogLines(self._emit, self._supervisor.redactor, limit)
+        self._logs.write(stream, data)
+
+    def reply(self, status: int, headers: Headers, body: bytes) -> None:
+        if not self.answer.done():
+            self.record.status = status
+            self.answer.set_result(Reply(status, headers, body))
+        self._end(None)
+
+    def begin_stream(self, status: int, headers: Headers) -> None:
+        if not self.answer.done():
+            self.record.status = status
+            self.record.running = now() - self._granted
+            self._stream = ReplyStream(self._read, self.abandon)
+            self.answer.set_result(Reply(status, headers, stream=self._stream))
+            self._renew()
+
+    def chunk(self, data: bytes) -> None:
+        if self._stream and not self._abandoned:
+            self._stream.feed(data)
+            self._renew()
+
+    def end_stream(self) -> None:
+        self._end(None)
+
+    def fail(self, error: CallError) -> None:
+        assert self._supervisor is not None
+        # Stopping early is what a cancelled call was asked to do.
+        self._end(None if self._abandoned else self._supervisor.diagnose(error))
+
+    def undelivered(self) -> None:
+        self._deliveries += 1
+        if self._ended or self._abandoned:
+            self._end(None)
+        elif self._deliveries >= _MOST_DELIVERIES:
+            message = f"{_MOST_DELIVERIES} sandboxes in a row were gone before the call reached them"
+            self._end(CallError(Reason.START_FAILED, message))
+        else:
+            assert self._supervisor is not None
+            self._supervisor.forget(self)
+            self._supervisor = None
+            driver, old = self._driver, self._lease
+            self._lease = Lease(self, old.function, old.sharing_key)
+            old.owner = None
+            driver.apply(driver.scheduler.submit(self._lease, now(), again=True))
+            driver.apply(driver.scheduler.release(old, now()))
+
+    def _read(self, size: int) -> None:
+        if not self._ended and self._supervisor:
+            self._supervisor.consumed(self, size)
+            self._renew()
+
+    def _renew(self) -> None:
+        """A stream is limited in its silence, but not for waiting on a slow reader."""
+        assert self._stream is not None
+        driver, term = self._driver, self._timeout
+        if self._stream.unread >= STREAM_WINDOW // 2:
+            term += driver.limits.stall_timeout
+        driver.apply(driver.scheduler.renew(self._lease, term, now()))
+
+    def _out_of_patience(self) -> None:
+        patience = format_duration(self.invocation.patience or 0)
+        self.abandon(CallError(Reason.DEADLINE_EXCEEDED, f"the caller's {patience} have passed"))
+
+    def _emit(self, stream: str, text: str) -> None:
+        record = self.record
+        output = Output(time.time(), record.function, record.sandbox, self.id, stream, text)
+        self._driver.observer.function_wrote(output)
+
+    def _tell_caller(self, error: CallError | None) -> None:
+        if self._stream:
+            self._stream.end(error)
+        elif error and not self.answer.done():
+            self.answer.set_exception(error)
+            self.answer.exception()  # a caller that has left will never look
+
+    def _end(self, error: CallError | None) -> None:
+        if self._ended:
+            return
+        record, driver, ended = self.record, self._driver, now()
+        if self._supervisor:
+            self._supervisor.collect_output(self)
+            self._supervisor.forget(self)
+            record.running = ended - self._granted
+        else:
+            record.queued = ended - self._arrived
+        self._ended = True
+        if self._patience:
+            self._patience.cancel()
+        if self._logs:
+            self._logs.flush()
+            record.log_size = self._logs.size
+            self._logs = None
+        if self._abandoned and (error is None or error.reason.fault is not Fault.FUNCTION):
+            error = self._abandoned
+        if error:
+            record.outcome, record.fault = error.reason.value, error.reason.fault.value
+            record.cause, record.detail = error.message, error.detail
+        if error or self._stream:
+            self._tell_caller(error)
+        # Without the cycle, this call is freed at once and not by the garbage collector.
+        self._lease.owner = None
+        driver.apply(driver.scheduler.release(self._lease, ended))
+        driver.observer.call_ended(record)

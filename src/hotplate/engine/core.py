@@ -1,0 +1,263 @@
+"""The engine: what fronts call, and where the scheduler's actions are carried out."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass, field
+
+from hotplate.engine.backend import Backend, GroupOwner, Instance
+from hotplate.engine.call import Call
+from hotplate.engine.cpu_meter import CpuMeter
+from hotplate.engine.driver import Driver, now
+from hotplate.engine.loan import Loan
+from hotplate.engine.observer import Observer, Observers
+from hotplate.engine.runtime import Runtime
+from hotplate.engine.status import Status
+from hotplate.engine.supervisor import Supervisor
+from hotplate.engine.tasks import Tasks
+from hotplate.model.errors import CallError
+from hotplate.model.function import Environment, Function, Strategy, Template
+from hotplate.model.invocation import Invocation, Reply
+from hotplate.model.limits import Limits
+from hotplate.model.record import SandboxEvent
+from hotplate.scheduler import actions
+from hotplate.scheduler.core import Scheduler
+from hotplate.scheduler.state import Sandbox
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class EngineSettings:
+    memory_budget: int | None = None
+    limits: Limits = field(default_factory=Limits)
+    is_short_of_memory: Callable[[], bool] | None = None
+    reading_period: float = 2.0
+    """Seconds between readings of CPU use and of the machine's memory."""
+
+
+class Engine:
+    """Make it inside a running loop, and use it as an async context manager."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        runtime: Runtime,
+        observers: Iterable[Observer] = (),
+        settings: EngineSettings | None = None,
+    ) -> None:
+        self.backend = backend
+        self._runtime = runtime
+        self._settings = settings = settings or EngineSettings()
+        self._node = secrets.token_hex(2)
+        self._scheduler = Scheduler(backend.abilities, settings.memory_budget, f"{self._node}-")
+        self._observer = Observers(list(observers))
+        self._driver = Driver(self._scheduler, self._carry_out, self._observer, settings.limits)
+        self._supervisors: dict[Sandbox, Supervisor] = {}
+        self._sandbox_tasks = Tasks()
+        self._monitors = Tasks()
+        self._preparations = Tasks()
+        self._cpu_meter = CpuMeter(self._driver, self._supervisors)
+        self._last_call_number = 0
+        self._said_cannot_pause = False
+        self.status = Status(self._scheduler.fleet, self._supervisors)
+
+    async def __aenter__(self) -> "Engine":
+        try:
+            await self.backend.open(self)
+        except BaseException:
+            await self.close()
+            raise
+        self._monitors.spawn(self._cpu_meter.run(self._settings.reading_period), "CPU meter")
+        if self._settings.is_short_of_memory:
+            self._monitors.spawn(self._watch_memory(self._settings.is_short_of_memory), "memory")
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    # What is defined
+
+    def define(self, function: Function) -> None:
+        """Adds a function, or moves it to a new revision without failing a call."""
+        scaling = function.scaling
+        cannot_pause = scaling.pause_after is not None and not self.backend.abilities.pause
+        if cannot_pause and not self._said_cannot_pause:
+            self._said_cannot_pause = True
+            log.warning("the %s backend cannot pause: idle sandboxes run on", self.backend.name)
+        if scaling.target_cpu:
+            self._cpu_meter.functions.add(function.name)
+        else:
+            self._cpu_meter.functions.discard(function.name)
+        self._driver.apply(self._scheduler.define(function, now()))
+
+    def remove(self, name: str) -> None:
+        """Its calls in flight finish."""
+        self._cpu_meter.functions.discard(name)
+        self._driver.apply(self._scheduler.remove(name, now()))
+
+    def resize_pool(self, template: Template, size: int) -> None:
+        self._driver.apply(self._scheduler.resize_pool(template, size, now()))
+
+    def configure(
+        self, functions: Iterable[Function], environments: Iterable[Environment] = ()
+    ) -> None:
+        """Makes these the only functions, with pools for them and for these environments."""
+        wanted = {function.name: function for function in functions}
+        fleet = self._scheduler.fleet
+        pools = {
+            function.pool_template(resizable=self.backend.abilities.resize)
+            for function in wanted.values()
+            if function.scaling.strategy is Strategy.POOL and not function.defect
+        }
+        in_use = {function.environment for function in wanted.values()}
+        unused = set(environments) - in_use
+        pools |= {Template(each, memory=each.memory, cpu=each.cpu) for each in unused}
+        preparing = self.backend.prepare(in_use | unused, wanted.values())
+        self._preparations.spawn(preparing, "prepare the backend")
+        for name in fleet.families.keys() - wanted.keys():
+            self.remove(name)
+        for template in fleet.pools.keys() - pools:
+            self.resize_pool(template, 0)
+        for function in wanted.values():
+            self.define(function)
+        for template in pools:
+            self.resize_pool(template, template.environment.pool_size)
+
+    def function(self, name: str) -> Function | None:
+        family = self._scheduler.fleet.families.get(name)
+        return family.function if family and not family.removed else None
+
+    # Calls
+
+    def submit(self, invocation: Invocation) -> Call:
+        """Begins a call. For a caller that wants its id and timings as well as its result."""
+        # Ids sort by time, which keeps the store's index cheap to add to.
+        self._last_call_number = max(self._last_call_number + 1, time.time_ns())
+        call = Call(self._driver, f"{self._last_call_number:x}{self._node}", invocation)
+        call.begin()
+        return call
+
+    async def invoke(self, invocation: Invocation) -> Reply:
+        """Raises `CallError`. A streamed reply holds its slot until it is read or closed."""
+        return await self.submit(invocation).result()
+
+    @contextlib.asynccontextmanager
+    async def lease(
+        self, function: str, term: float, sharing_key: str | None = None
+    ) -> AsyncIterator[Loan]:
+        """Holds a slot in a ready sandbox, for `term` seconds at a time."""
+        loan = Loan(self._driver, function, term, sharing_key)
+        try:
+            await loan.take()
+            yield loan
+        finally:
+            loan.give_back()
+
+    # Starting and stopping
+
+    @property
+    def draining(self) -> bool:
+        return self._scheduler.draining
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        """Waits for something to be true of `status`."""
+        await self._driver.until(condition)
+
+    async def warm_up(self) -> None:
+        """Waits for the starts that are under way to succeed or fail."""
+        pending = [each for each in self._scheduler.fleet.sandboxes.values() if each.is_starting]
+
+        def done() -> bool:
+            while pending and not pending[-1].is_starting:
+                pending.pop()
+            return not pending
+
+        await self.until(done)
+        await self._preparations.join()
+
+    async def drain(self) -> None:
+        """Refuses new calls, and waits for those that were accepted."""
+        self._driver.apply(self._scheduler.drain(now()))
+        await self.until(lambda: not self._scheduler.fleet.leases)
+
+    async def close(self) -> None:
+        """Ends the calls that are left with an error, and stops or detaches every sandbox."""
+        await self._monitors.cancel()
+        await self._preparations.cancel()
+        self._driver.apply(self._scheduler.close(now()))
+        await self._sandbox_tasks.join()
+        self._driver.stop()
+        await self.backend.close()
+
+    # What the backend reports
+
+    def found(self, instance: Instance, holds: Template | Function) -> None:
+        sandbox, found = self._scheduler.found(instance.id, holds, now())
+        self._supervise(sandbox, instance)
+        self._driver.apply(found)
+
+    def scale_failed(self, function: str, error: CallError) -> None:
+        self._driver.apply(self._scheduler.scale_failed(function, error, now()))
+
+    # The scheduler's actions
+
+    def _carry_out(self, action: actions.Action) -> None:
+        match action:
+            case actions.Grant():
+                # A lease that has ended since the action was queued has no owner left.
+                if owner := action.lease.owner:
+                    owner.granted(self._supervisors[action.sandbox])
+            case actions.Revoke():
+                if owner := action.lease.owner:
+                    owner.revoked(action.error)
+            case actions.Changed():
+                self._observer.sandbox_changed(_event(action))
+            case actions.Start():
+                self._supervise(action.sandbox, None)
+            case actions.Scale():
+                assert isinstance(self.backend, GroupOwner)
+                self.backend.scale(action.group, action.size)
+            case _:
+                self._instruct(self._supervisors[action.sandbox], action)
+
+    @staticmethod
+    def _instruct(supervisor: Supervisor, action: actions.Action) -> None:
+        match action:
+            case actions.Specialize():
+                supervisor.specialize(action.function)
+            case actions.Pause():
+                supervisor.pause()
+            case actions.Resume():
+                supervisor.resume()
+            case actions.Stop():
+                supervisor.stop()
+            case actions.Detach():
+                supervisor.stop(detach=True)
+
+    def _supervise(self, sandbox: Sandbox, found: Instance | None) -> None:
+        supervisor = Supervisor(self._driver, self.backend, self._runtime, sandbox, found)
+        self._supervisors[sandbox] = supervisor
+        task = self._sandbox_tasks.spawn(supervisor.run(), f"sandbox {sandbox.id}")
+        task.add_done_callback(lambda _: self._supervisors.pop(sandbox))
+
+    async def _watch_memory(self, is_short: Callable[[], bool]) -> None:
+        while True:
+            await asyncio.sleep(self._settings.reading_period)
+            self._driver.apply(self._scheduler.memory_measured(now(), short=is_short()))
+
+
+def _event(change: actions.Changed) -> SandboxEvent:
+    sandbox, error = change.sandbox, change.error
+    return SandboxEvent(
+        sandbox=sandbox.id,
+        state=change.state.value,
+        environment=sandbox.template.environment.name,
+        function=sandbox.function.name if sandbox.function else "",
+        cause=str(change.cause),
+        detail=error.detail if error else "",
+        failure=error is not None,
+    )

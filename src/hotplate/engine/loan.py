@@ -1,0 +1,47 @@
+"""A slot that is lent to someone who talks to the sandbox without the engine."""
+
+import asyncio
+
+from hotplate.engine.backend import Instance
+from hotplate.engine.driver import Driver, now
+from hotplate.engine.supervisor import Supervisor
+from hotplate.model.errors import CallError
+from hotplate.scheduler.state import Lease
+
+
+class Loan:
+    """It lasts for its term, unless it is renewed or given back."""
+
+    def __init__(self, driver: Driver, function: str, term: float, sharing_key: str | None) -> None:
+        self._driver = driver
+        self._term = term
+        self._lease = Lease(self, function, sharing_key, term)
+        self._supervisor: asyncio.Future[Supervisor] = driver.loop.create_future()
+
+    @property
+    def held(self) -> bool:
+        return self._lease.sandbox is not None
+
+    @property
+    def instance(self) -> Instance:
+        return self._supervisor.result().instance
+
+    async def take(self) -> None:
+        """Raises `CallError`."""
+        self._driver.apply(self._driver.scheduler.submit(self._lease, now()))
+        supervisor = await self._supervisor
+        await supervisor.until_running()
+
+    def renew(self) -> None:
+        self._driver.apply(self._driver.scheduler.renew(self._lease, self._term, now()))
+
+    def give_back(self) -> None:
+        self._driver.apply(self._driver.scheduler.release(self._lease, now()))
+
+    def granted(self, supervisor: Supervisor) -> None:
+        if not self._supervisor.done():
+            self._supervisor.set_result(supervisor)
+
+    def revoked(self, error: CallError) -> None:
+        if not self._supervisor.done():
+            self._supervisor.set_exception(error.copy())

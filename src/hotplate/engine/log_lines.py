@@ -1,0 +1,62 @@
+"""Turns a function's output, which comes in any pieces, into bounded, redacted lines."""
+
+import codecs
+from collections.abc import Callable
+
+from hotplate.engine.redaction import Redactor
+from hotplate.model.units import format_size
+
+_LONGEST_LINE = 64 * 1024
+
+
+class LogLines:
+    def __init__(self, emit: Callable[[str, str], None], redactor: Redactor, limit: int) -> None:
+        self._emit = emit
+        self._limit = limit
+        self._decoders: dict[str, codecs.IncrementalDecoder] = {}
+        self._unfinished: dict[str, str] = {}
+        self._cut_off = False
+        self.redactor = redactor
+        self.size = 0
+
+    def write(self, stream: str, data: bytes) -> None:
+        if self._cut_off:
+            return
+        if stream not in self._decoders:
+            self._decoders[stream] = codecs.getincrementaldecoder("utf-8")("replace")
+        text = self._unfinished.pop(stream, "") + self._decoders[stream].decode(data)
+        end = text.rfind("\n") + 1
+        if end:
+            self._put(stream, self.redactor.text(text[:end]))
+        rest = text[end:]
+        if len(rest) > _LONGEST_LINE + self.redactor.longest:
+            # Hold back as much as could be the start of a secret.
+            rest = self.redactor.text(rest)
+            end = max(len(rest) - self.redactor.longest, 0)
+            self._put(stream, rest[:end])
+            rest = rest[end:]
+        if rest:
+            self._unfinished[stream] = rest
+
+    def flush(self) -> None:
+        for stream, text in self._unfinished.items():
+            self._put(stream, self.redactor.text(text))
+        self._unfinished.clear()
+
+    def start_over(self) -> None:
+        """Grants the whole limit again."""
+        self.size, self._cut_off = 0, False
+
+    def _put(self, stream: str, text: str) -> None:
+        if self._cut_off:
+            return
+        encoded = text.encode()
+        room = self._limit - self.size
+        self.size += min(len(encoded), room)
+        if len(encoded) > room:
+            self._cut_off = True
+            text = encoded[:room].decode(errors="ignore")
+        if text:
+            self._emit(stream, text)
+        if self._cut_off:
+            self._emit("hotplate", f"output past {format_size(self._limit)} was dropped\n")

@@ -1,0 +1,35 @@
+"""The contract for whatever keeps track: the store, the metrics and the terminal."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from hotplate.model.record import Output, Record, SandboxEvent
+
+
+class Observer(Protocol):
+    """These run on the request path, so none of them may wait or fail."""
+
+    def call_ended(self, record: Record) -> None: ...
+
+    def function_wrote(self, output: Output) -> None: ...
+
+    def sandbox_changed(self, event: SandboxEvent) -> None: ...
+
+
+class Observers:
+    """Several as one."""
+
+    def __init__(self, observers: Sequence[Observer]) -> None:
+        self._observers = observers
+
+    def call_ended(self, record: Record) -> None:
+        for observer in self._observers:
+            observer.call_ended(record)
+
+    def function_wrote(self, output: Output) -> None:
+        for observer in self._observers:
+            observer.function_wrote(output)
+
+    def sandbox_changed(self, event: SandboxEvent) -> None:
+        for observer in self._observers:
+            observer.sandbox_changed(event)

@@ -1,0 +1,82 @@
+"""The contract for talking to whatever runs inside a sandbox."""
+
+from typing import Protocol
+
+from hotplate.engine.backend import Instance, Provision
+from hotplate.model.errors import CallError
+from hotplate.model.function import Function
+from hotplate.model.invocation import Headers, Invocation
+
+STREAM_WINDOW = 256 * 1024
+"""Bytes of a streamed reply that may be on their way before the caller has read them."""
+
+
+class NotDelivered(Exception):
+    """The sandbox was gone before it could have seen the request."""
+
+
+class Exchange(Protocol):
+    """One call, as a runtime sees it.
+
+    The runtime ends it with `reply`, `end_stream`, `fail` or `undelivered`, and only once the
+    sandbox has really finished with it, because that frees its slot. If the sandbox dies, the
+    engine ends it. Whatever is reported after the end is ignored.
+    """
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def invocation(self) -> Invocation: ...
+
+    @property
+    def deadline(self) -> float:
+        """Seconds since the epoch."""
+
+    def log(self, stream: str, data: bytes) -> None: ...
+
+    def reply(self, status: int, headers: Headers, body: bytes) -> None: ...
+
+    def begin_stream(self, status: int, headers: Headers) -> None: ...
+
+    def chunk(self, data: bytes) -> None: ...
+
+    def end_stream(self) -> None: ...
+
+    def fail(self, error: CallError) -> None: ...
+
+    def undelivered(self) -> None:
+        """It certainly never reached user code, so it is safe to send elsewhere."""
+
+
+class SessionListener(Protocol):
+    def wrote(self, stream: str, data: bytes) -> None:
+        """Output that the sandbox did not tie to a call."""
+
+    def wrote_late(self, stream: str, data: bytes) -> None:
+        """Output of a call that is over."""
+
+    def broke(self, why: str = "") -> None:
+        """The connection is gone. `why` is given if the runtime ended it."""
+
+
+class Session(Protocol):
+    """A connection to one sandbox."""
+
+    async def load(self, function: Function, provision: Provision) -> None:
+        """Raises `CallError` or `NotDelivered`. If the sandbox dies, it is cancelled."""
+
+    def send(self, exchange: Exchange) -> None: ...
+
+    def cancel(self, exchange: Exchange) -> None:
+        """Asks the sandbox to stop early. The exchange still ends in the usual way."""
+
+    def consumed(self, exchange: Exchange, size: int) -> None:
+        """The caller has read this much more of a streamed reply."""
+
+    async def close(self, *, read_to_end: bool) -> None:
+        """With `read_to_end` the sandbox is gone, and what it sent before is still reported."""
+
+
+class Runtime(Protocol):
+    async def attach(self, instance: Instance, listener: SessionListener) -> Session: ...

@@ -1,0 +1,51 @@
+"""A streamed reply on its way from the sandbox to the caller."""
+
+import asyncio
+from collections.abc import Callable
+
+from hotplate.model.errors import CallError
+
+
+class ReplyStream:
+    """It needs no limit of its own: the sandbox may send more only as this is read."""
+
+    def __init__(self, on_read: Callable[[int], None], on_close: Callable[[], None]) -> None:
+        self._on_read = on_read
+        self._on_close = on_close
+        self._unread = bytearray()
+        self._changed = asyncio.Event()
+        self._ended = False
+        self._error: CallError | None = None
+
+    @property
+    def unread(self) -> int:
+        return len(self._unread)
+
+    def feed(self, data: bytes) -> None:
+        if not self._ended:
+            self._unread += data
+            self._changed.set()
+
+    def end(self, error: CallError | None = None) -> None:
+        if not self._ended:
+            self._ended, self._error = True, error
+            self._changed.set()
+
+    def __aiter__(self) -> "ReplyStream":
+        return self
+
+    async def __anext__(self) -> bytes:
+        while not self._unread:
+            if self._ended:
+                raise self._error or StopAsyncIteration
+            self._changed.clear()
+            await self._changed.wait()
+        data = bytes(self._unread)
+        self._unread.clear()
+        self._on_read(len(data))
+        return data
+
+    def close(self) -> None:
+        self._unread.clear()
+        if not self._ended:
+            self._on_close()

@@ -1,0 +1,1 @@
+"""The values that every other package talks about. No I/O happens here."""

@@ -1,0 +1,141 @@
+"""What a function is: its code, where it runs and how it scales."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from hotplate.model.errors import CallError
+from hotplate.model.units import MIB
+
+DEFAULT_MEMORY = 256 * MIB
+UNLIMITED = 2**31
+
+
+class Network(StrEnum):
+    OUTBOUND = "outbound"
+    NONE = "none"
+
+
+class Strategy(StrEnum):
+    POOL = "pool"
+    DEDICATED = "dedicated"
+
+
+class Placement(StrEnum):
+    PACK = "pack"
+    SPREAD = "spread"
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """What sandboxes hold before any function's code arrives."""
+
+    name: str
+    runtime: str = "python"
+    interpreter: str | None = None
+    preload: tuple[str, ...] = ()
+    memory: int = DEFAULT_MEMORY
+    cpu: float | None = None
+    pool_size: int = field(default=2, compare=False)
+    """Not part of the identity, so that a pool can be resized and keep its sandboxes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """Everything that is fixed when a sandbox starts. Equal templates share a pool."""
+
+    environment: Environment
+    network: Network = Network.OUTBOUND
+    memory: int = DEFAULT_MEMORY
+    cpu: float | None = None
+    options: Hashable = None
+    """For the backend alone: labels, pod templates and the like."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scaling:
+    """The settings that the scheduler reads."""
+
+    concurrency: int = 1
+    scale_at: int | None = None
+    """Calls per sandbox past which another is added. By default, when all are full."""
+    min_instances: int = 0
+    max_instances: int = 16
+    keep_instances: int = 0
+    """Kept however long they idle, but never started ahead."""
+    warm_up: int = 0
+    """Started ahead once. They then expire like any other."""
+    max_calls: int | None = None
+    """Calls in one sandbox's lifetime."""
+    strategy: Strategy = Strategy.POOL
+    placement: Placement = Placement.PACK
+    idle_timeout: float = 600.0
+    pause_after: float | None = None
+    start_timeout: float = 120.0
+    max_queue: int = 1000
+    cpu_request: float | None = None
+    target_cpu: float | None = None
+    """The percentage of `cpu_request` to hold each sandbox at."""
+    scale_down_after: float = 60.0
+    """How long the CPU must stay low before a sandbox is removed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """An immutable snapshot of a source folder."""
+
+    digest: str
+    path: str
+    entries: int = 0
+    """Files and folders in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Handler:
+    file: str
+    attribute: str = "handler"
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.attribute}"
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    argv: tuple[str, ...]
+    prestart: bool = False
+
+    def __str__(self) -> str:
+        return " ".join(self.argv)
+
+
+Entry = Handler | Command
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    name: str
+    revision: str
+    """Changes with anything that a loaded sandbox cannot take on: code, variables, limits."""
+    entry: Entry
+    environment: Environment
+    code: Code | None = None
+    memory: int = DEFAULT_MEMORY
+    cpu: float | None = None
+    network: Network = Network.OUTBOUND
+    timeout: float = 60.0
+    scaling: Scaling = Scaling()
+    env: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    route: str | None = None
+    options: Hashable = None
+    defect: CallError | None = None
+    """Why it cannot run, if that is known already. Its calls are refused with this."""
+
+    def template(self) -> Template:
+        """The template of a sandbox started for this function."""
+        return Template(self.environment, self.network, self.memory, self.cpu, self.options)
+
+    def pool_template(self, *, resizable: bool) -> Template:
+        """The template of the pool that it draws on."""
+        limits = self.environment if resizable else self
+        return Template(self.environment, self.network, limits.memory, limits.cpu, self.options)

@@ -1,0 +1,51 @@
+"""One call and its reply, in terms that no protocol owns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+Headers = Sequence[tuple[str, str]]
+
+
+class StartKind(StrEnum):
+    """What had to happen before a call could run."""
+
+    WARM = "warm"
+    POOL = "pool"
+    COLD = "cold"
+
+
+@dataclass(slots=True)
+class Invocation:
+    function: str
+    body: bytes = b""
+    method: str = "POST"
+    path: str = "/"
+    """Still percent-encoded, like `query`."""
+    query: str = ""
+    headers: Headers = ()
+    patience: float | None = None
+    """Seconds until the caller's deadline. Passing it cancels the call and retires nothing."""
+    sharing_key: str | None = None
+    """Calls with different keys never share a sandbox."""
+
+
+class BodyStream(Protocol):
+    """A reply's bytes as they come. It must be read to its end or closed."""
+
+    def __aiter__(self) -> "BodyStream": ...
+
+    async def __anext__(self) -> bytes:
+        """Raises `CallError` if the function fails part of the way through."""
+
+    def close(self) -> None:
+        """Cancels the call if it is still running. Closing twice does no harm."""
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    headers: Headers
+    body: bytes = b""
+    stream: BodyStream | None = None

@@ -1,0 +1,50 @@
+"""What is left behind for the operator: a record per call, output, and sandbox events."""
+
+from dataclasses import dataclass
+
+OK = "ok"
+
+
+@dataclass(slots=True)
+class Record:
+    """Filled in as the call goes. Times are seconds; `time` is the arrival, since the epoch."""
+
+    id: str
+    time: float
+    function: str
+    revision: str = ""
+    outcome: str = OK
+    """`ok`, or the reason of the error."""
+    fault: str = ""
+    cause: str = ""
+    detail: str = ""
+    status: int = 0
+    sandbox: str = ""
+    start: str = ""
+    queued: float = 0.0
+    starting: float = 0.0
+    running: float = 0.0
+    log_size: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """Whole lines that a function wrote. `call` is empty when no one call wrote them."""
+
+    time: float
+    function: str
+    sandbox: str
+    call: str
+    stream: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxEvent:
+    sandbox: str
+    state: str
+    environment: str
+    function: str
+    cause: str
+    detail: str = ""
+    failure: bool = False

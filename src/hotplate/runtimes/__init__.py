@@ -1,0 +1,1 @@
+"""Ways of talking to what runs inside a sandbox. They do not import each other."""

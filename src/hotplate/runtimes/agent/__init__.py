@@ -1,0 +1,1 @@
+"""Talks to hotplate's own agent, in the frames of `hotplate.agent.frames`."""

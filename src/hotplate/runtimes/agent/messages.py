@@ -1,0 +1,89 @@
+"""The contents of frames. Whatever comes from an agent is untrusted."""
+
+import functools
+import json
+import re
+from typing import Any
+
+import msgspec
+
+from hotplate.agent.frames import FrameError
+from hotplate.engine.backend import Provision
+from hotplate.engine.runtime import STREAM_WINDOW, Exchange
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function, Handler
+from hotplate.model.invocation import Headers
+from hotplate.model.limits import Limits
+
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_LARGEST_HEAD = 64 * 1024
+_LARGEST_CACHED_HEAD = 512
+
+# An agent may blame its function or the caller's input, but never the platform.
+_AGENT_REASONS = {Reason.BAD_REQUEST, Reason.HANDLER_ERROR, Reason.OUT_OF_MEMORY, Reason.LOAD_FAILED}
+
+_encode = msgspec.json.Encoder().encode
+_decode_head = msgspec.json.Decoder(tuple[int, tuple[tuple[str, str], ...]]).decode
+_decode_failure = msgspec.json.Decoder(tuple[Reason, str, str]).decode
+
+
+def load_request(function: Function, provision: Provision, limits: Limits) -> bytes:
+    settings: dict[str, Any] = {
+        "code": provision.code_path,
+        "limits": provision.own_limits,
+        "variables": {**function.env, **function.secrets},
+        "concurrency": function.scaling.concurrency,
+        "window": STREAM_WINDOW,
+        "largest_reply": limits.reply_size,
+    }
+    entry = function.entry
+    if isinstance(entry, Handler):
+        settings |= {"file": entry.file, "attribute": entry.attribute}
+    else:
+        settings |= {"command": entry.argv, "prestart": entry.prestart}
+    return _json(settings)
+
+
+def call_meta(exchange: Exchange) -> bytes:
+    call = exchange.invocation
+    return _json((exchange.id, exchange.deadline, call.method, call.path, call.query, call.headers))
+
+
+def _json(value: object) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:  # bytes that were not UTF-8, kept as surrogates
+        return json.dumps(value).encode()
+
+
+def parse_head(meta: bytes) -> tuple[int, Headers]:
+    """Raises `CallError` for a reply that the function got wrong."""
+    return _parse_common_head(meta) if len(meta) <= _LARGEST_CACHED_HEAD else _parse_head(meta)
+
+
+def _parse_head(meta: bytes) -> tuple[int, Headers]:
+    if len(meta) > _LARGEST_HEAD:
+        raise CallError(Reason.HANDLER_ERROR, f"the reply's headers are over {_LARGEST_HEAD} bytes")
+    try:
+        status, headers = _decode_head(meta)
+    except ValueError as error:
+        raise CallError(Reason.HANDLER_ERROR, f"the reply's head is not valid: {error}") from None
+    if not 200 <= status <= 599:
+        raise CallError(Reason.HANDLER_ERROR, f"the status must be from 200 to 599, not {status}")
+    for name, value in headers:
+        if not _HEADER_NAME.fullmatch(name) or _NOT_IN_A_HEADER.search(value):
+            message = f"the reply's header {name!r} has a character that HTTP does not allow"
+            raise CallError(Reason.HANDLER_ERROR, message)
+    return status, headers
+
+
+_parse_common_head = functools.lru_cache(256)(_parse_head)
+
+
+def parse_failure(meta: bytes) -> CallError:
+    try:
+        reason, message, detail = _decode_failure(meta)
+    except ValueError as error:
+        raise FrameError(f"a failure that cannot be read: {error}") from None
+    return CallError(reason if reason in _AGENT_REASONS else Reason.HANDLER_ERROR, message, detail)

@@ -1,0 +1,205 @@
+"""A connection to one agent."""
+
+import asyncio
+import contextlib
+import socket
+from dataclasses import dataclass
+from typing import cast
+
+from hotplate.agent import frames
+from hotplate.agent.frames import FrameError
+from hotplate.engine.backend import Instance, Provision
+from hotplate.engine.runtime import STREAM_WINDOW, Exchange, NotDelivered, SessionListener
+from hotplate.model.errors import CallError
+from hotplate.model.function import Function
+from hotplate.model.limits import Limits
+from hotplate.runtimes.agent import messages
+
+_LAST_NUMBER = 2**32 - 1
+_READ_TO_END_TIMEOUT = 1.0
+
+
+class AgentRuntime:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+
+    async def attach(self, instance: Instance, listener: SessionListener) -> "AgentSession":
+        connection = await instance.connect()
+        local = connection.family == socket.AF_UNIX
+        _, session = await asyncio.get_running_loop().create_connection(
+            lambda: AgentSession(listener, self._limits, local=local), sock=connection
+        )
+        return session
+
+
+@dataclass(slots=True)
+class _Stream:
+    credit: int = STREAM_WINDOW
+    owed: int = 0
+    """Read by the caller, and not yet credited."""
+    failure: CallError | None = None
+    """Held until the agent has let go of the call."""
+
+
+class AgentSession(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(self, listener: SessionListener, limits: Limits, *, local: bool) -> None:
+        self._listener = listener
+        self._limits = limits
+        self._local = local
+        self._decoder = frames.Decoder(max(limits.reply_size, frames.LARGEST_CHUNK))
+        self._exchanges: dict[int, Exchange] = {}
+        self._numbers: dict[Exchange, int] = {}
+        self._streams: dict[int, _Stream] = {}
+        self._number = frames.NO_CALL
+        self._last_written: int | None = None
+        """The call whose frame was the last thing written, or NO_CALL for the load."""
+        self._loaded: asyncio.Future[None] | None = None
+        self._closed = asyncio.get_running_loop().create_future()
+
+    # For the engine: see `Session`
+
+    async def load(self, function: Function, provision: Provision) -> None:
+        if self._transport.is_closing():
+            raise NotDelivered
+        self._loaded = asyncio.get_running_loop().create_future()
+        request = messages.load_request(function, provision, self._limits)
+        self._transport.write(frames.encode(frames.LOAD, frames.NO_CALL, b"", request))
+        self._last_written = frames.NO_CALL
+        await self._loaded
+
+    def send(self, exchange: Exchange) -> None:
+        if self._transport.is_closing():
+            self._listener.broke()
+            exchange.undelivered()
+            return
+        self._number = self._last_written = number = self._number % _LAST_NUMBER + 1
+        self._exchanges[number] = exchange
+        self._numbers[exchange] = number
+        meta = messages.call_meta(exchange)
+        self._transport.write(frames.encode(frames.CALL, number, meta, exchange.invocation.body))
+
+    def cancel(self, exchange: Exchange) -> None:
+        if number := self._numbers.get(exchange):
+            self._steer(frames.CANCEL, number)
+
+    def consumed(self, exchange: Exchange, size: int) -> None:
+        number = self._numbers.get(exchange, frames.NO_CALL)
+        if stream := self._streams.get(number):
+            stream.owed += size
+            if stream.owed >= STREAM_WINDOW // 4:
+                self._steer(frames.CREDIT, number, b"%d" % stream.owed)
+                stream.credit, stream.owed = stream.credit + stream.owed, 0
+
+    async def close(self, *, read_to_end: bool) -> None:
+        if read_to_end:
+            await asyncio.wait([self._closed], timeout=_READ_TO_END_TIMEOUT)
+        self._transport.abort()
+
+    # For the transport
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for kind, number, meta, body in self._decoder.feed(data):
+                if kind == frames.LOG:
+                    self._log(number, meta, body)
+                elif number == frames.NO_CALL:
+                    self._load_ended(kind, meta)
+                elif number in self._exchanges:
+                    self._progress(kind, number, meta, body)
+                else:
+                    raise FrameError("a frame for a call that it does not have")
+        except FrameError as error:
+            self._listener.broke(f"broke the protocol by sending {error}")
+            self._transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._closed.set_result(None)
+        # On a local socket these mean that the peer died with bytes unread. Bytes are read in
+        # order, so it never had the whole of the last frame.
+        unread = self._local and isinstance(exc, ConnectionResetError | BrokenPipeError)
+        missed = self._last_written if unread else None
+        if missed == frames.NO_CALL and self._loaded and not self._loaded.done():
+            self._loaded.set_exception(NotDelivered())
+            return
+        self._listener.broke()
+        if missed in self._exchanges:
+            self._finish(missed).undelivered()
+
+    def _steer(self, kind: int, number: int, meta: bytes = b"") -> None:
+        if not self._transport.is_closing():
+            self._last_written = None
+            self._transport.write(frames.encode(kind, number, meta))
+
+    def _log(self, number: int, meta: bytes, data: bytes) -> None:
+        stream = "stderr" if meta == b"stderr" else "stdout"
+        if exchange := self._exchanges.get(number):
+            exchange.log(stream, data)
+        elif number == frames.NO_CALL:
+            self._listener.wrote(stream, data)
+        else:
+            self._listener.wrote_late(stream, data)
+
+    def _load_ended(self, kind: int, meta: bytes) -> None:
+        if self._loaded is None or kind not in (frames.LOADED, frames.FAILED):
+            raise FrameError(f"a frame of kind {kind} for no call")
+        failure = messages.parse_failure(meta) if kind == frames.FAILED else None
+        with contextlib.suppress(asyncio.InvalidStateError):  # the load was cancelled
+            if failure:
+                self._loaded.set_exception(failure)
+            else:
+                self._loaded.set_result(None)
+
+    def _progress(self, kind: int, number: int, meta: bytes, body: bytes) -> None:
+        if stream := self._streams.get(number):
+            self._continue_stream(kind, number, stream, meta, body)
+        elif kind == frames.REPLY:
+            exchange = self._finish(number)
+            try:
+                status, headers = messages.parse_head(meta)
+            except CallError as error:
+                exchange.fail(error)
+            else:
+                exchange.reply(status, headers, body)
+        elif kind == frames.STREAM:
+            stream = self._streams[number] = _Stream()
+            try:
+                self._exchanges[number].begin_stream(*messages.parse_head(meta))
+            except CallError as error:
+                stream.failure = error
+                self._steer(frames.CANCEL, number)
+        elif kind == frames.FAILED:
+            failure = messages.parse_failure(meta)
+            self._finish(number).fail(failure)
+        elif kind == frames.REFUSED:
+            # We never send more than it allows, so it has lost its function.
+            self._listener.broke("no longer had its function loaded")
+            self._finish(number).undelivered()
+        else:
+            raise FrameError(f"a frame of kind {kind} to answer a call")
+
+    def _continue_stream(
+        self, kind: int, number: int, stream: _Stream, meta: bytes, body: bytes
+    ) -> None:
+        if kind == frames.CHUNK:
+            if stream.credit <= 0 or len(body) > frames.LARGEST_CHUNK:
+                raise FrameError("more of a stream than it had credit for")
+            stream.credit -= len(body)
+            self._exchanges[number].chunk(body)
+        elif kind not in (frames.END, frames.FAILED):
+            raise FrameError(f"a frame of kind {kind} within a stream")
+        elif failure := stream.failure or (kind == frames.FAILED and messages.parse_failure(meta)):
+            self._finish(number).fail(failure)
+        else:
+            self._finish(number).end_stream()
+
+    def _finish(self, number: int) -> Exchange:
+        exchange = self._exchanges.pop(number)
+        del self._numbers[exchange]
+        if self._streams:
+            self._streams.pop(number, None)
+        return exchange

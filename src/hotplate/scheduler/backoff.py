@@ -1,0 +1,38 @@
+"""Growing delays between starts that keep failing."""
+
+from hotplate.model.errors import CallError
+
+FIRST_DELAY = 0.25
+LONGEST_DELAY = 30.0
+
+
+class Backoff:
+    __slots__ = ("until", "error", "_delay")
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.until = float("-inf")
+        self.error: CallError | None = None
+        self._delay = 0.0
+
+    def active(self, now: float) -> bool:
+        return now < self.until
+
+    def failed(self, error: CallError, now: float) -> float:
+        """Returns the time to wait. Starts that were under way together count as one failure."""
+        self.error = error
+        if self.active(now):
+            return self.until - now
+        self._delay = min(max(2 * self._delay, FIRST_DELAY), LONGEST_DELAY)
+        self.until = now + self._delay
+        return self._delay
+
+    def refusal(self, now: float) -> CallError | None:
+        """The last failure, for a call that would otherwise only wait for the next."""
+        if self.error is None or not self.active(now):
+            return None
+        refusal = self.error.copy()
+        refusal.retry_after = self.until - now
+        return refusal

@@ -1,0 +1,115 @@
+"""Changes to what is defined: functions, their revisions, and the sizes of pools."""
+
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function, Strategy, Template
+from hotplate.model.units import format_size
+from hotplate.scheduler.actions import Scale
+from hotplate.scheduler.cpu import CpuScaler
+from hotplate.scheduler.dispatch import Dispatch
+from hotplate.scheduler.fleet import Fleet
+from hotplate.scheduler.idling import Idling
+from hotplate.scheduler.lifecycle import State
+from hotplate.scheduler.quota import Quota
+from hotplate.scheduler.state import Family, Group, Pool
+
+
+def not_found(name: str) -> CallError:
+    return CallError(Reason.NOT_FOUND, f"there is no function named {name!r}")
+
+
+class Catalog:
+    def __init__(self, fleet: Fleet, dispatch: Dispatch, idling: Idling) -> None:
+        self._fleet = fleet
+        self._dispatch = dispatch
+        self._idling = idling
+
+    def define(self, function: Function) -> None:
+        fleet, scaling = self._fleet, function.scaling
+        family = fleet.families.get(function.name)
+        if family is None:
+            family = fleet.families[function.name] = Family(function, Quota(0), removed=True)
+        refusal = self._refusal(function)
+        if family.removed or refusal or self._is_replaced(family.function, function):
+            self._retire_revision(family, function)
+            fleet.group(family, None).floor = scaling.warm_up
+        elif family.function == function:
+            return
+        family.function, family.refusal, family.removed = function, refusal, False
+        family.instances.capacity = scaling.max_instances
+        fleet.changed_limits[family.instances] = None
+        dedicated = scaling.strategy is Strategy.DEDICATED
+        resizable = fleet.abilities.resize
+        family.pool_template = None if dedicated else function.pool_template(resizable=resizable)
+        family.groups[None].owned = dedicated and fleet.abilities.own_groups
+        for group in list(family.groups.values()):
+            self._apply_settings(group)
+
+    def remove(self, name: str) -> None:
+        family = self._fleet.families.get(name)
+        if family is None or family.removed:
+            return
+        self._retire_revision(family, None)
+        family.refusal, family.removed = not_found(name), True
+        for group in family.groups.values():
+            self._apply_settings(group)
+        self._fleet.forget_if_unused(family)
+
+    def resize_pool(self, template: Template, size: int) -> None:
+        fleet = self._fleet
+        pool = fleet.pools.setdefault(template, Pool(template))
+        if fleet.abilities.own_groups and size != pool.size:
+            fleet.actions.append(Scale(template, size))
+        pool.size = size
+        fleet.short_pools[pool] = None
+        # Which members of an owned pool go is for the backend to say, unless all of them do.
+        while len(pool.members) > size and not (size and fleet.abilities.own_groups):
+            fleet.retire(next(reversed(pool.members)), "the pool shrank")
+        if not size:
+            del fleet.pools[template]
+
+    @staticmethod
+    def _is_replaced(old: Function, new: Function) -> bool:
+        def identity(function: Function) -> object:
+            return function.revision, function.template(), function.scaling.strategy
+
+        return identity(old) != identity(new)
+
+    def _refusal(self, function: Function) -> CallError | None:
+        budget = self._fleet.memory.capacity
+        if function.defect is None and function.memory > budget:
+            return CallError(
+                Reason.START_FAILED,
+                f"{function.name} asks for {format_size(function.memory)} of memory, "
+                f"but the whole budget is {format_size(int(budget))}",
+            )
+        return function.defect
+
+    def _retire_revision(self, family: Family, successor: Function | None) -> None:
+        family.backoff.reset()
+        family.cpu = CpuScaler()
+        for group in family.groups.values():
+            if group.owned and (group.live or group.scale):
+                self._fleet.actions.append(Scale(family.function, 0))
+            for sandbox in list(group.live):
+                self._fleet.retire(sandbox, "replaced" if successor else "function removed")
+            group.floor = group.scale = 0
+            group.rest_until = 0.0
+
+    def _apply_settings(self, group: Group) -> None:
+        family = group.family
+        self._fleet.touch(group)
+        if family.refusal:
+            self._dispatch.fail_waiting(group, family.refusal)
+        if group.owned:
+            group.scale = 0  # so that the backend hears of the new settings
+        else:
+            for sandbox in list(group.live)[family.function.scaling.max_instances :]:
+                self._fleet.retire(sandbox, "max_instances was lowered")
+        serving = [each for each in group.live if each.is_serving]
+        group.open.clear()
+        for sandbox in serving:
+            sandbox.function = family.function
+            self._idling.clear_timers(sandbox)
+            self._fleet.memory.forget_idle(sandbox)
+            family.instances.forget_idle(sandbox)
+            self._dispatch.offer(sandbox)

@@ -1,0 +1,327 @@
+"""The scheduler's events. Each takes the time, and returns what is to be done about it."""
+
+import math
+
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function, Template
+from hotplate.scheduler import policies
+from hotplate.scheduler.actions import Action, Revoke, Scale
+from hotplate.scheduler.catalog import Catalog, not_found
+from hotplate.scheduler.dispatch import Dispatch
+from hotplate.scheduler.fleet import Fleet
+from hotplate.scheduler.idling import Idling
+from hotplate.scheduler.lifecycle import State
+from hotplate.scheduler.state import Abilities, Family, Group, Lease, Pool, Sandbox
+from hotplate.scheduler.supply import Supply
+
+RESTART_DELAY = 1.0
+"""Keeps a minimum from restarting, as fast as it can, a function that dies after loading."""
+
+_SHUTTING_DOWN = CallError(Reason.SHUTTING_DOWN, "the server is shutting down", retry_after=1.0)
+_LOST = CallError(Reason.CRASHED, "the sandbox stopped answering")
+
+
+class Scheduler:
+    """Reports about a sandbox may come late: one that no longer applies is ignored."""
+
+    def __init__(
+        self, abilities: Abilities, memory_budget: int | None = None, id_prefix: str = "s"
+    ) -> None:
+        self.fleet = Fleet(abilities, memory_budget, id_prefix)
+        self.draining = False
+        self._short_of_memory = False
+        self._closed = False
+        self._timers = self.fleet.timers
+        self._supply = Supply(self.fleet, self._fail)
+        self._idling = Idling(self.fleet)
+        self._dispatch = Dispatch(self.fleet, self._supply, self._idling)
+        self._catalog = Catalog(self.fleet, self._dispatch, self._idling)
+
+    def __repr__(self) -> str:
+        return f"<Scheduler: {len(self.fleet.sandboxes)} sandboxes, {self.fleet.leases} leases>"
+
+    # What is defined
+
+    def define(self, function: Function, now: float) -> list[Action]:
+        """Adds or changes a function. Waiting calls move to a new revision; the old one drains."""
+        self._timers.now = now
+        self._catalog.define(function)
+        return self._settle()
+
+    def remove(self, name: str, now: float) -> list[Action]:
+        self._timers.now = now
+        self._catalog.remove(name)
+        return self._settle()
+
+    def resize_pool(self, template: Template, size: int, now: float) -> list[Action]:
+        self._timers.now = now
+        self._catalog.resize_pool(template, size)
+        return self._settle()
+
+    # Calls
+
+    def submit(self, lease: Lease, now: float, *, again: bool = False) -> list[Action]:
+        """Ends in a `Grant` or a `Revoke`, now or later, unless the lease is released first.
+
+        `again` is for a call that never reached the sandbox it was given: it goes to the front.
+        """
+        self._timers.now = now
+        family = self.fleet.families.get(lease.function)
+        if self._closed or (self.draining and not again):
+            return [Revoke(lease, _SHUTTING_DOWN)]
+        if family is None or family.refusal:
+            return [Revoke(lease, (family and family.refusal) or not_found(lease.function))]
+        self._dispatch.submit(lease, self.fleet.group(family, lease.sharing_key), again=again)
+        return self._settle()
+
+    def release(self, lease: Lease, now: float) -> list[Action]:
+        self._timers.now = now
+        self._dispatch.release(lease)
+        return self._settle()
+
+    def renew(self, lease: Lease, term: float, now: float) -> list[Action]:
+        self._timers.now = now
+        self._dispatch.renew(lease, term)
+        return self._settle()
+
+    # Sandboxes
+
+    def started(self, sandbox: Sandbox, now: float) -> list[Action]:
+        self._timers.now = now
+        if sandbox.state is State.STARTING:
+            self.fleet.move(sandbox, State.GENERIC)
+            if sandbox.pool:
+                self._timers.cancel(sandbox.timer)
+                self._add_spare(sandbox, sandbox.pool)
+            else:
+                self._supply.specialize(sandbox)
+        return self._settle()
+
+    def loaded(self, sandbox: Sandbox, now: float) -> list[Action]:
+        self._timers.now = now
+        if sandbox.state is State.LOADING:
+            self._make_ready(sandbox, "loaded")
+        return self._settle()
+
+    def failed(self, sandbox: Sandbox, error: CallError, now: float) -> list[Action]:
+        """It could not start or load, or it has broken since. It takes no new call."""
+        self._timers.now = now
+        self._fail(sandbox, error)
+        return self._settle()
+
+    def retire(self, sandbox: Sandbox, cause: str, now: float) -> list[Action]:
+        """It is going away through nobody's failure, as when another server wins the claim."""
+        self._timers.now = now
+        self.fleet.retire(sandbox, cause)
+        return self._settle()
+
+    def lost(self, sandbox: Sandbox, now: float) -> list[Action]:
+        """It has stopped answering. The cause follows with `exited`."""
+        self._timers.now = now
+        if sandbox.state in (State.GENERIC, State.READY, State.PAUSED):
+            self._note_failure(sandbox, _LOST)
+            self.fleet.retire(sandbox, _LOST.message)
+        return self._settle()
+
+    def exited(self, sandbox: Sandbox, error: CallError | None, now: float) -> list[Action]:
+        """It is gone: as asked, or else with `error`, which any call that it held is told."""
+        self._timers.now = now
+        if sandbox.state is not State.GONE:
+            self._note_failure(sandbox, error or _LOST)
+            self.fleet.remove(sandbox, error.message if error else "", error)
+            for lease in list(sandbox.leases):
+                self._dispatch.revoke(lease, error or _LOST)
+            self._fail_stranded(sandbox.group)
+        return self._settle()
+
+    def claim_lost(self, sandbox: Sandbox, now: float) -> list[Action]:
+        """Another server took it first. It is theirs, so it is forgotten and not stopped."""
+        self._timers.now = now
+        if sandbox.state is not State.GONE:
+            self.fleet.remove(sandbox, "claimed by another server")
+        return self._settle()
+
+    def found(
+        self, sandbox_id: str, holds: Template | Function, now: float
+    ) -> tuple[Sandbox, list[Action]]:
+        """The backend has a sandbox that nobody asked for: generic, or with a function loaded."""
+        self._timers.now = now
+        template = holds if isinstance(holds, Template) else holds.template()
+        sandbox = self.fleet.add(template, "found", found_as=sandbox_id)
+        if isinstance(holds, Template):
+            welcome = self._adopt_generic(sandbox, self.fleet.pools.get(holds))
+        else:
+            welcome = self._adopt_loaded(sandbox, holds)
+        if not welcome:
+            self.fleet.retire(sandbox, "found, but not wanted")
+        return sandbox, self._settle()
+
+    def scale_failed(self, name: str, error: CallError, now: float) -> list[Action]:
+        """The backend cannot bring up a function's group."""
+        self._timers.now = now
+        family = self.fleet.families.get(name)
+        if family and not family.removed and not (group := family.groups[None]).live:
+            self._back_off(family, error)
+            self._fail_stranded(group)
+            if group.scale and not policies.minimum(group):
+                self.fleet.actions.append(Scale(family.function, 0))
+            group.scale = 0
+        return self._settle()
+
+    # Readings
+
+    def cpu_measured(self, name: str, cores: float, now: float) -> list[Action]:
+        """`cores` is what the function's sandboxes have lately used between them."""
+        self._timers.now = now
+        family = self.fleet.families.get(name)
+        if family and family.function.scaling.target_cpu:
+            self._scale_on_cpu(family.groups[None], cores)
+        return self._settle()
+
+    def memory_measured(self, now: float, *, short: bool) -> list[Action]:
+        """While the machine is short of memory, each report evicts a quarter of what is idle."""
+        self._timers.now = now
+        self._short_of_memory = short
+        self._set_ahead()
+        fleet = self.fleet
+        for _ in range(math.ceil((len(fleet.generic) + len(fleet.memory.idle)) / 4) * short):
+            self._supply.evict_one(fleet.memory, "the machine is short of memory")
+        return self._settle()
+
+    def next_due(self) -> float:
+        return self._timers.next_due()
+
+    def tick(self, now: float) -> list[Action]:
+        """Call this at `next_due()`."""
+        self._timers.now = now
+        while self._timers.fire_next():
+            self._supply.settle()
+        return self._settle()
+
+    # Shutdown
+
+    def drain(self, now: float) -> list[Action]:
+        """Refuses new calls. Those already accepted, waiting ones too, run to their end."""
+        self._timers.now = now
+        self.draining = True
+        self._set_ahead()
+        return self._settle()
+
+    def close(self, now: float) -> list[Action]:
+        """Ends every lease, and stops every sandbox or leaves it for the next server."""
+        self._timers.now = now
+        self.draining = self._closed = True
+        self._set_ahead()
+        fleet = self.fleet
+        for family in fleet.families.values():
+            for group in family.groups.values():
+                self._dispatch.fail_waiting(group, _SHUTTING_DOWN)
+        for sandbox in list(fleet.sandboxes.values()):
+            reusable = sandbox.state in (State.GENERIC, State.READY, State.PAUSED)
+            if fleet.abilities.detach and reusable and not sandbox.leases:
+                fleet.detach(sandbox)
+                continue
+            fleet.retire(sandbox, "shutting down")
+            for lease in list(sandbox.leases):
+                self._dispatch.revoke(lease, _SHUTTING_DOWN)
+        return self._settle()
+
+    def _settle(self) -> list[Action]:
+        self._supply.settle()
+        actions, self.fleet.actions = self.fleet.actions, []
+        return actions
+
+    def _set_ahead(self) -> None:
+        ahead = not (self.draining or self._short_of_memory)
+        if ahead != self._supply.ahead:
+            self._supply.ahead = ahead
+            for family in self.fleet.families.values():
+                self._touch_all(family)
+
+    def _touch_all(self, family: Family) -> None:
+        for group in family.groups.values():
+            self.fleet.touch(group)
+
+    def _add_spare(self, sandbox: Sandbox, pool: Pool) -> None:
+        pool.spares[sandbox] = None
+        pool.backoff.reset()
+        self.fleet.short_pools[pool] = None
+        self.fleet.changed_limits[self.fleet.memory] = None
+
+    def _make_ready(self, sandbox: Sandbox, cause: str) -> None:
+        assert sandbox.group is not None
+        self._idling.clear_timers(sandbox)
+        sandbox.ready_at = self._timers.now
+        self.fleet.move(sandbox, State.READY, cause)
+        family = sandbox.group.family
+        if family.backoff.error:
+            family.backoff.reset()
+            self._touch_all(family)
+        self._dispatch.offer(sandbox, sandbox.origin)
+
+    def _adopt_generic(self, sandbox: Sandbox, pool: Pool | None) -> bool:
+        sandbox.owned = self.fleet.abilities.own_groups
+        if pool is None or self._closed:
+            return False
+        if not sandbox.owned and (len(pool.members) >= pool.size or self._over_budget()):
+            return False
+        self.fleet.add_to_pool(sandbox, pool)
+        self.fleet.move(sandbox, State.GENERIC, "found")
+        self._add_spare(sandbox, pool)
+        return True
+
+    def _adopt_loaded(self, sandbox: Sandbox, function: Function) -> bool:
+        family = self.fleet.families.get(function.name)
+        if not family or family.refusal or family.function.revision != function.revision:
+            return False
+        group = family.groups[None]
+        sandbox.owned = group.owned
+        if self._closed or not (group.owned or (family.instances.fits(1) and not self._over_budget())):
+            return False
+        self.fleet.bind(sandbox, group)
+        sandbox.bound_at = -math.inf  # whoever waits for it has been waiting for its start
+        self._make_ready(sandbox, "found")
+        return True
+
+    def _over_budget(self) -> bool:
+        return self.fleet.memory.used > self.fleet.memory.capacity
+
+    def _fail(self, sandbox: Sandbox, error: CallError) -> None:
+        self._note_failure(sandbox, error)
+        self.fleet.retire(sandbox, error.message, error)
+        self._fail_stranded(sandbox.group)
+
+    def _note_failure(self, sandbox: Sandbox, error: CallError) -> None:
+        now, group = self._timers.now, sandbox.group
+        if pool := sandbox.pool:
+            self._timers.after(pool.backoff.failed(error, now), self._supply.refill_soon, pool)
+        elif group and sandbox.is_starting:
+            self._back_off(group.family, error)
+        elif group and sandbox.is_serving:
+            group.rest_until = now + RESTART_DELAY
+            self._timers.after(RESTART_DELAY, self.fleet.touch, group)
+
+    def _back_off(self, family: Family, error: CallError) -> None:
+        already = family.backoff.active(self._timers.now)
+        delay = family.backoff.failed(error, self._timers.now)
+        if not already:
+            self._timers.after(delay, self._touch_all, family)
+
+    def _fail_stranded(self, group: Group | None) -> None:
+        """Calls with no sandbox left to wait for get the cause now, and not at their timeout."""
+        if group and not group.live and (error := group.family.backoff.refusal(self._timers.now)):
+            self._dispatch.fail_waiting(group, error)
+
+    def _scale_on_cpu(self, group: Group, cores: float) -> None:
+        serving = [each for each in group.live if each.is_serving]
+        # A reading taken while some are still starting says little about what is needed.
+        if group.owned or not serving or len(serving) < len(group.live):
+            return
+        scaling = group.family.function.scaling
+        busy = policies.needed_for_calls(group)
+        wanted = group.family.cpu.decide(scaling, len(serving), cores, busy, self._timers.now)
+        group.floor = min(max(wanted, scaling.min_instances), scaling.max_instances)
+        serving.sort(key=lambda sandbox: len(sandbox.leases), reverse=True)
+        for sandbox in serving[max(group.floor, scaling.keep_instances) :]:
+            self.fleet.retire(sandbox, "below the CPU target")
+        self.fleet.touch(group)

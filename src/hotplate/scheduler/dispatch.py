@@ -1,0 +1,164 @@
+"""Leases: from a function's queue to a slot in a sandbox, and back."""
+
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.invocation import StartKind
+from hotplate.model.units import format_duration
+from hotplate.scheduler import policies
+from hotplate.scheduler.actions import Grant, Resume, Revoke
+from hotplate.scheduler.fleet import Fleet
+from hotplate.scheduler.idling import Idling
+from hotplate.scheduler.lifecycle import State
+from hotplate.scheduler.state import Group, Lease, Sandbox
+from hotplate.scheduler.supply import Supply
+
+
+class Dispatch:
+    def __init__(self, fleet: Fleet, supply: Supply, idling: Idling) -> None:
+        self._fleet = fleet
+        self._timers = fleet.timers
+        self._supply = supply
+        self._idling = idling
+
+    def submit(self, lease: Lease, group: Group, *, again: bool) -> None:
+        fleet, family = self._fleet, group.family
+        fleet.touch(group)
+        if group.open:
+            fleet.leases += 1
+            self._grant(lease, group, StartKind.WARM)
+            return
+        if refusal := self._refusal(group):
+            fleet.actions.append(Revoke(lease, refusal))
+            return
+        fleet.leases += 1
+        family.waiting += 1
+        lease.group = group
+        group.waiting[lease] = None
+        if again:
+            group.waiting.move_to_end(lease, last=False)
+        patience = family.function.scaling.start_timeout
+        lease.timer = self._timers.after(patience, self._waited_too_long, lease)
+
+    def release(self, lease: Lease) -> None:
+        """Ends a lease, whether it waits or holds a slot. A stray release changes nothing."""
+        if lease.group is not None:
+            self._fleet.touch(lease.group)
+            self._dequeue(lease, lease.group)
+            self._fleet.leases -= 1
+        elif lease.sandbox is not None:
+            self._vacate(lease, lease.sandbox)
+
+    def revoke(self, lease: Lease, error: CallError) -> None:
+        self._fleet.actions.append(Revoke(lease, error))
+        self.release(lease)
+
+    def fail_waiting(self, group: Group, error: CallError) -> None:
+        for lease in list(group.waiting):
+            self.revoke(lease, error)
+
+    def renew(self, lease: Lease, term: float) -> None:
+        if lease.sandbox is not None:
+            self._timers.cancel(lease.timer)
+            lease.timer = self._timers.after(term, self._expired, lease)
+
+    def offer(self, sandbox: Sandbox, start: StartKind = StartKind.WARM) -> None:
+        """Gives a ready sandbox's free slots to waiting calls."""
+        group = sandbox.group
+        assert group is not None
+        self._fleet.touch(group)
+        if len(sandbox.leases) >= group.family.function.scaling.concurrency:
+            group.open.pop(sandbox, None)
+            return
+        group.open[sandbox] = None
+        group.open.move_to_end(sandbox)
+        while group.waiting and group.open:
+            lease = next(iter(group.waiting))
+            self._dequeue(lease, group)
+            self._grant(lease, group, start)
+        if not sandbox.leases:
+            self._idling.begin(sandbox, group)
+
+    def _refusal(self, group: Group) -> CallError | None:
+        family = group.family
+        if not group.live and (failure := family.backoff.refusal(self._timers.now)):
+            return failure
+        scaling = family.function.scaling
+        if family.waiting < scaling.max_queue:
+            return None
+        # With no queue at all, the call that brings a sandbox up must still be able to wait for it.
+        if not family.waiting and len(group.live) < scaling.max_instances:
+            return None
+        message = f"{family.function.name} is busy, and its queue of {scaling.max_queue} is full"
+        return CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
+
+    def _dequeue(self, lease: Lease, group: Group) -> None:
+        del group.waiting[lease]
+        group.family.waiting -= 1
+        lease.group = None
+        self._timers.cancel(lease.timer)
+
+    def _grant(self, lease: Lease, group: Group, start: StartKind) -> None:
+        fleet, function = self._fleet, group.family.function
+        scaling = function.scaling
+        sandbox = policies.PLACEMENTS[scaling.placement](group)
+        if not sandbox.leases:
+            fleet.memory.forget_idle(sandbox)
+            group.family.instances.forget_idle(sandbox)
+            if sandbox.state is State.PAUSED:
+                fleet.move(sandbox, State.READY, "resumed")
+                fleet.actions.append(Resume(sandbox))
+        lease.sandbox, lease.start = sandbox, start
+        lease.timer = self._timers.after(lease.term or function.timeout, self._expired, lease)
+        sandbox.leases[lease] = None
+        sandbox.calls += 1
+        group.running += 1
+        fleet.actions.append(Grant(lease, sandbox))
+        if scaling.max_calls is not None and sandbox.calls >= scaling.max_calls:
+            fleet.retire(sandbox, "took its last call")
+        elif len(sandbox.leases) >= scaling.concurrency:
+            del group.open[sandbox]
+        else:
+            group.open.move_to_end(sandbox)
+
+    def _vacate(self, lease: Lease, sandbox: Sandbox) -> None:
+        self._timers.cancel(lease.timer)
+        lease.sandbox = None
+        del sandbox.leases[lease]
+        self._fleet.leases -= 1
+        if sandbox.state is State.READY:
+            group = sandbox.group
+            assert group is not None
+            group.running -= 1
+            if not self._supply.yields(sandbox, group):
+                self.offer(sandbox)
+        elif sandbox.state is State.DRAINING and not sandbox.leases:
+            self._fleet.stop(sandbox)
+
+    def _waited_too_long(self, lease: Lease) -> None:
+        assert lease.group is not None
+        function = lease.group.family.function
+        message = (
+            f"{function.name} got no sandbox within its start_timeout of "
+            f"{format_duration(function.scaling.start_timeout)}: {self._obstacle(lease.group)}"
+        )
+        self.revoke(lease, CallError(Reason.START_TIMEOUT, message))
+
+    def _obstacle(self, group: Group) -> str:
+        if group.line is self._fleet.memory:
+            return "the memory budget is taken by sandboxes that are busy"
+        if any(each.is_starting for each in group.live) or (group.owned and not group.live):
+            return "it is still starting"
+        if group.family.backoff.error:
+            return f"its last start failed: {group.family.backoff.error.message}"
+        return "all that max_instances allows are busy"
+
+    def _expired(self, lease: Lease) -> None:
+        sandbox = lease.sandbox
+        assert sandbox is not None
+        assert sandbox.function is not None
+        if lease.term is not None:
+            self.revoke(lease, CallError(Reason.DEADLINE_EXCEEDED, "the lease was not renewed"))
+            return
+        limit = format_duration(sandbox.function.timeout)
+        error = CallError(Reason.TIMEOUT, f"{lease.function} ran past its timeout of {limit}")
+        self._fleet.retire(sandbox, "a call timed out")
+        self.revoke(lease, error)

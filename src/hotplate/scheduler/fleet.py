@@ -1,0 +1,159 @@
+"""The books on every sandbox. Each change of state goes through here, so they always balance."""
+
+import itertools
+import math
+from collections import OrderedDict
+
+from hotplate.model.errors import CallError
+from hotplate.model.function import Function, Template
+from hotplate.scheduler.actions import Action, Changed, Detach, Stop
+from hotplate.scheduler.lifecycle import State, check_transition
+from hotplate.scheduler.quota import Quota
+from hotplate.scheduler.state import Abilities, Family, Group, Pool, Sandbox
+from hotplate.scheduler.timers import Timers
+
+Limit = Quota[Group, Sandbox]
+
+
+class Fleet:
+    def __init__(self, abilities: Abilities, memory_budget: int | None, id_prefix: str) -> None:
+        self.abilities = abilities
+        self.timers = Timers()
+        self.actions: list[Action] = []
+        self.sandboxes: dict[str, Sandbox] = {}
+        self.families: dict[str, Family] = {}
+        self.pools: dict[Template, Pool] = {}
+        self.memory: Limit = Quota(math.inf if memory_budget is None else memory_budget)
+        self.generic: OrderedDict[Sandbox, None] = OrderedDict()
+        """Pool members that may be evicted, oldest first."""
+        self.leases = 0
+        """Waiting or held."""
+        # What an event has touched. `Supply.settle` looks at these and at nothing else.
+        self.changed_groups: OrderedDict[Group, None] = OrderedDict()
+        self.changed_limits: OrderedDict[Limit, None] = OrderedDict()
+        self.short_pools: OrderedDict[Pool, None] = OrderedDict()
+        self._ids = (f"{id_prefix}{number}" for number in itertools.count(1))
+
+    def add(self, template: Template, cause: str, found_as: str | None = None) -> Sandbox:
+        sandbox = Sandbox(found_as or next(self._ids), template, template.memory)
+        sandbox.created_at = self.timers.now
+        self.sandboxes[sandbox.id] = sandbox
+        self.memory.used += sandbox.memory
+        if found_as is None:
+            self.actions.append(Changed(sandbox, State.STARTING, cause))
+        return sandbox
+
+    def add_to_pool(self, sandbox: Sandbox, pool: Pool) -> None:
+        sandbox.pool = pool
+        pool.members[sandbox] = None
+        if not sandbox.owned:
+            self.generic[sandbox] = None
+
+    def bind(self, sandbox: Sandbox, group: Group) -> Function:
+        """Gives the sandbox to the group's current revision, for the rest of its life."""
+        self._leave_pool(sandbox)
+        function = group.family.function
+        self.memory.used += function.memory - sandbox.memory
+        sandbox.memory = function.memory
+        sandbox.group, sandbox.function = group, function
+        sandbox.bound_at = self.timers.now
+        group.live[sandbox] = None
+        group.family.instances.used += 1
+        return function
+
+    def move(
+        self, sandbox: Sandbox, state: State, cause: str = "", error: CallError | None = None
+    ) -> None:
+        check_transition(sandbox.id, sandbox.state, state)
+        sandbox.state = state
+        self.actions.append(Changed(sandbox, state, cause, error))
+
+    def retire(self, sandbox: Sandbox, cause: str, error: CallError | None = None) -> None:
+        """It takes no new call, and stops when the last one ends."""
+        if sandbox.state in (State.DRAINING, State.GONE):
+            return
+        self._withdraw(sandbox)
+        self.move(sandbox, State.DRAINING, cause, error)
+        if not sandbox.leases:
+            self.stop(sandbox)
+
+    def evict(self, sandbox: Sandbox, cause: str) -> None:
+        """Retires it, and sees to it that only a call or a minimum brings it back."""
+        self.retire(sandbox, cause)
+        if group := sandbox.group:
+            group.floor = min(group.floor, len(group.live))
+
+    def detach(self, sandbox: Sandbox) -> None:
+        self._withdraw(sandbox)
+        self.move(sandbox, State.DRAINING, "left running for the next server")
+        self._mark_stopping(sandbox)
+        self.actions.append(Detach(sandbox))
+
+    def stop(self, sandbox: Sandbox) -> None:
+        self._mark_stopping(sandbox)
+        self.actions.append(Stop(sandbox))
+
+    def remove(self, sandbox: Sandbox, cause: str, error: CallError | None = None) -> None:
+        """It is gone, so everything that it counted against is free."""
+        if sandbox.state is not State.DRAINING:
+            self._withdraw(sandbox)
+        if not sandbox.stopping:
+            self._mark_stopping(sandbox)
+        self.move(sandbox, State.GONE, cause, error)
+        del self.sandboxes[sandbox.id]
+        for limit, cost in self._charges(sandbox):
+            limit.used -= cost
+            limit.returning -= cost
+            self.changed_limits[limit] = None
+        if sandbox.group:
+            self.forget_if_unused(sandbox.group.family)
+
+    def forget_if_unused(self, family: Family) -> None:
+        # A removed function stays on the books while it has sandboxes, in case it is defined again.
+        if family.removed and not family.instances.used:
+            del self.families[family.function.name]
+
+    def group(self, family: Family, sharing_key: str | None) -> Group:
+        group = family.groups.get(sharing_key)
+        if group is None:
+            group = family.groups[sharing_key] = Group(family, sharing_key)
+        return group
+
+    def touch(self, group: Group) -> None:
+        """Has the group's need for sandboxes looked at again when this event ends."""
+        self.changed_groups[group] = None
+
+    def _mark_stopping(self, sandbox: Sandbox) -> None:
+        sandbox.stopping = True
+        for limit, cost in self._charges(sandbox):
+            limit.returning += cost
+
+    def _charges(self, sandbox: Sandbox) -> list[tuple[Limit, int]]:
+        charges = [(self.memory, sandbox.memory)]
+        if sandbox.group:
+            charges.append((sandbox.group.family.instances, 1))
+        return charges
+
+    def _withdraw(self, sandbox: Sandbox) -> None:
+        self.timers.cancel(sandbox.timer)
+        self.timers.cancel(sandbox.pause_timer)
+        if sandbox.pool:
+            self.short_pools[sandbox.pool] = None
+            self._leave_pool(sandbox)
+        if group := sandbox.group:
+            del group.live[sandbox]
+            group.open.pop(sandbox, None)
+            group.running -= len(sandbox.leases)
+            if not group.live:
+                # Somebody else may have emptied an owned group, so ask again when a call comes.
+                group.scale = 0
+            self.memory.forget_idle(sandbox)
+            group.family.instances.forget_idle(sandbox)
+            self.touch(group)
+
+    def _leave_pool(self, sandbox: Sandbox) -> None:
+        if pool := sandbox.pool:
+            del pool.members[sandbox]
+            pool.spares.pop(sandbox, None)
+            self.generic.pop(sandbox, None)
+            sandbox.pool = None

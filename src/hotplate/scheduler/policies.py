@@ -1,0 +1,75 @@
+"""The choices, as small functions of the state. None of them changes anything."""
+
+from collections.abc import Callable
+
+from hotplate.model.function import Placement, Scaling
+from hotplate.scheduler.quota import Urgency
+from hotplate.scheduler.state import Group, Sandbox
+
+TURN = 1.0
+"""Seconds that a function keeps its only sandbox before a stranded one may have the room."""
+
+
+def _most_recently_used(group: Group) -> Sandbox:
+    return next(reversed(group.open))
+
+
+def _least_loaded(group: Group) -> Sandbox:
+    # Ties go to the one used longest ago, which makes a round robin.
+    return min(group.open, key=lambda sandbox: len(sandbox.leases))
+
+
+PLACEMENTS: dict[Placement, Callable[[Group], Sandbox]] = {
+    Placement.PACK: _most_recently_used,
+    Placement.SPREAD: _least_loaded,
+}
+
+
+def calls_per_sandbox(scaling: Scaling) -> int:
+    """The load past which another sandbox is wanted."""
+    most = scaling.concurrency
+    return min(most, scaling.scale_at or most, scaling.max_calls or most)
+
+
+def needed_for_calls(group: Group) -> int:
+    load = group.running + len(group.waiting)
+    return -(-load // calls_per_sandbox(group.family.function.scaling))
+
+
+def minimum(group: Group) -> int:
+    """Sharing keys cannot be guessed, so only the group without one is started ahead."""
+    return group.family.function.scaling.min_instances if group.sharing_key is None else 0
+
+
+def urgency(group: Group, now: float, *, ahead: bool) -> Urgency | None:
+    """How badly the group needs another sandbox, if it may have one at all."""
+    family, live = group.family, len(group.live)
+    if live >= family.function.scaling.max_instances:
+        return None
+    if family.refusal or family.backoff.active(now):
+        return None
+    if needed_for_calls(group) > live:
+        return Urgency.CROWDED if live else Urgency.STRANDED
+    if ahead and now >= group.rest_until and max(minimum(group), group.floor) > live:
+        return Urgency.AHEAD
+    return None
+
+
+def may_expire(group: Group) -> bool:
+    kept = max(minimum(group), group.family.function.scaling.keep_instances)
+    return len(group.live) > kept
+
+
+def may_evict(group: Group) -> bool:
+    return len(group.live) > minimum(group)
+
+
+def should_yield(sandbox: Sandbox, to: Group, now: float) -> bool:
+    """Whether a working sandbox should go, so that calls of a poorer group can run."""
+    assert sandbox.group is not None
+    if sandbox.owned or not to.waiting:
+        return False
+    mine, theirs = len(sandbox.group.live), len(to.live)
+    if mine > theirs + 1 and may_evict(sandbox.group):
+        return True
+    return theirs == 0 and now - sandbox.ready_at >= TURN

@@ -1,0 +1,133 @@
+"""The things that the scheduler keeps track of."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any
+
+from hotplate.model.errors import CallError
+from hotplate.model.function import Function, Template
+from hotplate.model.invocation import StartKind
+from hotplate.scheduler.backoff import Backoff
+from hotplate.scheduler.cpu import CpuScaler
+from hotplate.scheduler.lifecycle import State
+from hotplate.scheduler.quota import Quota
+from hotplate.scheduler.timers import Timer
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """What the backend can do beyond starting and stopping sandboxes."""
+
+    pause: bool = False
+    resize: bool = False
+    """It can change a running sandbox's memory and CPU limits."""
+    own_groups: bool = False
+    """It sizes pools and dedicated functions itself, and scales the latter on CPU."""
+    detach: bool = False
+    """Its sandboxes outlive the server, to be found by the next one."""
+
+
+@dataclass(eq=False, slots=True)
+class Lease:
+    """A place in a function's queue that turns into a slot in one of its sandboxes."""
+
+    owner: Any
+    function: str
+    sharing_key: str | None = None
+    term: float | None = None
+    """For a slot that is lent out: how long it lasts, after which it is simply taken back.
+
+    Without one it lasts the function's timeout, and running past that retires the sandbox.
+    """
+    group: Group | None = None
+    """Set while it waits."""
+    sandbox: Sandbox | None = None
+    """Set while it holds a slot."""
+    start: StartKind = StartKind.WARM
+    timer: Timer | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Sandbox:
+    id: str
+    template: Template
+    memory: int
+    state: State = State.STARTING
+    pool: Pool | None = None
+    """Set while it is a generic member of one."""
+    group: Group | None = None
+    function: Function | None = None
+    """The revision that it holds, or is about to."""
+    origin: StartKind = StartKind.COLD
+    owned: bool = False
+    """The backend decided that it should exist, so it is never evicted."""
+    stopping: bool = False
+    leases: dict[Lease, None] = field(default_factory=dict)
+    calls: int = 0
+    created_at: float = 0.0
+    bound_at: float = 0.0
+    ready_at: float = 0.0
+    idle_since: float = 0.0
+    timer: Timer | None = None
+    """Limits its start, and later its idleness."""
+    pause_timer: Timer | None = None
+
+    @property
+    def is_starting(self) -> bool:
+        return self.state in (State.STARTING, State.LOADING)
+
+    @property
+    def is_serving(self) -> bool:
+        return self.state in (State.READY, State.PAUSED)
+
+
+@dataclass(eq=False, slots=True)
+class Pool:
+    template: Template
+    size: int = 0
+    members: OrderedDict[Sandbox, None] = field(default_factory=OrderedDict)
+    """Starting and generic."""
+    spares: OrderedDict[Sandbox, None] = field(default_factory=OrderedDict)
+    """Generic, so ready to be taken."""
+    backoff: Backoff = field(default_factory=Backoff)
+
+
+@dataclass(eq=False, slots=True)
+class Family:
+    """One function, across its revisions and sharing keys."""
+
+    function: Function
+    instances: Quota[Group, Sandbox]
+    pool_template: Template | None = None
+    refusal: CallError | None = None
+    groups: dict[str | None, Group] = field(default_factory=dict)
+    waiting: int = 0
+    backoff: Backoff = field(default_factory=Backoff)
+    cpu: CpuScaler = field(default_factory=CpuScaler)
+    removed: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Group:
+    """The sandboxes that can stand in for each other, and the calls waiting for them."""
+
+    family: Family
+    sharing_key: str | None
+    waiting: OrderedDict[Lease, None] = field(default_factory=OrderedDict)
+    live: dict[Sandbox, None] = field(default_factory=dict)
+    """From starting to paused: those that will take calls."""
+    open: OrderedDict[Sandbox, None] = field(default_factory=OrderedDict)
+    """Those with a free slot, the most recently used last."""
+    running: int = 0
+    """Leases held on live sandboxes."""
+    floor: int = 0
+    """How many were asked for by warm-up or the CPU target. It falls when one is removed."""
+    rest_until: float = 0.0
+    """After a crash, nothing starts before this unless a call needs it."""
+    owned: bool = False
+    scale: int = 0
+    """The size last asked of the backend, if that owns the group."""
+    line: Quota[Group, Sandbox] | None = None
+    """The quota at which it waits for another sandbox."""
