@@ -75,12 +75,13 @@ class Zygote:
         os.set_blocking(self._wake, False)
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        server = self._control.connection.fileno()
         while True:
-            readable, _, _ = select.select([self._control.connection, self._woken], [], [])
+            readable, _, _ = select.select([server, self._woken], [], [])
             if self._woken in readable:
                 os.read(self._woken, 4096)
                 self._reap()
-            if self._control.connection in readable:
+            if server in readable:
                 for request in self._control.receive():
                     if "signal" in request:
                         self._signal(request["id"], request["signal"])

@@ -162,7 +162,9 @@ class Call:
         if self._ended or self._abandoned:
             self._end(None)
         elif self._deliveries >= _MOST_DELIVERIES:
-            message = f"{_MOST_DELIVERIES} sandboxes in a row were gone before the call reached them"
+            message = (
+                f"{_MOST_DELIVERIES} sandboxes in a row were gone before the call reached them"
+            )
             self._end(CallError(Reason.START_FAILED, message))
         else:
             assert self._supervisor is not None

@@ -63,6 +63,7 @@ class Engine:
         self._cpu_meter = CpuMeter(self._driver, self._supervisors)
         self._last_call_number = 0
         self._said_cannot_pause = False
+        self._closed = False
         self.status = Status(self._scheduler.fleet, self._supervisors)
 
     async def __aenter__(self) -> "Engine":
@@ -135,10 +136,14 @@ class Engine:
 
     def submit(self, invocation: Invocation) -> Call:
         """Begins a call. For a caller that wants its id and timings as well as its result."""
-        # Ids sort by time, which keeps the store's index cheap to add to.
-        self._last_call_number = max(self._last_call_number + 1, time.time_ns())
-        call = Call(self._driver, f"{self._last_call_number:x}{self._node}", invocation)
+        call = self._new_call(invocation)
         call.begin()
+        return call
+
+    def refuse(self, invocation: Invocation, error: CallError) -> Call:
+        """Records a call that a front has turned away."""
+        call = self._new_call(invocation)
+        call.abandon(error)
         return call
 
     async def invoke(self, invocation: Invocation) -> Reply:
@@ -156,6 +161,11 @@ class Engine:
             yield loan
         finally:
             loan.give_back()
+
+    def _new_call(self, invocation: Invocation) -> Call:
+        # Ids sort by time, which keeps the store's index cheap to add to.
+        self._last_call_number = max(self._last_call_number + 1, time.time_ns())
+        return Call(self._driver, f"{self._last_call_number:x}{self._node}", invocation)
 
     # Starting and stopping
 
@@ -186,6 +196,9 @@ class Engine:
 
     async def close(self) -> None:
         """Ends the calls that are left with an error, and stops or detaches every sandbox."""
+        if self._closed:
+            return
+        self._closed = True
         await self._monitors.cancel()
         await self._preparations.cancel()
         self._driver.apply(self._scheduler.close(now()))

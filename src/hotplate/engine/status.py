@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from hotplate.engine.driver import now
 from hotplate.engine.supervisor import Supervisor
 from hotplate.scheduler.fleet import Fleet
-from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.state import Sandbox
 
 

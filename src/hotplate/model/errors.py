@@ -60,6 +60,11 @@ _REASONS = {
 }
 
 
+def _storable(text: str) -> str:
+    """File names and headers can hold bytes that are not UTF-8, which SQLite and JSON refuse."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 class CallError(Exception):
     """The named end of a call that has no result.
 
@@ -69,10 +74,10 @@ class CallError(Exception):
     def __init__(
         self, reason: Reason, message: str, detail: str = "", retry_after: float | None = None
     ) -> None:
-        super().__init__(message)
         self.reason = reason
-        self.message = message
-        self.detail = detail
+        self.message = _storable(message)
+        self.detail = _storable(detail)
+        super().__init__(self.message)
         self.retry_after = retry_after
 
     def copy(self) -> "CallError":

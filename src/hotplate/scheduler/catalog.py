@@ -8,7 +8,6 @@ from hotplate.scheduler.cpu import CpuScaler
 from hotplate.scheduler.dispatch import Dispatch
 from hotplate.scheduler.fleet import Fleet
 from hotplate.scheduler.idling import Idling
-from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.quota import Quota
 from hotplate.scheduler.state import Family, Group, Pool
 

@@ -276,7 +276,9 @@ class Scheduler:
             return False
         group = family.groups[None]
         sandbox.owned = group.owned
-        if self._closed or not (group.owned or (family.instances.fits(1) and not self._over_budget())):
+        if self._closed or not (
+            group.owned or (family.instances.fits(1) and not self._over_budget())
+        ):
             return False
         self.fleet.bind(sandbox, group)
         sandbox.bound_at = -math.inf  # whoever waits for it has been waiting for its start

@@ -24,7 +24,7 @@ class CpuScaler:
         self._peaks.append((now, count))
 
     def decide(self, scaling: Scaling, current: int, cores: float, busy: int, now: float) -> int:
-        """`cores` is used by all `current` sandboxes together; `busy` are needed for their calls."""
+        """The `current` sandboxes use `cores` between them, and their calls need `busy`."""
         assert scaling.cpu_request is not None
         assert scaling.target_cpu is not None
         if not self._peaks:

@@ -20,7 +20,16 @@ class Urgency(IntEnum):
 class Quota(Generic[Claimant, Holder]):
     """Its use, who could give some back, and who is waiting: by urgency, then in turn."""
 
-    __slots__ = ("capacity", "used", "returning", "idle", "reserved", "waiting", "_lines", "yielded_at")
+    __slots__ = (
+        "capacity",
+        "used",
+        "returning",
+        "idle",
+        "reserved",
+        "waiting",
+        "_lines",
+        "yielded_at",
+    )
 
     def __init__(self, capacity: float) -> None:
         self.capacity = capacity

@@ -26,7 +26,9 @@ _ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
 def version() -> int:
     """Zero where there is none."""
     try:
-        return linux.syscall(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
+        return (
+            linux.syscall(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
+        )
     except OSError:
         return 0
 

@@ -98,7 +98,7 @@ class Command:
                 if exited and not ready:
                     break
                 for key, _ in ready:
-                    if key.fileobj is stdin:
+                    if key.events == selectors.EVENT_WRITE:
                         unsent = _feed(stdin, unsent)
                         if not unsent:
                             selector.unregister(stdin)

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, Callable
 
 from .. import frames
-from . import asynchronous, blocking, failures, loader, own_limits, output
+from . import asynchronous, blocking, failures, loader, output, own_limits
 from .channel import Channel
 from .commands import Command
 from .jobs import Job, Jobs

@@ -52,7 +52,9 @@ class ProcessBackend:
             raise SetupError(f"cannot start a sandbox on this machine: {error}") from None
         missing = [each for each in self.protections if each.required and not each.active]
         if missing and self._require_isolation:
-            lines = (f"\n  {each.name}: {each.detail}\n    remedy: {each.remedy}" for each in missing)
+            lines = (
+                f"\n  {each.name}: {each.detail}\n    remedy: {each.remedy}" for each in missing
+            )
             raise SetupError("--require-isolation is set, but this is missing:" + "".join(lines))
 
     async def prepare(

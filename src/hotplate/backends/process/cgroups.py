@@ -45,7 +45,9 @@ def own_places(proc: Path = Path("/proc/self")) -> dict[str, Place]:
             if own is None or not Path(own).is_relative_to(root):
                 continue
             path = Path(mount_point, Path(own).relative_to(root))
-            offered = _read(path / "cgroup.controllers") if unified else fields[-1].replace(",", " ")
+            offered = (
+                _read(path / "cgroup.controllers") if unified else fields[-1].replace(",", " ")
+            )
             if controller in offered.split():
                 places[controller] = Place(path, unified)
     return places
@@ -125,16 +127,19 @@ class Cgroup:
             self._make(place)
         if pids := self._places.get("pids"):
             _write(pids.path / "pids.max", MOST_PROCESSES)
-        if place := self._places.get("memory"):
+        if limited := self._places.get("memory"):
             self.limit_memory(memory)
             with contextlib.suppress(FileNotFoundError):  # no swap accounting
-                _write(place.path / ("memory.swap.max" if place.unified else "memory.swappiness"), 0)
+                swap = "memory.swap.max" if limited.unified else "memory.swappiness"
+                _write(limited.path / swap, 0)
         # Joining by `tasks` spares v1 a lock that can take tens of milliseconds.
         return [each.path / ("cgroup.procs" if each.unified else "tasks") for each in early]
 
     def limit_memory(self, memory: int) -> None:
         if place := self._places.get("memory"):
-            _write(place.path / ("memory.max" if place.unified else "memory.limit_in_bytes"), memory)
+            _write(
+                place.path / ("memory.max" if place.unified else "memory.limit_in_bytes"), memory
+            )
 
     def limit_cpu(self, cores: float | None, pid: int) -> None:
         for place in {self._places[each] for each in ("cpu", "cpuacct") if self.has(each)}:

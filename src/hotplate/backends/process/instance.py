@@ -159,7 +159,11 @@ class ProcessInstance:
             return limits
         if not self._cgroup.has("memory"):
             limits["memory"] = function.memory
-        if not self._cgroup.has("pids") and self._zygote.namespaces and counts_processes_by_namespace():
+        if (
+            not self._cgroup.has("pids")
+            and self._zygote.namespaces
+            and counts_processes_by_namespace()
+        ):
             limits["processes"] = MOST_PROCESSES
         if function.cpu and not self._cgroup.has("cpu"):
             cores = sorted(os.sched_getaffinity(0))

@@ -12,8 +12,8 @@ from hotplate.backends.process.zygote import Confinement
 
 _LANDLOCK_SCOPES_SINCE = 6
 _CGROUP_REMEDY = (
-    "give the server a cgroup of its own: `systemd-run --user --scope -p Delegate=yes hotplate ...`,"
-    " or Delegate=yes in its unit"
+    "give the server a cgroup of its own: `systemd-run --user --scope -p Delegate=yes hotplate ...`"
+    ", or Delegate=yes in its unit"
 )
 _NAMESPACE_SWITCHES = {
     "user/max_user_namespaces": ("0", "set the sysctl user.max_user_namespaces above 0"),
@@ -71,7 +71,8 @@ def _namespace_remedy() -> str:
             return remedy
     return (
         "in a container, allow user namespaces; for Docker that is `--security-opt "
-        "seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+        "seccomp=unconfined --security-opt apparmor=unconfined "
+        "--security-opt systempaths=unconfined`"
     )
 
 
@@ -106,7 +107,9 @@ def _abstract_sockets(namespaces: bool, confinement: Confinement) -> Protection:
     if filtered or confinement.landlock >= _LANDLOCK_SCOPES_SINCE:
         return Protection("socket isolation", True, "the host's Unix sockets are out of reach")
     detail = "functions with `network: outbound` can reach abstract Unix sockets, such as X11's"
-    return Protection("socket isolation", False, detail, "use Linux 6.12 or later, with Landlock on")
+    return Protection(
+        "socket isolation", False, detail, "use Linux 6.12 or later, with Landlock on"
+    )
 
 
 def _limits(namespaces: bool, cgroups: Cgroups) -> list[Protection]:

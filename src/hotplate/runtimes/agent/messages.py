@@ -21,9 +21,15 @@ _LARGEST_HEAD = 64 * 1024
 _LARGEST_CACHED_HEAD = 512
 
 # An agent may blame its function or the caller's input, but never the platform.
-_AGENT_REASONS = {Reason.BAD_REQUEST, Reason.HANDLER_ERROR, Reason.OUT_OF_MEMORY, Reason.LOAD_FAILED}
+_AGENT_REASONS = {
+    Reason.BAD_REQUEST,
+    Reason.HANDLER_ERROR,
+    Reason.OUT_OF_MEMORY,
+    Reason.LOAD_FAILED,
+}
 
-_encode = msgspec.json.Encoder().encode
+# The hook is for subclasses of str, which is what aiohttp's header names are.
+_encode = msgspec.json.Encoder(enc_hook=str.__str__).encode
 _decode_head = msgspec.json.Decoder(tuple[int, tuple[tuple[str, str], ...]]).decode
 _decode_failure = msgspec.json.Decoder(tuple[Reason, str, str]).decode
 

@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PINS := pyproject.toml $(wildcard requirements/*.txt)
+
+.PHONY: run test lint format bench pins clean
+
+run: $(VENV)/.run
+	exec $(BIN)/hotplate serve examples $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix --exit-zero --quiet .
+	$(BIN)/ruff format .
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m bench $(ARGS)
+
+# Needs uv. Run it after changing a dependency in pyproject.toml.
+pins:
+	for group in dev bench; do \
+		uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 \
+			--group $$group pyproject.toml --output-file requirements/$$group.txt || exit; \
+	done
+
+clean:
+	rm -rf $(VENV) dist .hypothesis .*_cache
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+		"hotplate needs Python 3.11 or later; name one with make PYTHON=...")'
+	@# Debian's Python cannot put pip in a virtual environment without its python3-venv package.
+	@$(PYTHON) -m venv $(VENV) >/dev/null 2>&1 \
+		|| $(PYTHON) -m pip --python $(BIN)/python install --quiet pip 2>/dev/null \
+		|| $(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: $(PINS) | $(BIN)/pip
+	$(INSTALL) --constraint requirements/dev.txt --editable .
+	@touch $@
+
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.run
+	$(INSTALL) --requirement requirements/$*.txt
+	@touch $@

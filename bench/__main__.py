@@ -1,0 +1,38 @@
+"""Runs the benchmarks and prints each ratio beside its target."""
+
+import argparse
+import os
+import platform
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import first_call, scale, throughput
+from bench.results import BenchmarkError, Plan
+
+SUITES = {"first-call": first_call.run, "throughput": throughput.run, "scale": scale.run}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"some of {', '.join(SUITES)}; by default all")
+    parser.add_argument("--rounds", type=int, default=5, help="how often each case takes its turn")
+    parser.add_argument("--seconds", type=int, default=4, help="of load, per case and round")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"there is no suite called {unknown.pop()}")
+    os.environ["PATH"] += ":/usr/sbin"
+    if missing := [tool for tool in ("wrk", "nginx") if not shutil.which(tool)]:
+        sys.exit(f"the benchmark needs {' and '.join(missing)}: apt-get install wrk nginx-light")
+    print(f"Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores\n")
+    for name in options.suites or SUITES:
+        with tempfile.TemporaryDirectory(prefix="hotplate-bench-") as folder:
+            try:
+                for result in SUITES[name](Plan(Path(folder), options.rounds, options.seconds)):
+                    print(result, flush=True)
+            except BenchmarkError as error:
+                sys.exit(f"{name} failed: {error}")
+
+
+main()

@@ -1,0 +1,34 @@
+"""What a suite is given, and what it gives back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class BenchmarkError(Exception):
+    """The run does not count: a reply was wrong, a record was shed, or isolation was off."""
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise BenchmarkError(complaint)
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    rounds: int
+    seconds: int
+
+
+@dataclass(frozen=True)
+class Result:
+    measure: str
+    value: float
+    target: float | None
+    figures: str
+
+    def __str__(self) -> str:
+        verdict = ""
+        if self.target is not None:
+            verdict = f"target {self.target:g}: {'met' if self.value >= self.target else 'MISSED'}"
+        return f"{self.measure:<52} {self.value:>7.2f}  {verdict:<20} {self.figures}"

@@ -1,0 +1,57 @@
+"""What idle sandboxes cost, and whether many functions slow the rest down."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from bench import servers
+from bench.load import SYNC_ECHO, median_rates
+from bench.results import Plan, Result, require
+
+DEFINED, WARM = 10_000, 500
+GIB, MIB = 2**30, 2**20
+
+_KERNEL_MEMORY = ("Slab:", "PageTables:", "KernelStack:", "Percpu:")
+_SETTLE = 2.0
+
+
+def run(plan: Plan) -> Iterator[Result]:
+    with _serve(plan.folder / "one", 1) as one, _serve(plan.folder / "many", DEFINED) as many:
+        paths = [f"/fn/f{number}" for number in range(WARM)]
+        before = _memory(many)
+        for path in paths:
+            require(servers.request(many.port, path, b"hi")[2] == b"hi", f"{path} was wrong")
+        own, kernel = (after - was for after, was in zip(_memory(many), before, strict=True))
+        ready = sum(sandbox["state"] == "ready" for sandbox in many.sandboxes())
+        require(ready == WARM, f"{ready} sandboxes are warm")
+        figures = f"{own / WARM / MIB:.2f} MiB each, and {kernel / WARM / MIB:.2f} in the kernel"
+        yield Result("Idle sandboxes per GiB", WARM * GIB / (own + kernel), 500, figures)
+        targets = {
+            "one": (one.port, paths[:1]),
+            "to one of them": (many.port, paths[:1]),
+            "over all 500": (many.port, paths),
+        }
+        rates = median_rates(targets, plan)
+    for case in list(targets)[1:]:
+        figures = f"{rates[case]:,.0f} against {rates['one']:,.0f} calls/s"
+        yield Result(
+            f"10,000 defined, 500 warm, calls {case}", rates[case] / rates["one"], 0.9, figures
+        )
+
+
+def _serve(folder: Path, count: int) -> contextlib.AbstractContextManager[servers.Hotplate]:
+    functions = {f"f{number}": {"handler": "echo.py"} for number in range(count)}
+    files = {"echo.py": SYNC_ECHO}
+    return servers.hotplate(folder, files, {"functions": functions}, "--memory-budget", "1Ti")
+
+
+def _memory(server: servers.Hotplate) -> tuple[int, int]:
+    """The proportional set size of the server and all under it, and the kernel's own memory."""
+    time.sleep(_SETTLE)
+    parent = psutil.Process(server.pid)
+    own = sum(each.memory_full_info().pss for each in (parent, *parent.children(recursive=True)))
+    lines = (line.split() for line in Path("/proc/meminfo").read_text().splitlines())
+    return own, sum(int(line[1]) * 1024 for line in lines if line[0] in _KERNEL_MEMORY)

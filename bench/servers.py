@@ -1,0 +1,144 @@
+"""Starts and stops the servers that are compared. All of them listen on loopback alone."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.results import require
+
+BIN = Path(sys.executable).parent
+START_TIMEOUT = 120
+
+_NGINX = """
+daemon off; worker_processes 1; pid {folder}/nginx.pid; error_log stderr;
+events {{}}
+http {{
+    access_log off; keepalive_requests 100000000;
+    client_body_temp_path {folder}/t; proxy_temp_path {folder}/t; fastcgi_temp_path {folder}/t;
+    uwsgi_temp_path {folder}/t; scgi_temp_path {folder}/t;
+    upstream echo {{ server 127.0.0.1:{worker}; keepalive 64; keepalive_requests 100000000; }}
+    server {{
+        listen 127.0.0.1:{port};
+        proxy_http_version 1.1; proxy_set_header Connection "";
+        location / {{ proxy_pass http://echo; }}
+    }}
+}}
+"""
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def request(port: int, path: str, body: bytes = b"") -> tuple[float, str, bytes]:
+    """One call on a new connection: the seconds that it took, the reply's head, and its body."""
+    message = b"POST %b HTTP/1.1\r\nHost: bench\r\nContent-Length: %d\r\n\r\n%b"
+    began = time.perf_counter()
+    with socket.create_connection(("127.0.0.1", port), START_TIMEOUT) as connection:
+        connection.sendall(message % (path.encode(), len(body), body))
+        received = b""
+        while data := connection.recv(65536):
+            received += data
+            head, ended, reply = received.partition(b"\r\n\r\n")
+            length = re.search(rb"content-length: (\d+)", head, re.IGNORECASE)
+            if ended and length and len(reply) >= int(length[1]):
+                return time.perf_counter() - began, head.decode(), reply
+    raise ConnectionResetError
+
+
+def first_reply(port: int, path: str = "/") -> bytes:
+    give_up = time.monotonic() + START_TIMEOUT
+    while True:
+        try:
+            return request(port, path)[2]
+        except ConnectionError:
+            require(time.monotonic() < give_up, f"nothing answered on port {port}")
+            time.sleep(0.002)
+
+
+@contextlib.contextmanager
+def running(command: list[object], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=output, stderr=output, start_new_session=True
+        )
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGTERM)
+        process.wait()
+
+
+@dataclass(frozen=True)
+class Hotplate:
+    port: int
+    admin_port: int
+    pid: int
+    state: Path
+
+    def admin(self, path: str) -> str:
+        token = (self.state / "token").read_text().strip()
+        url = f"http://127.0.0.1:{self.admin_port}{path}"
+        asking = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(asking) as response:
+            return response.read().decode()
+
+    def sandboxes(self) -> list[dict[str, object]]:
+        return json.loads(self.admin("/api/v1/sandboxes"))
+
+
+@contextlib.contextmanager
+def hotplate(
+    folder: Path, files: dict[str, str], config: dict[str, object], *flags: str
+) -> Iterator[Hotplate]:
+    """With isolation, records and metrics, as users run it."""
+    project = folder / "project"
+    project.mkdir(parents=True)
+    for name, text in (files | {"hotplate.yaml": json.dumps(config)}).items():
+        (project / name).write_text(text)
+    port, admin_port, state = free_port(), free_port(), folder / "state"
+    command = [BIN / "hotplate", "serve", project, "--require-isolation", "--state-dir", state]
+    with running(
+        [*command, "--port", port, "--admin-port", admin_port, *flags], folder / "log"
+    ) as process:
+        while "is serving" not in (log := (folder / "log").read_text()):
+            require(process.poll() is None, log)
+            time.sleep(0.05)
+        server = Hotplate(port, admin_port, process.pid, state)
+        yield server
+        metrics = server.admin("/metrics")
+        for dropped in ("shed", "lost"):
+            require(f"hotplate_records_{dropped}_total 0.0" in metrics, f"records were {dropped}")
+
+
+@contextlib.contextmanager
+def functions_framework(source: Path) -> Iterator[int]:
+    """With its defaults. It may not be listening yet."""
+    port = free_port()
+    command = [BIN / "functions-framework", "--source", source, "--target", "handler"]
+    with running([*command, "--host", "127.0.0.1", "--port", port], source.with_suffix(".log")):
+        yield port
+
+
+@contextlib.contextmanager
+def nginx(folder: Path) -> Iterator[int]:
+    port, worker, log = free_port(), free_port(), folder / "nginx.log"
+    config = folder / "nginx.conf"
+    config.write_text(_NGINX.format(folder=folder, port=port, worker=worker))
+    with running([sys.executable, Path(__file__).with_name("echo_worker.py"), worker], log):
+        first_reply(worker)
+        with running(["nginx", "-e", "stderr", "-c", config], log):
+            first_reply(port)
+            yield port

@@ -1,0 +1,3 @@
+from hotplate.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Health, metrics and the management API, beside any front."""

@@ -1,0 +1,47 @@
+"""What `serve` prints when it is ready."""
+
+from collections.abc import Sequence
+
+from hotplate import __version__
+from hotplate.backends.process.isolation import Protection
+from hotplate.cli.terminal import printable
+from hotplate.engine.status import Status
+from hotplate.project.load import Project
+
+
+def describe_functions(project: Project, status: Status, url: str) -> list[str]:
+    problems = project.problems()
+    problems |= {each.name: each.problem for each in status.functions() if each.problem}
+    width = max(len(function.name) for function in project.functions)
+    lines = []
+    for function in project.functions:
+        line = f"  {function.name:<{width}}  {url}/fn/{function.name}"
+        if function.route:
+            line += f"  {url}{function.route}"
+        if problem := problems.get(function.name):
+            line += f"  cannot run: {printable(problem)}"
+        lines.append(line)
+    return lines + [f"  {printable(pool.problem)}" for pool in status.pools() if pool.problem]
+
+
+def describe_isolation(protections: Sequence[Protection]) -> list[str]:
+    active = [
+        f"{each.name} ({each.detail})" if each.detail.startswith("cgroup") else each.name
+        for each in protections
+        if each.active
+    ]
+    missing = [f"  missing {each.name}: {each.detail}" for each in protections if not each.active]
+    advice = ["  `hotplate doctor` gives the remedies"] if missing else []
+    return [f"isolation: {', '.join(active) or 'none'}", *missing, *advice]
+
+
+def banner(functions: list[str], isolation: list[str], admin_url: str, state: str) -> str:
+    return "\n".join(
+        [
+            f"hotplate {__version__} is serving",
+            *functions,
+            *isolation,
+            f"admin: {admin_url}",
+            f"state: {state}",
+        ]
+    )

@@ -1,0 +1,87 @@
+"""`hotplate check`: what a project resolves to, in the words of hotplate.yaml."""
+
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hotplate.artifacts.snapshots import digest
+from hotplate.artifacts.source import SourceFile
+from hotplate.cli.state_location import state_home
+from hotplate.cli.terminal import printable
+from hotplate.model.function import Code, Environment, Function, Handler
+from hotplate.model.limits import Limits
+from hotplate.model.units import format_duration, format_size
+from hotplate.project.load import Surroundings, load_project
+
+_DURATIONS = ("timeout", "idle_timeout", "start_timeout", "pause_after", "scale_down_after")
+_SPELLINGS: dict[str, Callable[[Any], str]] = {
+    "memory": format_size,
+    **dict.fromkeys(_DURATIONS, format_duration),
+}
+
+
+def check_project(path: Path, limits: Limits, *, as_json: bool) -> bool:
+    """Says whether every function can run."""
+    surroundings = Surroundings(_hash_only, dict(os.environ), private=[state_home()], limits=limits)
+    project = load_project(path, surroundings)
+    environments = [*project.environments, *(each.environment for each in project.functions)]
+    resolved = {
+        "environments": {each.name: _environment(each) for each in environments},
+        "functions": {each.name: _function(each) for each in project.functions},
+    }
+    if as_json:
+        print(json.dumps(resolved, indent=2))
+    else:
+        plain = json.loads(json.dumps(resolved))
+        for section in plain.values():
+            for settings in section.values():
+                settings |= {
+                    key: spell(settings[key])
+                    for key, spell in _SPELLINGS.items()
+                    if key in settings
+                }
+        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+        print(yaml.dump(plain, Dumper=dumper, sort_keys=False, allow_unicode=True), end="")
+    for warning in project.warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+    for name, problem in project.problems().items():
+        print(f"Error: {name} cannot run: {printable(problem)}", file=sys.stderr)
+    return not project.problems()
+
+
+def _hash_only(files: Sequence[SourceFile]) -> Code:
+    return Code(digest(files), "", len(files))
+
+
+def _environment(environment: Environment) -> dict[str, Any]:
+    settings = dataclasses.asdict(environment)
+    settings["python"] = settings.pop("interpreter")
+    del settings["name"]
+    return _given(settings)
+
+
+def _function(function: Function) -> dict[str, Any]:
+    entry = function.entry
+    settings: dict[str, Any] = (
+        {"handler": str(entry)}
+        if isinstance(entry, Handler)
+        else {"command": entry.argv, "prestart": entry.prestart}
+    )
+    settings["environment"] = function.environment.name
+    for key in ("route", "timeout", "memory", "cpu", "network", "env"):
+        settings[key] = getattr(function, key)
+    settings["secrets"] = sorted(function.secrets)
+    settings |= dataclasses.asdict(function.scaling)
+    if not function.scaling.target_cpu:
+        del settings["scale_down_after"]
+    return _given(settings)
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value not in (None, {}, [], ())}

@@ -1,0 +1,39 @@
+"""`hotplate doctor`: starts a real sandbox, and reports what protects it."""
+
+import dataclasses
+import json
+import platform
+import tempfile
+from pathlib import Path
+
+from hotplate import __version__
+from hotplate.backends.process.backend import ProcessBackend
+from hotplate.backends.process.machine import MachineMemory
+from hotplate.cli.wiring import PROCESS_OVERCOMMIT
+from hotplate.model.units import format_size
+
+
+async def examine(*, as_json: bool) -> None:
+    with tempfile.TemporaryDirectory(prefix="hotplate-") as folder:
+        backend = ProcessBackend(Path(folder, "sandboxes"))
+        try:
+            await backend.open()
+        finally:
+            await backend.close()
+    protections, memory = backend.protections, MachineMemory().usable
+    if as_json:
+        isolation = [dataclasses.asdict(each) for each in protections]
+        print(
+            json.dumps({"version": __version__, "memory": memory, "isolation": isolation}, indent=2)
+        )
+        return
+    system = f"{platform.system()} {platform.release()}, {platform.machine()}"
+    print(f"hotplate {__version__} on Python {platform.python_version()}, {system}")
+    budget = format_size(memory * PROCESS_OVERCOMMIT)
+    print(f"{format_size(memory)} of usable memory, so the default budget is {budget}\n")
+    for each in protections:
+        print(f"{'ok' if each.active else 'missing':<8} {each.name:<18} {each.detail}")
+        if not each.active:
+            print(f"{'':<27} remedy: {each.remedy}")
+    enough = all(each.active for each in protections if each.required)
+    print(f"\n--require-isolation would {'start' if enough else 'refuse to start'} here.")

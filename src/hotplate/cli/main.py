@@ -1,0 +1,38 @@
+"""The `hotplate` command."""
+
+import sys
+from typing import Any
+
+import click
+
+from hotplate import __version__
+from hotplate.cli import local_commands, remote_commands
+from hotplate.model.errors import SetupError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SetupError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="hotplate", message="%(prog)s %(version)s")
+def hotplate() -> None:
+    """Runs functions from warm pools of isolated sandboxes.
+
+    Flags can also be set as variables: --admin-port is HOTPLATE_ADMIN_PORT.
+    """
+
+
+for command in (*local_commands.COMMANDS, *remote_commands.COMMANDS):
+    hotplate.add_command(command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    hotplate(prog_name="hotplate")

@@ -1,0 +1,102 @@
+"""`hotplate run`: one call, isolated like any other, with no server."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from hotplate.cli import wiring
+from hotplate.cli.options import Request
+from hotplate.cli.replies import ReplyPrinter
+from hotplate.cli.settings import RunSettings
+from hotplate.cli.terminal import printable, printable_lines
+from hotplate.engine.core import Engine
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function
+from hotplate.model.invocation import Invocation
+from hotplate.model.record import Output, Record, SandboxEvent
+from hotplate.model.units import format_size
+from hotplate.project.load import Project
+from hotplate.store.state_folder import StateFolder
+
+
+class _LogsToStderr:
+    def function_wrote(self, output: Output) -> None:
+        _complain(output.text)
+
+    def call_ended(self, record: Record) -> None:
+        """The caller hears of it."""
+
+    def sandbox_changed(self, event: SandboxEvent) -> None:
+        """There is only one."""
+
+
+async def run_once(settings: RunSettings, name: str | None, request: Request) -> None:
+    this_task = asyncio.current_task()
+    assert this_task is not None
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, this_task.cancel)
+    with tempfile.TemporaryDirectory(prefix="hotplate-") as folder:
+        state = StateFolder(Path(folder))
+        project = wiring.load(settings, state)
+        for warning in project.warnings:
+            _complain(f"warning: {warning}")
+        function = _choose(project, name)
+        backend = wiring.make_backend(settings, state, project)
+        try:
+            async with wiring.make_engine(settings, backend, [_LogsToStderr()]) as engine:
+                for each in backend.protections:
+                    if each.required and not each.active:
+                        _complain(f"warning: missing {each.name}: {each.detail}")
+                await _call(engine, function, request, settings.limits.request_size)
+        except CallError as error:
+            _complain(error.detail)
+            raise click.ClickException(printable(f"{error.reason}: {error.message}")) from None
+        except asyncio.CancelledError:
+            raise click.Abort from None
+
+
+async def _call(engine: Engine, function: Function, request: Request, largest: int) -> None:
+    if len(request.body) > largest:
+        raise CallError(
+            Reason.TOO_LARGE, f"the request is over the limit of {format_size(largest)}"
+        )
+    engine.define(replace(function, scaling=replace(function.scaling, min_instances=0, warm_up=0)))
+    reply = await engine.invoke(
+        Invocation(
+            function.name,
+            request.body,
+            request.method,
+            request.path,
+            request.query,
+            request.headers,
+        )
+    )
+    printer = ReplyPrinter()
+    printer.write(reply.body)
+    if reply.stream:
+        with contextlib.closing(reply.stream):
+            async for chunk in reply.stream:
+                printer.write(chunk)
+    printer.finish(reply.status)
+
+
+def _choose(project: Project, name: str | None) -> Function:
+    functions = {function.name: function for function in project.functions}
+    if name is None and len(functions) == 1:
+        return project.functions[0]
+    if name in functions:
+        return functions[name]
+    known = ", ".join(list(functions)[:20]) + (", ..." if len(functions) > 20 else "")
+    if name is None:
+        raise click.UsageError(f"say which function to call: {known}")
+    raise click.ClickException(f"there is no function named {name!r}; there is {known}")
+
+
+def _complain(text: str) -> None:
+    for line in printable_lines(text):
+        print(line, file=sys.stderr)

@@ -1,0 +1,107 @@
+"""Options and value types that several commands share."""
+
+import os
+import re
+import stat
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import click
+
+from hotplate.model.units import parse_duration, parse_size
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_LEFT_IN_URLS = "/%:@!$&'()*+,;=?"
+
+
+class _Amount(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], float]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            amount = self._parse(str(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        if amount <= 0:
+            self.fail("it must be more than zero", param, ctx)
+        return amount
+
+
+SIZE = _Amount("size", parse_size)
+DURATION = _Amount("duration", parse_duration)
+PORT = click.IntRange(0, 65535)
+PATH = click.Path(path_type=Path)
+
+
+def setting(flag: str, **attributes: Any) -> Callable[[F], F]:
+    """An option that can also be set as a variable."""
+    variable = "HOTPLATE_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, show_default=True, **attributes)
+
+
+def group(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+request_options = group(
+    click.option("-d", "--data", help="The body, or @FILE. By default, whatever is piped in."),
+    click.option("-X", "--method", help="By default POST with a body, and GET without."),
+    click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'"),
+    click.option("--path", "target", default="/", help="The path and query, like '/a?b=c'."),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    method: str
+    path: str
+    query: str
+    headers: list[tuple[str, str]]
+    body: bytes
+
+    @classmethod
+    def from_options(
+        cls, data: str | None, method: str | None, headers: tuple[str, ...], target: str
+    ) -> "Request":
+        if method and not _TOKEN.fullmatch(method):
+            raise click.BadParameter(f"{method!r} is not a method", param_hint="--method")
+        pairs = [_header(header) for header in headers]
+        body = _body(data)
+        path, _, query = quote(os.fsencode(target), _LEFT_IN_URLS).partition("?")
+        method = method or ("POST" if body or data is not None else "GET")
+        return cls(method.upper(), "/" + path.removeprefix("/"), query, pairs, body)
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not colon or not _TOKEN.fullmatch(name) or re.search(r"[\r\n]", value):
+        raise click.BadParameter(f"{text!r} is not like 'Name: value'", param_hint="--header")
+    return name, value.strip()
+
+
+def _body(data: str | None) -> bytes:
+    if data is None:
+        is_piped = sys.stdin and not stat.S_ISCHR(os.fstat(sys.stdin.fileno()).st_mode)
+        return sys.stdin.buffer.read() if is_piped else b""
+    if not data.startswith("@"):
+        return os.fsencode(data)
+    try:
+        return sys.stdin.buffer.read() if data == "@-" else Path(data[1:]).read_bytes()
+    except OSError as error:
+        message = f"cannot read {data[1:]}: {error.strerror}"
+        raise click.BadParameter(message, param_hint="--data") from None

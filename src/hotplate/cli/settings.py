@@ -1,0 +1,70 @@
+"""Flags and variables, read once into typed values."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hotplate.cli.state_location import default_state_folder
+from hotplate.model.limits import Limits
+from hotplate.store.database import Retention
+
+Options = Mapping[str, Any]
+
+
+def limits_from(options: Options) -> Limits:
+    return Limits(
+        request_size=options["max_request_size"],
+        reply_size=options["max_reply_size"],
+        log_size=options["max_log_size"],
+        source_size=options["max_source_size"],
+        source_files=options["max_source_files"],
+        stall_timeout=options.get("stall_timeout", Limits().stall_timeout),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class RunSettings:
+    """What it takes to run a project's functions."""
+
+    path: Path
+    limits: Limits
+    require_isolation: bool
+    memory_budget: int | None
+    variables: Mapping[str, str] = field(repr=False)
+
+    @classmethod
+    def from_options(cls, options: Options) -> "RunSettings":
+        return cls(
+            options["path"],
+            limits_from(options),
+            options["require_isolation"],
+            options.get("memory_budget"),
+            dict(os.environ),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ServeSettings:
+    run: RunSettings
+    address: tuple[str, int]
+    admin_address: tuple[str, int]
+    state_dir: Path
+    drain_timeout: float
+    retention: Retention
+    json_logs: bool
+    token: str | None = field(repr=False)
+
+    @classmethod
+    def from_options(cls, options: Options) -> "ServeSettings":
+        return cls(
+            run=RunSettings.from_options(options),
+            address=(options["host"], options["port"]),
+            admin_address=(options["admin_host"], options["admin_port"]),
+            state_dir=options["state_dir"] or default_state_folder(options["path"]),
+            drain_timeout=options["drain_timeout"],
+            retention=Retention(options["keep_records"], options["keep_for"], options["keep_size"]),
+            json_logs=options["log_format"] == "json",
+            token=os.environ.get("HOTPLATE_TOKEN", "").strip() or None,
+        )

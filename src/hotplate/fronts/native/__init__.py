@@ -1,0 +1,1 @@
+"""hotplate's own HTTP interface: see docs/http.md."""

@@ -1,0 +1,278 @@
+"""Resolves a project: defaults applied, secrets fetched, code snapshotted, revisions named.
+
+A mistake in the configuration stops everything. A missing file or secret stops one function.
+"""
+
+import hmac
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from hotplate.artifacts.source import Source, SourceFile, list_files
+from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.function import (
+    Code,
+    Command,
+    Entry,
+    Environment,
+    Function,
+    Handler,
+    Placement,
+    Scaling,
+    Strategy,
+)
+from hotplate.model.limits import Limits
+from hotplate.project.layout import Layout
+from hotplate.project.outline import Outlines
+from hotplate.project.readers import nearest
+from hotplate.project.schema import SCALING_KEYS, Config, Section, Settings, read_config
+from hotplate.project.secrets import MissingSecret
+
+ASYNC_CONCURRENCY = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What loading needs from outside the project."""
+
+    snapshot: Callable[[Sequence[SourceFile]], Code]
+    variables: Mapping[str, str] = field(default_factory=dict)
+    revision_key: bytes = b""
+    """Keeps a revision from giving away a secret that could be guessed."""
+    private: Sequence[Path] = ()
+    limits: Limits = field(default_factory=Limits)
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    folder: Path
+    functions: list[Function]
+    environments: list[Environment]
+    secret_files: list[Path]
+    warnings: list[str]
+    syntax_errors: dict[str, str]
+    """By function. Its sandbox has the last word, since it may run a newer Python."""
+
+    def problems(self) -> dict[str, str]:
+        defects = {each.name: each.defect.message for each in self.functions if each.defect}
+        return self.syntax_errors | defects
+
+
+def load_project(path: Path, surroundings: Surroundings) -> Project:
+    try:
+        return _Loader(Layout.of(path), surroundings).load()
+    except OSError as error:
+        raise SetupError(f"cannot read {error.filename or path}: {error.strerror}") from None
+
+
+class _Defect(Exception):
+    pass
+
+
+class _Loader:
+    def __init__(self, layout: Layout, surroundings: Surroundings) -> None:
+        self._layout = layout
+        self._folder = layout.folder
+        self._surroundings = surroundings
+        self._warnings: list[str] = []
+        self._syntax_errors: dict[str, str] = {}
+        self._outlines = Outlines()
+        self._default_source = layout.default_source()
+        self._snapshots: dict[Source, tuple[Code, set[str]] | str] = {}
+        self._handlers: dict[tuple[Handler, Source], tuple[Handler, Path]] = {}
+        self._config = read_config(layout.config, self._warnings) if layout.config else Config()
+        self._environments = {
+            name: self._environment(name, section)
+            for name, section in self._config.environments.items()
+        }
+        settings = [each.settings for each in (self._config.functions or {}).values()]
+        self._secret_files = [
+            file
+            for each in (self._config.defaults, *settings)
+            for secret in each.get("secrets", {}).values()
+            if (file := secret.file(self._folder))
+        ]
+
+    def load(self) -> Project:
+        sections = self._sections()
+        if not sections:
+            raise SetupError(
+                f"{self._layout.file or self._layout.config or self._folder} has no function. "
+                "One is a .py file with `def handler(request)`, or an entry in hotplate.yaml"
+            )
+        functions = [self._function(name, section) for name, section in sections.items()]
+        routes: dict[str, str] = {}
+        for function in functions:
+            if function.route and routes.setdefault(function.route, function.name) != function.name:
+                message = f"the route {function.route} belongs to {routes[function.route]} already"
+                raise sections[function.name].node.error(message)
+        declared = [] if self._layout.file else list(self._environments.values())
+        return Project(
+            self._folder,
+            functions,
+            declared,
+            self._secret_files,
+            self._warnings,
+            self._syntax_errors,
+        )
+
+    def _sections(self) -> dict[str, Section]:
+        declared, file = self._config.functions, self._layout.file
+        if declared is not None and file:
+            declared = {
+                name: section
+                for name, section in declared.items()
+                if "handler" in section.settings
+                and os.path.normpath(section.settings["handler"].file) == file.name
+            } or None
+        if declared is None:
+            return self._layout.discover(self._outlines, self._warnings)
+        return declared
+
+    def _environment(self, name: str, section: Section) -> Environment:
+        settings = dict(section.settings)
+        if python := settings.pop("python", None):
+            # Not resolved: a virtual environment's python is a link that must not be followed.
+            path = (self._folder / Path(python).expanduser()).absolute()
+            settings["interpreter"] = os.path.normpath(
+                path / "bin/python" if path.is_dir() else path
+            )
+        return Environment(name, **settings)
+
+    def _environment_of(self, settings: Settings, section: Section) -> Environment:
+        known = self._environments
+        name = settings.get("environment", "default" if "default" in known else "python")
+        if name not in known and name != "python":
+            advice = f"the nearest is {nearest(name, [*known, 'python'])!r}"
+            raise section.node.error(f"there is no environment named {name!r}; {advice}")
+        return known.get(name) or Environment(name)
+
+    def _function(self, name: str, section: Section) -> Function:
+        defaults = self._config.defaults
+        settings = defaults | section.settings
+        for key in ("env", "secrets"):
+            settings[key] = defaults.get(key, {}) | section.settings.get(key, {})
+        environment = self._environment_of(settings, section)
+        function = Function(
+            name,
+            revision="",
+            entry=_entry(name, settings, section),
+            environment=environment,
+            memory=settings.get("memory", environment.memory),
+            cpu=settings.get("cpu", environment.cpu),
+            **{
+                key: settings[key]
+                for key in ("timeout", "network", "env", "route")
+                if key in settings
+            },
+        )
+        try:
+            function = self._with_code(function, settings)
+            function = replace(function, secrets=self._secrets(settings))
+        except _Defect as defect:
+            function = replace(function, defect=CallError(Reason.LOAD_FAILED, str(defect)))
+        function = replace(function, scaling=_scaling(function, settings, section))
+        return replace(function, revision=self._revision(function))
+
+    def _with_code(self, function: Function, settings: Settings) -> Function:
+        source = self._default_source
+        if "source" in settings:
+            source = Source(self._folder / Path(settings["source"]).expanduser())
+        code, names = self._snapshot(source)
+        entry = function.entry
+        if isinstance(entry, Handler):
+            if (entry, source) not in self._handlers:
+                self._handlers[entry, source] = self._locate(entry, source, names)
+            entry, path = self._handlers[entry, source]
+            outline = self._outlines[path]
+            if outline.syntax_error:
+                self._syntax_errors[function.name] = outline.syntax_error
+            if outline.is_async(entry.attribute, self._outlines):
+                settings.setdefault("concurrency", ASYNC_CONCURRENCY)
+        return replace(function, code=code, entry=entry)
+
+    def _snapshot(self, source: Source) -> tuple[Code, set[str]]:
+        if source not in self._snapshots:
+            around, config = self._surroundings, self._layout.config
+            # The configuration holds other functions' variables.
+            private = [*around.private, *self._secret_files, *([config] if config else [])]
+            try:
+                files = list_files(source, private, around.limits)
+                self._snapshots[source] = around.snapshot(files), {file.name for file in files}
+            except OSError as error:
+                self._snapshots[source] = f"cannot copy {error.filename}: {error.strerror}"
+            except SetupError as error:
+                self._snapshots[source] = str(error)
+        snapshot = self._snapshots[source]
+        if isinstance(snapshot, str):
+            raise _Defect(snapshot)
+        return snapshot
+
+    def _locate(self, handler: Handler, source: Source, names: set[str]) -> tuple[Handler, Path]:
+        """The file may be named from the project's folder or from the source's."""
+        paths = [self._folder / handler.file, source.folder / handler.file]
+        for path in paths:
+            if (name := os.path.relpath(path, source.folder)) in names:
+                return Handler(name, handler.attribute), path
+        if not any(path.is_file() for path in paths):
+            raise _Defect(f"the file {handler.file} does not exist")
+        raise _Defect(
+            f"{handler.file} is not part of the source: it lies outside {source.folder}, "
+            "or a .gitignore names it"
+        )
+
+    def _secrets(self, settings: Settings) -> dict[str, str]:
+        values = {}
+        for name, secret in settings["secrets"].items():
+            try:
+                values[name] = secret.fetch(self._folder, self._surroundings.variables)
+            except MissingSecret as error:
+                raise _Defect(f"the secret {name} is missing: {error}") from None
+        return values
+
+    def _revision(self, function: Function) -> str:
+        """Leaves out what the scheduler can change under a running sandbox, such as its minimum."""
+        parts = (
+            function.code and function.code.digest,
+            repr(function.entry),
+            replace(function.environment, pool_size=0),
+            (function.memory, function.cpu, function.network, function.timeout),
+            function.scaling.concurrency,
+            sorted(function.env.items()),
+            sorted(function.secrets.items()),
+            str(function.defect),
+        )
+        return hmac.digest(self._surroundings.revision_key, ascii(parts).encode(), "sha256").hex()[
+            :12
+        ]
+
+
+def _entry(name: str, settings: Settings, section: Section) -> Entry:
+    if "handler" in settings and "command" in settings:
+        raise section.node.error(f"function {name} has a handler and a command; it takes one")
+    if "command" in settings:
+        return Command(settings["command"], settings.get("prestart", False))
+    if section.settings.get("prestart"):
+        raise section.node.error(f"function {name} has prestart, which is only for a command")
+    handler: Handler = settings.get("handler", Handler(f"{name}.py"))
+    return handler
+
+
+def _scaling(function: Function, settings: Settings, section: Section) -> Scaling:
+    values = {key: settings[key] for key in SCALING_KEYS if key in settings}
+    values.setdefault("cpu_request", function.cpu)
+    dedicated = values.get("strategy") is Strategy.DEDICATED
+    if dedicated:
+        values.setdefault("placement", Placement.SPREAD)
+    scaling = Scaling(**values)
+    problem = ""
+    if scaling.min_instances > scaling.max_instances:
+        problem = f"min_instances is more than max_instances ({scaling.max_instances})"
+    elif scaling.target_cpu and not scaling.cpu_request:
+        problem = "target_cpu is a percentage of cpu_request, so set that, or cpu"
+    elif scaling.target_cpu and not dedicated:
+        problem = "target_cpu needs `strategy: dedicated`"
+    if problem:
+        raise section.node.error(f"function {function.name}: {problem}")
+    return scaling

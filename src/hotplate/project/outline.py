@@ -1,0 +1,68 @@
+"""What a Python file defines, found by reading it. The server never imports a function's code."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+_MOST_HOPS = 5
+
+
+class Outline:
+    def __init__(self, path: Path, data: bytes) -> None:
+        self.syntax_error = ""
+        self._path = path
+        self._data = data
+        self._bindings: dict[str, ast.stmt] = {}
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self._bindings = dict(_bindings(ast.parse(data).body))
+        except SyntaxError as error:
+            self.syntax_error = f"{path}:{error.lineno or 1}: {error.msg}"
+        except (ValueError, RecursionError, MemoryError) as error:
+            self.syntax_error = f"{path}: {error}"
+
+    def defines(self, name: str) -> bool:
+        if not self.syntax_error:
+            return name in self._bindings
+        # A broken function is still a function: its calls should say what is wrong with it.
+        pattern = rf"^\W*((async\s+)?def\s+{name}\b|{name}\s*=|from\s.*import.*\b{name}\b)"
+        return bool(re.search(pattern, self._data.decode(errors="ignore").replace("\0", ""), re.M))
+
+    def is_async(self, name: str, outlines: "Outlines", hops: int = _MOST_HOPS) -> bool:
+        match self._bindings.get(name):
+            case ast.AsyncFunctionDef():
+                return True
+            case ast.Assign(value=ast.Name(id=other)) if hops:
+                return self.is_async(other, outlines, hops - 1)
+            case ast.ImportFrom(module=str(module), names=names) if hops:
+                original = next(each.name for each in names if (each.asname or each.name) == name)
+                base = self._path.parent.joinpath(*module.split("."))
+                for path in (base.with_suffix(".py"), base / "__init__.py"):
+                    if path.is_file():
+                        return outlines[path].is_async(original, outlines, hops - 1)
+        return False
+
+
+class Outlines(dict[Path, Outline]):
+    """Each file is read once, however many functions it serves."""
+
+    def __missing__(self, path: Path) -> Outline:
+        self[path] = Outline(path, path.read_bytes())
+        return self[path]
+
+
+def _bindings(statements: list[ast.stmt]) -> Iterator[tuple[str, ast.stmt]]:
+    for statement in statements:
+        match statement:
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
+                yield name, statement
+            case ast.AnnAssign(target=ast.Name(id=name)):
+                yield name, statement
+            case ast.Assign(targets=targets):
+                yield from ((each.id, statement) for each in targets if isinstance(each, ast.Name))
+            case ast.ImportFrom(names=names):
+                yield from ((each.asname or each.name, statement) for each in names)
+            case ast.If() | ast.Try():
+                yield from _bindings(statement.body + statement.orelse)

@@ -1,0 +1,147 @@
+"""The keys of hotplate.yaml. docs/configuration.md describes each."""
+
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from hotplate.model.function import Handler, Network, Placement, Strategy
+from hotplate.project import readers as read
+from hotplate.project.document import Node, read_document
+from hotplate.project.readers import Reader
+from hotplate.project.secrets import SecretSource
+
+Settings = dict[str, Any]
+
+
+class RuntimeName(StrEnum):
+    PYTHON = "python"
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    settings: Settings
+    node: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    defaults: Settings = field(default_factory=dict)
+    environments: dict[str, Section] = field(default_factory=dict)
+    functions: dict[str, Section] | None = None
+    """None has them discovered."""
+
+
+def _handler(node: Node) -> Handler:
+    file, _, attribute = read.word(node).replace("\\", "/").partition(":")
+    attribute = attribute.strip() or "handler"
+    if not file.endswith(".py") or not all(map(str.isidentifier, attribute.split("."))):
+        raise ValueError(
+            f"expected a file and a function, like hello.py:handler, not {node.value!r}"
+        )
+    return Handler(file, attribute)
+
+
+def _route(node: Node) -> str:
+    route = read.word(node)
+    if not re.fullmatch(r"/|(/[\w.~@+-]+)+/?", route, re.ASCII):
+        raise ValueError(f"expected a plain path, like /api/hello, not {route!r}")
+    if f"{route}/".startswith("/fn/"):
+        raise ValueError("/fn is where every function is served already")
+    return route.rstrip("/") or "/"
+
+
+def _secret(node: Node) -> SecretSource:
+    # The message must not repeat what is there: it may be the secret itself.
+    if not isinstance(node.value, dict) or len(node.value) != 1:
+        raise ValueError("say where it comes from, like {from_env: NAME} or {from_file: PATH}")
+    found = read.section(node, _SECRET_KEYS, "a secret")
+    if not found:
+        raise ValueError("name the variable or the file")
+    return SecretSource(*found.popitem())
+
+
+def _modules(node: Node) -> tuple[str, ...]:
+    modules = read.words(node)
+    for module in modules:
+        if not all(map(str.isidentifier, module.split("."))):
+            raise ValueError(f"{module!r} is not a module's name; write a list, like [numpy, PIL]")
+    return modules
+
+
+_SECRET_KEYS: dict[str, Reader] = {
+    "from_env": read.word,
+    "from_file": read.word,
+    "from_store": read.unsupported,
+    "from_kubernetes": read.unsupported,
+}
+
+SCALING_KEYS: dict[str, Reader] = {
+    "concurrency": read.count(1),
+    "scale_at": read.count(1),
+    "min_instances": read.count(0),
+    "max_instances": read.count(1),
+    "keep_instances": read.count(0),
+    "warm_up": read.count(0),
+    "max_calls": read.count(1),
+    "max_queue": read.count(0),
+    "strategy": read.choice(Strategy),
+    "placement": read.choice(Placement),
+    "idle_timeout": read.duration,
+    "pause_after": read.duration,
+    "start_timeout": read.time_limit,
+    "cpu_request": read.cpu,
+    "target_cpu": read.percentage,
+    "scale_down_after": read.duration,
+}
+
+_DEFAULTS_KEYS: dict[str, Reader] = SCALING_KEYS | {
+    "environment": read.word,
+    "timeout": read.time_limit,
+    "memory": read.memory,
+    "cpu": read.cpu,
+    "source": read.word,
+    "prestart": read.boolean,
+    "env": read.variables(read.text),
+    "secrets": read.variables(_secret),
+    "network": read.choice(Network),
+    "auth": read.unsupported,
+    "retries": read.unsupported,
+}
+
+FUNCTION_KEYS: dict[str, Reader] = _DEFAULTS_KEYS | {
+    "handler": _handler,
+    "command": read.command,
+    "route": _route,
+    "app": read.unsupported,
+    "image": read.unsupported,
+    "port": read.unsupported,
+    "schedule": read.unsupported,
+}
+
+ENVIRONMENT_KEYS: dict[str, Reader] = {
+    "runtime": read.choice(RuntimeName),
+    "python": read.word,
+    "preload": _modules,
+    "pool_size": read.count(0),
+    "memory": read.memory,
+    "cpu": read.cpu,
+    "requirements": read.unsupported,
+    "image": read.unsupported,
+}
+
+
+def _sections(kind: str, keys: dict[str, Reader]) -> Reader:
+    return read.named(lambda name, node: Section(read.section(node, keys, f"{kind} {name}"), node))
+
+
+_TOP_KEYS: dict[str, Reader] = {
+    "defaults": lambda node: read.section(node, _DEFAULTS_KEYS, "defaults"),
+    "environments": _sections("environment", ENVIRONMENT_KEYS),
+    "functions": _sections("function", FUNCTION_KEYS),
+}
+
+
+def read_config(file: Path, warnings: list[str]) -> Config:
+    return Config(**read.section(read_document(file, warnings), _TOP_KEYS, "the file"))

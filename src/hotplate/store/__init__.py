@@ -1,0 +1,1 @@
+"""What outlives the server: the state folder, and the records and logs in it."""

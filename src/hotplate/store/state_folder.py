@@ -1,0 +1,109 @@
+"""The state folder. docs/architecture.md describes its format."""
+
+import contextlib
+import fcntl
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hotplate.model.errors import SetupError
+
+FORMAT = 1
+
+_MARKER = "hotplate-format"
+_OURS = ("snapshots", "sandboxes", "records.db", "token", "key", "server.json")
+
+
+class StateFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path = path.absolute()
+        self.snapshots = path / "snapshots"
+        self.sandboxes = path / "sandboxes"
+        self.records = path / "records.db"
+
+    @contextlib.contextmanager
+    def hold(self) -> Iterator[None]:
+        """Makes the folder if need be, and keeps other servers out of it."""
+        try:
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
+            marker = self._open_marker()
+        except OSError as error:
+            message = f"cannot use the state folder {self.path}: {error.strerror}"
+            raise SetupError(f"{message}; choose another with --state-dir") from None
+        with open(marker, "r+") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                pid = (self.server() or {}).get("pid", "unknown")
+                raise SetupError(
+                    f"another hotplate (pid {pid}) is using the state folder {self.path}; "
+                    "stop it, or choose another with --state-dir"
+                ) from None
+            if (found := file.read().strip()) not in ("", str(FORMAT)):
+                raise SetupError(
+                    f"{self.path} has format {found}, and this hotplate reads {FORMAT}; "
+                    "upgrade hotplate, or choose another folder with --state-dir"
+                )
+            if not found:
+                file.write(f"{FORMAT}\n")
+                file.flush()
+            try:
+                yield
+            finally:
+                (self.path / "server.json").unlink(missing_ok=True)
+
+    def parts(self) -> list[Path]:
+        return [self.path / name for name in (_MARKER, *_OURS, "records.db-wal", "records.db-shm")]
+
+    def token(self) -> str | None:
+        """The admin token, if one has been made."""
+        return self._read("token")
+
+    def make_token(self) -> str:
+        return self._random_once("token")
+
+    def key(self) -> bytes:
+        """This installation's own random key."""
+        return self._random_once("key").encode()
+
+    def announce(self, **server: Any) -> None:
+        self._write("server.json", json.dumps(server | {"pid": os.getpid()}))
+
+    def server(self) -> dict[str, Any] | None:
+        """What the server that runs here has announced, if one does."""
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            server: dict[str, Any] = json.loads(self._read("server.json") or "")
+            with contextlib.suppress(PermissionError):
+                os.kill(server["pid"], 0)
+            return server
+        return None
+
+    def _open_marker(self) -> int:
+        marker = self.path / _MARKER
+        if not marker.exists():
+            # We empty some of these at each start, so they had better be ours.
+            for name in _OURS:
+                if (self.path / name).exists():
+                    raise FileExistsError(0, f"it is not hotplate's, yet it holds {name!r}")
+        return os.open(marker, os.O_RDWR | os.O_CREAT, 0o600)
+
+    def _random_once(self, name: str) -> str:
+        if not (value := self._read(name)):
+            value = secrets.token_hex(32)
+            self._write(name, value)
+        return value
+
+    def _read(self, name: str) -> str | None:
+        try:
+            return (self.path / name).read_text("utf-8-sig", "replace").strip()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _write(self, name: str, text: str) -> None:
+        partial = self.path / f"{name}.partial"
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            file.write(text + "\n")
+        partial.replace(self.path / name)

@@ -1,0 +1,1 @@
+"""HTTP serving that the fronts and the admin interface share."""

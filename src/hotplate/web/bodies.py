@@ -1,0 +1,45 @@
+"""Reads a request's body, within the stated limits."""
+
+import asyncio
+
+from aiohttp import HttpVersion11, web
+from aiohttp.http_exceptions import HttpProcessingError
+
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.limits import Limits
+from hotplate.model.units import format_duration, format_size
+
+
+async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
+    """Raises `CallError`, from the declared length alone where that is enough."""
+    content = request.content
+    if content.is_eof() and content.total_bytes <= limits.request_size:
+        return content.read_nowait()
+    if (request.content_length or 0) > limits.request_size:
+        raise _too_large(limits)
+    expected = request.headers.get("Expect", "").lower() == "100-continue"
+    if expected and request.version == HttpVersion11 and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    pieces, size = [], 0
+    while piece := await _next_piece(request, limits):
+        pieces.append(piece)
+        size += len(piece)
+        if size > limits.request_size:
+            raise _too_large(limits)
+    return b"".join(pieces)
+
+
+async def _next_piece(request: web.BaseRequest, limits: Limits) -> bytes:
+    try:
+        async with asyncio.timeout(limits.stall_timeout):
+            return await request.content.readany()
+    except TimeoutError:
+        silence = format_duration(limits.stall_timeout)
+        raise CallError(Reason.STALLED, f"no more of the request came for {silence}") from None
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        raise CallError(Reason.BAD_REQUEST, "the request's body was cut off or malformed") from None
+
+
+def _too_large(limits: Limits) -> CallError:
+    limit = format_size(limits.request_size)
+    return CallError(Reason.TOO_LARGE, f"the request is over the limit of {limit}")

@@ -1,0 +1,90 @@
+"""A port that is taken at once, served when all is ready, and closed without losing a reply."""
+
+import asyncio
+import errno
+import socket
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+from aiohttp.web_protocol import RequestHandler
+
+from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.web.problems import problem
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+_BACKLOG = 4096
+_LONGEST_LINE = 16 * 1024
+
+
+class _Connection(RequestHandler):
+    __slots__ = ()
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        if status != 400:
+            return super().handle_error(request, status, exc, message)
+        # aiohttp would log a traceback for what is only the caller's mistake.
+        cause = (message or "").strip().partition("\n")[0].rstrip(":")[:200]
+        response = problem(CallError(Reason.BAD_REQUEST, f"the request is not valid HTTP: {cause}"))
+        response.force_close()
+        return response
+
+
+class Listener:
+    def __init__(self, host: str, port: int, flag: str) -> None:
+        """`flag` is how the user would choose another port."""
+        try:
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+            family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+            both = address[0] == "::" and socket.has_dualstack_ipv6()
+            self._socket = socket.create_server(
+                address, family=family, backlog=_BACKLOG, dualstack_ipv6=both
+            )
+        except (OSError, UnicodeError) as error:
+            if getattr(error, "errno", None) == errno.EADDRINUSE:
+                message = f"port {port} on {host} is already in use; choose another with {flag}"
+            else:
+                message = f"cannot listen on {host}, port {port}: {error}"
+            raise SetupError(message) from None
+        bound, port = self._socket.getsockname()[:2]
+        bound = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, bound)
+        self.url = f"http://[{bound}]:{port}" if ":" in bound else f"http://{bound}:{port}"
+        self._accepting: asyncio.Server | None = None
+        self._server: web.Server | None = None
+
+    async def serve(self, handler: Handler, stall_timeout: float) -> None:
+        loop = asyncio.get_running_loop()
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            # Drops a caller that has stopped reading. Accepted sockets inherit it.
+            milliseconds = min(int(stall_timeout * 1000), 2**31 - 1)
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        server = self._server = web.Server(handler, handler_cancellation=True)
+
+        def connection() -> _Connection:
+            return _Connection(
+                server,
+                loop=loop,
+                access_log=None,  # type: ignore[arg-type]
+                auto_decompress=False,
+                keepalive_timeout=stall_timeout,
+                max_line_size=_LONGEST_LINE,
+                max_field_size=_LONGEST_LINE,
+            )
+
+        self._accepting = await loop.create_server(connection, sock=self._socket, backlog=_BACKLOG)
+
+    def stop_accepting(self) -> None:
+        (self._accepting or self._socket).close()
+
+    async def close(self, patience: float = 0.1) -> None:
+        """Gives replies that are being written this long to finish."""
+        self.stop_accepting()
+        if self._server:
+            self._server.pre_shutdown()
+            await self._server.shutdown(patience)

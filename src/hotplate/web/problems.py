@@ -1,0 +1,50 @@
+"""Errors as RFC 9457 problem documents."""
+
+import json
+import math
+from http import HTTPStatus
+
+from aiohttp import web
+
+from hotplate.model.errors import CallError, Reason
+
+CONTENT_TYPE = "application/problem+json"
+
+STATUSES = {
+    Reason.BAD_REQUEST: 400,
+    Reason.CANCELLED: 400,  # nobody is left to read it
+    Reason.UNAUTHORIZED: 401,
+    Reason.NOT_FOUND: 404,
+    Reason.STALLED: 408,
+    Reason.TOO_LARGE: 413,
+    Reason.QUEUE_FULL: 429,
+    Reason.HANDLER_ERROR: 500,
+    Reason.CRASHED: 502,
+    Reason.OUT_OF_MEMORY: 502,
+    Reason.LOAD_FAILED: 502,
+    Reason.START_FAILED: 503,
+    Reason.START_TIMEOUT: 503,
+    Reason.SHUTTING_DOWN: 503,
+    Reason.TIMEOUT: 504,
+    Reason.DEADLINE_EXCEEDED: 504,
+}
+
+
+def problem(error: CallError, call_id: str | None = None) -> web.Response:
+    status = STATUSES[error.reason]
+    document = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "detail": error.message,
+        "fault": error.reason.fault,
+        "reason": error.reason,
+    }
+    if call_id:
+        document["id"] = call_id
+    headers = {"Content-Type": CONTENT_TYPE, "Hotplate-Error": error.reason.value}
+    if error.retry_after is not None:
+        headers["Retry-After"] = str(max(math.ceil(error.retry_after), 1))
+    if error.reason is Reason.UNAUTHORIZED:
+        headers["WWW-Authenticate"] = "Bearer"
+    return web.Response(body=f"{json.dumps(document)}\n".encode(), status=status, headers=headers)
