@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import sys
 import tempfile
@@ -66,14 +67,10 @@ async def _call(engine: Engine, function: Function, request: Request, largest: i
             Reason.TOO_LARGE, f"the request is over the limit of {format_size(largest)}"
         )
     engine.define(replace(function, scaling=replace(function.scaling, min_instances=0, warm_up=0)))
+    headers = [(name.encode(), os.fsencode(value)) for name, value in request.headers]
     reply = await engine.invoke(
         Invocation(
-            function.name,
-            request.body,
-            request.method,
-            request.path,
-            request.query,
-            request.headers,
+            function.name, request.body, request.method, request.path, request.query, headers
         )
     )
     printer = ReplyPrinter()

@@ -15,7 +15,7 @@ from hotplate.engine.log_lines import LogLines
 from hotplate.engine.runtime import STREAM_WINDOW
 from hotplate.engine.stream import ReplyStream
 from hotplate.model.errors import CallError, Fault, Reason
-from hotplate.model.invocation import Headers, Invocation, Reply, StartKind
+from hotplate.model.invocation import Headers, Invocation, Reply
 from hotplate.model.record import Output, Record
 from hotplate.model.units import format_duration
 from hotplate.scheduler.state import Lease
@@ -103,10 +103,10 @@ class Call:
         self._granted = now()
         self._timeout = sandbox.function.timeout
         waited = self._granted - self._arrived
-        if start is not StartKind.WARM:
+        if start != "warm":
             record.starting = min(waited, self._granted - sandbox.bound_at)
         record.queued = waited - record.starting
-        record.start, record.sandbox = start.value, sandbox.id
+        record.start, record.sandbox = str(start), sandbox.id
         record.revision = sandbox.function.revision
         self.deadline = record.time + waited + self._timeout
         if self.invocation.patience is not None:

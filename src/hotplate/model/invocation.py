@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-Headers = Sequence[tuple[str, str]]
+Headers = tuple[tuple[str, str], ...]
+RawHeaders = Sequence[tuple[bytes, bytes]]
+"""As they came. Like a method, a path and a query, they never hold a line break."""
 
 
 class StartKind(StrEnum):
@@ -24,7 +26,7 @@ class Invocation:
     path: str = "/"
     """Still percent-encoded, like `query`."""
     query: str = ""
-    headers: Headers = ()
+    headers: RawHeaders = ()
     patience: float | None = None
     """Seconds until the caller's deadline. Passing it cancels the call and retires nothing."""
     sharing_key: str | None = None

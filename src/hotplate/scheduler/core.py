@@ -227,8 +227,10 @@ class Scheduler:
         return self._settle()
 
     def _settle(self) -> list[Action]:
-        self._supply.settle()
-        actions, self.fleet.actions = self.fleet.actions, []
+        fleet = self.fleet
+        if fleet.changed_groups or fleet.changed_limits or fleet.short_pools:
+            self._supply.settle()
+        actions, fleet.actions = fleet.actions, []
         return actions
 
     def _set_ahead(self) -> None:
@@ -257,6 +259,7 @@ class Scheduler:
         if family.backoff.error:
             family.backoff.reset()
             self._touch_all(family)
+        self.fleet.touch(sandbox.group)
         self._dispatch.offer(sandbox, sandbox.origin)
 
     def _adopt_generic(self, sandbox: Sandbox, pool: Pool | None) -> bool:

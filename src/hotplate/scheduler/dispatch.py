@@ -11,6 +11,9 @@ from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.state import Group, Lease, Sandbox
 from hotplate.scheduler.supply import Supply
 
+# Looked up once: reaching an enum's member takes as long as a function call.
+_WARM, _READY, _PAUSED = StartKind.WARM, State.READY, State.PAUSED
+
 
 class Dispatch:
     def __init__(self, fleet: Fleet, supply: Supply, idling: Idling) -> None:
@@ -21,11 +24,16 @@ class Dispatch:
 
     def submit(self, lease: Lease, group: Group, *, again: bool) -> None:
         fleet, family = self._fleet, group.family
-        fleet.touch(group)
+        scaling = family.function.scaling
         if group.open:
             fleet.leases += 1
-            self._grant(lease, group, StartKind.WARM)
+            self._grant(lease, group, _WARM)
+            # Otherwise a free slot means that there are enough sandboxes.
+            if scaling.scale_at or scaling.max_calls:
+                fleet.touch(group)
             return
+        if len(group.live) < scaling.max_instances:
+            fleet.touch(group)
         if refusal := self._refusal(group):
             fleet.actions.append(Revoke(lease, refusal))
             return
@@ -35,8 +43,7 @@ class Dispatch:
         group.waiting[lease] = None
         if again:
             group.waiting.move_to_end(lease, last=False)
-        patience = family.function.scaling.start_timeout
-        lease.timer = self._timers.after(patience, self._waited_too_long, lease)
+        lease.timer = self._timers.after(scaling.start_timeout, self._waited_too_long, lease)
 
     def release(self, lease: Lease) -> None:
         """Ends a lease, whether it waits or holds a slot. A stray release changes nothing."""
@@ -64,7 +71,8 @@ class Dispatch:
         """Gives a ready sandbox's free slots to waiting calls."""
         group = sandbox.group
         assert group is not None
-        self._fleet.touch(group)
+        if group.line:
+            self._fleet.touch(group)
         if len(sandbox.leases) >= group.family.function.scaling.concurrency:
             group.open.pop(sandbox, None)
             return
@@ -103,7 +111,7 @@ class Dispatch:
         if not sandbox.leases:
             fleet.memory.forget_idle(sandbox)
             group.family.instances.forget_idle(sandbox)
-            if sandbox.state is State.PAUSED:
+            if sandbox.state is _PAUSED:
                 fleet.move(sandbox, State.READY, "resumed")
                 fleet.actions.append(Resume(sandbox))
         lease.sandbox, lease.start = sandbox, start
@@ -124,7 +132,7 @@ class Dispatch:
         lease.sandbox = None
         del sandbox.leases[lease]
         self._fleet.leases -= 1
-        if sandbox.state is State.READY:
+        if sandbox.state is _READY:
             group = sandbox.group
             assert group is not None
             group.running -= 1

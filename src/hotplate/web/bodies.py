@@ -10,11 +10,16 @@ from hotplate.model.limits import Limits
 from hotplate.model.units import format_duration, format_size
 
 
-async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
-    """Raises `CallError`, from the declared length alone where that is enough."""
+def arrived_body(request: web.BaseRequest, limits: Limits) -> bytes | None:
+    """The body, if all of it came with the head, as a small one does."""
     content = request.content
     if content.is_eof() and content.total_bytes <= limits.request_size:
         return content.read_nowait()
+    return None
+
+
+async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
+    """Raises `CallError`, from the declared length alone where that is enough."""
     if (request.content_length or 0) > limits.request_size:
         raise _too_large(limits)
     expected = request.headers.get("Expect", "").lower() == "100-continue"

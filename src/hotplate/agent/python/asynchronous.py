@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import inspect
 from collections.abc import AsyncIterator, Iterator
+from types import CoroutineType
 from typing import Any, Callable
 
 from . import replies
@@ -34,7 +34,7 @@ async def _answer(job: Job, work: Work) -> None:
             raise asyncio.CancelledError
         job.on_cancel = job.task.cancel
         result = work(job)
-        if inspect.isawaitable(result):
+        if isinstance(result, CoroutineType):
             result = await result
         body, status, headers = replies.split(result)
         if replies.is_stream(body):

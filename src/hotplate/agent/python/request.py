@@ -52,27 +52,27 @@ class Request:
     def __init__(self, meta: bytes, body: bytes) -> None:
         self.body = body
         self._meta = meta
-        self._fields: list[Any] | None = None
+        self._fields: list[str] | None = None
         self._query: MultiDict | None = None
         self._headers: Headers | None = None
 
-    def _field(self, index: int) -> Any:
+    def _lines(self) -> list[str]:
         if self._fields is None:
-            self._fields = json.loads(self._meta.decode())
-        return self._fields[index]
+            self._fields = self._meta.decode("utf-8", "replace").split("\n")
+        return self._fields
 
     @property
     def id(self) -> str:
-        return str(self._field(0))
+        return self._lines()[0]
 
     @property
     def deadline(self) -> float:
         """When the reply stops being of use, on the clock of `time.time()`."""
-        return float(self._field(1))
+        return int(self._lines()[1]) / 1000
 
     @property
     def method(self) -> str:
-        return str(self._field(2))
+        return self._lines()[2]
 
     @property
     def path(self) -> str:
@@ -80,11 +80,11 @@ class Request:
 
     @property
     def raw_path(self) -> str:
-        return str(self._field(3))
+        return self._lines()[3]
 
     @property
     def query_string(self) -> str:
-        return str(self._field(4))
+        return self._lines()[4]
 
     @property
     def query(self) -> MultiDict:
@@ -95,7 +95,7 @@ class Request:
     @property
     def headers(self) -> Headers:
         if self._headers is None:
-            self._headers = Headers(self._field(5))
+            self._headers = Headers(line.partition(":")[::2] for line in self._lines()[5:])
         return self._headers
 
     @property

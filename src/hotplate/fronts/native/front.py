@@ -1,6 +1,8 @@
 """Turns an HTTP request into a call, and its end into a response."""
 
 import asyncio
+import functools
+from collections.abc import Awaitable
 
 from aiohttp import web
 
@@ -8,18 +10,19 @@ from hotplate.engine.call import Call
 from hotplate.engine.core import Engine
 from hotplate.fronts.native.routes import PREFIX, Routes
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.invocation import BodyStream, Invocation, Reply
+from hotplate.model.invocation import BodyStream, Headers, Invocation
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_duration, parse_duration
-from hotplate.web.bodies import read_body
+from hotplate.web.bodies import arrived_body, read_body
 from hotplate.web.problems import problem
+from hotplate.web.responses import header_lines, header_pairs, respond
 
 _TIMEOUT_HEADER = "Hotplate-Timeout"
 _LONGEST_PATIENCE = 365 * 86400.0
 # How a reply is framed, and what hotplate says about it, are not for the function to set.
 _RESERVED_HEADERS = {
     *("connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer"),
-    *("transfer-encoding", "upgrade"),
+    *("date", "transfer-encoding", "upgrade"),
     *("hotplate-id", "hotplate-sandbox", "hotplate-start", "hotplate-error"),
 }
 
@@ -30,23 +33,20 @@ class NativeFront:
         self._limits = limits
         self.routes = Routes()
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+    def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         target = self.routes.match(request.rel_url.raw_path)
-        if target is None:
-            message = f"nothing is served here; functions are at {PREFIX}NAME"
-            return problem(CallError(Reason.NOT_FOUND, message))
-        return await self.call(request, *target)
+        return self.call(request, *target) if target else _nothing_here()
 
     async def call(self, request: web.BaseRequest, name: str, path: str) -> web.StreamResponse:
         if self._engine.function(name) is None:
             return problem(CallError(Reason.NOT_FOUND, f"there is no function named {name!r}"))
-        headers = request.headers
         query = request.rel_url.raw_query_string
-        invocation = Invocation(name, b"", request.method, path, query, list(headers.items()))
+        invocation = Invocation(name, b"", request.method, path, query, request.raw_headers)
         try:
-            if _TIMEOUT_HEADER in headers:
-                invocation.patience = _patience(headers[_TIMEOUT_HEADER])
-            invocation.body = await read_body(request, self._limits)
+            if patience := request.headers.get(_TIMEOUT_HEADER):
+                invocation.patience = _patience(patience)
+            body = arrived_body(request, self._limits)
+            invocation.body = await read_body(request, self._limits) if body is None else body
         except CallError as error:
             response = _failure(self._engine.refuse(invocation, error), error)
             response.force_close()
@@ -56,17 +56,18 @@ class NativeFront:
             reply = await call.result()
         except CallError as error:
             return _failure(call, error)
+        headers = _own_headers(call) + _function_headers(reply.headers)
         if reply.stream:
-            return await self._stream(request, call, reply, reply.stream)
-        return web.Response(body=reply.body, status=reply.status, headers=_headers(call, reply))
+            return await self._stream(request, call, reply.status, headers, reply.stream)
+        return respond(request, reply.status, headers, reply.body)
 
     async def _stream(
-        self, request: web.BaseRequest, call: Call, reply: Reply, stream: BodyStream
+        self, request: web.BaseRequest, call: Call, status: int, headers: str, stream: BodyStream
     ) -> web.StreamResponse:
-        response = web.StreamResponse(status=reply.status, headers=_headers(call, reply))
+        response = web.StreamResponse(status=status, headers=header_pairs(headers))
         try:
             await response.prepare(request)
-            if request.method != "HEAD" and reply.status not in (204, 304):
+            if request.method != "HEAD" and status not in (204, 304):
                 async for chunk in stream:
                     async with asyncio.timeout(self._limits.stall_timeout):
                         await response.write(chunk)
@@ -82,6 +83,11 @@ class NativeFront:
         return response
 
 
+async def _nothing_here() -> web.StreamResponse:
+    message = f"nothing is served here; functions are at {PREFIX}NAME"
+    return problem(CallError(Reason.NOT_FOUND, message))
+
+
 def _patience(text: str) -> float:
     try:
         return min(parse_duration(text), _LONGEST_PATIENCE)
@@ -91,20 +97,22 @@ def _patience(text: str) -> float:
 
 def _failure(call: Call, error: CallError) -> web.Response:
     response = problem(error, call.id)
-    response.headers.extend(_headers(call, None))
+    response.headers.extend(header_pairs(_own_headers(call)))
     return response
 
 
-def _headers(call: Call, reply: Reply | None) -> list[tuple[str, str]]:
+def _own_headers(call: Call) -> str:
     record = call.record
-    timing = (
-        f"queue;dur={record.queued * 1000:.2f}, start;dur={record.starting * 1000:.2f}, "
-        f"run;dur={record.running * 1000:.2f}"
+    lines = (
+        f"Hotplate-Id: {call.id}\r\n"
+        f"Server-Timing: queue;dur={record.queued * 1000:.2f}, "
+        f"start;dur={record.starting * 1000:.2f}, run;dur={record.running * 1000:.2f}\r\n"
     )
-    headers = [("Hotplate-Id", call.id), ("Server-Timing", timing)]
     if record.sandbox:
-        headers += ("Hotplate-Sandbox", record.sandbox), ("Hotplate-Start", record.start)
-    for header in reply.headers if reply else ():
-        if header[0].lower() not in _RESERVED_HEADERS:
-            headers.append(header)
-    return headers
+        return f"{lines}Hotplate-Sandbox: {record.sandbox}\r\nHotplate-Start: {record.start}\r\n"
+    return lines
+
+
+@functools.lru_cache(64)
+def _function_headers(headers: Headers) -> str:
+    return header_lines(each for each in headers if each[0].lower() not in _RESERVED_HEADERS)

@@ -28,8 +28,6 @@ _AGENT_REASONS = {
     Reason.LOAD_FAILED,
 }
 
-# The hook is for subclasses of str, which is what aiohttp's header names are.
-_encode = msgspec.json.Encoder(enc_hook=str.__str__).encode
 _decode_head = msgspec.json.Decoder(tuple[int, tuple[tuple[str, str], ...]]).decode
 _decode_failure = msgspec.json.Decoder(tuple[Reason, str, str]).decode
 
@@ -48,19 +46,15 @@ def load_request(function: Function, provision: Provision, limits: Limits) -> by
         settings |= {"file": entry.file, "attribute": entry.attribute}
     else:
         settings |= {"command": entry.argv, "prestart": entry.prestart}
-    return _json(settings)
+    return json.dumps(settings).encode()
 
 
 def call_meta(exchange: Exchange) -> bytes:
     call = exchange.invocation
-    return _json((exchange.id, exchange.deadline, call.method, call.path, call.query, call.headers))
-
-
-def _json(value: object) -> bytes:
-    try:
-        return _encode(value)
-    except UnicodeEncodeError:  # bytes that were not UTF-8, kept as surrogates
-        return json.dumps(value).encode()
+    fields = (
+        f"{exchange.id}\n{int(exchange.deadline * 1000)}\n{call.method}\n{call.path}\n{call.query}"
+    )
+    return b"\n".join([fields.encode("utf-8", "surrogateescape"), *map(b":".join, call.headers)])
 
 
 def parse_head(meta: bytes) -> tuple[int, Headers]:

@@ -17,6 +17,7 @@ from hotplate.runtimes.agent import messages
 
 _LAST_NUMBER = 2**32 - 1
 _READ_TO_END_TIMEOUT = 1.0
+_CALLS_PER_WRITE = 8
 
 
 class AgentRuntime:
@@ -52,18 +53,20 @@ class AgentSession(asyncio.Protocol):
         self._exchanges: dict[int, Exchange] = {}
         self._numbers: dict[Exchange, int] = {}
         self._streams: dict[int, _Stream] = {}
+        self._unsent: dict[int, bytes] = {}
         self._number = frames.NO_CALL
         self._last_written: int | None = None
         """The call whose frame was the last thing written, or NO_CALL for the load."""
         self._loaded: asyncio.Future[None] | None = None
-        self._closed = asyncio.get_running_loop().create_future()
+        self._loop = asyncio.get_running_loop()
+        self._closed = self._loop.create_future()
 
     # For the engine: see `Session`
 
     async def load(self, function: Function, provision: Provision) -> None:
         if self._transport.is_closing():
             raise NotDelivered
-        self._loaded = asyncio.get_running_loop().create_future()
+        self._loaded = self._loop.create_future()
         request = messages.load_request(function, provision, self._limits)
         self._transport.write(frames.encode(frames.LOAD, frames.NO_CALL, b"", request))
         self._last_written = frames.NO_CALL
@@ -74,11 +77,18 @@ class AgentSession(asyncio.Protocol):
             self._listener.broke()
             exchange.undelivered()
             return
-        self._number = self._last_written = number = self._number % _LAST_NUMBER + 1
+        self._number = number = self._number % _LAST_NUMBER + 1
+        is_busy = bool(self._exchanges)
         self._exchanges[number] = exchange
         self._numbers[exchange] = number
         meta = messages.call_meta(exchange)
-        self._transport.write(frames.encode(frames.CALL, number, meta, exchange.invocation.body))
+        self._unsent[number] = frames.encode(frames.CALL, number, meta, exchange.invocation.body)
+        # A write wakes the agent, which costs more than all the rest. So under load, calls that
+        # arrive in one turn of the loop share it.
+        if not is_busy or len(self._unsent) >= _CALLS_PER_WRITE:
+            self._flush()
+        elif len(self._unsent) == 1:
+            self._loop.call_soon(self._flush)
 
     def cancel(self, exchange: Exchange) -> None:
         if number := self._numbers.get(exchange):
@@ -127,10 +137,18 @@ class AgentSession(asyncio.Protocol):
             self._loaded.set_exception(NotDelivered())
             return
         self._listener.broke()
-        if missed in self._exchanges:
-            self._finish(missed).undelivered()
+        for number in (missed, *self._unsent):
+            if number in self._exchanges:
+                self._finish(number).undelivered()
+
+    def _flush(self) -> None:
+        if self._unsent and not self._transport.is_closing():
+            self._last_written = next(reversed(self._unsent))
+            self._transport.write(b"".join(self._unsent.values()))
+            self._unsent.clear()
 
     def _steer(self, kind: int, number: int, meta: bytes = b"") -> None:
+        self._flush()
         if not self._transport.is_closing():
             self._last_written = None
             self._transport.write(frames.encode(kind, number, meta))
