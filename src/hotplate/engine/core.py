@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import secrets
 import time
@@ -61,7 +62,8 @@ class Engine:
         self._monitors = Tasks()
         self._preparations = Tasks()
         self._cpu_meter = CpuMeter(self._driver, self._supervisors)
-        self._last_call_number = 0
+        # Ids sort by time, across restarts too, which keeps the store's index cheap to add to.
+        self._call_numbers = itertools.count(time.time_ns())
         self._said_cannot_pause = False
         self._closed = False
         self.status = Status(self._scheduler.fleet, self._supervisors)
@@ -163,9 +165,7 @@ class Engine:
             loan.give_back()
 
     def _new_call(self, invocation: Invocation) -> Call:
-        # Ids sort by time, which keeps the store's index cheap to add to.
-        self._last_call_number = max(self._last_call_number + 1, time.time_ns())
-        return Call(self._driver, f"{self._last_call_number:x}{self._node}", invocation)
+        return Call(self._driver, f"{next(self._call_numbers):x}{self._node}", invocation)
 
     # Starting and stopping
 
@@ -219,11 +219,12 @@ class Engine:
     # The scheduler's actions
 
     def _carry_out(self, action: actions.Action) -> None:
+        if isinstance(action, actions.Grant):
+            # A lease that has ended since the action was queued has no owner left.
+            if owner := action.lease.owner:
+                owner.granted(self._supervisors[action.sandbox])
+            return
         match action:
-            case actions.Grant():
-                # A lease that has ended since the action was queued has no owner left.
-                if owner := action.lease.owner:
-                    owner.granted(self._supervisors[action.sandbox])
             case actions.Revoke():
                 if owner := action.lease.owner:
                     owner.revoked(action.error)

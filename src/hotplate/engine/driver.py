@@ -30,6 +30,7 @@ class Driver:
         self.limits = limits
         self.loop = asyncio.get_running_loop()
         self._carry_out = carry_out
+        self._next_due = scheduler.fleet.timers.next_due
         self._pending: deque[Action] = deque()
         self._applying = False
         self._alarm: asyncio.TimerHandle | None = None
@@ -47,7 +48,7 @@ class Driver:
                 self._carry_out(self._pending.popleft())
         finally:
             self._applying = False
-        if (due := self.scheduler.next_due()) < self._alarm_at:
+        if (due := self._next_due()) < self._alarm_at:
             self._set_alarm(due)
         for condition, met in self._watchers:
             if not met.done() and condition():

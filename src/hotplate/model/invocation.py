@@ -1,9 +1,10 @@
 """One call and its reply, in terms that no protocol owns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
+
+from msgspec import Struct
 
 Headers = tuple[tuple[str, str], ...]
 RawHeaders = Sequence[tuple[bytes, bytes]]
@@ -18,8 +19,7 @@ class StartKind(StrEnum):
     COLD = "cold"
 
 
-@dataclass(slots=True)
-class Invocation:
+class Invocation(Struct):
     function: str
     body: bytes = b""
     method: str = "POST"
@@ -45,8 +45,7 @@ class BodyStream(Protocol):
         """Cancels the call if it is still running. Closing twice does no harm."""
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     status: int
     headers: Headers
     body: bytes = b""

@@ -1,12 +1,11 @@
 """What is left behind for the operator: a record per call, output, and sandbox events."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 OK = "ok"
 
 
-@dataclass(slots=True)
-class Record:
+class Record(Struct, gc=False):
     """Filled in as the call goes. Times are seconds; `time` is the arrival, since the epoch."""
 
     id: str
@@ -27,8 +26,7 @@ class Record:
     log_size: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+class Output(Struct, frozen=True, gc=False):
     """Whole lines that a function wrote. `call` is empty when no one call wrote them."""
 
     time: float
@@ -39,8 +37,7 @@ class Output:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class SandboxEvent:
+class SandboxEvent(Struct, frozen=True):
     sandbox: str
     state: str
     environment: str

@@ -1,6 +1,6 @@
 """What the scheduler asks for. Actions are carried out in the order given."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function, Template
@@ -8,63 +8,54 @@ from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.state import Lease, Sandbox
 
 
-@dataclass(slots=True)
-class Grant:
+class Grant(Struct):
     """The lease has a slot in `sandbox`."""
 
     lease: Lease
     sandbox: Sandbox
 
 
-@dataclass(slots=True)
-class Revoke:
+class Revoke(Struct):
     """The lease is over without its owner having released it."""
 
     lease: Lease
     error: CallError
 
 
-@dataclass(slots=True)
-class Start:
+class Start(Struct):
     """Answer with `started` or `failed`."""
 
     sandbox: Sandbox
 
 
-@dataclass(slots=True)
-class Specialize:
+class Specialize(Struct):
     """Claim the sandbox and load the function. Answer with `loaded`, `failed` or `claim_lost`."""
 
     sandbox: Sandbox
     function: Function
 
 
-@dataclass(slots=True)
-class Pause:
+class Pause(Struct):
     sandbox: Sandbox
 
 
-@dataclass(slots=True)
-class Resume:
+class Resume(Struct):
     sandbox: Sandbox
 
 
-@dataclass(slots=True)
-class Stop:
+class Stop(Struct):
     """Answer with `exited`."""
 
     sandbox: Sandbox
 
 
-@dataclass(slots=True)
-class Detach:
+class Detach(Struct):
     """Let go of the sandbox and leave it running for the next server. Answer with `exited`."""
 
     sandbox: Sandbox
 
 
-@dataclass(slots=True)
-class Scale:
+class Scale(Struct):
     """Size a group that the backend owns. Its members are reported with `found`.
 
     For a pool the size is exact. For a function it is a floor, and zero removes them all.
@@ -74,8 +65,7 @@ class Scale:
     size: int
 
 
-@dataclass(slots=True)
-class Changed:
+class Changed(Struct):
     """Asks for nothing: it is there to be logged and counted."""
 
     sandbox: Sandbox

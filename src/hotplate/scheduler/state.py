@@ -6,6 +6,8 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
+
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function, Template
 from hotplate.model.invocation import StartKind
@@ -29,8 +31,7 @@ class Abilities:
     """Its sandboxes outlive the server, to be found by the next one."""
 
 
-@dataclass(eq=False, slots=True)
-class Lease:
+class Lease(Struct, eq=False):
     """A place in a function's queue that turns into a slot in one of its sandboxes."""
 
     owner: Any

@@ -1,14 +1,14 @@
 """The SQL. Everything here blocks, and runs on the store's one thread."""
 
-import dataclasses
 import itertools
-import operator
 import os
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import astuple
 
 from hotplate.model.errors import SetupError
 from hotplate.model.record import OK, Output, Record
@@ -48,9 +48,8 @@ class Retention:
 class _Table:
     def __init__(self, name: str, kind: type[Record] | type[Output]) -> None:
         self.name = name
-        self.fields = [field.name for field in dataclasses.fields(kind)]
+        self.fields = kind.__struct_fields__
         self.columns = ", ".join(self.fields)
-        self.values = operator.attrgetter(*self.fields)
 
 
 _CALLS, _LOGS = _Table("calls", Record), _Table("logs", Output)
@@ -118,7 +117,7 @@ class Database:
         while left := min(len(items) - start, allowed, _MOST_ROWS_PER_STATEMENT):
             # Powers of two, so that few statements are ever compiled.
             count = 1 << left.bit_length() - 1
-            rows = map(table.values, items[start : start + count])
+            rows = map(astuple, items[start : start + count])
             self._sql.execute(
                 f"INSERT INTO {table.name} ({table.columns}) VALUES {','.join([row] * count)}",
                 list(itertools.chain.from_iterable(rows)),
