@@ -6,6 +6,7 @@ its connection, stdout, stderr, and any cgroups to join. No secret ever comes th
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import faulthandler
 import gc
@@ -17,12 +18,15 @@ import signal
 import site
 import socket
 import sys
+import threading
 import traceback
 from typing import Any, NoReturn
 
+from . import fork_hooks
 from .isolation.fallback import Fallback
 from .isolation.namespaces import Namespaces
 from .python import failures, output
+from .python.rehearsal import rehearse
 from .python.serve import serve
 
 READY = b"\0"
@@ -113,13 +117,15 @@ class Zygote:
                 os.write(cgroup, b"0")
             os.setsid()
             signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            # The public function converts to enums, which would copy seventy shared pages.
+            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
             self._control.connection.close()
             inherited = (self._woken, self._wake, *self._control.descriptors)
             for descriptor in (stdout, stderr, *cgroups, *inherited):
                 os.close(descriptor)
             os.set_inheritable(connection, False)
             self._confinement.confine_fork(request)
+            fork_hooks.release()
             _reseed()
             gc.enable()
             server = socket.socket(fileno=connection)
@@ -152,8 +158,8 @@ class Zygote:
 
 
 def _reseed() -> None:
-    """Forks must not share random numbers. The `random` module sees to its own."""
-    for name in ("numpy.random", "torch"):
+    """Forks must not share random numbers."""
+    for name in ("random", "numpy.random", "torch"):
         if module := sys.modules.get(name):
             module.seed()
 
@@ -167,13 +173,14 @@ def _preload(settings: dict[str, Any]) -> None:
     faulthandler.enable(2)
     for name in settings["preload"]:
         importlib.import_module(name)
+    if threading.active_count() > 1:
+        fork_hooks.release()
+    rehearse()
     # The collector would otherwise write to every object, and so copy its page, in every fork.
     gc.freeze()
 
 
 def main(descriptor: int) -> NoReturn:
-    # Collecting now would leave holes in pages, which each fork would then fill and so copy.
-    gc.disable()
     control = Control(descriptor)
     settings = control.receive_one()
     try:

@@ -33,9 +33,9 @@ def version() -> int:
         return 0
 
 
-def restrict_scope() -> None:
-    """Shuts out abstract sockets, such as X11's, which sharing the host's network would open."""
-    _enforce(_ruleset(0, _ABSTRACT_SOCKETS_AND_SIGNALS))
+def scopes() -> int:
+    """For `enforce`. It shuts out abstract sockets, such as X11's, which come with the network."""
+    return _ruleset(0, _ABSTRACT_SOCKETS_AND_SIGNALS)
 
 
 def restrict_files(abi: int, readable: Iterable[str], writable: Iterable[str]) -> None:
@@ -44,7 +44,7 @@ def restrict_files(abi: int, readable: Iterable[str], writable: Iterable[str]) -
     for paths, access in ((readable, _READ), (writable, everything)):
         for path in paths:
             _allow(ruleset, path, access)
-    _enforce(ruleset)
+    enforce(ruleset)
 
 
 def _ruleset(file_access: int, scopes: int) -> int:
@@ -63,6 +63,6 @@ def _allow(ruleset: int, path: str, access: int) -> None:
     os.close(descriptor)
 
 
-def _enforce(ruleset: int) -> None:
+def enforce(ruleset: int) -> None:
     linux.syscall(_RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import struct
 from typing import Any
 
 NEW_MOUNTS = 0x00020000
@@ -32,10 +33,14 @@ SET_CHILD_SUBREAPER = 36
 SET_NO_NEW_PRIVILEGES = 38
 
 _DETACH = 2
-_CAPABILITIES_V3 = 0x20080522
+_CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _Long = ctypes.c_long
+
+# ctypes finds a function when it is first used. Doing that here spares every fork the memory.
+for _name in ("capset", "mount", "prctl", "setns", "syscall", "unshare"):
+    hasattr(_libc, _name)
 
 
 def _call(name: str, *arguments: Any, about: str = "") -> int:
@@ -47,7 +52,7 @@ def _call(name: str, *arguments: Any, about: str = "") -> int:
 
 
 def syscall(number: int, *arguments: Any) -> int:
-    widened = (_Long(each) if isinstance(each, int) else each for each in arguments)
+    widened = [_Long(each) if isinstance(each, int) else each for each in arguments]
     return _call("syscall", _Long(number), *widened, about=str(number))
 
 
@@ -85,6 +90,5 @@ def drop_capabilities() -> None:
     # It fails past the last one, or at once for a process that had none to begin with.
     while _libc.prctl(DROP_BOUNDING_CAPABILITY, _Long(capability), None, None, None) == 0:
         capability += 1
-    header = _CAPABILITIES_V3.to_bytes(4, "little") + bytes(4)
-    _call("capset", ctypes.create_string_buffer(header), bytes(24))
+    _call("capset", _CAPABILITY_HEADER, bytes(24))
     prctl(SET_NO_NEW_PRIVILEGES, 1)

@@ -35,6 +35,7 @@ class Namespaces:
         self._inits: dict[int, int] = {}
         self.missing_seccomp = seccomp.unavailable()
         self.landlock = landlock.version()
+        self._scopes = landlock.scopes() if self.landlock >= landlock.SCOPES_SINCE else None
         self.is_root = os.getuid() == 0 and not settings["drop_root"]
         families = (socket.AF_UNIX, *seccomp.INTERNET)
         self._filter = None if self.missing_seccomp else seccomp.Filter(families)
@@ -84,8 +85,8 @@ class Namespaces:
                 fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
         _enter_user_namespace(0, myself)
         linux.drop_capabilities()
-        if self.landlock >= landlock.SCOPES_SINCE:
-            landlock.restrict_scope()
+        if self._scopes is not None:
+            landlock.enforce(self._scopes)
         if self._filter:
             self._filter.install()
 

@@ -29,7 +29,7 @@ def serve_inline(jobs: Jobs, work: Work) -> NoReturn:
 
     while True:
         for job in jobs.receive():
-            _answer(job, work, pace)
+            answer(job, work, pace)
 
 
 def serve_on_threads(jobs: Jobs, work: Work) -> NoReturn:
@@ -45,10 +45,10 @@ def serve_on_threads(jobs: Jobs, work: Work) -> NoReturn:
     threads = ThreadPoolExecutor(jobs.concurrency, "call")
     while True:
         for job in jobs.receive():
-            threads.submit(_answer, job, work, pace)
+            threads.submit(answer, job, work, pace)
 
 
-def _answer(job: Job, work: Work, pace: Callable[[Job], None]) -> None:
+def answer(job: Job, work: Work, pace: Callable[[Job], None]) -> None:
     current_call.set(job.number)
     try:
         result = work(job)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from importlib.util import module_from_spec, spec_from_file_location
 from types import ModuleType
 from typing import Any, Callable
 
@@ -16,10 +15,10 @@ _STANDARD_NAMES = getattr(sys, "stdlib_module_names", ())
 
 
 def load(root: str, file: str, attribute: str) -> Callable[..., Any]:
-    path = os.path.join(root, file)
+    path = f"{root}/{file}"
     # After the standard library, so that a function called email.py breaks no neighbour.
-    sys.path[_STANDARD_PATHS:_STANDARD_PATHS] = dict.fromkeys((root, os.path.dirname(path)))
-    target: Any = _import(root, os.path.splitext(file)[0].split("/"), path)
+    sys.path[_STANDARD_PATHS:_STANDARD_PATHS] = dict.fromkeys((root, path.rpartition("/")[0]))
+    target: Any = _import(root, file.removesuffix(".py").split("/"), path)
     for name in attribute.split("."):
         if not hasattr(target, name):
             raise Failure(f"{file} has nothing called {attribute!r}")
@@ -43,19 +42,22 @@ def _import(root: str, parts: list[str], path: str) -> ModuleType:
 
 
 def _run(name: str, path: str, package_folder: str | None = None) -> ModuleType:
+    """Does what importlib would, but touches, and so copies, sixty fewer shared pages."""
     if name in sys.modules:  # its package has imported it already
         return sys.modules[name]
-    spec: ModuleSpec | None
-    if package_folder and not os.path.exists(path):
-        spec = ModuleSpec(name, None, is_package=True)
-        spec.submodule_search_locations = [package_folder]
-    else:
-        spec = spec_from_file_location(name, path, loader=SourceFileLoader(name, path))
-    assert spec is not None
-    module = sys.modules[name] = module_from_spec(spec)
-    if isinstance(spec.loader, SourceFileLoader):
-        spec.loader.exec_module(module)
     parent, _, child = name.rpartition(".")
+    module = sys.modules[name] = ModuleType(name)
+    spec = module.__spec__ = ModuleSpec(name, None)
+    module.__package__ = name if package_folder else parent
+    if package_folder:
+        module.__path__ = spec.submodule_search_locations = [package_folder]
+    if not package_folder or os.path.exists(path):
+        module.__loader__ = spec.loader = SourceFileLoader(name, path)
+        module.__file__ = spec.origin = path
+        spec.has_location = True
+        with open(path, "rb", buffering=0) as source:
+            code = compile(source.read(), path, "exec", dont_inherit=True)
+        exec(code, module.__dict__)
     if parent:
         setattr(sys.modules[parent], child, module)
     return module

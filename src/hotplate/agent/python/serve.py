@@ -9,6 +9,7 @@ import os
 import socket
 import time
 from functools import partial
+from types import FunctionType
 from typing import Any, Callable
 
 from .. import frames
@@ -18,22 +19,24 @@ from .commands import Command
 from .jobs import Job, Jobs
 from .request import Request
 
+_ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
 
 def serve(connection: socket.socket) -> None:
     channel = Channel(connection)
     output.connect(channel)
-    settings = _await_load(channel)
+    settings = await_load(channel)
     try:
         run = _load(Jobs(channel, settings), settings)
     except BaseException as error:
         channel.send(frames.FAILED, frames.NO_CALL, failures.describe(error, "load_failed"))
         while True:
-            _await_load(channel)
+            await_load(channel)
     channel.send(frames.LOADED, frames.NO_CALL)
     run()
 
 
-def _await_load(channel: Channel) -> dict[str, Any]:
+def await_load(channel: Channel) -> dict[str, Any]:
     while True:
         for kind, number, _, body in channel.receive():
             if kind == frames.LOAD:
@@ -43,7 +46,8 @@ def _await_load(channel: Channel) -> dict[str, Any]:
 
 
 def _load(jobs: Jobs, settings: dict[str, Any]) -> Callable[[], None]:
-    os.environ.update(settings["variables"])
+    for name, value in settings["variables"].items():
+        os.environ[name] = value
     if "TZ" in settings["variables"]:
         time.tzset()
     os.chdir(settings["code"])
@@ -68,6 +72,8 @@ def _load(jobs: Jobs, settings: dict[str, Any]) -> Callable[[], None]:
 
 def _is_async(handler: Callable[..., Any]) -> bool:
     # Not what a decorator wraps: a plain one may well run it with `asyncio.run`.
+    if isinstance(handler, FunctionType):  # `inspect` would touch, and so copy, thirty pages
+        return bool(handler.__code__.co_flags & _ASYNC_FLAGS)
     return any(
         inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
         for each in (handler, type(handler).__call__)

@@ -1,0 +1,41 @@
+"""Runs the path of a first call in the zygote.
+
+The interpreter fills caches and rewrites bytecode as code first runs. Done here, that is done
+once, and each sandbox answers sooner and copies fewer shared pages.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import socket
+from typing import Any
+
+from .. import frames
+from . import blocking
+from .channel import Channel
+from .jobs import Jobs
+from .request import Request
+from .serve import await_load
+
+_ROUNDS = 12
+_SETTINGS = b'{"concurrency": 1, "window": 1, "largest_reply": 99, "variables": {}}'
+_CALL = b"id\n0\nGET\n/\nname=value\nHost:localhost"
+_SOURCE = b'"""A handler."""\n\ndef handler(request):\n    return {"a": request.query.get("name")}\n'
+
+
+def rehearse() -> None:
+    for _ in range(_ROUNDS):
+        contextvars.copy_context().run(_once)
+
+
+def _once() -> None:
+    server, ours = socket.socketpair()
+    with server, ours:
+        channel = Channel(ours)
+        server.sendall(frames.encode(frames.LOAD, frames.NO_CALL, b"", _SETTINGS))
+        jobs = Jobs(channel, await_load(channel))
+        module: dict[str, Any] = {}
+        exec(compile(_SOURCE, "rehearsal", "exec", dont_inherit=True), module)
+        server.sendall(frames.encode(frames.CALL, 1, _CALL))
+        for job in jobs.receive():
+            blocking.answer(job, lambda job: module["handler"](Request(job.meta, job.body)), print)

@@ -1,0 +1,67 @@
+"""A whole response, written in one go.
+
+aiohttp's own `Response` passes through a dozen coroutines on its way out, which costs a quarter
+of a warm call. This writes the usual case itself, and leaves every other case to aiohttp.
+"""
+
+import functools
+import time
+from collections.abc import Iterable
+from email.utils import formatdate
+from http import HTTPStatus
+
+from aiohttp import HttpVersion11, web
+
+_LARGEST_BODY = 64 * 1024
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+
+
+class _Written(web.StreamResponse):
+    """Tells aiohttp that there is nothing left to send, and that the connection stays open."""
+
+    @property
+    def keep_alive(self) -> bool:
+        return True
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        pass
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
+
+
+_WRITTEN = _Written()
+
+
+def header_lines(headers: Iterable[tuple[str, str]]) -> str:
+    """The caller has checked that no name or value holds a line break."""
+    return "".join([f"{name}: {value}\r\n" for name, value in headers])
+
+
+def header_pairs(lines: str) -> list[tuple[str, str]]:
+    return [line.partition(": ")[::2] for line in lines.split("\r\n")[:-1]]
+
+
+def respond(request: web.BaseRequest, status: int, lines: str, body: bytes) -> web.StreamResponse:
+    """`lines` is from `header_lines`, without Date or Content-Length."""
+    transport = request.transport
+    if (
+        0 < len(body) <= _LARGEST_BODY
+        and status not in (204, 304)
+        and request.keep_alive
+        and request.version == HttpVersion11
+        and request.method not in ("HEAD", "CONNECT")
+        and transport
+        and not transport.is_closing()
+        and not transport.get_write_buffer_size()
+    ):
+        head = f"{_opening(status, int(time.time()))}{lines}Content-Length: {len(body)}\r\n\r\n"
+        transport.write(head.encode() + body)
+        return _WRITTEN
+    return web.Response(body=body, status=status, headers=header_pairs(lines))
+
+
+@functools.lru_cache(16)
+def _opening(status: int, second: int) -> str:
+    date = formatdate(second, usegmt=True)
+    return f"HTTP/1.1 {status} {_PHRASES.get(status, '')}\r\nDate: {date}\r\n"
