@@ -31,7 +31,8 @@ from .python.serve import serve
 
 READY = b"\0"
 
-_MOST_DESCRIPTORS = 64
+_decode = json.JSONDecoder().raw_decode
+_DESCRIPTOR_SPACE = socket.CMSG_SPACE(64 * 4)
 
 
 class Control:
@@ -49,12 +50,13 @@ class Control:
 
     def receive(self) -> list[dict[str, Any]]:
         """Waits for some bytes, and returns the messages that they complete."""
-        data, descriptors, _, _ = socket.recv_fds(self.connection, 4096, _MOST_DESCRIPTORS)
+        data, extras, _, _ = self.connection.recvmsg(4096, _DESCRIPTOR_SPACE)
         if not data:
             raise ConnectionResetError
-        self.descriptors += descriptors
+        for _, _, descriptors in extras:
+            self.descriptors += memoryview(descriptors).cast("i")
         *lines, self._unread = (self._unread + data).split(b"\n")
-        return [json.loads(line.decode()) for line in lines]
+        return [_decode(line.decode())[0] for line in lines]
 
     def receive_one(self) -> dict[str, Any]:
         while not (messages := self.receive()):
@@ -119,7 +121,7 @@ class Zygote:
             signal.set_wakeup_fd(-1)
             # The public function converts to enums, which would copy seventy shared pages.
             _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-            self._control.connection.close()
+            socket.SocketType.close(self._control.connection)
             inherited = (self._woken, self._wake, *self._control.descriptors)
             for descriptor in (stdout, stderr, *cgroups, *inherited):
                 os.close(descriptor)
@@ -128,7 +130,7 @@ class Zygote:
             fork_hooks.release()
             _reseed()
             gc.enable()
-            server = socket.socket(fileno=connection)
+            server = socket.SocketType(fileno=connection)
             server.sendall(READY + str(os.getpid()).encode())
             serve(server)
         except OSError as error:
@@ -181,6 +183,7 @@ def _preload(settings: dict[str, Any]) -> None:
 
 
 def main(descriptor: int) -> NoReturn:
+    sys.dont_write_bytecode = True
     control = Control(descriptor)
     settings = control.receive_one()
     try:

@@ -46,7 +46,10 @@ class Namespaces:
         root.enter(self._view, self._settings["slots"], self._settings["root"])
         if self._settings["drop_root"]:
             become_nobody()
-        _enter_user_namespace(linux.NEW_MOUNTS | linux.NEW_PID, os.open("/proc/self", os.O_PATH))
+        _enter_user_namespace(
+            linux.NEW_MOUNTS | linux.NEW_PID | linux.NEW_UTS, os.open("/proc/self", os.O_PATH)
+        )
+        socket.sethostname("localhost")
         # The zygote is process 1 of its namespace, so when it ends the kernel ends every sandbox.
         if zygote := os.fork():
             _outlive(zygote, self._control)
@@ -79,7 +82,6 @@ class Namespaces:
         linux.mount(f"{root.SLOTS}/{request['id']}", root.SLOTS, flags=linux.BIND)
         linux.mount("proc", "/proc", "proc", _SAFE | linux.NO_EXEC | linux.READ_ONLY, "hidepid=2")
         self._mount_tmp(request["tmp_size"])
-        socket.sethostname("localhost")
         if offline:
             with socket.socket() as any_socket:
                 fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))

@@ -9,11 +9,13 @@ from typing import NoReturn
 
 from .. import frames
 
+_DONT_WAIT = int(socket.MSG_DONTWAIT)
+
 
 class Channel:
     """Writes block, even under asyncio: the server always reads, and paces streams by credit."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.SocketType) -> None:
         self.connection = connection
         self._decoder = frames.Decoder()
         # Re-entrant, because a finalizer or a signal handler may print at any moment.
@@ -29,7 +31,7 @@ class Channel:
 
     def receive(self, *, wait: bool = True) -> list[frames.Frame]:
         try:
-            data = self.connection.recv(65536, 0 if wait else socket.MSG_DONTWAIT)
+            data = self.connection.recv(65536, 0 if wait else _DONT_WAIT)
         except BlockingIOError:
             return []
         except ConnectionError:

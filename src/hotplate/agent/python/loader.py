@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from io import FileIO
 from types import ModuleType
 from typing import Any, Callable
 
@@ -55,8 +56,8 @@ def _run(name: str, path: str, package_folder: str | None = None) -> ModuleType:
         module.__loader__ = spec.loader = SourceFileLoader(name, path)
         module.__file__ = spec.origin = path
         spec.has_location = True
-        with open(path, "rb", buffering=0) as source:
-            code = compile(source.read(), path, "exec", dont_inherit=True)
+        with FileIO(path) as source:
+            code = compile(source.readall(), path, "exec", 0, True)
         exec(code, module.__dict__)
     if parent:
         setattr(sys.modules[parent], child, module)

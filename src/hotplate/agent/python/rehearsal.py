@@ -20,7 +20,9 @@ from .serve import await_load
 _ROUNDS = 12
 _SETTINGS = b'{"concurrency": 1, "window": 1, "largest_reply": 99, "variables": {}}'
 _CALL = b"id\n0\nGET\n/\nname=value\nHost:localhost"
-_SOURCE = b'"""A handler."""\n\ndef handler(request):\n    return {"a": request.query.get("name")}\n'
+_SOURCE = (
+    b'"""A handler."""\n\ndef handler(request):\n    return {"a": request.query.get("name")}\n'
+)
 
 
 def rehearse() -> None:

@@ -19,10 +19,11 @@ from .commands import Command
 from .jobs import Job, Jobs
 from .request import Request
 
+_decode = json.JSONDecoder().raw_decode
 _ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-def serve(connection: socket.socket) -> None:
+def serve(connection: socket.SocketType) -> None:
     channel = Channel(connection)
     output.connect(channel)
     settings = await_load(channel)
@@ -40,7 +41,7 @@ def await_load(channel: Channel) -> dict[str, Any]:
     while True:
         for kind, number, _, body in channel.receive():
             if kind == frames.LOAD:
-                return dict(json.loads(body.decode()))
+                return dict(_decode(body.decode())[0])
             if kind == frames.CALL:
                 channel.send(frames.REFUSED, number)
 

@@ -145,7 +145,7 @@ class Zygote:
         path = (os.path.dirname(interpreter), "/usr/local/bin", "/usr/bin", "/bin")
         variables = {"PATH": ":".join(dict.fromkeys(path)), "HOME": "/tmp", "LANG": "C.UTF-8"}
         return subprocess.Popen(
-            [interpreter, "-I", "-S", "-B", "-X", "utf8", _AGENT, str(control.fileno())],
+            [interpreter, "-I", "-S", "-X", "utf8", _AGENT, str(control.fileno())],
             env=variables | dict.fromkeys(_SINGLE_THREADED, "1"),
             cwd="/",
             stdin=subprocess.DEVNULL,
