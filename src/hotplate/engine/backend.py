@@ -131,7 +131,10 @@ class Detachable(Protocol):
 
 class BackendListener(Protocol):
     def found(self, instance: Instance, holds: Template | Function) -> None:
-        """A sandbox that nobody asked for: generic, or with that function already loaded."""
+        """A sandbox that nobody asked for: generic, or with that function already loaded.
+
+        One that is known already, as after a relisting, is ignored.
+        """
 
     def scale_failed(self, function: str, error: CallError) -> None: ...
 

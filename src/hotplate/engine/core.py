@@ -209,6 +209,8 @@ class Engine:
     # What the backend reports
 
     def found(self, instance: Instance, holds: Template | Function) -> None:
+        if instance.id in self._scheduler.fleet.sandboxes:
+            return
         sandbox, found = self._scheduler.found(instance.id, holds, now())
         self._supervise(sandbox, instance)
         self._driver.apply(found)

@@ -11,10 +11,6 @@ STREAM_WINDOW = 256 * 1024
 """Bytes of a streamed reply that may be on their way before the caller has read them."""
 
 
-class NotDelivered(Exception):
-    """The sandbox was gone before it could have seen the request."""
-
-
 class Exchange(Protocol):
     """One call, as a runtime sees it.
 
@@ -56,6 +52,9 @@ class SessionListener(Protocol):
     def wrote_late(self, stream: str, data: bytes) -> None:
         """Output of a call that is over."""
 
+    def began_loading(self) -> None:
+        """From here on, the sandbox's death may be the function's doing."""
+
     def broke(self, why: str = "") -> None:
         """The connection is gone. `why` is given if the runtime ended it."""
 
@@ -64,7 +63,7 @@ class Session(Protocol):
     """A connection to one sandbox."""
 
     async def load(self, function: Function, provision: Provision) -> None:
-        """Raises `CallError` or `NotDelivered`. If the sandbox dies, it is cancelled."""
+        """Raises `CallError`. If the sandbox dies, it is cancelled."""
 
     def send(self, exchange: Exchange) -> None: ...
 

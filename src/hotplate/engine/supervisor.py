@@ -13,7 +13,7 @@ from hotplate.engine.backend import Backend, ClaimLost, Detachable, Exit, Instan
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.log_lines import LogLines
 from hotplate.engine.redaction import NO_SECRETS, Redactor
-from hotplate.engine.runtime import NotDelivered, Runtime, Session
+from hotplate.engine.runtime import Runtime, Session
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
 from hotplate.model.invocation import StartKind
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 Step = Callable[[], Awaitable[None]]
 
 _TAIL = 4_000
+_LAST_WORDS = 0.1
 _STRAY_OUTPUT_PERIOD = 60.0
 
 
@@ -52,6 +53,7 @@ class Supervisor:
         self._backend = backend
         self._runtime = runtime
         self._attached = False
+        self._began_loading = False
         self._steps: list[Step] = []
         self._wake: asyncio.Future[None] | None = None
         self._task: asyncio.Task[None] | None = None
@@ -133,7 +135,8 @@ class Supervisor:
             self.instance.flush_output()
 
     def forget(self, call: Call) -> None:
-        if self._calls.pop(call, True) and call in self._held_back:
+        self._calls.pop(call, None)
+        if call in self._held_back:
             self._held_back.remove(call)
 
     async def until_running(self) -> None:
@@ -168,13 +171,26 @@ class Supervisor:
         self._driver.apply(self._scheduler.retire(self.sandbox, "removed from outside", now()))
 
     def exited(self) -> None:
-        self.broke()
+        if self._attached and self.sandbox.is_starting:
+            # Its last frames say whether it had begun to load. They may still be on their way.
+            self._driver.loop.call_later(_LAST_WORDS, self.broke)
+        else:
+            self.broke()
+
+    def began_loading(self) -> None:
+        self._began_loading = True
 
     def broke(self, why: str = "") -> None:
-        if not self._ending:
-            self._broken = why
-            self.stop()
-            self._driver.apply(self._scheduler.lost(self.sandbox, now()))
+        if self._ending:
+            return
+        self._broken = why
+        self.stop()
+        sandbox = self.sandbox
+        if sandbox.origin is StartKind.POOL and sandbox.is_starting and not self._began_loading:
+            # It died waiting in the pool, which is no reason to hold the function back.
+            self._driver.apply(self._scheduler.retire(sandbox, "died in the pool", now()))
+        else:
+            self._driver.apply(self._scheduler.lost(sandbox, now()))
 
     # The steps
 
@@ -228,12 +244,6 @@ class Supervisor:
 
     def _report(self, error: Exception) -> None:
         sandbox = self.sandbox
-        if isinstance(error, NotDelivered):
-            self._broken = ""
-            if sandbox.origin is StartKind.POOL:
-                # It died waiting in the pool, which is no reason to hold the function back.
-                self._driver.apply(self._scheduler.retire(sandbox, "died in the pool", now()))
-            return
         if not isinstance(error, CallError):
             log.error("sandbox %s failed", sandbox.id, exc_info=error)
             error = CallError(Reason.START_FAILED, f"{type(error).__name__}: {error}")
@@ -259,7 +269,7 @@ class Supervisor:
         if ended.out_of_memory:
             return CallError(Reason.OUT_OF_MEMORY, self._out_of_memory(), self._tail)
         message = f"the sandbox {self._broken or ended}"
-        if self.sandbox.function is None or not self._attached:
+        if not self._began_loading and not self.sandbox.ready_at:
             return CallError(Reason.START_FAILED, message, self._tail)
         if not self.sandbox.ready_at:
             return CallError(Reason.LOAD_FAILED, f"{message} while loading", self._tail)

@@ -64,7 +64,7 @@ def format_size(size: int) -> str:
     for unit, name in ((TIB, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
         if size >= unit:
             return f"{round(size / unit, 1):g} {name}"
-    return f"{size} bytes"
+    return f"{size} B"
 
 
 def format_duration(seconds: float) -> str:

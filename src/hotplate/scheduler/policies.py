@@ -61,7 +61,8 @@ def may_expire(group: Group) -> bool:
 
 
 def may_evict(group: Group) -> bool:
-    return len(group.live) > minimum(group)
+    """Not if it would be wanted again at once, or two groups could evict each other for ever."""
+    return len(group.live) > max(minimum(group), needed_for_calls(group))
 
 
 def should_yield(sandbox: Sandbox, to: Group, now: float) -> bool:
@@ -70,6 +71,6 @@ def should_yield(sandbox: Sandbox, to: Group, now: float) -> bool:
     if sandbox.owned or not to.waiting:
         return False
     mine, theirs = len(sandbox.group.live), len(to.live)
-    if mine > theirs + 1 and may_evict(sandbox.group):
+    if mine > max(theirs + 1, minimum(sandbox.group)):
         return True
     return theirs == 0 and now - sandbox.ready_at >= TURN

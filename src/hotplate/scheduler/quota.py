@@ -39,7 +39,7 @@ class Quota(Generic[Claimant, Holder]):
         self.idle: OrderedDict[Holder, None] = OrderedDict()
         """Longest idle first."""
         self.reserved: OrderedDict[Holder, None] = OrderedDict()
-        """Idle too, but found to be held by a minimum."""
+        """Idle too, but found to be wanted by their group."""
         self.waiting: dict[Claimant, Urgency] = {}
         self._lines: list[OrderedDict[Claimant, None]] = [OrderedDict() for _ in Urgency]
         self.yielded_at = float("-inf")

@@ -27,6 +27,7 @@ def serve(connection: socket.SocketType) -> None:
     channel = Channel(connection)
     output.connect(channel)
     settings = await_load(channel)
+    channel.send(frames.LOADING, frames.NO_CALL)
     try:
         run = _load(Jobs(channel, settings), settings)
     except BaseException as error:

@@ -9,7 +9,7 @@ from typing import cast
 from hotplate.agent import frames
 from hotplate.agent.frames import FrameError
 from hotplate.engine.backend import Instance, Provision
-from hotplate.engine.runtime import STREAM_WINDOW, Exchange, NotDelivered, SessionListener
+from hotplate.engine.runtime import STREAM_WINDOW, Exchange, SessionListener
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function
 from hotplate.model.limits import Limits
@@ -56,7 +56,7 @@ class AgentSession(asyncio.Protocol):
         self._unsent: dict[int, bytes] = {}
         self._number = frames.NO_CALL
         self._last_written: int | None = None
-        """The call whose frame was the last thing written, or NO_CALL for the load."""
+        """The call whose frame was the last thing written."""
         self._loaded: asyncio.Future[None] | None = None
         self._loop = asyncio.get_running_loop()
         self._closed = self._loop.create_future()
@@ -64,12 +64,10 @@ class AgentSession(asyncio.Protocol):
     # For the engine: see `Session`
 
     async def load(self, function: Function, provision: Provision) -> None:
-        if self._transport.is_closing():
-            raise NotDelivered
         self._loaded = self._loop.create_future()
         request = messages.load_request(function, provision, self._limits)
-        self._transport.write(frames.encode(frames.LOAD, frames.NO_CALL, b"", request))
-        self._last_written = frames.NO_CALL
+        if not self._transport.is_closing():
+            self._transport.write(frames.encode(frames.LOAD, frames.NO_CALL, b"", request))
         await self._loaded
 
     def send(self, exchange: Exchange) -> None:
@@ -117,6 +115,8 @@ class AgentSession(asyncio.Protocol):
             for kind, number, meta, body in self._decoder.feed(data):
                 if kind == frames.LOG:
                     self._log(number, meta, body)
+                elif kind == frames.LOADING:
+                    self._listener.began_loading()
                 elif number == frames.NO_CALL:
                     self._load_ended(kind, meta)
                 elif number in self._exchanges:
@@ -133,9 +133,6 @@ class AgentSession(asyncio.Protocol):
         # order, so it never had the whole of the last frame.
         unread = self._local and isinstance(exc, ConnectionResetError | BrokenPipeError)
         missed = self._last_written if unread else None
-        if missed == frames.NO_CALL and self._loaded and not self._loaded.done():
-            self._loaded.set_exception(NotDelivered())
-            return
         self._listener.broke()
         for number in (missed, *self._unsent):
             if number in self._exchanges:

@@ -1,0 +1,95 @@
+import asyncio
+
+import pytest
+
+from hotplate.model.errors import CallError
+from hotplate.model.function import Placement, Strategy
+from hotplate.model.invocation import Invocation
+from tests.backends.contract import BackendContract
+from tests.backends.failures import ECHO, FailureSuite, call
+from tests.backends.site import ProcessSite
+from tests.support.waiting import soon
+
+
+@pytest.fixture
+def site(tmp_path):
+    return ProcessSite(tmp_path)
+
+
+class TestContract(BackendContract):
+    pass
+
+
+class TestFailures(FailureSuite):
+    async def test_a_call_that_its_dying_sandbox_never_read_is_sent_again(self, site, engine, seen):
+        engine.define(site.function(ECHO))
+        await call(engine)
+        sandbox = engine.status.sandboxes()[0]
+        site.process(sandbox).suspend()
+        await soon(lambda: site.is_paused(sandbox))
+        unread = engine.submit(Invocation("f", b"once"))
+        assert unread.record.sandbox == sandbox.id
+        site.process(sandbox).kill()
+        assert (await unread.result()).body == b"once"
+
+    async def test_a_pooled_sandbox_that_has_just_died_costs_no_call(self, site, engine):
+        engine.configure([site.function(ECHO)])
+        await engine.warm_up()
+        for sandbox in engine.status.sandboxes():
+            site.process(sandbox).kill()
+        assert await call(engine, b"x") == b"x"
+
+    async def test_a_zygote_that_dies_is_replaced(self, site, engine, seen):
+        engine.configure([site.function(ECHO)])
+        await call(engine)
+        serving = next(each for each in engine.status.sandboxes() if each.function)
+        site.process(serving).parent().kill()
+        await soon(lambda: serving.id in [event.sandbox for event in seen.entered("gone")])
+        assert await call(engine, b"x") == b"x"
+        await soon(lambda: engine.status.pools()[0].ready == 2)
+
+    async def test_no_call_reaches_an_agent_that_has_lost_its_function(self, site, engine, seen):
+        # Once it has replied, it goes back to waiting for a function, as after a restart.
+        forgetful = """
+            import sys
+            def handler(request):
+                agent = sys.modules["_hotplate_agent.python.serve"]
+                job = sys._getframe(1).f_locals["job"]
+                job.reply("done")
+                agent.await_load(job._jobs.channel)
+        """
+        engine.define(site.function(forgetful))
+        assert [await call(engine), await call(engine)] == [b"done", b"done"]
+        assert len({record.sandbox for record in seen.records}) == 2
+
+    @pytest.mark.parametrize(
+        "frame",
+        [
+            r"b'\xff' * 13",
+            r"b'\x11' + b'\0\0\0\x63' + bytes(8)",
+            r"b'\x15\0\0\0\x01\0\0\0\x01\0\0\0\0{'",
+        ],
+        ids=["oversized", "another call", "bad JSON"],
+    )
+    async def test_a_sandbox_that_sends_nonsense_fails_alone(self, site, engine, frame):
+        code = f"""
+            import sys, time
+            def handler(request):
+                sys.stdout.buffer.channel.connection.sendall({frame})
+                time.sleep(60)
+        """
+        engine.define(site.function(code))
+        with pytest.raises(CallError, match="broke the protocol"):
+            await call(engine)
+        engine.define(site.function(ECHO))
+        assert await call(engine, b"x") == b"x"
+
+    async def test_a_cpu_target_adds_sandboxes_and_takes_them_away(self, site, engine):
+        busy = "def handler(request): return str(sum(range(300_000)))"
+        scaling = {"strategy": Strategy.DEDICATED, "placement": Placement.SPREAD, "concurrency": 9}
+        target = {"cpu_request": 0.1, "target_cpu": 50, "scale_down_after": 0.3}
+        engine.define(site.function(busy, max_instances=3, **scaling, **target))
+        async with asyncio.timeout(30):
+            while len(engine.status.sandboxes()) < 3:
+                await call(engine)
+        await soon(lambda: len(engine.status.sandboxes()) == 1)

@@ -1,0 +1,40 @@
+import contextlib
+import os
+
+import pytest
+import uvloop
+from hypothesis import HealthCheck, settings
+
+from tests.support.server import Server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_asyncio_loop_factories():
+    return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_state_home(tmp_path_factory):
+    """No test reads or writes the user's own state, or is steered by their variables."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("HOTPLATE_")]:
+            patch.delenv(name)
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
+        yield
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts real servers, on the given files."""
+    with contextlib.ExitStack() as stack:
+        yield lambda files, *flags, **more: stack.enter_context(
+            Server(tmp_path, files, *flags, **more)
+        )

@@ -1,0 +1,110 @@
+import asyncio
+import contextlib
+import sqlite3
+import time
+from pathlib import Path
+
+import pytest
+
+from hotplate.model.errors import SetupError
+from hotplate.model.record import Output, Record
+from hotplate.store.database import Database, Retention
+from hotplate.store.records import RecordStore
+from hotplate.store.state_folder import StateFolder
+
+
+def record(number, **more):
+    return Record(
+        f"call-{number}", more.pop("time", time.time()), more.pop("function", "f"), **more
+    )
+
+
+def output(text, call=""):
+    return Output(time.time(), "f", "s", call, "stdout", text)
+
+
+async def ids(store, **more):
+    return [each.id for each in await store.calls(limit=10**6, **more)]
+
+
+async def test_records_survive_a_restart_and_can_be_filtered(tmp_path):
+    written = [record(1), record(2, outcome="timeout", cause="é'; --\0"), record(3, function="g")]
+    async with RecordStore(tmp_path / "db") as store:
+        for each in written:
+            store.call_ended(each)
+    async with RecordStore(tmp_path / "db") as store:
+        assert await store.calls() == written[::-1]
+        assert await ids(store, failed=True) == ["call-2"]
+        assert await ids(store, function="g") == ["call-3"]
+
+
+async def test_the_first_format_still_opens(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as database:
+        database.executescript(Path(__file__).with_name("format-1.sql").read_text())
+    async with RecordStore(tmp_path / "db", Retention(age=1e12)) as store:
+        assert (await store.call("call-1")).cause == "KeyError: 'a'"
+        assert [each.text for each in (await store.logs(call="call-1"))[0]] == ["hello\n"]
+
+
+async def test_retention_bounds_the_count_the_age_and_the_size(tmp_path):
+    async with RecordStore(tmp_path / "db", Retention(1500, age=60, size=2_000_000)) as store:
+        store.call_ended(record("old", time=time.time() - 61))
+        assert await ids(store) == []
+        for number in range(2000):
+            store.call_ended(record(number))
+        for number in range(100):
+            store.function_wrote(output(f"{number:<100000}"))
+        assert await ids(store) == [f"call-{number}" for number in range(1999, 499, -1)]
+        kept, _ = await store.logs()
+        assert 5 < len(kept) < 20
+        assert kept[-1].text.strip() == "99"
+
+
+async def test_falling_behind_sheds_only_quiet_successes_and_counts_them(tmp_path):
+    async with RecordStore(tmp_path / "db", shed_past=0) as store:
+        for each in (record(1), record(2), record(3, log_size=1), record(4, outcome="crashed")):
+            store.call_ended(each)
+        assert await ids(store) == ["call-4", "call-3", "call-1"]
+        store.call_ended(record(5))
+        assert (store.shed, store.lost, len(await ids(store))) == (1, 0, 4)
+
+
+async def test_a_batch_that_cannot_be_written_is_kept_for_later(tmp_path, monkeypatch):
+    def full(*_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    async with RecordStore(tmp_path / "db") as store:
+        with monkeypatch.context() as patch:
+            patch.setattr(Database, "write", full)
+            store.call_ended(record(1))
+            assert await ids(store) == []
+        assert await ids(store) == ["call-1"]
+
+
+async def test_following_logs_waits_for_the_next(tmp_path):
+    async with RecordStore(tmp_path / "db") as store:
+        store.function_wrote(output("first"))
+        _, after = await store.logs()
+        following = asyncio.create_task(store.logs(after=after, wait=60))
+        store.function_wrote(output("second"))
+        assert [each.text for each in (await following)[0]] == ["second"]
+
+
+def test_a_newer_or_damaged_database_is_refused_and_left_alone(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "newer")) as database:
+        database.execute("PRAGMA user_version = 99")
+    (tmp_path / "damaged").write_bytes(b"not a database" * 100)
+    for name, message in (("newer", "newer hotplate"), ("damaged", "not a database")):
+        before = (tmp_path / name).read_bytes()
+        with pytest.raises(SetupError, match=message):
+            Database(tmp_path / name, Retention())
+        assert (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("hotplate-format", "has format 99"), ("snapshots", "not hotplate's")]
+)
+def test_a_state_folder_that_is_newer_or_foreign_is_refused(tmp_path, name, message):
+    (tmp_path / name).write_text("99")
+    with pytest.raises(SetupError, match=message), StateFolder(tmp_path).hold():
+        pass
