@@ -1,8 +1,7 @@
-"""Python handlers, through a real server."""
+"""What is particular to Python handlers. test_conformance.py has what all agents share."""
 
 import http.client
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -22,7 +21,6 @@ FILES = {
             handler: evaluate.py
             env: {DEBUG: no, MODE: 0644}
             secrets: {TOKEN: {from_env: SERVER_TOKEN}}
-          describe: {}
           chorus: {handler: "chorus.py:threaded", concurrency: 4}
           async-chorus: {handler: "chorus.py:asynchronous"}
           nested: {handler: "package/main.py:handler"}
@@ -60,15 +58,6 @@ FILES = {
         def failing_after(*chunks):
             yield from chunks
             raise KeyError("late")
-    """,
-    "describe.py": """
-        def handler(request):
-            return {
-                "method": request.method, "path": request.path, "id": request.id,
-                "deadline": request.deadline, "text": request.text, "first": request.query["a"],
-                "all": request.query.getall("a"), "query": request.query,
-                "header": request.headers["x-MIXED"], "missing": request.headers.get("none"),
-            }
     """,
     "chorus.py": """
         import asyncio, logging, sys, threading
@@ -115,24 +104,6 @@ def server(tmp_path_factory):
 
 def do(server, expression, name="sync", body=None):
     return server.call(name, body, headers={"Do": expression})
-
-
-def test_the_request_has_every_field(server):
-    headers = {"X-Mixed": "a: b", "Content-Type": "text/plain; charset=latin-1"}
-    response = server.call("describe/a%20b/c?a=1&a=2&e=&s=x+%C3%A9", b"caf\xe9", "PATCH", headers)
-    described = response.json()
-    assert 50 < described.pop("deadline") - time.time() <= 60
-    assert described == {
-        "method": "PATCH",
-        "path": "/a b/c",
-        "id": response.id,
-        "text": "café",
-        "first": "1",
-        "all": ["1", "2"],
-        "query": {"a": "1", "e": "", "s": "x é"},
-        "header": "a: b",
-        "missing": None,
-    }
 
 
 @every_mode

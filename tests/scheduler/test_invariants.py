@@ -8,6 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from hotplate.model.function import Placement, Strategy
 from hotplate.scheduler import actions
+from hotplate.scheduler.state import Lease
 from tests.scheduler.world import BROKEN, CRASH, POOL, UNIT, World, function
 
 NAMES = ("a", "b", "c")
@@ -105,6 +106,7 @@ class Invariants(RuleBasedStateMachine):
     def begin(self, functions, budget, pool, resize):
         self.settings = dict(zip(NAMES, functions, strict=True))
         self.budget, self.revision, self.ended = budget * UNIT, 0, []
+        self.trials = {}
         defined = (function(name, **each) for name, each in self.settings.items())
         self.world = CheckedWorld(*defined, budget=budget, pool=pool, resize=resize)
 
@@ -119,7 +121,7 @@ class Invariants(RuleBasedStateMachine):
 
     @rule(number=picks)
     def finish_or_cancel(self, number):
-        for lease in pick(self.world.open, number):
+        for lease in pick((each for each in self.world.open if each not in self.trials), number):
             self.world.release(lease)
             self.ended.append(lease)
 
@@ -169,6 +171,21 @@ class Invariants(RuleBasedStateMachine):
         else:
             self.world.define(function(name, str(self.revision), **self.settings[name]))
 
+    @rule(name=names)
+    def begin_trial(self, name):
+        self.revision += 1
+        lease = Lease("test", name, term=20.0)
+        self.trials[lease] = function(name, str(self.revision), **self.settings[name])
+        self.world.open[lease] = None
+        self.world.begin_trial(lease, self.trials[lease])
+
+    @rule(number=picks)
+    def end_trial(self, number):
+        for lease in pick(self.trials, number):
+            loaded = self.world.open.pop(lease, None)
+            candidate = self.trials.pop(lease)
+            self.world.end_trial(lease, candidate if loaded else None)
+
     @rule(size=st.integers(0, 3))
     def resize_pool(self, size):
         self.world.resize_pool(POOL, size)
@@ -191,7 +208,9 @@ class Invariants(RuleBasedStateMachine):
     def queues_are_bounded_and_nobody_waits_beside_a_free_slot(self):
         world = self.world
         waiting = [lease for lease, sandbox in world.open.items() if sandbox is None]
-        for name, count in Counter(lease.function for lease in waiting).items():
+        for name, count in Counter(
+            each.function for each in waiting if each not in self.trials
+        ).items():
             assert count <= self.settings[name]["max_queue"]
         for lease in waiting:
             for sandbox in (each for each in lease.group.live if each.is_serving):
@@ -214,6 +233,8 @@ class Invariants(RuleBasedStateMachine):
         if not hasattr(self, "world"):
             return
         world = self.world
+        while self.trials:
+            self.end_trial(0)
         waiting = [lease for lease, sandbox in world.open.items() if sandbox is None]
         # Time stands still unless a back-off has to pass, so no timeout can hide a stuck call.
         backing_off = any(f.backoff.active(world.now) for f in world.fleet.families.values())

@@ -1,7 +1,8 @@
 """One environment's parent process. It confines itself, preloads, and then forks on request.
 
 The server talks to it in lines of JSON. A fork request carries the new sandbox's descriptors:
-its connection, stdout, stderr, and any cgroups to join. No secret ever comes this way.
+its connection, stdout, stderr, a socket for dialling if it has its own network, and any cgroups
+to join. No secret ever comes this way.
 """
 
 from __future__ import annotations
@@ -110,9 +111,10 @@ class Zygote:
             os.close(descriptor)
 
     def _become_sandbox(
-        self, request: dict[str, Any], connection: int, stdout: int, stderr: int, *cgroups: int
+        self, request: dict[str, Any], connection: int, stdout: int, stderr: int, *more: int
     ) -> NoReturn:
         try:
+            dialler, cgroups = (more[0], more[1:]) if request["dialler"] else (None, more)
             os.dup2(stdout, 1)
             os.dup2(stderr, 2)
             for cgroup in cgroups:
@@ -126,13 +128,20 @@ class Zygote:
             for descriptor in (stdout, stderr, *cgroups, *inherited):
                 os.close(descriptor)
             os.set_inheritable(connection, False)
+            if dialler is not None:
+                os.set_inheritable(dialler, False)
             self._confinement.confine_fork(request)
+            if agent := request.get("agent"):
+                os.set_inheritable(connection, True)
+                _execute([*agent, str(connection)])
             fork_hooks.release()
             _reseed()
             gc.enable()
             server = socket.SocketType(fileno=connection)
             server.sendall(READY + str(os.getpid()).encode())
-            serve(server)
+            if program := request.get("program"):
+                _execute(program)
+            serve(server, dialler)
         except OSError as error:
             os.write(2, f"{error}\n".encode())
         except BaseException:
@@ -159,6 +168,11 @@ class Zygote:
                     self._control.send(event="exited", id=ended[0], code=ended[1])
 
 
+def _execute(argv: list[str]) -> NoReturn:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited
+    os.execv(argv[0], argv)
+
+
 def _reseed() -> None:
     """Forks must not share random numbers."""
     for name in ("random", "numpy.random", "torch"):
@@ -167,6 +181,8 @@ def _reseed() -> None:
 
 
 def _preload(settings: dict[str, Any]) -> None:
+    if packages := settings["packages"]:
+        site.addsitedir(packages)
     if settings["own_packages"]:
         site.main()
     else:

@@ -1,6 +1,7 @@
 """Read-only copies of source folders, so that an edit never reaches a running sandbox."""
 
 import hashlib
+import io
 import os
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ from hotplate.model.function import Code
 def digest(files: Sequence[SourceFile]) -> str:
     whole = hashlib.sha256()
     for file in files:
-        with open(file.path, "rb") as content:
+        with open(file.path, "rb") if file.content is None else io.BytesIO(file.content) as content:
             part = hashlib.file_digest(content, "sha256").digest()
         whole.update(b"%b\0%o\0%b" % (os.fsencode(file.name), _mode(file), part))
     return whole.hexdigest()[:32]
@@ -48,9 +49,14 @@ class Snapshots:
             for file in files:
                 copy = partial / file.name
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file.path, copy)
+                if file.content is None:
+                    shutil.copyfile(file.path, copy)
+                else:
+                    copy.write_bytes(file.content)
                 copy.chmod(_mode(file))
                 copies.append(SourceFile(file.name, str(copy), file.size))
+            for folder, _, _ in os.walk(partial):
+                os.chmod(folder, 0o755)
             # Of the copy, since the originals may have changed in the meantime.
             name = digest(copies)
             if not (self._folder / name).exists():

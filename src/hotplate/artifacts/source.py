@@ -1,5 +1,6 @@
 """Decides which files of a folder are a function's source."""
 
+import codecs
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -11,8 +12,19 @@ from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_size
 
+_EDITORS_LITTER = ("*.swp", "*.swx", "*~", ".#*", ".DS_Store")
 _ALWAYS_LEFT_OUT = GitIgnoreSpec.from_lines(
-    [".git", ".hg", ".svn", ".env", ".env.*", ".envrc", "__pycache__/", "node_modules/"]
+    [
+        ".git",
+        ".hg",
+        ".svn",
+        ".env",
+        ".env.*",
+        ".envrc",
+        "__pycache__/",
+        "node_modules/",
+        *_EDITORS_LITTER,
+    ]
 )
 
 
@@ -29,6 +41,14 @@ class SourceFile:
     """Relative to the folder."""
     path: str
     size: int
+    content: bytes | None = None
+    """In place of the file's own."""
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, or UTF-16 with its mark, as Windows saves it. Raises `UnicodeDecodeError`."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig")
 
 
 def list_files(source: Source, private: Collection[Path], limits: Limits) -> list[SourceFile]:

@@ -14,7 +14,7 @@ from hotplate.artifacts.snapshots import digest
 from hotplate.artifacts.source import SourceFile
 from hotplate.cli.state_location import state_home
 from hotplate.cli.terminal import printable
-from hotplate.model.function import Code, Environment, Function, Handler
+from hotplate.model.function import App, Code, Command, Environment, Function, Handler, WebServer
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_duration, format_size
 from hotplate.project.load import Surroundings, load_project
@@ -62,17 +62,20 @@ def _hash_only(files: Sequence[SourceFile]) -> Code:
 def _environment(environment: Environment) -> dict[str, Any]:
     settings = dataclasses.asdict(environment)
     settings["python"] = settings.pop("interpreter")
-    del settings["name"]
+    del settings["name"], settings["dependencies"]
     return _given(settings)
 
 
 def _function(function: Function) -> dict[str, Any]:
-    entry = function.entry
-    settings: dict[str, Any] = (
-        {"handler": str(entry)}
-        if isinstance(entry, Handler)
-        else {"command": entry.argv, "prestart": entry.prestart}
-    )
+    settings: dict[str, Any]
+    match entry := function.entry:
+        case Handler():
+            settings = {"app" if isinstance(entry, App) else "handler": str(entry)}
+        case Command():
+            settings = {"command": entry.argv, "prestart": entry.prestart}
+        case WebServer():
+            settings = {"command": entry.argv, "port": entry.port or "auto"}
+    settings["dependencies"] = [each.label for each in function.environment.dependencies]
     settings["environment"] = function.environment.name
     for key in ("route", "timeout", "memory", "cpu", "network", "env"):
         settings[key] = getattr(function, key)

@@ -31,6 +31,7 @@ class Journal(logging.Handler):
         self._format = _as_json if as_json else _as_text
         self._waiting: deque[Entry | str] = deque()
         self._dropped = 0
+        self._last_detail = ""
         self._closing = False
         self._arrived = threading.Event()
         self._thread = threading.Thread(target=self._write_continually, name="journal", daemon=True)
@@ -64,7 +65,11 @@ class Journal(logging.Handler):
             "function": event.function,
             "cause": event.cause,
         }
-        self._add("sandbox", fields, event.detail)
+        # A whole pool fails for one reason, and a failed sandbox reports twice.
+        is_new = event.detail != self._last_detail
+        if event.detail or event.state == "loading":
+            self._last_detail = event.detail
+        self._add("sandbox", fields, event.detail if is_new else "")
 
     def call_ended(self, record: Record) -> None:
         if record.fault and record.fault != Fault.CALLER:

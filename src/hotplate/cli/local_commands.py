@@ -41,6 +41,7 @@ _limit_options = group(
 @setting("--admin-host", default="127.0.0.1", help="The address for health, metrics and the API.")
 @setting("--admin-port", type=PORT, default=8081)
 @setting("--state-dir", type=PATH, help="By default, one per project in the user's state folder.")
+@setting("--watch", is_flag=True, help="Reload when the project's files change.")
 @setting("--memory-budget", type=SIZE, help="For all sandboxes' limits. By default, 4 x memory.")
 @_backend_options
 @_limit_options

@@ -11,10 +11,12 @@ from pathlib import Path
 
 import click
 
+from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.cli import wiring
 from hotplate.cli.options import Request
 from hotplate.cli.replies import ReplyPrinter
 from hotplate.cli.settings import RunSettings
+from hotplate.cli.state_location import default_state_folder
 from hotplate.cli.terminal import printable, printable_lines
 from hotplate.engine.core import Engine
 from hotplate.model.errors import CallError, Reason
@@ -47,12 +49,17 @@ async def run_once(settings: RunSettings, name: str | None, request: Request) ->
         for warning in project.warnings:
             _complain(f"warning: {warning}")
         function = _choose(project, name)
-        backend = wiring.make_backend(settings, state, project)
+        # Kept with the project's state, so that the next run need not install them again.
+        sets = DependencySets(StateFolder(default_state_folder(settings.path)).dependency_sets)
+        sets.prune([each for used in project.functions for each in used.environment.dependencies])
+        backend = wiring.make_backend(settings, state, project, sets)
         try:
             async with wiring.make_engine(settings, backend, [_LogsToStderr()]) as engine:
                 for each in backend.protections:
                     if each.required and not each.active:
                         _complain(f"warning: missing {each.name}: {each.detail}")
+                if not function.defect:
+                    await backend.ready_for(function.environment)
                 await _call(engine, function, request, settings.limits.request_size)
         except CallError as error:
             _complain(error.detail)

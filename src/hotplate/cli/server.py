@@ -11,18 +11,18 @@ from typing import Any
 from hotplate import __version__
 from hotplate.admin.api import Admin
 from hotplate.admin.metrics import Metrics
-from hotplate.artifacts.snapshots import Snapshots
+from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.cli import wiring
 from hotplate.cli.banner import banner, describe_functions, describe_isolation
 from hotplate.cli.journal import Journal
+from hotplate.cli.reloader import Reloader
 from hotplate.cli.settings import ServeSettings
 from hotplate.engine.core import Engine
 from hotplate.engine.tasks import Tasks, finish_in_thread
 from hotplate.fronts.native.front import NativeFront
 from hotplate.fronts.native.routes import Routes
-from hotplate.model.errors import SetupError
+from hotplate.model.function import Function
 from hotplate.project.layout import Layout
-from hotplate.project.load import Project
 from hotplate.store.records import RecordStore
 from hotplate.store.state_folder import StateFolder
 from hotplate.web.listener import Listener
@@ -35,7 +35,6 @@ _WARM_UP_AT_MOST = 5.0
 class Server:
     _engine: Engine
     _front: NativeFront
-    _project: Project
 
     def __init__(self, settings: ServeSettings) -> None:
         self._settings = settings
@@ -72,15 +71,18 @@ class Server:
         settings, state, limits = self._settings, self._state, self._settings.run.limits
         project = await finish_in_thread(wiring.load, settings.run, state)
         store = await stack.enter_async_context(RecordStore(state.records, settings.retention))
-        backend, metrics = wiring.make_backend(settings.run, state, project), Metrics()
+        sets, metrics = DependencySets(state.dependency_sets), Metrics()
+        backend = wiring.make_backend(settings.run, state, project, sets)
         engine = wiring.make_engine(settings.run, backend, [store, metrics, self._journal])
         self._engine = await stack.enter_async_context(engine)
         self._front = NativeFront(engine, limits)
         about = {"version": __version__, "url": functions.url, "isolation": backend.protections}
         token = settings.token or state.make_token()
         admin = Admin(engine, store, metrics, token, self._front.call, about)
-        self._project = project
-        await self._apply(project)
+        reloader = Reloader(settings.run, state, engine, backend, self._route)
+        await reloader.begin(project, self._reload, watch=settings.watch)
+        self._tasks.spawn(reloader.run(), "reload")
+        stack.push_async_callback(self._tasks.cancel)
         await _until(engine.warm_up(), self._stop, _WARM_UP_AT_MOST)
         _spare_the_collector()
         served = str(settings.run.path.resolve())
@@ -91,30 +93,9 @@ class Server:
         listing = describe_functions(project, engine.status, functions.url)
         isolation = describe_isolation(backend.protections)
         self._journal.say(banner(listing, isolation, admin_port.url, str(state.path)))
-        self._tasks.spawn(self._reload_when_asked(), "reload")
 
-    async def _apply(self, project: Project) -> None:
-        for warning in project.warnings:
-            log.warning("%s", warning)
-        self._engine.configure(project.functions, project.environments)
-        self._front.routes = Routes(project.functions)
-        # A sandbox that is starting for the previous revision may still need its code.
-        functions = (*self._project.functions, *project.functions)
-        self._project = project
-        keep = {function.code for function in functions if function.code}
-        await finish_in_thread(Snapshots(self._state.snapshots).prune, keep)
-
-    async def _reload_when_asked(self) -> None:
-        while await self._reload.wait():
-            self._reload.clear()
-            try:
-                await self._apply(
-                    await finish_in_thread(wiring.load, self._settings.run, self._state)
-                )
-            except SetupError as error:
-                log.error("not reloaded: %s", error)
-            else:
-                log.info("reloaded")
+    def _route(self, functions: list[Function]) -> None:
+        self._front.routes = Routes(functions)
 
     async def _drain(self, functions: Listener) -> None:
         functions.stop_accepting()

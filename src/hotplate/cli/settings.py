@@ -54,6 +54,7 @@ class ServeSettings:
     drain_timeout: float
     retention: Retention
     json_logs: bool
+    watch: bool
     token: str | None = field(repr=False)
 
     @classmethod
@@ -66,5 +67,6 @@ class ServeSettings:
             drain_timeout=options["drain_timeout"],
             retention=Retention(options["keep_records"], options["keep_for"], options["keep_size"]),
             json_logs=options["log_format"] == "json",
+            watch=options["watch"],
             token=os.environ.get("HOTPLATE_TOKEN", "").strip() or None,
         )

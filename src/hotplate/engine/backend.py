@@ -18,6 +18,7 @@ __all__ = [
     "Abilities",
     "Backend",
     "BackendListener",
+    "BuildLog",
     "ClaimLost",
     "Detachable",
     "Exit",
@@ -56,6 +57,8 @@ class Provision:
     code_path: str
     own_limits: Mapping[str, object] = field(default_factory=dict)
     """Those that the backend cannot set from outside, for the agent to put on itself."""
+    port: int | None = None
+    """Where a web server is to listen."""
 
 
 class InstanceListener(Protocol):
@@ -84,6 +87,9 @@ class Instance(Protocol):
 
     async def connect(self) -> socket.socket:
         """A non-blocking stream socket to the agent inside, which the caller then owns."""
+
+    async def dial(self, port: int) -> socket.socket:
+        """A non-blocking connection to a port inside. Raises `OSError`."""
 
     async def claim(self, function: Function) -> Provision:
         """Gives it the function's limits and code.
@@ -129,7 +135,17 @@ class Detachable(Protocol):
         """Stops watching it and leaves it running."""
 
 
+class BuildLog(Protocol):
+    def write(self, stream: str, data: bytes) -> None: ...
+
+    def finish(self, failure: str | None) -> CallError | None:
+        """Given why it failed, returns the error for whatever was waiting on it."""
+
+
 class BackendListener(Protocol):
+    def building(self, what: str) -> BuildLog:
+        """A build has begun."""
+
     def found(self, instance: Instance, holds: Template | Function) -> None:
         """A sandbox that nobody asked for: generic, or with that function already loaded.
 

@@ -152,6 +152,9 @@ class Call:
     def end_stream(self) -> None:
         self._end(None)
 
+    def progressed(self) -> None:
+        self._renew()
+
     def fail(self, error: CallError) -> None:
         assert self._supervisor is not None
         # Stopping early is what a cancelled call was asked to do.
@@ -183,9 +186,8 @@ class Call:
 
     def _renew(self) -> None:
         """A stream is limited in its silence, but not for waiting on a slow reader."""
-        assert self._stream is not None
         driver, term = self._driver, self._timeout
-        if self._stream.unread >= STREAM_WINDOW // 2:
+        if self._stream and self._stream.unread >= STREAM_WINDOW // 2:
             term += driver.limits.stall_timeout
         driver.apply(driver.scheduler.renew(self._lease, term, now()))
 

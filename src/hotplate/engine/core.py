@@ -6,10 +6,11 @@ import itertools
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from hotplate.engine.backend import Backend, GroupOwner, Instance
+from hotplate.engine.builds import BuildRecorder
 from hotplate.engine.call import Call
 from hotplate.engine.cpu_meter import CpuMeter
 from hotplate.engine.driver import Driver, now
@@ -29,6 +30,8 @@ from hotplate.scheduler.core import Scheduler
 from hotplate.scheduler.state import Sandbox
 
 log = logging.getLogger(__name__)
+
+_TRIAL_TERM = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,25 +113,42 @@ class Engine:
     ) -> None:
         """Makes these the only functions, with pools for them and for these environments."""
         wanted = {function.name: function for function in functions}
-        fleet = self._scheduler.fleet
-        pools = {
-            function.pool_template(resizable=self.backend.abilities.resize)
-            for function in wanted.values()
-            if function.scaling.strategy is Strategy.POOL and not function.defect
-        }
-        in_use = {function.environment for function in wanted.values()}
-        unused = set(environments) - in_use
-        pools |= {Template(each, memory=each.memory, cpu=each.cpu) for each in unused}
-        preparing = self.backend.prepare(in_use | unused, wanted.values())
-        self._preparations.spawn(preparing, "prepare the backend")
-        for name in fleet.families.keys() - wanted.keys():
+        for name in self._scheduler.fleet.families.keys() - wanted.keys():
             self.remove(name)
-        for template in fleet.pools.keys() - pools:
-            self.resize_pool(template, 0)
+        # First, so that a minimum takes its memory before the pools do.
         for function in wanted.values():
             self.define(function)
-        for template in pools:
-            self.resize_pool(template, template.environment.pool_size)
+        self.provide_for(wanted.values(), environments)
+
+    def provide_for(
+        self, functions: Collection[Function], environments: Iterable[Environment]
+    ) -> asyncio.Task[None]:
+        """Keeps pools for these and no others. The task ends when the backend is ready for them."""
+        runnable = [function for function in functions if not function.defect]
+        pools = {
+            function.pool_template(resizable=self.backend.abilities.resize): function.environment
+            for function in runnable
+            if function.scaling.strategy is Strategy.POOL
+        }
+        named = {function.environment.name for function in functions}
+        unused = [each for each in environments if each.name not in named]
+        pools |= {Template(each, memory=each.memory, cpu=each.cpu): each for each in unused}
+        in_use = {*unused, *(function.environment for function in runnable)}
+        preparing = self._preparations.spawn(self.backend.prepare(in_use, runnable), "prepare")
+        for template in self._scheduler.fleet.pools.keys() - pools.keys():
+            self.resize_pool(template, 0)
+        for template, environment in pools.items():
+            self.resize_pool(template, environment.pool_size)
+        return preparing
+
+    async def try_out(self, function: Function) -> None:
+        """Like `define`, but only once the revision has loaded. Raises `CallError` if it fails."""
+        await Loan(self._driver, function.name, _TRIAL_TERM, None).try_out(function)
+        self.define(function)
+
+    def functions(self) -> list[Function]:
+        families = self._scheduler.fleet.families.values()
+        return [family.function for family in families if not family.removed]
 
     def function(self, name: str) -> Function | None:
         family = self._scheduler.fleet.families.get(name)
@@ -165,7 +185,10 @@ class Engine:
             loan.give_back()
 
     def _new_call(self, invocation: Invocation) -> Call:
-        return Call(self._driver, f"{next(self._call_numbers):x}{self._node}", invocation)
+        return Call(self._driver, self._next_id(), invocation)
+
+    def _next_id(self) -> str:
+        return f"{next(self._call_numbers):x}{self._node}"
 
     # Starting and stopping
 
@@ -214,6 +237,9 @@ class Engine:
         sandbox, found = self._scheduler.found(instance.id, holds, now())
         self._supervise(sandbox, instance)
         self._driver.apply(found)
+
+    def building(self, what: str) -> BuildRecorder:
+        return BuildRecorder(self._driver, self._next_id(), what)
 
     def scale_failed(self, function: str, error: CallError) -> None:
         self._driver.apply(self._scheduler.scale_failed(function, error, now()))

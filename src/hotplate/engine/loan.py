@@ -6,6 +6,7 @@ from hotplate.engine.backend import Instance
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.supervisor import Supervisor
 from hotplate.model.errors import CallError
+from hotplate.model.function import Function
 from hotplate.scheduler.state import Lease
 
 
@@ -31,6 +32,16 @@ class Loan:
         self._driver.apply(self._driver.scheduler.submit(self._lease, now()))
         supervisor = await self._supervisor
         await supervisor.until_running()
+
+    async def try_out(self, function: Function) -> None:
+        """Makes this the function's revision if it loads, and raises `CallError` if not."""
+        driver, loaded = self._driver, None
+        driver.apply(driver.scheduler.begin_trial(self._lease, function, now()))
+        try:
+            await self._supervisor
+            loaded = function
+        finally:
+            driver.apply(driver.scheduler.end_trial(self._lease, loaded, now()))
 
     def renew(self) -> None:
         self._driver.apply(self._driver.scheduler.renew(self._lease, self._term, now()))

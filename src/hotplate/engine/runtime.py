@@ -39,6 +39,9 @@ class Exchange(Protocol):
 
     def end_stream(self) -> None: ...
 
+    def progressed(self) -> None:
+        """More of the request has been passed on, so the call is not silent."""
+
     def fail(self, error: CallError) -> None: ...
 
     def undelivered(self) -> None:
@@ -62,8 +65,11 @@ class SessionListener(Protocol):
 class Session(Protocol):
     """A connection to one sandbox."""
 
-    async def load(self, function: Function, provision: Provision) -> None:
-        """Raises `CallError`. If the sandbox dies, it is cancelled."""
+    async def load(self, function: Function, provision: Provision) -> "Session":
+        """Returns the session for its calls, which may be this one.
+
+        Raises `CallError`. If the sandbox dies, it is cancelled.
+        """
 
     def send(self, exchange: Exchange) -> None: ...
 
@@ -72,6 +78,9 @@ class Session(Protocol):
 
     def consumed(self, exchange: Exchange, size: int) -> None:
         """The caller has read this much more of a streamed reply."""
+
+    async def wind_down(self) -> None:
+        """Gives a function that has a way to shut down a moment to do so. It never fails."""
 
     async def close(self, *, read_to_end: bool) -> None:
         """With `read_to_end` the sandbox is gone, and what it sent before is still reported."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -223,7 +224,7 @@ class Supervisor:
     async def _specialize(self, function: Function) -> None:
         if function.secrets:
             self.redactor = Redactor(function.secrets.values())
-        await self._session.load(function, await self.instance.claim(function))
+        self._session = await self._session.load(function, await self.instance.claim(function))
         self._flush_stray()
         self._tail = ""
         self._driver.apply(self._scheduler.loaded(self.sandbox, now()))
@@ -259,11 +260,20 @@ class Supervisor:
         if self._detach and isinstance(self.instance, Detachable):
             await self.instance.detach()
         elif not self._detach:
+            await self._wind_down()
             ended = await self.instance.stop()
         if self._attached:
             await self._session.close(read_to_end=bool(self._calls) or self._broken is not None)
         self._flush_stray()
         return None if self._broken is None else self.redactor.error(self._death(ended))
+
+    async def _wind_down(self) -> None:
+        function = self.sandbox.function
+        if function and function.is_web and self.sandbox.ready_at and self._broken is None:
+            if function.scaling.pause_after is not None and isinstance(self.instance, Pausable):
+                with contextlib.suppress(Exception):  # it is stopped either way
+                    await self.instance.resume()
+            await self._session.wind_down()
 
     def _death(self, ended: Exit) -> CallError:
         if ended.out_of_memory:

@@ -27,6 +27,32 @@ class Placement(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Code:
+    """An immutable snapshot of some files."""
+
+    digest: str
+    path: str
+    entries: int = 0
+    """Files and folders in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Dependencies:
+    """Packages to install for one runtime. Equal ones are built once."""
+
+    runtime: str
+    digest: str
+    inputs: Code = field(compare=False)
+    """The manifest, and the files that it refers to."""
+    manifest: str = field(compare=False)
+    """Its path within `inputs`."""
+    label: str = field(compare=False)
+    """The manifest as the user knows it."""
+    outside: tuple[str, ...] = field(default=(), compare=False)
+    """What it refers to by absolute path, which a build has to see in place."""
+
+
+@dataclass(frozen=True, slots=True)
 class Environment:
     """What sandboxes hold before any function's code arrives."""
 
@@ -34,6 +60,7 @@ class Environment:
     runtime: str = "python"
     interpreter: str | None = None
     preload: tuple[str, ...] = ()
+    dependencies: tuple[Dependencies, ...] = ()
     memory: int = DEFAULT_MEMORY
     cpu: float | None = None
     pool_size: int = field(default=2, compare=False)
@@ -50,6 +77,8 @@ class Template:
     cpu: float | None = None
     options: Hashable = None
     """For the backend alone: labels, pod templates and the like."""
+    own_ports: bool = False
+    """It listens on a fixed port, so it cannot share a network with others like it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,16 +110,6 @@ class Scaling:
 
 
 @dataclass(frozen=True, slots=True)
-class Code:
-    """An immutable snapshot of a source folder."""
-
-    digest: str
-    path: str
-    entries: int = 0
-    """Files and folders in it."""
-
-
-@dataclass(frozen=True, slots=True)
 class Handler:
     file: str
     attribute: str = "handler"
@@ -108,7 +127,23 @@ class Command:
         return " ".join(self.argv)
 
 
-Entry = Handler | Command
+@dataclass(frozen=True, slots=True)
+class App(Handler):
+    """A WSGI or ASGI application. An attribute that ends in `()` is called to make it."""
+
+
+@dataclass(frozen=True, slots=True)
+class WebServer:
+    """A command that serves HTTP. Without a port of its own, it is told one in $PORT."""
+
+    argv: tuple[str, ...]
+    port: int | None = None
+
+    def __str__(self) -> str:
+        return " ".join(self.argv)
+
+
+Entry = Handler | App | Command | WebServer
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,11 +166,19 @@ class Function:
     defect: CallError | None = None
     """Why it cannot run, if that is known already. Its calls are refused with this."""
 
+    @property
+    def is_web(self) -> bool:
+        """Whether it expects what a reverse proxy gives: forwarding headers and upgrades."""
+        return isinstance(self.entry, App | WebServer)
+
     def template(self) -> Template:
         """The template of a sandbox started for this function."""
-        return Template(self.environment, self.network, self.memory, self.cpu, self.options)
+        return self.pool_template(resizable=False)
 
     def pool_template(self, *, resizable: bool) -> Template:
         """The template of the pool that it draws on."""
         limits = self.environment if resizable else self
-        return Template(self.environment, self.network, limits.memory, limits.cpu, self.options)
+        own_ports = isinstance(self.entry, WebServer) and self.entry.port is not None
+        return Template(
+            self.environment, self.network, limits.memory, limits.cpu, self.options, own_ports
+        )

@@ -1,6 +1,6 @@
 """One call and its reply, in terms that no protocol owns."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from enum import StrEnum
 from typing import Protocol
 
@@ -31,6 +31,10 @@ class Invocation(Struct):
     """Seconds until the caller's deadline. Passing it cancels the call and retires nothing."""
     sharing_key: str | None = None
     """Calls with different keys never share a sandbox."""
+    incoming: AsyncIterator[bytes] | None = None
+    """In place of `body`, for a web server. It raises `CallError` if the caller fails."""
+    upgrade: bool = False
+    """The caller wants a WebSocket. After a 101 reply, `incoming` is the connection's bytes."""
 
 
 class BodyStream(Protocol):

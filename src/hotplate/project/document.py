@@ -3,13 +3,13 @@
 YAML would read `no` as false and `0644` as 420. Here the key decides what its text means.
 """
 
-import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
+from hotplate.artifacts.source import decode_text
 from hotplate.model.errors import SetupError
 from hotplate.model.units import MIB, format_size
 
@@ -55,12 +55,6 @@ def read_document(file: Path, warnings: list[str]) -> Node:
         raise SetupError(message) from None
     except yaml.YAMLError as error:
         raise SetupError(f"{file}: this is not valid YAML: {str(error).splitlines()[0]}") from None
-
-
-def decode_text(data: bytes) -> str:
-    """UTF-8, or UTF-16 with its mark, as Windows saves it. Raises `UnicodeDecodeError`."""
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig")
 
 
 def _decode(file: Path, data: bytes, warnings: list[str]) -> str:

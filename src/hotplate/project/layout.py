@@ -1,18 +1,25 @@
 """Finds a project's folder, its configuration and the functions that need none."""
 
+import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from hotplate.artifacts.source import Source
 from hotplate.model.errors import SetupError
-from hotplate.model.function import Handler
+from hotplate.model.function import App, Handler
 from hotplate.project.document import Node
-from hotplate.project.outline import Outlines
+from hotplate.project.outline import Outlines, exports_a_handler
 from hotplate.project.readers import NAME
-from hotplate.project.schema import Section
+from hotplate.project.schema import NODE_SUFFIXES, Section, Settings
 
 CONFIG_NAMES = ("hotplate.yaml", "hotplate.yml")
+
+_SUFFIXES = (".py", *NODE_SUFFIXES)
+_APP_FILES = (
+    *("asgi.py", "wsgi.py", "app.py", "main.py", "server.py"),
+    *("app/main.py", "app/__init__.py", "src/main.py", "src/app.py"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +35,10 @@ class Layout:
             raise SetupError(f"{path} does not exist")
         if path.suffix in (".yaml", ".yml") and path.is_file():
             return cls(path.parent, path, None)
-        if not path.is_dir() and path.suffix != ".py":
-            raise SetupError(f"{path} is not a folder, a Python file or a hotplate.yaml")
+        if not path.is_dir() and path.suffix not in _SUFFIXES:
+            raise SetupError(
+                f"{path} is not a folder, a Python or JavaScript file, or a hotplate.yaml"
+            )
         folder = path if path.is_dir() else path.parent
         configs = (folder / name for name in CONFIG_NAMES)
         config = next((each for each in configs if each.is_file()), None)
@@ -45,16 +54,48 @@ class Layout:
         return Source(self.folder, self.file.name if self.file and shared else None)
 
     def discover(self, outlines: Outlines, warnings: list[str]) -> dict[str, Section]:
-        """Each top-level file that has a handler is a function."""
+        """Each top-level file that has a handler is a function. With none, it may be a web app."""
         found: dict[str, Section] = {}
-        for file in [self.file] if self.file else sorted(self.folder.glob("*.py")):
-            if not self.file and (file.name.startswith((".", "_")) or not file.is_file()):
+        for file in [self.file] if self.file else self._scripts():
+            if not _has_a_handler(file, outlines):
                 continue
-            outline, name = outlines[file], file.stem.lower()
-            if not outline.defines("handler") and not (self.file and outline.syntax_error):
-                continue
-            if not NAME.fullmatch(name) or name in found:
+            if not NAME.fullmatch(name := file.stem.lower()) or name in found:
                 warnings.append(f"{file} is not served: {name!r} is taken, or cannot be a name")
             else:
                 found[name] = Section({"handler": Handler(file.name)}, Node(file, 1, ""))
+        if not found and (app := self._python_app(outlines) or self._node_app()):
+            return {"app": Section(app | {"route": "/"}, Node(self.folder, 1, ""))}
+        if (
+            not found
+            and self.file
+            and self.file.suffix == ".py"
+            and outlines[self.file].syntax_error
+        ):
+            raise SetupError(outlines[self.file].syntax_error)
         return found
+
+    def _scripts(self) -> list[Path]:
+        files = (file for file in sorted(self.folder.iterdir()) if file.suffix in _SUFFIXES)
+        return [file for file in files if not file.name.startswith((".", "_")) and file.is_file()]
+
+    def _python_app(self, outlines: Outlines) -> Settings | None:
+        for name in [self.file.name] if self.file else _APP_FILES:
+            if name.endswith(".py") and (self.folder / name).is_file():
+                for attribute in ("app", "application", "create_app()"):
+                    if outlines[self.folder / name].defines(attribute.removesuffix("()")):
+                        return {"app": App(name, attribute)}
+        return None
+
+    def _node_app(self) -> Settings | None:
+        if self.file:
+            listens = self.file.suffix in NODE_SUFFIXES and b".listen(" in self.file.read_bytes()
+            return {"command": ("node", f"./{self.file.name}"), "port": "auto"} if listens else None
+        try:
+            starts = "start" in json.loads((self.folder / "package.json").read_bytes())["scripts"]
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            starts = False
+        return {"command": ("npm", "start", "--silent"), "port": "auto"} if starts else None
+
+
+def _has_a_handler(file: Path, outlines: Outlines) -> bool:
+    return outlines[file].defines("handler") if file.suffix == ".py" else exports_a_handler(file)

@@ -3,6 +3,7 @@
 A mistake in the configuration stops everything. A missing file or secret stops one function.
 """
 
+import contextlib
 import hmac
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -12,21 +13,28 @@ from pathlib import Path
 from hotplate.artifacts.source import Source, SourceFile, list_files
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import (
+    App,
     Code,
-    Command,
+    Dependencies,
     Entry,
     Environment,
     Function,
     Handler,
-    Placement,
-    Scaling,
-    Strategy,
+    WebServer,
 )
 from hotplate.model.limits import Limits
 from hotplate.project.layout import Layout
 from hotplate.project.outline import Outlines
+from hotplate.project.packages import Packages, runtimes_of
 from hotplate.project.readers import nearest
-from hotplate.project.schema import SCALING_KEYS, Config, Section, Settings, read_config
+from hotplate.project.resolve import entry_of, scaling_of
+from hotplate.project.schema import (
+    NODE_SUFFIXES,
+    Config,
+    Section,
+    Settings,
+    read_config,
+)
 from hotplate.project.secrets import MissingSecret
 
 ASYNC_CONCURRENCY = 100
@@ -53,6 +61,9 @@ class Project:
     warnings: list[str]
     syntax_errors: dict[str, str]
     """By function. Its sandbox has the last word, since it may run a newer Python."""
+    inputs: set[Path]
+    """The files and folders whose changes could change it."""
+    discovered: bool
 
     def problems(self) -> dict[str, str]:
         defects = {each.name: each.defect.message for each in self.functions if each.defect}
@@ -82,6 +93,8 @@ class _Loader:
         self._snapshots: dict[Source, tuple[Code, set[str]] | str] = {}
         self._handlers: dict[tuple[Handler, Source], tuple[Handler, Path]] = {}
         self._config = read_config(layout.config, self._warnings) if layout.config else Config()
+        self._packages = Packages(self._folder, self._list_files, surroundings.snapshot)
+        self._requirements: dict[str, Path] = {}
         self._environments = {
             name: self._environment(name, section)
             for name, section in self._config.environments.items()
@@ -99,7 +112,7 @@ class _Loader:
         if not sections:
             raise SetupError(
                 f"{self._layout.file or self._layout.config or self._folder} has no function. "
-                "One is a .py file with `def handler(request)`, or an entry in hotplate.yaml"
+                "One is a .py or .js file with a `handler`, a web app, or an entry in hotplate.yaml"
             )
         functions = [self._function(name, section) for name, section in sections.items()]
         routes: dict[str, str] = {}
@@ -108,14 +121,27 @@ class _Loader:
                 message = f"the route {function.route} belongs to {routes[function.route]} already"
                 raise sections[function.name].node.error(message)
         declared = [] if self._layout.file else list(self._environments.values())
+        inputs = {self._folder, *self._secret_files, *self._requirements.values()}
+        inputs |= {source.folder for source in self._snapshots}
+        inputs |= {path for each in self._packages.manifests for path in each.beside + each.outside}
         return Project(
             self._folder,
             functions,
-            declared,
+            list(map(self._with_requirements, declared)),
             self._secret_files,
             self._warnings,
             self._syntax_errors,
+            inputs,
+            discovered=self._config.functions is None,
         )
+
+    def _with_requirements(self, environment: Environment) -> Environment:
+        """For a pool that no function draws on. A function would report what is wrong."""
+        with contextlib.suppress(SetupError, OSError):
+            path = self._requirements.get(environment.name)
+            if path and (named := self._packages.named(path)):
+                return replace(environment, dependencies=(named,))
+        return environment
 
     def _sections(self) -> dict[str, Section]:
         declared, file = self._config.functions, self._layout.file
@@ -123,8 +149,8 @@ class _Loader:
             declared = {
                 name: section
                 for name, section in declared.items()
-                if "handler" in section.settings
-                and os.path.normpath(section.settings["handler"].file) == file.name
+                if (entry := section.settings.get("handler") or section.settings.get("app"))
+                and os.path.normpath(entry.file) == file.name
             } or None
         if declared is None:
             return self._layout.discover(self._outlines, self._warnings)
@@ -132,6 +158,9 @@ class _Loader:
 
     def _environment(self, name: str, section: Section) -> Environment:
         settings = dict(section.settings)
+        settings["runtime"] = str(settings.get("runtime", "node" if name == "node" else "python"))
+        if requirements := settings.pop("requirements", None):
+            self._requirements[name] = self._folder / requirements
         if python := settings.pop("python", None):
             # Not resolved: a virtual environment's python is a link that must not be followed.
             path = (self._folder / Path(python).expanduser()).absolute()
@@ -140,24 +169,36 @@ class _Loader:
             )
         return Environment(name, **settings)
 
-    def _environment_of(self, settings: Settings, section: Section) -> Environment:
-        known = self._environments
-        name = settings.get("environment", "default" if "default" in known else "python")
-        if name not in known and name != "python":
-            advice = f"the nearest is {nearest(name, [*known, 'python'])!r}"
+    def _environment_of(self, entry: Entry, settings: Settings, section: Section) -> Environment:
+        known = {name: Environment(name, name) for name in ("python", "node")} | self._environments
+        is_node = isinstance(entry, Handler) and entry.file.endswith(NODE_SUFFIXES)
+        runtime = "node" if is_node else "python"
+        name = settings.get("environment", "default" if "default" in known else runtime)
+        if name not in known:
+            advice = f"the nearest is {nearest(name, known)!r}"
             raise section.node.error(f"there is no environment named {name!r}; {advice}")
-        return known.get(name) or Environment(name)
+        if known[name].runtime == runtime:
+            return known[name]
+        if not isinstance(entry, Handler):
+            # The Python agent runs every command, whatever packages it has.
+            return replace(known[name], runtime=runtime, preload=())
+        if "environment" in section.settings:
+            raise section.node.error(
+                f"{entry.file} needs a {runtime} environment, and {name} is not"
+            )
+        return known[runtime]
 
     def _function(self, name: str, section: Section) -> Function:
         defaults = self._config.defaults
         settings = defaults | section.settings
         for key in ("env", "secrets"):
             settings[key] = defaults.get(key, {}) | section.settings.get(key, {})
-        environment = self._environment_of(settings, section)
+        entry = entry_of(name, settings, section, self._folder)
+        environment = self._environment_of(entry, settings, section)
         function = Function(
             name,
             revision="",
-            entry=_entry(name, settings, section),
+            entry=entry,
             environment=environment,
             memory=settings.get("memory", environment.memory),
             cpu=settings.get("cpu", environment.cpu),
@@ -172,7 +213,7 @@ class _Loader:
             function = replace(function, secrets=self._secrets(settings))
         except _Defect as defect:
             function = replace(function, defect=CallError(Reason.LOAD_FAILED, str(defect)))
-        function = replace(function, scaling=_scaling(function, settings, section))
+        function = replace(function, scaling=scaling_of(function, settings, section))
         return replace(function, revision=self._revision(function))
 
     def _with_code(self, function: Function, settings: Settings) -> Function:
@@ -180,26 +221,66 @@ class _Loader:
         if "source" in settings:
             source = Source(self._folder / Path(settings["source"]).expanduser())
         code, names = self._snapshot(source)
-        entry = function.entry
+        entry, path = function.entry, None
         if isinstance(entry, Handler):
             if (entry, source) not in self._handlers:
                 self._handlers[entry, source] = self._locate(entry, source, names)
             entry, path = self._handlers[entry, source]
-            outline = self._outlines[path]
-            if outline.syntax_error:
-                self._syntax_errors[function.name] = outline.syntax_error
-            if outline.is_async(entry.attribute, self._outlines):
-                settings.setdefault("concurrency", ASYNC_CONCURRENCY)
-        return replace(function, code=code, entry=entry)
+            if error := path.suffix == ".py" and self._outlines[path].syntax_error:
+                self._syntax_errors[function.name] = error
+        if self._is_concurrent(entry, path):
+            settings.setdefault("concurrency", ASYNC_CONCURRENCY)
+        try:
+            found = self._dependencies(function, path, source)
+        except OSError as error:
+            raise _Defect(f"cannot read {error.filename}: {error.strerror}") from None
+        except SetupError as error:
+            raise _Defect(str(error)) from None
+        environment = replace(function.environment, dependencies=tuple(filter(None, found)))
+        return replace(function, code=code, entry=entry, environment=environment)
+
+    def _is_concurrent(self, entry: Entry, path: Path | None) -> bool:
+        if not isinstance(entry, Handler) or path is None:
+            return isinstance(entry, WebServer)
+        if path.suffix != ".py":
+            return True
+        outline = self._outlines[path]
+        ask = outline.is_asgi if isinstance(entry, App) else outline.is_async
+        return ask(entry.attribute, self._outlines)
+
+    def _dependencies(
+        self, function: Function, path: Path | None, source: Source
+    ) -> list[Dependencies | None]:
+        environment, packages = function.environment, self._packages
+        if named := self._requirements.get(environment.name):
+            return [packages.named(named)]
+        if path and path.suffix == ".py" and (inline := packages.inline(path)):
+            return [inline]
+        entry = function.entry
+        runtimes = (
+            [environment.runtime] if isinstance(entry, Handler) else runtimes_of(entry.argv[0])
+        )
+        return [
+            packages.beside(runtime, path.parent if path else source.folder, source.folder)
+            for runtime in runtimes
+            # A named interpreter brings its own packages, and a lone file has no neighbours.
+            if not source.only and not (runtime == "python" and environment.interpreter)
+        ]
+
+    def _list_files(self, source: Source) -> list[SourceFile]:
+        around, config = self._surroundings, self._layout.config
+        # The configuration holds other functions' variables.
+        private = [*around.private, *self._secret_files, *([config] if config else [])]
+        return list_files(source, private, around.limits)
 
     def _snapshot(self, source: Source) -> tuple[Code, set[str]]:
         if source not in self._snapshots:
-            around, config = self._surroundings, self._layout.config
-            # The configuration holds other functions' variables.
-            private = [*around.private, *self._secret_files, *([config] if config else [])]
             try:
-                files = list_files(source, private, around.limits)
-                self._snapshots[source] = around.snapshot(files), {file.name for file in files}
+                files = self._list_files(source)
+                self._snapshots[source] = (
+                    self._surroundings.snapshot(files),
+                    {file.name for file in files},
+                )
             except OSError as error:
                 self._snapshots[source] = f"cannot copy {error.filename}: {error.strerror}"
             except SetupError as error:
@@ -214,7 +295,7 @@ class _Loader:
         paths = [self._folder / handler.file, source.folder / handler.file]
         for path in paths:
             if (name := os.path.relpath(path, source.folder)) in names:
-                return Handler(name, handler.attribute), path
+                return replace(handler, file=name), path
         if not any(path.is_file() for path in paths):
             raise _Defect(f"the file {handler.file} does not exist")
         raise _Defect(
@@ -236,7 +317,8 @@ class _Loader:
         parts = (
             function.code and function.code.digest,
             repr(function.entry),
-            replace(function.environment, pool_size=0),
+            replace(function.environment, pool_size=0, dependencies=()),
+            [each.digest for each in function.environment.dependencies],
             (function.memory, function.cpu, function.network, function.timeout),
             function.scaling.concurrency,
             sorted(function.env.items()),
@@ -246,33 +328,3 @@ class _Loader:
         return hmac.digest(self._surroundings.revision_key, ascii(parts).encode(), "sha256").hex()[
             :12
         ]
-
-
-def _entry(name: str, settings: Settings, section: Section) -> Entry:
-    if "handler" in settings and "command" in settings:
-        raise section.node.error(f"function {name} has a handler and a command; it takes one")
-    if "command" in settings:
-        return Command(settings["command"], settings.get("prestart", False))
-    if section.settings.get("prestart"):
-        raise section.node.error(f"function {name} has prestart, which is only for a command")
-    handler: Handler = settings.get("handler", Handler(f"{name}.py"))
-    return handler
-
-
-def _scaling(function: Function, settings: Settings, section: Section) -> Scaling:
-    values = {key: settings[key] for key in SCALING_KEYS if key in settings}
-    values.setdefault("cpu_request", function.cpu)
-    dedicated = values.get("strategy") is Strategy.DEDICATED
-    if dedicated:
-        values.setdefault("placement", Placement.SPREAD)
-    scaling = Scaling(**values)
-    problem = ""
-    if scaling.min_instances > scaling.max_instances:
-        problem = f"min_instances is more than max_instances ({scaling.max_instances})"
-    elif scaling.target_cpu and not scaling.cpu_request:
-        problem = "target_cpu is a percentage of cpu_request, so set that, or cpu"
-    elif scaling.target_cpu and not dedicated:
-        problem = "target_cpu needs `strategy: dedicated`"
-    if problem:
-        raise section.node.error(f"function {function.name}: {problem}")
-    return scaling

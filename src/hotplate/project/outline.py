@@ -7,6 +7,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _MOST_HOPS = 5
+_ASGI_SIGNS = re.compile(
+    rb"^\s*(from|import)\s+(fastapi|starlette|quart|litestar|falcon\.asgi|django\.core\.asgi)\b",
+    re.M,
+)
+_EXPORTS_A_HANDLER = re.compile(
+    rb"exports\.handler\s*="
+    rb"|export\s+(async\s+)?(function\s*\*?|const|let|var)\s*handler\b"
+    rb"|(export|export\s+default|exports\s*=)\s*\{[^}]*\bhandler\b"
+)
+
+
+def exports_a_handler(script: Path) -> bool:
+    """For JavaScript, which we can only skim."""
+    return bool(_EXPORTS_A_HANDLER.search(script.read_bytes()))
 
 
 class Outline:
@@ -29,6 +43,9 @@ class Outline:
         # A broken function is still a function: its calls should say what is wrong with it.
         pattern = rf"^\W*((async\s+)?def\s+{name}\b|{name}\s*=|from\s.*import.*\b{name}\b)"
         return bool(re.search(pattern, self._data.decode(errors="ignore").replace("\0", ""), re.M))
+
+    def is_asgi(self, name: str, outlines: "Outlines") -> bool:
+        return self.is_async(name, outlines) or bool(_ASGI_SIGNS.search(self._data))
 
     def is_async(self, name: str, outlines: "Outlines", hops: int = _MOST_HOPS) -> bool:
         match self._bindings.get(name):

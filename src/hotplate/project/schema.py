@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from hotplate.model.function import Handler, Network, Placement, Strategy
+from hotplate.model.function import App, Handler, Network, Placement, Strategy
 from hotplate.project import readers as read
 from hotplate.project.document import Node, read_document
 from hotplate.project.readers import Reader
@@ -14,9 +14,12 @@ from hotplate.project.secrets import SecretSource
 
 Settings = dict[str, Any]
 
+NODE_SUFFIXES = (".js", ".mjs", ".cjs")
+
 
 class RuntimeName(StrEnum):
     PYTHON = "python"
+    NODE = "node"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,13 +37,27 @@ class Config:
 
 
 def _handler(node: Node) -> Handler:
+    return Handler(*_file_and_name(node, "handler", (".py", *NODE_SUFFIXES), "hello.py:handler"))
+
+
+def _app(node: Node) -> App:
+    return App(*_file_and_name(node, "app", (".py",), "blog.py:app"))
+
+
+def _file_and_name(node: Node, usual: str, suffixes: tuple[str, ...], like: str) -> tuple[str, str]:
     file, _, attribute = read.word(node).replace("\\", "/").partition(":")
-    attribute = attribute.strip() or "handler"
-    if not file.endswith(".py") or not all(map(str.isidentifier, attribute.split("."))):
-        raise ValueError(
-            f"expected a file and a function, like hello.py:handler, not {node.value!r}"
-        )
-    return Handler(file, attribute)
+    attribute = attribute.strip() or usual
+    names = (attribute.removesuffix("()") if usual == "app" else attribute).split(".")
+    if not file.endswith(suffixes) or not all(map(str.isidentifier, names)):
+        raise ValueError(f"expected a file and a name in it, like {like}, not {node.value!r}")
+    return file, attribute
+
+
+def _port(node: Node) -> int | str:
+    port = read.word(node).lower()
+    if port != "auto" and not (re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) < 2**16):
+        raise ValueError(f"expected auto or a number from 1 to 65535, not {port!r}")
+    return port if port == "auto" else int(port)
 
 
 def _route(node: Node) -> str:
@@ -65,7 +82,7 @@ def _secret(node: Node) -> SecretSource:
 def _modules(node: Node) -> tuple[str, ...]:
     modules = read.words(node)
     for module in modules:
-        if not all(map(str.isidentifier, module.split("."))):
+        if not re.fullmatch(r"[\w@][\w./:-]*", module):
             raise ValueError(f"{module!r} is not a module's name; write a list, like [numpy, PIL]")
     return modules
 
@@ -114,9 +131,9 @@ FUNCTION_KEYS: dict[str, Reader] = _DEFAULTS_KEYS | {
     "handler": _handler,
     "command": read.command,
     "route": _route,
-    "app": read.unsupported,
+    "app": _app,
     "image": read.unsupported,
-    "port": read.unsupported,
+    "port": _port,
     "schedule": read.unsupported,
 }
 
@@ -127,7 +144,7 @@ ENVIRONMENT_KEYS: dict[str, Reader] = {
     "pool_size": read.count(0),
     "memory": read.memory,
     "cpu": read.cpu,
-    "requirements": read.unsupported,
+    "requirements": read.word,
     "image": read.unsupported,
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hotplate.project.document import decode_text
+from hotplate.artifacts.source import decode_text
 
 LARGEST_SECRET = 64 * 1024
 

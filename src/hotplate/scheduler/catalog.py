@@ -1,15 +1,17 @@
 """Changes to what is defined: functions, their revisions, and the sizes of pools."""
 
+from dataclasses import replace
+
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Strategy, Template
 from hotplate.model.units import format_size
-from hotplate.scheduler.actions import Scale
+from hotplate.scheduler.actions import Revoke, Scale
 from hotplate.scheduler.cpu import CpuScaler
 from hotplate.scheduler.dispatch import Dispatch
 from hotplate.scheduler.fleet import Fleet
 from hotplate.scheduler.idling import Idling
 from hotplate.scheduler.quota import Quota
-from hotplate.scheduler.state import Family, Group, Pool
+from hotplate.scheduler.state import Family, Group, Lease, Pool
 
 
 def not_found(name: str) -> CallError:
@@ -36,10 +38,8 @@ class Catalog:
         family.function, family.refusal, family.removed = function, refusal, False
         family.instances.capacity = scaling.max_instances
         fleet.changed_limits[family.instances] = None
-        dedicated = scaling.strategy is Strategy.DEDICATED
-        resizable = fleet.abilities.resize
-        family.pool_template = None if dedicated else function.pool_template(resizable=resizable)
-        family.groups[None].owned = dedicated and fleet.abilities.own_groups
+        family.pool_template = self._pool_template(function)
+        family.groups[None].owned = family.pool_template is None and fleet.abilities.own_groups
         for group in list(family.groups.values()):
             self._apply_settings(group)
 
@@ -47,11 +47,45 @@ class Catalog:
         family = self._fleet.families.get(name)
         if family is None or family.removed:
             return
+        for lease in [each for each in self._fleet.trials if each.function == name]:
+            self.abandon_trial(lease, not_found(name))
         self._retire_revision(family, None)
         family.refusal, family.removed = not_found(name), True
         for group in family.groups.values():
             self._apply_settings(group)
-        self._fleet.forget_if_unused(family)
+        self._fleet.forget_if_unused(name)
+
+    def begin_trial(self, lease: Lease, function: Function) -> None:
+        """A trial is a family of its own, which takes its turn at the function's maximum."""
+        fleet = self._fleet
+        current = fleet.families.get(function.name)
+        refusal = self._refusal(function)
+        if refusal or current is None or current.removed:
+            fleet.actions.append(Revoke(lease, refusal or not_found(function.name)))
+            return
+        one_sandbox = replace(function.scaling, min_instances=0, max_calls=None, pause_after=None)
+        candidate = replace(function, scaling=one_sandbox)
+        trial = Family(candidate, current.instances, self._pool_template(function))
+        fleet.trials[lease] = trial
+        self._dispatch.submit(lease, fleet.group(trial, None), again=False)
+
+    def promote(self, lease: Lease, function: Function) -> None:
+        sandbox = lease.sandbox
+        self.define(function)
+        group = self._fleet.families[function.name].groups[None]
+        has_room = len(group.live) < function.scaling.max_instances and not group.owned
+        if lease in self._fleet.trials and sandbox and sandbox.is_serving and has_room:
+            sandbox.calls = 0
+            self._fleet.transfer(sandbox, group)
+        self.abandon_trial(lease)
+
+    def abandon_trial(self, lease: Lease, error: CallError | None = None) -> None:
+        if trial := self._fleet.trials.pop(lease, None):
+            for sandbox in list(trial.groups[None].live):
+                self._fleet.retire(sandbox, "its revision was not taken up")
+            if error and (lease.group or lease.sandbox):
+                self._fleet.actions.append(Revoke(lease, error))
+            self._dispatch.release(lease)
 
     def resize_pool(self, template: Template, size: int) -> None:
         fleet = self._fleet
@@ -65,6 +99,11 @@ class Catalog:
             fleet.retire(next(reversed(pool.members)), "the pool shrank")
         if not size:
             del fleet.pools[template]
+
+    def _pool_template(self, function: Function) -> Template | None:
+        if function.scaling.strategy is Strategy.DEDICATED:
+            return None
+        return function.pool_template(resizable=self._fleet.abilities.resize)
 
     @staticmethod
     def _is_replaced(old: Function, new: Function) -> bool:

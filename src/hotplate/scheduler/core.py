@@ -58,6 +58,23 @@ class Scheduler:
         self._catalog.resize_pool(template, size)
         return self._settle()
 
+    def begin_trial(self, lease: Lease, function: Function, now: float) -> list[Action]:
+        """Loads a new revision beside the current one. The lease is granted once it has loaded."""
+        self._timers.now = now
+        if self.draining:
+            return [Revoke(lease, _SHUTTING_DOWN)]
+        self._catalog.begin_trial(lease, function)
+        return self._settle()
+
+    def end_trial(self, lease: Lease, promote: Function | None, now: float) -> list[Action]:
+        """Promoting is `define`, but with the trial's sandbox ready for the next call."""
+        self._timers.now = now
+        if promote:
+            self._catalog.promote(lease, promote)
+        else:
+            self._catalog.abandon_trial(lease)
+        return self._settle()
+
     # Calls
 
     def submit(self, lease: Lease, now: float, *, again: bool = False) -> list[Action]:
@@ -213,6 +230,8 @@ class Scheduler:
         self.draining = self._closed = True
         self._set_ahead()
         fleet = self.fleet
+        for lease in list(fleet.trials):
+            self._catalog.abandon_trial(lease, _SHUTTING_DOWN)
         for family in fleet.families.values():
             for group in family.groups.values():
                 self._dispatch.fail_waiting(group, _SHUTTING_DOWN)

@@ -9,7 +9,7 @@ from hotplate.model.function import Function, Template
 from hotplate.scheduler.actions import Action, Changed, Detach, Stop
 from hotplate.scheduler.lifecycle import State, check_transition
 from hotplate.scheduler.quota import Quota
-from hotplate.scheduler.state import Abilities, Family, Group, Pool, Sandbox
+from hotplate.scheduler.state import Abilities, Family, Group, Lease, Pool, Sandbox
 from hotplate.scheduler.timers import Timers
 
 Limit = Quota[Group, Sandbox]
@@ -22,6 +22,8 @@ class Fleet:
         self.actions: list[Action] = []
         self.sandboxes: dict[str, Sandbox] = {}
         self.families: dict[str, Family] = {}
+        self.trials: dict[Lease, Family] = {}
+        """Revisions that are being loaded before they take any call."""
         self.pools: dict[Template, Pool] = {}
         self.memory: Limit = Quota(math.inf if memory_budget is None else memory_budget)
         self.generic: OrderedDict[Sandbox, None] = OrderedDict()
@@ -60,6 +62,15 @@ class Fleet:
         group.live[sandbox] = None
         group.family.instances.used += 1
         return function
+
+    def transfer(self, sandbox: Sandbox, group: Group) -> None:
+        """To another group of the same function."""
+        assert sandbox.group is not None
+        del sandbox.group.live[sandbox]
+        sandbox.group.open.pop(sandbox, None)
+        sandbox.group, sandbox.function = group, group.family.function
+        group.live[sandbox] = None
+        group.running += len(sandbox.leases)
 
     def move(
         self, sandbox: Sandbox, state: State, cause: str = "", error: CallError | None = None
@@ -106,12 +117,13 @@ class Fleet:
             limit.returning -= cost
             self.changed_limits[limit] = None
         if sandbox.group:
-            self.forget_if_unused(sandbox.group.family)
+            self.forget_if_unused(sandbox.group.family.function.name)
 
-    def forget_if_unused(self, family: Family) -> None:
+    def forget_if_unused(self, name: str) -> None:
         # A removed function stays on the books while it has sandboxes, in case it is defined again.
-        if family.removed and not family.instances.used:
-            del self.families[family.function.name]
+        family = self.families.get(name)
+        if family and family.removed and not family.instances.used:
+            del self.families[name]
 
     def group(self, family: Family, sharing_key: str | None) -> Group:
         group = family.groups.get(sharing_key)

@@ -15,6 +15,7 @@ FORMAT = 1
 
 _MARKER = "hotplate-format"
 _OURS = ("snapshots", "sandboxes", "records.db", "token", "key", "server.json")
+_ALSO_OURS = ("records.db-wal", "records.db-shm", "dependency-sets")
 
 
 class StateFolder:
@@ -22,6 +23,7 @@ class StateFolder:
         self.path = path = path.absolute()
         self.snapshots = path / "snapshots"
         self.sandboxes = path / "sandboxes"
+        self.dependency_sets = path / "dependency-sets"
         self.records = path / "records.db"
 
     @contextlib.contextmanager
@@ -56,7 +58,7 @@ class StateFolder:
                 (self.path / "server.json").unlink(missing_ok=True)
 
     def parts(self) -> list[Path]:
-        return [self.path / name for name in (_MARKER, *_OURS, "records.db-wal", "records.db-shm")]
+        return [self.path / name for name in (_MARKER, *_OURS, *_ALSO_OURS)]
 
     def token(self) -> str | None:
         """The admin token, if one has been made."""

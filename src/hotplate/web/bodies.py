@@ -1,6 +1,7 @@
 """Reads a request's body, within the stated limits."""
 
 import asyncio
+from collections.abc import AsyncIterator
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http_exceptions import HttpProcessingError
@@ -19,19 +20,26 @@ def arrived_body(request: web.BaseRequest, limits: Limits) -> bytes | None:
 
 
 async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
-    """Raises `CallError`, from the declared length alone where that is enough."""
+    return b"".join([piece async for piece in stream_body(request, limits)])
+
+
+def stream_body(request: web.BaseRequest, limits: Limits) -> AsyncIterator[bytes]:
+    """Raises `CallError`: at once if the declared length is too much, or else as it is read."""
     if (request.content_length or 0) > limits.request_size:
         raise _too_large(limits)
+    return _pieces(request, limits)
+
+
+async def _pieces(request: web.BaseRequest, limits: Limits) -> AsyncIterator[bytes]:
     expected = request.headers.get("Expect", "").lower() == "100-continue"
     if expected and request.version == HttpVersion11 and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    pieces, size = [], 0
+    size = 0
     while piece := await _next_piece(request, limits):
-        pieces.append(piece)
         size += len(piece)
         if size > limits.request_size:
             raise _too_large(limits)
-    return b"".join(pieces)
+        yield piece
 
 
 async def _next_piece(request: web.BaseRequest, limits: Limits) -> bytes:

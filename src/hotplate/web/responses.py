@@ -30,7 +30,7 @@ class _Written(web.StreamResponse):
         pass
 
 
-_WRITTEN = _Written()
+WRITTEN = _Written()
 
 
 def header_lines(headers: Iterable[tuple[str, str]]) -> str:
@@ -57,7 +57,7 @@ def respond(request: web.BaseRequest, status: int, lines: str, body: bytes) -> w
     ):
         head = f"{_opening(status, int(time.time()))}{lines}Content-Length: {len(body)}\r\n\r\n"
         transport.write(head.encode() + body)
-        return _WRITTEN
+        return WRITTEN
     return web.Response(body=body, status=status, headers=header_pairs(lines))
 
 

@@ -20,6 +20,7 @@ class Fallback:
     def __init__(self, settings: dict[str, Any], control: socket.socket) -> None:
         self._settings = settings
         self._view = View(settings["show"], settings["private"])
+        self._writable = [*DEVICES, *settings["writable"]]
         self._forks: set[int] = set()
         self.missing_seccomp = seccomp.unavailable()
         self.landlock = landlock.version()
@@ -29,7 +30,7 @@ class Fallback:
         if self.is_root:
             self._view.hidden += _private_files("/etc")
         # No socket files: nothing else here would keep a function from Docker's, say.
-        families = {"outbound": seccomp.INTERNET, "none": ()}
+        families = {"host": seccomp.INTERNET, "none": ()}
         self._filters = {
             network: seccomp.Filter(allowed)
             for network, allowed in families.items()
@@ -45,7 +46,9 @@ class Fallback:
         if sys.platform == "linux":
             linux.drop_capabilities()
         if self.landlock:
-            landlock.restrict_files(self.landlock, readable, [*DEVICES, self._settings["scratch"]])
+            landlock.restrict_files(
+                self.landlock, readable, [*self._writable, self._settings["scratch"]]
+            )
         os.environ["HOME"] = os.environ["TMPDIR"] = self._settings["scratch"]
 
     def fork(self) -> int:
@@ -62,7 +65,7 @@ class Fallback:
         if self.landlock:
             slot = os.path.join(self._settings["slots"], request["id"])
             readable = [*self._view.shown, "/proc", slot]
-            landlock.restrict_files(self.landlock, readable, [*DEVICES, scratch])
+            landlock.restrict_files(self.landlock, readable, [*self._writable, scratch])
         if self._filters:
             self._filters[request["network"]].install()
 

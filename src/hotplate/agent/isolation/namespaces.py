@@ -43,7 +43,9 @@ class Namespaces:
     def confine_zygote(self, ask_for_id_maps: Callable[[], None]) -> None:
         linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS)
         ask_for_id_maps()
-        root.enter(self._view, self._settings["slots"], self._settings["root"])
+        settings = self._settings
+        mounts = {root.SLOTS: settings["slots"], **settings["mounts"]}
+        root.enter(self._view, settings["root"], mounts, settings["writable"])
         if self._settings["drop_root"]:
             become_nobody()
         _enter_user_namespace(
@@ -75,14 +77,15 @@ class Namespaces:
 
     def confine_fork(self, request: dict[str, Any]) -> None:
         os.close(self._own_pid_namespace)
-        offline = request["network"] == "none"
-        network = linux.NEW_NETWORK if offline else 0
+        network = 0 if request["network"] == "host" else linux.NEW_NETWORK
         linux.unshare(linux.NEW_MOUNTS | linux.NEW_IPC | linux.NEW_UTS | network)
         myself = os.open("/proc/self", os.O_PATH)
         linux.mount(f"{root.SLOTS}/{request['id']}", root.SLOTS, flags=linux.BIND)
         linux.mount("proc", "/proc", "proc", _SAFE | linux.NO_EXEC | linux.READ_ONLY, "hidepid=2")
         self._mount_tmp(request["tmp_size"])
-        if offline:
+        if resolver := request.get("resolver"):
+            _use_resolver(resolver)
+        if network:
             with socket.socket() as any_socket:
                 fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
         _enter_user_namespace(0, myself)
@@ -107,6 +110,16 @@ class Namespaces:
         for path, descriptor in kept.items():
             root.bind(f"/proc/self/fd/{descriptor}", path)
             os.close(descriptor)
+
+
+def _use_resolver(address: str) -> None:
+    """The host's may be on the host's loopback, which another network cannot reach."""
+    with contextlib.suppress(FileNotFoundError):
+        with open("/etc/resolv.conf") as host, open("/tmp/resolv.conf", "w") as own:
+            own.writelines(line for line in host if not line.startswith("nameserver"))
+            own.write(f"\nnameserver {address}\n")
+        linux.mount("/tmp/resolv.conf", "/etc/resolv.conf", flags=linux.BIND)
+        os.remove("/tmp/resolv.conf")
 
 
 def become_nobody() -> None:

@@ -22,7 +22,7 @@ _LINKS = {
 }
 
 
-def enter(view: View, slots: str, root: str) -> None:
+def enter(view: View, root: str, mounts: dict[str, str], writable: list[str]) -> None:
     """`root` is an empty folder to build on. Afterwards the host's tree is out of reach."""
     os.umask(0o022)
     linux.mount("none", "/", flags=linux.RECURSIVE | linux.PRIVATE)
@@ -36,7 +36,8 @@ def enter(view: View, slots: str, root: str) -> None:
             os.symlink(os.readlink(path), root + path)
         else:
             bind(path, root + path)
-    bind(slots, root + SLOTS)
+    for inside, host in mounts.items():
+        bind(host, root + inside)
     for path, target in _LINKS.items():
         if not os.path.lexists(root + path):
             os.makedirs(os.path.dirname(root + path), exist_ok=True)
@@ -45,7 +46,7 @@ def enter(view: View, slots: str, root: str) -> None:
     for path in (*DEVICES, "/proc"):
         bind(path, root + path)
     linux.switch_root(root)
-    _make_read_only()
+    _make_read_only(["/tmp", *writable])
 
 
 def bind(source: str, target: str) -> None:
@@ -64,13 +65,13 @@ def _hide(target: str) -> None:
         linux.mount(os.devnull, target, flags=linux.BIND)
 
 
-def _make_read_only() -> None:
+def _make_read_only(except_for: list[str]) -> None:
     with open("/proc/self/mountinfo", "rb") as mounts:
         escaped = [line.split()[4] for line in mounts]
     for raw in escaped:
         path = os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), raw))
         # A mount that has been covered over cannot be reached, by us or by anyone.
-        if path == "/tmp" or is_within(path, "/proc") or not os.path.lexists(path):
+        if path in except_for or is_within(path, "/proc") or not os.path.lexists(path):
             continue
         # Flags that the host set are locked, and a remount that dropped them would be refused.
         locked = os.statvfs(path).f_flag & (linux.NO_DEVICES | linux.NO_EXEC)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from types import CoroutineType
 from typing import Any, Callable
 
@@ -17,17 +17,23 @@ Work = Callable[[Job], Any]
 _EXHAUSTED = object()
 
 
-def serve(jobs: Jobs, work: Work, loop: asyncio.AbstractEventLoop) -> None:
+def serve(
+    jobs: Jobs,
+    respond: Callable[[Job], Coroutine[Any, Any, None]],
+    loop: asyncio.AbstractEventLoop | None = None,
+) -> None:
+    running = loop or asyncio.new_event_loop()
+
     def receive() -> None:
         for job in jobs.receive(wait=False):
             # The job holds its task, which the loop refers to only weakly.
-            job.task = loop.create_task(_answer(job, work))
+            job.task = running.create_task(respond(job))
 
-    loop.add_reader(jobs.channel.connection, receive)
-    loop.run_forever()
+    running.add_reader(jobs.channel.connection, receive)
+    running.run_forever()
 
 
-async def _answer(job: Job, work: Work) -> None:
+async def answer(job: Job, work: Work) -> None:
     current_call.set(job.number)
     try:
         if job.cancelled:

@@ -27,7 +27,7 @@ class Channel:
             with self._writing:
                 self.connection.sendall(frame)
         except ConnectionError:
-            _server_gone()
+            leave()
 
     def receive(self, *, wait: bool = True) -> list[frames.Frame]:
         try:
@@ -35,10 +35,10 @@ class Channel:
         except BlockingIOError:
             return []
         except ConnectionError:
-            _server_gone()
-        return self._decoder.feed(data) if data else _server_gone()
+            leave()
+        return self._decoder.feed(data) if data else leave()
 
 
-def _server_gone() -> NoReturn:
+def leave() -> NoReturn:
     # A normal exit would wait for the function's threads.
     os._exit(0)

@@ -24,9 +24,7 @@ _CHECK_EVERY = 0.1
 
 class Command:
     def __init__(self, argv: list[str], *, prestart: bool, largest_reply: int) -> None:
-        if shutil.which(argv[0]) is None:
-            problem = "is not executable" if os.path.isfile(argv[0]) else "was not found"
-            raise Failure(f"the command {argv[0]!r} {problem} (PATH is {os.environ['PATH']})")
+        check_program(argv[0])
         self._argv = argv
         self._prestart = prestart
         self._largest_reply = largest_reply
@@ -49,7 +47,7 @@ class Command:
             _close(process)
             job.on_cancel = None
         if process.returncode:
-            raise Failure(_describe(self._argv[0], process.returncode, stderr))
+            raise Failure(describe_exit(self._argv[0], process.returncode, stderr))
         try:
             return stdout.decode() if b"\0" not in stdout else stdout
         except UnicodeDecodeError:
@@ -115,6 +113,12 @@ class Command:
         return bytes(reply), complaints
 
 
+def check_program(program: str) -> None:
+    if shutil.which(program) is None:
+        problem = "is not executable" if os.path.isfile(program) else "was not found"
+        raise Failure(f"the command {program!r} {problem} (PATH is {os.environ['PATH']})")
+
+
 def _pipes(process: Process) -> tuple[Any, Any, Any]:
     return process.stdin, process.stdout, process.stderr
 
@@ -137,7 +141,7 @@ def _close(process: Process) -> None:
     process.wait()
 
 
-def _describe(command: str, code: int, stderr: bytes) -> str:
+def describe_exit(command: str, code: int, stderr: bytes) -> str:
     if code > 0:
         ending = f"exited with code {code}"
     else:

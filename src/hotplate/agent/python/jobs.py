@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 from .. import frames
 from . import failures, replies
-from .channel import Channel
+from .channel import Channel, leave
 
 
 class Job:
@@ -27,6 +27,8 @@ class Job:
         """Work that can wait until the reply has gone."""
         self._jobs = jobs
         self._streaming = False
+        self.input: bytes | None = None
+        """After an upgrade, what the caller sent. It is empty once the caller has closed."""
 
     def reply(self, body: Any, status: int | None = None, headers: Any = None) -> None:
         data, content_type = replies.encode_body(body)
@@ -37,13 +39,23 @@ class Job:
             )
         self._finish(frames.REPLY, replies.encode_head(status, headers, content_type), data)
 
+    def begin_stream(self, status: int, headers: Any, content_type: str | None = None) -> None:
+        if not self._streaming:
+            head = replies.encode_head(status, headers, content_type)
+            self._streaming = True
+            self._jobs.channel.send(frames.STREAM, self.number, head)
+
+    def ask_for_input(self) -> None:
+        self._jobs.channel.send(frames.WANT_INPUT, self.number)
+
+    @property
+    def finished(self) -> bool:
+        return self._jobs.running.get(self.number) is not self
+
     def pieces(self, chunk: Any, status: int | None, headers: Any) -> Iterator[bytes]:
         """Splits one yielded value for `send_piece`. The first one also sends the head."""
         data, content_type = replies.encode_chunk(chunk)
-        if not self._streaming:
-            head = replies.encode_head(status or 200, headers, content_type)
-            self._streaming = True
-            self._jobs.channel.send(frames.STREAM, self.number, head)
+        self.begin_stream(status or 200, headers, content_type)
         for start in range(0, len(data), frames.LARGEST_CHUNK):
             yield data[start : start + frames.LARGEST_CHUNK]
 
@@ -52,7 +64,7 @@ class Job:
         return self.credit <= 0 and not self.cancelled
 
     def send_piece(self, piece: bytes) -> None:
-        if not self.cancelled:
+        if not self.cancelled and not self.finished:
             self.credit -= len(piece)
             self._jobs.channel.send(frames.CHUNK, self.number, b"", piece)
 
@@ -81,13 +93,14 @@ class Jobs:
         self.window: int = settings["window"]
         self.largest_reply: int = settings["largest_reply"]
         self.running: dict[int, Job] = {}
+        self.on_stop: Callable[[], object] = leave
 
     def receive(self, *, wait: bool = True) -> list[Job]:
         """Reads from the server, steers the jobs that it mentions, and returns the new ones."""
         new = []
         for kind, number, meta, body in self.channel.receive(wait=wait):
             if kind != frames.CALL:
-                self._steer(kind, number, meta)
+                self._steer(kind, number, meta, body)
             elif len(self.running) >= self.concurrency:
                 self.channel.send(frames.REFUSED, number)
             else:
@@ -95,12 +108,16 @@ class Jobs:
                 new.append(job)
         return new
 
-    def _steer(self, kind: int, number: int, meta: bytes) -> None:
+    def _steer(self, kind: int, number: int, meta: bytes, body: bytes) -> None:
+        if kind == frames.STOP:
+            self.on_stop()
         job = self.running.get(number)
         if job is None:
             return
         if kind == frames.CREDIT:
             job.credit += int(meta)
+        elif kind == frames.INPUT:
+            job.input = body
         elif kind == frames.CANCEL:
             job.cancelled = True
             if on_cancel := job.on_cancel:

@@ -20,10 +20,12 @@ def load(root: str, file: str, attribute: str) -> Callable[..., Any]:
     # After the standard library, so that a function called email.py breaks no neighbour.
     sys.path[_STANDARD_PATHS:_STANDARD_PATHS] = dict.fromkeys((root, path.rpartition("/")[0]))
     target: Any = _import(root, file.removesuffix(".py").split("/"), path)
-    for name in attribute.split("."):
+    for name in attribute.removesuffix("()").split("."):
         if not hasattr(target, name):
             raise Failure(f"{file} has nothing called {attribute!r}")
         target = getattr(target, name)
+    if attribute.endswith("()"):
+        target = target()
     if not callable(target):
         raise Failure(f"{attribute!r} in {file} is a {type(target).__name__}, not a function")
     return target  # type: ignore[no-any-return]

@@ -99,6 +99,10 @@ class Request:
         return self._headers
 
     @property
+    def raw_headers(self) -> list[tuple[bytes, bytes]]:
+        return [line.partition(b":")[::2] for line in self._meta.split(b"\n")[5:]]
+
+    @property
     def text(self) -> str:
         _, _, charset = self.headers.get("content-type", "").lower().partition("charset=")
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 import json
 import os
@@ -13,23 +12,25 @@ from types import FunctionType
 from typing import Any, Callable
 
 from .. import frames
-from . import asynchronous, blocking, failures, loader, output, own_limits
+from . import asgi, asynchronous, blocking, failures, loader, output, own_limits, wsgi
 from .channel import Channel
 from .commands import Command
 from .jobs import Job, Jobs
 from .request import Request
+from .web_server import WebServer
 
 _decode = json.JSONDecoder().raw_decode
 _ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-def serve(connection: socket.SocketType) -> None:
+def serve(connection: socket.SocketType, dialler: int | None) -> None:
+    """`dialler` is where the server asks for connections, if it cannot make them itself."""
     channel = Channel(connection)
     output.connect(channel)
     settings = await_load(channel)
     channel.send(frames.LOADING, frames.NO_CALL)
     try:
-        run = _load(Jobs(channel, settings), settings)
+        run = _load(Jobs(channel, settings), settings, dialler)
     except BaseException as error:
         channel.send(frames.FAILED, frames.NO_CALL, failures.describe(error, "load_failed"))
         while True:
@@ -47,7 +48,7 @@ def await_load(channel: Channel) -> dict[str, Any]:
                 channel.send(frames.REFUSED, number)
 
 
-def _load(jobs: Jobs, settings: dict[str, Any]) -> Callable[[], None]:
+def _load(jobs: Jobs, settings: dict[str, Any], dialler: int | None) -> Callable[[], None]:
     for name, value in settings["variables"].items():
         os.environ[name] = value
     if "TZ" in settings["variables"]:
@@ -56,20 +57,24 @@ def _load(jobs: Jobs, settings: dict[str, Any]) -> Callable[[], None]:
     own_limits.apply(settings["limits"])
     if jobs.concurrency > 1:
         output.follow_threads()
-    if "command" in settings:
-        command = Command(
-            settings["command"], prestart=settings["prestart"], largest_reply=jobs.largest_reply
-        )
+    kind = settings["kind"]
+    if kind == "server":
+        return WebServer(settings["argv"], settings["port"], jobs, dialler).serve
+    if kind == "command":
+        prestart = settings["prestart"]
+        command = Command(settings["argv"], prestart=prestart, largest_reply=jobs.largest_reply)
         return partial(blocking.serve_on_threads, jobs, command)
     handler = loader.load(settings["code"], settings["file"], settings["attribute"])
+    if kind == "app" and asgi.is_asgi(handler):
+        return asgi.Application(handler, jobs).serve
 
     def work(job: Job) -> Any:
         return handler(Request(job.meta, job.body))
 
-    if _is_async(handler):
-        return partial(asynchronous.serve, jobs, work, asyncio.new_event_loop())
+    if kind == "handler" and _is_async(handler):
+        return partial(asynchronous.serve, jobs, partial(asynchronous.answer, work=work))
     serve_calls = blocking.serve_inline if jobs.concurrency == 1 else blocking.serve_on_threads
-    return partial(serve_calls, jobs, work)
+    return partial(serve_calls, jobs, partial(wsgi.call, handler) if kind == "app" else work)
 
 
 def _is_async(handler: Callable[..., Any]) -> bool:

@@ -2,24 +2,36 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import pwd
 import resource
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.trees import remove_tree
+from hotplate.backends.process.builds import Builds, for_functions
 from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_places
+from hotplate.backends.process.contents import Gather, Shelf
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.isolation import Protection, assess
-from hotplate.backends.process.workspace import Workspace, remove_tree
+from hotplate.backends.process.tools import Tools
+from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Confinement, Zygote
 from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import Environment, Function, Network, Template
+from hotplate.model.units import GIB
+
+log = logging.getLogger(__name__)
 
 _PROBE = Template(Environment("probe"), Network.NONE)
+_BUILD = Template(Environment("build"), memory=4 * GIB)
 _ENOUGH_DESCRIPTORS = 2**16
 
 
@@ -28,9 +40,18 @@ class ProcessBackend:
     abilities = Abilities(pause=True, resize=True)
 
     def __init__(
-        self, folder: Path, private: Iterable[Path] = (), *, require_isolation: bool = False
+        self,
+        folder: Path,
+        private: Iterable[Path] = (),
+        *,
+        sets: DependencySets | None = None,
+        variables: Mapping[str, str] | None = None,
+        require_isolation: bool = False,
     ) -> None:
-        """`folder` is for it alone. `private` paths stay hidden even within what sandboxes see."""
+        """`folder` is for it alone. `private` paths stay hidden even within what sandboxes see.
+
+        `variables` are the server's, for finding tools and reaching registries.
+        """
         self.protections: list[Protection] = []
         self._private = [folder, *_home_folders(), *private]
         self._require_isolation = require_isolation
@@ -40,8 +61,13 @@ class ProcessBackend:
         self._zygotes: dict[Environment, Zygote] = {}
         self._running: set[Zygote] = set()
         self._tasks = Tasks()
+        self._warned: set[str] = set()
+        self._tools = Tools(variables or {})
+        self._builds = Builds(sets or DependencySets(folder / "sets"), self._tools, self._run_build)
+        self._uplink: asyncio.Task[str | None] | None = None
 
     async def open(self, listener: BackendListener | None = None) -> None:
+        self._builds.listener = listener
         _allow_many_descriptors()
         try:
             await asyncio.to_thread(self._workspace.open)
@@ -62,17 +88,52 @@ class ProcessBackend:
     ) -> None:
         for environment in self._zygotes.keys() - set(environments):
             self._zygotes.pop(environment).retire()
+        self._builds.keep({each for wanted in environments for each in wanted.dependencies})
         zygotes = [self._zygote(environment) for environment in environments]
         await self._workspace.keep_spares({each.code for each in functions if each.code})
         await asyncio.gather(*(zygote.ready() for zygote in zygotes), return_exceptions=True)
 
+    async def ready_for(self, environment: Environment) -> None:
+        """Waits for its builds, which no `start_timeout` should cut short. Raises `CallError`."""
+        await self._zygote(environment).ready()
+
+    async def fit(self, function: Function) -> Function:
+        """The function as it can run here. Without a network each, a fixed port allows only one."""
+        template = function.template()
+        offline = template.network is Network.NONE
+        if not template.own_ports or (self._namespaces if offline else await self._find_uplink()):
+            return function
+        lack = "working pasta or slirp4netns" if self._namespaces else "namespaces"
+        if function.name not in self._warned:
+            self._warned.add(function.name)
+            log.warning(
+                "%s has a fixed port and there is no %s here, so it runs as one instance on the "
+                "host's network; `port: auto` has no such limit",
+                *(function.name, lack),
+            )
+        scaling = function.scaling
+        one = replace(scaling, max_instances=1, min_instances=min(scaling.min_instances, 1))
+        return replace(function, scaling=one)
+
     async def start(self, sandbox_id: str, template: Template) -> ProcessInstance:
+        needs_uplink = template.own_ports and template.network is Network.OUTBOUND
+        uplink = await self._find_uplink() if needs_uplink else None
+        return await self._fork(sandbox_id, template, None, uplink)
+
+    async def _fork(
+        self,
+        sandbox_id: str,
+        template: Template,
+        zygote: Zygote | None,
+        uplink: str | None = None,
+        program: list[str] | None = None,
+    ) -> ProcessInstance:
         instance = None
         try:
-            zygote = self._zygote(template.environment)
+            zygote = zygote or self._zygote(template.environment)
             cgroup = Cgroup(self._cgroups, sandbox_id)
             instance = ProcessInstance(sandbox_id, template, zygote, cgroup, self._workspace)
-            await instance.start()
+            await instance.start(uplink, program)
         except BaseException as error:
             if instance:
                 await instance.stop()
@@ -82,6 +143,9 @@ class ProcessBackend:
         return instance
 
     async def close(self) -> None:
+        await self._builds.close()
+        if self._uplink:
+            await asyncio.wait([self._uplink])
         for zygote in self._running:
             zygote.stop()
         await self._tasks.join()
@@ -91,17 +155,59 @@ class ProcessBackend:
     def _zygote(self, environment: Environment) -> Zygote:
         zygote = self._zygotes.get(environment)
         if zygote is None or not zygote.alive:
-            folders = self._workspace.zygote_folders()
-            zygote = Zygote(environment, folders, self._private, namespaces=self._namespaces)
-            self._zygotes[environment] = zygote
-            self._running.add(zygote)
-            self._tasks.spawn(self._run(zygote), f"zygote of {environment.name}")
+            zygote = self._zygotes[environment] = self._launch(
+                environment.name, partial(for_functions, environment, self._tools, self._builds)
+            )
         return zygote
 
-    async def _run(self, zygote: Zygote) -> None:
-        await zygote.run()
-        self._running.remove(zygote)
+    def _launch(self, name: str, gather: Gather) -> Zygote:
+        folders = self._workspace.zygote_folders()
+        zygote = Zygote(name, folders, self._private, namespaces=self._namespaces)
+        self._running.add(zygote)
+        self._tasks.spawn(self._run(zygote, gather), f"zygote of {name}")
+        return zygote
+
+    async def _run(self, zygote: Zygote, gather: Gather) -> None:
+        shelf = Shelf(zygote.folders.base, mounted=zygote.namespaces)
+        try:
+            await zygote.run(partial(gather, shelf))
+        finally:
+            self._running.remove(zygote)
+            shelf.release()
         await asyncio.to_thread(remove_tree, zygote.folders.base)
+        await self._builds.prune()
+
+    @contextlib.asynccontextmanager
+    async def _run_build(self, gather: Gather) -> AsyncIterator[ProcessInstance]:
+        zygote = self._launch(_BUILD.environment.name, gather)
+        try:
+            await zygote.ready()
+            name = f"build-{zygote.pid}"
+            instance = await self._fork(name, _BUILD, zygote, program=zygote.contents.program)
+            try:
+                yield instance
+            finally:
+                await instance.stop()
+        finally:
+            zygote.retire()
+
+    async def _find_uplink(self) -> str | None:
+        self._uplink = self._uplink or self._tasks.spawn(self._try_uplinks(), "find an uplink")
+        return await asyncio.shield(self._uplink)
+
+    async def _try_uplinks(self) -> str | None:
+        """Being installed is not enough: each needs /dev/net/tun, among other things."""
+        zygote = self._launch(
+            "probe", partial(for_functions, _PROBE.environment, self._tools, self._builds)
+        )
+        try:
+            for tool in self._tools.uplinks() if self._namespaces else ():
+                with contextlib.suppress(CallError):
+                    await (await self._fork("uplink", _PROBE, zygote, tool)).stop()
+                    return tool
+            return None
+        finally:
+            zygote.retire()
 
     async def _assess(self) -> list[Protection]:
         """Only starting a sandbox shows what this machine allows."""

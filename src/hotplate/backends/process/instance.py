@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 import os
 import signal
 import socket
@@ -12,15 +11,24 @@ from pathlib import Path
 
 import psutil
 
-from hotplate.backends.process.cgroups import MOST_PROCESSES, Cgroup
-from hotplate.backends.process.isolation import counts_processes_by_namespace
+from hotplate.artifacts.trees import make_folder, remove_tree
+from hotplate.backends.process.cgroups import Cgroup
+from hotplate.backends.process.network import (
+    RESOLVER,
+    Dialler,
+    Uplink,
+    dial_loopback,
+    free_port,
+    until_readable,
+)
 from hotplate.backends.process.pipes import OutputPipes
-from hotplate.backends.process.workspace import Workspace, make_folder, remove_tree
+from hotplate.backends.process.process_limits import limits_without_cgroups, set_from_outside
+from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Zygote
 from hotplate.engine.backend import Exit, InstanceListener, Provision
 from hotplate.engine.tasks import finish_in_thread
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function, Template
+from hotplate.model.function import Function, Network, Template, WebServer
 
 _SLOT_INSIDE = "/function"
 _CODE = "code"
@@ -42,6 +50,8 @@ class ProcessInstance:
         self._slot = zygote.folders.slots / sandbox_id
         self._pipes = OutputPipes()
         self._connection: socket.socket | None = None
+        self._dialler: Dialler | None = None
+        self._uplink: Uplink | None = None
         self._listener: InstanceListener | None = None
         self._exited: asyncio.Future[int | None] | None = None
         self._stopping: asyncio.Task[Exit] | None = None
@@ -51,8 +61,12 @@ class ProcessInstance:
     def location(self) -> str:
         return f"pid {self.pid}"
 
-    async def start(self) -> None:
-        """The caller calls `stop` if this fails."""
+    async def start(self, uplink: str | None = None, program: list[str] | None = None) -> None:
+        """The caller calls `stop` if this fails.
+
+        `uplink` is the tool that connects a network of its own to the outside. `program` runs in
+        place of an agent.
+        """
         await self._zygote.ready()
         doors = await finish_in_thread(self._make_room)
         self._connection, theirs = socket.socketpair()
@@ -62,13 +76,21 @@ class ProcessInstance:
             self._connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         descriptors = self._pipes.write_ends
         descriptors.insert(0, theirs.detach())
+        offline = self._template.network is Network.NONE
+        if self._zygote.namespaces and (offline or uplink):
+            self._dialler = Dialler()
+            descriptors.append(self._dialler.other_end)
         for door in doors:
             descriptors.append(os.open(door, os.O_WRONLY))
         self._pipes.write_ends = []
         self._exited = asyncio.get_running_loop().create_future()
         request = {
             "id": self.id,
-            "network": self._template.network.value,
+            "network": "own" if uplink else "none" if offline else "host",
+            "resolver": RESOLVER if uplink else None,
+            "dialler": self._dialler is not None,
+            "agent": self._zygote.contents.agent,
+            "program": program,
             # A cgroup counts files in /tmp as memory.
             "tmp_size": None if self._cgroup.has("memory") else self._template.memory,
         }
@@ -77,6 +99,16 @@ class ProcessInstance:
         with contextlib.suppress(OSError):
             # If the whole machine runs out, the kernel should take a sandbox and not the server.
             Path(f"/proc/{self.pid}/oom_score_adj").write_text(_OOM_SCORE)
+        if uplink:
+            self._uplink = Uplink(uplink, self.pid, self._zygote.pid)
+            await self._uplink.until_up()
+
+    async def wait(self) -> None:
+        assert self._exited is not None
+        await asyncio.shield(self._exited)
+
+    async def dial(self, port: int) -> socket.socket:
+        return await (self._dialler.dial() if self._dialler else dial_loopback(port))
 
     def watch(self, listener: InstanceListener) -> None:
         self._listener = listener
@@ -96,11 +128,20 @@ class ProcessInstance:
             if function.cpu or function.scaling.target_cpu:
                 await finish_in_thread(self._cgroup.limit_cpu, function.cpu, self.pid)
             await self._workspace.place(function.code, self._slot / _CODE)
+            if packages := self._zygote.contents.node_packages:
+                # Node.js looks for packages in each folder above a module.
+                (self._slot / "node_modules").symlink_to(packages)
         except OSError as error:
             message = f"cannot give the sandbox its limits and code: {error}"
             raise CallError(Reason.START_FAILED, message) from None
+        limits = limits_without_cgroups(function, self._cgroup, namespaces=self._zygote.namespaces)
+        if self._zygote.contents.agent:
+            set_from_outside(self.pid, limits)
+        port = None
+        if isinstance(function.entry, WebServer):
+            port = function.entry.port or free_port()
         slot = _SLOT_INSIDE if self._zygote.namespaces else self._slot
-        return Provision(f"{slot}/{_CODE}", self._own_limits(function))
+        return Provision(f"{slot}/{_CODE}", limits, port)
 
     def flush_output(self) -> None:
         self._pipes.flush()
@@ -132,13 +173,7 @@ class ProcessInstance:
         return self._cgroup.make(self._template.memory)
 
     async def _greeting(self, connection: socket.socket) -> int:
-        loop = asyncio.get_running_loop()
-        readable = asyncio.Event()
-        loop.add_reader(connection.fileno(), readable.set)
-        try:
-            await readable.wait()
-        finally:
-            loop.remove_reader(connection.fileno())
+        await until_readable(connection)
         greeting, extras, _, _ = connection.recvmsg(32, socket.CMSG_SPACE(_CREDENTIALS.size))
         if not greeting:
             assert self._exited is not None
@@ -152,24 +187,6 @@ class ProcessInstance:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 0)
             return int(_CREDENTIALS.unpack(extras[0][2])[0])
         return int(greeting[1:])
-
-    def _own_limits(self, function: Function) -> dict[str, object]:
-        limits: dict[str, object] = {}
-        if sys.platform != "linux":
-            return limits
-        if not self._cgroup.has("memory"):
-            limits["memory"] = function.memory
-        if (
-            not self._cgroup.has("pids")
-            and self._zygote.namespaces
-            and counts_processes_by_namespace()
-        ):
-            limits["processes"] = MOST_PROCESSES
-        if function.cpu and not self._cgroup.has("cpu"):
-            cores = sorted(os.sched_getaffinity(0))
-            first = hash(self.id) % len(cores)
-            limits["cores"] = (cores[first:] + cores[:first])[: math.ceil(function.cpu)]
-        return limits
 
     def _on_exit(self, code: int | None) -> None:
         assert self._exited is not None
@@ -195,11 +212,15 @@ class ProcessInstance:
         self._pipes.close()
         if self._connection:
             self._connection.close()
+        if self._dialler:
+            self._dialler.close()
         await asyncio.to_thread(self._clear_up)
         self._zygote.release()
         return ended
 
     def _clear_up(self) -> None:
+        if self._uplink:
+            self._uplink.close()
         self._cgroup.remove()
         remove_tree(self._slot)
         if not self._zygote.namespaces:

@@ -8,13 +8,12 @@ import asyncio
 import contextlib
 import itertools
 import os
-import shutil
-import stat
 import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from hotplate.artifacts.trees import link_tree, make_folder, remove_tree
 from hotplate.engine.tasks import Tasks, finish_in_thread
 from hotplate.model.function import Code
 
@@ -90,15 +89,15 @@ class Workspace:
             self._spares[code] = None
             self._tasks.spawn(self._make_spare(code), "link a spare tree")
         elif code.entries <= _SMALL_TREE:
-            _link_tree(code.path, str(target))
+            link_tree(code.path, str(target))
         else:
-            await finish_in_thread(_link_tree, code.path, str(target))
+            await finish_in_thread(link_tree, code.path, str(target))
 
     async def _make_spare(self, code: Code) -> None:
         await asyncio.sleep(_SPARE_DELAY)  # the call that took the last one goes first
         spare = self._folder / f"spare-{next(self._numbers)}"
         with contextlib.suppress(OSError):  # `place` meets the error itself
-            await asyncio.to_thread(_link_tree, code.path, str(spare))
+            await asyncio.to_thread(link_tree, code.path, str(spare))
             if self._spares.get(code, spare) is None:
                 self._spares[code] = spare
                 return
@@ -110,34 +109,3 @@ class Workspace:
             if outside.lstat().st_uid == os.getuid():
                 remove_tree(outside)
         remove_tree(self._own)
-
-
-def make_folder(path: Path | str, mode: int) -> None:
-    os.mkdir(path)
-    os.chmod(path, mode)  # whatever the umask: the sandbox may be another user
-
-
-def remove_tree(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
-        # A function may have made a folder that even its owner cannot write to.
-        for parent, folders, _ in os.walk(path):
-            for folder in (os.path.join(parent, name) for name in folders):
-                with contextlib.suppress(OSError):
-                    if not os.path.islink(folder):
-                        os.chmod(folder, stat.S_IRWXU)
-        shutil.rmtree(path, ignore_errors=True)
-
-
-def _link_tree(source: str, target: str) -> None:
-    make_folder(target, 0o755)
-    with os.scandir(source) as entries:
-        for entry in entries:
-            copy = f"{target}/{entry.name}"
-            if entry.is_dir():
-                _link_tree(entry.path, copy)
-                continue
-            try:
-                os.link(entry.path, copy)
-            except OSError:  # another file system, or one without links
-                shutil.copy(entry.path, copy)

@@ -7,18 +7,17 @@ import os
 import signal
 import socket
 import subprocess
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hotplate.backends.process.contents import Contents
 from hotplate.backends.process.control import Control
 from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.workspace import ZygoteFolders
 from hotplate.engine.backend import Exit
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Environment
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +26,6 @@ NOBODY = 65534
 _AGENT = Path(__file__).parents[2] / "agent" / "__main__.py"
 _START_TIMEOUT = 120.0
 _STOP_TIMEOUT = 5.0
-# A fork keeps only the thread that made it, so preloaded libraries must not start any.
-_SINGLE_THREADED = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,16 +39,12 @@ class Confinement:
 
 class Zygote:
     def __init__(
-        self,
-        environment: Environment,
-        folders: ZygoteFolders,
-        private: Sequence[Path],
-        *,
-        namespaces: bool,
+        self, name: str, folders: ZygoteFolders, private: Sequence[Path], *, namespaces: bool
     ) -> None:
+        self.name = name
         self.folders = folders
         self.namespaces = namespaces
-        self._environment = environment
+        self.contents = Contents("")
         self._private = private
         self._outcome: asyncio.Future[Confinement | CallError]
         self._outcome = asyncio.get_running_loop().create_future()
@@ -59,7 +52,7 @@ class Zygote:
         self._forks: dict[str, Callable[[int | None], None]] = {}
         self._drop_root = can_drop_root()
         self._control: Control | None = None
-        self._pid = 0
+        self.pid = 0
         self._retired = False
         self.users = 0
 
@@ -67,12 +60,22 @@ class Zygote:
     def alive(self) -> bool:
         return not self._ended.is_set()
 
-    async def run(self) -> None:
-        """Starts the process, and returns once it and every fork of it are gone."""
+    async def run(self, gather: Callable[[], Coroutine[Any, Any, Contents]]) -> None:
+        """Starts the process once it has its contents, and returns when all its forks are gone."""
         try:
-            await self._run()
+            gathering = asyncio.create_task(gather())
+            stopped = asyncio.create_task(self._ended.wait())
+            await asyncio.wait([gathering, stopped], return_when=asyncio.FIRST_COMPLETED)
+            for task in (gathering, stopped):
+                task.cancel()
+            await asyncio.wait([gathering, stopped])
+            if not gathering.cancelled():
+                self.contents = gathering.result()
+                await self._run()
+        except CallError as error:
+            self._outcome.set_result(error)
         except OSError as error:
-            self._fail(Reason.START_FAILED, f"cannot run {self._interpreter()}: {error.strerror}")
+            self._fail(Reason.START_FAILED, f"cannot use {error.filename}: {error.strerror}")
         finally:
             self._fail(Reason.START_FAILED, "its zygote was stopped")
             self._ended.set()
@@ -121,7 +124,7 @@ class Zygote:
             process = self._spawn(theirs, pipes)
             theirs.close()
             pipes.close_write_ends()
-            self._pid = process.pid
+            self.pid = process.pid
             self._control = Control(ours, self._on_message, self._ended.set)
             self._control.send(self._settings())
             too_slow = asyncio.get_running_loop().call_later(_START_TIMEOUT, self._too_slow)
@@ -132,21 +135,14 @@ class Zygote:
             # Before it is ready it may be stuck in an import, and has no fork to clear up.
             ended = await _reap(process, _STOP_TIMEOUT if self._outcome.done() or died else 0.2)
             if died and self._outcome.done() and isinstance(self._outcome.result(), Confinement):
-                log.warning("the zygote of %s %s", self._environment.name, ended)
+                log.warning("the zygote of %s %s", self.name, ended)
             self._fail(Reason.START_FAILED, f"its zygote {ended}", pipes.unheard)
 
-    def _interpreter(self) -> str:
-        # Not hotplate's virtual environment: functions do not see what is installed there.
-        base = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-        return self._environment.interpreter or base
-
     def _spawn(self, control: socket.socket, pipes: OutputPipes) -> subprocess.Popen[bytes]:
-        interpreter = self._interpreter()
-        path = (os.path.dirname(interpreter), "/usr/local/bin", "/usr/bin", "/bin")
-        variables = {"PATH": ":".join(dict.fromkeys(path)), "HOME": "/tmp", "LANG": "C.UTF-8"}
+        interpreter = self.contents.python
         return subprocess.Popen(
             [interpreter, "-I", "-S", "-X", "utf8", _AGENT, str(control.fileno())],
-            env=variables | dict.fromkeys(_SINGLE_THREADED, "1"),
+            env=self.contents.variables,
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=pipes.write_ends[0],
@@ -162,10 +158,13 @@ class Zygote:
             "root": str(self.folders.root),
             "slots": str(self.folders.slots),
             "scratch": str(self.folders.scratch),
-            "show": [],
             "private": [str(path) for path in self._private],
-            "own_packages": self._environment.interpreter is not None,
-            "preload": self._environment.preload,
+            "show": self.contents.show,
+            "mounts": self.contents.mounts,
+            "writable": self.contents.writable,
+            "own_packages": self.contents.own_packages,
+            "packages": self.contents.python_packages,
+            "preload": self.contents.preload,
         }
 
     def _on_message(self, message: dict[str, Any]) -> None:
@@ -191,9 +190,9 @@ class Zygote:
         extra = f"{NOBODY} {NOBODY} 1\n" if self._drop_root else ""
         try:
             if not self._drop_root:
-                Path(f"/proc/{self._pid}/setgroups").write_text("deny")
+                Path(f"/proc/{self.pid}/setgroups").write_text("deny")
             for name, own in (("uid_map", os.getuid()), ("gid_map", os.getgid())):
-                Path(f"/proc/{self._pid}/{name}").write_text(f"{own} {own} 1\n{extra}")
+                Path(f"/proc/{self.pid}/{name}").write_text(f"{own} {own} 1\n{extra}")
         except OSError as error:
             self._fail(Reason.START_FAILED, f"cannot map user ids: {error.strerror}")
             self.stop()
@@ -207,7 +206,7 @@ class Zygote:
 
     def _fail(self, reason: Reason, cause: str, detail: str = "") -> None:
         if not self._outcome.done():
-            message = f"environment {self._environment.name}: {cause}"
+            message = f"environment {self.name}: {cause}"
             self._outcome.set_result(CallError(reason, message, detail))
 
 

@@ -11,7 +11,7 @@ from hotplate.agent.frames import FrameError
 from hotplate.engine.backend import Provision
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function, Handler
+from hotplate.model.function import App, Command, Function, Handler, WebServer
 from hotplate.model.invocation import Headers
 from hotplate.model.limits import Limits
 
@@ -41,11 +41,14 @@ def load_request(function: Function, provision: Provision, limits: Limits) -> by
         "window": STREAM_WINDOW,
         "largest_reply": limits.reply_size,
     }
-    entry = function.entry
-    if isinstance(entry, Handler):
-        settings |= {"file": entry.file, "attribute": entry.attribute}
-    else:
-        settings |= {"command": entry.argv, "prestart": entry.prestart}
+    match entry := function.entry:
+        case Handler():
+            kind = "app" if isinstance(entry, App) else "handler"
+            settings |= {"kind": kind, "file": entry.file, "attribute": entry.attribute}
+        case Command():
+            settings |= {"kind": "command", "argv": entry.argv, "prestart": entry.prestart}
+        case WebServer():
+            settings |= {"kind": "server", "argv": entry.argv, "port": provision.port}
     return json.dumps(settings).encode()
 
 
@@ -57,19 +60,20 @@ def call_meta(exchange: Exchange) -> bytes:
     return b"\n".join([fields.encode("utf-8", "surrogateescape"), *map(b":".join, call.headers)])
 
 
-def parse_head(meta: bytes) -> tuple[int, Headers]:
+def parse_head(meta: bytes, may_upgrade: bool = False) -> tuple[int, Headers]:
     """Raises `CallError` for a reply that the function got wrong."""
-    return _parse_common_head(meta) if len(meta) <= _LARGEST_CACHED_HEAD else _parse_head(meta)
+    parse = _parse_common_head if len(meta) <= _LARGEST_CACHED_HEAD else _parse_head
+    return parse(meta, may_upgrade)
 
 
-def _parse_head(meta: bytes) -> tuple[int, Headers]:
+def _parse_head(meta: bytes, may_upgrade: bool) -> tuple[int, Headers]:
     if len(meta) > _LARGEST_HEAD:
         raise CallError(Reason.HANDLER_ERROR, f"the reply's headers are over {_LARGEST_HEAD} bytes")
     try:
         status, headers = _decode_head(meta)
     except ValueError as error:
         raise CallError(Reason.HANDLER_ERROR, f"the reply's head is not valid: {error}") from None
-    if not 200 <= status <= 599:
+    if not (200 <= status <= 599 or (status == 101 and may_upgrade)):
         raise CallError(Reason.HANDLER_ERROR, f"the status must be from 200 to 599, not {status}")
     for name, value in headers:
         if not _HEADER_NAME.fullmatch(name) or _NOT_IN_A_HEADER.search(value):

@@ -10,6 +10,7 @@ from hotplate.agent import frames
 from hotplate.agent.frames import FrameError
 from hotplate.engine.backend import Instance, Provision
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange, SessionListener
+from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function
 from hotplate.model.limits import Limits
@@ -17,6 +18,7 @@ from hotplate.runtimes.agent import messages
 
 _LAST_NUMBER = 2**32 - 1
 _READ_TO_END_TIMEOUT = 1.0
+_WIND_DOWN_TIMEOUT = 3.0
 _CALLS_PER_WRITE = 8
 
 
@@ -40,6 +42,8 @@ class _Stream:
     """Read by the caller, and not yet credited."""
     failure: CallError | None = None
     """Held until the agent has let go of the call."""
+    reading: asyncio.Task[None] | None = None
+    """After an upgrade, the read of the caller's next bytes."""
 
 
 class AgentSession(asyncio.Protocol):
@@ -54,6 +58,7 @@ class AgentSession(asyncio.Protocol):
         self._numbers: dict[Exchange, int] = {}
         self._streams: dict[int, _Stream] = {}
         self._unsent: dict[int, bytes] = {}
+        self._tasks = Tasks()
         self._number = frames.NO_CALL
         self._last_written: int | None = None
         """The call whose frame was the last thing written."""
@@ -63,12 +68,13 @@ class AgentSession(asyncio.Protocol):
 
     # For the engine: see `Session`
 
-    async def load(self, function: Function, provision: Provision) -> None:
+    async def load(self, function: Function, provision: Provision) -> "AgentSession":
         self._loaded = self._loop.create_future()
         request = messages.load_request(function, provision, self._limits)
         if not self._transport.is_closing():
             self._transport.write(frames.encode(frames.LOAD, frames.NO_CALL, b"", request))
         await self._loaded
+        return self
 
     def send(self, exchange: Exchange) -> None:
         if self._transport.is_closing():
@@ -100,7 +106,12 @@ class AgentSession(asyncio.Protocol):
                 self._steer(frames.CREDIT, number, b"%d" % stream.owed)
                 stream.credit, stream.owed = stream.credit + stream.owed, 0
 
+    async def wind_down(self) -> None:
+        self._steer(frames.STOP, frames.NO_CALL)
+        await asyncio.wait([self._closed], timeout=_WIND_DOWN_TIMEOUT)
+
     async def close(self, *, read_to_end: bool) -> None:
+        await self._tasks.cancel()
         if read_to_end:
             await asyncio.wait([self._closed], timeout=_READ_TO_END_TIMEOUT)
         self._transport.abort()
@@ -144,11 +155,11 @@ class AgentSession(asyncio.Protocol):
             self._transport.write(b"".join(self._unsent.values()))
             self._unsent.clear()
 
-    def _steer(self, kind: int, number: int, meta: bytes = b"") -> None:
+    def _steer(self, kind: int, number: int, meta: bytes = b"", body: bytes = b"") -> None:
         self._flush()
         if not self._transport.is_closing():
             self._last_written = None
-            self._transport.write(frames.encode(kind, number, meta))
+            self._transport.write(frames.encode(kind, number, meta, body))
 
     def _log(self, number: int, meta: bytes, data: bytes) -> None:
         stream = "stderr" if meta == b"stderr" else "stdout"
@@ -183,7 +194,8 @@ class AgentSession(asyncio.Protocol):
         elif kind == frames.STREAM:
             stream = self._streams[number] = _Stream()
             try:
-                self._exchanges[number].begin_stream(*messages.parse_head(meta))
+                exchange = self._exchanges[number]
+                exchange.begin_stream(*messages.parse_head(meta, exchange.invocation.upgrade))
             except CallError as error:
                 stream.failure = error
                 self._steer(frames.CANCEL, number)
@@ -205,6 +217,8 @@ class AgentSession(asyncio.Protocol):
                 raise FrameError("more of a stream than it had credit for")
             stream.credit -= len(body)
             self._exchanges[number].chunk(body)
+        elif kind == frames.WANT_INPUT and not stream.reading:
+            stream.reading = self._tasks.spawn(self._pass_input(number, stream), "pass input on")
         elif kind not in (frames.END, frames.FAILED):
             raise FrameError(f"a frame of kind {kind} within a stream")
         elif failure := stream.failure or (kind == frames.FAILED and messages.parse_failure(meta)):
@@ -212,9 +226,18 @@ class AgentSession(asyncio.Protocol):
         else:
             self._finish(number).end_stream()
 
+    async def _pass_input(self, number: int, stream: _Stream) -> None:
+        """One piece for each request, so that a caller cannot outrun the function."""
+        if exchange := self._exchanges.get(number):
+            incoming = exchange.invocation.incoming
+            data = await anext(incoming, b"") if incoming else b""
+            stream.reading = None
+            exchange.progressed()
+            self._steer(frames.INPUT, number, b"", data)
+
     def _finish(self, number: int) -> Exchange:
         exchange = self._exchanges.pop(number)
         del self._numbers[exchange]
-        if self._streams:
-            self._streams.pop(number, None)
+        if self._streams and (stream := self._streams.pop(number, None)) and stream.reading:
+            stream.reading.cancel()
         return exchange

@@ -1,0 +1,134 @@
+// One call: runs the handler, and turns what it returns into frames.
+"use strict";
+
+const { inspect } = require("node:util");
+const { Kind, LARGEST_CHUNK, NOTHING } = require("./frames.cjs");
+const { InvalidJSON, Request } = require("./request.cjs");
+
+const JSON_TYPE = "application/json";
+const LONGEST_TEXT = 70_000;
+const nextTurn = () => new Promise(setImmediate);
+
+/** One that needs no stack: its message says it all. */
+class Failure extends Error {}
+
+function describe(error, reason) {
+  const ours = (line) => /^\s+at /.test(line) && (line.includes(__dirname) || line.includes("node:"));
+  let message = error instanceof Error ? `${error.name}: ${error.message}` : inspect(error);
+  let detail = `${inspect(error).split("\n").filter((line) => !ours(line)).join("\n")}\n`;
+  if (error instanceof Failure) [message, detail] = [error.message, ""];
+  if (error instanceof InvalidJSON) {
+    [reason, message, detail] = ["bad_request", `the body is not valid JSON: ${error.message}`, ""];
+  }
+  if (error?.message === "Array buffer allocation failed") reason = "out_of_memory";
+  // Going through a buffer replaces lone surrogates, which are not valid JSON to the server.
+  const texts = [message, detail].map((text) => Buffer.from(text.slice(0, LONGEST_TEXT)).toString());
+  return JSON.stringify([reason, ...texts]);
+}
+
+function encodeBody(value) {
+  if (value === undefined || value === null) return [NOTHING, null];
+  if (typeof value === "string") return [Buffer.from(value), "text/plain; charset=utf-8"];
+  if (value instanceof ArrayBuffer) value = new Uint8Array(value);
+  if (ArrayBuffer.isView(value)) {
+    return [Buffer.from(value.buffer, value.byteOffset, value.byteLength), "application/octet-stream"];
+  }
+  const json = JSON.stringify(value);
+  if (json === undefined) throw new TypeError(`the reply is a ${typeof value}, which is not a JSON value`);
+  return [Buffer.from(json), JSON_TYPE];
+}
+
+function encodeHead(status, headers, type) {
+  const typed = !type || headers.some(([name]) => name === "content-type");
+  return JSON.stringify([status, typed ? headers : [...headers, ["Content-Type", type]]]);
+}
+
+// By its tag, because the mere mention of `Response` has Node.js load all of fetch.
+const isResponse = (value) => value?.[Symbol.toStringTag] === "Response";
+const isStream = (value) => Boolean(value?.[Symbol.asyncIterator] || (value?.next && value[Symbol.iterator]));
+
+class Call {
+  #settings;
+  #send;
+  #credit;
+  #cancelled = false;
+  #abort;
+  #wake = () => {};
+  #interrupt = () => {};
+
+  constructor(settings, send) {
+    [this.#settings, this.#send, this.#credit] = [settings, send, settings.window];
+  }
+
+  addCredit(bytes) {
+    this.#credit += bytes;
+    this.#wake();
+  }
+
+  cancel() {
+    this.#cancelled = true;
+    this.#abort?.abort();
+    this.#wake();
+    this.#interrupt();
+  }
+
+  async answer(handler, meta, body) {
+    const signal = () => (this.#cancelled ? AbortSignal.abort() : (this.#abort ??= new AbortController()).signal);
+    try {
+      const result = await handler(new Request(meta, body, signal));
+      if (isResponse(result)) await this.#respond(result);
+      else if (isStream(result)) await this.#stream(result, 200, []);
+      else this.#reply(result, result === undefined || result === null ? 204 : 200, []);
+    } catch (error) {
+      this.#send(Kind.FAILED, describe(error, "handler_error"));
+    }
+  }
+
+  #reply(value, status, headers) {
+    const [data, type] = encodeBody(value);
+    const limit = this.#settings.largest_reply;
+    if (data.length > limit) {
+      throw new Failure(`the reply of ${data.length} bytes is over the limit of ${limit}; yield it in pieces to stream it`);
+    }
+    this.#send(Kind.REPLY, encodeHead(status, headers, type), data);
+  }
+
+  async #respond({ status, headers, body }) {
+    // A length copied from another response need not be that of this body.
+    const kept = [...headers].filter(([name]) => name !== "content-length");
+    if (!body) return this.#reply(null, status, kept);
+    const reader = body.getReader();
+    this.#interrupt = () => reader.cancel().catch(() => {});
+    if (this.#cancelled) this.#interrupt();
+    await this.#stream({ [Symbol.asyncIterator]: () => ({ next: () => reader.read() }) }, status, kept);
+  }
+
+  async #stream(chunks, status, headers) {
+    if (chunks.destroy) this.#interrupt = () => chunks.destroy();
+    let begun = false;
+    for await (const chunk of chunks) {
+      let [data, type] = encodeBody(chunk);
+      if (type === JSON_TYPE) [data, type] = [Buffer.concat([data, Buffer.from("\n")]), "application/x-ndjson"];
+      if (!begun) this.#send(Kind.STREAM, encodeHead(status, headers, type));
+      begun = true;
+      await this.#write(data);
+      if (this.#cancelled) break;
+    }
+    if (begun) this.#send(Kind.END);
+    else this.#reply(null, status, headers);
+  }
+
+  async #write(data) {
+    for (let start = 0; start < data.length; start += LARGEST_CHUNK) {
+      while (this.#credit <= 0 && !this.#cancelled) await new Promise((wake) => (this.#wake = wake));
+      if (this.#cancelled) return;
+      const piece = data.subarray(start, start + LARGEST_CHUNK);
+      this.#credit -= piece.length;
+      this.#send(Kind.CHUNK, "", piece);
+    }
+    // An iterator that never waits would shut out the other calls, and its own cancel.
+    await nextTurn();
+  }
+}
+
+module.exports = { Call, Failure, describe };

@@ -1,0 +1,90 @@
+// The agent for Node.js. It speaks the frames of docs/architecture.md on the descriptor it is given.
+"use strict";
+
+const { AsyncLocalStorage } = require("node:async_hooks");
+const net = require("node:net");
+const path = require("node:path");
+const { pathToFileURL } = require("node:url");
+const { Kind, NO_CALL, LARGEST_CHUNK, encode, Decoder } = require("./frames.cjs");
+const { Call, Failure, describe } = require("./call.cjs");
+
+const currentCall = new AsyncLocalStorage();
+const running = new Map();
+const server = new net.Socket({ fd: Number(process.argv[2]) });
+let settings, handler;
+
+const send = (...frame) => server.write(encode(...frame));
+
+function captureOutput(name) {
+  process[name].write = (data, encoding, callback) => {
+    const bytes = Buffer.from(data, typeof encoding === "string" ? encoding : undefined);
+    for (let start = 0; start < bytes.length; start += LARGEST_CHUNK) {
+      const piece = bytes.subarray(start, start + LARGEST_CHUNK);
+      send(Kind.LOG, currentCall.getStore() ?? NO_CALL, name, piece);
+    }
+    const done = typeof encoding === "function" ? encoding : callback;
+    if (done) process.nextTick(done);
+    return true;
+  };
+}
+
+async function findHandler(file, attribute) {
+  const module = await import(pathToFileURL(file));
+  const pick = (from) => attribute.split(".").reduce((value, name) => value?.[name], from);
+  // What CommonJS exports is under `default`.
+  const found = pick(module) ?? pick(module.default);
+  if (typeof found === "function") return found;
+  throw new Failure(`${path.basename(file)} exports no function called '${attribute}'`);
+}
+
+async function load(body) {
+  send(Kind.LOADING, NO_CALL);
+  try {
+    settings = JSON.parse(body);
+    Object.assign(process.env, settings.variables);
+    process.chdir(settings.code);
+    handler = await findHandler(path.join(settings.code, settings.file), settings.attribute);
+    send(Kind.LOADED, NO_CALL);
+  } catch (error) {
+    send(Kind.FAILED, NO_CALL, describe(error, "load_failed"));
+  }
+}
+
+function begin(number, meta, body) {
+  if (!handler || running.size >= settings.concurrency) return send(Kind.REFUSED, number);
+  const call = new Call(settings, (kind, ...parts) => {
+    if (kind !== Kind.STREAM && kind !== Kind.CHUNK) running.delete(number);
+    send(kind, number, ...parts);
+  });
+  running.set(number, call);
+  currentCall.run(number, () => call.answer(handler, meta, body));
+}
+
+function receive({ kind, number, meta, body }) {
+  if (kind === Kind.CALL) begin(number, meta, body);
+  else if (kind === Kind.LOAD) load(body);
+  else if (kind === Kind.CREDIT) running.get(number)?.addCredit(Number(meta));
+  else if (kind === Kind.CANCEL) currentCall.run(number, () => running.get(number)?.cancel());
+}
+
+async function main() {
+  captureOutput("stdout");
+  captureOutput("stderr");
+  // Node.js sets up its loaders when they are first used, which the first call should not wait for.
+  for (const file of ["rehearsal.mjs", "frames.cjs"]) await import(pathToFileURL(path.join(__dirname, file)));
+  const rehearsal = await findHandler(path.join(__dirname, "rehearsal.mjs"), "handler");
+  const meta = Buffer.from("id\n0\nGET\n/\na=b\nHost:localhost");
+  await new Call({ window: 1, largest_reply: 99 }, () => {}).answer(rehearsal, meta, Buffer.alloc(0));
+  for (const name of (process.env.HOTPLATE_PRELOAD ?? "").split(",").filter(Boolean)) {
+    require(name);
+  }
+  delete process.env.HOTPLATE_PRELOAD;
+
+  const decoder = new Decoder();
+  server.on("data", (data) => decoder.feed(data).forEach(receive));
+  server.on("error", () => {});
+  server.on("close", () => process.exit(0));
+  server.write(`\0${process.pid}`);
+}
+
+main();

@@ -1,0 +1,71 @@
+// The `request` that a handler is given: the same fields as in Python.
+"use strict";
+
+const { unescape } = require("node:querystring");
+
+/** Left uncaught, this is the caller's fault and not the function's. */
+class InvalidJSON extends SyntaxError {}
+
+/** `get` gives a key's first value, as does reading it as a property, and `getAll` gives all. */
+function multiMap(pairs, fold = (key) => key) {
+  const values = new Map();
+  for (const [key, value] of pairs) values.set(fold(key), [...(values.get(fold(key)) ?? []), value]);
+  const get = (key, fallback) => values.get(fold(key))?.[0] ?? fallback;
+  const getAll = (key) => [...(values.get(fold(key)) ?? [])];
+  const entries = () => [...values].map(([key, all]) => [key, all[0]])[Symbol.iterator]();
+  const methods = { get, getAll, entries, has: (key) => values.has(fold(key)), [Symbol.iterator]: entries };
+  const firsts = Object.assign(Object.create(null), Object.fromEntries(entries()));
+  return new Proxy(firsts, {
+    get: (_, key) => (Object.hasOwn(methods, key) ? methods[key] : typeof key === "string" ? get(key) : undefined),
+  });
+}
+
+class Request {
+  #lines;
+  #signal;
+  #query;
+  #headers;
+
+  constructor(meta, body, signal) {
+    this.#lines = meta.toString().split("\n");
+    this.#signal = signal;
+    [this.id, , this.method, this.rawPath, this.queryString] = this.#lines;
+    /** In seconds since the epoch. */
+    this.deadline = this.#lines[1] / 1000;
+    this.path = unescape(this.rawPath);
+    this.body = body;
+  }
+
+  get query() {
+    return (this.#query ??= multiMap(new URLSearchParams(this.queryString)));
+  }
+
+  get headers() {
+    const split = (line) => [line.slice(0, line.indexOf(":")), line.slice(line.indexOf(":") + 1)];
+    return (this.#headers ??= multiMap(this.#lines.slice(5).map(split), (key) => key.toLowerCase()));
+  }
+
+  get text() {
+    const charset = /charset="?([\w-]+)/i.exec(this.headers.get("content-type", ""))?.[1];
+    try {
+      return charset ? new TextDecoder(charset.replace(/^latin-/i, "latin")).decode(this.body) : this.body.toString();
+    } catch {
+      return this.body.toString();
+    }
+  }
+
+  /** Aborted when the caller leaves. */
+  get signal() {
+    return this.#signal();
+  }
+
+  json() {
+    try {
+      return JSON.parse(this.body.toString().replace(/^\uFEFF/, ""));
+    } catch (error) {
+      throw new InvalidJSON(error.message);
+    }
+  }
+}
+
+module.exports = { InvalidJSON, Request };

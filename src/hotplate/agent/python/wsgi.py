@@ -1,0 +1,99 @@
+"""Calls a WSGI application (PEP 3333), and gives back what a handler would."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, Callable
+from urllib.parse import unquote
+
+from .failures import Failure
+from .jobs import Job
+from .web_request import WebRequest
+
+_LARGEST_BUFFERED = 64 * 1024
+
+
+class _Body(Iterator[bytes]):
+    """Not a generator, whose `finally` would never run if it were closed before it began."""
+
+    def __init__(self, chunks: Iterable[bytes], ahead: list[bytes]) -> None:
+        self.ahead = ahead
+        self.close = getattr(chunks, "close", lambda: None)
+        self._chunks = iter(chunks)
+
+    def read_ahead(self) -> bool:
+        chunk = next(self._chunks, None)
+        if chunk:
+            self.ahead.append(chunk)
+        return chunk is not None
+
+    def __next__(self) -> bytes:
+        while not self.ahead:
+            if not self.read_ahead() and not self.ahead:
+                raise StopIteration
+        return self.ahead.pop(0)
+
+
+def call(app: Callable[..., Iterable[bytes]], job: Job) -> tuple[Any, int, Any]:
+    head: list[Any] = []
+    written: list[bytes] = []
+    sent = False
+
+    def start_response(status: str, headers: Any, exc_info: Any = None) -> Callable[[bytes], None]:
+        if exc_info and sent:
+            raise exc_info[1].with_traceback(exc_info[2])
+        head[:] = int(status[:3]), headers
+        return written.append
+
+    body = _Body(app(_environ(WebRequest(job)), start_response), written)
+    try:
+        # The head may come as late as the first bytes.
+        more = True
+        while more and not body.ahead:
+            more = body.read_ahead()
+        if not head:
+            raise Failure("the application never called start_response")
+        sent, (status, headers) = True, head
+        length = next((value for name, value in headers if name.lower() == "content-length"), "")
+        if more and not (str(length).isdecimal() and int(length) <= _LARGEST_BUFFERED):
+            return body, status, headers
+        data = b"".join(body)
+    except BaseException:
+        body.close()
+        raise
+    body.close()
+    return data or None, status, headers
+
+
+def _environ(request: WebRequest) -> dict[str, Any]:
+    environ: dict[str, Any] = {
+        "REQUEST_METHOD": request.method,
+        "SCRIPT_NAME": unquote(request.raw_root, "latin-1"),
+        "PATH_INFO": unquote(request.raw_path.encode().decode("latin-1"), "latin-1"),
+        "QUERY_STRING": request.query_string.encode().decode("latin-1"),
+        "SERVER_NAME": request.server[0],
+        "SERVER_PORT": str(request.server[1]),
+        "SERVER_PROTOCOL": "HTTP/1.1",
+        "REMOTE_ADDR": request.client,
+        "wsgi.version": (1, 0),
+        "wsgi.url_scheme": "https" if request.secure else "http",
+        "wsgi.input": io.BytesIO(request.body),
+        "wsgi.input_terminated": True,
+        "wsgi.errors": sys.stderr,
+        "wsgi.multithread": True,
+        "wsgi.multiprocess": True,
+        "wsgi.run_once": False,
+    }
+    for raw_name, raw_value in request.raw_headers:
+        # X_Forwarded_For must not pass for X-Forwarded-For.
+        if b"_" in raw_name:
+            continue
+        name, value = raw_name.decode().upper().replace("-", "_"), raw_value.decode("latin-1")
+        key = name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
+        separator = "; " if name == "COOKIE" else ","
+        environ[key] = environ[key] + separator + value if key in environ else value
+    if request.body:
+        environ["CONTENT_LENGTH"] = str(len(request.body))
+    return environ

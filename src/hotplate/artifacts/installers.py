@@ -1,0 +1,82 @@
+"""The commands that install a set of dependencies, inside a sandbox."""
+
+import os
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+
+from hotplate.model.function import Dependencies
+
+RESULT = "set"
+"""Where in its folder a build leaves what it has made."""
+
+# The arguments are the inputs, the build's folder, the manifest's folder and name, uv and Python.
+_BEGIN = f"""
+set -e
+cd "$2"
+mkdir home tmp
+export HOME="$2/home" TMPDIR="$2/tmp"
+cp -R "$1/." work
+chmod -R u+w work
+mkdir -p "work/$3" {RESULT}
+cd "work/$3"
+"""
+_SCRIPTS = {
+    "python": f"""
+manifest="./$4"
+export UV_PYTHON="$6" UV_PYTHON_DOWNLOADS=never UV_CACHE_DIR="$2/cache"
+if [ "$4" = pyproject.toml ] && [ -f uv.lock ]; then
+    manifest=./.locked.txt
+    "$5" export --quiet --frozen --no-dev --no-emit-project --output-file "$manifest"
+fi
+"$5" pip install --target "$2/{RESULT}" --compile-bytecode --no-editable --requirement "$manifest"
+""",
+    # The project's own scripts would look for its source, which is not here.
+    "node": f"""
+export npm_config_update_notifier=false npm_config_audit=false npm_config_fund=false
+npm pkg delete scripts
+if [ -f package-lock.json ] || [ -f npm-shrinkwrap.json ]; then action=ci; else action=install; fi
+npm "$action" --omit=dev --loglevel=http --foreground-scripts
+cd "$2"
+rmdir {RESULT}
+mv work {RESULT}
+""",
+}
+
+_PASSED_ON = {
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_OFFLINE"),
+    *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST", "UV_HTTP_TIMEOUT"),
+    *("NODE_EXTRA_CA_CERTS", "NPM_CONFIG_REGISTRY", "NPM_CONFIG_CAFILE", "NPM_CONFIG_OFFLINE"),
+}
+_FROM_PIP = {"PIP_INDEX_URL": "UV_INDEX_URL", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
+
+
+def command(
+    dependencies: Dependencies, inputs: str, folder: str, uv: str, python: str
+) -> list[str]:
+    manifest = PurePosixPath(dependencies.manifest)
+    script = _BEGIN + _SCRIPTS[dependencies.runtime]
+    places = (inputs, folder, str(manifest.parent), manifest.name, uv, python)
+    return ["/bin/sh", "-c", script, "build", *places]
+
+
+def packages_within(dependencies: Dependencies) -> str:
+    """Where in the finished set the packages are."""
+    if dependencies.runtime == "node":
+        return str(PurePosixPath(dependencies.manifest).with_name("node_modules"))
+    return "."
+
+
+def variables_for_builds(variables: Mapping[str, str]) -> dict[str, str]:
+    """Those of the server's that say how to reach a registry."""
+    chosen = {new: variables[old] for old, new in _FROM_PIP.items() if old in variables}
+    return chosen | {
+        name: value
+        for name, value in variables.items()
+        if name.upper() in _PASSED_ON or name.startswith("UV_INDEX_")
+    }
+
+
+def paths_named_by(variables: Mapping[str, str]) -> list[str]:
+    parts = (part for value in variables.values() for part in value.split(","))
+    return [part for part in parts if os.path.isabs(part) and os.path.exists(part)]

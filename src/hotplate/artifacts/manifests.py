@@ -1,0 +1,142 @@
+"""Finds a function's dependencies, and the files that decide what installing them gives."""
+
+import json
+import os
+import re
+import shlex
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from hotplate.artifacts.source import decode_text
+from hotplate.model.errors import SetupError
+
+INLINE = "script.py"
+
+_INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)+?)# ///[ \t]*$", re.MULTILINE)
+_INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
+_LOCAL_OPTION = re.compile(r"(?:-[ef]|--editable|--find-links)[ =]*(.+)")
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
+
+
+@dataclass(slots=True)
+class Manifest:
+    runtime: str
+    path: Path
+    inline: bytes | None = None
+    """The metadata of a script, which then stands in for the file."""
+    beside: list[Path] = field(default_factory=list)
+    """Files and folders that it refers to by relative path."""
+    outside: list[Path] = field(default_factory=list)
+
+    def refer(self, target: str, folder: Path) -> None:
+        if target.startswith("file://"):
+            target = unquote(urlsplit(target).path)
+        elif "://" in target:
+            return
+        target = target.removeprefix("file:")
+        path = Path(os.path.normpath(folder / target))
+        if path.exists():
+            (self.outside if os.path.isabs(target) else self.beside).append(path)
+
+
+def find(runtime: str, folder: Path, root: Path) -> Manifest | None:
+    """The nearest in `folder` or above it, up to `root`, that asks for anything."""
+    names = ("package.json",) if runtime == "node" else ("requirements.txt", "pyproject.toml")
+    for place in (folder, *folder.parents):
+        if not place.is_relative_to(root):
+            break
+        for path in (place / name for name in names):
+            if path.is_file() and (manifest := read(path)):
+                return manifest
+    return None
+
+
+def read(path: Path) -> Manifest | None:
+    """None if it asks for nothing. Raises `SetupError` and `OSError`."""
+    try:
+        if path.suffix == ".json":
+            return _package_json(path)
+        if path.suffix == ".toml":
+            return _pyproject(path)
+        manifest = Manifest("python", path, beside=[path])
+        return manifest if _follow_requirements(manifest, path) else None
+    except (ValueError, TypeError, AttributeError) as error:
+        raise SetupError(f"{path} is not valid: {error}") from None
+
+
+def read_inline(script: Path) -> Manifest | None:
+    """PEP 723."""
+    block = _INLINE_BLOCK.search(script.read_text("utf-8-sig", "replace"))
+    if not block:
+        return None
+    manifest = Manifest("python", script, inline=f"{block[0]}\n".encode())
+    try:
+        metadata = tomllib.loads("\n".join(line[2:] for line in block[1].splitlines()))
+        for requirement in metadata.get("dependencies", ()):
+            _follow_requirement(manifest, requirement, script.parent)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise SetupError(f"the script metadata in {script} is not valid: {error}") from None
+    return manifest if metadata.get("dependencies") else None
+
+
+def _follow_requirements(manifest: Manifest, path: Path) -> bool:
+    text = re.sub(r"\\\r?\n", " ", decode_text(path.read_bytes()))
+    lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines()]
+    for line in filter(None, lines):
+        if included := _INCLUDE.fullmatch(line):
+            known = {*manifest.beside, *manifest.outside}
+            manifest.refer(shlex.split(included[1])[0], path.parent)
+            for new in {*manifest.beside, *manifest.outside} - known:
+                _follow_requirements(manifest, new)
+        elif option := _LOCAL_OPTION.fullmatch(line):
+            for folder in {path.parent, manifest.path.parent}:
+                manifest.refer(shlex.split(option[1])[0].partition("[")[0], folder)
+        else:
+            _follow_requirement(manifest, line, manifest.path.parent)
+    return any(lines)
+
+
+def _follow_requirement(manifest: Manifest, requirement: str, folder: Path) -> None:
+    target = re.split(r"\s*;|\s+--", requirement.split(" @ ")[-1])[0].partition("[")[0].strip()
+    if target.startswith((".", "/", "file:")) or "/" in target or target.endswith(_ARCHIVES):
+        manifest.refer(target, folder)
+
+
+def _pyproject(path: Path) -> Manifest | None:
+    document = tomllib.loads(decode_text(path.read_bytes()))
+    project, tools = document.get("project", {}), document.get("tool", {})
+    manifest = Manifest("python", path, beside=[path])
+    if "dependencies" in project.get("dynamic", ()) or (not project and "poetry" in tools):
+        manifest.refer(".", path.parent)  # only its build backend knows
+        return manifest
+    settings = tools.get("uv", {})
+    sources = _values(settings.get("sources", {}).values(), "path")
+    for target in ("uv.lock", "uv.toml", *settings.get("find-links", ()), *sources):
+        manifest.refer(target, path.parent)
+    for requirement in project.get("dependencies", ()):
+        _follow_requirement(manifest, requirement, path.parent)
+    return manifest if project.get("dependencies") else None
+
+
+def _values(tables: Any, key: str) -> Iterator[str]:
+    for table in tables:
+        if isinstance(table, list):
+            yield from _values(table, key)
+        elif key in table:
+            yield table[key]
+
+
+def _package_json(path: Path) -> Manifest | None:
+    package = json.loads(path.read_bytes())
+    wanted = package.get("dependencies", {}) | package.get("optionalDependencies", {})
+    manifest = Manifest("node", path, beside=[path])
+    local = [each for each in wanted.values() if each.startswith(("file:", ".", "/"))]
+    for target in ("package-lock.json", "npm-shrinkwrap.json", ".npmrc", *local):
+        manifest.refer(target, path.parent)
+    if package.get("workspaces"):
+        manifest.refer(".", path.parent)
+    return manifest if wanted or package.get("workspaces") else None

@@ -1,0 +1,170 @@
+"""Keeps a running engine in step with its project, on SIGHUP or as files change."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from hotplate.artifacts.snapshots import Snapshots
+from hotplate.backends.process.backend import ProcessBackend
+from hotplate.cli import wiring
+from hotplate.cli.settings import RunSettings
+from hotplate.engine.core import Engine
+from hotplate.engine.rollout import roll_out
+from hotplate.engine.tasks import Tasks, finish_in_thread
+from hotplate.model.errors import CallError, SetupError
+from hotplate.model.function import Function, Handler
+from hotplate.project.load import Project
+from hotplate.store.state_folder import StateFolder
+
+log = logging.getLogger(__name__)
+
+_QUIET_MILLISECONDS = 15
+_LONGEST_BURST_MILLISECONDS = 1000
+_DOUBT = 0.5
+"""An editor may remove or empty a file before it writes the new one, so a loss is checked twice."""
+
+
+class Reloader:
+    def __init__(
+        self,
+        settings: RunSettings,
+        state: StateFolder,
+        engine: Engine,
+        backend: ProcessBackend,
+        on_change: Callable[[list[Function]], None],
+    ) -> None:
+        self._settings = settings
+        self._state = state
+        self._engine = engine
+        self._backend = backend
+        self._on_change = on_change
+        self._rollouts = Tasks()
+        self._watchers = Tasks()
+        self._watched: set[Path] | None = None
+
+    async def begin(self, project: Project, asked: asyncio.Event, *, watch: bool) -> None:
+        self._project, self._asked = await self._fit(project, []), asked
+        self._watched = set() if watch else None
+        self._engine.configure(self._project.functions, project.environments)
+        self._on_change(self._engine.functions())
+        await self._prune()
+        await self._watch(project)
+
+    async def run(self) -> None:
+        try:
+            while await self._asked.wait():
+                self._asked.clear()
+                try:
+                    await self._reload()
+                except SetupError as error:
+                    log.error("not reloaded: %s", error)
+        finally:
+            await self._watchers.cancel()
+            await self._rollouts.cancel()
+
+    async def _reload(self) -> None:
+        began = time.monotonic()
+        project = await self._load()
+        if self._looks_half_saved(project):
+            await asyncio.sleep(_DOUBT)
+            project = await self._load()
+        await self._watch(project)
+        project = await self._fit(self._keep_what_lost_its_handler(project), self._project.warnings)
+        unchanged = project.functions == self._project.functions
+        # A build or a load that failed may have had a passing cause, so SIGHUP tries again.
+        if unchanged and self._watched and project.environments == self._project.environments:
+            return
+        self._project = project
+        await self._rollouts.cancel()
+        self._rollouts.spawn(self._roll_out(project, began), "roll out")
+
+    async def _load(self) -> Project:
+        return await finish_in_thread(wiring.load, self._settings, self._state)
+
+    def _looks_half_saved(self, project: Project) -> bool:
+        names = {function.name for function in project.functions}
+        lost = any(function.name not in names for function in self._project.functions)
+        return lost or (project.discovered and not self._project.discovered)
+
+    def _keep_what_lost_its_handler(self, project: Project) -> Project:
+        names = {function.name for function in project.functions}
+        kept = [
+            function
+            for function in self._engine.functions()
+            if project.discovered and self._project.discovered and function.name not in names
+            if isinstance(function.entry, Handler)
+            and (project.folder / function.entry.file).exists()
+        ]
+        warnings = [f"{each.entry} is gone, so its last revision keeps serving" for each in kept]
+        return replace(
+            project, functions=project.functions + kept, warnings=project.warnings + warnings
+        )
+
+    async def _fit(self, project: Project, said: list[str]) -> Project:
+        for warning in project.warnings:
+            if warning not in said:
+                log.warning("%s", warning)
+        return replace(project, functions=[await self._backend.fit(f) for f in project.functions])
+
+    async def _roll_out(self, project: Project, began: float) -> None:
+        def report(function: Function, error: CallError | None) -> None:
+            if error:
+                log.error("%s was not reloaded: %s", function.name, error.message)
+            else:
+                taken = (time.monotonic() - began) * 1000
+                log.info(
+                    "%s is at revision %s after %.0fms", function.name, function.revision, taken
+                )
+
+        known = {function.name for function in self._engine.functions()}
+        for function in project.functions:
+            if function.name not in known:
+                log.info("%s is new: /fn/%s", function.name, function.name)
+        self._on_change(project.functions)
+        await roll_out(self._engine, project.functions, project.environments, report)
+        await self._prune()
+        log.info("reloaded")
+
+    async def _prune(self) -> None:
+        functions = (*self._engine.functions(), *self._project.functions)
+        environments = (*self._project.environments, *(each.environment for each in functions))
+        keep = {each.code for each in functions if each.code}
+        keep |= {each.inputs for environment in environments for each in environment.dependencies}
+        await finish_in_thread(Snapshots(self._state.snapshots).prune, keep)
+
+    async def _watch(self, project: Project) -> None:
+        paths = {path.resolve() for path in project.inputs}
+        if self._watched is not None and paths != self._watched:
+            self._watched = paths
+            await self._watchers.cancel()
+            self._watchers.spawn(self._ask_on_changes(paths), "watch files")
+
+    async def _ask_on_changes(self, paths: set[Path]) -> None:
+        import watchfiles
+
+        logging.getLogger("watchfiles").setLevel(logging.WARNING)
+        private = tuple(map(os.path.realpath, wiring.private_paths(self._state)))
+        usual = watchfiles.DefaultFilter()
+
+        def matters(change: watchfiles.Change, path: str) -> bool:
+            near = [each for each in paths if Path(path).is_relative_to(each)]
+            is_ours = any(
+                Path(path).is_relative_to(each) for each in private if Path(each) not in paths
+            )
+            # By its path within the project, which may itself lie in a folder that is ignored.
+            return not is_ours and any(usual(change, os.path.relpath(path, each)) for each in near)
+
+        # A file's folder, because saving often replaces the file itself.
+        folders = {path if path.is_dir() else path.parent for path in paths}
+        async for _ in watchfiles.awatch(
+            *(folder for folder in folders if folder.is_dir()),
+            watch_filter=matters,
+            step=_QUIET_MILLISECONDS,
+            debounce=_LONGEST_BURST_MILLISECONDS,
+            ignore_permission_denied=True,
+        ):
+            self._asked.set()

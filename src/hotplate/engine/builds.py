@@ -1,0 +1,59 @@
+"""Gives a build what a call has: its output in the terminal and the store, and a record."""
+
+import re
+import time
+
+from hotplate.engine.driver import Driver, now
+from hotplate.engine.log_lines import LogLines
+from hotplate.engine.redaction import MASK, NO_SECRETS
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.record import Output, Record
+from hotplate.model.units import format_duration
+
+BUILD = "build:"
+"""Begins a build's name in records. No function's name has a colon."""
+
+_TAIL = 4_000
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+(?=@)")
+_COMPLAINT = re.compile(r"^\W*(?:npm )?(?:error|ERR!)|^\s*\u00d7", re.MULTILINE)
+_LONGEST_CAUSE = 400
+
+
+class BuildRecorder:
+    def __init__(self, driver: Driver, build_id: str, what: str) -> None:
+        self._observer = driver.observer
+        self._what = what
+        self._record = Record(build_id, time.time(), f"{BUILD}{what}")
+        self._began = now()
+        self._lines = LogLines(self._emit, NO_SECRETS, driver.limits.log_size)
+        self._tail = ""
+        self._emit("hotplate", f"installing {what}\n")
+
+    def write(self, stream: str, data: bytes) -> None:
+        self._lines.write(stream, data)
+
+    def finish(self, failure: str | None) -> CallError | None:
+        self._lines.flush()
+        record, error = self._record, None
+        record.running, record.log_size = now() - self._began, max(self._lines.size, 1)
+        if failure is None:
+            self._emit("hotplate", f"installed in {format_duration(round(record.running, 1))}\n")
+        else:
+            message = f"installing {self._what} failed: {self._complaint() or failure}"
+            error = CallError(Reason.LOAD_FAILED, message, f"{self._tail}{failure}\n")
+            record.outcome, record.fault = error.reason.value, error.reason.fault.value
+            record.cause, record.detail = error.message, error.detail
+        self._observer.call_ended(record)
+        return error
+
+    def _complaint(self) -> str:
+        found = _COMPLAINT.search(self._tail)
+        return " ".join(self._tail[found.start() :].split())[:_LONGEST_CAUSE] if found else ""
+
+    def _emit(self, stream: str, text: str) -> None:
+        text = _URL_CREDENTIALS.sub(MASK, text)
+        self._tail = (self._tail + text)[-_TAIL:]
+        record = self._record
+        self._observer.function_wrote(
+            Output(time.time(), record.function, "", record.id, stream, text)
+        )

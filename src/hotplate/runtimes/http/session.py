@@ -1,0 +1,108 @@
+"""Calls to a web server that another runtime has started."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import h11
+
+from hotplate.engine.backend import Instance, Provision
+from hotplate.engine.runtime import Exchange, Runtime, Session, SessionListener
+from hotplate.engine.tasks import Tasks
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function
+from hotplate.runtimes.http.connections import Connections
+from hotplate.runtimes.http.relay import Relay
+
+_WAIT_FOR_AN_EXIT = 0.25
+"""A server that hangs up has often died, and its exit says more than a closed connection does."""
+
+
+class HttpRuntime:
+    """Loads every function with `loader`, and takes over the calls of those that listen."""
+
+    def __init__(self, loader: Runtime) -> None:
+        self._loader = loader
+
+    async def attach(self, instance: Instance, listener: SessionListener) -> "HttpSession":
+        return HttpSession(await self._loader.attach(instance, listener), instance.dial, listener)
+
+
+class HttpSession:
+    _connections: Connections | None = None
+
+    def __init__(
+        self,
+        loader: Session,
+        dial: Callable[[int], Awaitable[socket.socket]],
+        listener: SessionListener,
+    ) -> None:
+        self._loader = loader
+        self._dial = dial
+        self._listener = listener
+        self._relays: dict[Exchange, tuple[Relay, asyncio.Task[None]]] = {}
+        self._tasks = Tasks()
+
+    async def load(self, function: Function, provision: Provision) -> Session:
+        loaded = await self._loader.load(function, provision)
+        if provision.port is None:
+            return loaded
+        self._connections = Connections(partial(self._dial, provision.port))
+        return self
+
+    def send(self, exchange: Exchange) -> None:
+        relay = Relay(exchange)
+        task = self._tasks.spawn(self._run(exchange, relay), f"relay {exchange.id}")
+        self._relays[exchange] = relay, task
+        task.add_done_callback(partial(self._forget, exchange))
+
+    def cancel(self, exchange: Exchange) -> None:
+        """HTTP has no way to ask but to hang up, and no way to learn when the work has stopped."""
+        if entry := self._relays.get(exchange):
+            entry[1].cancel()
+
+    def consumed(self, exchange: Exchange, size: int) -> None:
+        if entry := self._relays.get(exchange):
+            entry[0].consumed(size)
+
+    async def wind_down(self) -> None:
+        if self._connections:
+            self._connections.close()
+        await self._loader.wind_down()
+
+    async def close(self, *, read_to_end: bool) -> None:
+        await self._loader.close(read_to_end=read_to_end)
+        # The engine ends these, with the cause.
+        self._relays.clear()
+        await self._tasks.cancel()
+        if self._connections:
+            self._connections.close()
+
+    async def _run(self, exchange: Exchange, relay: Relay) -> None:
+        assert self._connections is not None
+        try:
+            connection = await self._connections.take()
+        except OSError:
+            await asyncio.sleep(_WAIT_FOR_AN_EXIT)
+            self._listener.broke("stopped listening on its port")
+            exchange.undelivered()
+            return
+        try:
+            try:
+                end = await relay.run(connection)
+            finally:
+                self._connections.give_back(connection)
+        except CallError as error:
+            exchange.fail(error)
+        except (OSError, h11.ProtocolError) as error:
+            await asyncio.sleep(_WAIT_FOR_AN_EXIT)
+            hung_up = isinstance(error, OSError) or connection.reader.at_eof()
+            what = "hung up before its reply was complete" if hung_up else f"broke HTTP: {error}"
+            exchange.fail(CallError(Reason.CRASHED, f"the web server {what}"))
+        else:
+            end()
+
+    def _forget(self, exchange: Exchange, task: asyncio.Task[None]) -> None:
+        if self._relays.pop(exchange, None) and (task.cancelled() or task.exception()):
+            exchange.fail(CallError(Reason.CRASHED, "the call could not be relayed"))
