@@ -8,10 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import first_call, scale, throughput
+from bench import developing, first_call, scale, throughput
 from bench.results import BenchmarkError, Plan
 
-SUITES = {"first-call": first_call.run, "throughput": throughput.run, "scale": scale.run}
+SUITES = {
+    "first-call": first_call.run,
+    "throughput": throughput.run,
+    "scale": scale.run,
+    "developing": developing.run,
+}
 
 
 def main() -> None:
@@ -23,8 +28,10 @@ def main() -> None:
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"there is no suite called {unknown.pop()}")
     os.environ["PATH"] += ":/usr/sbin"
-    if missing := [tool for tool in ("wrk", "nginx") if not shutil.which(tool)]:
-        sys.exit(f"the benchmark needs {' and '.join(missing)}: apt-get install wrk nginx-light")
+    if missing := [tool for tool in ("wrk", "nginx", "node") if not shutil.which(tool)]:
+        sys.exit(
+            f"the benchmark needs {' and '.join(missing)}: apt-get install wrk nginx-light nodejs"
+        )
     print(f"Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores\n")
     for name in options.suites or SUITES:
         with tempfile.TemporaryDirectory(prefix="hotplate-bench-") as folder:

@@ -1,13 +1,12 @@
 """The time to the first reply of a function that has never been loaded."""
 
-import statistics
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from bench import servers
-from bench.results import Plan, Result, require
+from bench.results import Plan, Result, quicker, require
 
 CALLS_PER_ROUND = 8
 GAP = 0.1
@@ -45,24 +44,22 @@ def run(plan: Plan) -> Iterator[Result]:
     with servers.hotplate(plan.folder, files, config, "--memory-budget", "1Ti") as server:
         for _ in range(plan.rounds):
             for handler, times in peers.items():
-                times += [_framework_from_nothing(plan.folder, handler) for _ in range(2)]
+                times += [framework_from_nothing(plan.folder, handler) for _ in range(2)]
             for case, times in ours.items():
                 for _ in range(CALLS_PER_ROUND):
                     time.sleep(GAP)
-                    times.append(_first_call(server, f"{case}-{len(times)}", CASES[case][2]))
+                    times.append(first_call(server, f"{case}-{len(times)}", CASES[case][2]))
     for case, (_, handler, _, measure, target) in CASES.items():
-        mine, theirs = statistics.median(ours[case]), statistics.median(peers[handler])
-        figures = f"{mine * 1000:.1f} against {theirs * 1000:.0f} ms"
-        yield Result(f"First call {measure}, times quicker", theirs / mine, target, figures)
+        yield quicker(f"First call {measure}, times quicker", ours[case], peers[handler], target)
 
 
-def _first_call(server: servers.Hotplate, name: str, start: str) -> float:
+def first_call(server: servers.Hotplate, name: str, start: str) -> float:
     seconds, head, body = servers.request(server.port, f"/fn/{name}")
     require(body == b"sum 45" and f"Hotplate-Start: {start}" in head, f"{name}: {head} {body!r}")
     return seconds
 
 
-def _framework_from_nothing(folder: Path, handler: str) -> float:
+def framework_from_nothing(folder: Path, handler: str) -> float:
     source = folder / "peer.py"
     source.write_text(handler)
     began = time.perf_counter()

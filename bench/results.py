@@ -1,5 +1,6 @@
 """What a suite is given, and what it gives back."""
 
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,3 +33,8 @@ class Result:
         if self.target is not None:
             verdict = f"target {self.target:g}: {'met' if self.value >= self.target else 'MISSED'}"
         return f"{self.measure:<52} {self.value:>7.2f}  {verdict:<20} {self.figures}"
+
+
+def quicker(measure: str, ours: list[float], theirs: list[float], target: float) -> Result:
+    mine, peer = statistics.median(ours), statistics.median(theirs)
+    return Result(measure, peer / mine, target, f"{mine * 1000:.1f} against {peer * 1000:.0f} ms")

@@ -79,3 +79,9 @@ def test_a_process_that_exits_by_itself_is_discarded_and_prestart_turns_off(serv
         response = server.call("eager")
         assert float(response.text) > sent
         assert ("prestart is now off" in server.logs_of(response)) is expected
+
+
+def test_a_killed_command_is_out_of_memory_only_if_it_was(server):
+    assert server.call("shell", b"kill -9 $$").error == (500, "handler_error")
+    if "missing memory limits" not in server.log:
+        assert server.call("shell", b"exec tail /dev/zero").error == (502, "out_of_memory")

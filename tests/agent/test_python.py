@@ -303,3 +303,41 @@ def test_forks_of_a_preloaded_module_share_its_import_but_not_its_random_numbers
     server = serve({"hotplate.yaml": config, "f.py": code})
     numbers, preloaded = zip(*(server.call("f").json() for _ in range(3)), strict=True)
     assert (len(set(numbers)), set(preloaded)) == (3, {True})
+
+
+def test_a_handler_can_spawn_interpreters(server):
+    pool = "__import__('multiprocessing').get_context('spawn').Pool(1)"
+    assert do(server, f"(lambda p: (p.map(abs, [-1]), p.terminate())[0])({pool})").json() == [1]
+
+
+def test_a_forked_child_exits_with_its_own_code(server):
+    waited = "os.waitstatus_to_exitcode(os.waitpid(os.fork() or sys.exit(7), 0)[1])"
+    assert do(server, waited).json() == 7
+
+
+def test_a_child_s_memory_kill_is_not_blamed_on_a_later_call(server):
+    hog = "subprocess.call([sys.executable, '-c', 'b\"x\" * 400_000_000'])"
+    assert do(server, hog, "small").json() != 0
+    assert do(server, "request.json()", "small", b"{").error == (400, "bad_request")
+
+
+def test_what_an_earlier_call_s_thread_prints_is_not_given_to_a_later_call(server):
+    later = "__import__('threading').Thread(target=lambda: print(GO.get())).start()"
+    do(server, f"(lambda GO: setattr(os, 'go', GO) or {later})(__import__('queue').Queue())")
+    waiting = "[each.join() for each in __import__('threading').enumerate()[1:]]"
+    second = do(server, f"os.go.put('from the thread') or {waiting}")
+    assert server.logs_of(second) == ""
+    assert "from the thread" in str(server.api("logs?function=sync"))
+
+
+def test_an_empty_piece_keeps_a_stream_alive(server):
+    assert do(server, "(time.sleep(0.1) or '' for _ in range(15))", "brief").status == 200
+    assert server.api("calls?function=brief")[0]["outcome"] == "ok"
+
+
+def test_the_loop_at_import_is_the_one_that_serves(serve):
+    code = "import asyncio\nLOOP = asyncio.new_event_loop()\nasyncio.set_event_loop(LOOP)\n"
+    server = serve(
+        {"f.py": code + "async def handler(r): return LOOP is asyncio.get_running_loop()"}
+    )
+    assert server.call("f").json() is True

@@ -203,6 +203,11 @@ def test_memory_is_limited_with_or_without_a_cgroup(server):
     assert server.call("a", "len(b'x' * 200_000_000)").error == (502, "out_of_memory")
 
 
+def test_threads_that_use_little_memory_are_not_held_to_their_stacks(server):
+    start = "__import__('threading').Thread(target=time.sleep, args=[0.5]).start()"
+    assert ask(server, f"len([{start} for _ in range(100)])", "b") == 100
+
+
 def test_cpu_is_limited_with_or_without_a_cgroup(server):
     if "CPU limits" not in server.has:
         assert ask(server, "len(os.sched_getaffinity(0))", "slow") == 1

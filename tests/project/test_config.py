@@ -127,10 +127,13 @@ def test_values_arrive_as_typed_however_the_file_was_saved(load, saved):
         ("functions: {f: {strategy: dedicated, target_cpu: 50}}", r"cpu_request"),
         ("functions: {f: {auth: api_key}}", r"does not support"),
         ("functions: {f: {route: /a}, g: {route: /a/}}", r"belongs to f"),
+        ("functions: {f: {port: 80}}", r"only for a command"),
+        ("functions: {f: {command: x, port: 99999}}", r"auto or a number"),
+        ("functions: {f: {environment: node}}", r"needs a python environment"),
         ("functions: {}", r"has no function"),
         ("a: " + "[" * 100_000, r"nest"),
     ],
-    ids=range(23),
+    ids=lambda value: value[:20],
 )
 def test_a_mistake_is_named_with_its_place(load, config, message):
     with pytest.raises(SetupError, match=message):
@@ -205,3 +208,24 @@ def test_anything_else_is_refused(parse, text):
 def test_what_is_printed_can_be_read_back(seconds, mebibytes):
     assert parse_duration(format_duration(seconds)) == seconds
     assert parse_size(format_size(mebibytes * MIB)) == mebibytes * MIB
+
+
+def test_what_plainly_cannot_load_is_a_problem(load):
+    config = """
+        environments: {lost: {python: absent/.venv}}
+        functions:
+          a: {handler: "f.py:absent"}
+          b: {command: [absent-program]}
+          c: {handler: f.py, environment: lost}
+          fine: {command: [./f.py]}
+    """
+    problems = load(config).problems()
+    assert (set(problems), all("absent" in each for each in problems.values())) == (
+        set("abc"),
+        True,
+    )
+
+
+def test_a_secret_s_file_in_a_folder_that_sandboxes_see_gets_a_warning(load):
+    [warning] = load("defaults: {secrets: {A: {from_file: /etc/hosts}}}").warnings
+    assert "any function could read it" in warning

@@ -174,3 +174,14 @@ def test_metrics_count_calls(server):
     assert {"hotplate_sandboxes", "hotplate_records_shed_total"} <= {
         each.name for each in samples()
     }
+
+
+def test_the_bodies_that_wait_are_bounded_together(serve):
+    server = serve(FILES, "--max-request-size", "1Mi", "--max-buffered-size", "1Mi")
+    with ThreadPoolExecutor(1) as caller:
+        held = caller.submit(server.call, "narrow", bytes(900_000))
+        eventually(lambda: server.running("narrow"))
+        assert server.call("echo", bytes(900_000)).error == (429, "queue_full")
+        assert server.call("echo", b"small").status == 200
+        held.result()
+    assert server.call("echo", bytes(900_000)).status == 200

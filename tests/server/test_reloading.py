@@ -48,14 +48,18 @@ def test_without_a_reload_an_edit_reaches_no_sandbox(serve):
 @pytest.mark.parametrize("most", [1, 16])
 def test_a_revision_that_does_not_load_leaves_the_old_one_serving(serve, most):
     server = serve(
-        {"f.py": answering("a"), "hotplate.yaml": f"defaults: {{max_instances: {most}}}"}
+        {
+            "f.py": answering("a"),
+            "g.py": answering("g"),
+            "hotplate.yaml": f"defaults: {{max_instances: {most}}}",
+        }
     )
     server.call("f")
     for broken in ("def handler(request): pass\nraise OSError('at import')", "def handler(", ""):
         reload(server, {"f.py": broken})
         assert server.call("f").text == "a"
     assert "    OSError: at import" in server.log
-    for config in ("defaults: [", "defaults: {source: ~no-such-user/x}"):
+    for config in ("defaults: [", "functions: {f: {source: ~no-such-user/x}}"):
         errors = server.log.count("not reloaded")
         write_files(server.project, {"hotplate.yaml": config, "f.py": answering("b")})
         server.process.send_signal(signal.SIGHUP)

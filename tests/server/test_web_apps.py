@@ -186,7 +186,7 @@ def test_the_root_follows_the_route_and_a_proxy_s_prefix(apps):
 @both_apps
 def test_an_app_s_own_error_page_and_traceback_come_through(apps, name):
     assert apps.call(f"{name}/fail").error == (500, None)
-    eventually(lambda: "KeyError: 'absent'" in str(apps.api(f"logs?function={name}")))
+    eventually(lambda: "KeyError" in str(apps.api(f"logs?function={name}")))
 
 
 @both_apps

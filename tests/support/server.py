@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -92,8 +93,10 @@ class Server:
         finally:
             self.process.kill()
         print(self.log[-8000:])
-        assert "hotplate/engine/" not in self.log, "the server logged a traceback of its own"
-        assert "aiohttp/web_" not in self.log, "the server logged a traceback of its own"
+        ours = re.search(
+            r'^ +File ".*(src/hotplate/(?!agent)|aiohttp/web_)', self.log, re.MULTILINE
+        )
+        assert not ours, "the server logged a traceback of its own"
 
     @property
     def log(self):

@@ -55,12 +55,15 @@ class Client:
                 http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
             )
             connection = kind(url.netloc, timeout=timeout)
-            connection.putrequest(method, f"{url.path.rstrip('/')}/api/v1/{target}")
+            has_host = any(name.lower() == "host" for name, _ in headers)
+            connection.putrequest(method, f"{url.path.rstrip('/')}/api/v1/{target}", has_host)
             own = ("Authorization", self._authorization), ("Content-Length", str(len(body)))
             for name, value in (*own, *headers):
                 connection.putheader(name, value.encode(errors="surrogateescape"))
             connection.endheaders(body)
             response = connection.getresponse()
+        except http.client.RemoteDisconnected:
+            raise SetupError(f"the server at {self._url} has stopped") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise SetupError(f"cannot reach {self._url}: {error}") from None
         try:
@@ -74,7 +77,7 @@ class Client:
 
 
 def _explain(problem: dict[str, str], response: http.client.HTTPResponse) -> str:
-    message = f"{response.headers['Hotplate-Error']}: {problem.get('detail', '')}"
+    message = f"{response.headers['Hotplate-Error']}: {problem.get('detail', response.reason)}"
     if "functions are at" in message:
         return "that is the function port; --url takes the admin port"
     if problem.get("fault") == "function" and "id" in problem:

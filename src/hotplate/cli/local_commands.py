@@ -45,6 +45,7 @@ _limit_options = group(
 @setting("--memory-budget", type=SIZE, help="For all sandboxes' limits. By default, 4 x memory.")
 @_backend_options
 @_limit_options
+@setting("--max-buffered-size", type=SIZE, default="512Mi", help="For all waiting requests.")
 @setting("--stall-timeout", type=DURATION, default="30s", help="For a caller that goes silent.")
 @setting("--drain-timeout", type=DURATION, default="60s", help="For calls to finish at shutdown.")
 @setting("--keep-records", type=click.IntRange(1), default=500_000, help="Records to keep.")

@@ -62,6 +62,8 @@ class Reloader:
                     await self._reload()
                 except SetupError as error:
                     log.error("not reloaded: %s", error)
+                except Exception:
+                    log.exception("not reloaded")
         finally:
             await self._watchers.cancel()
             await self._rollouts.cancel()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import os
 import signal
 from collections.abc import Coroutine
 from typing import Any
@@ -106,7 +107,11 @@ class Server:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, self._asked_to_stop)
-        loop.add_signal_handler(signal.SIGHUP, self._reload.set)
+        loop.add_signal_handler(signal.SIGHUP, self._hung_up, os.isatty(1))
+
+    def _hung_up(self, had_a_terminal: bool) -> None:
+        """SIGHUP asks for a reload, unless it means what it says: that the terminal has closed."""
+        (self._stop if had_a_terminal and not os.isatty(1) else self._reload).set()
 
     def _asked_to_stop(self) -> None:
         (self._stop_now if self._stop.is_set() else self._stop).set()

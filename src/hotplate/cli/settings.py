@@ -20,6 +20,7 @@ def limits_from(options: Options) -> Limits:
         log_size=options["max_log_size"],
         source_size=options["max_source_size"],
         source_files=options["max_source_files"],
+        buffered_size=options.get("max_buffered_size", Limits().buffered_size),
         stall_timeout=options.get("stall_timeout", Limits().stall_timeout),
     )
 

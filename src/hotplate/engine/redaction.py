@@ -18,6 +18,7 @@ class Redactor:
         for secret in secrets:
             # Tracebacks quote values, and output is handled a line at a time.
             spellings |= {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]}
+            spellings.add(repr(secret.encode(errors="surrogateescape"))[2:-1])
             spellings |= {
                 line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_LINE
             }

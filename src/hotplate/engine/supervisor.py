@@ -16,7 +16,7 @@ from hotplate.engine.log_lines import LogLines
 from hotplate.engine.redaction import NO_SECRETS, Redactor
 from hotplate.engine.runtime import Runtime, Session
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function
+from hotplate.model.function import Command, Function
 from hotplate.model.invocation import StartKind
 from hotplate.model.record import Output
 from hotplate.model.units import format_size
@@ -146,9 +146,12 @@ class Supervisor:
 
     def diagnose(self, error: CallError) -> CallError:
         """Makes an error from inside the sandbox fit to be shown, and finds its real cause."""
-        if error.reason is Reason.OUT_OF_MEMORY or self.instance.ran_out_of_memory():
+        killed = error.reason is Reason.CRASHED
+        if error.reason is Reason.OUT_OF_MEMORY or (killed and self.instance.ran_out_of_memory()):
             error = CallError(Reason.OUT_OF_MEMORY, self._out_of_memory(), error.detail)
             self._driver.apply(self._scheduler.retire(self.sandbox, "out of memory", now()))
+        elif killed and self.sandbox.function and isinstance(self.sandbox.function.entry, Command):
+            error = CallError(Reason.HANDLER_ERROR, error.message, error.detail)
         return self.redactor.error(error)
 
     # What the backend and the runtime report

@@ -8,6 +8,8 @@ from hotplate.model.units import GIB, MIB
 @dataclass(frozen=True, slots=True)
 class Limits:
     request_size: int = 32 * MIB
+    buffered_size: int = 512 * MIB
+    """Of all the large request bodies that are held in memory at once."""
     reply_size: int = 32 * MIB
     log_size: int = 1 * MIB
     source_size: int = 1 * GIB

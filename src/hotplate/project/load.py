@@ -6,6 +6,8 @@ A mistake in the configuration stops everything. A missing file or secret stops 
 import contextlib
 import hmac
 import os
+import shutil
+import stat
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -59,15 +61,15 @@ class Project:
     environments: list[Environment]
     secret_files: list[Path]
     warnings: list[str]
-    syntax_errors: dict[str, str]
-    """By function. Its sandbox has the last word, since it may run a newer Python."""
+    doubts: dict[str, str]
+    """By function. What reading its code found wrong. Its sandbox has the last word."""
     inputs: set[Path]
     """The files and folders whose changes could change it."""
     discovered: bool
 
     def problems(self) -> dict[str, str]:
         defects = {each.name: each.defect.message for each in self.functions if each.defect}
-        return self.syntax_errors | defects
+        return self.doubts | defects
 
 
 def load_project(path: Path, surroundings: Surroundings) -> Project:
@@ -87,7 +89,7 @@ class _Loader:
         self._folder = layout.folder
         self._surroundings = surroundings
         self._warnings: list[str] = []
-        self._syntax_errors: dict[str, str] = {}
+        self._doubts: dict[str, str] = {}
         self._outlines = Outlines()
         self._default_source = layout.default_source()
         self._snapshots: dict[Source, tuple[Code, set[str]] | str] = {}
@@ -107,7 +109,24 @@ class _Loader:
             if (file := secret.file(self._folder))
         ]
 
+    def _warn_of_secrets_in_sight(self) -> None:
+        homes = [each.interpreter for each in self._environments.values() if each.interpreter]
+        seen = [Path("/etc"), Path("/usr"), *(Path(each).parent.parent for each in homes)]
+        project = self._folder.resolve()  # which is hidden whole
+        for file in {each.resolve() for each in self._secret_files if each.is_file()}:
+            readable = os.getuid() != 0 or file.stat().st_mode & stat.S_IROTH
+            if (
+                readable
+                and any(map(file.is_relative_to, seen))
+                and not file.is_relative_to(project)
+            ):
+                self._warnings.append(
+                    f"{file} is in a folder that sandboxes see, so any function could read it "
+                    "once it is replaced; keep it elsewhere, such as under /run or /var"
+                )
+
     def load(self) -> Project:
+        self._warn_of_secrets_in_sight()
         sections = self._sections()
         if not sections:
             raise SetupError(
@@ -130,7 +149,7 @@ class _Loader:
             list(map(self._with_requirements, declared)),
             self._secret_files,
             self._warnings,
-            self._syntax_errors,
+            self._doubts,
             inputs,
             discovered=self._config.functions is None,
         )
@@ -162,8 +181,12 @@ class _Loader:
         if requirements := settings.pop("requirements", None):
             self._requirements[name] = self._folder / requirements
         if python := settings.pop("python", None):
+            if "/" not in python and not (self._folder / python).exists():
+                python = (
+                    shutil.which(python, path=self._surroundings.variables.get("PATH")) or python
+                )
             # Not resolved: a virtual environment's python is a link that must not be followed.
-            path = (self._folder / Path(python).expanduser()).absolute()
+            path = (self._folder / os.path.expanduser(python)).absolute()
             settings["interpreter"] = os.path.normpath(
                 path / "bin/python" if path.is_dir() else path
             )
@@ -219,15 +242,15 @@ class _Loader:
     def _with_code(self, function: Function, settings: Settings) -> Function:
         source = self._default_source
         if "source" in settings:
-            source = Source(self._folder / Path(settings["source"]).expanduser())
+            source = Source(self._folder / os.path.expanduser(settings["source"]))
         code, names = self._snapshot(source)
         entry, path = function.entry, None
         if isinstance(entry, Handler):
             if (entry, source) not in self._handlers:
                 self._handlers[entry, source] = self._locate(entry, source, names)
             entry, path = self._handlers[entry, source]
-            if error := path.suffix == ".py" and self._outlines[path].syntax_error:
-                self._syntax_errors[function.name] = error
+            if doubt := path.suffix == ".py" and self._outlines[path].doubt(entry.attribute):
+                self._doubts[function.name] = doubt
         if self._is_concurrent(entry, path):
             settings.setdefault("concurrency", ASYNC_CONCURRENCY)
         try:
@@ -237,7 +260,17 @@ class _Loader:
         except SetupError as error:
             raise _Defect(str(error)) from None
         environment = replace(function.environment, dependencies=tuple(filter(None, found)))
+        if environment.interpreter and not os.path.isfile(environment.interpreter):
+            raise _Defect(f"the interpreter {environment.interpreter} does not exist")
+        if not isinstance(entry, Handler) and self._lacks(entry.argv[0], environment, names):
+            self._doubts[function.name] = f"the command {entry.argv[0]!r} was not found"
         return replace(function, code=code, entry=entry, environment=environment)
+
+    def _lacks(self, program: str, environment: Environment, names: set[str]) -> bool:
+        if environment.dependencies or environment.interpreter or program in ("python", "python3"):
+            return False
+        path = f"{self._surroundings.variables.get('PATH', '')}:{os.defpath}"
+        return os.path.normpath(program) not in names and not shutil.which(program, path=path)
 
     def _is_concurrent(self, entry: Entry, path: Path | None) -> bool:
         if not isinstance(entry, Handler) or path is None:

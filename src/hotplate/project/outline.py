@@ -44,6 +44,17 @@ class Outline:
         pattern = rf"^\W*((async\s+)?def\s+{name}\b|{name}\s*=|from\s.*import.*\b{name}\b)"
         return bool(re.search(pattern, self._data.decode(errors="ignore").replace("\0", ""), re.M))
 
+    def doubt(self, attribute: str) -> str:
+        """Why loading this would fail, where that is plain to see."""
+        name = attribute.removesuffix("()").partition(".")[0]
+        if (
+            self.syntax_error
+            or name.encode() in self._data
+            or re.search(rb"import\s*\*", self._data)
+        ):
+            return self.syntax_error
+        return f"{self._path} has nothing called {name!r}"
+
     def is_asgi(self, name: str, outlines: "Outlines") -> bool:
         return self.is_async(name, outlines) or bool(_ASGI_SIGNS.search(self._data))
 
@@ -81,5 +92,10 @@ def _bindings(statements: list[ast.stmt]) -> Iterator[tuple[str, ast.stmt]]:
                 yield from ((each.id, statement) for each in targets if isinstance(each, ast.Name))
             case ast.ImportFrom(names=names):
                 yield from ((each.asname or each.name, statement) for each in names)
-            case ast.If() | ast.Try():
+            case ast.If():
                 yield from _bindings(statement.body + statement.orelse)
+            case ast.With():
+                yield from _bindings(statement.body)
+            case ast.Try():
+                fallbacks = [each for clause in statement.handlers for each in clause.body]
+                yield from _bindings(fallbacks + statement.body + statement.orelse)

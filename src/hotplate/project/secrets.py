@@ -1,5 +1,6 @@
 """Fetches secret values, on the server. No message here may hold one."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ class SecretSource:
     name: str
 
     def file(self, folder: Path) -> Path | None:
-        return folder / Path(self.name).expanduser() if self.kind == "from_file" else None
+        return folder / os.path.expanduser(self.name) if self.kind == "from_file" else None
 
     def fetch(self, folder: Path, variables: Mapping[str, str]) -> str:
         if file := self.file(folder):

@@ -19,8 +19,36 @@ def arrived_body(request: web.BaseRequest, limits: Limits) -> bytes | None:
     return None
 
 
-async def read_body(request: web.BaseRequest, limits: Limits) -> bytes:
-    return b"".join([piece async for piece in stream_body(request, limits)])
+class Buffers:
+    """Reads large bodies, within one limit for all that are held until their calls end."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._room = max(limits.buffered_size, limits.request_size)
+
+    async def read(self, request: web.BaseRequest) -> bytes:
+        """Raises `CallError`. Whatever it returns must be given to `release`."""
+        pieces, taken = [], 0
+        incoming = stream_body(request, self._limits)
+        try:
+            self._need(request.content_length or 0)
+            async for piece in incoming:
+                self._need(len(piece))
+                self._room -= len(piece)
+                taken += len(piece)
+                pieces.append(piece)
+        except BaseException:
+            self._room += taken
+            raise
+        return b"".join(pieces)
+
+    def release(self, body: bytes) -> None:
+        self._room += len(body)
+
+    def _need(self, size: int) -> None:
+        if size > self._room:
+            message = f"{format_size(self._limits.buffered_size)} of requests are waiting already"
+            raise CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
 
 
 def stream_body(request: web.BaseRequest, limits: Limits) -> AsyncIterator[bytes]:

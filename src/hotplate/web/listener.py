@@ -14,6 +14,7 @@ from hotplate.web.problems import problem
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 _BACKLOG = 4096
+_MOST_UNSENT = 128 * 1024
 _LONGEST_LINE = 16 * 1024
 
 
@@ -64,6 +65,9 @@ class Listener:
             # Drops a caller that has stopped reading. Accepted sockets inherit it.
             milliseconds = min(int(stall_timeout * 1000), 2**31 - 1)
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+        if hasattr(socket, "TCP_NOTSENT_LOWAT"):
+            # Otherwise the kernel takes megabytes at a time, which hides a slow reader's progress.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
         server = self._server = web.Server(handler, handler_cancellation=True)
 
         def connection() -> _Connection:

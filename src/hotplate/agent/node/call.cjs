@@ -119,7 +119,7 @@ class Call {
   }
 
   async #write(data) {
-    for (let start = 0; start < data.length; start += LARGEST_CHUNK) {
+    for (let start = 0; start < (data.length || 1); start += LARGEST_CHUNK) {
       while (this.#credit <= 0 && !this.#cancelled) await new Promise((wake) => (this.#wake = wake));
       if (this.#cancelled) return;
       const piece = data.subarray(start, start + LARGEST_CHUNK);

@@ -33,7 +33,7 @@ class Application:
         self._jobs = jobs
         self._state: dict[str, Any] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._loop = asyncio.new_event_loop()
+        self._loop = asynchronous.loop_of_this_thread()
         self._loop.run_until_complete(self._start_up())
         jobs.on_stop = lambda: self._tasks.add(self._loop.create_task(self._shut_down()))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import warnings
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from types import CoroutineType
 from typing import Any, Callable
@@ -17,12 +18,21 @@ Work = Callable[[Job], Any]
 _EXHAUSTED = object()
 
 
+def loop_of_this_thread() -> asyncio.AbstractEventLoop:
+    """The one that the function's module got, if it asked for one: its clients are bound to it."""
+    with warnings.catch_warnings(), contextlib.suppress(RuntimeError):
+        warnings.simplefilter("ignore")
+        if not (loop := asyncio.get_event_loop()).is_closed():
+            return loop
+    return asyncio.new_event_loop()
+
+
 def serve(
     jobs: Jobs,
     respond: Callable[[Job], Coroutine[Any, Any, None]],
     loop: asyncio.AbstractEventLoop | None = None,
 ) -> None:
-    running = loop or asyncio.new_event_loop()
+    running = loop or loop_of_this_thread()
 
     def receive() -> None:
         for job in jobs.receive(wait=False):

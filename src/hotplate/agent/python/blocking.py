@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import CoroutineType
 from typing import Any, Callable, NoReturn
 
-from . import own_limits, replies
+from . import replies
 from .jobs import Job, Jobs
 from .output import current_call
 
@@ -41,7 +41,6 @@ def serve_on_threads(jobs: Jobs, work: Work) -> NoReturn:
                 changed.wait()
                 changed.clear()
 
-    own_limits.allow_for_threads(jobs.concurrency)
     threads = ThreadPoolExecutor(jobs.concurrency, "call")
     while True:
         for job in jobs.receive():

@@ -12,7 +12,7 @@ import sys
 import threading
 from typing import Any
 
-from .failures import Failure
+from .failures import Failure, Killed
 from .jobs import Job
 
 Process = subprocess.Popen[bytes]
@@ -47,7 +47,10 @@ class Command:
             _close(process)
             job.on_cancel = None
         if process.returncode:
-            raise Failure(describe_exit(self._argv[0], process.returncode, stderr))
+            killed = process.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL)
+            raise (Killed if killed else Failure)(
+                describe_exit(self._argv[0], process.returncode, stderr)
+            )
         try:
             return stdout.decode() if b"\0" not in stdout else stdout
         except UnicodeDecodeError:

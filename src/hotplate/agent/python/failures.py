@@ -16,10 +16,15 @@ class Failure(Exception):
     """One that needs no traceback: its message says it all."""
 
 
+class Killed(Failure):
+    """A process was killed. Only the server can tell whether that was for its memory."""
+
+
 def describe(error: BaseException, reason: str) -> bytes:
     """The meta part of a FAILED frame."""
     if isinstance(error, Failure):
         message, detail = str(error), ""
+        reason = "crashed" if isinstance(error, Killed) else reason
     elif isinstance(error, InvalidJSON):
         reason, message, detail = "bad_request", f"the body is not valid JSON: {error}", ""
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from typing import Any, Callable
 
@@ -56,7 +57,8 @@ class Job:
         """Splits one yielded value for `send_piece`. The first one also sends the head."""
         data, content_type = replies.encode_chunk(chunk)
         self.begin_stream(status or 200, headers, content_type)
-        for start in range(0, len(data), frames.LARGEST_CHUNK):
+        # An empty one is sent too: it shows that the stream is alive.
+        for start in range(0, len(data) or 1, frames.LARGEST_CHUNK):
             yield data[start : start + frames.LARGEST_CHUNK]
 
     @property
@@ -75,6 +77,9 @@ class Job:
             self.reply(None, status or 200, headers)
 
     def fail(self, error: BaseException) -> None:
+        if isinstance(error, SystemExit) and self._jobs.channel.connection.fileno() < 0:
+            # This is a child that the handler forked, and it has nobody to answer.
+            os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
         self._finish(frames.FAILED, failures.describe(error, "handler_error"))
 
     def _finish(self, kind: int, meta: bytes = b"", body: bytes = b"") -> None:

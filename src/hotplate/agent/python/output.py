@@ -47,6 +47,7 @@ def install() -> None:
     for name, descriptor in (("stdout", 1), ("stderr", 2)):
         raw: Any = _Stream(name, descriptor)
         setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True))
+    _follow_threads()
 
 
 def connect(channel: Channel) -> None:
@@ -59,7 +60,7 @@ def connect(channel: Channel) -> None:
     os.register_at_fork(after_in_child=disconnect)
 
 
-def follow_threads() -> None:
+def _follow_threads() -> None:
     """Makes work handed to a thread print as the call that handed it over."""
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 

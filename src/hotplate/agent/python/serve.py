@@ -55,8 +55,6 @@ def _load(jobs: Jobs, settings: dict[str, Any], dialler: int | None) -> Callable
         time.tzset()
     os.chdir(settings["code"])
     own_limits.apply(settings["limits"])
-    if jobs.concurrency > 1:
-        output.follow_threads()
     kind = settings["kind"]
     if kind == "server":
         return WebServer(settings["argv"], settings["port"], jobs, dialler).serve

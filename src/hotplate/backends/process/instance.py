@@ -35,6 +35,7 @@ _CODE = "code"
 _CREDENTIALS = struct.Struct("iII")
 _STOP_TIMEOUT = 30.0
 _OOM_SCORE = "500"
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
 class ProcessInstance:
@@ -208,7 +209,7 @@ class ProcessInstance:
             if not self._exited.done():
                 self._zygote.stop()  # it is stuck, and takes its forks with it
             code = await self._exited
-        ended = Exit(code, self.ran_out_of_memory())
+        ended = Exit(code, code in _KILLED and self.ran_out_of_memory())
         self._pipes.close()
         if self._connection:
             self._connection.close()

@@ -15,12 +15,13 @@ from hotplate.model.function import Function, WebServer
 from hotplate.model.invocation import BodyStream, Headers, Invocation, Reply
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_duration, parse_duration
-from hotplate.web.bodies import arrived_body, read_body, stream_body
+from hotplate.web.bodies import Buffers, arrived_body, stream_body
 from hotplate.web.problems import problem
 from hotplate.web.proxying import Tunnel, forwarded_headers, wants_websocket
 from hotplate.web.responses import WRITTEN, header_lines, header_pairs, respond
 
 _TIMEOUT_HEADER = "Hotplate-Timeout"
+_STEP = 64 * 1024
 _LONGEST_PATIENCE = 365 * 86400.0
 # How a reply is framed, and what hotplate says about it, are not for the function to set.
 _RESERVED_HEADERS = {
@@ -34,6 +35,7 @@ class NativeFront:
     def __init__(self, engine: Engine, limits: Limits) -> None:
         self._engine = engine
         self._limits = limits
+        self._buffers = Buffers(limits)
         self.routes = Routes()
 
     def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
@@ -46,7 +48,7 @@ class NativeFront:
             return problem(CallError(Reason.NOT_FOUND, f"there is no function named {name!r}"))
         query = request.rel_url.raw_query_string
         invocation = Invocation(name, b"", request.method, path, query, request.raw_headers)
-        tunnel = None
+        tunnel = buffered = None
         try:
             if patience := request.headers.get(_TIMEOUT_HEADER):
                 invocation.patience = _patience(patience)
@@ -54,7 +56,9 @@ class NativeFront:
                 tunnel = self._as_a_proxy(request, invocation, function)
             if invocation.incoming is None:
                 body = arrived_body(request, self._limits)
-                invocation.body = await read_body(request, self._limits) if body is None else body
+                if body is None:
+                    body = buffered = await self._buffers.read(request)
+                invocation.body = body
         except CallError as error:
             return _failure(self._engine.refuse(invocation, error), error)
         call = self._engine.submit(invocation)
@@ -62,6 +66,9 @@ class NativeFront:
             reply = await call.result()
         except CallError as error:
             return _failure(call, error)
+        finally:
+            if buffered:
+                self._buffers.release(buffered)
         headers, length = _function_headers(reply.headers)
         headers = _own_headers(call) + headers
         if reply.stream:
@@ -96,13 +103,13 @@ class NativeFront:
         try:
             if tunnel and reply.status == 101:
                 tunnel.open(headers)
-                await self._copy(reply.stream, request.writer.write)
+                await self._copy(call, reply.stream, request.writer.write)
             else:
                 response = web.StreamResponse(status=reply.status, headers=header_pairs(headers))
                 await response.prepare(request)
                 whole = request.method == "HEAD" or reply.status in (204, 304)
                 if not whole:
-                    sent = await self._copy(reply.stream, response.write)
+                    sent = await self._copy(call, reply.stream, response.write)
                     whole = sent >= (response.content_length or 0)
         except (CallError, ConnectionError):
             pass
@@ -118,12 +125,17 @@ class NativeFront:
             transport.close()
         return response
 
-    async def _copy(self, stream: BodyStream, write: Callable[[bytes], Awaitable[None]]) -> int:
+    async def _copy(
+        self, call: Call, stream: BodyStream, write: Callable[[bytes], Awaitable[None]]
+    ) -> int:
+        """In small steps, so that a slow reader is not taken for one that has stopped."""
         sent = 0
         async for chunk in stream:
             sent += len(chunk)
-            async with asyncio.timeout(self._limits.stall_timeout):
-                await write(chunk)
+            for start in range(0, len(chunk), _STEP):
+                async with asyncio.timeout(self._limits.stall_timeout):
+                    await write(chunk[start : start + _STEP])
+                call.progressed()
         return sent
 
 

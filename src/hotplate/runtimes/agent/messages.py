@@ -23,6 +23,7 @@ _LARGEST_CACHED_HEAD = 512
 # An agent may blame its function or the caller's input, but never the platform.
 _AGENT_REASONS = {
     Reason.BAD_REQUEST,
+    Reason.CRASHED,
     Reason.HANDLER_ERROR,
     Reason.OUT_OF_MEMORY,
     Reason.LOAD_FAILED,
