@@ -135,6 +135,7 @@ class _Session:
 
     async def load(self, function, provision):
         self._pod.loads += 1
+        return self
 
     def send(self, exchange):
         if exchange.invocation.body == b"hold":

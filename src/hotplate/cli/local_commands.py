@@ -71,21 +71,14 @@ def serve(**options: Any) -> None:
 @request_options
 @_backend_options
 @_limit_options
-def run(
-    name: str | None,
-    data: str | None,
-    method: str | None,
-    headers: tuple[str, ...],
-    target: str,
-    **options: Any,
-) -> None:
+def run(name: str | None, **options: Any) -> None:
     """Make one call, with no server. The reply goes to stdout and the logs to stderr."""
     import uvloop
 
     from hotplate.cli.one_call import run_once
     from hotplate.cli.settings import RunSettings
 
-    request = Request.from_options(data, method, headers, target)
+    request = Request.from_options(options)
     uvloop.run(run_once(RunSettings.from_options(options), name, request))
 
 

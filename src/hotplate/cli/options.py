@@ -75,9 +75,9 @@ class Request:
     body: bytes
 
     @classmethod
-    def from_options(
-        cls, data: str | None, method: str | None, headers: tuple[str, ...], target: str
-    ) -> "Request":
+    def from_options(cls, options: dict[str, Any]) -> "Request":
+        """Takes what `request_options` gave out of `options`."""
+        data, method, headers, target = map(options.pop, ("data", "method", "headers", "target"))
         if method and not _TOKEN.fullmatch(method):
             raise click.BadParameter(f"{method!r} is not a method", param_hint="--method")
         pairs = [_header(header) for header in headers]

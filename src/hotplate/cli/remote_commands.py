@@ -35,23 +35,16 @@ _server_options = group(
 @click.argument("name")
 @request_options
 @_server_options
-def invoke(
-    name: str,
-    data: str | None,
-    method: str | None,
-    headers: tuple[str, ...],
-    target: str,
-    **server: Any,
-) -> None:
+def invoke(name: str, **options: Any) -> None:
     """Call a function on a running server."""
-    request = Request.from_options(data, method, headers, target)
+    request = Request.from_options(options)
     sent = [
         ("Hotplate-Authorization" if header.lower() == "authorization" else header, value)
         for header, value in request.headers
     ]
     address = f"invoke/{quote(name, safe='')}{request.path}?{request.query}"
     printer = ReplyPrinter()
-    with Client(**server).request(request.method, address, sent, request.body, None) as response:
+    with Client(**options).request(request.method, address, sent, request.body, None) as response:
         while chunk := response.read1():
             printer.write(chunk)
     printer.finish(response.status)

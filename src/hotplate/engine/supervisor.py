@@ -85,7 +85,12 @@ class Supervisor:
             self._task = None
             self._report(error)
         self._task, self._ending = None, True
-        death = await self._tear_down()
+        try:
+            death = await self._tear_down()
+        except Exception:
+            # Whatever went wrong, its calls must end and its memory must be free again.
+            log.exception("sandbox %s could not be cleared up", self.sandbox.id)
+            death = None
         if claim_lost:
             self._driver.apply(self._scheduler.claim_lost(self.sandbox, now()))
         else:

@@ -224,8 +224,20 @@ class ProcessBackend:
     async def _probe(self) -> Confinement:
         zygote = self._zygote(_PROBE.environment)
         try:
-            await (await self.start("probe", _PROBE)).stop()
-            return await zygote.ready()
+            confinement = await zygote.ready()
+            try:
+                await (await self.start("probe", _PROBE)).stop()
+            except CallError as error:
+                # A cgroup that can be made may still refuse to be joined.
+                usable, self._cgroups = self._cgroups, Cgroups({})
+                try:
+                    await (await self.start("probe", _PROBE)).stop()
+                except BaseException:
+                    self._cgroups = usable
+                    raise
+                self._cgroups.problems = dict.fromkeys(self._cgroups.problems, error.message)
+                await asyncio.to_thread(usable.close)
+            return confinement
         finally:
             self._zygotes.pop(_PROBE.environment).retire()
 
