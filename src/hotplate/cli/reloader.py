@@ -44,6 +44,7 @@ class Reloader:
         self._on_change = on_change
         self._rollouts = Tasks()
         self._watchers = Tasks()
+        self._files_changed = False
         self._watched: set[Path] | None = None
 
     async def begin(self, project: Project, asked: asyncio.Event, *, watch: bool) -> None:
@@ -70,6 +71,7 @@ class Reloader:
 
     async def _reload(self) -> None:
         began = time.monotonic()
+        by_watcher, self._files_changed = self._files_changed, False
         project = await self._load()
         if self._looks_half_saved(project):
             await asyncio.sleep(_DOUBT)
@@ -78,7 +80,7 @@ class Reloader:
         project = await self._fit(self._keep_what_lost_its_handler(project), self._project.warnings)
         unchanged = project.functions == self._project.functions
         # A build or a load that failed may have had a passing cause, so SIGHUP tries again.
-        if unchanged and self._watched and project.environments == self._project.environments:
+        if unchanged and by_watcher and project.environments == self._project.environments:
             return
         self._project = project
         await self._rollouts.cancel()
@@ -169,4 +171,5 @@ class Reloader:
             debounce=_LONGEST_BURST_MILLISECONDS,
             ignore_permission_denied=True,
         ):
+            self._files_changed = True
             self._asked.set()

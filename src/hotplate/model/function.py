@@ -169,7 +169,7 @@ class Function:
     @property
     def is_web(self) -> bool:
         """Whether it expects what a reverse proxy gives: forwarding headers and upgrades."""
-        return isinstance(self.entry, App | WebServer)
+        return isinstance(self.entry, (App, WebServer))
 
     def template(self) -> Template:
         """The template of a sandbox started for this function."""

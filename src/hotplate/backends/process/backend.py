@@ -25,7 +25,7 @@ from hotplate.backends.process.zygote import Confinement, Zygote
 from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason, SetupError
-from hotplate.model.function import Environment, Function, Network, Template
+from hotplate.model.function import Environment, Function, Network, Template, WebServer
 from hotplate.model.units import GIB
 
 log = logging.getLogger(__name__)
@@ -99,15 +99,18 @@ class ProcessBackend:
 
     async def fit(self, function: Function) -> Function:
         """The function as it can run here. Without a network each, a fixed port allows only one."""
-        template = function.template()
-        offline = template.network is Network.NONE
-        if not template.own_ports or (self._namespaces if offline else await self._find_uplink()):
+        if not isinstance(function.entry, WebServer) or function.defect:
             return function
-        lack = "working pasta or slirp4netns" if self._namespaces else "namespaces"
+        if function.network is Network.NONE and not self._namespaces:
+            message = "a port with `network: none` needs namespaces; see `hotplate doctor`"
+            return replace(function, defect=CallError(Reason.START_FAILED, message))
+        if not function.entry.port or function.network is Network.NONE or await self._find_uplink():
+            return function
+        lack = "a working pasta or slirp4netns" if self._namespaces else "namespaces"
         if function.name not in self._warned:
             self._warned.add(function.name)
             log.warning(
-                "%s has a fixed port and there is no %s here, so it runs as one instance on the "
+                "%s has a fixed port. Without %s it runs as one instance on the "
                 "host's network; `port: auto` has no such limit",
                 *(function.name, lack),
             )
