@@ -45,6 +45,7 @@ def own_places(proc: Path = Path("/proc/self")) -> dict[str, Place]:
             if own is None or not Path(own).is_relative_to(root):
                 continue
             path = Path(mount_point, Path(own).relative_to(root))
+            path = path.parent if path.name == _SERVER else path  # we have moved aside already
             offered = (
                 _read(path / "cgroup.controllers") if unified else fields[-1].replace(",", " ")
             )
