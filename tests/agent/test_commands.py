@@ -25,10 +25,6 @@ def server(tmp_path_factory):
         yield running
 
 
-def named(server, name):
-    return [process for process in server.descendants() if process.name() == name]
-
-
 def test_the_body_goes_in_and_the_output_comes_back(server):
     assert server.call("upper", b"abc").body == b"ABC"
     body = os.urandom(3_000_000)
@@ -55,7 +51,9 @@ def test_endless_output_is_cut_off(server):
 def test_a_cancelled_call_kills_its_command(server):
     response = server.call("shell", b"tail -f /dev/null", headers={"Hotplate-Timeout": "300ms"})
     assert response.error == (504, "deadline_exceeded")
-    eventually(lambda: not server.running("shell") and not named(server, "tail"))
+    eventually(
+        lambda: not server.running("shell") and "tail -f /dev/null" not in server.command_lines()
+    )
 
 
 def test_a_missing_program_fails_to_load(server):
@@ -66,14 +64,14 @@ def test_a_missing_program_fails_to_load(server):
 
 def test_prestart_starts_the_next_process_before_its_call(server):
     server.call("ahead", b"")
-    eventually(lambda: named(server, "cat"))
+    eventually(lambda: "cat" in server.command_lines())
     sent = time.time()
     started, body = server.call("ahead", b"body").text.split()
     assert (float(started) < sent, body) == (True, "body")
 
 
 def test_a_process_that_exits_by_itself_is_discarded_and_prestart_turns_off(server):
-    eventually(lambda: [each for each in named(server, "date") if each.status() == "zombie"])
+    eventually(lambda: "date <ended>" in server.command_lines())
     for expected in (True, False):
         sent = time.time()
         response = server.call("eager")

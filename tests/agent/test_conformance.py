@@ -41,7 +41,7 @@ PYTHON = """
                 print(" sang")
                 print("aside", file=sys.stderr)
                 await together.wait()
-            case "stream" | "break" | "flood" as kind: return chunks(kind)
+            case "stream" | "break" | "stall" | "flood" as kind: return chunks(kind)
 
     async def chunks(kind):
         global produced
@@ -49,6 +49,8 @@ PYTHON = """
             yield {"n": 1}
             if kind == "break":
                 raise KeyError
+            if kind == "stall":
+                await asyncio.sleep(600)
             while kind == "flood":
                 produced += 1
                 yield bytes(1_000_000)
@@ -90,7 +92,7 @@ NODE = """
                 console.log(" sang");
                 console.error("aside");
                 return void await together();
-            case "stream": case "break": case "flood": return chunks(kind);
+            case "stream": case "break": case "stall": case "flood": return chunks(kind);
         }
     }
 
@@ -98,6 +100,7 @@ NODE = """
         try {
             yield { n: 1 };
             if (kind === "break") throw new Error();
+            if (kind === "stall") await new Promise(() => {});
             while (kind === "flood") { produced += 1; yield Buffer.alloc(1_000_000); }
             yield [2];
         } finally {
@@ -247,3 +250,14 @@ def test_concurrent_calls_share_a_sandbox_and_keep_their_logs_apart(server):
         responses = list(callers.map(lambda singer: server.call("f/chorus", singer), "wxyz"))
     assert len({response.sandbox for response in responses}) == 1
     assert list(map(server.logs_of, responses)) == [f"{s} sang\naside\n" for s in "wxyz"]
+
+
+def test_a_stream_that_is_waiting_frees_its_slot_when_the_reader_leaves(server):
+    with server.open("/fn/f/stall") as response:
+        response.readline()
+    eventually(lambda: not server.running("f"))
+    assert server.record(response.headers["Hotplate-Id"])["outcome"] == "cancelled"
+
+
+def test_a_syntax_error_names_its_file(server):
+    assert f"broken-{server.file}" in server.record(server.call("broken").id)["detail"]

@@ -275,7 +275,7 @@ def test_variables_arrive_as_typed_and_secrets_stay_out_of_sight(server):
     assert server.logs_of(failed) == "[secret]\n"
     eventually(lambda: failed.id in server.log and "ValueError" in server.log)
     stored = b"".join(file.read_bytes() for file in server.state.rglob("*") if file.is_file())
-    arguments = str([process.cmdline() for process in server.descendants()])
+    arguments = str(server.command_lines())
     assert b"hunter2" not in stored + (failed.text + server.log + arguments).encode()
 
 
@@ -341,3 +341,12 @@ def test_the_loop_at_import_is_the_one_that_serves(serve):
         {"f.py": code + "async def handler(r): return LOOP is asyncio.get_running_loop()"}
     )
     assert server.call("f").json() is True
+
+
+def test_a_package_under_src_imports_itself_by_name(serve):
+    files = {
+        "hotplate.yaml": "functions: {f: {handler: src/shop/web.py}}",
+        "src/shop/__init__.py": "NAME = 'shop'",
+        "src/shop/web.py": "from shop import NAME\ndef handler(request): return [NAME, __name__]",
+    }
+    assert serve(files).call("f").json() == ["shop", "shop.web"]

@@ -243,8 +243,8 @@ def test_everything_dies_with_the_server_and_the_next_one_clears_up(launch):
         with launch(folder) as first:
             ask(first, "os.system('setsid sleep 600 &')")
             psutil.Process(pid_of(first, "b")).suspend()
+            eventually(lambda: "sleep 600" in first.command_lines())
             processes = first.descendants()
-            assert ["sleep", "600"] in [each.cmdline() for each in processes if is_running(each)]
             slots = [each.resolve() for each in first.state.glob("sandboxes/*")]
             first.process.send_signal(signal.SIGKILL)
             eventually(lambda: not any(map(is_running, processes)))

@@ -229,3 +229,11 @@ def test_what_plainly_cannot_load_is_a_problem(load):
 def test_a_secret_s_file_in_a_folder_that_sandboxes_see_gets_a_warning(load):
     [warning] = load("defaults: {secrets: {A: {from_file: /etc/hosts}}}").warnings
     assert "any function could read it" in warning
+
+
+def test_a_variable_that_happens_to_be_called_handler_does_not_hide_an_app(load, tmp_path):
+    files = {
+        "f.py": "handler = logging.StreamHandler()",
+        "app.py": "app = 1\nhandler = Mangum(app)",
+    }
+    assert [(each.name, each.route) for each in load(files=files).functions] == [("app", "/")]

@@ -5,6 +5,7 @@ import pytest
 from hotplate.model.function import UNLIMITED, Placement
 from hotplate.scheduler import actions
 from hotplate.scheduler.lifecycle import IllegalTransition, State, check_transition
+from hotplate.scheduler.state import Lease
 from tests.scheduler.world import BROKEN, CRASH, World, function
 
 
@@ -43,7 +44,7 @@ def test_calls_are_served_in_order_and_a_redelivery_goes_first():
     world = World(function(max_instances=1))
     first, second, third = world.calls(3)
     world.settle()
-    again = type(first)("test", "f")
+    again = Lease("test", "f")
     world.submit(again, again=True)
     for holder, successor in ((first, again), (again, second), (second, third)):
         assert successor.sandbox is None
@@ -251,3 +252,20 @@ def test_draining_serves_accepted_calls_and_refuses_new_ones():
 def test_an_illegal_transition_names_the_sandbox_and_both_states():
     with pytest.raises(IllegalTransition, match="s1 cannot go from draining to ready"):
         check_transition("s1", State.DRAINING, State.READY)
+
+
+def test_a_trial_waits_for_a_stream_to_end_while_the_old_revision_serves():
+    settings = {"max_instances": 1, "concurrency": 9, "start_timeout": 5}
+    world, new = World(function(**settings)), function(revision="2", **settings)
+    stream, trial = world.call(), Lease("test", "f", term=60)
+    world.settle()
+    world.renew(stream, 600)
+    world.begin_trial(trial, new)
+    for _ in range(5):
+        world.wait(10)
+        assert world.complete().function.revision == "1"
+    world.release(stream)
+    world.settle()
+    loaded = trial.sandbox
+    world.end_trial(trial, new)
+    assert world.call().sandbox is loaded

@@ -177,4 +177,4 @@ def test_the_wheel_holds_everything_that_serving_needs(serve, tmp_path):
         wheel.extractall(tmp_path / "installed")
     server = serve(FILES, path="talk.py", env={"PYTHONPATH": str(tmp_path / "installed")})
     assert server.call("talk").headers["Hotplate-Start"] == "pool"
-    assert any(str(tmp_path / "installed") in str(each.cmdline()) for each in server.descendants())
+    assert str(tmp_path / "installed") in str(server.command_lines())

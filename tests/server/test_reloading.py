@@ -18,10 +18,13 @@ def answering(text):
 
 
 def reload(server, files):
-    done = server.log.count("=reloaded\n")
+    def finished():
+        return server.log.count("=reloaded\n") + server.log.count("failed in part")
+
+    before = finished()
     write_files(server.project, files)
     server.process.send_signal(signal.SIGHUP)
-    eventually(lambda: server.log.count("=reloaded\n") > done)
+    eventually(lambda: finished() > before)
 
 
 def test_watching_follows_code_settings_secrets_and_new_files(serve):
@@ -99,3 +102,23 @@ def test_reloads_under_load_fail_no_call(serve):
             stop.set()
     assert [each.result() for each in results] == [{200}] * 4
     eventually(lambda: len(list(server.state.glob("snapshots/*"))) == 1)
+
+
+def test_a_failed_reload_keeps_the_old_route_and_an_emptied_secret_is_not_taken_up(serve):
+    config = "functions: {{f: {{route: /{}, secrets: {{TOKEN: {{from_file: token}}}}}}}}"
+    server = serve({"f.py": answering("a"), "token": "1", "hotplate.yaml": config.format("old")})
+    reload(server, {"token": "", "hotplate.yaml": config.format("new")})
+    assert (server.request("/old").text, server.request("/new").status) == ("a1", 404)
+    reload(server, {"token": "2"})
+    assert (server.request("/new").text, server.request("/old").status) == ("a2", 404)
+
+
+def test_the_last_of_several_quick_saves_is_the_one_that_serves(serve):
+    many = {f"data/{number}": "" for number in range(400)}
+    server = serve(many | {"f.py": answering("0")}, "--watch")
+    for version in range(1, 9):
+        seen = server.log.count("state=loading")
+        write_files(server.project, {"f.py": answering(str(version))})
+        eventually(lambda: server.log.count("state=loading") > seen)  # noqa: B023
+    eventually(lambda: server.call("f").text == "8")
+    assert "not reloaded" not in server.log

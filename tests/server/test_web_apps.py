@@ -335,3 +335,15 @@ def test_a_node_project_is_served_with_no_configuration(serve):
         "index.js": "require('http').createServer((q, r) => r.end(q.url)).listen(process.env.PORT)",
     }
     assert serve(files).request("/about").text == "/about"
+
+
+@needs_node
+def test_a_node_handler_can_pass_on_what_it_fetched(serve):
+    code = """
+        const headers = { "Content-Encoding": "gzip" }, body = require("zlib").gzipSync("plain");
+        const origin = require("http").createServer((_, reply) => reply.writeHead(200, headers).end(body));
+        const listening = new Promise((done) => origin.listen(0, "127.0.0.1", done));
+        exports.handler = () => listening.then(() => fetch(`http://127.0.0.1:${origin.address().port}`));
+    """
+    response = serve({"f.js": code}).call("f")
+    assert (response.text, response.headers["Content-Encoding"]) == ("plain", None)

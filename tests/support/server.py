@@ -109,6 +109,15 @@ class Server:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def command_lines(self):
+        """Of the processes under it. Any of them may end while it is being looked at."""
+        lines = []
+        for process in self.descendants():
+            with contextlib.suppress(psutil.Error):
+                ended = process.status() == psutil.STATUS_ZOMBIE
+                lines.append(f"{process.name()} <ended>" if ended else " ".join(process.cmdline()))
+        return lines
+
     def connect(self):
         address = urlsplit(self.url)
         return socket.create_connection((address.hostname, address.port), TIMEOUT)

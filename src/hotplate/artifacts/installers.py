@@ -22,13 +22,14 @@ cd "work/$3"
 """
 _SCRIPTS = {
     "python": f"""
-manifest="./$4"
 export UV_PYTHON="$6" UV_PYTHON_DOWNLOADS=never UV_CACHE_DIR="$2/cache"
+locked=
 if [ "$4" = pyproject.toml ] && [ -f uv.lock ]; then
-    manifest=./.locked.txt
-    "$5" export --quiet --frozen --no-dev --no-emit-project --output-file "$manifest"
+    "$5" export --quiet --frozen --no-dev --no-emit-project --output-file .locked.txt
+    locked="-r .locked.txt"
 fi
-"$5" pip install --target "$2/{RESULT}" --compile-bytecode --no-editable --requirement "$manifest"
+# The manifest as well as the lock, so that a stale lock leaves nothing out.
+"$5" pip install --target "$2/{RESULT}" --compile-bytecode --no-editable -r "./$4" $locked
 """,
     # The project's own scripts would look for its source, which is not here.
     "node": f"""

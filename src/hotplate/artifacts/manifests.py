@@ -16,7 +16,7 @@ from hotplate.model.errors import SetupError
 
 INLINE = "script.py"
 
-_INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)+?)# ///[ \t]*$", re.MULTILINE)
+_INLINE_BLOCK = re.compile(r"^# /// script\n((?:#(?: .*)?\n)+?)# ///$", re.MULTILINE)
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
 _LOCAL_OPTION = re.compile(r"(?:-[ef]|--editable|--find-links)[ =]*(.+)")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
@@ -70,7 +70,8 @@ def read(path: Path) -> Manifest | None:
 
 def read_inline(script: Path) -> Manifest | None:
     """PEP 723."""
-    block = _INLINE_BLOCK.search(script.read_text("utf-8-sig", "replace"))
+    lines = script.read_text("utf-8-sig", "replace").splitlines()
+    block = _INLINE_BLOCK.search("\n".join(map(str.rstrip, lines)))
     if not block:
         return None
     manifest = Manifest("python", script, inline=f"{block[0]}\n".encode())
@@ -110,6 +111,13 @@ def _pyproject(path: Path) -> Manifest | None:
     document = tomllib.loads(decode_text(path.read_bytes()))
     project, tools = document.get("project", {}), document.get("tool", {})
     manifest = Manifest("python", path, beside=[path])
+    poetry = tools.get("poetry", {})
+    if poetry.get("package-mode") is False and not project.get("dependencies"):
+        if poetry.get("dependencies", {}).keys() <= {"python"}:
+            return None
+        raise SetupError(
+            f"only Poetry can read {path}; `poetry export` a requirements.txt beside it"
+        )
     if "dependencies" in project.get("dynamic", ()) or (not project and "poetry" in tools):
         manifest.refer(".", path.parent)  # only its build backend knows
         return manifest

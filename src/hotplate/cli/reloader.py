@@ -24,6 +24,10 @@ log = logging.getLogger(__name__)
 
 _QUIET_MILLISECONDS = 15
 _LONGEST_BURST_MILLISECONDS = 1000
+_SLOW = 5.0
+_STILL_RELOADING = (
+    "still reloading: waiting for a build, a slow load, or streams to end at max_instances"
+)
 _DOUBT = 0.5
 """An editor may remove or empty a file before it writes the new one, so a loss is checked twice."""
 
@@ -45,6 +49,8 @@ class Reloader:
         self._rollouts = Tasks()
         self._watchers = Tasks()
         self._files_changed = False
+        self._snapshots = asyncio.Lock()
+        """Held from taking snapshots until `_project` names them, so that none is pruned."""
         self._watched: set[Path] | None = None
 
     async def begin(self, project: Project, asked: asyncio.Event, *, watch: bool) -> None:
@@ -60,7 +66,8 @@ class Reloader:
             while await self._asked.wait():
                 self._asked.clear()
                 try:
-                    await self._reload()
+                    async with self._snapshots:
+                        await self._reload()
                 except SetupError as error:
                     log.error("not reloaded: %s", error)
                 except Exception:
@@ -115,30 +122,40 @@ class Reloader:
         return replace(project, functions=[await self._backend.fit(f) for f in project.functions])
 
     async def _roll_out(self, project: Project, began: float) -> None:
+        failed = []
+
         def report(function: Function, error: CallError | None) -> None:
             if error:
+                failed.append(function.name)
                 log.error("%s was not reloaded: %s", function.name, error.message)
             else:
+                self._on_change(self._engine.functions())
                 taken = (time.monotonic() - began) * 1000
                 log.info(
                     "%s is at revision %s after %.0fms", function.name, function.revision, taken
                 )
 
-        known = {function.name for function in self._engine.functions()}
+        current = {function.name: function for function in self._engine.functions()}
         for function in project.functions:
-            if function.name not in known:
+            if function.name not in current:
                 log.info("%s is new: /fn/%s", function.name, function.name)
-        self._on_change(project.functions)
-        await roll_out(self._engine, project.functions, project.environments, report)
+        self._on_change([current.get(each.name, each) for each in project.functions])
+        slow = asyncio.get_running_loop().call_later(_SLOW, log.info, _STILL_RELOADING)
+        try:
+            await roll_out(self._engine, project.functions, project.environments, report)
+        finally:
+            slow.cancel()
+        self._on_change(self._engine.functions())
+        log.info("the reload failed in part" if failed else "reloaded")
         await self._prune()
-        log.info("reloaded")
 
     async def _prune(self) -> None:
-        functions = (*self._engine.functions(), *self._project.functions)
-        environments = (*self._project.environments, *(each.environment for each in functions))
-        keep = {each.code for each in functions if each.code}
-        keep |= {each.inputs for environment in environments for each in environment.dependencies}
-        await finish_in_thread(Snapshots(self._state.snapshots).prune, keep)
+        async with self._snapshots:
+            functions = (*self._engine.functions(), *self._project.functions)
+            environments = (*self._project.environments, *(each.environment for each in functions))
+            keep = {each.code for each in functions if each.code}
+            keep |= {each.inputs for used in environments for each in used.dependencies}
+            await finish_in_thread(Snapshots(self._state.snapshots).prune, keep)
 
     async def _watch(self, project: Project) -> None:
         paths = {path.resolve() for path in project.inputs}

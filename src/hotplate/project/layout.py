@@ -63,7 +63,12 @@ class Layout:
                 warnings.append(f"{file} is not served: {name!r} is taken, or cannot be a name")
             else:
                 found[name] = Section({"handler": Handler(file.name)}, Node(file, 1, ""))
-        if not found and (app := self._python_app(outlines) or self._node_app()):
+        # Beside an app, something like `handler = Mangum(app)` is meant for somebody else.
+        files = (section.node.file for section in found.values())
+        is_doubtful = all(
+            file.suffix == ".py" and outlines[file].made_by("handler") for file in files
+        )
+        if is_doubtful and (app := self._python_app(outlines) or self._node_app()):
             return {"app": Section(app | {"route": "/"}, Node(self.folder, 1, ""))}
         if (
             not found
@@ -92,10 +97,15 @@ class Layout:
             return {"command": ("node", f"./{self.file.name}"), "port": "auto"} if listens else None
         try:
             starts = "start" in json.loads((self.folder / "package.json").read_bytes())["scripts"]
-        except (FileNotFoundError, ValueError, LookupError, TypeError):
+        except ValueError as error:
+            raise SetupError(f"{self.folder / 'package.json'} is not valid: {error}") from None
+        except (FileNotFoundError, LookupError, TypeError):
             starts = False
         return {"command": ("npm", "start", "--silent"), "port": "auto"} if starts else None
 
 
 def _has_a_handler(file: Path, outlines: Outlines) -> bool:
-    return outlines[file].defines("handler") if file.suffix == ".py" else exports_a_handler(file)
+    if file.suffix != ".py":
+        return exports_a_handler(file)
+    is_for_logging = outlines[file].made_by("handler").endswith("Handler")
+    return outlines[file].defines("handler") and not is_for_logging

@@ -44,6 +44,13 @@ class Outline:
         pattern = rf"^\W*((async\s+)?def\s+{name}\b|{name}\s*=|from\s.*import.*\b{name}\b)"
         return bool(re.search(pattern, self._data.decode(errors="ignore").replace("\0", ""), re.M))
 
+    def made_by(self, name: str) -> str:
+        """What is called to make it, as in `handler = logging.StreamHandler()`, if anything."""
+        match self._bindings.get(name):
+            case ast.Assign(value=ast.Call(func=maker)) | ast.AnnAssign(value=ast.Call(func=maker)):
+                return ast.unparse(maker)
+        return ""
+
     def doubt(self, attribute: str) -> str:
         """Why loading this would fail, where that is plain to see."""
         name = attribute.removesuffix("()").partition(".")[0]

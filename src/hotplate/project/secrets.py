@@ -43,5 +43,7 @@ class SecretSource:
             value = "\0"
         if "\0" in value:
             raise MissingSecret(f"{self.name} is not text, so a variable cannot hold it")
+        if not value.strip():
+            raise MissingSecret(f"{self.name} is empty")  # as it is while it is being written
         # An editor adds a line end that is no part of the secret.
         return value.removesuffix("\n").removesuffix("\r")

@@ -65,7 +65,7 @@ class Catalog:
             return
         one_sandbox = replace(function.scaling, min_instances=0, max_calls=None, pause_after=None)
         candidate = replace(function, scaling=one_sandbox)
-        trial = Family(candidate, current.instances, self._pool_template(function))
+        trial = Family(candidate, current.instances, self._pool_template(function), is_trial=True)
         fleet.trials[lease] = trial
         self._dispatch.submit(lease, fleet.group(trial, None), again=False)
 

@@ -1,5 +1,7 @@
 """Leases: from a function's queue to a slot in a sandbox, and back."""
 
+import math
+
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import StartKind
 from hotplate.model.units import format_duration
@@ -43,7 +45,9 @@ class Dispatch:
         group.waiting[lease] = None
         if again:
             group.waiting.move_to_end(lease, last=False)
-        lease.timer = self._timers.after(scaling.start_timeout, self._waited_too_long, lease)
+        # No caller waits for a trial. Its sandbox's own start is still limited.
+        patience = math.inf if family.is_trial else scaling.start_timeout
+        lease.timer = self._timers.after(patience, self._waited_too_long, lease)
 
     def release(self, lease: Lease) -> None:
         """Ends a lease, whether it waits or holds a slot. A stray release changes nothing."""
@@ -64,6 +68,7 @@ class Dispatch:
 
     def renew(self, lease: Lease, term: float) -> None:
         if lease.sandbox is not None:
+            lease.renewed = True
             self._timers.cancel(lease.timer)
             lease.timer = self._timers.after(term, self._expired, lease)
 

@@ -70,6 +70,8 @@ def should_yield(sandbox: Sandbox, to: Group, now: float) -> bool:
     assert sandbox.group is not None
     if sandbox.owned or not to.waiting:
         return False
+    if to.family.is_trial and any(lease.renewed for lease in sandbox.leases):
+        return False  # it might never drain, and would serve nobody in the meantime
     mine, theirs = len(sandbox.group.live), len(to.live)
     if mine > max(theirs + 1, minimum(sandbox.group)):
         return True

@@ -47,6 +47,8 @@ class Lease(Struct, eq=False):
     sandbox: Sandbox | None = None
     """Set while it holds a slot."""
     start: StartKind = StartKind.WARM
+    renewed: bool = False
+    """As a stream's is, so there is no telling when it will end."""
     timer: Timer | None = None
 
 
@@ -108,6 +110,7 @@ class Family:
     backoff: Backoff = field(default_factory=Backoff)
     cpu: CpuScaler = field(default_factory=CpuScaler)
     removed: bool = False
+    is_trial: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -93,29 +93,41 @@ class Call {
     this.#send(Kind.REPLY, encodeHead(status, headers, type), data);
   }
 
-  async #respond({ status, headers, body }) {
-    // A length copied from another response need not be that of this body.
-    const kept = [...headers].filter(([name]) => name !== "content-length");
+  async #respond({ status, headers, body, type }) {
+    // What fetch returns has been decompressed, and a copied length need not be this body's.
+    const stale = type === "default" ? ["content-length"] : ["content-length", "content-encoding"];
+    const kept = [...headers].filter(([name]) => !stale.includes(name));
     if (!body) return this.#reply(null, status, kept);
     const reader = body.getReader();
-    this.#interrupt = () => reader.cancel().catch(() => {});
-    if (this.#cancelled) this.#interrupt();
-    await this.#stream({ [Symbol.asyncIterator]: () => ({ next: () => reader.read() }) }, status, kept);
+    const chunks = { next: () => reader.read(), return: () => reader.cancel() };
+    await this.#stream({ [Symbol.asyncIterator]: () => chunks }, status, kept);
   }
 
   async #stream(chunks, status, headers) {
-    if (chunks.destroy) this.#interrupt = () => chunks.destroy();
+    const iterator = (chunks[Symbol.asyncIterator] ?? chunks[Symbol.iterator]).call(chunks);
     let begun = false;
-    for await (const chunk of chunks) {
-      let [data, type] = encodeBody(chunk);
-      if (type === JSON_TYPE) [data, type] = [Buffer.concat([data, Buffer.from("\n")]), "application/x-ndjson"];
-      if (!begun) this.#send(Kind.STREAM, encodeHead(status, headers, type));
-      begun = true;
-      await this.#write(data);
-      if (this.#cancelled) break;
+    try {
+      for (let step; !(step = await this.#next(iterator)).done; begun = true) {
+        let [data, type] = encodeBody(step.value);
+        if (type === JSON_TYPE) [data, type] = [Buffer.concat([data, Buffer.from("\n")]), "application/x-ndjson"];
+        if (!begun) this.#send(Kind.STREAM, encodeHead(status, headers, type));
+        await this.#write(data);
+      }
+    } finally {
+      chunks.destroy?.();
+      // A generator closes only once what it awaits has come, which may be never.
+      await Promise.race([Promise.resolve(iterator.return?.()).catch(() => {}), nextTurn()]);
     }
     if (begun) this.#send(Kind.END);
     else this.#reply(null, status, headers);
+  }
+
+  #next(iterator) {
+    return new Promise((resolve, reject) => {
+      this.#interrupt = () => resolve({ done: true });
+      if (this.#cancelled) this.#interrupt();
+      else Promise.resolve(iterator.next()).then(resolve, reject);
+    });
   }
 
   async #write(data) {

@@ -37,6 +37,15 @@ async function findHandler(file, attribute) {
   throw new Failure(`${path.basename(file)} exports no function called '${attribute}'`);
 }
 
+/** Node.js gives the place of an ES module's syntax error only when it dies of it. */
+function locateSyntaxError(file) {
+  const url = JSON.stringify(pathToFileURL(file));
+  const options = { encoding: "utf8", timeout: 10_000 };
+  const { stderr } = require("node:child_process").spawnSync(process.execPath, ["-e", `import(${url})`], options);
+  const place = /^file:.*:\d+\n.*\n.*\n/m.exec(stderr ?? "");
+  if (place) process.stderr.write(place[0]);
+}
+
 async function load(body) {
   send(Kind.LOADING, NO_CALL);
   try {
@@ -46,6 +55,9 @@ async function load(body) {
     handler = await findHandler(path.join(settings.code, settings.file), settings.attribute);
     send(Kind.LOADED, NO_CALL);
   } catch (error) {
+    // With none of the function's code on the stack, none has run, so importing again is harmless.
+    const unplaced = error instanceof SyntaxError && !error.stack.includes(settings.code);
+    if (unplaced) locateSyntaxError(path.join(settings.code, settings.file));
     send(Kind.FAILED, NO_CALL, describe(error, "load_failed"));
   }
 }

@@ -17,9 +17,11 @@ _STANDARD_NAMES = getattr(sys, "stdlib_module_names", ())
 
 def load(root: str, file: str, attribute: str) -> Callable[..., Any]:
     path = f"{root}/{file}"
+    is_src_layout = file.startswith("src/") and not os.path.exists(f"{root}/src/__init__.py")
+    top = f"{root}/src" if is_src_layout else root
     # After the standard library, so that a function called email.py breaks no neighbour.
-    sys.path[_STANDARD_PATHS:_STANDARD_PATHS] = dict.fromkeys((root, path.rpartition("/")[0]))
-    target: Any = _import(root, file.removesuffix(".py").split("/"), path)
+    sys.path[_STANDARD_PATHS:_STANDARD_PATHS] = dict.fromkeys((root, top, path.rpartition("/")[0]))
+    target: Any = _import(top, path[len(top) + 1 :].removesuffix(".py").split("/"), path)
     for name in attribute.removesuffix("()").split("."):
         if not hasattr(target, name):
             raise Failure(f"{file} has nothing called {attribute!r}")
