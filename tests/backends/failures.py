@@ -84,6 +84,7 @@ class FailureSuite:
         engine.define(site.function(ECHO, max_instances=3))
         chance = random.Random(1)
         callers = [asyncio.create_task(call(engine, query="sleep=0.003")) for _ in range(200)]
+        await soon(lambda: any(load_on(engine)))
         for caller in callers:
             asyncio.get_running_loop().call_later(chance.uniform(0.001, 0.4), caller.cancel)
         await asyncio.wait(callers)

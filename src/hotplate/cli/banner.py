@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hotplate import __version__
-from hotplate.backends.process.isolation import Protection
+from hotplate.backends.process.isolation import Facility
 from hotplate.cli.terminal import printable
 from hotplate.engine.status import Status
 from hotplate.project.load import Project
@@ -24,7 +24,7 @@ def describe_functions(project: Project, status: Status, url: str) -> list[str]:
     return lines + [f"  {printable(pool.problem)}" for pool in status.pools() if pool.problem]
 
 
-def describe_isolation(protections: Sequence[Protection]) -> list[str]:
+def describe_isolation(protections: Sequence[Facility]) -> list[str]:
     active = [
         f"{each.name} ({each.detail})" if each.detail.startswith("cgroup") else each.name
         for each in protections

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import platform
 import tempfile
 from pathlib import Path
@@ -15,23 +16,23 @@ from hotplate.model.units import format_size
 
 async def examine(*, as_json: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="hotplate-") as folder:
-        backend = ProcessBackend(Path(folder, "sandboxes"))
+        backend = ProcessBackend(Path(folder, "sandboxes"), variables=os.environ)
         try:
             await backend.open()
+            tools = await backend.optional_tools()
         finally:
             await backend.close()
     protections, memory = backend.protections, MachineMemory().usable
     if as_json:
-        isolation = [dataclasses.asdict(each) for each in protections]
-        print(
-            json.dumps({"version": __version__, "memory": memory, "isolation": isolation}, indent=2)
-        )
+        found = {"isolation": protections, "tools": tools}
+        listed = {key: list(map(dataclasses.asdict, each)) for key, each in found.items()}
+        print(json.dumps({"version": __version__, "memory": memory, **listed}, indent=2))
         return
     system = f"{platform.system()} {platform.release()}, {platform.machine()}"
     print(f"hotplate {__version__} on Python {platform.python_version()}, {system}")
     budget = format_size(memory * PROCESS_OVERCOMMIT)
     print(f"{format_size(memory)} of usable memory, so the default budget is {budget}\n")
-    for each in protections:
+    for each in (*protections, *tools):
         print(f"{'ok' if each.active else 'missing':<8} {each.name:<18} {each.detail}")
         if not each.active:
             print(f"{'':<27} remedy: {each.remedy}")

@@ -129,7 +129,8 @@ class Reloader:
                 failed.append(function.name)
                 log.error("%s was not reloaded: %s", function.name, error.message)
             else:
-                self._on_change(self._engine.functions())
+                if function.route != current[function.name].route:
+                    self._on_change(self._engine.functions())
                 taken = (time.monotonic() - began) * 1000
                 log.info(
                     "%s is at revision %s after %.0fms", function.name, function.revision, taken

@@ -18,7 +18,7 @@ from hotplate.backends.process.builds import Builds, for_functions
 from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_places
 from hotplate.backends.process.contents import Gather, Shelf
 from hotplate.backends.process.instance import ProcessInstance
-from hotplate.backends.process.isolation import Protection, assess
+from hotplate.backends.process.isolation import Facility, assess
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Confinement, Zygote
@@ -52,7 +52,7 @@ class ProcessBackend:
 
         `variables` are the server's, for finding tools and reaching registries.
         """
-        self.protections: list[Protection] = []
+        self.protections: list[Facility] = []
         self._private = [folder, *_home_folders(), *private]
         self._require_isolation = require_isolation
         self._workspace = Workspace(folder)
@@ -92,6 +92,24 @@ class ProcessBackend:
         zygotes = [self._zygote(environment) for environment in environments]
         await self._workspace.keep_spares({each.code for each in functions if each.code})
         await asyncio.gather(*(zygote.ready() for zygote in zygotes), return_exceptions=True)
+
+    async def optional_tools(self) -> list[Facility]:
+        """What only some functions need."""
+        node, uplink = self._tools.node, await self._find_uplink()
+        return [
+            Facility(
+                "Node.js",
+                bool(node),
+                node or "JavaScript functions cannot run",
+                "install Node.js 20 or later, with npm",
+            ),
+            Facility(
+                "fixed ports",
+                bool(uplink),
+                uplink or "a server with a fixed port runs as one instance, on the host's network",
+                "with namespaces, install passt or slirp4netns and allow the use of /dev/net/tun",
+            ),
+        ]
 
     async def ready_for(self, environment: Environment) -> None:
         """Waits for its builds, which no `start_timeout` should cut short. Raises `CallError`."""
@@ -212,7 +230,7 @@ class ProcessBackend:
         finally:
             zygote.retire()
 
-    async def _assess(self) -> list[Protection]:
+    async def _assess(self) -> list[Facility]:
         """Only starting a sandbox shows what this machine allows."""
         problem = "they need Linux"
         if self._namespaces:

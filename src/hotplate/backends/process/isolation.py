@@ -27,7 +27,9 @@ _NAMESPACE_SWITCHES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Protection:
+class Facility:
+    """Something that this machine offers, or does not."""
+
     name: str
     active: bool
     detail: str
@@ -42,7 +44,7 @@ def counts_processes_by_namespace() -> bool:
     return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
 
 
-def assess(no_namespaces: str, confinement: Confinement, cgroups: Cgroups) -> list[Protection]:
+def assess(no_namespaces: str, confinement: Confinement, cgroups: Cgroups) -> list[Facility]:
     """`no_namespaces` is why they could not be used, or empty if they could."""
     return [
         _namespaces(no_namespaces),
@@ -54,12 +56,12 @@ def assess(no_namespaces: str, confinement: Confinement, cgroups: Cgroups) -> li
     ]
 
 
-def _namespaces(problem: str) -> Protection:
+def _namespaces(problem: str) -> Facility:
     if not problem:
         detail = "user, mount, PID, IPC and UTS; network too for `network: none`"
-        return Protection("namespaces", True, detail, required=True)
+        return Facility("namespaces", True, detail, required=True)
     detail = f"{problem}; functions can list the machine's processes"
-    return Protection("namespaces", False, detail, _namespace_remedy(), required=True)
+    return Facility("namespaces", False, detail, _namespace_remedy(), required=True)
 
 
 def _namespace_remedy() -> str:
@@ -76,43 +78,41 @@ def _namespace_remedy() -> str:
     )
 
 
-def _files(namespaces: bool, confinement: Confinement) -> Protection:
+def _files(namespaces: bool, confinement: Confinement) -> Facility:
     seen = "the system, the interpreter and their own code, read-only"
     if namespaces:
-        return Protection("file isolation", True, f"{seen}; a private /tmp")
+        return Facility("file isolation", True, f"{seen}; a private /tmp")
     if confinement.landlock:
-        return Protection("file isolation", True, f"by Landlock: {seen}; $TMPDIR in place of /tmp")
+        return Facility("file isolation", True, f"by Landlock: {seen}; $TMPDIR in place of /tmp")
     detail = "functions can read and write whatever their user can, the state folder included"
-    return Protection("file isolation", False, detail, "use Linux 5.13 or later, with Landlock on")
+    return Facility("file isolation", False, detail, "use Linux 5.13 or later, with Landlock on")
 
 
-def _seccomp(confinement: Confinement) -> Protection:
+def _seccomp(confinement: Confinement) -> Facility:
     if not confinement.missing_seccomp:
         detail = "a system call filter, no capabilities and no new privileges"
-        return Protection("seccomp", True, detail, required=True)
+        return Facility("seccomp", True, detail, required=True)
     detail = f"{confinement.missing_seccomp}; without namespaces, `network: none` has no effect"
-    return Protection("seccomp", False, detail, "use Linux on x86-64 or arm64", required=True)
+    return Facility("seccomp", False, detail, "use Linux on x86-64 or arm64", required=True)
 
 
-def _user(confinement: Confinement) -> Protection:
+def _user(confinement: Confinement) -> Facility:
     if not confinement.is_root:
-        return Protection("unprivileged user", True, "functions do not run as root", required=True)
+        return Facility("unprivileged user", True, "functions do not run as root", required=True)
     detail = "functions run as root: there is no other user here who can reach the interpreter"
     remedy = "start hotplate as another user, or install Python outside root's home folder"
-    return Protection("unprivileged user", False, detail, remedy, required=True)
+    return Facility("unprivileged user", False, detail, remedy, required=True)
 
 
-def _abstract_sockets(namespaces: bool, confinement: Confinement) -> Protection:
+def _abstract_sockets(namespaces: bool, confinement: Confinement) -> Facility:
     filtered = not namespaces and not confinement.missing_seccomp
     if filtered or confinement.landlock >= _LANDLOCK_SCOPES_SINCE:
-        return Protection("socket isolation", True, "the host's Unix sockets are out of reach")
+        return Facility("socket isolation", True, "the host's Unix sockets are out of reach")
     detail = "functions with `network: outbound` can reach abstract Unix sockets, such as X11's"
-    return Protection(
-        "socket isolation", False, detail, "use Linux 6.12 or later, with Landlock on"
-    )
+    return Facility("socket isolation", False, detail, "use Linux 6.12 or later, with Landlock on")
 
 
-def _limits(namespaces: bool, cgroups: Cgroups) -> list[Protection]:
+def _limits(namespaces: bool, cgroups: Cgroups) -> list[Facility]:
     linux = sys.platform == "linux"
     counted = linux and namespaces and counts_processes_by_namespace()
     fallbacks = {
@@ -123,9 +123,9 @@ def _limits(namespaces: bool, cgroups: Cgroups) -> list[Protection]:
     protections = []
     for controller, (name, fallback) in fallbacks.items():
         if place := cgroups.places.get(controller):
-            protections.append(Protection(name, True, f"cgroup v{2 if place.unified else 1}"))
+            protections.append(Facility(name, True, f"cgroup v{2 if place.unified else 1}"))
         else:
             detail = f"no cgroup ({cgroups.problems[controller]}); {fallback or 'not enforced'}"
             remedy = _CGROUP_REMEDY if linux else _namespace_remedy()
-            protections.append(Protection(name, False, detail, remedy))
+            protections.append(Facility(name, False, detail, remedy))
     return protections
