@@ -57,6 +57,8 @@ class PodInstance:
         self.cluster, self.pod = cluster, pod
         self.id = self.location = pod.name
 
+    output_delay = 0.0
+
     def watch(self, listener):
         self.listener = listener
         self.pod.listeners.append(listener)

@@ -1,4 +1,4 @@
-"""Run by path, as `python -I -S __main__.py FD`, where FD is a socket to the server."""
+"""Run by path, as `python -I -S __main__.py MODULE ARGUMENT...`, to call that module's `main`."""
 
 import gc
 import importlib
@@ -14,5 +14,7 @@ if __name__ == "__main__":
     package = types.ModuleType("_hotplate_agent")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    importlib.import_module("_hotplate_agent.fork_hooks").hold_back()
-    importlib.import_module("_hotplate_agent.zygote").main(int(sys.argv[1]))
+    _, module, *arguments = sys.argv
+    if module == "zygote":
+        importlib.import_module("_hotplate_agent.fork_hooks").hold_back()
+    importlib.import_module(f"_hotplate_agent.{module}").main(*arguments)

@@ -16,6 +16,7 @@ CANCEL = 3
 CREDIT = 4
 INPUT = 5
 STOP = 6
+ERRAND = 7
 
 # From the agent
 LOADED = 16
@@ -28,6 +29,10 @@ REFUSED = 22
 LOG = 23
 LOADING = 24
 WANT_INPUT = 25
+ROOM = 26
+
+BUSY = b"busy"
+"""The meta part of a refusal, if other servers' calls have taken every slot."""
 
 NO_CALL = 0
 LARGEST_CHUNK = 64 * 1024

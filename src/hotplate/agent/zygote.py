@@ -9,14 +9,11 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import contextlib
-import faulthandler
 import gc
-import importlib
 import json
 import os
 import select
 import signal
-import site
 import socket
 import sys
 import threading
@@ -26,8 +23,9 @@ from typing import Any, NoReturn
 from . import fork_hooks
 from .isolation.fallback import Fallback
 from .isolation.namespaces import Namespaces
-from .python import failures, output
-from .python.rehearsal import rehearse
+from .python import failures
+from .python.channel import SocketChannel
+from .python.preload import preload
 from .python.serve import serve
 
 READY = b"\0"
@@ -141,7 +139,7 @@ class Zygote:
             server.sendall(READY + str(os.getpid()).encode())
             if program := request.get("program"):
                 _execute(program)
-            serve(server, dialler)
+            serve(SocketChannel(server), dialler)
         except OSError as error:
             os.write(2, f"{error}\n".encode())
         except BaseException:
@@ -180,27 +178,9 @@ def _reseed() -> None:
             module.seed()
 
 
-def _preload(settings: dict[str, Any]) -> None:
-    if packages := settings["packages"]:
-        site.addsitedir(packages)
-    if settings["own_packages"]:
-        site.main()
-    else:
-        site.setquit()
-    output.install()
-    faulthandler.enable(2)
-    for name in settings["preload"]:
-        importlib.import_module(name)
-    if threading.active_count() > 1:
-        fork_hooks.release()
-    rehearse()
-    # The collector would otherwise write to every object, and so copy its page, in every fork.
-    gc.freeze()
-
-
-def main(descriptor: int) -> NoReturn:
+def main(descriptor: str) -> NoReturn:
     sys.dont_write_bytecode = True
-    control = Control(descriptor)
+    control = Control(int(descriptor))
     settings = control.receive_one()
     try:
         kind = Namespaces if settings["namespaces"] else Fallback
@@ -210,7 +190,9 @@ def main(descriptor: int) -> NoReturn:
         control.send(event="failed", failure=["start_failed", str(error), ""])
         os._exit(1)
     try:
-        _preload(settings)
+        preload(settings["packages"], settings["preload"], own_packages=settings["own_packages"])
+        if threading.active_count() > 1:
+            fork_hooks.release()
     except BaseException as error:
         control.send(event="failed", failure=json.loads(failures.describe(error, "load_failed")))
         os._exit(1)

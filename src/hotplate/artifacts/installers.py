@@ -81,3 +81,9 @@ def variables_for_builds(variables: Mapping[str, str]) -> dict[str, str]:
 def paths_named_by(variables: Mapping[str, str]) -> list[str]:
     parts = (part for value in variables.values() for part in value.split(","))
     return [part for part in parts if os.path.isabs(part) and os.path.exists(part)]
+
+
+def own_uv() -> str:
+    import uv
+
+    return os.path.realpath(uv.find_uv_bin())

@@ -4,7 +4,10 @@ import contextlib
 import os
 import shutil
 import stat
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 
 def make_folder(path: Path | str, mode: int) -> None:
@@ -42,3 +45,16 @@ def link_file(source: str, target: str) -> None:
         os.link(source, target)
     except OSError:  # another file system, or one without links
         shutil.copy(source, target)
+
+
+@contextlib.contextmanager
+def written_whole(target: Path) -> Iterator[BinaryIO]:
+    """The file gets its name only once it is complete."""
+    target.parent.mkdir(0o700, parents=True, exist_ok=True)
+    descriptor, partial = tempfile.mkstemp(suffix=".partial", dir=target.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+        os.replace(partial, target)
+    finally:
+        Path(partial).unlink(missing_ok=True)

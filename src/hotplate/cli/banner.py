@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from hotplate import __version__
-from hotplate.backends.process.isolation import Facility
 from hotplate.cli.terminal import printable
 from hotplate.engine.status import Status
+from hotplate.model.facility import Facility
 from hotplate.project.load import Project
 
 

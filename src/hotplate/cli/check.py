@@ -14,7 +14,16 @@ from hotplate.artifacts.snapshots import digest
 from hotplate.artifacts.source import SourceFile
 from hotplate.cli.state_location import state_home
 from hotplate.cli.terminal import printable
-from hotplate.model.function import App, Code, Command, Environment, Function, Handler, WebServer
+from hotplate.model.function import (
+    NO_RUNTIME,
+    App,
+    Code,
+    Command,
+    Environment,
+    Function,
+    Handler,
+    WebServer,
+)
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_duration, format_size
 from hotplate.project.load import Surroundings, load_project
@@ -32,7 +41,9 @@ def check_project(path: Path, limits: Limits, *, as_json: bool) -> bool:
     project = load_project(path, surroundings)
     environments = [*project.environments, *(each.environment for each in project.functions)]
     resolved = {
-        "environments": {each.name: _environment(each) for each in environments},
+        "environments": {
+            each.name: _environment(each) for each in environments if each.runtime != NO_RUNTIME
+        },
         "functions": {each.name: _function(each) for each in project.functions},
     }
     if as_json:
@@ -76,7 +87,11 @@ def _function(function: Function) -> dict[str, Any]:
         case WebServer():
             settings = {"command": entry.argv, "port": entry.port or "auto"}
     settings["dependencies"] = [each.label for each in function.environment.dependencies]
-    settings["environment"] = function.environment.name
+    if (environment := function.environment).runtime == NO_RUNTIME:
+        settings |= {"image": environment.image, "writable": environment.writable}
+        settings["args"] = getattr(entry, "args", None)
+    else:
+        settings["environment"] = environment.name
     for key in ("route", "timeout", "memory", "cpu", "network", "env"):
         settings[key] = getattr(function, key)
     settings["secrets"] = sorted(function.secrets)

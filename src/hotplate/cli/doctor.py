@@ -8,9 +8,12 @@ import tempfile
 from pathlib import Path
 
 from hotplate import __version__
+from hotplate.backends.docker import facilities as docker
 from hotplate.backends.process.backend import ProcessBackend
 from hotplate.backends.process.machine import MachineMemory
+from hotplate.cli.terminal import printable
 from hotplate.cli.wiring import PROCESS_OVERCOMMIT
+from hotplate.model.facility import Facility
 from hotplate.model.units import format_size
 
 
@@ -23,8 +26,9 @@ async def examine(*, as_json: bool) -> None:
         finally:
             await backend.close()
     protections, memory = backend.protections, MachineMemory().usable
+    containers = await docker.examine(os.environ)
     if as_json:
-        found = {"isolation": protections, "tools": tools}
+        found = {"isolation": protections, "tools": tools, "docker": containers}
         listed = {key: list(map(dataclasses.asdict, each)) for key, each in found.items()}
         print(json.dumps({"version": __version__, "memory": memory, **listed}, indent=2))
         return
@@ -32,9 +36,15 @@ async def examine(*, as_json: bool) -> None:
     print(f"hotplate {__version__} on Python {platform.python_version()}, {system}")
     budget = format_size(memory * PROCESS_OVERCOMMIT)
     print(f"{format_size(memory)} of usable memory, so the default budget is {budget}\n")
-    for each in (*protections, *tools):
-        print(f"{'ok' if each.active else 'missing':<8} {each.name:<18} {each.detail}")
-        if not each.active:
-            print(f"{'':<27} remedy: {each.remedy}")
+    _print_all([*protections, *tools])
     enough = all(each.active for each in protections if each.required)
     print(f"\n--require-isolation would {'start' if enough else 'refuse to start'} here.")
+    print("\nFor --backend docker:")
+    _print_all(containers)
+
+
+def _print_all(facilities: list[Facility]) -> None:
+    for each in facilities:
+        print(f"{'ok' if each.active else 'missing':<8} {each.name:<18} {printable(each.detail)}")
+        if not each.active:
+            print(f"{'':<27} remedy: {each.remedy}")

@@ -8,6 +8,8 @@ import click
 
 from hotplate.cli.options import (
     DURATION,
+    FILE,
+    IMAGE,
     PATH,
     PORT,
     SIZE,
@@ -19,10 +21,23 @@ from hotplate.cli.options import (
 )
 
 _backend_options = group(
-    setting("--backend", type=click.Choice(["process"]), default="process"),
+    setting("--backend", type=click.Choice(["process", "docker"]), default="process"),
     setting(
         "--require-isolation", is_flag=True, help="Refuse to run with less than full isolation."
     ),
+    setting("--python-image", type=IMAGE, default="python:3.13-slim", help="If none is named."),
+    setting("--node-image", type=IMAGE, default="node:22-slim", help="Likewise."),
+    setting("--image-refresh", type=DURATION, default="5m", help="How long a tag's digest holds."),
+    setting("--registry-ca", type=FILE, multiple=True, help="A PEM file of authorities to trust."),
+    setting("--insecure-registry", multiple=True, help="A host that may speak plain HTTP."),
+    setting("--docker-runtime", help="An OCI runtime that the engine has, such as runsc."),
+    setting(
+        "--docker-reach",
+        type=click.Choice(["auto", "address", "loopback"]),
+        default="auto",
+        help="Reach containers at their addresses, or through ports on loopback.",
+    ),
+    setting("--max-parallel-starts", type=click.IntRange(1), default=4, help="Of containers."),
 )
 
 _limit_options = group(
@@ -42,7 +57,7 @@ _limit_options = group(
 @setting("--admin-port", type=PORT, default=8081)
 @setting("--state-dir", type=PATH, help="By default, one per project in the user's state folder.")
 @setting("--watch", is_flag=True, help="Reload when the project's files change.")
-@setting("--memory-budget", type=SIZE, help="For all sandboxes' limits. By default, 4 x memory.")
+@setting("--memory-budget", type=SIZE, help="For all sandboxes' limits together.")
 @_backend_options
 @_limit_options
 @setting("--max-buffered-size", type=SIZE, default="512Mi", help="For all waiting requests.")

@@ -49,12 +49,14 @@ async def run_once(settings: RunSettings, name: str | None, request: Request) ->
         for warning in project.warnings:
             _complain(f"warning: {warning}")
         function = _choose(project, name)
-        # Kept with the project's state, so that the next run need not install them again.
-        sets = DependencySets(StateFolder(default_state_folder(settings.path)).dependency_sets)
-        sets.prune([each for used in project.functions for each in used.environment.dependencies])
-        backend = wiring.make_backend(settings, state, project, sets)
+        # Caches are the project's, so that the next run need not install anything again.
+        folders = wiring.Folders(state, StateFolder(default_state_folder(settings.path)))
+        in_use = [each for used in project.functions for each in used.environment.dependencies]
+        DependencySets(folders.caches.dependency_sets).prune(in_use)
+        running = wiring.running_engine(settings, folders, project, [_LogsToStderr()])
         try:
-            async with wiring.make_engine(settings, backend, [_LogsToStderr()]) as engine:
+            async with running as (engine, backend):
+                [function] = await backend.fit([function])
                 for each in backend.protections:
                     if each.required and not each.active:
                         _complain(f"warning: missing {each.name}: {each.detail}")

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import click
 
+from hotplate.model.image import Reference
 from hotplate.model.units import parse_duration, parse_size
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -35,6 +36,14 @@ class _Amount(click.ParamType):  # type: ignore[type-arg]
         return amount
 
 
+def _image(text: str) -> str:
+    Reference.parse(text)
+    return text
+
+
+IMAGE = click.types.FuncParamType(_image)
+IMAGE.name = "image"
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 SIZE = _Amount("size", parse_size)
 DURATION = _Amount("duration", parse_duration)
 PORT = click.IntRange(0, 65535)

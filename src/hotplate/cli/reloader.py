@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from hotplate.artifacts.snapshots import Snapshots
-from hotplate.backends.process.backend import ProcessBackend
 from hotplate.cli import wiring
 from hotplate.cli.settings import RunSettings
+from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine
 from hotplate.engine.rollout import roll_out
 from hotplate.engine.tasks import Tasks, finish_in_thread
@@ -38,7 +38,7 @@ class Reloader:
         settings: RunSettings,
         state: StateFolder,
         engine: Engine,
-        backend: ProcessBackend,
+        backend: Provider,
         on_change: Callable[[list[Function]], None],
     ) -> None:
         self._settings = settings
@@ -53,15 +53,19 @@ class Reloader:
         """Held from taking snapshots until `_project` names them, so that none is pruned."""
         self._watched: set[Path] | None = None
 
-    async def begin(self, project: Project, asked: asyncio.Event, *, watch: bool) -> None:
+    async def begin(self, project: Project, asked: asyncio.Event, *, watch: bool) -> Project:
+        """Returns the project as it is served."""
         self._project, self._asked = await self._fit(project, []), asked
         self._watched = set() if watch else None
         self._engine.configure(self._project.functions, project.environments)
         self._on_change(self._engine.functions())
         await self._prune()
         await self._watch(project)
+        return self._project
 
     async def run(self) -> None:
+        following = Tasks()
+        following.spawn(self._follow_tags(), "follow tags")
         try:
             while await self._asked.wait():
                 self._asked.clear()
@@ -73,8 +77,19 @@ class Reloader:
                 except Exception:
                     log.exception("not reloaded")
         finally:
+            await following.cancel()
             await self._watchers.cancel()
             await self._rollouts.cancel()
+
+    async def _follow_tags(self) -> None:
+        """Moves functions to what their images' tags now stand for. It reads no file."""
+        while True:
+            await asyncio.sleep(self._settings.containers.image_refresh)
+            async with self._snapshots:
+                began = time.monotonic()
+                functions = await self._backend.fit(self._as_read, afresh=True)
+                if _revisions(functions) != _revisions(self._project.functions):
+                    await self._adopt(replace(self._project, functions=functions), began)
 
     async def _reload(self) -> None:
         began = time.monotonic()
@@ -84,11 +99,15 @@ class Reloader:
             await asyncio.sleep(_DOUBT)
             project = await self._load()
         await self._watch(project)
-        project = await self._fit(self._keep_what_lost_its_handler(project), self._project.warnings)
+        project = self._keep_what_lost_its_handler(project)
+        project = await self._fit(project, self._project.warnings, afresh=not by_watcher)
         unchanged = project.functions == self._project.functions
         # A build or a load that failed may have had a passing cause, so SIGHUP tries again.
         if unchanged and by_watcher and project.environments == self._project.environments:
             return
+        await self._adopt(project, began)
+
+    async def _adopt(self, project: Project, began: float) -> None:
         self._project = project
         await self._rollouts.cancel()
         self._rollouts.spawn(self._roll_out(project, began), "roll out")
@@ -115,11 +134,12 @@ class Reloader:
             project, functions=project.functions + kept, warnings=project.warnings + warnings
         )
 
-    async def _fit(self, project: Project, said: list[str]) -> Project:
+    async def _fit(self, project: Project, said: list[str], *, afresh: bool = False) -> Project:
         for warning in project.warnings:
             if warning not in said:
                 log.warning("%s", warning)
-        return replace(project, functions=[await self._backend.fit(f) for f in project.functions])
+        self._as_read = project.functions
+        return replace(project, functions=await self._backend.fit(self._as_read, afresh=afresh))
 
     async def _roll_out(self, project: Project, began: float) -> None:
         failed = []
@@ -191,3 +211,7 @@ class Reloader:
         ):
             self._files_changed = True
             self._asked.set()
+
+
+def _revisions(functions: list[Function]) -> list[str]:
+    return [function.revision for function in functions]

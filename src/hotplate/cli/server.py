@@ -12,7 +12,6 @@ from typing import Any
 from hotplate import __version__
 from hotplate.admin.api import Admin
 from hotplate.admin.metrics import Metrics
-from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.cli import wiring
 from hotplate.cli.banner import banner, describe_functions, describe_isolation
 from hotplate.cli.journal import Journal
@@ -72,16 +71,17 @@ class Server:
         settings, state, limits = self._settings, self._state, self._settings.run.limits
         project = await finish_in_thread(wiring.load, settings.run, state)
         store = await stack.enter_async_context(RecordStore(state.records, settings.retention))
-        sets, metrics = DependencySets(state.dependency_sets), Metrics()
-        backend = wiring.make_backend(settings.run, state, project, sets)
-        engine = wiring.make_engine(settings.run, backend, [store, metrics, self._journal])
-        self._engine = await stack.enter_async_context(engine)
+        metrics, folders = Metrics(), wiring.Folders(state, state)
+        engine, backend = await stack.enter_async_context(
+            wiring.running_engine(settings.run, folders, project, [store, metrics, self._journal])
+        )
+        self._engine = engine
         self._front = NativeFront(engine, limits)
         about = {"version": __version__, "url": functions.url, "isolation": backend.protections}
         token = settings.token or state.make_token()
         admin = Admin(engine, store, metrics, token, self._front.call, about)
         reloader = Reloader(settings.run, state, engine, backend, self._route)
-        await reloader.begin(project, self._reload, watch=settings.watch)
+        project = await reloader.begin(project, self._reload, watch=settings.watch)
         self._tasks.spawn(reloader.run(), "reload")
         stack.push_async_callback(self._tasks.cancel)
         await _until(engine.warm_up(), self._stop, _WARM_UP_AT_MOST)

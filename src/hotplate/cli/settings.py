@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,20 @@ def limits_from(options: Options) -> Limits:
 
 
 @dataclass(frozen=True, slots=True)
+class ContainerSettings:
+    """Named as their flags are."""
+
+    python_image: str
+    node_image: str
+    image_refresh: float
+    registry_ca: tuple[Path, ...]
+    insecure_registry: tuple[str, ...]
+    docker_runtime: str | None
+    docker_reach: str
+    max_parallel_starts: int
+
+
+@dataclass(frozen=True, slots=True)
 class RunSettings:
     """What it takes to run a project's functions."""
 
@@ -33,6 +47,8 @@ class RunSettings:
     limits: Limits
     require_isolation: bool
     memory_budget: int | None
+    backend: str
+    containers: ContainerSettings
     variables: Mapping[str, str] = field(repr=False)
 
     @classmethod
@@ -42,6 +58,8 @@ class RunSettings:
             limits_from(options),
             options["require_isolation"],
             options.get("memory_budget"),
+            options["backend"],
+            ContainerSettings(*(options[each.name] for each in fields(ContainerSettings))),
             dict(os.environ),
         )
 

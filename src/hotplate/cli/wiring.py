@@ -1,23 +1,49 @@
 """Puts an engine together, and loads a project for it."""
 
-from collections.abc import Iterable
+import contextlib
+import hashlib
+import os
+import socket
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
+from hotplate.artifacts.bundle import Bundles
 from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.images import ImageCatalog
 from hotplate.artifacts.snapshots import Snapshots
+from hotplate.backends.docker.backend import DockerBackend
+from hotplate.backends.docker.settings import DockerSettings, Reach
 from hotplate.backends.process.backend import ProcessBackend
 from hotplate.backends.process.machine import MachineMemory
 from hotplate.cli.settings import RunSettings
 from hotplate.cli.state_location import state_home
+from hotplate.clients.registry import Registries, RegistrySettings
+from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine, EngineSettings
 from hotplate.engine.observer import Observer
+from hotplate.model.errors import SetupError
 from hotplate.project.load import Project, Surroundings, load_project
+from hotplate.provisioning.container_fit import DefaultImages
+from hotplate.provisioning.container_supplies import Supplies
 from hotplate.runtimes.agent.session import AgentRuntime
 from hotplate.runtimes.http.session import HttpRuntime
 from hotplate.store.state_folder import StateFolder
 
 PROCESS_OVERCOMMIT = 4
 """Forks share most of their pages, and few come near their limit."""
+DOCKER_SHARE = 0.75
+
+
+@dataclass(frozen=True, slots=True)
+class Folders:
+    state: StateFolder
+    caches: StateFolder
+    """The same, but for a single run, whose state goes with it."""
+
+    @property
+    def is_single_run(self) -> bool:
+        return self.state is not self.caches
 
 
 def load(settings: RunSettings, state: StateFolder) -> Project:
@@ -32,26 +58,28 @@ def load(settings: RunSettings, state: StateFolder) -> Project:
     return load_project(settings.path, surroundings)
 
 
-def make_backend(
-    settings: RunSettings, state: StateFolder, project: Project, sets: DependencySets
-) -> ProcessBackend:
-    return ProcessBackend(
-        state.sandboxes,
-        [*private_paths(state), project.folder, *project.secret_files],
-        sets=sets,
-        variables=settings.variables,
-        require_isolation=settings.require_isolation,
-    )
-
-
-def make_engine(
-    settings: RunSettings, backend: ProcessBackend, observers: Iterable[Observer]
-) -> Engine:
-    memory = MachineMemory()
-    budget = settings.memory_budget or PROCESS_OVERCOMMIT * memory.usable
-    engine_settings = EngineSettings(budget, settings.limits, memory.is_short)
+@contextlib.asynccontextmanager
+async def running_engine(
+    settings: RunSettings, folders: Folders, project: Project, observers: Iterable[Observer]
+) -> AsyncIterator[tuple[Engine, Provider]]:
+    machine = MachineMemory()
+    backend: Provider
+    if settings.backend == "docker":
+        backend = docker = _docker(settings, folders)
+        budget = int(DOCKER_SHARE * (await docker.memory() or machine.usable))
+    else:
+        backend = _process(settings, folders, project)
+        budget = PROCESS_OVERCOMMIT * machine.usable
+    own = EngineSettings(settings.memory_budget or budget, settings.limits, machine.is_short)
     runtime = HttpRuntime(AgentRuntime(settings.limits))
-    return Engine(backend, runtime, observers, engine_settings)
+    async with Engine(backend, runtime, observers, own) as engine:
+        missing = [each for each in backend.protections if each.required and not each.active]
+        if missing and settings.require_isolation:
+            lines = (
+                f"\n  {each.name}: {each.detail}\n    remedy: {each.remedy}" for each in missing
+            )
+            raise SetupError("--require-isolation is set, but this is missing:" + "".join(lines))
+        yield engine, backend
 
 
 def private_paths(state: StateFolder) -> list[Path]:
@@ -59,3 +87,44 @@ def private_paths(state: StateFolder) -> list[Path]:
     # And our own output, which could otherwise change a source each time that it was reloaded.
     outputs = [Path(f"/dev/fd/{number}").resolve() for number in (1, 2)]
     return [state.path, *state.parts(), state_home(), *filter(Path.is_file, outputs)]
+
+
+def _process(settings: RunSettings, folders: Folders, project: Project) -> ProcessBackend:
+    return ProcessBackend(
+        folders.state.sandboxes,
+        [*private_paths(folders.state), project.folder, *project.secret_files],
+        sets=DependencySets(folders.caches.dependency_sets),
+        variables=settings.variables,
+    )
+
+
+def _docker(settings: RunSettings, folders: Folders) -> DockerBackend:
+    containers = settings.containers
+    # A run has no state of its own to be known by, so all of one user's runs clear up together.
+    identity = f"{socket.gethostname()} {os.getuid()}".encode()
+    own = DockerSettings(
+        owner=hashlib.sha256(
+            identity if folders.is_single_run else folders.state.key()
+        ).hexdigest()[:16],
+        shares_owner=folders.is_single_run,
+        images=DefaultImages(containers.python_image, containers.node_image),
+        variables=settings.variables,
+        runtime=containers.docker_runtime,
+        reach=Reach(containers.docker_reach),
+        parallel_starts=containers.max_parallel_starts,
+    )
+    bundles = Bundles(folders.caches.image_cache / "bundle")
+    return DockerBackend(own, _supplies(settings, folders), _catalog(settings, folders), bundles)
+
+
+def _supplies(settings: RunSettings, folders: Folders) -> Supplies:
+    sets = DependencySets(folders.caches.dependency_sets)
+    return Supplies(folders.state.sandboxes, sets, settings.variables)
+
+
+def _catalog(settings: RunSettings, folders: Folders) -> ImageCatalog:
+    containers = settings.containers
+    access = RegistrySettings(
+        settings.variables, containers.registry_ca, containers.insecure_registry
+    )
+    return ImageCatalog(Registries(access), folders.caches.image_cache, containers.image_refresh)

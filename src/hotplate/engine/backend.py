@@ -6,11 +6,12 @@ not its concern. It touches only what it labelled as its own.
 
 import signal
 import socket
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 from hotplate.model.errors import CallError
+from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Template
 from hotplate.scheduler.state import Abilities
 
@@ -27,6 +28,7 @@ __all__ = [
     "InstanceListener",
     "Metered",
     "Pausable",
+    "Provider",
     "Provision",
 ]
 
@@ -40,10 +42,19 @@ class Exit:
     code: int | None = None
     """Negative for a signal, and None when it is not known."""
     out_of_memory: bool = False
+    taken: str = ""
+    """How the platform took it away, if it did, as in "was evicted"."""
+
+    @classmethod
+    def of_container(cls, code: int | None, *, out_of_memory: bool, taken: str = "") -> "Exit":
+        """Its process 1 reports a signal as a shell does."""
+        if code is not None and code - 128 in set(signal.Signals):
+            code = 128 - code
+        return cls(code, out_of_memory and code == -signal.SIGKILL, taken)
 
     def __str__(self) -> str:
-        if self.code is None:
-            return "ended"
+        if self.taken or self.code is None:
+            return self.taken or "ended"
         if self.code >= 0:
             return f"exited with code {self.code}"
         known = -self.code in set(signal.Signals)
@@ -54,11 +65,14 @@ class Exit:
 class Provision:
     """What a claimed sandbox needs to be told."""
 
-    code_path: str
+    code_path: str | None
+    """None leaves it in the image's working directory."""
     own_limits: Mapping[str, object] = field(default_factory=dict)
     """Those that the backend cannot set from outside, for the agent to put on itself."""
     port: int | None = None
     """Where a web server is to listen."""
+    argv: tuple[str, ...] | None = None
+    """The whole command, if the image has a say in it."""
 
 
 class InstanceListener(Protocol):
@@ -81,6 +95,10 @@ class Instance(Protocol):
     @property
     def location(self) -> str:
         """How an operator finds it: a pid, a container, a pod."""
+
+    @property
+    def output_delay(self) -> float:
+        """Seconds by which its output may come later than the reply that followed it."""
 
     def watch(self, listener: InstanceListener) -> None:
         """Called once. Output and an exit from before the call are reported too."""
@@ -146,6 +164,9 @@ class BackendListener(Protocol):
     def building(self, what: str) -> BuildLog:
         """A build has begun."""
 
+    def pulling(self, image: str) -> BuildLog:
+        """A pull has begun."""
+
     def found(self, instance: Instance, holds: Template | Function) -> None:
         """A sandbox that nobody asked for: generic, or with that function already loaded.
 
@@ -175,6 +196,20 @@ class Backend(Protocol):
 
     async def close(self) -> None:
         """Called once every instance is stopped or detached."""
+
+
+class Provider(Backend, Protocol):
+    """What the commands need of a backend, besides what the engine does."""
+
+    @property
+    def protections(self) -> Sequence[Facility]:
+        """Known once it is open."""
+
+    async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
+        """The functions as they can run here. `afresh` asks again what each tag stands for."""
+
+    async def ready_for(self, environment: Environment) -> None:
+        """Waits for pulls and builds, which no `start_timeout` should cut short."""
 
 
 @runtime_checkable

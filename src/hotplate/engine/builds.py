@@ -1,7 +1,8 @@
-"""Gives a build what a call has: its output in the terminal and the store, and a record."""
+"""Gives a build or a pull what a call has: output in the terminal and the store, and a record."""
 
 import re
 import time
+from dataclasses import dataclass
 
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.log_lines import LogLines
@@ -10,8 +11,18 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.record import Output, Record
 from hotplate.model.units import format_duration
 
-BUILD = "build:"
-"""Begins a build's name in records. No function's name has a colon."""
+
+@dataclass(frozen=True, slots=True)
+class Chore:
+    prefix: str
+    """Begins its name in records. No function's name has a colon."""
+    doing: str
+    done: str
+    failure: Reason
+
+
+BUILD = Chore("build:", "installing", "installed", Reason.LOAD_FAILED)
+PULL = Chore("pull:", "pulling", "pulled", Reason.START_FAILED)
 
 _TAIL = 4_000
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+(?=@)")
@@ -20,14 +31,14 @@ _LONGEST_CAUSE = 400
 
 
 class BuildRecorder:
-    def __init__(self, driver: Driver, build_id: str, what: str) -> None:
+    def __init__(self, driver: Driver, build_id: str, chore: Chore, what: str) -> None:
         self._observer = driver.observer
-        self._what = what
-        self._record = Record(build_id, time.time(), f"{BUILD}{what}")
+        self._chore, self._what = chore, what
+        self._record = Record(build_id, time.time(), f"{chore.prefix}{what}")
         self._began = now()
         self._lines = LogLines(self._emit, NO_SECRETS, driver.limits.log_size)
         self._tail = ""
-        self._emit("hotplate", f"installing {what}\n")
+        self._emit("hotplate", f"{chore.doing} {what}\n")
 
     def write(self, stream: str, data: bytes) -> None:
         self._lines.write(stream, data)
@@ -37,10 +48,11 @@ class BuildRecorder:
         record, error = self._record, None
         record.running, record.log_size = now() - self._began, max(self._lines.size, 1)
         if failure is None:
-            self._emit("hotplate", f"installed in {format_duration(round(record.running, 1))}\n")
+            taken = format_duration(round(record.running, 1))
+            self._emit("hotplate", f"{self._chore.done} in {taken}\n")
         else:
-            message = f"installing {self._what} failed: {self._complaint() or failure}"
-            error = CallError(Reason.LOAD_FAILED, message, f"{self._tail}{failure}\n")
+            message = f"{self._chore.doing} {self._what} failed: {self._complaint() or failure}"
+            error = CallError(self._chore.failure, message, f"{self._tail}{failure}\n")
             record.outcome, record.fault = error.reason.value, error.reason.fault.value
             record.cause, record.detail = error.message, error.detail
         self._observer.call_ended(record)

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from hotplate.engine.backend import Backend, GroupOwner, Instance
-from hotplate.engine.builds import BuildRecorder
+from hotplate.engine.builds import BUILD, PULL, BuildRecorder
 from hotplate.engine.call import Call
 from hotplate.engine.cpu_meter import CpuMeter
 from hotplate.engine.driver import Driver, now
@@ -239,7 +239,10 @@ class Engine:
         self._driver.apply(found)
 
     def building(self, what: str) -> BuildRecorder:
-        return BuildRecorder(self._driver, self._next_id(), what)
+        return BuildRecorder(self._driver, self._next_id(), BUILD, what)
+
+    def pulling(self, image: str) -> BuildRecorder:
+        return BuildRecorder(self._driver, self._next_id(), PULL, image)
 
     def scale_failed(self, function: str, error: CallError) -> None:
         self._driver.apply(self._scheduler.scale_failed(function, error, now()))

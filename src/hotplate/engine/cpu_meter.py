@@ -23,28 +23,31 @@ class CpuMeter:
         while True:
             await asyncio.sleep(period)
             readings: dict[Sandbox, tuple[float, float]] = {}
-            for name in list(self.functions):
-                await self._measure(name, readings)
+            await asyncio.gather(*(self._measure(name, readings) for name in self.functions))
             self._last = readings
 
     async def _measure(self, name: str, readings: dict[Sandbox, tuple[float, float]]) -> None:
         scheduler = self._driver.scheduler
         family = scheduler.fleet.families.get(name)
-        rates = []
         live = list(family.groups[None].live) if family else []
-        for sandbox in live:
-            supervisor = self._supervisors.get(sandbox)
-            if not supervisor or not sandbox.ready_at or not supervisor.started:
-                continue
-            if not isinstance(supervisor.instance, Metered):
-                return
-            try:
-                used, at = readings[sandbox] = await supervisor.instance.cpu_seconds(), now()
-            except OSError as error:
-                log.debug("no CPU reading for %s: %s", sandbox.id, error)
-                continue
-            if last := self._last.get(sandbox):
-                rates.append(max(used - last[0], 0) / (at - last[1]))
+        # Together, because a container's engine can take a second over each.
+        rates = await asyncio.gather(*(self._rate(sandbox, readings) for sandbox in live))
         # Load is still shifting to a sandbox that has only one reading.
-        if rates and len(rates) == len(live):
-            self._driver.apply(scheduler.cpu_measured(name, sum(rates), now()))
+        if rates and None not in rates:
+            self._driver.apply(scheduler.cpu_measured(name, sum(filter(None, rates)), now()))
+
+    async def _rate(
+        self, sandbox: Sandbox, readings: dict[Sandbox, tuple[float, float]]
+    ) -> float | None:
+        supervisor = self._supervisors.get(sandbox)
+        if not supervisor or not sandbox.ready_at or not supervisor.started:
+            return None
+        if not isinstance(supervisor.instance, Metered):
+            return None
+        try:
+            used, at = readings[sandbox] = await supervisor.instance.cpu_seconds(), now()
+        except OSError as error:
+            log.debug("no CPU reading for %s: %s", sandbox.id, error)
+            return None
+        last = self._last.get(sandbox)
+        return max(used - last[0], 0) / (at - last[1]) if last else None

@@ -66,6 +66,9 @@ class Supervisor:
         self._held_back: list[Call] = []
         self._stray: LogLines | None = None
         self._stray_since = now()
+        self._stray_call = ""
+        self._last_call = "", 0.0
+        """One that had the sandbox to itself, and until when output is still taken for its own."""
         self._tail = ""
         if found:
             self._adopt(found)
@@ -139,6 +142,8 @@ class Supervisor:
     def collect_output(self, call: Call) -> None:
         if len(self._calls) == 1 and call in self._calls:
             self.instance.flush_output()
+            if delay := self.instance.output_delay:
+                self._last_call = call.id, now() + delay
 
     def forget(self, call: Call) -> None:
         self._calls.pop(call, None)
@@ -164,10 +169,13 @@ class Supervisor:
     def wrote(self, stream: str, data: bytes) -> None:
         if len(self._calls) == 1:
             next(iter(self._calls)).log(stream, data)
+        elif not self._calls and now() < self._last_call[1]:
+            self.wrote_late(stream, data, self._last_call[0])
         else:
             self.wrote_late(stream, data)
 
-    def wrote_late(self, stream: str, data: bytes) -> None:
+    def wrote_late(self, stream: str, data: bytes, call_id: str = "") -> None:
+        self._stray_call = call_id
         if self._stray is None:
             self._stray = LogLines(self._emit, self.redactor, self._driver.limits.log_size)
         if now() - self._stray_since > _STRAY_OUTPUT_PERIOD:
@@ -287,6 +295,8 @@ class Supervisor:
         if ended.out_of_memory:
             return CallError(Reason.OUT_OF_MEMORY, self._out_of_memory(), self._tail)
         message = f"the sandbox {self._broken or ended}"
+        if ended.taken:
+            return CallError(Reason.SANDBOX_LOST, message, self._tail)
         if not self._began_loading and not self.sandbox.ready_at:
             return CallError(Reason.START_FAILED, message, self._tail)
         if not self.sandbox.ready_at:
@@ -305,5 +315,5 @@ class Supervisor:
     def _emit(self, stream: str, text: str) -> None:
         self._tail = (self._tail + text)[-_TAIL:]
         function = self.sandbox.function.name if self.sandbox.function else ""
-        output = Output(time.time(), function, self.sandbox.id, "", stream, text)
+        output = Output(time.time(), function, self.sandbox.id, self._stray_call, stream, text)
         self._driver.observer.function_wrote(output)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
@@ -10,14 +10,18 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-async def finish_in_thread(work: Callable[..., T], *arguments: object) -> T:
-    """Like `to_thread`, but a cancellation waits for the work, so that cleaning up comes after."""
-    running = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
+async def finish(work: Awaitable[T]) -> T:
+    """A cancellation waits for the work, so that cleaning up comes after it."""
+    running = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
         await asyncio.gather(running, return_exceptions=True)
         raise
+
+
+async def finish_in_thread(work: Callable[..., T], *arguments: object) -> T:
+    return await finish(asyncio.get_running_loop().run_in_executor(None, work, *arguments))
 
 
 class Tasks:

@@ -28,6 +28,7 @@ class Reason(StrEnum):
     START_FAILED = "start_failed"
     START_TIMEOUT = "start_timeout"
     SHUTTING_DOWN = "shutting_down"
+    SANDBOX_LOST = "sandbox_lost"
 
     @property
     def fault(self) -> Fault:
@@ -56,6 +57,7 @@ _REASONS = {
         Reason.START_FAILED,
         Reason.START_TIMEOUT,
         Reason.SHUTTING_DOWN,
+        Reason.SANDBOX_LOST,
     },
 }
 

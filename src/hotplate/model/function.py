@@ -9,6 +9,10 @@ from hotplate.model.units import MIB
 
 DEFAULT_MEMORY = 256 * MIB
 UNLIMITED = 2**31
+NO_RUNTIME = "none"
+"""Of an environment that is an image alone, in which only commands run."""
+
+_THE_IMAGES = "its image's entrypoint"
 
 
 class Network(StrEnum):
@@ -63,6 +67,11 @@ class Environment:
     dependencies: tuple[Dependencies, ...] = ()
     memory: int = DEFAULT_MEMORY
     cpu: float | None = None
+    image: str | None = None
+    pinned: str | None = None
+    """What `image` stood for when it was last looked up: a name with a digest, or a local id."""
+    writable: tuple[str, ...] = ()
+    """Folders of the image that a container may write to."""
     pool_size: int = field(default=2, compare=False)
     """Not part of the identity, so that a pool can be resized and keep its sandboxes."""
 
@@ -121,10 +130,13 @@ class Handler:
 @dataclass(frozen=True, slots=True)
 class Command:
     argv: tuple[str, ...]
+    """Empty for an image's own entrypoint and command."""
     prestart: bool = False
+    args: tuple[str, ...] | None = None
+    """For an image's entrypoint, in place of its command."""
 
     def __str__(self) -> str:
-        return " ".join(self.argv)
+        return " ".join(self.argv) or _THE_IMAGES
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,9 +150,10 @@ class WebServer:
 
     argv: tuple[str, ...]
     port: int | None = None
+    args: tuple[str, ...] | None = None
 
     def __str__(self) -> str:
-        return " ".join(self.argv)
+        return " ".join(self.argv) or _THE_IMAGES
 
 
 Entry = Handler | App | Command | WebServer

@@ -15,6 +15,7 @@ from pathlib import Path
 from hotplate.artifacts.source import Source, SourceFile, list_files
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import (
+    NO_RUNTIME,
     App,
     Code,
     Dependencies,
@@ -193,6 +194,9 @@ class _Loader:
         return Environment(name, **settings)
 
     def _environment_of(self, entry: Entry, settings: Settings, section: Section) -> Environment:
+        if image := settings.get("image"):
+            writable = settings.get("writable", ())
+            return Environment(image, NO_RUNTIME, image=image, writable=writable, pool_size=0)
         known = {name: Environment(name, name) for name in ("python", "node")} | self._environments
         is_node = isinstance(entry, Handler) and entry.file.endswith(NODE_SUFFIXES)
         runtime = "node" if is_node else "python"
@@ -217,6 +221,8 @@ class _Loader:
         for key in ("env", "secrets"):
             settings[key] = defaults.get(key, {}) | section.settings.get(key, {})
         entry = entry_of(name, settings, section, self._folder)
+        if isinstance(entry, WebServer):
+            settings.setdefault("concurrency", ASYNC_CONCURRENCY)
         environment = self._environment_of(entry, settings, section)
         function = Function(
             name,
@@ -232,7 +238,8 @@ class _Loader:
             },
         )
         try:
-            function = self._with_code(function, settings)
+            if "image" not in settings:
+                function = self._with_code(function, settings)
             function = replace(function, secrets=self._secrets(settings))
         except _Defect as defect:
             function = replace(function, defect=CallError(Reason.LOAD_FAILED, str(defect)))
@@ -260,21 +267,24 @@ class _Loader:
         except SetupError as error:
             raise _Defect(str(error)) from None
         environment = replace(function.environment, dependencies=tuple(filter(None, found)))
-        if environment.interpreter and not os.path.isfile(environment.interpreter):
+        if environment.interpreter and not (
+            environment.image or os.path.isfile(environment.interpreter)
+        ):
             raise _Defect(f"the interpreter {environment.interpreter} does not exist")
         if not isinstance(entry, Handler) and self._lacks(entry.argv[0], environment, names):
             self._doubts[function.name] = f"the command {entry.argv[0]!r} was not found"
         return replace(function, code=code, entry=entry, environment=environment)
 
     def _lacks(self, program: str, environment: Environment, names: set[str]) -> bool:
-        if environment.dependencies or environment.interpreter or program in ("python", "python3"):
+        brings_its_own = environment.dependencies or environment.interpreter or environment.image
+        if brings_its_own or program in ("python", "python3"):
             return False
         path = f"{self._surroundings.variables.get('PATH', '')}:{os.defpath}"
         return os.path.normpath(program) not in names and not shutil.which(program, path=path)
 
     def _is_concurrent(self, entry: Entry, path: Path | None) -> bool:
         if not isinstance(entry, Handler) or path is None:
-            return isinstance(entry, WebServer)
+            return False
         if path.suffix != ".py":
             return True
         outline = self._outlines[path]

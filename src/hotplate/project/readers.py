@@ -83,13 +83,17 @@ def words(node: Node) -> tuple[str, ...]:
     return tuple(map(word, node.value)) if isinstance(node.value, list) else (word(node),)
 
 
+def arguments(node: Node) -> tuple[str, ...]:
+    return tuple(map(text, node.value) if isinstance(node.value, list) else shlex.split(text(node)))
+
+
 def command(node: Node) -> tuple[str, ...]:
-    argv = list(map(text, node.value)) if isinstance(node.value, list) else shlex.split(text(node))
+    argv = arguments(node)
     if not argv or not argv[0]:
         raise ValueError("name a program, like [tr, a-z, A-Z]")
     if isinstance(node.value, str) and {"|", "&&", "||", ";", ">", "<"} & set(argv):
         raise ValueError("no shell runs this; for pipes and redirection write [sh, -c, '...']")
-    return tuple(argv)
+    return argv
 
 
 def boolean(node: Node) -> bool:

@@ -17,22 +17,36 @@ from hotplate.project.schema import NODE_SUFFIXES, SCALING_KEYS, Section, Settin
 
 def entry_of(name: str, settings: Settings, section: Section, folder: Path) -> Entry:
     own = section.settings
-    if len(given := [key for key in ("handler", "app", "command") if key in own]) > 1:
-        raise section.node.error(f"function {name} has {' and '.join(given)}; it takes one")
-    if "port" in own and "command" not in own:
-        raise section.node.error(f"function {name} has a port, which is only for a command")
-    if own.get("prestart") and ("command" not in own or "port" in own):
-        message = f"function {name} has prestart, which is only for a command with no port"
-        raise section.node.error(message)
+    if problem := _conflict(own):
+        raise section.node.error(f"function {name} has {problem}")
+    argv, args = own.get("command", ()), own.get("args")
     if "port" in own:
-        return WebServer(own["command"], None if own["port"] == "auto" else own["port"])
-    if "command" in own:
-        return Command(own["command"], settings.get("prestart", False))
-    if given:
+        return WebServer(argv, None if own["port"] == "auto" else own["port"], args)
+    if argv or "image" in own:
+        return Command(argv, settings.get("prestart", False), args)
+    if given := [key for key in ("handler", "app") if key in own]:
         entry: Entry = own[given[0]]
         return entry
     files = (f"{name}{suffix}" for suffix in (".py", *NODE_SUFFIXES))
     return Handler(next((file for file in files if (folder / file).exists()), f"{name}.py"))
+
+
+def _conflict(own: Settings) -> str | None:
+    if len(given := [key for key in ("handler", "app", "command") if key in own]) > 1:
+        return f"{' and '.join(given)}; it takes one"
+    runs_a_program = "command" in own or "image" in own
+    if "port" in own and not runs_a_program:
+        return "a port, which is only for a command or an image"
+    if own.get("prestart") and (not runs_a_program or "port" in own):
+        return "prestart, which is only for a command with no port"
+    if "image" not in own:
+        stray = own.keys() & {"args", "writable"}
+        return f"{min(stray)}, which is only for an image" if stray else None
+    if clash := own.keys() & {"handler", "app", "environment", "source"}:
+        return f"image and {min(clash)}; to run your own code in an image, give an environment one"
+    if "args" in own and "command" in own:
+        return "command and args; put the arguments in the command"
+    return None
 
 
 def scaling_of(function: Function, settings: Settings, section: Section) -> Scaling:

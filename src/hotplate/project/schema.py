@@ -1,5 +1,6 @@
 """The keys of hotplate.yaml. docs/configuration.md describes each."""
 
+import posixpath
 import re
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hotplate.model.function import App, Handler, Network, Placement, Strategy
+from hotplate.model.image import Reference
 from hotplate.project import readers as read
 from hotplate.project.document import Node, read_document
 from hotplate.project.readers import Reader
@@ -15,6 +17,8 @@ from hotplate.project.secrets import SecretSource
 Settings = dict[str, Any]
 
 NODE_SUFFIXES = (".js", ".mjs", ".cjs")
+
+_TAKEN_FOLDERS = ("proc", "sys", "dev", "function", ".hotplate")
 
 
 class RuntimeName(StrEnum):
@@ -58,6 +62,19 @@ def _port(node: Node) -> int | str:
     if port != "auto" and not (re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) < 2**16):
         raise ValueError(f"expected auto or a number from 1 to 65535, not {port!r}")
     return port if port == "auto" else int(port)
+
+
+def _image(node: Node) -> str:
+    Reference.parse(read.word(node))
+    return read.word(node)
+
+
+def _folders(node: Node) -> tuple[str, ...]:
+    folders = tuple(dict.fromkeys(map(posixpath.normpath, read.words(node))))
+    for folder in folders:
+        if not re.fullmatch(r"(/[^/]+)+", folder) or folder.split("/")[1] in _TAKEN_FOLDERS:
+            raise ValueError(f"expected folders of the image, like [/var/cache], not {folder!r}")
+    return tuple(folder for folder in folders if not f"{folder}/".startswith("/tmp/"))
 
 
 def _route(node: Node) -> str:
@@ -132,7 +149,9 @@ FUNCTION_KEYS: dict[str, Reader] = _DEFAULTS_KEYS | {
     "command": read.command,
     "route": _route,
     "app": _app,
-    "image": read.unsupported,
+    "image": _image,
+    "args": read.arguments,
+    "writable": _folders,
     "port": _port,
     "schedule": read.unsupported,
 }
@@ -145,7 +164,8 @@ ENVIRONMENT_KEYS: dict[str, Reader] = {
     "memory": read.memory,
     "cpu": read.cpu,
     "requirements": read.word,
-    "image": read.unsupported,
+    "image": _image,
+    "writable": _folders,
 }
 
 

@@ -15,7 +15,7 @@ FORMAT = 1
 
 _MARKER = "hotplate-format"
 _OURS = ("snapshots", "sandboxes", "records.db", "token", "key", "server.json")
-_ALSO_OURS = ("records.db-wal", "records.db-shm", "dependency-sets")
+_ALSO_OURS = ("records.db-wal", "records.db-shm", "dependency-sets", "image-cache")
 
 
 class StateFolder:
@@ -24,6 +24,7 @@ class StateFolder:
         self.snapshots = path / "snapshots"
         self.sandboxes = path / "sandboxes"
         self.dependency_sets = path / "dependency-sets"
+        self.image_cache = path / "image-cache"
         self.records = path / "records.db"
 
     @contextlib.contextmanager

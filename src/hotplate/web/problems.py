@@ -25,6 +25,7 @@ STATUSES = {
     Reason.START_FAILED: 503,
     Reason.START_TIMEOUT: 503,
     Reason.SHUTTING_DOWN: 503,
+    Reason.SANDBOX_LOST: 503,
     Reason.TIMEOUT: 504,
     Reason.DEADLINE_EXCEEDED: 504,
 }

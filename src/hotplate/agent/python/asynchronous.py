@@ -39,7 +39,7 @@ def serve(
             # The job holds its task, which the loop refers to only weakly.
             job.task = running.create_task(respond(job))
 
-    running.add_reader(jobs.channel.connection, receive)
+    running.add_reader(jobs.channel.fileno(), receive)
     running.run_forever()
 
 

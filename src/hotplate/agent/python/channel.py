@@ -5,16 +5,27 @@ from __future__ import annotations
 import os
 import socket
 import threading
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from .. import frames
 
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
 
 
-class Channel:
-    """Writes block, even under asyncio: the server always reads, and paces streams by credit."""
+class Channel(Protocol):
+    def send(self, kind: int, call: int, meta: bytes = b"", body: bytes = b"") -> None:
+        """It blocks, even under asyncio: the server always reads, and paces streams by credit."""
 
+    def receive(self, *, wait: bool = True) -> list[frames.Frame]: ...
+
+    def fileno(self) -> int:
+        """Readable when there is something to receive, and negative once it is closed."""
+
+    def close(self) -> None:
+        """For a forked child. The server does not notice."""
+
+
+class SocketChannel:
     def __init__(self, connection: socket.SocketType) -> None:
         self.connection = connection
         self._decoder = frames.Decoder()
@@ -37,6 +48,12 @@ class Channel:
         except ConnectionError:
             leave()
         return self._decoder.feed(data) if data else leave()
+
+    def fileno(self) -> int:
+        return self.connection.fileno()
+
+    def close(self) -> None:
+        self.connection.close()
 
 
 def leave() -> NoReturn:

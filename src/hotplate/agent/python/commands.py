@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
-from typing import Any
+from typing import Any, NoReturn
 
 from .failures import Failure, Killed
 from .jobs import Job
@@ -120,6 +120,14 @@ def check_program(program: str) -> None:
     if shutil.which(program) is None:
         problem = "is not executable" if os.path.isfile(program) else "was not found"
         raise Failure(f"the command {program!r} {problem} (PATH is {os.environ['PATH']})")
+
+
+def follow_out(process: Process) -> NoReturn:
+    """Waits for it, and ends this process in the same way."""
+    code = process.wait()
+    if code == -signal.SIGKILL:
+        os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(code if code >= 0 else 128 - code)
 
 
 def _pipes(process: Process) -> tuple[Any, Any, Any]:

@@ -5,11 +5,15 @@ from __future__ import annotations
 import json
 import os
 import traceback
+from typing import Callable
 
 from .request import InvalidJSON
 
 _AGENT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LONGEST_TEXT = 70_000
+
+ran_out_of_memory: Callable[[], bool] = bool
+"""Replaced where a sandbox can see its own cgroup."""
 
 
 class Failure(Exception):
@@ -17,14 +21,15 @@ class Failure(Exception):
 
 
 class Killed(Failure):
-    """A process was killed. Only the server can tell whether that was for its memory."""
+    """A process was killed. That may have been for its memory."""
 
 
 def describe(error: BaseException, reason: str) -> bytes:
     """The meta part of a FAILED frame."""
     if isinstance(error, Failure):
         message, detail = str(error), ""
-        reason = "crashed" if isinstance(error, Killed) else reason
+        if isinstance(error, Killed):
+            reason = "out_of_memory" if ran_out_of_memory() else "crashed"
     elif isinstance(error, InvalidJSON):
         reason, message, detail = "bad_request", f"the body is not valid JSON: {error}", ""
     else:

@@ -77,7 +77,7 @@ class Job:
             self.reply(None, status or 200, headers)
 
     def fail(self, error: BaseException) -> None:
-        if isinstance(error, SystemExit) and self._jobs.channel.connection.fileno() < 0:
+        if isinstance(error, SystemExit) and self._jobs.channel.fileno() < 0:
             # This is a child that the handler forked, and it has nobody to answer.
             os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
         self._finish(frames.FAILED, failures.describe(error, "handler_error"))

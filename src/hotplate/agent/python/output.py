@@ -54,7 +54,7 @@ def connect(channel: Channel) -> None:
     def disconnect() -> None:
         # A forked child must not write into the middle of our frames, or hold the socket open.
         _Stream.channel = None
-        channel.connection.close()
+        channel.close()
 
     _Stream.channel = channel
     os.register_at_fork(after_in_child=disconnect)

@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import frames
 from . import blocking
-from .channel import Channel
+from .channel import SocketChannel
 from .jobs import Jobs
 from .request import Request
 from .serve import await_load
@@ -33,7 +33,7 @@ def rehearse() -> None:
 def _once() -> None:
     server, ours = socket.socketpair()
     with server, ours:
-        channel = Channel(ours)
+        channel = SocketChannel(ours)
         server.sendall(frames.encode(frames.LOAD, frames.NO_CALL, b"", _SETTINGS))
         jobs = Jobs(channel, await_load(channel))
         module: dict[str, Any] = {}

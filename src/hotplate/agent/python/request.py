@@ -27,8 +27,6 @@ class MultiDict(Mapping[str, str]):
     def getall(self, key: str) -> list[str]:
         return list(self._values.get(self._fold(key), ()))
 
-    getlist = getall
-
     def __getitem__(self, key: str) -> str:
         return self._values[self._fold(key)][0]
 

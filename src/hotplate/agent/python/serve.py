@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import json
 import os
-import socket
 import time
 from functools import partial
 from types import FunctionType
@@ -23,9 +22,8 @@ _decode = json.JSONDecoder().raw_decode
 _ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-def serve(connection: socket.SocketType, dialler: int | None) -> None:
+def serve(channel: Channel, dialler: int | None) -> None:
     """`dialler` is where the server asks for connections, if it cannot make them itself."""
-    channel = Channel(connection)
     output.connect(channel)
     settings = await_load(channel)
     channel.send(frames.LOADING, frames.NO_CALL)
@@ -53,7 +51,8 @@ def _load(jobs: Jobs, settings: dict[str, Any], dialler: int | None) -> Callable
         os.environ[name] = value
     if "TZ" in settings["variables"]:
         time.tzset()
-    os.chdir(settings["code"])
+    if settings["code"]:
+        os.chdir(settings["code"])
     own_limits.apply(settings["limits"])
     kind = settings["kind"]
     if kind == "server":

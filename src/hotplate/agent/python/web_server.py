@@ -12,7 +12,7 @@ import threading
 import time
 from typing import NoReturn
 
-from .commands import check_program, describe_exit
+from .commands import check_program, describe_exit, follow_out
 from .failures import Failure
 from .jobs import Jobs
 
@@ -42,20 +42,14 @@ class WebServer:
         jobs.on_stop = self._ask_to_stop
 
     def serve(self) -> NoReturn:
-        threading.Thread(target=self._follow_it_out, daemon=True).start()
+        threading.Thread(target=follow_out, args=(self._process,), daemon=True).start()
         if self._dialler is not None:
             threading.Thread(target=self._dial_on_request, daemon=True).start()
         while True:
             self._jobs.receive()
 
-    def _connect(self) -> socket.socket:
-        try:
-            return socket.create_connection(("127.0.0.1", self._port))
-        except OSError:
-            return socket.create_connection(("::1", self._port))
-
     def _is_listening(self) -> bool:
-        with contextlib.suppress(OSError), self._connect() as connection:
+        with contextlib.suppress(OSError), connect_locally(self._port) as connection:
             # With nothing listening, a connection from the very same port reaches itself.
             return bool(connection.getsockname() != connection.getpeername())
         return False
@@ -65,7 +59,7 @@ class WebServer:
         with socket.socket(fileno=self._dialler) as server:
             while server.recv(1):
                 try:
-                    with self._connect() as connection:
+                    with connect_locally(self._port) as connection:
                         socket.send_fds(server, [b"+"], [connection.fileno()])
                 except OSError:
                     server.sendall(b"-")
@@ -75,8 +69,9 @@ class WebServer:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         os.killpg(0, signal.SIGTERM)
 
-    def _follow_it_out(self) -> NoReturn:
-        code = self._process.wait()
-        if code == -signal.SIGKILL:
-            os.kill(os.getpid(), signal.SIGKILL)
-        os._exit(code if code >= 0 else 128 - code)
+
+def connect_locally(port: int) -> socket.socket:
+    try:
+        return socket.create_connection(("127.0.0.1", port))
+    except OSError:
+        return socket.create_connection(("::1", port))

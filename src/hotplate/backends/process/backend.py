@@ -7,31 +7,32 @@ import os
 import pwd
 import resource
 import sys
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.trees import remove_tree
-from hotplate.backends.process.builds import Builds, for_functions
+from hotplate.backends.process.builds import ProcessBuilds, for_functions
 from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_places
 from hotplate.backends.process.contents import Gather, Shelf
 from hotplate.backends.process.instance import ProcessInstance
-from hotplate.backends.process.isolation import Facility, assess
+from hotplate.backends.process.isolation import assess
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Confinement, Zygote
 from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason, SetupError
-from hotplate.model.function import Environment, Function, Network, Template, WebServer
-from hotplate.model.units import GIB
+from hotplate.model.facility import Facility
+from hotplate.model.function import NO_RUNTIME, Environment, Function, Network, Template, WebServer
+from hotplate.provisioning import builds
 
 log = logging.getLogger(__name__)
 
 _PROBE = Template(Environment("probe"), Network.NONE)
-_BUILD = Template(Environment("build"), memory=4 * GIB)
+_BUILD = Template(Environment("build"), memory=builds.MEMORY)
 _ENOUGH_DESCRIPTORS = 2**16
 
 
@@ -46,7 +47,6 @@ class ProcessBackend:
         *,
         sets: DependencySets | None = None,
         variables: Mapping[str, str] | None = None,
-        require_isolation: bool = False,
     ) -> None:
         """`folder` is for it alone. `private` paths stay hidden even within what sandboxes see.
 
@@ -54,7 +54,6 @@ class ProcessBackend:
         """
         self.protections: list[Facility] = []
         self._private = [folder, *_home_folders(), *private]
-        self._require_isolation = require_isolation
         self._workspace = Workspace(folder)
         self._cgroups = Cgroups({})
         self._namespaces = sys.platform == "linux"
@@ -63,7 +62,9 @@ class ProcessBackend:
         self._tasks = Tasks()
         self._warned: set[str] = set()
         self._tools = Tools(variables or {})
-        self._builds = Builds(sets or DependencySets(folder / "sets"), self._tools, self._run_build)
+        self._builds = ProcessBuilds(
+            sets or DependencySets(folder / "sets"), self._tools, self._run_build
+        )
         self._uplink: asyncio.Task[str | None] | None = None
 
     async def open(self, listener: BackendListener | None = None) -> None:
@@ -76,12 +77,6 @@ class ProcessBackend:
             self.protections = await self._assess()
         except (OSError, CallError) as error:
             raise SetupError(f"cannot start a sandbox on this machine: {error}") from None
-        missing = [each for each in self.protections if each.required and not each.active]
-        if missing and self._require_isolation:
-            lines = (
-                f"\n  {each.name}: {each.detail}\n    remedy: {each.remedy}" for each in missing
-            )
-            raise SetupError("--require-isolation is set, but this is missing:" + "".join(lines))
 
     async def prepare(
         self, environments: Collection[Environment], functions: Collection[Function]
@@ -112,11 +107,16 @@ class ProcessBackend:
         ]
 
     async def ready_for(self, environment: Environment) -> None:
-        """Waits for its builds, which no `start_timeout` should cut short. Raises `CallError`."""
         await self._zygote(environment).ready()
 
-    async def fit(self, function: Function) -> Function:
-        """The function as it can run here. Without a network each, a fixed port allows only one."""
+    async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
+        return [await self._fit(function) for function in functions]
+
+    async def _fit(self, function: Function) -> Function:
+        """Without a network each, a fixed port allows only one sandbox."""
+        if function.environment.runtime == NO_RUNTIME:
+            message = "an `image` needs containers: use --backend docker or --backend kubernetes"
+            return replace(function, defect=CallError(Reason.START_FAILED, message))
         if not isinstance(function.entry, WebServer) or function.defect:
             return function
         if function.network is Network.NONE and not self._namespaces:

@@ -39,6 +39,8 @@ _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
 class ProcessInstance:
+    output_delay = 0.0
+
     def __init__(
         self, sandbox_id: str, template: Template, zygote: Zygote, cgroup: Cgroup, space: Workspace
     ) -> None:

@@ -4,11 +4,11 @@ import functools
 import os
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 from hotplate.backends.process.cgroups import MOST_PROCESSES, Cgroups
 from hotplate.backends.process.zygote import Confinement
+from hotplate.model.facility import Facility
 
 _LANDLOCK_SCOPES_SINCE = 6
 _CGROUP_REMEDY = (
@@ -24,18 +24,6 @@ _NAMESPACE_SWITCHES = {
         "kernel.apparmor_restrict_unprivileged_userns=0",
     ),
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Facility:
-    """Something that this machine offers, or does not."""
-
-    name: str
-    active: bool
-    detail: str
-    remedy: str = ""
-    required: bool = False
-    """By --require-isolation."""
 
 
 @functools.cache

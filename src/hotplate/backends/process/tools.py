@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from hotplate.artifacts.bundle import base_python
 from hotplate.artifacts.installers import variables_for_builds
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Environment
@@ -21,9 +22,7 @@ class Tools:
         self.build_variables = variables_for_builds(variables)
 
     def python(self, environment: Environment) -> str:
-        # Not hotplate's virtual environment: functions do not see what is installed there.
-        base = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-        return environment.interpreter or base
+        return environment.interpreter or base_python()
 
     @functools.cached_property
     def node(self) -> str | None:
@@ -48,11 +47,6 @@ class Tools:
     def node_folders(self) -> list[str]:
         prefix = Path(self.node).parent.parent if self.node else None
         return [str(prefix / part) for part in ("bin", "lib", "include")] if prefix else []
-
-    def uv(self) -> str:
-        import uv
-
-        return os.path.realpath(uv.find_uv_bin())
 
     def uplinks(self) -> list[str]:
         found = (shutil.which(name, path=self._path) for name in ("pasta", "slirp4netns"))

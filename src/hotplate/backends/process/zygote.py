@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hotplate.artifacts.bundle import AGENT
 from hotplate.backends.process.contents import Contents
 from hotplate.backends.process.control import Control
 from hotplate.backends.process.pipes import OutputPipes
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 NOBODY = 65534
 
-_AGENT = Path(__file__).parents[2] / "agent" / "__main__.py"
+_AGENT = AGENT / "__main__.py"
 _START_TIMEOUT = 120.0
 _STOP_TIMEOUT = 5.0
 
@@ -141,7 +142,7 @@ class Zygote:
     def _spawn(self, control: socket.socket, pipes: OutputPipes) -> subprocess.Popen[bytes]:
         interpreter = self.contents.python
         return subprocess.Popen(
-            [interpreter, "-I", "-S", "-X", "utf8", _AGENT, str(control.fileno())],
+            [interpreter, "-I", "-S", "-X", "utf8", _AGENT, "zygote", str(control.fileno())],
             env=self.contents.variables,
             cwd="/",
             stdin=subprocess.DEVNULL,

@@ -35,6 +35,8 @@ _decode_failure = msgspec.json.Decoder(tuple[Reason, str, str]).decode
 
 def load_request(function: Function, provision: Provision, limits: Limits) -> bytes:
     settings: dict[str, Any] = {
+        "revision": function.revision,
+        "timeout": function.timeout,
         "code": provision.code_path,
         "limits": provision.own_limits,
         "variables": {**function.env, **function.secrets},
@@ -47,9 +49,11 @@ def load_request(function: Function, provision: Provision, limits: Limits) -> by
             kind = "app" if isinstance(entry, App) else "handler"
             settings |= {"kind": kind, "file": entry.file, "attribute": entry.attribute}
         case Command():
-            settings |= {"kind": "command", "argv": entry.argv, "prestart": entry.prestart}
+            settings |= {"kind": "command", "prestart": entry.prestart}
+            settings["argv"] = provision.argv or entry.argv
         case WebServer():
-            settings |= {"kind": "server", "argv": entry.argv, "port": provision.port}
+            settings |= {"kind": "server", "port": provision.port}
+            settings["argv"] = provision.argv or entry.argv
     return json.dumps(settings).encode()
 
 

@@ -1,0 +1,113 @@
+"""What a server may ask of a container besides calls. Each ends in an END frame, or raises."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import tarfile
+import threading
+from typing import Any
+
+from .. import frames
+from ..python.commands import check_program
+from ..python.web_server import connect_locally
+
+_PIECE = 65536
+
+
+def unpack(connection: socket.socket, folder: str, size: int) -> None:
+    """A tar archive of `size` bytes follows the request."""
+    source = _Limited(connection, size)
+    try:
+        with _Archive.open(fileobj=source, mode="r|") as archive:  # type: ignore[call-overload]
+            archive.extraction_filter = lambda member, _: member  # the server is trusted
+            archive.extractall(folder)
+    finally:
+        while source.read(_PIECE):  # or closing would reset the connection, and lose the answer
+            pass
+    succeed(connection)
+
+
+def pack(connection: socket.socket, folder: str) -> None:
+    """Sends a folder as a tar archive, in CHUNK frames."""
+    with tarfile.open(fileobj=_Chunks(connection), mode="w|", bufsize=_PIECE) as archive:  # type: ignore[call-overload]
+        for name in sorted(os.listdir(folder)):
+            archive.add(os.path.join(folder, name), name)
+    succeed(connection)
+
+
+def run(connection: socket.socket, argv: list[str], variables: dict[str, str]) -> None:
+    """Sends a program's output in LOG frames, and then its exit code."""
+    check_program(argv[0])
+    with subprocess.Popen(
+        argv,
+        env={**os.environ, **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    ) as process:
+        assert process.stdout is not None
+        while data := os.read(process.stdout.fileno(), _PIECE):
+            connection.sendall(frames.encode(frames.LOG, frames.NO_CALL, b"stderr", data))
+    succeed(connection, code=process.returncode)
+
+
+def tunnel(connection: socket.socket, port: int) -> None:
+    """After its END frame, the connection leads to a port on the container's loopback."""
+    with connect_locally(port) as server:
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        succeed(connection)
+        inward = threading.Thread(target=_pump, args=(connection, server), daemon=True)
+        inward.start()
+        _pump(server, connection)
+        inward.join()
+
+
+def succeed(connection: socket.socket, **result: Any) -> None:
+    connection.sendall(frames.encode(frames.END, frames.NO_CALL, json.dumps(result).encode()))
+
+
+def read_exactly(connection: socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (piece := connection.recv(size - len(data))):
+            raise ConnectionResetError("the server hung up")
+        data += piece
+    return data
+
+
+def _pump(source: socket.socket, target: socket.socket) -> None:
+    try:
+        while data := source.recv(_PIECE):
+            target.sendall(data)
+        ending = socket.SHUT_WR
+    except OSError:
+        ending = socket.SHUT_RDWR
+    with contextlib.suppress(OSError):
+        target.shutdown(ending)
+
+
+class _Archive(tarfile.TarFile):
+    def chown(self, *_: Any, **__: Any) -> None:
+        """Root would try to, and has no capability for it."""
+
+
+class _Limited:
+    def __init__(self, connection: socket.socket, size: int) -> None:
+        self._connection, self._left = connection, size
+
+    def read(self, size: int) -> bytes:
+        data = read_exactly(self._connection, min(size, self._left))
+        self._left -= len(data)
+        return data
+
+
+class _Chunks:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+
+    def write(self, data: bytes) -> None:
+        self._connection.sendall(frames.encode(frames.CHUNK, frames.NO_CALL, b"", data))

@@ -1,0 +1,75 @@
+"""Process 1: it listens, starts the worker, reaps orphans, and ends as the worker does."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+from typing import Any, NoReturn
+
+SETTINGS = "HOTPLATE_AGENT"
+
+
+def main() -> NoReturn:
+    settings = json.loads(os.environ[SETTINGS])
+    _restore_variables(settings)
+    listener = _listen(settings["port"])
+    if settings["offline"]:
+        _refuse_new_sockets()
+    asked_to_stop, ask_to_stop = os.pipe()
+    if (worker := os.fork()) == 0:
+        os.close(ask_to_stop)
+        _become_worker(settings, listener.detach(), asked_to_stop)
+    listener.close()
+
+    def pass_on(*_: object) -> None:
+        # Not as a signal, which the function's own code could take over.
+        os.write(ask_to_stop, b"!")
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, pass_on)
+    while (exited := os.wait())[0] != worker:
+        pass
+    code = os.waitstatus_to_exitcode(exited[1])
+    os._exit(code if code >= 0 else 128 - code)
+
+
+def _restore_variables(settings: dict[str, Any]) -> None:
+    """An image's entrypoint gets the image's own variables, with nothing of Python's or ours."""
+    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as original:
+        given = dict(each.partition(b"=")[::2] for each in original.read().split(b"\0"))
+        os.environb.pop(b"LC_CTYPE", None)
+        if b"LC_CTYPE" in given:
+            os.environb[b"LC_CTYPE"] = given[b"LC_CTYPE"]
+    os.environ.update(settings["variables"])
+    if settings["path"]:
+        os.environ["PATH"] = ":".join([*settings["path"], os.environ.get("PATH", os.defpath)])
+
+
+def _listen(port: int) -> socket.socket:
+    if socket.has_dualstack_ipv6():
+        return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
+    return socket.create_server(("", port))
+
+
+def _refuse_new_sockets() -> None:
+    from ..isolation import linux, seccomp
+
+    linux.prctl(linux.SET_NO_NEW_PRIVILEGES, 1)
+    seccomp.Filter((socket.AF_UNIX,)).install()
+
+
+def _become_worker(settings: dict[str, Any], listener: int, asked_to_stop: int) -> NoReturn:
+    os.setsid()
+    if settings["runtime"] == "python" and (python := shutil.which("python3")):
+        for descriptor in (listener, asked_to_stop):
+            os.set_inheritable(descriptor, True)
+        agent = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__main__.py")
+        arguments = ["hosted.worker", str(listener), str(asked_to_stop), "own"]
+        os.execv(python, [python, "-I", "-S", "-X", "utf8", agent, *arguments])
+    sys.exit(importlib.import_module(".worker", __package__).main(listener, asked_to_stop))

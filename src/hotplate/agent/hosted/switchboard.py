@@ -1,0 +1,251 @@
+"""Makes the connections of any number of servers look like one channel.
+
+While there is one server, the function's own thread reads from it, which costs no wake-up. With
+more, another thread does, so that a call over the limit is refused even while a handler blocks.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import select
+import socket
+import threading
+import time
+from typing import Any
+
+from .. import frames
+from ..python.channel import leave
+
+_ENDINGS = (frames.REPLY, frames.END, frames.FAILED, frames.REFUSED)
+_DONT_WAIT = int(socket.MSG_DONTWAIT)
+_RESERVED_FOR = 0.02
+_A_PAST_CALL = 2**32 - 1
+
+
+class _Peer:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self.descriptor = connection.fileno()
+        self.decoder = frames.Decoder()
+        self.calls: dict[int, int] = {}
+        """From its numbers to ours."""
+        self.writing = threading.RLock()
+
+    def send(
+        self, kind: int, call: int = frames.NO_CALL, meta: bytes = b"", body: bytes = b""
+    ) -> None:
+        try:
+            with self.writing:
+                self.connection.sendall(frames.encode(kind, call, meta, body))
+        except OSError:
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        """Whoever reads from it then drops it."""
+        with contextlib.suppress(OSError):
+            self.connection.shutdown(socket.SHUT_RDWR)
+
+
+class Switchboard:
+    def __init__(self, asked_to_stop: int, *, shared: bool) -> None:
+        """Unless it is `shared`, the sandbox ends when its one server leaves."""
+        self.shared = shared
+        self._asked_to_stop = asked_to_stop
+        self._stopping = False
+        self._lock = threading.RLock()
+        self._peers: dict[int, _Peer] = {}
+        self._inbox: list[frames.Frame] = []
+        self._calls: dict[int, tuple[_Peer, int]] = {}
+        self._numbers = itertools.count()
+        self._function: dict[str, Any] | None = None
+        self._loaders: list[_Peer] = []
+        self._load_ended: tuple[int, int, bytes] | None = None
+        self._turned_away: dict[_Peer, None] = {}
+        self._reserved: dict[_Peer, float] = {}
+        self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._near, self._far = select.epoll(), select.epoll()
+        self._near.register(self._woken, select.EPOLLIN)
+        self._far.register(asked_to_stop, select.EPOLLIN)
+        threading.Thread(target=self._read_in_background, daemon=True).start()
+
+    # For the function's side: see `Channel`
+
+    def fileno(self) -> int:
+        return -1 if self._near.closed else self._near.fileno()
+
+    def close(self) -> None:
+        self._near.close()
+        for peer in self._peers.values():
+            peer.connection.close()
+
+    def receive(self, *, wait: bool = True) -> list[frames.Frame]:
+        ready = self._near.poll(-1 if wait else 0, 2)
+        with self._lock:
+            for descriptor, _ in ready:
+                if descriptor == self._woken:
+                    os.read(self._woken, 4096)
+                else:
+                    self._read(descriptor)
+            received, self._inbox = self._inbox, []
+        return received
+
+    def send(self, kind: int, call: int, meta: bytes = b"", body: bytes = b"") -> None:
+        if kind == frames.LOG or kind not in _ENDINGS:
+            # With no lock, because a finalizer may print while this thread is writing.
+            if route := self._calls.get(call):
+                route[0].send(kind, route[1], meta, body)
+            elif kind == frames.LOG:
+                self._log_to_anyone(call, meta, body)
+            else:
+                self._report_load(kind, meta)
+        elif call == frames.NO_CALL:
+            self._report_load(kind, meta)
+        else:
+            with self._lock:
+                peer, number = self._calls.pop(call)
+                del peer.calls[number]
+                next_in_line = self._reserve() if self._turned_away else None
+            peer.send(kind, number, meta, body)
+            if next_in_line:
+                next_in_line.send(frames.ROOM)
+
+    # For the door
+
+    def add(self, connection: socket.socket) -> None:
+        peer = _Peer(connection)
+        with self._lock:
+            self._far.register(peer.descriptor, select.EPOLLRDHUP)
+            self._peers[peer.descriptor] = peer
+            self._choose_reader()
+
+    def _choose_reader(self) -> None:
+        alone = len(self._peers) == 1
+        for descriptor in self._peers:
+            self._far.modify(descriptor, select.EPOLLRDHUP if alone else select.EPOLLIN)
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                if alone:
+                    self._near.register(descriptor, select.EPOLLIN)
+                else:
+                    self._near.unregister(descriptor)
+
+    def _read_in_background(self) -> None:
+        while True:
+            ready = self._far.poll()
+            with self._lock:
+                for descriptor, _ in ready:
+                    if descriptor == self._asked_to_stop:
+                        self._far.unregister(descriptor)
+                        self._stopping = True
+                        self._stop_if_unused()
+                    else:
+                        self._read(descriptor)
+                if self._inbox:
+                    with contextlib.suppress(BlockingIOError):
+                        os.write(self._wake, b"!")
+
+    def _read(self, descriptor: int) -> None:
+        if (peer := self._peers.get(descriptor)) is None:
+            return
+        try:
+            data = peer.connection.recv(65536, _DONT_WAIT)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._drop(peer)
+        for kind, number, meta, body in peer.decoder.feed(data):
+            if kind == frames.CALL:
+                self._admit(peer, number, meta, body)
+            elif kind == frames.LOAD:
+                self._load(peer, body)
+            elif kind == frames.STOP and self.shared:
+                peer.hang_up()  # other servers may still be using it
+            elif kind == frames.STOP or number in peer.calls:
+                self._inbox.append((kind, peer.calls.get(number, frames.NO_CALL), meta, body))
+
+    def _admit(self, peer: _Peer, number: int, meta: bytes, body: bytes) -> None:
+        if self._function is None or not self._is_loaded():
+            peer.send(frames.REFUSED, number)
+            return
+        taken = len(self._calls)
+        if self._reserved:
+            now = time.monotonic()
+            self._reserved = {
+                other: until
+                for other, until in self._reserved.items()
+                if other is not peer and until > now
+            }
+            taken += len(self._reserved)
+        if taken >= self._function["concurrency"]:
+            self._turned_away[peer] = None
+            peer.send(frames.REFUSED, number, frames.BUSY)
+            return
+        ours = peer.calls[number] = next(self._numbers) % (_A_PAST_CALL - 1) + 1
+        self._calls[ours] = peer, number
+        self._inbox.append((frames.CALL, ours, meta, body))
+
+    def _reserve(self) -> _Peer:
+        """Otherwise the server that has just been answered would take the slot every time."""
+        peer = next(iter(self._turned_away))
+        del self._turned_away[peer]
+        self._reserved[peer] = time.monotonic() + _RESERVED_FOR
+        return peer
+
+    def _is_loaded(self) -> bool:
+        return self._load_ended is not None and self._load_ended[0] == frames.LOADED
+
+    def _load(self, peer: _Peer, body: bytes) -> None:
+        """Every server asks for it. Only the first one's request is carried out."""
+        function = json.loads(body)
+        if self._function is None:
+            self._function = function
+            self._inbox.append((frames.LOAD, frames.NO_CALL, b"", body))
+        if function["revision"] != self._function["revision"]:
+            failure = ["load_failed", "the sandbox holds another revision", ""]
+            peer.send(frames.FAILED, frames.NO_CALL, json.dumps(failure).encode())
+        elif self._load_ended:
+            peer.send(*self._load_ended)
+        else:
+            self._loaders.append(peer)
+
+    def _report_load(self, kind: int, meta: bytes) -> None:
+        with self._lock:
+            if kind != frames.LOADING:
+                self._load_ended = kind, frames.NO_CALL, meta
+            for peer in self._loaders:
+                peer.send(kind, frames.NO_CALL, meta)
+
+    def _log_to_anyone(self, call: int, stream: bytes, data: bytes) -> None:
+        for peer in list(self._peers.values())[:1]:
+            peer.send(frames.LOG, call and _A_PAST_CALL, stream, data)
+
+    def _drop(self, peer: _Peer) -> None:
+        if not self.shared:
+            leave()
+        del self._peers[peer.descriptor]
+        self._turned_away.pop(peer, None)
+        for poller in (self._near, self._far):
+            with contextlib.suppress(FileNotFoundError):
+                poller.unregister(peer.descriptor)
+        peer.hang_up()
+        with peer.writing:
+            peer.connection.close()
+        self._choose_reader()
+        self._inbox += [(frames.CANCEL, ours, b"", b"") for ours in peer.calls.values()]
+        if peer.calls and self._function:
+            # Its server would have enforced the timeout, and a stuck call holds a slot for ever.
+            timer = threading.Timer(self._function["timeout"], lambda: peer.calls and leave())
+            timer.daemon = True
+            timer.start()
+        self._stop_if_unused()
+
+    def _stop_if_unused(self) -> None:
+        """Servers hear from the platform that the sandbox is going, and finish their calls."""
+        if self._stopping and not self._peers:
+            if self._calls or not self._is_loaded():
+                leave()
+            self._inbox.append((frames.STOP, frames.NO_CALL, b"", b""))

@@ -1,0 +1,29 @@
+"""Gets an interpreter ready for any function of its environment."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import importlib
+import site
+from collections.abc import Iterable
+
+from . import output
+from .rehearsal import rehearse
+
+
+def preload(packages: str | None, modules: Iterable[str], *, own_packages: bool) -> None:
+    """`own_packages` adds those that were installed with the interpreter."""
+    if packages:
+        site.addsitedir(packages)
+    if own_packages:
+        site.main()
+    else:
+        site.setquit()
+    output.install()
+    faulthandler.enable(2)
+    for name in modules:
+        importlib.import_module(name)
+    rehearse()
+    # The collector would otherwise write to every object, and so copy its page, in every fork.
+    gc.freeze()

@@ -1,0 +1,40 @@
+"""Tar archives of files that are to be unpacked in a container."""
+
+import io
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from hotplate.artifacts.trees import written_whole
+
+
+def pack(
+    target: Path, entries: Mapping[str, str | bytes], links: Mapping[str, str] | None = None
+) -> Path:
+    """An entry is the path of a file or a folder, or a script's text. All is read-only for all."""
+    with (
+        written_whole(target) as file,
+        # In the GNU format, because the agent reads its headers twice as fast as PAX's.
+        tarfile.open(
+            fileobj=file, mode="w", format=tarfile.GNU_FORMAT, dereference=True
+        ) as archive,
+    ):
+        for name, source in entries.items():
+            if isinstance(source, bytes):
+                script = tarfile.TarInfo(name)
+                script.size, script.mode = len(source), 0o555
+                archive.addfile(script, io.BytesIO(source))
+            else:
+                archive.add(source, name, filter=_anonymous)
+        for name, destination in (links or {}).items():
+            link = tarfile.TarInfo(name)
+            link.type, link.linkname = tarfile.SYMTYPE, destination
+            archive.addfile(link)
+    return target
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.mode = 0o555 if member.mode & 0o100 else 0o444
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return member

@@ -1,0 +1,68 @@
+"""The portable bundle, which puts the agent into any image, as an archive kept by content."""
+
+import hashlib
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from hotplate.artifacts.archives import pack
+from hotplate.artifacts.trees import remove_tree
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.image import Platform
+
+AGENT = Path(__file__).parents[1] / "agent"
+
+
+def base_python() -> str:
+    """Not hotplate's virtual environment: functions do not see what is installed there."""
+    return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+
+
+def runs_here(wanted: Platform) -> bool:
+    """Whether this machine's programs would run there, given their libraries."""
+    return sys.platform == "linux" and Platform.of_machine(platform.machine()) == wanted
+
+
+def make(target: Path) -> None:
+    """From this machine's Python, as a folder. Raises `CallError`."""
+    command = [base_python(), "-I", "-S", "-B", str(AGENT / "__main__.py"), "bundling", str(target)]
+    made = subprocess.run(command, capture_output=True, check=False)
+    if made.returncode:
+        detail = made.stderr.decode(errors="replace")
+        cause = detail.strip().rpartition("\n")[2]
+        raise CallError(Reason.START_FAILED, f"cannot make the portable bundle: {cause}", detail)
+
+
+class Bundles:
+    """These methods block."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def own(self) -> Path:
+        with open(base_python(), "rb") as program:
+            archive = self.place_for(
+                f"{sys.version} {hashlib.file_digest(program, 'sha256').hexdigest()}"
+            )
+        if not archive.exists():
+            scratch = Path(tempfile.mkdtemp(prefix="hotplate-"))
+            try:
+                make(scratch)
+                pack(archive, {each.name: str(each) for each in scratch.iterdir()})
+            finally:
+                remove_tree(scratch)
+        return archive
+
+    def place_for(self, interpreter: str) -> Path:
+        """Where the bundle of this agent and that interpreter belongs. Any other is removed."""
+        content = hashlib.sha256(interpreter.encode())
+        for file in sorted(AGENT.rglob("*")):
+            if file.name.endswith((".py", "js")):
+                content.update(file.read_bytes())
+        archive = self._folder / f"{content.hexdigest()[:24]}.tar"
+        for other in set(self._folder.glob("*.tar")) - {archive}:
+            other.unlink(missing_ok=True)
+        return archive

@@ -1,0 +1,127 @@
+"""Requests to the Docker Engine API."""
+
+import contextlib
+import json
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import IO, Any
+
+import aiohttp
+
+from hotplate.backends.docker.endpoint import Endpoint
+from hotplate.model.errors import CallError, Reason
+
+OLDEST_VERSION = (1, 41)
+
+_NEWEST_VERSION = (1, 47)
+_BRIEF = aiohttp.ClientTimeout(total=60)
+_ENDLESS = aiohttp.ClientTimeout(total=None, sock_connect=10)
+_GREETING = aiohttp.ClientTimeout(total=5)
+
+
+class DockerError(CallError):
+    def __init__(self, status: int | None, message: str) -> None:
+        """With no status, the engine gave no answer."""
+        super().__init__(Reason.START_FAILED, message)
+        self.status = status
+
+    def copy(self) -> "DockerError":
+        return DockerError(self.status, self.message)
+
+
+class Api:
+    """Its methods raise `DockerError`. Values in a query are sent as JSON unless they are text."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.address = endpoint.address
+        self._session = endpoint.session()
+        self._prefix = ""
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def agree_on_a_version(self) -> dict[str, Any]:
+        """Returns what the engine says of itself."""
+        with self._errors():
+            async with self._session.get("/version", timeout=_GREETING) as response:
+                about: dict[str, Any] = await response.json()
+            newest, oldest = (
+                tuple(map(int, about.get(key, "0").split(".")))
+                for key in ("ApiVersion", "MinAPIVersion")
+            )
+        if newest < OLDEST_VERSION or about.get("Os") != "linux":
+            wanted = "Docker 20.10 or later, running Linux containers"
+            raise DockerError(None, f"the engine at {self.address} is not {wanted}")
+        self._prefix = "/v{}.{}".format(*max(oldest, min(newest, _NEWEST_VERSION)))
+        return about
+
+    async def call(self, method: str, path: str, body: object = None, **query: object) -> Any:
+        async with self.stream(method, path, body, _BRIEF, **query) as response:
+            return json.loads(await response.read() or b"null")
+
+    async def find(self, path: str) -> Any:
+        """None if there is no such thing."""
+        with self.allowing(404):
+            return await self.call("GET", path)
+
+    async def upload(self, container: str, folder: str, archive: IO[bytes]) -> None:
+        async with self.stream("PUT", f"containers/{container}/archive", archive, path=folder):
+            pass
+
+    async def lines(
+        self, method: str, path: str, headers: Mapping[str, str] | None = None, **query: object
+    ) -> AsyncIterator[dict[str, Any]]:
+        async with self.stream(method, path, None, _ENDLESS, headers, **query) as response:
+            async for line in response.content:
+                if line.strip():
+                    yield json.loads(line)
+
+    @contextlib.asynccontextmanager
+    async def stream(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        timeout: aiohttp.ClientTimeout = _ENDLESS,
+        headers: Mapping[str, str] | None = None,
+        /,
+        **query: object,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        given = {
+            name: value if isinstance(value, str) else json.dumps(value)
+            for name, value in query.items()
+        }
+        content: dict[str, Any] = {"json" if isinstance(body, dict) else "data": body}
+        url = f"{self._prefix}/{path}"
+        with self._errors():
+            async with self._session.request(
+                method, url, params=given, headers=headers, timeout=timeout, **content
+            ) as response:
+                if response.status >= 400:
+                    raise DockerError(
+                        response.status, f"Docker: {_complaint(await response.read())}"
+                    )
+                yield response
+
+    @staticmethod
+    @contextlib.contextmanager
+    def allowing(*statuses: int) -> Iterator[None]:
+        try:
+            yield
+        except DockerError as error:
+            if error.status not in statuses:
+                raise
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or str(error) or "it did not answer in time"
+            raise DockerError(None, f"cannot reach Docker at {self.address}: {cause}") from None
+
+
+def _complaint(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["message"])
+    except (ValueError, LookupError, TypeError):
+        return body.decode(errors="replace").strip()

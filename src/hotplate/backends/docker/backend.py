@@ -1,0 +1,184 @@
+"""The Docker backend: a container per sandbox, with the agent mounted into it."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hotplate.artifacts.bundle import Bundles, runs_here
+from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.docker import spec
+from hotplate.backends.docker.api import Api, DockerError
+from hotplate.backends.docker.bundle import make_in_a_container
+from hotplate.backends.docker.daemon import Daemon
+from hotplate.backends.docker.endpoint import find_endpoint
+from hotplate.backends.docker.facilities import assess, away
+from hotplate.backends.docker.images import Images
+from hotplate.backends.docker.instance import DockerInstance
+from hotplate.backends.docker.settings import DockerSettings
+from hotplate.backends.docker.volumes import Volumes
+from hotplate.engine.backend import Abilities, BackendListener
+from hotplate.engine.tasks import finish_in_thread
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.facility import Facility
+from hotplate.model.function import NO_RUNTIME, Environment, Function, Network, Template
+from hotplate.model.image import Image
+from hotplate.provisioning import builds, container_fit
+from hotplate.provisioning import container_layout as layout
+from hotplate.provisioning.agent_link import AgentLink
+from hotplate.provisioning.container_supplies import Supplies
+
+_BUNDLE = "bundle"
+
+
+class DockerBackend:
+    name = "docker"
+    abilities = Abilities(pause=True, resize=True)
+
+    _images: Images
+
+    def __init__(
+        self, settings: DockerSettings, supplies: Supplies, catalog: ImageCatalog, bundles: Bundles
+    ) -> None:
+        """Raises `SetupError`."""
+        self.protections: list[Facility] = []
+        self._settings = settings
+        self._supplies, self._catalog, self._bundles = supplies, catalog, bundles
+        self._daemon = Daemon(Api(find_endpoint(settings.variables)), settings)
+        self._volumes = Volumes(self._daemon)
+        self._starting = asyncio.Semaphore(settings.parallel_starts)
+        self._opened = False
+
+    async def memory(self) -> int | None:
+        """The engine's, which under Docker Desktop is less than the machine's."""
+        with contextlib.suppress(DockerError):
+            return int((await self._daemon.about()).info["MemTotal"])
+        return None
+
+    async def open(self, listener: BackendListener) -> None:
+        """An engine that is away is no reason not to serve: it may be starting too."""
+        self._images, self._opened = Images(self._daemon, self._catalog, listener), True
+        self._supplies.builds.listener = listener
+        await self._supplies.open()
+        try:
+            self.protections = assess((await self._daemon.about()).info, self._settings.runtime)
+        except DockerError as error:
+            self.protections = [away(error)]
+        self._daemon.listen()
+
+    async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
+        if afresh:
+            self._catalog.forget_tags()
+            self._images.forget()
+        return await container_fit.fit(functions, self._settings.images, self._images.pin)
+
+    async def ready_for(self, environment: Environment) -> None:
+        await self._mounts(environment, await self._image(environment))
+
+    async def prepare(
+        self, environments: Collection[Environment], functions: Collection[Function]
+    ) -> None:
+        await self._supplies.keep(environments, functions)
+        await asyncio.gather(*map(self.ready_for, environments), return_exceptions=True)
+        wanted = {each for environment in environments for each in environment.dependencies}
+        with contextlib.suppress(DockerError):
+            await self._volumes.keep(lambda key: key == _BUNDLE or key[0] in wanted)
+
+    async def start(self, sandbox_id: str, template: Template) -> DockerInstance:
+        try:
+            return await self._start(sandbox_id, template)
+        except DockerError as error:
+            if error.status is None:
+                raise
+        # Somebody may have pruned the image, the network or a volume.
+        self._images.forget()
+        self._daemon.forget_networks()
+        await self._volumes.verify()
+        return await self._start(sandbox_id, template)
+
+    async def close(self) -> None:
+        await self._volumes.close()
+        await self._supplies.close()
+        if self._opened:
+            await self._images.close()
+        await self._catalog.close()
+        await self._daemon.close()
+
+    async def _start(self, sandbox_id: str, template: Template) -> DockerInstance:
+        about = await self._daemon.about()
+        offline = template.network is Network.NONE
+        if offline and template.own_ports and not about.routable:
+            message = "a port with `network: none` needs an engine whose containers are routable"
+            raise CallError(Reason.START_FAILED, message)
+        image, secret = await self._image(template.environment), secrets.token_hex(16)
+        config = spec.container(
+            template,
+            image,
+            secret=secret,
+            mounts=await self._mounts(template.environment, image),
+            # An internal network cannot publish a port. There, the agent's filter is all there is.
+            network=await self._daemon.network(internal=offline and about.routable),
+            publish=not about.routable,
+            runtime=self._settings.runtime,
+        )
+        instance = DockerInstance(sandbox_id, template, image, self._daemon, self._supplies)
+        try:
+            async with self._starting:
+                await instance.launch(config | {"Labels": self._daemon.labels}, secret)
+            await instance.greet()
+        except BaseException:
+            await instance.stop()
+            raise
+        return instance
+
+    async def _image(self, environment: Environment) -> Image:
+        await self._daemon.about()
+        return await self._images.get(self._settings.images.of(environment), environment.pinned)
+
+    async def _mounts(self, environment: Environment, image: Image) -> list[dict[str, Any]]:
+        mount = partial(self._volumes.mount, image_id=image.digest)
+        try:
+            mounts = [await mount(_BUNDLE, layout.BUNDLE, source=self._bundle)]
+            builder, own_uv = partial(self._builder, environment), await self._runs_our_programs()
+            for each in environment.dependencies:
+                packages = partial(
+                    self._supplies.packages, each, image.digest, builder, own_uv=own_uv
+                )
+                mounts.append(
+                    await mount((each, image.digest), layout.set_folder(each), source=packages)
+                )
+        except OSError as error:
+            raise CallError(Reason.START_FAILED, f"cannot fill a volume: {error}") from None
+        return mounts
+
+    async def _runs_our_programs(self) -> bool:
+        return self._settings.own_programs and runs_here((await self._daemon.about()).platform)
+
+    @contextlib.asynccontextmanager
+    async def _bundle(self) -> AsyncIterator[Path]:
+        if await self._runs_our_programs():
+            yield await finish_in_thread(self._bundles.own)
+        else:
+            python = await self._images.get(self._settings.images.python, None)
+            api = self._daemon.api
+            yield await make_in_a_container(api, self._volumes, self._bundles, python.digest)
+
+    @contextlib.asynccontextmanager
+    async def _builder(self, environment: Environment) -> AsyncIterator[AgentLink]:
+        bare = replace(
+            environment,
+            name="build",
+            runtime=NO_RUNTIME,
+            image=self._settings.images.of(environment),
+            dependencies=(),
+            writable=("/tmp",),
+        )
+        instance = await self.start("build", Template(bare, memory=builds.MEMORY))
+        try:
+            yield instance.link
+        finally:
+            await instance.stop()

@@ -1,0 +1,194 @@
+"""The engine, which may come and go: what it is, its events, and what we own on it."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+from hotplate.backends.docker.api import Api, DockerError
+from hotplate.backends.docker.settings import DockerSettings, Reach
+from hotplate.clients.single_flight import SingleFlight
+from hotplate.engine.tasks import Tasks
+from hotplate.model.image import Platform
+
+log = logging.getLogger(__name__)
+
+OWNER = "hotplate.owner"
+PROCESS = "hotplate.process"
+
+_NETWORK_LABEL = "hotplate.network"
+_NO_NEIGHBOURS = {"com.docker.network.bridge.enable_icc": "false"}
+_RECONNECT_AFTER = 0.5
+_PARALLEL_REMOVALS = 2
+
+OnEvent = Callable[[str, dict[str, str]], None]
+
+
+@dataclass(frozen=True, slots=True)
+class About:
+    platform: Platform
+    info: dict[str, Any]
+    routable: bool
+    """Whether containers' addresses can be reached from here."""
+
+
+class Daemon:
+    def __init__(self, api: Api, settings: DockerSettings) -> None:
+        self.api = api
+        self.labels = {OWNER: settings.owner, PROCESS: str(os.getpid())}
+        self.in_use: set[str] = set()
+        """The names of our containers and volumes. Any other with our label is a leftover."""
+        self.watchers: dict[str, OnEvent] = {}
+        self._settings = settings
+        self._about: SingleFlight[None, About] = SingleFlight()
+        self._networks: SingleFlight[bool, dict[str, Any]] = SingleFlight()
+        self._filters = {"label": [f"{OWNER}={settings.owner}"]}
+        self._last_event = 0
+        self._removing = asyncio.Semaphore(_PARALLEL_REMOVALS)
+        self._removals = Tasks()
+        self._listening = Tasks()
+
+    def listen(self) -> None:
+        self._listening.spawn(self._follow_events(), "Docker's events")
+
+    async def about(self) -> About:
+        """Raises `DockerError` while the engine is away."""
+        return await self._about.get(None, self._meet)
+
+    async def network(self, *, internal: bool) -> str:
+        return str((await self._networks.get(internal, lambda: self._find_network(internal)))["Id"])
+
+    def forget_networks(self) -> None:
+        self._networks.done.clear()
+
+    def new_name(self, what: str) -> str:
+        name = f"hotplate-{what}-{secrets.token_hex(3)}"
+        self.in_use.add(name)
+        return name
+
+    def remove(self, name: str, kind: str = "containers") -> asyncio.Task[None]:
+        """In the background. What the engine does not remove now is a leftover for later."""
+        return self._removals.spawn(self._remove(name, kind), f"remove {name}")
+
+    async def settle(self) -> None:
+        await self._removals.join()
+
+    async def close(self) -> None:
+        await self._listening.cancel()
+        await self._about.close()
+        await self._networks.close()
+        await self.settle()
+        if self._about.done:
+            self.in_use.clear()
+            with contextlib.suppress(DockerError):
+                await self._remove_leftovers()
+        await self.api.close()
+
+    async def _meet(self) -> About:
+        version = await self.api.agree_on_a_version()
+        info = await self.api.call("GET", "info")
+        await self._remove_leftovers()
+        self.forget_networks()
+        network = await self._networks.get(False, lambda: self._find_network(False))
+        reach = self._settings.reach
+        routable = reach is Reach.ADDRESS or (reach is Reach.AUTO and _is_here(info, network))
+        return About(Platform(version["Arch"]), info, routable)
+
+    async def _remove_leftovers(self) -> None:
+        containers = await self.api.call("GET", "containers/json", all=True, filters=self._filters)
+        named = (
+            (each["Names"][0].lstrip("/"), each["Labels"]) for each in containers if each["Names"]
+        )
+        await asyncio.gather(
+            *(self._remove(name) for name, labels in named if self._is_left(name, labels))
+        )
+        volumes = await self.api.call("GET", "volumes", filters=self._filters)
+        for volume in volumes["Volumes"] or ():
+            if self._is_left(volume["Name"], volume["Labels"]):
+                await self._remove(volume["Name"], "volumes")
+
+    def _is_left(self, name: str, labels: dict[str, str]) -> bool:
+        process = labels.get(PROCESS, "")
+        if self._settings.shares_owner and process != self.labels[PROCESS] and process.isdigit():
+            return not psutil.pid_exists(int(process))
+        return name not in self.in_use
+
+    async def _remove(self, name: str, kind: str = "containers") -> None:
+        try:
+            async with self._removing:
+                try:
+                    await self.api.call("DELETE", f"{kind}/{name}", force=True, v=True)
+                except DockerError as error:
+                    if error.status != 409 or kind != "containers":
+                        raise
+                    # The engine is removing it already, as it does with any that has ended.
+                    await self.api.call("POST", f"containers/{name}/wait", condition="removed")
+        except DockerError as error:
+            log.debug("%s was not removed: %s", name, error)
+        finally:
+            self.in_use.discard(name)
+
+    async def _find_network(self, internal: bool) -> dict[str, Any]:
+        """All installations share these two, as an engine has addresses for only some thirty."""
+        name = "hotplate-offline" if internal else "hotplate"
+        wanted = {"Name": name, "Driver": "bridge", "Internal": internal, "CheckDuplicate": True}
+        wanted |= {"Options": _NO_NEIGHBOURS, "Labels": {_NETWORK_LABEL: name}}
+        filters = {"label": [f"{_NETWORK_LABEL}={name}"]}
+        if not (found := await self.api.call("GET", "networks", filters=filters)):
+            with self.api.allowing(403, 409):  # another server was quicker, or the name is taken
+                await self.api.call("POST", "networks/create", wanted)
+            found = await self.api.call("GET", "networks", filters=filters)
+        for network in found:
+            if (
+                _NO_NEIGHBOURS.items() <= network["Options"].items()
+                and network["Internal"] == internal
+            ):
+                return dict(network)
+        raise DockerError(409, f"the Docker network {name} is not hotplate's; remove or rename it")
+
+    async def _follow_events(self) -> None:
+        filters = self._filters | {"type": ["container"], "event": ["die", "kill", "oom"]}
+        was_away = False
+        while True:
+            try:
+                await self.about()
+                if was_away:
+                    log.info("Docker is back")
+                was_away = False
+                # From the last one seen, so that none is missed while the stream was down.
+                since = f"{max(self._last_event // 10**9, 1)}"
+                async for event in self.api.lines("GET", "events", since=since, filters=filters):
+                    self._dispatch(event)
+            except DockerError as error:
+                if not was_away and not self._about.done:
+                    log.warning("%s; calls fail until it is back", error)
+                    was_away = True
+            self._about.done.clear()
+            await asyncio.sleep(_RECONNECT_AFTER)
+
+    def _dispatch(self, event: dict[str, Any]) -> None:
+        self._last_event = max(self._last_event, event["timeNano"])
+        attributes = event["Actor"]["Attributes"]
+        if watcher := self.watchers.get(attributes.get("name", "")):
+            watcher(event["Action"], attributes)
+
+
+def _is_here(info: dict[str, Any], network: dict[str, Any]) -> bool:
+    """Whether the network's bridge is one of this machine's own interfaces."""
+    rootless = "name=rootless" in (info.get("SecurityOptions") or ())
+    if rootless or "Docker Desktop" in info.get("OperatingSystem", ""):
+        return False
+    for block in network["IPAM"]["Config"] or ():
+        subnet = ipaddress.ip_network(block["Subnet"], strict=False)
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind((block.get("Gateway") or str(subnet[1]), 0))
+            return True
+    return False

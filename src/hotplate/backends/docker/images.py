@@ -1,0 +1,139 @@
+"""Which image a name stands for, and getting it onto the engine."""
+
+import base64
+import json
+import logging
+import time
+from typing import Any
+
+from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.docker.api import DockerError
+from hotplate.backends.docker.daemon import Daemon
+from hotplate.clients.registry import RegistryError, image_from
+from hotplate.clients.single_flight import SingleFlight
+from hotplate.engine.backend import BackendListener, BuildLog
+from hotplate.model.errors import SetupError
+from hotplate.model.image import Image, Reference, is_digest
+from hotplate.model.units import format_size
+
+log = logging.getLogger(__name__)
+
+_PROGRESS_EVERY = 1.0
+
+
+class Images:
+    def __init__(self, daemon: Daemon, catalog: ImageCatalog, listener: BackendListener) -> None:
+        self._daemon, self._api = daemon, daemon.api
+        self._catalog = catalog
+        self._listener = listener
+        self._present: SingleFlight[str, Image] = SingleFlight()
+        self._pins: dict[str, str | None] = {}
+
+    async def pin(self, name: str) -> str | None:
+        """While nobody can say, it stands for what it last did."""
+        self._pins[name] = await self._look_up(name) or self._pins.get(name)
+        return self._pins[name]
+
+    async def _look_up(self, name: str) -> str | None:
+        """An image that was built on the engine wins. Otherwise the registry has the last word."""
+        reference = Reference.parse(name)
+        if reference.digest:
+            return str(reference.pinned(reference.digest))
+        try:
+            platform = (await self._daemon.about()).platform
+            local = await self._api.find(f"images/{reference}/json")
+        except DockerError:
+            return None
+        pushed = [
+            each
+            for each in map(Reference.parse, (local or {}).get("RepoDigests") or ())
+            if each.name == reference.name
+        ]
+        if local and not pushed:
+            return str(local["Id"])
+        try:
+            return str(reference.pinned((await self._catalog.describe(reference, platform)).digest))
+        except RegistryError as error:
+            # The engine may have a mirror, a proxy or a certificate that we do not.
+            log.info("%s; leaving %s to Docker", error, name)
+            return str(pushed[0]) if pushed else None
+
+    async def get(self, name: str, pinned: str | None) -> Image:
+        """Pulls it if need be. Its `digest` is its id on the engine. Raises `CallError`."""
+        return await self._present.get(pinned or name, lambda: self._fetch(name, pinned or name))
+
+    def forget(self) -> None:
+        self._present.done.clear()
+
+    async def close(self) -> None:
+        await self._present.close()
+
+    async def _fetch(self, name: str, exact: str) -> Image:
+        path = f"images/{exact if is_digest(exact) else Reference.parse(exact)}/json"
+        if (found := await self._api.find(path)) is None:
+            if is_digest(exact):
+                raise DockerError(404, f"the image {name} has been removed from the engine")
+            await self._pull(name, Reference.parse(exact))
+            found = await self._api.call("GET", path)
+        return image_from(found["Id"], found["Config"])
+
+    async def _pull(self, name: str, reference: Reference) -> None:
+        record, failure = self._listener.pulling(name), "it was interrupted"
+        try:
+            failure = await self._download(reference, record)
+        except DockerError as error:
+            failure = error.message
+        finally:
+            error_for_calls = record.finish(failure or None)
+        if error_for_calls:
+            raise error_for_calls
+
+    async def _download(self, reference: Reference, record: BuildLog) -> str:
+        """Returns why it failed, if it did."""
+        progress, headers = _Progress(record), await self._login(reference, record)
+        which = {"fromImage": reference.name, "tag": reference.digest or reference.tag}
+        async for report in self._api.lines("POST", "images/create", headers, **which):
+            if "error" in report:
+                return str(report["error"])
+            progress.note(report)
+        return ""
+
+    async def _login(self, reference: Reference, record: BuildLog) -> dict[str, str]:
+        try:
+            login = await self._catalog.registries.logins.find(reference.registry)
+        except SetupError as error:
+            record.write("hotplate", f"{error}; trying without a login\n".encode())
+            return {}
+        if login is None:
+            return {}
+        given = {"username": login.user, "password": login.password}
+        given |= {"identitytoken": login.refresh_token, "serveraddress": reference.registry}
+        return {"X-Registry-Auth": base64.urlsafe_b64encode(json.dumps(given).encode()).decode()}
+
+
+class _Progress:
+    """Sums up the engine's reports on each layer, in a line a second."""
+
+    def __init__(self, record: BuildLog) -> None:
+        self._record = record
+        self._layers: dict[str, bool] = {}
+        self._sizes: dict[str, tuple[int, int]] = {}
+        self._said_at = time.monotonic()
+
+    def note(self, report: dict[str, Any]) -> None:
+        layer, status, detail = report.get("id"), report.get("status"), report.get("progressDetail")
+        if not layer or detail is None:
+            return
+        self._layers[layer] = status in ("Pull complete", "Already exists")
+        if status == "Downloading":
+            self._sizes[layer] = detail.get("current", 0), detail.get("total", 0)
+        elif layer in self._sizes:
+            self._sizes[layer] = (max(self._sizes[layer]),) * 2
+        finished = status == "Pull complete" and all(self._layers.values())
+        if finished or time.monotonic() - self._said_at >= _PROGRESS_EVERY:
+            self._said_at = time.monotonic()
+            got, total = (
+                format_size(sum(each[n] for each in self._sizes.values())) for n in (0, 1)
+            )
+            layers = f"{sum(self._layers.values())} of {len(self._layers)} layers"
+            self._record.write("hotplate", f"{got} of {total}, {layers}\n".encode())

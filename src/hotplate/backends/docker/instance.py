@@ -1,0 +1,210 @@
+"""One sandbox: a container, with its agent and its output."""
+
+import asyncio
+import socket
+from typing import Any
+
+from hotplate.backends.docker import spec
+from hotplate.backends.docker.api import DockerError
+from hotplate.backends.docker.daemon import Daemon
+from hotplate.backends.docker.output import Attachment
+from hotplate.engine.backend import Exit, InstanceListener, Provision
+from hotplate.engine.tasks import finish
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function, Template
+from hotplate.model.image import Image
+from hotplate.model.units import MIB
+from hotplate.provisioning import container_layout as layout
+from hotplate.provisioning.agent_link import AgentLink, has_hung_up
+from hotplate.provisioning.container_supplies import Supplies
+
+_LARGEST_IN_MEMORY = 4 * MIB
+_KNOCK_EVERY = 0.005
+_UNREACHABLE_AFTER = 20.0
+_EVENT_DELAY = 2.0
+"""How long the engine may take to report an end that has happened."""
+
+
+class DockerInstance:
+    output_delay = 0.25
+    link: AgentLink
+
+    def __init__(
+        self, sandbox_id: str, template: Template, image: Image, daemon: Daemon, supplies: Supplies
+    ) -> None:
+        self.id = sandbox_id
+        self._name = daemon.new_name(sandbox_id)
+        self._path = f"containers/{self._name}"
+        self._template, self._image = template, image
+        self._daemon, self._api, self._supplies = daemon, daemon.api, supplies
+        self._output = Attachment()
+        self._listener: InstanceListener | None = None
+        self._connection: socket.socket | None = None
+        self._is_running = False
+        self._died: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._had_memory_kill = False
+        self._taken = ""
+        self._is_killed = False
+        self._stopping: asyncio.Task[Exit] | None = None
+        daemon.watchers[self._name] = self._on_event
+
+    @property
+    def location(self) -> str:
+        return f"container {self._name}"
+
+    async def launch(self, config: dict[str, Any], secret: str) -> None:
+        """The caller calls `stop` if this or `greet` fails."""
+        # A request that was abandoned could still take effect, after the clearing up.
+        await finish(self._api.call("POST", "containers/create", config, name=self._name))
+        (await self._output.attach(self._api, self._name)).add_done_callback(self._output_ended)
+        await finish(self._start())
+        network = (await self._api.find(f"{self._path}/json") or {}).get("NetworkSettings", {})
+        addresses = [each["IPAddress"] for each in (network.get("Networks") or {}).values()]
+        if published := (network.get("Ports") or {}).get(spec.PORT):
+            self.link = AgentLink("127.0.0.1", int(published[0]["HostPort"]), secret, direct=False)
+        elif any(addresses):
+            self.link = AgentLink(addresses[0], layout.AGENT_PORT, secret, direct=True)
+        else:
+            raise await self._early_end()
+
+    async def greet(self) -> None:
+        """Waits for the agent to be ready."""
+        give_up = asyncio.get_running_loop().time() + _UNREACHABLE_AFTER
+        while self._connection is None:
+            try:
+                self._connection = await self.link.serve()
+            except OSError as error:
+                await asyncio.wait([self._died], timeout=_KNOCK_EVERY)
+                if self._died.done() or (self._output.reading and self._output.reading.done()):
+                    raise await self._early_end() from None
+                if asyncio.get_running_loop().time() > give_up:
+                    message = "cannot reach a new container at {}:{}".format(*self.link.address)
+                    why = f"{error.strerror or 'no answer'}; see --docker-reach"
+                    raise CallError(Reason.START_FAILED, f"{message}: {why}") from None
+            except CallError as error:
+                message = f"environment {self._template.environment.name}: {error.message}"
+                output = self._output.unheard.decode(errors="replace")
+                raise CallError(error.reason, message, output + error.detail) from None
+
+    def watch(self, listener: InstanceListener) -> None:
+        self._listener = listener
+        self._output.listen(listener.wrote)
+        if self._died.done():
+            asyncio.get_running_loop().call_soon(listener.exited)
+
+    async def connect(self) -> socket.socket:
+        assert self._connection is not None
+        return self._connection.dup()
+
+    async def dial(self, port: int) -> socket.socket:
+        return await self.link.dial(port)
+
+    async def claim(self, function: Function) -> Provision:
+        try:
+            if (function.memory, function.cpu) != (self._template.memory, self._template.cpu):
+                limits = spec.limits(function.memory, function.cpu)
+                await self._api.call("POST", f"{self._path}/update", limits)
+            slot = await self._deliver(function) if function.code else layout.SLOT
+        except (OSError, DockerError) as error:
+            # If it has died in the pool, that cancels this, and the call gets another.
+            await asyncio.wait([self._died], timeout=_EVENT_DELAY)
+            message = f"cannot give the container its limits and code: {error}"
+            raise CallError(Reason.START_FAILED, message) from None
+        return layout.provision(function, self._image, slot)
+
+    def flush_output(self) -> None:
+        """What is on its way is still with the engine."""
+
+    def ran_out_of_memory(self) -> bool:
+        had, self._had_memory_kill = self._had_memory_kill, False
+        return had
+
+    async def pause(self) -> None:
+        await finish(self._api.call("POST", f"{self._path}/pause"))
+
+    async def resume(self) -> None:
+        await finish(self._api.call("POST", f"{self._path}/unpause"))
+
+    async def cpu_seconds(self) -> float:
+        try:
+            stats = await self._api.call(
+                "GET", f"{self._path}/stats", stream=False, **{"one-shot": True}
+            )
+            return int(stats["cpu_stats"]["cpu_usage"]["total_usage"]) / 1e9
+        except (DockerError, LookupError, TypeError) as error:
+            raise OSError(str(error)) from None
+
+    async def stop(self) -> Exit:
+        self._stopping = self._stopping or asyncio.create_task(self._stop(), name=f"stop {self.id}")
+        return await asyncio.shield(self._stopping)
+
+    async def _start(self) -> None:
+        await self._api.call("POST", f"{self._path}/start")
+        self._is_running = True
+
+    async def _deliver(self, function: Function) -> str:
+        archive = await self._supplies.code(function)
+        if archive.stat().st_size <= _LARGEST_IN_MEMORY:
+            await self.link.unpack(archive, layout.SLOT)
+            return layout.SLOT
+        with archive.open("rb") as file:
+            await self._api.upload(self._name, spec.LARGE_SLOT, file)
+        return spec.LARGE_SLOT
+
+    async def _early_end(self) -> CallError:
+        await asyncio.wait([self._died], timeout=_EVENT_DELAY)
+        ended = await self.stop()
+        output = self._output.unheard.decode(errors="replace").strip()
+        cause = "ran out of memory" if ended.out_of_memory else str(ended)
+        last_line = output.rpartition("\n")[2]
+        message = f"a new container {cause}" + (f": {last_line}" if last_line else "")
+        return CallError(Reason.START_FAILED, message, output)
+
+    def _on_event(self, action: str, attributes: dict[str, str]) -> None:
+        if action == "oom":
+            self._had_memory_kill = True
+        elif action == "kill" and not self._is_killed:
+            self._lose("was stopped from outside hotplate")
+        elif action == "die" and not self._died.done():
+            self._died.set_result(int(attributes["exitCode"]))
+            if self._listener and not self._stopping:
+                self._listener.exited()
+
+    def _output_ended(self, _: object) -> None:
+        """If no event follows to say that it has ended, it is the engine that has."""
+
+        def check() -> None:
+            if not self._died.done():
+                self._lose("was lost with the connection to Docker")
+
+        asyncio.get_running_loop().call_later(_EVENT_DELAY, check)
+
+    def _lose(self, how: str) -> None:
+        self._taken = self._taken or how
+        if self._listener and not self._stopping:
+            self._listener.leaving()
+
+    async def _stop(self) -> Exit:
+        if self._connection and has_hung_up(self._connection):
+            # It is ending by itself, and killing it would hide the cause.
+            await asyncio.wait([self._died], timeout=_EVENT_DELAY)
+        if self._is_running and not self._died.done():
+            await self._kill()
+        if self._connection:
+            self._connection.close()
+        await self._output.close(_EVENT_DELAY if self._died.done() else 0)
+        del self._daemon.watchers[self._name]
+        self._daemon.remove(self._name)
+        code = self._died.result() if self._died.done() else None
+        return Exit.of_container(code, out_of_memory=self._had_memory_kill, taken=self._taken)
+
+    async def _kill(self) -> None:
+        self._is_killed = True
+        try:
+            with self._api.allowing(404, 409):
+                await self._api.call("POST", f"{self._path}/kill")
+        except DockerError:
+            # Its agent ends when we hang up, and the engine's return clears up the rest.
+            self._taken = self._taken or "was lost with the connection to Docker"
+        else:
+            await asyncio.wait([self._died], timeout=_EVENT_DELAY)

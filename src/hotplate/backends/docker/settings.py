@@ -1,0 +1,31 @@
+"""What the Docker backend can be told."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from hotplate.provisioning.container_fit import DefaultImages
+
+
+class Reach(StrEnum):
+    """How the server gets to a container."""
+
+    AUTO = "auto"
+    ADDRESS = "address"
+    LOOPBACK = "loopback"
+
+
+@dataclass(frozen=True, slots=True)
+class DockerSettings:
+    owner: str
+    """Labels whatever this installation makes."""
+    images: DefaultImages
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The server's, for finding the engine and reaching package registries."""
+    runtime: str | None = None
+    reach: Reach = Reach.AUTO
+    parallel_starts: int = 4
+    shares_owner: bool = False
+    """Other processes here use the same `owner`, so only what dead ones left is removed."""
+    own_programs: bool = True
+    """Whether the bundle and uv may come from this machine, if they would run on the engine."""

@@ -1,0 +1,70 @@
+"""What a container is created with."""
+
+from typing import Any
+
+from hotplate.model.function import NO_RUNTIME, Template
+from hotplate.model.image import Image
+from hotplate.provisioning import container_layout as layout
+
+MOST_PROCESSES = 1024
+LARGE_SLOT = "/.hotplate/function"
+"""On disk, for code that would take too much of the memory limit in the slot's tmpfs."""
+PORT = f"{layout.AGENT_PORT}/tcp"
+
+_CPU_PERIOD = 100_000
+_TMPFS = "rw,exec,nosuid,nodev,mode=1777"
+
+
+def limits(memory: int, cpu: float | None) -> dict[str, int]:
+    wanted = {"Memory": memory, "MemorySwap": memory}
+    if cpu:
+        wanted |= {"CpuPeriod": _CPU_PERIOD, "CpuQuota": max(int(cpu * _CPU_PERIOD), 1000)}
+    return wanted
+
+
+def container(
+    template: Template,
+    image: Image,
+    *,
+    secret: str,
+    mounts: list[dict[str, Any]],
+    network: str,
+    publish: bool,
+    runtime: str | None,
+) -> dict[str, Any]:
+    environment = template.environment
+    variables = layout.container_variables(template, image, secret=secret, shared=False)
+    # An image that is a function keeps its own user. Code of ours never runs as root.
+    as_it_is = environment.runtime == NO_RUNTIME and environment.name == environment.image
+    is_root = image.user.partition(":")[0] in ("", "0", "root")
+    on_disk = [*environment.writable, *([] if as_it_is else [LARGE_SLOT])]
+    in_memory = [
+        each for each in ("/tmp", *([] if as_it_is else [layout.SLOT])) if each not in on_disk
+    ]
+    host = {
+        **limits(template.memory, template.cpu),
+        "PidsLimit": MOST_PROCESSES,
+        "OomScoreAdj": 500,
+        "CapDrop": ["ALL"],
+        "SecurityOpt": ["no-new-privileges"],
+        "ReadonlyRootfs": True,
+        "Tmpfs": dict.fromkeys(in_memory, _TMPFS),
+        "Mounts": [*mounts, *({"Type": "volume", "Target": folder} for folder in on_disk)],
+        "NetworkMode": network,
+        "PortBindings": {PORT: [{"HostIp": "127.0.0.1", "HostPort": ""}]} if publish else {},
+        "LogConfig": {"Type": "none"},
+        "AutoRemove": True,
+        "Init": False,
+        "Runtime": runtime or "",
+    }
+    return {
+        "Image": image.digest,
+        "Entrypoint": layout.agent_command(),
+        "Cmd": [],
+        "Env": [f"{name}={value}" for name, value in variables.items()],
+        "User": f"{layout.NOBODY}:{layout.NOBODY}" if is_root and not as_it_is else "",
+        "ExposedPorts": {PORT: {}},
+        "Healthcheck": {"Test": ["NONE"]},
+        "StopSignal": "SIGTERM",
+        "HostConfig": host,
+    }

@@ -1,0 +1,84 @@
+"""Volumes that many containers mount read-only: the bundle, and each set of packages.
+
+They are filled through the API, so the engine need not see this machine's files.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+from hotplate.backends.docker.daemon import Daemon
+from hotplate.clients.single_flight import SingleFlight
+from hotplate.engine.tasks import finish
+
+Source = Callable[[], AbstractAsyncContextManager[Path]]
+"""Gives the archive to fill a volume from."""
+
+_FILLED_AT = "/.hotplate/volume"
+_FILLED = "hotplate.filled"
+
+
+class Volumes:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon, self._api = daemon, daemon.api
+        self._filled: SingleFlight[Hashable, str] = SingleFlight()
+        self._unwanted: set[str] = set()
+
+    async def mount(
+        self, key: Hashable, target: str, image_id: str, source: Source
+    ) -> dict[str, Any]:
+        """`image_id` is any image that the engine has. Raises `CallError`."""
+        name = await self._filled.get(key, lambda: self._fill(image_id, source))
+        return self._mount(name, target, {}) | {"ReadOnly": True}
+
+    async def keep(self, is_wanted: Callable[[Any], bool]) -> None:
+        """One that a container still has mounted is tried again the next time."""
+        for key in [key for key in self._filled.done if not is_wanted(key)]:
+            self._unwanted.add(self._filled.done.pop(key))
+        for name in list(self._unwanted):
+            with self._api.allowing(409):
+                await self._api.call("DELETE", f"volumes/{name}", force=True)
+                self._unwanted.discard(name)
+                self._daemon.in_use.discard(name)
+
+    async def verify(self) -> None:
+        """Forgets any that was pruned. For a name that it lacks, the engine makes an empty one."""
+        for key, name in list(self._filled.done.items()):
+            found = await self._api.find(f"volumes/{name}")
+            if not found or _FILLED not in found["Labels"]:
+                self._filled.done.pop(key, None)
+                self._unwanted.add(name)
+
+    async def close(self) -> None:
+        await self._filled.close()
+
+    @contextlib.asynccontextmanager
+    async def helper(self, image_id: str, **config: Any) -> AsyncIterator[str]:
+        """A container to copy files through, which is not started."""
+        name = self._daemon.new_name("helper")
+        config = {"Image": image_id, "Entrypoint": ["none"], "Labels": self._daemon.labels} | config
+        try:
+            await finish(self._api.call("POST", "containers/create", config, name=name))
+            yield name
+        finally:
+            self._daemon.remove(name)
+
+    async def _fill(self, image_id: str, source: Source) -> str:
+        async with source() as archive:
+            name = self._daemon.new_name("volume")
+            mount = self._mount(name, _FILLED_AT, {_FILLED: "yes"})
+            host = {"Mounts": [mount], "NetworkMode": "none"}
+            async with self.helper(image_id, HostConfig=host) as helper:
+                try:
+                    with archive.open("rb") as file:
+                        await self._api.upload(helper, _FILLED_AT, file)
+                except BaseException:
+                    self._unwanted.add(name)
+                    raise
+        return name
+
+    def _mount(self, name: str, target: str, labels: dict[str, str]) -> dict[str, Any]:
+        options = {"Labels": self._daemon.labels | labels, "NoCopy": True}
+        return {"Type": "volume", "Source": name, "Target": target, "VolumeOptions": options}

@@ -1,0 +1,1 @@
+"""Connections to outside services that several parts share."""

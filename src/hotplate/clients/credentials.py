@@ -1,0 +1,105 @@
+"""Logins to registries, as `docker login` stores them. No message here may hold one."""
+
+import asyncio
+import base64
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hotplate.model.errors import SetupError
+from hotplate.model.image import DOCKER_HUB
+
+HUB_LOGIN = "https://index.docker.io/v1/"
+
+_HUB_NAMES = ("index.docker.io", "registry-1.docker.io")
+_HELPER_TIMEOUT = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    user: str = ""
+    password: str = field(default="", repr=False)
+    refresh_token: str = field(default="", repr=False)
+
+    @property
+    def basic(self) -> str:
+        return "Basic " + base64.b64encode(f"{self.user}:{self.password}".encode()).decode()
+
+
+def docker_folder(variables: Mapping[str, str]) -> Path:
+    return Path(variables.get("DOCKER_CONFIG") or Path(variables.get("HOME", "/"), ".docker"))
+
+
+def read_docker_config(variables: Mapping[str, str]) -> dict[str, Any]:
+    """Raises `SetupError`."""
+    file = docker_folder(variables) / "config.json"
+    try:
+        return dict(json.loads(file.read_bytes().strip() or b"{}"))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise SetupError(f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, TypeError):
+        raise SetupError(f"{file} is not a JSON object") from None
+
+
+class DockerLogins:
+    """The file is read each time, so that a new `docker login` needs no restart."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._variables = variables
+
+    async def find(self, registry: str) -> Login | None:
+        """Raises `SetupError`."""
+        config = read_docker_config(self._variables)
+        try:
+            helper = _entry(config.get("credHelpers"), registry) or config.get("credsStore")
+            found = await self._ask(str(helper), registry) if helper else None
+            return found or _stored(_entry(config.get("auths"), registry) or {})
+        except (ValueError, TypeError, AttributeError, KeyError):
+            raise SetupError(f"Docker's login for {registry} is not valid; log in again") from None
+
+    async def _ask(self, helper: str, registry: str) -> Login | None:
+        program, pipe = f"docker-credential-{helper}", asyncio.subprocess.PIPE
+        try:
+            process = await asyncio.create_subprocess_exec(
+                program, "get", stdin=pipe, stdout=pipe, stderr=pipe, env=self._variables
+            )
+        except OSError as error:
+            raise SetupError(f"cannot run {program}: {error.strerror}") from None
+        try:
+            asked = HUB_LOGIN if registry == DOCKER_HUB else registry
+            said, _ = await asyncio.wait_for(process.communicate(asked.encode()), _HELPER_TIMEOUT)
+        except TimeoutError:
+            raise SetupError(f"{program} did not answer") from None
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+        if process.returncode:
+            if b"not found" in said:
+                return None
+            raise SetupError(f"{program} exited with code {process.returncode}")
+        answer = json.loads(said)
+        if answer["Username"] == "<token>":
+            return Login(refresh_token=answer["Secret"])
+        return Login(answer["Username"], answer["Secret"]) if answer["Secret"] else None
+
+
+def _entry(table: Mapping[str, Any] | None, registry: str) -> Any:
+    """Keys are hosts, or URLs as older clients wrote them."""
+    for key, value in (table or {}).items():
+        host = key.rpartition("://")[2].partition("/")[0].lower()
+        if (DOCKER_HUB if host in _HUB_NAMES else host) == registry.lower():
+            return value
+    return None
+
+
+def _stored(entry: Mapping[str, str]) -> Login | None:
+    user, password = entry.get("username", ""), entry.get("password", "")
+    if entry.get("auth"):
+        user, _, password = base64.b64decode(entry["auth"]).decode().partition(":")
+    token = entry.get("identitytoken", "")
+    return Login(user, password, token) if password or token else None

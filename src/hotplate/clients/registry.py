@@ -1,0 +1,296 @@
+"""Reads what a registry says of an image, without pulling it. Every answer is untrusted."""
+
+import asyncio
+import hashlib
+import ipaddress
+import re
+import ssl
+import urllib.request
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from hotplate.clients.credentials import DockerLogins, Login, docker_folder
+from hotplate.model.errors import SetupError
+from hotplate.model.image import DOCKER_HUB, Image, Platform, Reference, is_digest
+
+_MANIFEST_TYPES = (
+    "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "
+    "application/vnd.docker.distribution.manifest.list.v2+json, "
+    "application/vnd.docker.distribution.manifest.v2+json"
+)
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MOST_REDIRECTS = 5
+_LARGEST_DOCUMENT = 8 * 1024 * 1024
+_TIMEOUT = aiohttp.ClientTimeout(total=15, sock_connect=4)
+_PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^,\s]*))')
+
+
+class RegistryError(Exception):
+    """Its message names the registry and the cause."""
+
+
+class RegistryDown(RegistryError):
+    """It gave no verdict, so an earlier answer is still the best there is."""
+
+
+@dataclass(frozen=True, slots=True)
+class RegistrySettings:
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """For Docker's configuration, credential helpers and proxies."""
+    authorities: Collection[Path] = ()
+    insecure: Collection[str] = ()
+    """Hosts that may speak plain HTTP, as those on loopback may."""
+
+
+class _Descriptor(msgspec.Struct):
+    digest: str
+    platform: dict[str, object] = {}
+
+
+class _Manifest(msgspec.Struct):
+    manifests: list[_Descriptor] | None = None
+    config: _Descriptor | None = None
+
+
+class _Process(msgspec.Struct, rename="pascal"):
+    entrypoint: tuple[str, ...] | None = None
+    cmd: tuple[str, ...] | None = None
+    env: tuple[str, ...] | None = None
+    user: str | None = None
+
+
+class _Config(msgspec.Struct):
+    config: _Process | None = None
+
+
+class _Token(msgspec.Struct):
+    token: str = ""
+    access_token: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class _Answer:
+    url: URL
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+def image_from(digest: str, process: object) -> Image:
+    """`process` is the `config` of an image's configuration, as JSON values."""
+    given = process if isinstance(process, _Process) else msgspec.convert(process or {}, _Process)
+    return Image(digest, given.entrypoint or (), given.cmd or (), given.env or (), given.user or "")
+
+
+class Registries:
+    def __init__(self, settings: RegistrySettings) -> None:
+        self.logins = DockerLogins(settings.variables)
+        self._settings = settings
+
+    async def describe(
+        self, reference: Reference, platform: Platform, last: Image | None = None
+    ) -> Image:
+        """`last` is what a tag stood for before. Raises `RegistryError`."""
+        registry = reference.registry
+        try:
+            connector = aiohttp.TCPConnector(ssl=await asyncio.to_thread(self._trust, registry))
+            jar = aiohttp.DummyCookieJar()
+            async with aiohttp.ClientSession(
+                connector=connector, timeout=_TIMEOUT, cookie_jar=jar
+            ) as session:
+                visit = _Visit(session, reference, self.logins, self._settings)
+                if last and await visit.current_digest() == last.digest:
+                    return last
+                return await visit.describe(platform)
+        except aiohttp.ClientConnectorCertificateError as error:
+            why = getattr(error.certificate_error, "verify_message", error)
+            message = f"the certificate of {error.host} is not trusted ({why}); see --registry-ca"
+            raise RegistryError(message) from None
+        except aiohttp.ClientSSLError:
+            message = f"{registry} does not speak TLS; see --insecure-registry"
+            raise RegistryError(message) from None
+        except (aiohttp.ClientError, OSError) as error:
+            why = getattr(error, "strerror", None) or type(error).__name__
+            raise RegistryDown(f"cannot reach {registry}: {why}") from None
+        except SetupError as error:
+            raise RegistryError(str(error)) from None
+        except ValueError:
+            raise RegistryError(f"{registry} gave an answer that is not valid") from None
+
+    def _trust(self, registry: str) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        folders = (Path("/etc/docker"), docker_folder(self._settings.variables))
+        own = [file for each in folders for file in (each / "certs.d" / registry).glob("*.crt")]
+        for file in (*self._settings.authorities, *own):
+            try:
+                context.load_verify_locations(cadata=file.read_text("utf-8-sig", "ignore"))
+            except (OSError, ValueError, TypeError):
+                raise SetupError(f"cannot read a PEM certificate from {file}") from None
+        return context
+
+
+class _Visit:
+    """The requests for one image."""
+
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        reference: Reference,
+        logins: DockerLogins,
+        settings: RegistrySettings,
+    ) -> None:
+        self._session, self._logins, self._settings = session, logins, settings
+        self._reference, self._registry = reference, reference.registry
+        host = "registry-1.docker.io" if self._registry == DOCKER_HUB else self._registry
+        self._origin = URL(f"https://{host}")
+        self._authorization: str | None = None
+
+    async def current_digest(self) -> str | None:
+        """Docker Hub counts a GET of a manifest as a pull, but not this."""
+        answer = await self._ask("HEAD", "manifests", self._reference.tag or "")
+        return answer.headers.get("Docker-Content-Digest") if answer.status == 200 else None
+
+    async def describe(self, platform: Platform) -> Image:
+        reference = self._reference
+        document = await self._fetch("manifests", reference.digest or reference.tag or "")
+        digest = reference.digest or f"sha256:{hashlib.sha256(document).hexdigest()}"
+        manifest = msgspec.json.decode(document, type=_Manifest)
+        if manifest.manifests is not None:
+            chosen = self._choose(manifest.manifests, platform)
+            manifest = msgspec.json.decode(await self._follow("manifests", chosen), type=_Manifest)
+        if manifest.config is None:
+            raise RegistryError(f"{reference} is not an image in a current format")
+        config = msgspec.json.decode(await self._follow("blobs", manifest.config), type=_Config)
+        return image_from(digest, config.config)
+
+    def _choose(self, manifests: list[_Descriptor], platform: Platform) -> _Descriptor:
+        offered = {
+            f"{each.platform.get('os')}/{each.platform.get('architecture')}": each
+            for each in reversed(manifests)
+        }
+        if str(platform) not in offered:
+            others = ", ".join(sorted(offered.keys() - {"unknown/unknown"}))[:200]
+            raise RegistryError(f"{self._reference} is for {others}, and not for {platform}")
+        return offered[str(platform)]
+
+    async def _follow(self, kind: str, descriptor: _Descriptor) -> bytes:
+        if not is_digest(descriptor.digest):
+            raise ValueError
+        return await self._fetch(kind, descriptor.digest)
+
+    async def _fetch(self, kind: str, name: str) -> bytes:
+        answer = await self._ask("GET", kind, name)
+        if answer.status != 200:
+            raise self._refusal(answer.status)
+        # For a tag, all that there is to check against is the registry's own word.
+        claimed = name if is_digest(name) else answer.headers.get("Docker-Content-Digest", "")
+        algorithm, _, expected = claimed.partition(":")
+        if is_digest(claimed) and hashlib.new(algorithm, answer.body).hexdigest() != expected:
+            raise RegistryError(f"what {self._registry} sent does not match its digest, {claimed}")
+        return answer.body
+
+    async def _ask(self, method: str, kind: str, name: str) -> _Answer:
+        path = f"v2/{self._reference.repository}/{kind}/{name}"
+        try:
+            answer = await self._request(method, self._origin / path, self._authorization)
+        except (aiohttp.ClientSSLError, aiohttp.ClientConnectorError):
+            if self._origin.scheme == "http" or not self._may_be_plain():
+                raise
+            secure, self._origin = self._origin, URL(f"http://{self._origin.authority}")
+            if (answer := await self._request(method, self._origin / path, None)).status == 400:
+                self._origin = secure  # it does want TLS, so the first error is the real one
+                raise
+        # A challenge from where a redirect has led is not the registry's.
+        if answer.status == 401 and answer.url.origin() == self._origin.origin():
+            self._authorization = await self._authorize(answer.headers.get("WWW-Authenticate", ""))
+            if self._authorization:
+                return await self._request(method, self._origin / path, self._authorization)
+        return answer
+
+    async def _authorize(self, challenge: str) -> str | None:
+        login = await self._logins.find(self._registry)
+        if not challenge.lower().startswith("bearer"):
+            return login.basic if login else None
+        given = {key.lower(): a or b for key, a, b in _PARAMETER.findall(challenge)}
+        realm = URL(given.get("realm", ""))
+        if realm.scheme not in ("https", self._origin.scheme):
+            raise RegistryError(f"{self._registry} asks for a login without TLS")
+        scope = f"repository:{self._reference.repository}:pull"
+        answer = await self._token(
+            realm, {"service": given.get("service", ""), "scope": scope}, login
+        )
+        if answer.status != 200:
+            raise self._refusal(answer.status)
+        token = msgspec.json.decode(answer.body, type=_Token)
+        return f"Bearer {token.token or token.access_token}"
+
+    async def _token(self, realm: URL, query: dict[str, str], login: Login | None) -> _Answer:
+        if login and login.refresh_token:
+            grant = {"grant_type": "refresh_token", "refresh_token": login.refresh_token}
+            return await self._request(
+                "POST", realm, None, query | grant | {"client_id": "hotplate"}
+            )
+        return await self._request("GET", realm.update_query(query), login.basic if login else None)
+
+    async def _request(
+        self, method: str, url: URL, authorization: str | None, form: dict[str, str] | None = None
+    ) -> _Answer:
+        home = url.origin()
+        for _ in range(_MOST_REDIRECTS + 1):
+            headers, at_home = {"Accept": _MANIFEST_TYPES}, url.origin() == home
+            if authorization and at_home:
+                headers["Authorization"] = authorization
+            async with self._session.request(
+                method,
+                url,
+                headers=headers,
+                data=form if at_home else None,
+                allow_redirects=False,
+                proxy=self._proxy(url),
+            ) as response:
+                if response.status not in _REDIRECTS:
+                    return _Answer(url, response.status, response.headers, await _read(response))
+                # As it came, since the address of a blob is often signed.
+                url = url.join(URL(response.headers.get("Location", ""), encoded=True))
+        raise RegistryError(f"{self._registry} redirects without end")
+
+    def _proxy(self, url: URL) -> str | None:
+        variables = {name.lower(): value for name, value in self._settings.variables.items()}
+        exempt = urllib.request.proxy_bypass_environment(  # type: ignore[attr-defined]
+            url.authority, {"no": variables.get("no_proxy", "")}
+        )
+        return None if exempt or _is_loopback(url) else variables.get(f"{url.scheme}_proxy") or None
+
+    def _may_be_plain(self) -> bool:
+        return _is_loopback(self._origin) or self._registry in self._settings.insecure
+
+    def _refusal(self, status: int) -> RegistryError:
+        registry, reference = self._registry, self._reference
+        if status in (401, 403):
+            advice = f"check the name, and `docker login {registry}`"
+            return RegistryError(f"{registry} refused access to {reference.repository}; {advice}")
+        if status == 404:
+            return RegistryError(f"{registry} does not have {reference}")
+        kind = RegistryDown if status == 429 or status >= 500 else RegistryError
+        return kind(f"{registry} answered with status {status}")
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    async for piece in response.content.iter_any():
+        body += piece
+        if len(body) > _LARGEST_DOCUMENT:
+            raise RegistryError(f"{response.url.host} sent a document of over 8 MiB")
+    return bytes(body)
+
+
+def _is_loopback(url: URL) -> bool:
+    try:
+        return ipaddress.ip_address(url.host or "").is_loopback
+    except ValueError:
+        return url.host == "localhost"

@@ -1,0 +1,95 @@
+"""Makes a function what it has to be in a container: it gets an image, pinned by digest."""
+
+import asyncio
+import hashlib
+import posixpath
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import NO_RUNTIME, Environment, Function, Handler, Network, WebServer
+from hotplate.provisioning.container_layout import AGENT_PORT, AUTO_PORT
+
+_NODE_PROGRAMS = ("node", "npm", "npx")
+
+Pin = Callable[[str], Awaitable[str | None]]
+"""Gives what an image's name stands for now, or nothing if that cannot be learned."""
+
+
+@dataclass(frozen=True, slots=True)
+class DefaultImages:
+    python: str
+    node: str
+
+    def of(self, environment: Environment) -> str:
+        return environment.image or (self.node if environment.runtime == "node" else self.python)
+
+
+async def fit(functions: Sequence[Function], defaults: DefaultImages, pin: Pin) -> list[Function]:
+    """One that is pinned already stays as it is. One whose image is not found fails to start."""
+    placed = [each if each.environment.pinned else _place(each, defaults) for each in functions]
+    names = list({each.environment.image or "" for each in placed if _needs_a_pin(each)})
+    pins = dict(zip(names, await asyncio.gather(*map(pin, names)), strict=True))
+    return [
+        _pinned(each, pins[each.environment.image or ""]) if _needs_a_pin(each) else each
+        for each in placed
+    ]
+
+
+def _needs_a_pin(function: Function) -> bool:
+    return not function.defect and not function.environment.pinned
+
+
+def _pinned(function: Function, pinned: str | None) -> Function:
+    image = pinned or function.environment.image
+    revision = hashlib.sha256(f"{function.revision} {image}".encode()).hexdigest()[:12]
+    environment = replace(function.environment, pinned=pinned)
+    return replace(function, revision=revision, environment=environment)
+
+
+def _place(function: Function, defaults: DefaultImages) -> Function:
+    entry, environment = function.entry, function.environment
+    if problem := _problem(function):
+        return replace(function, defect=function.defect or CallError(Reason.LOAD_FAILED, problem))
+    if not isinstance(entry, Handler):
+        environment = _for_a_command(entry.argv, environment, defaults)
+    if isinstance(entry, WebServer) and function.network is Network.NONE:
+        # With a port of its own it gets a pool of its own, whose sandboxes may still listen.
+        entry = replace(entry, port=entry.port or AUTO_PORT)
+    environment = replace(environment, image=defaults.of(environment), interpreter=None)
+    return replace(function, entry=entry, environment=environment)
+
+
+def _for_a_command(
+    argv: tuple[str, ...], environment: Environment, defaults: DefaultImages
+) -> Environment:
+    if environment.image:  # which need not have Python
+        return replace(environment, runtime=NO_RUNTIME, preload=())
+    runtimes = {each.runtime for each in environment.dependencies}
+    program = posixpath.basename(argv[0])
+    wants_node = program in _NODE_PROGRAMS or runtimes == {"node"} or environment.name == "node"
+    # A default image has one of the two.
+    kept = tuple(
+        each for each in environment.dependencies if (each.runtime == "node") == wants_node
+    )
+    if wants_node:
+        environment = replace(environment, runtime=NO_RUNTIME, preload=(), image=defaults.node)
+    return replace(environment, dependencies=kept)
+
+
+def _problem(function: Function) -> str | None:
+    environment = function.environment
+    if environment.interpreter and not environment.image:
+        return (
+            f"the environment {environment.name} names a Python on this machine, which a "
+            "container cannot use; give it an `image` as well"
+        )
+    if isinstance(function.entry, WebServer) and function.entry.port == AGENT_PORT:
+        return f"port {AGENT_PORT} is the agent's; choose another"
+    for each in environment.dependencies:
+        if each.outside:
+            return (
+                f"{each.label} refers to {each.outside[0]}, which a container cannot see; "
+                "name it by a relative path"
+            )
+    return None

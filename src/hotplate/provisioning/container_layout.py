@@ -1,0 +1,89 @@
+"""Where things are inside a container, and how its agent is started."""
+
+import json
+import posixpath
+from typing import Any
+
+from hotplate.artifacts.installers import packages_within
+from hotplate.engine.backend import Provision
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import (
+    NO_RUNTIME,
+    Dependencies,
+    Environment,
+    Function,
+    Handler,
+    Network,
+    Template,
+    WebServer,
+)
+from hotplate.model.image import Image
+
+AGENT_PORT = 19447
+AUTO_PORT = 8080
+NOBODY = 65534
+
+BUNDLE = "/.hotplate/bundle"
+SLOT = "/function"
+CODE = "code"
+
+_LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT")
+_USUAL_VARIABLES = {"HOME": "/tmp", "LANG": "C.UTF-8"}
+
+
+def agent_command(module: str = "hosted.init", bundle: str = BUNDLE) -> list[str]:
+    python = [f"{bundle}/ld.so", "--library-path", f"{bundle}/lib", f"{bundle}/bin/python"]
+    return [*python, "-I", "-S", "-X", "utf8", f"{bundle}/agent/__main__.py", module]
+
+
+def set_folder(dependencies: Dependencies) -> str:
+    return f"/.hotplate/{dependencies.runtime}-packages"
+
+
+def packages_folder(environment: Environment, runtime: str) -> str | None:
+    for each in environment.dependencies:
+        if each.runtime == runtime:
+            return posixpath.normpath(f"{set_folder(each)}/{packages_within(each)}")
+    return None
+
+
+def container_variables(template: Template, image: Image, **more: Any) -> dict[str, str]:
+    """What is set on top of the image's own. `more` goes into the agent's settings."""
+    environment = template.environment
+    own = {name: value for name, _, value in (each.partition("=") for each in image.variables)}
+    # These are meant for the image's programs, and would break the bundle's loader.
+    withheld = {name: own[name] for name in _LOADER_VARIABLES if name in own}
+    variables, path = dict(withheld), []
+    if environment.runtime != NO_RUNTIME:
+        variables |= {name: own.get(name, value) for name, value in _USUAL_VARIABLES.items()}
+    for runtime, variable, programs in (
+        ("python", "PYTHONPATH", "bin"),
+        ("node", "NODE_PATH", ".bin"),
+    ):
+        if packages := packages_folder(environment, runtime):
+            variables[variable] = ":".join(filter(None, (packages, own.get(variable))))
+            path.append(f"{packages}/{programs}")
+    settings = {
+        "port": AGENT_PORT,
+        "runtime": environment.runtime,
+        "preload": environment.preload,
+        "python_packages": packages_folder(environment, "python"),
+        "variables": variables,
+        "path": path,
+        "offline": template.network is Network.NONE and not template.own_ports,
+        **more,
+    }
+    return dict.fromkeys(withheld, "") | {"HOTPLATE_AGENT": json.dumps(settings)}
+
+
+def provision(function: Function, image: Image, slot: str = SLOT) -> Provision:
+    """Raises `CallError`."""
+    entry, code = function.entry, f"{slot}/{CODE}" if function.code else None
+    if isinstance(entry, Handler):
+        return Provision(code)
+    argv = entry.argv or (*image.entrypoint, *(image.command if entry.args is None else entry.args))
+    if not argv:
+        message = f"{function.environment.image} has no entrypoint; give the function a `command`"
+        raise CallError(Reason.LOAD_FAILED, message)
+    port = (entry.port or AUTO_PORT) if isinstance(entry, WebServer) else None
+    return Provision(code, port=port, argv=argv)

@@ -1,0 +1,163 @@
+"""The archives that containers are given: a function's code, and packages built for an image."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from hotplate.agent import bundling
+from hotplate.artifacts import installers
+from hotplate.artifacts.archives import pack
+from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.trees import remove_tree
+from hotplate.clients.single_flight import SingleFlight
+from hotplate.engine.backend import BuildLog, Exit
+from hotplate.engine.tasks import finish_in_thread
+from hotplate.model.errors import CallError
+from hotplate.model.function import Code, Dependencies, Environment, Function
+from hotplate.model.units import GIB, format_size
+from hotplate.provisioning import container_layout as layout
+from hotplate.provisioning.agent_link import AgentLink
+from hotplate.provisioning.builds import Builds
+
+_ARCHIVE = "packages.tar"
+_WORK = "/tmp"
+_LARGEST_SET = 16 * GIB
+_UV = f'#!/bin/sh\nexec {_WORK}/uv/ld.so --library-path {_WORK}/uv {_WORK}/uv/uv "$@"\n'
+_UV_FROM_PIP = f"""#!/bin/sh
+[ -d {_WORK}/uv ] || python3 -m pip install --quiet --target {_WORK}/uv uv >&2 || exit
+exec {_WORK}/uv/bin/uv "$@"
+"""
+
+Builder = Callable[[], AbstractAsyncContextManager[AgentLink]]
+"""Runs a container of the environment's image, with a roomy /tmp and the network."""
+
+
+class Supplies:
+    def __init__(self, folder: Path, sets: DependencySets, variables: Mapping[str, str]) -> None:
+        """`folder` is for it alone. `variables` are the server's, for reaching registries."""
+        self.builds = Builds(sets)
+        self._folder = folder
+        self._variables = installers.variables_for_builds(variables)
+        self._code: SingleFlight[tuple[Code, str | None], Path] = SingleFlight()
+
+    async def open(self) -> None:
+        await asyncio.to_thread(remove_tree, self._folder)
+        self._folder.mkdir(0o700, parents=True)
+
+    async def close(self) -> None:
+        await self.builds.close()
+        await self._code.close()
+        await asyncio.to_thread(remove_tree, self._folder)
+
+    async def keep(
+        self, environments: Collection[Environment], functions: Collection[Function]
+    ) -> None:
+        """Gets the code of these ready, and lets go of everything else."""
+        self.builds.keep({each for wanted in environments for each in wanted.dependencies})
+        wanted = {_key(each.code, each.environment): each for each in functions if each.code}
+        for key in self._code.done.keys() - wanted.keys():
+            self._code.done.pop(key).unlink(missing_ok=True)
+        for function in wanted.values():
+            with contextlib.suppress(OSError):  # a claim meets the error itself
+                await self.code(function)
+
+    async def code(self, function: Function) -> Path:
+        """An archive to unpack in the slot. Raises `OSError`."""
+        assert function.code is not None
+        code, packages = key = _key(function.code, function.environment)
+        target = self._folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.tar"
+        # Node.js looks for packages in each folder above a module.
+        links = {"node_modules": packages} if packages else {}
+        return await self._code.get(
+            key, lambda: finish_in_thread(pack, target, {layout.CODE: code.path}, links)
+        )
+
+    @contextlib.asynccontextmanager
+    async def packages(
+        self, dependencies: Dependencies, image_id: str, builder: Builder, *, own_uv: bool
+    ) -> AsyncIterator[Path]:
+        """An archive of the set, built if need be. Raises `CallError`.
+
+        `own_uv` says that this machine's uv can run in the builder.
+        """
+        platform = hashlib.sha256(image_id.encode()).hexdigest()[:12]
+        install = partial(self._install, dependencies, platform, builder, own_uv)
+        held = await self.builds.hold(dependencies, platform, install)
+        try:
+            yield held.path / _ARCHIVE
+        finally:
+            held.release()
+
+    async def _install(
+        self,
+        dependencies: Dependencies,
+        platform: str,
+        builder: Builder,
+        own_uv: bool,
+        log: BuildLog,
+    ) -> str | None:
+        with self._scratch() as scratch:
+            entries, variables = await asyncio.to_thread(self._inputs, dependencies, own_uv)
+            inputs = await finish_in_thread(pack, scratch / "inputs.tar", entries)
+            folders = (f"{_WORK}/inputs", _WORK)
+            command = installers.command(dependencies, *folders, f"{_WORK}/run-uv", "python3")
+            (result := scratch / installers.RESULT).mkdir()
+            async with builder() as link:
+                try:
+                    await link.unpack(inputs, _WORK)
+                    code = await link.run(command, variables, partial(log.write, "stderr"))
+                    if code != 0:
+                        return f"the installer {Exit(code if isinstance(code, int) else None)}"
+                    # Never unpacked here: the build may have put anything in it.
+                    with (result / _ARCHIVE).open("wb") as archive:
+                        await link.pack(f"{_WORK}/{installers.RESULT}", partial(_add, archive))
+                except CallError as error:
+                    return error.message
+            await finish_in_thread(self.builds.sets.add, dependencies, platform, result)
+        return None
+
+    def _inputs(
+        self, dependencies: Dependencies, own_uv: bool
+    ) -> tuple[dict[str, str | bytes], dict[str, str]]:
+        entries: dict[str, str | bytes] = {"inputs": dependencies.inputs.path}
+        if dependencies.runtime == "python":
+            entries["run-uv"] = (_UV if own_uv else _UV_FROM_PIP).encode()
+        if dependencies.runtime == "python" and own_uv:
+            uv = installers.own_uv()
+            needed = {"uv": uv, "ld.so": bundling.loader(), **bundling.libraries_of([uv])}
+            entries |= {f"uv/{name}": path for name, path in needed.items()}
+        named = installers.paths_named_by(self._variables)
+        moved = {path: f"named/{n}/{os.path.basename(path)}" for n, path in enumerate(set(named))}
+        entries |= {name: path for path, name in moved.items()}
+        variables = {
+            name: ",".join(
+                f"{_WORK}/{moved[part]}" if part in moved else part for part in value.split(",")
+            )
+            for name, value in self._variables.items()
+        }
+        return entries, variables
+
+    @contextlib.contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        try:
+            yield folder
+        finally:
+            remove_tree(folder)
+
+
+def _key(code: Code, environment: Environment) -> tuple[Code, str | None]:
+    return code, layout.packages_folder(environment, "node")
+
+
+def _add(archive: BinaryIO, data: bytes) -> None:
+    if archive.tell() > _LARGEST_SET:
+        raise OSError(f"the packages take over {format_size(_LARGEST_SET)}")
+    archive.write(data)
