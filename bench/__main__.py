@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import developing, first_call, scale, throughput
+from bench import developing, docker, first_call, scale, throughput
 from bench.results import BenchmarkError, Plan
 
 SUITES = {
@@ -16,7 +16,9 @@ SUITES = {
     "throughput": throughput.run,
     "scale": scale.run,
     "developing": developing.run,
+    "docker": docker.run,
 }
+NEED_A_SERVICE = {"docker"}
 
 
 def main() -> None:
@@ -27,13 +29,18 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"there is no suite called {unknown.pop()}")
+    unnamed = NEED_A_SERVICE - set(
+        os.environ.get("HOTPLATE_TEST_SERVICES", "").replace(",", " ").split()
+    )
+    if refused := unnamed & set(options.suites):
+        parser.error(f"HOTPLATE_TEST_SERVICES does not name {refused.pop()}")
     os.environ["PATH"] += ":/usr/sbin"
     if missing := [tool for tool in ("wrk", "nginx", "node") if not shutil.which(tool)]:
         sys.exit(
             f"the benchmark needs {' and '.join(missing)}: apt-get install wrk nginx-light nodejs"
         )
     print(f"Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores\n")
-    for name in options.suites or SUITES:
+    for name in options.suites or [name for name in SUITES if name not in unnamed]:
         with tempfile.TemporaryDirectory(prefix="hotplate-bench-") as folder:
             try:
                 for result in SUITES[name](Plan(Path(folder), options.rounds, options.seconds)):

@@ -2,6 +2,7 @@
 
 import statistics
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from bench.results import Plan, require
@@ -23,10 +24,13 @@ def rate(target: Target, seconds: int) -> float:
     return requests / microseconds * 1e6
 
 
-def median_rates(targets: dict[str, Target], plan: Plan) -> dict[str, float]:
+def median_rates(
+    targets: dict[str, Target], plan: Plan, settle: Callable[[], object] = int
+) -> dict[str, float]:
     """The cases take turns, so that the machine's moods fall on all of them alike."""
     for target in targets.values():
         rate(target, 1)
+        settle()
     rates: dict[str, list[float]] = {name: [] for name in targets}
     for _ in range(plan.rounds):
         for name, target in targets.items():

@@ -27,11 +27,13 @@ class Result:
     value: float
     target: float | None
     figures: str
+    at_most: bool = False
 
     def __str__(self) -> str:
         verdict = ""
         if self.target is not None:
-            verdict = f"target {self.target:g}: {'met' if self.value >= self.target else 'MISSED'}"
+            met = self.value <= self.target if self.at_most else self.value >= self.target
+            verdict = f"target {self.target:g}: {'met' if met else 'MISSED'}"
         return f"{self.measure:<52} {self.value:>7.2f}  {verdict:<20} {self.figures}"
 
 

@@ -36,6 +36,10 @@ http {{
 """
 
 
+def image(name: str) -> str:
+    return f"{os.environ['LAB_REGISTRY']}/lab/{name}"
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -98,10 +102,21 @@ class Hotplate:
     def sandboxes(self) -> list[dict[str, object]]:
         return json.loads(self.admin("/api/v1/sandboxes"))
 
+    def until_settled(self) -> None:
+        """Waits for starts to end, which would otherwise be measured as part of another case."""
+        give_up = time.monotonic() + START_TIMEOUT
+        while any(each["state"] in ("starting", "loading") for each in self.sandboxes()):
+            require(time.monotonic() < give_up, "a sandbox never started")
+            time.sleep(0.2)
+
 
 @contextlib.contextmanager
 def hotplate(
-    folder: Path, files: dict[str, str], config: dict[str, object], *flags: str
+    folder: Path,
+    files: dict[str, str],
+    config: dict[str, object],
+    *flags: str,
+    backend: str = "process",
 ) -> Iterator[Hotplate]:
     """With isolation, records and metrics, as users run it."""
     project = folder / "project"
@@ -110,6 +125,8 @@ def hotplate(
         (project / name).write_text(text)
     port, admin_port, state = free_port(), free_port(), folder / "state"
     command = [BIN / "hotplate", "serve", project, "--require-isolation", "--state-dir", state]
+    if backend != "process":
+        command += ["--backend", backend, "--python-image", image("python:3.11")]
     with running(
         [*command, "--port", port, "--admin-port", admin_port, *flags], folder / "log"
     ) as process:

@@ -5,6 +5,7 @@ import pytest
 import uvloop
 from hypothesis import HealthCheck, settings
 
+from tests.support import services
 from tests.support.server import Server
 
 settings.register_profile(
@@ -17,6 +18,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    if unknown := services.NAMED - set(services.CONTAINER_BACKENDS):
+        raise pytest.UsageError(f"HOTPLATE_TEST_SERVICES names {unknown.pop()}, which no test uses")
+
+
 def pytest_asyncio_loop_factories():
     return {"uvloop": uvloop.new_event_loop}
 
@@ -27,6 +33,8 @@ def own_state_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("HOTPLATE_")]:
             patch.delenv(name)
+        for name, value in services.safe_variables().items():
+            patch.setenv(name, value)
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state-home")))
         yield
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.marks import needs_node
 from tests.support.server import Server
+from tests.support.services import CONTAINER_BACKENDS, on
 from tests.support.waiting import eventually
 
 PYTHON = """
@@ -124,10 +125,13 @@ AGENTS = {
 
 @pytest.fixture(
     scope="module",
-    params=[name if name == "f.py" else pytest.param(name, marks=needs_node) for name in AGENTS],
+    params=[
+        *(on("process", name, marks=[] if name == "f.py" else [needs_node]) for name in AGENTS),
+        *(on(backend, name) for backend in CONTAINER_BACKENDS for name in ("f.py", "f.mjs")),
+    ],
 )
 def server(request, tmp_path_factory):
-    file = request.param
+    backend, file = request.param
     config = f"""
         defaults: {{env: {{MODE: 0644}}, secrets: {{TOKEN: {{from_env: TOKEN}}}}}}
         functions:
@@ -140,7 +144,9 @@ def server(request, tmp_path_factory):
     code, broken = AGENTS[file]
     files = {"hotplate.yaml": config, file: code, f"broken-{file}": broken, "data.txt": "data"}
     folder = tmp_path_factory.mktemp("agent")
-    with Server(folder, files, "--max-reply-size", "5Mi", env={"TOKEN": "hunter2"}) as running:
+    with Server(
+        folder, files, "--max-reply-size", "5Mi", backend=backend, env={"TOKEN": "hunter2"}
+    ) as running:
         running.file = file
         yield running
 
@@ -224,6 +230,7 @@ def test_the_record_has_the_function_s_own_traceback_and_last_words(server):
 
 
 def test_a_caller_that_gives_up_frees_the_slot_and_retires_nothing(server):
+    server.call("f/text")
     response = server.call("f/hang", headers={"Hotplate-Timeout": "500ms"})
     assert response.error == (504, "deadline_exceeded")
     eventually(lambda: not server.running("f"))

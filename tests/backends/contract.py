@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from dataclasses import replace
 
 import pytest
@@ -68,11 +69,24 @@ class Probe:
         return (await self.receive())[3].decode()
 
 
+class Unheard:
+    """A backend's listener, and the log of whatever it pulls."""
+
+    def pulling(self, image):
+        return self
+
+    def write(self, stream, data):
+        pass
+
+    def finish(self, failure):
+        assert failure is None
+
+
 class BackendContract:
     @pytest.fixture
     async def backend(self, site):
         backend = site.backend()
-        await backend.open(None)
+        await backend.open(Unheard())
         yield backend
         await backend.close()
         assert site.leftovers() == []
@@ -158,11 +172,15 @@ class BackendContract:
         assert await probe.instance.cpu_seconds() - before > 0.2
 
     async def test_a_start_that_is_cancelled_at_any_moment_leaves_nothing(self, site, backend):
-        await (await backend.start("first", Template(site.environment))).stop()
+        for _ in range(2):
+            began = time.monotonic()
+            first = await backend.start("first", Template(site.environment))
+            taken = time.monotonic() - began
+            await first.stop()
         before = site.leftovers()
         for moment in range(12):
             starting = asyncio.create_task(backend.start(f"s{moment}", Template(site.environment)))
-            await asyncio.wait([starting], timeout=moment / 2000)
+            await asyncio.wait([starting], timeout=taken * moment / 12)
             starting.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await (await starting).stop()

@@ -143,7 +143,7 @@ class FailureSuite:
 
     async def test_calls_swept_across_scaling_to_zero_all_succeed(self, site, engine, seen):
         engine.define(site.function(ECHO, idle_timeout=0.01, max_instances=1))
-        for step in range(40):
+        for step in range(0, 40, site.stride):
             before = len(seen.entered("starting"))
             assert await call(engine, b"x") == b"x"
             assert len(seen.entered("starting")) - before <= 1
@@ -224,3 +224,24 @@ class FailureSuite:
             await asyncio.sleep(step / 5000)
         assert bool(seen.entered("paused")) == engine.backend.abilities.pause
         assert (len(seen.entered("loading")), load_on(engine)) == (1, (0, 0))
+
+    async def test_a_pooled_sandbox_that_has_just_died_costs_no_call(self, site, engine):
+        engine.configure([site.function(ECHO)])
+        await engine.warm_up()
+        for sandbox in engine.status.sandboxes():
+            site.kill(sandbox)
+        assert await call(engine, b"x") == b"x"
+
+    async def test_no_call_reaches_an_agent_that_has_lost_its_function(self, site, engine, seen):
+        # Once it has replied, it goes back to waiting for a function, as after a restart.
+        forgetful = """
+            import sys
+            def handler(request):
+                agent = sys.modules["_hotplate_agent.python.serve"]
+                job = sys._getframe(1).f_locals["job"]
+                job.reply("done")
+                agent.await_load(job._jobs.channel)
+        """
+        engine.define(site.function(forgetful))
+        assert [await call(engine), await call(engine)] == [b"done", b"done"]
+        assert len({record.sandbox for record in seen.records}) == 2

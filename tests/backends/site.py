@@ -18,28 +18,40 @@ from tests.support.server import is_running
 _OF_THE_FUNCTION = ("memory", "timeout", "env", "secrets", "defect", "environment")
 
 
-class ProcessSite:
+class Site:
+    stride = 4
+    """Sweeps take fewer steps where each start is slow."""
     environment = Environment("python")
 
     def __init__(self, folder):
-        self._folder = folder
+        self.folder = folder
         self._revisions = itertools.count(1)
-        self._others = set(psutil.Process().children(recursive=True))
-
-    def backend(self):
-        return ProcessBackend(self._folder / "sandboxes")
 
     def function(self, code, name="f", **settings):
-        source = Source(write_files(self._folder / "source", {"f.py": code}))
+        source = Source(write_files(self.folder / "source", {"f.py": code}))
         own = {key: settings.pop(key) for key in _OF_THE_FUNCTION if key in settings}
         return Function(
             name,
             str(next(self._revisions)),
             Handler("f.py"),
-            code=Snapshots(self._folder / "snapshots").take(list_files(source, [], Limits())),
+            code=Snapshots(self.folder / "snapshots").take(list_files(source, [], Limits())),
             scaling=Scaling(**settings),
             **{"environment": self.environment} | own,
         )
+
+
+class ProcessSite(Site):
+    stride = 1
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self._others = set(psutil.Process().children(recursive=True))
+
+    def backend(self):
+        return ProcessBackend(self.folder / "sandboxes")
+
+    def kill(self, sandbox):
+        self.process(sandbox).kill()
 
     def _processes(self):
         children = set(psutil.Process().children(recursive=True)) - self._others
@@ -51,7 +63,7 @@ class ProcessSite:
             for place in own_places().values()
             for path in place.path.glob(f"hotplate-{os.getpid()}-*/**/")
         ]
-        return [*self._processes(), *cgroups, *self._folder.glob("sandboxes/**/slots/*")]
+        return [*self._processes(), *cgroups, *self.folder.glob("sandboxes/**/slots/*")]
 
     def runs(self, argument):
         for process in self._processes():

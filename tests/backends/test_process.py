@@ -32,13 +32,6 @@ class TestFailures(FailureSuite):
         site.process(sandbox).kill()
         assert (await unread.result()).body == b"once"
 
-    async def test_a_pooled_sandbox_that_has_just_died_costs_no_call(self, site, engine):
-        engine.configure([site.function(ECHO)])
-        await engine.warm_up()
-        for sandbox in engine.status.sandboxes():
-            site.process(sandbox).kill()
-        assert await call(engine, b"x") == b"x"
-
     async def test_a_zygote_that_dies_is_replaced(self, site, engine, seen):
         engine.configure([site.function(ECHO)])
         await call(engine)
@@ -47,20 +40,6 @@ class TestFailures(FailureSuite):
         await soon(lambda: serving.id in [event.sandbox for event in seen.entered("gone")])
         assert await call(engine, b"x") == b"x"
         await soon(lambda: engine.status.pools()[0].ready == 2)
-
-    async def test_no_call_reaches_an_agent_that_has_lost_its_function(self, site, engine, seen):
-        # Once it has replied, it goes back to waiting for a function, as after a restart.
-        forgetful = """
-            import sys
-            def handler(request):
-                agent = sys.modules["_hotplate_agent.python.serve"]
-                job = sys._getframe(1).f_locals["job"]
-                job.reply("done")
-                agent.await_load(job._jobs.channel)
-        """
-        engine.define(site.function(forgetful))
-        assert [await call(engine), await call(engine)] == [b"done", b"done"]
-        assert len({record.sandbox for record in seen.records}) == 2
 
     @pytest.mark.parametrize(
         "frame",

@@ -13,6 +13,7 @@ import pytest
 from tests.support.marks import needs_node
 from tests.support.packages import repackaged
 from tests.support.server import Server, is_running
+from tests.support.services import CONTAINER_BACKENDS, on
 from tests.support.waiting import eventually, soon
 
 FLASK = """
@@ -123,12 +124,12 @@ def unused_port():
         return probe.getsockname()[1]
 
 
-def server_files(port):
+def server_files(port, environment=f"python: {sys.executable}"):
     return {
         "server.py": SERVER,
         "hotplate.yaml": f"""
             environments:
-              default: {{python: {sys.executable}}}
+              default: {{{environment}}}
             functions:
               auto: {{command: [python, server.py], port: auto}}
               offline: {{command: [python, server.py], port: auto, network: none}}
@@ -158,10 +159,19 @@ def apps(tmp_path_factory):
         yield running
 
 
-@pytest.fixture(scope="module")
-def servers(tmp_path_factory):
+@pytest.fixture(scope="module", params=map(on, ("process", *CONTAINER_BACKENDS)))
+def servers(request, tmp_path_factory):
     files = server_files(unused_port())
-    with Server(tmp_path_factory.mktemp("servers"), files, "--max-request-size", "5Mi") as running:
+    if request.param != "process":
+        files = server_files(8000, "requirements: needs.txt, pool_size: 0") | repackaged("aiohttp")
+        files |= {"needs.txt": "--no-index\n-f wheels\naiohttp", ".gitignore": "wheels/"}
+    with Server(
+        tmp_path_factory.mktemp("servers"),
+        files,
+        "--max-request-size",
+        "5Mi",
+        backend=request.param,
+    ) as running:
         yield running
 
 
@@ -249,7 +259,7 @@ def test_a_server_is_proxied_to_properly(servers, name):
         False,
         False,
     ]
-    assert servers.logs_of(response) == "served /a/b\n"
+    eventually(lambda: servers.logs_of(response) == "served /a/b\n")
     eventually(lambda: servers.call(name).json()["peer"] == servers.call(name).json()["peer"])
 
 

@@ -61,7 +61,11 @@ class Response:
 
 
 class Server:
-    def __init__(self, folder, files, *flags, env=None, command=HOTPLATE, path="", **more):
+    def __init__(
+        self, folder, files, *flags, env=None, command=HOTPLATE, path="", backend="process", **more
+    ):
+        self.backend = backend
+        flags = ("--backend", backend, *flags)
         self.project = write_files(folder / "project", files)
         self.state = folder / "state"
         self._log = folder / "server.log"

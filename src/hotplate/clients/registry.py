@@ -198,13 +198,12 @@ class _Visit:
         path = f"v2/{self._reference.repository}/{kind}/{name}"
         try:
             answer = await self._request(method, self._origin / path, self._authorization)
-        except (aiohttp.ClientSSLError, aiohttp.ClientConnectorError):
-            if self._origin.scheme == "http" or not self._may_be_plain():
+        except aiohttp.ClientConnectorError as error:
+            is_untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
+            if is_untrusted or self._origin.scheme == "http" or not self._may_be_plain():
                 raise
-            secure, self._origin = self._origin, URL(f"http://{self._origin.authority}")
-            if (answer := await self._request(method, self._origin / path, None)).status == 400:
-                self._origin = secure  # it does want TLS, so the first error is the real one
-                raise
+            self._origin = URL(f"http://{self._origin.authority}")
+            return await self._ask(method, kind, name)
         # A challenge from where a redirect has led is not the registry's.
         if answer.status == 401 and answer.url.origin() == self._origin.origin():
             self._authorization = await self._authorize(answer.headers.get("WWW-Authenticate", ""))

@@ -1,0 +1,128 @@
+import asyncio
+import os
+import secrets
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hotplate.artifacts.bundle import Bundles
+from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.docker.backend import DockerBackend
+from hotplate.backends.docker.endpoint import find_endpoint
+from hotplate.backends.docker.output import Demultiplexer
+from hotplate.backends.docker.settings import DockerSettings
+from hotplate.clients.registry import Registries, RegistrySettings
+from hotplate.engine.core import Engine
+from hotplate.model.errors import CallError, SetupError
+from hotplate.model.limits import Limits
+from hotplate.provisioning.container_fit import DefaultImages
+from hotplate.provisioning.container_supplies import Supplies
+from hotplate.runtimes.agent.session import AgentRuntime
+from tests.backends.contract import BackendContract
+from tests.backends.failures import ECHO, GATE, FailureSuite, call
+from tests.backends.site import Site
+from tests.support.docker import container_of, docker, inspect, things_of
+from tests.support.files import write_files
+from tests.support.services import NODE_IMAGE, PYTHON_IMAGE, needs
+from tests.support.waiting import soon
+
+
+class DockerSite(Site):
+    def __init__(self, folder, cache):
+        super().__init__(folder)
+        self._owner, self._cache = secrets.token_hex(8), cache
+
+    def backend(self, **settings):
+        images = DefaultImages(PYTHON_IMAGE, NODE_IMAGE)
+        return DockerBackend(
+            DockerSettings(self._owner, images, os.environ, **settings),
+            Supplies(self.folder / "sandboxes", DependencySets(self.folder / "sets"), {}),
+            ImageCatalog(Registries(RegistrySettings(os.environ)), self._cache),
+            Bundles(self._cache / str(settings)),
+        )
+
+    def leftovers(self):
+        return things_of(self._owner)
+
+    def runs(self, argument):
+        return any(argument in docker("top", name, check=False) for name in self.leftovers())
+
+    def is_paused(self, instance):
+        return inspect(instance)["State"]["Paused"]
+
+    def kill(self, sandbox):
+        docker("kill", container_of(sandbox))
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def site(tmp_path, cache):
+    return DockerSite(tmp_path, cache)
+
+
+@needs("docker")
+class TestContract(BackendContract):
+    async def test_the_bundle_can_be_made_from_an_image_s_python(self, site):
+        async with Engine(site.backend(own_programs=False), AgentRuntime(Limits())) as engine:
+            engine.define(site.function(ECHO))
+            assert await call(engine, b"x") == b"x"
+
+
+@needs("docker")
+class TestFailures(FailureSuite):
+    async def test_a_container_that_is_killed_from_outside_is_the_platform_s_fault(
+        self, site, engine, seen
+    ):
+        engine.define(site.function(GATE))
+        running = asyncio.create_task(call(engine))
+        await soon(lambda: seen.printed("entered"))
+        await asyncio.to_thread(site.kill, engine.status.sandboxes()[0])
+        with pytest.raises(CallError, match="stopped from outside") as raised:
+            await running
+        assert raised.value.reason.fault == "platform"
+
+    async def test_a_container_that_is_asked_to_stop_finishes_its_calls(self, site, engine, seen):
+        engine.define(site.function(ECHO.replace("time.sleep", "print('entered'); time.sleep")))
+        running = asyncio.create_task(call(engine, b"x", query="sleep=1"))
+        await soon(lambda: seen.printed("entered"))
+        await asyncio.to_thread(docker, "stop", container_of(engine.status.sandboxes()[0]))
+        assert await running == b"x"
+
+    async def test_what_was_pruned_is_made_again(self, site, engine, seen):
+        engine.define(site.function(ECHO, max_calls=1))
+        await call(engine)
+        await soon(lambda: len(site.leftovers()) == 1)
+        docker("volume", "rm", *site.leftovers())
+        assert await call(engine, b"x") == b"x"
+
+
+@given(st.lists(st.tuples(st.sampled_from([1, 2]), st.binary(max_size=20))), st.integers(1, 30))
+def test_output_is_the_same_however_the_stream_is_cut(frames, size):
+    stream = b"".join(bytes([kind, 0, 0, 0, 0, 0, 0, len(data)]) + data for kind, data in frames)
+    seen = []
+    feed = Demultiplexer(lambda name, data: seen.extend((name, byte) for byte in data)).feed
+    for start in range(0, len(stream), size):
+        feed(stream[start : start + size])
+    names = {1: "stdout", 2: "stderr"}
+    assert seen == [(names[kind], byte) for kind, data in frames for byte in data]
+
+
+def test_the_engine_is_found_by_variable_then_by_context(tmp_path):
+    meta = (
+        "contexts/meta/fe9c6bd7a66301f49ca9b6a70b217107cd1284598bfc254700c989b916da791e/meta.json"
+    )
+    files = {
+        "config.json": '{"currentContext": "desktop-linux"}',
+        meta: '{"Endpoints": {"docker": {"Host": "unix:///desktop.sock"}}}',
+    }
+    variables = {"DOCKER_CONFIG": str(write_files(tmp_path, files))}
+    assert find_endpoint(variables).address == "unix:///desktop.sock"
+    assert find_endpoint(variables | {"DOCKER_HOST": "tcp://a:1"}).address == "tcp://a:1"
+    with pytest.raises(SetupError, match="context 'other'"):
+        find_endpoint(variables | {"DOCKER_CONTEXT": "other"})

@@ -1,0 +1,156 @@
+"""What is true of Docker alone. See test_containers.py for the rest."""
+
+import json
+import os
+
+import pytest
+
+from tests.support.docker import Cable, container_of, docker, inspect, owner_of, things_of
+from tests.support.images import Repository, busybox
+from tests.support.server import Server, hotplate
+from tests.support.services import BUSYBOX_IMAGE, needs
+from tests.support.waiting import eventually
+
+pytestmark = needs("docker")
+
+DOCKER = ("--backend", "docker")
+EVAL = """
+import os, socket, time
+def handler(request):
+    return [eval(request.text)]
+def reaches(*address):
+    try:
+        return not socket.create_connection(address, 0.5).close()
+    except OSError:
+        return False
+"""
+ONE = {"f.py": EVAL, "hotplate.yaml": "environments: {python: {pool_size: 1}}"}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    config = f"""
+        functions:
+          f: {{memory: 100Mi, cpu: 500m, secrets: {{TOKEN: {{from_env: TOKEN}}}}}}
+          neighbour: {{handler: f.py}}
+          resting: {{handler: f.py, pause_after: 10ms}}
+          busy: {{handler: f.py, strategy: dedicated, concurrency: 9, cpu_request: 50m, target_cpu: 50, max_instances: 2}}
+          cached: {{image: {BUSYBOX_IMAGE}, args: [sh, -c, 'touch /var/a && echo yes; touch /a || echo no'], writable: [/var]}}
+    """
+    files = {"hotplate.yaml": config, "f.py": EVAL}
+    flags = (*DOCKER, "--docker-runtime", "runc", "--require-isolation")
+    with Server(tmp_path_factory.mktemp("docker"), files, *flags, env={"TOKEN": "hunter2"}) as it:
+        yield it
+
+
+def test_a_container_is_confined_and_holds_no_secret_where_docker_shows_it(server):
+    status = server.call("f", b"open('/proc/self/status').read()").json()[0]
+    for line in ("CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Uid:\t65534"):
+        assert line in status
+    described = inspect(server.sandboxes("f")[0])
+    wanted = {"ReadonlyRootfs": True, "Memory": 100 * 2**20, "CpuQuota": 50_000, "PidsLimit": 1024}
+    assert wanted.items() <= described["HostConfig"].items()
+    assert described["HostConfig"]["LogConfig"]["Type"] == "none"
+    assert "hunter2" not in json.dumps(described)
+    assert server.call("cached").text == "yes\nno\n"
+
+
+def test_containers_cannot_reach_each_other(server):
+    own = server.call("neighbour", b"socket.gethostbyname(socket.gethostname())").json()[0]
+    assert server.call("neighbour", f"reaches({own!r}, 19447)").json() == [True]
+    assert server.call("f", f"reaches({own!r}, 19447)").json() == [False]
+
+
+def test_an_idle_container_is_paused_and_resumed(server):
+    first = server.call("resting", b"1")
+    eventually(lambda: inspect(server.sandboxes("resting")[0])["State"]["Paused"])
+    assert server.call("resting", b"2").sandbox == first.sandbox
+
+
+def test_a_cpu_target_adds_a_container(server):
+    eventually(
+        lambda: server.call("busy", b"sum(range(300_000))") and len(server.sandboxes("busy")) == 2
+    )
+
+
+def test_ports_can_be_published_on_loopback(serve):
+    config = """
+        environments: {python: {pool_size: 0}}
+        functions:
+          f: {network: none}
+          web: {command: [python3, -m, http.server, "8000"], port: 8000}
+    """
+    server = serve({"hotplate.yaml": config, "f.py": EVAL}, *DOCKER, "--docker-reach", "loopback")
+    assert server.call("web/f.py").text == EVAL
+    assert "not permitted" in server.call("f", b"socket.socket()").text
+    ports = inspect(server.sandboxes("web")[0])["NetworkSettings"]["Ports"]
+    assert [each["HostIp"] for bound in ports.values() for each in bound] == ["127.0.0.1"]
+
+
+def test_the_next_start_removes_what_a_killed_server_left_and_nothing_else(serve, server):
+    config = "{environments: {python: {pool_size: 1}}, defaults: {pause_after: 0}}"
+    killed = serve({"f.py": EVAL, "hotplate.yaml": config}, *DOCKER)
+    killed.call("f", b"1")
+    eventually(lambda: inspect(killed.sandboxes("f")[0])["State"]["Paused"])
+    paused, others = container_of(killed.sandboxes("f")[0]), server.call("f", b"1").sandbox
+    killed.process.kill()
+    killed.process.wait()
+    left = things_of(owner_of(killed))
+    assert paused in left
+    again = serve({}, *DOCKER)
+    assert not set(left) & set(things_of(owner_of(again)))
+    assert server.call("f", b"1").sandbox == others
+    again.process.terminate()
+    again.process.wait()
+    assert things_of(owner_of(again)) == []
+
+
+def test_service_begins_and_resumes_by_itself_when_the_engine_is_there(serve, tmp_path_factory):
+    cable = Cable(tmp_path_factory.mktemp("cable") / "s")
+    server = serve(ONE, *DOCKER, env={"DOCKER_HOST": cable.address})
+    for _ in range(2):
+        away = eventually(lambda: (answer := server.call("f", b"1")).status != 200 and answer)
+        assert (away.status, away.json()["fault"]) == (503, "platform")
+        assert f"cannot reach Docker at {cable.address}" in away.json()["detail"]
+        cable.plug_in()
+        eventually(lambda: server.call("f", b"1").status == 200)
+        assert "exited with code 3" in server.call("f", b"os._exit(3)").text
+        server.call("f", b"1")
+        cable.unplug()
+    cable.plug_in()
+    eventually(lambda: server.call("f", b"1").status == 200)
+    server.process.terminate()
+    server.process.wait()
+    assert things_of(owner_of(server)) == []
+    cable.unplug()
+
+
+def test_an_image_that_was_only_built_on_the_engine_is_used(tmp_path):
+    for word in ("first", "second"):
+        recipe = f'FROM {BUSYBOX_IMAGE}\nENTRYPOINT ["echo", "{word}"]'
+        docker("build", "--tag", "127.0.0.1:1/local", "-", input=recipe)
+        (tmp_path / "hotplate.yaml").write_text("functions: {f: {image: 127.0.0.1:1/local}}")
+        assert hotplate("run", tmp_path, *DOCKER).out == f"{word}\n"
+
+
+def test_a_private_image_is_pulled_with_docker_s_login(tmp_path):
+    private = Repository("pulled", private=True)
+    private.push("1", {"echo": busybox(), "unique": bytes(tmp_path)}, Entrypoint=["/echo", "in"])
+    (tmp_path / "hotplate.yaml").write_text(f"functions: {{f: {{image: '{private.name}:1'}}}}")
+    refused = hotplate("run", tmp_path, *DOCKER)
+    assert (refused.returncode, "no basic auth credentials" in refused.err) == (1, True)
+    (tmp_path / "config.json").write_text(
+        json.dumps({"auths": {private.host: {"auth": private.auth}}})
+    )
+    pulled = hotplate("run", tmp_path, *DOCKER, env=os.environ | {"DOCKER_CONFIG": str(tmp_path)})
+    assert (pulled.out, "1 of 1 layers" in pulled.err) == ("in\n", True)
+
+
+def test_a_runtime_that_the_engine_lacks_is_named(tmp_path):
+    (tmp_path / "f.py").write_text(EVAL)
+    failed = hotplate("run", tmp_path, *DOCKER, "--docker-runtime", "absent")
+    assert (failed.returncode, "no runtime called absent" in failed.err) == (1, True)
+
+
+def test_doctor_reports_on_the_engine():
+    assert json.loads(hotplate("doctor", "--json").out)["docker"][0]["active"]

@@ -1,0 +1,76 @@
+"""Images made on the spot, and pushed to a registry."""
+
+import base64
+import hashlib
+import io
+import json
+import os
+import platform
+import tarfile
+import urllib.request
+from pathlib import Path
+
+from hotplate.model.image import Platform
+from tests.support.services import REGISTRY
+
+HERE = Platform.of_machine(platform.machine())
+OCI = "application/vnd.oci.image"
+
+
+def busybox():
+    """Linked statically. Its file's name decides which program it is."""
+    return Path("/bin/busybox").read_bytes()
+
+
+def digest_of(data):
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+class Repository:
+    def __init__(self, name, *, private=False):
+        self.host = os.environ["LAB_AUTH_REGISTRY"] if private else REGISTRY
+        self.name = f"{self.host}/tests/{name}"
+        self._url = f"http://{self.host}/v2/tests/{name}"
+        login = f"{os.environ['LAB_REGISTRY_USER']}:{os.environ['LAB_REGISTRY_PASSWORD']}"
+        self.auth = base64.b64encode(login.encode()).decode()
+
+    def push(self, tag, files, architecture=HERE.architecture, **process):
+        """From scratch. Returns the manifest's descriptor."""
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w") as archive:
+            for name, content in files.items():
+                entry = tarfile.TarInfo(name)
+                entry.size, entry.mode = len(content), 0o755
+                archive.addfile(entry, io.BytesIO(content))
+        layer = self._blob(buffer.getvalue(), "layer.v1.tar")
+        system = {"os": "linux", "architecture": architecture}
+        config = system | {
+            "config": process,
+            "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
+        }
+        parts = {
+            "config": self._blob(json.dumps(config).encode(), "config.v1+json"),
+            "layers": [layer],
+        }
+        return self._manifest(tag, "manifest", parts) | {"platform": system}
+
+    def push_index(self, tag, manifests):
+        return self._manifest(tag, "index", {"manifests": manifests})
+
+    def _manifest(self, tag, kind, parts):
+        media_type = f"{OCI}.{kind}.v1+json"
+        data = json.dumps({"schemaVersion": 2, "mediaType": media_type, **parts}).encode()
+        self._send("PUT", f"{self._url}/manifests/{tag}", data, media_type)
+        return {"mediaType": media_type, "size": len(data), "digest": digest_of(data)}
+
+    def _blob(self, data, kind):
+        upload = self._send("POST", f"{self._url}/blobs/uploads/", b"")["Location"]
+        self._send("PUT", f"{upload}&digest={digest_of(data)}", data)
+        return {"mediaType": f"{OCI}.{kind}", "size": len(data), "digest": digest_of(data)}
+
+    def _send(self, method, url, data, media_type="application/octet-stream"):
+        headers = {"Content-Type": media_type, "Authorization": f"Basic {self.auth}"}
+        with urllib.request.urlopen(
+            urllib.request.Request(url, data, headers, method=method)
+        ) as answer:
+            return answer.headers
