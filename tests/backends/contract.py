@@ -51,9 +51,11 @@ class Probe:
 
     async def receive(self):
         while data := await asyncio.get_running_loop().sock_recv(self.connection, 65536):
-            received = self._decoder.feed(data)
-            if received and received[-1][0] != frames.LOADING:
-                return received[-1]
+            for frame in self._decoder.feed(data):
+                if frame[0] == frames.LOG:
+                    self.wrote(frame[2].decode(), frame[3])
+                elif frame[0] != frames.LOADING:
+                    return frame
         return None
 
     async def load(self, function):
@@ -178,7 +180,7 @@ class BackendContract:
             taken = time.monotonic() - began
             await first.stop()
         before = site.leftovers()
-        for moment in range(12):
+        for moment in range(0, 12, min(site.stride, 3)):
             starting = asyncio.create_task(backend.start(f"s{moment}", Template(site.environment)))
             await asyncio.wait([starting], timeout=taken * moment / 12)
             starting.cancel()

@@ -49,11 +49,11 @@ class Steered:
     def __getattr__(self, name):
         return getattr(self._backend, name)
 
-    async def start(self, sandbox_id, template):
+    async def start(self, *arguments):
         if self.failures:
             raise self.failures.pop()
         await self.gate.wait()
-        return await self._backend.start(sandbox_id, template)
+        return await self._backend.start(*arguments)
 
 
 async def call(engine, body=b"", **more):

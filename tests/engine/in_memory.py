@@ -105,7 +105,7 @@ class InMemoryBackend:
     def report(self, pod):
         self.listener.found(PodInstance(self.cluster, pod), pod.holds)
 
-    async def start(self, sandbox_id, template):
+    async def start(self, sandbox_id, template, function=None):
         return PodInstance(self.cluster, self.cluster.add(template, name=sandbox_id))
 
     def scale(self, group, size):

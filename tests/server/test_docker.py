@@ -5,7 +5,9 @@ import os
 
 import pytest
 
-from tests.support.docker import Cable, container_of, docker, inspect, owner_of, things_of
+from tests.server.test_dependencies import HANDLER, IN_WHEELS, OFFLINE, requiring, source_package
+from tests.support.cable import Cable
+from tests.support.docker import container_of, docker, inspect, owner_of, things_of
 from tests.support.images import Repository, busybox
 from tests.support.server import Server, hotplate
 from tests.support.services import BUSYBOX_IMAGE, needs
@@ -30,12 +32,15 @@ ONE = {"f.py": EVAL, "hotplate.yaml": "environments: {python: {pool_size: 1}}"}
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     config = f"""
+        environments:
+          with-folder: {{writable: [/data], pool_size: 0}}
         functions:
           f: {{memory: 100Mi, cpu: 500m, secrets: {{TOKEN: {{from_env: TOKEN}}}}}}
           neighbour: {{handler: f.py}}
           resting: {{handler: f.py, pause_after: 10ms}}
           busy: {{handler: f.py, strategy: dedicated, concurrency: 9, cpu_request: 50m, target_cpu: 50, max_instances: 2}}
           cached: {{image: {BUSYBOX_IMAGE}, args: [sh, -c, 'touch /var/a && echo yes; touch /a || echo no'], writable: [/var]}}
+          added: {{handler: f.py, environment: with-folder}}
     """
     files = {"hotplate.yaml": config, "f.py": EVAL}
     flags = (*DOCKER, "--docker-runtime", "runc", "--require-isolation")
@@ -53,6 +58,7 @@ def test_a_container_is_confined_and_holds_no_secret_where_docker_shows_it(serve
     assert described["HostConfig"]["LogConfig"]["Type"] == "none"
     assert "hunter2" not in json.dumps(described)
     assert server.call("cached").text == "yes\nno\n"
+    assert server.call("added", b"open('/data/a', 'w').write('x')").json() == [1]
 
 
 def test_containers_cannot_reach_each_other(server):
@@ -105,13 +111,15 @@ def test_the_next_start_removes_what_a_killed_server_left_and_nothing_else(serve
     assert things_of(owner_of(again)) == []
 
 
-def test_service_begins_and_resumes_by_itself_when_the_engine_is_there(serve, tmp_path_factory):
-    cable = Cable(tmp_path_factory.mktemp("cable") / "s")
-    server = serve(ONE, *DOCKER, env={"DOCKER_HOST": cable.address})
+def test_service_begins_and_resumes_by_itself_when_the_engine_is_there(serve):
+    cable = Cable(os.environ["DOCKER_HOST"].removeprefix("unix://")).plug_in()
+    cable.unplug()
+    address = f"tcp://127.0.0.1:{cable.port}"
+    server = serve(ONE, *DOCKER, env={"DOCKER_HOST": address})
     for _ in range(2):
         away = eventually(lambda: (answer := server.call("f", b"1")).status != 200 and answer)
         assert (away.status, away.json()["fault"]) == (503, "platform")
-        assert f"cannot reach Docker at {cable.address}" in away.json()["detail"]
+        assert f"cannot reach Docker at {address}" in away.json()["detail"]
         cable.plug_in()
         eventually(lambda: server.call("f", b"1").status == 200)
         assert "exited with code 3" in server.call("f", b"os._exit(3)").text
@@ -154,3 +162,25 @@ def test_a_runtime_that_the_engine_lacks_is_named(tmp_path):
 
 def test_doctor_reports_on_the_engine():
     assert json.loads(hotplate("doctor", "--json").out)["docker"][0]["active"]
+
+
+def test_packages_that_were_pruned_are_put_back(serve):
+    config = "{environments: {python: {pool_size: 0}}, defaults: {max_calls: 1}}"
+    files = {"hotplate.yaml": config, "f.py": HANDLER, "requirements.txt": requiring(1)}
+    server = serve(files | IN_WHEELS, *DOCKER, env=OFFLINE)
+    for pruned in range(2):
+        assert server.call("f").json() == 1
+        eventually(lambda: len(things_of(owner_of(server))) == 2)
+        docker("volume", "rm", things_of(owner_of(server))[pruned])
+    assert server.call("f").json() == 1
+
+
+def test_a_build_whose_container_is_taken_away_is_the_platform_s_fault(serve):
+    files = source_package("print('begun'); time.sleep(600)") | {
+        "hotplate.yaml": ONE["hotplate.yaml"]
+    }
+    server = serve(files, *DOCKER, env=OFFLINE)
+    eventually(lambda: "Building" in server.log)
+    docker("kill", next(each for each in things_of(owner_of(server)) if "build" in each))
+    eventually(lambda: "the build's container was stopped from outside" in server.log)
+    assert "load_failed" not in server.log

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from tests.support.files import write_files
+from tests.support.kubernetes import Namespace
 from tests.support.waiting import TIMEOUT, eventually
 
 HOTPLATE = (sys.executable, "-m", "hotplate")
@@ -66,6 +67,10 @@ class Server:
     ):
         self.backend = backend
         flags = ("--backend", backend, *flags)
+        self._closing = contextlib.ExitStack()
+        if backend == "kubernetes" and "--namespace" not in flags:
+            self.namespace = self._closing.enter_context(Namespace())
+            flags += self.namespace.flags
         self.project = write_files(folder / "project", files)
         self.state = folder / "state"
         self._log = folder / "server.log"
@@ -96,6 +101,7 @@ class Server:
             self.process.wait(TIMEOUT)
         finally:
             self.process.kill()
+            self._closing.close()
         print(self.log[-8000:])
         ours = re.search(
             r'^ +File ".*(src/hotplate/(?!agent)|aiohttp/web_)', self.log, re.MULTILINE

@@ -38,3 +38,10 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.uid = member.gid = 0
     member.uname = member.gname = ""
     return member
+
+
+def open_to_all() -> io.BytesIO:
+    """Unpacked by Docker in a folder, this lets anyone write there."""
+    folder = tarfile.TarInfo("/")  # it would pass over "."
+    folder.type, folder.mode = tarfile.DIRTYPE, 0o1777
+    return io.BytesIO(folder.tobuf() + bytes(2 * tarfile.BLOCKSIZE))

@@ -16,6 +16,7 @@ _EDITORS_LITTER = ("*.swp", "*.swx", "*~", ".#*", ".DS_Store")
 _ALWAYS_LEFT_OUT = GitIgnoreSpec.from_lines(
     [
         ".git",
+        "..*",  # where Kubernetes keeps the files of a mounted ConfigMap, by the time of mounting
         ".hg",
         ".svn",
         ".env",

@@ -15,7 +15,6 @@ from hotplate.artifacts.source import SourceFile
 from hotplate.cli.state_location import state_home
 from hotplate.cli.terminal import printable
 from hotplate.model.function import (
-    NO_RUNTIME,
     App,
     Code,
     Command,
@@ -42,7 +41,7 @@ def check_project(path: Path, limits: Limits, *, as_json: bool) -> bool:
     environments = [*project.environments, *(each.environment for each in project.functions)]
     resolved = {
         "environments": {
-            each.name: _environment(each) for each in environments if each.runtime != NO_RUNTIME
+            each.name: _environment(each) for each in environments if not each.is_function
         },
         "functions": {each.name: _function(each) for each in project.functions},
     }
@@ -73,7 +72,7 @@ def _hash_only(files: Sequence[SourceFile]) -> Code:
 def _environment(environment: Environment) -> dict[str, Any]:
     settings = dataclasses.asdict(environment)
     settings["python"] = settings.pop("interpreter")
-    del settings["name"], settings["dependencies"]
+    del settings["name"], settings["is_function"], settings["dependencies"]
     return _given(settings)
 
 
@@ -87,14 +86,14 @@ def _function(function: Function) -> dict[str, Any]:
         case WebServer():
             settings = {"command": entry.argv, "port": entry.port or "auto"}
     settings["dependencies"] = [each.label for each in function.environment.dependencies]
-    if (environment := function.environment).runtime == NO_RUNTIME:
+    if (environment := function.environment).is_function:
         settings |= {"image": environment.image, "writable": environment.writable}
         settings["args"] = getattr(entry, "args", None)
     else:
         settings["environment"] = environment.name
     for key in ("route", "timeout", "memory", "cpu", "network", "env"):
         settings[key] = getattr(function, key)
-    settings["secrets"] = sorted(function.secrets)
+    settings["secrets"] = sorted({*function.secrets, *function.cluster_secrets})
     settings |= dataclasses.asdict(function.scaling)
     if not function.scaling.target_cpu:
         del settings["scale_down_after"]

@@ -1,5 +1,6 @@
 """`hotplate doctor`: starts a real sandbox, and reports what protects it."""
 
+import asyncio
 import dataclasses
 import json
 import os
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from hotplate import __version__
 from hotplate.backends.docker import facilities as docker
+from hotplate.backends.kubernetes import facilities as kubernetes
 from hotplate.backends.process.backend import ProcessBackend
 from hotplate.backends.process.machine import MachineMemory
 from hotplate.cli.terminal import printable
@@ -26,9 +28,16 @@ async def examine(*, as_json: bool) -> None:
         finally:
             await backend.close()
     protections, memory = backend.protections, MachineMemory().usable
-    containers = await docker.examine(os.environ)
+    containers, cluster = await asyncio.gather(
+        docker.examine(os.environ), kubernetes.examine(os.environ)
+    )
     if as_json:
-        found = {"isolation": protections, "tools": tools, "docker": containers}
+        found = {
+            "isolation": protections,
+            "tools": tools,
+            "docker": containers,
+            "kubernetes": cluster,
+        }
         listed = {key: list(map(dataclasses.asdict, each)) for key, each in found.items()}
         print(json.dumps({"version": __version__, "memory": memory, **listed}, indent=2))
         return
@@ -41,6 +50,8 @@ async def examine(*, as_json: bool) -> None:
     print(f"\n--require-isolation would {'start' if enough else 'refuse to start'} here.")
     print("\nFor --backend docker:")
     _print_all(containers)
+    print("\nFor --backend kubernetes:")
+    _print_all(cluster)
 
 
 def _print_all(facilities: list[Facility]) -> None:

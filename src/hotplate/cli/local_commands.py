@@ -1,4 +1,4 @@
-"""Commands that work on a project or on this machine: serve, run, check and doctor."""
+"""Commands that work on a project or on this machine: serve, run, check, doctor and bundle."""
 
 import sys
 from pathlib import Path
@@ -9,7 +9,9 @@ import click
 from hotplate.cli.options import (
     DURATION,
     FILE,
+    HOST,
     IMAGE,
+    LABEL,
     PATH,
     PORT,
     SIZE,
@@ -21,7 +23,7 @@ from hotplate.cli.options import (
 )
 
 _backend_options = group(
-    setting("--backend", type=click.Choice(["process", "docker"]), default="process"),
+    setting("--backend", type=click.Choice(["process", "docker", "kubernetes"]), default="process"),
     setting(
         "--require-isolation", is_flag=True, help="Refuse to run with less than full isolation."
     ),
@@ -29,7 +31,9 @@ _backend_options = group(
     setting("--node-image", type=IMAGE, default="node:22-slim", help="Likewise."),
     setting("--image-refresh", type=DURATION, default="5m", help="How long a tag's digest holds."),
     setting("--registry-ca", type=FILE, multiple=True, help="A PEM file of authorities to trust."),
-    setting("--insecure-registry", multiple=True, help="A host that may speak plain HTTP."),
+    setting(
+        "--insecure-registry", type=HOST, multiple=True, help="A host that may speak plain HTTP."
+    ),
     setting("--docker-runtime", help="An OCI runtime that the engine has, such as runsc."),
     setting(
         "--docker-reach",
@@ -38,6 +42,14 @@ _backend_options = group(
         help="Reach containers at their addresses, or through ports on loopback.",
     ),
     setting("--max-parallel-starts", type=click.IntRange(1), default=4, help="Of containers."),
+    setting(
+        "--agent-image", type=IMAGE, help="hotplate's own image, which pods get the agent from."
+    ),
+    setting("--namespace", type=LABEL, help="By default, that of the kubeconfig or of this pod."),
+    setting("--installation", type=LABEL, default="hotplate", help="Replicas have the same one."),
+    setting("--pod-template", type=FILE, help="YAML to lay over each function's pod."),
+    setting("--pod-services", is_flag=True, help="Reach each pod through a Service of its own."),
+    setting("--hold-for", type=DURATION, default="90s", help="How long a pod outlasts its server."),
 )
 
 _limit_options = group(
@@ -120,4 +132,19 @@ def doctor(as_json: bool) -> None:
     uvloop.run(examine(as_json=as_json))
 
 
-COMMANDS = (serve, run, check, doctor)
+@click.command()
+@click.argument("folder", type=PATH)
+def bundle(folder: Path) -> None:
+    """Write the portable bundle to a new folder, for an image that is to be --agent-image."""
+    from hotplate.artifacts.bundle import make
+    from hotplate.model.errors import CallError
+
+    if folder.exists():
+        raise click.ClickException(f"{folder} exists already")
+    try:
+        make(folder)
+    except CallError as error:
+        raise click.ClickException(error.message) from None
+
+
+COMMANDS = (serve, run, check, doctor, bundle)

@@ -20,7 +20,7 @@ from hotplate.cli.state_location import default_state_folder
 from hotplate.cli.terminal import printable, printable_lines
 from hotplate.engine.core import Engine
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function
+from hotplate.model.function import Function, Strategy
 from hotplate.model.invocation import Invocation
 from hotplate.model.record import Output, Record, SandboxEvent
 from hotplate.model.units import format_size
@@ -75,7 +75,8 @@ async def _call(engine: Engine, function: Function, request: Request, largest: i
         raise CallError(
             Reason.TOO_LARGE, f"the request is over the limit of {format_size(largest)}"
         )
-    engine.define(replace(function, scaling=replace(function.scaling, min_instances=0, warm_up=0)))
+    just_one = replace(function.scaling, min_instances=0, warm_up=0, strategy=Strategy.POOL)
+    engine.define(replace(function, scaling=just_one))
     headers = [(name.encode(), os.fsencode(value)) for name, value in request.headers]
     reply = await engine.invoke(
         Invocation(

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import click
 
-from hotplate.model.image import Reference
+from hotplate.model.image import Reference, is_host
 from hotplate.model.units import parse_duration, parse_size
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,13 +36,32 @@ class _Amount(click.ParamType):  # type: ignore[type-arg]
         return amount
 
 
-def _image(text: str) -> str:
-    Reference.parse(text)
-    return text
+class _Checked(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, check: Callable[[str], object]) -> None:
+        self.name = name
+        self._check = check
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            self._check(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        return value
 
 
-IMAGE = click.types.FuncParamType(_image)
-IMAGE.name = "image"
+def _check_label(text: str) -> None:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+        raise ValueError("use up to 63 lower-case letters, digits and hyphens")
+
+
+def _check_host(text: str) -> None:
+    if not is_host(text):
+        raise ValueError("write it as in an image's name, like registry.example:5000")
+
+
+HOST = _Checked("host", _check_host)
+IMAGE = _Checked("image", Reference.parse)
+LABEL = _Checked("name", _check_label)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 SIZE = _Amount("size", parse_size)
 DURATION = _Amount("duration", parse_duration)

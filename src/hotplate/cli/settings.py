@@ -37,6 +37,12 @@ class ContainerSettings:
     docker_runtime: str | None
     docker_reach: str
     max_parallel_starts: int
+    agent_image: str | None
+    namespace: str | None
+    installation: str
+    pod_template: Path | None
+    pod_services: bool
+    hold_for: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,8 @@ from hotplate.artifacts.images import ImageCatalog
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.backends.docker.backend import DockerBackend
 from hotplate.backends.docker.settings import DockerSettings, Reach
+from hotplate.backends.kubernetes.backend import KubernetesBackend
+from hotplate.backends.kubernetes.settings import KubernetesSettings, read_pod_template
 from hotplate.backends.process.backend import ProcessBackend
 from hotplate.backends.process.machine import MachineMemory
 from hotplate.cli.settings import RunSettings
@@ -64,13 +66,17 @@ async def running_engine(
 ) -> AsyncIterator[tuple[Engine, Provider]]:
     machine = MachineMemory()
     backend: Provider
+    budget: int | None = None
+    is_short = None if settings.backend == "kubernetes" else machine.is_short
     if settings.backend == "docker":
         backend = docker = _docker(settings, folders)
         budget = int(DOCKER_SHARE * (await docker.memory() or machine.usable))
+    elif settings.backend == "kubernetes":
+        backend = _kubernetes(settings, folders)
     else:
         backend = _process(settings, folders, project)
         budget = PROCESS_OVERCOMMIT * machine.usable
-    own = EngineSettings(settings.memory_budget or budget, settings.limits, machine.is_short)
+    own = EngineSettings(settings.memory_budget or budget, settings.limits, is_short)
     runtime = HttpRuntime(AgentRuntime(settings.limits))
     async with Engine(backend, runtime, observers, own) as engine:
         missing = [each for each in backend.protections if each.required and not each.active]
@@ -115,6 +121,26 @@ def _docker(settings: RunSettings, folders: Folders) -> DockerBackend:
     )
     bundles = Bundles(folders.caches.image_cache / "bundle")
     return DockerBackend(own, _supplies(settings, folders), _catalog(settings, folders), bundles)
+
+
+def _kubernetes(settings: RunSettings, folders: Folders) -> KubernetesBackend:
+    given = settings.containers
+    if not given.agent_image:
+        raise SetupError(
+            "pods get their agent from hotplate's own image; name it with --agent-image"
+        )
+    own = KubernetesSettings(
+        agent_image=given.agent_image,
+        images=DefaultImages(given.python_image, given.node_image),
+        variables=settings.variables,
+        namespace=given.namespace,
+        installation=given.installation,
+        pod_template=read_pod_template(given.pod_template) if given.pod_template else {},
+        pod_services=given.pod_services,
+        hold_for=given.hold_for,
+        leaves_pods=not folders.is_single_run,
+    )
+    return KubernetesBackend(own, _supplies(settings, folders), _catalog(settings, folders))
 
 
 def _supplies(settings: RunSettings, folders: Folders) -> Supplies:

@@ -89,6 +89,8 @@ def image_from(digest: str, process: object) -> Image:
 
 class Registries:
     def __init__(self, settings: RegistrySettings) -> None:
+        """Raises `SetupError`."""
+        _add_authorities(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), settings.authorities)
         self.logins = DockerLogins(settings.variables)
         self._settings = settings
 
@@ -126,11 +128,7 @@ class Registries:
         context = ssl.create_default_context()
         folders = (Path("/etc/docker"), docker_folder(self._settings.variables))
         own = [file for each in folders for file in (each / "certs.d" / registry).glob("*.crt")]
-        for file in (*self._settings.authorities, *own):
-            try:
-                context.load_verify_locations(cadata=file.read_text("utf-8-sig", "ignore"))
-            except (OSError, ValueError, TypeError):
-                raise SetupError(f"cannot read a PEM certificate from {file}") from None
+        _add_authorities(context, [*self._settings.authorities, *own])
         return context
 
 
@@ -277,6 +275,14 @@ class _Visit:
             return RegistryError(f"{registry} does not have {reference}")
         kind = RegistryDown if status == 429 or status >= 500 else RegistryError
         return kind(f"{registry} answered with status {status}")
+
+
+def _add_authorities(context: ssl.SSLContext, files: Collection[Path]) -> None:
+    for file in files:
+        try:
+            context.load_verify_locations(cadata=file.read_text("ascii", "ignore"))
+        except (OSError, ValueError):
+            raise SetupError(f"cannot read a PEM certificate from {file}") from None
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
-from hotplate.model.errors import CallError
+from hotplate.model.errors import CallError, Reason
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Template
 from hotplate.scheduler.state import Abilities
@@ -30,6 +30,7 @@ __all__ = [
     "Pausable",
     "Provider",
     "Provision",
+    "Shared",
 ]
 
 
@@ -153,10 +154,21 @@ class Detachable(Protocol):
         """Stops watching it and leaves it running."""
 
 
+@runtime_checkable
+class Shared(Protocol):
+    """An instance that other servers may be using too."""
+
+    def first_used(self) -> None:
+        """We have sent it a call. It never waits."""
+
+    async def release(self) -> None:
+        """In place of `stop` if nothing is wrong with it. It goes unless somebody else wants it."""
+
+
 class BuildLog(Protocol):
     def write(self, stream: str, data: bytes) -> None: ...
 
-    def finish(self, failure: str | None) -> CallError | None:
+    def finish(self, failure: str | None, reason: Reason | None = None) -> CallError | None:
         """Given why it failed, returns the error for whatever was waiting on it."""
 
 
@@ -167,10 +179,11 @@ class BackendListener(Protocol):
     def pulling(self, image: str) -> BuildLog:
         """A pull has begun."""
 
-    def found(self, instance: Instance, holds: Template | Function) -> None:
+    def found(self, instance: Instance, holds: Template | Function, *, ready: bool = True) -> None:
         """A sandbox that nobody asked for: generic, or with that function already loaded.
 
-        One that is known already, as after a relisting, is ignored.
+        If it is not known to be `ready`, it is connected to, claimed and loaded like a new one. One
+        that is known already, as after a relisting, is ignored.
         """
 
     def scale_failed(self, function: str, error: CallError) -> None: ...
@@ -191,8 +204,13 @@ class Backend(Protocol):
     ) -> None:
         """A hint that these, and no others, are in use. Failures are left for `start` to report."""
 
-    async def start(self, sandbox_id: str, template: Template) -> Instance:
-        """A generic sandbox. Raises `CallError`; failing or cancelled, it leaves nothing."""
+    async def start(
+        self, sandbox_id: str, template: Template, function: Function | None = None
+    ) -> Instance:
+        """A generic sandbox, which is meant for `function` if that is given.
+
+        Raises `CallError`. Failing or cancelled, it leaves nothing.
+        """
 
     async def close(self) -> None:
         """Called once every instance is stopped or detached."""

@@ -43,7 +43,7 @@ class BuildRecorder:
     def write(self, stream: str, data: bytes) -> None:
         self._lines.write(stream, data)
 
-    def finish(self, failure: str | None) -> CallError | None:
+    def finish(self, failure: str | None, reason: Reason | None = None) -> CallError | None:
         self._lines.flush()
         record, error = self._record, None
         record.running, record.log_size = now() - self._began, max(self._lines.size, 1)
@@ -52,7 +52,7 @@ class BuildRecorder:
             self._emit("hotplate", f"{self._chore.done} in {taken}\n")
         else:
             message = f"{self._chore.doing} {self._what} failed: {self._complaint() or failure}"
-            error = CallError(self._chore.failure, message, f"{self._tail}{failure}\n")
+            error = CallError(reason or self._chore.failure, message, f"{self._tail}{failure}\n")
             record.outcome, record.fault = error.reason.value, error.reason.fault.value
             record.cause, record.detail = error.message, error.detail
         self._observer.call_ended(record)

@@ -170,14 +170,32 @@ class Call:
             )
             self._end(CallError(Reason.START_FAILED, message))
         else:
-            assert self._supervisor is not None
-            self._supervisor.forget(self)
-            self._supervisor = None
-            driver, old = self._driver, self._lease
-            self._lease = Lease(self, old.function, old.sharing_key)
-            old.owner = None
-            driver.apply(driver.scheduler.submit(self._lease, now(), again=True))
-            driver.apply(driver.scheduler.release(old, now()))
+            old = self._queue_again()
+            self._driver.apply(self._driver.scheduler.release(old, now()))
+
+    def turned_away(self) -> None:
+        supervisor = self._supervisor
+        assert supervisor is not None
+        assert supervisor.sandbox.function is not None
+        patience = supervisor.sandbox.function.scaling.start_timeout
+        if self._ended or self._abandoned:
+            self._end(None)
+        elif now() - self._arrived > patience:
+            message = f"other servers' calls filled its sandboxes for {format_duration(patience)}"
+            self._end(CallError(Reason.START_TIMEOUT, message))
+        else:
+            supervisor.hold_slot(self._queue_again())
+
+    def _queue_again(self) -> Lease:
+        """Returns the lease that it had, which still holds its slot."""
+        assert self._supervisor is not None
+        self._supervisor.forget(self)
+        self._supervisor = None
+        driver, old = self._driver, self._lease
+        self._lease = Lease(self, old.function, old.sharing_key)
+        old.owner = None
+        driver.apply(driver.scheduler.submit(self._lease, now(), again=True))
+        return old
 
     def _read(self, size: int) -> None:
         if not self._ended and self._supervisor:

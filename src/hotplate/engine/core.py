@@ -231,10 +231,10 @@ class Engine:
 
     # What the backend reports
 
-    def found(self, instance: Instance, holds: Template | Function) -> None:
+    def found(self, instance: Instance, holds: Template | Function, *, ready: bool = True) -> None:
         if instance.id in self._scheduler.fleet.sandboxes:
             return
-        sandbox, found = self._scheduler.found(instance.id, holds, now())
+        sandbox, found = self._scheduler.found(instance.id, holds, now(), ready=ready)
         self._supervise(sandbox, instance)
         self._driver.apply(found)
 

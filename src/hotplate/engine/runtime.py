@@ -47,6 +47,9 @@ class Exchange(Protocol):
     def undelivered(self) -> None:
         """It certainly never reached user code, so it is safe to send elsewhere."""
 
+    def turned_away(self) -> None:
+        """Like `undelivered`, but the sandbox is sound: other servers' calls have filled it."""
+
 
 class SessionListener(Protocol):
     def wrote(self, stream: str, data: bytes) -> None:
@@ -54,6 +57,9 @@ class SessionListener(Protocol):
 
     def wrote_late(self, stream: str, data: bytes) -> None:
         """Output of a call that is over."""
+
+    def has_room(self) -> None:
+        """After turning a call away, it has a slot free."""
 
     def began_loading(self) -> None:
         """From here on, the sandbox's death may be the function's doing."""

@@ -6,11 +6,12 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from hotplate.engine.backend import Backend, ClaimLost, Detachable, Exit, Instance, Pausable
+from hotplate.engine.backend import Backend, ClaimLost, Detachable, Exit, Instance, Pausable, Shared
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.log_lines import LogLines
 from hotplate.engine.redaction import NO_SECRETS, Redactor
@@ -20,7 +21,7 @@ from hotplate.model.function import Command, Function
 from hotplate.model.invocation import StartKind
 from hotplate.model.record import Output
 from hotplate.model.units import format_size
-from hotplate.scheduler.state import Sandbox
+from hotplate.scheduler.state import Lease, Sandbox
 
 if TYPE_CHECKING:
     from hotplate.engine.call import Call
@@ -31,6 +32,7 @@ Step = Callable[[], Awaitable[None]]
 
 _TAIL = 4_000
 _LAST_WORDS = 0.1
+_TAKEN_ELSEWHERE_FOR = 0.1
 _STRAY_OUTPUT_PERIOD = 60.0
 
 
@@ -55,6 +57,8 @@ class Supervisor:
         self._runtime = runtime
         self._attached = False
         self._began_loading = False
+        self._unused: Shared | None = None
+        self._taken_elsewhere: deque[Lease] = deque()
         self._steps: list[Step] = []
         self._wake: asyncio.Future[None] | None = None
         self._task: asyncio.Task[None] | None = None
@@ -128,6 +132,9 @@ class Supervisor:
         else:
             self._calls[call] = None
             self._session.send(call)
+            if self._unused:
+                self._unused.first_used()
+                self._unused = None
 
     def cancel(self, call: Call) -> bool:
         """Says whether the sandbox has the call, and so will be the one to end it."""
@@ -150,6 +157,14 @@ class Supervisor:
         if call in self._held_back:
             self._held_back.remove(call)
 
+    def hold_slot(self, lease: Lease) -> None:
+        """Another server's call has it. It counts as taken until there is room, or for a while."""
+        while self._taken_elsewhere and self._taken_elsewhere[0].sandbox is None:
+            self._taken_elsewhere.popleft()
+        lease.term = _TAKEN_ELSEWHERE_FOR
+        self._taken_elsewhere.append(lease)
+        self._driver.apply(self._scheduler.renew(lease, lease.term, now()))
+
     async def until_running(self) -> None:
         if self._resumed:
             await asyncio.shield(self._resumed)
@@ -159,7 +174,9 @@ class Supervisor:
         killed = error.reason is Reason.CRASHED
         if error.reason is Reason.OUT_OF_MEMORY or (killed and self.instance.ran_out_of_memory()):
             error = CallError(Reason.OUT_OF_MEMORY, self._out_of_memory(), error.detail)
-            self._driver.apply(self._scheduler.retire(self.sandbox, "out of memory", now()))
+            self._driver.apply(
+                self._scheduler.retire(self.sandbox, "out of memory", now(), spoiled=True)
+            )
         elif killed and self.sandbox.function and isinstance(self.sandbox.function.entry, Command):
             error = CallError(Reason.HANDLER_ERROR, error.message, error.detail)
         return self.redactor.error(error)
@@ -194,6 +211,10 @@ class Supervisor:
         else:
             self.broke()
 
+    def has_room(self) -> None:
+        if self._taken_elsewhere:
+            self._driver.apply(self._scheduler.release(self._taken_elsewhere.pop(), now()))
+
     def began_loading(self) -> None:
         self._began_loading = True
 
@@ -212,13 +233,12 @@ class Supervisor:
     # The steps
 
     async def _work(self) -> None:
-        asked_for = not self.started
-        if asked_for:
-            self._adopt(await self._backend.start(self.sandbox.id, self.sandbox.template))
+        sandbox = self.sandbox
+        if not self.started:
+            self._adopt(await self._backend.start(sandbox.id, sandbox.template, sandbox.function))
         self._session = await self._runtime.attach(self.instance, self)
         self._attached = True
-        if asked_for:
-            self._driver.apply(self._scheduler.started(self.sandbox, now()))
+        self._driver.apply(self._scheduler.started(sandbox, now()))
         self._send_held_back()
         while True:
             while self._steps:
@@ -228,6 +248,7 @@ class Supervisor:
 
     def _adopt(self, instance: Instance) -> None:
         self.instance, self.started = instance, True
+        self._unused = instance if isinstance(instance, Shared) else None
         if self.sandbox.function:
             self.redactor = Redactor(self.sandbox.function.secrets.values())
         instance.watch(self)
@@ -277,7 +298,11 @@ class Supervisor:
             await self.instance.detach()
         elif not self._detach:
             await self._wind_down()
-            ended = await self.instance.stop()
+            is_sound = self._broken is None and not self.sandbox.spoiled
+            if is_sound and isinstance(self.instance, Shared):
+                await self.instance.release()
+            else:
+                ended = await self.instance.stop()
         if self._attached:
             await self._session.close(read_to_end=bool(self._calls) or self._broken is not None)
         self._flush_stray()

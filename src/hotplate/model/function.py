@@ -1,10 +1,10 @@
 """What a function is: its code, where it runs and how it scales."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from hotplate.model.errors import CallError
+from hotplate.model.errors import CallError, Reason
 from hotplate.model.units import MIB
 
 DEFAULT_MEMORY = 256 * MIB
@@ -72,6 +72,8 @@ class Environment:
     """What `image` stood for when it was last looked up: a name with a digest, or a local id."""
     writable: tuple[str, ...] = ()
     """Folders of the image that a container may write to."""
+    is_function: bool = False
+    """Its image is all that there is to run, and keeps its own user."""
     pool_size: int = field(default=2, compare=False)
     """Not part of the identity, so that a pool can be resized and keep its sandboxes."""
 
@@ -174,8 +176,12 @@ class Function:
     scaling: Scaling = Scaling()
     env: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    cluster_secrets: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """Those still to be fetched from Kubernetes, each by a Secret's name and a key."""
     route: str | None = None
     options: Hashable = None
+    own_options: Hashable = None
+    """For the backend too, but no part of the template, so it does not split a pool."""
     defect: CallError | None = None
     """Why it cannot run, if that is known already. Its calls are refused with this."""
 
@@ -195,3 +201,12 @@ class Function:
         return Template(
             self.environment, self.network, limits.memory, limits.cpu, self.options, own_ports
         )
+
+    def without_a_cluster(self) -> "Function":
+        """For a backend that cannot fetch its secrets from Kubernetes."""
+        if not self.cluster_secrets or self.defect:
+            return self
+        message = (
+            f"the secret {min(self.cluster_secrets)} is missing: it needs --backend kubernetes"
+        )
+        return replace(self, defect=CallError(Reason.LOAD_FAILED, message))

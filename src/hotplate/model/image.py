@@ -7,7 +7,7 @@ DOCKER_HUB = "docker.io"
 
 _PART = r"[a-z0-9]+(?:(?:\.|_{1,2}|-+)[a-z0-9]+)*"
 _REPOSITORY = re.compile(rf"{_PART}(?:/{_PART})*")
-_HOST = re.compile(r"(?:[a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?")
+_HOST = re.compile(r"(?:[a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:]+\])(?::([0-9]{1,5}))?")
 _TAG = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 _LONGEST = 600
@@ -33,7 +33,7 @@ class Reference:
             repository = f"library/{repository}"
         if not (
             len(text) < _LONGEST
-            and _HOST.fullmatch(registry)
+            and is_host(registry)
             and _REPOSITORY.fullmatch(repository)
             and (not colon or _TAG.fullmatch(tag))
             and (not at or is_digest(digest))
@@ -52,6 +52,12 @@ class Reference:
     def __str__(self) -> str:
         tag, digest = self.tag and f":{self.tag}", self.digest and f"@{self.digest}"
         return f"{self.name}{tag or ''}{digest or ''}"
+
+
+def is_host(text: str) -> bool:
+    """With a port or without."""
+    match = _HOST.fullmatch(text)
+    return bool(match and int(match[1] or 0) < 2**16)
 
 
 def is_digest(text: str) -> bool:

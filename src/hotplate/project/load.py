@@ -4,7 +4,6 @@ A mistake in the configuration stops everything. A missing file or secret stops 
 """
 
 import contextlib
-import hmac
 import os
 import shutil
 import stat
@@ -26,6 +25,7 @@ from hotplate.model.function import (
     WebServer,
 )
 from hotplate.model.limits import Limits
+from hotplate.model.revision import revise
 from hotplate.project.layout import Layout
 from hotplate.project.outline import Outlines
 from hotplate.project.packages import Packages, runtimes_of
@@ -38,7 +38,7 @@ from hotplate.project.schema import (
     Settings,
     read_config,
 )
-from hotplate.project.secrets import MissingSecret
+from hotplate.project.secrets import MissingSecret, SecretSource
 
 ASYNC_CONCURRENCY = 100
 
@@ -50,7 +50,6 @@ class Surroundings:
     snapshot: Callable[[Sequence[SourceFile]], Code]
     variables: Mapping[str, str] = field(default_factory=dict)
     revision_key: bytes = b""
-    """Keeps a revision from giving away a secret that could be guessed."""
     private: Sequence[Path] = ()
     limits: Limits = field(default_factory=Limits)
 
@@ -196,7 +195,9 @@ class _Loader:
     def _environment_of(self, entry: Entry, settings: Settings, section: Section) -> Environment:
         if image := settings.get("image"):
             writable = settings.get("writable", ())
-            return Environment(image, NO_RUNTIME, image=image, writable=writable, pool_size=0)
+            return Environment(
+                image, NO_RUNTIME, image=image, writable=writable, is_function=True, pool_size=0
+            )
         known = {name: Environment(name, name) for name in ("python", "node")} | self._environments
         is_node = isinstance(entry, Handler) and entry.file.endswith(NODE_SUFFIXES)
         runtime = "node" if is_node else "python"
@@ -240,11 +241,11 @@ class _Loader:
         try:
             if "image" not in settings:
                 function = self._with_code(function, settings)
-            function = replace(function, secrets=self._secrets(settings))
+            function = self._with_secrets(function, settings["secrets"])
         except _Defect as defect:
             function = replace(function, defect=CallError(Reason.LOAD_FAILED, str(defect)))
         function = replace(function, scaling=scaling_of(function, settings, section))
-        return replace(function, revision=self._revision(function))
+        return revise(function, self._surroundings.revision_key)
 
     def _with_code(self, function: Function, settings: Settings) -> Function:
         source = self._default_source
@@ -346,28 +347,14 @@ class _Loader:
             "or a .gitignore names it"
         )
 
-    def _secrets(self, settings: Settings) -> dict[str, str]:
-        values = {}
-        for name, secret in settings["secrets"].items():
+    def _with_secrets(self, function: Function, sources: dict[str, SecretSource]) -> Function:
+        values, later = {}, {}
+        for name, source in sources.items():
             try:
-                values[name] = secret.fetch(self._folder, self._surroundings.variables)
+                if source.key:
+                    later[name] = source.name, source.key
+                else:
+                    values[name] = source.fetch(self._folder, self._surroundings.variables)
             except MissingSecret as error:
                 raise _Defect(f"the secret {name} is missing: {error}") from None
-        return values
-
-    def _revision(self, function: Function) -> str:
-        """Leaves out what the scheduler can change under a running sandbox, such as its minimum."""
-        parts = (
-            function.code and function.code.digest,
-            repr(function.entry),
-            replace(function.environment, pool_size=0, dependencies=()),
-            [each.digest for each in function.environment.dependencies],
-            (function.memory, function.cpu, function.network, function.timeout),
-            function.scaling.concurrency,
-            sorted(function.env.items()),
-            sorted(function.secrets.items()),
-            str(function.defect),
-        )
-        return hmac.digest(self._surroundings.revision_key, ascii(parts).encode(), "sha256").hex()[
-            :12
-        ]
+        return replace(function, secrets=values, cluster_secrets=later)

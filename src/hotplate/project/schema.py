@@ -93,7 +93,15 @@ def _secret(node: Node) -> SecretSource:
     found = read.section(node, _SECRET_KEYS, "a secret")
     if not found:
         raise ValueError("name the variable or the file")
-    return SecretSource(*found.popitem())
+    kind, source = found.popitem()
+    return SecretSource(kind, *source) if isinstance(source, tuple) else SecretSource(kind, source)
+
+
+def _cluster_secret(node: Node) -> tuple[str, str]:
+    given = read.section(node, {"name": read.word, "key": read.word}, "from_kubernetes")
+    if len(given) < 2 or not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", given["name"]):
+        raise ValueError("name a Secret and a key in it, like {name: database, key: password}")
+    return given["name"], given["key"]
 
 
 def _modules(node: Node) -> tuple[str, ...]:
@@ -108,7 +116,7 @@ _SECRET_KEYS: dict[str, Reader] = {
     "from_env": read.word,
     "from_file": read.word,
     "from_store": read.unsupported,
-    "from_kubernetes": read.unsupported,
+    "from_kubernetes": _cluster_secret,
 }
 
 SCALING_KEYS: dict[str, Reader] = {

@@ -18,6 +18,8 @@ class MissingSecret(Exception):
 class SecretSource:
     kind: str
     name: str
+    key: str | None = None
+    """Within a Kubernetes Secret, which is left for that backend to fetch."""
 
     def file(self, folder: Path) -> Path | None:
         return folder / os.path.expanduser(self.name) if self.kind == "from_file" else None

@@ -7,6 +7,7 @@ import json
 import os
 import socket
 from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from hotplate.model.errors import CallError, Reason
 
 _CONNECT_TIMEOUT = 5.0
 _PIECE = 256 * 1024
+_WANTS_INPUT: dict[str, Any] = {}
 _decode_failure = msgspec.json.Decoder(tuple[str, str, str]).decode
 
 
@@ -48,14 +50,19 @@ class AgentLink:
         self._direct = False
         return tunnel
 
-    async def unpack(self, archive: Path, folder: str) -> None:
+    async def unpack(self, archive: AbstractAsyncContextManager[Path], folder: str) -> None:
+        """The archive is fetched only if the folder has not been filled yet."""
         loop = asyncio.get_running_loop()
-        with archive.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            async with self._errand("unpack", folder=folder, size=size) as connection:
-                while piece := file.read(_PIECE):
-                    await loop.sock_sendall(connection, piece)
-                await _outcome(connection)
+        async with self._errand("unpack", folder=folder) as connection:
+            if await _outcome(connection) is not _WANTS_INPUT:
+                return
+            async with archive as path:
+                with path.open("rb") as file:
+                    size = os.fstat(file.fileno()).st_size
+                    await loop.sock_sendall(connection, size.to_bytes(8) + file.read(_PIECE))
+                    while piece := file.read(_PIECE):
+                        await loop.sock_sendall(connection, piece)
+            await _outcome(connection)
 
     async def pack(self, folder: str, write: Callable[[bytes], object]) -> None:
         async with self._errand("pack", folder=folder) as connection:
@@ -107,6 +114,8 @@ async def _outcome(
         if max(meta_size, size) > frames.LARGEST_META:
             raise ConnectionAbortedError("the agent sent a frame that is too large")
         meta, body = await _read(connection, meta_size), await _read(connection, size)
+        if kind == frames.WANT_INPUT:
+            return _WANTS_INPUT
         try:
             if kind == frames.END:
                 return msgspec.json.decode(meta, type=dict[str, Any])

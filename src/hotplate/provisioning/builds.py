@@ -84,7 +84,7 @@ class Builds:
             failure = f"it took over {format_duration(TIMEOUT)}"
         except CallError as error:
             # The platform's failure is not the manifest's, and may pass at any moment.
-            log.finish(error.message)
+            log.finish(error.message, error.reason)
             return error
         except OSError as error:
             failure = str(error)

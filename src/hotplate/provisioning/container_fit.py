@@ -6,11 +6,14 @@ import posixpath
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
+from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import NO_RUNTIME, Environment, Function, Handler, Network, WebServer
-from hotplate.provisioning.container_layout import AGENT_PORT, AUTO_PORT
+from hotplate.model.units import MIB, format_size
+from hotplate.provisioning.container_layout import AGENT_PORT, AUTO_PORT, LOADED_PORT
 
 _NODE_PROGRAMS = ("node", "npm", "npx")
+_SMALLEST_MEMORY = 32 * MIB
 
 Pin = Callable[[str], Awaitable[str | None]]
 """Gives what an image's name stands for now, or nothing if that cannot be learned."""
@@ -23,6 +26,29 @@ class DefaultImages:
 
     def of(self, environment: Environment) -> str:
         return environment.image or (self.node if environment.runtime == "node" else self.python)
+
+
+class Pins:
+    """What each name was last found to stand for, which holds while nobody can say otherwise."""
+
+    def __init__(self, look_up: Pin, patience: float | None) -> None:
+        """A look-up that takes longer than `patience` goes on, for the next time."""
+        self._look_up, self._patience = look_up, patience
+        self._known: dict[str, str | None] = {}
+        self._tasks = Tasks()
+
+    async def get(self, name: str, *, afresh: bool) -> str | None:
+        if afresh or name not in self._known:
+            self._known.setdefault(name, None)
+            learning = self._tasks.spawn(self._learn(name), f"look up {name}")
+            await asyncio.wait([learning], timeout=self._patience)
+        return self._known[name]
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+
+    async def _learn(self, name: str) -> None:
+        self._known[name] = await self._look_up(name) or self._known[name]
 
 
 async def fit(functions: Sequence[Function], defaults: DefaultImages, pin: Pin) -> list[Function]:
@@ -84,8 +110,10 @@ def _problem(function: Function) -> str | None:
             f"the environment {environment.name} names a Python on this machine, which a "
             "container cannot use; give it an `image` as well"
         )
-    if isinstance(function.entry, WebServer) and function.entry.port == AGENT_PORT:
-        return f"port {AGENT_PORT} is the agent's; choose another"
+    if isinstance(function.entry, WebServer) and function.entry.port in (AGENT_PORT, LOADED_PORT):
+        return f"port {function.entry.port} is the agent's; choose another"
+    if function.memory < _SMALLEST_MEMORY:
+        return f"a container needs a `memory` of {format_size(_SMALLEST_MEMORY)} or more"
     for each in environment.dependencies:
         if each.outside:
             return (

@@ -20,6 +20,7 @@ from hotplate.model.function import (
 from hotplate.model.image import Image
 
 AGENT_PORT = 19447
+LOADED_PORT = 19448
 AUTO_PORT = 8080
 NOBODY = 65534
 
@@ -65,6 +66,7 @@ def container_variables(template: Template, image: Image, **more: Any) -> dict[s
             path.append(f"{packages}/{programs}")
     settings = {
         "port": AGENT_PORT,
+        "loaded_port": LOADED_PORT,
         "runtime": environment.runtime,
         "preload": environment.preload,
         "python_packages": packages_folder(environment, "python"),

@@ -5,11 +5,11 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from hotplate.agent import bundling
 from hotplate.artifacts import installers
@@ -17,14 +17,16 @@ from hotplate.artifacts.archives import pack
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.trees import remove_tree
 from hotplate.clients.single_flight import SingleFlight
-from hotplate.engine.backend import BuildLog, Exit
+from hotplate.engine.backend import BuildLog, Exit, Instance
 from hotplate.engine.tasks import finish_in_thread
-from hotplate.model.errors import CallError
-from hotplate.model.function import Code, Dependencies, Environment, Function
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import NO_RUNTIME, Code, Dependencies, Environment, Function, Template
 from hotplate.model.units import GIB, format_size
+from hotplate.provisioning import builds
 from hotplate.provisioning import container_layout as layout
 from hotplate.provisioning.agent_link import AgentLink
 from hotplate.provisioning.builds import Builds
+from hotplate.provisioning.container_fit import DefaultImages
 
 _ARCHIVE = "packages.tar"
 _WORK = "/tmp"
@@ -36,7 +38,10 @@ exec {_WORK}/uv/bin/uv "$@"
 """
 
 Builder = Callable[[], AbstractAsyncContextManager[AgentLink]]
-"""Runs a container of the environment's image, with a roomy /tmp and the network."""
+
+
+class Linked(Instance, Protocol):
+    link: AgentLink
 
 
 class Supplies:
@@ -111,7 +116,7 @@ class Supplies:
             (result := scratch / installers.RESULT).mkdir()
             async with builder() as link:
                 try:
-                    await link.unpack(inputs, _WORK)
+                    await link.unpack(contextlib.nullcontext(inputs), _WORK)
                     code = await link.run(command, variables, partial(log.write, "stderr"))
                     if code != 0:
                         return f"the installer {Exit(code if isinstance(code, int) else None)}"
@@ -151,6 +156,32 @@ class Supplies:
             yield folder
         finally:
             remove_tree(folder)
+
+
+@contextlib.asynccontextmanager
+async def builder_for(
+    environment: Environment,
+    images: DefaultImages,
+    start: Callable[[str, Template], Awaitable[Linked]],
+) -> AsyncIterator[AgentLink]:
+    """A container of the environment's image, with its /tmp on disk."""
+    bare = Environment(
+        "build",
+        NO_RUNTIME,
+        image=images.of(environment),
+        pinned=environment.pinned,
+        writable=(_WORK,),
+    )
+    instance = await start("build", Template(bare, memory=builds.MEMORY))
+    try:
+        yield instance.link
+    except ConnectionError:
+        ended = await instance.stop()
+        if ended.out_of_memory:
+            raise OSError("it ran out of memory") from None
+        raise CallError(Reason.START_FAILED, f"the build's container {ended}") from None
+    finally:
+        await instance.stop()
 
 
 def _key(code: Code, environment: Environment) -> tuple[Code, str | None]:

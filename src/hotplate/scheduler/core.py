@@ -5,7 +5,7 @@ import math
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
 from hotplate.scheduler import policies
-from hotplate.scheduler.actions import Action, Revoke, Scale
+from hotplate.scheduler.actions import Action, Changed, Revoke, Scale
 from hotplate.scheduler.catalog import Catalog, not_found
 from hotplate.scheduler.dispatch import Dispatch
 from hotplate.scheduler.fleet import Fleet
@@ -126,9 +126,12 @@ class Scheduler:
         self._fail(sandbox, error)
         return self._settle()
 
-    def retire(self, sandbox: Sandbox, cause: str, now: float) -> list[Action]:
-        """It is going away through nobody's failure, as when another server wins the claim."""
+    def retire(
+        self, sandbox: Sandbox, cause: str, now: float, *, spoiled: bool = False
+    ) -> list[Action]:
+        """It is going away, with no failure to back off from."""
         self._timers.now = now
+        sandbox.spoiled |= spoiled
         self.fleet.retire(sandbox, cause)
         return self._settle()
 
@@ -159,9 +162,12 @@ class Scheduler:
         return self._settle()
 
     def found(
-        self, sandbox_id: str, holds: Template | Function, now: float
+        self, sandbox_id: str, holds: Template | Function, now: float, *, ready: bool = True
     ) -> tuple[Sandbox, list[Action]]:
-        """The backend has a sandbox that nobody asked for: generic, or with a function loaded."""
+        """The backend has a sandbox that nobody asked for: generic, or for a function.
+
+        One that is not `ready` goes on as if it had been started.
+        """
         self._timers.now = now
         template = holds if isinstance(holds, Template) else holds.template()
         sandbox = self.fleet.add(template, "found", found_as=sandbox_id)
@@ -171,6 +177,14 @@ class Scheduler:
             welcome = self._adopt_loaded(sandbox, holds)
         if not welcome:
             self.fleet.retire(sandbox, "found, but not wanted")
+        elif not ready:
+            self.fleet.actions.append(Changed(sandbox, State.STARTING, "found"))
+            self._supply.limit_start(sandbox)
+        elif sandbox.pool:
+            self.fleet.move(sandbox, State.GENERIC, "found")
+            self._add_spare(sandbox, sandbox.pool)
+        else:
+            self._make_ready(sandbox, "found")
         return sandbox, self._settle()
 
     def scale_failed(self, name: str, error: CallError, now: float) -> list[Action]:
@@ -288,8 +302,6 @@ class Scheduler:
         if not sandbox.owned and (len(pool.members) >= pool.size or self._over_budget()):
             return False
         self.fleet.add_to_pool(sandbox, pool)
-        self.fleet.move(sandbox, State.GENERIC, "found")
-        self._add_spare(sandbox, pool)
         return True
 
     def _adopt_loaded(self, sandbox: Sandbox, function: Function) -> bool:
@@ -298,22 +310,34 @@ class Scheduler:
             return False
         group = family.groups[None]
         sandbox.owned = group.owned
-        if self._closed or not (
-            group.owned or (family.instances.fits(1) and not self._over_budget())
-        ):
+        # In a cluster it runs whether we use it or not, so it need not wait for ours to drain.
+        replaces_one = (
+            self.fleet.abilities.own_groups and len(group.live) < family.instances.capacity
+        )
+        has_room = (family.instances.fits(1) or replaces_one) and not self._over_budget()
+        if self._closed or not (group.owned or has_room):
             return False
         self.fleet.bind(sandbox, group)
         sandbox.bound_at = -math.inf  # whoever waits for it has been waiting for its start
-        self._make_ready(sandbox, "found")
+        self.fleet.touch(group)
         return True
 
     def _over_budget(self) -> bool:
         return self.fleet.memory.used > self.fleet.memory.capacity
 
     def _fail(self, sandbox: Sandbox, error: CallError) -> None:
+        was_starting, sandbox.spoiled = sandbox.is_starting, True
         self._note_failure(sandbox, error)
         self.fleet.retire(sandbox, error.message, error)
-        self._fail_stranded(sandbox.group)
+        self._fail_stranded(group := sandbox.group)
+        if (
+            was_starting
+            and group
+            and group.owned
+            and not group.live
+            and not policies.minimum(group)
+        ):
+            self.fleet.actions.append(Scale(group.family.function, 0))
 
     def _note_failure(self, sandbox: Sandbox, error: CallError) -> None:
         now, group = self._timers.now, sandbox.group

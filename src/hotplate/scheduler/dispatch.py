@@ -126,6 +126,7 @@ class Dispatch:
         group.running += 1
         fleet.actions.append(Grant(lease, sandbox))
         if scaling.max_calls is not None and sandbox.calls >= scaling.max_calls:
+            sandbox.spoiled = True
             fleet.retire(sandbox, "took its last call")
         elif len(sandbox.leases) >= scaling.concurrency:
             del group.open[sandbox]
@@ -173,5 +174,6 @@ class Dispatch:
             return
         limit = format_duration(sandbox.function.timeout)
         error = CallError(Reason.TIMEOUT, f"{lease.function} ran past its timeout of {limit}")
+        sandbox.spoiled = True
         self._fleet.retire(sandbox, "a call timed out")
         self.revoke(lease, error)

@@ -67,6 +67,8 @@ class Sandbox:
     owned: bool = False
     """The backend decided that it should exist, so it is never evicted."""
     stopping: bool = False
+    spoiled: bool = False
+    """It has failed or is used up, so no other server should have it either."""
     leases: dict[Lease, None] = field(default_factory=dict)
     calls: int = 0
     created_at: float = 0.0

@@ -20,8 +20,6 @@ from hotplate.scheduler.state import Group, Pool, Sandbox
 REFILL_DELAY = 0.01
 """A replacement would compete for the CPU with the very call that the pool is there to speed up."""
 
-_POOL_START_TIMEOUT = Scaling().start_timeout
-
 
 class Supply:
     def __init__(self, fleet: Fleet, fail: Callable[[Sandbox, CallError], None]) -> None:
@@ -49,6 +47,9 @@ class Supply:
         assert sandbox.function is not None
         self._fleet.move(sandbox, State.LOADING, sandbox.origin)
         self._fleet.actions.append(Specialize(sandbox, sandbox.function))
+
+    def limit_start(self, sandbox: Sandbox) -> None:
+        sandbox.timer = self._timers.after(_start_timeout(sandbox), self._too_slow, sandbox)
 
     def yields(self, sandbox: Sandbox, group: Group) -> bool:
         """Retires a sandbox that has just ended a call, if a poorer group needs the room."""
@@ -170,7 +171,7 @@ class Supply:
             sandbox = fleet.add(function.template(), "cold start")
             fleet.bind(sandbox, group)
             fleet.actions.append(Start(sandbox))
-        sandbox.timer = self._timers.after(function.scaling.start_timeout, self._too_slow, sandbox)
+        self.limit_start(sandbox)
         if function.scaling.target_cpu and group.sharing_key is None:
             group.family.cpu.note(len(group.live), self._timers.now)
 
@@ -198,11 +199,15 @@ class Supply:
             sandbox = fleet.add(pool.template, "for the pool")
             fleet.add_to_pool(sandbox, pool)
             fleet.actions.append(Start(sandbox))
-            sandbox.timer = self._timers.after(_POOL_START_TIMEOUT, self._too_slow, sandbox)
+            self.limit_start(sandbox)
             fleet.short_pools.move_to_end(pool)
 
     def _too_slow(self, sandbox: Sandbox) -> None:
         name = sandbox.function.name if sandbox.function else sandbox.template.environment.name
-        limit = sandbox.function.scaling.start_timeout if sandbox.function else _POOL_START_TIMEOUT
+        limit = _start_timeout(sandbox)
         message = f"{name} was still {sandbox.state} after {format_duration(limit)}"
         self._fail(sandbox, CallError(Reason.START_TIMEOUT, message))
+
+
+def _start_timeout(sandbox: Sandbox) -> float:
+    return (sandbox.function.scaling if sandbox.function else Scaling()).start_timeout

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import tarfile
 import threading
+from collections.abc import Collection
 from typing import Any
 
 from .. import frames
@@ -18,17 +20,50 @@ from ..python.web_server import connect_locally
 _PIECE = 65536
 
 
-def unpack(connection: socket.socket, folder: str, size: int) -> None:
-    """A tar archive of `size` bytes follows the request."""
-    source = _Limited(connection, size)
+_filling = threading.Condition()
+_filled: set[str] = set()
+
+
+def unpack(connection: socket.socket, folder: str) -> None:
+    """Unless the folder is filled already, asks for a tar archive, which follows its size."""
+    with _filling:
+        if folder not in _filled:
+            connection.sendall(frames.encode(frames.WANT_INPUT, frames.NO_CALL))
+            _empty(folder)  # of an attempt that failed, or from before the container was restarted
+            _extract(
+                _Limited(connection, int.from_bytes(read_exactly(connection, 8), "big")), folder
+            )
+            _filled.add(folder)
+            _filling.notify_all()
+    succeed(connection)
+
+
+def wait_for(folders: Collection[str]) -> None:
+    with _filling:
+        _filling.wait_for(lambda: _filled.issuperset(folders))
+
+
+def _empty(folder: str) -> None:
+    for parent, folders, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in folders):
+            if not os.path.islink(path):
+                os.chmod(path, 0o700)
+    for entry in list(os.scandir(folder)):
+        (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
+
+
+def _extract(source: _Limited, folder: str) -> None:
+    def read_only(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.mode &= ~0o222
+        return member
+
     try:
         with _Archive.open(fileobj=source, mode="r|") as archive:  # type: ignore[call-overload]
-            archive.extraction_filter = lambda member, _: member  # the server is trusted
-            archive.extractall(folder)
+            archive.extraction_filter = lambda member, _: member  # it stays within this container
+            archive.extractall(folder, (read_only(member) for member in archive))
     finally:
         while source.read(_PIECE):  # or closing would reset the connection, and lose the answer
             pass
-    succeed(connection)
 
 
 def pack(connection: socket.socket, folder: str) -> None:

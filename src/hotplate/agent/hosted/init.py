@@ -12,19 +12,22 @@ import socket
 import sys
 from typing import Any, NoReturn
 
+from . import capture
+
 SETTINGS = "HOTPLATE_AGENT"
 
 
 def main() -> NoReturn:
     settings = json.loads(os.environ[SETTINGS])
     _restore_variables(settings)
-    listener = _listen(settings["port"])
+    listener = listen(settings["port"])
     if settings["offline"]:
         _refuse_new_sockets()
     asked_to_stop, ask_to_stop = os.pipe()
+    pipes = capture.make_pipes() if settings["shared"] else []
     if (worker := os.fork()) == 0:
         os.close(ask_to_stop)
-        _become_worker(settings, listener.detach(), asked_to_stop)
+        _become_worker(settings, [listener.detach(), asked_to_stop, *capture.redirect(pipes)])
     listener.close()
 
     def pass_on(*_: object) -> None:
@@ -35,6 +38,8 @@ def main() -> NoReturn:
         signal.signal(number, pass_on)
     while (exited := os.wait())[0] != worker:
         pass
+    if pipes:
+        capture.leave_last_words(pipes)
     code = os.waitstatus_to_exitcode(exited[1])
     os._exit(code if code >= 0 else 128 - code)
 
@@ -51,7 +56,7 @@ def _restore_variables(settings: dict[str, Any]) -> None:
         os.environ["PATH"] = ":".join([*settings["path"], os.environ.get("PATH", os.defpath)])
 
 
-def _listen(port: int) -> socket.socket:
+def listen(port: int) -> socket.socket:
     if socket.has_dualstack_ipv6():
         return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
     return socket.create_server(("", port))
@@ -64,12 +69,13 @@ def _refuse_new_sockets() -> None:
     seccomp.Filter((socket.AF_UNIX,)).install()
 
 
-def _become_worker(settings: dict[str, Any], listener: int, asked_to_stop: int) -> NoReturn:
+def _become_worker(settings: dict[str, Any], descriptors: list[int]) -> NoReturn:
     os.setsid()
+    arguments = list(map(str, descriptors))
     if settings["runtime"] == "python" and (python := shutil.which("python3")):
-        for descriptor in (listener, asked_to_stop):
+        for descriptor in descriptors:
             os.set_inheritable(descriptor, True)
         agent = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__main__.py")
-        arguments = ["hosted.worker", str(listener), str(asked_to_stop), "own"]
-        os.execv(python, [python, "-I", "-S", "-X", "utf8", agent, *arguments])
-    sys.exit(importlib.import_module(".worker", __package__).main(listener, asked_to_stop))
+        options = ["-I", "-S", "-X", "utf8"]
+        os.execv(python, [python, *options, agent, "hosted.worker", "image", *arguments])
+    sys.exit(importlib.import_module(".worker", __package__).main("bundle", *arguments))

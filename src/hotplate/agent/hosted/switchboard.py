@@ -14,10 +14,11 @@ import select
 import socket
 import threading
 import time
-from typing import Any
+from typing import Any, Callable
 
 from .. import frames
 from ..python.channel import leave
+from .capture import Capture
 
 _ENDINGS = (frames.REPLY, frames.END, frames.FAILED, frames.REFUSED)
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
@@ -50,9 +51,10 @@ class _Peer:
 
 
 class Switchboard:
-    def __init__(self, asked_to_stop: int, *, shared: bool) -> None:
+    def __init__(self, asked_to_stop: int, output: list[int], *, shared: bool) -> None:
         """Unless it is `shared`, the sandbox ends when its one server leaves."""
         self.shared = shared
+        self.on_loaded: Callable[[], object] = int
         self._asked_to_stop = asked_to_stop
         self._stopping = False
         self._lock = threading.RLock()
@@ -69,6 +71,7 @@ class Switchboard:
         self._near, self._far = select.epoll(), select.epoll()
         self._near.register(self._woken, select.EPOLLIN)
         self._far.register(asked_to_stop, select.EPOLLIN)
+        self._capture = Capture(output, self._log_raw) if output else None
         threading.Thread(target=self._read_in_background, daemon=True).start()
 
     # For the function's side: see `Channel`
@@ -93,7 +96,9 @@ class Switchboard:
         return received
 
     def send(self, kind: int, call: int, meta: bytes = b"", body: bytes = b"") -> None:
-        if kind == frames.LOG or kind not in _ENDINGS:
+        if self._capture and (kind in _ENDINGS or kind == frames.LOADED):
+            self._capture.flush()
+        if kind not in _ENDINGS:
             # With no lock, because a finalizer may print while this thread is writing.
             if route := self._calls.get(call):
                 route[0].send(kind, route[1], meta, body)
@@ -113,6 +118,12 @@ class Switchboard:
                 next_in_line.send(frames.ROOM)
 
     # For the door
+
+    def raw_output(self) -> str:
+        if self._capture is None:
+            return ""
+        self._capture.flush()
+        return self._capture.tail.decode(errors="replace")
 
     def add(self, connection: socket.socket) -> None:
         peer = _Peer(connection)
@@ -216,12 +227,21 @@ class Switchboard:
         with self._lock:
             if kind != frames.LOADING:
                 self._load_ended = kind, frames.NO_CALL, meta
+            if kind == frames.LOADED:
+                self.on_loaded()
             for peer in self._loaders:
                 peer.send(kind, frames.NO_CALL, meta)
 
+    def _log_raw(self, stream: bytes, data: bytes) -> None:
+        calls = list(self._calls)
+        self.send(frames.LOG, calls[0] if len(calls) == 1 else frames.NO_CALL, stream, data)
+
     def _log_to_anyone(self, call: int, stream: bytes, data: bytes) -> None:
-        for peer in list(self._peers.values())[:1]:
-            peer.send(frames.LOG, call and _A_PAST_CALL, stream, data)
+        """One server among several must not take it for the output of its own only call."""
+        peers = list(self._peers.values())
+        number = _A_PAST_CALL if call or (len(peers) > 1 and self._load_ended) else frames.NO_CALL
+        for peer in ([each for each in self._loaders if each in peers] or peers)[:1]:
+            peer.send(frames.LOG, number, stream, data)
 
     def _drop(self, peer: _Peer) -> None:
         if not self.shared:

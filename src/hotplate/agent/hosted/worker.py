@@ -9,40 +9,64 @@ import os
 import socket
 import sys
 import threading
+from functools import partial
 from typing import Any, Callable
 
 from ..python import failures
 from ..python.channel import leave
 from ..python.preload import preload
 from ..python.serve import serve
-from . import node_relay
+from . import errands, node_relay
 from .door import Door
-from .init import SETTINGS
+from .init import SETTINGS, listen
 from .switchboard import Switchboard
 
 _UNCLAIMED_FOR = 120.0
 _KILL_COUNTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
 
-def main(listener: int | str, asked_to_stop: int | str, own_python: str = "") -> None:
-    """`own_python` says that this interpreter is the image's, and not the portable bundle's."""
+def main(whose_python: str, *descriptors: str) -> None:
+    """`whose_python` is `image` or `bundle`."""
     sys.dont_write_bytecode = True
     settings = json.loads(os.environ.pop(SETTINGS))
-    for descriptor in (listener, asked_to_stop):
-        os.set_inheritable(int(descriptor), False)
-    switchboard = Switchboard(int(asked_to_stop), shared=settings["shared"])
-    door = Door(socket.socket(fileno=int(listener)), settings["secret"], switchboard)
+    listener, asked_to_stop, *output = inherited = list(map(int, descriptors))
+    for descriptor in inherited:
+        os.set_inheritable(descriptor, False)
+    switchboard = Switchboard(asked_to_stop, output, shared=settings["shared"])
+    door = Door(socket.socket(fileno=listener), _secret(settings), switchboard)
     failures.ran_out_of_memory = _memory_kills()
-    if not settings["shared"]:
+    if settings["shared"]:
+        switchboard.on_loaded = partial(_answer_probes, settings["loaded_port"])
+    else:
         threading.Thread(target=_leave_if_forgotten, args=(door,), daemon=True).start()
+    errands.wait_for(settings.get("awaited", ()))
     try:
-        run = _prepare(settings, switchboard, own_python=bool(own_python))
+        run = _prepare(settings, switchboard, own_python=whose_python == "image")
     except BaseException as error:
-        door.open(failures.describe(error, "load_failed"))
+        reason, message, detail = json.loads(failures.describe(error, "load_failed"))
+        door.open(json.dumps([reason, message, switchboard.raw_output() + detail]).encode())
         threading.Event().wait()
     gc.enable()
     door.open(None)
     run()
+
+
+def _secret(settings: dict[str, Any]) -> str:
+    if "secret" in settings:
+        return str(settings["secret"])
+    with open(settings["secret_file"]) as file:
+        return file.read()
+
+
+def _answer_probes(port: int) -> None:
+    """A dedicated function's pod is ready for its Service once this port is open."""
+
+    def answer() -> None:
+        with contextlib.suppress(OSError), listen(port) as listener:
+            while True:
+                listener.accept()[0].close()
+
+    threading.Thread(target=answer, daemon=True).start()
 
 
 def _prepare(

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import AsyncIterator, Collection, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,14 +24,14 @@ from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.engine.tasks import finish_in_thread
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.facility import Facility
-from hotplate.model.function import NO_RUNTIME, Environment, Function, Network, Template
+from hotplate.model.function import Environment, Function, Network, Template
 from hotplate.model.image import Image
-from hotplate.provisioning import builds, container_fit
+from hotplate.provisioning import container_fit
 from hotplate.provisioning import container_layout as layout
-from hotplate.provisioning.agent_link import AgentLink
-from hotplate.provisioning.container_supplies import Supplies
+from hotplate.provisioning.container_supplies import Supplies, builder_for
 
 _BUNDLE = "bundle"
+_LOOK_UP_PATIENCE = 4.0
 
 
 class DockerBackend:
@@ -51,6 +50,7 @@ class DockerBackend:
         self._daemon = Daemon(Api(find_endpoint(settings.variables)), settings)
         self._volumes = Volumes(self._daemon)
         self._starting = asyncio.Semaphore(settings.parallel_starts)
+        self._pins = container_fit.Pins(lambda name: self._images.look_up(name), _LOOK_UP_PATIENCE)
         self._opened = False
 
     async def memory(self) -> int | None:
@@ -74,7 +74,10 @@ class DockerBackend:
         if afresh:
             self._catalog.forget_tags()
             self._images.forget()
-        return await container_fit.fit(functions, self._settings.images, self._images.pin)
+        functions = [function.without_a_cluster() for function in functions]
+        return await container_fit.fit(
+            functions, self._settings.images, partial(self._pins.get, afresh=afresh)
+        )
 
     async def ready_for(self, environment: Environment) -> None:
         await self._mounts(environment, await self._image(environment))
@@ -84,11 +87,19 @@ class DockerBackend:
     ) -> None:
         await self._supplies.keep(environments, functions)
         await asyncio.gather(*map(self.ready_for, environments), return_exceptions=True)
-        wanted = {each for environment in environments for each in environment.dependencies}
-        with contextlib.suppress(DockerError):
-            await self._volumes.keep(lambda key: key == _BUNDLE or key[0] in wanted)
+        with contextlib.suppress(CallError):  # a pull or a build that has failed keeps them all
+            images = [
+                (await self._image(each)).digest for each in environments if each.dependencies
+            ]
+            packaged = zip(
+                (each for each in environments if each.dependencies), images, strict=True
+            )
+            wanted = {(each, image) for used, image in packaged for each in used.dependencies}
+            await self._volumes.keep({_BUNDLE, *wanted})
 
-    async def start(self, sandbox_id: str, template: Template) -> DockerInstance:
+    async def start(
+        self, sandbox_id: str, template: Template, function: Function | None = None
+    ) -> DockerInstance:
         try:
             return await self._start(sandbox_id, template)
         except DockerError as error:
@@ -97,10 +108,10 @@ class DockerBackend:
         # Somebody may have pruned the image, the network or a volume.
         self._images.forget()
         self._daemon.forget_networks()
-        await self._volumes.verify()
         return await self._start(sandbox_id, template)
 
     async def close(self) -> None:
+        await self._pins.close()
         await self._volumes.close()
         await self._supplies.close()
         if self._opened:
@@ -115,11 +126,12 @@ class DockerBackend:
             message = "a port with `network: none` needs an engine whose containers are routable"
             raise CallError(Reason.START_FAILED, message)
         image, secret = await self._image(template.environment), secrets.token_hex(16)
+        mounts = await self._mounts(template.environment, image)
         config = spec.container(
             template,
             image,
             secret=secret,
-            mounts=await self._mounts(template.environment, image),
+            mounts=mounts,
             # An internal network cannot publish a port. There, the agent's filter is all there is.
             network=await self._daemon.network(internal=offline and about.routable),
             publish=not about.routable,
@@ -128,7 +140,9 @@ class DockerBackend:
         instance = DockerInstance(sandbox_id, template, image, self._daemon, self._supplies)
         try:
             async with self._starting:
-                await instance.launch(config | {"Labels": self._daemon.labels}, secret)
+                await instance.create(config | {"Labels": self._daemon.labels})
+                await self._volumes.verify(mounts)  # only now can they not be pruned
+                await instance.launch(secret)
             await instance.greet()
         except BaseException:
             await instance.stop()
@@ -143,7 +157,10 @@ class DockerBackend:
         mount = partial(self._volumes.mount, image_id=image.digest)
         try:
             mounts = [await mount(_BUNDLE, layout.BUNDLE, source=self._bundle)]
-            builder, own_uv = partial(self._builder, environment), await self._runs_our_programs()
+            builder, own_uv = (
+                partial(builder_for, environment, self._settings.images, self.start),
+                await self._runs_our_programs(),
+            )
             for each in environment.dependencies:
                 packages = partial(
                     self._supplies.packages, each, image.digest, builder, own_uv=own_uv
@@ -166,19 +183,3 @@ class DockerBackend:
             python = await self._images.get(self._settings.images.python, None)
             api = self._daemon.api
             yield await make_in_a_container(api, self._volumes, self._bundles, python.digest)
-
-    @contextlib.asynccontextmanager
-    async def _builder(self, environment: Environment) -> AsyncIterator[AgentLink]:
-        bare = replace(
-            environment,
-            name="build",
-            runtime=NO_RUNTIME,
-            image=self._settings.images.of(environment),
-            dependencies=(),
-            writable=("/tmp",),
-        )
-        instance = await self.start("build", Template(bare, memory=builds.MEMORY))
-        try:
-            yield instance.link
-        finally:
-            await instance.stop()

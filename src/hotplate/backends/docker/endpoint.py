@@ -11,6 +11,7 @@ import aiohttp
 
 from hotplate.clients.credentials import docker_folder, read_docker_config
 from hotplate.model.errors import SetupError
+from hotplate.model.image import is_host
 
 _USUAL = "unix:///var/run/docker.sock"
 
@@ -27,7 +28,7 @@ class Endpoint:
             return aiohttp.ClientSession(
                 "http://docker", connector=aiohttp.UnixConnector(rest, limit=0)
             )
-        if scheme != "tcp" or not rest:
+        if scheme != "tcp" or not is_host(rest.rstrip("/")):
             raise SetupError(
                 f"cannot use Docker at {self.address}: give a unix:// or tcp:// address"
             )

@@ -27,14 +27,10 @@ class Images:
         self._catalog = catalog
         self._listener = listener
         self._present: SingleFlight[str, Image] = SingleFlight()
-        self._pins: dict[str, str | None] = {}
+        self._advice: dict[str, str] = {}
+        """What the registry itself said of an image that it would not describe."""
 
-    async def pin(self, name: str) -> str | None:
-        """While nobody can say, it stands for what it last did."""
-        self._pins[name] = await self._look_up(name) or self._pins.get(name)
-        return self._pins[name]
-
-    async def _look_up(self, name: str) -> str | None:
+    async def look_up(self, name: str) -> str | None:
         """An image that was built on the engine wins. Otherwise the registry has the last word."""
         reference = Reference.parse(name)
         if reference.digest:
@@ -56,6 +52,7 @@ class Images:
         except RegistryError as error:
             # The engine may have a mirror, a proxy or a certificate that we do not.
             log.info("%s; leaving %s to Docker", error, name)
+            self._advice[name] = str(error)
             return str(pushed[0]) if pushed else None
 
     async def get(self, name: str, pinned: str | None) -> Image:
@@ -72,7 +69,7 @@ class Images:
         path = f"images/{exact if is_digest(exact) else Reference.parse(exact)}/json"
         if (found := await self._api.find(path)) is None:
             if is_digest(exact):
-                raise DockerError(404, f"the image {name} has been removed from the engine")
+                return await self._fetch(name, name)  # it was built again, and the old one pruned
             await self._pull(name, Reference.parse(exact))
             found = await self._api.call("GET", path)
         return image_from(found["Id"], found["Config"])
@@ -82,7 +79,9 @@ class Images:
         try:
             failure = await self._download(reference, record)
         except DockerError as error:
-            failure = error.message
+            failure = (
+                f"{error.message} ({self._advice[name]})" if name in self._advice else error.message
+            )
         finally:
             error_for_calls = record.finish(failure or None)
         if error_for_calls:

@@ -1,9 +1,13 @@
 """One sandbox: a container, with its agent and its output."""
 
 import asyncio
+import contextlib
+import math
 import socket
+import time
 from typing import Any
 
+from hotplate.artifacts.archives import open_to_all
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import Daemon
@@ -13,7 +17,7 @@ from hotplate.engine.tasks import finish
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
 from hotplate.model.image import Image
-from hotplate.model.units import MIB
+from hotplate.model.units import MIB, format_size
 from hotplate.provisioning import container_layout as layout
 from hotplate.provisioning.agent_link import AgentLink, has_hung_up
 from hotplate.provisioning.container_supplies import Supplies
@@ -41,8 +45,8 @@ class DockerInstance:
         self._listener: InstanceListener | None = None
         self._connection: socket.socket | None = None
         self._is_running = False
-        self._died: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        self._had_memory_kill = False
+        self._died: asyncio.Future[tuple[int, bool]] = asyncio.get_running_loop().create_future()
+        self._memory_kill_at = -math.inf
         self._taken = ""
         self._is_killed = False
         self._stopping: asyncio.Task[Exit] | None = None
@@ -52,10 +56,15 @@ class DockerInstance:
     def location(self) -> str:
         return f"container {self._name}"
 
-    async def launch(self, config: dict[str, Any], secret: str) -> None:
-        """The caller calls `stop` if this or `greet` fails."""
+    async def create(self, config: dict[str, Any]) -> None:
+        """The caller calls `stop` if this, `launch` or `greet` fails."""
         # A request that was abandoned could still take effect, after the clearing up.
         await finish(self._api.call("POST", "containers/create", config, name=self._name))
+        for folder in self._template.environment.writable:
+            # The engine makes it root's, unless the image has it.
+            await self._api.upload(self._name, folder, open_to_all())
+
+    async def launch(self, secret: str) -> None:
         (await self._output.attach(self._api, self._name)).add_done_callback(self._output_ended)
         await finish(self._start())
         network = (await self._api.find(f"{self._path}/json") or {}).get("NetworkSettings", {})
@@ -69,7 +78,7 @@ class DockerInstance:
 
     async def greet(self) -> None:
         """Waits for the agent to be ready."""
-        give_up = asyncio.get_running_loop().time() + _UNREACHABLE_AFTER
+        give_up = time.monotonic() + _UNREACHABLE_AFTER
         while self._connection is None:
             try:
                 self._connection = await self.link.serve()
@@ -77,7 +86,7 @@ class DockerInstance:
                 await asyncio.wait([self._died], timeout=_KNOCK_EVERY)
                 if self._died.done() or (self._output.reading and self._output.reading.done()):
                     raise await self._early_end() from None
-                if asyncio.get_running_loop().time() > give_up:
+                if time.monotonic() > give_up:
                     message = "cannot reach a new container at {}:{}".format(*self.link.address)
                     why = f"{error.strerror or 'no answer'}; see --docker-reach"
                     raise CallError(Reason.START_FAILED, f"{message}: {why}") from None
@@ -102,8 +111,7 @@ class DockerInstance:
     async def claim(self, function: Function) -> Provision:
         try:
             if (function.memory, function.cpu) != (self._template.memory, self._template.cpu):
-                limits = spec.limits(function.memory, function.cpu)
-                await self._api.call("POST", f"{self._path}/update", limits)
+                await self._resize(function)
             slot = await self._deliver(function) if function.code else layout.SLOT
         except (OSError, DockerError) as error:
             # If it has died in the pool, that cancels this, and the call gets another.
@@ -116,8 +124,9 @@ class DockerInstance:
         """What is on its way is still with the engine."""
 
     def ran_out_of_memory(self) -> bool:
-        had, self._had_memory_kill = self._had_memory_kill, False
-        return had
+        """Only just now, since an earlier kill may have been of a child that nobody missed."""
+        at, self._memory_kill_at = self._memory_kill_at, -math.inf
+        return time.monotonic() - at < _EVENT_DELAY
 
     async def pause(self) -> None:
         await finish(self._api.call("POST", f"{self._path}/pause"))
@@ -142,10 +151,21 @@ class DockerInstance:
         await self._api.call("POST", f"{self._path}/start")
         self._is_running = True
 
+    async def _resize(self, function: Function) -> None:
+        try:
+            await self._api.call(
+                "POST", f"{self._path}/update", spec.limits(function.memory, function.cpu)
+            )
+        except DockerError as error:
+            if function.memory < self._template.memory and "usage" in error.message:
+                message = f"its environment alone takes more than {format_size(function.memory)}"
+                raise CallError(Reason.OUT_OF_MEMORY, message) from None
+            raise
+
     async def _deliver(self, function: Function) -> str:
         archive = await self._supplies.code(function)
         if archive.stat().st_size <= _LARGEST_IN_MEMORY:
-            await self.link.unpack(archive, layout.SLOT)
+            await self.link.unpack(contextlib.nullcontext(archive), layout.SLOT)
             return layout.SLOT
         with archive.open("rb") as file:
             await self._api.upload(self._name, spec.LARGE_SLOT, file)
@@ -155,18 +175,22 @@ class DockerInstance:
         await asyncio.wait([self._died], timeout=_EVENT_DELAY)
         ended = await self.stop()
         output = self._output.unheard.decode(errors="replace").strip()
-        cause = "ran out of memory" if ended.out_of_memory else str(ended)
+        if ended.out_of_memory:
+            limit = format_size(self._template.memory)
+            return CallError(
+                Reason.OUT_OF_MEMORY, f"a new container went past its limit of {limit}", output
+            )
         last_line = output.rpartition("\n")[2]
-        message = f"a new container {cause}" + (f": {last_line}" if last_line else "")
+        message = f"a new container {ended}" + (f": {last_line}" if last_line else "")
         return CallError(Reason.START_FAILED, message, output)
 
     def _on_event(self, action: str, attributes: dict[str, str]) -> None:
         if action == "oom":
-            self._had_memory_kill = True
+            self._memory_kill_at = time.monotonic()
         elif action == "kill" and not self._is_killed:
             self._lose("was stopped from outside hotplate")
         elif action == "die" and not self._died.done():
-            self._died.set_result(int(attributes["exitCode"]))
+            self._died.set_result((int(attributes["exitCode"]), self.ran_out_of_memory()))
             if self._listener and not self._stopping:
                 self._listener.exited()
 
@@ -195,8 +219,10 @@ class DockerInstance:
         await self._output.close(_EVENT_DELAY if self._died.done() else 0)
         del self._daemon.watchers[self._name]
         self._daemon.remove(self._name)
-        code = self._died.result() if self._died.done() else None
-        return Exit.of_container(code, out_of_memory=self._had_memory_kill, taken=self._taken)
+        code, killed = self._died.result() if self._died.done() else (None, False)
+        return Exit.of_container(
+            code, out_of_memory=killed or self.ran_out_of_memory(), taken=self._taken
+        )
 
     async def _kill(self) -> None:
         self._is_killed = True

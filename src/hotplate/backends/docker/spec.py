@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hotplate.model.function import NO_RUNTIME, Template
+from hotplate.model.function import Template
 from hotplate.model.image import Image
 from hotplate.provisioning import container_layout as layout
 
@@ -35,7 +35,7 @@ def container(
     environment = template.environment
     variables = layout.container_variables(template, image, secret=secret, shared=False)
     # An image that is a function keeps its own user. Code of ours never runs as root.
-    as_it_is = environment.runtime == NO_RUNTIME and environment.name == environment.image
+    as_it_is = environment.is_function
     is_root = image.user.partition(":")[0] in ("", "0", "root")
     on_disk = [*environment.writable, *([] if as_it_is else [LARGE_SLOT])]
     in_memory = [

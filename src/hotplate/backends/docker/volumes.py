@@ -4,11 +4,12 @@ They are filled through the API, so the engine need not see this machine's files
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Collection, Hashable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
+from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import Daemon
 from hotplate.clients.single_flight import SingleFlight
 from hotplate.engine.tasks import finish
@@ -33,9 +34,9 @@ class Volumes:
         name = await self._filled.get(key, lambda: self._fill(image_id, source))
         return self._mount(name, target, {}) | {"ReadOnly": True}
 
-    async def keep(self, is_wanted: Callable[[Any], bool]) -> None:
+    async def keep(self, wanted: Collection[Hashable]) -> None:
         """One that a container still has mounted is tried again the next time."""
-        for key in [key for key in self._filled.done if not is_wanted(key)]:
+        for key in [key for key in self._filled.done if key not in wanted]:
             self._unwanted.add(self._filled.done.pop(key))
         for name in list(self._unwanted):
             with self._api.allowing(409):
@@ -43,13 +44,20 @@ class Volumes:
                 self._unwanted.discard(name)
                 self._daemon.in_use.discard(name)
 
-    async def verify(self) -> None:
-        """Forgets any that was pruned. For a name that it lacks, the engine makes an empty one."""
-        for key, name in list(self._filled.done.items()):
-            found = await self._api.find(f"volumes/{name}")
-            if not found or _FILLED not in found["Labels"]:
-                self._filled.done.pop(key, None)
-                self._unwanted.add(name)
+    async def verify(self, mounts: list[dict[str, Any]]) -> None:
+        """For one that has been pruned, the engine makes an empty one. Raises `DockerError`."""
+        names = {each["Source"] for each in mounts}
+        lost = {
+            name
+            for name in names
+            if _FILLED not in (await self._api.call("GET", f"volumes/{name}"))["Labels"]
+        }
+        if lost:
+            self._filled.done = {
+                key: name for key, name in self._filled.done.items() if name not in lost
+            }
+            self._unwanted |= lost
+            raise DockerError(404, f"the volume {min(lost)} was removed")
 
     async def close(self) -> None:
         await self._filled.close()

@@ -26,7 +26,7 @@ from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.facility import Facility
-from hotplate.model.function import NO_RUNTIME, Environment, Function, Network, Template, WebServer
+from hotplate.model.function import Environment, Function, Network, Template, WebServer
 from hotplate.provisioning import builds
 
 log = logging.getLogger(__name__)
@@ -110,11 +110,11 @@ class ProcessBackend:
         await self._zygote(environment).ready()
 
     async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
-        return [await self._fit(function) for function in functions]
+        return [await self._fit(function.without_a_cluster()) for function in functions]
 
     async def _fit(self, function: Function) -> Function:
         """Without a network each, a fixed port allows only one sandbox."""
-        if function.environment.runtime == NO_RUNTIME:
+        if function.environment.is_function:
             message = "an `image` needs containers: use --backend docker or --backend kubernetes"
             return replace(function, defect=CallError(Reason.START_FAILED, message))
         if not isinstance(function.entry, WebServer) or function.defect:
@@ -136,7 +136,9 @@ class ProcessBackend:
         one = replace(scaling, max_instances=1, min_instances=min(scaling.min_instances, 1))
         return replace(function, scaling=one)
 
-    async def start(self, sandbox_id: str, template: Template) -> ProcessInstance:
+    async def start(
+        self, sandbox_id: str, template: Template, function: Function | None = None
+    ) -> ProcessInstance:
         needs_uplink = template.own_ports and template.network is Network.OUTBOUND
         uplink = await self._find_uplink() if needs_uplink else None
         return await self._fork(sandbox_id, template, None, uplink)

@@ -128,6 +128,8 @@ class AgentSession(asyncio.Protocol):
                     self._log(number, meta, body)
                 elif kind == frames.LOADING:
                     self._listener.began_loading()
+                elif kind == frames.ROOM:
+                    self._listener.has_room()
                 elif number == frames.NO_CALL:
                     self._load_ended(kind, meta)
                 elif number in self._exchanges:
@@ -202,6 +204,8 @@ class AgentSession(asyncio.Protocol):
         elif kind == frames.FAILED:
             failure = messages.parse_failure(meta)
             self._finish(number).fail(failure)
+        elif kind == frames.REFUSED and meta == frames.BUSY:
+            self._finish(number).turned_away()
         elif kind == frames.REFUSED:
             # We never send more than it allows, so it has lost its function.
             self._listener.broke("no longer had its function loaded")

@@ -1,0 +1,29 @@
+{{- define "hotplate.name" -}}
+{{- .Release.Name | replace "." "-" | trunc 50 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "hotplate.servers" -}}
+app.kubernetes.io/name: hotplate
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "hotplate.functions" -}}
+hotplate.dev/installation: {{ include "hotplate.name" . | quote }}
+{{- end -}}
+
+{{- define "hotplate.metadata" -}}
+name: {{ include "hotplate.name" . | quote }}
+labels: {{- include "hotplate.servers" . | nindent 2 }}
+{{- end -}}
+
+{{- define "hotplate.confined" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{- define "hotplate.podTemplate" -}}
+{{- $secrets := list -}}
+{{- range .Values.imagePullSecrets }}{{ $secrets = append $secrets (dict "name" .) }}{{ end -}}
+{{- mergeOverwrite (dict "spec" (dict "imagePullSecrets" $secrets)) (deepCopy .Values.podTemplate) | toYaml -}}
+{{- end -}}

@@ -1,0 +1,49 @@
+{{- $name := include "hotplate.name" . }}
+apiVersion: v1
+kind: Service
+metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+spec:
+  type: {{ .Values.service.type }}
+  selector: {{- include "hotplate.servers" . | nindent 4 }}
+  ports:
+    - {name: http, port: {{ .Values.service.port }}, targetPort: http}
+---
+# Apart from the other, so that making that a LoadBalancer does not publish this.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}-admin
+  labels: {{- include "hotplate.servers" . | nindent 4 }}
+spec:
+  clusterIP: None
+  selector: {{- include "hotplate.servers" . | nindent 4 }}
+  ports:
+    - {name: admin, port: 8081, targetPort: admin}
+{{- if .Values.networkPolicy.enabled }}
+---
+# Only the servers reach functions.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "hotplate.functions" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {{- include "hotplate.servers" . | nindent 14 }}
+---
+# Functions with `network: none` reach nothing.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}-offline
+  labels: {{- include "hotplate.servers" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "hotplate.functions" . | nindent 6 }}
+      hotplate.dev/network: none
+  policyTypes: [Egress]
+{{- end }}

@@ -1,0 +1,141 @@
+{{- $name := include "hotplate.name" . }}
+{{- $image := required "set `image` to one built from hotplate's Dockerfile" .Values.image }}
+{{- $project := .Values.project }}
+{{- if ne (len (compact (list $project.configMap $project.files $project.image))) 1 }}
+{{- fail "set one of project.configMap, project.files and project.image" }}
+{{- end }}
+apiVersion: apps/v1
+kind: {{ ternary "StatefulSet" "Deployment" .Values.persistence.enabled }}
+metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels: {{- include "hotplate.servers" . | nindent 6 }}
+  {{- if .Values.persistence.enabled }}
+  serviceName: {{ $name }}-admin
+  volumeClaimTemplates:
+    - metadata: {name: state}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: {requests: {storage: {{ .Values.persistence.size | quote }}}}
+        {{- with .Values.persistence.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+  {{- else }}
+  strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
+  {{- end }}
+  template:
+    metadata:
+      labels: {{- include "hotplate.servers" . | nindent 8 }}
+      annotations:
+        hotplate.dev/files: {{ list (include "hotplate.podTemplate" .) $project.files | toJson | sha256sum }}
+    spec:
+      serviceAccountName: {{ $name | quote }}
+      # A Service called hotplate would set HOTPLATE_PORT.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add .Values.drainTimeout 20 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65534
+        runAsGroup: 65534
+        fsGroup: 65534
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{ toJson .Values.affinity }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- with $project.image }}
+      initContainers:
+        - name: project
+          image: {{ quote . }}
+          command: [cp, -R, {{ printf "%s/." $project.path | quote }}, /hotplate-project]
+          securityContext: {{- include "hotplate.confined" . | nindent 12 }}
+          volumeMounts:
+            - {name: project, mountPath: /hotplate-project}
+      {{- end }}
+      containers:
+        - name: server
+          image: {{ quote $image }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          args:
+            - serve
+            - /project
+            - --backend=kubernetes
+            - --host=0.0.0.0
+            - --admin-host=0.0.0.0
+            - --log-format=json
+            - --installation={{ $name }}
+            - --agent-image={{ $image }}
+            - --pod-template=/config/pod-template.yaml
+            - --drain-timeout={{ .Values.drainTimeout }}
+            {{- if $project.configMap }}
+            - --watch
+            {{- end }}
+            {{- range $flag, $given := .Values.settings }}
+            {{- range $value := ternary $given (list $given) (kindIs "slice" $given) }}
+            {{- if not (kindIs "bool" $value) }}
+            - {{ printf "--%s=%s" $flag (kindIs "string" $value | ternary $value (toJson $value)) | quote }}
+            {{- else if $value }}
+            - --{{ $flag }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
+          env:
+            - name: HOTPLATE_TOKEN
+              valueFrom: {secretKeyRef: {name: {{ $name }}-key, key: token}}
+            - {name: DOCKER_CONFIG, value: /registry}
+            {{- range .Values.env }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+            - {name: admin, containerPort: 8081}
+          startupProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 1, failureThreshold: 300}
+          readinessProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 2, timeoutSeconds: 2}
+          livenessProbe: {httpGet: {path: /healthz, port: admin}, timeoutSeconds: 5, failureThreshold: 6}
+          # Calls keep coming until every node has heard that this pod is going.
+          lifecycle: {preStop: {sleep: {seconds: 5}}}
+          resources: {{ toJson .Values.resources }}
+          securityContext: {{- include "hotplate.confined" . | nindent 12 }}
+          volumeMounts:
+            - {name: project, mountPath: /project, readOnly: true}
+            - {name: config, mountPath: /config, readOnly: true}
+            - {name: state, mountPath: /state}
+            - {name: tmp, mountPath: /tmp}
+            {{- if .Values.imagePullSecrets }}
+            - {name: registry, mountPath: /registry, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: project
+          {{- if $project.image }}
+          emptyDir: {}
+          {{- else }}
+          configMap: {name: {{ $project.configMap | default (printf "%s-project" $name) | quote }}}
+          {{- end }}
+        - {name: config, configMap: {name: {{ $name | quote }}}}
+        - {name: tmp, emptyDir: {}}
+        {{- if not .Values.persistence.enabled }}
+        - {name: state, emptyDir: {}}
+        {{- end }}
+        {{- with .Values.imagePullSecrets }}
+        - name: registry
+          secret:
+            secretName: {{ first . | quote }}
+            items: [{key: .dockerconfigjson, path: config.json}]
+        {{- end }}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "hotplate.servers" . | nindent 6 }}
+{{- end }}

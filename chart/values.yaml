@@ -1,0 +1,50 @@
+# Built from the Dockerfile. It is the server, and pods get their agent from it.
+image: ""
+imagePullPolicy: IfNotPresent
+# Secrets of type dockerconfigjson. The server looks images up with the first.
+imagePullSecrets: []
+
+replicas: 2
+
+# Where the functions are. Set one of these.
+project:
+  # A ConfigMap that holds the files. An edit to it is rolled out.
+  configMap: ""
+  # Or the files themselves, by name, from which the chart makes one.
+  files: {}
+  # Or an image that has them in `path`, and has `cp`.
+  image: ""
+  path: /project
+
+# The Secrets that functions name with `from_kubernetes`. The server may read no others.
+secrets: []
+
+# Flags of `hotplate serve`, without their dashes, such as {python-image: python:3.12-slim}.
+settings: {}
+# Further variables for the server, as in a pod's `env`.
+env: []
+
+# Laid over each function's pod. Its container is called `function`.
+podTemplate: {}
+
+# Seconds that calls get to finish when a server stops.
+drainTimeout: 60
+
+service:
+  type: ClusterIP
+  port: 80
+
+# Records and logs last as long as a server's pod, unless this gives each server a volume.
+persistence:
+  enabled: false
+  size: 2Gi
+  storageClass: ""
+
+networkPolicy:
+  enabled: true
+
+resources:
+  requests: {cpu: 250m, memory: 256Mi}
+nodeSelector: {}
+tolerations: []
+affinity: {}

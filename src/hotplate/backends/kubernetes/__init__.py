@@ -1,0 +1,1 @@
+"""Sandboxes as pods, in one namespace that several servers may share."""

@@ -1,0 +1,116 @@
+"""The Kubernetes backend: a pod per sandbox, which outlives the server and which replicas share."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
+
+from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.kubernetes import facilities, manifests
+from hotplate.backends.kubernetes.cluster import Cluster, Installation
+from hotplate.backends.kubernetes.furnishing import Furnishing
+from hotplate.backends.kubernetes.groups import Groups
+from hotplate.backends.kubernetes.holds import Holds
+from hotplate.backends.kubernetes.instance import PodInstance
+from hotplate.backends.kubernetes.pods import Pods
+from hotplate.backends.kubernetes.secrets import ClusterSecrets
+from hotplate.backends.kubernetes.settings import KubernetesSettings
+from hotplate.clients.kubernetes.api import Api, ApiError
+from hotplate.engine.backend import Abilities, BackendListener
+from hotplate.engine.tasks import Tasks
+from hotplate.model.errors import SetupError
+from hotplate.model.facility import Facility
+from hotplate.model.function import Environment, Function, Template
+from hotplate.model.revision import revise
+from hotplate.provisioning import container_fit
+from hotplate.provisioning.container_supplies import Supplies
+
+
+class KubernetesBackend:
+    name = "kubernetes"
+
+    def __init__(
+        self, settings: KubernetesSettings, supplies: Supplies, catalog: ImageCatalog
+    ) -> None:
+        self.abilities = Abilities(own_groups=True, detach=settings.leaves_pods)
+        self.protections: list[Facility] = []
+        self._settings, self._supplies, self._catalog = settings, supplies, catalog
+        self._furnishing = Furnishing(supplies, settings.images, self.start)
+        self._closing = contextlib.AsyncExitStack()
+
+    async def open(self, listener: BackendListener) -> None:
+        try:
+            await self._open(listener)
+        except ApiError as error:
+            raise SetupError(error.message) from None
+
+    async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
+        if afresh:
+            self._catalog.forget_tags()
+        cluster = self._cluster
+        functions = await self._secrets.resolve(functions)
+        functions = await container_fit.fit(
+            functions, self._settings.images, partial(self._pins.get, afresh=afresh)
+        )
+        # By the installation's key and not this server's, so that replicas agree.
+        key = f"{cluster.installation.key} {manifests.shape_of(cluster)}".encode()
+        return [revise(function, key) for function in functions]
+
+    async def ready_for(self, environment: Environment) -> None:
+        for each in environment.dependencies:
+            async with self._furnishing.packages(each, environment):
+                pass
+
+    async def prepare(
+        self, environments: Collection[Environment], functions: Collection[Function]
+    ) -> None:
+        self._groups.use_for(functions)
+        self._pods.use_for(functions)
+        await self._supplies.keep(environments, functions)
+        await self._groups.settle()
+        await asyncio.gather(*map(self.ready_for, environments), return_exceptions=True)
+
+    async def start(
+        self, sandbox_id: str, template: Template, function: Function | None = None
+    ) -> PodInstance:
+        return await self._pods.start(sandbox_id, template, function)
+
+    def scale(self, group: Template | Function, size: int) -> None:
+        self._groups.scale(group, size)
+
+    async def close(self) -> None:
+        await self._closing.aclose()
+
+    async def _open(self, listener: BackendListener) -> None:
+        settings, at_close = self._settings, self._closing.push_async_callback
+        at_close(self._catalog.close)
+        api = await Api.connect(settings.variables, settings.namespace)
+        at_close(api.close)
+        self.protections = [await facilities.describe(api)]
+        installation = await Installation.find(api, settings.installation)
+        holds = Holds(settings.hold_for)
+        self._cluster = cluster = Cluster(
+            api, settings, installation, holds, self._catalog, listener
+        )
+        self._secrets = ClusterSecrets(api)
+        # However long it takes, or this server's revisions would not be those of the warm pods.
+        self._pins = container_fit.Pins(cluster.pin, None)
+        at_close(self._pins.close)
+        self._pods = Pods(cluster, self._furnishing)
+        self._groups = Groups(cluster, self._pods)
+        self._supplies.builds.listener = listener
+        tending = Tasks()
+        for close in (self._pods.watch.close, cluster.chores.join, self._supplies.close):
+            at_close(close)
+        at_close(self._groups.close)
+        at_close(tending.cancel)
+        self._closing.callback(self._pods.stop_offering)
+        await self._supplies.open()
+        await self._pods.watch.ready()
+        for tend in (self._pods.tend, self._groups.tend):
+            tending.spawn(self._every_so_often(tend), "renew holds")
+
+    async def _every_so_often(self, tend: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await asyncio.sleep(self._settings.hold_for / 3)
+            await tend()

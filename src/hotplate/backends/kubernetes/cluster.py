@@ -1,0 +1,91 @@
+"""What every part of the backend shares: the API, the installation's key, and what images hold."""
+
+import base64
+import logging
+import platform
+import secrets
+from dataclasses import dataclass, field
+
+from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.kubernetes import names
+from hotplate.backends.kubernetes.holds import Holds
+from hotplate.backends.kubernetes.settings import KubernetesSettings
+from hotplate.clients.kubernetes.api import SECRETS, Api, Object, allowing
+from hotplate.clients.registry import RegistryError
+from hotplate.engine.backend import BackendListener
+from hotplate.engine.tasks import Tasks
+from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.function import Environment
+from hotplate.model.image import Image, Platform, Reference
+
+log = logging.getLogger(__name__)
+
+PLATFORM = Platform.of_machine(platform.machine())
+"""Nodes are taken to be like the one that the server runs on."""
+UNKNOWN_IMAGE = Image("")
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    secret: str
+    key: str = field(repr=False)
+    uid: str
+
+    @classmethod
+    async def find(cls, api: Api, name: str) -> "Installation":
+        """The first server makes its Secret. Raises `ApiError` and `SetupError`."""
+        secret = f"{name}-key"
+        if (found := await api.get(SECRETS, secret)) is None:
+            metadata = {"name": secret, "labels": {names.INSTALLATION: name}}
+            with allowing(409):
+                await api.create(
+                    SECRETS, {"metadata": metadata, "stringData": {"key": secrets.token_hex(32)}}
+                )
+            found = await api.call("GET", api.path(SECRETS, secret))
+        key = base64.b64decode((found.get("data") or {}).get("key", "")).strip()
+        if len(key) < 16 or not key.isascii():
+            raise SetupError(f"the Secret {secret} needs a `key` of 16 or more ASCII characters")
+        return cls(secret, key.decode(), found["metadata"]["uid"])
+
+    @property
+    def as_owner(self) -> list[Object]:
+        """So that deleting the Secret has Kubernetes remove everything else."""
+        return [{"apiVersion": "v1", "kind": "Secret", "name": self.secret, "uid": self.uid}]
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    api: Api
+    settings: KubernetesSettings
+    installation: Installation
+    holds: Holds
+    catalog: ImageCatalog
+    listener: BackendListener
+    chores: Tasks = field(default_factory=Tasks)
+    """Requests that nobody waits for, until the server stops."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {names.INSTALLATION: self.settings.installation}
+
+    @property
+    def selector(self) -> str:
+        return f"{names.INSTALLATION}={self.settings.installation}"
+
+    async def pin(self, name: str) -> str | None:
+        reference = Reference.parse(name)
+        try:
+            return str(reference.pinned((await self.catalog.describe(reference, PLATFORM)).digest))
+        except RegistryError as error:
+            log.info("%s; leaving %s to the nodes", error, name)
+            return None
+
+    async def image(self, environment: Environment, *, needed: bool = False) -> Image:
+        """Nodes may be able to pull an image that we cannot look up, which is often enough."""
+        if not environment.pinned and not needed:
+            return UNKNOWN_IMAGE
+        name = environment.pinned or self.settings.images.of(environment)
+        try:
+            return await self.catalog.describe(Reference.parse(name), PLATFORM)
+        except RegistryError as error:
+            raise CallError(Reason.START_FAILED, f"cannot look up {name}: {error}") from None

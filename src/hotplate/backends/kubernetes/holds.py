@@ -1,0 +1,58 @@
+"""How replicas tell each other what they use: an annotation each, which says until when."""
+
+import secrets
+import time
+from datetime import UTC, datetime
+
+from hotplate.clients.kubernetes.api import Object
+
+PREFIX = "used-until.hotplate.dev/"
+
+
+class Holds:
+    def __init__(self, term: float) -> None:
+        self._own = PREFIX + secrets.token_hex(4)
+        self._term = term
+
+    def new(self) -> dict[str, str]:
+        until = datetime.fromtimestamp(time.time() + self._term, UTC)
+        return {self._own: until.isoformat(timespec="milliseconds")}
+
+    def renewal(self, item: Object) -> Object:
+        """A patch, which also clears away what has lapsed."""
+        lapsed = _holds(item).keys() - _live(item)
+        return _patch(item, dict.fromkeys(lapsed) | self.new())
+
+    def withdrawal(self, item: Object) -> Object:
+        return _patch(item, {self._own: None})
+
+    def by_us(self, item: Object) -> bool:
+        return self._own in _holds(item)
+
+    def by_others(self, item: Object) -> bool:
+        return bool(_live(item) - {self._own})
+
+    @staticmethod
+    def by_anyone(item: Object) -> bool:
+        return bool(_live(item))
+
+
+def _patch(item: Object, annotations: Object) -> Object:
+    # With its uid, since another object may have its name by now.
+    return {"metadata": {"uid": item["metadata"]["uid"], "annotations": annotations}}
+
+
+def _holds(item: Object) -> dict[str, str]:
+    annotations = item["metadata"].get("annotations") or {}
+    return {key: value for key, value in annotations.items() if key.startswith(PREFIX)}
+
+
+def _live(item: Object) -> set[str]:
+    return {key for key, until in _holds(item).items() if _is_ahead(until)}
+
+
+def _is_ahead(until: str) -> bool:
+    try:
+        return datetime.fromisoformat(until).timestamp() > time.time()
+    except ValueError:
+        return False

@@ -1,0 +1,310 @@
+"""One sandbox: this server's use of a pod, which other servers may be using too."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol
+
+from hotplate.agent.handshake import derive
+from hotplate.backends.kubernetes import manifests, names, status
+from hotplate.backends.kubernetes.cluster import Cluster
+from hotplate.clients.kubernetes.api import PODS, ApiError, Object, allowing
+from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, Provision
+from hotplate.engine.tasks import finish
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function, Handler, Template
+from hotplate.provisioning import container_layout as layout
+from hotplate.provisioning.agent_link import AgentLink, has_hung_up
+
+log = logging.getLogger(__name__)
+
+_KNOCK_EVERY = 0.05
+_UNSCHEDULABLE_FOR = 3.0
+_UNREACHABLE_AFTER = 20.0
+_STATUS_DELAY = 10.0
+"""How long a node may take to report an end that has happened."""
+_GRACE_WHEN_SPOILED = 2
+_CLAIM_ATTEMPTS = 5
+
+
+class PodGone(CallError):
+    def __init__(self, name: str) -> None:
+        super().__init__(Reason.START_FAILED, f"the pod {name} was deleted while it was starting")
+
+
+class Keeper(Protocol):
+    """Whoever knows of all the pods."""
+
+    async def furnish(self, link: AgentLink, template: Template) -> None:
+        """Gives a pod its packages, unless it has them."""
+
+    async def deliver(self, link: AgentLink, function: Function) -> None:
+        """Gives a pod its code, unless it has that."""
+
+    def let_go(self, instance: "PodInstance") -> None: ...
+
+
+class PodInstance:
+    output_delay = 0.25
+    link: AgentLink
+    pod: Object
+
+    def __init__(
+        self, sandbox_id: str, name: str, template: Template, cluster: Cluster, keeper: Keeper
+    ) -> None:
+        self.id, self.name = sandbox_id, name
+        self.is_known = False
+        self.is_wanted = False
+        """Whether we renew a hold on it. One that another server started is just at hand."""
+        self.was_generic = False
+        self.is_spoiled = False
+        self._template, self._cluster, self._keeper = template, cluster, keeper
+        self._api = cluster.api
+        self._listener: InstanceListener | None = None
+        self._connection: socket.socket | None = None
+        self._changed = asyncio.Event()
+        self._restarts = 0
+        self._is_gone = self._is_claiming = self._has_served = self._said_exit = False
+        self._ending: asyncio.Task[Exit] | None = None
+
+    @property
+    def location(self) -> str:
+        return f"pod {self.name}"
+
+    # For the keeper
+
+    @property
+    def was_reached(self) -> bool:
+        return self._connection is not None
+
+    def want(self) -> None:
+        if not self.is_wanted:
+            self.is_wanted = True
+            self._cluster.chores.spawn(self.renew(), f"hold {self.name}")
+
+    def bind(self, pod: Object) -> None:
+        self.pod, self.is_known = pod, True
+        self.was_generic = names.label(pod, names.POOL) is not None
+
+    def changed(self, pod: Object | None) -> None:
+        self.pod, self._is_gone = pod or self.pod, pod is None
+        self._changed.set()
+        self._report()
+
+    def give_way(self) -> None:
+        if self._listener and not self._ending:
+            self._listener.leaving()
+
+    async def renew(self) -> None:
+        with contextlib.suppress(ApiError):  # the next renewal comes well within the term
+            await self._api.patch(PODS, self.name, self._cluster.holds.renewal(self.pod))
+
+    async def greet(self) -> None:
+        """Waits for the agent to be ready. Raises `CallError` once it is known not to come."""
+        began, running_since = time.monotonic(), None
+        while self._connection is None:
+            if self._is_gone or names.is_leaving(self.pod):
+                raise PodGone(self.name)
+            is_late = time.monotonic() - began > _UNSCHEDULABLE_FOR
+            if problem := status.obstacle(self.pod) or (is_late and status.unschedulable(self.pod)):
+                raise problem
+            try:
+                await self._knock()
+            except OSError as error:
+                running_since = (
+                    (running_since or time.monotonic()) if status.is_running(self.pod) else None
+                )
+                if running_since and time.monotonic() - running_since > _UNREACHABLE_AFTER:
+                    where = f"cannot reach the pod {self.name} at {self.link.address[0]}"
+                    why = (
+                        f"{error.strerror or error or 'no answer'}; is hotplate inside the cluster?"
+                    )
+                    raise CallError(Reason.START_FAILED, f"{where}: {why}") from None
+                await self._until(
+                    self._changed.is_set, _KNOCK_EVERY if status.address(self.pod) else 1
+                )
+                self._changed.clear()
+
+    # For the engine
+
+    def watch(self, listener: InstanceListener) -> None:
+        self._listener = listener
+        asyncio.get_running_loop().call_soon(self._report)
+
+    async def connect(self) -> socket.socket:
+        await self.greet()
+        assert self._connection is not None
+        return self._connection.dup()
+
+    async def dial(self, port: int) -> socket.socket:
+        return await self.link.dial(port)
+
+    async def claim(self, function: Function) -> Provision:
+        needs_entrypoint = not isinstance(function.entry, Handler) and not function.entry.argv
+        image = await self._cluster.image(function.environment, needed=needs_entrypoint)
+        provision = layout.provision(function, image)
+        if self.was_generic:
+            await finish(self._take_from_pool(function))
+        try:
+            await self._keeper.deliver(self.link, function)
+        except OSError as error:
+            # If it has died in the pool, that cancels this, and the call gets another.
+            await self._until(lambda: False, 1.0)
+            raise CallError(Reason.START_FAILED, f"cannot give the pod its code: {error}") from None
+        return provision
+
+    def first_used(self) -> None:
+        self._has_served = True
+        self.want()
+
+    def flush_output(self) -> None:
+        """Its agent sends that ahead of each reply."""
+
+    def ran_out_of_memory(self) -> bool:
+        """Its agent can see that for itself."""
+        return False
+
+    async def stop(self) -> Exit:
+        return await self._end(self._destroy)
+
+    async def release(self) -> None:
+        await self._end(self._withdraw)
+
+    async def detach(self) -> None:
+        await self._end(self._leave_running)
+
+    async def _knock(self) -> None:
+        if not (host := status.address(self.pod)):
+            raise ConnectionRefusedError("it has no address")
+        has_service = self._cluster.settings.pod_services and names.label(self.pod, names.POD)
+        if has_service:
+            host = f"{manifests.service_name(self.pod)}.{self._api.namespace}.svc"
+        secret = derive(self._cluster.installation.key, self.pod["metadata"]["uid"])
+        self.link = AgentLink(host, layout.AGENT_PORT, secret, direct=not has_service)
+        await self._keeper.furnish(self.link, self._template)
+        self._connection = await self.link.serve()
+        # The status may not say yet that it has been restarted.
+        is_behind = not status.is_running(self.pod) and status.ending(self.pod, 0) is not None
+        self._restarts = status.restarts(self.pod) + is_behind
+
+    async def _take_from_pool(self, function: Function) -> None:
+        """Out of its Deployment's selector, so Kubernetes replaces it. Only one server can win."""
+        self._is_claiming, pod, cluster = True, self.pod, self._cluster
+        for _ in range(_CLAIM_ATTEMPTS):
+            if not names.label(pod, names.POOL) or names.is_leaving(pod):
+                break
+            metadata = manifests.marks_of(function)
+            metadata["labels"] |= {names.POOL: None, "pod-template-hash": None}
+            metadata["annotations"] |= cluster.holds.new()
+            metadata["ownerReferences"] = cluster.installation.as_owner
+            metadata["resourceVersion"] = pod["metadata"]["resourceVersion"]
+            with allowing(404, 409):
+                self.pod = await self._api.patch(PODS, self.name, {"metadata": metadata})
+                self.is_wanted, self.was_generic = True, False
+                return
+            # It may have been only its status that changed.
+            if (current := await self._api.get(PODS, self.name)) is None:
+                break
+            pod = current
+        raise ClaimLost
+
+    def _report(self) -> None:
+        if not self._listener or self._ending:
+            return
+        is_taken = (
+            self.was_generic and not self._is_claiming and not names.label(self.pod, names.POOL)
+        )
+        if self._connection and (self._is_gone or status.ending(self.pod, self._restarts)):
+            if not self._said_exit:
+                self._said_exit = True
+                self._listener.exited()
+        elif is_taken or self._is_gone or names.is_leaving(self.pod):
+            self._listener.leaving()
+
+    async def _until(self, condition: Callable[[], object], patience: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                while not condition():
+                    self._changed.clear()
+                    await self._changed.wait()
+
+    async def _end(self, how: Callable[[], Coroutine[Any, Any, Exit | None]]) -> Exit:
+        async def end() -> Exit:
+            try:
+                return (await how() if self.is_known else None) or Exit()
+            except ApiError as error:
+                log.warning("%s; the pod %s is left until its hold lapses", error, self.name)
+                return Exit()
+            finally:
+                self._hang_up()
+                self._keeper.let_go(self)
+
+        self._ending = self._ending or asyncio.create_task(end(), name=f"end {self.id}")
+        return await asyncio.shield(self._ending)
+
+    def _hang_up(self) -> None:
+        if self._connection:
+            with self._connection, contextlib.suppress(OSError):
+                self._connection.shutdown(socket.SHUT_WR)  # the session has it open too
+
+    def _is_a_member(self) -> bool:
+        """Whether a Deployment owns it."""
+        return self.was_generic or names.label(self.pod, names.GROUP) is not None
+
+    async def _leave_running(self) -> None:
+        if self.is_wanted:
+            await self.renew()
+
+    async def _withdraw(self) -> None:
+        holds, pod = self._cluster.holds, self.pod
+        self._hang_up()
+        for _ in range(_CLAIM_ATTEMPTS):
+            if self._is_gone or names.is_leaving(pod):
+                return
+            if self._is_a_member() or holds.by_others(pod):
+                break
+            with allowing(409):
+                await self._api.delete(PODS, pod, if_unchanged=True)
+                await self._until(lambda: self._is_gone, _STATUS_DELAY)
+                return
+            current = await self._api.get(PODS, self.name)
+            if not current or current["metadata"]["uid"] != pod["metadata"]["uid"]:
+                return
+            pod = current
+        if self.is_wanted:
+            with allowing(404, 409, 422):
+                await self._api.patch(PODS, self.name, holds.withdrawal(pod))
+
+    async def _destroy(self) -> Exit:
+        def end() -> Object | None:
+            return status.ending(self.pod, self._restarts)
+
+        has_died = bool(self._connection and (end() or has_hung_up(self._connection)))
+        if has_died:
+            await self._until(lambda: end() or self._is_gone, _STATUS_DELAY)
+        was_deleted = self._is_gone or names.is_leaving(self.pod)
+        ended = status.exit_of(self.pod, end(), deleted=was_deleted)
+        if has_died and self._listener and (said := (end() or {}).get("message", "")).strip():
+            self._listener.wrote("stderr", said.encode())
+        self._hang_up()
+        self.is_spoiled = True
+        # Its Deployment would at once replace one that never worked with another that does not.
+        if was_deleted or (self._is_a_member() and not self._has_served and not self._is_claiming):
+            return ended
+        deletion = self._cluster.chores.spawn(self._delete(), f"delete {self.name}")
+        if not has_died:  # otherwise its callers are waiting to hear of it
+            await deletion
+            await self._until(lambda: self._is_gone, _STATUS_DELAY)
+        return ended
+
+    async def _delete(self) -> None:
+        """Other servers finish their calls in it first."""
+        grace = None if self._cluster.holds.by_others(self.pod) else _GRACE_WHEN_SPOILED
+        try:
+            with allowing(409):
+                await self._api.delete(PODS, self.pod, if_unchanged=False, grace=grace)
+        except ApiError as error:
+            log.warning("%s; the pod %s is left until its hold lapses", error, self.name)

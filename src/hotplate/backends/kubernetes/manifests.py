@@ -1,0 +1,256 @@
+"""The objects that we make, as plain values."""
+
+import json
+from collections.abc import Hashable
+from dataclasses import replace
+
+from hotplate import __version__
+from hotplate.backends.kubernetes import names
+from hotplate.backends.kubernetes.cluster import Cluster
+from hotplate.backends.kubernetes.overlay import overlay
+from hotplate.clients.kubernetes.api import Object
+from hotplate.model.function import Function, Strategy, Template, WebServer
+from hotplate.model.image import Image
+from hotplate.model.pods import PodOptions
+from hotplate.provisioning import container_layout as layout
+
+CONTAINER = "function"
+BUNDLE_IN_IMAGE = "/opt/hotplate/bundle"
+
+_GRACE = 300
+_USUAL_REQUEST = 0.1
+_USUAL_TARGET = 80
+_KEY_FOLDER = "/.hotplate/key"
+_CONFINED = {
+    "allowPrivilegeEscalation": False,
+    "readOnlyRootFilesystem": True,
+    "capabilities": {"drop": ["ALL"]},
+}
+_AS_NOBODY = {"runAsUser": layout.NOBODY, "runAsGroup": layout.NOBODY}
+
+
+def options_in(given: Hashable) -> PodOptions:
+    return given if isinstance(given, PodOptions) else PodOptions()
+
+
+def pool_name(cluster: Cluster, template: Template) -> str:
+    environment, settings = template.environment, cluster.settings
+    stem = options_in(template.options).name or f"{settings.installation}-pool-{environment.name}"
+    same = replace(environment, pool_size=0, dependencies=())
+    digests = [each.digest for each in environment.dependencies]
+    whole = (replace(template, environment=same), digests, settings.images.of(environment))
+    return f"{names.legal(stem)}-{names.fingerprint(whole, shape_of(cluster))}"
+
+
+def function_name(cluster: Cluster, function: Function) -> str:
+    """Of its Deployment, and the beginning of those of its pods."""
+    installation = cluster.settings.installation
+    stem = options_in(function.own_options).name or f"{installation}-{function.name}"
+    return f"{names.legal(stem)}-{names.fingerprint(installation, names.holds(function))}"
+
+
+def shape_of(cluster: Cluster) -> str:
+    """Changes with anything in the settings that makes a running pod out of date."""
+    settings = cluster.settings
+    template = json.dumps(settings.pod_template, sort_keys=True)
+    return names.fingerprint(
+        settings.installation, settings.agent_image, template, settings.pod_services, __version__
+    )
+
+
+def marks_of(function: Function) -> Object:
+    """The metadata of a pod that is for this function."""
+    own = options_in(function.own_options)
+    ours = {names.HOLDS: names.holds(function), names.FUNCTION: names.legal(function.name, 63)}
+    return {"labels": dict(own.labels) | ours, "annotations": dict(own.annotations)}
+
+
+def pod_template(
+    cluster: Cluster, template: Template, image: Image, function: Function | None = None
+) -> Object:
+    """An operator's template wins over our defaults, but not over what the agent needs."""
+    shared = options_in(template.options)
+    layers = [
+        _defaults(template, image, function),
+        cluster.settings.pod_template,
+        json.loads(shared.pod),
+        {"metadata": {"labels": dict(shared.labels), "annotations": dict(shared.annotations)}},
+    ]
+    if function:
+        layers += [
+            json.loads(options_in(function.own_options).pod),
+            {"metadata": marks_of(function)},
+        ]
+    return overlay(*layers, _essentials(cluster, template, image))
+
+
+def own_pod(cluster: Cluster, name: str, template: Object) -> Object:
+    metadata = {
+        "name": name,
+        "labels": {names.POD: name},
+        "annotations": cluster.holds.new(),
+        "ownerReferences": cluster.installation.as_owner,
+    }
+    return overlay(template, {"metadata": metadata, "spec": {"restartPolicy": "Never"}})
+
+
+def service_name(pod: Object) -> str:
+    """With part of the uid, because an earlier pod's Service lingers a moment after it."""
+    return f"{names.name_of(pod)[:56].rstrip('-')}-{pod['metadata']['uid'][:6]}"
+
+
+def pod_service(cluster: Cluster, pod: Object, options: PodOptions) -> Object:
+    port = {"name": "tcp-agent", "port": layout.AGENT_PORT, "appProtocol": "tcp"}
+    selector = cluster.labels | {names.POD: names.name_of(pod)}
+    ours = {
+        "metadata": _beneath(cluster, pod, "v1", "Pod") | {"name": service_name(pod)},
+        "spec": {"selector": selector, "ports": [port], "publishNotReadyAddresses": True},
+    }
+    return overlay(json.loads(options.service), ours)
+
+
+def deployment(cluster: Cluster, name: str, role: str, template: Object, replicas: int) -> Object:
+    """`role` is the label that ties its pods to it."""
+    if role == names.GROUP:
+        probe = {"tcpSocket": {"port": layout.LOADED_PORT}, "periodSeconds": 1}
+        template = overlay(
+            {"spec": {"containers": [{"name": CONTAINER, "readinessProbe": probe}]}}, template
+        )
+    template = overlay(template, {"metadata": {"labels": {role: name}}})
+    return {
+        "metadata": {
+            "name": name,
+            "labels": template["metadata"]["labels"],
+            "annotations": cluster.holds.new(),
+            "ownerReferences": cluster.installation.as_owner,
+        },
+        "spec": {
+            "replicas": replicas,
+            "revisionHistoryLimit": 1,
+            "selector": {"matchLabels": {role: name}},
+            "template": template,
+        },
+    }
+
+
+def group_service(cluster: Cluster, group: Object, function: Function) -> Object:
+    entry = function.entry
+    port = {"name": "tcp-agent", "port": layout.AGENT_PORT}
+    if isinstance(entry, WebServer):
+        port = {"name": "http", "port": 80, "targetPort": entry.port or layout.AUTO_PORT}
+    ours = {
+        "metadata": _beneath(cluster, group, "apps/v1", "Deployment"),
+        "spec": {"selector": group["spec"]["selector"]["matchLabels"], "ports": [port]},
+    }
+    return overlay(ours, json.loads(options_in(function.own_options).service))
+
+
+def autoscaler(cluster: Cluster, group: Object, function: Function) -> Object:
+    scaling = function.scaling
+    target = {
+        "type": "Utilization",
+        "averageUtilization": round(scaling.target_cpu or _USUAL_TARGET),
+    }
+    calm = min(round(scaling.scale_down_after), 3600)
+    spec = {
+        "scaleTargetRef": {
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "name": names.name_of(group),
+        },
+        "minReplicas": max(scaling.min_instances, 1),
+        "maxReplicas": scaling.max_instances,
+        "metrics": [
+            {
+                "type": "ContainerResource",
+                "containerResource": {"name": "cpu", "container": CONTAINER, "target": target},
+            }
+        ],
+        "behavior": {"scaleDown": {"stabilizationWindowSeconds": calm}},
+    }
+    ours = {"metadata": _beneath(cluster, group, "apps/v1", "Deployment"), "spec": spec}
+    return overlay(ours, json.loads(options_in(function.own_options).autoscaler))
+
+
+def _beneath(cluster: Cluster, owner: Object, version: str, kind: str) -> Object:
+    name = names.name_of(owner)
+    reference = {"apiVersion": version, "kind": kind, "name": name, "uid": owner["metadata"]["uid"]}
+    return {"name": name, "labels": cluster.labels, "ownerReferences": [reference]}
+
+
+def _defaults(template: Template, image: Image, function: Function | None) -> Object:
+    """These meet the `restricted` Pod Security Standard."""
+    scaling = function.scaling if function else None
+    request = (scaling and scaling.cpu_request) or template.cpu
+    if not request and scaling and scaling.strategy is Strategy.DEDICATED:
+        request = _USUAL_REQUEST  # or its autoscaler would have nothing to measure against
+    limits = {"memory": str(template.memory), "cpu": _cores(template.cpu)}
+    resources = {"limits": limits, "requests": limits | {"cpu": _cores(request)}}
+    # Kubernetes can tell that a user is not root only from its number.
+    user = image.user.partition(":")[0]
+    security = {
+        "runAsNonRoot": True,
+        "seccompProfile": {"type": "RuntimeDefault"},
+        **({} if user.isdigit() and int(user) else _AS_NOBODY),
+    }
+    if template.own_ports:
+        security["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]
+    each = {"resources": overlay(resources), "terminationMessagePolicy": "FallbackToLogsOnError"}
+    spec = {
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": _GRACE,
+        "securityContext": security,
+        "initContainers": [{"name": "agent", "securityContext": _CONFINED | _AS_NOBODY, **each}],
+        "containers": [{"name": CONTAINER, "securityContext": _CONFINED, **each}],
+    }
+    return {"metadata": {"labels": {"app.kubernetes.io/managed-by": "hotplate"}}, "spec": spec}
+
+
+def _essentials(cluster: Cluster, template: Template, image: Image) -> Object:
+    environment, settings = template.environment, cluster.settings
+    packages = [layout.set_folder(each) for each in environment.dependencies]
+    folders: Object = {"/tmp": {"medium": "Memory"}} | {
+        folder: {} for folder in (layout.SLOT, *packages, *environment.writable)
+    }
+    variables = layout.container_variables(
+        template, image, shared=True, secret_file=f"{layout.BUNDLE}/secret", awaited=packages
+    )
+    install = layout.agent_command("hosted.install", BUNDLE_IN_IMAGE)
+    agent = {
+        "name": "agent",
+        "image": settings.agent_image,
+        "command": [*install, layout.BUNDLE, f"{_KEY_FOLDER}/key", "$(POD_UID)"],
+        "env": [{"name": "POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
+        "volumeMounts": [
+            {"name": "hotplate-bundle", "mountPath": layout.BUNDLE},
+            {"name": "hotplate-key", "mountPath": _KEY_FOLDER, "readOnly": True},
+        ],
+    }
+    function = {
+        "name": CONTAINER,
+        "image": environment.pinned or settings.images.of(environment),
+        "command": layout.agent_command(),
+        # Kubernetes would expand $(NAME).
+        "env": [
+            {"name": name, "value": value.replace("$", "$$")} for name, value in variables.items()
+        ],
+        "volumeMounts": [
+            {"name": "hotplate-bundle", "mountPath": layout.BUNDLE, "readOnly": True},
+            *({"name": f"hotplate-{n}", "mountPath": each} for n, each in enumerate(folders)),
+        ],
+    }
+    key = {"secretName": cluster.installation.secret, "items": [{"key": "key", "path": "key"}]}
+    volumes = [
+        {"name": "hotplate-bundle", "emptyDir": {}},
+        {"name": "hotplate-key", "secret": key},
+        *({"name": f"hotplate-{n}", "emptyDir": each} for n, each in enumerate(folders.values())),
+    ]
+    return {
+        "metadata": {"labels": cluster.labels | {names.NETWORK: template.network.value}},
+        "spec": {"initContainers": [agent], "containers": [function], "volumes": volumes},
+    }
+
+
+def _cores(amount: float | None) -> str | None:
+    return f"{max(round(amount * 1000), 1)}m" if amount else None

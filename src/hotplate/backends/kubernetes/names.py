@@ -1,0 +1,46 @@
+"""The names and labels of what we make."""
+
+import hashlib
+import re
+
+from hotplate.clients.kubernetes.api import Object
+from hotplate.model.function import Function
+
+INSTALLATION = "hotplate.dev/installation"
+POOL = "hotplate.dev/pool"
+"""On a generic pod: its Deployment's name."""
+HOLDS = "hotplate.dev/holds"
+"""On any other: which revision of which function it is for."""
+GROUP = "hotplate.dev/group"
+"""On a dedicated function's pod: its Deployment's name."""
+POD = "hotplate.dev/pod"
+"""On one that we made ourselves: its name, for its Service to select."""
+FUNCTION = "hotplate.dev/function"
+NETWORK = "hotplate.dev/network"
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:10]
+
+
+def legal(text: str, longest: int = 36) -> str:
+    """Fit to begin any name, a Service's included, and to be a label's value."""
+    words = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    return (words if words[:1].isalpha() else f"f{words}")[:longest].rstrip("-")
+
+
+def holds(function: Function) -> str:
+    return fingerprint(function.name, function.revision)
+
+
+def name_of(item: Object) -> str:
+    return str(item["metadata"]["name"])
+
+
+def label(item: Object | None, key: str) -> str | None:
+    value: str | None = (item["metadata"].get("labels") or {}).get(key) if item else None
+    return value
+
+
+def is_leaving(item: Object) -> bool:
+    return "deletionTimestamp" in item["metadata"]

@@ -1,0 +1,39 @@
+"""Lays one Kubernetes object over another."""
+
+from functools import reduce
+from typing import Any
+
+from hotplate.clients.kubernetes.api import Object
+
+_JOINED_BY = {
+    **dict.fromkeys(("containers", "initContainers", "volumes", "env", "sysctls"), "name"),
+    "imagePullSecrets": "name",
+    "volumeMounts": "mountPath",
+}
+
+
+def overlay(*layers: Object) -> Object:
+    """Later ones win, and null removes a key. Lists are replaced, but for those of named things."""
+    return reduce(_over, layers, {})
+
+
+def _over(below: Object, above: Object) -> Object:
+    result = dict(below)
+    for key, value in above.items():
+        under = below.get(key)
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, dict):
+            result[key] = _over(under if isinstance(under, dict) else {}, value)
+        elif key in _JOINED_BY and isinstance(value, list) and isinstance(under, list):
+            result[key] = _join(under, value, _JOINED_BY[key])
+        else:
+            result[key] = value
+    return result
+
+
+def _join(below: list[Any], above: list[Any], key: str) -> list[Any]:
+    joined = {each.get(key): each for each in below}
+    for each in above:
+        joined[each.get(key)] = _over(joined.get(each.get(key), {}), each)
+    return list(joined.values())

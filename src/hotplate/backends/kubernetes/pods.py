@@ -1,0 +1,252 @@
+"""Every pod of the installation: which we use, which are offered to the scheduler, and which go."""
+
+import asyncio
+import contextlib
+import itertools
+import secrets
+from collections import defaultdict
+from collections.abc import Collection
+
+from hotplate.backends.kubernetes import manifests, names, status
+from hotplate.backends.kubernetes.cluster import Cluster
+from hotplate.backends.kubernetes.furnishing import Furnishing
+from hotplate.backends.kubernetes.instance import PodGone, PodInstance
+from hotplate.clients.kubernetes.api import PODS, SERVICES, ApiError, Object, allowing
+from hotplate.clients.kubernetes.watch import Watch
+from hotplate.engine.tasks import finish
+from hotplate.model.function import Function, Strategy, Template
+
+
+class Pods:
+    def __init__(self, cluster: Cluster, furnishing: Furnishing) -> None:
+        self.watch = Watch(cluster.api, PODS, cluster.selector, self._changed)
+        self.groups: dict[str, Template | Function] = {}
+        """The Deployments whose pods are wanted, by name."""
+        self.furnish, self.deliver = furnishing.furnish, furnishing.deliver
+        self._cluster, self._api, self._holds = cluster, cluster.api, cluster.holds
+        self._functions: dict[str, Function] | None = None
+        self._held: dict[str, PodInstance] = {}
+        self._kin: dict[str, dict[str, None]] = defaultdict(dict)
+        """The names of the pods that can stand in for each other."""
+        self._shunned: dict[str, bool] = {}
+        """Those that failed us, and whether their container was running then."""
+        self._news = asyncio.Event()
+        self._ids = (f"{secrets.token_hex(2)}-{number}" for number in itertools.count(1))
+
+    def use_for(self, functions: Collection[Function]) -> None:
+        """What is running at the first call is adopted, and has its idle time afresh."""
+        is_first = self._functions is None
+        self._functions = {names.holds(each): each for each in functions}
+        for pod in list(self.watch.items.values()):
+            self._consider(pod, adopt=is_first)
+
+    def stop_offering(self) -> None:
+        self._functions, self.groups = None, {}
+
+    def offer_group(self, name: str) -> None:
+        for pod in self.members(name):
+            self._consider(pod)
+
+    def members(self, kin: str) -> list[Object]:
+        pods = (self.watch.items[name] for name in self._kin.get(kin, ()))
+        return [pod for pod in pods if not names.is_leaving(pod)]
+
+    async def start(
+        self, sandbox_id: str, template: Template, function: Function | None
+    ) -> PodInstance:
+        """Makes a pod, or joins one that another server has made for the same function."""
+        while True:
+            while (name := self._free_name(function)) is None:
+                self._news.clear()
+                await self._news.wait()
+            instance = self._held[name] = PodInstance(
+                sandbox_id, name, template, self._cluster, self
+            )
+            instance.is_wanted = True
+            try:
+                await self._make_or_join(instance, template, function)
+                await instance.greet()
+            except PodGone:
+                await instance.release()
+            except asyncio.CancelledError:
+                await instance.release()
+                raise
+            except BaseException:
+                await instance.stop()
+                raise
+            else:
+                return instance
+
+    def let_go(self, instance: PodInstance) -> None:
+        del self._held[instance.name]
+        self._news.set()
+        if not instance.is_known or (pod := self.watch.items.get(instance.name)) is None:
+            return
+        if instance.is_spoiled and pod["metadata"]["uid"] == instance.pod["metadata"]["uid"]:
+            self._shunned[instance.name] = status.is_running(pod) or instance.was_reached
+        elif instance.was_generic and not names.label(pod, names.POOL):
+            # Once the scheduler has heard that it is no longer in the pool.
+            asyncio.get_running_loop().call_soon(self._consider, pod)
+
+    async def tend(self) -> None:
+        """Renews our holds, and deletes what nobody holds."""
+        if self._functions is None:
+            return
+        self._keep_minimums()
+        await asyncio.gather(
+            *(each.renew() for each in self._held.values() if each.is_known and each.is_wanted)
+        )
+        for name, pod in list(self.watch.items.items()) if not self.watch.problem else ():
+            is_member = names.label(pod, names.POOL) or names.label(pod, names.GROUP)
+            is_ours = name in self._held and self._held[name].is_wanted
+            has_lapsed = not (is_member or is_ours or self._holds.by_anyone(pod))
+            if (has_lapsed or self._shunned.get(name)) and not names.is_leaving(pod):
+                with contextlib.suppress(ApiError):
+                    await self._api.delete(PODS, pod, if_unchanged=True)
+
+    def _keep_minimums(self) -> None:
+        """Takes over what a server that has gone was keeping warm."""
+        for kin, function in (self._functions or {}).items():
+            if kept := max(function.scaling.min_instances, function.scaling.keep_instances):
+                ours = [self._held[name] for name in self._kin.get(kin, ()) if name in self._held]
+                for instance in sorted(ours, key=lambda each: (not each.is_wanted, each.name))[
+                    :kept
+                ]:
+                    instance.is_wanted = True
+
+    def _free_name(self, function: Function | None) -> str | None:
+        """Names that every server would choose make a function's maximum exact."""
+        if function is None:
+            return f"{names.legal(self._cluster.settings.installation)}-{secrets.token_hex(5)}"
+        stem = manifests.function_name(self._cluster, function)
+        if _is_exclusive(function) or function.scaling.strategy is Strategy.DEDICATED:
+            return f"{stem}-x{secrets.token_hex(2)}"
+        running = map(names.name_of, self._eldest(function, held_only=False))
+        numbered = (f"{stem}-{number}" for number in range(function.scaling.max_instances))
+        for name in itertools.chain(running, numbered):
+            pod = self.watch.items.get(name)
+            if (
+                name not in self._held
+                and name not in self._shunned
+                and not (pod and names.is_leaving(pod))
+            ):
+                return name
+        return None
+
+    async def _make_or_join(
+        self, instance: PodInstance, template: Template, function: Function | None
+    ) -> None:
+        if instance.name not in self.watch.items:
+            await self.watch.ready()
+            image = await self._cluster.image(template.environment)
+            spec = manifests.pod_template(self._cluster, template, image, function)
+            # A request that was abandoned could still take effect, after the clearing up.
+            await finish(
+                self._create(instance, manifests.own_pod(self._cluster, instance.name, spec))
+            )
+        if not instance.is_known:
+            pod = self.watch.items.get(instance.name) or await self._api.get(PODS, instance.name)
+            if pod is None:
+                raise PodGone(instance.name)
+            self._bind(instance, pod)
+            await instance.renew()
+        if self._cluster.settings.pod_services and names.label(instance.pod, names.POD):
+            options = manifests.options_in(function and function.own_options)
+            with allowing(409):
+                await self._api.create(
+                    SERVICES, manifests.pod_service(self._cluster, instance.pod, options)
+                )
+
+    async def _create(self, instance: PodInstance, pod: Object) -> None:
+        with allowing(409):
+            self._bind(instance, await self._api.create(PODS, pod))
+
+    def _bind(self, instance: PodInstance, pod: Object) -> None:
+        """The watch may have been quicker than the answer, or slower."""
+        seen = self.watch.items.get(instance.name)
+        instance.bind(seen if seen and seen["metadata"]["uid"] == pod["metadata"]["uid"] else pod)
+
+    def _changed(self, old: Object | None, new: Object | None) -> None:
+        pod = new or old
+        assert pod is not None
+        name = names.name_of(pod)
+        if old and (kin := _kin_of(old)):
+            self._kin[kin].pop(name)
+            if not self._kin[kin]:
+                del self._kin[kin]
+        if new and (kin := _kin_of(new)):
+            self._kin[kin][name] = None
+        # Its node has got further with it, so it is worth another try.
+        if new is None or (self._shunned.get(name) is False and status.is_running(new)):
+            self._shunned.pop(name, None)
+        instance = self._held.get(name)
+        if (
+            instance
+            and instance.is_known
+            and instance.pod["metadata"]["uid"] == pod["metadata"]["uid"]
+        ):
+            instance.changed(new)
+        self._news.set()
+        if new:
+            self._consider(new)
+
+    def _consider(self, pod: Object, *, adopt: bool = False) -> None:
+        if group := names.label(pod, names.POOL) or names.label(pod, names.GROUP):
+            if holds := self.groups.get(group):
+                self._offer(pod, holds, adopt=adopt)
+            return
+        function = (self._functions or {}).get(names.label(pod, names.HOLDS) or "")
+        if (
+            not function
+            or _is_exclusive(function)
+            or function.scaling.strategy is Strategy.DEDICATED
+        ):
+            return
+        # Servers that have each taken pods from a pool agree on which to keep: the eldest.
+        pods, most = self._eldest(function, held_only=not adopt), function.scaling.max_instances
+        for surplus in pods[most:]:
+            if instance := self._held.get(names.name_of(surplus)):
+                instance.give_way()
+        for each in pods[:most]:
+            is_news = each is pod or len(pods) > most
+            if is_news and (adopt or self._holds.by_others(each)):
+                self._offer(each, function, adopt=adopt)
+
+    def _eldest(self, function: Function, *, held_only: bool) -> list[Object]:
+        pods = [
+            each
+            for each in self.members(names.holds(function))
+            if not held_only or self._holds.by_anyone(each)
+        ]
+        return sorted(
+            pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], names.name_of(pod))
+        )
+
+    def _offer(self, pod: Object, holds: Template | Function, *, adopt: bool) -> None:
+        name = names.name_of(pod)
+        if name in self._held or name in self._shunned or names.is_leaving(pod):
+            return
+        template = holds if isinstance(holds, Template) else holds.template()
+        instance = self._held[name] = PodInstance(
+            next(self._ids), name, template, self._cluster, self
+        )
+        instance.bind(pod)
+        if adopt and isinstance(holds, Function):
+            instance.want()
+        self._cluster.listener.found(instance, holds, ready=False)
+
+
+def _kin_of(pod: Object) -> str | None:
+    return (
+        names.label(pod, names.POOL)
+        or names.label(pod, names.GROUP)
+        or names.label(pod, names.HOLDS)
+    )
+
+
+def _is_exclusive(function: Function) -> bool:
+    """Calls in a sandbox's lifetime can be counted only if one server makes them all."""
+    return (
+        function.scaling.max_calls is not None
+        or manifests.options_in(function.own_options).exclusive
+    )

@@ -1,0 +1,53 @@
+"""Fetches the secrets that functions take from Kubernetes. No message here may hold one."""
+
+import asyncio
+import base64
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hotplate.clients.kubernetes.api import SECRETS, Api, ApiError
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function
+
+
+class ClusterSecrets:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._known: dict[str, dict[str, str] | str] = {}
+        """Each Secret's data, or why there is none."""
+
+    async def resolve(self, functions: Sequence[Function]) -> list[Function]:
+        wanted = {name for each in functions for name, _ in each.cluster_secrets.values()}
+        self._known = dict(
+            zip(wanted, await asyncio.gather(*map(self._fetch, wanted)), strict=True)
+        )
+        return [self._fill(each) if each.cluster_secrets else each for each in functions]
+
+    async def _fetch(self, name: str) -> dict[str, str] | str:
+        try:
+            found = await self._api.get(SECRETS, name)
+        except ApiError as error:
+            is_passing = error.status is None or error.status >= 429
+            return self._known.get(name, error.message) if is_passing else error.message
+        missing = f"there is no Secret {name} in {self._api.namespace}"
+        return dict(found.get("data") or {}) if found else missing
+
+    def _fill(self, function: Function) -> Function:
+        values = dict(function.secrets)
+        for variable, (name, key) in function.cluster_secrets.items():
+            try:
+                values[variable] = self._value(name, key)
+            except LookupError as error:
+                defect = CallError(Reason.LOAD_FAILED, f"the secret {variable} is missing: {error}")
+                return replace(function, defect=function.defect or defect)
+        return replace(function, secrets=values)
+
+    def _value(self, name: str, key: str) -> str:
+        if isinstance(data := self._known[name], str):
+            raise LookupError(data)
+        if key not in data:
+            raise LookupError(f"the Secret {name} has no key {key}")
+        value = base64.b64decode(data[key]).decode(errors="replace")
+        if "\0" in value or "\ufffd" in value:
+            raise LookupError(f"{key} in {name} is not text, so a variable cannot hold it")
+        return value

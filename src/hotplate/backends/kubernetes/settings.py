@@ -1,0 +1,72 @@
+"""What the Kubernetes backend can be told."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from hotplate.artifacts.source import decode_text
+from hotplate.clients.kubernetes.api import Object
+from hotplate.model.errors import SetupError
+from hotplate.provisioning.container_fit import DefaultImages
+
+
+@dataclass(frozen=True, slots=True)
+class KubernetesSettings:
+    agent_image: str
+    """It has the portable bundle."""
+    images: DefaultImages
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    namespace: str | None = None
+    installation: str = "hotplate"
+    """Servers that have the same one are replicas."""
+    pod_template: Object = field(default_factory=dict)
+    pod_services: bool = False
+    hold_for: float = 90.0
+    """How far ahead a used-until annotation is set. It is renewed three times in that."""
+    leaves_pods: bool = True
+    """For the next server, when this one stops."""
+
+
+def read_pod_template(file: Path) -> Object:
+    """From a Pod, a PodTemplate, or just `metadata` and `spec`. Raises `SetupError`."""
+    try:
+        document = yaml.safe_load(decode_text(file.read_bytes())) or {}
+        document = json.loads(json.dumps(document.get("template", document), default=str))
+        msgspec.convert(document, _Template)
+    except OSError as error:
+        raise SetupError(f"cannot read {file}: {error.strerror}") from None
+    except (yaml.YAMLError, ValueError, AttributeError, RecursionError) as error:
+        raise SetupError(f"{file} is not a pod template: {error}") from None
+    metadata = document.get("metadata") or {}
+    kept = {key: metadata[key] for key in ("labels", "annotations") if metadata.get(key)}
+    return {"metadata": kept, "spec": document.get("spec") or {}}
+
+
+class _Metadata(msgspec.Struct):
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class _Container(msgspec.Struct):
+    name: str
+    env: list[Object] = []
+    volumeMounts: list[Object] = []
+
+
+class _Spec(msgspec.Struct):
+    containers: list[_Container] = []
+    initContainers: list[_Container] = []
+    volumes: list[Object] = []
+
+
+class _Template(msgspec.Struct, forbid_unknown_fields=True):
+    """As much as has to be right for it to be laid over a pod. The API server checks the rest."""
+
+    apiVersion: str = ""
+    kind: str = ""
+    metadata: _Metadata | None = None
+    spec: _Spec | None = None

@@ -1,0 +1,86 @@
+"""Reads what has become of a pod from its status."""
+
+from hotplate.backends.kubernetes import names
+from hotplate.backends.kubernetes.manifests import CONTAINER
+from hotplate.clients.kubernetes.api import Object
+from hotplate.engine.backend import Exit
+from hotplate.model.errors import CallError, Reason
+
+_PASSING = ("PodInitializing", "ContainerCreating")
+
+
+def address(pod: Object) -> str | None:
+    return str(_status(pod).get("podIP", "")) or None
+
+
+def is_running(pod: Object) -> bool:
+    return "running" in _ours(pod).get("state", {})
+
+
+def restarts(pod: Object) -> int:
+    return int(_ours(pod).get("restartCount", 0))
+
+
+def unschedulable(pod: Object) -> CallError | None:
+    for condition in _status(pod).get("conditions", ()):
+        if condition.get("reason") == "Unschedulable":
+            return _failure(pod, f"is Unschedulable: {condition.get('message')}")
+    return None
+
+
+def obstacle(pod: Object) -> CallError | None:
+    """Why it is not going to start, if that is known."""
+    status = _status(pod)
+    for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        waiting = each.get("state", {}).get("waiting") or {"reason": _PASSING[0]}
+        end = each.get("state", {}).get("terminated") or each.get("lastState", {}).get("terminated")
+        is_up = "running" in each.get("state", {}) or each.get("ready")
+        if end and not is_up and (end["exitCode"] or each["name"] == CONTAINER):
+            said = end.get("message", "").strip()
+            how = f"{end.get('reason')}, code {end['exitCode']}"
+            how += ", CrashLoopBackOff" if waiting.get("reason") == "CrashLoopBackOff" else ""
+            last_line = said.rpartition("\n")[2]
+            what = f"cannot start: its container {each['name']} ended ({how})"
+            return _failure(pod, f"{what}: {last_line}" if said else what, said)
+        if waiting.get("reason") not in _PASSING:
+            return _failure(pod, f"cannot start: {waiting.get('reason')}: {waiting.get('message')}")
+    if status.get("phase") in ("Failed", "Succeeded"):
+        return _failure(pod, f"cannot start: {status.get('reason')}: {status.get('message')}")
+    return None
+
+
+def ending(pod: Object, restarts_before: int) -> Object | None:
+    """How its container ended, if it has since it had been restarted that often."""
+    ours = _ours(pod)
+    state = ours.get("state", {})
+    was_restarted = restarts(pod) > restarts_before or "waiting" in state
+    earlier = ours.get("lastState", {}).get("terminated") if was_restarted else None
+    end: Object | None = earlier or state.get("terminated")
+    return end
+
+
+def exit_of(pod: Object, end: Object | None, *, deleted: bool) -> Exit:
+    """`deleted` says that somebody else has deleted it."""
+    code, out_of_memory = end and end["exitCode"], bool(end and end.get("reason") == "OOMKilled")
+    taken = "was deleted from outside hotplate" if deleted and not out_of_memory else ""
+    for condition in _status(pod).get("conditions", ()):
+        if condition["type"] == "DisruptionTarget" and condition["status"] == "True":
+            taken = f"was evicted: {condition.get('message')}"
+    if _status(pod).get("reason") == "Evicted":
+        taken = f"was evicted: {_status(pod).get('message')}"
+    return Exit.of_container(
+        code if isinstance(code, int) else None, out_of_memory=out_of_memory, taken=taken
+    )
+
+
+def _failure(pod: Object, what: str, detail: str = "") -> CallError:
+    return CallError(Reason.START_FAILED, f"the pod {names.name_of(pod)} {what}", detail)
+
+
+def _status(pod: Object) -> Object:
+    return dict(pod.get("status") or {})
+
+
+def _ours(pod: Object) -> Object:
+    statuses = _status(pod).get("containerStatuses", ())
+    return next((each for each in statuses if each["name"] == CONTAINER), {})

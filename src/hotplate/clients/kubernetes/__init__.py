@@ -1,0 +1,1 @@
+"""The Kubernetes API: finding it, asking it, and watching it."""

@@ -1,0 +1,75 @@
+"""Where the API server is, and how to be known to it."""
+
+import logging
+import os
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from yarl import URL
+
+from hotplate.model.errors import SetupError
+
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    url: str
+    namespace: str
+    trust: ssl.SSLContext
+    authorization: str | None = field(repr=False)
+    server_name: str | None = None
+    proxy: str | None = None
+
+
+async def find_access(variables: Mapping[str, str]) -> Access:
+    """By KUBECONFIG, or the pod's own account, or ~/.kube/config. Raises `SetupError`."""
+    if not variables.get("KUBECONFIG") and variables.get("KUBERNETES_SERVICE_HOST"):
+        return _of_this_pod(variables)
+    files = variables.get("KUBECONFIG") or f"{variables.get('HOME', '')}/.kube/config"
+    if not any(map(os.path.isfile, files.split(os.pathsep))):
+        raise SetupError(f"no cluster is configured: there is no {files}")
+    return await _from_kubeconfig(files)
+
+
+def _of_this_pod(variables: Mapping[str, str]) -> Access:
+    port = int(variables.get("KUBERNETES_SERVICE_PORT", 443))
+    url = URL.build(scheme="https", host=variables["KUBERNETES_SERVICE_HOST"], port=port)
+    try:
+        namespace, token = (
+            (_ACCOUNT / name).read_text().strip() for name in ("namespace", "token")
+        )
+        trust = ssl.create_default_context(cafile=_ACCOUNT / "ca.crt")
+    except OSError as error:
+        raise SetupError(f"cannot read this pod's service account: {error.strerror}") from None
+    return Access(str(url), namespace, trust, f"Bearer {token}")
+
+
+async def _from_kubeconfig(files: str) -> Access:
+    """The library knows every kind of login, and takes 60 MB, which a pod is spared."""
+    try:
+        from kubernetes_asyncio import client, config
+    except ImportError:
+        raise SetupError("a kubeconfig needs an extra: pip install '.[kubernetes]'") from None
+    logging.getLogger("kubernetes_asyncio").setLevel(logging.ERROR)
+    found = client.Configuration()
+    try:
+        loader = await config.load_kube_config(files, None, found, persist_config=False)
+        trust = ssl.create_default_context(cafile=found.ssl_ca_cert)
+        if found.cert_file:
+            trust.load_cert_chain(found.cert_file, found.key_file)
+    except Exception as error:
+        # Not a parser's message, which would quote the file.
+        why = error if isinstance(error, config.ConfigException | OSError) else "it is not valid"
+        raise SetupError(f"cannot use the kubeconfig {files}: {why}") from None
+    # Python 3.13 asks more of a certificate than older clusters' authorities have.
+    trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if not found.verify_ssl:
+        trust.check_hostname, trust.verify_mode = False, ssl.CERT_NONE
+    namespace = (loader.current_context or {})["context"].get("namespace", "default")
+    authorization = found.api_key.get("BearerToken")
+    return Access(
+        str(found.host), namespace, trust, authorization, found.tls_server_name, found.proxy
+    )

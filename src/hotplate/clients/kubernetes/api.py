@@ -1,0 +1,156 @@
+"""Requests to the Kubernetes API, within one namespace. Objects are plain JSON values."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any
+
+import aiohttp
+
+from hotplate.clients.kubernetes.access import Access, find_access
+from hotplate.model.errors import CallError, Reason, SetupError
+
+Object = dict[str, Any]
+
+PODS = "api/v1/pods"
+SERVICES = "api/v1/services"
+SECRETS = "api/v1/secrets"
+DEPLOYMENTS = "apis/apps/v1/deployments"
+AUTOSCALERS = "apis/autoscaling/v2/horizontalpodautoscalers"
+
+WATCH_SECONDS = 300
+
+_BRIEF = aiohttp.ClientTimeout(total=15)
+_WATCHING = aiohttp.ClientTimeout(total=WATCH_SECONDS + 15, connect=15)
+_LARGEST_EVENT = 4 * 1024 * 1024
+
+
+class ApiError(CallError):
+    def __init__(self, status: int | None, message: str) -> None:
+        """With no status, the API server gave no answer."""
+        super().__init__(Reason.START_FAILED, message)
+        self.status = status
+
+    def copy(self) -> "ApiError":
+        return ApiError(self.status, self.message)
+
+
+@contextlib.contextmanager
+def allowing(*statuses: int) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
+class Api:
+    """Its methods raise `ApiError`. A kind is an API's path and a plural, like `PODS`."""
+
+    def __init__(self, access: Access, variables: Mapping[str, str], namespace: str | None) -> None:
+        self.namespace = namespace or access.namespace
+        self.url = access.url.rstrip("/")
+        self._access = access
+        self._variables = variables
+        self._renewing = asyncio.Lock()
+        self._session = aiohttp.ClientSession(read_bufsize=_LARGEST_EVENT)
+
+    @classmethod
+    async def connect(cls, variables: Mapping[str, str], namespace: str | None) -> "Api":
+        """Raises `SetupError`."""
+        return cls(await find_access(variables), variables, namespace)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def get(self, kind: str, name: str) -> Object | None:
+        with allowing(404):
+            return await self.call("GET", self.path(kind, name))
+        return None
+
+    async def create(self, kind: str, body: Object) -> Object:
+        return await self.call("POST", self.path(kind), body)
+
+    async def patch(self, kind: str, name: str, changes: Object) -> Object:
+        """With a resourceVersion among the changes, it fails with 409 if that is not current."""
+        return await self.call("PATCH", self.path(kind, name), changes)
+
+    async def delete(
+        self, kind: str, of: Object, *, if_unchanged: bool, grace: int | None = None
+    ) -> None:
+        """One that is gone already is no failure."""
+        metadata = of["metadata"]
+        keys = ("uid", "resourceVersion") if if_unchanged else ("uid",)
+        options = {
+            "preconditions": {key: metadata[key] for key in keys},
+            "gracePeriodSeconds": grace,
+        }
+        with allowing(404):
+            await self.call("DELETE", self.path(kind, metadata["name"]), options)
+
+    async def call(
+        self, method: str, path: str, body: Object | None = None, **query: str
+    ) -> Object:
+        async with self._request(method, path, body, query, _BRIEF) as response:
+            return dict(json.loads(await response.read()))
+
+    @contextlib.asynccontextmanager
+    async def watch(self, kind: str, **query: str) -> AsyncIterator[AsyncIterator[Object]]:
+        query |= {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_SECONDS)}
+        async with self._request("GET", self.path(kind), None, query, _WATCHING) as response:
+            yield (json.loads(line) async for line in response.content)
+
+    def path(self, kind: str, name: str | None = None) -> str:
+        group, _, plural = kind.rpartition("/")
+        return f"{group}/namespaces/{self.namespace}/{plural}" + (f"/{name}" if name else "")
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        body: Object | None,
+        query: dict[str, str],
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            for may_renew in (True, False):
+                access = self._access
+                login = {"Authorization": access.authorization} if access.authorization else {}
+                async with self._session.request(
+                    method,
+                    f"{self.url}/{path}",
+                    params=query,
+                    data=body and json.dumps(body),
+                    headers={"Content-Type": kind, "User-Agent": "hotplate", **login},
+                    timeout=timeout,
+                    ssl=access.trust,
+                    server_hostname=access.server_name,
+                    proxy=access.proxy,
+                    allow_redirects=False,
+                ) as response:
+                    if response.status == 401 and may_renew:
+                        await self._renew(access)
+                        continue
+                    if response.status >= 300:
+                        raise ApiError(response.status, f"Kubernetes: {await _complaint(response)}")
+                    yield response
+                    return
+        except (aiohttp.ClientError, TimeoutError, ValueError, SetupError) as error:
+            cause = getattr(error, "strerror", None) or str(error) or "it did not answer in time"
+            raise ApiError(None, f"cannot reach Kubernetes at {self.url}: {cause}") from None
+
+    async def _renew(self, expired: Access) -> None:
+        """Tokens run out, those of a pod and those from a login plug-in alike."""
+        async with self._renewing:
+            if self._access is expired:
+                self._access = await find_access(self._variables)
+
+
+async def _complaint(response: aiohttp.ClientResponse) -> str:
+    try:
+        return str(json.loads(await response.read())["message"])
+    except (ValueError, LookupError, TypeError):
+        return f"status {response.status}"

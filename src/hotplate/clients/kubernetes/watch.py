@@ -1,0 +1,103 @@
+"""A live copy of some objects: it lists, watches, lists again after a 410, and reconnects."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from hotplate.clients.kubernetes.api import Api, ApiError, Object
+
+log = logging.getLogger(__name__)
+
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 5.0
+_GONE = 410
+
+OnChange = Callable[[Object | None, Object | None], None]
+"""Given an object as it was and as it is. One that is replaced by its name goes and then comes."""
+
+
+class Watch:
+    def __init__(self, api: Api, kind: str, selector: str, on_change: OnChange) -> None:
+        self.items: dict[str, Object] = {}
+        self.problem: ApiError | None = None
+        """Why `items` may be out of date just now."""
+        self._api, self._kind, self._selector = api, kind, selector
+        self._on_change = on_change
+        self._version: str | None = None
+        self._tried = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    async def ready(self) -> None:
+        """Begins if need be. Raises `ApiError` while it is failing, though it keeps trying."""
+        self._task = self._task or asyncio.create_task(self._run(), name=f"watch {self._kind}")
+        await self._tried.wait()
+        if self.problem:
+            raise self.problem.copy()
+
+    async def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def _run(self) -> None:
+        delay = 0.0
+        while True:
+            began = time.monotonic()
+            try:
+                await self._follow(self._version or await self._list())
+            except ApiError as error:
+                if error.status == _GONE:
+                    self._version = None
+                else:
+                    self._failed(error)
+            # Even a watch that ends cleanly may do so at once, each time.
+            lasted = time.monotonic() - began > _LONGEST_DELAY
+            delay = 0.0 if lasted else min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
+            await asyncio.sleep(delay)
+
+    def _failed(self, error: ApiError) -> None:
+        if self._tried.is_set() and not self.problem:
+            log.warning("the watch on %s has stopped: %s", self._kind.rpartition("/")[2], error)
+        self.problem = error
+        self._tried.set()
+
+    async def _list(self) -> str:
+        listing = await self._api.call(
+            "GET", self._api.path(self._kind), labelSelector=self._selector
+        )
+        current = {each["metadata"]["name"]: each for each in listing["items"]}
+        for name in self.items.keys() | current.keys():
+            self._update(name, current.get(name))
+        self._version = version = str(listing["metadata"]["resourceVersion"])
+        return version
+
+    async def _follow(self, version: str) -> None:
+        query = {"labelSelector": self._selector, "resourceVersion": version}
+        async with self._api.watch(self._kind, **query) as events:
+            self.problem = None
+            self._tried.set()
+            async for event in events:
+                kind, item = event["type"], event["object"]
+                if kind == "ERROR":
+                    raise ApiError(item.get("code"), f"Kubernetes: {item.get('message')}")
+                self._version = item["metadata"]["resourceVersion"]
+                if kind != "BOOKMARK":
+                    self._update(item["metadata"]["name"], item)
+                if kind == "DELETED":  # after its last state, which may say why
+                    self._update(item["metadata"]["name"], None)
+
+    def _update(self, name: str, new: Object | None) -> None:
+        old = self.items.get(name)
+        if old and new and old["metadata"]["uid"] != new["metadata"]["uid"]:
+            self._update(name, None)
+            old = None
+        if new:
+            new["metadata"].pop("managedFields", None)  # half of its size
+            self.items[name] = new
+        else:
+            self.items.pop(name, None)
+        if old != new:
+            try:
+                self._on_change(old, new)
+            except Exception:
+                log.exception("a change to %s could not be acted on", name)

@@ -1,0 +1,213 @@
+import asyncio
+import contextlib
+import json
+import os
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.kubernetes.backend import KubernetesBackend
+from hotplate.backends.kubernetes.names import legal
+from hotplate.backends.kubernetes.overlay import overlay
+from hotplate.backends.kubernetes.settings import KubernetesSettings, read_pod_template
+from hotplate.clients.kubernetes.api import SECRETS, Api
+from hotplate.clients.kubernetes.watch import Watch
+from hotplate.clients.registry import Registries, RegistrySettings
+from hotplate.engine.core import Engine
+from hotplate.model.errors import CallError, SetupError
+from hotplate.model.function import Strategy
+from hotplate.model.limits import Limits
+from hotplate.model.pods import PodOptions
+from hotplate.provisioning.container_fit import DefaultImages
+from hotplate.provisioning.container_supplies import Supplies
+from hotplate.runtimes.agent.session import AgentRuntime
+from tests.backends.contract import BackendContract
+from tests.backends.failures import ECHO, GATE, FailureSuite, call
+from tests.backends.site import Site
+from tests.support.kubernetes import Namespace, agent_image, pod_of
+from tests.support.services import NODE_IMAGE, PYTHON_IMAGE, REGISTRY, needs
+from tests.support.waiting import eventually, soon
+
+
+class KubernetesSite(Site):
+    stride = 10
+
+    def __init__(self, folder, namespace):
+        super().__init__(folder)
+        self.namespace = namespace
+
+    def backend(self, **settings):
+        images = DefaultImages(PYTHON_IMAGE, NODE_IMAGE)
+        settings = {"agent_image": agent_image(), "variables": os.environ} | settings
+        return KubernetesBackend(
+            KubernetesSettings(images=images, namespace=self.namespace.name, **settings),
+            Supplies(self.folder / "sandboxes", DependencySets(self.folder / "sets"), {}),
+            ImageCatalog(Registries(RegistrySettings(os.environ)), self.folder / "images"),
+        )
+
+    def leftovers(self):
+        """A pod that is warm, or in a pool, is left for the next server on purpose."""
+        return [
+            pod["metadata"]["name"]
+            for pod in self.namespace.get(
+                "pods", "--selector=!hotplate.dev/pool,!hotplate.dev/holds"
+            )
+            if "deletionTimestamp" not in pod["metadata"]
+        ]
+
+    def runs(self, argument):
+        """The node is this machine."""
+        return any(
+            each.info["cmdline"] == ["sleep", argument] for each in psutil.process_iter(["cmdline"])
+        )
+
+    def kill(self, sandbox):
+        self.namespace.kubectl("delete", "pod", pod_of(sandbox), "--now", "--wait=false")
+
+
+@pytest.fixture
+def site(tmp_path):
+    with Namespace() as namespace:
+        yield KubernetesSite(tmp_path, namespace)
+
+
+def engine_on(site, **settings):
+    return Engine(site.backend(**settings), AgentRuntime(Limits()))
+
+
+@needs("kubernetes")
+class TestContract(BackendContract):
+    pass
+
+
+@needs("kubernetes")
+class TestFailures(FailureSuite):
+    async def test_a_pod_that_is_deleted_finishes_its_calls(self, site, engine, seen):
+        engine.define(site.function(ECHO.replace("time.sleep", "print('entered'); time.sleep")))
+        running = asyncio.create_task(call(engine, b"x", query="sleep=1.5"))
+        await soon(lambda: seen.printed("entered"))
+        await asyncio.to_thread(
+            site.namespace.kubectl, "delete", "pod", pod_of(engine.status.sandboxes()[0])
+        )
+        assert await running == b"x"
+
+    async def test_a_pod_that_is_killed_from_outside_is_the_platform_s_fault(
+        self, site, engine, seen
+    ):
+        engine.define(site.function(GATE))
+        running = asyncio.create_task(call(engine))
+        await soon(lambda: seen.printed("entered"))
+        site.kill(engine.status.sandboxes()[0])
+        with pytest.raises(CallError, match="deleted from outside") as raised:
+            await running
+        assert raised.value.reason.fault == "platform"
+
+
+@needs("kubernetes")
+@pytest.mark.parametrize("strategy", list(Strategy))
+@pytest.mark.parametrize("obstacle", ["ImagePull", "Unschedulable", "quota", "crash", "forbidden"])
+async def test_a_pod_that_cannot_start_says_why(site, tmp_path, strategy, obstacle):
+    settings, cause = {}, obstacle
+    if obstacle == "ImagePull":
+        settings = {"agent_image": f"{REGISTRY}/absent"}
+    elif obstacle == "Unschedulable":
+        settings = {"pod_template": {"spec": {"nodeSelector": {"absent": "yes"}}}}
+    elif obstacle == "quota":
+        site.namespace.kubectl("create", "quota", "none", "--hard=pods=0")
+        eventually(lambda: site.namespace.get("quota", "none")["status"])
+    elif obstacle == "crash":
+        failing = {"name": "agent", "env": [{"name": "LD_DEBUG", "value": "help"}]}
+        settings, cause = (
+            {"pod_template": {"spec": {"initContainers": [failing]}}},
+            "ended|cannot start",
+        )
+    else:
+        rules = {"pods": "get,list,watch", "secrets": "get,create", "deployments": "get,list,watch"}
+        settings, cause = (
+            {"variables": site.namespace.account(tmp_path, rules)},
+            "cannot create resource",
+        )
+    async with engine_on(site, **settings) as engine:
+        engine.define(site.function(ECHO, strategy=strategy, start_timeout=30))
+        with pytest.raises(CallError, match=cause) as raised:
+            await call(engine)
+    assert raised.value.reason == "start_failed"
+
+
+@needs("kubernetes")
+async def test_a_missing_verb_for_watching_stops_the_start(site, tmp_path):
+    limited = site.namespace.account(tmp_path, {"pods": "list", "secrets": "get,create"})
+    with pytest.raises(SetupError, match='cannot watch resource "pods"'):
+        await engine_on(site, variables=limited).__aenter__()
+
+
+@needs("kubernetes")
+async def test_a_front_gives_names_labels_and_templates(site):
+    tolerations = [{"key": "spot", "operator": "Exists"}]
+    shared = PodOptions(
+        "Its_Pool", (("env", "a"),), pod=json.dumps({"spec": {"tolerations": tolerations}})
+    )
+    own = PodOptions("1.0_Own", (("function", "b"),), (("note", "c"),))
+    function = replace(site.function(ECHO), options=shared, own_options=own)
+    async with engine_on(site) as engine:
+        engine.define(function)
+        await call(engine)
+        engine.configure([replace(function, revision="pooled")])
+        await soon(lambda: engine.status.pools()[0].ready)
+        await call(engine)
+    pooled = await soon(lambda: len(pods := site.namespace.pods("f")) == 1 and pods.popitem()[1])
+    assert pooled["metadata"]["name"].startswith("its-pool-")
+    assert {"env": "a", "function": "b"}.items() <= pooled["metadata"]["labels"].items()
+    assert (pooled["metadata"]["annotations"]["note"], pooled["spec"]["tolerations"][0]) == (
+        "c",
+        tolerations[0],
+    )
+
+
+@needs("kubernetes")
+async def test_a_watch_lists_again_when_its_version_has_gone(site):
+    def make(name):
+        site.namespace.apply({"kind": "Secret", "metadata": {"name": name, "labels": {"a": "b"}}})
+
+    seen = []
+    async with contextlib.AsyncExitStack() as stack:
+        api = await Api.connect(os.environ, site.namespace.name)
+        stack.push_async_callback(api.close)
+        watch = Watch(api, SECRETS, "a=b", lambda old, new: seen.append((bool(old), bool(new))))
+        make("first")
+        watch.items["missed"], watch._version = {"metadata": {"uid": "0"}}, "1"
+        await watch.ready()
+        await soon(lambda: set(watch.items) == {"first"})
+        make("second")
+        await soon(lambda: "second" in watch.items)
+        await watch.close()
+    assert sorted(seen) == [(False, True), (False, True), (True, False)]
+
+
+@pytest.mark.parametrize(
+    ("text", "name"), [("a_B.c", "a-b-c"), ("1x_", "f1x"), ("é", "f"), ("a" * 35 + "-b", "a" * 35)]
+)
+def test_any_text_gives_a_legal_name(text, name):
+    assert legal(text) == name
+
+
+def test_an_overlay_joins_named_things_and_replaces_other_lists():
+    below = {"containers": [{"name": "a", "args": [1], "image": "x"}], "gone": 1}
+    above = {"containers": [{"name": "b"}, {"name": "a", "args": [2]}], "gone": None}
+    assert overlay(below, above) == {
+        "containers": [{"name": "a", "args": [2], "image": "x"}, {"name": "b"}]
+    }
+
+
+def test_a_pod_template_is_read_however_it_is_wrapped(tmp_path):
+    file, spec = tmp_path / "pod.yaml", "spec: {priorityClassName: a}"
+    for text in (spec, f"kind: Pod\nmetadata: {{name: x}}\n{spec}", f"template:\r\n  {spec}"):
+        file.write_text(text, "utf-16")
+        assert read_pod_template(file) == {"metadata": {}, "spec": {"priorityClassName": "a"}}
+    for text in ("tolerations: []", "spec: {containers: [a]}", "[", "a"):
+        file.write_text(text)
+        with pytest.raises(SetupError, match="not a pod template"):
+            read_pod_template(file)

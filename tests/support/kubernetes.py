@@ -1,0 +1,98 @@
+"""Looks at the cluster with kubectl, which hotplate itself never uses."""
+
+import functools
+import json
+import secrets
+import subprocess
+import tempfile
+from pathlib import Path
+
+from hotplate.artifacts.bundle import make
+from tests.support.images import Repository
+
+
+def kubectl(*arguments, check=True, **more):
+    done = subprocess.run(["kubectl", *map(str, arguments)], capture_output=True, text=True, **more)
+    assert not check or done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def pod_of(sandbox):
+    location = sandbox["location"] if isinstance(sandbox, dict) else sandbox.location
+    return location.removeprefix("pod ")
+
+
+@functools.cache
+def agent_image():
+    """The bundle alone, which is all that pods need of hotplate's image."""
+    with tempfile.TemporaryDirectory() as folder:
+        make(Path(folder))
+        paths = filter(Path.is_file, Path(folder).rglob("*"))
+        files = {
+            f"opt/hotplate/bundle/{path.relative_to(folder)}": path.read_bytes() for path in paths
+        }
+    repository = Repository("agent")
+    return f"{repository.name}@{repository.push('1', files)['digest']}"
+
+
+class Namespace:
+    """It admits only pods that meet the `restricted` standard."""
+
+    def __init__(self):
+        self.name = f"hotplate-test-{secrets.token_hex(4)}"
+
+    def __enter__(self):
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        self.apply({"kind": "Namespace", "metadata": {"name": self.name, "labels": labels}})
+        self.kubectl("create", "serviceaccount", "default", check=False)  # or it would come late
+        return self
+
+    def __exit__(self, *_):
+        self.kubectl("delete", "deployments,pods", "--all", "--wait=false", "--now")
+        kubectl("delete", "namespace", self.name, "--wait=false")
+
+    @property
+    def flags(self):
+        return ("--namespace", self.name, "--agent-image", agent_image())
+
+    def kubectl(self, *arguments, **more):
+        return kubectl("--namespace", self.name, *arguments, **more)
+
+    def apply(self, item):
+        self.kubectl("apply", "--filename=-", input=json.dumps({"apiVersion": "v1"} | item))
+
+    def get(self, kind, *more):
+        found = json.loads(self.kubectl("get", kind, "--output=json", *more))
+        return found.get("items", found)
+
+    def pods(self, function):
+        """Those that are not on their way out."""
+        found = self.get("pods", f"--selector=hotplate.dev/function={function}")
+        return {
+            pod["metadata"]["name"]: pod
+            for pod in found
+            if "deletionTimestamp" not in pod["metadata"]
+        }
+
+    def account(self, folder, rules):
+        """A kubeconfig for an account that has only these verbs, by resource."""
+        name = f"limited-{secrets.token_hex(2)}"
+        self.kubectl("create", "serviceaccount", name)
+        for resource, verbs in rules.items():
+            role = f"{name}-{resource}"
+            self.kubectl("create", "role", role, f"--verb={verbs}", f"--resource={resource}")
+            self.kubectl(
+                "create",
+                "rolebinding",
+                role,
+                f"--role={role}",
+                f"--serviceaccount={self.name}:{name}",
+            )
+        config = kubeconfig()
+        config["users"][0]["user"] = {"token": self.kubectl("create", "token", name).strip()}
+        (folder / name).write_text(json.dumps(config))
+        return {"KUBECONFIG": str(folder / name)}
+
+
+def kubeconfig():
+    return json.loads(kubectl("config", "view", "--raw", "--minify", "--output=json"))
