@@ -98,12 +98,14 @@ class BackendContract:
         async with contextlib.AsyncExitStack() as stack:
 
             async def start(name="one", *, loaded=True, **settings):
-                probe = Probe(await backend.start(name, Template(site.environment)))
+                function = site.function(RUN_THE_BODY, **settings)
+                template = function.pool_template(resizable=backend.abilities.resize)
+                probe = Probe(await backend.start(name, template))
                 stack.push_async_callback(probe.instance.stop)
                 await probe.connect()
                 stack.callback(probe.connection.close)
                 if loaded:
-                    await probe.load(site.function(RUN_THE_BODY, **settings))
+                    await probe.load(function)
                 return probe
 
             yield start

@@ -148,7 +148,7 @@ class FailureSuite:
             assert await call(engine, b"x") == b"x"
             assert len(seen.entered("starting")) - before <= 1
             await asyncio.sleep(step / 2000)
-        assert len(seen.entered("gone")) > 1
+        await soon(lambda: len(seen.entered("gone")) > 1)
 
     async def test_a_crash_fails_its_calls_with_the_cause_and_no_others(self, site, engine, seen):
         engine.define(site.function(GATE, concurrency=3, max_instances=1))
@@ -209,7 +209,7 @@ class FailureSuite:
         for _ in range(2):
             async with Engine(site.backend(), AgentRuntime(Limits())) as engine:
                 engine.configure([], environments)
-                await engine.warm_up()
+                await soon(lambda: sum(pool.ready for pool in engine.status.pools()) == 20)
                 sandboxes = engine.status.sandboxes()
                 assert sorted(each.environment for each in sandboxes) == sorted(
                     each.name for each in environments

@@ -13,7 +13,7 @@ from hotplate.backends.kubernetes.backend import KubernetesBackend
 from hotplate.backends.kubernetes.names import legal
 from hotplate.backends.kubernetes.overlay import overlay
 from hotplate.backends.kubernetes.settings import KubernetesSettings, read_pod_template
-from hotplate.clients.kubernetes.api import SECRETS, Api
+from hotplate.clients.kubernetes.api import Api
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.clients.registry import Registries, RegistrySettings
 from hotplate.engine.core import Engine
@@ -33,7 +33,7 @@ from tests.support.waiting import eventually, soon
 
 
 class KubernetesSite(Site):
-    stride = 10
+    stride = 8
 
     def __init__(self, folder, namespace):
         super().__init__(folder)
@@ -169,14 +169,39 @@ async def test_a_front_gives_names_labels_and_templates(site):
 
 @needs("kubernetes")
 async def test_a_watch_lists_again_when_its_version_has_gone(site):
+    # The API server remembers nothing of a new kind from before it was defined.
+    group = f"{site.namespace.name}.example"
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    }
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"plural": "things", "kind": "Thing"},
+        "versions": [version],
+    }
+    kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    site.namespace.apply(kind | {"metadata": {"name": f"things.{group}"}, "spec": spec})
+    site.namespace.kubectl("wait", "--for=condition=established", f"crd/things.{group}")
+
     def make(name):
-        site.namespace.apply({"kind": "Secret", "metadata": {"name": name, "labels": {"a": "b"}}})
+        metadata = {"name": name, "labels": {"a": "b"}}
+        site.namespace.apply({"apiVersion": f"{group}/v1", "kind": "Thing", "metadata": metadata})
 
     seen = []
     async with contextlib.AsyncExitStack() as stack:
         api = await Api.connect(os.environ, site.namespace.name)
         stack.push_async_callback(api.close)
-        watch = Watch(api, SECRETS, "a=b", lambda old, new: seen.append((bool(old), bool(new))))
+        stack.callback(site.namespace.kubectl, "delete", "crd", f"things.{group}")
+        watch = Watch(
+            api,
+            f"apis/{group}/v1/things",
+            "a=b",
+            lambda old, new: seen.append((bool(old), bool(new))),
+        )
         make("first")
         watch.items["missed"], watch._version = {"metadata": {"uid": "0"}}, "1"
         await watch.ready()

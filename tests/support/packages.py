@@ -25,18 +25,26 @@ def wheel(name, version, code):
     )
 
 
+def closure(*requirements):
+    """These installed distributions, and what they require."""
+    found, pending = {}, list(map(Requirement, requirements))
+    while pending:
+        each = importlib.metadata.distribution(pending.pop().name)
+        if each.name not in found:
+            found[each.name] = each
+            needed = map(Requirement, each.requires or ())
+            pending += [r for r in needed if not r.marker or r.marker.evaluate({"extra": ""})]
+    return found.values()
+
+
 def repackaged(*names):
     """Wheels of these installed distributions and of what they require, by path."""
-    wheels, pending = {}, list(names)
-    while pending:
-        found = importlib.metadata.distribution(pending.pop())
+    wheels = {}
+    for found in closure(*names):
         kept = [file for file in found.files if file.suffix != ".pyc" and ".." not in file.parts]
         files = {str(f): b"" if f.name == "RECORD" else f.locate().read_bytes() for f in kept}
         name, data = _zip(found.name.lower().replace("-", "_"), found.version, files)
-        if f"wheels/{name}" not in wheels:
-            wheels[f"wheels/{name}"] = data
-            needed = map(Requirement, found.requires or ())
-            pending += [r.name for r in needed if not r.marker or r.marker.evaluate({"extra": ""})]
+        wheels[f"wheels/{name}"] = data
     return wheels
 
 

@@ -181,7 +181,7 @@ class PodInstance:
             raise ConnectionRefusedError("it has no address")
         has_service = self._cluster.settings.pod_services and names.label(self.pod, names.POD)
         if has_service:
-            host = f"{manifests.service_name(self.pod)}.{self._api.namespace}.svc"
+            host = f"{manifests.service_name(self.pod)}.{self._api.namespace}"
         secret = derive(self._cluster.installation.key, self.pod["metadata"]["uid"])
         self.link = AgentLink(host, layout.AGENT_PORT, secret, direct=not has_service)
         await self._keeper.furnish(self.link, self._template)

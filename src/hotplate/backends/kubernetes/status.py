@@ -7,6 +7,7 @@ from hotplate.engine.backend import Exit
 from hotplate.model.errors import CallError, Reason
 
 _PASSING = ("PodInitializing", "ContainerCreating")
+_WHEN_STOPPED = (None, 0, 137, 143)
 
 
 def address(pod: Object) -> str | None:
@@ -62,7 +63,8 @@ def ending(pod: Object, restarts_before: int) -> Object | None:
 def exit_of(pod: Object, end: Object | None, *, deleted: bool) -> Exit:
     """`deleted` says that somebody else has deleted it."""
     code, out_of_memory = end and end["exitCode"], bool(end and end.get("reason") == "OOMKilled")
-    taken = "was deleted from outside hotplate" if deleted and not out_of_memory else ""
+    by_itself = out_of_memory or code not in _WHEN_STOPPED
+    taken = "was deleted from outside hotplate" if deleted and not by_itself else ""
     for condition in _status(pod).get("conditions", ()):
         if condition["type"] == "DisruptionTarget" and condition["status"] == "True":
             taken = f"was evicted: {condition.get('message')}"

@@ -1,0 +1,66 @@
+"""Builds hotplate's image with no network, and installs its chart."""
+
+import importlib.metadata
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+from hotplate.artifacts.installers import own_uv
+from tests.support.docker import docker
+from tests.support.packages import closure
+from tests.support.services import PYTHON_IMAGE, REGISTRY
+
+ROOT = Path(__file__).parents[2]
+
+_BASE = f"""
+FROM {PYTHON_IMAGE}
+COPY packages /usr/local/lib/python3.11/dist-packages
+COPY uv /usr/local/bin/uv
+ENV PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 PIP_BREAK_SYSTEM_PACKAGES=1
+"""
+
+
+def build_image(folder):
+    """On a base that has pip and every dependency already, as they are installed here."""
+    needed = [each for each in importlib.metadata.requires("hotplate") if "extra ==" not in each]
+    for found in closure("pip", "hatchling", *needed):
+        for file in (
+            each for each in found.files if ".." not in each.parts and each.locate().exists()
+        ):
+            (folder / "packages" / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file.locate(), folder / "packages" / file)
+    shutil.copy(own_uv(), folder / "uv")
+    (folder / "Dockerfile").write_text(_BASE)
+    base, image = f"{REGISTRY}/tests/base", f"{REGISTRY}/tests/hotplate"
+    docker("build", "--tag", base, folder)
+    docker("build", "--tag", image, "--build-arg", f"BASE={base}", ROOT)
+    docker("push", image)
+    return docker("inspect", "--format={{index .RepoDigests 0}}", image).strip()
+
+
+def helm(*arguments, values=None):
+    given = ["--values=-"] if values else []
+    done = subprocess.run(
+        ["helm", *map(str, arguments), *given],
+        input=json.dumps(values),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def install(namespace, values):
+    """Returns the address of its Service."""
+    helm(
+        "upgrade",
+        "--install",
+        "hotplate",
+        ROOT / "chart",
+        "--namespace",
+        namespace.name,
+        values=values,
+    )
+    namespace.kubectl("rollout", "status", "deployment/hotplate", "--timeout=100s")
+    return namespace.get("service", "hotplate")["spec"]["clusterIP"]
