@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import developing, docker, first_call, scale, throughput
+from bench import developing, docker, first_call, kubernetes, scale, throughput
 from bench.results import BenchmarkError, Plan
 
 SUITES = {
@@ -17,8 +17,9 @@ SUITES = {
     "scale": scale.run,
     "developing": developing.run,
     "docker": docker.run,
+    "kubernetes": kubernetes.run,
 }
-NEED_A_SERVICE = {"docker"}
+NEED_A_SERVICE = {"docker", "kubernetes"}
 
 
 def main() -> None:

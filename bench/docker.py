@@ -76,10 +76,10 @@ def _latencies(plan: Plan) -> Iterator[Result]:
     )
 
 
-def throughput(plan: Plan, backend: str) -> Iterator[Result]:
+def throughput(plan: Plan, backend: str, *flags: str) -> Iterator[Result]:
     with (
         servers.hotplate(plan.folder / "process", _ECHOES, {}) as process,
-        servers.hotplate(plan.folder / backend, _ECHOES, {}, backend=backend) as containers,
+        servers.hotplate(plan.folder / backend, _ECHOES, {}, *flags, backend=backend) as containers,
     ):
         targets = {
             f"{kind} {where}": (server.port, [f"/fn/{kind}"])

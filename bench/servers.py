@@ -45,11 +45,13 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def request(port: int, path: str, body: bytes = b"") -> tuple[float, str, bytes]:
+def request(
+    port: int, path: str, body: bytes = b"", host: str = "127.0.0.1"
+) -> tuple[float, str, bytes]:
     """One call on a new connection: the seconds that it took, the reply's head, and its body."""
     message = b"POST %b HTTP/1.1\r\nHost: bench\r\nContent-Length: %d\r\n\r\n%b"
     began = time.perf_counter()
-    with socket.create_connection(("127.0.0.1", port), START_TIMEOUT) as connection:
+    with socket.create_connection((host, port), START_TIMEOUT) as connection:
         connection.sendall(message % (path.encode(), len(body), body))
         received = b""
         while data := connection.recv(65536):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from dataclasses import replace
 
@@ -137,10 +138,11 @@ class BackendContract:
 
     async def test_stopping_ends_its_children_and_is_not_reported_as_an_exit(self, site, start):
         probe = await start()
-        await probe.evaluate("subprocess.Popen(['sleep', '31415'], start_new_session=True)")
-        await soon(lambda: site.runs("31415"))
+        unique = f"9{os.getpid()}"
+        await probe.evaluate(f"subprocess.Popen(['sleep', '{unique}'], start_new_session=True)")
+        await soon(lambda: site.runs(unique))
         await probe.instance.stop()
-        assert not site.runs("31415")
+        assert not site.runs(unique)
         assert probe.exits == 0
 
     async def test_the_function_s_memory_limit_holds(self, site, start):

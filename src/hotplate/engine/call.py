@@ -157,6 +157,8 @@ class Call:
 
     def fail(self, error: CallError) -> None:
         assert self._supervisor is not None
+        if error.reason is Reason.CRASHED and self._supervisor.is_dying:
+            return  # how it ended says more, and is on its way
         # Stopping early is what a cancelled call was asked to do.
         self._end(None if self._abandoned else self._supervisor.diagnose(error))
 

@@ -124,6 +124,10 @@ class Supervisor:
 
     # Calls
 
+    @property
+    def is_dying(self) -> bool:
+        return self._broken is not None
+
     def send(self, call: Call) -> None:
         if self._ending:
             call.undelivered()

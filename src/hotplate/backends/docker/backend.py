@@ -108,6 +108,8 @@ class DockerBackend:
         # Somebody may have pruned the image, the network or a volume.
         self._images.forget()
         self._daemon.forget_networks()
+        await self._daemon.settle()
+        await self._volumes.remove_unwanted()
         return await self._start(sandbox_id, template)
 
     async def close(self) -> None:

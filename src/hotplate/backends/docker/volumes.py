@@ -35,9 +35,12 @@ class Volumes:
         return self._mount(name, target, {}) | {"ReadOnly": True}
 
     async def keep(self, wanted: Collection[Hashable]) -> None:
-        """One that a container still has mounted is tried again the next time."""
         for key in [key for key in self._filled.done if key not in wanted]:
             self._unwanted.add(self._filled.done.pop(key))
+        await self.remove_unwanted()
+
+    async def remove_unwanted(self) -> None:
+        """One that a container still has mounted is tried again the next time."""
         for name in list(self._unwanted):
             with self._api.allowing(409):
                 await self._api.call("DELETE", f"volumes/{name}", force=True)

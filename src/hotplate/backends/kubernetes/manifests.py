@@ -187,11 +187,14 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
     limits = {"memory": str(template.memory), "cpu": _cores(template.cpu)}
     resources = {"limits": limits, "requests": limits | {"cpu": _cores(request)}}
     # Kubernetes can tell that a user is not root only from its number.
-    user = image.user.partition(":")[0]
+    user, _, group = image.user.partition(":")
+    own = {"runAsUser": int(user)} if user.isdigit() and int(user) else None
+    if own and group.isdigit():
+        own["runAsGroup"] = int(group)
     security = {
         "runAsNonRoot": True,
         "seccompProfile": {"type": "RuntimeDefault"},
-        **({} if user.isdigit() and int(user) else _AS_NOBODY),
+        **(own or _AS_NOBODY),
     }
     if template.own_ports:
         security["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]
