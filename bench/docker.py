@@ -86,6 +86,8 @@ def throughput(plan: Plan, backend: str, *flags: str) -> Iterator[Result]:
             for kind in ("sync", "async")
             for where, server in (("ours", containers), ("process", process))
         }
+        for port, [path] in targets.values():
+            servers.request(port, path)
         rates = median_rates(targets, plan, settle=containers.until_settled)
     for kind in ("sync", "async"):
         ours, theirs = rates[f"{kind} ours"], rates[f"{kind} process"]

@@ -211,6 +211,11 @@ class Engine:
 
         await self.until(done)
         await self._preparations.join()
+        if self.backend.abilities.own_groups:  # whose starts we hear of only as they happen
+            pools = self._scheduler.fleet.pools.values()
+            await self.until(
+                lambda: all(len(pool.spares) >= pool.size or pool.backoff.error for pool in pools)
+            )
 
     async def drain(self) -> None:
         """Refuses new calls, and waits for those that were accepted."""
