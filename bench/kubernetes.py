@@ -30,7 +30,7 @@ def run(plan: Plan) -> Iterator[Result]:
     with Namespace() as namespace:
         yield from throughput(plan, "kubernetes", *namespace.flags)
     with Namespace() as namespace:
-        yield from _in_the_cluster(plan, namespace)
+        yield from _in_the_cluster(namespace)
 
 
 def fresh_pod(namespace: Namespace, name: str) -> float:
@@ -78,13 +78,12 @@ def _first_call(plan: Plan, namespace: Namespace) -> Result:
     return quicker("First call from the pool, to a fresh pod's Ready", ours, theirs, 10)
 
 
-def _in_the_cluster(plan: Plan, namespace: Namespace) -> Iterator[Result]:
+def _in_the_cluster(namespace: Namespace) -> Iterator[Result]:
     """Two replicas, installed by the chart and called through its Service."""
     names = [f"f{number}" for number in range(FUNCTIONS)]
     config = json.dumps({"functions": {name: {"handler": "f.py"} for name in names}})
-    (plan.folder / "base").mkdir()
     values = {
-        "image": shipping.build_image(plan.folder / "base"),
+        "image": shipping.own_image(),
         "project": {"files": {"hotplate.yaml": config, "f.py": _WHERE}},
         "settings": {"python-image": servers.image("python:3.11")},
     }

@@ -4,9 +4,12 @@ imagePullPolicy: IfNotPresent
 # Secrets of type dockerconfigjson. The server looks images up with the first.
 imagePullSecrets: []
 
+# `serve`, or `porch` to be Porch's function runner, with its functions in this namespace.
+mode: serve
+
 replicas: 2
 
-# Where the functions are. Set one of these.
+# Where the functions are, for `serve`. Set one of these.
 project:
   # A ConfigMap that holds the files. An edit to it is rolled out.
   configMap: ""
@@ -19,7 +22,7 @@ project:
 # The Secrets that functions name with `from_kubernetes`. The server may read no others.
 secrets: []
 
-# Flags of `hotplate serve`, without their dashes, such as {python-image: python:3.12-slim}.
+# Flags of the mode's command, without their dashes, such as {python-image: python:3.12-slim}.
 settings: {}
 # Further variables for the server, as in a pod's `env`.
 env: []
@@ -32,7 +35,8 @@ drainTimeout: 60
 
 service:
   type: ClusterIP
-  port: 80
+  # By default 80, or 9445 for `porch`.
+  port: null
 
 # Records and logs last as long as a server's pod, unless this gives each server a volume.
 persistence:

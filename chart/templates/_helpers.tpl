@@ -27,3 +27,7 @@ capabilities: {drop: [ALL]}
 {{- range .Values.imagePullSecrets }}{{ $secrets = append $secrets (dict "name" .) }}{{ end -}}
 {{- mergeOverwrite (dict "spec" (dict "imagePullSecrets" $secrets)) (deepCopy .Values.podTemplate) | toYaml -}}
 {{- end -}}
+
+{{- define "hotplate.port" -}}
+{{- .Values.service.port | default (get (dict "serve" 80 "porch" 9445) .Values.mode) -}}
+{{- end -}}

@@ -19,9 +19,16 @@ kind: Role
 metadata: {{- include "hotplate.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, delete, get, list, patch, watch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [create, delete, get, list, patch, watch]}
   - {apiGroups: [""], resources: [services], verbs: [create]}
+  {{- if eq .Values.mode "porch" }}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [create, list, watch]}
+  - {apiGroups: [config.porch.kpt.dev], resources: [servicetemplates], verbs: [create, list, watch]}
+  - {apiGroups: [config.porch.kpt.dev], resources: [functionconfigs], verbs: [list, patch, watch]}
+  - {apiGroups: [config.porch.kpt.dev], resources: [functionconfigs/status], verbs: [patch]}
+  {{- else }}
+  - {apiGroups: [apps], resources: [deployments], verbs: [create, delete, get, list, patch, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [create, patch]}
+  {{- end }}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]

@@ -6,7 +6,7 @@ spec:
   type: {{ .Values.service.type }}
   selector: {{- include "hotplate.servers" . | nindent 4 }}
   ports:
-    - {name: http, port: {{ .Values.service.port }}, targetPort: http}
+    - {name: {{ eq .Values.mode "porch" | ternary "grpc" "http" }}, port: {{ include "hotplate.port" . }}, targetPort: functions}
 ---
 # Apart from the other, so that making that a LoadBalancer does not publish this.
 apiVersion: v1

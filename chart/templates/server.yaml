@@ -1,7 +1,11 @@
 {{- $name := include "hotplate.name" . }}
 {{- $image := required "set `image` to one built from hotplate's Dockerfile" .Values.image }}
 {{- $project := .Values.project }}
-{{- if ne (len (compact (list $project.configMap $project.files $project.image))) 1 }}
+{{- if not (has .Values.mode (list "serve" "porch")) }}
+{{- fail "`mode` is serve or porch" }}
+{{- end }}
+{{- $serves := eq .Values.mode "serve" }}
+{{- if and $serves (ne (len (compact (list $project.configMap $project.files $project.image))) 1) }}
 {{- fail "set one of project.configMap, project.files and project.image" }}
 {{- end }}
 apiVersion: apps/v1
@@ -64,25 +68,34 @@ spec:
           image: {{ quote $image }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
           args:
+            {{- if $serves }}
             - serve
             - /project
             - --backend=kubernetes
-            - --host=0.0.0.0
-            - --admin-host=0.0.0.0
-            - --log-format=json
-            - --installation={{ $name }}
             - --agent-image={{ $image }}
             - --pod-template=/config/pod-template.yaml
-            - --drain-timeout={{ .Values.drainTimeout }}
             {{- if $project.configMap }}
             - --watch
             {{- end }}
+            {{- else }}
+            - porch
+            - --pod-namespace={{ .Release.Namespace }}
+            - --wrapper-server-image={{ $image }}
+            {{- end }}
+            - --host=0.0.0.0
+            - --port=8080
+            - --admin-host=0.0.0.0
+            - --log-format=json
+            - --installation={{ $name }}
+            - --drain-timeout={{ .Values.drainTimeout }}
             {{- range $flag, $given := .Values.settings }}
             {{- range $value := ternary $given (list $given) (kindIs "slice" $given) }}
             {{- if not (kindIs "bool" $value) }}
             - {{ printf "--%s=%s" $flag (kindIs "string" $value | ternary $value (toJson $value)) | quote }}
             {{- else if $value }}
             - --{{ $flag }}
+            {{- else if not $serves }}
+            - --{{ $flag }}=false
             {{- end }}
             {{- end }}
             {{- end }}
@@ -94,7 +107,7 @@ spec:
             - {{ toJson . }}
             {{- end }}
           ports:
-            - {name: http, containerPort: 8080}
+            - {name: functions, containerPort: 8080}
             - {name: admin, containerPort: 8081}
           startupProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 1, failureThreshold: 300}
           readinessProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 2, timeoutSeconds: 2}
@@ -113,7 +126,7 @@ spec:
             {{- end }}
       volumes:
         - name: project
-          {{- if $project.image }}
+          {{- if or $project.image (not $serves) }}
           emptyDir: {}
           {{- else }}
           configMap: {name: {{ $project.configMap | default (printf "%s-project" $name) | quote }}}

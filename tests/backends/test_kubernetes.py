@@ -10,7 +10,6 @@ import pytest
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.kubernetes.backend import KubernetesBackend
-from hotplate.backends.kubernetes.names import legal
 from hotplate.backends.kubernetes.overlay import overlay
 from hotplate.backends.kubernetes.settings import KubernetesSettings, read_pod_template
 from hotplate.clients.kubernetes.api import Api
@@ -20,7 +19,7 @@ from hotplate.engine.core import Engine
 from hotplate.model.errors import CallError, SetupError
 from hotplate.model.function import Strategy
 from hotplate.model.limits import Limits
-from hotplate.model.pods import PodOptions
+from hotplate.model.pods import PodOptions, legal
 from hotplate.provisioning.container_fit import DefaultImages
 from hotplate.provisioning.container_supplies import Supplies
 from hotplate.runtimes.agent.session import AgentRuntime
@@ -108,7 +107,7 @@ class TestFailures(FailureSuite):
 
 @needs("kubernetes")
 @pytest.mark.parametrize("strategy", list(Strategy))
-@pytest.mark.parametrize("obstacle", ["ImagePull", "Unschedulable", "quota", "crash", "forbidden"])
+@pytest.mark.parametrize("obstacle", ["ImagePull", "Unschedulable", "quota", "crash", "misspelt"])
 async def test_a_pod_that_cannot_start_says_why(site, tmp_path, strategy, obstacle):
     settings, cause = {}, obstacle
     if obstacle == "ImagePull":
@@ -125,10 +124,9 @@ async def test_a_pod_that_cannot_start_says_why(site, tmp_path, strategy, obstac
             "ended|cannot start",
         )
     else:
-        rules = {"pods": "get,list,watch", "secrets": "get,create", "deployments": "get,list,watch"}
         settings, cause = (
-            {"variables": site.namespace.account(tmp_path, rules)},
-            "cannot create resource",
+            {"pod_template": {"spec": {"nodeselector": {}}}},
+            "unknown field.*nodeselector",
         )
     async with engine_on(site, **settings) as engine:
         engine.define(site.function(ECHO, strategy=strategy, start_timeout=30))
@@ -138,10 +136,52 @@ async def test_a_pod_that_cannot_start_says_why(site, tmp_path, strategy, obstac
 
 
 @needs("kubernetes")
-async def test_a_missing_verb_for_watching_stops_the_start(site, tmp_path):
-    limited = site.namespace.account(tmp_path, {"pods": "list", "secrets": "get,create"})
-    with pytest.raises(SetupError, match='cannot watch resource "pods"'):
-        await engine_on(site, variables=limited).__aenter__()
+async def test_a_missing_verb_is_named(site, tmp_path):
+    rules = {
+        "pods": "create,delete,get,list",
+        "secrets": "get,create",
+        "deployments": "get,list,watch",
+    }
+    with pytest.raises(SetupError, match="may not patch pods, watch pods"):
+        await engine_on(site, variables=site.namespace.account(tmp_path, rules)).__aenter__()
+    rules["pods"] += ",patch,watch"
+    async with engine_on(site, variables=site.namespace.account(tmp_path, rules)) as engine:
+        engine.define(site.function(ECHO, strategy=Strategy.DEDICATED))
+        with pytest.raises(CallError, match='cannot create resource "deployments"'):
+            await call(engine)
+
+
+@needs("kubernetes")
+async def test_a_minimum_that_cannot_load_keeps_giving_the_cause(site):
+    async with engine_on(site) as engine:
+        engine.define(
+            site.function("1 / 0", strategy=Strategy.DEDICATED, min_instances=1, start_timeout=20)
+        )
+        for _ in range(2):
+            with pytest.raises(CallError, match="ZeroDivisionError") as raised:
+                await call(engine)
+            await asyncio.sleep(raised.value.retry_after)
+
+
+@needs("kubernetes")
+async def test_a_key_that_is_deleted_is_named(site):
+    async with engine_on(site) as engine:
+        site.namespace.kubectl("delete", "secret", "hotplate-key")
+        for strategy in Strategy:
+            engine.define(site.function(ECHO, strategy=strategy))
+            with pytest.raises(CallError, match="has been deleted or replaced"):
+                await call(engine)
+
+
+@needs("kubernetes")
+async def test_a_step_to_zero_waits_for_another_server_s_hold_to_lapse(site):
+    function = site.function(ECHO, strategy=Strategy.DEDICATED)
+    async with engine_on(site, hold_for=3) as engine:
+        engine.configure([function])
+        await call(engine)
+    async with engine_on(site, hold_for=3) as engine:
+        engine.configure([replace(function, scaling=replace(function.scaling, idle_timeout=0.1))])
+        await soon(lambda: site.namespace.get("deployments")[0]["spec"]["replicas"] == 0)
 
 
 @needs("kubernetes")

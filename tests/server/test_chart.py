@@ -7,7 +7,7 @@ import yaml
 
 from tests.support.kubernetes import Namespace
 from tests.support.services import BUSYBOX_IMAGE, PYTHON_IMAGE, REGISTRY, needs
-from tests.support.shipping import ROOT, build_image, helm, install
+from tests.support.shipping import ROOT, helm, install, own_image
 from tests.support.waiting import eventually
 
 pytestmark = needs("kubernetes")
@@ -23,7 +23,7 @@ CODE = "import os, socket\ndef handler(request): return [socket.gethostname(), o
 
 @needs("docker")
 @pytest.mark.timeout(300)
-def test_the_image_and_the_chart_serve_functions_through_the_service(tmp_path):
+def test_the_image_and_the_chart_serve_functions_through_the_service():
     def call(name):
         with contextlib.suppress(ConnectionError), urlopen(f"http://{address}/fn/{name}") as reply:
             return json.load(reply)
@@ -33,7 +33,7 @@ def test_the_image_and_the_chart_serve_functions_through_the_service(tmp_path):
             {"kind": "Secret", "metadata": {"name": "db"}, "stringData": {"password": "pw"}}
         )
         values = {
-            "image": build_image(tmp_path),
+            "image": own_image(),
             "project": {"files": {"hotplate.yaml": CONFIG, "f.py": CODE}},
             "secrets": ["db"],
             "settings": {

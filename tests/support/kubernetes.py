@@ -36,13 +36,13 @@ def agent_image():
 
 
 class Namespace:
-    """It admits only pods that meet the `restricted` standard."""
-
-    def __init__(self):
+    def __init__(self, *, restricted=True):
+        """By default it admits only pods that meet the `restricted` standard."""
+        self._standard = "restricted" if restricted else "baseline"
         self.name = f"hotplate-test-{secrets.token_hex(4)}"
 
     def __enter__(self):
-        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        labels = {"pod-security.kubernetes.io/enforce": self._standard}
         self.apply({"kind": "Namespace", "metadata": {"name": self.name, "labels": labels}})
         self.kubectl("create", "serviceaccount", "default", check=False)  # or it would come late
         return self
@@ -74,12 +74,12 @@ class Namespace:
             if "deletionTimestamp" not in pod["metadata"]
         }
 
-    def account(self, folder, rules):
-        """A kubeconfig for an account that has only these verbs, by resource."""
+    def grant(self, rules):
+        """Makes an account that has only these verbs, by resource, and returns its name."""
         name = f"limited-{secrets.token_hex(2)}"
         self.kubectl("create", "serviceaccount", name)
-        for resource, verbs in rules.items():
-            role = f"{name}-{resource}"
+        for number, (resource, verbs) in enumerate(rules.items()):
+            role = f"{name}-{number}"
             self.kubectl("create", "role", role, f"--verb={verbs}", f"--resource={resource}")
             self.kubectl(
                 "create",
@@ -88,7 +88,11 @@ class Namespace:
                 f"--role={role}",
                 f"--serviceaccount={self.name}:{name}",
             )
-        config = kubeconfig()
+        return name
+
+    def account(self, folder, rules):
+        """The variables with which to be such an account."""
+        name, config = self.grant(rules), kubeconfig()
         config["users"][0]["user"] = {"token": self.kubectl("create", "token", name).strip()}
         (folder / name).write_text(json.dumps(config))
         return {"KUBECONFIG": str(folder / name)}

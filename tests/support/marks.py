@@ -7,3 +7,9 @@ import pytest
 needs_node = pytest.mark.skipif(
     not shutil.which("npm") and not os.environ.get("CI"), reason="this needs Node.js and npm"
 )
+
+
+def needs_program(name):
+    return pytest.mark.skipif(
+        not shutil.which(name) and not os.environ.get("CI"), reason=f"this needs {name}"
+    )

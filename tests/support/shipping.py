@@ -1,9 +1,12 @@
 """Builds hotplate's image with no network, and installs its chart."""
 
+import fcntl
+import functools
 import importlib.metadata
 import json
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 from hotplate.artifacts.installers import own_uv
@@ -21,10 +24,18 @@ ENV PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 PIP_BREAK_SYSTEM_PACKAGES=1
 """
 
 
-def build_image(folder):
+@functools.cache
+def own_image():
+    # Test processes take turns, so that the later ones find it in Docker's cache.
+    with tempfile.TemporaryDirectory() as folder, open(__file__) as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        return _build_image(Path(folder))
+
+
+def _build_image(folder):
     """On a base that has pip and every dependency already, as they are installed here."""
     needed = [each for each in importlib.metadata.requires("hotplate") if "extra ==" not in each]
-    for found in closure("pip", "hatchling", *needed):
+    for found in closure("pip", "hatchling", "grpcio-reflection", "starlark-pyo3", *needed):
         for file in (
             each for each in found.files if ".." not in each.parts and each.locate().exists()
         ):

@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ from aiohttp import web
 
 from hotplate.admin.metrics import Metrics, render
 from hotplate.engine.core import Engine
+from hotplate.engine.status import Statuses
 from hotplate.model.errors import CallError, Reason
 from hotplate.store.records import RecordStore
 from hotplate.web.problems import problem
@@ -27,7 +28,7 @@ _LONGEST_WAIT = 60
 class Admin:
     def __init__(
         self,
-        engine: Engine,
+        engines: Sequence[Engine],
         store: RecordStore,
         metrics: Metrics,
         token: str,
@@ -36,7 +37,8 @@ class Admin:
     ) -> None:
         """`about` is what /api/v1/status says besides what the engine knows."""
         self.ready = False
-        self._engine = engine
+        self._engines = engines
+        self._status = Statuses([each.status for each in engines])
         self._store = store
         self._metrics = metrics
         self._token = token.encode(errors="surrogateescape")
@@ -60,16 +62,17 @@ class Admin:
         return web.Response(body=msgspec.json.encode(value), content_type="application/json")
 
     async def _open(self, path: str) -> web.Response:
+        draining = any(each.draining for each in self._engines)
         match path:
             case "/healthz":
                 return web.Response(text="ok\n")
-            case "/readyz" if self._engine.draining or not self.ready:
-                state = "draining" if self._engine.draining else "starting"
+            case "/readyz" if draining or not self.ready:
+                state = "draining" if draining else "starting"
                 return web.Response(text=f"{state}\n", status=503)
             case "/readyz":
                 return web.Response(text="ready\n")
             case "/metrics":
-                metrics = self._metrics.collect(self._engine.status, self._store)
+                metrics = self._metrics.collect(self._status, self._store)
                 body = await asyncio.to_thread(render, metrics)
                 return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
         raise CallError(
@@ -92,7 +95,7 @@ class Admin:
         return await self._call(request.clone(headers=headers), name, f"/{path}")
 
     async def _read(self, resource: str, item: str, query: Mapping[str, str]) -> object:
-        status, store = self._engine.status, self._store
+        status, store = self._status, self._store
         match resource, item:
             case "status", "":
                 memory = {"used": status.memory_used, "budget": status.memory_budget}

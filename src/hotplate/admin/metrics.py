@@ -14,7 +14,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from hotplate.engine.status import Status
+from hotplate.engine.status import Statuses
 from hotplate.model.record import Output, Record, SandboxEvent
 from hotplate.store.records import RecordStore
 
@@ -57,7 +57,7 @@ class Metrics:
     def sandbox_changed(self, event: SandboxEvent) -> None:
         self._events[event.environment, event.state] += 1
 
-    def collect(self, status: Status, store: RecordStore) -> list[Metric]:
+    def collect(self, status: Statuses, store: RecordStore) -> list[Metric]:
         """A copy, which `render` can then take its time over on another thread."""
         return [*self._of_calls(), *_of_state(status), *_of_store(store)]
 
@@ -83,7 +83,7 @@ class Metrics:
             yield family
 
 
-def _of_state(status: Status) -> Iterator[Metric]:
+def _of_state(status: Statuses) -> Iterator[Metric]:
     labels = ["environment", "state"]
     sandboxes = GaugeMetricFamily("hotplate_sandboxes", "Sandboxes that exist", labels=labels)
     for values, count in Counter((s.environment, s.state) for s in status.sandboxes()).items():

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 import os
 import re
 import shutil
@@ -24,26 +25,31 @@ _IMPORTED_LATE = (
     *("encodings.unicode_escape", "encodings.raw_unicode_escape", "unicodedata", "warnings"),
     *("array", "_colorize", "_opcode"),
 )
-_ROOTS = ("hosted.init", "hosted.install", "hosted.worker", "isolation.seccomp")
+_ROOTS = (".hosted.init", ".hosted.install", ".hosted.worker", ".isolation.seccomp")
 _LISTED = re.compile(r"^\s*(\S+) => (/\S+)", re.MULTILINE)
 
 
-def main(target: str) -> None:
-    """Run it in a fresh interpreter, since it takes every module that has been imported."""
+def main(target: str, path: str = "", *modules: str) -> None:
+    """Run it in a fresh interpreter, since it takes every module that has been imported.
+
+    With `modules`, which are found on `path`, the bundle is for those and not for the agent.
+    """
     os.umask(0o022)
     sys.modules.update(dict.fromkeys(_LEFT_OUT))  # type: ignore[arg-type]
-    for name in _ROOTS:
-        importlib.import_module(f".{name}", __package__)
+    sys.path += filter(None, path.split(os.pathsep))
+    for name in modules or _ROOTS:
+        importlib.import_module(name, __package__)
     for name in _IMPORTED_LATE:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     python = os.path.realpath(sys.executable)
-    extensions = _copy_standard_library(target)
+    extensions = _copy_modules(target)
     _copy_stripped(python, f"{target}/bin/python")
     _copy_stripped(loader(), f"{target}/{LOADER}")
     for name, path in libraries_of([python, *extensions]).items():
         _copy_stripped(path, f"{target}/lib/{name}")
-    _copy_agent(f"{target}/agent")
+    if not modules:
+        _copy_agent(f"{target}/agent")
 
 
 def loader() -> str:
@@ -63,19 +69,29 @@ def libraries_of(programs: list[str]) -> dict[str, str]:
     return {name: path for name, path in libraries.items() if "/" not in name}
 
 
-def _copy_standard_library(target: str) -> list[str]:
-    """Returns the extension modules in it."""
-    standard = os.path.dirname(os.__file__)
-    copy = f"{target}/{sys.platlibdir}/{os.path.basename(standard)}"
+def _copy_modules(target: str) -> list[str]:
+    """Returns the extension modules among them."""
+    copy = f"{target}/{sys.platlibdir}/{os.path.basename(os.path.dirname(os.__file__))}"
     os.makedirs(f"{copy}/lib-dynload")
-    paths = {getattr(module, "__file__", None) or "" for module in list(sys.modules.values())}
-    extensions = sorted(path for path in paths if path.endswith(".so"))
-    for path in extensions:
-        _copy_stripped(path, f"{copy}/lib-dynload/{os.path.basename(path)}")
-    for name in list(filter(sys.modules.get, sys.modules)):
-        for file in (f"{name.replace('.', '/')}{ending}" for ending in (".py", "/__init__.py")):
-            if os.path.exists(f"{standard}/{file}"):
-                _compile(f"{standard}/{file}", f"{copy}/{file}c", optimize=2)
+    extensions = []
+    for name, module in list(sys.modules.items()):
+        place, path = name.replace(".", "/"), getattr(module, "__file__", None) or ""
+        if path.endswith(".so"):
+            extensions.append(path)
+            _copy_stripped(
+                path, f"{copy}/{os.path.dirname(place) or 'lib-dynload'}/{os.path.basename(path)}"
+            )
+        elif module:
+            # By its name, since a module may have put another in its place.
+            files = (
+                (root, f"{place}{ending}")
+                for root in sys.path
+                for ending in ("/__init__.py", ".py")
+            )
+            for root, file in itertools.islice(
+                (each for each in files if os.path.exists("/".join(each))), 1
+            ):
+                _compile(f"{root}/{file}", f"{copy}/{file}c", optimize=2)
     return extensions
 
 

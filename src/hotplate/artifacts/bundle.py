@@ -6,6 +6,7 @@ import platform
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from hotplate.artifacts.archives import pack
@@ -26,9 +27,11 @@ def runs_here(wanted: Platform) -> bool:
     return sys.platform == "linux" and Platform.of_machine(platform.machine()) == wanted
 
 
-def make(target: Path) -> None:
-    """From this machine's Python, as a folder. Raises `CallError`."""
+def make(target: Path, modules: Sequence[str] = ()) -> None:
+    """A folder, from this Python: for the agent, or for `modules`. Raises `CallError`."""
     command = [base_python(), "-I", "-S", "-B", str(AGENT / "__main__.py"), "bundling", str(target)]
+    if modules:
+        command += [os.pathsep.join([str(AGENT.parents[1]), *filter(None, sys.path)]), *modules]
     made = subprocess.run(command, capture_output=True, check=False)
     if made.returncode:
         detail = made.stderr.decode(errors="replace")

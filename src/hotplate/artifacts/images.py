@@ -30,6 +30,8 @@ class ImageCatalog:
         self._folder = folder
         self._lifetime = lifetime
         self._answers: SingleFlight[Key, tuple[Image, float]] = SingleFlight()
+        self._tags: SingleFlight[Reference, list[str]] = SingleFlight()
+        self._last_tags: dict[Reference, list[str]] = {}
 
     async def describe(self, reference: Reference, platform: Platform) -> Image:
         """Raises `RegistryError`."""
@@ -41,13 +43,28 @@ class ImageCatalog:
             del self._answers.done[key]
         return (await self._answers.get(key, lambda: self._look_up(key)))[0]
 
+    async def tags(self, repository: Reference) -> list[str]:
+        """Kept until `forget_tags`, or longer if the registry is down. Raises `RegistryError`."""
+
+        async def ask() -> list[str]:
+            try:
+                self._last_tags[repository] = await self.registries.tags(repository)
+            except RegistryDown:
+                if repository not in self._last_tags:
+                    raise
+            return self._last_tags[repository]
+
+        return await self._tags.get(repository, ask)
+
     def forget_tags(self) -> None:
+        self._tags.done.clear()
         self._answers.done = {
             key: each for key, each in self._answers.done.items() if key[0].digest
         }
 
     async def close(self) -> None:
         await self._answers.close()
+        await self._tags.close()
 
     async def _look_up(self, key: Key) -> tuple[Image, float]:
         (reference, platform), asked, last = key, time.monotonic(), self._read(key)

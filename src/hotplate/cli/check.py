@@ -72,7 +72,7 @@ def _hash_only(files: Sequence[SourceFile]) -> Code:
 def _environment(environment: Environment) -> dict[str, Any]:
     settings = dataclasses.asdict(environment)
     settings["python"] = settings.pop("interpreter")
-    del settings["name"], settings["is_function"], settings["dependencies"]
+    del settings["name"], settings["is_function"], settings["shown"], settings["dependencies"]
     return _given(settings)
 
 

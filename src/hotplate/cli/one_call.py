@@ -50,10 +50,12 @@ async def run_once(settings: RunSettings, name: str | None, request: Request) ->
             _complain(f"warning: {warning}")
         function = _choose(project, name)
         # Caches are the project's, so that the next run need not install anything again.
-        folders = wiring.Folders(state, StateFolder(default_state_folder(settings.path)))
+        folders = wiring.Folders(
+            state, StateFolder(default_state_folder(settings.path)), project.private
+        )
         in_use = [each for used in project.functions for each in used.environment.dependencies]
         DependencySets(folders.caches.dependency_sets).prune(in_use)
-        running = wiring.running_engine(settings, folders, project, [_LogsToStderr()])
+        running = wiring.running_engine(settings, folders, [_LogsToStderr()])
         try:
             async with running as (engine, backend):
                 [function] = await backend.fit([function])

@@ -21,52 +21,45 @@ _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _LEFT_IN_URLS = "/%:@!$&'()*+,;=?"
 
 
-class _Amount(click.ParamType):  # type: ignore[type-arg]
-    def __init__(self, name: str, parse: Callable[[str], float]) -> None:
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        """`parse` raises `ValueError`."""
         self.name = name
         self._parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            amount = self._parse(str(value))
+            return self._parse(str(value))
         except ValueError as error:
             self.fail(str(error), param, ctx)
-        if amount <= 0:
-            self.fail("it must be more than zero", param, ctx)
-        return amount
 
 
-class _Checked(click.ParamType):  # type: ignore[type-arg]
-    def __init__(self, name: str, check: Callable[[str], object]) -> None:
-        self.name = name
-        self._check = check
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            self._check(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
-        return value
+def _above_zero(amount: float) -> float:
+    if amount <= 0:
+        raise ValueError("it must be more than zero")
+    return amount
 
 
-def _check_label(text: str) -> None:
+def _label(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
         raise ValueError("use up to 63 lower-case letters, digits and hyphens")
+    return text
 
 
-def _check_host(text: str) -> None:
+def _host(text: str) -> str:
     if not is_host(text):
         raise ValueError("write it as in an image's name, like registry.example:5000")
+    return text
 
 
-HOST = _Checked("host", _check_host)
-IMAGE = _Checked("image", Reference.parse)
-LABEL = _Checked("name", _check_label)
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-SIZE = _Amount("size", parse_size)
-DURATION = _Amount("duration", parse_duration)
+HOST = Parsed("host", _host)
+IMAGE = Parsed("image", lambda text: Reference.parse(text) and text)
+LABEL = Parsed("name", _label)
+SIZE = Parsed("size", lambda text: _above_zero(parse_size(text)))
+DURATION = Parsed("duration", lambda text: _above_zero(parse_duration(text)))
 PORT = click.IntRange(0, 65535)
 PATH = click.Path(path_type=Path)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def setting(flag: str, **attributes: Any) -> Callable[[F], F]:

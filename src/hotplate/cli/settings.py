@@ -14,15 +14,12 @@ Options = Mapping[str, Any]
 
 
 def limits_from(options: Options) -> Limits:
-    return Limits(
-        request_size=options["max_request_size"],
-        reply_size=options["max_reply_size"],
-        log_size=options["max_log_size"],
-        source_size=options["max_source_size"],
-        source_files=options["max_source_files"],
-        buffered_size=options.get("max_buffered_size", Limits().buffered_size),
-        stall_timeout=options.get("stall_timeout", Limits().stall_timeout),
-    )
+    """A command need not have a flag for each."""
+    flags = {
+        each.name: options.get(f"max_{each.name}", options.get(each.name))
+        for each in fields(Limits)
+    }
+    return Limits(**{name: value for name, value in flags.items() if value is not None})
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,19 +27,20 @@ class ContainerSettings:
     """Named as their flags are."""
 
     python_image: str
-    node_image: str
     image_refresh: float
     registry_ca: tuple[Path, ...]
     insecure_registry: tuple[str, ...]
     docker_runtime: str | None
     docker_reach: str
     max_parallel_starts: int
-    agent_image: str | None
     namespace: str | None
     installation: str
-    pod_template: Path | None
     pod_services: bool
     hold_for: float
+    node_image: str = ""
+    agent_image: str | None = None
+    pod_template: Path | None = None
+    registry_logins: Path | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +63,14 @@ class RunSettings:
             options["require_isolation"],
             options.get("memory_budget"),
             options["backend"],
-            ContainerSettings(*(options[each.name] for each in fields(ContainerSettings))),
-            dict(os.environ),
+            ContainerSettings(
+                **{
+                    each.name: options[each.name]
+                    for each in fields(ContainerSettings)
+                    if each.name in options
+                }
+            ),
+            dict(options.get("variables", os.environ)),
         )
 
 
@@ -92,6 +96,6 @@ class ServeSettings:
             drain_timeout=options["drain_timeout"],
             retention=Retention(options["keep_records"], options["keep_for"], options["keep_size"]),
             json_logs=options["log_format"] == "json",
-            watch=options["watch"],
+            watch=options.get("watch", False),
             token=os.environ.get("HOTPLATE_TOKEN", "").strip() or None,
         )

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import socket
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from hotplate.clients.registry import Registries, RegistrySettings
 from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine, EngineSettings
 from hotplate.engine.observer import Observer
+from hotplate.engine.runtime import Runtime
 from hotplate.model.errors import SetupError
 from hotplate.project.load import Project, Surroundings, load_project
 from hotplate.provisioning.container_fit import DefaultImages
@@ -42,6 +43,8 @@ class Folders:
     state: StateFolder
     caches: StateFolder
     """The same, but for a single run, whose state goes with it."""
+    private: Sequence[Path] = ()
+    """What else a process must not see."""
 
     @property
     def is_single_run(self) -> bool:
@@ -62,8 +65,14 @@ def load(settings: RunSettings, state: StateFolder) -> Project:
 
 @contextlib.asynccontextmanager
 async def running_engine(
-    settings: RunSettings, folders: Folders, project: Project, observers: Iterable[Observer]
+    settings: RunSettings,
+    folders: Folders,
+    observers: Iterable[Observer],
+    runtime: Runtime | None = None,
 ) -> AsyncIterator[tuple[Engine, Provider]]:
+    """Given a `runtime`, its sandboxes need no agent."""
+    if settings.backend == "kubernetes" and not runtime and not settings.containers.agent_image:
+        raise SetupError("pods get their agent from hotplate's image; name it with --agent-image")
     machine = MachineMemory()
     backend: Provider
     budget: int | None = None
@@ -74,10 +83,10 @@ async def running_engine(
     elif settings.backend == "kubernetes":
         backend = _kubernetes(settings, folders)
     else:
-        backend = _process(settings, folders, project)
+        backend = _process(settings, folders)
         budget = PROCESS_OVERCOMMIT * machine.usable
     own = EngineSettings(settings.memory_budget or budget, settings.limits, is_short)
-    runtime = HttpRuntime(AgentRuntime(settings.limits))
+    runtime = runtime or HttpRuntime(AgentRuntime(settings.limits))
     async with Engine(backend, runtime, observers, own) as engine:
         missing = [each for each in backend.protections if each.required and not each.active]
         if missing and settings.require_isolation:
@@ -95,10 +104,10 @@ def private_paths(state: StateFolder) -> list[Path]:
     return [state.path, *state.parts(), state_home(), *filter(Path.is_file, outputs)]
 
 
-def _process(settings: RunSettings, folders: Folders, project: Project) -> ProcessBackend:
+def _process(settings: RunSettings, folders: Folders) -> ProcessBackend:
     return ProcessBackend(
-        folders.state.sandboxes,
-        [*private_paths(folders.state), project.folder, *project.secret_files],
+        folders.state.sandboxes / "process",
+        [*private_paths(folders.state), *folders.private],
         sets=DependencySets(folders.caches.dependency_sets),
         variables=settings.variables,
     )
@@ -120,15 +129,11 @@ def _docker(settings: RunSettings, folders: Folders) -> DockerBackend:
         parallel_starts=containers.max_parallel_starts,
     )
     bundles = Bundles(folders.caches.image_cache / "bundle")
-    return DockerBackend(own, _supplies(settings, folders), _catalog(settings, folders), bundles)
+    return DockerBackend(own, _supplies(settings, folders), catalog(settings, folders), bundles)
 
 
 def _kubernetes(settings: RunSettings, folders: Folders) -> KubernetesBackend:
     given = settings.containers
-    if not given.agent_image:
-        raise SetupError(
-            "pods get their agent from hotplate's own image; name it with --agent-image"
-        )
     own = KubernetesSettings(
         agent_image=given.agent_image,
         images=DefaultImages(given.python_image, given.node_image),
@@ -140,17 +145,20 @@ def _kubernetes(settings: RunSettings, folders: Folders) -> KubernetesBackend:
         hold_for=given.hold_for,
         leaves_pods=not folders.is_single_run,
     )
-    return KubernetesBackend(own, _supplies(settings, folders), _catalog(settings, folders))
+    return KubernetesBackend(own, _supplies(settings, folders), catalog(settings, folders))
 
 
 def _supplies(settings: RunSettings, folders: Folders) -> Supplies:
     sets = DependencySets(folders.caches.dependency_sets)
-    return Supplies(folders.state.sandboxes, sets, settings.variables)
+    return Supplies(folders.state.sandboxes / "supplies", sets, settings.variables)
 
 
-def _catalog(settings: RunSettings, folders: Folders) -> ImageCatalog:
+def catalog(settings: RunSettings, folders: Folders) -> ImageCatalog:
     containers = settings.containers
     access = RegistrySettings(
-        settings.variables, containers.registry_ca, containers.insecure_registry
+        settings.variables,
+        containers.registry_ca,
+        containers.insecure_registry,
+        containers.registry_logins,
     )
     return ImageCatalog(Registries(access), folders.caches.image_cache, containers.image_refresh)

@@ -22,6 +22,7 @@ class Login:
     user: str = ""
     password: str = field(default="", repr=False)
     refresh_token: str = field(default="", repr=False)
+    token: str = field(default="", repr=False)
 
     @property
     def basic(self) -> str:
@@ -34,7 +35,10 @@ def docker_folder(variables: Mapping[str, str]) -> Path:
 
 def read_docker_config(variables: Mapping[str, str]) -> dict[str, Any]:
     """Raises `SetupError`."""
-    file = docker_folder(variables) / "config.json"
+    return _read_config(docker_folder(variables) / "config.json")
+
+
+def _read_config(file: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(file.read_bytes().strip() or b"{}"))
     except (FileNotFoundError, NotADirectoryError):
@@ -48,13 +52,16 @@ def read_docker_config(variables: Mapping[str, str]) -> dict[str, Any]:
 class DockerLogins:
     """The file is read each time, so that a new `docker login` needs no restart."""
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
-        self._variables = variables
+    def __init__(self, variables: Mapping[str, str], first: Path | None = None) -> None:
+        self._variables, self._first = variables, first
 
     async def find(self, registry: str) -> Login | None:
         """Raises `SetupError`."""
         config = read_docker_config(self._variables)
+        first = _read_config(self._first) if self._first else {}
         try:
+            if found := _stored(_entry(first.get("auths"), registry) or {}):
+                return found
             helper = _entry(config.get("credHelpers"), registry) or config.get("credsStore")
             found = await self._ask(str(helper), registry) if helper else None
             return found or _stored(_entry(config.get("auths"), registry) or {})
@@ -101,5 +108,5 @@ def _stored(entry: Mapping[str, str]) -> Login | None:
     user, password = entry.get("username", ""), entry.get("password", "")
     if entry.get("auth"):
         user, _, password = base64.b64decode(entry["auth"]).decode().partition(":")
-    token = entry.get("identitytoken", "")
-    return Login(user, password, token) if password or token else None
+    tokens = [entry.get(key, "") for key in ("identitytoken", "registrytoken")]
+    return Login(user, password, *tokens) if password or any(tokens) else None

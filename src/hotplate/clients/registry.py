@@ -1,12 +1,13 @@
 """Reads what a registry says of an image, without pulling it. Every answer is untrusted."""
 
 import asyncio
+import contextlib
 import hashlib
 import ipaddress
 import re
 import ssl
 import urllib.request
-from collections.abc import Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +26,7 @@ _MANIFEST_TYPES = (
 )
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 5
+_MOST_PAGES = 100
 _LARGEST_DOCUMENT = 8 * 1024 * 1024
 _TIMEOUT = aiohttp.ClientTimeout(total=15, sock_connect=4)
 _PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^,\s]*))')
@@ -45,6 +47,8 @@ class RegistrySettings:
     authorities: Collection[Path] = ()
     insecure: Collection[str] = ()
     """Hosts that may speak plain HTTP, as those on loopback may."""
+    logins: Path | None = None
+    """A file like Docker's, which is tried before it."""
 
 
 class _Descriptor(msgspec.Struct):
@@ -66,6 +70,10 @@ class _Process(msgspec.Struct, rename="pascal"):
 
 class _Config(msgspec.Struct):
     config: _Process | None = None
+
+
+class _Tags(msgspec.Struct):
+    tags: list[str] | None = None
 
 
 class _Token(msgspec.Struct):
@@ -91,13 +99,25 @@ class Registries:
     def __init__(self, settings: RegistrySettings) -> None:
         """Raises `SetupError`."""
         _add_authorities(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), settings.authorities)
-        self.logins = DockerLogins(settings.variables)
+        self.logins = DockerLogins(settings.variables, settings.logins)
         self._settings = settings
 
     async def describe(
         self, reference: Reference, platform: Platform, last: Image | None = None
     ) -> Image:
         """`last` is what a tag stood for before. Raises `RegistryError`."""
+        async with self._visit(reference) as visit:
+            if last and await visit.current_digest() == last.digest:
+                return last
+            return await visit.describe(platform)
+
+    async def tags(self, reference: Reference) -> list[str]:
+        """Raises `RegistryError`."""
+        async with self._visit(reference) as visit:
+            return await visit.tags()
+
+    @contextlib.asynccontextmanager
+    async def _visit(self, reference: Reference) -> AsyncIterator["_Visit"]:
         registry = reference.registry
         try:
             connector = aiohttp.TCPConnector(ssl=await asyncio.to_thread(self._trust, registry))
@@ -105,10 +125,7 @@ class Registries:
             async with aiohttp.ClientSession(
                 connector=connector, timeout=_TIMEOUT, cookie_jar=jar
             ) as session:
-                visit = _Visit(session, reference, self.logins, self._settings)
-                if last and await visit.current_digest() == last.digest:
-                    return last
-                return await visit.describe(platform)
+                yield _Visit(session, reference, self.logins, self._settings)
         except aiohttp.ClientConnectorCertificateError as error:
             why = getattr(error.certificate_error, "verify_message", error)
             message = f"the certificate of {error.host} is not trusted ({why}); see --registry-ca"
@@ -166,6 +183,19 @@ class _Visit:
         config = msgspec.json.decode(await self._follow("blobs", manifest.config), type=_Config)
         return image_from(digest, config.config)
 
+    async def tags(self) -> list[str]:
+        tags: list[str] = []
+        for _ in range(_MOST_PAGES):
+            answer = await self._ask(
+                "GET", "tags", "list", {"n": "1000"} | ({"last": tags[-1]} if tags else {})
+            )
+            if answer.status != 200:
+                raise self._refusal(answer.status)
+            tags += (page := msgspec.json.decode(answer.body, type=_Tags).tags or [])
+            if not page or "next" not in answer.headers.get("Link", ""):
+                return tags
+        raise RegistryError(f"{self._reference.name} has too many tags to list")
+
     def _choose(self, manifests: list[_Descriptor], platform: Platform) -> _Descriptor:
         offered = {
             f"{each.platform.get('os')}/{each.platform.get('architecture')}": each
@@ -192,25 +222,29 @@ class _Visit:
             raise RegistryError(f"what {self._registry} sent does not match its digest, {claimed}")
         return answer.body
 
-    async def _ask(self, method: str, kind: str, name: str) -> _Answer:
-        path = f"v2/{self._reference.repository}/{kind}/{name}"
+    async def _ask(
+        self, method: str, kind: str, name: str, query: Mapping[str, str] | None = None
+    ) -> _Answer:
+        url = (self._origin / f"v2/{self._reference.repository}/{kind}/{name}").with_query(query)
         try:
-            answer = await self._request(method, self._origin / path, self._authorization)
+            answer = await self._request(method, url, self._authorization)
         except aiohttp.ClientConnectorError as error:
             is_untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
             if is_untrusted or self._origin.scheme == "http" or not self._may_be_plain():
                 raise
             self._origin = URL(f"http://{self._origin.authority}")
-            return await self._ask(method, kind, name)
+            return await self._ask(method, kind, name, query)
         # A challenge from where a redirect has led is not the registry's.
         if answer.status == 401 and answer.url.origin() == self._origin.origin():
             self._authorization = await self._authorize(answer.headers.get("WWW-Authenticate", ""))
             if self._authorization:
-                return await self._request(method, self._origin / path, self._authorization)
+                return await self._request(method, url, self._authorization)
         return answer
 
     async def _authorize(self, challenge: str) -> str | None:
         login = await self._logins.find(self._registry)
+        if login and login.token:
+            return f"Bearer {login.token}"
         if not challenge.lower().startswith("bearer"):
             return login.basic if login else None
         given = {key.lower(): a or b for key, a, b in _PARAMETER.findall(challenge)}

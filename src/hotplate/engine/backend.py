@@ -17,6 +17,7 @@ from hotplate.scheduler.state import Abilities
 
 __all__ = [
     "Abilities",
+    "Addressed",
     "Backend",
     "BackendListener",
     "BuildLog",
@@ -152,6 +153,14 @@ class Detachable(Protocol):
 
     async def detach(self) -> None:
         """Stops watching it and leaves it running."""
+
+
+@runtime_checkable
+class Addressed(Protocol):
+    """An instance that may have a server of its own in place of an agent."""
+
+    async def address(self) -> tuple[str, int]:
+        """Once that listens. Raises `CallError`."""
 
 
 @runtime_checkable

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from hotplate.engine.supervisor import Supervisor
 
 _MOST_DELIVERIES = 5
+_DEATHS = (Reason.CRASHED, Reason.SANDBOX_LOST)
 
 
 class Call:
@@ -42,6 +43,7 @@ class Call:
         "_granted",
         "_timeout",
         "_deliveries",
+        "_resent",
         "_patience",
         "_stream",
         "_logs",
@@ -60,7 +62,7 @@ class Call:
         self._supervisor: Supervisor | None = None
         self._arrived = self._granted = now()
         self._timeout = 0.0
-        self._deliveries = 0
+        self._deliveries = self._resent = 0
         self._patience: asyncio.TimerHandle | None = None
         self._stream: ReplyStream | None = None
         self._logs: LogLines | None = None
@@ -116,6 +118,14 @@ class Call:
     def revoked(self, error: CallError) -> None:
         if self._supervisor and not self._ended:
             self._supervisor.cancel(self)
+            if (
+                error.reason in _DEATHS
+                and self._resent < self.invocation.resends
+                and not self._abandoned
+            ):
+                self._resent += 1
+                self._queue_again()
+                return
         self._end(error.copy())
 
     # For the runtime: see `Exchange`

@@ -1,7 +1,7 @@
 """What the engine is doing just now, as plain values for the admin interface."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from hotplate.engine.driver import now
@@ -111,3 +111,28 @@ class Status:
             age=round(now() - sandbox.created_at, 3),
             idle=round(now() - sandbox.idle_since, 3) if is_idle else None,
         )
+
+
+class Statuses:
+    """Those of several engines as one."""
+
+    def __init__(self, statuses: Sequence[Status]) -> None:
+        self._statuses = statuses
+
+    @property
+    def memory_used(self) -> int:
+        return sum(each.memory_used for each in self._statuses)
+
+    @property
+    def memory_budget(self) -> int | None:
+        budgets = [each.memory_budget for each in self._statuses]
+        return None if None in budgets else sum(filter(None, budgets))
+
+    def functions(self) -> list[FunctionStatus]:
+        return [function for each in self._statuses for function in each.functions()]
+
+    def pools(self) -> list[PoolStatus]:
+        return [pool for each in self._statuses for pool in each.pools()]
+
+    def sandboxes(self) -> list[SandboxStatus]:
+        return [sandbox for each in self._statuses for sandbox in each.sandboxes()]

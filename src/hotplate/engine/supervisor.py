@@ -333,7 +333,8 @@ class Supervisor:
         return CallError(Reason.CRASHED, message, self._tail)
 
     def _out_of_memory(self) -> str:
-        return f"the sandbox went past its memory limit of {format_size(self.sandbox.memory)}"
+        limit = f" of {format_size(self.sandbox.memory)}" if self.sandbox.memory else ""
+        return f"the sandbox went past its memory limit{limit}"
 
     def _flush_stray(self) -> None:
         if self.started:

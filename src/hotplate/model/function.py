@@ -72,6 +72,8 @@ class Environment:
     """What `image` stood for when it was last looked up: a name with a digest, or a local id."""
     writable: tuple[str, ...] = ()
     """Folders of the image that a container may write to."""
+    shown: tuple[str, ...] = ()
+    """Files and folders of this machine that a process may read."""
     is_function: bool = False
     """Its image is all that there is to run, and keeps its own user."""
     pool_size: int = field(default=2, compare=False)
@@ -112,6 +114,8 @@ class Scaling:
     idle_timeout: float = 600.0
     pause_after: float | None = None
     start_timeout: float = 120.0
+    queue_timeout: float | None = None
+    """For a call's wait, in place of `start_timeout`, which then limits only each start."""
     max_queue: int = 1000
     cpu_request: float | None = None
     target_cpu: float | None = None
@@ -136,6 +140,8 @@ class Command:
     prestart: bool = False
     args: tuple[str, ...] | None = None
     """For an image's entrypoint, in place of its command."""
+    reports: bool = False
+    """Whatever its exit, the reply is its stdout and stderr, with `Exit-Code` and `Stdout-Size`."""
 
     def __str__(self) -> str:
         return " ".join(self.argv) or _THE_IMAGES

@@ -33,6 +33,8 @@ class Invocation(Struct):
     """Calls with different keys never share a sandbox."""
     incoming: AsyncIterator[bytes] | None = None
     """In place of `body`, for a web server. It raises `CallError` if the caller fails."""
+    resends: int = 0
+    """For a pure call: how often it may be sent again after its sandbox has died with it."""
     upgrade: bool = False
     """The caller wants a WebSocket. After a 101 reply, `incoming` is the connection's bytes."""
 

@@ -1,5 +1,6 @@
 """What a front may say of a function's Kubernetes objects. Other backends ignore it."""
 
+import re
 from dataclasses import dataclass
 
 Pairs = tuple[tuple[str, str], ...]
@@ -18,5 +19,13 @@ class PodOptions:
     service: str = "{}"
     autoscaler: str = "{}"
     """Like `pod`, these are laid over the objects that hotplate makes."""
+    port: int | None = None
+    """The pod's own server listens here, in place of the agent. `pod` is then used as it is."""
     exclusive: bool = False
     """Its pods are never used by another server, or after a restart."""
+
+
+def legal(text: str, longest: int = 36) -> str:
+    """Fit to begin any name, a Service's included, and to be a label's value."""
+    words = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    return (words if words[:1].isalpha() else f"f{words}")[:longest].rstrip("-")

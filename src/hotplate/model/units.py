@@ -52,6 +52,14 @@ def parse_duration(text: str) -> float:
     return total
 
 
+def parse_go_duration(text: str) -> float:
+    """Seconds, and zero for one that is negative."""
+    if small := re.fullmatch(rf"{_NUMBER}(ns|us|\u00b5s)", text):
+        return float(small[1]) / (1e9 if small[2] == "ns" else 1e6)
+    seconds = parse_duration(text.strip().lstrip("+-"))
+    return 0.0 if text.strip().startswith("-") else seconds
+
+
 def parse_cpu(text: str) -> float:
     """Cores. `500m` is half of one."""
     match = _CPU.fullmatch(_tidy(text))

@@ -67,6 +67,10 @@ class Project:
     """The files and folders whose changes could change it."""
     discovered: bool
 
+    @property
+    def private(self) -> list[Path]:
+        return [self.folder, *self.secret_files]
+
     def problems(self) -> dict[str, str]:
         defects = {each.name: each.defect.message for each in self.functions if each.defect}
         return self.doubts | defects

@@ -42,7 +42,7 @@ class AgentLink:
     async def dial(self, port: int) -> socket.socket:
         if self._direct:
             with contextlib.suppress(ConnectionRefusedError):  # it may listen on loopback alone
-                return await _connect(self.address[0], port)
+                return await connect(self.address[0], port)
         try:
             tunnel = await self._open("tunnel", port=port)
         except CallError as error:
@@ -83,7 +83,7 @@ class AgentLink:
     @contextlib.asynccontextmanager
     async def _errand(self, errand: str, **arguments: object) -> AsyncIterator[socket.socket]:
         loop = asyncio.get_running_loop()
-        with await _connect(*self.address) as connection:
+        with await connect(*self.address) as connection:
             theirs = await _read(connection, handshake.NONCE_SIZE)
             ours = os.urandom(handshake.NONCE_SIZE)
             proof = handshake.proof(self._secret, "server", theirs, ours)
@@ -135,7 +135,7 @@ async def _read(connection: socket.socket, size: int) -> bytes:
     return data
 
 
-async def _connect(host: str, port: int) -> socket.socket:
+async def connect(host: str, port: int) -> socket.socket:
     loop = asyncio.get_running_loop()
     async with asyncio.timeout(_CONNECT_TIMEOUT):
         family, _, _, _, address = (await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))[0]

@@ -84,6 +84,7 @@ def provision(function: Function, image: Image, slot: str = SLOT) -> Provision:
     if isinstance(entry, Handler):
         return Provision(code)
     argv = entry.argv or (*image.entrypoint, *(image.command if entry.args is None else entry.args))
+    argv = argv or image.command
     if not argv:
         message = f"{function.environment.image} has no entrypoint; give the function a `command`"
         raise CallError(Reason.LOAD_FAILED, message)

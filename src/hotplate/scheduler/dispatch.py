@@ -46,7 +46,7 @@ class Dispatch:
         if again:
             group.waiting.move_to_end(lease, last=False)
         # No caller waits for a trial. Its sandbox's own start is still limited.
-        patience = math.inf if family.is_trial else scaling.start_timeout
+        patience = math.inf if family.is_trial else scaling.queue_timeout or scaling.start_timeout
         lease.timer = self._timers.after(patience, self._waited_too_long, lease)
 
     def release(self, lease: Lease) -> None:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import json
 import os
 import shutil
-import signal
 import socket
 import sys
 from typing import Any, NoReturn
 
+from ..processes import become_init, restore_locale
 from . import capture
 
 SETTINGS = "HOTPLATE_AGENT"
@@ -29,28 +28,16 @@ def main() -> NoReturn:
         os.close(ask_to_stop)
         _become_worker(settings, [listener.detach(), asked_to_stop, *capture.redirect(pipes)])
     listener.close()
-
-    def pass_on(*_: object) -> None:
-        # Not as a signal, which the function's own code could take over.
-        os.write(ask_to_stop, b"!")
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, pass_on)
-    while (exited := os.wait())[0] != worker:
-        pass
+    # Not as a signal, which the function's own code could take over.
+    code = become_init(worker, lambda _: os.write(ask_to_stop, b"!"))
     if pipes:
         capture.leave_last_words(pipes)
-    code = os.waitstatus_to_exitcode(exited[1])
-    os._exit(code if code >= 0 else 128 - code)
+    os._exit(code)
 
 
 def _restore_variables(settings: dict[str, Any]) -> None:
     """An image's entrypoint gets the image's own variables, with nothing of Python's or ours."""
-    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as original:
-        given = dict(each.partition(b"=")[::2] for each in original.read().split(b"\0"))
-        os.environb.pop(b"LC_CTYPE", None)
-        if b"LC_CTYPE" in given:
-            os.environb[b"LC_CTYPE"] = given[b"LC_CTYPE"]
+    restore_locale()
     os.environ.update(settings["variables"])
     if settings["path"]:
         os.environ["PATH"] = ":".join([*settings["path"], os.environ.get("PATH", os.defpath)])

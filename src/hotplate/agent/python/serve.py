@@ -58,9 +58,7 @@ def _load(jobs: Jobs, settings: dict[str, Any], dialler: int | None) -> Callable
     if kind == "server":
         return WebServer(settings["argv"], settings["port"], jobs, dialler).serve
     if kind == "command":
-        prestart = settings["prestart"]
-        command = Command(settings["argv"], prestart=prestart, largest_reply=jobs.largest_reply)
-        return partial(blocking.serve_on_threads, jobs, command)
+        return partial(blocking.serve_on_threads, jobs, Command(settings))
     handler = loader.load(settings["code"], settings["file"], settings["attribute"])
     if kind == "app" and asgi.is_asgi(handler):
         return asgi.Application(handler, jobs).serve

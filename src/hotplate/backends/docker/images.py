@@ -107,6 +107,7 @@ class Images:
             return {}
         given = {"username": login.user, "password": login.password}
         given |= {"identitytoken": login.refresh_token, "serveraddress": reference.registry}
+        given["registrytoken"] = login.token
         return {"X-Registry-Auth": base64.urlsafe_b64encode(json.dumps(given).encode()).decode()}
 
 

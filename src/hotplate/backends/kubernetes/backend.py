@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 
 from hotplate.artifacts.images import ImageCatalog
@@ -18,9 +19,9 @@ from hotplate.backends.kubernetes.settings import KubernetesSettings
 from hotplate.clients.kubernetes.api import Api, ApiError
 from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.engine.tasks import Tasks
-from hotplate.model.errors import SetupError
+from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.facility import Facility
-from hotplate.model.function import Environment, Function, Template
+from hotplate.model.function import Environment, Function, Strategy, Template
 from hotplate.model.revision import revise
 from hotplate.provisioning import container_fit
 from hotplate.provisioning.container_supplies import Supplies
@@ -48,10 +49,11 @@ class KubernetesBackend:
         if afresh:
             self._catalog.forget_tags()
         cluster = self._cluster
-        functions = await self._secrets.resolve(functions)
-        functions = await container_fit.fit(
-            functions, self._settings.images, partial(self._pins.get, afresh=afresh)
-        )
+        functions = list(map(_checked, await self._secrets.resolve(functions)))
+        # A front that supplies a pod's server supplies its image too.
+        if not any(manifests.options_in(each.own_options).port for each in functions):
+            pin = partial(self._pins.get, afresh=afresh)
+            functions = await container_fit.fit(functions, self._settings.images, pin)
         # By the installation's key and not this server's, so that replicas agree.
         key = f"{cluster.installation.key} {manifests.shape_of(cluster)}".encode()
         return [revise(function, key) for function in functions]
@@ -87,6 +89,8 @@ class KubernetesBackend:
         api = await Api.connect(settings.variables, settings.namespace)
         at_close(api.close)
         self.protections = [await facilities.describe(api)]
+        if not (rights := await facilities.rights(api, "pods")).active:
+            raise SetupError(f"in the namespace {api.namespace}, this account {rights.detail}")
         installation = await Installation.find(api, settings.installation)
         holds = Holds(settings.hold_for)
         self._cluster = cluster = Cluster(
@@ -114,3 +118,10 @@ class KubernetesBackend:
         while True:
             await asyncio.sleep(self._settings.hold_for / 3)
             await tend()
+
+
+def _checked(function: Function) -> Function:
+    if function.scaling.strategy is Strategy.DEDICATED and function.scaling.max_calls:
+        message = "a Deployment's pods are shared, so `max_calls` needs `strategy: pool` here"
+        return replace(function, defect=CallError(Reason.LOAD_FAILED, message))
+    return function

@@ -15,7 +15,7 @@ from hotplate.clients.registry import RegistryError
 from hotplate.engine.backend import BackendListener
 from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason, SetupError
-from hotplate.model.function import Environment
+from hotplate.model.function import Environment, Function, Handler
 from hotplate.model.image import Image, Platform, Reference
 
 log = logging.getLogger(__name__)
@@ -46,6 +46,13 @@ class Installation:
         if len(key) < 16 or not key.isascii():
             raise SetupError(f"the Secret {secret} needs a `key` of 16 or more ASCII characters")
         return cls(secret, key.decode(), found["metadata"]["uid"])
+
+    async def verify(self, api: Api) -> None:
+        """Once it is gone, Kubernetes deletes whatever we make. Raises `CallError`."""
+        found = await api.get(SECRETS, self.secret)
+        if not found or found["metadata"]["uid"] != self.uid:
+            message = f"the Secret {self.secret} has been deleted or replaced; restart the server"
+            raise CallError(Reason.START_FAILED, message)
 
     @property
     def as_owner(self) -> list[Object]:
@@ -79,6 +86,12 @@ class Cluster:
         except RegistryError as error:
             log.info("%s; leaving %s to the nodes", error, name)
             return None
+
+    async def image_for(self, function: Function) -> Image:
+        entry = function.entry
+        return await self.image(
+            function.environment, needed=not isinstance(entry, Handler) and not entry.argv
+        )
 
     async def image(self, environment: Environment, *, needed: bool = False) -> Image:
         """Nodes may be able to pull an image that we cannot look up, which is often enough."""

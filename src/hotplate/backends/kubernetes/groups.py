@@ -6,7 +6,7 @@ import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from hotplate.backends.kubernetes import manifests, names
+from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.backends.kubernetes.pods import Pods
 from hotplate.clients.kubernetes.api import (
@@ -33,6 +33,7 @@ class _Group:
     size: int | None = None
     """What a function has asked for and not yet got. For a pool it stands."""
     is_due: bool = True
+    is_waiting: bool = False
     written: object = None
     """What its objects were last made from."""
     problem: str = ""
@@ -49,6 +50,7 @@ class Groups:
         )
         self._groups: dict[str, _Group] = {}
         self._watch = Watch(cluster.api, DEPLOYMENTS, cluster.selector, self._changed)
+        self._may_list = True
         self._tasks = Tasks()
 
     def scale(self, holds: Template | Function, size: int) -> None:
@@ -78,13 +80,13 @@ class Groups:
     async def tend(self) -> None:
         """Tries again what failed, renews our holds, and deletes what nobody holds."""
         for name, group in self._groups.items():
-            if group.problem:
+            if group.problem or group.size == 0:
                 self._schedule(name, group)
+        if not self._groups and not self._may_list:
+            return  # under a role that allows only pods
         try:
-            await self._watch.ready()
-        except ApiError as error:
-            if error.status == 403 and not self._groups:
-                await self._watch.close()  # a role that allows only pods
+            self._may_list = await self._watch.is_offered()
+        except ApiError:
             return
         for name, item in list(self._watch.items.items()):
             with contextlib.suppress(ApiError):
@@ -120,18 +122,23 @@ class Groups:
                 self._pods.offer_group(name)
             try:
                 await self._watch.ready()
-                await self._bring_about(name, group, size)
+                replicas = await self._bring_about(name, group, size)
+                if size and isinstance(group.holds, Function):
+                    await self._pods.retry_group(name)
             except CallError as error:
                 self._failed(group, error)
                 continue
             group.problem = ""
-            if isinstance(group.holds, Function) and not group.is_due:
+            # A step to zero that had to wait is tried again when holds are renewed.
+            group.is_waiting = size == 0 and replicas > 0 and not group.is_due
+            if isinstance(group.holds, Function) and not (group.is_due or group.is_waiting):
                 group.size = None
             if size:
                 self._pods.offer_group(name)
                 self._report_failure(self._watch.items.get(name))
 
-    async def _bring_about(self, name: str, group: _Group, size: int | None) -> None:
+    async def _bring_about(self, name: str, group: _Group, size: int | None) -> int:
+        """Returns how many replicas it is to have."""
         holds = group.holds
         function = holds if isinstance(holds, Function) else None
         template = holds.template() if isinstance(holds, Function) else holds
@@ -139,13 +146,16 @@ class Groups:
         pod = manifests.pod_template(self._cluster, template, image, function)
         role = names.GROUP if function else names.POOL
         wanted = manifests.deployment(self._cluster, name, role, pod, size or 0)
+        if name not in self._watch.items:
+            await self._cluster.installation.verify(self._api)
         for attempt in reversed(range(_ATTEMPTS)):
             with allowing(*([404, 409] if attempt else [])):
                 item = await self._api.get(DEPLOYMENTS, name) or await self._api.create(
                     DEPLOYMENTS, wanted
                 )
                 version = {"resourceVersion": item["metadata"]["resourceVersion"]}
-                spec = {"replicas": self._replicas(name, item, function, size)}
+                replicas = self._replicas(item, group, size)
+                spec = {"replicas": replicas}
                 if group.written != (holds, item["metadata"]["uid"]):
                     spec["template"] = wanted["spec"]["template"]
                 changes = self._holds.renewal(item)
@@ -155,17 +165,20 @@ class Groups:
         if function and group.written != (holds, item["metadata"]["uid"]):
             await self._add_companions(item, function)
         group.written = holds, item["metadata"]["uid"]
+        return replicas
 
-    def _replicas(
-        self, name: str, item: Object, function: Function | None, size: int | None
-    ) -> int:
+    def _replicas(self, item: Object, group: _Group, size: int | None) -> int:
         """A function's autoscaler has the say, but for the steps to zero and back."""
-        current = int(item["spec"]["replicas"])
-        if function is None:
+        if isinstance(group.holds, Template):
             return size or 0
-        if size == 0 and not any(map(self._holds.by_others, self._pods.members(name))):
+        # At first our own holds are still being withdrawn. Later, one would be a new use.
+        is_held = self._holds.by_anyone if group.is_waiting else self._holds.by_others
+        members = self._pods.members(names.name_of(item))
+        # A cluster autoscaler needs a while to see a pod that has no node.
+        is_pending = not group.is_waiting and any(map(status.unschedulable, members))
+        if size == 0 and not is_pending and not any(map(is_held, members)):
             return 0
-        return max(current, size or 0)
+        return max(int(item["spec"]["replicas"]), size or 0)
 
     async def _add_companions(self, item: Object, function: Function) -> None:
         with allowing(409):

@@ -15,9 +15,9 @@ from hotplate.clients.kubernetes.api import PODS, ApiError, Object, allowing
 from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, Provision
 from hotplate.engine.tasks import finish
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function, Handler, Template
+from hotplate.model.function import Function, Template
 from hotplate.provisioning import container_layout as layout
-from hotplate.provisioning.agent_link import AgentLink, has_hung_up
+from hotplate.provisioning.agent_link import AgentLink, connect, has_hung_up
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,12 @@ class PodInstance:
     pod: Object
 
     def __init__(
-        self, sandbox_id: str, name: str, template: Template, cluster: Cluster, keeper: Keeper
+        self,
+        sandbox_id: str,
+        name: str,
+        holds: Template | Function,
+        cluster: Cluster,
+        keeper: Keeper,
     ) -> None:
         self.id, self.name = sandbox_id, name
         self.is_known = False
@@ -61,7 +66,11 @@ class PodInstance:
         """Whether we renew a hold on it. One that another server started is just at hand."""
         self.was_generic = False
         self.is_spoiled = False
-        self._template, self._cluster, self._keeper = template, cluster, keeper
+        self.was_reached = False
+        """Whether what is in it has answered, even if only to say that it has failed."""
+        self._template = holds if isinstance(holds, Template) else holds.template()
+        self._own_port = manifests.options_in(getattr(holds, "own_options", None)).port
+        self._cluster, self._keeper = cluster, keeper
         self._api = cluster.api
         self._listener: InstanceListener | None = None
         self._connection: socket.socket | None = None
@@ -75,10 +84,6 @@ class PodInstance:
         return f"pod {self.name}"
 
     # For the keeper
-
-    @property
-    def was_reached(self) -> bool:
-        return self._connection is not None
 
     def want(self) -> None:
         if not self.is_wanted:
@@ -105,7 +110,7 @@ class PodInstance:
     async def greet(self) -> None:
         """Waits for the agent to be ready. Raises `CallError` once it is known not to come."""
         began, running_since = time.monotonic(), None
-        while self._connection is None:
+        while not self.was_reached:
             if self._is_gone or names.is_leaving(self.pod):
                 raise PodGone(self.name)
             is_late = time.monotonic() - began > _UNSCHEDULABLE_FOR
@@ -139,13 +144,17 @@ class PodInstance:
         assert self._connection is not None
         return self._connection.dup()
 
+    async def address(self) -> tuple[str, int]:
+        await self.greet()
+        return self.link.address
+
     async def dial(self, port: int) -> socket.socket:
         return await self.link.dial(port)
 
     async def claim(self, function: Function) -> Provision:
-        needs_entrypoint = not isinstance(function.entry, Handler) and not function.entry.argv
-        image = await self._cluster.image(function.environment, needed=needs_entrypoint)
-        provision = layout.provision(function, image)
+        if self._own_port:
+            return Provision(None)
+        provision = layout.provision(function, await self._cluster.image_for(function))
         if self.was_generic:
             await finish(self._take_from_pool(function))
         try:
@@ -183,9 +192,20 @@ class PodInstance:
         if has_service:
             host = f"{manifests.service_name(self.pod)}.{self._api.namespace}"
         secret = derive(self._cluster.installation.key, self.pod["metadata"]["uid"])
-        self.link = AgentLink(host, layout.AGENT_PORT, secret, direct=not has_service)
-        await self._keeper.furnish(self.link, self._template)
-        self._connection = await self.link.serve()
+        self.link = AgentLink(
+            host, self._own_port or layout.AGENT_PORT, secret, direct=not has_service
+        )
+        if self._own_port:
+            (await connect(*self.link.address)).close()
+            self.was_reached = True
+            return
+        try:
+            await self._keeper.furnish(self.link, self._template)
+            self._connection = await self.link.serve()
+        except CallError:
+            self.was_reached = True
+            raise
+        self.was_reached = True
         # The status may not say yet that it has been restarted.
         is_behind = not status.is_running(self.pod) and status.ending(self.pod, 0) is not None
         self._restarts = status.restarts(self.pod) + is_behind
@@ -217,7 +237,7 @@ class PodInstance:
         is_taken = (
             self.was_generic and not self._is_claiming and not names.label(self.pod, names.POOL)
         )
-        if self._connection and (self._is_gone or status.ending(self.pod, self._restarts)):
+        if self.was_reached and (self._is_gone or status.ending(self.pod, self._restarts)):
             if not self._said_exit:
                 self._said_exit = True
                 self._listener.exited()
@@ -282,14 +302,24 @@ class PodInstance:
         def end() -> Object | None:
             return status.ending(self.pod, self._restarts)
 
-        has_died = bool(self._connection and (end() or has_hung_up(self._connection)))
-        if has_died:
-            await self._until(lambda: end() or self._is_gone, _STATUS_DELAY)
+        hung_up = bool(self._connection and has_hung_up(self._connection))
+        if hung_up or (self._own_port and self.was_reached):
+            patience = _STATUS_DELAY if hung_up else _STATUS_DELAY / 4
+            await self._until(lambda: end() or self._is_gone, patience)
+        has_died = self.was_reached and end() is not None
         was_deleted = self._is_gone or names.is_leaving(self.pod)
         ended = status.exit_of(self.pod, end(), deleted=was_deleted)
         if has_died and self._listener and (said := (end() or {}).get("message", "")).strip():
             self._listener.wrote("stderr", said.encode())
         self._hang_up()
+        if status.unschedulable(self.pod) and self._cluster.settings.leaves_pods:
+            return ended  # it stays until our hold lapses, for a cluster autoscaler to see
+        is_our_trouble = (
+            (hung_up or not self.was_reached) and status.is_running(self.pod) and not has_died
+        )
+        if is_our_trouble and (self._cluster.holds.by_others(self.pod) or self.was_generic):
+            await self._withdraw()
+            return ended
         self.is_spoiled = True
         # Its Deployment would at once replace one that never worked with another that does not.
         if was_deleted or (self._is_a_member() and not self._has_served and not self._is_claiming):

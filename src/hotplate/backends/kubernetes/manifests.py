@@ -1,6 +1,7 @@
 """The objects that we make, as plain values."""
 
 import json
+import math
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from hotplate.backends.kubernetes.overlay import overlay
 from hotplate.clients.kubernetes.api import Object
 from hotplate.model.function import Function, Strategy, Template, WebServer
 from hotplate.model.image import Image
-from hotplate.model.pods import PodOptions
+from hotplate.model.pods import PodOptions, legal
 from hotplate.provisioning import container_layout as layout
 
 CONTAINER = "function"
@@ -39,14 +40,14 @@ def pool_name(cluster: Cluster, template: Template) -> str:
     same = replace(environment, pool_size=0, dependencies=())
     digests = [each.digest for each in environment.dependencies]
     whole = (replace(template, environment=same), digests, settings.images.of(environment))
-    return f"{names.legal(stem)}-{names.fingerprint(whole, shape_of(cluster))}"
+    return f"{legal(stem)}-{names.fingerprint(whole, shape_of(cluster))}"
 
 
 def function_name(cluster: Cluster, function: Function) -> str:
     """Of its Deployment, and the beginning of those of its pods."""
     installation = cluster.settings.installation
     stem = options_in(function.own_options).name or f"{installation}-{function.name}"
-    return f"{names.legal(stem)}-{names.fingerprint(installation, names.holds(function))}"
+    return f"{legal(stem)}-{names.fingerprint(installation, names.holds(function))}"
 
 
 def shape_of(cluster: Cluster) -> str:
@@ -61,7 +62,7 @@ def shape_of(cluster: Cluster) -> str:
 def marks_of(function: Function) -> Object:
     """The metadata of a pod that is for this function."""
     own = options_in(function.own_options)
-    ours = {names.HOLDS: names.holds(function), names.FUNCTION: names.legal(function.name, 63)}
+    ours = {names.HOLDS: names.holds(function), names.FUNCTION: legal(function.name, 63)}
     return {"labels": dict(own.labels) | ours, "annotations": dict(own.annotations)}
 
 
@@ -69,6 +70,12 @@ def pod_template(
     cluster: Cluster, template: Template, image: Image, function: Function | None = None
 ) -> Object:
     """An operator's template wins over our defaults, but not over what the agent needs."""
+    if function and (own := options_in(function.own_options)).port:
+        return overlay(
+            json.loads(own.pod),
+            {"metadata": marks_of(function)},
+            {"metadata": {"labels": cluster.labels}},
+        )
     shared = options_in(template.options)
     layers = [
         _defaults(template, image, function),
@@ -100,13 +107,13 @@ def service_name(pod: Object) -> str:
 
 
 def pod_service(cluster: Cluster, pod: Object, options: PodOptions) -> Object:
-    port = {"name": "tcp-agent", "port": layout.AGENT_PORT, "appProtocol": "tcp"}
+    port = {"name": "tcp", "port": options.port or layout.AGENT_PORT, "appProtocol": "tcp"}
     selector = cluster.labels | {names.POD: names.name_of(pod)}
     ours = {
         "metadata": _beneath(cluster, pod, "v1", "Pod") | {"name": service_name(pod)},
-        "spec": {"selector": selector, "ports": [port], "publishNotReadyAddresses": True},
+        "spec": {"selector": selector, "publishNotReadyAddresses": True},
     }
-    return overlay(json.loads(options.service), ours)
+    return overlay({"spec": {"ports": [port]}}, json.loads(options.service), ours)
 
 
 def deployment(cluster: Cluster, name: str, role: str, template: Object, replicas: int) -> Object:
@@ -202,7 +209,9 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
     spec = {
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "terminationGracePeriodSeconds": _GRACE,
+        "terminationGracePeriodSeconds": max(
+            _GRACE, math.ceil(function.timeout) if function else 0
+        ),
         "securityContext": security,
         "initContainers": [{"name": "agent", "securityContext": _CONFINED | _AS_NOBODY, **each}],
         "containers": [{"name": CONTAINER, "securityContext": _CONFINED, **each}],

@@ -1,7 +1,6 @@
 """The names and labels of what we make."""
 
 import hashlib
-import re
 
 from hotplate.clients.kubernetes.api import Object
 from hotplate.model.function import Function
@@ -21,12 +20,6 @@ NETWORK = "hotplate.dev/network"
 
 def fingerprint(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:10]
-
-
-def legal(text: str, longest: int = 36) -> str:
-    """Fit to begin any name, a Service's included, and to be a label's value."""
-    words = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
-    return (words if words[:1].isalpha() else f"f{words}")[:longest].rstrip("-")
 
 
 def holds(function: Function) -> str:

@@ -8,13 +8,16 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from hotplate.backends.kubernetes import manifests, names, status
-from hotplate.backends.kubernetes.cluster import Cluster
+from hotplate.backends.kubernetes.cluster import UNKNOWN_IMAGE, Cluster
 from hotplate.backends.kubernetes.furnishing import Furnishing
 from hotplate.backends.kubernetes.instance import PodGone, PodInstance
 from hotplate.clients.kubernetes.api import PODS, SERVICES, ApiError, Object, allowing
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.engine.tasks import finish
 from hotplate.model.function import Function, Strategy, Template
+from hotplate.model.pods import legal
+
+_MOST_VANISHINGS = 3
 
 
 class Pods:
@@ -47,6 +50,16 @@ class Pods:
         for pod in self.members(name):
             self._consider(pod)
 
+    async def retry_group(self, name: str) -> None:
+        """Its members that failed are replaced or, if they never ran, are looked at again."""
+        for pod in self.members(name):
+            if self._shunned.get(names.name_of(pod)):
+                with allowing(409):
+                    await self._api.delete(PODS, pod, if_unchanged=False)
+            else:
+                self._shunned.pop(names.name_of(pod), None)
+                self._consider(pod)
+
     def members(self, kin: str) -> list[Object]:
         pods = (self.watch.items[name] for name in self._kin.get(kin, ()))
         return [pod for pod in pods if not names.is_leaving(pod)]
@@ -55,12 +68,12 @@ class Pods:
         self, sandbox_id: str, template: Template, function: Function | None
     ) -> PodInstance:
         """Makes a pod, or joins one that another server has made for the same function."""
-        while True:
+        for attempt in itertools.count():
             while (name := self._free_name(function)) is None:
                 self._news.clear()
                 await self._news.wait()
             instance = self._held[name] = PodInstance(
-                sandbox_id, name, template, self._cluster, self
+                sandbox_id, name, function or template, self._cluster, self
             )
             instance.is_wanted = True
             try:
@@ -68,6 +81,9 @@ class Pods:
                 await instance.greet()
             except PodGone:
                 await instance.release()
+                await self._cluster.installation.verify(self._api)
+                if attempt >= _MOST_VANISHINGS:
+                    raise
             except asyncio.CancelledError:
                 await instance.release()
                 raise
@@ -75,7 +91,8 @@ class Pods:
                 await instance.stop()
                 raise
             else:
-                return instance
+                break
+        return instance
 
     def let_go(self, instance: PodInstance) -> None:
         del self._held[instance.name]
@@ -117,7 +134,7 @@ class Pods:
     def _free_name(self, function: Function | None) -> str | None:
         """Names that every server would choose make a function's maximum exact."""
         if function is None:
-            return f"{names.legal(self._cluster.settings.installation)}-{secrets.token_hex(5)}"
+            return f"{legal(self._cluster.settings.installation)}-{secrets.token_hex(5)}"
         stem = manifests.function_name(self._cluster, function)
         if _is_exclusive(function) or function.scaling.strategy is Strategy.DEDICATED:
             return f"{stem}-x{secrets.token_hex(2)}"
@@ -138,7 +155,13 @@ class Pods:
     ) -> None:
         if instance.name not in self.watch.items:
             await self.watch.ready()
-            image = await self._cluster.image(template.environment)
+            has_agent = function and not manifests.options_in(function.own_options).port
+            if function and has_agent:
+                image = await self._cluster.image_for(function)
+            else:
+                image = (
+                    UNKNOWN_IMAGE if function else await self._cluster.image(template.environment)
+                )
             spec = manifests.pod_template(self._cluster, template, image, function)
             # A request that was abandoned could still take effect, after the clearing up.
             await finish(
@@ -226,10 +249,7 @@ class Pods:
         name = names.name_of(pod)
         if name in self._held or name in self._shunned or names.is_leaving(pod):
             return
-        template = holds if isinstance(holds, Template) else holds.template()
-        instance = self._held[name] = PodInstance(
-            next(self._ids), name, template, self._cluster, self
-        )
+        instance = self._held[name] = PodInstance(next(self._ids), name, holds, self._cluster, self)
         instance.bind(pod)
         if adopt and isinstance(holds, Function):
             instance.want()

@@ -28,7 +28,11 @@ class ClusterSecrets:
             found = await self._api.get(SECRETS, name)
         except ApiError as error:
             is_passing = error.status is None or error.status >= 429
-            return self._known.get(name, error.message) if is_passing else error.message
+            return (
+                self._known.get(name, error.message)
+                if is_passing
+                else f"{error.message} (the chart allows those in `secrets`)"
+            )
         missing = f"there is no Secret {name} in {self._api.namespace}"
         return dict(found.get("data") or {}) if found else missing
 

@@ -16,8 +16,8 @@ from hotplate.provisioning.container_fit import DefaultImages
 
 @dataclass(frozen=True, slots=True)
 class KubernetesSettings:
-    agent_image: str
-    """It has the portable bundle."""
+    agent_image: str | None
+    """It has the portable bundle. Only pods with a server of their own can do without."""
     images: DefaultImages
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     namespace: str | None = None

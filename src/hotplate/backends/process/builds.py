@@ -91,6 +91,7 @@ async def for_functions(
     environment: Environment, tools: Tools, builds: ProcessBuilds, shelf: Shelf
 ) -> Contents:
     contents = Contents.basic(tools.python(environment), tools)
+    contents.show += environment.shown
     contents.own_packages = environment.interpreter is not None
     for dependencies in environment.dependencies:
         shelf.held.append(await builds.hold_for(dependencies, environment))

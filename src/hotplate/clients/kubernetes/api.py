@@ -50,6 +50,7 @@ class Api:
 
     def __init__(self, access: Access, variables: Mapping[str, str], namespace: str | None) -> None:
         self.namespace = namespace or access.namespace
+        self.own_namespace = access.namespace
         self.url = access.url.rstrip("/")
         self._access = access
         self._variables = variables
@@ -70,7 +71,8 @@ class Api:
         return None
 
     async def create(self, kind: str, body: Object) -> Object:
-        return await self.call("POST", self.path(kind), body)
+        """A misspelt field is an error. By default it would be dropped."""
+        return await self.call("POST", self.path(kind), body, fieldValidation="Strict")
 
     async def patch(self, kind: str, name: str, changes: Object) -> Object:
         """With a resourceVersion among the changes, it fails with 409 if that is not current."""

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from hotplate.clients.kubernetes.api import Api, ApiError, Object
+from hotplate.clients.kubernetes.api import Api, ApiError, Object, allowing
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,16 @@ class Watch:
         await self._tried.wait()
         if self.problem:
             raise self.problem.copy()
+
+    async def is_offered(self) -> bool:
+        """Like `ready`, but it stops trying for a kind that is unknown or forbidden."""
+        with allowing(403, 404):
+            await self.ready()
+            return True
+        await self.close()
+        self._task = None
+        self._tried.clear()
+        return False
 
     async def close(self) -> None:
         if self._task:

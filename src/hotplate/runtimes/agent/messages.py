@@ -49,7 +49,7 @@ def load_request(function: Function, provision: Provision, limits: Limits) -> by
             kind = "app" if isinstance(entry, App) else "handler"
             settings |= {"kind": kind, "file": entry.file, "attribute": entry.attribute}
         case Command():
-            settings |= {"kind": "command", "prestart": entry.prestart}
+            settings |= {"kind": "command", "prestart": entry.prestart, "reports": entry.reports}
             settings["argv"] = provision.argv or entry.argv
         case WebServer():
             settings |= {"kind": "server", "port": provision.port}

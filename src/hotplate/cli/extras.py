@@ -1,0 +1,12 @@
+"""Says in one line what to install, when a command needs an extra."""
+
+import importlib.util
+
+from hotplate.model.errors import SetupError
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise SetupError(
+            f"this needs an extra; in hotplate's folder, run: pip install '.[{extra}]'"
+        )

@@ -1,0 +1,123 @@
+"""What every server does: starts its parts in order, waits for a signal, and stops them."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine, Mapping, Sequence
+from typing import Any
+
+from hotplate import __version__
+from hotplate.admin.api import Admin, Caller
+from hotplate.admin.metrics import Metrics
+from hotplate.cli.journal import Journal
+from hotplate.cli.settings import ServeSettings
+from hotplate.engine.core import Engine
+from hotplate.engine.observer import Observer
+from hotplate.engine.tasks import Tasks
+from hotplate.store.records import RecordStore
+from hotplate.store.state_folder import StateFolder
+from hotplate.web.listener import Listener
+
+log = logging.getLogger(__name__)
+
+_WARM_UP_AT_MOST = 5.0
+
+
+class Service(ABC):
+    _admin_port: Listener
+    _store: RecordStore
+
+    def __init__(self, settings: ServeSettings) -> None:
+        self._settings = settings
+        self._state = StateFolder(settings.state_dir)
+        self._journal = Journal(as_json=settings.json_logs)
+        self._metrics = Metrics()
+        self._stack = contextlib.AsyncExitStack()
+        self._engines: list[Engine] = []
+        self._stop = asyncio.Event()
+        self._stop_now = asyncio.Event()
+        self._reload = asyncio.Event()
+        self._tasks = Tasks()
+
+    async def run(self) -> None:
+        settings = self._settings
+        self._handle_signals()
+        async with self._stack as stack:
+            stack.enter_context(self._journal)
+            self._take_ports()
+            self._admin_port = Listener(*settings.admin_address, "--admin-port")
+            stack.push_async_callback(self._admin_port.close)
+            stack.enter_context(self._state.hold())
+            self._store = await stack.enter_async_context(
+                RecordStore(self._state.records, settings.retention)
+            )
+            await self._start()
+            await self._stop.wait()
+            await self._tasks.cancel()
+            log.info("draining; a second signal stops at once")
+            await _until(self._drain(), self._stop_now, settings.drain_timeout)
+            await self._stop_serving()
+            await self._admin_port.close()
+
+    @abstractmethod
+    def _take_ports(self) -> None:
+        """First, so that one that is taken is reported before anything is started."""
+
+    @abstractmethod
+    async def _start(self) -> None: ...
+
+    @abstractmethod
+    async def _drain(self) -> None:
+        """Lets calls finish. It is cancelled if that takes too long."""
+
+    @abstractmethod
+    async def _stop_serving(self) -> None:
+        """Ends the calls that are left, and sees that their callers hear of it."""
+
+    @property
+    def _observers(self) -> Sequence[Observer]:
+        return self._store, self._metrics, self._journal
+
+    async def _warm_up(self) -> None:
+        for engine in self._engines:
+            await _until(engine.warm_up(), self._stop, _WARM_UP_AT_MOST)
+        # Otherwise each full collection walks every function, and calls slow with their number.
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+
+    async def _serve_admin(self, call: Caller, url: str, about: Mapping[str, Any]) -> None:
+        settings = self._settings
+        token = settings.token or self._state.make_token()
+        about = {"version": __version__, "url": url, **about}
+        admin = Admin(self._engines, self._store, self._metrics, token, call, about)
+        project = str(settings.run.path.resolve())
+        self._state.announce(url=url, admin_url=self._admin_port.url, project=project)
+        await self._admin_port.serve(admin.handle, settings.run.limits.stall_timeout)
+        admin.ready = True
+
+    def _handle_signals(self) -> None:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, self._asked_to_stop)
+        loop.add_signal_handler(signal.SIGHUP, self._hung_up, os.isatty(1))
+
+    def _hung_up(self, had_a_terminal: bool) -> None:
+        """SIGHUP asks for a reload, unless it means what it says: that the terminal has closed."""
+        (self._stop if had_a_terminal and not os.isatty(1) else self._reload).set()
+
+    def _asked_to_stop(self) -> None:
+        (self._stop_now if self._stop.is_set() else self._stop).set()
+
+
+async def _until(work: Coroutine[Any, Any, None], interruption: asyncio.Event, most: float) -> None:
+    """Waits for the work, but not past the event or the time."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(work), group.create_task(interruption.wait())]
+        await asyncio.wait(tasks, timeout=most, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()

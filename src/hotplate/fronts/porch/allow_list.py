@@ -1,0 +1,27 @@
+"""Which images may be run."""
+
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
+from hotplate.fronts.porch.names import Wanted
+from hotplate.model.image import Reference
+
+
+class AllowList:
+    def __init__(self, patterns: Collection[str]) -> None:
+        """With none, any image may."""
+        self._patterns = [each.strip() for given in patterns for each in given.split(",")]
+
+    def admits(self, wanted: Wanted) -> bool:
+        """By its repository, or by its whole name if a pattern gives a tag or a digest."""
+        if not self._patterns:
+            return True
+        try:
+            Reference.parse(str(wanted))  # so that `allowed/../other` is no way round
+        except ValueError:
+            return False
+        # A tag beside a digest is not what gets pulled.
+        exact = f"{wanted.name}@{wanted.digest}" if wanted.digest else str(wanted)
+        return any(
+            fnmatchcase(name, each) for each in self._patterns for name in (wanted.name, exact)
+        )

@@ -1,0 +1,105 @@
+"""apply-replacements: kustomize's `replacements`."""
+
+import copy
+import re
+from typing import Any
+
+from . import field_paths
+from .resource_list import Failed, Resource, ResourceList, as_handler
+from .selection import BY_METADATA, IDENTITY, has_identity, has_metadata
+from .values import Raw, dig, plain, typed
+
+_USUAL_PATH = "metadata.name"
+
+
+def apply_replacements(resources: ResourceList) -> None:
+    if not resources.config_is("fn.kpt.dev/v1alpha1", "ApplyReplacements"):
+        raise Failed("the functionConfig has to be an ApplyReplacements of fn.kpt.dev/v1alpha1")
+    for replacement in _list_of(dict, resources.config, "replacements"):
+        if not any(
+            dig(replacement, key) is not None for key in ("source", "sourceValue")
+        ) or not dig(replacement, "targets"):
+            raise Failed("replacements must specify a source and at least one target")
+        value = _value(resources.items, replacement)
+        for target in _list_of(dict, replacement, "targets"):
+            for item in [each for each in resources.items if _is_selected(each, target)]:
+                for path in _list_of(str, target, "fieldPaths") or [_USUAL_PATH]:
+                    _put(item, path, value, dig(target, "options") or {})
+
+
+def _value(items: list[Resource], replacement: Resource) -> Any:
+    source, literal = dig(replacement, "source"), dig(replacement, "sourceValue")
+    if literal is not None:
+        if source:
+            raise Failed("source and sourceValue are mutually exclusive")
+        return plain(str(literal))
+    described = (
+        ", ".join(f"{key} {source[key]}" for key in IDENTITY if dig(source, key))
+        or "an empty source"
+    )
+    matches = [each for each in items if has_identity(each, source)]
+    if len(matches) != 1:
+        raise Failed(f"{'multiple matches for' if matches else 'nothing selected by'} {described}")
+    path = str(dig(source, "fieldPath") or _USUAL_PATH)
+    value = field_paths.source(matches[0], path)
+    if typed(value) in (None, {}, []):
+        raise Failed(f"fieldPath `{path}` is missing for the source, {described}")
+    delimiter, index = _splitting(dig(source, "options"), value)
+    if delimiter and not 0 <= index < len(value.split(delimiter)):
+        raise Failed(f"options.index {index} is out of bounds for value {value}")
+    return value.split(delimiter)[index] if delimiter else copy.deepcopy(value)
+
+
+def _is_selected(item: Resource, target: Resource) -> bool:
+    if not isinstance(select := dig(target, "select"), dict):
+        raise Failed("a target must specify resources to select")
+    for reject in _list_of(dict, target, "reject"):
+        for keys, matches in ((IDENTITY, has_identity), (BY_METADATA, has_metadata)):
+            if any(dig(reject, key) for key in keys) and matches(item, reject):
+                return False
+    return has_identity(item, select) and has_metadata(item, select)
+
+
+def _put(item: Resource, path: str, value: Any, options: Resource) -> None:
+    create = typed(dig(options, "create")) is True
+    try:
+        slots = list(field_paths.targets(item, field_paths.split(path) or [""], create=create))
+    except re.error as error:
+        raise Failed(f"{path!r} has a filter that is not a regular expression: {error}") from None
+    if not slots:
+        raise Failed(
+            f'unable to find {"or create " if create else ""}field "{path}" in replacement target'
+        )
+    for holder, key in slots:
+        holder[key] = _merged(holder[key], value, options)
+
+
+def _merged(old: Any, value: Any, options: Resource) -> Any:
+    delimiter, index = _splitting(options, old or "", value)
+    if delimiter:
+        parts = str(old or "").split(delimiter)
+        parts[max(index, 0) : index + 1 if index >= 0 else 0] = [value]
+        value = delimiter.join(parts)
+    if not isinstance(value, str) or isinstance(old, dict | list):
+        return copy.deepcopy(value)
+    # A string stays one. Anything else takes the text as YAML would read it.
+    return plain(value) if old is None or isinstance(old, Raw) else str(value)
+
+
+def _splitting(options: Any, *values: Any) -> tuple[str, int]:
+    delimiter, index = str(dig(options, "delimiter") or ""), typed(dig(options, "index")) or 0
+    if delimiter and not all(isinstance(each, str) for each in values):
+        raise Failed("the delimiter option can only be used with scalars")
+    if not isinstance(index, int):
+        raise Failed(f"options.index has to be a whole number, not {index!r}")
+    return delimiter, index
+
+
+def _list_of(kind: type, holder: Resource, key: str) -> list[Any]:
+    given = dig(holder, key) or []
+    if not isinstance(given, list) or not all(isinstance(each, kind) for each in given):
+        raise Failed(f"{key} has to be a list of {'objects' if kind is dict else 'strings'}")
+    return given
+
+
+handler = as_handler(apply_replacements)

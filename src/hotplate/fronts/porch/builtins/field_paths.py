@@ -1,0 +1,86 @@
+"""kustomize's paths to fields, such as `spec.containers.[name=app].image`."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from .values import Raw, typed
+
+Slot = tuple[Any, Any]
+"""A map or a list, and a key or an index in it."""
+
+_PART = re.compile(r"\[[^\]]*\](?=\.|$)|(?:\\\.|[^.])+")
+_FILTER = re.compile(r"\[([^=]*)=(.*)\]")
+
+
+def split(path: str) -> list[str]:
+    """Brackets or a backslash keep a dot within a key."""
+    parts = (part.replace("\\.", ".").strip() for part in _PART.findall(path))
+    return [
+        part.strip("[]") if part.startswith("[") and "=" not in part else part for part in parts
+    ]
+
+
+def source(resource: Any, path: str) -> Any:
+    """None if it is not there. A filter takes the first element that is equal."""
+    value = resource
+    for part in split(path):
+        slots = _step(value, part, exact=True) if part != "*" else []
+        if not slots:
+            return None
+        value = slots[0][0][slots[0][1]]
+    return value
+
+
+def targets(value: Any, parts: list[str], *, create: bool) -> Iterator[Slot]:
+    """A field that is created holds None. A filter is a regular expression here."""
+    part, rest = parts[0], parts[1:]
+    slots = _step(value, part, exact=False)
+    if not slots and create:
+        slots = _create(value, part)
+    for holder, key in slots:
+        if not rest:
+            yield holder, key
+            continue
+        if create and (
+            holder[key] is None or (isinstance(holder[key], Raw) and typed(holder[key]) is None)
+        ):
+            holder[key] = [] if _is_of_a_list(rest[0]) else {}
+        yield from targets(holder[key], rest, create=create)
+
+
+def _is_of_a_list(part: str) -> bool:
+    return part.isdecimal() or part == "*" or bool(_FILTER.fullmatch(part))
+
+
+def _step(value: Any, part: str, *, exact: bool) -> list[Slot]:
+    if isinstance(value, dict):
+        return [(value, part)] if part in value else []
+    if not isinstance(value, list):
+        return []
+    indexes = range(len(value))
+    if part.isdecimal():
+        return [(value, int(part))] if int(part) < len(value) else []
+    if wanted := _FILTER.fullmatch(part):
+        pattern = rf"\A{re.escape(wanted[2])}\Z" if exact else wanted[2]
+        fields = [
+            each.get(wanted[1]) if isinstance(each, dict) else None if wanted[1] else each
+            for each in value
+        ]
+        return [
+            (value, n)
+            for n in indexes
+            if isinstance(fields[n], str) and re.search(pattern, str(fields[n]))
+        ]
+    return [(value, n) for n in indexes] if part == "*" else []
+
+
+def _create(value: Any, part: str) -> list[Slot]:
+    if isinstance(value, dict) and not _FILTER.fullmatch(part) and part != "*":
+        value[part] = None
+        return [(value, part)]
+    wanted = _FILTER.fullmatch(part)
+    if isinstance(value, list) and (wanted or part == str(len(value))):
+        value.append(None if not wanted else {wanted[1]: wanted[2]} if wanted[1] else wanted[2])
+        return [(value, len(value) - 1)]
+    return []

@@ -1,0 +1,66 @@
+"""starlark, on the Rust interpreter."""
+
+import re
+
+import starlark
+
+from . import starlark_modules
+from .resource_list import Failed, ResourceList, as_handler
+from .values import dig, typed
+
+_STANDARD = starlark.Globals.standard().extended_by([starlark.LibraryExtension.StructType])
+_PRELUDE = """
+def print(*values, sep = " "):
+    hotplate_print(sep.join([str(value) for value in values]))
+ctx = struct(resource_list = hotplate_list, environment = {})
+"""
+_LACKING = {
+    r"`while`|'while'": "`while` loops",
+    r"`set` not found": "`set`",
+    r"attribute `open_api`": "`ctx.open_api`",
+}
+_ADVICE = "the built-in starlark does not have {}; name the image by its digest to run it in a pod"
+
+
+def run_starlark(resources: ResourceList) -> None:
+    if resources.config_is("fn.kpt.dev/v1alpha1", "StarlarkRun"):
+        source = dig(resources.config, "source")
+    elif resources.config_is("v1", "ConfigMap"):
+        source = dig(resources.config, "data", "source")
+    else:
+        raise Failed("the functionConfig has to be a StarlarkRun or a ConfigMap")
+    if not source or not isinstance(source, str):
+        raise Failed("the functionConfig gives no `source`")
+    try:
+        items = _evaluate(
+            str(dig(resources.config, "metadata", "name") or "source"), source, resources
+        )
+    except (starlark.StarlarkError, ValueError, TypeError) as error:
+        lacks = [what for sign, what in _LACKING.items() if re.search(sign, str(error))]
+        raise Failed("\n".join([*map(_ADVICE.format, lacks), str(error).rstrip()])) from None
+    if not isinstance(items, list) or not all(isinstance(each, dict) for each in items):
+        raise Failed("the script has to leave a list of resources in `items`")
+    resources.items = items
+
+
+def _evaluate(name: str, source: str, resources: ResourceList) -> object:
+    def write(line: str) -> None:
+        resources.log += f"{line}\n"
+
+    script = starlark.parse(name, source, starlark.Dialect.extended())
+    for wanted in script.loads():
+        if wanted.module_id not in starlark_modules.OFFERED:
+            raise Failed(_ADVICE.format(wanted.module_id))
+    module = starlark.Module()
+    module.add_callable("hotplate_print", write)
+    given = {"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList"}
+    module["hotplate_list"] = given | typed(
+        {"items": resources.items, "functionConfig": resources.config}
+    )
+    starlark.eval(module, starlark.parse("prelude", _PRELUDE), _STANDARD)
+    loader = starlark.FileLoader(lambda path: starlark_modules.load(path, _STANDARD))
+    starlark.eval(module, script, _STANDARD, loader)
+    return dig(module["hotplate_list"], "items")
+
+
+handler = as_handler(run_starlark)

@@ -1,0 +1,137 @@
+"""The ways to run a function. Each turns an image's name into a function of an engine."""
+
+import math
+import os
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+from hotplate.artifacts.snapshots import Snapshots
+from hotplate.artifacts.source import SourceFile
+from hotplate.engine.core import Engine
+from hotplate.fronts.porch.configs import Configs
+from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.settings import PorchSettings
+from hotplate.fronts.porch.verdict import Refusal
+from hotplate.model.function import (
+    UNLIMITED,
+    Command,
+    Environment,
+    Function,
+    Handler,
+    Network,
+    Scaling,
+)
+
+NO_TIMEOUT = 7 * 24 * 3600.0
+"""The caller's deadline takes its place."""
+PATIENT = Scaling(max_queue=UNLIMITED, start_timeout=60.0, queue_timeout=math.inf)
+
+_CATALOGS = ("ghcr.io/kptdev/krm-functions-catalog", "gcr.io/kpt-fn")
+_BUILTINS = {
+    "apply-replacements": ("apply_replacements", ["latest", "v0.1", "v0.1.1", "v0.1.5", "~0.1.1"]),
+    "set-namespace": ("set_namespace", ["latest", "v0.4", "v0.4.1", "v0.4.5", "~0.4.1"]),
+    "starlark": ("starlark_run", ["latest", "v0.4", "v0.4.3", "v0.5", "v0.5.5", "~0.5.0"]),
+}
+"""Each one's module, and the tags that it stands for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    engine: Engine
+    function: str
+
+
+class Evaluator(Protocol):
+    async def find(self, wanted: Wanted, exec_path: str) -> Target | None:
+        """None passes the call on to the next. Raises `Refusal` and `CallError`, which do not."""
+
+
+class Local:
+    """The functions of the process engine, which two evaluators share."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._functions: dict[str, list[Function]] = {}
+
+    def set(self, owner: str, functions: list[Function]) -> None:
+        self._functions[owner] = functions
+        self.engine.configure([each for own in self._functions.values() for each in own])
+
+
+class BuiltinEvaluator:
+    def __init__(self, local: Local, snapshots: Snapshots, settings: PorchSettings) -> None:
+        self._engine = local.engine
+        self._prefixes = (*_CATALOGS, settings.default_image_prefix.rstrip("/"))
+        files = sorted(Path(__file__).with_name("builtins").glob("*.py"))
+        code = snapshots.take([SourceFile(f"krm/{each.name}", str(each), 0) for each in files])
+        # The server's own Python, for its packages.
+        environment = Environment(
+            "builtins", interpreter=sys.executable, preload=("yaml", "difflib"), pool_size=1
+        )
+        common = Function(
+            "", code.digest[:12], Handler(""), environment, code, settings.function_memory
+        )
+        scaling = replace(PATIENT, idle_timeout=settings.pod_ttl, min_instances=1)
+        common = replace(common, network=Network.NONE, timeout=NO_TIMEOUT, scaling=scaling)
+        functions = [
+            replace(common, name=f"builtin/{name}", entry=Handler(f"krm/{module}.py"))
+            for name, (module, _) in _BUILTINS.items()
+        ]
+        local.set("builtin", functions)
+
+    async def find(self, wanted: Wanted, exec_path: str) -> Target | None:
+        if (
+            wanted.prefix in self._prefixes
+            and wanted.base in _BUILTINS
+            and wanted.is_among(_BUILTINS[wanted.base][1])
+        ):
+            return Target(self._engine, f"builtin/{wanted.base}")
+        return None
+
+
+class ExecEvaluator:
+    def __init__(self, local: Local, configs: Configs, settings: PorchSettings) -> None:
+        self._local, self._configs, self._settings = local, configs, settings
+        self._folder = Path(os.path.abspath(settings.functions))
+        self._functions: dict[Path, Function] = {}
+        self._asked_for: set[Path] = set()
+        configs.on_change.append(self._define)
+        self._define()
+
+    async def find(self, wanted: Wanted, exec_path: str) -> Target | None:
+        if not (given := exec_path or self._configs.binary_for(wanted)):
+            return None
+        path = self._place(given)
+        if exec_path and not path.is_relative_to(self._folder):
+            raise Refusal("UNKNOWN", f"{exec_path} is outside {self._folder}")
+        if path not in self._functions and os.path.isfile(path):
+            self._asked_for |= {path} if exec_path else set()
+            self._define()
+        function = self._functions.get(path)
+        return Target(self._local.engine, function.name) if function else None
+
+    def _place(self, given: str) -> Path:
+        return Path(os.path.normpath(self._folder / given))
+
+    def _define(self) -> None:
+        """One that this image lacks is left to a pod."""
+        paths = {*map(self._place, self._configs.binaries()), *self._asked_for}
+        self._functions = {path: self._function(path) for path in paths if os.path.isfile(path)}
+        self._local.set("exec", list(self._functions.values()))
+
+    def _function(self, path: Path) -> Function:
+        # In place, since a script may need what lies beside it.
+        near = [each for each in (path, path.resolve()) if not each.is_relative_to(self._folder)]
+        shown = tuple(dict.fromkeys(str(each) for each in (self._folder, *near) if each.exists()))
+        name = path.relative_to(self._folder) if path.is_relative_to(self._folder) else path
+        return Function(
+            f"exec/{name}",
+            "1",
+            Command((str(path),), prestart=True, reports=True),
+            Environment("exec", shown=shown),
+            memory=self._settings.function_memory,
+            timeout=NO_TIMEOUT,
+            scaling=replace(PATIENT, idle_timeout=self._settings.pod_ttl),
+        )

@@ -1,0 +1,50 @@
+"""A function's image, as Porch names it."""
+
+from dataclasses import dataclass, replace
+
+from hotplate.fronts.porch import versions
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    prefix: str
+    base: str
+    tag: str = ""
+    digest: str = ""
+    constraint: str = ""
+    """In place of a tag."""
+
+    @classmethod
+    def parse(cls, image: str, default_prefix: str, tag: str = "") -> "Wanted":
+        """A `tag` replaces whatever the image says."""
+        name, _, digest = image.partition("@")
+        prefix, slash, last = name.rpartition("/")
+        base, _, own_tag = last.partition(":")
+        wanted = cls(prefix if slash else default_prefix.rstrip("/"), base)
+        if tag:
+            return (
+                replace(wanted, constraint=tag)
+                if versions.is_constraint(tag)
+                else replace(wanted, tag=tag)
+            )
+        return replace(wanted, tag=own_tag or ("" if digest else "latest"), digest=digest)
+
+    @property
+    def name(self) -> str:
+        return f"{self.prefix}/{self.base}" if self.prefix else self.base
+
+    def is_among(self, tags: list[str]) -> bool:
+        """An entry may be a constraint too. No tag says what a digest stands for."""
+        if self.constraint:
+            return versions.highest(self.constraint, tags) is not None
+        ranges = (each for each in tags if not each[:1].isalnum() or " " in each)
+        return not self.digest and (
+            self.tag in tags or any(versions.admits(each, self.tag) for each in ranges)
+        )
+
+    def __str__(self) -> str:
+        return (
+            self.name
+            + (f":{self.tag}" if self.tag else "")
+            + (f"@{self.digest}" if self.digest else "")
+        )

@@ -1,0 +1,166 @@
+"""Runs any image. A function is defined when it is first asked for, and kept up to date."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import replace
+
+from hotplate.artifacts.images import ImageCatalog
+from hotplate.clients.registry import RegistryError
+from hotplate.clients.single_flight import SingleFlight
+from hotplate.engine.backend import Provider
+from hotplate.engine.core import Engine
+from hotplate.engine.tasks import Tasks
+from hotplate.fronts.porch import versions
+from hotplate.fronts.porch.allow_list import AllowList
+from hotplate.fronts.porch.configs import Configs
+from hotplate.fronts.porch.evaluators import NO_TIMEOUT, PATIENT, Target
+from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.pod_shapes import Shape
+from hotplate.fronts.porch.settings import PorchSettings
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import NO_RUNTIME, UNLIMITED, Command, Environment, Function, Placement
+from hotplate.model.image import Reference
+from hotplate.model.revision import revise
+
+log = logging.getLogger(__name__)
+
+_ADOPTION_AT_MOST = 15.0
+
+
+class PodEvaluator:
+    def __init__(
+        self,
+        running: tuple[Engine, Provider],
+        shape: Shape,
+        catalog: ImageCatalog,
+        configs: Configs,
+        settings: PorchSettings,
+    ) -> None:
+        self._engine, self._backend = running
+        self._shape, self._catalog, self._configs, self._settings = (
+            shape,
+            catalog,
+            configs,
+            settings,
+        )
+        self._defined: SingleFlight[Wanted, None] = SingleFlight()
+        self._asked_at: dict[Wanted, float] = {}
+        self._outdated = asyncio.Event()
+        self._is_open = False
+        self._tasks = Tasks()
+        configs.on_change.append(self._outdated.set)
+
+    async def open(self) -> None:
+        """Returns once the pods that are running have been adopted. Warm-up goes on."""
+        left = set(await self._shape.left_running())
+        adopting = [
+            self._tasks.spawn(self._bring_up(each, warm_up=False), "adopt") for each in left
+        ]
+        if adopting:
+            await asyncio.wait(adopting, timeout=_ADOPTION_AT_MOST)
+        self._is_open = True
+        self._outdated.clear()
+        await self._engine.provide_for(self._engine.functions(), [])
+        for image in self._configs.to_warm_up() if self._settings.warm_up_pod_cache else ():
+            self._tasks.spawn(self._bring_up(image, warm_up=True), "warm up")
+        self._tasks.spawn(self._keep_up(), "keep functions up to date")
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+        await self._defined.close()
+
+    async def find(self, wanted: Wanted, exec_path: str) -> Target:
+        try:
+            wanted = await self._resolve(wanted)
+            await self._define_once(wanted, warm_up=False)
+        except (ValueError, RegistryError) as error:
+            raise CallError(Reason.START_FAILED, str(error)) from None
+        return Target(self._engine, str(wanted))
+
+    async def _resolve(self, wanted: Wanted) -> Wanted:
+        if not wanted.constraint:
+            return wanted
+        tags = await self._catalog.tags(Reference.parse(wanted.name))
+        if (tag := versions.highest(wanted.constraint, tags)) is None:
+            raise ValueError(f"none of its {len(tags)} tags meets {wanted.constraint}")
+        return replace(wanted, tag=tag, constraint="")
+
+    async def _define_once(self, wanted: Wanted, *, warm_up: bool) -> None:
+        await self._defined.get(wanted, lambda: self._define(wanted, warm_up=warm_up))
+        self._asked_at[wanted] = time.monotonic()
+
+    async def _bring_up(self, image: str, *, warm_up: bool) -> None:
+        wanted = Wanted.parse(image, self._settings.default_image_prefix)
+        try:
+            if AllowList(self._settings.allow_image).admits(wanted):
+                await self._define_once(wanted, warm_up=warm_up)
+        except (ValueError, CallError) as error:
+            log.warning("%s was not %s: %s", image, "warmed up" if warm_up else "adopted", error)
+
+    async def _define(self, wanted: Wanted, *, warm_up: bool = False, afresh: bool = False) -> None:
+        Reference.parse(name := str(wanted))
+        settings, config = self._settings, self._configs.pod_for(wanted)
+        scaling = replace(
+            PATIENT,
+            concurrency=settings.max_calls_per_pod or UNLIMITED,
+            scale_at=max(config.waitlist, 0) or settings.max_waitlist_length,
+            max_instances=max(config.max_pods, 0) or settings.max_parallel_pods_per_function,
+            idle_timeout=config.time_to_live or settings.pod_ttl,
+            placement=Placement.SPREAD,
+            warm_up=int(warm_up),
+        )
+        function = Function(
+            name,
+            "",
+            # Its entrypoint, or else its command. Porch never joins the two.
+            Command((), prestart=True, args=(), reports=True),
+            Environment(name, NO_RUNTIME, image=name, is_function=True, pool_size=0),
+            memory=settings.function_memory,
+            timeout=NO_TIMEOUT,
+            scaling=scaling,
+        )
+        function = revise(await self._shape.give(function, wanted, config.overrides), b"")
+        [function] = await self._backend.fit([function], afresh=afresh)
+        self._engine.define(function)
+        if self._is_open:  # the first time adopts, so it waits until all are defined
+            self._engine.provide_for(self._engine.functions(), [])
+
+    async def _keep_up(self) -> None:
+        settings, refreshed = self._settings, time.monotonic()
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(
+                    self._outdated.wait(), min(settings.image_refresh, settings.scan_interval)
+                )
+            self._forget_unused()
+            afresh = time.monotonic() - refreshed >= settings.image_refresh
+            if afresh:
+                refreshed = time.monotonic()
+                self._catalog.forget_tags()
+            if afresh or self._outdated.is_set():
+                self._outdated.clear()
+                await asyncio.gather(
+                    *(self._update(each, afresh=afresh) for each in self._defined.done)
+                )
+
+    async def _update(self, wanted: Wanted, *, afresh: bool) -> None:
+        try:
+            await self._define(wanted, afresh=afresh)
+        except CallError as error:
+            log.warning("%s stays as it is: %s", wanted, error)
+
+    def _forget_unused(self) -> None:
+        """Callers can name any number of images."""
+        in_use = {
+            each.name for each in self._engine.status.functions() if each.sandboxes or each.waiting
+        }
+        long_ago = time.monotonic() - max(self._settings.scan_interval, 1.0)
+        for wanted in list(self._defined.done):
+            if (
+                str(wanted) not in in_use
+                and self._asked_at.setdefault(wanted, time.monotonic()) < long_ago
+            ):
+                del self._defined.done[wanted], self._asked_at[wanted]
+                self._engine.remove(str(wanted))

@@ -1,0 +1,132 @@
+"""What a function's image runs as: a pod from Porch's templates, or a container with the agent."""
+
+import base64
+import contextlib
+import json
+import platform
+from dataclasses import replace
+from typing import Protocol
+
+from hotplate.artifacts.images import ImageCatalog
+from hotplate.clients import krm
+from hotplate.clients.kubernetes.api import SECRETS, Api, Object, allowing
+from hotplate.clients.registry import RegistryError
+from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.settings import PorchSettings
+from hotplate.fronts.porch.templates import IMAGE_LABEL, Templates
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function
+from hotplate.model.image import Platform, Reference
+from hotplate.model.pods import PodOptions, legal
+from hotplate.model.units import parse_size
+
+REFERENCE = "fn.kpt.dev/reference"
+
+_PLATFORM = Platform.of_machine(platform.machine())
+
+
+class Shape(Protocol):
+    async def left_running(self) -> list[str]:
+        """The images that have pods already."""
+
+    async def give(self, function: Function, wanted: Wanted, overrides: Object) -> Function:
+        """Raises `CallError`."""
+
+
+class AsContainers:
+    """The agent runs the entrypoint, so the function is complete as it is."""
+
+    async def left_running(self) -> list[str]:
+        return []
+
+    async def give(self, function: Function, wanted: Wanted, overrides: Object) -> Function:
+        return function
+
+
+class AsPods:
+    def __init__(
+        self, api: Api, templates: Templates, catalog: ImageCatalog, settings: PorchSettings
+    ) -> None:
+        self._api, self._templates, self._catalog, self._settings = (
+            api,
+            templates,
+            catalog,
+            settings,
+        )
+        self._mirrored: bytes | None = None
+
+    async def left_running(self) -> list[str]:
+        pods = await self._api.call("GET", self._api.path("api/v1/pods"), labelSelector=IMAGE_LABEL)
+        annotations = (pod["metadata"].get("annotations") or {} for pod in pods["items"])
+        return [each[REFERENCE] for each in annotations if REFERENCE in each]
+
+    async def give(self, function: Function, wanted: Wanted, overrides: Object) -> Function:
+        settings, reference = self._settings, Reference.parse(str(wanted))
+        try:
+            image = await self._catalog.describe(reference, _PLATFORM)
+        except RegistryError as error:
+            raise CallError(Reason.START_FAILED, str(error)) from None
+        if not (entrypoint := image.entrypoint or image.command):
+            raise CallError(Reason.START_FAILED, "the image has no entrypoint and no command")
+        limit = str(settings.max_request_body_size)
+        arguments = [
+            "--port",
+            str(krm.WRAPPER_PORT),
+            "--max-request-body-size",
+            limit,
+            "--",
+            *entrypoint,
+        ]
+        pod = self._templates.pod(
+            str(wanted), arguments, settings.wrapper_server_image or "", overrides
+        )
+        if settings.enable_private_registries:
+            await self._mirror_login()
+            secrets = pod["spec"].setdefault("imagePullSecrets", [])
+            if (ours := {"name": settings.registry_auth_secret_name}) not in secrets:
+                secrets.append(ours)
+        name = legal(f"{wanted.base}-{wanted.tag.replace('.', '')}")
+        options = PodOptions(
+            name,
+            labels=((IMAGE_LABEL, f"{name}-{image.digest.partition(':')[2][:8]}"),),
+            annotations=((REFERENCE, str(wanted)),),
+            pod=json.dumps(pod, sort_keys=True),
+            service=json.dumps(self._templates.service(), sort_keys=True),
+            port=krm.WRAPPER_PORT,
+        )
+        environment = replace(function.environment, pinned=str(reference.pinned(image.digest)))
+        return replace(
+            function, environment=environment, own_options=options, memory=_memory_of(pod)
+        )
+
+    async def _mirror_login(self) -> None:
+        """Nodes pull with a Secret in the pods' namespace."""
+        settings = self._settings
+        try:
+            logins = settings.registry_auth_secret_path.read_bytes()
+        except OSError as error:
+            raise CallError(
+                Reason.START_FAILED, f"cannot read {error.filename}: {error.strerror}"
+            ) from None
+        if logins == self._mirrored:
+            return
+        secret = {
+            "metadata": {"name": settings.registry_auth_secret_name},
+            "type": "kubernetes.io/dockerconfigjson",
+            "data": {".dockerconfigjson": base64.b64encode(logins).decode()},
+        }
+        if current := await self._api.get(SECRETS, settings.registry_auth_secret_name):
+            path = self._api.path(SECRETS, settings.registry_auth_secret_name)
+            with allowing(409):  # another replica is doing the same
+                await self._api.call("PUT", path, current | {"data": secret["data"]})
+        else:
+            with allowing(409):
+                await self._api.create(SECRETS, secret)
+        self._mirrored = logins
+
+
+def _memory_of(pod: Object) -> int:
+    """For messages alone. Zero if it has no limit."""
+    with contextlib.suppress(KeyError, ValueError):
+        return parse_size(str(pod["spec"]["containers"][0]["resources"]["limits"]["memory"]))
+    return 0

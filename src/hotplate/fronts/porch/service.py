@@ -1,0 +1,96 @@
+"""The gRPC server that the runner and the wrapper both are."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
+
+import grpc
+
+from hotplate.clients import krm
+from hotplate.fronts.porch.verdict import Refusal
+
+Evaluate = Callable[[krm.Request, float | None], Awaitable[bytes]]
+"""Given the seconds that are left, if the caller has a deadline. Raises `Refusal`."""
+
+_PERMIT_PINGS = [
+    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ("grpc.keepalive_permit_without_calls", 1),
+]
+
+
+class Service:
+    def __init__(self, evaluate: Evaluate, size_limit: int) -> None:
+        self._evaluate = evaluate
+        self._calls: Counter[int] = Counter()
+        self._seconds: defaultdict[int, float] = defaultdict(float)
+        health: dict[str, Any] = {
+            "Check": grpc.unary_unary_rpc_method_handler(_check),
+            "Watch": grpc.unary_stream_rpc_method_handler(_watch),
+        }
+        evaluator: dict[str, Any] = {
+            "EvaluateFunction": grpc.unary_unary_rpc_method_handler(self._handle)
+        }
+        self.server = grpc.aio.server(
+            handlers=[
+                grpc.method_handlers_generic_handler(krm.HEALTH, health),
+                grpc.method_handlers_generic_handler(krm.SERVICE, evaluator),
+            ],
+            options=[*krm.channel_options(size_limit), *_PERMIT_PINGS],
+        )
+
+    async def serve_metrics(self, variables: Mapping[str, str]) -> asyncio.Server | None:
+        """Where OpenTelemetry's variables ask for them. Raises `OSError` and `ValueError`."""
+        if variables.get("OTEL_METRICS_EXPORTER") != "prometheus":
+            return None
+        host = variables.get("OTEL_EXPORTER_PROMETHEUS_HOST", "localhost")
+        port = int(variables.get("OTEL_EXPORTER_PROMETHEUS_PORT", 9464))
+        return await asyncio.start_server(self._answer_scrape, host, port)
+
+    async def _handle(self, message: bytes, context: Any) -> bytes:
+        began, code = time.monotonic(), grpc.StatusCode.CANCELLED
+        try:
+            try:
+                request = krm.Request.decode(message)
+            except ValueError as error:
+                raise Refusal("INTERNAL", f"cannot read the request: {error}") from None
+            answer = await self._evaluate(request, context.time_remaining())
+        except Refusal as refusal:
+            code = grpc.StatusCode[refusal.code]
+            await context.abort(code, str(refusal))
+            raise
+        else:
+            code = grpc.StatusCode.OK
+            return answer
+        finally:
+            self._calls[code.value[0]] += 1
+            self._seconds[code.value[0]] += time.monotonic() - began
+
+    async def _answer_scrape(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        name = "rpc_server_duration_seconds"
+        with (
+            contextlib.closing(writer),
+            contextlib.suppress(OSError, EOFError, asyncio.LimitOverrunError),
+        ):
+            await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 10)
+            lines = [f"# TYPE {name} summary"]
+            for code, count in self._calls.items():
+                labels = f'{{rpc_service="{krm.SERVICE}",rpc_grpc_status_code="{code}"}}'
+                lines += [
+                    f"{name}_count{labels} {count}",
+                    f"{name}_sum{labels} {self._seconds[code]}",
+                ]
+            head = "HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\n\r\n"
+            writer.write((head + "\n".join(lines) + "\n").encode())
+
+
+async def _check(_: bytes, __: Any) -> bytes:
+    return krm.SERVING
+
+
+async def _watch(_: bytes, __: Any) -> AsyncIterator[bytes]:
+    yield krm.SERVING

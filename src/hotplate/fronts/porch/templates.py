@@ -1,0 +1,154 @@
+"""The templates that a function's pod and its Service are made from."""
+
+import copy
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import yaml
+
+from hotplate.clients import krm
+from hotplate.clients.kubernetes.api import Api, Object, allowing
+from hotplate.clients.kubernetes.watch import Watch
+from hotplate.fronts.porch.live_configs import GROUP
+from hotplate.fronts.porch.wrapper_bundle import MOUNTED_AT
+from hotplate.model.errors import CallError, Reason, SetupError
+
+log = logging.getLogger(__name__)
+
+IMAGE_LABEL = "fn.kpt.dev/image"
+VERSION = "fn.kpt.dev/template-version"
+
+_POD = ("api/v1/podtemplates", "base-pod-template")
+_SERVICE = (f"{GROUP}/servicetemplates", "base-service-template")
+_INLINE = "inline-v1"
+_CONTAINER_KEYS = ("env", "envFrom")
+
+
+def usual_pod() -> Object:
+    mounts = [{"name": "wrapper-server-tools", "mountPath": MOUNTED_AT}]
+    probe = [f"{MOUNTED_AT}/grpc-health-probe", "-addr", f"localhost:{krm.WRAPPER_PORT}"]
+    variables = {
+        "OTEL_METRICS_EXPORTER": "prometheus",
+        "OTEL_TRACES_EXPORTER": "none",
+        "OTEL_EXPORTER_PROMETHEUS_HOST": "0.0.0.0",
+    }
+    copying = {"name": "copy-wrapper-server", "image": "replaced", "volumeMounts": mounts}
+    copying["command"] = ["cp", "-a", "/home/nonroot/wrapper-server/.", MOUNTED_AT]
+    function = {
+        "name": "function",
+        "image": "replaced",
+        "command": [f"{MOUNTED_AT}/wrapper-server"],
+        "env": [{"name": name, "value": value} for name, value in variables.items()],
+        "readinessProbe": {"exec": {"command": probe}},
+        "volumeMounts": mounts,
+    }
+    return {
+        "metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}},
+        "spec": {
+            "initContainers": [copying | {"imagePullPolicy": "IfNotPresent"}],
+            "containers": [function],
+            "volumes": [{"name": "wrapper-server-tools", "emptyDir": {}}],
+        },
+    }
+
+
+def usual_service() -> Object:
+    port = {"port": krm.WRAPPER_PORT, "protocol": "TCP", "targetPort": krm.WRAPPER_PORT}
+    return {"spec": {"type": "ClusterIP", "ports": [port], "selector": {IMAGE_LABEL: "replaced"}}}
+
+
+class Templates:
+    def __init__(self, api: Api, on_change: Callable[[], None]) -> None:
+        self._api = api
+        self._watches = {
+            each: Watch(api, each[0], "", lambda *_: on_change()) for each in (_POD, _SERVICE)
+        }
+        self._fallbacks = {_POD: usual_pod(), _SERVICE: usual_service()}
+        self._fallback_version = _INLINE
+
+    async def open(self, config_map: str | None) -> None:
+        """`config_map` is where an older Porch kept them. Raises `ApiError` and `SetupError`."""
+        if config_map:
+            await self._read_config_map(config_map)
+            return
+        for (kind, name), watch in self._watches.items():
+            if not await watch.is_offered():
+                log.info("the usual %s is used: %s", name, watch.problem)
+            elif name not in watch.items:
+                usual: Object = {
+                    "metadata": {"name": name},
+                    "template": self._fallbacks[kind, name],
+                }
+                if kind == _SERVICE[0]:
+                    usual |= {"apiVersion": GROUP.removeprefix("apis/"), "kind": "ServiceTemplate"}
+                with allowing(403, 409):
+                    watch.items[name] = await self._api.create(kind, usual)
+
+    async def close(self) -> None:
+        for watch in self._watches.values():
+            await watch.close()
+
+    def service(self) -> Object:
+        service = self._current(_SERVICE)[0]
+        service.get("spec", {}).pop("selector", None)  # the backend has a label for each pod
+        return service
+
+    def pod(
+        self, image: str, arguments: list[str], wrapper_image: str, overrides: Object
+    ) -> Object:
+        """Raises `CallError`."""
+        pod, version = self._current(_POD)
+        pod["metadata"].setdefault("annotations", {})[VERSION] = version
+        spec = pod["spec"]
+        function = next(
+            (each for each in spec.get("containers", ()) if each.get("name") == "function"), None
+        )
+        if function is None:
+            raise CallError(
+                Reason.START_FAILED, "the pod template has no container called function"
+            )
+        function["image"] = image
+        if "@" not in image:
+            function["imagePullPolicy"] = "Always"  # or a node would keep to what a tag used to be
+        function["args"] = [
+            *function.get("args", ()),
+            *(each.replace("$", "$$") for each in arguments),
+        ]
+        for copying in spec.get("initContainers", ())[:1]:
+            copying["image"] = wrapper_image
+            _override(copying, overrides.get("initContainer") or {})
+        _override(spec["containers"][0], overrides.get("container") or {})
+        spec |= {
+            key: overrides[key]
+            for key in ("serviceAccountName", "securityContext")
+            if overrides.get(key)
+        }
+        return pod
+
+    def _current(self, which: tuple[str, str]) -> tuple[Object, str]:
+        found = self._watches[which].items.get(which[1])
+        template = copy.deepcopy(found.get("template", {}) if found else self._fallbacks[which])
+        metadata = template.get("metadata") or {}
+        kept = {key: metadata[key] for key in ("labels", "annotations") if metadata.get(key)}
+        version = found["metadata"]["resourceVersion"] if found else self._fallback_version
+        return {"metadata": kept, "spec": template.get("spec") or {}}, version
+
+    async def _read_config_map(self, name: str) -> None:
+        path = f"api/v1/namespaces/{self._api.own_namespace}/configmaps/{name}"
+        found = await self._api.call("GET", path)
+        self._fallback_version = found["metadata"]["resourceVersion"]
+        for which, key in ((_POD, "template"), (_SERVICE, "serviceTemplate")):
+            if text := (found.get("data") or {}).get(key):
+                try:
+                    self._fallbacks[which] = dict(yaml.safe_load(text))
+                except (yaml.YAMLError, ValueError, TypeError) as error:
+                    raise SetupError(
+                        f"{key} in the ConfigMap {name} is not valid: {error}"
+                    ) from None
+
+
+def _override(container: dict[str, Any], given: Object) -> None:
+    container |= {key: given[key] for key in _CONTAINER_KEYS if given.get(key)}
+    if resources := {key: value for key, value in (given.get("resources") or {}).items() if value}:
+        container["resources"] = container.get("resources", {}) | resources

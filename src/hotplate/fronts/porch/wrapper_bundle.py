@@ -1,0 +1,38 @@
+"""Makes the folder that Porch's pod template copies into each function's pod."""
+
+import pkgutil
+import sys
+from pathlib import Path
+
+from hotplate.artifacts import bundle
+
+MOUNTED_AT = "/wrapper-server-tools"
+
+_PROGRAMS = {"wrapper-server": "wrapper", "grpc-health-probe": "probe"}
+_LAUNCHER = "lib:none"
+
+
+def make(target: Path, mounted_at: str = MOUNTED_AT) -> None:
+    """Raises `CallError`.
+
+    The programs have to start with no shell and no arguments of ours, and a `#!` line has room for
+    one argument. But its interpreter may be a script too, and a library path is a list. So the
+    kernel makes of them `ld.so --library-path .../lib:none .../bin/python PROGRAM`.
+    """
+    import grpc
+
+    # It imports some of its parts only when they are used.
+    parts = [each.name for each in pkgutil.iter_modules(grpc.__path__, "grpc.") if not each.ispkg]
+    bundle.make(target, [*parts, *(f"{__package__}.{module}" for module in _PROGRAMS.values())])
+    _write(target / _LAUNCHER, f"#!{mounted_at}/ld.so --library-path\n")
+    for name, module in _PROGRAMS.items():
+        source = f"from {__package__}.{module} import main\nraise SystemExit(main())\n"
+        _write(target / name, f"#!{mounted_at}/{_LAUNCHER} {mounted_at}/bin/python\n{source}")
+    # This isolates Python from the image's own PYTHONHOME and PYTHONPATH, as -I would.
+    [library] = (path.relative_to(target) for path in target.glob(f"{sys.platlibdir}/python3*"))
+    _write(target / "bin/python._pth", f"../{library}\n../{library}/lib-dynload\n")
+
+
+def _write(file: Path, text: str) -> None:
+    file.write_text(text)
+    file.chmod(0o755)

@@ -1,0 +1,101 @@
+"""A channel to one wrapper server. Replies take the form of a command's report."""
+
+import asyncio
+from functools import partial
+from typing import TypeAlias
+
+import grpc
+
+from hotplate.clients import krm
+from hotplate.engine.backend import Addressed, Instance, Provision
+from hotplate.engine.runtime import Exchange, SessionListener
+from hotplate.engine.tasks import Tasks
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function
+
+_RECONNECTING = [
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
+_ASK_AGAIN_AFTER = 0.1
+
+_Method: TypeAlias = "grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]"
+
+
+class KrmRuntime:
+    def __init__(self, size_limit: int) -> None:
+        self._options = [*krm.channel_options(size_limit), *_RECONNECTING]
+
+    async def attach(self, instance: Instance, listener: SessionListener) -> "KrmSession":
+        assert isinstance(instance, Addressed)
+        host, port = await instance.address()
+        target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        options = [*self._options, ("grpc.service_config_disable_resolution", 1)]
+        return KrmSession(grpc.aio.insecure_channel(target, options), listener)
+
+
+class KrmSession:
+    def __init__(self, channel: grpc.aio.Channel, listener: SessionListener) -> None:
+        self._channel, self._listener = channel, listener
+        self._evaluate: _Method = channel.unary_unary(krm.EVALUATE)
+        self._check: _Method = channel.unary_unary(f"/{krm.HEALTH}/Check")
+        self._running: dict[Exchange, asyncio.Task[None]] = {}
+        self._tasks = Tasks()
+
+    async def load(self, function: Function, provision: Provision) -> "KrmSession":
+        """There is nothing to load. But behind a mesh's proxy, an open port proves nothing."""
+        while True:
+            try:
+                await self._check(b"", wait_for_ready=True)
+                return self
+            except grpc.aio.AioRpcError as error:
+                if error.code() is not grpc.StatusCode.UNAVAILABLE:
+                    message = f"the wrapper server is not healthy: {error.details()}"
+                    raise CallError(Reason.START_FAILED, message) from None
+            await asyncio.sleep(_ASK_AGAIN_AFTER)
+
+    def send(self, exchange: Exchange) -> None:
+        task = self._running[exchange] = self._tasks.spawn(
+            self._run(exchange), f"call {exchange.id}"
+        )
+        task.add_done_callback(partial(self._forget, exchange))
+
+    def cancel(self, exchange: Exchange) -> None:
+        if task := self._running.get(exchange):
+            task.cancel()
+
+    def consumed(self, exchange: Exchange, size: int) -> None:
+        """No reply is streamed."""
+
+    async def wind_down(self) -> None:
+        """Its pod's deletion sees to that."""
+
+    async def close(self, *, read_to_end: bool) -> None:
+        self._running.clear()  # the engine ends these, with the cause
+        await self._tasks.cancel()
+        await self._channel.close()
+
+    async def _run(self, exchange: Exchange) -> None:
+        call = exchange.invocation
+        try:
+            answer = await self._evaluate(krm.Request(call.body, call.function).encode())
+        except grpc.aio.AioRpcError as error:
+            if error.code() is grpc.StatusCode.UNAVAILABLE:
+                self._listener.broke()
+                exchange.fail(CallError(Reason.CRASHED, "the wrapper server stopped answering"))
+            else:
+                text = (error.details() or "").encode(errors="replace")
+                exchange.log("stderr", text + b"\n")
+                exchange.reply(500, (("Grpc-Status", error.code().name),), text)
+            return
+        stdout, stderr = krm.decode(answer, 2)
+        exchange.log("stderr", stderr)
+        exchange.reply(
+            200, (("Exit-Code", "0"), ("Stdout-Size", str(len(stdout)))), stdout + stderr
+        )
+
+    def _forget(self, exchange: Exchange, task: asyncio.Task[None]) -> None:
+        if self._running.pop(exchange, None) and (task.cancelled() or task.exception()):
+            exchange.fail(
+                CallError(Reason.HANDLER_ERROR, "the wrapper server's answer is not valid")
+            )
