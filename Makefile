@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PINS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: run test lint format bench pins clean
+.PHONY: run test lint format sdk bench pins clean
 
 run: $(VENV)/.run
 	exec $(BIN)/hotplate serve examples $(ARGS)
@@ -22,7 +22,11 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix --exit-zero --quiet .
 	$(BIN)/ruff format .
 
-bench: $(VENV)/.dev $(VENV)/.bench
+# For a KRM function that tests and the benchmark run. It needs npm.
+sdk: | $(BIN)/pip
+	npm install --silent --no-audit --no-fund --prefix $(VENV)/tools kpt-functions@0.16.1
+
+bench: $(VENV)/.dev $(VENV)/.bench sdk
 	$(BIN)/python -m bench $(ARGS)
 
 # Needs uv. Run it after changing a dependency in pyproject.toml.

@@ -8,8 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import developing, docker, first_call, kubernetes, scale, throughput
+from bench import developing, docker, first_call, kubernetes, porch, scale, throughput
 from bench.results import BenchmarkError, Plan
+from tests.support import services
 
 SUITES = {
     "first-call": first_call.run,
@@ -18,8 +19,14 @@ SUITES = {
     "developing": developing.run,
     "docker": docker.run,
     "kubernetes": kubernetes.run,
+    "porch": porch.run,
+    "porch-pods": porch.run_pods,
 }
-NEED_A_SERVICE = {"docker", "kubernetes"}
+NEEDS = {
+    "docker": {"docker"},
+    "kubernetes": {"docker", "kubernetes"},
+    "porch-pods": {"docker", "kubernetes"},
+}
 
 
 def main() -> None:
@@ -30,11 +37,11 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"there is no suite called {unknown.pop()}")
-    unnamed = NEED_A_SERVICE - set(
-        os.environ.get("HOTPLATE_TEST_SERVICES", "").replace(",", " ").split()
-    )
-    if refused := unnamed & set(options.suites):
-        parser.error(f"HOTPLATE_TEST_SERVICES does not name {refused.pop()}")
+    unnamed = {suite for suite, needed in NEEDS.items() if not needed <= services.NAMED}
+    for suite in unnamed & set(options.suites):
+        parser.error(
+            f"{suite} needs HOTPLATE_TEST_SERVICES to name {' and '.join(sorted(NEEDS[suite]))}"
+        )
     os.environ["PATH"] += ":/usr/sbin"
     if missing := [tool for tool in ("wrk", "nginx", "node") if not shutil.which(tool)]:
         sys.exit(

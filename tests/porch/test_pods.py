@@ -17,7 +17,7 @@ from tests.support.cable import Cable
 from tests.support.images import Repository, busybox
 from tests.support.kubernetes import Namespace
 from tests.support.porch import EMPTY, STOCK_ROLE, Client, Porch, define_kinds
-from tests.support.services import REGISTRY, needs, on
+from tests.support.services import BUSYBOX_IMAGE, REGISTRY, needs, on
 from tests.support.shipping import ROOT, helm, own_image
 from tests.support.waiting import eventually
 
@@ -278,16 +278,13 @@ def reachable(namespace, service):
 @needs("kubernetes")
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("how", ["as Porch's manifest runs it", "by the chart"])
-def test_the_image_is_the_runner_and_the_wrapper(namespace, how):
-    # A pod's loopback is its own, and nodes pull from the registry at either address.
-    registry = REGISTRY.replace("127.0.0.1", os.environ["LAB_HOST_IP"])
-    image = push("obey")[0].replace(REGISTRY, registry)
+def test_the_image_is_the_runner_and_the_wrapper(namespace, image, how):
     if how == "by the chart":
         values = {
             "image": own_image(),
             "mode": "porch",
             "replicas": 1,
-            "settings": {"insecure-registry": registry, "builtins": True},
+            "settings": {"builtins": True},
         }
         helm(
             "install",
@@ -310,7 +307,6 @@ def test_the_image_is_the_runner_and_the_wrapper(namespace, how):
             "args": [
                 "--config=/home/nonroot/config.yaml",
                 "--builtins",
-                f"--insecure-registry={registry}",
             ],
             "env": [{"name": "WRAPPER_SERVER_IMAGE", "value": own_image()}],
             "readinessProbe": {
@@ -333,7 +329,19 @@ def test_the_image_is_the_runner_and_the_wrapper(namespace, how):
             }
         )
         namespace.kubectl("expose", "deployment", "function-runner", "--port=9445")
+    # Nodes know the registry by its address on loopback, so the runner's pod has to as well.
+    port = REGISTRY.partition(":")[2]
+    relay = {
+        "name": "relay",
+        "image": BUSYBOX_IMAGE,
+        "command": ["nc", "-ll", "-p", port, "-e", "nc", os.environ["LAB_HOST_IP"], port],
+    }
+    patch = {
+        "spec": {"template": {"spec": {"containers": [relay], "terminationGracePeriodSeconds": 6}}}
+    }
+    namespace.kubectl("patch", "deployment", "function-runner", "-p", json.dumps(patch))
     namespace.kubectl("rollout", "status", "deployment/function-runner", "--timeout=100s")
+    eventually(lambda: len(namespace.get("pods")) == 1, 60)
     client = reachable(namespace, "function-runner")
     with client.channel:
         assert client.evaluate(image).resource_list == EMPTY

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import trustme
 from hotplate.clients import krm
 from hotplate.fronts.porch import wrapper_bundle
 from tests.server.test_web_apps import unused_port
+from tests.support import krm_functions
 from tests.support.files import write_files
 from tests.support.marks import needs_program
 from tests.support.porch import EMPTY, PREFIX, Client, Porch
@@ -298,6 +300,26 @@ def test_kustomize_uses_the_runner_as_an_exec_function(runner, tmp_path):
         text=True,
     )
     assert "priority: 7" in built.stdout, built.stderr
+
+
+@pytest.mark.skipif(
+    not krm_functions.SDK.exists() and not os.environ.get("CI"), reason="this needs `make sdk`"
+)
+def test_functions_that_are_built_on_real_libraries(tmp_path):
+    krm_functions.put_libraries_in(tmp_path / "functions")
+    binaries = {"node": krm_functions.NODE, "python": krm_functions.PYTHON}
+    with Porch(tmp_path, "--backend=process", binaries=binaries) as runner:
+        for name in [*binaries] * 2:
+            output = runner.client.evaluate(f"{name}:v1", krm_functions.LIST).resource_list
+            assert (krm_functions.labelled_by(output), b"a.yaml" in output) == (name, True)
+
+
+@pytest.mark.skipif(not shutil.which("kpt"), reason="this needs kpt")
+def test_kpt_uses_the_runner_as_an_exec_function(runner, tmp_path):
+    write_files(tmp_path, {"pod.yaml": "apiVersion: v1\nkind: Pod\nmetadata:\n  name: a # kept\n"})
+    warm = f"{' '.join(HOTPLATE)} porch eval set-namespace:v0.4 --runner {runner.client.address}"
+    subprocess.run(["kpt", "fn", "eval", tmp_path, "--exec", warm, "--", "namespace=b"], check=True)
+    assert "name: a # kept\n  namespace: b\n" in (tmp_path / "pod.yaml").read_text()
 
 
 def test_tls_and_an_allow_list(tmp_path):
