@@ -1,15 +1,12 @@
 """Prometheus metrics. Calls add to plain numbers, which are dressed up only when scraped."""
 
-from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
-    HistogramMetricFamily,
     Metric,
 )
 from prometheus_client.registry import Collector
@@ -17,31 +14,20 @@ from prometheus_client.registry import Collector
 from hotplate.engine.status import Statuses
 from hotplate.model.record import Output, Record, SandboxEvent
 from hotplate.store.records import RecordStore
-
-_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
-
-
-class _Histogram:
-    __slots__ = ("counts", "total")
-
-    def __init__(self) -> None:
-        self.counts = [0] * (len(_BOUNDS) + 1)
-        self.total = 0.0
-
-    def observe(self, seconds: float) -> None:
-        self.counts[bisect_left(_BOUNDS, seconds)] += 1
-        self.total += seconds
+from hotplate.web.histograms import Histogram, histogram_family
 
 
 class Metrics:
     """An observer of the engine."""
 
     def __init__(self) -> None:
+        self.collectors: list[Callable[[], Iterable[Metric]]] = []
+        """For those that a front has of its own."""
         self._calls: defaultdict[tuple[str, ...], int] = defaultdict(int)
         self._events: Counter[tuple[str, ...]] = Counter()
-        self._durations: defaultdict[str, _Histogram] = defaultdict(_Histogram)
-        self._queued: defaultdict[str, _Histogram] = defaultdict(_Histogram)
-        self._starts: defaultdict[str, _Histogram] = defaultdict(_Histogram)
+        self._durations: defaultdict[str, Histogram] = defaultdict(Histogram)
+        self._queued: defaultdict[str, Histogram] = defaultdict(Histogram)
+        self._starts: defaultdict[str, Histogram] = defaultdict(Histogram)
 
     def call_ended(self, record: Record) -> None:
         name = record.function
@@ -59,7 +45,8 @@ class Metrics:
 
     def collect(self, status: Statuses, store: RecordStore) -> list[Metric]:
         """A copy, which `render` can then take its time over on another thread."""
-        return [*self._of_calls(), *_of_state(status), *_of_store(store)]
+        others = (metric for collect in self.collectors for metric in collect())
+        return [*self._of_calls(), *_of_state(status), *_of_store(store), *others]
 
     def _of_calls(self) -> Iterator[Metric]:
         for name, text, labels, counts in (
@@ -70,17 +57,13 @@ class Metrics:
             for values, count in counts.items():
                 counter.add_metric(values, count)
             yield counter
-        bounds = [*map(str, _BOUNDS), "+Inf"]
         for name, text, label, histograms in (
             ("call", "From a call's arrival to its end", "function", self._durations),
             ("queue", "Waiting for a free slot", "function", self._queued),
             ("start", "Waiting for a sandbox to start and load", "start", self._starts),
         ):
-            family = HistogramMetricFamily(f"hotplate_{name}_seconds", text, labels=[label])
-            for value, histogram in histograms.items():
-                buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
-                family.add_metric([value], buckets, histogram.total)
-            yield family
+            labelled = (([value], each) for value, each in histograms.items())
+            yield histogram_family(f"hotplate_{name}_seconds", text, [label], labelled)
 
 
 def _of_state(status: Statuses) -> Iterator[Metric]:

@@ -27,6 +27,7 @@ from .python import failures
 from .python.channel import SocketChannel
 from .python.preload import preload
 from .python.serve import serve
+from .python.web_server import WebServer
 
 READY = b"\0"
 
@@ -139,7 +140,8 @@ class Zygote:
             server.sendall(READY + str(os.getpid()).encode())
             if program := request.get("program"):
                 _execute(program)
-            serve(SocketChannel(server), dialler)
+            ahead = WebServer(**request["server"]) if request.get("server") else None
+            serve(SocketChannel(server), dialler, ahead)
         except OSError as error:
             os.write(2, f"{error}\n".encode())
         except BaseException:

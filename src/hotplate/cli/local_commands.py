@@ -8,16 +8,19 @@ import click
 
 from hotplate.cli.extras import require_extra
 from hotplate.cli.options import (
-    DURATION,
     PATH,
     PORT,
-    SIZE,
     Request,
     json_flag,
     request_options,
     setting,
 )
-from hotplate.cli.server_options import backend_options, limit_options, server_options
+from hotplate.cli.server_options import (
+    backend_options,
+    limit_options,
+    server_options,
+    serving_options,
+)
 
 
 @click.command()
@@ -28,9 +31,7 @@ from hotplate.cli.server_options import backend_options, limit_options, server_o
 @setting("--watch", is_flag=True, help="Reload when the project's files change.")
 @backend_options
 @limit_options
-@setting("--max-buffered-size", type=SIZE, default="512Mi", help="For all waiting requests.")
-@setting("--stall-timeout", type=DURATION, default="30s", help="For a caller that goes silent.")
-@setting("--drain-timeout", type=DURATION, default="60s", help="For calls to finish at shutdown.")
+@serving_options
 def serve(**options: Any) -> None:
     """Serve a file or a folder of functions.
 

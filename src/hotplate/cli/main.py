@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from hotplate import __version__
-from hotplate.cli import local_commands, porch_commands, remote_commands
+from hotplate.cli import fission_command, local_commands, porch_commands, remote_commands
 from hotplate.model.errors import SetupError
 
 
@@ -27,7 +27,9 @@ def hotplate() -> None:
     """
 
 
-for command in (*local_commands.COMMANDS, *remote_commands.COMMANDS, porch_commands.porch):
+_FRONTS = porch_commands.porch, fission_command.fission
+
+for command in (*local_commands.COMMANDS, *remote_commands.COMMANDS, *_FRONTS):
     hotplate.add_command(command)
 
 

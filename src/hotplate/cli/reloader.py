@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.cli import wiring
+from hotplate.cli.file_watch import FileWatch
 from hotplate.cli.settings import RunSettings
 from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine
@@ -22,8 +21,6 @@ from hotplate.store.state_folder import StateFolder
 
 log = logging.getLogger(__name__)
 
-_QUIET_MILLISECONDS = 15
-_LONGEST_BURST_MILLISECONDS = 1000
 _SLOW = 5.0
 _STILL_RELOADING = (
     "still reloading: waiting for a build, a slow load, or streams to end at max_instances"
@@ -47,16 +44,16 @@ class Reloader:
         self._backend = backend
         self._on_change = on_change
         self._rollouts = Tasks()
-        self._watchers = Tasks()
+        self._files = FileWatch(wiring.private_paths(state), self._on_files_changed)
         self._files_changed = False
         self._snapshots = asyncio.Lock()
         """Held from taking snapshots until `_project` names them, so that none is pruned."""
-        self._watched: set[Path] | None = None
+        self._watches = False
 
     async def begin(self, project: Project, asked: asyncio.Event, *, watch: bool) -> Project:
         """Returns the project as it is served."""
         self._project, self._asked = await self._fit(project, []), asked
-        self._watched = set() if watch else None
+        self._watches = watch
         self._engine.configure(self._project.functions, project.environments)
         self._on_change(self._engine.functions())
         await self._prune()
@@ -78,7 +75,7 @@ class Reloader:
                     log.exception("not reloaded")
         finally:
             await following.cancel()
-            await self._watchers.cancel()
+            await self._files.close()
             await self._rollouts.cancel()
 
     async def _follow_tags(self) -> None:
@@ -179,38 +176,12 @@ class Reloader:
             await finish_in_thread(Snapshots(self._state.snapshots).prune, keep)
 
     async def _watch(self, project: Project) -> None:
-        paths = {path.resolve() for path in project.inputs}
-        if self._watched is not None and paths != self._watched:
-            self._watched = paths
-            await self._watchers.cancel()
-            self._watchers.spawn(self._ask_on_changes(paths), "watch files")
+        if self._watches:
+            await self._files.follow(project.inputs)
 
-    async def _ask_on_changes(self, paths: set[Path]) -> None:
-        import watchfiles
-
-        logging.getLogger("watchfiles").setLevel(logging.WARNING)
-        private = tuple(map(os.path.realpath, wiring.private_paths(self._state)))
-        usual = watchfiles.DefaultFilter()
-
-        def matters(change: watchfiles.Change, path: str) -> bool:
-            near = [each for each in paths if Path(path).is_relative_to(each)]
-            is_ours = any(
-                Path(path).is_relative_to(each) for each in private if Path(each) not in paths
-            )
-            # By its path within the project, which may itself lie in a folder that is ignored.
-            return not is_ours and any(usual(change, os.path.relpath(path, each)) for each in near)
-
-        # A file's folder, because saving often replaces the file itself.
-        folders = {path if path.is_dir() else path.parent for path in paths}
-        async for _ in watchfiles.awatch(
-            *(folder for folder in folders if folder.is_dir()),
-            watch_filter=matters,
-            step=_QUIET_MILLISECONDS,
-            debounce=_LONGEST_BURST_MILLISECONDS,
-            ignore_permission_denied=True,
-        ):
-            self._files_changed = True
-            self._asked.set()
+    def _on_files_changed(self) -> None:
+        self._files_changed = True
+        self._asked.set()
 
 
 def _revisions(functions: list[Function]) -> list[str]:

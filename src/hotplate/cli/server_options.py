@@ -81,3 +81,11 @@ limit_options = group(
     setting("--max-source-size", type=SIZE, default="1Gi", help="Per source folder."),
     setting("--max-source-files", type=click.IntRange(1), default=100_000, help="Likewise."),
 )
+
+serving_options = group(
+    setting("--max-buffered-size", type=SIZE, default="512Mi", help="For all waiting requests."),
+    setting("--stall-timeout", type=DURATION, default="30s", help="For a caller that goes silent."),
+    setting(
+        "--drain-timeout", type=DURATION, default="60s", help="For calls to finish at shutdown."
+    ),
+)

@@ -45,6 +45,8 @@ class Folders:
     """The same, but for a single run, whose state goes with it."""
     private: Sequence[Path] = ()
     """What else a process must not see."""
+    part: str = ""
+    """Tells apart several engines that have the same backend."""
 
     @property
     def is_single_run(self) -> bool:
@@ -150,7 +152,7 @@ def _kubernetes(settings: RunSettings, folders: Folders) -> KubernetesBackend:
 
 def _supplies(settings: RunSettings, folders: Folders) -> Supplies:
     sets = DependencySets(folders.caches.dependency_sets)
-    return Supplies(folders.state.sandboxes / "supplies", sets, settings.variables)
+    return Supplies(folders.state.sandboxes / f"supplies{folders.part}", sets, settings.variables)
 
 
 def catalog(settings: RunSettings, folders: Folders) -> ImageCatalog:

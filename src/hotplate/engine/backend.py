@@ -75,6 +75,8 @@ class Provision:
     """Where a web server is to listen."""
     argv: tuple[str, ...] | None = None
     """The whole command, if the image has a say in it."""
+    link_code_in: str | None = None
+    """The environment's `code_at`, if the code could not be put there."""
 
 
 class InstanceListener(Protocol):
@@ -157,7 +159,11 @@ class Detachable(Protocol):
 
 @runtime_checkable
 class Addressed(Protocol):
-    """An instance that may have a server of its own in place of an agent."""
+    """An instance that others can reach, and that may have a server in place of an agent."""
+
+    @property
+    def host(self) -> str:
+        """Once it has been connected to."""
 
     async def address(self) -> tuple[str, int]:
         """Once that listens. Raises `CallError`."""
@@ -166,6 +172,9 @@ class Addressed(Protocol):
 @runtime_checkable
 class Shared(Protocol):
     """An instance that other servers may be using too."""
+
+    def loaded(self, function: Function) -> None:
+        """It can serve them from now on. It never waits."""
 
     def first_used(self) -> None:
         """We have sent it a call. It never waits."""

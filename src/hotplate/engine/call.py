@@ -21,6 +21,7 @@ from hotplate.model.units import format_duration
 from hotplate.scheduler.state import Lease
 
 if TYPE_CHECKING:
+    from hotplate.engine.loan import Loan
     from hotplate.engine.supervisor import Supervisor
 
 _MOST_DELIVERIES = 5
@@ -71,11 +72,20 @@ class Call:
 
     # For the caller
 
-    def begin(self) -> None:
+    def begin(self, loan: Loan | None = None) -> None:
         driver = self._driver
         if self.invocation.patience is not None:
             self._patience = driver.loop.call_later(self.invocation.patience, self._out_of_patience)
-        driver.apply(driver.scheduler.submit(self._lease, self._arrived))
+        if loan is None or not loan.held:
+            driver.apply(driver.scheduler.submit(self._lease, self._arrived))
+            return
+        self._lease, supervisor = loan.hand_over()
+        self._lease.owner, self._lease.term = self, None
+        assert supervisor.sandbox.function is not None
+        driver.apply(
+            driver.scheduler.renew(self._lease, supervisor.sandbox.function.timeout, now())
+        )
+        self.granted(supervisor)
 
     async def result(self) -> Reply:
         """Raises `CallError`. Cancelling this cancels the call."""

@@ -20,7 +20,7 @@ from hotplate.engine.runtime import Runtime
 from hotplate.engine.status import Status
 from hotplate.engine.supervisor import Supervisor
 from hotplate.engine.tasks import Tasks
-from hotplate.model.errors import CallError
+from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Environment, Function, Strategy, Template
 from hotplate.model.invocation import Invocation, Reply
 from hotplate.model.limits import Limits
@@ -156,10 +156,13 @@ class Engine:
 
     # Calls
 
-    def submit(self, invocation: Invocation) -> Call:
-        """Begins a call. For a caller that wants its id and timings as well as its result."""
+    def submit(self, invocation: Invocation, loan: Loan | None = None) -> Call:
+        """Begins a call. For a caller that wants its id and timings as well as its result.
+
+        It takes over the slot of `loan`, if that is still held.
+        """
         call = self._new_call(invocation)
-        call.begin()
+        call.begin(loan)
         return call
 
     def refuse(self, invocation: Invocation, error: CallError) -> Call:
@@ -177,12 +180,37 @@ class Engine:
         self, function: str, term: float, sharing_key: str | None = None
     ) -> AsyncIterator[Loan]:
         """Holds a slot in a ready sandbox, for `term` seconds at a time."""
-        loan = Loan(self._driver, function, term, sharing_key)
+        loan = await self.lend(function, term, sharing_key)
         try:
-            await loan.take()
             yield loan
         finally:
             loan.give_back()
+
+    async def lend(self, function: str, term: float, sharing_key: str | None = None) -> Loan:
+        """Like `lease`, for a borrower who may never come back. Raises `CallError`."""
+        loan = Loan(self._driver, function, term, sharing_key)
+        try:
+            await loan.take()
+        except BaseException:
+            loan.give_back()
+            raise
+        return loan
+
+    async def add_sandbox(self, function: Function) -> None:
+        """For load that we cannot see. With `pack`, it gets the next call. Raises `CallError`."""
+        name = function.name
+        if not self._scheduler.fleet.families[name].instances.fits(1):
+            message = f"{name} has all the {function.scaling.max_instances} sandboxes that it may"
+            raise CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
+        trial = Loan(self._driver, name, _TRIAL_TERM, None)
+        await trial.try_out(function, lambda: self.function(name) == function)
+
+    def note_use(self, sandbox_id: str) -> None:
+        """By somebody who holds no lease."""
+        sandbox = self._scheduler.fleet.sandboxes.get(sandbox_id)
+        if sandbox and sandbox.is_serving:
+            self._supervisors[sandbox].note_use()
+            self._driver.apply(self._scheduler.used(sandbox, now()))
 
     def _new_call(self, invocation: Invocation) -> Call:
         return Call(self._driver, self._next_id(), invocation)

@@ -1,6 +1,7 @@
 """A slot that is lent to someone who talks to the sandbox without the engine."""
 
 import asyncio
+from collections.abc import Callable
 
 from hotplate.engine.backend import Instance
 from hotplate.engine.driver import Driver, now
@@ -27,21 +28,33 @@ class Loan:
     def instance(self) -> Instance:
         return self._supervisor.result().instance
 
+    @property
+    def sandbox(self) -> str:
+        return self._supervisor.result().sandbox.id
+
     async def take(self) -> None:
         """Raises `CallError`."""
         self._driver.apply(self._driver.scheduler.submit(self._lease, now()))
         supervisor = await self._supervisor
         await supervisor.until_running()
+        supervisor.note_use()
 
-    async def try_out(self, function: Function) -> None:
+    async def try_out(
+        self, function: Function, is_wanted: Callable[[], bool] = lambda: True
+    ) -> None:
         """Makes this the function's revision if it loads, and raises `CallError` if not."""
         driver, loaded = self._driver, None
         driver.apply(driver.scheduler.begin_trial(self._lease, function, now()))
         try:
             await self._supervisor
-            loaded = function
+            loaded = function if is_wanted() else None
         finally:
             driver.apply(driver.scheduler.end_trial(self._lease, loaded, now()))
+
+    def hand_over(self) -> tuple[Lease, Supervisor]:
+        """The slot becomes the caller's to release. The loan must be `held`."""
+        lease, self._lease = self._lease, Lease(self, self._lease.function)
+        return lease, self._supervisor.result()
 
     def renew(self) -> None:
         self._driver.apply(self._driver.scheduler.renew(self._lease, self._term, now()))

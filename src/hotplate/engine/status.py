@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from hotplate.engine.backend import Instance
 from hotplate.engine.driver import now
 from hotplate.engine.supervisor import Supervisor
 from hotplate.scheduler.fleet import Fleet
@@ -59,6 +60,16 @@ class Status:
     def memory_budget(self) -> int | None:
         capacity = self._fleet.memory.capacity
         return None if capacity == float("inf") else int(capacity)
+
+    @property
+    def leases(self) -> int:
+        return self._fleet.leases
+
+    def instances(self, function: str) -> dict[str, Instance]:
+        """Those that are serving it, by their sandboxes' ids."""
+        family = self._fleet.families.get(function)
+        live = (each for group in family.groups.values() for each in group.live) if family else ()
+        return {each.id: self._supervisors[each].instance for each in live if each.is_serving}
 
     def functions(self) -> list[FunctionStatus]:
         running: Counter[str] = Counter()

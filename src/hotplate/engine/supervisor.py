@@ -137,8 +137,12 @@ class Supervisor:
             self._calls[call] = None
             self._session.send(call)
             if self._unused:
-                self._unused.first_used()
-                self._unused = None
+                self.note_use()
+
+    def note_use(self) -> None:
+        if self._unused:
+            self._unused.first_used()
+            self._unused = None
 
     def cancel(self, call: Call) -> bool:
         """Says whether the sandbox has the call, and so will be the one to end it."""
@@ -254,7 +258,7 @@ class Supervisor:
         self.instance, self.started = instance, True
         self._unused = instance if isinstance(instance, Shared) else None
         if self.sandbox.function:
-            self.redactor = Redactor(self.sandbox.function.secrets.values())
+            self.redactor = Redactor(self.sandbox.function.secret_texts())
         instance.watch(self)
 
     def _then(self, step: Step) -> None:
@@ -263,11 +267,13 @@ class Supervisor:
             self._wake.set_result(None)
 
     async def _specialize(self, function: Function) -> None:
-        if function.secrets:
-            self.redactor = Redactor(function.secrets.values())
+        if function.secrets or function.secret_files:
+            self.redactor = Redactor(function.secret_texts())
         self._session = await self._session.load(function, await self.instance.claim(function))
         self._flush_stray()
         self._tail = ""
+        if self._unused:
+            self._unused.loaded(function)
         self._driver.apply(self._scheduler.loaded(self.sandbox, now()))
 
     async def _resume(self) -> None:

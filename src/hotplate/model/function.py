@@ -57,6 +57,30 @@ class Dependencies:
 
 
 @dataclass(frozen=True, slots=True)
+class LoadRequest:
+    """A POST that gives a general-purpose server its function. A status below 300 is success."""
+
+    path: str
+    content_type: str
+    body: str
+
+
+@dataclass(frozen=True, slots=True)
+class WebServer:
+    """A command that serves HTTP. Without a port of its own, it is told one in $PORT."""
+
+    argv: tuple[str, ...]
+    port: int | None = None
+    args: tuple[str, ...] | None = None
+    load: LoadRequest | None = None
+    report_port: int | None = None
+    """It reports to a sidecar here, on loopback. The agent answers, and does nothing more."""
+
+    def __str__(self) -> str:
+        return " ".join(self.argv) or _THE_IMAGES
+
+
+@dataclass(frozen=True, slots=True)
 class Environment:
     """What sandboxes hold before any function's code arrives."""
 
@@ -64,6 +88,7 @@ class Environment:
     runtime: str = "python"
     interpreter: str | None = None
     preload: tuple[str, ...] = ()
+    """Modules by name or, for Python processes, by the path of a file."""
     dependencies: tuple[Dependencies, ...] = ()
     memory: int = DEFAULT_MEMORY
     cpu: float | None = None
@@ -71,11 +96,18 @@ class Environment:
     pinned: str | None = None
     """What `image` stood for when it was last looked up: a name with a digest, or a local id."""
     writable: tuple[str, ...] = ()
-    """Folders of the image that a container may write to."""
+    """Folders that a sandbox may write to. A process has them only with namespaces."""
     shown: tuple[str, ...] = ()
     """Files and folders of this machine that a process may read."""
     is_function: bool = False
     """Its image is all that there is to run, and keeps its own user."""
+    is_confined: bool = True
+    """If not, a container keeps a writable root and the usual capabilities."""
+    code_at: str | None = None
+    """One of `writable`, in which the code's top entries are to be found."""
+    server: WebServer | None = None
+    """Started while the sandbox is generic, and used for the function's entry."""
+    server_variables: tuple[tuple[str, str], ...] = ()
     pool_size: int = field(default=2, compare=False)
     """Not part of the identity, so that a pool can be resized and keep its sandboxes."""
 
@@ -116,6 +148,8 @@ class Scaling:
     start_timeout: float = 120.0
     queue_timeout: float | None = None
     """For a call's wait, in place of `start_timeout`, which then limits only each start."""
+    busy_timeout: float | None = None
+    """A shorter limit on a call's wait, which holds while none of its sandboxes is starting."""
     max_queue: int = 1000
     cpu_request: float | None = None
     target_cpu: float | None = None
@@ -152,18 +186,6 @@ class App(Handler):
     """A WSGI or ASGI application. An attribute that ends in `()` is called to make it."""
 
 
-@dataclass(frozen=True, slots=True)
-class WebServer:
-    """A command that serves HTTP. Without a port of its own, it is told one in $PORT."""
-
-    argv: tuple[str, ...]
-    port: int | None = None
-    args: tuple[str, ...] | None = None
-
-    def __str__(self) -> str:
-        return " ".join(self.argv) or _THE_IMAGES
-
-
 Entry = Handler | App | Command | WebServer
 
 
@@ -184,6 +206,9 @@ class Function:
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     cluster_secrets: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """Those still to be fetched from Kubernetes, each by a Secret's name and a key."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """By their paths, within the environment's `writable` folders."""
+    secret_files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     route: str | None = None
     options: Hashable = None
     own_options: Hashable = None
@@ -195,6 +220,10 @@ class Function:
     def is_web(self) -> bool:
         """Whether it expects what a reverse proxy gives: forwarding headers and upgrades."""
         return isinstance(self.entry, (App, WebServer))
+
+    def secret_texts(self) -> list[str]:
+        files = (each.decode(errors="replace") for each in self.secret_files.values())
+        return [*self.secrets.values(), *files]
 
     def template(self) -> Template:
         """The template of a sandbox started for this function."""

@@ -12,6 +12,7 @@ class Limits:
     """Of all the large request bodies that are held in memory at once."""
     reply_size: int = 32 * MIB
     log_size: int = 1 * MIB
+    archive_size: int = 256 * MIB
     source_size: int = 1 * GIB
     source_files: int = 100_000
     stall_timeout: float = 30.0

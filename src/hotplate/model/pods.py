@@ -1,9 +1,13 @@
 """What a front may say of a function's Kubernetes objects. Other backends ignore it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 Pairs = tuple[tuple[str, str], ...]
+
+FUNCTION_CONTAINER = "function"
+AGENT_CONTAINER = "agent"
+"""The init container that brings the agent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,8 +21,12 @@ class PodOptions:
     pod: str = "{}"
     """A pod template, as JSON. A pod that is taken from a pool gets only labels and annotations."""
     service: str = "{}"
-    autoscaler: str = "{}"
+    autoscaler: str = field(default="{}", repr=False)  # so that it is no part of a revision
     """Like `pod`, these are laid over the objects that hotplate makes."""
+    serving_labels: Pairs = ()
+    """On a web server's pod from when it has loaded until it is no longer wanted."""
+    linger: float = 0.0
+    """How long such a pod then stays, for callers that reach it without us."""
     port: int | None = None
     """The pod's own server listens here, in place of the agent. `pod` is then used as it is."""
     exclusive: bool = False

@@ -21,6 +21,7 @@ def revise(function: Function, key: bytes) -> Function:
         sorted(function.env.items()),
         sorted(function.secrets.items()),
         sorted(function.cluster_secrets.items()),
+        sorted({**function.files, **function.secret_files}.items()),
         (function.options, function.own_options),
         str(function.defect),
     )

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hotplate.artifacts.packages import Packages, runtimes_of
 from hotplate.artifacts.source import Source, SourceFile, list_files
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import (
@@ -28,7 +29,6 @@ from hotplate.model.limits import Limits
 from hotplate.model.revision import revise
 from hotplate.project.layout import Layout
 from hotplate.project.outline import Outlines
-from hotplate.project.packages import Packages, runtimes_of
 from hotplate.project.readers import nearest
 from hotplate.project.resolve import entry_of, scaling_of
 from hotplate.project.schema import (

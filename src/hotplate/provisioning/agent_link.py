@@ -75,6 +75,10 @@ class AgentLink:
         async with self._errand("run", argv=argv, variables=variables) as connection:
             return (await _outcome(connection, output)).get("code")
 
+    async def has_callers(self, port: int) -> bool:
+        async with self._errand("count_callers", port=port) as connection:
+            return bool((await _outcome(connection)).get("count"))
+
     async def _open(self, errand: str, **arguments: object) -> socket.socket:
         async with self._errand(errand, **arguments) as connection:
             await _outcome(connection)

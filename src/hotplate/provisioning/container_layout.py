@@ -9,6 +9,7 @@ from hotplate.engine.backend import Provision
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import (
     NO_RUNTIME,
+    Command,
     Dependencies,
     Environment,
     Function,
@@ -73,6 +74,7 @@ def container_variables(template: Template, image: Image, **more: Any) -> dict[s
         "variables": variables,
         "path": path,
         "offline": template.network is Network.NONE and not template.own_ports,
+        "server": _server_to_start(environment, image),
         **more,
     }
     return dict.fromkeys(withheld, "") | {"HOTPLATE_AGENT": json.dumps(settings)}
@@ -80,13 +82,27 @@ def container_variables(template: Template, image: Image, **more: Any) -> dict[s
 
 def provision(function: Function, image: Image, slot: str = SLOT) -> Provision:
     """Raises `CallError`."""
-    entry, code = function.entry, f"{slot}/{CODE}" if function.code else None
+    entry, environment = function.entry, function.environment
+    code = f"{slot}/{CODE}" if function.code and not environment.code_at else None
     if isinstance(entry, Handler):
         return Provision(code)
-    argv = entry.argv or (*image.entrypoint, *(image.command if entry.args is None else entry.args))
-    argv = argv or image.command
-    if not argv:
-        message = f"{function.environment.image} has no entrypoint; give the function a `command`"
-        raise CallError(Reason.LOAD_FAILED, message)
     port = (entry.port or AUTO_PORT) if isinstance(entry, WebServer) else None
-    return Provision(code, port=port, argv=argv)
+    return Provision(code, port=port, argv=_argv(entry, environment, image))
+
+
+def _server_to_start(environment: Environment, image: Image) -> dict[str, Any] | None:
+    if (server := environment.server) is None:
+        return None
+    return {
+        "argv": _argv(server, environment, image),
+        "port": server.port or AUTO_PORT,
+        "variables": dict(environment.server_variables),
+    }
+
+
+def _argv(entry: Command | WebServer, environment: Environment, image: Image) -> tuple[str, ...]:
+    argv = entry.argv or (*image.entrypoint, *(image.command if entry.args is None else entry.args))
+    if not argv and not image.command:
+        message = f"{environment.image} has no entrypoint; give the function a `command`"
+        raise CallError(Reason.LOAD_FAILED, message)
+    return argv or image.command

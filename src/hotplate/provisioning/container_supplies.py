@@ -37,6 +37,8 @@ _UV_FROM_PIP = f"""#!/bin/sh
 exec {_WORK}/uv/bin/uv "$@"
 """
 
+_CodeKey = tuple[Code, str | None, bool]
+
 Builder = Callable[[], AbstractAsyncContextManager[AgentLink]]
 
 
@@ -50,7 +52,7 @@ class Supplies:
         self.builds = Builds(sets)
         self._folder = folder
         self._variables = installers.variables_for_builds(variables)
-        self._code: SingleFlight[tuple[Code, str | None], Path] = SingleFlight()
+        self._code: SingleFlight[_CodeKey, Path] = SingleFlight()
 
     async def open(self) -> None:
         await asyncio.to_thread(remove_tree, self._folder)
@@ -74,15 +76,18 @@ class Supplies:
                 await self.code(function)
 
     async def code(self, function: Function) -> Path:
-        """An archive to unpack in the slot. Raises `OSError`."""
+        """An archive to unpack in the slot, or at `code_at`. Raises `OSError`."""
         assert function.code is not None
-        code, packages = key = _key(function.code, function.environment)
+        code, packages, is_bare = key = _key(function.code, function.environment)
         target = self._folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.tar"
         # Node.js looks for packages in each folder above a module.
         links = {"node_modules": packages} if packages else {}
-        return await self._code.get(
-            key, lambda: finish_in_thread(pack, target, {layout.CODE: code.path}, links)
-        )
+
+        def pack_code() -> Path:
+            tops = {name: f"{code.path}/{name}" for name in os.listdir(code.path)}
+            return pack(target, tops if is_bare else {layout.CODE: code.path}, links)
+
+        return await self._code.get(key, lambda: finish_in_thread(pack_code))
 
     @contextlib.asynccontextmanager
     async def packages(
@@ -184,8 +189,8 @@ async def builder_for(
         await instance.stop()
 
 
-def _key(code: Code, environment: Environment) -> tuple[Code, str | None]:
-    return code, layout.packages_folder(environment, "node")
+def _key(code: Code, environment: Environment) -> _CodeKey:
+    return code, layout.packages_folder(environment, "node"), environment.code_at is not None
 
 
 def _add(archive: BinaryIO, data: bytes) -> None:

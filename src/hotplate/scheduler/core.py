@@ -101,6 +101,13 @@ class Scheduler:
         self._dispatch.renew(lease, term)
         return self._settle()
 
+    def used(self, sandbox: Sandbox, now: float) -> list[Action]:
+        """It has served somebody who holds no lease, so its idle time begins again."""
+        self._timers.now = now
+        if sandbox.is_serving and not sandbox.leases and sandbox.group:
+            self._idling.begin_again(sandbox, sandbox.group)
+        return self._settle()
+
     # Sandboxes
 
     def started(self, sandbox: Sandbox, now: float) -> list[Action]:

@@ -10,7 +10,7 @@ from hotplate.scheduler.actions import Grant, Resume, Revoke
 from hotplate.scheduler.fleet import Fleet
 from hotplate.scheduler.idling import Idling
 from hotplate.scheduler.lifecycle import State
-from hotplate.scheduler.state import Group, Lease, Sandbox
+from hotplate.scheduler.state import Family, Group, Lease, Sandbox
 from hotplate.scheduler.supply import Supply
 
 # Looked up once: reaching an enum's member takes as long as a function call.
@@ -45,9 +45,12 @@ class Dispatch:
         group.waiting[lease] = None
         if again:
             group.waiting.move_to_end(lease, last=False)
-        # No caller waits for a trial. Its sandbox's own start is still limited.
-        patience = math.inf if family.is_trial else scaling.queue_timeout or scaling.start_timeout
-        lease.timer = self._timers.after(patience, self._waited_too_long, lease)
+        patience = _patience(family)
+        if scaling.busy_timeout and scaling.busy_timeout < patience < math.inf:
+            waiting = lease, self._timers.now + patience
+            lease.timer = self._timers.after(scaling.busy_timeout, self._may_be_too_busy, waiting)
+        else:
+            lease.timer = self._timers.after(patience, self._waited_too_long, lease)
 
     def release(self, lease: Lease) -> None:
         """Ends a lease, whether it waits or holds a slot. A stray release changes nothing."""
@@ -147,6 +150,17 @@ class Dispatch:
         elif sandbox.state is State.DRAINING and not sandbox.leases:
             self._fleet.stop(sandbox)
 
+    def _may_be_too_busy(self, waiting: tuple[Lease, float]) -> None:
+        lease, deadline = waiting
+        group = lease.group
+        assert group is not None
+        if not group.live or any(each.is_starting for each in group.live):
+            left = deadline - self._timers.now
+            lease.timer = self._timers.after(left, self._waited_too_long, lease)
+        else:
+            message = f"{lease.function} had no free slot in time: {self._obstacle(group)}"
+            self.revoke(lease, CallError(Reason.QUEUE_FULL, message, retry_after=1.0))
+
     def _waited_too_long(self, lease: Lease) -> None:
         assert lease.group is not None
         function = lease.group.family.function
@@ -177,3 +191,9 @@ class Dispatch:
         sandbox.spoiled = True
         self._fleet.retire(sandbox, "a call timed out")
         self.revoke(lease, error)
+
+
+def _patience(family: Family) -> float:
+    """No caller waits for a trial. Its sandbox's own start is still limited."""
+    scaling = family.function.scaling
+    return math.inf if family.is_trial else scaling.queue_timeout or scaling.start_timeout

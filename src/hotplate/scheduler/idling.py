@@ -27,6 +27,11 @@ class Idling:
         if scaling.pause_after is not None and fleet.abilities.pause and not sandbox.pause_timer:
             sandbox.pause_timer = timers.after(scaling.pause_after, self._pause, sandbox)
 
+    def begin_again(self, sandbox: Sandbox, group: Group) -> None:
+        self._fleet.memory.forget_idle(sandbox)
+        group.family.instances.forget_idle(sandbox)
+        self.begin(sandbox, group)
+
     def clear_timers(self, sandbox: Sandbox) -> None:
         self._timers.cancel(sandbox.timer)
         self._timers.cancel(sandbox.pause_timer)

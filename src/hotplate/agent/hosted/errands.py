@@ -101,6 +101,16 @@ def tunnel(connection: socket.socket, port: int) -> None:
         inward.join()
 
 
+def count_callers(connection: socket.socket, port: int) -> None:
+    """How many are connected to a port of the container."""
+    rows: list[list[str]] = []
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with contextlib.suppress(OSError), open(table) as file:
+            rows += map(str.split, file)
+    established = [row for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "01"]
+    succeed(connection, count=len(established))
+
+
 def succeed(connection: socket.socket, **result: Any) -> None:
     connection.sendall(frames.encode(frames.END, frames.NO_CALL, json.dumps(result).encode()))
 

@@ -16,6 +16,7 @@ from ..python import failures
 from ..python.channel import leave
 from ..python.preload import preload
 from ..python.serve import serve
+from ..python.web_server import WebServer
 from . import errands, node_relay
 from .door import Door
 from .init import SETTINGS, listen
@@ -82,7 +83,9 @@ def _prepare(
         raise failures.Failure("its image has no python3 on its PATH")
     else:
         preload(None, (), own_packages=False)
-    return lambda: serve(switchboard, None)
+    if ahead := WebServer(**settings["server"]) if settings.get("server") else None:
+        ahead.wait_until_listening()
+    return lambda: serve(switchboard, None, ahead)
 
 
 def _leave_if_forgotten(door: Door) -> None:

@@ -45,7 +45,9 @@ class Namespaces:
         ask_for_id_maps()
         settings = self._settings
         mounts = {root.SLOTS: settings["slots"], **settings["mounts"]}
-        root.enter(self._view, settings["root"], mounts, settings["writable"])
+        root.enter(
+            self._view, settings["root"], mounts, settings["writable"], settings["own_folders"]
+        )
         if self._settings["drop_root"]:
             become_nobody()
         _enter_user_namespace(

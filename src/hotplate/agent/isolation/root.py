@@ -22,8 +22,13 @@ _LINKS = {
 }
 
 
-def enter(view: View, root: str, mounts: dict[str, str], writable: list[str]) -> None:
-    """`root` is an empty folder to build on. Afterwards the host's tree is out of reach."""
+def enter(
+    view: View, root: str, mounts: dict[str, str], writable: list[str], own_folders: list[str]
+) -> None:
+    """`root` is an empty folder to build on. Afterwards the host's tree is out of reach.
+
+    Each fork has its `own_folders` within its /tmp.
+    """
     os.umask(0o022)
     linux.mount("none", "/", flags=linux.RECURSIVE | linux.PRIVATE)
     linux.mount("tmpfs", root, "tmpfs", _SAFE, "mode=755")
@@ -38,7 +43,8 @@ def enter(view: View, root: str, mounts: dict[str, str], writable: list[str]) ->
             bind(path, root + path)
     for inside, host in mounts.items():
         bind(host, root + inside)
-    for path, target in _LINKS.items():
+    links = _LINKS | {path: f"/tmp/.hotplate{path}" for path in own_folders}
+    for path, target in links.items():
         if not os.path.lexists(root + path):
             os.makedirs(os.path.dirname(root + path), exist_ok=True)
             os.symlink(target, root + path)

@@ -97,7 +97,9 @@ class Call {
     // What fetch returns has been decompressed, and a copied length need not be this body's.
     const stale = type === "default" ? ["content-length"] : ["content-length", "content-encoding"];
     const kept = [...headers].filter(([name]) => !stale.includes(name));
-    if (!body) return this.#reply(null, status, kept);
+    // The Response of another library may hold bytes, or a stream of Node.js's own.
+    if (!body || ArrayBuffer.isView(body)) return this.#reply(body, status, kept);
+    if (!body.getReader) return this.#stream(body, status, kept);
     const reader = body.getReader();
     const chunks = { next: () => reader.read(), return: () => reader.cancel() };
     await this.#stream({ [Symbol.asyncIterator]: () => chunks }, status, kept);

@@ -7,6 +7,7 @@ const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 const { Kind, NO_CALL, LARGEST_CHUNK, encode, Decoder } = require("./frames.cjs");
 const { Call, Failure, describe } = require("./call.cjs");
+const { layOut } = require("./furniture.cjs");
 
 const currentCall = new AsyncLocalStorage();
 const running = new Map();
@@ -52,6 +53,7 @@ async function load(body) {
     settings = JSON.parse(body);
     Object.assign(process.env, settings.variables);
     process.chdir(settings.code);
+    layOut(settings);
     handler = await findHandler(path.join(settings.code, settings.file), settings.attribute);
     send(Kind.LOADED, NO_CALL);
   } catch (error) {

@@ -5,7 +5,9 @@ from __future__ import annotations
 import faulthandler
 import gc
 import importlib
+import os
 import site
+import sys
 from collections.abc import Iterable
 
 from . import output
@@ -23,7 +25,17 @@ def preload(packages: str | None, modules: Iterable[str], *, own_packages: bool)
     output.install()
     faulthandler.enable(2)
     for name in modules:
-        importlib.import_module(name)
+        if name.startswith("/"):
+            _import_file(name)
+        else:
+            importlib.import_module(name)
     rehearse()
     # The collector would otherwise write to every object, and so copy its page, in every fork.
     gc.freeze()
+
+
+def _import_file(path: str) -> None:
+    folder, name = os.path.split(path)
+    sys.path.append(folder)
+    importlib.import_module(name.removesuffix(".py"))
+    sys.path.remove(folder)

@@ -14,6 +14,7 @@ from .. import frames
 from . import asgi, asynchronous, blocking, failures, loader, output, own_limits, wsgi
 from .channel import Channel
 from .commands import Command
+from .furniture import lay_out
 from .jobs import Job, Jobs
 from .request import Request
 from .web_server import WebServer
@@ -22,13 +23,16 @@ _decode = json.JSONDecoder().raw_decode
 _ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-def serve(channel: Channel, dialler: int | None) -> None:
-    """`dialler` is where the server asks for connections, if it cannot make them itself."""
+def serve(channel: Channel, dialler: int | None, ahead: WebServer | None = None) -> None:
+    """`dialler` is where the server asks for connections, if it cannot make them itself.
+
+    `ahead` is the environment's server, if it has one.
+    """
     output.connect(channel)
     settings = await_load(channel)
     channel.send(frames.LOADING, frames.NO_CALL)
     try:
-        run = _load(Jobs(channel, settings), settings, dialler)
+        run = _load(Jobs(channel, settings), settings, dialler, ahead)
     except BaseException as error:
         channel.send(frames.FAILED, frames.NO_CALL, failures.describe(error, "load_failed"))
         while True:
@@ -46,17 +50,22 @@ def await_load(channel: Channel) -> dict[str, Any]:
                 channel.send(frames.REFUSED, number)
 
 
-def _load(jobs: Jobs, settings: dict[str, Any], dialler: int | None) -> Callable[[], None]:
+def _load(
+    jobs: Jobs, settings: dict[str, Any], dialler: int | None, ahead: WebServer | None
+) -> Callable[[], None]:
     for name, value in settings["variables"].items():
         os.environ[name] = value
     if "TZ" in settings["variables"]:
         time.tzset()
     if settings["code"]:
         os.chdir(settings["code"])
+    lay_out(settings)
     own_limits.apply(settings["limits"])
     kind = settings["kind"]
     if kind == "server":
-        return WebServer(settings["argv"], settings["port"], jobs, dialler).serve
+        server = ahead or WebServer(settings["argv"], settings["port"])
+        server.load(settings)
+        return partial(server.serve, jobs, dialler)
     if kind == "command":
         return partial(blocking.serve_on_threads, jobs, Command(settings))
     handler = loader.load(settings["code"], settings["file"], settings["attribute"])

@@ -10,8 +10,9 @@ import subprocess
 import sys
 import threading
 import time
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from . import sidecar
 from .commands import check_program, describe_exit, follow_out
 from .failures import Failure
 from .jobs import Jobs
@@ -20,33 +21,48 @@ _HINT_AFTER = 5.0
 
 
 class WebServer:
-    """Making one starts the command, and waits until it listens."""
+    """Making one starts the command."""
 
-    def __init__(self, argv: list[str], port: int, jobs: Jobs, dialler: int | None) -> None:
-        self._port, self._jobs, self._dialler = port, jobs, dialler
+    def __init__(self, argv: list[str], port: int, variables: dict[str, str] | None = None) -> None:
+        self._name, self._port = argv[0], port
+        self._has_listened = False
+        os.environ.update(variables or {})
         check_program(argv[0])
         if self._is_listening():
             raise Failure(f"something else is listening on port {port} already")
         os.environ["PORT"] = str(port)
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
         self._process = subprocess.Popen(argv, stdin=subprocess.DEVNULL)
-        began, hinted = time.monotonic(), False
+
+    def wait_until_listening(self) -> None:
+        if self._has_listened:
+            return
+        name, port, began, hinted = self._name, self._port, time.monotonic(), False
         while not self._is_listening():
             if (code := self._process.poll()) is not None:
-                raise Failure(f"{describe_exit(argv[0], code, b'')} before it listened on {port}")
+                raise Failure(f"{describe_exit(name, code, b'')} before it listened on {port}")
             waited = time.monotonic() - began
             if waited > _HINT_AFTER and not hinted:
                 hinted = True
-                print(f"still waiting for {argv[0]} to listen on $PORT ({port})", file=sys.stderr)
+                print(f"still waiting for {name} to listen on $PORT ({port})", file=sys.stderr)
             time.sleep(min(0.002 + waited / 50, 0.1))
-        jobs.on_stop = self._ask_to_stop
-
-    def serve(self) -> NoReturn:
+        self._has_listened = True
         threading.Thread(target=follow_out, args=(self._process,), daemon=True).start()
-        if self._dialler is not None:
-            threading.Thread(target=self._dial_on_request, daemon=True).start()
+
+    def load(self, settings: dict[str, Any]) -> None:
+        self.wait_until_listening()
+        if settings["report_port"]:
+            sidecar.acknowledge_reports(settings["report_port"])
+        if settings["load"]:
+            with connect_locally(self._port) as connection:
+                sidecar.ask_to_load(connection, **settings["load"])
+
+    def serve(self, jobs: Jobs, dialler: int | None) -> NoReturn:
+        jobs.on_stop = self._ask_to_stop
+        if dialler is not None:
+            threading.Thread(target=self._dial_on_request, args=(dialler,), daemon=True).start()
         while True:
-            self._jobs.receive()
+            jobs.receive()
 
     def _is_listening(self) -> bool:
         with contextlib.suppress(OSError), connect_locally(self._port) as connection:
@@ -54,9 +70,9 @@ class WebServer:
             return bool(connection.getsockname() != connection.getpeername())
         return False
 
-    def _dial_on_request(self) -> None:
+    def _dial_on_request(self, dialler: int) -> None:
         """Hands over connected sockets, so that no byte has to pass through here."""
-        with socket.socket(fileno=self._dialler) as server:
+        with socket.socket(fileno=dialler) as server:
             while server.recv(1):
                 try:
                     with connect_locally(self._port) as connection:

@@ -164,8 +164,9 @@ class DockerInstance:
 
     async def _deliver(self, function: Function) -> str:
         archive = await self._supplies.code(function)
-        if archive.stat().st_size <= _LARGEST_IN_MEMORY:
-            await self.link.unpack(contextlib.nullcontext(archive), layout.SLOT)
+        folder = function.environment.code_at
+        if folder or archive.stat().st_size <= _LARGEST_IN_MEMORY:
+            await self.link.unpack(contextlib.nullcontext(archive), folder or layout.SLOT)
             return layout.SLOT
         with archive.open("rb") as file:
             await self._api.upload(self._name, spec.LARGE_SLOT, file)

@@ -95,6 +95,7 @@ class Cluster:
 
     async def image(self, environment: Environment, *, needed: bool = False) -> Image:
         """Nodes may be able to pull an image that we cannot look up, which is often enough."""
+        needed = needed or bool(environment.server and not environment.server.argv)
         if not environment.pinned and not needed:
             return UNKNOWN_IMAGE
         name = environment.pinned or self.settings.images.of(environment)

@@ -31,9 +31,8 @@ class Furnishing:
 
     async def deliver(self, link: AgentLink, function: Function) -> None:
         if function.code:
-            await link.unpack(
-                contextlib.nullcontext(await self._supplies.code(function)), layout.SLOT
-            )
+            archive = contextlib.nullcontext(await self._supplies.code(function))
+            await link.unpack(archive, function.environment.code_at or layout.SLOT)
 
     def packages(
         self, dependencies: Dependencies, environment: Environment

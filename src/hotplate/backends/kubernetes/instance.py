@@ -11,11 +11,13 @@ from typing import Any, Protocol
 from hotplate.agent.handshake import derive
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
+from hotplate.backends.kubernetes.retirement import retirement
 from hotplate.clients.kubernetes.api import PODS, ApiError, Object, allowing
 from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, Provision
 from hotplate.engine.tasks import finish
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function, Template
+from hotplate.model.function import Function, Template, WebServer
+from hotplate.model.pods import PodOptions
 from hotplate.provisioning import container_layout as layout
 from hotplate.provisioning.agent_link import AgentLink, connect, has_hung_up
 
@@ -77,11 +79,17 @@ class PodInstance:
         self._changed = asyncio.Event()
         self._restarts = 0
         self._is_gone = self._is_claiming = self._has_served = self._said_exit = False
+        self._lingers: tuple[PodOptions, int] | None = None
+        self._labelling: asyncio.Task[None] | None = None
         self._ending: asyncio.Task[Exit] | None = None
 
     @property
     def location(self) -> str:
         return f"pod {self.name}"
+
+    @property
+    def host(self) -> str:
+        return status.address(self.pod) or ""
 
     # For the keeper
 
@@ -165,6 +173,13 @@ class PodInstance:
             raise CallError(Reason.START_FAILED, f"cannot give the pod its code: {error}") from None
         return provision
 
+    def loaded(self, function: Function) -> None:
+        options = manifests.options_in(function.own_options)
+        if options.linger and isinstance(function.entry, WebServer):
+            self._lingers = options, function.entry.port or layout.AUTO_PORT
+        if labels := dict(options.serving_labels):
+            self._labelling = self._cluster.chores.spawn(self._label(labels), f"label {self.name}")
+
     def first_used(self) -> None:
         self._has_served = True
         self.want()
@@ -231,6 +246,30 @@ class PodInstance:
             pod = current
         raise ClaimLost
 
+    async def _label(self, labels: dict[str, str]) -> None:
+        metadata = {"uid": self.pod["metadata"]["uid"], "labels": labels}
+        try:
+            with allowing(404, 409, 422):
+                await self._api.patch(PODS, self.name, {"metadata": metadata})
+        except ApiError as error:
+            log.warning("the pod %s was not labelled as serving: %s", self.name, error)
+
+    async def _remove(self, pod: Object, *, if_unchanged: bool, grace: int | None = None) -> None:
+        if not self._lingers or not status.is_running(self.pod):
+            await self._api.delete(PODS, pod, if_unchanged=if_unchanged, grace=grace)
+            return
+        if self._labelling:
+            await self._labelling
+        keys = ("uid", "resourceVersion") if if_unchanged else ("uid",)
+        metadata = retirement(*self._lingers) | {key: pod["metadata"][key] for key in keys}
+        with allowing(404):
+            await self._api.patch(PODS, self.name, {"metadata": metadata})
+
+    async def _until_removed(self) -> None:
+        await self._until(
+            lambda: self._is_gone or names.label(self.pod, names.RETIRED), _STATUS_DELAY
+        )
+
     def _report(self) -> None:
         if not self._listener or self._ending:
             return
@@ -287,8 +326,8 @@ class PodInstance:
             if self._is_a_member() or holds.by_others(pod):
                 break
             with allowing(409):
-                await self._api.delete(PODS, pod, if_unchanged=True)
-                await self._until(lambda: self._is_gone, _STATUS_DELAY)
+                await self._remove(pod, if_unchanged=True)
+                await self._until_removed()
                 return
             current = await self._api.get(PODS, self.name)
             if not current or current["metadata"]["uid"] != pod["metadata"]["uid"]:
@@ -327,7 +366,7 @@ class PodInstance:
         deletion = self._cluster.chores.spawn(self._delete(), f"delete {self.name}")
         if not has_died:  # otherwise its callers are waiting to hear of it
             await deletion
-            await self._until(lambda: self._is_gone, _STATUS_DELAY)
+            await self._until_removed()
         return ended
 
     async def _delete(self) -> None:
@@ -335,6 +374,6 @@ class PodInstance:
         grace = None if self._cluster.holds.by_others(self.pod) else _GRACE_WHEN_SPOILED
         try:
             with allowing(409):
-                await self._api.delete(PODS, self.pod, if_unchanged=False, grace=grace)
+                await self._remove(self.pod, if_unchanged=False, grace=grace)
         except ApiError as error:
             log.warning("%s; the pod %s is left until its hold lapses", error, self.name)

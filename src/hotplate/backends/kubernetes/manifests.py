@@ -12,10 +12,9 @@ from hotplate.backends.kubernetes.overlay import overlay
 from hotplate.clients.kubernetes.api import Object
 from hotplate.model.function import Function, Strategy, Template, WebServer
 from hotplate.model.image import Image
-from hotplate.model.pods import PodOptions, legal
+from hotplate.model.pods import AGENT_CONTAINER, FUNCTION_CONTAINER, PodOptions, legal
 from hotplate.provisioning import container_layout as layout
 
-CONTAINER = "function"
 BUNDLE_IN_IMAGE = "/opt/hotplate/bundle"
 
 _GRACE = 300
@@ -27,6 +26,7 @@ _CONFINED = {
     "readOnlyRootFilesystem": True,
     "capabilities": {"drop": ["ALL"]},
 }
+_USUAL = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW"]}}
 _AS_NOBODY = {"runAsUser": layout.NOBODY, "runAsGroup": layout.NOBODY}
 
 
@@ -118,10 +118,15 @@ def pod_service(cluster: Cluster, pod: Object, options: PodOptions) -> Object:
 
 def deployment(cluster: Cluster, name: str, role: str, template: Object, replicas: int) -> Object:
     """`role` is the label that ties its pods to it."""
-    if role == names.GROUP:
+    containers = template["spec"]["containers"]
+    has_probe = any(
+        each["name"] == FUNCTION_CONTAINER and "readinessProbe" in each for each in containers
+    )
+    if role == names.GROUP and not has_probe:
         probe = {"tcpSocket": {"port": layout.LOADED_PORT}, "periodSeconds": 1}
         template = overlay(
-            {"spec": {"containers": [{"name": CONTAINER, "readinessProbe": probe}]}}, template
+            {"spec": {"containers": [{"name": FUNCTION_CONTAINER, "readinessProbe": probe}]}},
+            template,
         )
     template = overlay(template, {"metadata": {"labels": {role: name}}})
     return {
@@ -170,7 +175,11 @@ def autoscaler(cluster: Cluster, group: Object, function: Function) -> Object:
         "metrics": [
             {
                 "type": "ContainerResource",
-                "containerResource": {"name": "cpu", "container": CONTAINER, "target": target},
+                "containerResource": {
+                    "name": "cpu",
+                    "container": FUNCTION_CONTAINER,
+                    "target": target,
+                },
             }
         ],
         "behavior": {"scaleDown": {"stabilizationWindowSeconds": calm}},
@@ -186,7 +195,7 @@ def _beneath(cluster: Cluster, owner: Object, version: str, kind: str) -> Object
 
 
 def _defaults(template: Template, image: Image, function: Function | None) -> Object:
-    """These meet the `restricted` Pod Security Standard."""
+    """These meet the `restricted` Pod Security Standard or, unconfined, the `baseline` one."""
     scaling = function.scaling if function else None
     request = (scaling and scaling.cpu_request) or template.cpu
     if not request and scaling and scaling.strategy is Strategy.DEDICATED:
@@ -198,11 +207,10 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
     own = {"runAsUser": int(user)} if user.isdigit() and int(user) else None
     if own and group.isdigit():
         own["runAsGroup"] = int(group)
-    security = {
-        "runAsNonRoot": True,
-        "seccompProfile": {"type": "RuntimeDefault"},
-        **(own or _AS_NOBODY),
-    }
+    is_confined = template.environment.is_confined
+    security: Object = {"seccompProfile": {"type": "RuntimeDefault"}}
+    if is_confined:
+        security |= {"runAsNonRoot": True, **(own or _AS_NOBODY)}
     if template.own_ports:
         security["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]
     each = {"resources": overlay(resources), "terminationMessagePolicy": "FallbackToLogsOnError"}
@@ -213,8 +221,16 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
             _GRACE, math.ceil(function.timeout) if function else 0
         ),
         "securityContext": security,
-        "initContainers": [{"name": "agent", "securityContext": _CONFINED | _AS_NOBODY, **each}],
-        "containers": [{"name": CONTAINER, "securityContext": _CONFINED, **each}],
+        "initContainers": [
+            {"name": AGENT_CONTAINER, "securityContext": _CONFINED | _AS_NOBODY, **each}
+        ],
+        "containers": [
+            {
+                "name": FUNCTION_CONTAINER,
+                "securityContext": _CONFINED if is_confined else _USUAL,
+                **each,
+            }
+        ],
     }
     return {"metadata": {"labels": {"app.kubernetes.io/managed-by": "hotplate"}}, "spec": spec}
 
@@ -230,7 +246,7 @@ def _essentials(cluster: Cluster, template: Template, image: Image) -> Object:
     )
     install = layout.agent_command("hosted.install", BUNDLE_IN_IMAGE)
     agent = {
-        "name": "agent",
+        "name": AGENT_CONTAINER,
         "image": settings.agent_image,
         "command": [*install, layout.BUNDLE, f"{_KEY_FOLDER}/key", "$(POD_UID)"],
         "env": [{"name": "POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
@@ -240,7 +256,7 @@ def _essentials(cluster: Cluster, template: Template, image: Image) -> Object:
         ],
     }
     function = {
-        "name": CONTAINER,
+        "name": FUNCTION_CONTAINER,
         "image": environment.pinned or settings.images.of(environment),
         "command": layout.agent_command(),
         # Kubernetes would expand $(NAME).

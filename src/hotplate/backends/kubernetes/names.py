@@ -14,6 +14,8 @@ GROUP = "hotplate.dev/group"
 """On a dedicated function's pod: its Deployment's name."""
 POD = "hotplate.dev/pod"
 """On one that we made ourselves: its name, for its Service to select."""
+RETIRED = "hotplate.dev/retired"
+"""On one that stays a while for callers who reach it without us: the port that they call."""
 FUNCTION = "hotplate.dev/function"
 NETWORK = "hotplate.dev/network"
 
@@ -35,5 +37,9 @@ def label(item: Object | None, key: str) -> str | None:
     return value
 
 
-def is_leaving(item: Object) -> bool:
+def is_deleted(item: Object) -> bool:
     return "deletionTimestamp" in item["metadata"]
+
+
+def is_leaving(item: Object) -> bool:
+    return is_deleted(item) or label(item, RETIRED) is not None

@@ -11,6 +11,7 @@ from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import UNKNOWN_IMAGE, Cluster
 from hotplate.backends.kubernetes.furnishing import Furnishing
 from hotplate.backends.kubernetes.instance import PodGone, PodInstance
+from hotplate.backends.kubernetes.retirement import Retirements
 from hotplate.clients.kubernetes.api import PODS, SERVICES, ApiError, Object, allowing
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.engine.tasks import finish
@@ -26,6 +27,7 @@ class Pods:
         self.groups: dict[str, Template | Function] = {}
         """The Deployments whose pods are wanted, by name."""
         self.furnish, self.deliver = furnishing.furnish, furnishing.deliver
+        self.retirements = Retirements(cluster)
         self._cluster, self._api, self._holds = cluster, cluster.api, cluster.holds
         self._functions: dict[str, Function] | None = None
         self._held: dict[str, PodInstance] = {}
@@ -139,7 +141,12 @@ class Pods:
         if _is_exclusive(function) or function.scaling.strategy is Strategy.DEDICATED:
             return f"{stem}-x{secrets.token_hex(2)}"
         running = map(names.name_of, self._eldest(function, held_only=False))
-        numbered = (f"{stem}-{number}" for number in range(function.scaling.max_instances))
+        unretired = (
+            name
+            for name in (f"{stem}-{number}" for number in itertools.count())
+            if not names.label(self.watch.items.get(name), names.RETIRED)
+        )
+        numbered = itertools.islice(unretired, function.scaling.max_instances)
         for name in itertools.chain(running, numbered):
             pod = self.watch.items.get(name)
             if (
@@ -193,6 +200,7 @@ class Pods:
         pod = new or old
         assert pod is not None
         name = names.name_of(pod)
+        self.retirements.changed(pod, is_gone=new is None)
         if old and (kin := _kin_of(old)):
             self._kin[kin].pop(name)
             if not self._kin[kin]:

@@ -1,10 +1,10 @@
 """Reads what has become of a pod from its status."""
 
 from hotplate.backends.kubernetes import names
-from hotplate.backends.kubernetes.manifests import CONTAINER
 from hotplate.clients.kubernetes.api import Object
 from hotplate.engine.backend import Exit
 from hotplate.model.errors import CallError, Reason
+from hotplate.model.pods import FUNCTION_CONTAINER
 
 _PASSING = ("PodInitializing", "ContainerCreating")
 _WHEN_STOPPED = (None, 0, 137, 143)
@@ -36,7 +36,7 @@ def obstacle(pod: Object) -> CallError | None:
         waiting = each.get("state", {}).get("waiting") or {"reason": _PASSING[0]}
         end = each.get("state", {}).get("terminated") or each.get("lastState", {}).get("terminated")
         is_up = "running" in each.get("state", {}) or each.get("ready")
-        if end and not is_up and (end["exitCode"] or each["name"] == CONTAINER):
+        if end and not is_up and (end["exitCode"] or each["name"] == FUNCTION_CONTAINER):
             said = end.get("message", "").strip()
             how = f"{end.get('reason')}, code {end['exitCode']}"
             how += ", CrashLoopBackOff" if waiting.get("reason") == "CrashLoopBackOff" else ""
@@ -85,4 +85,4 @@ def _status(pod: Object) -> Object:
 
 def _ours(pod: Object) -> Object:
     statuses = _status(pod).get("containerStatuses", ())
-    return next((each for each in statuses if each["name"] == CONTAINER), {})
+    return next((each for each in statuses if each["name"] == FUNCTION_CONTAINER), {})

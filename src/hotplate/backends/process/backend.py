@@ -117,6 +117,9 @@ class ProcessBackend:
         if function.environment.is_function:
             message = "an `image` needs containers: use --backend docker or --backend kubernetes"
             return replace(function, defect=CallError(Reason.START_FAILED, message))
+        if not self._namespaces and (path := _fixed_path(function)):
+            message = f"{path} needs namespaces, or --backend docker; see `hotplate doctor`"
+            return replace(function, defect=CallError(Reason.START_FAILED, message))
         if not isinstance(function.entry, WebServer) or function.defect:
             return function
         if function.network is Network.NONE and not self._namespaces:
@@ -263,6 +266,13 @@ class ProcessBackend:
             return confinement
         finally:
             self._zygotes.pop(_PROBE.environment).retire()
+
+
+def _fixed_path(function: Function) -> str | None:
+    """One that it cannot do without, and that only a root of our own making can have."""
+    is_told_where = isinstance(function.entry, WebServer) and function.entry.load
+    code_at = function.environment.code_at if is_told_where else None
+    return min((*function.files, *function.secret_files), default=code_at)
 
 
 def _home_folders() -> list[Path]:

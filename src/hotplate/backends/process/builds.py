@@ -92,6 +92,7 @@ async def for_functions(
 ) -> Contents:
     contents = Contents.basic(tools.python(environment), tools)
     contents.show += environment.shown
+    contents.own_folders = environment.writable
     contents.own_packages = environment.interpreter is not None
     for dependencies in environment.dependencies:
         shelf.held.append(await builds.hold_for(dependencies, environment))
@@ -109,5 +110,8 @@ async def for_functions(
         contents.agent = [tools.required_node(), f"{agent}/main.cjs"]
         contents.variables["HOTPLATE_PRELOAD"] = ",".join(environment.preload)
     else:
-        contents.preload = environment.preload
+        contents.preload = [
+            await shelf.add(contents, os.path.basename(each), each) if os.path.isabs(each) else each
+            for each in environment.preload
+        ]
     return contents

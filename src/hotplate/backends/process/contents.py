@@ -25,6 +25,8 @@ class Contents:
     show: list[str] = field(default_factory=list)
     mounts: dict[str, str] = field(default_factory=dict)
     writable: list[str] = field(default_factory=list)
+    own_folders: Sequence[str] = ()
+    """Those that each fork has to itself."""
     own_packages: bool = False
     python_packages: str | None = None
     node_packages: str | None = None

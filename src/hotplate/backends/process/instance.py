@@ -55,6 +55,7 @@ class ProcessInstance:
         self._connection: socket.socket | None = None
         self._dialler: Dialler | None = None
         self._uplink: Uplink | None = None
+        self._port: int | None = None
         self._listener: InstanceListener | None = None
         self._exited: asyncio.Future[int | None] | None = None
         self._stopping: asyncio.Task[Exit] | None = None
@@ -94,6 +95,7 @@ class ProcessInstance:
             "dialler": self._dialler is not None,
             "agent": self._zygote.contents.agent,
             "program": program,
+            "server": self._server_to_start(),
             # A cgroup counts files in /tmp as memory.
             "tmp_size": None if self._cgroup.has("memory") else self._template.memory,
         }
@@ -140,11 +142,12 @@ class ProcessInstance:
         limits = limits_without_cgroups(function, self._cgroup, namespaces=self._zygote.namespaces)
         if self._zygote.contents.agent:
             set_from_outside(self.pid, limits)
-        port = None
         if isinstance(function.entry, WebServer):
-            port = function.entry.port or free_port()
-        slot = _SLOT_INSIDE if self._zygote.namespaces else self._slot
-        return Provision(f"{slot}/{_CODE}", limits, port)
+            self._port = self._port or function.entry.port or free_port()
+        if not self._zygote.namespaces:
+            return Provision(f"{self._slot}/{_CODE}", limits, self._port)
+        code_at = function.environment.code_at
+        return Provision(f"{_SLOT_INSIDE}/{_CODE}", limits, self._port, link_code_in=code_at)
 
     def flush_output(self) -> None:
         self._pipes.flush()
@@ -170,6 +173,14 @@ class ProcessInstance:
     async def stop(self) -> Exit:
         self._stopping = self._stopping or asyncio.create_task(self._stop(), name=f"stop {self.id}")
         return await asyncio.shield(self._stopping)
+
+    def _server_to_start(self) -> dict[str, object] | None:
+        environment = self._template.environment
+        if (server := environment.server) is None:
+            return None
+        self._port = server.port or free_port()
+        variables = dict(environment.server_variables)
+        return {"argv": server.argv, "port": self._port, "variables": variables}
 
     def _make_room(self) -> list[Path]:
         make_folder(self._slot, 0o755)

@@ -163,6 +163,7 @@ class Zygote:
             "show": self.contents.show,
             "mounts": self.contents.mounts,
             "writable": self.contents.writable,
+            "own_folders": self.contents.own_folders,
             "own_packages": self.contents.own_packages,
             "packages": self.contents.python_packages,
             "preload": self.contents.preload,

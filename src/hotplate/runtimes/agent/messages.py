@@ -43,6 +43,11 @@ def load_request(function: Function, provision: Provision, limits: Limits) -> by
         "concurrency": function.scaling.concurrency,
         "window": STREAM_WINDOW,
         "largest_reply": limits.reply_size,
+        "link_code_in": provision.link_code_in,
+        "files": {
+            path: content.decode("latin-1")
+            for path, content in {**function.files, **function.secret_files}.items()
+        },
     }
     match entry := function.entry:
         case Handler():
@@ -52,8 +57,9 @@ def load_request(function: Function, provision: Provision, limits: Limits) -> by
             settings |= {"kind": "command", "prestart": entry.prestart, "reports": entry.reports}
             settings["argv"] = provision.argv or entry.argv
         case WebServer():
-            settings |= {"kind": "server", "port": provision.port}
+            settings |= {"kind": "server", "port": provision.port, "report_port": entry.report_port}
             settings["argv"] = provision.argv or entry.argv
+            settings["load"] = msgspec.to_builtins(entry.load)
     return json.dumps(settings).encode()
 
 

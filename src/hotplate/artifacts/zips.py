@@ -1,0 +1,63 @@
+"""Zip archives: unpacking one that cannot be trusted, and making one that is always the same."""
+
+import os
+import shutil
+import stat
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from hotplate.artifacts.source import SourceFile
+from hotplate.model.limits import Limits
+from hotplate.model.units import format_size
+
+
+def is_zip(file: Path) -> bool:
+    """By how it begins, since a program may have one appended."""
+    with file.open("rb") as content:
+        return content.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+
+
+def unpack(file: Path, target: Path, limits: Limits) -> None:
+    """Into a new folder. Raises `ValueError` and `OSError`."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            _check(archive.infolist(), limits)
+            target.mkdir()
+            for member in archive.infolist():
+                if not member.is_dir():
+                    _extract(archive, member, target / member.filename)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise ValueError(f"it is not a valid zip: {error}") from None
+    except (FileExistsError, IsADirectoryError, NotADirectoryError):
+        raise ValueError("it has a file and a folder of the same name") from None
+
+
+def pack(files: Iterable[SourceFile], target: Path) -> None:
+    with zipfile.ZipFile(target, "w") as archive:
+        for file in files:
+            member = zipfile.ZipInfo(file.name)
+            member.external_attr, member.file_size = os.stat(file.path).st_mode << 16, file.size
+            with open(file.path, "rb") as source, archive.open(member, "w") as copy:
+                shutil.copyfileobj(source, copy)
+
+
+def _check(members: list[zipfile.ZipInfo], limits: Limits) -> None:
+    # Reading stops at the size that a member declares, so the sum can be trusted.
+    if len(members) > limits.source_files or sum(m.file_size for m in members) > limits.source_size:
+        most = format_size(limits.source_size)
+        raise ValueError(f"unpacked, it has over {limits.source_files:,} files or {most}")
+    for member in members:
+        name = PurePosixPath(member.filename)
+        if name.is_absolute() or ".." in name.parts or not member.filename:
+            raise ValueError(f"{member.filename!r} would lie outside its folder")
+        if stat.S_ISLNK(member.external_attr >> 16):
+            raise ValueError(f"{member.filename!r} is a symbolic link")
+
+
+def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with archive.open(member) as source, path.open("wb") as copy:
+        shutil.copyfileobj(source, copy)
+    path.chmod(0o755 if member.external_attr >> 16 & 0o111 else 0o644)

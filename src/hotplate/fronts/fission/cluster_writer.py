@@ -1,0 +1,150 @@
+"""What the rest of Fission reads back from the cluster: conditions, and each function's Service."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from hotplate.clients.kubernetes.api import SERVICES, ApiError, Object, allowing
+from hotplate.fronts.fission import pod_options, schema
+from hotplate.fronts.fission.cluster_source import ClusterSource, path_of
+from hotplate.fronts.fission.deployer import Deployer
+from hotplate.fronts.fission.runners import RUNTIME_PORT
+from hotplate.fronts.fission.schema import Key
+from hotplate.fronts.fission.triggers import Triggers
+from hotplate.model.record import Output, Record, SandboxEvent
+
+log = logging.getLogger(__name__)
+
+_RETRY_AFTER = 5.0
+
+Conditions = dict[str, tuple[bool, str, str]]
+"""By type: whether it holds, the reason and a message."""
+
+
+class ClusterWriter:
+    """Also an observer of the engines."""
+
+    def __init__(
+        self,
+        sources: Mapping[str, ClusterSource],
+        deployer: Deployer,
+        triggers: Triggers | None,
+        *,
+        function_services: bool,
+    ) -> None:
+        """Without `triggers`, their conditions are for Fission's router to write."""
+        self._sources, self._deployer, self._triggers = sources, deployer, triggers
+        self._function_services = function_services
+        self._due: dict[Key, None] = {}
+        self._written: dict[Key, tuple[str, int]] = {}
+        self._has_work = asyncio.Event()
+
+    def changed(self, keys: set[Key]) -> None:
+        functions = {key for key in keys if key.kind == schema.Function.kind}
+        self._add(functions & self._written.keys())
+        if triggers := self._triggers:
+            self._add({key for key in keys if key.kind == schema.Trigger.kind})
+            routes = triggers.routes.values() if functions else ()
+            self._add({each.trigger for each in routes if functions.intersection(each.functions)})
+
+    def sandbox_changed(self, event: SandboxEvent) -> None:
+        if event.state == "ready":
+            self._add({schema.function_key(event.function)})
+
+    def call_ended(self, record: Record) -> None:
+        """Not of interest."""
+
+    def function_wrote(self, output: Output) -> None:
+        """Not of interest."""
+
+    async def run(self) -> None:
+        while await self._has_work.wait():
+            self._has_work.clear()
+            while self._due:
+                key = next(iter(self._due))
+                del self._due[key]
+                try:
+                    await (self._trigger if key.kind == schema.Trigger.kind else self._function)(
+                        key
+                    )
+                except ApiError as error:
+                    log.warning("the %s was not updated: %s", key, error)
+                    if error.status is None or error.status >= 429:
+                        self._due[key] = None
+                        await asyncio.sleep(_RETRY_AFTER)
+
+    def _add(self, keys: set[Key]) -> None:
+        self._due |= dict.fromkeys(key for key in keys if key.namespace in self._sources)
+        self._has_work.set()
+
+    async def _trigger(self, key: Key) -> None:
+        assert self._triggers is not None
+        problem = self._triggers.problem(key)
+        why = "InvalidSpec" if key in self._triggers.refused else "FunctionNotFound"
+        state = (False, why, problem) if problem else (True, "RouteAdmitted", "")
+        await self._set(key, {"RouteAdmitted": state, "Ready": state})
+
+    async def _function(self, key: Key) -> None:
+        target = self._deployer.targets.get(key)
+        if target is None:  # its Service goes with it
+            self._written.pop(key, None)
+            return
+        function, metadata = target.resource, target.resource.metadata
+        if self._written.get(key) == (metadata.uid, metadata.generation):
+            return
+        if self._function_services and self._sources[key.namespace].item(key):
+            await self._keep_service(function)
+        if target.engine.status.instances(target.name):
+            await self._set(key, {"Ready": (True, "Available", "")})
+            self._written[key] = metadata.uid, metadata.generation
+
+    async def _keep_service(self, function: schema.Function) -> None:
+        api, service = self._sources[function.metadata.namespace].api, _service(function)
+        name = service["metadata"]["name"]
+        if function.spec.executor != schema.POOLMGR or function.spec.once_only:
+            if found := await api.get(SERVICES, name):
+                await api.delete(SERVICES, found, if_unchanged=False)
+            return
+        with allowing(409):
+            await api.create(SERVICES, service)
+            return
+        await api.patch(SERVICES, name, service)
+
+    async def _set(self, key: Key, wanted: Conditions) -> None:
+        source = self._sources[key.namespace]
+        if (item := source.item(key)) is None:
+            return
+        current = {each["type"]: each for each in (item.get("status") or {}).get("conditions", ())}
+        conditions = dict(current)
+        for kind, (holds, reason, message) in wanted.items():
+            condition = {"type": kind, "status": str(holds), "reason": reason, "message": message}
+            condition["observedGeneration"] = item["metadata"]["generation"]
+            was = current.get(kind, {})
+            since = was.get("lastTransitionTime") if was.get("status") == str(holds) else None
+            now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            conditions[kind] = condition | {"lastTransitionTime": since or now}
+        if conditions != current:
+            with allowing(404):
+                status = {"status": {"conditions": list(conditions.values())}}
+                await source.api.patch(path_of(key.kind), f"{key.name}/status", status)
+
+
+def _service(function: schema.Function) -> Object:
+    metadata = function.metadata
+    ending = hashlib.sha256(metadata.uid.encode()).hexdigest()[:8]
+    owner = {"apiVersion": "fission.io/v1", "kind": function.kind, "name": metadata.name}
+    selector = {"functionUid": metadata.uid, pod_options.GENERATION: str(metadata.generation)}
+    return {
+        "metadata": {
+            "name": f"fn-{metadata.name[:51]}-{ending}",
+            "labels": pod_options.function_labels(function) | pod_options.MANAGED_BY,
+            "ownerReferences": [owner | {"uid": metadata.uid}],
+        },
+        "spec": {
+            "clusterIP": "None",
+            "selector": selector | pod_options.SERVED,
+            "ports": [{"name": "http", "port": RUNTIME_PORT}],
+        },
+    }

@@ -1,0 +1,331 @@
+"""The fields of Fission's resources that hotplate acts on. `reading` reports any other.
+
+A field matches its key with the underscores left out, in any case.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from hotplate.artifacts.source import SourceFile
+
+Object = dict[str, Any]
+"""A Kubernetes shape that is passed on as it is."""
+
+POOLMGR, NEWDEPLOY, CONTAINER = "poolmgr", "newdeploy", "container"
+EXECUTORS = POOLMGR, NEWDEPLOY, CONTAINER
+EVERYTHING_ELSE = ("*",)
+
+
+class Key(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def short(self) -> str:
+        return self.name if self.namespace == "default" else f"{self.name}@{self.namespace}"
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+def function_key(short: str) -> Key:
+    name, _, namespace = short.partition("@")
+    return Key("Function", namespace or "default", name)
+
+
+@dataclass(frozen=True, slots=True)
+class Metadata:
+    passed_over: ClassVar = EVERYTHING_ELSE
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    generation: int = 1
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    creation_timestamp: str = ""
+    resource_version: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Resource:
+    passed_over: ClassVar[tuple[str, ...]] = ("apiversion", "kind", "status")
+    kind: ClassVar[str]
+    metadata: Metadata = Metadata()
+    problem: str = field(default="", metadata={"ours": True})
+    """Why the rest of it could not be read."""
+
+    @property
+    def key(self) -> Key:
+        return Key(self.kind, self.metadata.namespace, self.metadata.name)
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    passed_over: ClassVar = ("resourceversion",)
+    name: str = ""
+    namespace: str = ""
+    optional: bool = False
+    key: str = ""
+    mount_path: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class VariableSource:
+    secret_key_ref: Reference | None = None
+    config_map_key_ref: Reference | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    name: str = ""
+    value: str = ""
+    value_from: VariableSource | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class VariablesFrom:
+    prefix: str = ""
+    secret_ref: Reference | None = None
+    config_map_ref: Reference | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    requests: dict[str, str] = field(default_factory=dict)
+    limits: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    passed_over: ClassVar = ("name", "protocol")
+    container_port: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    """As much of one as means something outside a cluster."""
+
+    name: str = ""
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] | None = None
+    env: tuple[Variable, ...] = ()
+    env_from: tuple[VariablesFrom, ...] = ()
+    ports: tuple[Port, ...] = ()
+    resources: Resources = Resources()
+
+
+@dataclass(frozen=True, slots=True)
+class Runtime:
+    image: str = ""
+    container: Object = field(default_factory=dict)
+    podspec: Object = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Builder:
+    image: str = ""
+    """It only tells which language a source package is in."""
+
+
+@dataclass(frozen=True, slots=True)
+class EnvironmentSpec:
+    version: int = 0
+    runtime: Runtime = Runtime()
+    builder: Builder = Builder()
+    poolsize: int = 0
+    resources: Resources = Resources()
+    allowed_functions_per_container: str = ""
+    termination_grace_period: int = 90
+    keeparchive: bool = False
+    imagepullsecret: str = ""
+
+
+@dataclass(frozen=True)
+class Environment(Resource):
+    kind: ClassVar = "Environment"
+    spec: EnvironmentSpec = EnvironmentSpec()
+
+
+@dataclass(frozen=True, slots=True)
+class Checksum:
+    type: str = ""
+    sum: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """The files that an `archive://` address stands for."""
+
+    files: tuple[SourceFile, ...] = ()
+    is_one_file: bool = False
+    changed_at: tuple[int, ...] = ()
+    problem: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Archive:
+    passed_over: ClassVar = ("type",)
+    literal: bytes = field(default=b"", repr=False)
+    url: str = ""
+    checksum: Checksum = Checksum()
+    upload: Upload | None = field(default=None, metadata={"ours": True})
+
+    def __bool__(self) -> bool:
+        return bool(self.literal or self.url)
+
+
+@dataclass(frozen=True, slots=True)
+class PackageSpec:
+    passed_over: ClassVar = ("environment",)
+    deployment: Archive = Archive()
+    source: Archive = Archive()
+
+
+@dataclass(frozen=True, slots=True)
+class PackageStatus:
+    passed_over: ClassVar = EVERYTHING_ELSE
+    buildstatus: str = ""
+
+
+@dataclass(frozen=True)
+class Package(Resource):
+    kind: ClassVar = "Package"
+    spec: PackageSpec = PackageSpec()
+    status: PackageStatus = PackageStatus()
+
+
+@dataclass(frozen=True, slots=True)
+class PackageReference:
+    name: str = ""
+    namespace: str = ""
+    resourceversion: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionPackage:
+    packageref: PackageReference = PackageReference()
+    function_name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ExecutionStrategy:
+    executor_type: str = POOLMGR
+    min_scale: int = 0
+    max_scale: int = 0
+    target_cpu_percent: int = 0
+    specialization_timeout: int = 0
+    hpa_metrics: tuple[Object, ...] = ()
+    hpa_behavior: Object = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class InvokeStrategy:
+    passed_over: ClassVar = ("strategytype",)
+    execution_strategy: ExecutionStrategy = ExecutionStrategy()
+
+
+@dataclass(frozen=True, slots=True)
+class Streaming:
+    passed_over: ClassVar = ("protocol",)  # each of them is relayed as it comes
+    idle_timeout_seconds: int = 0
+    max_duration_seconds: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionSpec:
+    environment: Reference = Reference()
+    package: FunctionPackage = FunctionPackage()
+    invoke_strategy: InvokeStrategy = InvokeStrategy()
+    concurrency: int = 0
+    requests_per_pod: int = 0
+    once_only: bool = False
+    retain_pods: int = 0
+    idletimeout: int = 120
+    function_timeout: int = 0
+    resources: Resources = Resources()
+    secrets: tuple[Reference, ...] = ()
+    configmaps: tuple[Reference, ...] = ()
+    env: tuple[Variable, ...] = ()
+    env_from: tuple[VariablesFrom, ...] = ()
+    podspec: Object = field(default_factory=dict)
+    streaming: Streaming | None = None
+
+    @property
+    def strategy(self) -> ExecutionStrategy:
+        return self.invoke_strategy.execution_strategy
+
+    @property
+    def executor(self) -> str:
+        return self.strategy.executor_type
+
+    @property
+    def timeout(self) -> int:
+        return self.function_timeout or 60
+
+
+@dataclass(frozen=True)
+class Function(Resource):
+    kind: ClassVar = "Function"
+    spec: FunctionSpec = FunctionSpec()
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionReference:
+    type: str = "name"
+    name: str = ""
+    functionweights: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class CorsConfig:
+    allow_origins: tuple[str, ...] = ()
+    allow_methods: tuple[str, ...] = ()
+    allow_headers: tuple[str, ...] = ()
+    expose_headers: tuple[str, ...] = ()
+    allow_credentials: bool = False
+    max_age: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class TriggerSpec:
+    host: str = ""
+    relativeurl: str = ""
+    prefix: str = ""
+    keep_prefix: bool = False
+    method: str = ""
+    methods: tuple[str, ...] = ()
+    functionref: FunctionReference = FunctionReference()
+    cors_config: CorsConfig | None = None
+
+
+@dataclass(frozen=True)
+class Trigger(Resource):
+    kind: ClassVar = "HTTPTrigger"
+    spec: TriggerSpec = TriggerSpec()
+
+
+@dataclass(frozen=True)
+class Secret(Resource):
+    passed_over: ClassVar = EVERYTHING_ELSE
+    kind: ClassVar = "Secret"
+    data: dict[str, bytes] = field(default_factory=dict, repr=False)
+    string_data: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def contents(self) -> dict[str, bytes]:
+        return self.data | {key: text.encode() for key, text in self.string_data.items()}
+
+
+@dataclass(frozen=True)
+class ConfigMap(Resource):
+    passed_over: ClassVar = EVERYTHING_ELSE
+    kind: ClassVar = "ConfigMap"
+    data: dict[str, str] = field(default_factory=dict)
+    binary_data: dict[str, bytes] = field(default_factory=dict)
+
+    def contents(self) -> dict[str, bytes]:
+        return self.binary_data | {key: text.encode() for key, text in self.data.items()}
+
+
+KINDS = {each.kind: each for each in (Environment, Package, Function, Trigger, Secret, ConfigMap)}

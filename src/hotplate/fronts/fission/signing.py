@@ -1,0 +1,64 @@
+"""The signatures that Fission's parts put on their requests to each other."""
+
+import hashlib
+import hmac
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hotplate.model.errors import SetupError
+
+TIMESTAMP, SIGNATURE = "X-Fission-Auth-Timestamp", "X-Fission-Auth-Signature"
+
+_VARIABLE = "FISSION_INTERNAL_AUTH_SECRET"
+_SKEW = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Signer:
+    """With no masters it signs nothing and accepts everything. The first is the current one."""
+
+    masters: tuple[bytes, ...] = field(default=(), repr=False)
+
+    @classmethod
+    def from_variables(cls, variables: Mapping[str, str]) -> "Signer":
+        if _VARIABLE not in variables:
+            return cls()
+        if not variables[_VARIABLE].strip():
+            raise SetupError(f"{_VARIABLE} is blank; give it a value, or unset it")
+        given = filter(None, (variables[_VARIABLE], variables.get(f"{_VARIABLE}_OLD", "")))
+        return cls(tuple(each.encode(errors="surrogateescape") for each in given))
+
+    def headers(self, service: str, method: str, target: str, now: int) -> dict[str, str]:
+        """For a request with no body."""
+        if not self.masters:
+            return {}
+        digest = hashlib.sha256().hexdigest()
+        signature = sign(self.masters[0], service, method, target, digest, now)
+        return {TIMESTAMP: str(now), SIGNATURE: signature}
+
+    def is_timely(self, headers: Mapping[str, str]) -> bool:
+        """As much as can be checked before the body is read."""
+        stamp = headers.get(TIMESTAMP, "")
+        is_number = re.fullmatch(r"[0-9]{1,12}", stamp)
+        return bool(is_number and SIGNATURE in headers and abs(time.time() - int(stamp)) <= _SKEW)
+
+    def is_signed(
+        self, service: str, method: str, target: str, headers: Mapping[str, str], body: bytes
+    ) -> bool:
+        """Of a request that `is_timely`."""
+        digest, stamp = hashlib.sha256(body).hexdigest(), int(headers[TIMESTAMP])
+        given = headers[SIGNATURE].encode(errors="surrogateescape")
+        return any(
+            hmac.compare_digest(sign(each, service, method, target, digest, stamp).encode(), given)
+            for each in self.masters
+        )
+
+
+def sign(master: bytes, service: str, method: str, target: str, digest: str, now: int) -> str:
+    # HKDF-SHA256 with no salt, whose 32 bytes are a single block.
+    extracted = hmac.digest(bytes(32), master, "sha256")
+    key = hmac.digest(extracted, f"fission-internal-v1:{service}\x01".encode(), "sha256")
+    text = f"{method}\n{target}\n{digest}\n{now - now % 60}"
+    return hmac.digest(key, text.encode(errors="surrogateescape"), "sha256").hex()

@@ -1,0 +1,31 @@
+"""A function as a request needs it."""
+
+from dataclasses import dataclass
+
+from hotplate.engine.core import Engine
+from hotplate.fronts.fission import schema
+from hotplate.model.invocation import RawHeaders
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    resource: schema.Function
+    key: schema.Key
+    engine: Engine
+    name: str
+    """In the engine."""
+    headers: RawHeaders
+    """Those that tell it who it is."""
+    patience: float | None
+
+    @classmethod
+    def of(cls, resource: schema.Function, engine: Engine) -> "Target":
+        metadata, streaming = resource.metadata, resource.spec.streaming
+        headers = [
+            (b"X-Fission-Function-Uid", metadata.uid.encode()),
+            (b"X-Fission-Function-Name", metadata.name.encode()),
+            (b"X-Fission-Function-Namespace", metadata.namespace.encode()),
+            (b"X-Fission-Function-ResourceVersion", (metadata.resource_version or "1").encode()),
+        ]
+        patience = (streaming and streaming.max_duration_seconds) or None
+        return cls(resource, resource.key, engine, resource.key.short, headers, patience)

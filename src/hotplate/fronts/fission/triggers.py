@@ -1,0 +1,44 @@
+"""Keeps the table of routes in step with the triggers."""
+
+import logging
+
+from hotplate.fronts.fission import schema
+from hotplate.fronts.fission.inventory import Inventory
+from hotplate.fronts.fission.routes import Route, Routes
+from hotplate.fronts.fission.schema import Key
+
+log = logging.getLogger(__name__)
+
+
+class Triggers:
+    def __init__(self, inventory: Inventory) -> None:
+        self.table = Routes()
+        self.routes: dict[Key, Route] = {}
+        self.refused: dict[Key, str] = {}
+        self._inventory = inventory
+
+    def update(self, changed: set[Key]) -> None:
+        keys = sorted(key for key in changed if key.kind == schema.Trigger.kind)
+        for key in keys:
+            self.routes.pop(key, None)
+            self.refused.pop(key, None)
+            if trigger := self._inventory.get(schema.Trigger, key):
+                self._add(trigger)
+        if keys:
+            self.table = Routes(self.routes.values())
+
+    def problem(self, key: Key) -> str | None:
+        """Why it is not served."""
+        if (route := self.routes.get(key)) is None:
+            return self.refused.get(key)
+        if missing := [each for each in route.functions if each not in self._inventory.items]:
+            return f"there is no {missing[0]}"
+        return None if route.methods else "it names no method"
+
+    def _add(self, trigger: schema.Trigger) -> None:
+        try:
+            self.routes[trigger.key] = Route.of(trigger)
+        except ValueError as error:
+            self.refused[trigger.key] = str(error)
+        if problem := self.problem(trigger.key):
+            log.warning("the trigger %s is not served: %s", trigger.key.short, problem)

@@ -1,0 +1,107 @@
+"""Passes a function's reply on to its caller: whole, streamed, or as a WebSocket."""
+
+import asyncio
+import functools
+import re
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from aiohttp import web
+
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.invocation import BodyStream, Headers, Reply
+from hotplate.model.record import Record
+from hotplate.model.units import format_duration
+from hotplate.web.proxying import Tunnel
+from hotplate.web.responses import WRITTEN, header_lines, header_pairs
+
+_STEP = 64 * 1024
+# How a reply is framed, and what hotplate says about it, are not for the function to set.
+_RESERVED_HEADERS = {
+    *("connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer"),
+    *("date", "transfer-encoding", "upgrade"),
+    *("hotplate-id", "hotplate-sandbox", "hotplate-start", "hotplate-error"),
+}
+
+
+class RunningCall(Protocol):
+    def progressed(self) -> None: ...
+
+    def abandon(self, error: CallError | None = None) -> None: ...
+
+
+def own_headers(record: Record) -> str:
+    lines = (
+        f"Hotplate-Id: {record.id}\r\n"
+        f"Server-Timing: queue;dur={record.queued * 1000:.2f}, "
+        f"start;dur={record.starting * 1000:.2f}, run;dur={record.running * 1000:.2f}\r\n"
+    )
+    if record.sandbox:
+        return f"{lines}Hotplate-Sandbox: {record.sandbox}\r\nHotplate-Start: {record.start}\r\n"
+    return lines
+
+
+@functools.lru_cache(64)
+def function_headers(headers: Headers) -> tuple[str, str]:
+    """Those that are passed on, and apart from them any length that it has promised."""
+    lengths = [
+        (name, value)
+        for name, value in headers
+        if name.lower() == "content-length" and re.fullmatch(r"[0-9]{1,18}", value)
+    ]
+    passed_on = (each for each in headers if each[0].lower() not in _RESERVED_HEADERS)
+    return header_lines(passed_on), header_lines(lengths[:1])
+
+
+async def stream_reply(
+    request: web.BaseRequest,
+    call: RunningCall,
+    reply: Reply,
+    headers: str,
+    tunnel: Tunnel | None,
+    stall_timeout: float,
+) -> web.StreamResponse:
+    assert reply.stream is not None
+    response: web.StreamResponse = WRITTEN
+    whole, transport = False, request.transport
+    try:
+        if tunnel and reply.status == 101:
+            tunnel.open(headers)
+            await _copy(call, reply.stream, request.writer.write, stall_timeout)
+        else:
+            response = web.StreamResponse(status=reply.status, headers=header_pairs(headers))
+            await response.prepare(request)
+            whole = request.method == "HEAD" or reply.status in (204, 304)
+            if not whole:
+                sent = await _copy(call, reply.stream, response.write, stall_timeout)
+                whole = sent >= (response.content_length or 0)
+    except (CallError, ConnectionError):
+        pass
+    except TimeoutError:
+        silence = format_duration(stall_timeout)
+        call.abandon(CallError(Reason.STALLED, f"the caller read nothing for {silence}"))
+        if transport:
+            transport.abort()
+    finally:
+        reply.stream.close()
+    if transport and not whole:
+        # The status has gone. Leaving the body unfinished is how HTTP says that it failed.
+        transport.close()
+    return response
+
+
+async def _copy(
+    call: RunningCall,
+    stream: BodyStream,
+    write: Callable[[bytes], Awaitable[None]],
+    stall_timeout: float,
+) -> int:
+    """In small steps, so that a slow reader is not taken for one that has stopped."""
+    sent = 0
+    async for chunk in stream:
+        sent += len(chunk)
+        for start in range(0, len(chunk), _STEP):
+            async with asyncio.timeout(stall_timeout):
+                await write(chunk[start : start + _STEP])
+            call.progressed()
+    return sent
