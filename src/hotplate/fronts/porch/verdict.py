@@ -8,6 +8,7 @@ import yaml
 
 from hotplate.agent.processes import Finished, describe_end
 from hotplate.clients import krm
+from hotplate.fronts.porch.builtins.yaml_errors import explain
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DEEPEST = 500
@@ -69,16 +70,25 @@ def _results_in(output: bytes) -> list[Any]:
 def _outline(output: bytes) -> Any:
     """With only `results` filled in. By events, as libyaml's composer would overflow its stack."""
     try:
-        events = (each for each in yaml.parse(output, _LOADER) if isinstance(each, _CONTENT))
+        events = _content(output)
         documents = [_read(first, events, 0, keep=True) for first in events]
     except yaml.YAMLError as error:
-        raise ValueError(" ".join(str(error).split())) from None
+        raise ValueError(explain(error)) from None
     if len(documents := [each for each in documents if each is not None]) != 1:
         raise ValueError(f"it has {len(documents)} documents")
     return documents[0]
 
 
-_CONTENT = (yaml.NodeEvent, yaml.CollectionEndEvent)
+def _content(output: bytes) -> Iterator[Any]:
+    anchors = set()
+    for event in yaml.parse(output, _LOADER):
+        if isinstance(event, yaml.AliasEvent) and event.anchor not in anchors:
+            raise ValueError(f"the alias *{str(event.anchor)[:100]} has no anchor")
+        if isinstance(event, yaml.NodeEvent):
+            anchors.add(event.anchor)
+            yield event
+        elif isinstance(event, yaml.CollectionEndEvent):
+            yield event
 
 
 def _read(first: Any, events: Iterator[Any], depth: int, *, keep: bool) -> Any:

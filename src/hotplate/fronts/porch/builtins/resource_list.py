@@ -7,6 +7,7 @@ import yaml
 
 from .editing import rewrite
 from .values import LOADER, dig, read
+from .yaml_errors import explain
 
 Resource = dict[str, Any]
 Answer = tuple[bytes, int, dict[str, str]]
@@ -35,7 +36,7 @@ def as_handler(work: Callable[[ResourceList], None]) -> Callable[[Any], Answer]:
         try:
             text, root, document = _parse(request.body)
         except (yaml.YAMLError, ValueError, RecursionError) as error:
-            return _answer(1, "", f"the input is not a ResourceList: {error}")
+            return _answer(1, "", f"the input is not a ResourceList: {explain(error)}")
         resources, code = ResourceList(document), 0
         try:
             work(resources)

@@ -12,6 +12,7 @@ import starlark
 import yaml
 
 from .values import dig, parse, typed
+from .yaml_errors import explain
 
 
 def _hash(name: str) -> Callable[[str], str]:
@@ -33,6 +34,13 @@ def _match(pattern: str, text: str) -> list[list[str]]:
     return [[found[0], *found.groups("")]] if found else []
 
 
+def _from_yaml(text: str) -> object:
+    try:
+        return typed(parse(text))
+    except yaml.YAMLError as error:
+        raise ValueError(explain(error)) from None
+
+
 _MODULES: dict[str, dict[str, Any]] = {
     "encoding/base64.star": {
         "encode": _base64(base64.b64encode),
@@ -48,7 +56,7 @@ _MODULES: dict[str, dict[str, Any]] = {
         ),
     },
     "encoding/yaml.star": {
-        "loads": lambda text: typed(parse(text)),
+        "loads": _from_yaml,
         "dumps": lambda value: yaml.safe_dump(value, allow_unicode=True),
     },
     "hash.star": {name: _hash(name) for name in ("md5", "sha1", "sha256")},
@@ -95,6 +103,10 @@ _MODULES: dict[str, dict[str, Any]] = {
 OFFERED = tuple(_MODULES)
 
 
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2].removesuffix(".star")
+
+
 def load(path: str, standard: starlark.Globals) -> starlark.FrozenModule:
     module, members = starlark.Module(), _MODULES[path]
     for name, member in members.items():
@@ -103,6 +115,6 @@ def load(path: str, standard: starlark.Globals) -> starlark.FrozenModule:
         else:
             module[name] = member
     fields = ", ".join(f"{name} = {name}" for name in members)
-    source = f"{path.rpartition('/')[2].removesuffix('.star')} = struct({fields})"
+    source = f"{name_of(path)} = struct({fields})"
     starlark.eval(module, starlark.parse(path, source), standard)
     return module.freeze()

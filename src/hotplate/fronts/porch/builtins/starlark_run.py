@@ -14,11 +14,17 @@ def print(*values, sep = " "):
     hotplate_print(sep.join([str(value) for value in values]))
 ctx = struct(resource_list = hotplate_list, environment = {})
 """
+_MODULE = "|".join(map(starlark_modules.name_of, starlark_modules.OFFERED))
 _LACKING = {
     r"`while`|'while'": "`while` loops",
-    r"`set` not found": "`set`",
+    r"Variable `(set|bytes)` not found": r"`\1`",
     r"attribute `open_api`": "`ctx.open_api`",
+    r"`string` has no attribute `(codepoint_ords|elem_ords)`": r"`\1`",
+    # An error goes on to quote the line.
+    rf"(?s)`struct` has no attribute `(\w+)`.*\b({_MODULE})\.\1\b": r"`\2.\1`",
+    r"(?s)Key `.*` was not found.*\bctx\.environment\[": "variables in `ctx.environment`",
 }
+"""The sign of each in an error, and its name."""
 _ADVICE = "the built-in starlark does not have {}; name the image by its digest to run it in a pod"
 
 
@@ -36,7 +42,11 @@ def run_starlark(resources: ResourceList) -> None:
             str(dig(resources.config, "metadata", "name") or "source"), source, resources
         )
     except (starlark.StarlarkError, ValueError, TypeError) as error:
-        lacks = [what for sign, what in _LACKING.items() if re.search(sign, str(error))]
+        lacks = [
+            found.expand(what)
+            for sign, what in _LACKING.items()
+            if (found := re.search(sign, str(error)))
+        ]
         raise Failed("\n".join([*map(_ADVICE.format, lacks), str(error).rstrip()])) from None
     if not isinstance(items, list) or not all(isinstance(each, dict) for each in items):
         raise Failed("the script has to leave a list of resources in `items`")
