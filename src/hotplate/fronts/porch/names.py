@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 
 from hotplate.fronts.porch import versions
 
+CATALOGS = ("ghcr.io/kptdev/krm-functions-catalog", "gcr.io/kpt-fn")
+"""The prefixes of the public catalog."""
+
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
@@ -35,9 +38,11 @@ class Wanted:
 
     def is_among(self, tags: list[str]) -> bool:
         """An entry may be a constraint too. No tag says what a digest stands for."""
+        ranges = filter(versions.is_range, tags)
         if self.constraint:
-            return versions.highest(self.constraint, tags) is not None
-        ranges = (each for each in tags if not each[:1].isalnum() or " " in each)
+            return versions.highest(self.constraint, tags) is not None or any(
+                versions.overlap(each, self.constraint) for each in ranges
+            )
         return not self.digest and (
             self.tag in tags or any(versions.admits(each, self.tag) for each in ranges)
         )

@@ -26,19 +26,45 @@ def is_constraint(text: str) -> bool:
     return not is_exact and _parse(text) is not None
 
 
+def is_range(entry: str) -> bool:
+    """Of an entry in a list of tags. `v0.4` is not, since images have tags like it."""
+    return _version_of(entry) is None and is_constraint(entry)
+
+
+def overlap(one: str, other: str) -> bool:
+    """If a version meets both, so does one that they name or one just past it."""
+    candidates = {"0.0.0"}
+    for named in re.finditer(_VERSION, f"{one[:_LONGEST]} {other[:_LONGEST]}", re.ASCII):
+        major, minor, patch = (
+            int(each) if each and each.isdigit() else 0 for each in named.groups()[:3]
+        )
+        candidates |= {
+            named[0],
+            f"{major}.{minor}.{patch}",
+            f"{major}.{minor}.{patch + 1}",
+            f"{major}.{minor + 1}.0",
+            f"{major + 1}.0.0",
+        }
+    return bool(_matches(one, (tag for _, tag in _matches(other, candidates))))
+
+
 def admits(constraint: str, tag: str) -> bool:
     return highest(constraint, [tag]) is not None
 
 
 def highest(constraint: str, tags: Iterable[str]) -> str | None:
+    matches = _matches(constraint, tags)
+    return max(matches)[1] if matches else None
+
+
+def _matches(constraint: str, tags: Iterable[str]) -> list[tuple[Version, str]]:
     alternatives = _parse(constraint) or []
-    matches = [
+    return [
         (version, tag)
         for tag in tags
         if (version := _version_of(tag)) and "-git-" not in tag
         if any(all(test(version) for test in tests) for tests in alternatives)
     ]
-    return max(matches)[1] if matches else None
 
 
 def _version_of(tag: str) -> Version | None:
