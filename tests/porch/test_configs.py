@@ -1,8 +1,11 @@
+import json
+
 import pytest
 
 from hotplate.fronts.porch import versions
 from hotplate.fronts.porch.configs import Configs, PodConfig
 from hotplate.fronts.porch.names import Wanted
+from hotplate.model.errors import SetupError
 from tests.support.files import write_files
 
 TAGS = [
@@ -88,3 +91,97 @@ def test_a_config_is_ignored_while_another_has_its_image_as_a_name():
     assert "at least one executor" in configs.put("f", {"image": "f"})
     configs.put("alias", None)
     assert configs.binary_for(wanted) is None
+
+
+@pytest.mark.parametrize(
+    ("entry", "tag", "found"),
+    [
+        ("0.4.x", "v0.4.2", True),
+        ("v0.4.x", "v0.4.2", True),
+        ("v0.4.x", "v0.5.0", False),
+        ("v0.4", "v0.4.2", False),
+        ("~0.4.1", "~0.4.6", True),
+        ("~0.4.1", ">0.4.6, !=0.4.7", True),
+        (">0.4", "<1", True),
+        ("<2", "<1", True),
+        ("~0.4.1", "<0.4.1 || >0.4", False),
+    ],
+)
+def test_an_entry_among_tags_may_be_a_range(entry, tag, found):
+    assert Wanted.parse("f", "p", tag).is_among([entry]) is found
+
+
+def test_a_range_is_not_warmed_up():
+    configs = Configs("p")
+    configs.put("f", {"image": "f", "podExecutor": {"tags": ["0.4.x"]}})
+    assert configs.to_warm_up() == []
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"container": [{"env": []}]},
+        {"initContainer": {"resources": ["a"]}},
+        {"container": {"env": ["a"]}},
+        {"securityContext": "a"},
+    ],
+)
+def test_overrides_of_the_wrong_shape_are_a_problem(overrides):
+    spec = {"image": "f", "podExecutor": {"templateOverrides": overrides}}
+    assert f"templateOverrides.{next(iter(overrides))}" in Configs("p").put("f", spec)
+
+
+NAMED = "kind: FunctionConfig\nmetadata: {name: f}\n"
+
+
+def read(folder, how, text):
+    configs = Configs("p")
+    getattr(configs, f"read_{how}")(write_files(folder, {"file": text}) / "file")
+    return configs
+
+
+def test_a_list_of_function_configs_is_read(tmp_path, caplog):
+    spec = {"image": "f", "prefixes": None, "podExecutor": {"tags": ["1"]}}
+    item = {"kind": "FunctionConfig", "metadata": {"name": "f"}, "spec": spec}
+    configs = read(tmp_path, "resources", json.dumps({"kind": "List", "items": [item]}))
+    assert (configs.to_warm_up(), caplog.text) == (["p/f:1"], "")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"{NAMED}spec:", "the spec of f is not valid"),
+        ("kind: FunctionConfig", "document 1 needs a metadata.name"),
+        ("kind: FunctionConfig\nmetadata: a", "needs a metadata.name"),
+        ("kind: List\nitems: [a]", "item 1 is not an object"),
+        ("a: b: c", "not allowed here at line 1, column 5$"),
+    ],
+)
+def test_a_function_config_that_cannot_work_is_an_error(tmp_path, text, cause):
+    with pytest.raises(SetupError, match=cause):
+        read(tmp_path, "resources", text)
+
+
+@pytest.mark.parametrize(
+    ("how", "text", "warning"),
+    [
+        ("resources", "", "has no FunctionConfig"),
+        ("resources", "kind: Functionconfig", "its kind is Functionconfig"),
+        ("resources", NAMED + "spec: {image: f, prefix: [a], podExecutor: {}}", "key prefix,"),
+        ("resources", NAMED + "spec: {image: f, podExecutor: {ttl: 1s}}", "key podExecutor.ttl,"),
+        ("binaries", "functions: [{function: a, image: b}]", "key functions[0].image,"),
+        ("pod_cache", "[{name: a, timetolive: 1s}]", "key [0].timetolive,"),
+    ],
+)
+def test_what_has_no_effect_gets_a_warning(tmp_path, caplog, how, text, warning):
+    read(tmp_path, how, text)
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize("value", ['""', "0", "", "-1"])
+def test_an_empty_setting_of_a_pod_takes_the_flag(tmp_path, value):
+    listed = f"- name: f:1\n  timeToLive: {value}\n  maxWaitlistLength: {value.replace('-1', '0')}"
+    for text in (listed, f"f:1: {value}"):
+        configs = read(tmp_path, "pod_cache", text)
+        assert configs.to_warm_up() == ["p/f:1"]
+        assert configs.pod_for(Wanted.parse("f:1", "p")) == PodConfig()

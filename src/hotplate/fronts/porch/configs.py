@@ -7,60 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
-from hotplate.artifacts.source import decode_text
-from hotplate.fronts.porch import versions
+from hotplate.fronts.porch import config_files, versions
 from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.schemas import Spec, convert
 from hotplate.model.errors import SetupError
-from hotplate.model.units import parse_go_duration
 
 log = logging.getLogger(__name__)
-
-
-class _Binary(msgspec.Struct):
-    tags: list[str]
-    path: str
-
-
-class _Pod(msgspec.Struct, rename="camel"):
-    tags: list[str] = []
-    time_to_live: str = "0"
-    max_parallel_executions: int = 0
-    preferred_max_queue_length: int = 0
-    template_overrides: dict[str, Any] = {}
-
-    def __post_init__(self) -> None:
-        parse_go_duration(self.time_to_live)
-
-
-class Spec(msgspec.Struct, rename="camel"):
-    image: str
-    prefixes: list[str] = []
-    binary_executor: _Binary | None = None
-    pod_executor: _Pod | None = None
-    go_executor: dict[str, Any] | None = None
-
-    def __post_init__(self) -> None:
-        if not (self.binary_executor or self.pod_executor or self.go_executor):
-            raise ValueError("it needs at least one executor")
-
-
-class _OldBinary(msgspec.Struct):
-    function: str
-    images: list[str] = []
-
-
-class _OldExec(msgspec.Struct):
-    functions: list[_OldBinary] | None = None
-
-
-class _OldPod(msgspec.Struct, rename="camel"):
-    name: str
-    time_to_live: str = "0"
-    max_waitlist_length: int = 0
-    max_parallel_pods_per_function: int = 0
-    resources: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +39,7 @@ class Configs:
         was, problem = self._specs.pop(name, None), ""
         try:
             if spec is not None:
-                self._specs[name] = msgspec.convert(spec, Spec)
+                self._specs[name] = convert(spec, Spec)
         except ValueError as error:
             problem = f"the spec is not valid: {error}"
         if self._specs.get(name) != was:
@@ -102,37 +55,30 @@ class Configs:
             tell()
 
     def read_resources(self, file: Path) -> None:
-        for document in filter(None, _documents(file)):
-            if isinstance(document, dict) and document.get("kind") == "FunctionConfig":
-                name = str((document.get("metadata") or {}).get("name"))
-                if problem := self.put(name, document.get("spec", {})):
-                    raise SetupError(f"{file}: {name}: {problem}")
+        for name, spec in config_files.function_configs(file):
+            if problem := self.put(name, spec):
+                raise SetupError(f"{file}: {name}: {problem}")
 
     def read_binaries(self, file: Path) -> None:
-        try:
-            listed = msgspec.convert(next(iter(_documents(file)), None) or {}, _OldExec)
-        except ValueError as error:
-            raise SetupError(f"{file} is not valid: {error}") from None
-        for binary in listed.functions or ():
+        for binary in config_files.old_binaries(file).functions:
             for image in binary.images:
                 self._old_binaries.setdefault(self._spell(image), binary.function)
 
     def read_pod_cache(self, file: Path) -> None:
         """A bad one only warns, as in Porch."""
         try:
-            given = next(iter(_documents(file)), None) or []
-            if isinstance(given, dict):
-                given = [{"name": name, "timeToLive": str(ttl)} for name, ttl in given.items()]
             self._old_pods = {
                 self._spell(each.name): PodConfig(
-                    parse_go_duration(each.time_to_live),
+                    each.seconds_to_live(),
                     each.max_parallel_pods_per_function,
                     each.max_waitlist_length,
-                    {"container": {"resources": each.resources}} if each.resources else {},
+                    msgspec.to_builtins({"container": {"resources": each.resources}})
+                    if each.resources
+                    else {},
                 )
-                for each in msgspec.convert(given, list[_OldPod])
+                for each in config_files.old_pods(file)
             }
-        except (SetupError, ValueError) as error:
+        except SetupError as error:
             log.warning("%s is ignored: %s", file, error)
 
     def binaries(self) -> set[str]:
@@ -161,17 +107,20 @@ class Configs:
         spec = self._specs.get(wanted.base)
         if spec is None or (pod := spec.pod_executor) is None or self._is_shadowed(wanted.base):
             return self._old_pods.get(str(wanted), PodConfig())
-        ttl = parse_go_duration(pod.time_to_live)
         return PodConfig(
-            ttl, pod.max_parallel_executions, pod.preferred_max_queue_length, pod.template_overrides
+            pod.seconds_to_live(),
+            pod.max_parallel_executions,
+            pod.preferred_max_queue_length,
+            msgspec.to_builtins(pod.template_overrides or {}),
         )
 
     def to_warm_up(self) -> list[str]:
         images = list(self._old_pods)
         for _, spec in self._in_force():
-            if spec.pod_executor and spec.pod_executor.tags:
+            tags = spec.pod_executor.tags if spec.pod_executor else []
+            if tags and not versions.is_range(tags[0]):
                 prefix = next(iter(spec.prefixes), "").rstrip("/") or self._default_prefix
-                images.append(str(Wanted(prefix, spec.image, spec.pod_executor.tags[0])))
+                images.append(str(Wanted(prefix, spec.image, tags[0])))
         return images
 
     def _in_force(self) -> Iterator[tuple[str, Spec]]:
@@ -188,12 +137,3 @@ class Configs:
 
     def _spell(self, image: str) -> str:
         return str(Wanted.parse(image, self._default_prefix))
-
-
-def _documents(file: Path) -> list[Any]:
-    try:
-        return list(yaml.safe_load_all(decode_text(file.read_bytes())))
-    except OSError as error:
-        raise SetupError(f"cannot read {file}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise SetupError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None

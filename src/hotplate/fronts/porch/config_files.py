@@ -1,0 +1,92 @@
+"""Reads the files that configure functions, and warns of whatever in them has no effect."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from hotplate.artifacts.source import decode_text
+from hotplate.fronts.porch.builtins.yaml_errors import explain
+from hotplate.fronts.porch.schemas import OldExec, OldPod, Spec, convert, unknown_keys
+from hotplate.model.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_KIND = "FunctionConfig"
+
+
+def function_configs(file: Path) -> Iterator[tuple[str, object]]:
+    """Each one's name and spec. Raises `SetupError`."""
+    if not (resources := list(_resources(file))):
+        log.warning("%s has no %s", file, _KIND)
+    for place, resource in resources:
+        if (kind := resource.get("kind")) != _KIND:
+            why = f"its kind is {kind}, not {_KIND}" if kind else "it has no kind"
+            log.warning("%s is ignored: %s", place, why)
+            continue
+        metadata, spec = resource.get("metadata"), resource.get("spec") or {}
+        name = metadata.get("name") if isinstance(metadata, dict) else None
+        if not name or not isinstance(name, str):
+            raise SetupError(f"{place} needs a metadata.name")
+        _checked(spec, Spec, f"{file}: the spec of {name}")
+        yield name, spec
+
+
+def old_binaries(file: Path) -> OldExec:
+    """Raises `SetupError`."""
+    return _checked(next(iter(_documents(file)), None) or {}, OldExec, str(file))
+
+
+def old_pods(file: Path) -> list[OldPod]:
+    """Raises `SetupError`."""
+    given = next(iter(_documents(file)), None) or []
+    if isinstance(given, dict):
+        given = [{"name": name, "timeToLive": ttl} for name, ttl in given.items()]
+    if isinstance(given, list):
+        given = [_without_blanks(each) for each in given]
+    return _checked(given, list[OldPod], str(file))
+
+
+def _without_blanks(entry: object) -> object:
+    if not isinstance(entry, dict):
+        return entry
+    return {key: value for key, value in entry.items() if value != ""}
+
+
+def _checked(given: object, shape: type[T], place: str) -> T:
+    try:
+        converted = convert(given, shape)
+    except ValueError as error:
+        raise SetupError(f"{place} is not valid: {error}") from None
+    # Not an error, since a newer Porch may have more.
+    for key in unknown_keys(given, converted):
+        log.warning("%s has the unknown key %s, which is ignored", place, key)
+    return converted
+
+
+def _resources(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each with its place. A List gives way to its items."""
+    for number, document in enumerate(_documents(file), 1):
+        place = f"{file}: document {number}"
+        found = {} if document is None else {place: document}
+        if isinstance(document, dict) and document.get("kind") in ("List", f"{_KIND}List"):
+            if not isinstance(items := document.get("items") or [], list):
+                raise SetupError(f"{place}: items is not a list")
+            found = {f"{place}, item {index}": each for index, each in enumerate(items, 1)}
+        for where, resource in found.items():
+            if not isinstance(resource, dict):
+                raise SetupError(f"{where} is not an object")
+            yield where, resource
+
+
+def _documents(file: Path) -> list[Any]:
+    try:
+        return list(yaml.safe_load_all(decode_text(file.read_bytes())))
+    except OSError as error:
+        raise SetupError(f"cannot read {file}: {error.strerror}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise SetupError(f"{file} is not valid YAML: {explain(error)}") from None
