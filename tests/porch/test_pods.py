@@ -53,8 +53,8 @@ def runner(tmp_path_factory, namespace):
     with contextlib.ExitStack() as stack:
         account = namespace.account(tmp_path_factory.mktemp("account"), STOCK_ROLE)
 
-        def start(*flags, env=None, **more):
-            variables = account | {"WRAPPER_SERVER_IMAGE": own_image()} | (env or {})
+        def start(*flags, wrapper=None, **more):
+            variables = account | {"WRAPPER_SERVER_IMAGE": wrapper or own_image()}
             own = ("--pod-namespace", namespace.name)
             return stack.enter_context(
                 Porch(tmp_path_factory.mktemp("porch"), *own, *flags, env=variables, **more)
@@ -93,6 +93,10 @@ def test_any_image_runs_and_fails_in_the_usual_words(request, tmp_path, backend,
         assert client.refusal(image, FAILED.encode()) == (
             "INTERNAL",
             FAILURE.replace("obey:v1", image),
+        )
+        killed = FAILED.replace("exit 3", "exit 137").encode()
+        assert client.refusal(image, killed)[1] == FAILURE.replace("obey:v1", image).replace(
+            "code 3", "code 137"
         )
         assert "it is empty" in client.refusal(image, b"#!true\n")[1]
         odd, by_digest = push("odd_name.1", "V_1.0", Entrypoint=None, Cmd=["/function"])
@@ -252,6 +256,41 @@ def test_a_private_tag_is_followed_and_warm_calls_need_no_api_server(runner, nam
     porch.process.terminate()
     porch.process.wait()
     cable.unplug()
+
+
+@needs("kubernetes")
+def test_a_public_image_needs_no_logins_and_the_pull_secret_is_put_back(
+    runner, namespace, image, tmp_path
+):
+    flags = ("--enable-private-registries", "--registry-auth-secret-path", tmp_path / "logins")
+    porch = runner(*flags, "--scan-interval=200ms", wrapper=BUSYBOX_IMAGE)
+    # It gets as far as a pod, where there is no wrapper to copy.
+    assert "copy-wrapper-server" in porch.client.refusal(image)[1]
+    (tmp_path / "logins").write_text("{}")
+
+    def is_there():
+        return namespace.get("secrets", "--field-selector=metadata.name=auth-secret")
+
+    eventually(is_there)
+    namespace.kubectl("delete", "secret", "auth-secret", "--wait=false")
+    eventually(is_there)
+
+
+@needs("kubernetes")
+def test_an_init_container_that_fails_gives_its_cause(runner, image):
+    porch = runner(wrapper=BUSYBOX_IMAGE)
+    assert "No such file or directory" in porch.client.refusal(image)[1]
+
+
+@needs("kubernetes")
+def test_malformed_overrides_are_named_in_the_status(runner, namespace):
+    overrides = {"container": [{"env": []}]}
+    config = function_config("obey", podExecutor={"templateOverrides": overrides})
+    namespace.apply(config | {"metadata": {"name": "obey"}})
+    runner(wrapper=BUSYBOX_IMAGE)
+    status = eventually(lambda: namespace.get("functionconfig", "obey").get("status"))
+    assert "templateOverrides.container" in status["error"]
+    namespace.kubectl("delete", "functionconfig", "obey")
 
 
 @needs("docker")

@@ -144,12 +144,15 @@ class PodEvaluator:
                 await asyncio.gather(
                     *(self._update(each, afresh=afresh) for each in self._defined.done)
                 )
+            await self._shape.mend()
 
     async def _update(self, wanted: Wanted, *, afresh: bool) -> None:
         try:
             await self._define(wanted, afresh=afresh)
         except CallError as error:
             log.warning("%s stays as it is: %s", wanted, error)
+        except Exception:  # or no other function would be kept up to date again
+            log.exception("%s stays as it is", wanted)
 
     def _forget_unused(self) -> None:
         """Callers can name any number of images."""

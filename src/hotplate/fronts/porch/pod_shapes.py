@@ -3,15 +3,16 @@
 import base64
 import contextlib
 import json
+import logging
 import platform
 from dataclasses import replace
 from typing import Protocol
 
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.clients import krm
-from hotplate.clients.kubernetes.api import SECRETS, Api, Object, allowing
+from hotplate.clients.kubernetes.api import SECRETS, Api, ApiError, Object, allowing
 from hotplate.clients.registry import RegistryError
-from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.names import CATALOGS, Wanted
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.fronts.porch.templates import IMAGE_LABEL, Templates
 from hotplate.model.errors import CallError, Reason
@@ -19,6 +20,8 @@ from hotplate.model.function import Function
 from hotplate.model.image import Platform, Reference
 from hotplate.model.pods import PodOptions, legal
 from hotplate.model.units import parse_size
+
+log = logging.getLogger(__name__)
 
 REFERENCE = "fn.kpt.dev/reference"
 
@@ -32,6 +35,9 @@ class Shape(Protocol):
     async def give(self, function: Function, wanted: Wanted, overrides: Object) -> Function:
         """Raises `CallError`."""
 
+    async def mend(self) -> None:
+        """Puts back what the next pod will need, should somebody have removed it."""
+
 
 class AsContainers:
     """The agent runs the entrypoint, so the function is complete as it is."""
@@ -41,6 +47,9 @@ class AsContainers:
 
     async def give(self, function: Function, wanted: Wanted, overrides: Object) -> Function:
         return function
+
+    async def mend(self) -> None:
+        pass
 
 
 class AsPods:
@@ -53,7 +62,7 @@ class AsPods:
             catalog,
             settings,
         )
-        self._mirrored: bytes | None = None
+        self._needs_login = False
 
     async def left_running(self) -> list[str]:
         pods = await self._api.call("GET", self._api.path("api/v1/pods"), labelSelector=IMAGE_LABEL)
@@ -80,7 +89,8 @@ class AsPods:
         pod = self._templates.pod(
             str(wanted), arguments, settings.wrapper_server_image or "", overrides
         )
-        if settings.enable_private_registries:
+        if settings.enable_private_registries and wanted.prefix not in CATALOGS:
+            self._needs_login = True
             await self._mirror_login()
             secrets = pod["spec"].setdefault("imagePullSecrets", [])
             if (ours := {"name": settings.registry_auth_secret_name}) not in secrets:
@@ -99,30 +109,36 @@ class AsPods:
             function, environment=environment, own_options=options, memory=_memory_of(pod)
         )
 
+    async def mend(self) -> None:
+        try:
+            if self._needs_login:
+                await self._mirror_login()
+        except ApiError as error:
+            log.warning("the pull Secret was not checked: %s", error)
+
     async def _mirror_login(self) -> None:
         """Nodes pull with a Secret in the pods' namespace."""
         settings = self._settings
         try:
             logins = settings.registry_auth_secret_path.read_bytes()
         except OSError as error:
-            raise CallError(
-                Reason.START_FAILED, f"cannot read {error.filename}: {error.strerror}"
-            ) from None
-        if logins == self._mirrored:
+            # The image may be public, or the Secret there already.
+            log.warning(
+                "the pull Secret stays as it is: cannot read %s: %s", error.filename, error.strerror
+            )
             return
         secret = {
             "metadata": {"name": settings.registry_auth_secret_name},
             "type": "kubernetes.io/dockerconfigjson",
             "data": {".dockerconfigjson": base64.b64encode(logins).decode()},
         }
-        if current := await self._api.get(SECRETS, settings.registry_auth_secret_name):
-            path = self._api.path(SECRETS, settings.registry_auth_secret_name)
-            with allowing(409):  # another replica is doing the same
-                await self._api.call("PUT", path, current | {"data": secret["data"]})
-        else:
-            with allowing(409):
+        current = await self._api.get(SECRETS, settings.registry_auth_secret_name)
+        with allowing(409):  # another replica is doing the same
+            if current is None:
                 await self._api.create(SECRETS, secret)
-        self._mirrored = logins
+            elif current.get("data") != secret["data"]:
+                path = self._api.path(SECRETS, settings.registry_auth_secret_name)
+                await self._api.call("PUT", path, current | {"data": secret["data"]})
 
 
 def _memory_of(pod: Object) -> int:

@@ -10,6 +10,7 @@ import yaml
 from hotplate.clients import krm
 from hotplate.clients.kubernetes.api import Api, Object, allowing
 from hotplate.clients.kubernetes.watch import Watch
+from hotplate.fronts.porch.builtins.yaml_errors import explain
 from hotplate.fronts.porch.live_configs import GROUP
 from hotplate.fronts.porch.wrapper_bundle import MOUNTED_AT
 from hotplate.model.errors import CallError, Reason, SetupError
@@ -22,6 +23,7 @@ VERSION = "fn.kpt.dev/template-version"
 _POD = ("api/v1/podtemplates", "base-pod-template")
 _SERVICE = (f"{GROUP}/servicetemplates", "base-service-template")
 _INLINE = "inline-v1"
+_POLICY = "terminationMessagePolicy"
 _CONTAINER_KEYS = ("env", "envFrom")
 
 
@@ -119,6 +121,11 @@ class Templates:
             copying["image"] = wrapper_image
             _override(copying, overrides.get("initContainer") or {})
         _override(spec["containers"][0], overrides.get("container") or {})
+        # Kubernetes writes `File` into every PodTemplate, so there it is nobody's choice.
+        is_stored = _POD[1] in self._watches[_POD].items
+        for each in (*spec.get("initContainers", ()), *spec["containers"]):
+            if is_stored or _POLICY not in each:
+                each[_POLICY] = "FallbackToLogsOnError"  # or a failed start gives no cause
         spec |= {
             key: overrides[key]
             for key in ("serviceAccountName", "securityContext")
@@ -144,7 +151,7 @@ class Templates:
                     self._fallbacks[which] = dict(yaml.safe_load(text))
                 except (yaml.YAMLError, ValueError, TypeError) as error:
                     raise SetupError(
-                        f"{key} in the ConfigMap {name} is not valid: {error}"
+                        f"{key} in the ConfigMap {name} is not valid: {explain(error)}"
                     ) from None
 
 

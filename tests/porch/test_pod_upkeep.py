@@ -1,0 +1,53 @@
+"""The pod evaluator's own logic, with stand-ins for the cluster and the registry."""
+
+import asyncio
+from unittest.mock import AsyncMock, MagicMock
+
+import pytest
+
+from hotplate.fronts.porch.configs import Configs
+from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.pod_evaluator import PodEvaluator
+from hotplate.fronts.porch.pod_shapes import AsContainers, AsPods
+from hotplate.fronts.porch.templates import Templates
+from hotplate.model.function import Command, Environment, Function
+from tests.support.porch import PREFIX
+
+
+async def test_one_failure_does_not_stop_functions_being_kept_up_to_date():
+    engine, backend, configs = MagicMock(), AsyncMock(), Configs("p")
+    engine.provide_for = lambda *_: asyncio.gather()
+    settings = MagicMock(image_refresh=600, scan_interval=600)
+    evaluator = PodEvaluator((engine, backend), AsContainers(), MagicMock(), configs, settings)
+    await evaluator.open()
+    backend.fit.return_value = [MagicMock()]
+    await evaluator.find(Wanted("r.example", "f", "1"), "")
+    tried = asyncio.Event()
+
+    def fail(*_, **__):
+        tried.set()
+        raise AttributeError
+
+    backend.fit.side_effect = fail
+    for _ in range(2):
+        tried.clear()
+        configs.changed()
+        await asyncio.wait_for(tried.wait(), 5)
+    await evaluator.close()
+
+
+@pytest.mark.parametrize(("prefix", "needed"), [(PREFIX, False), (f"{PREFIX}-not", True)])
+async def test_the_public_catalog_gets_no_pull_secret(tmp_path, prefix, needed):
+    api, catalog = AsyncMock(), AsyncMock()
+    api.get.return_value = None
+    catalog.describe.return_value = MagicMock(entrypoint=["/f"], digest=f"sha256:{'0' * 64}")
+    (tmp_path / "logins").write_text("{}")
+    settings = MagicMock(
+        registry_auth_secret_path=tmp_path / "logins",
+        registry_auth_secret_name="login",
+        wrapper_server_image="w",
+    )
+    shape = AsPods(api, Templates(api, list), catalog, settings)
+    function = Function("f", "", Command(()), Environment("f"))
+    given = await shape.give(function, Wanted(prefix, "f", "1"), {})
+    assert ("imagePullSecrets" in given.own_options.pod, api.create.called) == (needed, needed)
