@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import signal
@@ -18,7 +19,9 @@ _STDERR_IN_MESSAGE = 500
 class Command:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._name, self._reports = settings["argv"][0], settings["reports"]
-        check_program(self._name)
+        if not self._reports:  # otherwise each call says so, as a wrapper server's does
+            check_program(self._name)
+        self._memory_kills = _count_memory_kills() if self._reports else None
         # A report also holds stderr, and the piece of output that went past the limit.
         self._limit = settings["largest_reply"] - (2 * KEPT_STDERR if self._reports else 0)
         self._program = Program(
@@ -26,15 +29,22 @@ class Command:
         )
 
     def __call__(self, job: Job) -> Any:
-        process = self._program.take()
+        kills_before = self._memory_kills
+        try:
+            process = self._program.take()
+        except OSError as error:
+            subject = "it" if self._reports else self._name
+            raise Failure(f"{subject} cannot start: {error}") from None
         job.on_cancel = lambda: kill(process)
-        job.on_finish = self._program.start_ahead
+        job.on_finish = self._prepare
         if job.cancelled:
             kill(process)
         code, stdout, stderr = self._program.run(process, job.body, sys.stderr.buffer.write)
         job.on_cancel = None
         is_too_large = len(stdout) > self._limit
-        if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not is_too_large:
+        is_killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not is_too_large
+        # Only the server can be sure that it was for its memory. We can often rule that out.
+        if is_killed and (kills_before is None or kills_before != _count_memory_kills()):
             raise Killed(describe_exit(self._name, code, stderr))
         if self._reports:
             headers = {"Exit-Code": str(code), "Stdout-Size": str(len(stdout))}
@@ -47,6 +57,18 @@ class Command:
             return stdout.decode() if b"\0" not in stdout else stdout
         except UnicodeDecodeError:
             return stdout
+
+    def _prepare(self) -> None:
+        self._program.start_ahead()
+        if self._reports:
+            self._memory_kills = _count_memory_kills()
+
+
+def _count_memory_kills() -> int | None:
+    """On the whole machine, since a sandbox may not see its own cgroup."""
+    with contextlib.suppress(OSError, ValueError), open("/proc/vmstat", "rb") as file:
+        return int(file.read().partition(b"\noom_kill ")[2].partition(b"\n")[0])
+    return None
 
 
 def check_program(program: str) -> None:

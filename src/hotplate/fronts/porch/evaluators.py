@@ -1,7 +1,10 @@
 """The ways to run a function. Each turns an image's name into a function of an engine."""
 
+import contextlib
+import hashlib
 import math
 import os
+import stat
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +14,7 @@ from hotplate.artifacts.snapshots import Snapshots
 from hotplate.artifacts.source import SourceFile
 from hotplate.engine.core import Engine
 from hotplate.fronts.porch.configs import Configs
-from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.names import CATALOGS, Wanted
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.fronts.porch.verdict import Refusal
 from hotplate.model.function import (
@@ -28,7 +31,6 @@ NO_TIMEOUT = 7 * 24 * 3600.0
 """The caller's deadline takes its place."""
 PATIENT = Scaling(max_queue=UNLIMITED, start_timeout=60.0, queue_timeout=math.inf)
 
-_CATALOGS = ("ghcr.io/kptdev/krm-functions-catalog", "gcr.io/kpt-fn")
 _BUILTINS = {
     "apply-replacements": ("apply_replacements", ["latest", "v0.1", "v0.1.1", "v0.1.5", "~0.1.1"]),
     "set-namespace": ("set_namespace", ["latest", "v0.4", "v0.4.1", "v0.4.5", "~0.4.1"]),
@@ -63,7 +65,7 @@ class Local:
 class BuiltinEvaluator:
     def __init__(self, local: Local, snapshots: Snapshots, settings: PorchSettings) -> None:
         self._engine = local.engine
-        self._prefixes = (*_CATALOGS, settings.default_image_prefix.rstrip("/"))
+        self._prefixes = (*CATALOGS, settings.default_image_prefix.rstrip("/"))
         files = sorted(Path(__file__).with_name("builtins").glob("*.py"))
         code = snapshots.take([SourceFile(f"krm/{each.name}", str(each), 0) for each in files])
         # The server's own Python, for its packages.
@@ -106,7 +108,8 @@ class ExecEvaluator:
         path = self._place(given)
         if exec_path and not path.is_relative_to(self._folder):
             raise Refusal("UNKNOWN", f"{exec_path} is outside {self._folder}")
-        if path not in self._functions and os.path.isfile(path):
+        known, revision = self._functions.get(path), _revision_of(path)
+        if revision != (known.revision if known else None):
             self._asked_for |= {path} if exec_path else set()
             self._define()
         function = self._functions.get(path)
@@ -118,20 +121,35 @@ class ExecEvaluator:
     def _define(self) -> None:
         """One that this image lacks is left to a pod."""
         paths = {*map(self._place, self._configs.binaries()), *self._asked_for}
-        self._functions = {path: self._function(path) for path in paths if os.path.isfile(path)}
+        self._functions = {
+            path: self._function(path, revision)
+            for path in paths
+            if (revision := _revision_of(path))
+        }
         self._local.set("exec", list(self._functions.values()))
 
-    def _function(self, path: Path) -> Function:
+    def _function(self, path: Path, revision: str) -> Function:
         # In place, since a script may need what lies beside it.
         near = [each for each in (path, path.resolve()) if not each.is_relative_to(self._folder)]
         shown = tuple(dict.fromkeys(str(each) for each in (self._folder, *near) if each.exists()))
         name = path.relative_to(self._folder) if path.is_relative_to(self._folder) else path
+        # An environment goes on showing a lone file as it was, even after it has been replaced.
+        environment = Environment(f"exec-{revision}" if near else "exec", shown=shown)
         return Function(
             f"exec/{name}",
-            "1",
+            revision,
             Command((str(path),), prestart=True, reports=True),
-            Environment("exec", shown=shown),
+            environment,
             memory=self._settings.function_memory,
             timeout=NO_TIMEOUT,
             scaling=replace(PATIENT, idle_timeout=self._settings.pod_ttl),
         )
+
+
+def _revision_of(path: Path) -> str | None:
+    """An edit changes it, since a process that was started ahead has the old code."""
+    with contextlib.suppress(OSError, ValueError):
+        if stat.S_ISREG((found := path.stat()).st_mode):
+            marks = (found.st_ino, found.st_size, found.st_ctime_ns)
+            return hashlib.sha256(repr(marks).encode()).hexdigest()[:12]
+    return None
