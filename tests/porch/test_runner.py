@@ -128,8 +128,9 @@ def sleepers(seconds):
         b"# caf\xc3\xa9\r\nkind:   ResourceList\r\nitems: [ 0644, ~ ]",
         b'{"kind": "ResourceList", "items": null}\n',
         b"---\n" + EMPTY + b"---\n",
+        b"kind: ResourceList\nitems: [&a {}, *a]\n",
     ],
-    ids=["yaml", "json", "markers"],
+    ids=["yaml", "json", "markers", "alias"],
 )
 def test_a_list_passes_through_byte_for_byte(either, given):
     assert either.evaluate("obey:v1", given).resource_list == given
@@ -148,17 +149,62 @@ def test_a_failure_has_the_code_the_results_and_stderr(either):
 
 
 @pytest.mark.parametrize(
+    ("end", "words"),
+    [("kill -9 $$", "was killed by signal 9 (Killed)"), ("exit 137", "exited with code 137")],
+)
+def test_a_killed_function_keeps_its_results_and_stderr(either, end, words):
+    either.evaluate(
+        "obey:v1"
+    )  # or an earlier kill for memory, of any process, could be taken for it
+    assert either.refusal("obey:v1", FAILED.replace("exit 3", end).encode()) == (
+        "INTERNAL",
+        FAILURE.replace("exited with code 3", words),
+    )
+
+
+def test_a_binary_that_runs_out_of_memory_is_told_so(tmp_path):
+    flags = ("--backend=process", "--function-memory=48Mi")
+    with Porch(tmp_path, *flags, binaries={"obey": OBEY}) as runner:
+        if "missing memory limits" in runner.log:
+            pytest.skip("this needs memory limits")
+        assert "memory limit" in runner.client.refusal("obey:v1", b"#!exec tail /dev/zero\n")[1]
+
+
+@pytest.mark.parametrize("place", ["functions/f", "elsewhere/f"])
+def test_a_binary_is_followed_as_it_is_edited_replaced_and_deleted(tmp_path, place):
+    file, script = tmp_path / place, "#!/bin/sh\necho {} >&2; cat\n".format
+    listed = {"functions": [{"function": str(file), "images": ["f:v1"]}]}
+    write_files(tmp_path, {place: script(1), "new": script(3), "listed": json.dumps(listed)})
+    for each in (file, tmp_path / "new"):
+        each.chmod(0o755)
+    with Porch(tmp_path, "--backend=process", "--config=listed") as runner:
+        assert runner.client.evaluate("f:v1").log == b"1\n"
+        file.write_text(script(22))
+        assert runner.client.evaluate("f:v1").log == b"22\n"
+        (tmp_path / "new").replace(file)
+        assert runner.client.evaluate("f:v1").log == b"3\n"
+        file.chmod(0o644)
+        assert runner.client.refusal("f:v1") == (
+            "INTERNAL",
+            f"function f:v1 failed: it cannot start: [Errno 13] Permission denied: '{file}'",
+        )
+        file.unlink()
+        assert runner.client.refusal("f:v1")[0] == "NOT_FOUND"
+
+
+@pytest.mark.parametrize(
     ("output", "flaw"),
     [
         ("", "it is empty"),
         ("kind: Pod", "its kind is Pod"),
-        ("[a", "did not find expected"),
+        ("[a", "did not find expected ',' or ']' at line 2, column 1"),
+        ("kind: ResourceList\nitems: [*absent]", "*absent has no anchor"),
         ("kind: ResourceList\nitems: {}", "items is not a list"),
         ("kind: ResourceList\n---\nkind: ResourceList", "2 documents"),
         ("[" * 600, "nests too deeply"),
         ("- " * 100_000, "nest"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_success_with_anything_but_a_resource_list_is_an_error(either, output, flaw):
     code, text = either.refusal("obey:v1", f"#!cat\n{output}".encode())
@@ -226,6 +272,7 @@ def test_a_wrapper_drains_and_says_when_its_entrypoint_cannot_start(tools, runne
         (f"tagged:v1.2.0@sha256:{'0' * 64}", {}, False),
         ("tagged:v9", {"Tag": "~1.10"}, True),
         ("tagged:v1.2.0", {"Tag": ">= 2, < 3"}, False),
+        ("tagged:v9", {"Tag": "~3.4.6"}, True),
         ("lacking:v1", {}, False),
         ("anything", {"exec_path": "obey"}, True),
     ],
@@ -354,6 +401,8 @@ def test_tls_and_an_allow_list(tmp_path):
         (["-unknown"], 2, "not defined: -unknown"),
         (["--warm-up-pod-cache=maybe"], 2, "invalid boolean"),
         (["-pod-ttl", "soon"], 2, "not a duration"),
+        (["eval", "f", "--runner=http://localhost:1"], 2, "takes HOST:PORT"),
+        (["eval", "f", "--runner=localhost:1", "--runner-ca", __file__], 2, "no certificate"),
         ([], 1, "WRAPPER_SERVER_IMAGE"),
         (
             ["-disable-runtimes=pod", "-config=absent.yaml", "-port=0", "-admin-port=0"],

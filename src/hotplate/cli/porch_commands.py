@@ -1,6 +1,7 @@
 """`hotplate porch` and `hotplate porch eval`."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import fields
@@ -140,14 +141,15 @@ def evaluate(
     image: str, runner: str, tag: str, timeout: float | None, runner_ca: Path | None
 ) -> None:
     """Have a running runner evaluate the ResourceList on stdin."""
+    if re.match(r"(https?|grpcs?)://", runner, re.IGNORECASE):
+        raise click.UsageError(f"--runner takes HOST:PORT, not a URL like {runner}")
     require_extra("porch", "grpc")
     import grpc
 
+    authority = _read_authority(runner_ca) if runner_ca else None
     options, request = krm.channel_options(-1), krm.Request(sys.stdin.buffer.read(), image, tag)
-    if runner_ca:
-        channel = grpc.secure_channel(
-            runner, grpc.ssl_channel_credentials(runner_ca.read_bytes()), options
-        )
+    if authority:
+        channel = grpc.secure_channel(runner, grpc.ssl_channel_credentials(authority), options)
     else:
         channel = grpc.insecure_channel(runner, options)
     call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(krm.EVALUATE)
@@ -165,6 +167,17 @@ def evaluate(
         raise SetupError("\n".join(printable_lines(error.details() or error.code().name))) from None
     sys.stderr.buffer.write(log)
     sys.stdout.buffer.write(output)
+
+
+def _read_authority(file: Path) -> bytes:
+    """gRPC would take any bytes, and then fail as if no runner were there."""
+    import ssl
+
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
+        return file.read_bytes()
+    except OSError:
+        raise click.UsageError(f"--runner-ca: {file} has no certificate in PEM form") from None
 
 
 def _server(options: dict[str, Any]) -> "PorchServer":
