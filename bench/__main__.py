@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import developing, docker, first_call, kubernetes, porch, scale, throughput
+from bench import developing, docker, first_call, fission, kubernetes, porch, scale, throughput
 from bench.results import BenchmarkError, Plan
 from tests.support import services
 
@@ -21,11 +21,14 @@ SUITES = {
     "kubernetes": kubernetes.run,
     "porch": porch.run,
     "porch-pods": porch.run_pods,
+    "fission": fission.run,
+    "fission-pods": fission.run_pods,
 }
 NEEDS = {
     "docker": {"docker"},
     "kubernetes": {"docker", "kubernetes"},
     "porch-pods": {"docker", "kubernetes"},
+    "fission-pods": {"docker", "kubernetes"},
 }
 
 

@@ -116,17 +116,20 @@ class Hotplate:
 def hotplate(
     folder: Path,
     files: dict[str, str],
-    config: dict[str, object],
+    config: dict[str, object] | None,
     *flags: str,
     backend: str = "process",
+    subcommand: str = "serve",
 ) -> Iterator[Hotplate]:
     """With isolation, records and metrics, as users run it."""
     project = folder / "project"
     project.mkdir(parents=True)
-    for name, text in (files | {"hotplate.yaml": json.dumps(config)}).items():
+    for name, text in (
+        files | ({} if config is None else {"hotplate.yaml": json.dumps(config)})
+    ).items():
         (project / name).write_text(text)
     port, admin_port, state = free_port(), free_port(), folder / "state"
-    command = [BIN / "hotplate", "serve", project, "--require-isolation", "--state-dir", state]
+    command = [BIN / "hotplate", subcommand, project, "--require-isolation", "--state-dir", state]
     if backend != "process":
         command += ["--backend", backend, "--python-image", image("python:3.11")]
     with running(

@@ -4,9 +4,11 @@ imagePullPolicy: IfNotPresent
 # Secrets of type dockerconfigjson. The server looks images up with the first.
 imagePullSecrets: []
 
-# `serve`, or `porch` to be Porch's function runner, with its functions in this namespace.
+# `serve`, `porch` to be Porch's function runner, or `fission` to be Fission's executor and router.
+# The functions run in this namespace.
 mode: serve
 
+# For `fission` it is 1, unless settings.executor-port is "off".
 replicas: 2
 
 # Where the functions are, for `serve`. Set one of these.

@@ -29,6 +29,12 @@ rules:
   - {apiGroups: [apps], resources: [deployments], verbs: [create, delete, get, list, patch, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [create, patch]}
   {{- end }}
+  {{- if eq .Values.mode "fission" }}
+  - {apiGroups: [""], resources: [services], verbs: [delete, get, patch]}
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}
+  - {apiGroups: [fission.io], resources: ["*"], verbs: [list, watch]}
+  - {apiGroups: [fission.io], resources: [functions/status, httptriggers/status], verbs: [patch]}
+  {{- end }}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]

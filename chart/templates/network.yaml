@@ -19,6 +19,19 @@ spec:
   selector: {{- include "hotplate.servers" . | nindent 4 }}
   ports:
     - {name: admin, port: 8081, targetPort: admin}
+{{- if eq .Values.mode "fission" }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}-internal
+  labels: {{- include "hotplate.servers" . | nindent 4 }}
+spec:
+  selector: {{- include "hotplate.servers" . | nindent 4 }}
+  ports:
+    - {name: http-executor, port: 8887}
+    - {name: http-router, port: 8889}
+{{- end }}
 {{- if .Values.networkPolicy.enabled }}
 ---
 # Only the servers reach functions.
@@ -33,6 +46,12 @@ spec:
     - from:
         - podSelector:
             matchLabels: {{- include "hotplate.servers" . | nindent 14 }}
+    {{- if eq .Values.mode "fission" }}
+    # And Fission's own router, wherever it runs.
+    - from:
+        - {namespaceSelector: {}, podSelector: {matchLabels: {svc: router}}}
+      ports: [{port: 8888}]
+    {{- end }}
 ---
 # Functions with `network: none` reach nothing.
 apiVersion: networking.k8s.io/v1

@@ -1,18 +1,21 @@
 {{- $name := include "hotplate.name" . }}
 {{- $image := required "set `image` to one built from hotplate's Dockerfile" .Values.image }}
 {{- $project := .Values.project }}
-{{- if not (has .Values.mode (list "serve" "porch")) }}
-{{- fail "`mode` is serve or porch" }}
+{{- if not (has .Values.mode (list "serve" "porch" "fission")) }}
+{{- fail "`mode` is serve, porch or fission" }}
 {{- end }}
 {{- $serves := eq .Values.mode "serve" }}
 {{- if and $serves (ne (len (compact (list $project.configMap $project.files $project.image))) 1) }}
 {{- fail "set one of project.configMap, project.files and project.image" }}
 {{- end }}
+{{- /* An untap has to reach the server that holds the slot. */}}
+{{- $lends := and (eq .Values.mode "fission") (ne (toString (get .Values.settings "executor-port")) "off") }}
+{{- $replicas := ternary 1 .Values.replicas $lends }}
 apiVersion: apps/v1
 kind: {{ ternary "StatefulSet" "Deployment" .Values.persistence.enabled }}
 metadata: {{- include "hotplate.metadata" . | nindent 2 }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ $replicas }}
   selector:
     matchLabels: {{- include "hotplate.servers" . | nindent 6 }}
   {{- if .Values.persistence.enabled }}
@@ -77,6 +80,10 @@ spec:
             {{- if $project.configMap }}
             - --watch
             {{- end }}
+            {{- else if eq .Values.mode "fission" }}
+            - fission
+            - --agent-image={{ $image }}
+            - --pod-template=/config/pod-template.yaml
             {{- else }}
             - porch
             - --pod-namespace={{ .Release.Namespace }}
@@ -94,8 +101,10 @@ spec:
             - {{ printf "--%s=%s" $flag (kindIs "string" $value | ternary $value (toJson $value)) | quote }}
             {{- else if $value }}
             - --{{ $flag }}
-            {{- else if not $serves }}
+            {{- else if eq $.Values.mode "porch" }}
             - --{{ $flag }}=false
+            {{- else if eq $flag "function-services" }}
+            - --no-{{ $flag }}
             {{- end }}
             {{- end }}
             {{- end }}
@@ -142,7 +151,7 @@ spec:
             secretName: {{ first . | quote }}
             items: [{key: .dockerconfigjson, path: config.json}]
         {{- end }}
-{{- if gt (int .Values.replicas) 1 }}
+{{- if gt (int $replicas) 1 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

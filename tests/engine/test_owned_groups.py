@@ -126,3 +126,11 @@ async def test_a_loan_holds_a_slot_until_its_block_ends(cluster):
         async with engine.lease("f", term=0.01) as forgotten:
             assert await pod_of(engine) == loan.instance.id
             assert not forgotten.held
+
+
+async def test_a_new_revision_is_tried_beside_a_group_that_is_at_its_maximum(cluster):
+    async with engine_on(cluster) as engine:
+        engine.configure([function(max_instances=1, **DEDICATED)])
+        old = await pod_of(engine)
+        await engine.try_out(function(revision="2", max_instances=1, **DEDICATED))
+        assert await pod_of(engine) != old

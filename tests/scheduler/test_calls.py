@@ -269,3 +269,25 @@ def test_a_trial_waits_for_a_stream_to_end_while_the_old_revision_serves():
     loaded = trial.sandbox
     world.end_trial(trial, new)
     assert world.call().sandbox is loaded
+
+
+def test_the_busy_timeout_refuses_a_call_only_when_nothing_is_starting_for_it():
+    world = World(function(max_instances=1, busy_timeout=5.0))
+    first = world.call()
+    world.wait(20)
+    world.settle()
+    second = world.call()
+    world.wait(6)
+    assert first.sandbox
+    assert world.reason(second) is Reason.QUEUE_FULL
+
+
+def test_use_without_a_lease_begins_the_idle_time_again():
+    world = World(function(idle_timeout=10.0))
+    sandbox = world.complete()
+    world.wait(8)
+    world.used(sandbox)
+    world.wait(8)
+    assert sandbox.is_serving
+    world.wait(3)
+    assert not sandbox.is_serving

@@ -31,6 +31,7 @@ settings_of_a_function = st.fixed_dictionaries(
         "idle_timeout": st.sampled_from([0.0, 5.0, 100.0]),
         "pause_after": st.sampled_from([None, 0.5]),
         "start_timeout": st.just(50.0),
+        "busy_timeout": st.sampled_from([None, 5.0]),
         "cpu_request": st.just(1.0),
         "target_cpu": st.sampled_from([None, 50.0]),
     }

@@ -62,6 +62,8 @@ class Response:
 
 
 class Server:
+    subcommand = "serve"
+
     def __init__(
         self, folder, files, *flags, env=None, command=HOTPLATE, path="", backend="process", **more
     ):
@@ -75,9 +77,10 @@ class Server:
         self.state = folder / "state"
         self._log = folder / "server.log"
         ports = ("--port", "0", "--admin-port", "0")
+        served = () if path is None else (self.project / path,)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*command, "serve", self.project / path, "--state-dir", self.state, *ports, *flags],
+                [*command, self.subcommand, *served, "--state-dir", self.state, *ports, *flags],
                 stdout=log,
                 stderr=log,
                 env=os.environ | (env or {}),

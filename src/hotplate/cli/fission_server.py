@@ -258,8 +258,8 @@ class FissionServer(Service):
     async def _drain(self) -> None:
         for port in self._ports.values():
             port.stop_accepting()
-        self._addresses.stop_lending()
-        await asyncio.gather(*(engine.drain() for engine in self._engines))
+        drained = (engine.drain() for engine in self._engines)
+        await asyncio.gather(*drained, self._addresses.stop_lending())
         for port in self._ports.values():
             await port.close(self._settings.run.limits.stall_timeout)
 

@@ -54,9 +54,10 @@ def parse_duration(text: str) -> float:
 
 def parse_go_duration(text: str) -> float:
     """Seconds, and zero for one that is negative."""
-    if small := re.fullmatch(rf"{_NUMBER}(ns|us|\u00b5s)", text):
-        return float(small[1]) / (1e9 if small[2] == "ns" else 1e6)
-    seconds = parse_duration(text.strip().lstrip("+-"))
+    if small := re.fullmatch(rf"{_NUMBER}(ns|us|\u00b5s)", unsigned := text.strip().lstrip("+-")):
+        seconds = float(small[1]) / (1e9 if small[2] == "ns" else 1e6)
+    else:
+        seconds = parse_duration(unsigned)
     return 0.0 if text.strip().startswith("-") else seconds
 
 

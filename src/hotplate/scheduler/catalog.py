@@ -8,7 +8,7 @@ from hotplate.model.units import format_size
 from hotplate.scheduler.actions import Revoke, Scale
 from hotplate.scheduler.cpu import CpuScaler
 from hotplate.scheduler.dispatch import Dispatch
-from hotplate.scheduler.fleet import Fleet
+from hotplate.scheduler.fleet import Fleet, Limit
 from hotplate.scheduler.idling import Idling
 from hotplate.scheduler.quota import Quota
 from hotplate.scheduler.state import Family, Group, Lease, Pool
@@ -65,7 +65,12 @@ class Catalog:
             return
         one_sandbox = replace(function.scaling, min_instances=0, max_calls=None, pause_after=None)
         candidate = replace(function, scaling=one_sandbox)
-        trial = Family(candidate, current.instances, self._pool_template(function), is_trial=True)
+        pool = self._pool_template(function)
+        # The members of an owned group cannot be made to give way, so there it is one more.
+        instances: Limit = (
+            Quota(1) if current.groups[None].owned and not pool else current.instances
+        )
+        trial = Family(candidate, instances, pool, is_trial=True)
         fleet.trials[lease] = trial
         self._dispatch.submit(lease, fleet.group(trial, None), again=False)
 

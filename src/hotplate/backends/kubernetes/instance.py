@@ -12,7 +12,7 @@ from hotplate.agent.handshake import derive
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.backends.kubernetes.retirement import retirement
-from hotplate.clients.kubernetes.api import PODS, ApiError, Object, allowing
+from hotplate.clients.kubernetes.api import PODS, SERVICES, ApiError, Object, allowing
 from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, Provision
 from hotplate.engine.tasks import finish
 from hotplate.model.errors import CallError, Reason
@@ -71,7 +71,8 @@ class PodInstance:
         self.was_reached = False
         """Whether what is in it has answered, even if only to say that it has failed."""
         self._template = holds if isinstance(holds, Template) else holds.template()
-        self._own_port = manifests.options_in(getattr(holds, "own_options", None)).port
+        self._options = manifests.options_in(getattr(holds, "own_options", None))
+        self._own_port = self._options.port
         self._cluster, self._keeper = cluster, keeper
         self._api = cluster.api
         self._listener: InstanceListener | None = None
@@ -114,10 +115,13 @@ class PodInstance:
     async def renew(self) -> None:
         with contextlib.suppress(ApiError):  # the next renewal comes well within the term
             await self._api.patch(PODS, self.name, self._cluster.holds.renewal(self.pod))
+            await self._keep_service()
 
     async def greet(self) -> None:
         """Waits for the agent to be ready. Raises `CallError` once it is known not to come."""
         began, running_since = time.monotonic(), None
+        if not self.was_reached:
+            await self._keep_service()
         while not self.was_reached:
             if self._is_gone or names.is_leaving(self.pod):
                 raise PodGone(self.name)
@@ -200,15 +204,25 @@ class PodInstance:
     async def detach(self) -> None:
         await self._end(self._leave_running)
 
+    @property
+    def _has_service(self) -> bool:
+        return self._cluster.settings.pod_services and bool(names.label(self.pod, names.POD))
+
+    async def _keep_service(self) -> None:
+        """Somebody may have deleted it."""
+        if self._has_service and not self._is_gone and not names.is_leaving(self.pod):
+            with allowing(409):
+                service = manifests.pod_service(self._cluster, self.pod, self._options)
+                await self._api.create(SERVICES, service)
+
     async def _knock(self) -> None:
         if not (host := status.address(self.pod)):
             raise ConnectionRefusedError("it has no address")
-        has_service = self._cluster.settings.pod_services and names.label(self.pod, names.POD)
-        if has_service:
+        if self._has_service:
             host = f"{manifests.service_name(self.pod)}.{self._api.namespace}"
         secret = derive(self._cluster.installation.key, self.pod["metadata"]["uid"])
         self.link = AgentLink(
-            host, self._own_port or layout.AGENT_PORT, secret, direct=not has_service
+            host, self._own_port or layout.AGENT_PORT, secret, direct=not self._has_service
         )
         if self._own_port:
             (await connect(*self.link.address)).close()

@@ -12,7 +12,7 @@ from hotplate.backends.kubernetes.cluster import UNKNOWN_IMAGE, Cluster
 from hotplate.backends.kubernetes.furnishing import Furnishing
 from hotplate.backends.kubernetes.instance import PodGone, PodInstance
 from hotplate.backends.kubernetes.retirement import Retirements
-from hotplate.clients.kubernetes.api import PODS, SERVICES, ApiError, Object, allowing
+from hotplate.clients.kubernetes.api import PODS, ApiError, Object, allowing
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.engine.tasks import finish
 from hotplate.model.function import Function, Strategy, Template
@@ -180,12 +180,6 @@ class Pods:
                 raise PodGone(instance.name)
             self._bind(instance, pod)
             await instance.renew()
-        if self._cluster.settings.pod_services and names.label(instance.pod, names.POD):
-            options = manifests.options_in(function and function.own_options)
-            with allowing(409):
-                await self._api.create(
-                    SERVICES, manifests.pod_service(self._cluster, instance.pod, options)
-                )
 
     async def _create(self, instance: PodInstance, pod: Object) -> None:
         with allowing(409):

@@ -107,10 +107,12 @@ class Addresses:
             for address, place in self._places.items()
         ]
 
-    def stop_lending(self) -> None:
-        """Pods run on without us, so there is no need to wait for their callers."""
+    async def stop_lending(self) -> None:
+        """Pods run on without us. A door's caller comes at once, if it comes at all."""
+        if any(place.door and self._held(place) for place in self._places.values()):
+            await asyncio.sleep(LEASE_MARGIN)
         for place in self._places.values():
-            while place.unused and not place.door:
+            while place.unused:
                 place.unused.pop().give_back()
 
     async def close(self) -> None:

@@ -1,0 +1,129 @@
+import hashlib
+import io
+import os
+import stat
+import zipfile
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from hotplate.artifacts.snapshots import Snapshots
+from hotplate.fronts.fission.deliveries import Deliveries
+from hotplate.fronts.fission.fetcher import Fetcher, Order
+from hotplate.fronts.fission.inventory import Unusable
+from hotplate.fronts.fission.schema import Archive, Checksum
+from hotplate.fronts.fission.signing import Signer
+from hotplate.model.errors import CallError
+from hotplate.model.limits import Limits
+from tests.support.fission import signed, zipped
+from tests.support.waiting import soon
+
+LIMITS = Limits(archive_size=10_000, source_size=100_000, source_files=10)
+
+
+def order(keep=False, **archive):
+    return Order("p", Archive(**archive), "", "deployarchive", keep, None, ())
+
+
+def one_member(name, mode, content=b"x"):
+    buffer, member = io.BytesIO(), zipfile.ZipInfo(name)
+    member.external_attr = mode << 16
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+@pytest.fixture
+async def fetcher(tmp_path):
+    fetcher = Fetcher(
+        tmp_path / "scratch", Snapshots(tmp_path / "code"), Signer((b"master",)), LIMITS
+    )
+    yield fetcher
+    await fetcher.close()
+    assert not os.listdir(tmp_path / "scratch")
+
+
+@pytest.fixture
+async def storage():
+    async def answer(request):
+        server.seen.append(request)
+        if server.is_down:
+            return web.Response(status=503)
+        return web.Response(body=b"code" * (3000 if "large" in request.path else 1))
+
+    async with RawTestServer(answer) as server:
+        server.seen, server.is_down = [], False
+        yield server
+
+
+async def placed(fetcher, **more):
+    return Path((await fetcher.fetch(order(**more))).code.path, "deployarchive")
+
+
+async def test_a_zip_becomes_a_folder_unless_it_is_kept_and_anything_else_is_a_file(fetcher):
+    archive = one_member("bin/run", 0o755)
+    assert (await placed(fetcher, literal=archive) / "bin/run").stat().st_mode & stat.S_IXOTH
+    assert (await placed(fetcher, literal=archive, keep=True)).read_bytes() == archive
+    assert (await placed(fetcher, literal=b"#!" + archive)).is_file()
+
+
+@pytest.mark.parametrize(
+    ("archive", "said"),
+    [
+        (zipped({"../a": ""}), "outside its folder"),
+        (zipped({"/a": ""}), "outside its folder"),
+        (one_member("a", stat.S_IFLNK | 0o777, b"/etc"), "symbolic link"),
+        (one_member("a", 0o644, bytes(200_000)), "unpacked, it has over"),
+        (zipped(dict.fromkeys("abcdefghijk", "")), "unpacked, it has over"),
+        (zipped({"a": "", "a/b": ""}), "a file and a folder"),
+        (zipped({"a": "text"})[:-10], "not a valid zip"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+async def test_an_unsafe_zip_is_refused(fetcher, archive, said):
+    with pytest.raises(Unusable, match=said):
+        await fetcher.fetch(order(literal=archive))
+
+
+async def test_only_requests_to_the_storage_service_are_signed(fetcher, storage):
+    checksum = Checksum("sha256", hashlib.sha256(b"code").hexdigest())
+    for path in ("/v1/archive?id=a%2Fb", "/other"):
+        found = await placed(
+            fetcher, url=f"http://127.0.0.1:{storage.port}{path}", checksum=checksum
+        )
+        assert found.read_bytes() == b"code"
+    first, second = storage.seen
+    expected = signed(
+        "master",
+        "storagesvc",
+        "GET",
+        first.raw_path,
+        now=int(first.headers["X-Fission-Auth-Timestamp"]),
+    )
+    assert first.headers["X-Fission-Auth-Signature"] == expected["X-Fission-Auth-Signature"]
+    assert "X-Fission-Auth-Signature" not in second.headers
+
+
+async def test_a_wrong_or_large_download_is_refused(fetcher, storage):
+    for archive, said in (
+        ({"url": str(storage.make_url("/a")), "checksum": Checksum("sha256", "00")}, "checksum is"),
+        ({"url": str(storage.make_url("/large"))}, "its archive is over"),
+        ({"url": "file:///etc/passwd"}, "must begin with http"),
+    ):
+        with pytest.raises(Unusable, match=said):
+            await fetcher.fetch(order(**archive))
+
+
+async def test_a_download_is_shared_and_tried_again_until_it_works(fetcher, storage):
+    news, storage.is_down = [], True
+    deliveries, wanted = Deliveries(fetcher, news.append), order(url=str(storage.make_url("/a")))
+    assert (deliveries.get("f", wanted), deliveries.get("g", wanted)) == (None, None)
+    await soon(lambda: news)
+    with pytest.raises(CallError, match="answered 503"):
+        deliveries.get("f", wanted)
+    storage.is_down = False
+    await soon(lambda: len(news) == 4)
+    assert deliveries.get("f", wanted).code == deliveries.get("g", wanted).code
+    assert len(storage.seen) == 2

@@ -1,0 +1,107 @@
+"""Reading a folder of specs."""
+
+import codecs
+
+import pytest
+
+from hotplate.fronts.fission import schema
+from hotplate.fronts.fission.schema import Key
+from hotplate.fronts.fission.spec_folder import read_specs
+from hotplate.model.errors import SetupError
+from hotplate.model.limits import Limits
+from tests.support.files import write_files
+
+FUNCTION = """\
+kind: Function
+metadata: {name: f, creationTimestamp: 2020-05-20T14:12:17Z}
+spec:
+  Concurrency: 5
+  configmaps: null
+  idletimeout: 0
+  versioning: {mode: auto}
+  tool: {}
+  InvokeStrategy: {StrategyType: execution, ExecutionStrategy: {ExecutorType: ""}}
+"""
+PACKAGE = "{kind: Package, metadata: {name: p}, spec: {source: {url: 'archive://a'}}}\n---\n"
+
+
+def read(folder, files, namespace="default"):
+    return read_specs(write_files(folder, files) / "specs", namespace, [folder / "state"], Limits())
+
+
+def upload(folder, spec, files):
+    specs = read(
+        folder, {"specs/a.yml": f"{PACKAGE}{{kind: ArchiveUploadSpec, name: a, {spec}}}"} | files
+    )
+    return specs.resources[Key("Package", "default", "p")].spec.source.upload
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        FUNCTION.encode(),
+        codecs.BOM_UTF8 + FUNCTION.replace("\n", "\r\n").encode(),
+        FUNCTION.encode("utf-16"),
+        f"---\n# caf\xe9\n---\n{FUNCTION}---\n".encode("cp1252"),
+    ],
+)
+def test_keys_match_in_any_case_and_blanks_take_the_defaults(tmp_path, saved):
+    specs = read(tmp_path, {"specs/deep/f.yaml": saved}, "team")
+    [(key, function)] = specs.resources.items()
+    assert key == Key("Function", "team", "f")
+    assert (function.spec.concurrency, function.spec.idletimeout) == (5, 0)
+    assert function.spec.executor == schema.POOLMGR
+    assert specs.unread == [(key, ["spec.versioning"])]
+
+
+def test_other_kinds_and_unused_archives_are_noted_and_ignored_files_are_not_read(tmp_path):
+    others = "{kind: TimeTrigger, metadata: {name: t}}\n---\n{kind: ArchiveUploadSpec, name: a}\n---\n{kind: DeploymentConfig}"
+    files = {
+        "specs/f.yaml": FUNCTION,
+        "specs/o.yaml": others,
+        "specs/bad.yaml": "{",
+        "specs/.specignore": "bad.*",
+    }
+    noted = {(key.kind, *fields) for key, fields in read(tmp_path, files).unread if fields}
+    assert noted == {
+        ("Function", "spec.versioning"),
+        ("TimeTrigger", ""),
+        ("ArchiveUploadSpec", "unused"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (
+            f"{FUNCTION}---\n{FUNCTION}",
+            r"f.yaml:11: the Function default/f is at .*f.yaml:1 already",
+        ),
+        (FUNCTION.replace("5", "five"), r"f.yaml:1: spec.Concurrency must be a whole number"),
+        (FUNCTION.replace("name: f", "name: a/b"), "metadata.name needs"),
+        ("kind: Secret\nmetadata: {name: s}\ndata: {k: 'hunter 2!'}", r"data.k must be base64$"),
+        ("a: [1,\nb: }", "f.yaml:2: this is not valid YAML"),
+        ("- 1", "must be a mapping"),
+        ("a: &a [*a, *a]", "too many values"),
+        ("[" * 100_000, "nest"),
+        ("", "has no Fission specs"),
+    ],
+    ids=lambda each: each[:20],
+)
+def test_a_mistake_is_placed(tmp_path, text, said):
+    with pytest.raises(SetupError, match=said):
+        read(tmp_path, {"specs/f.yaml": text})
+
+
+def test_each_match_lies_at_the_archive_s_root_and_a_folder_keeps_its_tree(tmp_path):
+    files = dict.fromkeys(
+        ["app/a.py", "app/.hidden", "app/lib/b.py", "app/lib/c.log", "state/key"], ""
+    )
+    found = upload(tmp_path, "include: ['app/*', state], exclude: ['app/lib/*.log']", files)
+    assert [file.name for file in found.files] == [".hidden", "a.py", "lib/b.py"]
+    assert not found.is_one_file
+
+
+def test_one_file_is_the_archive_and_none_is_a_fault_of_that_package_alone(tmp_path):
+    assert upload(tmp_path, "include: ['*.py'], rootdir: app", {"app/a.py": ""}).is_one_file
+    assert "matches *.js" in upload(tmp_path, "include: ['*.js']", {}).problem
