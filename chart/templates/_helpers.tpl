@@ -29,5 +29,5 @@ capabilities: {drop: [ALL]}
 {{- end -}}
 
 {{- define "hotplate.port" -}}
-{{- .Values.service.port | default (get (dict "serve" 80 "porch" 9445) .Values.mode) -}}
+{{- .Values.service.port | default (get (dict "serve" 80 "porch" 9445 "fission" 80) .Values.mode) -}}
 {{- end -}}

@@ -1,4 +1,6 @@
 import asyncio
+import contextlib
+import socket
 
 import pytest
 
@@ -40,6 +42,13 @@ class TestFailures(FailureSuite):
         await soon(lambda: serving.id in [event.sandbox for event in seen.entered("gone")])
         assert await call(engine, b"x") == b"x"
         await soon(lambda: engine.status.pools()[0].ready == 2)
+
+    async def test_a_zygote_starts_while_the_server_has_many_descriptors_open(self, site, engine):
+        with contextlib.ExitStack() as stack:
+            for _ in range(1100):
+                stack.enter_context(socket.socket())
+            engine.define(site.function(ECHO))
+            assert await call(engine, b"x") == b"x"
 
     @pytest.mark.parametrize(
         "frame",

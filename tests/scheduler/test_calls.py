@@ -279,7 +279,7 @@ def test_the_busy_timeout_refuses_a_call_only_when_nothing_is_starting_for_it():
     second = world.call()
     world.wait(6)
     assert first.sandbox
-    assert world.reason(second) is Reason.QUEUE_FULL
+    assert world.reason(second) == "queue_full"
 
 
 def test_use_without_a_lease_begins_the_idle_time_again():

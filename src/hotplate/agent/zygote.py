@@ -39,7 +39,9 @@ class Control:
     """The connection to the server."""
 
     def __init__(self, descriptor: int) -> None:
-        self.connection = socket.socket(fileno=descriptor)
+        # It comes with its number in the server, which may be too high for `select`.
+        self.connection = socket.socket(fileno=os.dup(descriptor))
+        os.close(descriptor)
         self.connection.setblocking(True)
         self.connection.set_inheritable(False)
         self.descriptors: list[int] = []
