@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    if unknown := services.NAMED - set(services.CONTAINER_BACKENDS):
+    if unknown := services.NAMED - set(services.KNOWN):
         raise pytest.UsageError(f"HOTPLATE_TEST_SERVICES names {unknown.pop()}, which no test uses")
 
 

@@ -35,7 +35,15 @@ def own_image():
 def _build_image(folder):
     """On a base that has pip and every dependency already, as they are installed here."""
     needed = [each for each in importlib.metadata.requires("hotplate") if "extra ==" not in each]
-    for found in closure("pip", "hatchling", "grpcio-reflection", "starlark-pyo3", *needed):
+    for found in closure(
+        "pip",
+        "hatchling",
+        "grpcio-reflection",
+        "starlark-pyo3",
+        "aiokafka",
+        "cryptography",
+        *needed,
+    ):
         for file in (
             each for each in found.files if ".." not in each.parts and each.locate().exists()
         ):

@@ -61,6 +61,10 @@ class Admin:
             return problem(error)
         return web.Response(body=msgspec.json.encode(value), content_type="application/json")
 
+    async def metrics(self) -> web.Response:
+        body = await asyncio.to_thread(render, self._metrics.collect(self._status, self._store))
+        return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
+
     async def _open(self, path: str) -> web.Response:
         draining = any(each.draining for each in self._engines)
         match path:
@@ -72,9 +76,7 @@ class Admin:
             case "/readyz":
                 return web.Response(text="ready\n")
             case "/metrics":
-                metrics = self._metrics.collect(self._status, self._store)
-                body = await asyncio.to_thread(render, metrics)
-                return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
+                return await self.metrics()
         raise CallError(
             Reason.NOT_FOUND, f"the admin port has /healthz, /readyz, /metrics and {_API}"
         )

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -229,11 +228,8 @@ class FissionServer(Service):
         self._journal.say(banner(listing, isolation, self._admin_port.url, str(self._state.path)))
 
     def _warn_if_open(self) -> None:
-        host = self._settings.address[0]
-        with contextlib.suppress(ValueError):
-            if host == "localhost" or ipaddress.ip_address(host).is_loopback:
-                return
-        if not self._signer.masters and self._ports.keys() - {_ROUTER}:
+        private = [port for flag, port in self._ports.items() if flag != _ROUTER]
+        if not self._signer.masters and not all(port.is_loopback for port in private):
             log.warning("without FISSION_INTERNAL_AUTH_SECRET, anyone can call every function")
 
     def _describe(self, deployer: Deployer, router: str, internal: str, executor: str) -> list[str]:

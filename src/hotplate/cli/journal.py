@@ -53,6 +53,10 @@ class Journal(logging.Handler):
         self._waiting.append(text)
         self._arrived.set()
 
+    def note(self, message: str, fields: dict[str, str]) -> None:
+        """Like a log line, at a fraction of the cost."""
+        self._add("info", {"message": message, **fields}, "")
+
     def emit(self, record: logging.LogRecord) -> None:
         message, _, rest = self.format(record).partition("\n")
         self._add(record.levelname.lower(), {"message": message}, rest)

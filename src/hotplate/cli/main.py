@@ -6,7 +6,13 @@ from typing import Any
 import click
 
 from hotplate import __version__
-from hotplate.cli import fission_command, local_commands, porch_commands, remote_commands
+from hotplate.cli import (
+    fission_command,
+    local_commands,
+    openwhisk_command,
+    porch_commands,
+    remote_commands,
+)
 from hotplate.model.errors import SetupError
 
 
@@ -27,7 +33,7 @@ def hotplate() -> None:
     """
 
 
-_FRONTS = porch_commands.porch, fission_command.fission
+_FRONTS = porch_commands.porch, fission_command.fission, openwhisk_command.openwhisk
 
 for command in (*local_commands.COMMANDS, *remote_commands.COMMANDS, *_FRONTS):
     hotplate.add_command(command)

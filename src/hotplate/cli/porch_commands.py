@@ -18,6 +18,7 @@ from hotplate.cli.server_options import (
     registry_options,
     replica_options,
     server_options,
+    tls_options,
 )
 from hotplate.cli.terminal import printable_lines
 from hotplate.clients import krm
@@ -109,8 +110,7 @@ def _theirs(flag: str, **attributes: Any) -> Callable[[F], F]:
 @setting(
     "--allow-image", multiple=True, help="A pattern, like 'ghcr.io/kptdev/*'. Others are refused."
 )
-@setting("--tls-cert", type=FILE, help="With --tls-key, serve TLS.")
-@setting("--tls-key", type=FILE)
+@tls_options
 @setting("--drain-timeout", type=DURATION, default="25s", help="For calls to finish at shutdown.")
 @server_options
 @isolation_option

@@ -156,7 +156,9 @@ class PorchServer(Service):
             replace(self._settings.run, backend=backend),
             wiring.Folders(self._state, self._state),
         )
-        running = wiring.running_engine(settings, folders, self._observers, runtime)
+        running = wiring.running_engine(
+            settings, folders, self._observers, runtime, needs_agent=not runtime
+        )
         engine, provider = await self._stack.enter_async_context(running)
         self._engines.append(engine)
         self._protections += [

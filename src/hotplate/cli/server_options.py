@@ -59,8 +59,7 @@ replica_options = group(
     setting("--hold-for", type=DURATION, default="90s", help="How long a pod outlasts its server."),
 )
 
-backend_options = group(
-    setting("--backend", type=click.Choice(["process", "docker", "kubernetes"]), default="process"),
+container_options = group(
     isolation_option,
     setting("--node-image", type=IMAGE, default="node:22-slim", help="If none is named."),
     docker_options,
@@ -72,6 +71,16 @@ backend_options = group(
     setting("--pod-template", type=FILE, help="YAML to lay over each function's pod."),
     setting("--pod-services", is_flag=True, help="Reach each pod through a Service of its own."),
     replica_options,
+)
+
+backend_options = group(
+    setting("--backend", type=click.Choice(["process", "docker", "kubernetes"]), default="process"),
+    container_options,
+)
+
+tls_options = group(
+    setting("--tls-cert", type=FILE, help="With --tls-key, serve TLS."),
+    setting("--tls-key", type=FILE),
 )
 
 limit_options = group(

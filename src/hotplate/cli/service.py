@@ -28,6 +28,7 @@ _WARM_UP_AT_MOST = 5.0
 
 
 class Service(ABC):
+    _admin: Admin
     _admin_port: Listener
     _store: RecordStore
 
@@ -94,7 +95,7 @@ class Service(ABC):
         settings = self._settings
         token = settings.token or self._state.make_token()
         about = {"version": __version__, "url": url, **about}
-        admin = Admin(self._engines, self._store, self._metrics, token, call, about)
+        self._admin = admin = Admin(self._engines, self._store, self._metrics, token, call, about)
         project = str(settings.run.path.resolve())
         self._state.announce(url=url, admin_url=self._admin_port.url, project=project)
         await self._admin_port.serve(admin.handle, settings.run.limits.stall_timeout)

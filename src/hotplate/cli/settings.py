@@ -41,6 +41,8 @@ class ContainerSettings:
     agent_image: str | None = None
     pod_template: Path | None = None
     registry_logins: Path | None = None
+    docker_host_config: Mapping[str, Any] = field(default_factory=dict)
+    leaves_pods: bool = True
 
 
 @dataclass(frozen=True, slots=True)

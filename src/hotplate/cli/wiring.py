@@ -71,9 +71,10 @@ async def running_engine(
     folders: Folders,
     observers: Iterable[Observer],
     runtime: Runtime | None = None,
+    *,
+    needs_agent: bool = True,
 ) -> AsyncIterator[tuple[Engine, Provider]]:
-    """Given a `runtime`, its sandboxes need no agent."""
-    if settings.backend == "kubernetes" and not runtime and not settings.containers.agent_image:
+    if settings.backend == "kubernetes" and needs_agent and not settings.containers.agent_image:
         raise SetupError("pods get their agent from hotplate's image; name it with --agent-image")
     machine = MachineMemory()
     backend: Provider
@@ -128,6 +129,7 @@ def _docker(settings: RunSettings, folders: Folders) -> DockerBackend:
         variables=settings.variables,
         runtime=containers.docker_runtime,
         reach=Reach(containers.docker_reach),
+        host_config=containers.docker_host_config,
         parallel_starts=containers.max_parallel_starts,
     )
     bundles = Bundles(folders.caches.image_cache / "bundle")
@@ -145,7 +147,7 @@ def _kubernetes(settings: RunSettings, folders: Folders) -> KubernetesBackend:
         pod_template=read_pod_template(given.pod_template) if given.pod_template else {},
         pod_services=given.pod_services,
         hold_for=given.hold_for,
-        leaves_pods=not folders.is_single_run,
+        leaves_pods=given.leaves_pods and not folders.is_single_run,
     )
     return KubernetesBackend(own, _supplies(settings, folders), catalog(settings, folders))
 

@@ -1,5 +1,6 @@
 """The contract for talking to whatever runs inside a sandbox."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from hotplate.engine.backend import Instance, Provision
@@ -57,6 +58,12 @@ class SessionListener(Protocol):
 
     def wrote_late(self, stream: str, data: bytes) -> None:
         """Output of a call that is over."""
+
+    def divert_output(self, sink: Callable[[str, bytes], None]) -> None:
+        """From here on, the runtime decides whose the sandbox's untied output is."""
+
+    def spoil(self, why: str) -> None:
+        """It is to take no new call, and to go when its last one ends."""
 
     def has_room(self) -> None:
         """After turning a call away, it has a slot free."""

@@ -68,6 +68,7 @@ class Supervisor:
         self._calls: dict[Call, None] = {}
         self._resumed: asyncio.Future[None] | None = None
         self._held_back: list[Call] = []
+        self._diverted: Callable[[str, bytes], None] | None = None
         self._stray: LogLines | None = None
         self._stray_since = now()
         self._stray_call = ""
@@ -182,9 +183,7 @@ class Supervisor:
         killed = error.reason is Reason.CRASHED
         if error.reason is Reason.OUT_OF_MEMORY or (killed and self.instance.ran_out_of_memory()):
             error = CallError(Reason.OUT_OF_MEMORY, self._out_of_memory(), error.detail)
-            self._driver.apply(
-                self._scheduler.retire(self.sandbox, "out of memory", now(), spoiled=True)
-            )
+            self.spoil("out of memory")
         elif killed and self.sandbox.function and isinstance(self.sandbox.function.entry, Command):
             error = CallError(Reason.HANDLER_ERROR, error.message, error.detail)
         return self.redactor.error(error)
@@ -192,7 +191,9 @@ class Supervisor:
     # What the backend and the runtime report
 
     def wrote(self, stream: str, data: bytes) -> None:
-        if len(self._calls) == 1:
+        if self._diverted:
+            self._diverted(stream, data)
+        elif len(self._calls) == 1:
             next(iter(self._calls)).log(stream, data)
         elif not self._calls and now() < self._last_call[1]:
             self.wrote_late(stream, data, self._last_call[0])
@@ -208,6 +209,12 @@ class Supervisor:
             self._stray.start_over()
         self._stray.redactor = self.redactor
         self._stray.write(stream, data)
+
+    def divert_output(self, sink: Callable[[str, bytes], None]) -> None:
+        self._diverted = sink
+
+    def spoil(self, why: str) -> None:
+        self._driver.apply(self._scheduler.retire(self.sandbox, why, now(), spoiled=True))
 
     def leaving(self) -> None:
         self._driver.apply(self._scheduler.retire(self.sandbox, "removed from outside", now()))

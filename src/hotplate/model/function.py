@@ -75,6 +75,8 @@ class WebServer:
     load: LoadRequest | None = None
     report_port: int | None = None
     """It reports to a sidecar here, on loopback. The agent answers, and does nothing more."""
+    folder: str | None = None
+    """To run in, though what the command names is still found where the image has it."""
 
     def __str__(self) -> str:
         return " ".join(self.argv) or _THE_IMAGES

@@ -37,6 +37,8 @@ class Invocation(Struct):
     """For a pure call: how often it may be sent again after its sandbox has died with it."""
     upgrade: bool = False
     """The caller wants a WebSocket. After a 101 reply, `incoming` is the connection's bytes."""
+    extra: object = None
+    """For a runtime that needs more than a request."""
 
 
 class BodyStream(Protocol):

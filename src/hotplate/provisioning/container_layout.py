@@ -97,6 +97,7 @@ def _server_to_start(environment: Environment, image: Image) -> dict[str, Any] |
         "argv": _argv(server, environment, image),
         "port": server.port or AUTO_PORT,
         "variables": dict(environment.server_variables),
+        "folder": server.folder,
     }
 
 

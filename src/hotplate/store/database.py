@@ -1,7 +1,6 @@
 """The SQL. Everything here blocks, and runs on the store's one thread."""
 
 import itertools
-import os
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +9,9 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from hotplate.model.errors import SetupError
 from hotplate.model.record import OK, Output, Record
 from hotplate.model.units import MIB
+from hotplate.store.sqlite import connect
 
 MIGRATIONS = (
     """
@@ -32,7 +31,6 @@ MIGRATIONS = (
     CREATE INDEX logs_by_function ON logs (function);
     """,
 )
-"""Step N takes the schema from version N to N + 1. A released step never changes."""
 
 _MOST_ROWS_PER_STATEMENT = 512
 _TRIM_SHARE = 10
@@ -58,12 +56,7 @@ _CALLS, _LOGS = _Table("calls", Record), _Table("logs", Output)
 class Database:
     def __init__(self, path: Path, retention: Retention) -> None:
         self._retention = retention
-        try:
-            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-            self._sql = sqlite3.connect(path)
-            self._migrate(path)
-        except (OSError, sqlite3.Error) as error:
-            raise SetupError(f"cannot open {path}: {error}; move it away to start afresh") from None
+        self._sql = connect(path, MIGRATIONS)
 
     def close(self) -> None:
         self._sql.close()
@@ -99,15 +92,6 @@ class Database:
         if not rows:
             return [], self._number("SELECT max(seq) FROM logs") if after is None else after
         return [Output(*row[1:]) for row in rows], rows[-1][0]
-
-    def _migrate(self, path: Path) -> None:
-        version = self._number("PRAGMA user_version")
-        if version > len(MIGRATIONS):
-            raise SetupError(f"{path} was written by a newer hotplate; upgrade to open it")
-        self._sql.execute("PRAGMA journal_mode = WAL")
-        self._sql.execute("PRAGMA synchronous = NORMAL")
-        for number, step in enumerate(MIGRATIONS[version:], version + 1):
-            self._sql.executescript(f"BEGIN; {step} PRAGMA user_version = {number}; COMMIT;")
 
     def _insert(self, table: _Table, items: Sequence[Any]) -> None:
         """Many rows a statement: after each one, this thread takes the GIL from the event loop."""

@@ -5,7 +5,7 @@ import fcntl
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,11 @@ FORMAT = 1
 
 _MARKER = "hotplate-format"
 _OURS = ("snapshots", "sandboxes", "records.db", "token", "key", "server.json")
-_ALSO_OURS = ("records.db-wal", "records.db-shm", "dependency-sets", "image-cache")
+_DATABASES = ("records.db", "openwhisk.db")
+_ALSO_OURS = (
+    *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
+    *("dependency-sets", "image-cache", "openwhisk-key"),
+)
 
 
 class StateFolder:
@@ -26,6 +30,7 @@ class StateFolder:
         self.dependency_sets = path / "dependency-sets"
         self.image_cache = path / "image-cache"
         self.records = path / "records.db"
+        self.documents = path / "openwhisk.db"
 
     @contextlib.contextmanager
     def hold(self) -> Iterator[None]:
@@ -66,11 +71,18 @@ class StateFolder:
         return self._read("token")
 
     def make_token(self) -> str:
-        return self._random_once("token")
+        return self.make_once("token")
 
     def key(self) -> bytes:
         """This installation's own random key."""
-        return self._random_once("key").encode()
+        return self.make_once("key").encode()
+
+    def make_once(self, name: str, shape: Callable[[str], str] = str) -> str:
+        """A random secret, in the given shape, that is kept in the file of that name."""
+        if not (value := self._read(name)):
+            value = shape(secrets.token_hex(32))
+            self._write(name, value)
+        return value
 
     def announce(self, **server: Any) -> None:
         self._write("server.json", json.dumps(server | {"pid": os.getpid()}))
@@ -92,12 +104,6 @@ class StateFolder:
                 if (self.path / name).exists():
                     raise FileExistsError(0, f"it is not hotplate's, yet it holds {name!r}")
         return os.open(marker, os.O_RDWR | os.O_CREAT, 0o600)
-
-    def _random_once(self, name: str) -> str:
-        if not (value := self._read(name)):
-            value = secrets.token_hex(32)
-            self._write(name, value)
-        return value
 
     def _read(self, name: str) -> str | None:
         try:

@@ -2,7 +2,9 @@
 
 import asyncio
 import errno
+import ipaddress
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
@@ -38,7 +40,7 @@ class _Connection(RequestHandler):
 
 
 class Listener:
-    def __init__(self, host: str, port: int, flag: str) -> None:
+    def __init__(self, host: str, port: int, flag: str, tls: ssl.SSLContext | None = None) -> None:
         """`flag` is how the user would choose another port."""
         try:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
@@ -54,8 +56,11 @@ class Listener:
                 message = f"cannot listen on {host}, port {port}: {error}"
             raise SetupError(message) from None
         bound, port = self._socket.getsockname()[:2]
+        self.is_loopback = ipaddress.ip_address(bound.partition("%")[0]).is_loopback
         bound = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, bound)
-        self.url = f"http://[{bound}]:{port}" if ":" in bound else f"http://{bound}:{port}"
+        bound = f"[{bound}]" if ":" in bound else bound
+        self.url = f"{'https' if tls else 'http'}://{bound}:{port}"
+        self._tls = tls
         self._accepting: asyncio.Server | None = None
         self._server: web.Server | None = None
 
@@ -81,7 +86,9 @@ class Listener:
                 max_field_size=_LONGEST_LINE,
             )
 
-        self._accepting = await loop.create_server(connection, sock=self._socket, backlog=_BACKLOG)
+        self._accepting = await loop.create_server(
+            connection, sock=self._socket, backlog=_BACKLOG, ssl=self._tls
+        )
 
     def stop_accepting(self) -> None:
         (self._accepting or self._socket).close()

@@ -23,7 +23,13 @@ _HINT_AFTER = 5.0
 class WebServer:
     """Making one starts the command."""
 
-    def __init__(self, argv: list[str], port: int, variables: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        argv: list[str],
+        port: int,
+        variables: dict[str, str] | None = None,
+        folder: str | None = None,
+    ) -> None:
         self._name, self._port = argv[0], port
         self._has_listened = False
         os.environ.update(variables or {})
@@ -32,7 +38,12 @@ class WebServer:
             raise Failure(f"something else is listening on port {port} already")
         os.environ["PORT"] = str(port)
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
-        self._process = subprocess.Popen(argv, stdin=subprocess.DEVNULL)
+        if folder:
+            is_file = [
+                os.path.isfile(each) and (n > 0 or "/" in each) for n, each in enumerate(argv)
+            ]
+            argv = [os.path.abspath(each) if is_file[n] else each for n, each in enumerate(argv)]
+        self._process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, cwd=folder)
 
     def wait_until_listening(self) -> None:
         if self._has_listened:

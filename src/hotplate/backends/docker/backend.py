@@ -139,6 +139,7 @@ class DockerBackend:
             publish=not about.routable,
             runtime=self._settings.runtime,
         )
+        config["HostConfig"] |= self._settings.host_config
         instance = DockerInstance(sandbox_id, template, image, self._daemon, self._supplies)
         try:
             async with self._starting:

@@ -24,6 +24,8 @@ class DockerSettings:
     """The server's, for finding the engine and reaching package registries."""
     runtime: str | None = None
     reach: Reach = Reach.AUTO
+    host_config: Mapping[str, object] = field(default_factory=dict)
+    """Laid over each container's, in the API's own terms."""
     parallel_starts: int = 4
     shares_owner: bool = False
     """Other processes here use the same `owner`, so only what dead ones left is removed."""

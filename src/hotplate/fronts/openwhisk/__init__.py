@@ -1,0 +1,1 @@
+"""Stands in for OpenWhisk's invoker: see docs/openwhisk.md."""

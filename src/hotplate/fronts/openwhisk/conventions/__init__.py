@@ -1,0 +1,1 @@
+"""Run inside sandboxes, where they stand in for the servers of OpenWhisk's images."""

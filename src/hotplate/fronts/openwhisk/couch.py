@@ -1,0 +1,169 @@
+"""CouchDB: actions and their attachments, the namespace blocklist, and records in bulk."""
+
+import asyncio
+import base64
+import ssl
+import time
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from hotplate.fronts.openwhisk.actions import (
+    Action,
+    Attachment,
+    Document,
+    Incompatible,
+    Missing,
+    Unfetchable,
+)
+from hotplate.fronts.openwhisk.dialects import Dialect
+from hotplate.fronts.openwhisk.metrics import WhiskMetrics
+from hotplate.fronts.openwhisk.settings import CouchSettings
+
+_PATIENCE = aiohttp.ClientTimeout(total=60, connect=5, sock_read=20)
+_FIRST_DELAY, _LONGEST_DELAY = 0.1, 5.0
+_BLOCKED = "_design/namespaceThrottlings/_view/blockedNamespaces?reduce=false"
+_TOO_LARGE = 413
+_HOPELESS = ("forbidden", "bad_request", "doc_validation", "illegal_docid", "document_too_large")
+
+
+class Couch:
+    def __init__(
+        self,
+        settings: CouchSettings,
+        dialect: Dialect,
+        trust: ssl.SSLContext,
+        metrics: WhiskMetrics,
+    ) -> None:
+        self._settings, self._dialect, self._metrics = settings, dialect, metrics
+        headers = {"Content-Type": "application/json"}
+        if settings.login:
+            login = base64.b64encode(":".join(settings.login).encode()).decode()
+            headers["Authorization"] = f"Basic {login}"
+        connector = aiohttp.TCPConnector(ssl=trust)
+        self._session = aiohttp.ClientSession(
+            connector=connector, headers=headers, timeout=_PATIENCE
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def action(self, action_id: str, revision: str | None) -> Action:
+        try:
+            return await self._action(
+                action_id, revision if self._dialect.asks_for_revision else None
+            )
+        except Missing:
+            # The revision has been compacted away, or replaced between the two requests.
+            return await self._action(action_id, None)
+
+    async def blocked_namespaces(self) -> set[str]:
+        """Raises `Unfetchable`."""
+        status, body = await self._request("GET", self._settings.subjects, _BLOCKED)
+        try:
+            return {row["key"] for row in msgspec.json.decode(body)["rows"]}
+        except (ValueError, LookupError, TypeError):
+            raise Unfetchable(f"CouchDB answered {status}") from None
+
+    async def save(self, documents: Sequence[bytes]) -> list[str | None]:
+        """For each: None once it is stored, why if it never can be, and "" if it may be later.
+
+        Raises `Unfetchable`.
+        """
+        body = b'{"docs":[%b]}' % b",".join(documents)
+        with self._metrics.timing("saveDocumentBulk"):
+            status, reply = await self._request(
+                "POST", self._settings.activations, "_bulk_docs", body
+            )
+            if status not in (201, 202, 400, _TOO_LARGE):
+                raise Unfetchable(f"CouchDB answered {status} for {self._settings.activations}")
+        self._metrics.observe("database_batchSize_counter", len(documents))
+        if status >= 400 and len(documents) > 1:  # one of them has spoiled it for all
+            half = len(documents) // 2
+            return await self.save(documents[:half]) + await self.save(documents[half:])
+        if status >= 400:
+            return [f"status {status}"]
+        try:
+            verdicts = msgspec.json.decode(reply, type=list[dict[str, Any]])
+            return [_verdict(each) for each, _ in zip(verdicts, documents, strict=True)]
+        except ValueError:
+            raise Unfetchable("CouchDB's verdicts cannot be read") from None
+
+    async def _action(self, action_id: str, revision: str | None) -> Action:
+        path = quote(action_id, safe="")
+        body = await self._get("getDocument", path, revision)
+        try:
+            document = msgspec.json.decode(body, type=Document)
+        except (ValueError, RecursionError):
+            raise Incompatible from None
+        code = document.exec.code or ""
+        if isinstance(code, Attachment):
+            data = await self._attachment(path, document.revision, code.attachment_name)
+            is_binary = code.attachment_type.startswith("application/octet-stream")
+            document.exec.binary = document.exec.binary or is_binary
+            code = base64.b64encode(data).decode() if is_binary else data.decode(errors="replace")
+        elif document.exec.binary is None:
+            document.exec.binary = is_base64(code)
+        return Action.of(action_id, document, code)
+
+    async def _attachment(self, path: str, revision: str, name: str) -> bytes:
+        scheme, colon, rest = name.partition(":")
+        if colon and scheme == "mem":
+            try:
+                return base64.urlsafe_b64decode(rest)
+            except ValueError:
+                raise Incompatible from None
+        if colon and scheme != "couch":
+            raise Unfetchable(f"attachments in {scheme} are not supported")
+        file = quote(rest if colon else name, safe="")
+        return await self._get("getDocumentAttachment", f"{path}/{file}", revision)
+
+    async def _get(self, operation: str, path: str, revision: str | None) -> bytes:
+        path += f"?rev={quote(revision, safe='')}" if revision else ""
+        delay, give_up = _FIRST_DELAY, time.monotonic() + self._dialect.fetch_patience
+        with self._metrics.timing(operation):
+            while True:
+                try:
+                    status, body = await self._request("GET", self._settings.actions, path)
+                    break
+                except Unfetchable:
+                    if time.monotonic() + delay > give_up:
+                        raise
+                await asyncio.sleep(delay)
+                delay = min(2 * delay, _LONGEST_DELAY)
+            # A database that is not there is the operator's fault, and not the user's.
+            is_missing = status in (400, 404) and b"Database does not exist" not in body
+            if status != 200 and not is_missing:
+                raise Unfetchable(f"CouchDB answered {status} for {self._settings.actions}")
+        if is_missing:
+            raise Missing
+        return body
+
+    async def _request(
+        self, method: str, database: str, path: str, body: bytes | None = None
+    ) -> tuple[int, bytes]:
+        url = URL(f"{self._settings.url}/{quote(database, safe='')}/{path}", encoded=True)
+        try:
+            async with self._session.request(method, url, data=body) as response:
+                return response.status, await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            raise Unfetchable(f"cannot reach CouchDB at {self._settings.url}: {cause}") from None
+
+
+def is_base64(code: str) -> bool:
+    try:
+        return bool(base64.b64decode(code.strip(), validate=True))
+    except ValueError:
+        return False
+
+
+def _verdict(verdict: dict[str, Any]) -> str | None:
+    # A conflict means that an earlier attempt got through.
+    if (error := verdict.get("error")) in (None, "conflict"):
+        return None
+    return f"{verdict.get('id')}: {error}: {verdict.get('reason')}" if error in _HOPELESS else ""

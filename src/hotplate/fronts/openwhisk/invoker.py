@@ -1,0 +1,220 @@
+"""The one path of an activation, however it came: fetch, run, judge and record."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from hotplate.clients.openwhisk import Answer, LogPolicy, Run
+from hotplate.engine.core import Engine
+from hotplate.fronts.openwhisk import actions, records, responses
+from hotplate.fronts.openwhisk.actions import Action, Actions
+from hotplate.fronts.openwhisk.functions import Functions, UnknownKind
+from hotplate.fronts.openwhisk.manifest import parse_size
+from hotplate.fronts.openwhisk.message import Message, Parameters, Undecryptable
+from hotplate.fronts.openwhisk.metrics import CONTAINER_STATES, STATUSES, WhiskMetrics
+from hotplate.fronts.openwhisk.payloads import Payloads
+from hotplate.fronts.openwhisk.records import Record
+from hotplate.fronts.openwhisk.responses import Response, Status
+from hotplate.fronts.openwhisk.settings import InvokerSettings
+from hotplate.model.errors import CallError, Fault, Reason
+from hotplate.model.invocation import Invocation
+
+log = logging.getLogger(__name__)
+
+_STEPS = {"initTime": "activationInit", "runTime": "activationRun", "logTime": "collectLogs"}
+
+
+@dataclass(slots=True)
+class Activation:
+    message: Message
+    labels: dict[str, str]
+    """For its line in the log."""
+    parameters: Parameters | None = None
+    on_result: Callable[[Record], None] | None = None
+    """Hears of it before the logs, if it reaches a sandbox and logs are collected."""
+
+    # The invoker fills these in.
+    action: Action | None = None
+    run: Run | None = None
+    response: Response | None = None
+    record: Record = field(default_factory=dict)
+    is_finished: bool = False
+
+    @property
+    def status(self) -> int:
+        return int(self.record["response"]["statusCode"])
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    engine: Engine
+    actions: Actions
+    functions: Functions
+    metrics: WhiskMetrics
+    store: Callable[[Record], None]
+    report: Callable[[str, dict[str, str]], None]
+
+
+class Invoker:
+    def __init__(self, settings: InvokerSettings, parts: Parts) -> None:
+        self._settings, self._dialect, self._parts = settings, settings.dialect, parts
+
+    def unlock(self, message: Message) -> Parameters:
+        """Raises `Undecryptable`."""
+        return Parameters.of(message, self._dialect, self._settings.keys)
+
+    async def activate(self, activation: Activation) -> None:
+        """It never fails, and always ends with a record."""
+        dialect, message = self._dialect, activation.message
+        self._parts.metrics.count("invoker_activation_start")
+        try:
+            response = await self._respond(activation)
+        except Exception:
+            log.exception("the activation %s failed", message.activation_id)
+            response = Response.failure(Status.SYSTEM_ERROR, dialect.texts.not_provisioned)
+        if activation.response is None:
+            self._conclude(activation, response)
+        assert activation.response is not None
+        record = activation.record
+        if activation.run:
+            record["logs"] = records.logs_of(activation.run, activation.response, dialect)
+        if dialect.stores_blocking_calls or not message.blocking:
+            self.store(message, record)
+        activation.is_finished = True
+        self._account_for(activation, activation.response)
+
+    def store(self, message: Message, record: Record) -> None:
+        if message.limit("storeActivations") is not False:
+            extras = {"entityType": "activation", "updated": int(time.time() * 1000)}
+            self._parts.store(record | extras if self._dialect.stored_extras else record)
+
+    async def _respond(self, activation: Activation) -> Response:
+        message, texts = activation.message, self._dialect.texts
+        try:
+            parameters = activation.parameters or self.unlock(message)
+            action = await self._parts.actions.get(str(message.action), message.revision)
+        except Undecryptable as error:
+            return self._refuse(message, Status.DEVELOPER_ERROR, texts.not_decrypted, error)
+        except actions.Missing:
+            return self._refuse(message, Status.APPLICATION_ERROR, texts.not_found)
+        except actions.Unfetchable as error:
+            return self._refuse(message, Status.SYSTEM_ERROR, texts.not_fetched, error)
+        except actions.Incompatible:
+            return self._refuse(message, Status.SYSTEM_ERROR, texts.incompatible)
+        ranges = self._settings.ranges if self._dialect.checks_limits else {}
+        if problem := actions.out_of_range(action.limits, ranges, message.limit):
+            return self._refuse(message, Status.APPLICATION_ERROR, problem)
+        return await self._run(activation, action, parameters)
+
+    async def _run(
+        self, activation: Activation, action: Action, parameters: Parameters
+    ) -> Response:
+        message, dialect, parts = activation.message, self._dialect, self._parts
+        try:
+            function = await parts.functions.function_for(action)
+        except UnknownKind:
+            why = f"the manifest has no {action.kind}"
+            return self._refuse(message, Status.SYSTEM_ERROR, dialect.texts.unknown_kind, why)
+        except ValueError as error:
+            text = dialect.texts.not_pulled.format(image=action.image)
+            return self._refuse(message, Status.DEVELOPER_ERROR, text, error)
+        activation.action = action
+        if function.defect and function.defect.reason.fault is Fault.FUNCTION:
+            return self._refuse(message, Status.DEVELOPER_ERROR, function.defect.message)
+        run = self._plan(activation, action, parameters)
+        key = message.user.namespace.name
+        if not dialect.shares_across_bindings:
+            key += f"/{message.action.binding}"
+        call = parts.engine.submit(Invocation(function.name, sharing_key=key, extra=run))
+        try:
+            await call.result()
+        except CallError as error:
+            activation.run = run if run.init_began or run.run_began else None
+            return activation.response or responses.of_failure(error, run, action, dialect)
+        finally:
+            activation.labels["containerType"] = CONTAINER_STATES.get(call.record.start, "")
+            if call.record.start == "cold":
+                parts.functions.started_cold(function)
+        assert activation.response is not None
+        return activation.response
+
+    def _plan(self, activation: Activation, action: Action, parameters: Parameters) -> Run:
+        message, dialect, settings = activation.message, self._dialect, self._settings
+
+        def judge(answer: Answer) -> str | None:
+            prefix = _size(message.limit("truncationSize"), settings.result_prefix)
+            activation.run, response = run, responses.of_answer(answer, run, dialect, prefix)
+            self._conclude(activation, response)
+            return response.cause if response.status >= Status.DEVELOPER_ERROR else None
+
+        timeout, log_limit = (
+            action.limits["timeout"] / 1000,
+            action.limits["logs"] * dialect.log_unit,
+        )
+        payloads = Payloads(message, action, parameters, dialect)
+        policy = LogPolicy(
+            None if dialect.no_logs_at_zero and not log_limit else log_limit,
+            dialect.log_overhead,
+            self._parts.functions.has_markers(action),
+            dialect.marker_silence,
+            dialect.longest_marker_wait,
+            dialect.survives_truncation,
+        )
+        run = Run(
+            payloads.init,
+            payloads.run,
+            max(timeout, dialect.shortest_init_timeout),
+            timeout,
+            _size(message.limit("maxPayloadSize"), settings.result_limit),
+            policy,
+            judge,
+        )
+        return run
+
+    def _conclude(self, activation: Activation, response: Response) -> None:
+        run, activation.response = activation.run, response
+        activation.record = records.record_of(
+            activation.message, activation.action, run, response, self._dialect
+        )
+        if activation.on_result and run and run.log_policy.limit is not None:
+            activation.on_result(activation.record.copy())
+
+    def _refuse(self, message: Message, status: Status, text: str, why: object = "") -> Response:
+        """So that hotplate's own history has it too."""
+        reason = Reason.START_FAILED if status is Status.SYSTEM_ERROR else Reason.LOAD_FAILED
+        error = CallError(reason, f"{text} ({why})" if why else text)
+        self._parts.engine.refuse(Invocation(str(message.action)), error)
+        return Response.failure(status, text)
+
+    def _account_for(self, activation: Activation, response: Response) -> None:
+        message, metrics, run = activation.message, self._parts.metrics, activation.run
+        metrics.count("activations_status_counter", STATUSES[response.status])
+        metrics.observe("activations_resultSize_counter_bytes", len(response.result))
+        times: Mapping[str, float | None] = {}
+        if run:
+            running = run.ended - run.run_began if run.run_began and run.ended else None
+            times = {"initTime": run.init_took, "runTime": running, "logTime": run.logs_took}
+            metrics.observe("activations_logsSize_counter_bytes", sum(map(len, run.logs)))
+        fields = {
+            "tid": message.transid[0],
+            "aid": message.activation_id,
+            "account": message.user.subject,
+            "namespace": message.user.namespace.name,
+            "function": str(message.action),
+            **activation.labels,
+            "activationStatus": STATUSES[response.status],
+        }
+        for name, seconds in times.items():
+            if seconds is not None:
+                metrics.observe(f"invoker_{_STEPS[name]}_finish_seconds", seconds)
+                fields[name] = f"{seconds * 1000:.1f}"
+        self._parts.report("invocation completed", fields)
+
+
+def _size(own: object, most: int) -> int:
+    """A user's own limit can only narrow the system's."""
+    try:
+        return min(parse_size(own), most) if isinstance(own, str) else most
+    except ValueError:
+        return most

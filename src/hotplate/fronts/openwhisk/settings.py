@@ -1,0 +1,206 @@
+"""An invoker's settings, read from its dialect's variables."""
+
+import base64
+import itertools
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+from urllib.parse import unquote, urlsplit
+
+from hotplate.fronts.openwhisk.dialects import Dialect
+from hotplate.fronts.openwhisk.manifest import USUAL, Manifest, parse_size
+from hotplate.model.errors import SetupError
+from hotplate.model.units import MIB, parse_duration
+
+T = TypeVar("T")
+
+Range = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class CouchSettings:
+    url: str
+    login: tuple[str, str] | None = field(repr=False)
+    actions: str
+    activations: str
+    subjects: str
+
+
+@dataclass(frozen=True, slots=True)
+class KafkaSettings:
+    hosts: str
+    prefix: str
+    uses_tls: bool
+    server_name: str | None
+    replication: int
+
+
+@dataclass(frozen=True, slots=True)
+class InvokerSettings:
+    dialect: Dialect
+    number: int
+    manifest: Manifest
+    couch: CouchSettings | None
+    kafka: KafkaSettings | None
+    keys: Mapping[str, bytes] = field(repr=False)
+    login: str | None = field(repr=False)
+    """As in basic authentication, for enabling and disabling."""
+    user_memory: int
+    ranges: Mapping[str, Range]
+    """Of an action's limits, in their own units."""
+    result_limit: int
+    result_prefix: int
+    pause_grace: float
+    idle_timeout: float
+    stem_cell_period: float
+    action_variables: tuple[tuple[str, str], ...]
+    network: str | None
+    dns: tuple[str, ...]
+
+    @property
+    def capacity(self) -> int:
+        """How many messages may be in hand at once."""
+        slots = max(self.user_memory // max(self.ranges["memory"][0] * MIB, MIB), 1)
+        return max(slots, slots * self.ranges["concurrency"][1] // 2)
+
+
+class Variables:
+    """By our names for them. `overrides` are from flags."""
+
+    def __init__(
+        self, dialect: Dialect, given: Mapping[str, str], overrides: Mapping[str, str]
+    ) -> None:
+        self.dialect, self._given, self._overrides = dialect, given, overrides
+
+    def text(self, name: str, default: str = "") -> str:
+        given = self._given.get(self.dialect.variables.get(name, ""), "").strip()
+        return self._overrides.get(name) or given or self.dialect.defaults.get(name, default)
+
+    def parsed(self, name: str, parse: Callable[[str], T], default: str = "") -> T:
+        """Raises `SetupError`."""
+        try:
+            return parse(self.text(name, default))
+        except ValueError as error:
+            raise SetupError(f"{self.dialect.variables.get(name, name)}: {error}") from None
+
+    def listed(self, name: str) -> list[str]:
+        """From NAME_0, NAME_1 and so on."""
+        stem = self.dialect.variables.get(name, "")
+        numbered = (self._given.get(f"{stem}_{number}") for number in itertools.count())
+        return list(filter(None, itertools.takewhile(bool, numbered)))
+
+
+def read_settings(variables: Variables, number: int) -> InvokerSettings:
+    """Raises `SetupError`."""
+    read, text = variables.parsed, variables.text
+
+    def megabytes(given: str) -> int:
+        return int(parse_size(given) // MIB)
+
+    def milliseconds(given: str) -> int:
+        return round(parse_duration(given) * 1000)
+
+    ranges = {
+        "timeout": (
+            read("least_timeout", milliseconds, "100ms"),
+            read("most_timeout", milliseconds, "5m"),
+        ),
+        "memory": (read("least_memory", megabytes), read("most_memory", megabytes, "512 MB")),
+        "concurrency": (
+            read("least_concurrency", whole, "1"),
+            read("most_concurrency", whole, "1"),
+        ),
+        "logs": (read("least_logs", megabytes, "0 MB"), read("most_logs", megabytes, "10 MB")),
+    }
+    keys = read("keys", _keys, "{}")
+    keys |= {name: read(name, _key) for name in ("aes-128", "aes-256") if text(name)}
+    extra = [each.partition("=")[::2] for each in variables.listed("extra_variables")]
+    # Harmless where it is not needed, and a stem cell cannot know that.
+    own = {"__OW_ALLOW_CONCURRENT": "true", "__OW_API_HOST": _api_host(variables)}
+    own |= {"HOME": "/tmp"} if variables.dialect.is_confined else {}
+    return InvokerSettings(
+        dialect=variables.dialect,
+        number=number,
+        manifest=read("manifest", Manifest.parse, USUAL),
+        couch=_couch(variables),
+        kafka=_kafka(variables),
+        keys=keys,
+        login=f"{text('username')}:{text('password')}" if text("password") else None,
+        user_memory=read("user_memory", parse_size),
+        ranges=ranges,
+        result_limit=read("result_limit", parse_size),
+        result_prefix=read("result_prefix", parse_size),
+        pause_grace=read("pause_grace", parse_duration),
+        idle_timeout=read("idle_timeout", parse_duration),
+        stem_cell_period=max(read("stem_cell_period", parse_duration, "10m"), 0.1),
+        action_variables=tuple((own | dict(extra)).items()),
+        network=text("network") or None,
+        dns=(*variables.listed("dns"), *text("dns").replace(",", " ").split()),
+    )
+
+
+def whole(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise ValueError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def _api_host(variables: Variables) -> str:
+    text = variables.text
+    if name := text("api_name"):
+        return f"{text('api_protocol', 'https')}://{name}:{text('api_port', '443')}"
+    return text("api_host")
+
+
+def _couch(variables: Variables) -> CouchSettings | None:
+    text = variables.text
+    url = text("couch_url")
+    if not url and text("couch_host"):
+        url = (
+            f"{text('couch_protocol', 'http')}://{text('couch_host')}:{text('couch_port', '5984')}"
+        )
+    if not url:
+        return None
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise SetupError("CouchDB's address must be like http://host:5984")
+    user = text("couch_username") or unquote(parts.username or "")
+    login = (user, text("couch_password") or unquote(parts.password or "")) if user else None
+    bare = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+    names = (text(f"{each}_database") for each in ("actions", "activations", "subjects"))
+    return CouchSettings(bare, login, *names)
+
+
+def _kafka(variables: Variables) -> KafkaSettings | None:
+    text = variables.text
+    if not text("kafka"):
+        return None
+    if (security := text("kafka_security", "PLAINTEXT").upper()) not in ("PLAINTEXT", "SSL"):
+        raise SetupError(f"Kafka's security protocol can be PLAINTEXT or SSL, not {security}")
+    replication = variables.parsed("replication", whole, "1")
+    return KafkaSettings(
+        text("kafka"),
+        text("topic_prefix"),
+        security == "SSL",
+        text("kafka_name") or None,
+        replication,
+    )
+
+
+def _keys(text: str) -> dict[str, bytes]:
+    try:
+        return {name: _key(key) for name, key in json.loads(text).items()}
+    except (json.JSONDecodeError, AttributeError, TypeError):
+        raise ValueError("it must be a JSON object from names to keys in base64") from None
+
+
+def _key(text: str) -> bytes:
+    if len(key := base64.b64decode(text)) not in (16, 24, 32):
+        raise ValueError("a key must be 16, 24 or 32 bytes, in base64")
+    return key

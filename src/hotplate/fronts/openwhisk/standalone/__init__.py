@@ -1,0 +1,1 @@
+"""The part of the controller's REST interface that developing actions takes."""

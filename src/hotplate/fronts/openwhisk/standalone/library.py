@@ -1,0 +1,171 @@
+"""The actions that have been made, in the embedded store."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from hotplate.fronts.openwhisk import actions
+from hotplate.fronts.openwhisk.actions import Action, ActionLimits, Exec
+from hotplate.fronts.openwhisk.couch import is_base64
+from hotplate.fronts.openwhisk.message import KeyValue
+from hotplate.fronts.openwhisk.settings import InvokerSettings
+from hotplate.fronts.openwhisk.standalone.rest import NAMESPACE, NOT_FOUND, Refusal, unsupported
+from hotplate.model.units import MIB
+from hotplate.store.documents import Documents
+
+_LARGEST_CODE = 48 * MIB
+
+Object = dict[str, Any]
+
+
+class Update(Struct, rename="camel"):
+    exec: Exec | None = None
+    parameters: list[KeyValue] | None = None
+    annotations: list[KeyValue] | None = None
+    del_annotations: list[str] | None = None
+    limits: ActionLimits | None = None
+    version: str | None = None
+    publish: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    name: str
+    """With its package."""
+    public: Object
+    """As the API gives it, without its code."""
+
+    @property
+    def revision(self) -> str:
+        return f"{self.public['version']}-{self.public['updated']}"
+
+    def annotation(self, key: str) -> Any:
+        return next((e["value"] for e in self.public["annotations"] if e["key"] == key), None)
+
+
+class Library:
+    """Its methods raise `Refusal`. It is also the invoker's source of actions."""
+
+    def __init__(
+        self, documents: Documents, settings: InvokerSettings, *, has_agents: bool
+    ) -> None:
+        self._documents, self._settings, self._has_agents = documents, settings, has_agents
+        self._entries: dict[str, Entry] = {}
+        self._writing = asyncio.Lock()
+
+    async def open(self) -> None:
+        for name in await self._documents.action_names():
+            self._entries[name] = _entry(name, await self.whole(name))
+
+    def entry(self, name: str) -> Entry:
+        if name not in self._entries:
+            raise Refusal(404, NOT_FOUND)
+        return self._entries[name]
+
+    def listed(self, package: str) -> list[Entry]:
+        """The newest first."""
+        return [e for e in reversed(self._entries.values()) if e.name.startswith(package)]
+
+    async def whole(self, name: str) -> Object:
+        if (body := await self._documents.action(name)) is None:
+            raise Refusal(404, NOT_FOUND)
+        return msgspec.json.decode(body, type=Object)
+
+    async def action(self, action_id: str, revision: str | None) -> Action:
+        name = action_id.partition("/")[2]
+        try:
+            whole = await self.whole(name)
+        except Refusal:
+            raise actions.Missing from None
+        document = msgspec.convert(whole | {"_rev": _entry(name, whole).revision}, actions.Document)
+        return Action.of(action_id, document, whole["exec"].get("code", ""))
+
+    async def put(self, name: str, update: Update, *, overwrite: bool) -> Object:
+        async with self._writing:
+            if name in self._entries and not overwrite:
+                raise Refusal(409, "resource already exists")
+            old = await self.whole(name) if name in self._entries else None
+            new = self._updated(name, old, update)
+            await self._documents.put_action(name, new["updated"], msgspec.json.encode(new))
+            self._entries.pop(name, None)
+            self._entries[name] = _entry(name, new)
+        return new
+
+    async def delete(self, name: str) -> Object:
+        async with self._writing:
+            whole = await self.whole(name)
+            await self._documents.delete_action(name)
+            del self._entries[name]
+        return whole
+
+    def _updated(self, name: str, old: Object | None, update: Update) -> Object:
+        if old is None and update.exec is None:
+            raise Refusal(400, "The request content was malformed:\nexec undefined")
+        package, _, own_name = name.rpartition("/")
+        new: Object = {
+            "namespace": f"{NAMESPACE}/{package}".rstrip("/"),
+            "name": own_name,
+            "publish": False,
+            "parameters": [],
+            "annotations": [{"key": "provide-api-key", "value": False}],
+            "limits": ActionLimits().filled(),
+            **(old or {}),
+            "version": update.version or (_next_version(old["version"]) if old else "0.0.1"),
+            "updated": max(int(time.time() * 1000), old["updated"] + 1 if old else 0),
+        }
+        if update.exec:
+            new["exec"] = self._exec(update.exec)
+        if update.parameters is not None:
+            new["parameters"] = list(map(_plain, update.parameters))
+        if update.publish is not None:
+            new["publish"] = update.publish
+        new["limits"] |= msgspec.to_builtins(update.limits or {})
+        if problem := actions.out_of_range(new["limits"], self._settings.ranges, lambda _: None):
+            raise Refusal(400, problem)
+        given = [*new["annotations"], *map(_plain, update.annotations or ())]
+        by_key = {
+            each["key"]: each for each in given if each["key"] not in (update.del_annotations or ())
+        }
+        new["annotations"] = [
+            *(by_key | {"exec": {"key": "exec", "value": new["exec"]["kind"]}}).values()
+        ]
+        return new
+
+    def _exec(self, given: Exec) -> Object:
+        kinds = self._settings.manifest.kinds
+        if given.kind == "sequence":
+            raise unsupported("Sequences are")
+        has_agent = self._has_agents and given.kind.startswith(("python:", "nodejs:"))
+        if given.kind in kinds:
+            given.kind = kinds[given.kind].kind
+        elif given.kind != actions.BLACKBOX and not has_agent:
+            valid = "', '".join([*kinds, actions.BLACKBOX])
+            text = f"The specified runtime '{given.kind}' is not supported by this platform."
+            raise Refusal(400, f"{text} Valid values are: '{valid}'.")
+        needed, has_it = (
+            ("image", given.image) if given.kind == actions.BLACKBOX else ("code", given.code)
+        )
+        if not isinstance(has_it, str) or not isinstance(code := given.code or "", str):
+            raise Refusal(400, f"The request content was malformed:\n'{needed}' must be a string")
+        if len(code) > _LARGEST_CODE:
+            raise Refusal(413, f"exec larger than allowed: {len(code)} > {_LARGEST_CODE} bytes.")
+        given.binary = is_base64(code)
+        return dict(msgspec.to_builtins(given))
+
+
+def _entry(name: str, whole: Object) -> Entry:
+    bare = {key: value for key, value in whole["exec"].items() if key != "code"}
+    return Entry(name, whole | {"exec": bare})
+
+
+def _plain(pair: KeyValue) -> Object:
+    return {"key": pair.key, "value": pair.value} | ({"init": True} if pair.init else {})
+
+
+def _next_version(version: str) -> str:
+    stem, _, last = version.rpartition(".")
+    return f"{stem}.{int(last) + 1}" if stem and last.isdecimal() else f"{version}.1"

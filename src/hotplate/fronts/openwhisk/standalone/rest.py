@@ -1,0 +1,68 @@
+"""What the routes share: errors, queries and names."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+NAMESPACE = "guest"
+NOT_FOUND = "The requested resource does not exist."
+RESERVED = "Request defines parameters that are not allowed (e.g., reserved properties)."
+UNAUTHORIZED = "The supplied authentication is invalid"
+
+_NAME = re.compile(r"\w|\w[\w@ .&-]{0,254}[\w@.&-]", re.ASCII)
+_USUAL_LIMIT, _MOST_LISTED = 30, 200
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, text: str) -> None:
+        self.status, self.text = status, text
+
+    def response(self) -> web.Response:
+        return reply({"error": self.text, "code": secrets.token_hex(16)}, self.status)
+
+
+def unsupported(what: str) -> Refusal:
+    return Refusal(501, f"{what} not supported: hotplate has actions, activations and web actions.")
+
+
+def reply(
+    value: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json", headers=headers)
+
+
+def decoded(body: bytes, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}", type=kind)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(400, f"The request content was malformed:\n{error}") from None
+
+
+def is_set(query: Mapping[str, str], name: str, *, usually: bool = False) -> bool:
+    return query[name].lower() == "true" if name in query else usually
+
+
+def number(query: Mapping[str, str], name: str, default: int, most: int = 2**53) -> int:
+    text = query.get(name) or str(default)
+    if not re.fullmatch(r"[0-9]{1,18}", text) or int(text) > most:
+        raise Refusal(400, f"The value '{text}' is not in the range of 0 to {most} for {name}.")
+    return int(text)
+
+
+def page(query: Mapping[str, str]) -> tuple[int, int]:
+    """A limit, and how many to skip."""
+    return number(query, "limit", _USUAL_LIMIT, _MOST_LISTED) or _MOST_LISTED, number(
+        query, "skip", 0
+    )
+
+
+def action_name(parts: list[str]) -> str:
+    """With its package, which need not have been made."""
+    if len(parts) > 2 or not all(map(_NAME.fullmatch, parts)):
+        raise Refusal(400, "The name of the entity contains illegal characters.")
+    return "/".join(parts[1:] if parts[:-1] == ["default"] else parts)

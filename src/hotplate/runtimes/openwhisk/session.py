@@ -1,0 +1,151 @@
+"""One sandbox of an action. Its first activation runs /init, whose variables are that one's."""
+
+import asyncio
+import time
+
+from hotplate.clients.openwhisk import Answer, Run
+from hotplate.engine.backend import Instance, Provision
+from hotplate.engine.runtime import Exchange, Runtime, Session, SessionListener
+from hotplate.engine.tasks import Tasks
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function, WebServer
+from hotplate.model.units import format_duration
+from hotplate.runtimes.openwhisk.logs import Lines, Log, Output, Sink
+from hotplate.runtimes.openwhisk.request import Request, Undelivered
+
+_UNAVAILABLE = 503
+_STRAGGLERS = 0.05
+_LAST_WORDS = 0.25
+
+
+class WhiskRuntime:
+    def __init__(self, inner: Runtime) -> None:
+        self._inner = inner
+
+    async def attach(self, instance: Instance, listener: SessionListener) -> "WhiskSession":
+        return WhiskSession(await self._inner.attach(instance, listener), instance, listener)
+
+
+class WhiskSession:
+    def __init__(self, inner: Session, instance: Instance, listener: SessionListener) -> None:
+        self._inner, self._instance, self._listener = inner, instance, listener
+        self._output = Output(listener.wrote_late)
+        self._is_server = True
+        """If not, it is our agent, which says whose each line is, and sends it before the reply."""
+        self._init: asyncio.Future[Answer | Exception] | None = None
+        self._tasks = Tasks()
+
+    async def load(self, function: Function, provision: Provision) -> "WhiskSession":
+        self._inner = await self._inner.load(function, provision)
+        self._is_server = isinstance(function.entry, WebServer)
+        self._output.is_shared = function.scaling.concurrency > 1
+        self._listener.divert_output(self._output.lines.write)
+        return self
+
+    def send(self, exchange: Exchange) -> None:
+        self._tasks.spawn(self._activate(exchange), "activate")
+
+    def cancel(self, exchange: Exchange) -> None:
+        """An activation runs to its end whatever its caller does."""
+
+    def consumed(self, exchange: Exchange, size: int) -> None:
+        """No reply of ours is streamed."""
+
+    async def wind_down(self) -> None:
+        """OpenWhisk gives an action no warning."""
+
+    async def close(self, *, read_to_end: bool) -> None:
+        await self._inner.close(read_to_end=read_to_end)
+        await self._tasks.cancel()  # the engine ends their calls, with the cause
+        self._output.close()
+
+    async def _activate(self, exchange: Exchange) -> None:
+        run = exchange.invocation.extra
+        assert isinstance(run, Run)
+        log, is_alone = Log(run, exchange.log), not self._output.is_shared
+        own_lines = Lines(log.add)
+        if is_alone:
+            self._output.begin(log)
+        try:
+            failure = await self._attempt(exchange, run, own_lines.write)
+            if failure:
+                self._listener.spoil("its action failed")
+            await self._collect(run, log, has_failed=failure is not None)
+        except Undelivered:
+            self._listener.spoil("it turned an activation away")
+            run.run_began = 0.0
+            exchange.undelivered()
+            return
+        finally:
+            own_lines.flush()
+            if is_alone:
+                self._output.end()
+        if failure:
+            exchange.fail(failure)
+        else:
+            exchange.reply(200, (), b"")
+
+    async def _attempt(self, exchange: Exchange, run: Run, log: Sink) -> CallError | None:
+        """Returns how it failed. Raises `Undelivered`, but only if it found the sandbox warm."""
+        is_warm = self._init is not None and self._init.done()
+        try:
+            answer = await self._initialised(exchange, run, log)
+            if answer.status == 200:
+                run.run_began = time.time()
+                request = Request(self._inner, exchange, run.result_limit, log)
+                body = run.run_body(run.run_began + run.timeout)
+                answer = await request.post("/run", body, run.timeout)
+        except TimeoutError:
+            limit = format_duration(run.timeout if run.run_began else run.init_timeout)
+            return CallError(Reason.TIMEOUT, f"the action ran past its timeout of {limit}")
+        except CallError as error:
+            return error.copy()
+        except Undelivered:
+            if is_warm or not run.run_began:
+                run.init_began, run.init_took = 0.0, None
+                raise
+            # Or an action that exits after its /init would be started again and again.
+            return CallError(Reason.CRASHED, "the action stopped listening")
+        finally:
+            run.ended = time.time()
+        if answer.status == _UNAVAILABLE and is_warm:
+            raise Undelivered
+        why = run.judge(answer)
+        return None if why is None else CallError(Reason.HANDLER_ERROR, why)
+
+    async def _initialised(self, exchange: Exchange, run: Run, log: Sink) -> Answer:
+        """Those that come while it is under way share its outcome."""
+        if self._init is None:
+            self._init = asyncio.get_running_loop().create_future()
+            run.init_began = time.time()
+            request = Request(self._inner, exchange, run.result_limit, log)
+            body = run.init_body(run.init_began + run.init_timeout)
+            try:
+                self._init.set_result(await request.post("/init", body, run.init_timeout))
+            except (CallError, TimeoutError, Undelivered) as error:
+                self._init.set_result(error)
+            finally:
+                run.init_took = time.time() - run.init_began
+        elif not self._init.done():
+            run.init_began = time.time()
+            await asyncio.shield(self._init)
+        if isinstance(outcome := self._init.result(), Exception):
+            raise outcome
+        return outcome
+
+    async def _collect(self, run: Run, log: Log, *, has_failed: bool) -> None:
+        policy = run.log_policy
+        self._instance.flush_output()
+        if not self._is_server or self._output.is_shared or policy.limit is None:
+            run.logs_are_whole = True
+        elif has_failed:
+            run.logs_are_whole = await log.wait_for_markers(_LAST_WORDS, _LAST_WORDS)
+        elif policy.has_markers:
+            run.logs_are_whole = await log.wait_for_markers(policy.silence, policy.longest_wait)
+        else:
+            await log.wait_for_markers(_STRAGGLERS, policy.longest_wait)
+            run.logs_are_whole = True
+        run.logs_took = time.time() - run.ended
+        is_too_long = run.logs_are_cut and self._is_server and not policy.survives_truncation
+        if is_too_long or not run.logs_are_whole:
+            self._listener.spoil("its logs were too long" if is_too_long else "it wrote no marker")

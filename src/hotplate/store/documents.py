@@ -1,0 +1,110 @@
+"""OpenWhisk's documents: records that wait for CouchDB and, with no CouchDB, all of them."""
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hotplate.store.database import Retention
+from hotplate.store.sqlite import Store
+
+
+class Activation(NamedTuple):
+    id: str
+    name: str
+    """With its package."""
+    start: int
+    body: bytes
+
+
+class Documents(Store):
+    migrations = (
+        """
+        CREATE TABLE spool (seq INTEGER PRIMARY KEY, body BLOB);
+        CREATE TABLE actions (name TEXT PRIMARY KEY, updated INTEGER, body BLOB);
+        CREATE TABLE activations (
+            seq INTEGER PRIMARY KEY, id TEXT UNIQUE, name TEXT, start INTEGER, body BLOB
+        );
+        CREATE INDEX activations_by_start ON activations (start);
+        CREATE INDEX activations_by_name ON activations (name, start);
+        """,
+    )
+
+    def __init__(self, path: Path, retention: Retention) -> None:
+        super().__init__(path)
+        self._retention = retention
+
+    async def spool(self, bodies: Sequence[bytes]) -> None:
+        rows = [(body,) for body in bodies]
+        await self._transact(
+            lambda sql: sql.executemany("INSERT INTO spool (body) VALUES (?)", rows)
+        )
+
+    async def spooled(self, most: int, most_bytes: int) -> list[tuple[int, bytes]]:
+        """The oldest, and always one if there is any."""
+
+        def read(sql: sqlite3.Connection) -> list[tuple[int, bytes]]:
+            rows, size = [], 0
+            for row in sql.execute("SELECT seq, body FROM spool ORDER BY seq LIMIT ?", [most]):
+                rows.append(row)
+                if (size := size + len(row[1])) > most_bytes:
+                    break
+            return rows
+
+        return await self._transact(read)
+
+    async def unspool(self, numbers: Sequence[int]) -> None:
+        rows = [(number,) for number in numbers]
+        await self._transact(lambda sql: sql.executemany("DELETE FROM spool WHERE seq = ?", rows))
+
+    async def action(self, name: str) -> bytes | None:
+        rows = await self._rows("SELECT body FROM actions WHERE name = ?", name)
+        return rows[0][0] if rows else None
+
+    async def put_action(self, name: str, updated: int, body: bytes) -> None:
+        await self._rows("REPLACE INTO actions VALUES (?, ?, ?)", name, updated, body)
+
+    async def delete_action(self, name: str) -> None:
+        await self._rows("DELETE FROM actions WHERE name = ?", name)
+
+    async def action_names(self) -> list[str]:
+        """The oldest first."""
+        return [name for (name,) in await self._rows("SELECT name FROM actions ORDER BY updated")]
+
+    async def add_activations(self, activations: Sequence[Activation]) -> None:
+        def add(sql: sqlite3.Connection) -> None:
+            sql.executemany("REPLACE INTO activations VALUES (NULL, ?, ?, ?, ?)", activations)
+            keep, trim = self._retention, "DELETE FROM activations WHERE"
+            sql.execute(f"{trim} start < ?", [(time.time() - keep.age) * 1000])
+            sql.execute(f"{trim} seq <= (SELECT max(seq) FROM activations) - ?", [keep.records])
+            oldest = "SELECT seq FROM activations ORDER BY seq LIMIT 16"
+            # All that is left may be actions, which are not ours to remove.
+            newer = f"{trim} seq IN ({oldest}) AND seq < (SELECT max(seq) FROM activations) - 100"
+            while _size(sql) > keep.size and sql.execute(newer).rowcount:
+                pass
+
+        await self._transact(add)
+
+    async def activation(self, activation_id: str) -> bytes | None:
+        rows = await self._rows("SELECT body FROM activations WHERE id = ?", activation_id)
+        return rows[0][0] if rows else None
+
+    async def activations(
+        self, name: str | None, period: tuple[int, int], page: tuple[int, int] | None
+    ) -> list[bytes] | int:
+        """The newest first, given a limit and how many to skip. Otherwise their number."""
+        where = "FROM activations WHERE start BETWEEN ? AND ?" + (" AND name = ?" if name else "")
+        values = [*period, name] if name else period
+        if page is None:
+            return int((await self._rows(f"SELECT count(*) {where}", *values))[0][0])
+        query = f"SELECT body {where} ORDER BY start DESC, seq DESC LIMIT ? OFFSET ?"
+        return [body for (body,) in await self._rows(query, *values, *page)]
+
+
+def _size(sql: sqlite3.Connection) -> int:
+    pages, free, each = (
+        sql.execute(f"PRAGMA {name}").fetchone()[0]
+        for name in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free) * each)
