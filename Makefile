@@ -22,9 +22,9 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix --exit-zero --quiet .
 	$(BIN)/ruff format .
 
-# For a KRM function that tests and the benchmark run. It needs npm.
+# A KRM function's SDK and OpenWhisk's client, which tests and the benchmark run. It needs npm.
 sdk: | $(BIN)/pip
-	npm install --silent --no-audit --no-fund --prefix $(VENV)/tools kpt-functions@0.16.1
+	npm install --silent --no-audit --no-fund --prefix $(VENV)/tools kpt-functions@0.16.1 openwhisk@3.21.9
 
 bench: $(VENV)/.dev $(VENV)/.bench sdk
 	$(BIN)/python -m bench $(ARGS)

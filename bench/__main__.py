@@ -8,7 +8,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import developing, docker, first_call, fission, kubernetes, porch, scale, throughput
+from bench import (
+    developing,
+    docker,
+    first_call,
+    fission,
+    kubernetes,
+    openwhisk,
+    porch,
+    scale,
+    throughput,
+)
 from bench.results import BenchmarkError, Plan
 from tests.support import services
 
@@ -23,12 +33,14 @@ SUITES = {
     "porch-pods": porch.run_pods,
     "fission": fission.run,
     "fission-pods": fission.run_pods,
+    "openwhisk": openwhisk.run,
 }
 NEEDS = {
     "docker": {"docker"},
     "kubernetes": {"docker", "kubernetes"},
     "porch-pods": {"docker", "kubernetes"},
     "fission-pods": {"docker", "kubernetes"},
+    "openwhisk": {"docker", "couchdb", "kafka"},
 }
 
 

@@ -5,7 +5,7 @@ imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # `serve`, `porch` to be Porch's function runner, or `fission` to be Fission's executor and router.
-# The functions run in this namespace.
+# The functions run in this namespace. `openwhisk` is an invoker per node, with the node's Docker.
 mode: serve
 
 # For `fission` it is 1, unless settings.executor-port is "off".
@@ -31,6 +31,14 @@ env: []
 
 # Laid over each function's pod. Its container is called `function`.
 podTemplate: {}
+
+openwhisk:
+  dockerSocket: /var/run/docker.sock
+  stateFolder: /var/lib/hotplate
+  # So that containers' addresses can be reached.
+  hostNetwork: true
+  # A Secret with tls.crt, tls.key and ca.crt. Without it, /invoke is on loopback alone.
+  tlsSecret: ""
 
 # Seconds that calls get to finish when a server stops.
 drainTimeout: 60

@@ -29,5 +29,30 @@ capabilities: {drop: [ALL]}
 {{- end -}}
 
 {{- define "hotplate.port" -}}
-{{- .Values.service.port | default (get (dict "serve" 80 "porch" 9445 "fission" 80) .Values.mode) -}}
+{{- .Values.service.port | default (get (dict "serve" 80 "porch" 9445 "fission" 80 "openwhisk" 8080) .Values.mode) -}}
+{{- end -}}
+
+{{- define "hotplate.settings" -}}
+{{- range $flag, $given := .Values.settings }}
+{{- range $value := ternary $given (list $given) (kindIs "slice" $given) }}
+{{- if not (kindIs "bool" $value) }}
+- {{ printf "--%s=%s" $flag (kindIs "string" $value | ternary $value (toJson $value)) | quote }}
+{{- else if $value }}
+- --{{ $flag }}
+{{- else if eq $.Values.mode "porch" }}
+- --{{ $flag }}=false
+{{- else if eq $flag "function-services" }}
+- --no-{{ $flag }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "hotplate.registry" -}}
+{{- with .Values.imagePullSecrets }}
+- name: registry
+  secret:
+    secretName: {{ first . | quote }}
+    items: [{key: .dockerconfigjson, path: config.json}]
+{{- end }}
 {{- end -}}

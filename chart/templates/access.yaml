@@ -9,6 +9,7 @@ metadata:
 data:
   key: {{ $earlier.key | default (randAlphaNum 64 | b64enc) }}
   token: {{ $earlier.token | default (randAlphaNum 64 | b64enc) }}
+{{- if ne .Values.mode "openwhisk" }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -46,3 +47,4 @@ metadata: {{- include "hotplate.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name | quote }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name | quote }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}

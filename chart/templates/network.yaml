@@ -1,3 +1,4 @@
+{{- if ne .Values.mode "openwhisk" }}
 {{- $name := include "hotplate.name" . }}
 apiVersion: v1
 kind: Service
@@ -65,4 +66,5 @@ spec:
       {{- include "hotplate.functions" . | nindent 6 }}
       hotplate.dev/network: none
   policyTypes: [Egress]
+{{- end }}
 {{- end }}

@@ -1,13 +1,14 @@
 {{- $name := include "hotplate.name" . }}
 {{- $image := required "set `image` to one built from hotplate's Dockerfile" .Values.image }}
 {{- $project := .Values.project }}
-{{- if not (has .Values.mode (list "serve" "porch" "fission")) }}
-{{- fail "`mode` is serve, porch or fission" }}
+{{- if not (has .Values.mode (list "serve" "porch" "fission" "openwhisk")) }}
+{{- fail "`mode` is serve, porch, fission or openwhisk" }}
 {{- end }}
 {{- $serves := eq .Values.mode "serve" }}
 {{- if and $serves (ne (len (compact (list $project.configMap $project.files $project.image))) 1) }}
 {{- fail "set one of project.configMap, project.files and project.image" }}
 {{- end }}
+{{- if ne .Values.mode "openwhisk" }}
 {{- /* An untap has to reach the server that holds the slot. */}}
 {{- $lends := and (eq .Values.mode "fission") (ne (toString (get .Values.settings "executor-port")) "off") }}
 {{- $replicas := ternary 1 .Values.replicas $lends }}
@@ -95,19 +96,7 @@ spec:
             - --log-format=json
             - --installation={{ $name }}
             - --drain-timeout={{ .Values.drainTimeout }}
-            {{- range $flag, $given := .Values.settings }}
-            {{- range $value := ternary $given (list $given) (kindIs "slice" $given) }}
-            {{- if not (kindIs "bool" $value) }}
-            - {{ printf "--%s=%s" $flag (kindIs "string" $value | ternary $value (toJson $value)) | quote }}
-            {{- else if $value }}
-            - --{{ $flag }}
-            {{- else if eq $.Values.mode "porch" }}
-            - --{{ $flag }}=false
-            {{- else if eq $flag "function-services" }}
-            - --no-{{ $flag }}
-            {{- end }}
-            {{- end }}
-            {{- end }}
+            {{- include "hotplate.settings" . | nindent 12 }}
           env:
             - name: HOTPLATE_TOKEN
               valueFrom: {secretKeyRef: {name: {{ $name }}-key, key: token}}
@@ -145,12 +134,7 @@ spec:
         {{- if not .Values.persistence.enabled }}
         - {name: state, emptyDir: {}}
         {{- end }}
-        {{- with .Values.imagePullSecrets }}
-        - name: registry
-          secret:
-            secretName: {{ first . | quote }}
-            items: [{key: .dockerconfigjson, path: config.json}]
-        {{- end }}
+        {{- include "hotplate.registry" . | nindent 8 }}
 {{- if gt (int $replicas) 1 }}
 ---
 apiVersion: policy/v1
@@ -160,4 +144,5 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels: {{- include "hotplate.servers" . | nindent 6 }}
+{{- end }}
 {{- end }}

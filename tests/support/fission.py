@@ -1,15 +1,12 @@
 """Fission's specs, a real `hotplate fission`, and a router written from the contract."""
 
 import base64
-import functools
 import hashlib
 import hmac
 import io
 import json
 import os
-import shutil
 import sys
-import tempfile
 import textwrap
 import time
 import zipfile
@@ -17,26 +14,17 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.docker import docker
+from tests.support.images import server_image
 from tests.support.kubernetes import kubectl
 from tests.support.server import Server
-from tests.support.services import PYTHON_IMAGE, REGISTRY
 
 RUNTIME = Path(__file__).with_name("fission_runtime.py")
 PYTHON, NODE = "ghcr.io/fission/python-env", "ghcr.io/fission/node-env-22:1"
 """For the process backend alone, which only reads their names."""
 
 
-@functools.cache
 def runtime_image():
-    image = f"{REGISTRY}/tests/fission-runtime"
-    with tempfile.TemporaryDirectory() as folder:
-        shutil.copy(RUNTIME, f"{folder}/server.py")
-        steps = f'FROM {PYTHON_IMAGE}\nWORKDIR /app\nCOPY server.py .\nCMD ["python3", "server.py"]'
-        Path(folder, "Dockerfile").write_text(steps)
-        docker("build", "--tag", image, folder)
-    docker("push", image)
-    return docker("inspect", "--format={{index .RepoDigests 0}}", image).strip()
+    return server_image("fission-runtime", RUNTIME)
 
 
 def image_for(backend):

@@ -1,17 +1,21 @@
 """Images made on the spot, and pushed to a registry."""
 
 import base64
+import functools
 import hashlib
 import io
 import json
 import os
 import platform
+import shutil
 import tarfile
+import tempfile
 import urllib.request
 from pathlib import Path
 
 from hotplate.model.image import Platform
-from tests.support.services import REGISTRY
+from tests.support.docker import docker
+from tests.support.services import PYTHON_IMAGE, REGISTRY
 
 HERE = Platform.of_machine(platform.machine())
 OCI = "application/vnd.oci.image"
@@ -24,6 +28,19 @@ def busybox():
 
 def digest_of(data):
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+@functools.cache
+def server_image(name, script):
+    """It runs that Python script. Its tag changes with the script, so no node has a stale one."""
+    image = f"{REGISTRY}/tests/{name}:{digest_of(script.read_bytes())[7:19]}"
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(script, f"{folder}/server.py")
+        steps = f'FROM {PYTHON_IMAGE}\nWORKDIR /app\nCOPY server.py .\nCMD ["python3", "server.py"]'
+        Path(folder, "Dockerfile").write_text(steps)
+        docker("build", "--tag", image, folder)
+    docker("push", image)
+    return image
 
 
 class Repository:

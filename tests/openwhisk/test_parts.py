@@ -1,0 +1,151 @@
+"""What needs no service: settings, messages, replies and logs."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hotplate.clients.openwhisk import Answer, Run
+from hotplate.fronts.openwhisk.dialects import APACHE, DIGITALOCEAN
+from hotplate.fronts.openwhisk.manifest import Manifest
+from hotplate.fronts.openwhisk.message import parse_message
+from hotplate.fronts.openwhisk.responses import of_answer
+from hotplate.fronts.openwhisk.settings import Variables, read_settings
+from hotplate.model.errors import SetupError
+from hotplate.runtimes.openwhisk.logs import MARKER, Lines
+from tests.support.openwhisk import W
+
+INVALID = "The action did not produce a valid JSON or JSON Array response"
+LOST = "The function did not produce a valid response and exited unexpectedly."
+
+
+def settings(dialect, variables):
+    return read_settings(Variables(dialect, variables, {}), 0)
+
+
+def test_each_dialect_reads_its_own_variables():
+    variables = {
+        "USER_MEMORY": "2GiB",
+        "COUCH_URL": "http://me:p%40ss@couch:5984/",
+        "KAFKA_HOSTS": "kafka:9093",
+        f"{W}containerPool_userMemory": "512m",
+        f"{W}concurrencyLimit_max": "10",
+        f"{W}containerProxy_timeouts_pauseGrace": "50 milliseconds",
+        f"{W}containerFactory_containerArgs_extraEnvVars_0": "A=b=c",
+        "WHISK_API_HOST_NAME": "api",
+    }
+    apache, go = settings(APACHE, variables), settings(DIGITALOCEAN, variables)
+    assert (apache.user_memory, apache.capacity, apache.pause_grace, apache.couch) == (
+        2**29,
+        20,
+        0.05,
+        None,
+    )
+    assert {("A", "b=c"), ("__OW_API_HOST", "https://api:443")} <= set(apache.action_variables)
+    assert (go.user_memory, go.capacity, go.couch.url, go.couch.login) == (
+        2**31,
+        16,
+        "http://couch:5984",
+        ("me", "p@ss"),
+    )
+    assert (apache.kafka.uses_tls, go.kafka.uses_tls) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("USER_MEMORY", "lots"),
+        ("RUNTIMES_MANIFEST", "{"),
+        ("ENCRYPTION_KEYS", '{"a": "aHVudGVyMg=="}'),
+        ("ENCRYPTION_KEYS", "[]"),
+    ],
+)
+def test_a_bad_variable_is_named(name, value):
+    with pytest.raises(SetupError, match=name) as raised:
+        settings(DIGITALOCEAN, {name: value})
+    assert "aHVu" not in str(raised.value)
+
+
+def test_a_manifest_gives_images_and_defaults():
+    image = {"registry": "r.test/", "prefix": "p", "name": "n", "tag": "1"}
+    kinds = [
+        {"kind": "a:1", "image": image},
+        {"kind": "a:2", "image": {"name": "two"}, "default": True},
+    ]
+    found = Manifest.parse(
+        json.dumps({"runtimes": {"a": kinds, "b": [kinds[0] | {"kind": "b:1"}]}})
+    ).kinds
+    assert {name: str(each.image) for name, each in found.items()} == {
+        "a:1": "r.test/p/n:1",
+        "a:2": "two",
+        "a:default": "two",
+        "b:1": "r.test/p/n:1",
+        "b:default": "r.test/p/n:1",
+    }
+    with pytest.raises(ValueError, match="more than one default"):
+        Manifest.parse(json.dumps({"runtimes": {"a": [kinds[1]] * 2}}))
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "apache", "go"),
+    [
+        (200, '{"a": "é"}', (0, {"a": "é"}), (0, {"a": "é"})),
+        (200, '{"error": 1, "b": 2}', (1, {"error": 1}), (1, {"error": 1, "b": 2})),
+        (200, "[1]", (0, [1]), (2, "The function did not produce a valid JSON response: [1]")),
+        (200, "null", (2, f"{INVALID}: null"), (0, {})),
+        (200, "", (2, f"{INVALID}."), (2, "The function did not produce a valid JSON response: ")),
+        (
+            200,
+            "{",
+            (2, f"{INVALID}: {{"),
+            (2, "The function did not produce a valid JSON response: {"),
+        ),
+        (502, '{"error": "why"}', (2, "why"), (2, "why")),
+        (502, '{"error": {"a": 1}}', (2, {"error": {"a": 1}}), (2, LOST)),
+        (500, "oops", (2, f"{INVALID}: oops"), (2, LOST)),
+    ],
+)
+def test_a_reply_is_judged_as_its_dialect_would(status, body, apache, go):
+    run = Run(None, None, 1, 1, 100, None, None, run_began=1.0)
+    for dialect, (code, result) in ((APACHE, apache), (DIGITALOCEAN, go)):
+        response = of_answer(Answer(status, body.encode(), len(body.encode())), run, dialect, 10)
+        expected = {"error": result} if isinstance(result, str) else result
+        assert (response.status, json.loads(bytes(response.result))) == (code, expected)
+
+
+@given(
+    st.lists(st.sampled_from([b"a", b"\n", b"\xff", MARKER + b"\n"])).map(b"".join),
+    st.integers(1, 50),
+)
+def test_lines_and_markers_do_not_depend_on_how_output_is_cut(data, step):
+    whole, cut = [], []
+    Lines(lambda _, line: whole.append(line)).write("stdout", data)
+    lines = Lines(lambda _, line: cut.append(line))
+    for start in range(0, len(data), step):
+        lines.write("stdout", data[start : start + step])
+    assert cut == whole
+    assert whole.count(None) == data.count(MARKER)
+    assert not any(MARKER in line for line in filter(None, whole))
+
+
+JSON = st.recursive(
+    st.none() | st.integers() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=3),
+    max_leaves=4,
+)
+MESSAGE = {
+    "transid": ["a", 1],
+    "action": {"path": "p", "name": "n"},
+    "user": {"namespace": {"name": "n"}},
+    "activationId": "a",
+}
+
+
+@given(st.sampled_from([*MESSAGE, "content", "initArgs", "rootControllerIndex"]), JSON)
+def test_a_message_is_read_or_refused_with_a_value_error(key, value):
+    try:
+        message = parse_message(json.dumps(MESSAGE | {key: value}).encode())
+    except ValueError:
+        return
+    assert (str(message.action), message.started >= 0) == ("p/n", True)
