@@ -285,3 +285,5 @@ def test_the_chart_has_the_rights_it_needs_and_a_new_server_adopts_the_pods():
             "delete", "pods", "--selector=app.kubernetes.io/name=hotplate,!executorType"
         )
         assert eventually(call, 60) == first
+        namespace.apply(runtime(resources={"limits": {"memory": "128Mi"}}))
+        eventually(lambda: not namespace.get("pods", "--selector=fission.io/served"))

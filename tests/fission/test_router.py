@@ -14,6 +14,7 @@ from tests.support.fission import (
     environment,
     function,
     literal,
+    newdeploy,
     package,
     resource,
     signed,
@@ -404,3 +405,21 @@ def test_ports_can_be_turned_off_and_a_blank_secret_stops_start_up(fission, tmp_
     monkeypatch.setenv("FISSION_INTERNAL_AUTH_SECRET", " ")
     result = hotplate("fission", server.project, "--state-dir", tmp_path / "other")
     assert (result.returncode, "is blank" in result.err) == (1, True)
+
+
+def test_a_running_newdeploy_function_outlasts_an_update_that_cannot_be_used(fission):
+    def specs(code, **more):
+        spec = function("f", strategy=newdeploy(1), **more)
+        return with_triggers(environment("env", PYTHON), package("f", code), spec)
+
+    server = fission(specs(HELLO))
+    assert server.request("/f").text == "hello"
+    for broken, said in (
+        (specs(HELLO, secrets=[{"name": "absent"}]), "runs on as it was"),
+        (specs("def main(:"), "keeps its last revision"),
+    ):
+        server.rewrite(broken)
+        eventually(lambda said=said: said in server.log)
+        assert server.request("/f").text == "hello"
+    server.rewrite(specs("def main(): return 'mended'"))
+    eventually(lambda: server.request("/f").text == "mended")

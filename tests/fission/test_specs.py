@@ -105,3 +105,19 @@ def test_each_match_lies_at_the_archive_s_root_and_a_folder_keeps_its_tree(tmp_p
 def test_one_file_is_the_archive_and_none_is_a_fault_of_that_package_alone(tmp_path):
     assert upload(tmp_path, "include: ['*.py'], rootdir: app", {"app/a.py": ""}).is_one_file
     assert "matches *.js" in upload(tmp_path, "include: ['*.js']", {}).problem
+
+
+def test_text_stays_as_it_was_typed_where_yaml_would_see_a_number(tmp_path):
+    secret = "{kind: Secret, metadata: {name: s}, stringData: {a: 0755, b: 1.10, no: no, d: 12:30}}"
+    [found] = read(tmp_path, {"specs/s.yaml": secret}).resources.values()
+    assert found.contents() == {"a": b"0755", "b": b"1.10", "no": b"no", "d": b"12:30"}
+
+
+def test_a_linked_folder_is_followed_unless_it_leads_back(tmp_path):
+    write_files(tmp_path, {"app/a.py": "", "shared/b.py": ""})
+    (tmp_path / "app/lib").symlink_to("../shared")
+    (tmp_path / "shared/back").symlink_to("../app")
+    assert [file.name for file in upload(tmp_path, "include: [app]", {}).files] == [
+        "app/a.py",
+        "app/lib/b.py",
+    ]

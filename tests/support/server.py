@@ -19,6 +19,10 @@ from tests.support.waiting import TIMEOUT, eventually
 
 HOTPLATE = (sys.executable, "-m", "hotplate")
 
+_OWN_FRAME = re.compile(r'^ +File ".*(src/hotplate/(?!agent)|aiohttp/web_)', re.MULTILINE)
+_QUOTED = re.compile(r"^\S+ (sandbox|call) id=.*\n(    .*\n)*", re.MULTILINE)
+"""A function's last output, which may hold a traceback through the same libraries."""
+
 
 def hotplate(*arguments, stdin=b"", command=HOTPLATE, **more):
     result = subprocess.run(
@@ -106,10 +110,7 @@ class Server:
             self.process.kill()
             self._closing.close()
         print(self.log[-8000:])
-        ours = re.search(
-            r'^ +File ".*(src/hotplate/(?!agent)|aiohttp/web_)', self.log, re.MULTILINE
-        )
-        assert not ours, "the server logged a traceback of its own"
+        assert not _OWN_FRAME.search(_QUOTED.sub("", self.log)), "the server logged a traceback"
 
     @property
     def log(self):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 Pairs = tuple[tuple[str, str], ...]
 
+REVISION_LABEL = "hotplate.dev/revision"
 FUNCTION_CONTAINER = "function"
 AGENT_CONTAINER = "agent"
 """The init container that brings the agent."""

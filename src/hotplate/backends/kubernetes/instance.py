@@ -337,7 +337,8 @@ class PodInstance:
         for _ in range(_CLAIM_ATTEMPTS):
             if self._is_gone or names.is_leaving(pod):
                 return
-            if self._is_a_member() or holds.by_others(pod):
+            # One that lingers is safe to retire under another server, whose hold may be stale.
+            if self._is_a_member() or (holds.by_others(pod) and not self._lingers):
                 break
             with allowing(409):
                 await self._remove(pod, if_unchanged=True)

@@ -12,7 +12,13 @@ from hotplate.backends.kubernetes.overlay import overlay
 from hotplate.clients.kubernetes.api import Object
 from hotplate.model.function import Function, Strategy, Template, WebServer
 from hotplate.model.image import Image
-from hotplate.model.pods import AGENT_CONTAINER, FUNCTION_CONTAINER, PodOptions, legal
+from hotplate.model.pods import (
+    AGENT_CONTAINER,
+    FUNCTION_CONTAINER,
+    REVISION_LABEL,
+    PodOptions,
+    legal,
+)
 from hotplate.provisioning import container_layout as layout
 
 BUNDLE_IN_IMAGE = "/opt/hotplate/bundle"
@@ -63,6 +69,7 @@ def marks_of(function: Function) -> Object:
     """The metadata of a pod that is for this function."""
     own = options_in(function.own_options)
     ours = {names.HOLDS: names.holds(function), names.FUNCTION: legal(function.name, 63)}
+    ours[REVISION_LABEL] = function.revision
     return {"labels": dict(own.labels) | ours, "annotations": dict(own.annotations)}
 
 

@@ -13,6 +13,7 @@ from hotplate.fronts.fission.deployer import Deployer
 from hotplate.fronts.fission.runners import RUNTIME_PORT
 from hotplate.fronts.fission.schema import Key
 from hotplate.fronts.fission.triggers import Triggers
+from hotplate.model.pods import REVISION_LABEL
 from hotplate.model.record import Output, Record, SandboxEvent
 
 log = logging.getLogger(__name__)
@@ -38,12 +39,12 @@ class ClusterWriter:
         self._sources, self._deployer, self._triggers = sources, deployer, triggers
         self._function_services = function_services
         self._due: dict[Key, None] = {}
-        self._written: dict[Key, tuple[str, int]] = {}
+        self._written: dict[Key, object] = {}
         self._has_work = asyncio.Event()
 
     def changed(self, keys: set[Key]) -> None:
         functions = {key for key in keys if key.kind == schema.Function.kind}
-        self._add(functions & self._written.keys())
+        self._add(set(filter(self._has_served, functions)))
         if triggers := self._triggers:
             self._add({key for key in keys if key.kind == schema.Trigger.kind})
             routes = triggers.routes.values() if functions else ()
@@ -75,6 +76,11 @@ class ClusterWriter:
                         self._due[key] = None
                         await asyncio.sleep(_RETRY_AFTER)
 
+    def _has_served(self, key: Key) -> bool:
+        """Under an earlier server too, whose pods its Service may still select."""
+        item = self._sources[key.namespace].item(key) if key.namespace in self._sources else None
+        return key in self._written or bool(item and (item.get("status") or {}).get("conditions"))
+
     def _add(self, keys: set[Key]) -> None:
         self._due |= dict.fromkeys(key for key in keys if key.namespace in self._sources)
         self._has_work.set()
@@ -91,17 +97,25 @@ class ClusterWriter:
         if target is None:  # its Service goes with it
             self._written.pop(key, None)
             return
-        function, metadata = target.resource, target.resource.metadata
-        if self._written.get(key) == (metadata.uid, metadata.generation):
+        metadata, running = target.resource.metadata, target.engine.function(target.name)
+        if running is None or not self._sources[key.namespace].item(key):
             return
-        if self._function_services and self._sources[key.namespace].item(key):
-            await self._keep_service(function)
-        if target.engine.status.instances(target.name):
+        state = metadata.uid, metadata.generation, running.revision
+        if self._written.get(key) == state:
+            return
+        if self._function_services:
+            await self._keep_service(target.resource, running.revision)
+        if running.defect:
+            await self._set(key, {"Ready": (False, "Unusable", running.defect.message)})
+        elif target.engine.status.instances(target.name):
             await self._set(key, {"Ready": (True, "Available", "")})
-            self._written[key] = metadata.uid, metadata.generation
+        else:
+            state = metadata.uid, metadata.generation, ""  # to be written once it serves
+        self._written[key] = state
 
-    async def _keep_service(self, function: schema.Function) -> None:
-        api, service = self._sources[function.metadata.namespace].api, _service(function)
+    async def _keep_service(self, function: schema.Function, revision: str) -> None:
+        """It takes over one that Fission's executor made, since the router knows only that name."""
+        api, service = self._sources[function.metadata.namespace].api, _service(function, revision)
         name = service["metadata"]["name"]
         if function.spec.executor != schema.POOLMGR or function.spec.once_only:
             if found := await api.get(SERVICES, name):
@@ -131,7 +145,7 @@ class ClusterWriter:
                 await source.api.patch(path_of(key.kind), f"{key.name}/status", status)
 
 
-def _service(function: schema.Function) -> Object:
+def _service(function: schema.Function, revision: str) -> Object:
     metadata = function.metadata
     ending = hashlib.sha256(metadata.uid.encode()).hexdigest()[:8]
     owner = {"apiVersion": "fission.io/v1", "kind": function.kind, "name": metadata.name}
@@ -144,7 +158,7 @@ def _service(function: schema.Function) -> Object:
         },
         "spec": {
             "clusterIP": "None",
-            "selector": selector | pod_options.SERVED,
+            "selector": selector | pod_options.SERVED | {REVISION_LABEL: revision},
             "ports": [{"name": "http", "port": RUNTIME_PORT}],
         },
     }

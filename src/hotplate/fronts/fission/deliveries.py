@@ -11,7 +11,7 @@ from hotplate.fronts.fission.schema import Key
 from hotplate.model.errors import CallError
 from hotplate.model.function import Code
 
-_FIRST_DELAY, _LONGEST_DELAY = 1.0, 60.0
+_FIRST_DELAY, _LONGEST_DELAY = 1.0, 15.0
 
 
 @dataclass(slots=True)

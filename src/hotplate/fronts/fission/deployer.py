@@ -11,7 +11,7 @@ from hotplate.engine.tasks import finish_in_thread
 from hotplate.fronts.fission import schema
 from hotplate.fronts.fission.deliveries import Deliveries
 from hotplate.fronts.fission.fetcher import Fetcher
-from hotplate.fronts.fission.inventory import Inventory, Lookup, Missing
+from hotplate.fronts.fission.inventory import Inventory, Lookup, Missing, Unusable
 from hotplate.fronts.fission.schema import Key
 from hotplate.fronts.fission.settings import FissionSettings
 from hotplate.fronts.fission.site import Site
@@ -57,7 +57,7 @@ class Deployer:
         self._packages: dict[Key, tuple[object, schema.Package]] = {}
         self._fetching: set[Key] = set()
         self._outliving: dict[str, Key] = {}
-        """Functions that run on without something that has been deleted."""
+        """Functions that could not be made afresh, and last as long as their sandboxes."""
         self._passed = asyncio.Condition()
 
     async def open(self, parts: Parts) -> None:
@@ -143,7 +143,7 @@ class Deployer:
         self._fetching = (self._fetching - due) | fetching
         self._inventory.report_unread()
         for listener in self.on_change:
-            listener(changed)
+            listener(due)
         async with self._passed:
             self._passed.notify_all()
         if functions and (needed := self._deliveries.snapshots()) is not None:
@@ -171,7 +171,8 @@ class Deployer:
                 return self._parts.translator.function(resource, base, None)
             return self._with_code(resource, base, look)
         except CallError as error:
-            if isinstance(error, Missing) and self._outlives(resource, error.key):
+            if self._runs_on_despite(resource, error):
+                log.warning("%s runs on as it was: %s", key.short, error.message)
                 self._outliving[key.short] = key
                 raise _NotYet from None
             nothing = Environment(resource.spec.environment.name or key.short)
@@ -190,11 +191,12 @@ class Deployer:
         self._packages[key] = stamp, package
         return self._parts.translator.function(resource, base, delivery)
 
-    def _outlives(self, resource: schema.Function, deleted: Key) -> bool:
-        """A deletion leaves running sandboxes alone, unless their pool has gone."""
+    def _runs_on_despite(self, resource: schema.Function, error: CallError) -> bool:
         target = self.targets.get(resource.key)
-        if deleted.kind == schema.Environment.kind and resource.spec.executor == schema.POOLMGR:
+        if not target or not target.engine.status.instances(target.name):
             return False
-        return bool(
-            target and target.resource == resource and target.engine.status.instances(target.name)
-        )
+        # A Deployment's pods serve until others are ready, and a build or a download may yet work.
+        if resource.spec.executor != schema.POOLMGR or not isinstance(error, Unusable):
+            return True
+        has_lost_its_pool = isinstance(error, Missing) and error.key.kind == schema.Environment.kind
+        return isinstance(error, Missing) and target.resource == resource and not has_lost_its_pool

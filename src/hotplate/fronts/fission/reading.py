@@ -23,6 +23,17 @@ class Invalid(ValueError):
     """Its message never holds a value, which could be a secret."""
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Spelled:
+    """Such as `0755` or `no`, which is a number or a truth only where a field wants one."""
+
+    text: str
+    value: object
+
+    def __str__(self) -> str:
+        return self.text
+
+
 def read_resource(
     kind: type[schema.Resource], document: schema.Object, namespace: str, unread: list[str]
 ) -> schema.Resource:
@@ -31,7 +42,8 @@ def read_resource(
     metadata = replace(resource.metadata, namespace=resource.metadata.namespace or namespace)
     for what, name in (("name", metadata.name), ("namespace", metadata.namespace)):
         if not _NAME.fullmatch(name):
-            raise Invalid(f"metadata.{what} needs letters, digits and hyphens")
+            problem = "needs letters, digits and hyphens" if name else "is missing"
+            raise Invalid(f"metadata.{what} {problem}")
     if not metadata.uid:
         whole = f"{kind.kind}/{metadata.namespace}/{metadata.name}"
         metadata = replace(metadata, uid=str(uuid.uuid5(uuid.NAMESPACE_URL, whole)))
@@ -51,6 +63,8 @@ def says_something(value: object) -> bool:
 
 def _read(shape: Any, value: Any, path: str, unread: list[str]) -> Any:
     origin, inner = typing.get_origin(shape), typing.get_args(shape)
+    if isinstance(value, Spelled):
+        value = value.text if shape in (str, bytes) else value.value
     if shape is Any:
         return _without_nulls(value)
     if origin is types.UnionType:
@@ -61,7 +75,9 @@ def _read(shape: Any, value: Any, path: str, unread: list[str]) -> Any:
     if origin is dict:
         pairs = _expect(value, dict, path, "a mapping").items()
         return {
-            _text(key, path): _read(inner[1], "" if each is None else each, f"{path}.{key}", unread)
+            _read(str, key, path, unread): _read(
+                inner[1], "" if each is None else each, f"{path}.{key}", unread
+            )
             for key, each in pairs
             if each is not None or inner[1] in (str, bytes)
         }
@@ -93,6 +109,8 @@ def _fields(shape: Any) -> dict[str, tuple[str, Any]]:
 
 def _without_nulls(value: Any) -> Any:
     """To an overlay, null would mean that a key is to be removed."""
+    if isinstance(value, Spelled):
+        return value.value
     if isinstance(value, dict):
         return {str(key): _without_nulls(each) for key, each in value.items() if each is not None}
     return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -117,7 +117,7 @@ class Router:
         methods = {method for each in routes if self._is_served(each) for method in each.methods}
         if not methods:
             return _not_found({})
-        allow = {"Allow": ", ".join(sorted(filter(str.isalpha, methods)))}
+        allow = {"Allow": ", ".join(sorted(methods))}
         return web.Response(status=405, text="405 method not allowed\n", headers=allow)
 
     def _by_name(self, path: str) -> tuple[Target, str] | None:

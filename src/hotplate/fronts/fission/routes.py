@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from http import HTTPMethod
 from operator import attrgetter
 from typing import Any
 
@@ -20,6 +21,7 @@ from hotplate.fronts.fission.schema import Key
 
 _RESERVED = ("/", "/router-healthz", "/readyz", "/_version", "/auth/login", "/fission-function")
 _PLAIN_VARIABLE = re.compile(r"\{(\w+)\}", re.ASCII)
+_METHODS = {method.value for method in HTTPMethod}
 _BY_RANK = attrgetter("rank")
 
 _OPTIONS = re2.Options()
@@ -54,6 +56,8 @@ class Route:
             raise ValueError(problem)
         weights = _weights(spec.functionref)
         methods = list(dict.fromkeys(m.upper() for m in (*spec.methods, spec.method) if m))
+        if unknown := set(methods) - _METHODS:
+            raise ValueError(f"{min(unknown)} is not a method")
         cors = Cors.of(spec.cors_config, methods) if spec.cors_config else None
         whole = (pattern.removesuffix("/") if is_prefix else pattern).split("/")[1:]
         is_plain = ["{" not in each or bool(_PLAIN_VARIABLE.fullmatch(each)) for each in whole]

@@ -62,7 +62,7 @@ class Site:
         """As a Deployment does: what runs goes on serving until its successor is ready."""
         is_dedicated = old.scaling.strategy is new.scaling.strategy is Strategy.DEDICATED
         is_running = bool(self.engine.status.instances(old.name))
-        return is_dedicated and is_running and old.revision != new.revision and not new.defect
+        return is_dedicated and is_running and old.revision != new.revision
 
     async def _roll(self, function: Function) -> None:
         try:

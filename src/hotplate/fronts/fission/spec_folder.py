@@ -31,6 +31,15 @@ for _tag in ("timestamp", "binary", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
+def _spelled(loader: Any, node: yaml.ScalarNode) -> object:
+    value = yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
+    return value if str(value).lower() == node.value else reading.Spelled(node.value, value)
+
+
+for _tag in ("bool", "int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _spelled)
+
+
 @dataclass(slots=True)
 class Specs:
     resources: dict[Key, Resource] = field(default_factory=dict)

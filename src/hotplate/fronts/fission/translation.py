@@ -1,4 +1,4 @@
-"""Makes a function of hotplate's out of Fission's resources. Everything here raises `Unusable`."""
+"""Makes a function of hotplate's out of Fission's resources. Its methods raise `CallError`."""
 
 from dataclasses import dataclass, replace
 
@@ -9,6 +9,7 @@ from hotplate.fronts.fission.provisions import Provisions, expand
 from hotplate.fronts.fission.runners import Runner
 from hotplate.fronts.fission.settings import FissionSettings
 from hotplate.fronts.fission.sources import Build
+from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Dependencies, Function, WebServer
 from hotplate.model.pods import PodOptions
 from hotplate.model.revision import revise
@@ -54,7 +55,10 @@ class Translator:
         archive, build = package.spec.deployment, None
         status = package.status.buildstatus or ("none" if archive else "pending")
         if self._settings.is_live and status not in ("succeeded", "none"):
-            raise Unusable(f"the {package.key} is not built: its status is {status}")
+            message = f"the {package.key} is not built: its status is {status}"
+            raise (
+                Unusable(message) if status == "failed" else CallError(Reason.LOAD_FAILED, message)
+            )
         if not archive and package.spec.source and not self._settings.is_live:
             if not (language := runners.language_of(base.environment, self._settings)):
                 advice = "give it a deployment archive, or apply the specs to a cluster"

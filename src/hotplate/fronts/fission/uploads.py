@@ -75,14 +75,14 @@ class Uploads:
         is_one_file = len(matches) == 1 and os.path.isfile(matches[0])
         return Upload(tuple(files.values()), is_one_file, tuple(times))
 
-    def _within(self, match: str, excluded: set[str]) -> Iterator[str]:
-        if os.path.isfile(match):
-            yield match
-        for parent, folders, names in os.walk(match):
-            folders[:] = sorted(f for f in folders if self._is_wanted(f"{parent}/{f}", excluded))
-            for path in (f"{parent}/{name}" for name in sorted(names)):
-                if os.path.isfile(path) and self._is_wanted(path, excluded):
-                    yield path
+    def _within(self, path: str, excluded: set[str], above: tuple[str, ...] = ()) -> Iterator[str]:
+        """Follows links, but not to a folder that it is in already."""
+        if os.path.isfile(path):
+            yield path
+        elif os.path.isdir(path) and (real := os.path.realpath(path)) not in above:
+            for name in sorted(os.listdir(path)):
+                if self._is_wanted(f"{path}/{name}", excluded):
+                    yield from self._within(f"{path}/{name}", excluded, (*above, real))
 
     def _is_wanted(self, path: str, excluded: set[str]) -> bool:
         return path not in excluded and os.path.realpath(path) not in self._private
