@@ -49,6 +49,7 @@ service:
   port: null
 
 # Records and logs last as long as a server's pod, unless this gives each server a volume.
+# Deploys, stored secrets, background calls and schedules need it, and `replicas: 1`.
 persistence:
   enabled: false
   size: 2Gi

@@ -5,8 +5,10 @@
 {{- fail "`mode` is serve, porch, fission or openwhisk" }}
 {{- end }}
 {{- $serves := eq .Values.mode "serve" }}
-{{- if and $serves (ne (len (compact (list $project.configMap $project.files $project.image))) 1) }}
-{{- fail "set one of project.configMap, project.files and project.image" }}
+{{- $projects := len (compact (list $project.configMap $project.files $project.image)) }}
+{{- $stateful := and .Values.persistence.enabled (eq (int .Values.replicas) 1) }}
+{{- if and $serves (or (gt $projects 1) (not (or $projects $stateful))) }}
+{{- fail "set one of project.configMap, project.files and project.image; or, to use `hotplate deploy` alone, replicas=1 and persistence.enabled" }}
 {{- end }}
 {{- if ne .Values.mode "openwhisk" }}
 {{- /* An untap has to reach the server that holds the slot. */}}
@@ -74,7 +76,12 @@ spec:
           args:
             {{- if $serves }}
             - serve
+            {{- if $projects }}
             - /project
+            {{- end }}
+            {{- if not $stateful }}
+            - --stateless
+            {{- end }}
             - --backend=kubernetes
             - --agent-image={{ $image }}
             - --pod-template=/config/pod-template.yaml
@@ -124,7 +131,7 @@ spec:
             {{- end }}
       volumes:
         - name: project
-          {{- if or $project.image (not $serves) }}
+          {{- if or $project.image (not $projects) (not $serves) }}
           emptyDir: {}
           {{- else }}
           configMap: {name: {{ $project.configMap | default (printf "%s-project" $name) | quote }}}

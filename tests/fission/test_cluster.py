@@ -21,7 +21,7 @@ from tests.support.fission import (
     trigger,
 )
 from tests.support.kubernetes import Namespace, agent_image
-from tests.support.services import BUSYBOX_IMAGE, REGISTRY, needs
+from tests.support.services import BUSYBOX_IMAGE, needs
 from tests.support.shipping import install, own_image
 from tests.support.waiting import eventually
 
@@ -268,16 +268,15 @@ def test_the_chart_has_the_rights_it_needs_and_a_new_server_adopts_the_pods():
         with contextlib.suppress(OSError), urlopen(f"http://{address}/f", timeout=20) as reply:
             return json.load(reply)
 
+    def spelled_out(**more):
+        # Nodes know the registry by its address on loopback, where the server's pod cannot ask it.
+        return runtime(runtime={"container": {"command": ["python3", "/app/server.py"]}}, **more)
+
     define_kinds()
     with Namespace(restricted=False) as namespace:
-        for each in (runtime(), package("f", CODE % "one"), function("f"), trigger("f")):
+        for each in (spelled_out(), package("f", CODE % "one"), function("f"), trigger("f")):
             namespace.apply(each)
-        values = {
-            "image": own_image(),
-            "mode": "fission",
-            "settings": {"insecure-registry": [REGISTRY]},
-        }
-        address = install(namespace, values)
+        address = install(namespace, {"image": own_image(), "mode": "fission"})
         first = eventually(call)
         eventually(lambda: namespace.get("services", "--selector=functionName=f"))
         eventually(lambda: "status" in namespace.get("functions", "f"))
@@ -285,5 +284,5 @@ def test_the_chart_has_the_rights_it_needs_and_a_new_server_adopts_the_pods():
             "delete", "pods", "--selector=app.kubernetes.io/name=hotplate,!executorType"
         )
         assert eventually(call, 60) == first
-        namespace.apply(runtime(resources={"limits": {"memory": "128Mi"}}))
+        namespace.apply(spelled_out(resources={"limits": {"memory": "128Mi"}}))
         eventually(lambda: not namespace.get("pods", "--selector=fission.io/served"))

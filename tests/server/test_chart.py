@@ -79,3 +79,15 @@ def test_the_cluster_accepts_the_chart_s_other_forms(project):
     )
     given = yaml.safe_load(objects["ConfigMap"]["data"]["pod-template.yaml"])["spec"]
     assert given == {"imagePullSecrets": [{"name": "login"}], "priorityClassName": "low"}
+
+
+@pytest.mark.parametrize(("replicas", "lasts"), [(1, True), (1, False), (2, True)])
+def test_only_a_single_server_with_a_volume_keeps_state(replicas, lasts):
+    values = {"image": "i", "replicas": replicas, "persistence": {"enabled": lasts}}
+    with_files = helm("template", ROOT / "chart", values=values | {"project": {"configMap": "c"}})
+    assert ("--stateless" not in with_files) == (replicas == 1 and lasts)
+    if "--stateless" in with_files:
+        with pytest.raises(AssertionError, match="set one of"):
+            helm("template", ROOT / "chart", values=values)
+    else:
+        assert "- /project" not in helm("template", ROOT / "chart", values=values)

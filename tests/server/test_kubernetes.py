@@ -153,6 +153,7 @@ def test_a_pod_stays_while_any_replica_uses_it(replica, namespace):
     )
     shared = pod_serving(patient)
     assert pod_serving(brief) == shared
+    eventually(lambda: brief.ask("POST", "deploys", b"").status == 501)
     eventually(lambda: "cause=idle" in brief.log)
     assert (pod_serving(patient), list(namespace.pods("f"))) == (shared, [shared])
     stop(patient, signal.SIGKILL)

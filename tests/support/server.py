@@ -155,10 +155,12 @@ class Server:
     def admin(self, path, **more):
         return self.request(path, url=self.admin_url, **more)
 
+    def ask(self, method, resource, body=None, headers=None):
+        headers = {"Authorization": f"Bearer {self.token}"} | (headers or {})
+        return self.admin(f"/api/v1/{resource}", method=method, body=body, headers=headers)
+
     def api(self, resource):
-        response = self.admin(
-            f"/api/v1/{resource}", headers={"Authorization": f"Bearer {self.token}"}
-        )
+        response = self.ask("GET", resource)
         assert response.status == 200, response.body
         return response.json()
 

@@ -1,28 +1,45 @@
 """The admin port: see docs/http.md."""
 
 import asyncio
+import functools
 import hmac
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
 from typing import Any
 
 import msgspec
+import yaml
 from aiohttp import web
 
 from hotplate.admin.metrics import Metrics, render
+from hotplate.admin.origins import Origins
 from hotplate.engine.core import Engine
 from hotplate.engine.status import Statuses
 from hotplate.model.errors import CallError, Reason
 from hotplate.store.records import RecordStore
+from hotplate.web.endpoints import MOST_ROWS, Endpoints, Router, number
 from hotplate.web.problems import problem
 
 Caller = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
 """Answers a request by calling the named function, at the given path."""
 
 _API = "/api/v1/"
+_INVOKE = "invoke/"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
-_MOST_ROWS = 100_000
 _LONGEST_WAIT = 60
+_STOOD_IN_FOR = ("Authorization", "Host", "Origin")
+"""These are the admin port's own. A function's come with `Hotplate-` before their names."""
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What a front adds to the admin port."""
+
+    call: Caller
+    about: Mapping[str, Any]
+    """What /api/v1/status says besides what the engine knows."""
+    endpoints: Endpoints
 
 
 class Admin:
@@ -32,51 +49,63 @@ class Admin:
         store: RecordStore,
         metrics: Metrics,
         token: str,
-        call: Caller,
-        about: Mapping[str, Any],
+        origins: Origins,
+        offer: Offer,
     ) -> None:
-        """`about` is what /api/v1/status says besides what the engine knows."""
         self.ready = False
         self._engines = engines
         self._status = Statuses([each.status for each in engines])
         self._store = store
         self._metrics = metrics
         self._token = token.encode(errors="surrogateescape")
-        self._call = call
-        self._about = about
+        self._origins = origins
+        self._offer = offer
+        self._router = Router(
+            {
+                "GET openapi.json": self._openapi,
+                "GET status": self._describe,
+                "GET functions": self._functions,
+                "GET sandboxes": self._sandboxes,
+                "GET calls": self._calls,
+                "GET calls/{id}": self._one_call,
+                "GET logs": self._logs,
+                **offer.endpoints,
+            }
+        )
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
         try:
+            if path in ("/healthz", "/readyz"):
+                return self._health(path)
+            self._origins.check(request)
             if not path.startswith(_API):
                 return await self._open(path)
             self._authenticate(request)
-            resource, _, rest = path.removeprefix(_API).partition("/")
-            if resource == "invoke":
-                return await self._invoke(request, rest)
-            if request.method not in ("GET", "HEAD"):
-                raise CallError(Reason.BAD_REQUEST, f"{path} can only be read, with GET")
-            value = await self._read(resource, rest, request.query)
+            path = path.removeprefix(_API)
+            if path.startswith(_INVOKE):
+                return await self._invoke(request, path.removeprefix(_INVOKE))
+            if (response := await self._router.answer(request, path)) is None:
+                raise CallError(Reason.NOT_FOUND, f"this server has nothing at {_API}{path}")
         except CallError as error:
             return problem(error)
-        return web.Response(body=msgspec.json.encode(value), content_type="application/json")
+        return response
 
     async def metrics(self) -> web.Response:
         body = await asyncio.to_thread(render, self._metrics.collect(self._status, self._store))
         return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
 
-    async def _open(self, path: str) -> web.Response:
+    def _health(self, path: str) -> web.Response:
         draining = any(each.draining for each in self._engines)
-        match path:
-            case "/healthz":
-                return web.Response(text="ok\n")
-            case "/readyz" if draining or not self.ready:
-                state = "draining" if draining else "starting"
-                return web.Response(text=f"{state}\n", status=503)
-            case "/readyz":
-                return web.Response(text="ready\n")
-            case "/metrics":
-                return await self.metrics()
+        if path == "/healthz":
+            return web.Response(text="ok\n")
+        if draining or not self.ready:
+            return web.Response(text="draining\n" if draining else "starting\n", status=503)
+        return web.Response(text="ready\n")
+
+    async def _open(self, path: str) -> web.Response:
+        if path == "/metrics":
+            return await self.metrics()
         raise CallError(
             Reason.NOT_FOUND, f"the admin port has /healthz, /readyz, /metrics and {_API}"
         )
@@ -88,51 +117,51 @@ class Admin:
             raise CallError(Reason.UNAUTHORIZED, "this needs the admin token, as a bearer token")
 
     async def _invoke(self, request: web.BaseRequest, target: str) -> web.StreamResponse:
-        # The function must not see the admin token. Its own Authorization comes under another name.
         headers = request.headers.copy()
         del headers["Authorization"]
-        if own := headers.pop("Hotplate-Authorization", None):
-            headers["Authorization"] = own
+        for name in _STOOD_IN_FOR:
+            if own := headers.pop(f"Hotplate-{name}", None):
+                headers[name] = own
         name, _, path = target.partition("/")
-        return await self._call(request.clone(headers=headers), name, f"/{path}")
+        return await self._offer.call(request.clone(headers=headers), name, f"/{path}")
 
-    async def _read(self, resource: str, item: str, query: Mapping[str, str]) -> object:
-        status, store = self._status, self._store
-        match resource, item:
-            case "status", "":
-                memory = {"used": status.memory_used, "budget": status.memory_budget}
-                return {**self._about, "memory": memory, "pools": status.pools()}
-            case "functions", "":
-                return status.functions()
-            case "sandboxes", "":
-                return status.sandboxes()
-            case "calls", "":
-                failed = query.get("failed", "false") not in ("false", "0")
-                limit = _number(query, "limit", _MOST_ROWS, 20)
-                return await store.calls(query.get("function"), failed=failed, limit=limit)
-            case "calls", _:
-                return await self._one_call(item)
-            case "logs", "":
-                outputs, after = await store.logs(
-                    query.get("function"),
-                    query.get("call"),
-                    after=_number(query, "after", 2**62, 0) if "after" in query else None,
-                    limit=_number(query, "limit", _MOST_ROWS, 100),
-                    wait=_number(query, "wait", _LONGEST_WAIT, 0),
-                )
-                return {"logs": outputs, "after": after}
-        raise CallError(Reason.NOT_FOUND, f"there is nothing at {_API}{resource}")
+    async def _openapi(self, _: web.BaseRequest) -> object:
+        return await asyncio.to_thread(_document)
 
-    async def _one_call(self, call_id: str) -> dict[str, Any]:
+    async def _describe(self, _: web.BaseRequest) -> object:
+        status = self._status
+        memory = {"used": status.memory_used, "budget": status.memory_budget}
+        return {**self._offer.about, "memory": memory, "pools": status.pools()}
+
+    async def _functions(self, _: web.BaseRequest) -> object:
+        return self._status.functions()
+
+    async def _sandboxes(self, _: web.BaseRequest) -> object:
+        return self._status.sandboxes()
+
+    async def _calls(self, request: web.BaseRequest) -> object:
+        failed = request.query.get("failed", "false") not in ("false", "0")
+        limit = number(request, "limit", MOST_ROWS, 20)
+        return await self._store.calls(request.query.get("function"), failed=failed, limit=limit)
+
+    async def _one_call(self, _: web.BaseRequest, call_id: str) -> object:
         record = await self._store.call(call_id)
         if record is None:
             raise CallError(Reason.NOT_FOUND, f"there is no record of a call {call_id!r}")
-        outputs, _ = await self._store.logs(call=call_id, after=0, limit=-1)
+        outputs = (await self._store.logs(call=call_id, after=0, limit=-1))[0]
         return {**msgspec.to_builtins(record), "logs": outputs}
 
+    async def _logs(self, request: web.BaseRequest) -> object:
+        outputs, after = await self._store.logs(
+            request.query.get("function"),
+            request.query.get("call"),
+            after=number(request, "after", 2**62, 0) if "after" in request.query else None,
+            limit=number(request, "limit", MOST_ROWS, 100),
+            wait=number(request, "wait", _LONGEST_WAIT, 0),
+        )
+        return {"logs": outputs, "after": after}
 
-def _number(query: Mapping[str, str], name: str, most: int, default: int) -> int:
-    text = query.get(name, str(default))
-    if not re.fullmatch(r"[0-9]{1,19}", text) or int(text) > most:
-        raise CallError(Reason.BAD_REQUEST, f"{name} must be a whole number from 0 to {most}")
-    return int(text)
+
+@functools.cache
+def _document() -> object:
+    return yaml.safe_load(resources.files(__package__).joinpath("openapi.yaml").read_text("utf-8"))

@@ -34,10 +34,11 @@ def unpack(file: Path, target: Path, limits: Limits) -> None:
         raise ValueError("it has a file and a folder of the same name") from None
 
 
-def pack(files: Iterable[SourceFile], target: Path) -> None:
+def pack(files: Iterable[SourceFile], target: Path, *, compress: bool = False) -> None:
     with zipfile.ZipFile(target, "w") as archive:
         for file in files:
             member = zipfile.ZipInfo(file.name)
+            member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
             member.external_attr, member.file_size = os.stat(file.path).st_mode << 16, file.size
             with open(file.path, "rb") as source, archive.open(member, "w") as copy:
                 shutil.copyfileobj(source, copy)

@@ -1,20 +1,22 @@
 """What `serve` prints when it is ready."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hotplate import __version__
 from hotplate.cli.terminal import printable
-from hotplate.engine.status import Status
+from hotplate.engine.core import Engine
 from hotplate.model.facility import Facility
-from hotplate.project.load import Project
 
 
-def describe_functions(project: Project, status: Status, url: str) -> list[str]:
-    problems = project.problems()
-    problems |= {each.name: each.problem for each in status.functions() if each.problem}
-    width = max(len(function.name) for function in project.functions)
-    lines = []
-    for function in project.functions:
+def describe_functions(engine: Engine, doubts: Mapping[str, str], url: str) -> list[str]:
+    functions, status = engine.functions(), engine.status
+    problems = {
+        **doubts,
+        **{each.name: each.problem for each in status.functions() if each.problem},
+    }
+    width = max((len(function.name) for function in functions), default=0)
+    lines = [] if functions else [f"  nothing yet at {url}; send functions with `hotplate deploy`"]
+    for function in functions:
         line = f"  {function.name:<{width}}  {url}/fn/{function.name}"
         if function.route:
             line += f"  {url}{function.route}"

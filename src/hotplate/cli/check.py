@@ -93,7 +93,11 @@ def _function(function: Function) -> dict[str, Any]:
         settings["environment"] = environment.name
     for key in ("route", "timeout", "memory", "cpu", "network", "env"):
         settings[key] = getattr(function, key)
-    settings["secrets"] = sorted({*function.secrets, *function.cluster_secrets})
+    settings["secrets"] = sorted(
+        {*function.secrets, *function.cluster_secrets, *function.stored_secrets}
+    )
+    settings["auth"], settings["retries"] = function.auth, function.retries
+    settings["schedule"] = function.schedule and dataclasses.asdict(function.schedule)
     settings |= dataclasses.asdict(function.scaling)
     if not function.scaling.target_cpu:
         del settings["scale_down_after"]

@@ -2,12 +2,14 @@
 
 import http.client
 import json
+import ssl
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
+from hotplate.cli.options import FILE, PATH, group, setting
 from hotplate.cli.state_location import find_running_server
 from hotplate.cli.terminal import printable
 from hotplate.model.errors import SetupError
@@ -16,12 +18,24 @@ from hotplate.store.state_folder import StateFolder
 _TIMEOUT = 90.0
 
 
+server_flags = group(
+    setting("--state-dir", type=PATH, help="The server's state folder. By default it is found."),
+    setting("--url", help="The server's admin address, in place of --state-dir."),
+    setting("--token", help="The admin token. As a variable it stays out of process lists."),
+    setting("--ca", type=FILE, help="A PEM file that vouches for an https --url."),
+)
+
+
 class Client:
-    def __init__(self, state_dir: Path | None, url: str | None, token: str | None) -> None:
+    def __init__(
+        self, state_dir: Path | None, url: str | None, token: str | None, ca: Path | None = None
+    ) -> None:
         state = StateFolder(state_dir) if state_dir else None if url else find_running_server()
+        self._authority, self._certificate = ca, None
         try:
             if state and not url:
-                url = (state.server() or {}).get("admin_url")
+                announced = state.server() or {}
+                url, self._certificate = announced.get("admin_url"), announced.get("certificate")
             token = token or (state.token() if state else None)
         except OSError as error:
             raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
@@ -33,11 +47,18 @@ class Client:
         self._authorization = f"Bearer {token}"
 
     def get(self, resource: str, **query: object) -> Any:
-        given = urlencode({name: value for name, value in query.items() if value is not None})
-        with self.request("GET", f"{resource}?{given}") as response:
-            if response.status != 200 or "json" not in response.headers.get("Content-Type", ""):
-                raise SetupError(f"{self._url} answered {response.status}; is it an admin port?")
+        return self.send("GET", with_query(resource, **query))
+
+    def send(self, method: str, resource: str, body: bytes = b"") -> Any:
+        """Only reading is timed: a change may wait for a deploy, or for calls to end."""
+        timeout = _TIMEOUT if method == "GET" else None
+        with self.request(method, resource, (), body, timeout) as response:
+            self.expect_json(response)
             return json.load(response)
+
+    def expect_json(self, response: http.client.HTTPResponse) -> None:
+        if response.status != 200 or "json" not in response.headers.get("Content-Type", ""):
+            raise SetupError(f"{self._url} answered {response.status}; is it an admin port?")
 
     @contextmanager
     def request(
@@ -51,16 +72,18 @@ class Client:
         """Raises `SetupError` for a problem document, and if the server cannot be reached."""
         try:
             url = urlsplit(self._url)
-            kind = (
-                http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+            connection = (
+                http.client.HTTPSConnection(url.netloc, timeout=timeout, context=self._trust())
+                if url.scheme == "https"
+                else http.client.HTTPConnection(url.netloc, timeout=timeout)
             )
-            connection = kind(url.netloc, timeout=timeout)
-            has_host = any(name.lower() == "host" for name, _ in headers)
-            connection.putrequest(method, f"{url.path.rstrip('/')}/api/v1/{target}", has_host)
+            connection.putrequest(method, f"{url.path.rstrip('/')}/api/v1/{target}")
             own = ("Authorization", self._authorization), ("Content-Length", str(len(body)))
             for name, value in (*own, *headers):
                 connection.putheader(name, value.encode(errors="surrogateescape"))
-            connection.endheaders(body)
+            # A refusal may come, and the connection close, before all of the body has gone.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                connection.endheaders(body)
             response = connection.getresponse()
         except http.client.RemoteDisconnected:
             raise SetupError(f"the server at {self._url} has stopped") from None
@@ -74,6 +97,23 @@ class Client:
             raise SetupError("the reply was cut off; `hotplate history` may say why") from None
         finally:
             connection.close()
+
+    def _trust(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self._certificate or self._authority)
+        if self._certificate:
+            # The very certificate that the server has named, whatever host it was made out to.
+            context.check_hostname = False
+            context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
+
+
+def with_query(resource: str, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{resource}?{urlencode(given, errors='surrogateescape')}"
+
+
+def segment(name: str) -> str:
+    return quote(name, safe="", errors="surrogateescape")
 
 
 def _explain(problem: dict[str, str], response: http.client.HTTPResponse) -> str:

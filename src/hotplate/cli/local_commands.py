@@ -10,6 +10,7 @@ from hotplate.cli.extras import require_extra
 from hotplate.cli.options import (
     PATH,
     PORT,
+    SIZE,
     Request,
     json_flag,
     request_options,
@@ -17,32 +18,42 @@ from hotplate.cli.options import (
 )
 from hotplate.cli.server_options import (
     backend_options,
+    background_options,
     limit_options,
     server_options,
     serving_options,
+    tls_options,
 )
 
 
 @click.command()
-@click.argument("path", type=PATH)
+@click.argument("path", type=PATH, required=False)
 @setting("--host", default="127.0.0.1", help="The address for functions.")
 @setting("--port", type=PORT, default=8080, help="0 picks a free one.")
+@tls_options
 @server_options
 @setting("--watch", is_flag=True, help="Reload when the project's files change.")
+@setting("--stateless", is_flag=True, help="It is one of several, or its state does not last.")
 @backend_options
 @limit_options
+@setting("--max-archive-size", type=SIZE, default="256Mi", help="Per deploy, compressed.")
 @serving_options
+@background_options
 def serve(**options: Any) -> None:
-    """Serve a file or a folder of functions.
+    """Serve a file or a folder of functions, and those that have been deployed.
 
     SIGTERM or Ctrl-C lets calls finish, and a second one stops at once. SIGHUP reloads.
     """
     import uvloop
 
-    from hotplate.cli.server import Server
+    from hotplate.cli.server import NativeSettings, Server
     from hotplate.cli.settings import ServeSettings
 
-    uvloop.run(Server(ServeSettings.from_options(options)).run())
+    own = NativeSettings.from_options(options)
+    if not own.has_project and (options["watch"] or own.is_stateless):
+        raise click.UsageError("--watch and --stateless need a PATH to serve")
+    options["path"] = options["path"] or Path()
+    uvloop.run(Server(ServeSettings.from_options(options), own).run())
 
 
 @click.command()

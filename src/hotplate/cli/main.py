@@ -7,11 +7,14 @@ import click
 
 from hotplate import __version__
 from hotplate.cli import (
+    background_commands,
+    deploy_commands,
     fission_command,
     local_commands,
     openwhisk_command,
     porch_commands,
     remote_commands,
+    secret_commands,
 )
 from hotplate.model.errors import SetupError
 
@@ -35,7 +38,14 @@ def hotplate() -> None:
 
 _FRONTS = porch_commands.porch, fission_command.fission, openwhisk_command.openwhisk
 
-for command in (*local_commands.COMMANDS, *remote_commands.COMMANDS, *_FRONTS):
+_CLIENTS = (
+    *remote_commands.COMMANDS,
+    *deploy_commands.COMMANDS,
+    *secret_commands.COMMANDS,
+    *background_commands.COMMANDS,
+)
+
+for command in (*local_commands.COMMANDS, *_CLIENTS, *_FRONTS):
     hotplate.add_command(command)
 
 

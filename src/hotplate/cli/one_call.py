@@ -23,8 +23,10 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Strategy
 from hotplate.model.invocation import Invocation
 from hotplate.model.record import Output, Record, SandboxEvent
+from hotplate.model.revision import with_stored_secrets
 from hotplate.model.units import format_size
 from hotplate.project.load import Project
+from hotplate.store.secrets import SecretStore
 from hotplate.store.state_folder import StateFolder
 
 
@@ -53,6 +55,11 @@ async def run_once(settings: RunSettings, name: str | None, request: Request) ->
         folders = wiring.Folders(
             state, StateFolder(default_state_folder(settings.path)), project.private
         )
+        stored: dict[str, str] = {}
+        if function.stored_secrets and folders.caches.secrets.exists():
+            async with SecretStore(folders.caches.secrets) as store:
+                stored = store.values
+        function = with_stored_secrets(function, stored, state.key())
         in_use = [each for used in project.functions for each in used.environment.dependencies]
         DependencySets(folders.caches.dependency_sets).prune(in_use)
         running = wiring.running_engine(settings, folders, [_LogsToStderr()])

@@ -3,16 +3,14 @@
 import contextlib
 import json
 import re
-import time
 from typing import Any
-from urllib.parse import quote
 
 import click
 
-from hotplate.cli.client import Client
-from hotplate.cli.options import PATH, Request, group, json_flag, request_options, setting
+from hotplate.cli.client import Client, segment, server_flags
+from hotplate.cli.options import Request, json_flag, request_options
 from hotplate.cli.replies import ReplyPrinter
-from hotplate.cli.terminal import clock, print_table, printable, printable_lines
+from hotplate.cli.terminal import clock, date_and_time, print_table, printable, printable_lines
 from hotplate.model.units import format_duration, format_size
 
 _CALL_ID = re.compile(r"[0-9a-f]{20}")
@@ -20,29 +18,24 @@ _HISTORY = (
     *("TIME", "CALL", "FUNCTION", "OUTCOME", "STATUS", "START", "SANDBOX"),
     *("QUEUED", "STARTING", "RUNNING", "CAUSE"),
 )
+_ADMIN_HEADERS = ("authorization", "host", "origin")
 _FOLLOW_WAIT = 30
 _PAGE = 1000
 _ROWS = click.IntRange(0, 100_000)
-
-_server_options = group(
-    setting("--state-dir", type=PATH, help="The server's state folder. By default it is found."),
-    setting("--url", help="The server's admin address, in place of --state-dir."),
-    setting("--token", help="The admin token. As a variable it stays out of process lists."),
-)
 
 
 @click.command()
 @click.argument("name")
 @request_options
-@_server_options
+@server_flags
 def invoke(name: str, **options: Any) -> None:
     """Call a function on a running server."""
     request = Request.from_options(options)
     sent = [
-        ("Hotplate-Authorization" if header.lower() == "authorization" else header, value)
+        (f"Hotplate-{header}" if header.lower() in _ADMIN_HEADERS else header, value)
         for header, value in request.headers
     ]
-    address = f"invoke/{quote(name, safe='')}{request.path}?{request.query}"
+    address = f"invoke/{segment(name)}{request.path}?{request.query}"
     printer = ReplyPrinter()
     with Client(**options).request(request.method, address, sent, request.body, None) as response:
         while chunk := response.read1():
@@ -52,7 +45,7 @@ def invoke(name: str, **options: Any) -> None:
 
 @click.command()
 @json_flag
-@_server_options
+@server_flags
 def ps(as_json: bool, **server: Any) -> None:
     """List a running server's sandboxes."""
     sandboxes = Client(**server).get("sandboxes")
@@ -80,7 +73,7 @@ def ps(as_json: bool, **server: Any) -> None:
 @click.option("-f", "--follow", is_flag=True, help="Keep printing as more comes.")
 @click.option("-n", "--limit", type=_ROWS, default=100, help="How many entries to begin with.")
 @json_flag
-@_server_options
+@server_flags
 def logs(subject: str | None, follow: bool, limit: int, as_json: bool, **server: Any) -> None:
     """Print what functions have written. With --follow, --json gives an object a line."""
     client = Client(**server)
@@ -105,7 +98,7 @@ def logs(subject: str | None, follow: bool, limit: int, as_json: bool, **server:
 @click.option("--failed", is_flag=True, help="Only calls that ended in an error.")
 @click.option("-n", "--limit", type=_ROWS, default=20, help="How many calls.")
 @json_flag
-@_server_options
+@server_flags
 def history(subject: str | None, failed: bool, limit: int, as_json: bool, **server: Any) -> None:
     """List the latest calls, newest first, or show one with its traceback and logs."""
     client = Client(**server)
@@ -139,7 +132,7 @@ def _check_function(client: Client, name: str | None) -> None:
 
 def _history_row(record: dict[str, Any]) -> list[object]:
     return [
-        time.strftime("%m-%d %H:%M:%S", time.localtime(record["time"])),
+        date_and_time(record["time"]),
         *(record[key] or "" for key in ("id", "function", "outcome", "status", "start", "sandbox")),
         *(format_duration(record[key]) for key in ("queued", "starting", "running")),
         record["cause"],

@@ -20,6 +20,9 @@ server_options = group(
         "--admin-host", default="127.0.0.1", help="The address for health, metrics and the API."
     ),
     setting("--admin-port", type=PORT, default=8081),
+    setting("--admin-name", multiple=True, help="A public DNS name of the admin port."),
+    setting("--admin-tls-cert", type=FILE, help="With --admin-tls-key, TLS on the admin port."),
+    setting("--admin-tls-key", type=FILE),
     setting(
         "--state-dir", type=PATH, help="By default, one per project in the user's state folder."
     ),
@@ -97,4 +100,11 @@ serving_options = group(
     setting(
         "--drain-timeout", type=DURATION, default="60s", help="For calls to finish at shutdown."
     ),
+)
+
+background_options = group(
+    setting("--max-background-calls", type=click.IntRange(1), default=64, help="Running at once."),
+    setting("--max-backlog", type=click.IntRange(1), default=100_000, help="Calls per function."),
+    setting("--max-backlog-size", type=SIZE, default="1Gi", help="For all background requests."),
+    setting("--keep-results", type=DURATION, default="7d", help="Those of background calls."),
 )

@@ -11,8 +11,9 @@ from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any
 
 from hotplate import __version__
-from hotplate.admin.api import Admin, Caller
+from hotplate.admin.api import Admin, Caller, Offer
 from hotplate.admin.metrics import Metrics
+from hotplate.admin.origins import Origins
 from hotplate.cli.journal import Journal
 from hotplate.cli.settings import ServeSettings
 from hotplate.engine.core import Engine
@@ -20,7 +21,9 @@ from hotplate.engine.observer import Observer
 from hotplate.engine.tasks import Tasks
 from hotplate.store.records import RecordStore
 from hotplate.store.state_folder import StateFolder
+from hotplate.web.endpoints import Endpoints
 from hotplate.web.listener import Listener
+from hotplate.web.tls import server_context
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +53,11 @@ class Service(ABC):
         async with self._stack as stack:
             stack.enter_context(self._journal)
             self._take_ports()
-            self._admin_port = Listener(*settings.admin_address, "--admin-port")
+            self._admin_port = Listener(
+                *settings.admin_address,
+                "--admin-port",
+                server_context(*settings.admin_tls, flags="--admin-tls"),
+            )
             stack.push_async_callback(self._admin_port.close)
             stack.enter_context(self._state.hold())
             self._store = await stack.enter_async_context(
@@ -91,13 +98,23 @@ class Service(ABC):
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
 
-    async def _serve_admin(self, call: Caller, url: str, about: Mapping[str, Any]) -> None:
+    async def _serve_admin(
+        self, call: Caller, url: str, about: Mapping[str, Any], endpoints: Endpoints | None = None
+    ) -> None:
         settings = self._settings
         token = settings.token or self._state.make_token()
-        about = {"version": __version__, "url": url, **about}
-        self._admin = admin = Admin(self._engines, self._store, self._metrics, token, call, about)
-        project = str(settings.run.path.resolve())
-        self._state.announce(url=url, admin_url=self._admin_port.url, project=project)
+        offer = Offer(call, {"version": __version__, "url": url, **about}, endpoints or {})
+        origins = Origins((settings.admin_address[0], *settings.admin_names))
+        self._admin = admin = Admin(
+            self._engines, self._store, self._metrics, token, origins, offer
+        )
+        certificate = settings.admin_tls[0]
+        self._state.announce(
+            url=url,
+            admin_url=self._admin_port.url,
+            project=str(settings.run.path.resolve()),
+            certificate=certificate and str(certificate.absolute()),
+        )
         await self._admin_port.serve(admin.handle, settings.run.limits.stall_timeout)
         admin.ready = True
 

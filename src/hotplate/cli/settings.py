@@ -81,6 +81,9 @@ class ServeSettings:
     run: RunSettings
     address: tuple[str, int]
     admin_address: tuple[str, int]
+    admin_names: tuple[str, ...]
+    admin_tls: tuple[Path | None, Path | None]
+    """A certificate and its key."""
     state_dir: Path
     drain_timeout: float
     retention: Retention
@@ -94,6 +97,8 @@ class ServeSettings:
             run=RunSettings.from_options(options),
             address=(options["host"], options["port"]),
             admin_address=(options["admin_host"], options["admin_port"]),
+            admin_names=options["admin_name"],
+            admin_tls=(options["admin_tls_cert"], options["admin_tls_key"]),
             state_dir=options["state_dir"] or default_state_folder(options["path"]),
             drain_timeout=options["drain_timeout"],
             retention=Retention(options["keep_records"], options["keep_for"], options["keep_size"]),

@@ -53,8 +53,8 @@ class Folders:
         return self.state is not self.caches
 
 
-def load(settings: RunSettings, state: StateFolder) -> Project:
-    """This blocks."""
+def load(settings: RunSettings, state: StateFolder, path: Path | None = None) -> Project:
+    """The one at `path`, or else the one that the settings name. This blocks."""
     surroundings = Surroundings(
         snapshot=Snapshots(state.snapshots).take,
         variables=settings.variables,
@@ -62,7 +62,7 @@ def load(settings: RunSettings, state: StateFolder) -> Project:
         private=private_paths(state),
         limits=settings.limits,
     )
-    return load_project(settings.path, surroundings)
+    return load_project(path or settings.path, surroundings)
 
 
 @contextlib.asynccontextmanager
@@ -147,6 +147,9 @@ def _kubernetes(settings: RunSettings, folders: Folders) -> KubernetesBackend:
         pod_template=read_pod_template(given.pod_template) if given.pod_template else {},
         pod_services=given.pod_services,
         hold_for=given.hold_for,
+        server=hashlib.sha256(folders.state.key()).hexdigest()[:8]
+        if not folders.is_single_run
+        else "",
         leaves_pods=given.leaves_pods and not folders.is_single_run,
     )
     return KubernetesBackend(own, _supplies(settings, folders), catalog(settings, folders))

@@ -249,6 +249,14 @@ class Provider(Backend, Protocol):
 
 
 @runtime_checkable
+class Replicated(Protocol):
+    """A backend whose sandboxes several servers may use."""
+
+    def replicas(self) -> int:
+        """How many others do."""
+
+
+@runtime_checkable
 class GroupOwner(Protocol):
     """A backend that has `Abilities.own_groups`."""
 

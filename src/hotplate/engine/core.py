@@ -67,6 +67,7 @@ class Engine:
         self._cpu_meter = CpuMeter(self._driver, self._supervisors)
         # Ids sort by time, across restarts too, which keeps the store's index cheap to add to.
         self._call_numbers = itertools.count(time.time_ns())
+        self._withdrawn: set[str] = set()
         self._said_cannot_pause = False
         self._closed = False
         self.status = Status(self._scheduler.fleet, self._supervisors)
@@ -143,8 +144,28 @@ class Engine:
 
     async def try_out(self, function: Function) -> None:
         """Like `define`, but only once the revision has loaded. Raises `CallError` if it fails."""
-        await Loan(self._driver, function.name, _TRIAL_TERM, None).try_out(function)
+        await self.trial(function).try_out(function)
         self.define(function)
+
+    def trial(self, function: Function) -> Loan:
+        return Loan(self._driver, function.name, _TRIAL_TERM, None)
+
+    async def withdraw(self, name: str, patience: float) -> bool:
+        """Like `remove`, but waiting calls run too. Says whether all ended within `patience`."""
+        if (family := self._scheduler.fleet.families.get(name)) is None:
+            return True
+        self._withdrawn.add(name)
+        try:
+            async with asyncio.timeout(patience):
+                await self.until(lambda: not family.waiting)
+                self.remove(name)
+                await self.until(lambda: not family.instances.used)
+        except TimeoutError:
+            return False
+        finally:
+            self.remove(name)
+            self._withdrawn.discard(name)
+        return True
 
     def functions(self) -> list[Function]:
         families = self._scheduler.fleet.families.values()
@@ -152,7 +173,8 @@ class Engine:
 
     def function(self, name: str) -> Function | None:
         family = self._scheduler.fleet.families.get(name)
-        return family.function if family and not family.removed else None
+        is_served = family and not family.removed and name not in self._withdrawn
+        return family.function if family and is_served else None
 
     # Calls
 
@@ -202,8 +224,7 @@ class Engine:
         if not self._scheduler.fleet.families[name].instances.fits(1):
             message = f"{name} has all the {function.scaling.max_instances} sandboxes that it may"
             raise CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
-        trial = Loan(self._driver, name, _TRIAL_TERM, None)
-        await trial.try_out(function, lambda: self.function(name) == function)
+        await self.trial(function).try_out(function, lambda: self.function(name) == function)
 
     def note_use(self, sandbox_id: str) -> None:
         """By somebody who holds no lease."""

@@ -43,13 +43,23 @@ class Loan:
         self, function: Function, is_wanted: Callable[[], bool] = lambda: True
     ) -> None:
         """Makes this the function's revision if it loads, and raises `CallError` if not."""
-        driver, loaded = self._driver, None
-        driver.apply(driver.scheduler.begin_trial(self._lease, function, now()))
+        loaded = None
         try:
-            await self._supervisor
+            await self.begin_trial(function)
             loaded = function if is_wanted() else None
         finally:
-            driver.apply(driver.scheduler.end_trial(self._lease, loaded, now()))
+            self.end_trial(loaded)
+
+    async def begin_trial(self, function: Function, *, may_be_new: bool = False) -> None:
+        """Raises `CallError` if it does not load. Either way, `end_trial` has to follow."""
+        driver = self._driver
+        driver.apply(
+            driver.scheduler.begin_trial(self._lease, function, now(), may_be_new=may_be_new)
+        )
+        await self._supervisor
+
+    def end_trial(self, promote: Function | None) -> None:
+        self._driver.apply(self._driver.scheduler.end_trial(self._lease, promote, now()))
 
     def hand_over(self) -> tuple[Lease, Supervisor]:
         """The slot becomes the caller's to release. The loan must be `held`."""

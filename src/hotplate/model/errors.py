@@ -13,6 +13,9 @@ class Reason(StrEnum):
     BAD_REQUEST = "bad_request"
     UNAUTHORIZED = "unauthorized"
     NOT_FOUND = "not_found"
+    CONFLICT = "conflict"
+    FORBIDDEN = "forbidden"
+    KEY_REUSED = "key_reused"
     TOO_LARGE = "too_large"
     STALLED = "stalled"
     CANCELLED = "cancelled"
@@ -29,6 +32,8 @@ class Reason(StrEnum):
     START_TIMEOUT = "start_timeout"
     SHUTTING_DOWN = "shutting_down"
     SANDBOX_LOST = "sandbox_lost"
+    NOT_STORED = "not_stored"
+    STATELESS = "stateless"
 
     @property
     def fault(self) -> Fault:
@@ -40,6 +45,9 @@ _REASONS = {
         Reason.BAD_REQUEST,
         Reason.UNAUTHORIZED,
         Reason.NOT_FOUND,
+        Reason.CONFLICT,
+        Reason.FORBIDDEN,
+        Reason.KEY_REUSED,
         Reason.TOO_LARGE,
         Reason.STALLED,
         Reason.CANCELLED,
@@ -58,6 +66,8 @@ _REASONS = {
         Reason.START_TIMEOUT,
         Reason.SHUTTING_DOWN,
         Reason.SANDBOX_LOST,
+        Reason.NOT_STORED,
+        Reason.STATELESS,
     },
 }
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from hotplate.model.errors import CallError, Reason
+from hotplate.model.schedule import Schedule
 from hotplate.model.units import MIB
 
 DEFAULT_MEMORY = 256 * MIB
@@ -28,6 +29,11 @@ class Strategy(StrEnum):
 class Placement(StrEnum):
     PACK = "pack"
     SPREAD = "spread"
+
+
+class Auth(StrEnum):
+    NONE = "none"
+    API_KEY = "api_key"
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,10 +214,16 @@ class Function:
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     cluster_secrets: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """Those still to be fetched from Kubernetes, each by a Secret's name and a key."""
+    stored_secrets: Mapping[str, str] = field(default_factory=dict)
+    """Those that come from the server's store, each by its name there."""
     files: Mapping[str, bytes] = field(default_factory=dict)
     """By their paths, within the environment's `writable` folders."""
     secret_files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     route: str | None = None
+    auth: Auth = Auth.NONE
+    retries: int = 0
+    """Further attempts at a background call that has failed."""
+    schedule: Schedule | None = None
     options: Hashable = None
     own_options: Hashable = None
     """For the backend too, but no part of the template, so it does not split a pool."""

@@ -1,8 +1,10 @@
 """Names a function's revision."""
 
 import hmac
+from collections.abc import Mapping
 from dataclasses import replace
 
+from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
 
 
@@ -26,3 +28,14 @@ def revise(function: Function, key: bytes) -> Function:
         str(function.defect),
     )
     return replace(function, revision=hmac.digest(key, ascii(parts).encode(), "sha256").hex()[:12])
+
+
+def with_stored_secrets(function: Function, store: Mapping[str, str], key: bytes) -> Function:
+    if not function.stored_secrets or function.defect:
+        return function
+    wanted = function.stored_secrets
+    if missing := sorted(set(wanted.values()) - store.keys()):
+        message = f"the secret {missing[0]} is missing: run `hotplate secret set {missing[0]}`"
+        return revise(replace(function, defect=CallError(Reason.LOAD_FAILED, message)), key)
+    found = {variable: store[name] for variable, name in wanted.items()}
+    return revise(replace(function, secrets={**function.secrets, **found}), key)

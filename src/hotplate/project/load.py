@@ -66,6 +66,12 @@ class Project:
     inputs: set[Path]
     """The files and folders whose changes could change it."""
     discovered: bool
+    used: set[Path] = field(default_factory=set)
+    """The folders of its sources, and the files of requirements that it names."""
+
+    @classmethod
+    def empty(cls) -> "Project":
+        return cls(Path(), [], [], [], [], {}, set(), discovered=False)
 
     @property
     def private(self) -> list[Path]:
@@ -156,6 +162,7 @@ class _Loader:
             self._doubts,
             inputs,
             discovered=self._config.functions is None,
+            used={*self._requirements.values(), *(source.folder for source in self._snapshots)},
         )
 
     def _with_requirements(self, environment: Environment) -> Environment:
@@ -238,7 +245,7 @@ class _Loader:
             cpu=settings.get("cpu", environment.cpu),
             **{
                 key: settings[key]
-                for key in ("timeout", "network", "env", "route")
+                for key in ("timeout", "network", "env", "route", "auth", "retries", "schedule")
                 if key in settings
             },
         )
@@ -352,13 +359,15 @@ class _Loader:
         )
 
     def _with_secrets(self, function: Function, sources: dict[str, SecretSource]) -> Function:
-        values, later = {}, {}
+        values, later, stored = {}, {}, {}
         for name, source in sources.items():
             try:
                 if source.key:
                     later[name] = source.name, source.key
+                elif source.kind == "from_store":
+                    stored[name] = source.name
                 else:
                     values[name] = source.fetch(self._folder, self._surroundings.variables)
             except MissingSecret as error:
                 raise _Defect(f"the secret {name} is missing: {error}") from None
-        return replace(function, secrets=values, cluster_secrets=later)
+        return replace(function, secrets=values, cluster_secrets=later, stored_secrets=stored)

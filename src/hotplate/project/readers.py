@@ -165,10 +165,6 @@ def variables(read: Reader) -> Reader:
     return read_each
 
 
-def unsupported(node: Node) -> None:
-    raise ValueError("this version of hotplate does not support it")
-
-
 def _above_zero(value: float) -> float:
     if value <= 0:
         raise ValueError("it must be more than zero")

@@ -1,18 +1,21 @@
 """The keys of hotplate.yaml. docs/configuration.md describes each."""
 
+import functools
 import posixpath
 import re
+import zoneinfo
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from hotplate.model.function import App, Handler, Network, Placement, Strategy
+from hotplate.model.function import App, Auth, Handler, Network, Placement, Strategy
 from hotplate.model.image import Reference
+from hotplate.model.schedule import Schedule, parse_cron
 from hotplate.project import readers as read
 from hotplate.project.document import Node, read_document
 from hotplate.project.readers import Reader
-from hotplate.project.secrets import SecretSource
+from hotplate.project.secrets import SecretSource, stored_name
 
 Settings = dict[str, Any]
 
@@ -86,6 +89,32 @@ def _route(node: Node) -> str:
     return route.rstrip("/") or "/"
 
 
+def _schedule(node: Node) -> Schedule:
+    if not isinstance(node.value, dict):
+        return Schedule(_cron(node))
+    given = read.section(node, {"cron": _cron, "timezone": _timezone}, "schedule")
+    if "cron" not in given:
+        raise ValueError("say when, like {cron: '30 6 * * *', timezone: Europe/Berlin}")
+    return Schedule(**given)
+
+
+def _cron(node: Node) -> str:
+    return parse_cron(read.word(node))
+
+
+@functools.cache
+def _timezones() -> dict[str, str]:
+    return {name.lower(): name for name in zoneinfo.available_timezones()}
+
+
+def _timezone(node: Node) -> str:
+    known = _timezones()
+    if (name := read.word(node).lower().replace(" ", "_")) not in known:
+        advice = f"the nearest is {known[read.nearest(name, known)]!r}"
+        raise ValueError(f"there is no time zone named {node.value!r}; {advice}")
+    return known[name]
+
+
 def _secret(node: Node) -> SecretSource:
     # The message must not repeat what is there: it may be the secret itself.
     if not isinstance(node.value, dict) or len(node.value) != 1:
@@ -115,7 +144,7 @@ def _modules(node: Node) -> tuple[str, ...]:
 _SECRET_KEYS: dict[str, Reader] = {
     "from_env": read.word,
     "from_file": read.word,
-    "from_store": read.unsupported,
+    "from_store": lambda node: stored_name(read.word(node)),
     "from_kubernetes": _cluster_secret,
 }
 
@@ -148,8 +177,8 @@ _DEFAULTS_KEYS: dict[str, Reader] = SCALING_KEYS | {
     "env": read.variables(read.text),
     "secrets": read.variables(_secret),
     "network": read.choice(Network),
-    "auth": read.unsupported,
-    "retries": read.unsupported,
+    "auth": read.choice(Auth),
+    "retries": read.count(0),
 }
 
 FUNCTION_KEYS: dict[str, Reader] = _DEFAULTS_KEYS | {
@@ -161,7 +190,7 @@ FUNCTION_KEYS: dict[str, Reader] = _DEFAULTS_KEYS | {
     "args": read.arguments,
     "writable": _folders,
     "port": _port,
-    "schedule": read.unsupported,
+    "schedule": _schedule,
 }
 
 ENVIRONMENT_KEYS: dict[str, Reader] = {

@@ -55,21 +55,22 @@ class Catalog:
             self._apply_settings(group)
         self._fleet.forget_if_unused(name)
 
-    def begin_trial(self, lease: Lease, function: Function) -> None:
+    def begin_trial(self, lease: Lease, function: Function, *, may_be_new: bool) -> None:
         """A trial is a family of its own, which takes its turn at the function's maximum."""
         fleet = self._fleet
         current = fleet.families.get(function.name)
+        if current and current.removed:
+            current = None
         refusal = self._refusal(function)
-        if refusal or current is None or current.removed:
+        if refusal or not (current or may_be_new):
             fleet.actions.append(Revoke(lease, refusal or not_found(function.name)))
             return
         one_sandbox = replace(function.scaling, min_instances=0, max_calls=None, pause_after=None)
         candidate = replace(function, scaling=one_sandbox)
         pool = self._pool_template(function)
         # The members of an owned group cannot be made to give way, so there it is one more.
-        instances: Limit = (
-            Quota(1) if current.groups[None].owned and not pool else current.instances
-        )
+        is_apart = current is None or (current.groups[None].owned and not pool)
+        instances: Limit = current.instances if current and not is_apart else Quota(1)
         trial = Family(candidate, instances, pool, is_trial=True)
         fleet.trials[lease] = trial
         self._dispatch.submit(lease, fleet.group(trial, None), again=False)
@@ -79,7 +80,9 @@ class Catalog:
         self.define(function)
         group = self._fleet.families[function.name].groups[None]
         has_room = len(group.live) < function.scaling.max_instances and not group.owned
-        if lease in self._fleet.trials and sandbox and sandbox.is_serving and has_room:
+        trial, instances = self._fleet.trials.get(lease), group.family.instances
+        is_counted = trial and (trial.instances is instances or instances.fits(1))
+        if is_counted and sandbox and sandbox.is_serving and has_room:
             sandbox.calls = 0
             self._fleet.transfer(sandbox, group)
         self.abandon_trial(lease)

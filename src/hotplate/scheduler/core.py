@@ -58,12 +58,14 @@ class Scheduler:
         self._catalog.resize_pool(template, size)
         return self._settle()
 
-    def begin_trial(self, lease: Lease, function: Function, now: float) -> list[Action]:
+    def begin_trial(
+        self, lease: Lease, function: Function, now: float, *, may_be_new: bool = False
+    ) -> list[Action]:
         """Loads a new revision beside the current one. The lease is granted once it has loaded."""
         self._timers.now = now
         if self.draining:
             return [Revoke(lease, _SHUTTING_DOWN)]
-        self._catalog.begin_trial(lease, function)
+        self._catalog.begin_trial(lease, function, may_be_new=may_be_new)
         return self._settle()
 
     def end_trial(self, lease: Lease, promote: Function | None, now: float) -> list[Action]:

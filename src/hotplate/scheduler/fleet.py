@@ -68,6 +68,8 @@ class Fleet:
         assert sandbox.group is not None
         del sandbox.group.live[sandbox]
         sandbox.group.open.pop(sandbox, None)
+        sandbox.group.family.instances.used -= 1
+        group.family.instances.used += 1
         sandbox.group, sandbox.function = group, group.family.function
         group.live[sandbox] = None
         group.running += len(sandbox.leases)

@@ -15,10 +15,10 @@ FORMAT = 1
 
 _MARKER = "hotplate-format"
 _OURS = ("snapshots", "sandboxes", "records.db", "token", "key", "server.json")
-_DATABASES = ("records.db", "openwhisk.db")
+_DATABASES = ("records.db", "openwhisk.db", "deploys.db", "secrets.db", "background.db")
 _ALSO_OURS = (
     *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
-    *("dependency-sets", "image-cache", "openwhisk-key"),
+    *("dependency-sets", "image-cache", "openwhisk-key", "uploads"),
 )
 
 
@@ -30,6 +30,10 @@ class StateFolder:
         self.dependency_sets = path / "dependency-sets"
         self.image_cache = path / "image-cache"
         self.records = path / "records.db"
+        self.deploys = path / "deploys.db"
+        self.uploads = path / "uploads"
+        self.secrets = path / "secrets.db"
+        self.background = path / "background.db"
         self.documents = path / "openwhisk.db"
 
     @contextlib.contextmanager
@@ -115,4 +119,6 @@ class StateFolder:
         partial = self.path / f"{name}.partial"
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
             file.write(text + "\n")
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(self.path / name)

@@ -14,11 +14,15 @@ STATUSES = {
     Reason.BAD_REQUEST: 400,
     Reason.CANCELLED: 400,  # nobody is left to read it
     Reason.UNAUTHORIZED: 401,
+    Reason.FORBIDDEN: 403,
     Reason.NOT_FOUND: 404,
     Reason.STALLED: 408,
+    Reason.CONFLICT: 409,
     Reason.TOO_LARGE: 413,
+    Reason.KEY_REUSED: 422,
     Reason.QUEUE_FULL: 429,
     Reason.HANDLER_ERROR: 500,
+    Reason.STATELESS: 501,
     Reason.CRASHED: 502,
     Reason.OUT_OF_MEMORY: 502,
     Reason.LOAD_FAILED: 502,
@@ -26,6 +30,7 @@ STATUSES = {
     Reason.START_TIMEOUT: 503,
     Reason.SHUTTING_DOWN: 503,
     Reason.SANDBOX_LOST: 503,
+    Reason.NOT_STORED: 503,
     Reason.TIMEOUT: 504,
     Reason.DEADLINE_EXCEEDED: 504,
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 from aiohttp import StreamReader, web
 
-from hotplate.model.invocation import RawHeaders
+from hotplate.model.invocation import Invocation, RawHeaders
 
 _TUNNEL_BUFFER = 64 * 1024
 _LOOPBACK = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
@@ -16,9 +16,9 @@ def wants_websocket(request: web.BaseRequest) -> bool:
     return is_upgrade and request.headers.get("Upgrade", "").lower() == "websocket"
 
 
-def forwarded_headers(request: web.BaseRequest, path: str, *, upgrade: bool) -> RawHeaders:
-    """`path` is the part that the app sees. Only a proxy on this machine is believed."""
-    whole = request.rel_url.raw_path
+def forwarded_headers(request: web.BaseRequest, sent: Invocation, *, upgrade: bool) -> RawHeaders:
+    """`sent` has the app's path and headers. Only a proxy on this machine is believed."""
+    whole, path = request.rel_url.raw_path, sent.path
     own = {
         "for": request.remote or "",
         "host": request.host,
@@ -36,7 +36,7 @@ def forwarded_headers(request: web.BaseRequest, path: str, *, upgrade: bool) -> 
     if not upgrade:
         dropped.add(b"upgrade")
     return [
-        *(each for each in request.raw_headers if each[0].lower() not in dropped),
+        *(each for each in sent.headers if each[0].lower() not in dropped),
         *(
             (f"X-Forwarded-{name.title()}".encode(), value.encode(errors="surrogateescape"))
             for name, value in own.items()

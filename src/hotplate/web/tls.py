@@ -7,13 +7,16 @@ from hotplate.model.errors import SetupError
 
 
 def server_context(
-    certificate: Path | None, key: Path | None, client_authority: Path | None = None
+    certificate: Path | None,
+    key: Path | None,
+    client_authority: Path | None = None,
+    flags: str = "--tls",
 ) -> ssl.SSLContext | None:
     """With an authority, callers need a certificate that it has signed. Raises `SetupError`."""
     if not (certificate or key or client_authority):
         return None
     if not (certificate and key):
-        raise SetupError("TLS needs both --tls-cert and --tls-key")
+        raise SetupError(f"TLS needs both {flags}-cert and {flags}-key")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     try:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import math
+import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -38,6 +40,7 @@ class KubernetesBackend:
         self._settings, self._supplies, self._catalog = settings, supplies, catalog
         self._furnishing = Furnishing(supplies, settings.images, self.start)
         self._closing = contextlib.AsyncExitStack()
+        self._replicas, self._replicas_counted = 0, -math.inf
 
     async def open(self, listener: BackendListener) -> None:
         try:
@@ -80,6 +83,15 @@ class KubernetesBackend:
     def scale(self, group: Template | Function, size: int) -> None:
         self._groups.scale(group, size)
 
+    def replicas(self) -> int:
+        """How many other servers hold something of this installation's."""
+        now = time.monotonic()
+        if now - self._replicas_counted > 1:  # it is asked for each background call
+            items = (*self._pods.watch.items.values(), *self._groups.deployments)
+            self._replicas = len(self._cluster.holds.other_servers(items))
+            self._replicas_counted = now
+        return self._replicas
+
     async def close(self) -> None:
         await self._closing.aclose()
 
@@ -92,7 +104,7 @@ class KubernetesBackend:
         if not (rights := await facilities.rights(api, "pods")).active:
             raise SetupError(f"in the namespace {api.namespace}, this account {rights.detail}")
         installation = await Installation.find(api, settings.installation)
-        holds = Holds(settings.hold_for)
+        holds = Holds(settings.hold_for, settings.server)
         self._cluster = cluster = Cluster(
             api, settings, installation, holds, self._catalog, listener
         )

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from hotplate.backends.kubernetes import manifests, names, status
@@ -52,6 +52,10 @@ class Groups:
         self._watch = Watch(cluster.api, DEPLOYMENTS, cluster.selector, self._changed)
         self._may_list = True
         self._tasks = Tasks()
+
+    @property
+    def deployments(self) -> Iterable[Object]:
+        return self._watch.items.values()
 
     def scale(self, holds: Template | Function, size: int) -> None:
         if isinstance(holds, Function):

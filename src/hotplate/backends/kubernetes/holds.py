@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from hotplate.clients.kubernetes.api import Object
@@ -10,8 +11,9 @@ PREFIX = "used-until.hotplate.dev/"
 
 
 class Holds:
-    def __init__(self, term: float) -> None:
-        self._own = PREFIX + secrets.token_hex(4)
+    def __init__(self, term: float, server: str = "") -> None:
+        self._server = server
+        self._own = PREFIX + secrets.token_hex(4) + (f".{server}" if server else "")
         self._term = term
 
     def new(self) -> dict[str, str]:
@@ -31,6 +33,11 @@ class Holds:
 
     def by_others(self, item: Object) -> bool:
         return bool(_live(item) - {self._own})
+
+    def other_servers(self, items: Iterable[Object]) -> set[str]:
+        """Not counting what this one held before it was restarted."""
+        keys = (key.removeprefix(PREFIX) for item in items for key in _live(item))
+        return {key.partition(".")[2] for key in keys} - {"", self._server}
 
     @staticmethod
     def by_anyone(item: Object) -> bool:

@@ -27,6 +27,8 @@ class KubernetesSettings:
     pod_services: bool = False
     hold_for: float = 90.0
     """How far ahead a used-until annotation is set. It is renewed three times in that."""
+    server: str = ""
+    """The same across restarts with one state folder. A single run has none."""
     leaves_pods: bool = True
     """For the next server, when this one stops."""
 

@@ -6,9 +6,11 @@ from aiohttp import web
 
 from hotplate.engine.call import Call
 from hotplate.engine.core import Engine
-from hotplate.fronts.native.routes import PREFIX, Routes
+from hotplate.fronts.native.api_keys import ApiKeys
+from hotplate.fronts.native.background import BackgroundFront, prefers_async
+from hotplate.fronts.native.routes import JOBS, PREFIX, Routes
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function, WebServer
+from hotplate.model.function import Auth, Function, WebServer
 from hotplate.model.invocation import Invocation
 from hotplate.model.limits import Limits
 from hotplate.model.units import parse_duration
@@ -23,24 +25,34 @@ _LONGEST_PATIENCE = 365 * 86400.0
 
 
 class NativeFront:
-    def __init__(self, engine: Engine, limits: Limits) -> None:
+    def __init__(
+        self, engine: Engine, limits: Limits, keys: ApiKeys, background: BackgroundFront
+    ) -> None:
         self._engine = engine
         self._limits = limits
+        self._keys = keys
+        self._background = background
         self._buffers = Buffers(limits)
         self.routes = Routes()
 
     def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         target = self.routes.match(request.rel_url.raw_path)
-        return self.call(request, *target) if target else _nothing_here()
+        return self.call(request, *target, is_admin=False) if target else _nothing_here()
 
-    async def call(self, request: web.BaseRequest, name: str, path: str) -> web.StreamResponse:
+    async def call(
+        self, request: web.BaseRequest, name: str, path: str, *, is_admin: bool = True
+    ) -> web.StreamResponse:
         function = self._engine.function(name)
         if function is None:
-            return problem(CallError(Reason.NOT_FOUND, f"there is no function named {name!r}"))
+            return await self._not_a_function(request, name, path)
         query = request.rel_url.raw_query_string
         invocation = Invocation(name, b"", request.method, path, query, request.raw_headers)
-        tunnel = buffered = None
+        tunnel, buffered, caller = None, None, ""
         try:
+            if function.auth is Auth.API_KEY and not is_admin:
+                caller, invocation.headers = self._keys.admit(request, name)
+            if "Prefer" in request.headers and prefers_async(request):
+                return await self._in_background(request, invocation, function, caller)
             if patience := request.headers.get(_TIMEOUT_HEADER):
                 invocation.patience = _patience(patience)
             if function.is_web:
@@ -66,15 +78,38 @@ class NativeFront:
             return await stream_reply(
                 request, call, reply, headers + length, tunnel, self._limits.stall_timeout
             )
-        if request.method == "HEAD" and not reply.body:
-            headers += length
-        return respond(request, reply.status, headers, reply.body)
+        promised = length if request.method == "HEAD" and not reply.body else ""
+        return respond(request, reply.status, headers + promised, reply.body)
+
+    async def _not_a_function(
+        self, request: web.BaseRequest, name: str, path: str
+    ) -> web.StreamResponse:
+        if name != JOBS:
+            return problem(CallError(Reason.NOT_FOUND, f"there is no function named {name!r}"))
+        try:
+            return await self._background.handle(request, path)
+        except CallError as error:
+            return problem(error)
+
+    async def _in_background(
+        self, request: web.BaseRequest, invocation: Invocation, function: Function, caller: str
+    ) -> web.StreamResponse:
+        if function.is_web:
+            invocation.headers = forwarded_headers(request, invocation, upgrade=False)
+        if (body := arrived_body(request, self._limits)) is not None:
+            invocation.body = body
+            return await self._background.accept(request, invocation, caller)
+        invocation.body = await self._buffers.read(request)
+        try:
+            return await self._background.accept(request, invocation, caller)
+        finally:
+            self._buffers.release(invocation.body)
 
     def _as_a_proxy(
         self, request: web.BaseRequest, invocation: Invocation, function: Function
     ) -> Tunnel | None:
         wants_upgrade = wants_websocket(request)
-        invocation.headers = forwarded_headers(request, invocation.path, upgrade=wants_upgrade)
+        invocation.headers = forwarded_headers(request, invocation, upgrade=wants_upgrade)
         if wants_upgrade:
             invocation.upgrade, invocation.incoming = True, (tunnel := Tunnel(request)).incoming
             return tunnel

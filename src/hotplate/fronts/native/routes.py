@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from hotplate.model.function import Function
 
 PREFIX = "/fn/"
+JOBS = "_calls"
+"""Background calls are found under this, which cannot be a function's name."""
 
 
 class Routes:

@@ -1,0 +1,429 @@
+openapi: 3.1.0
+info:
+  title: hotplate's admin API
+  version: "1"
+  description: >-
+    Every front serves the paths tagged `all`. The rest are those of `hotplate serve`.
+    Times are seconds since the epoch, durations are seconds, and sizes are bytes.
+  license: {name: Apache 2.0, identifier: Apache-2.0}
+servers: [{url: /api/v1}]
+security: [{token: []}]
+
+paths:
+  /openapi.json:
+    get:
+      summary: This document
+      tags: [all]
+      responses:
+        "200": {description: It, content: {application/json: {schema: {type: object}}}}
+        default: &problem {$ref: "#/components/responses/Problem"}
+  /status:
+    get:
+      summary: The version, the isolation in force, the memory budget and the pools
+      tags: [all]
+      responses:
+        "200":
+          description: The status. A front may add to it.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
+        default: *problem
+  /functions:
+    get:
+      summary: Each function's revision, load and any problem
+      tags: [all]
+      responses:
+        "200":
+          description: The functions
+          content:
+            application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Function"}}}
+        default: *problem
+  /sandboxes:
+    get:
+      summary: Every sandbox
+      tags: [all]
+      responses:
+        "200":
+          description: The sandboxes
+          content:
+            application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}}
+        default: *problem
+  /calls:
+    get:
+      summary: Records of calls, newest first
+      tags: [all]
+      parameters:
+        - &function {name: function, in: query, schema: {type: string}}
+        - {name: failed, in: query, schema: {type: boolean, default: false}}
+        - &limit {name: limit, in: query, schema: {type: integer, minimum: 0, maximum: 100000}}
+      responses:
+        "200":
+          description: The records, 20 by default
+          content:
+            application/json:
+              schema:
+                type: array
+                items: {$ref: "#/components/schemas/Record", unevaluatedProperties: false}
+        default: *problem
+  /calls/{id}:
+    get:
+      summary: One record, with its logs
+      tags: [all]
+      parameters: [&id {name: id, in: path, required: true, schema: {type: string}}]
+      responses:
+        "200":
+          description: The record
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Record"
+                required: [logs]
+                properties: {logs: &outputs {type: array, items: {$ref: "#/components/schemas/Output"}}}
+                unevaluatedProperties: false
+        default: *problem
+  /logs:
+    get:
+      summary: Functions' output
+      description: To follow it, pass `after` back, with `wait`.
+      tags: [all]
+      parameters:
+        - *function
+        - {name: call, in: query, schema: {type: string}}
+        - {name: after, in: query, schema: {type: integer, minimum: 0}}
+        - {name: wait, in: query, schema: {type: integer, minimum: 0, maximum: 60}}
+        - *limit
+      responses:
+        "200":
+          description: The latest 100 entries by default, or those after `after`
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [logs, after]
+                additionalProperties: false
+                properties: {logs: *outputs, after: {type: integer}}
+        default: *problem
+  /invoke/{name}/{path}:
+    parameters:
+      - &name {name: name, in: path, required: true, schema: {type: string}}
+      - {name: path, in: path, required: true, schema: {type: string}}
+    post:
+      summary: Call a function, with this method or any other
+      description: >-
+        It needs no API key. The token is removed. `Hotplate-Authorization`, `Hotplate-Host` and
+        `Hotplate-Origin` reach the function as `Authorization`, `Host` and `Origin`.
+      tags: [all]
+      requestBody: {content: {"*/*": {}}}
+      responses:
+        default: {description: The function's reply or a problem, content: {"*/*": {}}}
+
+  /deploys:
+    get:
+      summary: The versions of deployed functions, by function and newest first
+      tags: [serve]
+      parameters: [*function]
+      responses:
+        "200":
+          description: The versions
+          content:
+            application/json:
+              schema: &versions {type: array, items: {$ref: "#/components/schemas/Version"}}
+        default: *problem
+    post:
+      summary: Deploy a folder's functions, all or none
+      description: Closing the connection before the last line abandons it, if it is not yet done.
+      tags: [serve]
+      parameters:
+        - name: entry
+          in: query
+          description: A file at the top of the folder, to deploy in place of the whole
+          schema: {type: string}
+      requestBody: {required: true, content: {application/zip: {}}}
+      responses:
+        "200": &narrated
+          description: A line of JSON for each event. The last has `deployed` or `error`.
+          content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/DeployEvent"}}}
+        default: *problem
+  /deploys/{name}:
+    delete:
+      summary: Delete a deployed function and its versions, once its calls have finished
+      tags: [serve]
+      parameters: [*name]
+      responses:
+        "200":
+          description: It is deleted. `drained` is false if calls outlasted --drain-timeout.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [function, drained]
+                additionalProperties: false
+                properties: {function: {type: string}, drained: {type: boolean}}
+        default: *problem
+  /deploys/{name}/rollback:
+    post:
+      summary: Return to another version
+      tags: [serve]
+      parameters:
+        - *name
+        - name: to
+          in: query
+          description: A number or a revision. By default, the version that the current one replaced.
+          schema: {type: string}
+      responses: {"200": *narrated, default: *problem}
+
+  /secrets:
+    get:
+      summary: The names of stored secrets
+      tags: [serve]
+      responses:
+        "200":
+          description: Each with the functions that use it
+          content:
+            application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Named"}}}
+        default: *problem
+  /secrets/{name}:
+    parameters: [*name]
+    put:
+      summary: Store a secret, and move the functions that use it to the new value
+      tags: [serve]
+      requestBody: {required: true, content: {text/plain: {}}}
+      responses:
+        "200":
+          description: It is stored. The functions that are `behind` did not load with it.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Named"}}}
+        default: *problem
+    delete:
+      summary: Delete a secret that no function uses
+      tags: [serve]
+      responses:
+        "200": &deleted
+          description: What was deleted
+          content: {application/json: {schema: {$ref: "#/components/schemas/Named"}}}
+        default: *problem
+  /keys:
+    get:
+      summary: The names of API keys
+      tags: [serve]
+      responses:
+        "200":
+          description: Each with the functions that it opens. None stands for all.
+          content:
+            application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Named"}}}
+        default: *problem
+  /keys/{name}:
+    parameters: [*name]
+    post:
+      summary: Make an API key
+      tags: [serve]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties: {functions: &strings {type: array, items: {type: string}}}
+      responses:
+        "200":
+          description: The key, which is never given again
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [name, functions, key]
+                additionalProperties: false
+                properties: {name: {type: string}, functions: *strings, key: {type: string}}
+        default: *problem
+    delete:
+      summary: Revoke an API key
+      tags: [serve]
+      responses: {"200": *deleted, default: *problem}
+
+  /background:
+    get:
+      summary: Background calls, newest first
+      tags: [serve]
+      parameters:
+        - *function
+        - {name: status, in: query, schema: {$ref: "#/components/schemas/JobStatus"}}
+        - *limit
+      responses:
+        "200":
+          description: The calls without their results, 20 by default
+          content:
+            application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Job"}}}
+        default: *problem
+  /background/{id}:
+    parameters: [*id]
+    get:
+      summary: One background call, with its result
+      tags: [serve]
+      responses:
+        "200": &job
+          description: The call as it now stands
+          content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}
+        default: *problem
+    delete:
+      summary: Cancel it, or discard a dead letter
+      tags: [serve]
+      responses: {"200": *job, default: *problem}
+  /background/{id}/retry:
+    post:
+      summary: Send a dead letter again
+      tags: [serve]
+      parameters: [*id]
+      responses: {"200": *job, default: *problem}
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+  responses:
+    Problem:
+      description: An RFC 9457 problem document
+      content:
+        application/problem+json:
+          schema:
+            $ref: "#/components/schemas/Failure"
+            required: [type, title, status]
+            properties: {type: {type: string}, title: {type: string}, status: {type: integer}}
+  schemas:
+    Failure:
+      type: object
+      required: [fault, reason, detail]
+      properties:
+        fault: {enum: [caller, function, platform]}
+        reason: {type: string}
+        detail: {type: string}
+    Status:
+      type: object
+      required: [version, url, memory, pools]
+      properties:
+        version: {type: string}
+        url: {type: string}
+        isolation: {type: array, items: {type: object}}
+        memory:
+          type: object
+          required: [used, budget]
+          properties: {used: {type: integer}, budget: {type: [integer, "null"]}}
+        pools:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [environment, network, size, ready, problem]
+            properties:
+              environment: {type: string}
+              network: {enum: [outbound, none]}
+              size: {type: integer}
+              ready: {type: integer}
+              problem: {type: string}
+    Function:
+      type: object
+      additionalProperties: false
+      required: [name, revision, entry, environment, sandboxes, running, waiting, problem]
+      properties:
+        name: {type: string}
+        revision: {type: string}
+        entry: {type: string}
+        environment: {type: string}
+        sandboxes: {type: integer}
+        running: {type: integer}
+        waiting: {type: integer}
+        problem: {type: string}
+    Sandbox:
+      type: object
+      additionalProperties: false
+      required: [id, state, environment, function, revision, location, running, calls, memory, age, idle]
+      properties:
+        id: {type: string}
+        state: {enum: [starting, generic, loading, ready, paused, draining]}
+        environment: {type: string}
+        function: {type: string}
+        revision: {type: string}
+        location: {type: string}
+        running: {type: integer}
+        calls: {type: integer}
+        memory: {type: integer, description: Its limit}
+        age: {type: number}
+        idle: {type: [number, "null"]}
+    Record:
+      type: object
+      required: [id, time, function, revision, outcome, fault, cause, detail, status, sandbox,
+                 start, queued, starting, running, log_size]
+      properties:
+        id: {type: string}
+        time: {type: number}
+        function: {type: string}
+        revision: {type: string}
+        outcome: {type: string, description: "`ok`, or the error's reason"}
+        fault: {enum: ["", caller, function, platform]}
+        cause: {type: string}
+        detail: {type: string, description: The traceback or the last output}
+        status: {type: integer}
+        sandbox: {type: string}
+        start: {enum: ["", warm, pool, cold]}
+        queued: {type: number}
+        starting: {type: number}
+        running: {type: number}
+        log_size: {type: integer}
+    Output:
+      type: object
+      additionalProperties: false
+      required: [time, function, sandbox, call, stream, text]
+      properties:
+        time: {type: number}
+        function: {type: string}
+        sandbox: {type: string}
+        call: {type: string}
+        stream: {type: string}
+        text: {type: string}
+    Version:
+      type: object
+      additionalProperties: false
+      required: [function, version, revision, time, current]
+      properties:
+        function: {type: string}
+        version: {type: integer}
+        revision: {type: string}
+        time: {type: number}
+        current: {type: boolean}
+    DeployEvent:
+      description: An empty one only keeps the connection alive.
+      type: object
+      maxProperties: 1
+      additionalProperties: false
+      properties:
+        output: {type: string}
+        deployed: *versions
+        error:
+          $ref: "#/components/schemas/Failure"
+          properties: {output: {type: string, description: The traceback or the last output}}
+    Named:
+      type: object
+      additionalProperties: false
+      required: [name, time, functions]
+      properties: {name: {type: string}, time: {type: number}, functions: *strings, behind: *strings}
+    JobStatus: {enum: [queued, running, succeeded, dead, cancelled]}
+    Job:
+      type: object
+      additionalProperties: false
+      required: [id, function, status, location, accepted, ended, attempts, next_attempt, call, error]
+      properties:
+        id: {type: string}
+        function: {type: string}
+        status: {$ref: "#/components/schemas/JobStatus"}
+        location: {type: string, description: Its path on the function port}
+        accepted: {type: number}
+        ended: {type: [number, "null"]}
+        attempts: {type: integer, description: Those that have ended}
+        next_attempt: {type: [number, "null"]}
+        call: {type: [string, "null"], description: The record of its latest attempt}
+        error: {oneOf: [{type: "null"}, {$ref: "#/components/schemas/Failure"}]}
+        result:
+          type: [object, "null"]
+          description: The body is left out if it is over 1 MiB.
+          additionalProperties: false
+          required: [status, headers]
+          properties:
+            status: {type: integer}
+            headers: {type: array, items: *strings}
+            body: {type: string}
+            body_base64: {type: string}

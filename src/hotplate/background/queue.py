@@ -1,0 +1,255 @@
+"""Accepts background calls, and sees each through to a result or a dead letter.
+
+What is said of a job has been on the disk first, except that it is running.
+"""
+
+import asyncio
+import contextlib
+import heapq
+import itertools
+import logging
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from copy import copy
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from hotplate.background.attempt import Outcome, conclude, invocation_of, outcome_of
+from hotplate.background.backlog import BackgroundSettings, Backlog
+from hotplate.background.turns import Turns
+from hotplate.engine.call import Call
+from hotplate.engine.core import Engine
+from hotplate.engine.tasks import Tasks, finish
+from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.limits import Limits
+from hotplate.store.jobs import Idempotency, JobStore
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_TRIM_EVERY = 10.0
+_DISK_RETRY = 1.0
+
+
+class BackgroundQueue:
+    """Its methods raise `CallError`."""
+
+    def __init__(
+        self, engine: Engine, store: JobStore, settings: BackgroundSettings, limits: Limits
+    ) -> None:
+        self._engine = engine
+        self._store = store
+        self._settings = settings
+        self._limits = limits
+        self._backlog = Backlog(settings)
+        self._turns = Turns(engine.function, settings.concurrency, engine.status.memory_budget)
+        self._numbers = itertools.count(time.time_ns())
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._calls: dict[str, Call] = {}
+        self._changes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._attempts = Tasks()
+        self._upkeep = Tasks()
+        self._is_open = False
+        self._disk_is_failing = False
+
+    async def open(self) -> None:
+        self._is_open = True
+        for job in await self._store.unfinished():
+            self._backlog.add(job)
+            if job.is_pending:
+                self._line_up(job)
+        self._upkeep.spawn(self._trim(), "trim results")
+
+    def stop_beginning(self) -> None:
+        """What has not begun waits on the disk for the next server."""
+        self._is_open = False
+
+    async def drain(self) -> None:
+        await self._attempts.join()
+
+    async def close(self) -> None:
+        self._is_open = False
+        for timer in self._timers.values():
+            timer.cancel()
+        await self._upkeep.cancel()
+        await self._attempts.cancel()
+
+    async def accept(
+        self, function: str, request: JobRequest, once: Idempotency | None = None
+    ) -> Job:
+        """Returns once it is on the disk. For a key that is known, it returns the earlier job."""
+        size = len(request.body) + sum(len(name) + len(value) for name, value in request.headers)
+        now = time.time()
+        job = Job(f"bg{next(self._numbers):x}", function, now, size, now)
+        if refusal := self._backlog.refusal(job):
+            earlier = await self._on_disk(self._store.by_key(once.key)) if once else None
+            if not earlier:
+                raise refusal
+        else:
+            # Once it is on the disk it has to run, whether or not the caller has stayed to hear.
+            earlier = await finish(self._add(job, request, once))
+        if not (earlier and once):
+            return job
+        if earlier[1] != once.fingerprint:
+            raise CallError(Reason.KEY_REUSED, "that Idempotency-Key came with another request")
+        return self._backlog.jobs.get(earlier[0].id, earlier[0])
+
+    async def job(self, job_id: str) -> Job:
+        job = self._backlog.jobs.get(job_id) or await self._on_disk(self._store.job(job_id))
+        if job is None:
+            raise CallError(Reason.NOT_FOUND, "there is no such background call, or it has expired")
+        return job
+
+    async def result(self, job: Job) -> JobResult | None:
+        return None if job.is_pending else await self._on_disk(self._store.result(job.id))
+
+    async def jobs(self, function: str | None, status: JobStatus | None, limit: int) -> list[Job]:
+        """The latest to have been accepted."""
+        finished = []
+        if status in (None, JobStatus.SUCCEEDED, JobStatus.CANCELLED):
+            finished = await self._on_disk(self._store.finished(function, status, limit))
+        found = {job.id: job for job in finished} | {
+            job.id: job
+            for job in self._backlog.jobs.values()
+            if function in (None, job.function) and status in (None, job.status)
+        }
+        return heapq.nlargest(limit, found.values(), lambda job: job.id)
+
+    async def cancel(self, job_id: str) -> Job:
+        """It also discards a dead letter. Cancelling twice does no harm."""
+        return await finish(self._cancel(job_id))
+
+    async def send_again(self, job_id: str) -> Job:
+        """A dead letter, with all its attempts before it again."""
+        return await finish(self._send_again(job_id))
+
+    async def _add(
+        self, job: Job, request: JobRequest, once: Idempotency | None
+    ) -> tuple[Job, str] | None:
+        self._backlog.add(job)  # now, so that the limits hold among those being written
+        earlier = None
+        try:
+            earlier = await self._on_disk(self._store.add(job, request, once))
+        except BaseException:
+            self._backlog.remove(job)
+            raise
+        if earlier:
+            self._backlog.remove(job)
+        else:
+            self._line_up(job)
+        return earlier
+
+    async def _cancel(self, job_id: str) -> Job:
+        async with self._changing(job_id):
+            job = copy(await self.job(job_id))
+            if job.status is JobStatus.SUCCEEDED:
+                raise CallError(Reason.CONFLICT, "it has succeeded already")
+            if job.status is not JobStatus.CANCELLED:
+                job.status, job.ended = JobStatus.CANCELLED, time.time()
+                await self._on_disk(self._save(job))
+                if call := self._calls.get(job_id):
+                    call.abandon(CallError(Reason.CANCELLED, "the background call was cancelled"))
+            return job
+
+    async def _send_again(self, job_id: str) -> Job:
+        async with self._changing(job_id):
+            job = copy(await self.job(job_id))
+            if job.status is not JobStatus.DEAD:
+                raise CallError(Reason.CONFLICT, f"it is {job.status}, and not a dead letter")
+            job.status, job.attempts, job.due, job.ended = JobStatus.QUEUED, 0, time.time(), None
+            await self._on_disk(self._save(job))
+            self._line_up(job)
+            return job
+
+    @contextlib.asynccontextmanager
+    async def _changing(self, job_id: str) -> AsyncIterator[None]:
+        async with self._changes.setdefault(job_id, asyncio.Lock()):
+            yield
+
+    async def _save(self, job: Job, result: JobResult | None = None) -> None:
+        """`job` is a changed copy, which takes the place of the one in the backlog."""
+        await self._store.save(job, result)
+        self._turns.remove(job)
+        if timer := self._timers.pop(job.id, None):
+            timer.cancel()
+        if job.status in (JobStatus.QUEUED, JobStatus.DEAD):
+            self._backlog.jobs[job.id] = job
+        else:
+            self._backlog.remove(job)
+
+    def _line_up(self, job: Job) -> None:
+        if (delay := job.due - time.time()) > 0:
+            self._timers[job.id] = asyncio.get_running_loop().call_later(delay, self._fall_due, job)
+        else:
+            self._fall_due(job)
+
+    def _fall_due(self, job: Job) -> None:
+        self._timers.pop(job.id, None)
+        self._turns.add(job)
+        self._begin_attempts()
+
+    def _begin_attempts(self) -> None:
+        while self._is_open and (job := self._turns.take()):
+            job.status = JobStatus.RUNNING
+            self._attempts.spawn(self._attempt(job), f"attempt {job.id}")
+
+    async def _attempt(self, job: Job) -> None:
+        after = copy(job)
+        try:
+            request = await self._patiently(lambda: self._store.request(job.id))
+            if request is None or job.id not in self._backlog.jobs:
+                return
+            outcome, retries = await self._run(after, request)
+            conclude(after, outcome, retries)
+            # The turn is held meanwhile, or on a full disk results would pile up in memory.
+            await self._patiently(lambda: self._record(after, outcome))
+        finally:
+            self._turns.done(job)
+            if after.status is JobStatus.QUEUED and self._backlog.jobs.get(job.id) is after:
+                self._line_up(after)
+            self._begin_attempts()
+
+    async def _run(self, job: Job, request: JobRequest) -> tuple[Outcome, int]:
+        if (function := self._engine.function(job.function)) is None:
+            return Outcome(error=CallError(Reason.NOT_FOUND, "its function is gone")), 0
+        call = self._calls[job.id] = self._engine.submit(invocation_of(job, request))
+        job.call = call.id
+        try:
+            return await outcome_of(call, self._limits.reply_size), function.retries
+        finally:
+            del self._calls[job.id]
+
+    async def _record(self, job: Job, outcome: Outcome) -> None:
+        async with self._changing(job.id):
+            if job.id in self._backlog.jobs:  # or else it has been cancelled
+                await self._save(job, outcome.result)
+                if job.status is JobStatus.DEAD:
+                    log.warning("%s of %s is a dead letter: %s", job.id, job.function, job.cause)
+
+    async def _on_disk(self, work: Awaitable[T]) -> T:
+        try:
+            return await work
+        except (sqlite3.Error, OSError) as error:
+            if not self._disk_is_failing:
+                log.error("background calls cannot be stored: %s", error)
+            self._disk_is_failing = True
+            message = f"background calls cannot be stored just now: {error}"
+            raise CallError(Reason.NOT_STORED, message, retry_after=_TRIM_EVERY) from None
+
+    async def _patiently(self, work: Callable[[], Awaitable[T]]) -> T:
+        while True:
+            with contextlib.suppress(CallError):
+                return await self._on_disk(work())
+            await asyncio.sleep(_DISK_RETRY)
+
+    async def _trim(self) -> None:
+        settings = self._settings
+        while True:
+            self._disk_is_failing = False  # so that it is said again, but not for every call
+            with contextlib.suppress(CallError):
+                before = time.time() - settings.keep_results
+                await self._on_disk(self._store.trim(before, 2 * settings.backlog_size))
+            await asyncio.sleep(min(_TRIM_EVERY, settings.keep_results))

@@ -1,0 +1,66 @@
+"""Which background call runs next. They get half of what there is, and direct calls the rest."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+
+from hotplate.model.background import Job
+from hotplate.model.function import Function
+
+
+class Turns:
+    """Functions take turns, and each one's calls begin in the order in which they fell due."""
+
+    def __init__(
+        self, function: Callable[[str], Function | None], most: int, memory_budget: int | None
+    ) -> None:
+        self._function = function
+        self._most = most
+        self._memory_left = memory_budget // 2 if memory_budget else float("inf")
+        self._due: dict[str, OrderedDict[str, Job]] = {}
+        self._next: OrderedDict[str, None] = OrderedDict()
+        self._running: Counter[str] = Counter()
+        self._memory: dict[str, int] = {}
+        """Taken by each running job: a sandbox's, if it is the first in one."""
+
+    def add(self, job: Job) -> None:
+        self._due.setdefault(job.function, OrderedDict())[job.id] = job
+        self._next.setdefault(job.function)
+
+    def remove(self, job: Job) -> None:
+        due = self._due.get(job.function)
+        if due and due.pop(job.id, None) and not due:
+            del self._due[job.function]
+            self._next.pop(job.function, None)
+
+    def take(self) -> Job | None:
+        """It has to be given to `done`."""
+        while self._next and len(self._memory) < self._most:
+            name = next(iter(self._next))
+            function, running = self._function(name), self._running[name]
+            if function and running >= _share(function):
+                del self._next[name]  # until one of its calls is done
+                continue
+            is_first = function and running % function.scaling.concurrency == 0
+            memory = function.memory if function and is_first else 0
+            if memory > self._memory_left and self._memory:
+                return None
+            job = next(iter(self._due[name].values()))
+            self._next.move_to_end(name)
+            self.remove(job)
+            self._running[name] += 1
+            self._memory[job.id] = memory
+            self._memory_left -= memory
+            return job
+        return None
+
+    def done(self, job: Job) -> None:
+        self._memory_left += self._memory.pop(job.id)
+        self._running[job.function] -= 1
+        if not self._running[job.function]:
+            del self._running[job.function]
+        if job.function in self._due:
+            self._next.setdefault(job.function)
+
+
+def _share(function: Function) -> int:
+    return max(function.scaling.concurrency * function.scaling.max_instances // 2, 1)

@@ -1,0 +1,140 @@
+"""Background calls over HTTP: `Prefer: respond-async`, and the address that it is answered with."""
+
+import base64
+import hashlib
+import hmac
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from hotplate.background.queue import BackgroundQueue
+from hotplate.fronts.native.routes import JOBS, PREFIX
+from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.invocation import Invocation
+from hotplate.store.jobs import Idempotency
+from hotplate.web.replies import function_headers
+from hotplate.web.responses import respond
+
+_PREFERENCE = re.compile(r"(?:^|,)\s*respond-async\s*(?:$|[,;])", re.IGNORECASE)
+_ADDRESS = re.compile(r"/(bg[0-9a-f]+)-([0-9a-f]{32})(/result)?")
+_LONGEST_KEY = 255
+_NOT_KEPT = (b"prefer", b"expect", b"hotplate-scheduled")
+_LARGEST_INLINE = 1024 * 1024
+_OWN_HEADERS = "Content-Type: application/json\r\nCache-Control: no-store\r\n"
+
+
+def prefers_async(request: web.BaseRequest) -> bool:
+    return any(map(_PREFERENCE.search, request.headers.getall("Prefer", ())))
+
+
+class BackgroundFront:
+    """Its methods raise `CallError`."""
+
+    def __init__(
+        self, queue: BackgroundQueue, key: bytes, need_state: Callable[[str], None]
+    ) -> None:
+        self._queue = queue
+        self._key = key
+        self._need_state = need_state
+
+    async def accept(
+        self, request: web.BaseRequest, invocation: Invocation, caller: str
+    ) -> web.StreamResponse:
+        """One `caller`'s idempotency keys are not another's."""
+        self._need_state("background calls")
+        kept = JobRequest(
+            invocation.method,
+            invocation.path,
+            invocation.query.encode(errors="surrogateescape"),
+            [each for each in invocation.headers if each[0].lower() not in _NOT_KEPT],
+            invocation.body,
+        )
+        key = request.headers.get("Idempotency-Key")
+        once = None if key is None else _idempotency(f"{invocation.function} {caller}", key, kept)
+        job = await self._queue.accept(invocation.function, kept, once)
+        more = f"Location: {self.address(job)}\r\nPreference-Applied: respond-async\r\n"
+        return respond(request, 202, _OWN_HEADERS + more, msgspec.json.encode(self.describe(job)))
+
+    async def handle(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
+        found = _ADDRESS.fullmatch(path)
+        if not found or not hmac.compare_digest(found[2], self._signature(found[1])):
+            raise CallError(Reason.NOT_FOUND, "there is no such background call, or it has expired")
+        job_id, _, wants_result = found.groups()
+        if request.method == "DELETE" and not wants_result:
+            job = await self._queue.cancel(job_id)
+        elif request.method in ("GET", "HEAD"):
+            job = await self._queue.job(job_id)
+        else:
+            raise CallError(
+                Reason.BAD_REQUEST, "GET reads a background call, and DELETE cancels it"
+            )
+        if wants_result and not job.is_pending:
+            return _as_it_answered(request, job, await self._queue.result(job))
+        body = msgspec.json.encode(await self.describe_fully(job))
+        if job.is_pending:
+            return respond(request, 202, f"{_OWN_HEADERS}Retry-After: 1\r\n", body)
+        return respond(request, 200, _OWN_HEADERS, body)
+
+    def address(self, job: Job) -> str:
+        return f"{PREFIX}{JOBS}/{job.id}-{self._signature(job.id)}"
+
+    def describe(self, job: Job) -> dict[str, Any]:
+        return {
+            "id": job.id,
+            "function": job.function,
+            "status": job.status,
+            "location": self.address(job),
+            "accepted": job.accepted,
+            "ended": job.ended,
+            "attempts": job.attempts,
+            "next_attempt": job.due if job.is_pending and job.reason else None,
+            "call": job.call or None,
+            "error": _error(job),
+        }
+
+    async def describe_fully(self, job: Job) -> dict[str, Any]:
+        result = await self._queue.result(job)
+        return self.describe(job) | {"result": result and _inline(result)}
+
+    def _signature(self, job_id: str) -> str:
+        return hmac.digest(self._key, job_id.encode(), "sha256").hex()[:32]
+
+
+def _idempotency(scope: str, key: str, request: JobRequest) -> Idempotency:
+    key = key.strip().removeprefix('"').removesuffix('"')
+    if not 0 < len(key) <= _LONGEST_KEY:
+        raise CallError(Reason.BAD_REQUEST, f"Idempotency-Key takes 1 to {_LONGEST_KEY} characters")
+    fingerprint = hashlib.sha256(ascii((request.method, request.path, request.query)).encode())
+    fingerprint.update(request.body)
+    return Idempotency(f"call {scope} {key!a}", fingerprint.hexdigest())
+
+
+def _error(job: Job) -> dict[str, str] | None:
+    if not job.reason:
+        return None
+    return {"fault": Reason(job.reason).fault, "reason": job.reason, "detail": job.cause}
+
+
+def _inline(result: JobResult) -> dict[str, Any]:
+    shown: dict[str, Any] = {"status": result.status, "headers": result.headers}
+    if len(result.body) <= _LARGEST_INLINE:
+        try:
+            shown["body"] = result.body.decode()
+        except UnicodeDecodeError:
+            shown["body_base64"] = base64.b64encode(result.body).decode()
+    return shown
+
+
+def _as_it_answered(
+    request: web.BaseRequest, job: Job, result: JobResult | None
+) -> web.StreamResponse:
+    if result is None and job.reason and job.status is JobStatus.DEAD:
+        raise CallError(Reason(job.reason), job.cause)
+    if result is None:
+        raise CallError(Reason.CONFLICT, "it was cancelled, so it has no result")
+    headers, _ = function_headers(result.headers)
+    return respond(request, result.status, f"Hotplate-Id: {job.call}\r\n{headers}", result.body)

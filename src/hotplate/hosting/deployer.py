@@ -1,0 +1,188 @@
+"""Deploying, rolling back and deleting. Each is on the disk before any caller sees it."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from msgspec.structs import replace
+
+from hotplate.engine.tasks import finish, finish_in_thread
+from hotplate.hosting.lineup import Lineup
+from hotplate.hosting.progress import Progress
+from hotplate.hosting.statefulness import Statefulness
+from hotplate.hosting.uploads import Uploads
+from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.function import Environment, Function, Handler
+from hotplate.project.load import Project
+from hotplate.project.parcel import check_portable
+from hotplate.store.deploys import DeployStore, Upload, Version
+
+log = logging.getLogger(__name__)
+
+Say = Callable[[str], None]
+
+
+class Deployer:
+    """Its methods raise `CallError`."""
+
+    def __init__(
+        self,
+        lineup: Lineup,
+        store: DeployStore,
+        uploads: Uploads,
+        load: Callable[[Path], Project],
+        progress: Progress,
+        statefulness: Statefulness,
+    ) -> None:
+        self.uploads = uploads
+        self._lineup = lineup
+        self._store = store
+        self._load = load
+        self._progress = progress
+        self._statefulness = statefulness
+
+    async def restore(self, *, at_start: bool = False) -> None:
+        """Reads every deployed function again, with the secrets that it names."""
+        versions = await self._store.versions()
+        by_upload: dict[Upload, list[str]] = {}
+        for version in versions:
+            if version.is_current:
+                by_upload.setdefault(version.upload, []).append(version.function)
+        functions = [
+            function
+            for upload, names in by_upload.items()
+            for function in await finish_in_thread(self._read_or_mark, upload, names)
+        ]
+        self._lineup.deployed = {function.name: function for function in functions}
+        if at_start:
+            self.uploads.prune({each.upload.digest for each in versions}, strays=True)
+
+    async def versions(self, name: str | None = None) -> list[Version]:
+        versions = [each for each in await self._store.versions() if name in (None, each.function)]
+        if name and not versions:
+            if name in self._lineup.own:
+                message = f"{name} was not deployed: it comes from the folder that is being served"
+                raise CallError(Reason.CONFLICT, message)
+            raise CallError(Reason.NOT_FOUND, f"no function named {name!r} has been deployed")
+        return versions
+
+    async def deploy(self, received: IO[bytes], entry: str, say: Say) -> list[Version]:
+        if PurePosixPath(entry).name != entry or entry == ".." or "\0" in entry:
+            raise CallError(Reason.BAD_REQUEST, "entry must be a file at the top of the folder")
+        self._announce_a_wait(say)
+        async with self._lineup.turn:
+            try:
+                upload = Upload(await finish_in_thread(self.uploads.keep, received), entry)
+                project = await finish_in_thread(self._read, upload)
+                for warning in project.warnings:
+                    say(f"warning: {warning}")
+                number = _numbering(await self._store.versions(), upload)
+                return await self._make_current(project.functions, number, say)
+            finally:
+                await finish(self._prune())
+
+    async def roll_back(self, name: str, to: str | None, say: Say) -> list[Version]:
+        """To a number or a revision, or else to the version that the current one replaced."""
+        self._announce_a_wait(say)
+        async with self._lineup.turn:
+            target = _choose(await self.versions(name), to)
+            functions = await finish_in_thread(self._read_or_mark, target.upload, [name])
+
+            def again(function: Function) -> Version:
+                return replace(target, revision=function.revision, is_current=True)
+
+            return await self._make_current(functions, again, say)
+
+    async def delete(self, name: str, patience: float) -> bool:
+        """Says whether its calls have ended within `patience`."""
+        async with self._lineup.turn:
+            await self.versions(name)
+            return await finish(self._delete(name, patience))
+
+    async def _delete(self, name: str, patience: float) -> bool:
+        await self._store.delete(name)
+        log.info("%s is deleted", name)
+        is_drained = await self._lineup.withdraw(name, patience)
+        await self._prune()
+        return is_drained
+
+    async def _make_current(
+        self, functions: Sequence[Function], version_of: Callable[[Function], Version], say: Say
+    ) -> list[Version]:
+        versions: list[Version] = []
+
+        async def commit(fitted: list[Function]) -> None:
+            self._statefulness.need("deploys")  # another server may have come since it began
+            versions.extend(map(version_of, fitted))
+            await self._store.make_current(versions)
+            for each in versions:
+                log.info("%s is deployed: version %d", each.function, each.number)
+
+        say(f"loading {', '.join(function.name for function in functions)}")
+        with self._progress.to(say):
+            await self._lineup.deploy(functions, commit)
+        for name in self._lineup.own.keys() & {function.name for function in functions}:
+            say(f"{name} takes the place of the one in the served folder, until it is deleted")
+        return versions
+
+    def _announce_a_wait(self, say: Say) -> None:
+        if self._lineup.turn.locked():
+            say("waiting for another change to finish")
+
+    def _read(self, upload: Upload) -> Project:
+        try:
+            with self.uploads.unpacked(upload.digest) as folder:
+                try:
+                    project = self._load(folder / upload.entry)
+                    check_portable(project)
+                except SetupError as error:
+                    raise SetupError(str(error).replace(f"{folder}/", "")) from None
+        except SetupError as error:
+            raise CallError(Reason.LOAD_FAILED, str(error)) from None
+        except OSError as error:
+            raise CallError(Reason.NOT_STORED, f"cannot unpack it: {error.strerror}") from None
+        return project
+
+    def _read_or_mark(self, upload: Upload, names: Collection[str]) -> list[Function]:
+        """One that can no longer be read is kept, and its callers hear why."""
+        try:
+            read = {function.name: function for function in self._read(upload).functions}
+            defect = CallError(Reason.LOAD_FAILED, "its upload no longer holds it")
+        except CallError as error:
+            read, defect = {}, CallError(Reason.LOAD_FAILED, error.message)
+        return [
+            read.get(name)
+            or Function(name, "", Handler(name), Environment("python"), defect=defect)
+            for name in names
+        ]
+
+    async def _prune(self) -> None:
+        keep = {each.upload.digest for each in await self._store.versions()}
+        await finish_in_thread(self.uploads.prune, keep)
+
+
+def _numbering(known: list[Version], upload: Upload) -> Callable[[Function], Version]:
+    newest = {each.function: each.number for each in reversed(known)}
+    serving = {each.function: each for each in known if each.is_current}
+
+    def version_of(function: Function) -> Version:
+        current = serving.get(function.name)
+        if current and current.upload == upload:
+            # The same again is no new version, or a rollback would change nothing.
+            return replace(current, revision=function.revision)
+        number, previous = newest.get(function.name, 0) + 1, current.number if current else 0
+        return Version(function.name, number, time.time(), function.revision, upload, previous)
+
+    return version_of
+
+
+def _choose(versions: list[Version], to: str | None) -> Version:
+    current = next(each for each in versions if each.is_current)
+    for each in versions:
+        if (to or str(current.previous)) in (str(each.number), each.revision):
+            return each
+    wanted = f"version {to!r}" if to else f"version from before {current.number}"
+    message = f"{current.function} has no {wanted}; `hotplate versions` lists them"
+    raise CallError(Reason.NOT_FOUND, message)

@@ -1,0 +1,32 @@
+"""Passes on the output of builds and pulls to whoever is deploying."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from hotplate.engine.builds import BUILD, PULL
+from hotplate.model.record import Output, Record, SandboxEvent
+
+
+class Progress:
+    """An observer of the engine. One deploy runs at a time."""
+
+    def __init__(self) -> None:
+        self._say: Callable[[str], None] | None = None
+
+    @contextlib.contextmanager
+    def to(self, say: Callable[[str], None]) -> Iterator[None]:
+        self._say = say
+        try:
+            yield
+        finally:
+            self._say = None
+
+    def function_wrote(self, output: Output) -> None:
+        if self._say and output.function.startswith((BUILD.prefix, PULL.prefix)):
+            self._say(output.text.removesuffix("\n"))
+
+    def call_ended(self, record: Record) -> None:
+        """A failed build fails the load that follows, and that is reported."""
+
+    def sandbox_changed(self, event: SandboxEvent) -> None:
+        """Likewise."""

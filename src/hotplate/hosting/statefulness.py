@@ -1,0 +1,24 @@
+"""Whether what this server keeps in its state folder holds for the whole installation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hotplate.model.errors import CallError, Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Statefulness:
+    is_stateless: bool
+    replicas: Callable[[], int]
+    """How many other servers are seen to share its sandboxes."""
+
+    def need(self, what: str) -> None:
+        """Raises `CallError`."""
+        if self.is_stateless:
+            cause = "this one runs with --stateless"
+        elif self.replicas():
+            cause = "another is using this installation's pods, or was within --hold-for"
+        else:
+            return
+        message = f"{what} need a single server with a state folder that lasts, and {cause}"
+        raise CallError(Reason.STATELESS, message)

@@ -1,0 +1,52 @@
+"""What of a project is sent to a server that cannot see its folder."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from hotplate.artifacts.source import SourceFile, list_files
+from hotplate.model.errors import SetupError
+from hotplate.model.function import Code
+from hotplate.model.limits import Limits
+from hotplate.project.layout import Layout
+from hotplate.project.load import Project, Surroundings, load_project
+
+
+def files_to_send(path: Path, private: Sequence[Path], limits: Limits) -> list[SourceFile]:
+    """Its source, and whatever else loading it reads, but no secret. Raises `SetupError`."""
+    read: set[str] = set()
+
+    def note(files: Sequence[SourceFile]) -> Code:
+        read.update(file.path for file in files)
+        return Code("", "")
+
+    project = load_project(path, Surroundings(note, private=private, limits=limits))
+    check_portable(project)
+    layout, folder = Layout.of(path), project.folder.resolve()
+    try:
+        listed = list_files(layout.default_source(), [*private, *project.secret_files], limits)
+        files = {file.name: file for file in listed}
+        for each in map(Path, map(os.path.realpath, read)):
+            if each.is_relative_to(folder):  # an ignored folder of wheels, say
+                name = str(each.relative_to(folder))
+                files.setdefault(name, SourceFile(name, str(each), each.stat().st_size))
+        if config := layout.config:
+            files[config.name] = SourceFile(config.name, str(config), config.stat().st_size)
+    except OSError as error:
+        raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
+    return sorted(files.values(), key=lambda file: file.name)
+
+
+def check_portable(project: Project) -> None:
+    """Raises `SetupError` if it depends on where its folder lies."""
+    folder = os.path.abspath(project.folder)
+    for path in map(os.path.abspath, project.used):
+        if not Path(path).is_relative_to(folder):
+            name = os.path.relpath(path, folder)
+            raise SetupError(f"{name} lies outside the project's folder, so it cannot be deployed")
+    for file in project.secret_files:
+        if file.absolute().is_relative_to(folder):
+            raise SetupError(
+                f"the secret in {file.name} is not sent with the code; store it with "
+                "`hotplate secret set` and use from_store, or give its full path on the server"
+            )

@@ -1,0 +1,167 @@
+"""Background calls, their requests and their results."""
+
+import os
+import sqlite3
+from typing import Any
+
+from msgspec import Struct, msgpack
+from msgspec.structs import astuple
+
+from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
+from hotplate.model.units import MIB
+from hotplate.store.sqlite import Store
+
+_COLUMNS = ", ".join(Job.__struct_fields__)
+_PLACES = ", ".join("?" * len(Job.__struct_fields__))
+_RESERVE = 64 * MIB
+_RESERVED_SHARE = 0.05
+_TRIMMED_AT_ONCE = 1000
+
+
+class Idempotency(Struct, frozen=True):
+    key: str
+    fingerprint: str
+    """Of the request, to tell a repeat from a key that was used again by mistake."""
+
+
+class JobStore(Store):
+    migrations = (
+        """
+        CREATE TABLE jobs (
+            id TEXT PRIMARY KEY, function TEXT NOT NULL, accepted REAL NOT NULL,
+            size INTEGER NOT NULL, due REAL NOT NULL, status TEXT NOT NULL,
+            attempts INTEGER NOT NULL, ended REAL, call TEXT NOT NULL, reason TEXT NOT NULL,
+            cause TEXT NOT NULL, idempotency_key TEXT, fingerprint TEXT
+        ) WITHOUT ROWID;
+        CREATE UNIQUE INDEX jobs_by_key ON jobs (idempotency_key) WHERE idempotency_key NOT NULL;
+        CREATE INDEX jobs_finished ON jobs (ended) WHERE status IN ('succeeded', 'cancelled');
+        CREATE TABLE requests (id TEXT PRIMARY KEY, request BLOB NOT NULL);
+        CREATE TABLE results (id TEXT PRIMARY KEY, result BLOB NOT NULL);
+        CREATE TABLE schedules (
+            function TEXT PRIMARY KEY, schedule TEXT NOT NULL, last REAL NOT NULL
+        );
+        """,
+    )
+
+    async def add(
+        self, job: Job, request: JobRequest, once: Idempotency | None
+    ) -> tuple[Job, str] | None:
+        """Unless its key is known. Then it returns the earlier job, with its fingerprint."""
+
+        def write(sql: sqlite3.Connection) -> tuple[Job, str] | None:
+            if once and (earlier := _by_key(sql, once.key)):
+                return earlier
+            self._check_room(job.size)
+            keyed = astuple(once) if once else (None, None)
+            sql.execute(f"INSERT INTO jobs VALUES ({_PLACES}, ?, ?)", (*astuple(job), *keyed))
+            sql.execute("INSERT INTO requests VALUES (?, ?)", (job.id, msgpack.encode(request)))
+            return None
+
+        return await self._together(write)
+
+    async def by_key(self, key: str) -> tuple[Job, str] | None:
+        return await self._together(lambda sql: _by_key(sql, key))
+
+    async def save(self, job: Job, result: JobResult | None = None) -> None:
+        """Only a job that may run again keeps its request."""
+        row = job.due, job.status, job.attempts, job.ended, job.call, job.reason, job.cause, job.id
+        is_over = job.status in (JobStatus.SUCCEEDED, JobStatus.CANCELLED)
+
+        def write(sql: sqlite3.Connection) -> None:
+            sql.execute(
+                "UPDATE jobs SET due = ?, status = ?, attempts = ?, ended = ?, call = ?,"
+                " reason = ?, cause = ? WHERE id = ?",
+                row,
+            )
+            if is_over:
+                sql.execute("DELETE FROM requests WHERE id = ?", (job.id,))
+            if result:
+                sql.execute("REPLACE INTO results VALUES (?, ?)", (job.id, msgpack.encode(result)))
+            else:
+                sql.execute("DELETE FROM results WHERE id = ?", (job.id,))
+
+        await self._together(write)
+
+    async def job(self, job_id: str) -> Job | None:
+        row = await self._one(f"SELECT {_COLUMNS} FROM jobs WHERE id = ?", job_id)
+        return _job(row) if row else None
+
+    async def request(self, job_id: str) -> JobRequest | None:
+        row = await self._one("SELECT request FROM requests WHERE id = ?", job_id)
+        return msgpack.decode(row[0], type=JobRequest) if row else None
+
+    async def result(self, job_id: str) -> JobResult | None:
+        row = await self._one("SELECT result FROM results WHERE id = ?", job_id)
+        return msgpack.decode(row[0], type=JobResult) if row else None
+
+    async def unfinished(self) -> list[Job]:
+        query = f"SELECT {_COLUMNS} FROM jobs WHERE status IN ('queued', 'dead') ORDER BY id"
+        return list(map(_job, await self._rows(query)))
+
+    async def finished(self, function: str | None, status: str | None, limit: int) -> list[Job]:
+        """The latest to have been accepted."""
+        query = (
+            f"SELECT {_COLUMNS} FROM jobs WHERE status IN ('succeeded', 'cancelled')"
+            " AND function = coalesce(?, function) AND status = coalesce(?, status)"
+            " ORDER BY id DESC LIMIT ?"
+        )
+        return list(map(_job, await self._rows(query, function, status, limit)))
+
+    async def trim(self, before: float, most_size: int) -> None:
+        """Forgets finished jobs: the old ones, and then more if the file is too large."""
+
+        def some(sql: sqlite3.Connection) -> bool:
+            pages, free, page_size = (
+                sql.execute(f"PRAGMA {name}").fetchone()[0]
+                for name in ("page_count", "freelist_count", "page_size")
+            )
+            excess = (pages - free) * page_size - most_size
+            oldest = sql.execute(
+                "SELECT id, ended, coalesce(length(result), 0) FROM jobs LEFT JOIN results"
+                " USING (id) WHERE status IN ('succeeded', 'cancelled') ORDER BY ended LIMIT ?",
+                (_TRIMMED_AT_ONCE,),
+            ).fetchall()
+            for job_id, ended, size in oldest:
+                if ended >= before and excess <= 0:
+                    return False
+                excess -= size + page_size // 8
+                sql.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
+                sql.execute("DELETE FROM results WHERE id = ?", (job_id,))
+            return len(oldest) == _TRIMMED_AT_ONCE
+
+        while await self._transact(some):
+            pass
+
+    async def last_fired(self) -> dict[str, tuple[str, float]]:
+        """By function: its schedule, and the time up to which that has been carried out."""
+        rows = await self._rows("SELECT * FROM schedules")
+        return {function: (schedule, last) for function, schedule, last in rows}
+
+    async def note_fired(self, function: str, schedule: str, moment: float) -> None:
+        await self._one("REPLACE INTO schedules VALUES (?, ?, ?)", function, schedule, moment)
+
+    async def forget_schedule(self, function: str) -> None:
+        await self._one("DELETE FROM schedules WHERE function = ?", function)
+
+    async def _one(self, query: str, *values: object) -> Any:
+        return await self._together(lambda sql: sql.execute(query, values).fetchone())
+
+    def _check_room(self, size: int) -> None:
+        """The last of the disk is left for results, records and sandboxes."""
+        disk = os.statvfs(self._path.parent)
+        reserve = min(_RESERVE, disk.f_blocks * disk.f_frsize * _RESERVED_SHARE)
+        # It is written twice: to the log, and from there to the database.
+        if disk.f_blocks and disk.f_bavail * disk.f_frsize - 2 * size < reserve:
+            raise sqlite3.OperationalError("the disk is full")
+
+
+def _by_key(sql: sqlite3.Connection, key: str) -> tuple[Job, str] | None:
+    query = f"SELECT fingerprint, {_COLUMNS} FROM jobs WHERE idempotency_key = ?"
+    row = sql.execute(query, (key,)).fetchone()
+    return (_job(row[1:]), row[0]) if row else None
+
+
+def _job(row: tuple[Any, ...]) -> Job:
+    job = Job(*row)
+    job.status = JobStatus(job.status)
+    return job

@@ -1,0 +1,81 @@
+"""Stored secrets, and the digests of API keys. Both are also held in memory."""
+
+import contextlib
+import hashlib
+import json
+import secrets
+import sqlite3
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from msgspec import Struct
+
+from hotplate.store.sqlite import Store
+
+
+class ApiKey(Struct, frozen=True):
+    name: str
+    time: float
+    functions: tuple[str, ...]
+    """Those that it opens. Empty for all."""
+
+
+def key_digest(key: str) -> str:
+    """A key is too long to guess, so a quick hash will do."""
+    return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()
+
+
+class SecretStore(Store):
+    migrations = (
+        """
+        CREATE TABLE secrets (name TEXT PRIMARY KEY, time REAL NOT NULL, value TEXT NOT NULL);
+        CREATE TABLE api_keys (
+            name TEXT PRIMARY KEY, time REAL NOT NULL, functions TEXT NOT NULL, digest TEXT NOT NULL
+        );
+        """,
+    )
+
+    values: dict[str, str]
+    times: dict[str, float]
+    keys: dict[str, ApiKey]
+    """By their digests."""
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        await self._rows("PRAGMA secure_delete = ON")
+        await self._read()
+        return self
+
+    async def set(self, name: str, value: str) -> None:
+        await self._change("REPLACE INTO secrets VALUES (?, ?, ?)", name, time.time(), value)
+
+    async def delete(self, name: str) -> None:
+        await self._change("DELETE FROM secrets WHERE name = ?", name)
+
+    async def create_key(self, name: str, functions: Sequence[str]) -> str:
+        """This is the only time that the key is known. Raises `sqlite3.IntegrityError` if taken."""
+        key = f"hp_{secrets.token_urlsafe(32)}"
+        row = name, time.time(), json.dumps(functions), key_digest(key)
+        await self._change("INSERT INTO api_keys VALUES (?, ?, ?, ?)", *row)
+        return key
+
+    async def delete_key(self, name: str) -> None:
+        await self._change("DELETE FROM api_keys WHERE name = ?", name)
+
+    async def _change(self, query: str, *values: object) -> None:
+        await self._rows(query, *values)
+        await self._read()
+        with contextlib.suppress(sqlite3.Error):  # the log would keep an old value for a while
+            await self._rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def _read(self) -> None:
+        rows = await self._rows("SELECT * FROM secrets ORDER BY name")
+        self.values = {name: value for name, _, value in rows}
+        self.times = {name: moment for name, moment, _ in rows}
+        self.keys = {
+            digest: ApiKey(name, moment, tuple(json.loads(functions)))
+            for name, moment, functions, digest in await self._rows(
+                "SELECT * FROM api_keys ORDER BY name"
+            )
+        }

@@ -1,0 +1,35 @@
+from hotplate.background.turns import Turns
+from hotplate.model.background import Job
+from hotplate.model.function import Environment, Function, Handler, Scaling
+
+
+def lined_up(counts, most=100, budget=None, **scaling):
+    def function(name):
+        return Function(
+            name, "", Handler("f.py"), Environment("e"), memory=10, scaling=Scaling(**scaling)
+        )
+
+    turns = Turns(function, most, budget)
+    for name, count in counts.items():
+        for number in range(count):
+            turns.add(Job(f"{name}{number}", name, 0, 0))
+    return turns, list(iter(turns.take, None))
+
+
+def test_functions_take_turns():
+    _, taken = lined_up({"a": 5, "b": 2}, most=5)
+    assert [job.id for job in taken] == ["a0", "b0", "a1", "b1", "a2"]
+
+
+def test_half_of_a_function_s_slots_are_left_for_direct_calls():
+    turns, taken = lined_up({"a": 50}, concurrency=3, max_instances=4)
+    assert len(taken) == 6
+    turns.done(taken[0])
+    assert [job.id for job in iter(turns.take, None)] == ["a6"]
+
+
+def test_half_of_the_memory_is_left_too_but_one_call_always_runs():
+    many = dict.fromkeys("abcdefgh", 1)
+    assert len(lined_up(many, budget=60)[1]) == 3
+    assert len(lined_up(many, budget=10)[1]) == 1
+    assert len(lined_up({"a": 50}, budget=40, concurrency=5)[1]) == 10
