@@ -9,7 +9,9 @@ PINS := pyproject.toml $(wildcard requirements/*.txt)
 run: $(VENV)/.run
 	exec $(BIN)/hotplate serve examples $(ARGS)
 
+# Compiled first, or where PYTHONDONTWRITEBYTECODE is set each of the tests' servers would do it.
 test: $(VENV)/.dev
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: $(VENV)/.dev

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from bench import (
+    background,
     developing,
     docker,
     first_call,
@@ -27,6 +28,7 @@ SUITES = {
     "throughput": throughput.run,
     "scale": scale.run,
     "developing": developing.run,
+    "background": background.run,
     "docker": docker.run,
     "kubernetes": kubernetes.run,
     "porch": porch.run,

@@ -123,7 +123,8 @@ def hotplate(
 ) -> Iterator[Hotplate]:
     """With isolation, records and metrics, as users run it."""
     project = folder / "project"
-    project.mkdir(parents=True)
+    project.mkdir(parents=True, exist_ok=True)
+    (folder / "log").unlink(missing_ok=True)
     for name, text in (
         files | ({} if config is None else {"hotplate.yaml": json.dumps(config)})
     ).items():

@@ -20,7 +20,7 @@ class Checked:
         self.document = server.api("openapi.json")
         self.succeeded = set()
 
-    def __call__(self, method, path, body=None, query=None, **parts):
+    def __call__(self, method, path, /, body=None, query=None, **parts):
         item = self.document["paths"][path]
         operation = item[method.lower()]
         declared = {

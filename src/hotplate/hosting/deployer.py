@@ -138,7 +138,8 @@ class Deployer:
                     project = self._load(folder / upload.entry)
                     check_portable(project)
                 except SetupError as error:
-                    raise SetupError(str(error).replace(f"{folder}/", "")) from None
+                    message = str(error).replace(f"{folder}/", "")
+                    raise SetupError(message.replace(str(folder), "the upload")) from None
         except SetupError as error:
             raise CallError(Reason.LOAD_FAILED, str(error)) from None
         except OSError as error:

@@ -1,0 +1,35 @@
+"""What a release has stored opens in every later one."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+
+from tests.operating.test_deploys import zipped
+from tests.support.files import write_files
+from tests.support.waiting import eventually
+
+CODE = "import os\ndef handler(request): return f\"{os.environ['TOKEN']} {request.text}\""
+CONFIG = "functions: {f: {auth: api_key, secrets: {TOKEN: {from_store: db}}}}"
+
+
+def test_format_1_opens_whole(serve, tmp_path):
+    upload = zipped({"f.py": CODE, "hotplate.yaml": CONFIG})
+    files = {
+        "hotplate-format": "1",
+        "key": "k",
+        "uploads/7fdb8f3b59bc81c2e4a602c7a009e26c.zip": upload,
+        "unused": "",
+    }
+    state = write_files(tmp_path / "state", files)
+    for dump in Path(__file__).with_name("format-1").glob("*.sql"):
+        with contextlib.closing(sqlite3.connect(state / f"{dump.stem}.db")) as database:
+            database.executescript(dump.read_text())
+    server = serve({"unused": ""}, "--keep-results", "36500d", path=None)
+    assert server.call("f", b"now", headers={"X-API-Key": "a-key"}).text == "value now"
+    assert (
+        server.request("/fn/_calls/bg18f47fdba866ae57-472fe809ea83429df7f8b4e055c4b68c/result").text
+        == "value done"
+    )
+    [dead] = server.api("background?status=dead")
+    server.ask("POST", f"background/{dead['id']}/retry")
+    eventually(lambda: server.request(f"{dead['location']}/result").text == "value dead")
