@@ -16,7 +16,7 @@ NUMPY = 'import numpy\n\ndef handler(request):\n    return f"sum {numpy.arange(1
 
 CASES = {
     # environment: its settings, the handler, the kind of start, the measure, the target
-    "pool": ({}, PLAIN, "pool", "from the pool", 50),
+    "pool": ({}, PLAIN, "pool", "from the pool", 100),
     "cold": ({"pool_size": 0}, PLAIN, "cold", "with pool_size 0", 12),
     "numpy": (
         {"pool_size": 0, "python": sys.executable, "preload": ["numpy"]},

@@ -1,6 +1,7 @@
 """Starts and stops the servers that are compared. All of them listen on loopback alone."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -53,12 +54,10 @@ def request(
     began = time.perf_counter()
     with socket.create_connection((host, port), START_TIMEOUT) as connection:
         connection.sendall(message % (path.encode(), len(body), body))
-        received = b""
-        while data := connection.recv(65536):
-            received += data
-            head, ended, reply = received.partition(b"\r\n\r\n")
+        with connection.makefile("rb") as received:
+            head = b"".join(itertools.takewhile(bytes.strip, received))
             length = re.search(rb"content-length: (\d+)", head, re.IGNORECASE)
-            if ended and length and len(reply) >= int(length[1]):
+            if length and len(reply := received.read(int(length[1]))) == int(length[1]):
                 return time.perf_counter() - began, head.decode(), reply
     raise ConnectionResetError
 
@@ -147,10 +146,10 @@ def hotplate(
 
 
 @contextlib.contextmanager
-def functions_framework(source: Path) -> Iterator[int]:
+def functions_framework(source: Path, *flags: str) -> Iterator[int]:
     """With its defaults. It may not be listening yet."""
     port = free_port()
-    command = [BIN / "functions-framework", "--source", source, "--target", "handler"]
+    command = [BIN / "functions-framework", "--source", source, "--target", "handler", *flags]
     with running([*command, "--host", "127.0.0.1", "--port", port], source.with_suffix(".log")):
         yield port
 
@@ -165,3 +164,11 @@ def nginx(folder: Path) -> Iterator[int]:
         with running(["nginx", "-e", "stderr", "-c", config], log):
             first_reply(port)
             yield port
+
+
+@contextlib.contextmanager
+def bare_aiohttp(folder: Path) -> Iterator[int]:
+    port, script = free_port(), Path(__file__).with_name("bare_aiohttp.py")
+    with running([sys.executable, script, port], folder / "aiohttp.log"):
+        first_reply(port)
+        yield port
