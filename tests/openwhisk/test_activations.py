@@ -42,6 +42,8 @@ def variables(dialect):
         "USER_MEMORY": "640m",
     }
     given |= {"CONTAINERS_API_HOST": "https://api:443", "WHISK_API_HOST_NAME": "api"}
+    # Apache's Ansible playbooks set this whatever else they do.
+    given[f"{W}containerFactory_containerArgs_network"] = "bridge"
     return given | {"RUNTIMES_MANIFEST": manifest(runtime_image(), cells)}
 
 
@@ -204,6 +206,13 @@ def test_attachments_are_fetched_once_however_many_ask(invoker):
     )
     missing = f"{invoker.noun.title()} could not be found or may have been deleted."
     assert error_of(invoker.run(invoker.couch.action("lost", stored))) == (1, missing)
+
+
+def test_the_revision_that_was_called_runs_or_else_the_newest(invoker):
+    old = invoker.couch.action("revised", "def main(a): return {'n': 1}")
+    invoker.couch.action("revised", "def main(a): return {'n': 2}")
+    called = (old, old | {"revision": f"1-{'0' * 32}"})
+    assert [invoker.run(each)["response"]["result"]["n"] for each in called] == [1, 2]
 
 
 def test_parameters_are_decrypted_with_the_key_that_each_names(invoker):

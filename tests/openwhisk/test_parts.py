@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotplate.clients.openwhisk import Answer, Run
+from hotplate.fronts.openwhisk.actions import Action, Actions, Document, Exec
 from hotplate.fronts.openwhisk.dialects import APACHE, DIGITALOCEAN
 from hotplate.fronts.openwhisk.manifest import Manifest
 from hotplate.fronts.openwhisk.message import parse_message
+from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.responses import of_answer
 from hotplate.fronts.openwhisk.settings import Variables, read_settings
 from hotplate.model.errors import SetupError
@@ -18,6 +20,7 @@ from tests.support.openwhisk import W
 
 INVALID = "The action did not produce a valid JSON or JSON Array response"
 LOST = "The function did not produce a valid response and exited unexpectedly."
+MENDED = {"a": "\ufffd \U0001f600\ufffd \\ud83d"}
 
 
 def settings(dialect, variables):
@@ -59,12 +62,76 @@ def test_each_dialect_reads_its_own_variables():
         ("RUNTIMES_MANIFEST", "{"),
         ("ENCRYPTION_KEYS", '{"a": "aHVudGVyMg=="}'),
         ("ENCRYPTION_KEYS", "[]"),
+        ("USER_MEMORY", "2048"),
+        (f"{W}memory_min", "1g"),
+        (f"{W}containerFactory_runtimesRegistry_url", "https://r.test"),
     ],
 )
 def test_a_bad_variable_is_named(name, value):
     with pytest.raises(SetupError, match=name) as raised:
-        settings(DIGITALOCEAN, {name: value})
+        settings(APACHE if name.startswith(W) else DIGITALOCEAN, {name: value})
     assert "aHVu" not in str(raised.value)
+
+
+def test_apache_s_variables_are_read_as_its_start_script_and_hocon_do():
+    found = settings(
+        APACHE,
+        {
+            "KAFKA_HOSTS": "kafka:9092",
+            "SECRET": "hunter2",
+            f"{W}couchdb_host": "couch",
+            f"{W}couchdb_username": "$NOBODY",
+            f"{W}couchdb_password": "$SECRET",
+            f"{W}containerPool_userMemory": "1.5 g",
+            f"{W}activation_payload_max": "5242880",
+            f"{W}timeLimit_max": "600000",
+            f"{W}containerFactory_containerArgs_dnsServers_0": "192.0.2.1",
+            f"{W}containerFactory_containerArgs_dnsServers_2": "192.0.2.2",
+            f"{W}spi_ArtifactStoreProvider": "Mongo",
+            f"{W}memory_std": "",
+        },
+    )
+    assert (found.couch.login, found.user_memory) == (("$NOBODY", "hunter2"), 1536 * 2**20)
+    assert (found.kafka.largest_message, found.ranges["timeout"]) == (
+        5242880 + 6068,
+        (100, 600_000),
+    )
+    assert found.ignored == (
+        f"{W}containerFactory_containerArgs_dnsServers_2",
+        f"{W}spi_ArtifactStoreProvider",
+    )
+
+
+@pytest.mark.parametrize(
+    ("image", "is_blackbox", "expected"),
+    [
+        ("p/n:1", False, "own.test/p/n:1"),
+        ("p/n:1", True, "users.test/mirror/p/n:1"),
+        ("p/skeleton:latest", True, "own.test/p/skeleton:latest"),
+        ("r.test/n", False, "r.test/n"),
+        ("docker.io/p/n", True, "docker.io/p/n"),
+    ],
+)
+def test_an_image_that_names_no_registry_comes_from_the_configured_one(
+    image, is_blackbox, expected
+):
+    variables = {
+        "RUNTIMES_MANIFEST": '{"blackboxes": [{"prefix": "p", "name": "skeleton"}]}',
+        f"{W}containerFactory_runtimesRegistry_url": "own.test",
+        f"{W}containerFactory_userImagesRegistry_url": "users.test/mirror/",
+    }
+    assert settings(APACHE, variables).manifest.located(image, is_blackbox=is_blackbox) == expected
+
+
+async def test_another_revision_is_not_cached_in_place_of_the_one_asked_for():
+    class Lagging:
+        revisions = iter(["1-a", "2-b"])
+
+        async def action(self, action_id, revision):
+            return Action.of(action_id, Document(Exec("k"), "n", revision=next(self.revisions)), "")
+
+    actions = Actions(Lagging(), WhiskMetrics())
+    assert [(await actions.get("n", "2-b")).revision for _ in range(3)] == ["1-a", "2-b", "2-b"]
 
 
 def test_a_manifest_gives_images_and_defaults():
@@ -92,6 +159,7 @@ def test_a_manifest_gives_images_and_defaults():
     [
         (200, '{"a": "é"}', (0, {"a": "é"}), (0, {"a": "é"})),
         (200, '{"error": 1, "b": 2}', (1, {"error": 1}), (1, {"error": 1, "b": 2})),
+        (200, r'{"a": "\ud83d \ud83d\ude00\ude00 \\ud83d"}', (0, MENDED), (0, MENDED)),
         (200, "[1]", (0, [1]), (2, "The function did not produce a valid JSON response: [1]")),
         (200, "null", (2, f"{INVALID}: null"), (0, {})),
         (200, "", (2, f"{INVALID}."), (2, "The function did not produce a valid JSON response: ")),

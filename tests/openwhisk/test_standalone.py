@@ -22,7 +22,8 @@ ECHO = "def main(args): return args"
 
 class Standalone(Invoker):
     def __init__(self, folder):
-        super().__init__(folder, None, backend="process", env={"RUNTIMES_MANIFEST": ""})
+        flags = ("--memory-budget", "1Gi")
+        super().__init__(folder, None, *flags, backend="process", env={"RUNTIMES_MANIFEST": ""})
 
     @property
     def key(self):
@@ -87,6 +88,16 @@ def test_an_action_is_made_updated_listed_and_deleted(whisk):
     assert "code" not in whisk.rest("GET", "actions/pkg/made?code=false").json()["exec"]
     assert [each["name"] for each in whisk.rest("GET", "actions/pkg/").json()] == ["made"]
     assert whisk.rest("GET", "actions/pkg/?count=true").json() == {"actions": 1}
+    change = {
+        "version": "2",
+        "delAnnotations": ["provide-api-key", "a"],
+        "annotations": [{"key": "a"}],
+    }
+    changed = whisk.rest("PUT", "actions/pkg/made?overwrite=1", change).json()
+    assert (changed["version"], [each["key"] for each in changed["annotations"]]) == (
+        "2.0.0",
+        ["exec", "a"],
+    )
     assert whisk.rest("DELETE", "actions/pkg/made").status == 200
     assert (
         whisk.rest("POST", "actions/pkg/made").json()["error"]
@@ -108,6 +119,14 @@ def test_an_action_is_made_updated_listed_and_deleted(whisk):
         ("PUT", "actions/a%3Fb", {"exec": {"kind": "python:3", "code": ""}}, 400),
         ("PUT", "actions/a", {"exec": {"kind": "sequence", "components": []}}, 501),
         ("GET", "actions?limit=201", None, 400),
+        ("GET", "actions?count=perhaps", None, 400),
+        ("PUT", "actions/a", {"exec": {"kind": "python:3", "code": ""}, "version": "one"}, 400),
+        (
+            "PUT",
+            "actions/a",
+            {"exec": {"kind": "python:3", "code": ""}, "limits": {"memory": 1536}},
+            400,
+        ),
         ("GET", "rules", None, 501),
         ("GET", "activations/absent", None, 404),
     ],
@@ -170,7 +189,8 @@ def test_python_actions_follow_openwhisk_s_conventions(whisk):
 @needs_node
 def test_node_actions_follow_openwhisk_s_conventions_and_keep_their_logs_apart(whisk):
     for code, main, expected in (
-        ("function main() {}", "main", ("success", {})),
+        ("function main() { gc() }", "main", ("success", {})),
+        ("const main = () => ({a: '😀'[0]})", "main", ("success", {"a": "\ufffd"})),
         ("exports.go = async () => ({a: require('path').sep})", "go", ("success", {"a": "/"})),
         (
             {"lib.js": "exports.go = () => require('./data.json')", "data.json": '{"a": 1}'},
@@ -235,8 +255,10 @@ def test_a_web_action_gets_the_request_and_shapes_the_response(whisk):
         "web",
         ECHO,
         annotations={"web-export": True, "final": True},
-        parameters=[{"key": "fixed", "value": 1}],
+        parameters=[{"key": "fixed", "value": 1}, {"key": "open", "value": None}],
     )
+    for name, secret in (("empty", ""), ("null", None)):
+        whisk.put(name, ECHO, annotations={"web-export": True, "require-whisk-auth": secret})
     whisk.put(
         "raw",
         ECHO,
@@ -259,7 +281,11 @@ def test_a_web_action_gets_the_request_and_shapes_the_response(whisk):
         "raw": 401,
         "web?fixed=2": 400,
         "web?__ow_user=a": 400,
-        "web": 204,
+        "web?open=2": 204,
+        "empty": 401,
+        "null": 401,
+        "web.html": 400,
+        "web.json?error=text": 400,
         "web.text": 404,
     }
     assert {path: call(path).status for path in statuses} == statuses
@@ -280,7 +306,18 @@ def test_a_web_action_gets_the_request_and_shapes_the_response(whisk):
         ["1", "b"],
     )
     assert picture.headers["Access-Control-Allow-Origin"] == "*"
-    assert shaped({"body": "<p>"}).headers["Content-Type"].startswith("text/html")
+    assert shaped({"body": "<p>"}).headers["Content-Type"] == "text/html; charset=UTF-8"
+    for kind, body, expected in (
+        ("application/json", "e30=", b"{}"),
+        ("application/json", "[1]", b"[1]"),
+        ("application/ld+json", [1], b"[1]"),
+        ("text/plain", "e30=", b"e30="),
+    ):
+        assert shaped({"headers": {"Content-Type": kind}, "body": body}).body == expected
+    assert shaped({"headers": {"Content-Type": "text/plain"}, "body": {}}).status == 400
+    assert call("web.html?html=a&body=b").text == "b"
+    assert call("web.text?error=why").text == "why"
+    assert call("web.json", b'{"a": 1}', Content_Type="application/ld+json").json()["a"] == 1
     assert shaped({"error": {"statusCode": 418, "body": {"a": 1}}}).json() == {"a": 1}
     assert shaped({"headers": {"X": "a\r\nb: c"}}).status == 400
 

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,12 @@ from hotplate.cli.server_options import (
     tls_options,
 )
 
-_STANDALONE = {"port": "3233", "most_concurrency": "500", "most_memory": "2048 MB"}
+_STANDALONE = {
+    "port": "3233",
+    "most_concurrency": "500",
+    "most_memory": "2048 MB",
+    "user_memory": "2048 MB",
+}
 
 
 @click.command()
@@ -53,15 +59,13 @@ def openwhisk(**options: Any) -> None:
     flags = {
         "kafka_security": options["kafka_security"],
         "kafka_name": options["kafka_server_name"],
-        "pause_grace": options["pause_grace"],
-        "idle_timeout": options["idle_timeout"],
+        "pause_grace": options["pause_grace"] and f"{options['pause_grace']:f}s",
+        "idle_timeout": options["idle_timeout"] and f"{options['idle_timeout']:f}s",
         "user_memory": options["memory_budget"] and f"{options['memory_budget']} B",
     }
-    overrides = {name: str(value) for name, value in flags.items() if value}
+    overrides = {name: value for name, value in flags.items() if value}
     if is_standalone:
-        overrides |= {
-            n: v for n, v in _STANDALONE.items() if dialect.variables.get(n, "") not in os.environ
-        }
+        dialect = replace(dialect, defaults={**dialect.defaults, **_STANDALONE})
     variables = Variables(dialect, os.environ, overrides)
     number = options["id"]
     if number is None:

@@ -95,6 +95,8 @@ class WhiskServer(Service):
             and not run.containers.docker_runtime
         ):
             log.warning("this dialect usually has --docker-runtime %s", self._setup.usual_runtime)
+        if self._own.ignored:
+            log.warning("these variables have no effect: %s", ", ".join(self._own.ignored))
         isolation = describe_isolation(provider.protections)
         self._journal.say(banner(lines, isolation, self._admin_port.url, str(self._state.path)))
 

@@ -134,7 +134,7 @@ class Actions:
         self._fetches: SingleFlight[tuple[str, str | None], Action] = SingleFlight()
 
     async def get(self, action_id: str, revision: str | None) -> Action:
-        """With no revision it is the newest, which is never cached. Raises as its source does."""
+        """With no revision, or one that is gone, it is the newest. Raises as its source does."""
         key = action_id, revision
         if action := self._cached.get(key):
             self._metrics.count("database_cacheHit_counter")
@@ -143,7 +143,8 @@ class Actions:
         self._metrics.count("database_cacheMiss_counter")
         action = await self._fetches.get(key, lambda: self._source.action(*key))
         self._fetches.done.pop(key, None)
-        if revision and key not in self._cached:
+        # A stand-in is not kept: it may be from a replica that has yet to hear of the revision.
+        if revision == action.revision and key not in self._cached:
             self._cached[key] = action
             self._size += len(action.code)
             while len(self._cached) > _MOST_CACHED or self._size > _MOST_CACHED_CODE:

@@ -46,7 +46,7 @@ class Broker:
 
     async def open(self) -> None:
         """Returns once it is connected."""
-        largest = self._dialect.largest_message
+        largest = self._settings.largest_message
         self._producer = await self._connect(
             lambda: AIOKafkaProducer(
                 **self._access, max_request_size=largest, request_timeout_ms=10_000
@@ -111,7 +111,7 @@ class Broker:
 
     async def _create_topic(self) -> None:
         """It may be there already, or be made by the broker on first use."""
-        config = _TOPIC | {"max.message.bytes": self._dialect.largest_message}
+        config = _TOPIC | {"max.message.bytes": self._settings.largest_message}
         wanted = NewTopic(
             self.topic,
             1,

@@ -54,9 +54,7 @@ class Couch:
 
     async def action(self, action_id: str, revision: str | None) -> Action:
         try:
-            return await self._action(
-                action_id, revision if self._dialect.asks_for_revision else None
-            )
+            return await self._action(action_id, revision)
         except Missing:
             # The revision has been compacted away, or replaced between the two requests.
             return await self._action(action_id, None)

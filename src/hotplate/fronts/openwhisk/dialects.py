@@ -41,6 +41,10 @@ class Dialect:
     variables: Mapping[str, str]
     """From our name for a setting to the variable that holds it."""
     defaults: Mapping[str, str]
+    prefix: str
+    """Of variables that are surely meant for the invoker."""
+    is_hocon: bool
+    """A bare duration is in milliseconds, and `$NAME` stands for that variable."""
 
     # Acknowledgements and Kafka
     identity_key: str
@@ -51,12 +55,12 @@ class Dialect:
     pings: bool
     ping_reply: str
     first_offset: str
-    largest_message: int
+    message_overhead: int
+    """What the largest message may have beyond the largest payload."""
     oldest_blocking_message: float | None
     serves_after_signal: float
 
     # CouchDB
-    asks_for_revision: bool
     fetch_patience: float
     stores_blocking_calls: bool
     stored_extras: bool
@@ -172,6 +176,8 @@ APACHE = Dialect(
         "api_protocol": "WHISK_API_HOST_PROTO",
         "api_name": "WHISK_API_HOST_NAME",
         "api_port": "WHISK_API_HOST_PORT",
+        "runtimes_registry": f"{_W}containerFactory_runtimesRegistry_url",
+        "users_registry": f"{_W}containerFactory_userImagesRegistry_url",
         "network": f"{_W}containerFactory_containerArgs_network",
         "dns": f"{_W}containerFactory_containerArgs_dnsServers",
         "extra_variables": f"{_W}containerFactory_containerArgs_extraEnvVars",
@@ -182,6 +188,8 @@ APACHE = Dialect(
         "result_prefix": f"{_W}activation_payload_truncation",
     },
     defaults=_SHARED_DEFAULTS | {"port": "8080", "pause_grace": "10s", "idle_timeout": "10m"},
+    prefix=_W,
+    is_hocon=True,
     identity_key="instance",
     has_full_identity=True,
     splits_acks=True,
@@ -189,10 +197,9 @@ APACHE = Dialect(
     pings=True,
     ping_reply="pong",
     first_offset="earliest",
-    largest_message=MIB + 6068,
+    message_overhead=6068,
     oldest_blocking_message=None,
     serves_after_signal=0.0,
-    asks_for_revision=False,
     fetch_patience=3.0,
     stores_blocking_calls=True,
     stored_extras=True,
@@ -254,6 +261,8 @@ DIGITALOCEAN = Dialect(
         "certificate_key": "/invokercerts/tls.key",
         "docker_runtime": "runsc",
     },
+    prefix="CONTAINERS_",
+    is_hocon=False,
     identity_key="invoker",
     has_full_identity=False,
     splits_acks=False,
@@ -261,10 +270,9 @@ DIGITALOCEAN = Dialect(
     pings=False,
     ping_reply="",
     first_offset="latest",
-    largest_message=2 * MIB,
+    message_overhead=MIB,
     oldest_blocking_message=600.0,
     serves_after_signal=5.0,
-    asks_for_revision=True,
     fetch_patience=120.0,
     stores_blocking_calls=False,
     stored_extras=False,

@@ -25,7 +25,6 @@ from hotplate.model.function import (
     Scaling,
     WebServer,
 )
-from hotplate.model.image import Reference
 from hotplate.model.pods import PodOptions
 from hotplate.model.units import MIB, parse_duration
 
@@ -86,7 +85,7 @@ class Functions:
     def has_markers(self, action: Action) -> bool:
         manifest = self._settings.manifest
         if action.image:
-            return action.image in manifest.blackboxes
+            return manifest.has_blackbox(action.image)
         kind = manifest.kinds.get(action.kind)
         return kind is None or kind.sentinelled_logs is not False
 
@@ -160,7 +159,7 @@ class Functions:
         self._engine.define(fitted)
 
     def _bare(self, name: str, kind: str, image: str | None, memory: int) -> Function:
-        settings, family = self._settings, kind.partition(":")[0]
+        settings, manifest, family = self._settings, self._settings.manifest, kind.partition(":")[0]
         if self._conventions and family in _AGENTS:
             runtime, file = _AGENTS[family]
             # One pool serves every size, since a process's limit can be set when it is taken.
@@ -170,9 +169,9 @@ class Functions:
                 name, "", Handler(file), environment, self._conventions, memory, env=variables
             )
         if image:
-            Reference.parse(image)
-        elif known := settings.manifest.kinds.get(kind):
-            kind, image = known.kind, str(known.image)
+            image = manifest.located(image, is_blackbox=True)
+        elif known := manifest.kinds.get(kind):
+            kind, image = known.kind, manifest.located(str(known.image), is_blackbox=False)
         else:
             raise UnknownKind
         server = replace(_RUNTIME, folder="/tmp" if settings.dialect.is_confined else None)

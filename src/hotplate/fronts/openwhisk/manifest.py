@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import msgspec
 
-from hotplate.model.image import Reference
-from hotplate.model.units import parse_duration
+from hotplate.model.image import DOCKER_HUB, Reference
+from hotplate.model.units import MIB, parse_duration
 
-_SIZE = re.compile(r"([0-9]{1,15}) ?(?:([kmg])(?:i?b)?|b)", re.IGNORECASE)
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*(?:([kmg])(?:i?b?)|b?)", re.IGNORECASE)
 
 
 def _usual(kind: str, *, default: bool) -> dict[str, object]:
@@ -32,7 +32,14 @@ def parse_size(text: str) -> int:
     """OpenWhisk counts in 1024s, however the unit is spelled."""
     if not (match := _SIZE.fullmatch(text.strip())):
         raise ValueError(f"{text!r} is not a size; write it like 256 MB")
-    return int(match[1]) << 10 * " kmg".index((match[2] or " ").lower())
+    power = " kmg".index((match[2] or " ").lower())
+    return int(float(match[1]) * 1024**power)
+
+
+def parse_megabytes(text: str) -> int:
+    if 0 < (size := parse_size(text)) < MIB:  # most likely its unit was left out
+        raise ValueError(f"{text!r} is only {size} bytes; write it like 256 MB")
+    return int(size // MIB)
 
 
 class Image(msgspec.Struct, frozen=True):
@@ -66,7 +73,7 @@ class StemCell(msgspec.Struct, frozen=True, rename="camel"):
     reactive: Reactive | None = None
 
     def __post_init__(self) -> None:
-        if not parse_size(self.memory) or min(self.initial_count, self.count) < 0:
+        if not parse_megabytes(self.memory) or min(self.initial_count, self.count) < 0:
             raise ValueError("it needs some memory, and a count from zero")
 
 
@@ -97,6 +104,9 @@ class Manifest:
     """`family:default` among them."""
     blackboxes: frozenset[str]
     """Images that are known to write the markers."""
+    runtimes_registry: str = ""
+    users_registry: str = ""
+    """These two are for images that name none."""
 
     @classmethod
     def parse(cls, text: str) -> "Manifest":
@@ -115,3 +125,13 @@ class Manifest:
             for spelling in (str(each), str(Image(each.name, each.prefix)))
         )
         return cls(kinds, frozenset(names))
+
+    def has_blackbox(self, image: str) -> bool:
+        return image.removesuffix(":latest") in self.blackboxes
+
+    def located(self, image: str, *, is_blackbox: bool) -> str:
+        """With its registry. Raises `ValueError`."""
+        is_own = not is_blackbox or self.has_blackbox(image)
+        registry = (self.runtimes_registry if is_own else self.users_registry).rstrip("/")
+        names_one = Reference.parse(image).registry != DOCKER_HUB or f"{DOCKER_HUB}/" in image
+        return image if names_one or not registry else f"{registry}/{image}"

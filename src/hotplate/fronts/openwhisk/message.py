@@ -18,6 +18,16 @@ Fields = dict[str, Raw]
 decode_fields = msgspec.json.Decoder(Fields).decode
 
 _Name = Annotated[str, Meta(min_length=1, max_length=1024)]
+_ESCAPE = re.compile(
+    rb"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f][0-9a-f]{2})|.)", re.IGNORECASE | re.DOTALL
+)
+
+
+def whole_characters(json: bytes) -> bytes:
+    """Replaces half a character, which JavaScript's `slice` leaves and our parser refuses."""
+    if b"\\ud" not in json and b"\\uD" not in json:
+        return json
+    return _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], json)
 
 
 class KeyValue(Struct):
@@ -93,7 +103,7 @@ _decode = msgspec.json.Decoder(Message).decode
 def parse_message(data: bytes) -> Message:
     """Raises `ValueError`."""
     try:
-        return _decode(data)
+        return _decode(whole_characters(data))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 

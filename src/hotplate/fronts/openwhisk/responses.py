@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from hotplate.clients.openwhisk import Answer, Run
 from hotplate.fronts.openwhisk.actions import Action
 from hotplate.fronts.openwhisk.dialects import Dialect
-from hotplate.fronts.openwhisk.message import EMPTY, decode_fields
+from hotplate.fronts.openwhisk.message import EMPTY, decode_fields, whole_characters
 from hotplate.model.errors import CallError, Fault, Reason
 
 _NOT_PULLED = re.compile(r"^pulling |^cannot look up |ImagePull|InvalidImageName|needs containers")
@@ -53,7 +53,7 @@ def of_answer(answer: Answer, run: Run, dialect: Dialect, prefix_size: int) -> R
         return Response.failure(status, text, answer.size)
     text = answer.body.decode(errors="replace")
     size = len(text) if dialect.sizes_in_characters else answer.size
-    result, fields = _parse(answer.body if text.isascii() else text.encode())
+    result, fields = _parse(whole_characters(answer.body if text.isascii() else text.encode()))
     error = fields.get("error") if fields else None
     if answer.status != 200:
         if error is not None and (not dialect.errors_are_strings or _is_a_message(error)):

@@ -5,13 +5,14 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 from hotplate.fronts.openwhisk.dialects import Dialect
-from hotplate.fronts.openwhisk.manifest import USUAL, Manifest, parse_size
+from hotplate.fronts.openwhisk.manifest import USUAL, Manifest, parse_megabytes, parse_size
 from hotplate.model.errors import SetupError
+from hotplate.model.image import Reference
 from hotplate.model.units import MIB, parse_duration
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class KafkaSettings:
     uses_tls: bool
     server_name: str | None
     replication: int
+    largest_message: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,8 @@ class InvokerSettings:
     action_variables: tuple[tuple[str, str], ...]
     network: str | None
     dns: tuple[str, ...]
+    ignored: tuple[str, ...]
+    """Variables that are meant for the invoker and have no effect."""
 
     @property
     def capacity(self) -> int:
@@ -73,9 +77,10 @@ class Variables:
         self, dialect: Dialect, given: Mapping[str, str], overrides: Mapping[str, str]
     ) -> None:
         self.dialect, self._given, self._overrides = dialect, given, overrides
+        self._read = set(dialect.variables.values())
 
     def text(self, name: str, default: str = "") -> str:
-        given = self._given.get(self.dialect.variables.get(name, ""), "").strip()
+        given = self._value(self.dialect.variables.get(name, "")).strip()
         return self._overrides.get(name) or given or self.dialect.defaults.get(name, default)
 
     def parsed(self, name: str, parse: Callable[[str], T], default: str = "") -> T:
@@ -88,32 +93,34 @@ class Variables:
     def listed(self, name: str) -> list[str]:
         """From NAME_0, NAME_1 and so on."""
         stem = self.dialect.variables.get(name, "")
-        numbered = (self._given.get(f"{stem}_{number}") for number in itertools.count())
-        return list(filter(None, itertools.takewhile(bool, numbered)))
+        numbered = (self._value(f"{stem}_{number}") for number in itertools.count())
+        return list(itertools.takewhile(bool, numbered))
+
+    def seconds(self, name: str, default: str = "") -> float:
+        """Raises `SetupError`."""
+        unit = "ms" if self.dialect.is_hocon and self.text(name, default).isdecimal() else ""
+        return self.parsed(name, lambda text: parse_duration(text + unit), default)
+
+    def unread(self) -> list[str]:
+        """Once the settings have been read."""
+        meant = (name for name in self._given if name.startswith(self.dialect.prefix))
+        return sorted(name for name in meant if self._given[name] and name not in self._read)
+
+    def _value(self, variable: str) -> str:
+        self._read.add(variable)
+        value = self._given.get(variable, "")
+        refers = self.dialect.is_hocon and variable.startswith("CONFIG_") and value.startswith("$")
+        return (self._given.get(value[1:]) or value) if refers else value
 
 
 def read_settings(variables: Variables, number: int) -> InvokerSettings:
     """Raises `SetupError`."""
     read, text = variables.parsed, variables.text
-
-    def megabytes(given: str) -> int:
-        return int(parse_size(given) // MIB)
-
-    def milliseconds(given: str) -> int:
-        return round(parse_duration(given) * 1000)
-
-    ranges = {
-        "timeout": (
-            read("least_timeout", milliseconds, "100ms"),
-            read("most_timeout", milliseconds, "5m"),
-        ),
-        "memory": (read("least_memory", megabytes), read("most_memory", megabytes, "512 MB")),
-        "concurrency": (
-            read("least_concurrency", whole, "1"),
-            read("most_concurrency", whole, "1"),
-        ),
-        "logs": (read("least_logs", megabytes, "0 MB"), read("most_logs", megabytes, "10 MB")),
-    }
+    manifest = replace(
+        read("manifest", Manifest.parse, USUAL),
+        runtimes_registry=read("runtimes_registry", _registry),
+        users_registry=read("users_registry", _registry),
+    )
     keys = read("keys", _keys, "{}")
     keys |= {name: read(name, _key) for name in ("aes-128", "aes-256") if text(name)}
     extra = [each.partition("=")[::2] for each in variables.listed("extra_variables")]
@@ -123,21 +130,22 @@ def read_settings(variables: Variables, number: int) -> InvokerSettings:
     return InvokerSettings(
         dialect=variables.dialect,
         number=number,
-        manifest=read("manifest", Manifest.parse, USUAL),
+        manifest=manifest,
         couch=_couch(variables),
         kafka=_kafka(variables),
         keys=keys,
         login=f"{text('username')}:{text('password')}" if text("password") else None,
-        user_memory=read("user_memory", parse_size),
-        ranges=ranges,
+        user_memory=read("user_memory", parse_megabytes) * MIB,
+        ranges=_ranges(variables),
         result_limit=read("result_limit", parse_size),
         result_prefix=read("result_prefix", parse_size),
-        pause_grace=read("pause_grace", parse_duration),
-        idle_timeout=read("idle_timeout", parse_duration),
-        stem_cell_period=max(read("stem_cell_period", parse_duration, "10m"), 0.1),
+        pause_grace=variables.seconds("pause_grace"),
+        idle_timeout=variables.seconds("idle_timeout"),
+        stem_cell_period=max(variables.seconds("stem_cell_period", "10m"), 0.1),
         action_variables=tuple((own | dict(extra)).items()),
         network=text("network") or None,
         dns=(*variables.listed("dns"), *text("dns").replace(",", " ").split()),
+        ignored=tuple(variables.unread()),
     )
 
 
@@ -145,6 +153,41 @@ def whole(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text):
         raise ValueError(f"{text!r} is not a whole number")
     return int(text)
+
+
+def _ranges(variables: Variables) -> dict[str, Range]:
+    read = variables.parsed
+
+    def milliseconds(name: str, default: str) -> int:
+        return round(variables.seconds(name, default) * 1000)
+
+    def megabytes(name: str, default: str = "") -> int:
+        return read(name, parse_megabytes, default)
+
+    ranges = {
+        "timeout": (milliseconds("least_timeout", "100ms"), milliseconds("most_timeout", "5m")),
+        "memory": (megabytes("least_memory"), megabytes("most_memory", "512 MB")),
+        "concurrency": (
+            read("least_concurrency", whole, "1"),
+            read("most_concurrency", whole, "1"),
+        ),
+        "logs": (megabytes("least_logs", "0 MB"), megabytes("most_logs", "10 MB")),
+    }
+    for name, (least, most) in ranges.items():
+        if least > most and variables.dialect.checks_limits:
+            low, high = (variables.dialect.variables[f"{end}_{name}"] for end in ("least", "most"))
+            raise SetupError(f"{low} is above {high}, so no action could run")
+    return ranges
+
+
+def _registry(text: str) -> str:
+    try:
+        Reference.parse(f"{text.rstrip('/')}/image" if text else "image")
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is not a registry; write it like registry.example:5000"
+        ) from None
+    return text
 
 
 def _api_host(variables: Variables) -> str:
@@ -190,6 +233,7 @@ def _kafka(variables: Variables) -> KafkaSettings | None:
         security == "SSL",
         text("kafka_name") or None,
         replication,
+        variables.parsed("result_limit", parse_size) + variables.dialect.message_overhead,
     )
 
 

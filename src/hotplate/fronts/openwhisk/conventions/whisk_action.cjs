@@ -39,6 +39,8 @@ function load({ code, main, binary }) {
   process.chdir(fs.mkdtempSync(path.join(os.tmpdir(), "action-")));
   const folder = process.cwd();
   const ownRequire = createRequire(path.join(folder, "action.js"));
+  // As the images' `--expose-gc` gives it.
+  globalThis.gc ??= () => (require("node:v8").setFlagsFromString("--expose-gc"), require("node:vm").runInNewContext("gc")());
   if (!binary) {
     const module = { exports: {} };
     const found = `(() => { try { return ${main} } catch { return module.exports.${main} } })()`;

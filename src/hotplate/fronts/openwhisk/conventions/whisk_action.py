@@ -70,7 +70,8 @@ def _run(given: dict[str, Any]) -> tuple[int, Any]:
         result = _loaded[0](arguments)
         if not isinstance(result, (dict, list)):
             return 502, {"error": "The action did not return a dictionary or array."}
-        return 200, json.dumps(result, ensure_ascii=False, separators=(",", ":")).encode()
+        text = json.dumps(result, ensure_ascii=False, separators=(",", ":"))
+        return 200, text.encode(errors="backslashreplace")  # which is JSON's escape too
     except SystemExit as error:
         os._exit(error.code if isinstance(error.code, int) else 1)
     except MemoryError:

@@ -116,10 +116,9 @@ class Controller:
         parameters = (
             rest.decoded(await _body(request, self._for_calls), dict[str, Any] | None) or {}
         )
-        if entry.annotation("final") is True and any(
-            each["key"] in parameters for each in entry.public["parameters"]
-        ):
+        if entry.immutable & parameters.keys():
             raise Refusal(400, rest.RESERVED)
+        is_bare = rest.is_set(query, "result")
         wait = rest.number(query, "timeout", _LONGEST_WAIT, _LONGEST_WAIT) / 1000
         activation = await self._run(
             entry, parameters, wait if rest.is_set(query, "blocking") else 0
@@ -129,7 +128,7 @@ class Controller:
             return reply({"activationId": activation.message.activation_id}, 202, headers)
         record = public(activation.record)
         result = record["response"]["result"]
-        is_bare = rest.is_set(query, "result") or bytes(result).lstrip().startswith(b"[")
+        is_bare |= bytes(result).lstrip().startswith(b"[")
         return reply(result if is_bare else record, _HTTP_STATUSES[activation.status], headers)
 
     async def _activations(self, request: web.BaseRequest, parts: list[str]) -> object:
@@ -168,11 +167,8 @@ class Controller:
     async def _answer(
         self, request: web.BaseRequest, entry: Entry, path: str, extension: str
     ) -> web.Response:
-        required = entry.annotation("require-whisk-auth")
         is_user = has_login(request, self._key)
-        is_open = required is None or required is False
-        may_call = is_user if required is True else web_actions.has_secret(request, required)
-        if not is_open and not may_call:
+        if not web_actions.admits(request, entry, is_user=is_user):
             raise Refusal(401, rest.UNAUTHORIZED)
         body = await _body(request, self._for_calls)
         parameters = web_actions.parameters_of(request, body, entry, path)

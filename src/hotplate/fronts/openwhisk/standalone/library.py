@@ -3,10 +3,10 @@
 import asyncio
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hotplate.fronts.openwhisk import actions
 from hotplate.fronts.openwhisk.actions import Action, ActionLimits, Exec
@@ -18,6 +18,10 @@ from hotplate.model.units import MIB
 from hotplate.store.documents import Documents
 
 _LARGEST_CODE = 48 * MIB
+_DEPRECATED = (
+    "The '{}' runtime is no longer supported. "
+    "You may read and delete but not update or invoke this action."
+)
 
 Object = dict[str, Any]
 
@@ -28,7 +32,7 @@ class Update(Struct, rename="camel"):
     annotations: list[KeyValue] | None = None
     del_annotations: list[str] | None = None
     limits: ActionLimits | None = None
-    version: str | None = None
+    version: Annotated[str, Meta(pattern=r"^[0-9]{1,9}(\.[0-9]{1,9}){0,2}\Z")] | None = None
     publish: bool | None = None
 
 
@@ -43,8 +47,14 @@ class Entry:
     def revision(self) -> str:
         return f"{self.public['version']}-{self.public['updated']}"
 
-    def annotation(self, key: str) -> Any:
-        return next((e["value"] for e in self.public["annotations"] if e["key"] == key), None)
+    def annotation(self, key: str, default: object = None) -> Any:
+        return next((e["value"] for e in self.public["annotations"] if e["key"] == key), default)
+
+    @property
+    def immutable(self) -> set[str]:
+        """A parameter that is null is there to be filled in."""
+        bound = self.public["parameters"] if self.annotation("final") is True else ()
+        return {each["key"] for each in bound if each["value"] is not None}
 
 
 class Library:
@@ -114,7 +124,7 @@ class Library:
             "annotations": [{"key": "provide-api-key", "value": False}],
             "limits": ActionLimits().filled(),
             **(old or {}),
-            "version": update.version or (_next_version(old["version"]) if old else "0.0.1"),
+            "version": _version(update.version, old["version"] if old else "0.0.0"),
             "updated": max(int(time.time() * 1000), old["updated"] + 1 if old else 0),
         }
         if update.exec:
@@ -124,15 +134,12 @@ class Library:
         if update.publish is not None:
             new["publish"] = update.publish
         new["limits"] |= msgspec.to_builtins(update.limits or {})
-        if problem := actions.out_of_range(new["limits"], self._settings.ranges, lambda _: None):
+        fitting = {"maxActionMemory": self._settings.user_memory // MIB}
+        if problem := actions.out_of_range(new["limits"], self._settings.ranges, fitting.get):
             raise Refusal(400, problem)
-        given = [*new["annotations"], *map(_plain, update.annotations or ())]
-        by_key = {
-            each["key"]: each for each in given if each["key"] not in (update.del_annotations or ())
-        }
-        new["annotations"] = [
-            *(by_key | {"exec": {"key": "exec", "value": new["exec"]["kind"]}}).values()
-        ]
+        kept = (e for e in new["annotations"] if e["key"] not in (update.del_annotations or ()))
+        given = map(_plain, [*(update.annotations or ()), KeyValue("exec", new["exec"]["kind"])])
+        new["annotations"] = [*{each["key"]: each for each in (*kept, *given)}.values()]
         return new
 
     def _exec(self, given: Exec) -> Object:
@@ -140,6 +147,8 @@ class Library:
         if given.kind == "sequence":
             raise unsupported("Sequences are")
         has_agent = self._has_agents and given.kind.startswith(("python:", "nodejs:"))
+        if given.kind in kinds and kinds[given.kind].deprecated:
+            raise Refusal(400, _DEPRECATED.format(kinds[given.kind].kind))
         if given.kind in kinds:
             given.kind = kinds[given.kind].kind
         elif given.kind != actions.BLACKBOX and not has_agent:
@@ -166,6 +175,8 @@ def _plain(pair: KeyValue) -> Object:
     return {"key": pair.key, "value": pair.value} | ({"init": True} if pair.init else {})
 
 
-def _next_version(version: str) -> str:
-    stem, _, last = version.rpartition(".")
-    return f"{stem}.{int(last) + 1}" if stem and last.isdecimal() else f"{version}.1"
+def _version(given: str | None, old: str) -> str:
+    if given:
+        return given + ".0" * (2 - given.count("."))
+    stem, _, last = old.rpartition(".")
+    return f"{stem}.{int(last) + 1}" if stem and last.isdecimal() else f"{old}.1"

@@ -8,6 +8,8 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
+from hotplate.fronts.openwhisk.message import whole_characters
+
 NAMESPACE = "guest"
 NOT_FOUND = "The requested resource does not exist."
 RESERVED = "Request defines parameters that are not allowed (e.g., reserved properties)."
@@ -15,6 +17,7 @@ UNAUTHORIZED = "The supplied authentication is invalid"
 
 _NAME = re.compile(r"\w|\w[\w@ .&-]{0,254}[\w@.&-]", re.ASCII)
 _USUAL_LIMIT, _MOST_LISTED = 30, 200
+_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "")
 
 
 class Refusal(Exception):
@@ -38,13 +41,21 @@ def reply(
 
 def decoded(body: bytes, kind: Any) -> Any:
     try:
-        return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}", type=kind)
+        body = whole_characters(body.removeprefix(b"\xef\xbb\xbf").strip())
+        return msgspec.json.decode(body or b"{}", type=kind)
     except (ValueError, RecursionError) as error:
         raise Refusal(400, f"The request content was malformed:\n{error}") from None
 
 
 def is_set(query: Mapping[str, str], name: str, *, usually: bool = False) -> bool:
-    return query[name].lower() == "true" if name in query else usually
+    if (text := query.get(name)) is None:
+        return usually
+    if text.lower() not in (*_YES, *_NO):
+        raise Refusal(
+            400,
+            f"The query parameter '{name}' was malformed:\n'{text}' is not a valid Boolean value",
+        )
+    return text.lower() in _YES
 
 
 def number(query: Mapping[str, str], name: str, default: int, most: int = 2**53) -> int:

@@ -10,6 +10,7 @@ import msgspec
 from aiohttp import web
 from multidict import CIMultiDict
 
+from hotplate.fronts.openwhisk.couch import is_base64
 from hotplate.fronts.openwhisk.standalone import rest
 from hotplate.fronts.openwhisk.standalone.library import Entry
 from hotplate.fronts.openwhisk.standalone.rest import Refusal
@@ -22,13 +23,21 @@ _RESERVED = {"__ow_method", "__ow_headers", "__ow_path", "__ow_user", "__ow_quer
 _TEXTUAL = re.compile(r"text/|application/(json|xml|javascript|x-www-form)|.*\+(json|xml)")
 _HEADER = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+: [^\x00-\x08\x0a-\x1f\x7f]*")
 _FRAMING = ("content-length", "transfer-encoding", "connection")
-_INVALID = "Response is not valid 'message/http'."
+_SECRET = "x-require-whisk-auth"
+_JSON = re.compile(r"application/json|.*\+json")
+_MISMATCH = "Response type in header did not match generated content type."
 _USUAL_HEADERS = "Authorization, Origin, X-Requested-With, Content-Type, Accept, User-Agent"
 
 
-def has_secret(request: web.BaseRequest, secret: object) -> bool:
-    given = request.headers.get("x-require-whisk-auth", "")
-    return hmac.compare_digest(given.encode(errors="surrogateescape"), str(secret).encode())
+def admits(request: web.BaseRequest, entry: Entry, *, is_user: bool) -> bool:
+    if request.method == "OPTIONS":  # a browser asks first, and without credentials
+        return True
+    match entry.annotation("require-whisk-auth", False), request.headers.get(_SECRET):
+        case bool(is_required), _:
+            return is_user or not is_required
+        case str() | int() | float() as secret, str(given):
+            return hmac.compare_digest(given.encode(errors="surrogateescape"), str(secret).encode())
+    return False
 
 
 def cors_headers(request: web.BaseRequest) -> dict[str, str]:
@@ -54,64 +63,78 @@ def parameters_of(request: web.BaseRequest, body: bytes, entry: Entry, path: str
     given: dict[str, Any] = dict(parse_qsl(query, keep_blank_values=True))
     if body and kind == "application/x-www-form-urlencoded":
         given |= dict(parse_qsl(as_text, keep_blank_values=True))
-    elif body and kind != "application/json":
+    elif body and not _JSON.fullmatch(kind):
         own["__ow_body"] = as_text
     elif isinstance(fields := rest.decoded(body, Any), dict):
         given |= fields
     else:
         own["__ow_body"] = fields
-    is_final = entry.annotation("final") is True
-    bound = {each["key"] for each in entry.public["parameters"] if is_final or each.get("init")}
-    if given.keys() & (_RESERVED | bound):
+    # One of these would stay in the sandbox's environment, for every later caller.
+    for_init = {each["key"] for each in entry.public["parameters"] if each.get("init")}
+    if given.keys() & (_RESERVED | entry.immutable | for_init):
         raise Refusal(400, rest.RESERVED)
     return own | given
 
 
 def response_to(result: Any, extension: str) -> web.Response:
     """Raises `Refusal`."""
-    if extension == "json":
-        return rest.reply(result)
-    if not isinstance(result, dict):
-        raise Refusal(400, _INVALID)
     if extension == "http":
         return _http(result)
-    value = result.get(extension, result.get("body"))
-    if value is None:
-        raise Refusal(404, "Response does not include requested property.")
-    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return web.Response(text=text, content_type=_TYPES[extension])
+    if extension == "json":
+        if not isinstance(result, dict | list):
+            raise _invalid("application/json")
+        return rest.reply(result)
+    if isinstance(result, dict):
+        if extension == "text" and not result.keys() & {"body", "text"}:
+            raise Refusal(404, "Response does not include requested property.")
+        result = result.get("body", result.get(extension))
+    if extension != "text" and not isinstance(result, str):
+        raise _invalid(_TYPES[extension])
+    return web.Response(text=_as_text(result), content_type=_TYPES[extension])
 
 
-def _http(result: dict[str, Any]) -> web.Response:
+def _http(result: Any) -> web.Response:
+    if not isinstance(result, dict):
+        raise _invalid()
     headers, body = _headers(result.get("headers") or {}), result.get("body")
     status = str(result.get("statusCode") or (204 if body in (None, "") else 200))
     if not re.fullmatch(r"[2-5][0-9][0-9]", status):
-        raise Refusal(400, _INVALID)
+        raise _invalid()
     if body in (None, ""):
+        headers.popall("Content-Type", None)
         return web.Response(status=int(status), headers=headers)
-    usual = "text/html; charset=UTF-8" if isinstance(body, str) else "application/json"
-    kind = headers.setdefault("Content-Type", usual).lower()
-    try:
-        if not isinstance(body, str):
-            data = msgspec.json.encode(body)
-        else:
-            data = body.encode() if _TEXTUAL.match(kind) else base64.b64decode(body, validate=True)
-    except ValueError:
-        raise Refusal(
-            400, "Response type in header did not match generated content type."
-        ) from None
-    return web.Response(body=data, status=int(status), headers=headers)
+    given = headers.setdefault(
+        "Content-Type", _TYPES["html"] if isinstance(body, str) else "application/json"
+    )
+    kind = given.partition(";")[0].strip().lower()
+    if kind.startswith("text/") and "charset=" not in given.lower():
+        headers["Content-Type"] = f"{given}; charset=UTF-8"
+    return web.Response(body=_encoded(body, kind), status=int(status), headers=headers)
+
+
+def _encoded(body: object, kind: str) -> bytes:
+    is_json = _JSON.fullmatch(kind)
+    if not isinstance(body, str):
+        if is_json:
+            return msgspec.json.encode(body)
+    elif _TEXTUAL.match(kind) and not is_json:
+        return body.encode()
+    elif is_base64(body):
+        return base64.b64decode(body)
+    elif is_json:
+        return body.encode()
+    raise Refusal(400, _MISMATCH)
 
 
 def _headers(given: object) -> CIMultiDict[str]:
     if not isinstance(given, dict):
-        raise Refusal(400, _INVALID)
+        raise _invalid()
     headers: CIMultiDict[str] = CIMultiDict()
     for name, values in given.items():
         for value in values if isinstance(values, list) else [values]:
-            text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+            text = _as_text(value)
             if isinstance(value, dict) or ":" in name or not _HEADER.fullmatch(f"{name}: {text}"):
-                raise Refusal(400, _INVALID)
+                raise _invalid()
             if name.lower() not in _FRAMING:
                 headers.add(name, text)
     return headers
@@ -119,3 +142,11 @@ def _headers(given: object) -> CIMultiDict[str]:
 
 def _text(raw: str) -> str:
     return raw.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _invalid(kind: str = "message/http") -> Refusal:
+    return Refusal(400, f"Response is not valid '{kind}'.")
