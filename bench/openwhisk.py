@@ -5,10 +5,10 @@ import contextlib
 import io
 import json
 import random
+import re
 import statistics
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import aiohttp
@@ -19,11 +19,13 @@ from bench.results import Plan, Result, require
 from tests.support.docker import container_of, docker
 from tests.support.openwhisk import Controller, Couch, Invoker, W, frees_a_slot, runtime_image
 
-CALLS = 1000
+CALLS = 2000
 ACTIVATIONS = 10_000
+KILL_EVERY = 100
 
+_CONTROLLER_GIVES_UP = 180.0
 _LOGS = "def main(args): return print('a line') or args"
-_SLEEPS = "import time\ndef main(args): return time.sleep(0.1) or args"
+_SLEEPS = "import time\ndef main(args): return time.sleep({seconds}) or args"
 
 
 def run(plan: Plan) -> Iterator[Result]:
@@ -92,7 +94,8 @@ def _cpu(pid: int, url: str, bodies: list[bytes], expected: bytes) -> float:
 def _concurrency(plan: Plan) -> Result:
     rates: dict[int, list[float]] = {1: [], 10: []}
     with _invoker(plan.folder / "concurrency", "128m") as invoker:  # which is one container
-        actions = {n: invoker.couch.action(f"f{n}", _SLEEPS, concurrency=n) for n in rates}
+        code = _SLEEPS.format(seconds=0.1)
+        actions = {n: invoker.couch.action(f"f{n}", code, concurrency=n) for n in rates}
         for concurrency in [*rates] * plan.rounds:
             invoker.run(actions[concurrency])
             count, began = 20 * concurrency, time.perf_counter()
@@ -106,37 +109,35 @@ def _concurrency(plan: Plan) -> Result:
 
 
 def _acks_under_faults(plan: Plan) -> Result:
-    kills, choose = [], random.Random(1).choice
+    """Kills follow the count and not the clock, so that a slow engine still gets through."""
+    numbers, choose = iter(range(ACTIVATIONS)), random.Random(1).choice
 
-    def keep_killing() -> None:
-        while not kills or kills[-1]:
-            time.sleep(0.5)
-            if found := [each for each in invoker.api("sandboxes") if each["location"]]:
-                kills.insert(0, docker("kill", container_of(choose(found)), check=False) or "late")
+    def kill_one() -> bool:
+        ready = [each for each in invoker.api("sandboxes") if each["state"] == "ready"]
+        return bool(ready and docker("kill", container_of(choose(ready)), check=False))
 
-    async def drive() -> list[list[dict[str, object]]]:
-        numbers = iter(range(ACTIVATIONS))
+    async def call(controller: Controller) -> int:
+        kills = 0
+        for number in numbers:
+            if number % KILL_EVERY == KILL_EVERY // 2:
+                kills += await asyncio.to_thread(kill_one)
+            message = invoker.message(action, blocking=number % 2 == 0)
+            with contextlib.suppress(TimeoutError):  # and it is missing from the count
+                await controller.invoke(message, _CONTROLLER_GIVES_UP)
+        return kills
 
-        async def call() -> None:
-            for number in numbers:
-                await controller.invoke(invoker.message(action, blocking=number % 2 == 0))
-
+    async def drive() -> tuple[int, list[int]]:
         async with Controller(invoker, slots=4) as controller:
-            await asyncio.gather(*(call() for _ in range(16)))
+            kills = await asyncio.gather(*(call(controller) for _ in range(16)))
             await asyncio.sleep(2)  # for any that is sent twice
-            return list(controller.acks.values())
+            return sum(kills), [sum(map(frees_a_slot, each)) for each in controller.acks.values()]
 
-    with (
-        _invoker(plan.folder / "faults", "512m", kafka=True) as invoker,
-        ThreadPoolExecutor() as pool,
-    ):
-        action = invoker.couch.action("f", _LOGS)
-        pool.submit(keep_killing)
-        try:
-            acks = asyncio.run(drive())
-        finally:
-            kills.append("")
-    freeing = [sum(map(frees_a_slot, each)) for each in acks]
-    require(set(freeing) == {1}, "an activation freed its slot twice")
-    figures = f"{len(kills) - 1 - kills.count('late')} containers were killed"
+    with _invoker(plan.folder / "faults", "512m", kafka=True) as invoker:
+        action = invoker.couch.action("f", _SLEEPS.format(seconds=0.01))
+        kills, freeing = asyncio.run(drive())
+        found = re.search(r'status="developer_error"} (\d+)', invoker.request("/metrics").text)
+    cut_short = int(found[1]) if found else 0
+    require(max(freeing, default=0) <= 1, "an activation freed its slot twice")
+    require(cut_short, "no container was killed during an activation")
+    figures = f"{kills} containers killed, {cut_short} activations cut short"
     return Result("Slot-freeing acks", sum(freeing), ACTIVATIONS, figures)

@@ -123,6 +123,13 @@ async def test_a_full_invoker_reads_no_further_and_old_revisions_still_run(invok
         assert await reader.committed(part) == (await reader.end_offsets([part]))[part]
 
 
+@pytest.fixture(scope="module")
+def sharing(tmp_path_factory):
+    folder, given = tmp_path_factory.mktemp("sharing"), {f"{W}concurrencyLimit_max": "3"}
+    with Invoker(folder, Couch(), kafka=True, env=given) as server:
+        yield server
+
+
 @pytest.mark.parametrize(
     "spec",
     [
@@ -132,8 +139,8 @@ async def test_a_full_invoker_reads_no_further_and_old_revisions_still_run(invok
     ],
     ids=["start", "init", "run"],
 )
-async def test_a_failure_with_several_activations_gives_each_one_ack_and_one_record(start, spec):
-    invoker = start(Couch(), kafka=True, env={f"{W}concurrencyLimit_max": "3"})
+async def test_a_failure_with_several_activations_gives_each_one_ack_and_one_record(sharing, spec):
+    invoker = sharing
     action = invoker.couch.action("failing", concurrency=3, **spec)
     messages = [invoker.message(action) for _ in range(6)]
     async with Controller(invoker, slots=3) as controller:
@@ -160,8 +167,9 @@ async def test_pings_stop_while_it_is_disabled(invoker, controller):
 
 
 async def test_the_other_dialect_sends_one_ack_and_drops_what_is_stale(start):
-    invoker = start(Couch(prefixed=False), dialect="digitalocean", kafka=True)
-    action = invoker.couch.action("f", ECHO)
+    flags, given = ("--confined", "false"), {"CONTAINERS_SUBNET": "192.0.2.0/24"}
+    invoker = start(Couch(prefixed=False), *flags, dialect="digitalocean", kafka=True, env=given)
+    action = invoker.couch.action("f", f"open('/app/writable', 'w')\n{ECHO}")
     invoker.couch.action("f", "def main(a): return {'newer': 1}")
     fresh, background = invoker.message(action), invoker.message(action, blocking=False)
     stale = invoker.message(action, transid=["old", 1])
@@ -171,6 +179,7 @@ async def test_the_other_dialect_sends_one_ack_and_drops_what_is_stale(start):
         )
     assert (ack["response"]["response"]["result"], len(ack["response"]["logs"])) == ({}, 1)
     assert dropped["response"] == stale["activationId"]
+    assert "no effect: CONTAINERS_SUBNET" in invoker.log
     await stored(invoker, background)
     assert (invoker.couch.record(fresh), invoker.couch.record(stale)) == (None, None)
 

@@ -18,7 +18,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from tests.support.images import server_image
 from tests.support.server import Server
-from tests.support.waiting import soon
+from tests.support.waiting import TIMEOUT
 
 W = "CONFIG_whisk_"
 _BLOCKED = "function (doc) { if (doc.blocked) emit(doc.name, 1) }"
@@ -158,6 +158,8 @@ class Invoker(Server):
             str(self.number),
             *(() if couch else ["--standalone"]),
         )
+        if dialect == "digitalocean":  # which would go on serving for 5 s after the signal
+            flags += ("--drain-timeout", "100ms")
         if kafka:
             variables["KAFKA_HOSTS"] = os.environ["KAFKA_BOOTSTRAP_SERVERS"]
             flags += ("--kafka-security", "PLAINTEXT")
@@ -206,6 +208,7 @@ class Controller:
     def __init__(self, invoker, slots=0):
         self.invoker, self._free = invoker, slots
         self.acks, self.pings = defaultdict(list), []
+        self._freed = defaultdict(asyncio.Event)
 
     async def __aenter__(self):
         hosts, number = os.environ["KAFKA_BOOTSTRAP_SERVERS"], self.invoker.number
@@ -229,28 +232,35 @@ class Controller:
         self._listening.cancel()
         await asyncio.gather(self._consumer.stop(), self._producer.stop(), self._http.close())
 
-    async def invoke(self, message):
-        """Returns its acks, once one of them has freed its slot."""
-        acks = self.acks[message["activationId"]]
+    async def invoke(self, message, patience=TIMEOUT):
+        """Returns its acks, once one of them has freed its slot. Raises `TimeoutError`."""
+        own_id = message["activationId"]
         self._free -= 1
         try:
-            if self._free >= 0:
-                async with self._http.post(f"{self.invoker.url}/invoke", json=message) as response:
-                    acks.append(await response.json())
-            else:
-                await self.publish(json.dumps(message).encode())
-            await soon(lambda: any(map(frees_a_slot, acks)))
+            async with asyncio.timeout(patience):
+                if self._free >= 0:
+                    url = f"{self.invoker.url}/invoke"
+                    async with self._http.post(url, json=message) as response:
+                        self._hear(await response.json())
+                else:
+                    await self.publish(json.dumps(message).encode())
+                await self._freed[own_id].wait()
         finally:
             self._free += 1
-        return acks
+        return self.acks[own_id]
 
     async def publish(self, data):
         await self._producer.send_and_wait(f"invoker{self.invoker.number}", data, partition=0)
+
+    def _hear(self, ack):
+        self.acks[id_of(ack)].append(ack)
+        if frees_a_slot(ack):
+            self._freed[id_of(ack)].set()
 
     async def _listen(self):
         async for each in self._consumer:
             value = json.loads(each.value)
             if each.topic != "health":
-                self.acks[id_of(value)].append(value)
+                self._hear(value)
             elif value["name"]["instance"] == self.invoker.number:
                 self.pings.append(value)

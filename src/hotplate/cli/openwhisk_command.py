@@ -40,6 +40,7 @@ _STANDALONE = {
 @setting("--kafka-server-name", help="What Kafka's certificate is checked against.")
 @setting("--pause-grace", type=DURATION, help="In place of the dialect's.")
 @setting("--idle-timeout", type=DURATION, help="In place of the dialect's.")
+@setting("--confined", type=bool, help="A read-only root, in /tmp. By default as the dialect has.")
 @setting("--backend", type=click.Choice(["process", "docker", "kubernetes"]), default="docker")
 @server_options
 @container_options
@@ -66,6 +67,8 @@ def openwhisk(**options: Any) -> None:
     overrides = {name: value for name, value in flags.items() if value}
     if is_standalone:
         dialect = replace(dialect, defaults={**dialect.defaults, **_STANDALONE})
+    if options["confined"] is not None:
+        dialect = replace(dialect, is_confined=options["confined"])
     variables = Variables(dialect, os.environ, overrides)
     number = options["id"]
     if number is None:
