@@ -24,7 +24,7 @@ from hotplate.model.function import (
     WebServer,
 )
 from hotplate.model.limits import Limits
-from hotplate.model.units import format_duration, format_size
+from hotplate.model.units import AUTO, format_duration, format_size
 from hotplate.project.load import Surroundings, load_project
 
 _DURATIONS = ("timeout", "idle_timeout", "start_timeout", "pause_after", "scale_down_after")
@@ -54,7 +54,7 @@ def check_project(path: Path, limits: Limits, *, as_json: bool) -> bool:
                 settings |= {
                     key: spell(settings[key])
                     for key, spell in _SPELLINGS.items()
-                    if key in settings
+                    if settings.get(key, AUTO) != AUTO
                 }
         dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
         print(yaml.dump(plain, Dumper=dumper, sort_keys=False, allow_unicode=True), end="")
@@ -99,6 +99,8 @@ def _function(function: Function) -> dict[str, Any]:
     settings["auth"], settings["retries"] = function.auth, function.retries
     settings["schedule"] = function.schedule and dataclasses.asdict(function.schedule)
     settings |= dataclasses.asdict(function.scaling)
+    if settings.pop("auto_idle"):
+        settings["idle_timeout"] = AUTO
     if not function.scaling.target_cpu:
         del settings["scale_down_after"]
     return _given(settings)

@@ -15,6 +15,7 @@ from hotplate.cli import (
     porch_commands,
     remote_commands,
     secret_commands,
+    simulate_command,
 )
 from hotplate.model.errors import SetupError
 
@@ -45,7 +46,7 @@ _CLIENTS = (
     *background_commands.COMMANDS,
 )
 
-for command in (*local_commands.COMMANDS, *_CLIENTS, *_FRONTS):
+for command in (*local_commands.COMMANDS, *_CLIENTS, *_FRONTS, simulate_command.simulate):
     hotplate.add_command(command)
 
 

@@ -27,6 +27,7 @@ server_options = group(
         "--state-dir", type=PATH, help="By default, one per project in the user's state folder."
     ),
     setting("--memory-budget", type=SIZE, help="For all sandboxes' limits together."),
+    setting("--auto-idle-timeout", is_flag=True, help="Learn it, for every function."),
     setting("--keep-records", type=click.IntRange(1), default=500_000, help="Records to keep."),
     setting("--keep-for", type=DURATION, default="14d", help="How long to keep records and logs."),
     setting("--keep-size", type=SIZE, default="512Mi", help="Disk space for records and logs."),

@@ -56,6 +56,7 @@ class RunSettings:
     backend: str
     containers: ContainerSettings
     variables: Mapping[str, str] = field(repr=False)
+    auto_idle: bool = False
 
     @classmethod
     def from_options(cls, options: Options) -> "RunSettings":
@@ -73,6 +74,7 @@ class RunSettings:
                 }
             ),
             dict(options.get("variables", os.environ)),
+            auto_idle=options.get("auto_idle_timeout", False),
         )
 
 

@@ -31,6 +31,7 @@ from hotplate.provisioning.container_fit import DefaultImages
 from hotplate.provisioning.container_supplies import Supplies
 from hotplate.runtimes.agent.session import AgentRuntime
 from hotplate.runtimes.http.session import HttpRuntime
+from hotplate.store.lessons import LessonFile
 from hotplate.store.state_folder import StateFolder
 
 PROCESS_OVERCOMMIT = 4
@@ -88,7 +89,14 @@ async def running_engine(
     else:
         backend = _process(settings, folders)
         budget = PROCESS_OVERCOMMIT * machine.usable
-    own = EngineSettings(settings.memory_budget or budget, settings.limits, is_short)
+    engine_name = f"{settings.backend}-{folders.part}".removesuffix("-")
+    own = EngineSettings(
+        settings.memory_budget or budget,
+        settings.limits,
+        is_short,
+        auto_idle=settings.auto_idle,
+        notebook=LessonFile(folders.state.learned / f"{engine_name}.jsonl"),
+    )
     runtime = runtime or HttpRuntime(AgentRuntime(settings.limits))
     async with Engine(backend, runtime, observers, own) as engine:
         missing = [each for each in backend.protections if each.required and not each.active]

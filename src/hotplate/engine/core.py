@@ -15,6 +15,7 @@ from hotplate.engine.call import Call
 from hotplate.engine.cpu_meter import CpuMeter
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.loan import Loan
+from hotplate.engine.notebook import Notebook, NoteTaker
 from hotplate.engine.observer import Observer, Observers
 from hotplate.engine.runtime import Runtime
 from hotplate.engine.status import Status
@@ -41,6 +42,9 @@ class EngineSettings:
     is_short_of_memory: Callable[[], bool] | None = None
     reading_period: float = 2.0
     """Seconds between readings of CPU use and of the machine's memory."""
+    auto_idle: bool = False
+    """Learn the idle timeout of every function, whatever it is defined with."""
+    notebook: Notebook | None = None
 
 
 class Engine:
@@ -57,7 +61,12 @@ class Engine:
         self._runtime = runtime
         self._settings = settings = settings or EngineSettings()
         self._node = secrets.token_hex(2)
-        self._scheduler = Scheduler(backend.abilities, settings.memory_budget, f"{self._node}-")
+        self._scheduler = Scheduler(
+            backend.abilities,
+            settings.memory_budget,
+            f"{self._node}-",
+            auto_idle=settings.auto_idle,
+        )
         self._observer = Observers(list(observers))
         self._driver = Driver(self._scheduler, self._carry_out, self._observer, settings.limits)
         self._supervisors: dict[Sandbox, Supervisor] = {}
@@ -65,6 +74,7 @@ class Engine:
         self._monitors = Tasks()
         self._preparations = Tasks()
         self._cpu_meter = CpuMeter(self._driver, self._supervisors)
+        self._notes = settings.notebook and NoteTaker(self._scheduler.foresight, settings.notebook)
         # Ids sort by time, across restarts too, which keeps the store's index cheap to add to.
         self._call_numbers = itertools.count(time.time_ns())
         self._withdrawn: set[str] = set()
@@ -74,6 +84,9 @@ class Engine:
 
     async def __aenter__(self) -> "Engine":
         try:
+            if self._notes:
+                await self._notes.recall()
+                self._monitors.spawn(self._notes.run(), "save what is learned")
             await self.backend.open(self)
         except BaseException:
             await self.close()
@@ -279,6 +292,8 @@ class Engine:
         await self._monitors.cancel()
         await self._preparations.cancel()
         self._driver.apply(self._scheduler.close(now()))
+        if self._notes:
+            await self._notes.save()
         await self._sandbox_tasks.join()
         self._driver.stop()
         await self.backend.close()

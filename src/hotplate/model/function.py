@@ -152,6 +152,8 @@ class Scaling:
     strategy: Strategy = Strategy.POOL
     placement: Placement = Placement.PACK
     idle_timeout: float = 600.0
+    auto_idle: bool = False
+    """Learn when to hold sandboxes. `idle_timeout` is then for those of which nothing is known."""
     pause_after: float | None = None
     start_timeout: float = 120.0
     queue_timeout: float | None = None

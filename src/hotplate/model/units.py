@@ -3,6 +3,7 @@
 import re
 
 KIB, MIB, GIB, TIB = (1024**power for power in range(1, 5))
+AUTO = "auto"
 
 _NUMBER = r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])(i?))?(b?)", re.ASCII)
@@ -50,6 +51,14 @@ def parse_duration(text: str) -> float:
     if not tidy or position < len(tidy):
         raise ValueError(f"{text!r} is not a duration; write it like 500ms, 90s or 1h30m")
     return total
+
+
+def parse_idle_timeout(text: str) -> float | None:
+    """Seconds, or None for one that is to be learned."""
+    try:
+        return None if _tidy(text) == AUTO else parse_duration(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or write {AUTO}") from None
 
 
 def parse_go_duration(text: str) -> float:

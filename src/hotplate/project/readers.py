@@ -7,7 +7,14 @@ from collections.abc import Callable, Collection, Mapping
 from enum import StrEnum
 from typing import Any, TypeVar
 
-from hotplate.model.units import MIB, format_size, parse_cpu, parse_duration, parse_size
+from hotplate.model.units import (
+    MIB,
+    format_size,
+    parse_cpu,
+    parse_duration,
+    parse_idle_timeout,
+    parse_size,
+)
 from hotplate.project.document import Field, Node
 
 Reader = Callable[[Node], Any]
@@ -114,6 +121,10 @@ def count(at_least: int) -> Reader:
 
 def duration(node: Node) -> float:
     return parse_duration(text(node))
+
+
+def idle_timeout(node: Node) -> float | None:
+    return parse_idle_timeout(text(node))
 
 
 def time_limit(node: Node) -> float:

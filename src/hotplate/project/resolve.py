@@ -52,6 +52,9 @@ def _conflict(own: Settings) -> str | None:
 def scaling_of(function: Function, settings: Settings, section: Section) -> Scaling:
     values = {key: settings[key] for key in SCALING_KEYS if key in settings}
     values.setdefault("cpu_request", function.cpu)
+    if "idle_timeout" in values and values["idle_timeout"] is None:
+        del values["idle_timeout"]
+        values["auto_idle"] = True
     dedicated = values.get("strategy") is Strategy.DEDICATED
     if dedicated:
         values.setdefault("placement", Placement.SPREAD)

@@ -159,7 +159,7 @@ SCALING_KEYS: dict[str, Reader] = {
     "max_queue": read.count(0),
     "strategy": read.choice(Strategy),
     "placement": read.choice(Placement),
-    "idle_timeout": read.duration,
+    "idle_timeout": read.idle_timeout,
     "pause_after": read.duration,
     "start_timeout": read.time_limit,
     "cpu_request": read.cpu,

@@ -9,6 +9,7 @@ from hotplate.scheduler.actions import Revoke, Scale
 from hotplate.scheduler.cpu import CpuScaler
 from hotplate.scheduler.dispatch import Dispatch
 from hotplate.scheduler.fleet import Fleet, Limit
+from hotplate.scheduler.foresight import Foresight
 from hotplate.scheduler.idling import Idling
 from hotplate.scheduler.quota import Quota
 from hotplate.scheduler.state import Family, Group, Lease, Pool
@@ -19,10 +20,13 @@ def not_found(name: str) -> CallError:
 
 
 class Catalog:
-    def __init__(self, fleet: Fleet, dispatch: Dispatch, idling: Idling) -> None:
+    def __init__(
+        self, fleet: Fleet, dispatch: Dispatch, idling: Idling, foresight: Foresight
+    ) -> None:
         self._fleet = fleet
         self._dispatch = dispatch
         self._idling = idling
+        self._foresight = foresight
 
     def define(self, function: Function) -> None:
         fleet, scaling = self._fleet, function.scaling
@@ -35,6 +39,7 @@ class Catalog:
             fleet.group(family, None).floor = scaling.warm_up
         elif family.function == function:
             return
+        self._foresight.leave(family)
         family.function, family.refusal, family.removed = function, refusal, False
         family.instances.capacity = scaling.max_instances
         fleet.changed_limits[family.instances] = None
@@ -42,6 +47,7 @@ class Catalog:
         family.groups[None].owned = family.pool_template is None and fleet.abilities.own_groups
         for group in list(family.groups.values()):
             self._apply_settings(group)
+        self._foresight.follow(family)
 
     def remove(self, name: str) -> None:
         family = self._fleet.families.get(name)
@@ -50,6 +56,7 @@ class Catalog:
         for lease in [each for each in self._fleet.trials if each.function == name]:
             self.abandon_trial(lease, not_found(name))
         self._retire_revision(family, None)
+        self._foresight.leave(family)
         family.refusal, family.removed = not_found(name), True
         for group in family.groups.values():
             self._apply_settings(group)

@@ -9,6 +9,7 @@ from hotplate.scheduler.actions import Action, Changed, Revoke, Scale
 from hotplate.scheduler.catalog import Catalog, not_found
 from hotplate.scheduler.dispatch import Dispatch
 from hotplate.scheduler.fleet import Fleet
+from hotplate.scheduler.foresight import Foresight
 from hotplate.scheduler.idling import Idling
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.state import Abilities, Family, Group, Lease, Pool, Sandbox
@@ -25,8 +26,14 @@ class Scheduler:
     """Reports about a sandbox may come late: one that no longer applies is ignored."""
 
     def __init__(
-        self, abilities: Abilities, memory_budget: int | None = None, id_prefix: str = "s"
+        self,
+        abilities: Abilities,
+        memory_budget: int | None = None,
+        id_prefix: str = "s",
+        *,
+        auto_idle: bool = False,
     ) -> None:
+        """`auto_idle` stands for `Scaling.auto_idle` in every function."""
         self.fleet = Fleet(abilities, memory_budget, id_prefix)
         self.draining = False
         self._short_of_memory = False
@@ -34,8 +41,9 @@ class Scheduler:
         self._timers = self.fleet.timers
         self._supply = Supply(self.fleet, self._fail)
         self._idling = Idling(self.fleet)
-        self._dispatch = Dispatch(self.fleet, self._supply, self._idling)
-        self._catalog = Catalog(self.fleet, self._dispatch, self._idling)
+        self.foresight = Foresight(self.fleet, self._idling, for_all=auto_idle)
+        self._dispatch = Dispatch(self.fleet, self._supply, self._idling, self.foresight)
+        self._catalog = Catalog(self.fleet, self._dispatch, self._idling, self.foresight)
 
     def __repr__(self) -> str:
         return f"<Scheduler: {len(self.fleet.sandboxes)} sandboxes, {self.fleet.leases} leases>"
@@ -108,6 +116,7 @@ class Scheduler:
         self._timers.now = now
         if sandbox.is_serving and not sandbox.leases and sandbox.group:
             self._idling.begin_again(sandbox, sandbox.group)
+            self.foresight.used(sandbox.group)
         return self._settle()
 
     # Sandboxes
@@ -297,6 +306,7 @@ class Scheduler:
         self._idling.clear_timers(sandbox)
         sandbox.ready_at = self._timers.now
         self.fleet.move(sandbox, State.READY, cause)
+        self.foresight.became_ready(sandbox, sandbox.group)
         family = sandbox.group.family
         if family.backoff.error:
             family.backoff.reset()

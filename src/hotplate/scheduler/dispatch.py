@@ -8,6 +8,7 @@ from hotplate.model.units import format_duration
 from hotplate.scheduler import policies
 from hotplate.scheduler.actions import Grant, Resume, Revoke
 from hotplate.scheduler.fleet import Fleet
+from hotplate.scheduler.foresight import Foresight
 from hotplate.scheduler.idling import Idling
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.state import Family, Group, Lease, Sandbox
@@ -18,11 +19,12 @@ _WARM, _READY, _PAUSED = StartKind.WARM, State.READY, State.PAUSED
 
 
 class Dispatch:
-    def __init__(self, fleet: Fleet, supply: Supply, idling: Idling) -> None:
+    def __init__(self, fleet: Fleet, supply: Supply, idling: Idling, foresight: Foresight) -> None:
         self._fleet = fleet
         self._timers = fleet.timers
         self._supply = supply
         self._idling = idling
+        self._foresight = foresight
 
     def submit(self, lease: Lease, group: Group, *, again: bool) -> None:
         fleet, family = self._fleet, group.family
@@ -33,6 +35,8 @@ class Dispatch:
             # Otherwise a free slot means that there are enough sandboxes.
             if scaling.scale_at or scaling.max_calls:
                 fleet.touch(group)
+            if family.learned:
+                self._foresight.call_began(lease, group, family.learned)
             return
         if len(group.live) < scaling.max_instances:
             fleet.touch(group)
@@ -51,9 +55,13 @@ class Dispatch:
             lease.timer = self._timers.after(scaling.busy_timeout, self._may_be_too_busy, waiting)
         else:
             lease.timer = self._timers.after(patience, self._waited_too_long, lease)
+        if family.learned:
+            self._foresight.call_began(lease, group, family.learned)
 
     def release(self, lease: Lease) -> None:
         """Ends a lease, whether it waits or holds a slot. A stray release changes nothing."""
+        if lease.track is not None:
+            self._foresight.call_ended(lease, lease.track)
         if lease.group is not None:
             self._fleet.touch(lease.group)
             self._dequeue(lease, lease.group)

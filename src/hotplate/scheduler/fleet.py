@@ -158,6 +158,8 @@ class Fleet:
             del group.live[sandbox]
             group.open.pop(sandbox, None)
             group.running -= len(sandbox.leases)
+            # A guess is not tried again at once, or it could fight a crash or an eviction for ever.
+            group.foreseen = min(group.foreseen, len(group.live))
             if not group.live:
                 # Somebody else may have emptied an owned group, so ask again when a call comes.
                 group.scale = 0

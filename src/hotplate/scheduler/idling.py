@@ -22,8 +22,12 @@ class Idling:
                 limit.idle[sandbox] = None
                 if limit.waiting:
                     fleet.changed_limits[limit] = None
+            if learned := group.family.learned:
+                fleet.memory.set_value(
+                    sandbox, policies.value_when_idle(group, learned, timers.now)
+                )
         if sandbox.timer is None:
-            sandbox.timer = timers.after(scaling.idle_timeout, self._expire, sandbox)
+            sandbox.timer = timers.after(_timeout(group), self._expire, sandbox)
         if scaling.pause_after is not None and fleet.abilities.pause and not sandbox.pause_timer:
             sandbox.pause_timer = timers.after(scaling.pause_after, self._pause, sandbox)
 
@@ -31,6 +35,13 @@ class Idling:
         self._fleet.memory.forget_idle(sandbox)
         group.family.instances.forget_idle(sandbox)
         self.begin(sandbox, group)
+
+    def look_again(self, group: Group) -> None:
+        """At its idle sandboxes, because fewer are foreseen or its timeout has changed."""
+        for sandbox in list(group.open):
+            if sandbox.is_serving and not sandbox.leases:
+                self._timers.cancel(sandbox.timer)
+                self._expire(sandbox)
 
     def clear_timers(self, sandbox: Sandbox) -> None:
         self._timers.cancel(sandbox.timer)
@@ -60,7 +71,7 @@ class Idling:
         sandbox.timer = None
         if sandbox.leases:
             return
-        if left := self._left(sandbox, group.family.function.scaling.idle_timeout):
+        if left := self._left(sandbox, _timeout(group)):
             sandbox.timer = self._timers.after(left, self._expire, sandbox)
         elif group.owned:
             self._scale_to_zero(group)
@@ -70,10 +81,14 @@ class Idling:
     def _scale_to_zero(self, group: Group) -> None:
         """The backend owns every step but this one, which waits for the last member to idle."""
         function = group.family.function
-        if function.scaling.min_instances or function.scaling.keep_instances:
+        if function.scaling.min_instances or function.scaling.keep_instances or group.foreseen:
             return
         if any(member.leases or member.timer for member in group.live):
             return
         self._fleet.actions.append(Scale(function, 0))
         for member in list(group.live):
             self._fleet.evict(member, "idle")
+
+
+def _timeout(group: Group) -> float:
+    return group.idle_timeout or group.family.function.scaling.idle_timeout

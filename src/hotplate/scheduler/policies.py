@@ -1,13 +1,17 @@
 """The choices, as small functions of the state. None of them changes anything."""
 
+import math
 from collections.abc import Callable
 
 from hotplate.model.function import Placement, Scaling
+from hotplate.scheduler.habits import FADING
 from hotplate.scheduler.quota import Urgency
-from hotplate.scheduler.state import Group, Sandbox
+from hotplate.scheduler.state import Group, Learned, Sandbox
 
 TURN = 1.0
 """Seconds that a function keeps its only sandbox before a stranded one may have the room."""
+
+_QUICKEST_START = 0.001
 
 
 def _most_recently_used(group: Group) -> Sandbox:
@@ -41,6 +45,10 @@ def minimum(group: Group) -> int:
     return group.family.function.scaling.min_instances if group.sharing_key is None else 0
 
 
+def wanted_ahead(group: Group) -> int:
+    return max(minimum(group), group.floor, group.foreseen)
+
+
 def urgency(group: Group, now: float, *, ahead: bool) -> Urgency | None:
     """How badly the group needs another sandbox, if it may have one at all."""
     family, live = group.family, len(group.live)
@@ -50,19 +58,33 @@ def urgency(group: Group, now: float, *, ahead: bool) -> Urgency | None:
         return None
     if needed_for_calls(group) > live:
         return Urgency.CROWDED if live else Urgency.STRANDED
-    if ahead and now >= group.rest_until and max(minimum(group), group.floor) > live:
+    if ahead and now >= group.rest_until and wanted_ahead(group) > live:
         return Urgency.AHEAD
     return None
 
 
 def may_expire(group: Group) -> bool:
-    kept = max(minimum(group), group.family.function.scaling.keep_instances)
+    kept = max(minimum(group), group.family.function.scaling.keep_instances, group.foreseen)
     return len(group.live) > kept
 
 
 def may_evict(group: Group) -> bool:
     """Not if it would be wanted again at once, or two groups could evict each other for ever."""
     return len(group.live) > max(minimum(group), needed_for_calls(group))
+
+
+def value_when_idle(group: Group, learned: Learned, now: float) -> float:
+    """Of the group's next sandbox to idle: start cost times frequency, for each byte.
+
+    Frequency fades at one rate for all. So as a logarithm, with the time added, it can be compared
+    with values taken at other times, and no idle sandbox need ever be valued again.
+    """
+    frequency, track = 1.0, learned.tracks.get(group.sharing_key)
+    if track and track.habits.need < len(track.habits.levels):
+        level = track.habits.levels[track.habits.need]
+        frequency = max(level.frequency * math.exp((level.since - now) / FADING), frequency)
+    start_cost = max(learned.start_cost, _QUICKEST_START)
+    return math.log(start_cost * frequency / group.family.function.memory) + now / FADING
 
 
 def should_yield(sandbox: Sandbox, to: Group, now: float) -> bool:

@@ -1,5 +1,7 @@
 """A limit that sandboxes count against: the memory budget, or one function's maximum."""
 
+import heapq
+import itertools
 from collections import OrderedDict
 from enum import IntEnum
 from typing import Generic, TypeVar
@@ -29,6 +31,9 @@ class Quota(Generic[Claimant, Holder]):
         "waiting",
         "_lines",
         "yielded_at",
+        "_values",
+        "_by_value",
+        "_order",
     )
 
     def __init__(self, capacity: float) -> None:
@@ -43,6 +48,10 @@ class Quota(Generic[Claimant, Holder]):
         self.waiting: dict[Claimant, Urgency] = {}
         self._lines: list[OrderedDict[Claimant, None]] = [OrderedDict() for _ in Urgency]
         self.yielded_at = float("-inf")
+        self._values: dict[Holder, tuple[float, int, Holder]] = {}
+        self._by_value: list[tuple[float, int, Holder]] = []
+        """A heap, which also has entries that are no longer in `_values`."""
+        self._order = itertools.count()
 
     def fits(self, cost: int) -> bool:
         return cost <= 0 or self.used + cost <= self.capacity
@@ -66,7 +75,29 @@ class Quota(Generic[Claimant, Holder]):
                 return next(iter(line))
         return None
 
+    def set_value(self, holder: Holder, value: float) -> None:
+        """For one that is idle, until it is so no longer."""
+        if len(self._by_value) > 2 * len(self._values) + 64:
+            self._by_value = list(self._values.values())
+            heapq.heapify(self._by_value)
+        self._values[holder] = entry = (value, next(self._order), holder)
+        heapq.heappush(self._by_value, entry)
+
+    def first_to_go(self) -> Holder:
+        """The longest idle. If that has a value, then the one of least value goes in its place."""
+        if (longest := next(iter(self.idle))) not in self._values:
+            return longest
+        while self._values.get((least := self._by_value[0])[2]) is not least:
+            heapq.heappop(self._by_value)
+        return least[2]
+
+    def reserve(self, holder: Holder) -> None:
+        self.forget_idle(holder)
+        self.reserved[holder] = None
+
     def forget_idle(self, holder: Holder) -> None:
         self.idle.pop(holder, None)
+        if self._values:
+            self._values.pop(holder, None)
         if self.reserved:
             self.reserved.pop(holder, None)

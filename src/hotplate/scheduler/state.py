@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from hotplate.model.function import Function, Template
 from hotplate.model.invocation import StartKind
 from hotplate.scheduler.backoff import Backoff
 from hotplate.scheduler.cpu import CpuScaler
+from hotplate.scheduler.habits import Habits
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.quota import Quota
 from hotplate.scheduler.timers import Timer
@@ -50,6 +52,8 @@ class Lease(Struct, eq=False):
     renewed: bool = False
     """As a stream's is, so there is no telling when it will end."""
     timer: Timer | None = None
+    track: Track | None = None
+    """Set while it counts towards what is being learned."""
 
 
 @dataclass(eq=False, slots=True)
@@ -113,6 +117,8 @@ class Family:
     cpu: CpuScaler = field(default_factory=CpuScaler)
     removed: bool = False
     is_trial: bool = False
+    learned: Learned | None = None
+    """Set while its idle timeout is `auto`."""
 
 
 @dataclass(eq=False, slots=True)
@@ -130,10 +136,41 @@ class Group:
     """Leases held on live sandboxes."""
     floor: int = 0
     """How many were asked for by warm-up or the CPU target. It falls when one is removed."""
+    foreseen: int = 0
+    """How many its habits say to hold. It too falls when one is removed."""
+    idle_timeout: float | None = None
+    """In place of the function's, for sandboxes beyond those foreseen."""
     rest_until: float = 0.0
     """After a crash, nothing starts before this unless a call needs it."""
     owned: bool = False
     scale: int = 0
     """The size last asked of the backend, if that owns the group."""
+    scaled_at: float = -math.inf
+    """When the backend was asked for its first sandbox, until that is ready."""
     line: Quota[Group, Sandbox] | None = None
     """The quota at which it waits for another sandbox."""
+
+
+@dataclass(eq=False, slots=True)
+class Learned:
+    """What is known of one function. It outlasts its revisions, and its removal."""
+
+    name: str
+    start_cost: float = 0.0
+    """Seconds until a sandbox is ready, as lately measured."""
+    tracks: OrderedDict[str | None, Track] = field(default_factory=OrderedDict)
+    """By sharing key, the most recently called last."""
+    family: Family | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Track:
+    """Follows one group's calls, also while there is no such group."""
+
+    learned: Learned
+    sharing_key: str | None
+    habits: Habits
+    calls: int = 0
+    """Waiting or running."""
+    timer: Timer | None = None
+    """For when the number of sandboxes to hold next changes."""

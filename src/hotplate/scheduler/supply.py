@@ -73,17 +73,16 @@ class Supply:
         return False
 
     def evict_one(self, limit: Limit, cause: str, to: Group | None = None) -> bool:
-        """Evicts a generic sandbox or else the longest idle, and says whether there was one."""
+        """Evicts a generic sandbox or else an idle one, and says whether there was one."""
         fleet = self._fleet
         if limit is fleet.memory and fleet.generic:
             fleet.evict(next(iter(fleet.generic)), cause)
             return True
         while limit.idle:
-            sandbox = next(iter(limit.idle))
+            sandbox = limit.first_to_go()
             assert sandbox.group is not None
             if not policies.may_evict(sandbox.group):
-                del limit.idle[sandbox]
-                limit.reserved[sandbox] = None
+                limit.reserve(sandbox)
             elif sandbox.group is to:
                 return False  # it would only be started again
             else:
@@ -168,7 +167,10 @@ class Supply:
             fleet.bind(sandbox, group)
             self.specialize(sandbox)
         else:
-            sandbox = fleet.add(function.template(), "cold start")
+            is_guess = group.foreseen > len(group.live) >= policies.needed_for_calls(group)
+            sandbox = fleet.add(
+                function.template(), "a call is likely" if is_guess else "cold start"
+            )
             fleet.bind(sandbox, group)
             fleet.actions.append(Start(sandbox))
         self.limit_start(sandbox)
@@ -179,10 +181,12 @@ class Supply:
         family = group.family
         if family.refusal or family.backoff.active(self._timers.now):
             return
-        ahead = max(policies.minimum(group), group.floor) if self.ahead else 0
+        ahead = policies.wanted_ahead(group) if self.ahead else 0
         size = max(ahead, 1 if group.waiting and not group.live else 0)
         if size > group.scale:
             group.scale = size
+            if not group.live:
+                group.scaled_at = self._timers.now
             self._fleet.actions.append(Scale(family.function, size))
 
     def _refill(self) -> None:

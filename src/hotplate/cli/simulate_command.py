@@ -1,0 +1,63 @@
+"""The flags of `hotplate simulate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hotplate.cli.options import DURATION, SIZE, Parsed, json_flag, setting
+from hotplate.model.function import Scaling
+from hotplate.model.units import parse_idle_timeout
+from hotplate.simulation.trace import START_COSTS
+
+
+def _idle_timeout(text: str) -> str:
+    parse_idle_timeout(text)
+    return " ".join(text.lower().split())
+
+
+def _chart_file(text: str) -> Path:
+    path = Path(text)
+    if path.suffix.lower() not in (".svg", "") or path.is_dir():
+        raise ValueError("the chart is SVG, so name a file like chart.svg")
+    if not path.parent.is_dir():
+        raise ValueError(f"there is no folder {path.parent}")
+    return path
+
+
+@click.command()
+@click.argument("trace", type=click.Path(exists=True, path_type=Path))
+@setting(
+    "--idle-timeout",
+    type=Parsed("duration|auto", _idle_timeout),
+    multiple=True,
+    default=("10m", "auto"),
+    help="Give it once for each to compare.",
+)
+@setting("--backend", type=click.Choice(list(START_COSTS)), help="Take its usual start cost.")
+@setting("--start-cost", type=DURATION, help="By default as recorded, or that of a process.")
+@setting("--concurrency", type=click.IntRange(1), help="By default as recorded, or 1.")
+@setting("--memory", type=SIZE, help="Of each sandbox. By default as in the trace, or 256Mi.")
+@setting("--max-instances", type=click.IntRange(1), default=Scaling().max_instances)
+@setting("--memory-budget", type=SIZE, help="For all sandboxes together.")
+@setting("--seed", type=int, default=0, help="For when in its minute each call falls.")
+@click.option("--plot", type=Parsed("file", _chart_file), help="Also draw a chart, as SVG.")
+@json_flag
+def simulate(
+    trace: Path,
+    idle_timeout: tuple[str, ...],
+    backend: str | None,
+    plot: Path | None,
+    as_json: bool,
+    **conditions: Any,
+) -> None:
+    """Compare idle timeouts on a trace, with the real scheduler and a virtual clock.
+
+    TRACE is a server's state folder, or a folder in the layout of the Azure Functions Trace 2019.
+    """
+    from hotplate.cli.simulator import run_simulation
+    from hotplate.simulation.replay import Conditions
+
+    if backend and not conditions["start_cost"]:
+        conditions["start_cost"] = START_COSTS[backend]
+    run_simulation(trace, idle_timeout, Conditions(**conditions), plot, as_json=as_json)

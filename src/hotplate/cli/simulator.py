@@ -1,0 +1,93 @@
+"""`hotplate simulate`: finds the trace, shows progress, and prints the outcomes."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hotplate.cli.terminal import print_table, printable
+from hotplate.model.errors import SetupError
+from hotplate.model.units import format_duration
+from hotplate.simulation.azure import is_azure, read_azure
+from hotplate.simulation.chart import chart
+from hotplate.simulation.comparison import Outcome, compare
+from hotplate.simulation.history import from_records
+from hotplate.simulation.replay import Conditions
+from hotplate.simulation.trace import Trace
+from hotplate.store.history import calls_that_ran
+from hotplate.store.state_folder import StateFolder
+
+
+def run_simulation(
+    path: Path,
+    idle_timeouts: Sequence[str],
+    conditions: Conditions,
+    plot: Path | None,
+    *,
+    as_json: bool,
+) -> None:
+    trace = _read(path)
+    if not trace.count:
+        raise SetupError(f"{path} has no calls to replay")
+    for warning in trace.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    length = format_duration(round(trace.length))
+    size = f"{trace.count:,} calls of {len(trace.functions):,} functions over {length}"
+    print(f"replaying {size}", file=sys.stderr)
+    outcomes = compare(trace, idle_timeouts, conditions, _Progress().show)
+    if as_json:
+        print(json.dumps([dataclasses.asdict(each) for each in outcomes], indent=2))
+    else:
+        rows = [_row(each) for each in outcomes]
+        print_table(list(rows[0]), [list(row.values()) for row in rows])
+    if plot:
+        svg = chart(outcomes, printable(path.resolve().name))
+        try:
+            plot.write_text(svg, "utf-8", "backslashreplace")
+        except OSError as error:
+            raise SetupError(f"cannot write {plot}: {error.strerror}") from None
+
+
+def _read(path: Path) -> Trace:
+    if not path.is_dir():
+        raise SetupError(f"{path} is a file; name the folder that it is in")
+    if is_azure(path):
+        return read_azure(path)
+    if (records := StateFolder(path).records).exists():
+        return from_records(calls_that_ran(records))
+    raise SetupError(
+        f"{path} has neither invocations.csv, as an Azure trace does, "
+        f"nor {records.name}, as a server's state folder does"
+    )
+
+
+def _row(outcome: Outcome) -> dict[str, str]:
+    def spell(milliseconds: float) -> str:
+        return format_duration(float(f"{milliseconds / 1000:.3g}"))
+
+    return {
+        "TIMEOUT": outcome.idle_timeout,
+        "CALLS": f"{outcome.calls:,}",
+        "COLD": f"{outcome.cold_starts:,}",
+        "IDLE GB-H": f"{outcome.idle_gb_hours:,.{1 if outcome.idle_gb_hours >= 10 else 3}f}",
+        "STARTS": f"{outcome.sandbox_starts:,}",
+        "WAIT P99": spell(outcome.wait_ms["p99"]),
+        "LATENCY P50": spell(outcome.latency_ms["p50"]),
+        "P99": spell(outcome.latency_ms["p99"]),
+    }
+
+
+class _Progress:
+    """One line that is rewritten on a terminal, and elsewhere a line for each tenth."""
+
+    def __init__(self) -> None:
+        self._in_place = sys.stderr.isatty()
+        self._shown = 0
+
+    def show(self, share: float) -> None:
+        percent = int(100 * share) if self._in_place else 10 * int(10 * share)
+        if percent > self._shown:
+            self._shown = percent
+            end = "\r" if self._in_place and percent < 100 else "\n"
+            print(f"{percent}%", end=end, file=sys.stderr, flush=True)

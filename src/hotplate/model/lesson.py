@@ -1,0 +1,32 @@
+"""What has been learned about one function, in a form that outlives the server."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+LONGEST_GAP = 8 * 86400.0
+"""The longest that is learned, so that a weekly job is still foreseen."""
+MOST_UNDEFINED = 10_000
+"""Functions that are remembered although they are not defined at present."""
+
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class LevelLesson(Struct, frozen=True, gc=False):
+    """Named as in `scheduler.habits.Level`."""
+
+    idle: Amount
+    gaps: list[Amount]
+    frequency: Amount
+    overflows: Amount
+    exposure: Amount
+    sudden: bool
+
+
+class Lesson(Struct, frozen=True):
+    function: str
+    time: Amount
+    """When it was taken, in seconds since the epoch."""
+    start_cost: Amount
+    habits: list[tuple[str | None, list[LevelLesson]]]
+    """By sharing key."""

@@ -1,0 +1,97 @@
+"""When a sandbox is worth holding, judged by how long it went unneeded before.
+
+Each past gap is a guess at the next: partly that it repeats, as a timer's does, and partly only
+that the next is of the same order. One more guess, spread over every order, stands for all that has
+not been seen. Together they give the chance of a call in each stretch of idle time, given that none
+has come yet. A sandbox is held through the stretches where that chance pays for its memory.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+
+from hotplate.model.lesson import LONGEST_GAP
+
+LINGER = 60.0
+"""Seconds of idling that cost less than a stop and a start. Shorter gaps teach nothing."""
+REMEMBERED = 48
+
+JITTER = 60.0
+"""Seconds by which a gap may differ from an earlier one and still repeat it."""
+SPREAD = 3.0
+"""The factor by which it may differ and still be of the same order."""
+
+Window = tuple[float, float]
+"""From and until, in seconds of idle time."""
+
+_Guess = tuple[float, float, float]
+"""A weight, spread evenly from one length of gap to another."""
+
+_OCTAVES = math.ceil(math.log2(LONGEST_GAP / LINGER))
+_UNSEEN = [(1 / _OCTAVES, LINGER * 2**n, LINGER * 2 ** (n + 1)) for n in range(_OCTAVES)]
+
+
+class Gaps:
+    __slots__ = ("recent", "_windows", "_planned_for", "_unplanned")
+
+    def __init__(self, recent: Iterable[float] = ()) -> None:
+        self.recent = [gap for gap in recent if LINGER < gap <= LONGEST_GAP][-REMEMBERED:]
+        self._windows: list[Window] = []
+        self._planned_for: float | None = None
+        self._unplanned = 0
+
+    def add(self, gap: float) -> None:
+        if not LINGER < gap <= LONGEST_GAP:
+            return
+        self.recent.append(gap)
+        del self.recent[:-REMEMBERED]
+        self._unplanned += 1
+        # A gap that was foreseen changes little, and planning costs as much as ten calls.
+        foreseen = any(start <= gap < end for start, end in self._windows)
+        if not foreseen or 4 * self._unplanned > len(self.recent):
+            self._planned_for = None
+
+    def window(self, idle: float, worth: float) -> Window | None:
+        """The one that `idle` is in, or else the next. A cold start is `worth` so many seconds."""
+        if idle < LINGER / 2:
+            return 0.0, LINGER
+        if worth != self._planned_for:
+            self._windows = plan(self.recent, worth)
+            self._planned_for, self._unplanned = worth, 0
+        return next((each for each in self._windows if idle < each[1]), None)
+
+
+def plan(gaps: list[float], worth: float) -> list[Window]:
+    changes: list[tuple[float, float]] = []
+    for weight, shortest, longest in _guesses(gaps):
+        density = weight / (longest - shortest)
+        changes += (shortest, density), (longest, -density)
+    changes.sort()
+    windows = [(0.0, LINGER)]
+    left, density = len(gaps) + 1.0, 0.0
+    for (start, change), (end, _) in itertools.pairwise(changes):
+        density += change
+        ending = density * (end - start)
+        if density * worth > left - ending / 2 and end > LINGER:
+            if start - windows[-1][1] < LINGER:
+                start = windows.pop()[0]
+            windows.append((start, end))
+        left -= ending
+    return windows
+
+
+def _guesses(gaps: list[float]) -> Iterator[_Guess]:
+    yield from _UNSEEN
+    regularity = _regularity(gaps)
+    for gap in gaps:
+        yield regularity, gap - JITTER, gap + JITTER
+        yield (1 - regularity) / 2, gap / SPREAD, gap
+        yield (1 - regularity) / 2, gap, gap * SPREAD
+
+
+def _regularity(gaps: list[float]) -> float:
+    """The share of gaps that repeat another. With few to go by, about half."""
+    ordered = [-math.inf, *sorted(gaps), math.inf]
+    neighbours = zip(ordered, ordered[1:], ordered[2:], strict=False)
+    repeats = sum(min(gap - below, above - gap) < JITTER for below, gap, above in neighbours)
+    return (repeats + 1) / (len(gaps) + 2)

@@ -1,0 +1,160 @@
+"""Reads a folder in the layout of the Azure Functions Trace 2019: calls counted by the minute."""
+
+import bisect
+import functools
+import itertools
+import random
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hotplate.model.function import DEFAULT_MEMORY
+from hotplate.model.units import MIB
+from hotplate.simulation.table import Table
+from hotplate.simulation.trace import Call, Trace, TracedFunction, TraceError
+
+_NAMES = {
+    "invocations.csv": "invocations_per_function*.csv",
+    "durations.csv": "function_durations_percentiles*.csv",
+    "memory.csv": "app_memory_percentiles*.csv",
+}
+"""With the names that Microsoft gives them."""
+_USUAL_DURATION = 1.0
+
+_Key = tuple[str, str]
+"""An app and one of its functions."""
+
+
+class _Durations:
+    """Draws run times that follow the percentiles, scaled so that their mean is the average."""
+
+    def __init__(self, average: float, percentiles: Sequence[tuple[float, float]] = ()) -> None:
+        self.average = average
+        points = sorted(percentiles)
+        points = [(0.0, points[0][1]), *points, (1.0, points[-1][1])] if points else []
+        mean = sum((q - p) * (a + b) / 2 for (p, a), (q, b) in itertools.pairwise(points))
+        self._shares = [share for share, _ in points] if mean else [0.0, 1.0]
+        self._seconds = [each * average / mean for _, each in points] if mean else [average] * 2
+
+    def draw(self, chance: random.Random) -> float:
+        shares, seconds, share = self._shares, self._seconds, chance.random()
+        above = bisect.bisect(shares, share)
+        part = (share - shares[above - 1]) / (shares[above] - shares[above - 1])
+        return seconds[above - 1] + part * (seconds[above] - seconds[above - 1])
+
+
+def is_azure(folder: Path) -> bool:
+    return _find(folder, "invocations.csv") is not None
+
+
+def read_azure(folder: Path) -> Trace:
+    invocations, durations_file, memory_file = (_find(folder, name) for name in _NAMES)
+    assert invocations is not None
+    counts, minutes = _read_counts(invocations)
+    durations = _read_durations(durations_file) if durations_file else {}
+    memory = _read_memory(memory_file) if memory_file else {}
+    usual_memory = statistics.median_low(memory.values() or [DEFAULT_MEMORY])
+    usual = _Durations(
+        statistics.median([each.average for each in durations.values()] or [_USUAL_DURATION])
+    )
+    functions = [
+        TracedFunction(
+            f"{app}/{function}",
+            sum(count for _, count in busy),
+            functools.partial(_calls, busy, durations.get((app, function), usual)),
+            memory.get(app, usual_memory),
+        )
+        for (app, function), busy in sorted(counts.items())
+    ]
+    lacking = {
+        f"duration, and run for {usual.average:g} s": len(counts.keys() - durations.keys()),
+        f"memory, and take {usual_memory // MIB} MB": sum(app not in memory for app, _ in counts),
+    }
+    warnings = [
+        f"{count} of {len(counts)} functions have no {what}"
+        for what, count in lacking.items()
+        if count
+    ]
+    return Trace(functions, 60.0 * minutes, warnings)
+
+
+def _find(folder: Path, name: str) -> Path | None:
+    if (folder / name).exists():
+        return folder / name
+    found = sorted(folder.glob(_NAMES[name]))
+    if len(found) > 1:
+        raise TraceError(f"{folder} has {found[0].name} and {found[1].name}; keep one day in it")
+    return found[0] if found else None
+
+
+def _calls(
+    busy: Sequence[tuple[int, int]], durations: _Durations, chance: random.Random
+) -> Iterator[Call]:
+    for minute, count in busy:
+        for part in sorted([chance.random() for _ in range(count)]):
+            yield 60 * (minute + part), durations.draw(chance)
+
+
+def _read_counts(path: Path) -> tuple[dict[_Key, list[tuple[int, int]]], int]:
+    """For each function, the minutes that have calls and their numbers. Also the minutes in all."""
+    table = Table(path, "HashFunction")
+    app, function = table.require("HashApp"), table.require("HashFunction")
+    minutes = sorted(
+        (int(match[1]), table.require(heading))
+        for heading in table.headings
+        if (match := re.fullmatch(r"(?:minute)?([0-9]{1,6})", heading))
+    )
+    if not minutes:
+        raise table.error("there are no columns of minutes, named 1, 2, ... or minute_1, ...")
+    first, counts = minutes[0][0], dict[_Key, list[tuple[int, int]]]()
+    for row in table.rows():
+        if not row[function]:
+            raise table.cell_error(row, function, "a name")
+        # Microsoft's files give a function a row for each of its triggers.
+        busy = counts.setdefault((row[app], row[function]), [])
+        for minute, column in minutes:
+            if row[column] not in ("0", ""):
+                if (count := table.number(row, column)) < 0 or not count.is_integer():
+                    raise table.cell_error(row, column, "a whole number of calls")
+                busy.append((minute - first, int(count)))
+        busy[:] = [
+            (minute, sum(count for _, count in same))
+            for minute, same in itertools.groupby(sorted(busy), lambda each: each[0])
+        ]
+    return counts, minutes[-1][0] - first + 1
+
+
+def _read_durations(path: Path) -> dict[_Key, _Durations]:
+    table = Table(path, "HashFunction")
+    app, function, average = map(table.require, ("HashApp", "HashFunction", "Average"))
+    shares = [
+        (int(match[1]) / 100, column)
+        for column, heading in enumerate(table.headings)
+        if (match := re.fullmatch(r"percentileaverage([0-9]{1,2}|100)", heading))
+    ]
+
+    def seconds(row: list[str], column: int) -> float:
+        # Microsoft's files have a few below zero.
+        return max(table.number(row, column), 0.0) / 1000
+
+    return {
+        (row[app], row[function]): _Durations(
+            seconds(row, average),
+            [(share, seconds(row, column)) for share, column in shares if row[column]],
+        )
+        for row in table.rows()
+        if row[average]
+    }
+
+
+def _read_memory(path: Path) -> dict[str, int]:
+    table = Table(path, "HashApp")
+    app, average = map(table.require, ("HashApp", "AverageAllocatedMb"))
+    memory = {}
+    for row in table.rows():
+        if row[average]:
+            memory[row[app]] = size = int(table.number(row, average) * MIB)
+            if size <= 0:
+                raise table.cell_error(row, average, "more than zero")
+    return memory

@@ -1,0 +1,194 @@
+"""Plays the engine's part for the scheduler, and counts what its decisions cost."""
+
+import heapq
+import itertools
+import math
+from array import array
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from hotplate.model.function import UNLIMITED, Environment, Function, Handler, Scaling
+from hotplate.model.invocation import StartKind
+from hotplate.scheduler import actions
+from hotplate.scheduler.core import Scheduler
+from hotplate.scheduler.state import Abilities, Lease, Sandbox
+from hotplate.simulation.trace import Trace, TracedFunction, TraceError
+
+_ENVIRONMENT = Environment("simulated")
+_PROGRESS_EVERY = 2048
+
+
+@dataclass(frozen=True, slots=True)
+class Conditions:
+    """What is the same for each timeout that is compared. What is not set comes from the trace."""
+
+    seed: int = 0
+    start_cost: float | None = None
+    concurrency: int | None = None
+    memory: int | None = None
+    max_instances: int = Scaling().max_instances
+    memory_budget: int | None = None
+
+
+@dataclass(slots=True)
+class Tally:
+    cold_starts: int = 0
+    """Calls that waited while a sandbox of their function was starting."""
+    sandbox_starts: int = 0
+    idle_byte_seconds: float = 0.0
+    waits: "array[float]" = field(default_factory=lambda: array("d"))
+    latencies: "array[float]" = field(default_factory=lambda: array("d"))
+
+
+@dataclass(slots=True)
+class _Call:
+    arrival: float
+    duration: float
+    met_a_start: bool = False
+
+
+def replay(
+    trace: Trace,
+    idle_timeout: float | None,
+    conditions: Conditions,
+    progress: Callable[[int], None] = lambda calls: None,
+) -> Tally:
+    """With no `idle_timeout`, it is learned. `progress` is told of so many more calls made."""
+    world = _World(trace, idle_timeout, conditions)
+    for number, (arrival, duration, name) in enumerate(trace.calls(conditions.seed), 1):
+        world.call(arrival, duration, name)
+        if not number % _PROGRESS_EVERY:
+            progress(_PROGRESS_EVERY)
+    progress(trace.count % _PROGRESS_EVERY)
+    return world.finish()
+
+
+class _World:
+    def __init__(self, trace: Trace, idle_timeout: float | None, conditions: Conditions) -> None:
+        self._scheduler = Scheduler(Abilities(), conditions.memory_budget)
+        self._end = trace.length
+        self._start_costs = {
+            each.name: conditions.start_cost or each.start_cost for each in trace.functions
+        }
+        self._now = 0.0
+        self._events: list[tuple[float, int, Callable[[Any], None], object]] = []
+        self._order = itertools.count()
+        self._starting: Counter[str] = Counter()
+        self._running: dict[Sandbox, int] = {}
+        self._idle_since: dict[Sandbox, float] = {}
+        self._tally = Tally()
+        for each in trace.functions:
+            self._obey(self._scheduler.define(_function(each, idle_timeout, conditions), 0.0))
+
+    def call(self, arrival: float, duration: float, name: str) -> None:
+        self._run_until(arrival)
+        call = _Call(arrival, duration)
+        lease = Lease(call, name)
+        self._obey(self._scheduler.submit(lease, arrival))
+        call.met_a_start = self._starting[name] > 0
+
+    def finish(self) -> Tally:
+        self._run_until(max(self._end, self._now))
+        self._obey(self._scheduler.drain(self._now))
+        while self._events:
+            self._run_until(self._events[0][0])
+        for sandbox in list(self._idle_since):
+            self._end_idling(sandbox)
+        return self._tally
+
+    def _run_until(self, moment: float) -> None:
+        scheduler, events = self._scheduler, self._events
+        while True:
+            due, next_event = scheduler.next_due(), events[0][0] if events else math.inf
+            if due > moment and next_event > moment:
+                self._now = moment
+                return
+            if next_event <= due:
+                self._now, _, happen, subject = heapq.heappop(events)
+                happen(subject)
+            else:
+                self._now = due
+                self._obey(scheduler.tick(due))
+
+    def _after(self, delay: float, happen: Callable[[Any], None], subject: object) -> None:
+        heapq.heappush(self._events, (self._now + delay, next(self._order), happen, subject))
+
+    def _obey(self, asked: list[actions.Action]) -> None:
+        for action in asked:
+            if isinstance(action, actions.Grant):
+                self._begin_call(action.lease, action.sandbox)
+            elif isinstance(action, actions.Start):
+                self._begin_start(action.sandbox)
+            elif isinstance(action, actions.Specialize):
+                self._after(0.0, self._loaded, action.sandbox)
+            elif isinstance(action, actions.Stop):
+                self._after(0.0, self._exited, action.sandbox)
+            elif isinstance(action, actions.Revoke):
+                raise TraceError(action.error.message)
+
+    def _begin_call(self, lease: Lease, sandbox: Sandbox) -> None:
+        call: _Call = lease.owner
+        self._tally.cold_starts += call.met_a_start or lease.start is not StartKind.WARM
+        self._tally.waits.append(wait := self._now - call.arrival)
+        self._tally.latencies.append(wait + call.duration)
+        self._end_idling(sandbox)
+        self._running[sandbox] += 1
+        self._after(call.duration, self._end_call, lease)
+
+    def _end_call(self, lease: Lease) -> None:
+        sandbox = lease.sandbox
+        assert sandbox is not None
+        self._running[sandbox] -= 1
+        if not self._running[sandbox]:
+            self._idle_since[sandbox] = self._now
+        self._obey(self._scheduler.release(lease, self._now))
+
+    def _begin_start(self, sandbox: Sandbox) -> None:
+        self._tally.sandbox_starts += 1
+        self._starting[_name(sandbox)] += 1
+        self._running[sandbox], self._idle_since[sandbox] = 0, self._now
+        self._after(self._start_costs[_name(sandbox)], self._started, sandbox)
+
+    def _started(self, sandbox: Sandbox) -> None:
+        self._starting[_name(sandbox)] -= 1
+        self._obey(self._scheduler.started(sandbox, self._now))
+
+    def _loaded(self, sandbox: Sandbox) -> None:
+        self._obey(self._scheduler.loaded(sandbox, self._now))
+
+    def _exited(self, sandbox: Sandbox) -> None:
+        self._end_idling(sandbox)
+        del self._running[sandbox]
+        self._obey(self._scheduler.exited(sandbox, None, self._now))
+
+    def _end_idling(self, sandbox: Sandbox) -> None:
+        since = self._idle_since.pop(sandbox, math.inf)
+        if since < self._end:
+            self._tally.idle_byte_seconds += (min(self._now, self._end) - since) * sandbox.memory
+
+
+def _name(sandbox: Sandbox) -> str:
+    assert sandbox.function is not None
+    return sandbox.function.name
+
+
+def _function(traced: TracedFunction, timeout: float | None, conditions: Conditions) -> Function:
+    scaling = Scaling(
+        concurrency=conditions.concurrency or traced.concurrency,
+        max_instances=conditions.max_instances,
+        idle_timeout=Scaling().idle_timeout if timeout is None else timeout,
+        auto_idle=timeout is None,
+        start_timeout=math.inf,
+        max_queue=UNLIMITED,
+    )
+    return Function(
+        traced.name,
+        "",
+        Handler(""),
+        _ENVIRONMENT,
+        memory=conditions.memory or traced.memory,
+        timeout=math.inf,
+        scaling=scaling,
+    )

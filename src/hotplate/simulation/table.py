@@ -1,0 +1,91 @@
+"""Reads a CSV file of numbers, however a spreadsheet has saved it."""
+
+import codecs
+import csv
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from hotplate.simulation.trace import TraceError
+
+_MOST_TITLE_LINES = 20
+_DELIMITERS = ",;\t|"
+_LARGEST = 1e12
+_DECIMAL_COMMA = re.compile(r"\d+,(\d{1,2}|\d{4,})")
+
+
+def _tidy(heading: str) -> str:
+    return re.sub(r"[\s_-]", "", heading).lower()
+
+
+class Table:
+    """Its header is the first line that has the column `key`. Headings ignore case and spacing."""
+
+    def __init__(self, path: Path, key: str) -> None:
+        self._path = path
+        self._line = 0
+        self._lines = self._read_lines()
+        self._delimiter, self._spelled = self._find_header(key)
+        self.headings = [_tidy(each) for each in self._spelled]
+
+    def column(self, heading: str) -> int | None:
+        if self.headings.count(tidy := _tidy(heading)) > 1:
+            raise self.error(f"there are two columns named {heading}")
+        return self.headings.index(tidy) if tidy in self.headings else None
+
+    def require(self, heading: str) -> int:
+        if (column := self.column(heading)) is None:
+            raise self.error(f"there is no column named {heading}")
+        return column
+
+    def rows(self) -> Iterator[list[str]]:
+        width = max(number for number, each in enumerate(self.headings, 1) if each)
+        try:
+            for row in csv.reader(self._lines, delimiter=self._delimiter, skipinitialspace=True):
+                cells = [cell.strip() for cell in row]
+                if not any(cells) or cells[0].startswith("#") or cells == self._spelled:
+                    continue
+                if len(cells) < width or any(cells[len(self.headings) :]):
+                    raise self.error(f"it has {len(cells)} cells, and the header has {width}")
+                yield cells
+        except csv.Error as error:
+            raise self.error(str(error)) from None
+
+    def number(self, row: list[str], column: int) -> float:
+        text = row[column]
+        # With three digits after it, a comma might as well stand between thousands.
+        plain = text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
+        try:
+            value = float(plain)
+        except ValueError:
+            value = math.nan
+        if not abs(value) < _LARGEST:
+            raise self.cell_error(row, column, "a number like 1234.5")
+        return value
+
+    def cell_error(self, row: list[str], column: int, expected: str) -> TraceError:
+        return self.error(f"{self._spelled[column]} is {row[column]!r}; it should be {expected}")
+
+    def error(self, problem: str) -> TraceError:
+        return TraceError(f"{self._path}, line {self._line}: {problem}")
+
+    def _find_header(self, key: str) -> tuple[str, list[str]]:
+        for line in itertools.islice(self._lines, _MOST_TITLE_LINES):
+            for delimiter in _DELIMITERS:
+                cells = [cell.strip().strip('"').strip() for cell in line.split(delimiter)]
+                if len(cells) > 1 and _tidy(key) in map(_tidy, cells):
+                    return delimiter, cells
+        raise TraceError(f"{self._path} has no header with a column named {key}")
+
+    def _read_lines(self) -> Iterator[str]:
+        try:
+            with self._path.open("rb") as file:
+                is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            encoding = "utf-16" if is_wide else "utf-8-sig"
+            with self._path.open(encoding=encoding, errors="backslashreplace") as text:
+                for self._line, line in enumerate(text, 1):
+                    yield line.rstrip("\x1a")
+        except OSError as error:
+            raise TraceError(f"cannot read {self._path}: {error.strerror}") from None

@@ -1,0 +1,28 @@
+"""Reads the calls in a state folder, whether or not its server runs. It writes nothing there."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from hotplate.model.errors import SetupError
+from hotplate.model.record import Record
+from hotplate.store.database import MIGRATIONS
+
+_COLUMNS = ("id", "time", "function", "sandbox", "start", "queued", "starting", "running")
+
+
+def calls_that_ran(path: Path) -> Iterator[Record]:
+    """With their timings only. Builds, pulls and calls that got no sandbox are left out."""
+    # With no log beside it, even a reader would make one, and needs the right to.
+    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    query = f"SELECT {', '.join(_COLUMNS)} FROM calls WHERE start != '' ORDER BY time"
+    try:
+        sql = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
+        with contextlib.closing(sql):
+            if sql.execute("PRAGMA user_version").fetchone()[0] > len(MIGRATIONS):
+                raise SetupError(f"{path} was written by a newer hotplate; upgrade to open it")
+            for row in sql.execute(query):
+                yield Record(**dict(zip(_COLUMNS, row, strict=True)))
+    except sqlite3.Error as error:
+        raise SetupError(f"cannot read {path}: {error}") from None

@@ -1,0 +1,81 @@
+"""What `idle_timeout: auto` has learned: a line of JSON for the format, then one per function."""
+
+import codecs
+import logging
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from hotplate.model.lesson import LONGEST_GAP, Lesson
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+class LessonFile:
+    """The engine's `Notebook`. Whatever goes wrong with it is a warning."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lines: dict[str, tuple[float, bytes]] = {}
+        """By function, with their times."""
+        self._is_newer = False
+        self._failing = False
+
+    def read(self) -> list[Lesson]:
+        try:
+            lines = self._path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            log.warning("cannot read %s, so learning starts afresh: %s", self._path, error.strerror)
+            return []
+        lessons, damaged = [], 0
+        for number, line in enumerate(filter(bytes.strip, lines)):
+            try:
+                if number:
+                    lessons.append(msgspec.json.decode(line, type=Lesson))
+                elif msgspec.json.decode(line, type=_Header).format > FORMAT:
+                    log.warning("%s is from a newer hotplate, and is left as it is", self._path)
+                    self._is_newer = True
+                    return []
+            except (ValueError, msgspec.DecodeError, RecursionError):
+                damaged += 1
+        if damaged:
+            log.warning("%s is damaged; lines left out: %d", self._path, damaged)
+        self._remember(lessons)
+        return sorted((e for e in lessons if e.function in self._lines), key=lambda e: e.time)
+
+    def write(self, lessons: Sequence[Lesson]) -> None:
+        if self._is_newer:
+            return
+        self._remember(lessons)
+        partial = self._path.with_suffix(".partial")
+        try:
+            self._path.parent.mkdir(0o700, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(msgspec.json.encode(_Header(FORMAT)) + b"\n")
+                file.writelines(line for _, line in self._lines.values())
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self._path)
+        except OSError as error:
+            if not self._failing:
+                log.warning("cannot write %s, and will retry: %s", self._path, error.strerror)
+            self._failing = True
+        else:
+            self._failing = False
+
+    def _remember(self, lessons: Sequence[Lesson]) -> None:
+        for lesson in lessons:
+            self._lines[lesson.function] = lesson.time, msgspec.json.encode(lesson) + b"\n"
+        too_old = time.time() - LONGEST_GAP
+        self._lines = {name: each for name, each in self._lines.items() if each[0] > too_old}
