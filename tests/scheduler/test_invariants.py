@@ -29,6 +29,7 @@ settings_of_a_function = st.fixed_dictionaries(
         "strategy": st.sampled_from(Strategy),
         "placement": st.sampled_from(Placement),
         "idle_timeout": st.sampled_from([0.0, 5.0, 100.0]),
+        "auto_idle": st.booleans(),
         "pause_after": st.sampled_from([None, 0.5]),
         "start_timeout": st.just(50.0),
         "busy_timeout": st.sampled_from([None, 5.0]),
@@ -160,9 +161,34 @@ class Invariants(RuleBasedStateMachine):
             else:
                 world.retire(sandbox, "test")
 
-    @rule(seconds=st.sampled_from([0.02, 0.6, 4, 30]))
+    @rule(seconds=st.sampled_from([0.02, 0.6, 4, 30, 70, 900]))
     def wait(self, seconds):
         self.world.wait(seconds)
+
+    @rule(name=names, key=st.sampled_from([None, "x"]), count=st.integers(1, 2))
+    def make_a_habit(self, name, key, count):
+        """And stop just as the next calls are due, so that sandboxes are started ahead."""
+        for _ in range(2):
+            leases = [self.world.call(name, key) for _ in range(count)]
+            self.world.settle()
+            for lease in leases:
+                self.world.release(lease)
+            self.world.wait(1500)
+            self.world.settle()
+            self.world.wait(1500)
+
+    @rule(name=names)
+    def switch_auto_idle(self, name):
+        self.settings[name] = self.settings[name] | {
+            "auto_idle": not self.settings[name]["auto_idle"]
+        }
+        if family := self.world.fleet.families.get(name):
+            self.world.define(function(name, family.function.revision, **self.settings[name]))
+
+    @rule(number=picks)
+    def use_without_a_lease(self, number):
+        for sandbox in pick(self.world.sandboxes(), number):
+            self.world.used(sandbox)
 
     @rule(name=names, remove=st.booleans())
     def redefine(self, name, remove):
@@ -229,6 +255,17 @@ class Invariants(RuleBasedStateMachine):
                 assert len(world.held(sandbox)) <= given["concurrency"]
                 assert sandbox.calls <= (given["max_calls"] or sandbox.calls)
 
+    @invariant()
+    def what_is_learned_follows_the_calls(self):
+        calls = Counter(lease.track for lease in self.world.open)
+        for family in self.world.fleet.families.values():
+            for track in family.learned.tracks.values() if family.learned else ():
+                assert track.habits.need <= track.calls == calls[track]
+            for group in family.groups.values():
+                assert group.foreseen <= family.function.scaling.max_instances * bool(
+                    family.learned
+                )
+
     def teardown(self):
         """Left to run, every waiting call is served, and in the end nothing is left."""
         if not hasattr(self, "world"):
@@ -246,6 +283,15 @@ class Invariants(RuleBasedStateMachine):
         assert backing_off or not any(lease in world.open for lease in waiting)
         for lease in list(world.open):
             world.release(lease)
+        for seconds in (30, 2000, 30, 100_000, 30, 700):
+            world.settle()
+            world.wait(seconds)
+        for family in world.fleet.families.values():
+            scaling = family.function.scaling
+            for group in family.groups.values():
+                assert not group.foreseen
+                kept = max(scaling.min_instances, scaling.keep_instances, group.floor)
+                assert len(group.live) <= kept
         world.close()
         world.settle()
         assert (world.fleet.leases, world.fleet.memory.used, world.fleet.memory.returning) == (

@@ -17,8 +17,8 @@ from hotplate.scheduler.habits import MOST_LEVELS, Habits
 from hotplate.scheduler.idling import Idling
 from hotplate.scheduler.state import Family, Group, Learned, Lease, Sandbox, Track
 
-COLD_START_WORTH: float = 8 * 60 * GIB
-"""The idle memory, in byte-seconds, that is worth spending to save one cold start."""
+COLD_START_WORTH = 8 * 60.0
+"""Seconds of an idle GiB that are worth spending to save one cold start."""
 MOST_KEYS = 32
 """Sharing keys that are followed for one function: those that called last."""
 
@@ -179,7 +179,14 @@ class Foresight:
 
 
 def _worth(family: Family) -> float:
-    return COLD_START_WORTH / family.function.memory
+    """The seconds of holding one of its sandboxes that saving a cold start pays for.
+
+    Size counts only up to a GiB, or the largest would not be started even for a punctual timer.
+    """
+    assert family.learned is not None
+    times_smaller: float = max(GIB / family.function.memory, 1.0)
+    # In whole seconds, since each change means planning again.
+    return COLD_START_WORTH * times_smaller + LINGER * round(family.learned.start_cost)
 
 
 def _most(family: Family) -> int:
