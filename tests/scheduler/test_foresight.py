@@ -58,7 +58,9 @@ def test_a_timer_is_met_by_a_sandbox_that_is_gone_for_most_of_each_period():
 def test_a_function_that_is_no_longer_called_ends_with_no_sandbox_and_no_timer():
     world = World(auto())
     every(world, HOUR, 4)
+    assert world.scheduler.foresight.foresees("f")
     live(world, 4 * HOUR)
+    assert not world.scheduler.foresight.foresees("f")
     assert not world.sandboxes()
     assert world.scheduler.next_due() == float("inf")
 
@@ -256,6 +258,14 @@ def test_habits_outlast_a_revision_and_a_removal(removed):
     world.define(auto(revision="2"))
     live(world, HOUR / 2)
     assert [each.function.revision for each in world.sandboxes()] == ["2"]
+
+
+def test_a_change_of_settings_keeps_a_sandbox_that_is_held():
+    world = World(auto(memory=UNIT // 8))
+    sandbox = world.complete()
+    live(world, 12 * MINUTE)
+    world.define(auto(memory=UNIT // 8, max_queue=5))
+    assert sandbox.is_serving
 
 
 def test_going_back_to_a_fixed_timeout_ends_it_all():

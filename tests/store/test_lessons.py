@@ -7,10 +7,10 @@ import pytest
 from hotplate.model.lesson import LONGEST_GAP, Lesson, LevelLesson
 from hotplate.store.lessons import LessonFile
 
-LEVEL = LevelLesson(5.0, [300.0], 1.5, 0.0, 60.0, False)
+LEVEL = LevelLesson(5.0, [300.0], 1.5, 0.0, 60.0, 0.25)
 FORMAT_1 = (
     '{"format":1}\n{"function":"f","time":%f,"start_cost":0.5,"habits":[[null,[{"idle":5.0,'
-    '"gaps":[300.0],"frequency":1.5,"overflows":0.0,"exposure":60.0,"sudden":false}]]]}\n'
+    '"gaps":[300.0],"frequency":1.5,"overflows":0.0,"exposure":60.0,"sudden":0.25}]]]}\n'
 )
 
 

@@ -18,6 +18,9 @@ from hotplate.simulation.trace import Trace
 from hotplate.store.history import calls_that_ran
 from hotplate.store.state_folder import StateFolder
 
+MOST_CALLS = 20_000_000
+"""Each takes about 80 bytes until the percentiles are known."""
+
 
 def run_simulation(
     path: Path,
@@ -30,6 +33,11 @@ def run_simulation(
     trace = _read(path)
     if not trace.count:
         raise SetupError(f"{path} has no calls to replay")
+    if trace.count > MOST_CALLS:
+        raise SetupError(
+            f"{path} has {trace.count:,} calls, and at most {MOST_CALLS:,} can be replayed; "
+            "keep fewer functions in it"
+        )
     for warning in trace.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     length = format_duration(round(trace.length))

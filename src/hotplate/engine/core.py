@@ -189,6 +189,10 @@ class Engine:
         is_served = family and not family.removed and name not in self._withdrawn
         return family.function if family and is_served else None
 
+    def expects_calls(self, name: str) -> bool:
+        """From its habits. Removing it now would cost it a sandbox that is started ahead."""
+        return self._scheduler.foresight.foresees(name)
+
     # Calls
 
     def submit(self, invocation: Invocation, loan: Loan | None = None) -> Call:
@@ -292,11 +296,11 @@ class Engine:
         await self._monitors.cancel()
         await self._preparations.cancel()
         self._driver.apply(self._scheduler.close(now()))
-        if self._notes:
-            await self._notes.save()
         await self._sandbox_tasks.join()
         self._driver.stop()
         await self.backend.close()
+        if self._notes:
+            await self._notes.save()
 
     # What the backend reports
 

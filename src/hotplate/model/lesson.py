@@ -20,7 +20,7 @@ class LevelLesson(Struct, frozen=True, gc=False):
     frequency: Amount
     overflows: Amount
     exposure: Amount
-    sudden: bool
+    sudden: Amount
 
 
 class Lesson(Struct, frozen=True):

@@ -99,6 +99,7 @@ class Foresight:
             learned.start_cost = (cost + (learned.start_cost or cost)) / 2
 
     def foresees(self, name: str) -> bool:
+        """Whether a sandbox is being held for it, or is yet to be started."""
         family = self._fleet.families.get(name)
         learned = family.learned if family else None
         return learned is not None and any(each.timer for each in learned.tracks.values())
@@ -133,18 +134,20 @@ class Foresight:
 
     def _add_track(self, learned: Learned, group: Group) -> Track:
         if len(learned.tracks) >= MOST_KEYS:
-            self._drop(learned.tracks.popitem(last=False)[1])
+            oldest = learned.tracks.popitem(last=False)[1]
+            if left_behind := self._drop(oldest):
+                self._idling.look_again(left_behind)
         track = learned.tracks[group.sharing_key] = Track(learned, group.sharing_key, Habits())
         return track
 
-    def _drop(self, track: Track) -> None:
-        """Its sandboxes go back to the fixed timeout."""
+    def _drop(self, track: Track) -> Group | None:
+        """Its group goes back to the fixed timeout."""
         self._review_at(track, math.inf)
         assert track.learned.family is not None
         if group := track.learned.family.groups.get(track.sharing_key):
             group.foreseen, group.idle_timeout = 0, None
             self._fleet.touch(group)
-            self._idling.look_again(group)
+        return group
 
     def _review_at(self, track: Track, moment: float) -> None:
         self._timers.cancel(track.timer)
@@ -174,7 +177,7 @@ class Foresight:
         memory, instances = self._fleet.memory, family.instances
         if memory.waiting or instances.waiting:
             return 0
-        fitting = (memory.capacity - memory.used) / family.function.memory
+        fitting = (memory.capacity - memory.used) / policies.size(family)
         return max(int(min(fitting, instances.capacity - instances.used)), 0)
 
 
@@ -184,7 +187,7 @@ def _worth(family: Family) -> float:
     Size counts only up to a GiB, or the largest would not be started even for a punctual timer.
     """
     assert family.learned is not None
-    times_smaller: float = max(GIB / family.function.memory, 1.0)
+    times_smaller: float = max(GIB / policies.size(family), 1.0)
     # In whole seconds, since each change means planning again.
     return COLD_START_WORTH * times_smaller + LINGER * round(family.learned.start_cost)
 

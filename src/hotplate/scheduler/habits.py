@@ -17,6 +17,8 @@ FADING = 3600.0
 """Seconds in which a past use comes to count for 1/e, when one sandbox must give way."""
 
 _LONGEST_EXPOSURE = 86400.0
+_LATELY = 8
+"""Uses over which a share is averaged."""
 
 
 @dataclass(eq=False, slots=True)
@@ -30,8 +32,8 @@ class Level:
     """Cold starts on the next level that a spare, started when this one filled, would save."""
     exposure: float = 0.0
     """The seconds for which such spares would have been held."""
-    sudden: bool = False
-    """It was last needed so soon after the level below that a spare would have been late."""
+    sudden: float = 0.0
+    """The share of its uses that came so soon after the level below that a spare would be late."""
 
     def turn(self, now: float) -> float:
         """Returns how long it has been as it was."""
@@ -88,8 +90,11 @@ class Habits:
             level.gaps.add(gap)
             if self.need:
                 below = self.levels[self.need - 1]
-                level.sudden = now - below.since <= start_cost
-                below.overflows += not level.sudden
+                is_sudden = now - below.since <= start_cost
+                below.overflows += not is_sudden
+                level.sudden += (is_sudden - level.sudden) / min(
+                    len(level.gaps.recent) + 1, _LATELY
+                )
         self.need += 1
 
     def fall(self, now: float) -> None:
@@ -117,8 +122,11 @@ class Habits:
             end = math.inf if number == self.need else levels[number - 1].since + LINGER
             if now < end:
                 return now, end
-        if number < len(levels) and (levels[number].sudden or not has_spare):
-            since = levels[number].since
-            if window := levels[number].gaps.window(now - since, worth):
-                return since + window[0], since + window[1]
+        if number < len(levels):
+            level = levels[number]
+            if has_spare:
+                # Holding saves only what the spare does not. In steps, so that plans last.
+                worth *= math.ceil(4 * level.sudden) / 4
+            if window := level.gaps.window(now - level.since, worth):
+                return level.since + window[0], level.since + window[1]
         return math.inf, math.inf

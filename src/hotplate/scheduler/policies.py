@@ -6,7 +6,7 @@ from collections.abc import Callable
 from hotplate.model.function import Placement, Scaling
 from hotplate.scheduler.habits import FADING
 from hotplate.scheduler.quota import Urgency
-from hotplate.scheduler.state import Group, Learned, Sandbox
+from hotplate.scheduler.state import Family, Group, Learned, Sandbox
 
 TURN = 1.0
 """Seconds that a function keeps its only sandbox before a stranded one may have the room."""
@@ -73,6 +73,11 @@ def may_evict(group: Group) -> bool:
     return len(group.live) > max(minimum(group), needed_for_calls(group))
 
 
+def size(family: Family) -> int:
+    """Its memory, fit to divide by."""
+    return max(family.function.memory, 1)
+
+
 def value_when_idle(group: Group, learned: Learned, now: float) -> float:
     """Of the group's next sandbox to idle: start cost times frequency, for each byte.
 
@@ -84,7 +89,7 @@ def value_when_idle(group: Group, learned: Learned, now: float) -> float:
         level = track.habits.levels[track.habits.need]
         frequency = max(level.frequency * math.exp((level.since - now) / FADING), frequency)
     start_cost = max(learned.start_cost, _QUICKEST_START)
-    return math.log(start_cost * frequency / group.family.function.memory) + now / FADING
+    return math.log(start_cost * frequency / size(group.family)) + now / FADING
 
 
 def should_yield(sandbox: Sandbox, to: Group, now: float) -> bool:

@@ -109,8 +109,9 @@ def _read_counts(path: Path) -> tuple[dict[_Key, list[tuple[int, int]]], int]:
         raise table.error("there are no columns of minutes, named 1, 2, ... or minute_1, ...")
     first, counts = minutes[0][0], dict[_Key, list[tuple[int, int]]]()
     for row in table.rows():
-        if not row[function]:
-            raise table.cell_error(row, function, "a name")
+        for column in (app, function):
+            if not row[column]:
+                raise table.cell_error(row, column, "a name")
         # Microsoft's files give a function a row for each of its triggers.
         busy = counts.setdefault((row[app], row[function]), [])
         for minute, column in minutes:

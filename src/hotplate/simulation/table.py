@@ -5,6 +5,7 @@ import csv
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from hotplate.simulation.trace import TraceError
 _MOST_TITLE_LINES = 20
 _DELIMITERS = ",;\t|"
 _LARGEST = 1e12
-_DECIMAL_COMMA = re.compile(r"\d+,(\d{1,2}|\d{4,})")
+_DECIMAL_COMMA = re.compile(r"\d+,\d+")
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 def _tidy(heading: str) -> str:
@@ -55,7 +57,8 @@ class Table:
 
     def number(self, row: list[str], column: int) -> float:
         text = row[column]
-        # With three digits after it, a comma might as well stand between thousands.
+        if _GROUPED.fullmatch(text) and ("," in text or self._delimiter == ";"):
+            raise self.cell_error(row, column, "written so that it cannot be read as thousands")
         plain = text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
         try:
             value = float(plain)
@@ -86,6 +89,6 @@ class Table:
             encoding = "utf-16" if is_wide else "utf-8-sig"
             with self._path.open(encoding=encoding, errors="backslashreplace") as text:
                 for self._line, line in enumerate(text, 1):
-                    yield line.rstrip("\x1a")
+                    yield unicodedata.normalize("NFC", line.rstrip("\x1a"))
         except OSError as error:
             raise TraceError(f"cannot read {self._path}: {error.strerror}") from None
