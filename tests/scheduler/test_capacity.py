@@ -230,5 +230,31 @@ def _cost_of_events(size):
     return _lines_run(events)
 
 
+def _cost_of_learning(size):
+    """With `size` functions idle, and filling the budget."""
+    names = [f"other-{number}" for number in range(size)]
+    world = World(*(function(name, auto_idle=True) for name in ["f", *names]), budget=size)
+    held = [world.call(name) for name in names]
+    for sandbox in world.sandboxes() * 2:
+        world.advance(sandbox)
+    for lease in held:
+        world.release(lease)
+
+    def events():
+        lease = world.call()
+        world.exited(world.actions[-1].sandbox, None)
+        started = world.actions[-1].sandbox
+        world.advance(started)
+        world.advance(started)
+        assert lease.sandbox is started
+        world.release(lease)
+
+    return _lines_run(events)
+
+
+def test_the_work_of_learning_and_of_evicting_by_value_does_not_grow_with_functions():
+    assert _cost_of_learning(500) == _cost_of_learning(10)
+
+
 def test_the_work_per_event_does_not_grow_with_functions_or_waiting_calls():
     assert _cost_of_events(1000) == _cost_of_events(10)
