@@ -1,5 +1,7 @@
 """`idle_timeout: auto`."""
 
+import random
+
 import pytest
 
 from hotplate.model.function import Strategy
@@ -7,6 +9,7 @@ from hotplate.scheduler import actions
 from hotplate.scheduler.foresight import MOST_KEYS
 from hotplate.scheduler.gaps import LINGER, REMEMBERED
 from hotplate.scheduler.habits import MOST_LEVELS
+from hotplate.scheduler.quota import Quota
 from tests.scheduler.world import BROKEN, UNIT, World, function
 
 MINUTE, HOUR = 60, 3600
@@ -236,6 +239,17 @@ def test_the_cheapest_to_bring_back_is_evicted_although_another_has_idled_longer
     burst(world, name="cheap", start_cost=1)
     burst(world, name="new")
     assert {each.function.name for each in world.sandboxes()} == {"dear", "new"}
+
+
+def test_the_least_valued_is_found_however_often_values_change():
+    quota, values, chance = Quota(1), {}, random.Random(0)
+    for _ in range(2000):
+        quota.forget_idle(holder := chance.randrange(10))
+        values.pop(holder, None)
+        if chance.random() < 0.8:
+            quota.idle[holder], values[holder] = None, chance.random()
+            quota.set_value(holder, values[holder])
+            assert quota.first_to_go() == min(values, key=values.get)
 
 
 def test_past_frequency_fades():

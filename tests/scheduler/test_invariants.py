@@ -177,6 +177,15 @@ class Invariants(RuleBasedStateMachine):
             self.world.settle()
             self.world.wait(1500)
 
+    @rule(order=st.permutations(NAMES), start_cost=st.sampled_from([0.02, 4]))
+    def call_each_in_turn(self, order, start_cost):
+        """So that one has to make room while several are idle."""
+        for number, name in enumerate(order):
+            lease = self.world.call(name)
+            self.world.wait(start_cost / (1 + 9 * number))
+            self.world.settle()
+            self.world.release(lease)
+
     @rule(name=names)
     def switch_auto_idle(self, name):
         self.settings[name] = self.settings[name] | {
