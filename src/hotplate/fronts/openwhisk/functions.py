@@ -111,6 +111,7 @@ class Functions:
             await asyncio.sleep(period)
             long_ago = time.monotonic() - self._settings.idle_timeout
             busy = {e.name for e in self._engine.status.functions() if e.sandboxes or e.waiting}
+            busy.update(filter(self._engine.expects_calls, self._used_at))
             for name in [n for n, at in self._used_at.items() if at < long_ago and n not in busy]:
                 del self._used_at[name]
                 self._unfitted.pop(name, None)

@@ -163,6 +163,7 @@ class PodEvaluator:
         for wanted in list(self._defined.done):
             if (
                 str(wanted) not in in_use
+                and not self._engine.expects_calls(str(wanted))
                 and self._asked_at.setdefault(wanted, time.monotonic()) < long_ago
             ):
                 del self._defined.done[wanted], self._asked_at[wanted]
