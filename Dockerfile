@@ -6,7 +6,7 @@ FROM ${BASE}
 COPY pyproject.toml README.md LICENSE /source/
 COPY requirements/dev.txt /source/pins.txt
 COPY src /source/src
-RUN python3 -m pip install --no-cache-dir --constraint /source/pins.txt '/source[openwhisk,porch]' \
+RUN python3 -m pip install --no-cache-dir --constraint /source/pins.txt '/source[openwhisk,otel,porch]' \
     && hotplate bundle /opt/hotplate/bundle \
     && hotplate bundle --wrapper-server /home/nonroot/wrapper-server \
     && mkdir /home/nonroot/functions \

@@ -8,7 +8,7 @@ import pytest
 
 from hotplate.model.errors import SetupError
 from hotplate.model.record import Output, Record
-from hotplate.store.database import Database, Retention
+from hotplate.store.database import MIGRATIONS, Database, Retention
 from hotplate.store.records import RecordStore
 from hotplate.store.state_folder import StateFolder
 
@@ -38,12 +38,17 @@ async def test_records_survive_a_restart_and_can_be_filtered(tmp_path):
         assert await ids(store, function="g") == ["call-3"]
 
 
-async def test_the_first_format_still_opens(tmp_path):
+@pytest.mark.parametrize("number", range(1, len(MIGRATIONS) + 1))
+async def test_every_format_still_opens(tmp_path, number):
     with contextlib.closing(sqlite3.connect(tmp_path / "db")) as database:
-        database.executescript(Path(__file__).with_name("format-1.sql").read_text())
+        database.executescript(Path(__file__).with_name(f"format-{number}.sql").read_text())
     async with RecordStore(tmp_path / "db", Retention(age=1e12)) as store:
         assert (await store.call("call-1")).cause == "KeyError: 'a'"
         assert [each.text for each in (await store.logs(call="call-1"))[0]] == ["hello\n"]
+        store.call_ended(record(2, status=503, trace="ab"))
+        store.call_ended(record(3, status=404))
+        errors = [(each.id, each.trace) for each in await store.errors()]
+        assert errors == [("call-2", "ab"), ("call-1", "")]
 
 
 async def test_retention_bounds_the_count_the_age_and_the_size(tmp_path):

@@ -7,6 +7,8 @@ from hotplate.model.errors import SetupError
 
 def require_extra(extra: str, *modules: str) -> None:
     if not all(map(importlib.util.find_spec, modules)):
-        raise SetupError(
-            f"this needs an extra; in hotplate's folder, run: pip install '.[{extra}]'"
-        )
+        raise SetupError(f"this needs an extra; {how_to_install(extra)}")
+
+
+def how_to_install(extra: str) -> str:
+    return f"in hotplate's folder, run: pip install '.[{extra}]'"

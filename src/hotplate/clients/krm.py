@@ -4,6 +4,7 @@ They have only strings and bytes, so they are encoded here: the wrapper and the 
 functions' images, where protobuf would double their size and their time to start.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 SERVICE = "evaluator.FunctionEvaluator"
@@ -13,6 +14,8 @@ SERVING = b"\x08\x01"
 
 RUNNER_PORT, WRAPPER_PORT = 9445, 9446
 USUAL_SIZE_LIMIT = 6 * 1024 * 1024
+
+Metadata = Iterable[tuple[str, object]]
 
 _LONGEST_STATUS = 16 * 1024 * 1024
 _VARINT, _DELIMITED, _WIDTHS = 0, 2, {1: 8, 5: 4}

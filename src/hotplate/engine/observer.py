@@ -1,8 +1,9 @@
 """The contract for whatever keeps track: the store, the metrics and the terminal."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
+from hotplate.model.invocation import RawHeaders
 from hotplate.model.record import Output, Record, SandboxEvent
 
 
@@ -16,11 +17,20 @@ class Observer(Protocol):
     def sandbox_changed(self, event: SandboxEvent) -> None: ...
 
 
+@runtime_checkable
+class Tracer(Observer, Protocol):
+    """An observer that also hears of each call's arrival. An engine has at most one."""
+
+    def call_began(self, record: Record, headers: RawHeaders) -> RawHeaders:
+        """Returns the headers that the function gets in their place."""
+
+
 class Observers:
     """Several as one."""
 
     def __init__(self, observers: Sequence[Observer]) -> None:
         self._observers = observers
+        self.tracer = next((each for each in observers if isinstance(each, Tracer)), None)
 
     def call_ended(self, record: Record) -> None:
         for observer in self._observers:

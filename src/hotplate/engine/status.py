@@ -1,14 +1,18 @@
 """What the engine is doing just now, as plain values for the admin interface."""
 
+import heapq
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from hotplate.engine.backend import Instance
 from hotplate.engine.driver import now
 from hotplate.engine.supervisor import Supervisor
 from hotplate.scheduler.fleet import Fleet
-from hotplate.scheduler.state import Sandbox
+from hotplate.scheduler.lifecycle import State
+from hotplate.scheduler.state import Family, Sandbox
+
+_USES = {State.GENERIC: "pool", State.READY: "idle", State.PAUSED: "idle"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,20 +80,23 @@ class Status:
         for sandbox in self._fleet.sandboxes.values():
             if sandbox.function:
                 running[sandbox.function.name] += len(sandbox.leases)
-        return [
-            FunctionStatus(
-                name,
-                family.function.revision,
-                str(family.function.entry),
-                family.function.environment.name,
-                family.instances.used,
-                running[name],
-                family.waiting,
-                str(family.refusal or family.backoff.error or ""),
-            )
+        families = self._fleet.families.items()
+        return [_of_family(each, running[name]) for name, each in families if not each.removed]
+
+    def function(self, name: str) -> FunctionStatus | None:
+        """It looks at no other function, and leaves out calls on sandboxes that are draining."""
+        family = self._fleet.families.get(name)
+        if family is None or family.removed:
+            return None
+        return _of_family(family, sum(group.running for group in family.groups.values()))
+
+    def have_problems(self) -> dict[str, bool]:
+        """By each function's name."""
+        return {
+            name: bool(family.refusal or family.backoff.error)
             for name, family in self._fleet.families.items()
             if not family.removed
-        ]
+        }
 
     def pools(self) -> list[PoolStatus]:
         return [
@@ -105,6 +112,21 @@ class Status:
 
     def sandboxes(self) -> list[SandboxStatus]:
         return [self._describe(sandbox) for sandbox in self._fleet.sandboxes.values()]
+
+    def uses(self) -> Iterator[tuple[str, int]]:
+        """What each sandbox's memory is held for, and how much that is."""
+        for each in self._fleet.sandboxes.values():
+            yield "busy" if each.leases else _USES.get(each.state, "changing"), each.memory
+
+    def busiest_sandboxes(self, function: str | None, most: int) -> tuple[int, list[SandboxStatus]]:
+        """How many there are, of that function or of any, and the first few."""
+        found = [
+            each
+            for each in self._fleet.sandboxes.values()
+            if function is None or (each.function and each.function.name == function)
+        ]
+        first = heapq.nlargest(most, found, key=lambda each: (len(each.leases), each.calls))
+        return len(found), list(map(self._describe, first))
 
     def _describe(self, sandbox: Sandbox) -> SandboxStatus:
         function, supervisor = sandbox.function, self._supervisors.get(sandbox)
@@ -122,6 +144,20 @@ class Status:
             age=round(now() - sandbox.created_at, 3),
             idle=round(now() - sandbox.idle_since, 3) if is_idle else None,
         )
+
+
+def _of_family(family: Family, running: int) -> FunctionStatus:
+    function = family.function
+    return FunctionStatus(
+        function.name,
+        function.revision,
+        str(function.entry),
+        function.environment.name,
+        family.instances.used,
+        running,
+        family.waiting,
+        str(family.refusal or family.backoff.error or ""),
+    )
 
 
 class Statuses:
@@ -142,8 +178,26 @@ class Statuses:
     def functions(self) -> list[FunctionStatus]:
         return [function for each in self._statuses for function in each.functions()]
 
+    def function(self, name: str) -> FunctionStatus | None:
+        return next(filter(None, (each.function(name) for each in self._statuses)), None)
+
+    def have_problems(self) -> dict[str, bool]:
+        found: dict[str, bool] = {}
+        for each in self._statuses:
+            found |= each.have_problems()
+        return found
+
     def pools(self) -> list[PoolStatus]:
         return [pool for each in self._statuses for pool in each.pools()]
 
     def sandboxes(self) -> list[SandboxStatus]:
         return [sandbox for each in self._statuses for sandbox in each.sandboxes()]
+
+    def uses(self) -> Iterator[tuple[str, int]]:
+        return (use for each in self._statuses for use in each.uses())
+
+    def busiest_sandboxes(self, function: str | None, most: int) -> tuple[int, list[SandboxStatus]]:
+        parts = [each.busiest_sandboxes(function, most) for each in self._statuses]
+        rows = (row for _, part in parts for row in part)
+        first = heapq.nlargest(most, rows, key=lambda each: (each.running, each.calls))
+        return sum(count for count, _ in parts), first

@@ -1,6 +1,6 @@
 """One call and its reply, in terms that no protocol owns."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from enum import StrEnum
 from typing import Protocol
 
@@ -9,6 +9,20 @@ from msgspec import Struct
 Headers = tuple[tuple[str, str], ...]
 RawHeaders = Sequence[tuple[bytes, bytes]]
 """As they came. Like a method, a path and a query, they never hold a line break."""
+
+_TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
+
+
+def trace_headers(carrier: Iterable[tuple[str, object]]) -> RawHeaders:
+    """The W3C trace context in a protocol's metadata, less any value that no header could hold."""
+    return [
+        (name.lower().encode(), value.encode())
+        for name, value in carrier
+        if name.lower() in _TRACE_HEADERS
+        and isinstance(value, str)
+        and value.isascii()
+        and value.isprintable()
+    ]
 
 
 class StartKind(StrEnum):

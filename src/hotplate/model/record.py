@@ -1,8 +1,10 @@
 """What is left behind for the operator: a record per call, output, and sandbox events."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 OK = "ok"
+LOWEST_ERROR_STATUS = 500
+"""Such a reply's outcome is `ok`, but to an operator it is an error."""
 
 
 class Record(Struct, gc=False):
@@ -24,6 +26,11 @@ class Record(Struct, gc=False):
     starting: float = 0.0
     running: float = 0.0
     log_size: int = 0
+    trace: str = ""
+    """The id of its trace, if that was sampled."""
+
+    def without_detail(self) -> "Record":
+        return structs.replace(self, detail="")
 
 
 class Output(Struct, frozen=True, gc=False):

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from hotplate.model.record import OK, Output, Record
+from hotplate.model.record import LOWEST_ERROR_STATUS, OK, Output, Record
 from hotplate.model.units import MIB
 from hotplate.store.sqlite import connect
 
@@ -29,6 +29,11 @@ MIGRATIONS = (
     );
     CREATE INDEX logs_by_call ON logs (call);
     CREATE INDEX logs_by_function ON logs (function);
+    """,
+    """
+    ALTER TABLE calls ADD COLUMN trace TEXT DEFAULT '';
+    CREATE INDEX errors ON calls (seq) WHERE outcome != 'ok' OR status >= 500;
+    CREATE INDEX errors_by_function ON calls (function) WHERE outcome != 'ok' OR status >= 500;
     """,
 )
 
@@ -71,8 +76,14 @@ class Database:
         """The latest, newest first."""
         where, values = _where(function=function)
         where += f" AND outcome != '{OK}'" if failed else ""
-        query = f"SELECT {_CALLS.columns} FROM calls WHERE {where} ORDER BY seq DESC LIMIT ?"
-        return [Record(*row) for row in self._sql.execute(query, [*values, limit])]
+        return self._latest(f"WHERE {where}", values, limit)
+
+    def errors(self, function: str | None, limit: int) -> list[Record]:
+        """Those that failed or answered with a server error, without reading any others."""
+        where, values = _where(function=function)
+        where += f" AND (outcome != '{OK}' OR status >= {LOWEST_ERROR_STATUS})"
+        index = "errors" if function is None else "errors_by_function"
+        return self._latest(f"INDEXED BY {index} WHERE {where}", values, limit)
 
     def call(self, call_id: str) -> Record | None:
         query = f"SELECT {_CALLS.columns} FROM calls WHERE id = ?"
@@ -92,6 +103,10 @@ class Database:
         if not rows:
             return [], self._number("SELECT max(seq) FROM logs") if after is None else after
         return [Output(*row[1:]) for row in rows], rows[-1][0]
+
+    def _latest(self, which: str, values: list[str], limit: int) -> list[Record]:
+        query = f"SELECT {_CALLS.columns} FROM calls {which} ORDER BY seq DESC LIMIT ?"
+        return [Record(*row) for row in self._sql.execute(query, [*values, limit])]
 
     def _insert(self, table: _Table, items: Sequence[Any]) -> None:
         """Many rows a statement: after each one, this thread takes the GIL from the event loop."""

@@ -93,6 +93,10 @@ class RecordStore:
         await self.flush()
         return await self._run(self._database.calls, function, failed, limit)
 
+    async def errors(self, function: str | None = None, *, limit: int = 20) -> list[Record]:
+        await self.flush()
+        return await self._run(self._database.errors, function, limit)
+
     async def call(self, call_id: str) -> Record | None:
         await self.flush()
         return await self._run(self._database.call, call_id)

@@ -12,7 +12,7 @@ from hotplate.fronts.porch.names import Wanted
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.fronts.porch.verdict import Refusal, failure_of, judge
 from hotplate.model.errors import CallError, Fault, Reason
-from hotplate.model.invocation import Invocation, Reply
+from hotplate.model.invocation import Invocation, Reply, trace_headers
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,9 @@ class Runner:
         self._evaluators, self._settings = evaluators, settings
         self._allowed = AllowList(settings.allow_image)
 
-    async def evaluate(self, request: krm.Request, patience: float | None) -> bytes:
+    async def evaluate(
+        self, request: krm.Request, patience: float | None, metadata: krm.Metadata
+    ) -> bytes:
         """The response's message. Raises `Refusal`."""
         settings = self._settings
         wanted = Wanted.parse(request.image, settings.default_image_prefix, request.tag)
@@ -39,7 +41,11 @@ class Runner:
             target = await self._find(wanted, request)
             resends = settings.max_grpc_retries  # a KRM function is pure
             call = Invocation(
-                target.function, request.resource_list, patience=patience, resends=resends
+                target.function,
+                request.resource_list,
+                headers=trace_headers(metadata),
+                patience=patience,
+                resends=resends,
             )
             reply = await target.engine.invoke(call)
             finished = _finished(request.image, target, reply)

@@ -12,7 +12,7 @@ import grpc
 from hotplate.clients import krm
 from hotplate.fronts.porch.verdict import Refusal
 
-Evaluate = Callable[[krm.Request, float | None], Awaitable[bytes]]
+Evaluate = Callable[[krm.Request, float | None, krm.Metadata], Awaitable[bytes]]
 """Given the seconds that are left, if the caller has a deadline. Raises `Refusal`."""
 
 _PERMIT_PINGS = [
@@ -56,7 +56,8 @@ class Service:
                 request = krm.Request.decode(message)
             except ValueError as error:
                 raise Refusal("INTERNAL", f"cannot read the request: {error}") from None
-            answer = await self._evaluate(request, context.time_remaining())
+            metadata = context.invocation_metadata() or ()
+            answer = await self._evaluate(request, context.time_remaining(), metadata)
         except Refusal as refusal:
             code = grpc.StatusCode[refusal.code]
             await context.abort(code, str(refusal))

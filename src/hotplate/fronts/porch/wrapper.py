@@ -25,7 +25,7 @@ class Wrapper:
         self._size_limit = size_limit
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)
 
-    async def evaluate(self, request: krm.Request, _: float | None) -> bytes:
+    async def evaluate(self, request: krm.Request, _: float | None, __: krm.Metadata) -> bytes:
         """gRPC cancels this at the caller's deadline."""
         running: list[Process] = []
         is_cancelled = False

@@ -77,8 +77,10 @@ class KrmSession:
 
     async def _run(self, exchange: Exchange) -> None:
         call = exchange.invocation
+        request = krm.Request(call.body, call.function).encode()
+        metadata = tuple((name.decode(), value.decode()) for name, value in call.headers)
         try:
-            answer = await self._evaluate(krm.Request(call.body, call.function).encode())
+            answer = await self._evaluate(request, metadata=metadata)
         except grpc.aio.AioRpcError as error:
             if error.code() is grpc.StatusCode.UNAVAILABLE:
                 self._listener.broke()
