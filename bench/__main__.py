@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench import (
     background,
+    dashboard,
     developing,
     docker,
     first_call,
@@ -29,6 +30,7 @@ SUITES = {
     "throughput": throughput.run,
     "scale": scale.run,
     "growth": growth.run,
+    "dashboard": dashboard.run,
     "developing": developing.run,
     "background": background.run,
     "docker": docker.run,

@@ -12,8 +12,10 @@ import msgspec
 import yaml
 from aiohttp import web
 
+from hotplate.admin.dashboard import page, pages
 from hotplate.admin.metrics import Metrics, render
 from hotplate.admin.origins import Origins
+from hotplate.admin.overview import Overview
 from hotplate.engine.core import Engine
 from hotplate.engine.status import Statuses
 from hotplate.model.errors import CallError, Reason
@@ -69,6 +71,7 @@ class Admin:
                 "GET calls": self._calls,
                 "GET calls/{id}": self._one_call,
                 "GET logs": self._logs,
+                **Overview(self._status, metrics.activity, store).endpoints,
                 **offer.endpoints,
             }
         )
@@ -106,6 +109,8 @@ class Admin:
     async def _open(self, path: str) -> web.Response:
         if path == "/metrics":
             return await self.metrics()
+        if path in pages():
+            return page(path)
         raise CallError(
             Reason.NOT_FOUND, f"the admin port has /healthz, /readyz, /metrics and {_API}"
         )

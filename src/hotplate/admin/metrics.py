@@ -11,6 +11,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from hotplate.admin.activity import Activity
 from hotplate.engine.status import Statuses
 from hotplate.model.record import Output, Record, SandboxEvent
 from hotplate.store.records import RecordStore
@@ -23,6 +24,7 @@ class Metrics:
     def __init__(self) -> None:
         self.collectors: list[Callable[[], Iterable[Metric]]] = []
         """For those that a front has of its own."""
+        self.activity = Activity()
         self._calls: defaultdict[tuple[str, ...], int] = defaultdict(int)
         self._events: Counter[tuple[str, ...]] = Counter()
         self._durations: defaultdict[str, Histogram] = defaultdict(Histogram)
@@ -30,6 +32,7 @@ class Metrics:
         self._starts: defaultdict[str, Histogram] = defaultdict(Histogram)
 
     def call_ended(self, record: Record) -> None:
+        self.activity.count(record)
         name = record.function
         self._calls[name, record.outcome, record.start] += 1
         self._durations[name].observe(record.queued + record.starting + record.running)

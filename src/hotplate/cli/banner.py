@@ -43,7 +43,7 @@ def banner(functions: list[str], isolation: list[str], admin_url: str, state: st
             f"hotplate {__version__} is serving",
             *functions,
             *isolation,
-            f"admin: {admin_url}",
+            f"admin: {admin_url}  (`hotplate dashboard` opens it)",
             f"state: {state}",
         ]
     )

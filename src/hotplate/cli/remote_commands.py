@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from hotplate.cli import observing_commands
 from hotplate.cli.client import Client, segment, server_flags
 from hotplate.cli.options import Request, json_flag, request_options
 from hotplate.cli.replies import ReplyPrinter
@@ -146,4 +147,4 @@ def _log_lines(output: dict[str, Any]) -> str:
     return "\n".join(f"{head} | {line}" for line in printable_lines(output["text"]))
 
 
-COMMANDS = (invoke, ps, logs, history)
+COMMANDS = (invoke, ps, logs, history, *observing_commands.COMMANDS)

@@ -16,6 +16,7 @@ from hotplate.admin.metrics import Metrics
 from hotplate.admin.origins import Origins
 from hotplate.cli.journal import Journal
 from hotplate.cli.settings import ServeSettings
+from hotplate.cli.tracing import start_traces
 from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
 from hotplate.engine.tasks import Tasks
@@ -34,6 +35,7 @@ class Service(ABC):
     _admin: Admin
     _admin_port: Listener
     _store: RecordStore
+    _observers: Sequence[Observer]
 
     def __init__(self, settings: ServeSettings) -> None:
         self._settings = settings
@@ -63,6 +65,7 @@ class Service(ABC):
             self._store = await stack.enter_async_context(
                 RecordStore(self._state.records, settings.retention)
             )
+            self._observe()
             await self._start()
             await self._stop.wait()
             await self._tasks.cancel()
@@ -86,9 +89,15 @@ class Service(ABC):
     async def _stop_serving(self) -> None:
         """Ends the calls that are left, and sees that their callers hear of it."""
 
-    @property
-    def _observers(self) -> Sequence[Observer]:
-        return self._store, self._metrics, self._journal
+    def _observe(self) -> None:
+        """Before any engine is made, and so undone after the last call has ended."""
+        self._observers = [self._store, self._metrics, self._journal]
+        if traces := start_traces(self._settings.run.variables):
+            self._observers.append(traces)
+            self._stack.push_async_callback(traces.close)
+        clock = Tasks()
+        clock.spawn(self._metrics.activity.run(), "activity")
+        self._stack.push_async_callback(clock.cancel)
 
     async def _warm_up(self) -> None:
         for engine in self._engines:
