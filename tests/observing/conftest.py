@@ -12,6 +12,8 @@ def echo(request):
     headers = {{"Content-Type": "text/html", "Set-Cookie": "a=b"}}
     seen = [request.method, request.path, request.query.get("q"), request.headers.get("authorization")]
     return " ".join(map(str, [*seen, request.text])), 200, headers
+def context(request):
+    return {{name: request.headers.get(name) for name in ("traceparent", "tracestate")}}
 def fails(request):
     print({MARKUP!r})
     raise ValueError({MARKUP!r})
@@ -28,7 +30,7 @@ def drips(request):
 FUNCTIONS = {
     **{
         name: {"handler": f"f.py:{name}"}
-        for name in ("echo", "fails", "slow", "redirects", "drips")
+        for name in ("context", "echo", "fails", "slow", "redirects", "drips")
     },
     **{f"idle{number:02}": {"handler": "f.py:echo"} for number in range(20)},
 }
@@ -36,7 +38,7 @@ FUNCTIONS = {
 
 @pytest.fixture(scope="package")
 def server(tmp_path_factory):
-    """With a few calls behind it. Tests call only `echo`, `redirects` and `drips` again."""
+    """With a few calls behind it. No test calls `fails` or `slow` again."""
     files = {"f.py": CODE, "hotplate.yaml": json.dumps({"functions": FUNCTIONS})}
     with Server(tmp_path_factory.mktemp("observed"), files, "--memory-budget", "4Gi") as server:
         for name in ("echo", "echo", "echo", "fails", "fails", "slow"):

@@ -69,7 +69,7 @@ def test_signing_in_by_the_form_and_by_the_commands_address(blank, server):
 
 
 def test_the_keyboard_finds_why_a_call_failed_and_output_stays_text(page):
-    expect(page.locator("#functions")).to_contain_text("1\u201310 of 25")
+    expect(page.locator("#functions")).to_contain_text("1\u201310 of 26")
     expect(page.locator("#memory")).to_contain_text("of a budget of 4 GiB")
     page.keyboard.type("/fai")
     expect(page.locator("#functions tbody tr")).to_have_count(1)

@@ -22,7 +22,7 @@ def names(server, query):
 def test_functions_are_ranked_searched_and_paged(server):
     assert names(server, "limit=1") == ["echo"]
     assert names(server, "limit=2&sort=errors&search=l") == ["fails", "slow"]
-    assert names(server, "sort=name&offset=3&limit=2") == ["idle00", "idle01"]
+    assert names(server, "sort=name&offset=4&limit=2") == ["idle00", "idle01"]
     assert names(server, "search=IDLE1&offset=8") == ["idle18", "idle19"]
     paged = [name for start in (0, 10, 20) for name in names(server, f"limit=10&offset={start}")]
     assert sorted(paged) == sorted(each["name"] for each in server.api("functions"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -128,11 +129,16 @@ def test_a_call_joins_its_callers_trace_and_its_function_joins_ours(tmp_path, co
     assert "1" * 32 not in {span.trace_id.hex() for span in collector.spans}
 
 
-def test_without_the_extra_it_says_so_and_passes_the_context_on_unchanged(serve, tmp_path):
-    (tmp_path / "opentelemetry.py").write_text("raise ImportError")
-    server = serve(FILES, env={"OTEL_TRACES_EXPORTER": "console", "PYTHONPATH": str(tmp_path)})
-    assert server.call("echo", headers=CONTEXT).json() == CONTEXT
-    [line] = [each for each in server.log.splitlines() if "traces are off" in each]
+def test_with_traces_off_the_context_is_passed_on_unchanged(server):
+    response = server.call("context", headers=CONTEXT)
+    assert (response.json(), server.record(response.id)["trace"]) == (CONTEXT, "")
+
+
+def test_a_missing_extra_is_named_only_if_traces_are_wanted(monkeypatch, caplog):
+    monkeypatch.delitem(sys.modules, "hotplate.admin.traces", raising=False)
+    monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
+    assert start_traces({}) is start_traces({"OTEL_TRACES_EXPORTER": "console"}) is None
+    [line] = caplog.messages
     assert "pip install '.[otel]'" in line
 
 
