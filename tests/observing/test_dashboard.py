@@ -129,8 +129,9 @@ def test_the_form_calls_a_function_and_keeps_the_token_from_it(page):
     assert page.locator("dialog img").count() == 0
 
 
-def test_it_polls_as_the_benchmark_does_and_says_when_it_cannot(blank, server):
+def test_it_polls_as_the_benchmark_does_and_says_when_it_cannot(blank, context, server, request):
     page = blank
+    request.addfinalizer(context.clock.resume)
     page.clock.install(time=0)
     page.clock.pause_at(1000)
     page.goto(f"{server.admin_url}/#token={server.token}")

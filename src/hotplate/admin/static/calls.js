@@ -27,7 +27,7 @@ export function showCalls(calls, view) {
   const why = (call) => (call.cause ? h("span.bad", { title: call.cause }, call.cause) : h("span.quiet", hint(call)));
   const columns = [
     ["Time", "time", (call) => link({ call: call.id }, format.clock(call.time))],
-    ["Function", "function", (call) => call.function],
+    ["Function", "function", (call) => h("span", { title: call.function }, call.function)],
     ["Result", "result", badge],
     ["Took", "number.took", (call) => format.duration(total(call))],
     [legend, "stages", (call) => bar(call, longest)],

@@ -22,7 +22,7 @@ export function showSubject({ function: found }, view) {
   );
   render($("calls-title"), "Calls", view.function && ` to ${view.function}`);
   render($("sandboxes-title"), "Sandboxes", view.function && ` of ${view.function}`);
-  render($("problem"), found?.problem && h("p.notice", h("strong", "It cannot run. "), found.problem));
+  render($("problem"), found?.problem && h("p.notice", h("strong", "It is failing to start. "), found.problem));
 }
 
 let order = [];
@@ -37,7 +37,7 @@ export function showFunctions({ functions: { rows, found, defined } }, view) {
     const order = view.sort === sort && (sort === "name" ? "ascending" : "descending");
     return [link({ sort, offset: 0 }, title), classes, cell, order];
   };
-  const name = (row) => [link({ function: row.name }, row.name), row.problem && h("small.bad", { title: row.problem }, row.problem)];
+  const name = (row) => [link({ function: row.name }, h("span", { title: row.name }, row.name)), row.problem && h("small.bad", { title: row.problem }, row.problem)];
   const load = (row) => [row.running, row.waiting > 0 && h("span.waiting", ` +${format.count(row.waiting)} queued`)];
   const columns = [
     sortable("Name", "name", "name", name),

@@ -159,7 +159,10 @@ on("search", "keydown", (event) => {
   event.preventDefault();
   $("functions").querySelector("tbody a")?.focus();
 });
-on("call", "close", () => token.get() && replace({ call: "" }));
+on("call", "close", () => {
+  openCall = "";
+  if (token.get()) replace({ call: "" });
+});
 on("call", "click", ({ target }) => target === $("call") && target.close());
 for (const id of ["functions", "calls"]) {
   on(id, "click", ({ target }) => {
