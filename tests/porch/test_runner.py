@@ -421,3 +421,15 @@ def test_unknown_fields_are_skipped_and_a_broken_message_is_refused():
     for broken in (b"\x0a\x05a", b"\x80", b"\x0b"):
         with pytest.raises(ValueError, match="not valid"):
             krm.Request.decode(broken)
+
+
+def test_the_admin_port_calls_a_function_that_it_lists(runner):
+    def call(name, body):
+        headers = {"Authorization": f"Bearer {runner.token}"}
+        return runner.admin(f"/api/v1/invoke/{name}/", body=body, headers=headers)
+
+    response = call("exec%2Fobey", EMPTY)
+    assert (response.body, runner.record(response.id)["function"]) == (EMPTY, "exec/obey")
+    response = call("exec%2Fobey", FAILED)
+    assert (response.status, "too few" in response.json()["detail"]) == (500, True)
+    assert call("absent", EMPTY).error == (404, "not_found")

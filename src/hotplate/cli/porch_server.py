@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import grpc
-from aiohttp import web
 
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.cli import wiring
@@ -18,6 +17,7 @@ from hotplate.engine.core import Engine
 from hotplate.engine.runtime import Runtime
 from hotplate.fronts.porch import reflection, service
 from hotplate.fronts.porch.configs import Configs
+from hotplate.fronts.porch.direct import DirectCalls
 from hotplate.fronts.porch.evaluators import BuiltinEvaluator, Evaluator, ExecEvaluator, Local
 from hotplate.fronts.porch.live_configs import LiveConfigs
 from hotplate.fronts.porch.pod_evaluator import PodEvaluator
@@ -25,7 +25,7 @@ from hotplate.fronts.porch.pod_shapes import AsContainers, AsPods, Shape
 from hotplate.fronts.porch.runner import Runner
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.fronts.porch.templates import Templates
-from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.errors import SetupError
 from hotplate.model.facility import Facility
 from hotplate.runtimes.krm.session import KrmRuntime
 
@@ -92,8 +92,10 @@ class PorchServer(Service):
                 f"cannot serve the metrics that OTEL_METRICS_EXPORTER asks for: {error}"
             ) from None
         await self._service.server.start()
+        size_limit = self._porch.max_request_body_size
+        direct = DirectCalls(self._engines, self._settings.run.limits, size_limit)
         await self._serve_admin(
-            _no_direct_calls, f"grpc://{self._address}", {"isolation": self._protections}
+            direct.call, f"grpc://{self._address}", {"isolation": self._protections}
         )
         evaluators = ", ".join(self._setup.evaluators) or "no evaluator"
         listing = [f"  Porch's function runner at {self._address}: {evaluators}"]
@@ -171,7 +173,3 @@ class PorchServer(Service):
 
     async def _stop_serving(self) -> None:
         await self._service.server.stop(None)
-
-
-async def _no_direct_calls(request: web.BaseRequest, name: str, path: str) -> web.StreamResponse:
-    raise CallError(Reason.BAD_REQUEST, "KRM functions are called with `hotplate porch eval IMAGE`")

@@ -48,7 +48,7 @@ class Runner:
                 resends=resends,
             )
             reply = await target.engine.invoke(call)
-            finished = _finished(request.image, target, reply)
+            finished = finished_of(request.image, target, reply)
             return await asyncio.to_thread(
                 judge, request.image, finished, settings.max_request_body_size
             )
@@ -75,7 +75,7 @@ class Runner:
         raise Refusal("NOT_FOUND", failure_of(image, "no enabled evaluator knows it"))
 
 
-def _finished(image: str, target: Target, reply: Reply) -> Finished:
+def finished_of(image: str, target: Target, reply: Reply) -> Finished:
     headers = dict(reply.headers)
     if code := headers.get("Grpc-Status"):
         text, ours = reply.body.decode(), failure_of(target.function, "")
