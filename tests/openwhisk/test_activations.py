@@ -167,6 +167,13 @@ def test_an_activation_has_its_record_its_context_and_its_own_logs(invoker):
     assert "counter_database_getDocument_start_total 1.0" in metrics
 
 
+def test_the_trace_context_reaches_its_own_activation_alone(invoker):
+    action = invoker.couch.action("traced", ABOUT)
+    for given in (f"00-{'1' * 32}-{'2' * 16}-01", ""):
+        record = invoker.run(action, traceContext={"traceparent": given} if given else None)
+        assert record["response"]["result"]["run"]["__OW_TRACEPARENT"] == given
+
+
 def test_the_receipt_comes_first_and_the_activation_outlives_its_caller(invoker):
     action = invoker.couch.action(
         "slow", "import time\ndef main(args): return time.sleep(1) or args"

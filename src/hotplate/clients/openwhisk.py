@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -32,8 +32,8 @@ class Run:
     """An invocation's `extra`. Times are seconds since the epoch."""
 
     init_body: Callable[[float], bytes]
-    run_body: Callable[[float], bytes]
-    """Both are given their deadline."""
+    run_body: Callable[[float, Mapping[str, str]], bytes]
+    """Both are given their deadline, and this one the trace context."""
     init_timeout: float
     timeout: float
     result_limit: int

@@ -18,7 +18,7 @@ from hotplate.fronts.openwhisk.records import Record
 from hotplate.fronts.openwhisk.responses import Response, Status
 from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.model.errors import CallError, Fault, Reason
-from hotplate.model.invocation import Invocation
+from hotplate.model.invocation import Invocation, trace_headers
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +126,10 @@ class Invoker:
         key = message.user.namespace.name
         if not dialect.shares_across_bindings:
             key += f"/{message.action.binding}"
-        call = parts.engine.submit(Invocation(function.name, sharing_key=key, extra=run))
+        headers = trace_headers((message.trace_context or {}).items())
+        call = parts.engine.submit(
+            Invocation(function.name, headers=headers, sharing_key=key, extra=run)
+        )
         try:
             await call.result()
         except CallError as error:

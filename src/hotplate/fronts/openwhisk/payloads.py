@@ -1,5 +1,7 @@
 """The bodies of /init and /run."""
 
+from collections.abc import Mapping
+
 import msgspec
 from msgspec import Raw
 
@@ -32,8 +34,9 @@ class Payloads:
         value = {"name": action.name, "main": action.main, "code": action.code, "env": env}
         return msgspec.json.encode({"value": value | {"binary": action.binary}})
 
-    def run(self, deadline: float) -> bytes:
-        return msgspec.json.encode({"value": self._parameters.for_run, **self._until(deadline)})
+    def run(self, deadline: float, trace: Mapping[str, str]) -> bytes:
+        context = {**self._until(deadline), **trace}
+        return msgspec.json.encode({"value": self._parameters.for_run, **context})
 
     def _until(self, deadline: float) -> dict[str, str]:
         return self._context | {"deadline": str(int(deadline * 1000))}

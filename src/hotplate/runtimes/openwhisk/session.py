@@ -33,6 +33,7 @@ class WhiskSession:
         self._is_server = True
         """If not, it is our agent, which says whose each line is, and sends it before the reply."""
         self._init: asyncio.Future[Answer | Exception] | None = None
+        self._trace: dict[str, str] = {}
         self._tasks = Tasks()
 
     async def load(self, function: Function, provision: Provision) -> "WhiskSession":
@@ -93,7 +94,7 @@ class WhiskSession:
             if answer.status == 200:
                 run.run_began = time.time()
                 request = Request(self._inner, exchange, run.result_limit, log)
-                body = run.run_body(run.run_began + run.timeout)
+                body = run.run_body(run.run_began + run.timeout, self._trace_of(exchange))
                 answer = await request.post("/run", body, run.timeout)
         except TimeoutError:
             limit = format_duration(run.timeout if run.run_began else run.init_timeout)
@@ -112,6 +113,12 @@ class WhiskSession:
             raise Undelivered
         why = run.judge(answer)
         return None if why is None else CallError(Reason.HANDLER_ERROR, why)
+
+    def _trace_of(self, exchange: Exchange) -> dict[str, str]:
+        """A runtime keeps its variables, so those that an earlier activation had are emptied."""
+        given = {name.decode(): value.decode() for name, value in exchange.invocation.headers}
+        self._trace = dict.fromkeys(self._trace, "") | given
+        return self._trace
 
     async def _initialised(self, exchange: Exchange, run: Run, log: Sink) -> Answer:
         """Those that come while it is under way share its outcome."""
