@@ -71,6 +71,8 @@ def test_the_document_is_true(serve):
     for record in ask("GET", "/calls", query={"function": "f", "failed": "false", "limit": 9}):
         ask("GET", "/calls/{id}", id=record["id"])
     assert ask("GET", "/logs", query={"after": 0, "wait": 0})["logs"]
+    eventually(lambda: ask("GET", "/overview", query={"function": "f"})["summary"]["calls"])
+    assert ask("GET", "/overview/calls", query={"show": "errors", "window": "1h"})
     ask("PUT", "/secrets/{name}", b"value", name="s")
     ask("POST", "/keys/{name}", b'{"functions": ["f"]}', name="k")
     for path in (

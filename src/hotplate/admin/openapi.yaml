@@ -101,6 +101,37 @@ paths:
                 additionalProperties: false
                 properties: {logs: *outputs, after: {type: integer}}
         default: *problem
+  /overview:
+    get:
+      summary: Live figures, a page of functions, memory, pools and sandboxes
+      tags: [all]
+      parameters:
+        - *function
+        - &window {name: window, in: query, schema: {enum: [5m, 1h], default: 5m}}
+        - {name: search, in: query, description: Part of a name, schema: {type: string}}
+        - {name: sort, in: query, schema: {enum: [calls, errors, p95, cold, name], default: calls}}
+        - {name: offset, in: query, schema: {type: integer, minimum: 0, maximum: 1000000}}
+        - &rows {name: limit, in: query, schema: {type: integer, minimum: 0, maximum: 500, default: 20}}
+      responses:
+        "200":
+          description: "`function` narrows the summary, the series and the sandboxes' rows."
+          content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}
+        default: *problem
+  /overview/calls:
+    get:
+      summary: The latest calls, the latest errors, or the slowest of each step in the window
+      tags: [all]
+      parameters:
+        - *function
+        - *window
+        - {name: show, in: query, schema: {enum: [recent, errors, slowest], default: recent}}
+        - *rows
+      responses:
+        "200":
+          description: Records, each with an empty `detail`
+          content:
+            application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Record"}}}
+        default: *problem
   /invoke/{name}/{path}:
     parameters:
       - &name {name: name, in: path, required: true, schema: {type: string}}
@@ -347,7 +378,7 @@ components:
     Record:
       type: object
       required: [id, time, function, revision, outcome, fault, cause, detail, status, sandbox,
-                 start, queued, starting, running, log_size]
+                 start, queued, starting, running, log_size, trace]
       properties:
         id: {type: string}
         time: {type: number}
@@ -364,6 +395,7 @@ components:
         starting: {type: number}
         running: {type: number}
         log_size: {type: integer}
+        trace: {type: string, description: "Its trace's id, if that was sampled"}
     Output:
       type: object
       additionalProperties: false
@@ -375,6 +407,73 @@ components:
         call: {type: string}
         stream: {type: string}
         text: {type: string}
+    Tally:
+      type: object
+      required: [calls, errors, cold, pool, p50, p95]
+      properties:
+        calls: {type: integer}
+        errors: {type: integer, description: "Failed calls, and replies of 500 or more"}
+        cold: {type: integer}
+        pool: {type: integer}
+        p50: {type: [number, "null"], description: Seconds}
+        p95: {type: [number, "null"]}
+    Summary:
+      allOf: [{$ref: "#/components/schemas/Tally"}]
+      required: [rate, p99]
+      properties:
+        rate: {type: number, description: Calls a second in the last 10 seconds}
+        p99: {type: [number, "null"]}
+    Overview:
+      type: object
+      required: [time, window, summary, series, function, functions, memory, pools, sandboxes]
+      properties:
+        time: {type: number}
+        window: {type: number, description: Seconds}
+        summary: {$ref: "#/components/schemas/Summary"}
+        series:
+          type: array
+          description: Oldest first
+          items:
+            allOf: [{$ref: "#/components/schemas/Tally"}]
+            required: [time, seconds]
+            properties:
+              time: {type: number, description: The step's end}
+              seconds: {type: number}
+        function: {oneOf: [{$ref: "#/components/schemas/Function"}, {type: "null"}]}
+        functions:
+          type: object
+          required: [defined, problems, found, rows]
+          properties:
+            defined: {type: integer}
+            problems: {type: integer}
+            found: {type: integer}
+            rows:
+              type: array
+              items:
+                $ref: "#/components/schemas/Summary"
+                required: [name, revision, entry, environment, sandboxes, running, waiting, problem, trend]
+                description: It also has all that a Function has.
+                properties:
+                  trend:
+                    type: array
+                    description: Calls and errors a second, oldest first
+                    maxItems: 30
+                    items: {type: array, items: {type: number}, minItems: 2, maxItems: 2}
+        memory: {$ref: "#/components/schemas/Status/properties/memory"}
+        pools: {$ref: "#/components/schemas/Status/properties/pools"}
+        sandboxes:
+          type: object
+          required: [uses, found, rows]
+          properties:
+            uses:
+              type: object
+              propertyNames: {enum: [busy, idle, pool, changing]}
+              additionalProperties:
+                type: object
+                required: [count, memory]
+                properties: {count: {type: integer}, memory: {type: integer}}
+            found: {type: integer}
+            rows: {type: array, maxItems: 50, items: {$ref: "#/components/schemas/Sandbox"}}
     Version:
       type: object
       additionalProperties: false
