@@ -31,8 +31,9 @@ class Reference:
         registry = DOCKER_HUB if registry == "index.docker.io" else registry
         if registry == DOCKER_HUB and "/" not in repository:
             repository = f"library/{repository}"
+        reference = cls(registry, repository, tag or (None if at else "latest"), digest or None)
         if not (
-            len(text) < _LONGEST
+            max(len(text), len(str(reference))) < _LONGEST
             and is_host(registry)
             and _REPOSITORY.fullmatch(repository)
             and (not colon or _TAG.fullmatch(tag))
@@ -40,7 +41,7 @@ class Reference:
         ):
             like = "registry.example/convert:1, with its name in lower case"
             raise ValueError(f"{text[:_LONGEST]!r} is not an image; write it like {like}")
-        return cls(registry, repository, tag or (None if at else "latest"), digest or None)
+        return reference
 
     @property
     def name(self) -> str:
