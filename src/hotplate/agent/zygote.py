@@ -23,6 +23,8 @@ from typing import Any, NoReturn
 from . import fork_hooks
 from .isolation.fallback import Fallback
 from .isolation.namespaces import Namespaces
+from .learning.imports import import_ahead, reseed
+from .learning.trial import run_trial
 from .python import failures
 from .python.channel import SocketChannel
 from .python.preload import preload
@@ -136,12 +138,15 @@ class Zygote:
                 os.set_inheritable(connection, True)
                 _execute([*agent, str(connection)])
             fork_hooks.release()
-            _reseed()
+            reseed()
             gc.enable()
             server = socket.SocketType(fileno=connection)
             server.sendall(READY + str(os.getpid()).encode())
             if program := request.get("program"):
                 _execute(program)
+            if "trial" in request:
+                run_trial(server)
+                os._exit(0)
             ahead = WebServer(**request["server"]) if request.get("server") else None
             serve(SocketChannel(server), dialler, ahead)
         except OSError as error:
@@ -175,13 +180,6 @@ def _execute(argv: list[str]) -> NoReturn:
     os.execv(argv[0], argv)
 
 
-def _reseed() -> None:
-    """Forks must not share random numbers."""
-    for name in ("random", "numpy.random", "torch"):
-        if module := sys.modules.get(name):
-            module.seed()
-
-
 def main(descriptor: str) -> NoReturn:
     sys.dont_write_bytecode = True
     control = Control(int(descriptor))
@@ -195,6 +193,8 @@ def main(descriptor: str) -> NoReturn:
         os._exit(1)
     try:
         preload(settings["packages"], settings["preload"], own_packages=settings["own_packages"])
+        if settings["learned"]:
+            import_ahead(settings["learned"], settings["learned_with"])
         if threading.active_count() > 1:
             fork_hooks.release()
     except BaseException as error:

@@ -6,7 +6,7 @@ not its concern. It touches only what it labelled as its own.
 
 import signal
 import socket
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
@@ -77,6 +77,10 @@ class Provision:
     """The whole command, if the image has a say in it."""
     link_code_in: str | None = None
     """The environment's `code_at`, if the code could not be put there."""
+    connection: socket.socket | None = None
+    """If another agent has taken the place of the first. The runtime then owns it."""
+    on_loaded: Callable[[float], None] | None = None
+    """Is told how many seconds the load took, if it succeeds."""
 
 
 class InstanceListener(Protocol):

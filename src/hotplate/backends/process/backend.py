@@ -16,9 +16,13 @@ from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.trees import remove_tree
 from hotplate.backends.process.builds import ProcessBuilds, for_functions
 from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_places
-from hotplate.backends.process.contents import Gather, Shelf
+from hotplate.backends.process.contents import Contents, Gather, Shelf
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.isolation import assess
+from hotplate.backends.process.learning.instance import LearningInstance
+from hotplate.backends.process.learning.lessons import Lesson, Machine, can_learn_in
+from hotplate.backends.process.learning.preloader import Preloader
+from hotplate.backends.process.learning.roster import Roster
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Confinement, Zygote
@@ -47,10 +51,12 @@ class ProcessBackend:
         *,
         sets: DependencySets | None = None,
         variables: Mapping[str, str] | None = None,
+        learners: Path | None = None,
     ) -> None:
         """`folder` is for it alone. `private` paths stay hidden even within what sandboxes see.
 
-        `variables` are the server's, for finding tools and reaching registries.
+        `variables` are the server's, for finding tools and reaching registries. `learners` is a
+        file in which to keep, across restarts, which functions have their imports preloaded.
         """
         self.protections: list[Facility] = []
         self._private = [folder, *_home_folders(), *private]
@@ -66,6 +72,7 @@ class ProcessBackend:
             sets or DependencySets(folder / "sets"), self._tools, self._run_build
         )
         self._uplink: asyncio.Task[str | None] | None = None
+        self._preloader = Preloader(self._fork, self._launch_having, Roster(learners))
 
     async def open(self, listener: BackendListener | None = None) -> None:
         self._builds.listener = listener
@@ -75,6 +82,7 @@ class ProcessBackend:
             # Before any child exists, because under cgroup v2 the server may have to move.
             self._cgroups = await asyncio.to_thread(Cgroups, own_places())
             self.protections = await self._assess()
+            await self._preloader.open(Machine(self._namespaces, "cpu" in self._cgroups.places))
         except (OSError, CallError) as error:
             raise SetupError(f"cannot start a sandbox on this machine: {error}") from None
 
@@ -85,6 +93,7 @@ class ProcessBackend:
             self._zygotes.pop(environment).retire()
         self._builds.keep({each for wanted in environments for each in wanted.dependencies})
         zygotes = [self._zygote(environment) for environment in environments]
+        await self._preloader.keep(functions)
         await self._workspace.keep_spares({each.code for each in functions if each.code})
         await asyncio.gather(*(zygote.ready() for zygote in zygotes), return_exceptions=True)
 
@@ -141,7 +150,11 @@ class ProcessBackend:
 
     async def start(
         self, sandbox_id: str, template: Template, function: Function | None = None
-    ) -> ProcessInstance:
+    ) -> ProcessInstance | LearningInstance:
+        if can_learn_in(template):
+            ahead = await self._preloader.take(function) if function else None
+            first = ahead or await self._fork(sandbox_id, template, None)
+            return LearningInstance(sandbox_id, first, self._preloader, is_preloaded=bool(ahead))
         needs_uplink = template.own_ports and template.network is Network.OUTBOUND
         uplink = await self._find_uplink() if needs_uplink else None
         return await self._fork(sandbox_id, template, None, uplink)
@@ -152,14 +165,14 @@ class ProcessBackend:
         template: Template,
         zygote: Zygote | None,
         uplink: str | None = None,
-        program: list[str] | None = None,
+        **role: object,
     ) -> ProcessInstance:
         instance = None
         try:
             zygote = zygote or self._zygote(template.environment)
             cgroup = Cgroup(self._cgroups, sandbox_id)
             instance = ProcessInstance(sandbox_id, template, zygote, cgroup, self._workspace)
-            await instance.start(uplink, program)
+            await instance.start(uplink, **role)
         except BaseException as error:
             if instance:
                 await instance.stop()
@@ -169,6 +182,7 @@ class ProcessBackend:
         return instance
 
     async def close(self) -> None:
+        await self._preloader.close()
         await self._builds.close()
         if self._uplink:
             await asyncio.wait([self._uplink])
@@ -185,6 +199,15 @@ class ProcessBackend:
                 environment.name, partial(for_functions, environment, self._tools, self._builds)
             )
         return zygote
+
+    def _launch_having(self, lesson: Lesson) -> Zygote:
+        environment = lesson.template.environment
+
+        async def gather(shelf: Shelf) -> Contents:
+            contents = await for_functions(environment, self._tools, self._builds, shelf)
+            return replace(contents, learned=lesson.imports, learned_with=dict(lesson.variables))
+
+        return self._launch(environment.name, gather)
 
     def _launch(self, name: str, gather: Gather) -> Zygote:
         folders = self._workspace.zygote_folders()

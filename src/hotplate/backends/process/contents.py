@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hotplate.artifacts.dependency_sets import HeldFolder
+from hotplate.artifacts.openings import Import
 from hotplate.artifacts.trees import link_file, link_tree
 from hotplate.backends.process.tools import Tools
 from hotplate.engine.tasks import finish_in_thread
@@ -31,6 +32,9 @@ class Contents:
     python_packages: str | None = None
     node_packages: str | None = None
     preload: Sequence[str] = ()
+    learned: Sequence[Import] = ()
+    """Imported after `preload`, once the variables in `learned_with` are set."""
+    learned_with: dict[str, str] = field(default_factory=dict)
     agent: list[str] | None = None
     """What forks run, if not the Python agent."""
     program: list[str] | None = None

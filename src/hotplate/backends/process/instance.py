@@ -65,11 +65,15 @@ class ProcessInstance:
     def location(self) -> str:
         return f"pid {self.pid}"
 
-    async def start(self, uplink: str | None = None, program: list[str] | None = None) -> None:
+    @property
+    def has_ended(self) -> bool:
+        return self._exited is not None and self._exited.done()
+
+    async def start(self, uplink: str | None = None, **role: object) -> None:
         """The caller calls `stop` if this fails.
 
-        `uplink` is the tool that connects a network of its own to the outside. `program` runs in
-        place of an agent.
+        `uplink` is the tool that connects a network of its own to the outside. `role` is what to
+        run in place of an agent: a `program`, or a `trial` of imports.
         """
         await self._zygote.ready()
         doors = await finish_in_thread(self._make_room)
@@ -94,12 +98,11 @@ class ProcessInstance:
             "resolver": RESOLVER if uplink else None,
             "dialler": self._dialler is not None,
             "agent": self._zygote.contents.agent,
-            "program": program,
             "server": self._server_to_start(),
             # A cgroup counts files in /tmp as memory.
             "tmp_size": None if self._cgroup.has("memory") else self._template.memory,
         }
-        self._zygote.fork(request, descriptors, self._on_exit)
+        self._zygote.fork(request | role, descriptors, self._on_exit)
         self.pid = await self._greeting(self._connection)
         with contextlib.suppress(OSError):
             # If the whole machine runs out, the kernel should take a sandbox and not the server.
@@ -118,8 +121,12 @@ class ProcessInstance:
     def watch(self, listener: InstanceListener) -> None:
         self._listener = listener
         self._pipes.listen(listener.wrote)
-        if self._exited and self._exited.done():
+        if self.has_ended:
             asyncio.get_running_loop().call_soon(listener.exited)
+
+    def unwatch(self) -> None:
+        self._listener = None
+        self._pipes.listen(lambda *_: None)
 
     async def connect(self) -> socket.socket:
         connection, self._connection = self._connection, None

@@ -167,6 +167,8 @@ class Zygote:
             "own_packages": self.contents.own_packages,
             "packages": self.contents.python_packages,
             "preload": self.contents.preload,
+            "learned": self.contents.learned,
+            "learned_with": self.contents.learned_with,
         }
 
     def _on_message(self, message: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import time
 from dataclasses import dataclass
 from typing import cast
 
@@ -69,11 +70,17 @@ class AgentSession(asyncio.Protocol):
     # For the engine: see `Session`
 
     async def load(self, function: Function, provision: Provision) -> "AgentSession":
+        began = time.monotonic()
+        if provision.connection:
+            self._transport.set_protocol(asyncio.Protocol())  # which closes it when that agent goes
+            await self._loop.create_connection(lambda: self, sock=provision.connection)
         self._loaded = self._loop.create_future()
         request = messages.load_request(function, provision, self._limits)
         if not self._transport.is_closing():
             self._transport.write(frames.encode(frames.LOAD, frames.NO_CALL, b"", request))
         await self._loaded
+        if provision.on_loaded:
+            provision.on_loaded(time.monotonic() - began)
         return self
 
     def send(self, exchange: Exchange) -> None:

@@ -1,0 +1,186 @@
+"""Reads which imports a Python function makes before any code of its own can have an effect.
+
+Only those can be made ahead of it. Whatever might set a variable, change `sys.path` or patch a
+module ends the opening, as does whatever cannot be told from the text.
+"""
+
+import ast
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+_SUFFIXES = (".py", ".pyc", ".so")
+_MOST_FILES = 32
+_MOST_IMPORTS = 128
+_LARGEST_FILE = 128 * 1024
+_HARMLESS_CALLS = ("logging.getLogger", "time.time", "time.monotonic", "time.perf_counter")
+_NEVER_TRUE = ("TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'")
+
+Import = tuple[str, tuple[str, ...]]
+"""A module, and the names that are taken from it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    imports: tuple[Import, ...]
+    """In order, and none of them the function's own."""
+    own_names: frozenset[str]
+    """What is in its folders on `sys.path`, which come before the packages."""
+
+
+def third_party(imports: Iterable[Import]) -> list[str]:
+    packages = dict.fromkeys(module.partition(".")[0] for module, _ in imports)
+    return [name for name in packages if name not in sys.stdlib_module_names]
+
+
+def modules_among(names: Iterable[str]) -> set[str]:
+    importable = (name for name in names if "." not in name or name.endswith(_SUFFIXES))
+    return {name.partition(".")[0] for name in importable}
+
+
+def read_opening(root: Path, file: str) -> Opening:
+    """It follows `agent/python/loader.py`. This blocks, and raises `OSError`."""
+    entry = root / file
+    is_src_layout = file.startswith("src/") and not (root / "src/__init__.py").exists()
+    top = root / "src" if is_src_layout else root
+    reader = _Reader(root, [root, top, entry.parent])
+    with contextlib.suppress(_End):
+        for folder in reversed(entry.relative_to(top).parents[:-1]):
+            if (package := top / folder / "__init__.py").exists():
+                reader.read(package)
+        reader.read(entry)
+    return Opening(tuple(reader.imports), frozenset().union(*reader.folders.values()))
+
+
+class _End(Exception):
+    """Of the opening."""
+
+
+class _Reader:
+    def __init__(self, root: Path, folders: list[Path]) -> None:
+        self.imports: dict[Import, None] = {}
+        self.folders = {folder: os.listdir(folder) for folder in folders}
+        self._modules = {folder: modules_among(names) for folder, names in self.folders.items()}
+        self._root = root
+        self._finished: dict[Path, bool] = {}
+
+    def read(self, file: Path) -> None:
+        if file in self._finished:
+            if self._finished[file] or file.name == "__init__.py":
+                return
+            raise _End  # under another name, it would run a second time
+        self._finished[file] = False
+        if len(self._finished) > _MOST_FILES or file.is_symlink():
+            raise _End
+        for statement in _parse(file):
+            self._follow(statement, file)
+        self._finished[file] = True
+
+    def _follow(self, statement: ast.stmt, file: Path) -> None:
+        match statement:
+            case ast.Import(names=aliases):
+                for alias in aliases:
+                    self._import(alias.name, ())
+            case ast.ImportFrom(module=module, names=aliases, level=level):
+                names = tuple(alias.name for alias in aliases)
+                if not level:
+                    self._import(module or "", names)
+                elif level < len(file.relative_to(self._root).parts):
+                    self._import_own(file.parents[level - 1], module or "", names)
+                else:
+                    raise _End
+            # If one of these fails, so does its trial, and nothing after it is imported ahead.
+            case ast.Try(body=body, orelse=[], finalbody=[]) if all(map(self._is_foreign, body)):
+                for each in body:
+                    self._follow(each, file)
+            case _ if not _is_inert(statement):
+                raise _End
+
+    def _is_foreign(self, statement: ast.stmt) -> bool:
+        match statement:
+            case ast.Import(names=aliases):
+                return not any(self._folder_of(alias.name) for alias in aliases)
+            case ast.ImportFrom(module=str(module), level=0):
+                return not self._folder_of(module)
+        return False
+
+    def _folder_of(self, module: str) -> Path | None:
+        top = module.partition(".")[0]
+        return next((folder for folder, own in self._modules.items() if top in own), None)
+
+    def _import(self, module: str, names: tuple[str, ...]) -> None:
+        folder = self._folder_of(module)
+        if folder is None and len(self.imports) < _MOST_IMPORTS:
+            self.imports[module, names] = None
+        elif folder and module.partition(".")[0] not in sys.stdlib_module_names:
+            self._import_own(folder, module, names)
+        else:
+            raise _End
+
+    def _import_own(self, place: Path, module: str, names: tuple[str, ...]) -> None:
+        for part in filter(None, module.split(".")):
+            place /= part
+            self.read(_file_of(place))
+        if not place.is_dir():
+            return
+        package = place / "__init__.py"
+        for name in names:
+            submodule = _file_of(place / name)
+            if name == "*":
+                raise _End
+            if submodule.exists() and submodule not in self._finished:
+                if package.exists() and name.encode() in package.read_bytes():
+                    raise _End  # the package may have something else by that name
+                self.read(submodule)
+
+
+def _file_of(module: Path) -> Path:
+    package = module / "__init__.py"
+    return package if package.exists() else module.with_name(f"{module.name}.py")
+
+
+def _parse(file: Path) -> list[ast.stmt]:
+    try:
+        if file.stat().st_size > _LARGEST_FILE:
+            raise _End
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(file.read_bytes()).body
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        raise _End from None
+
+
+def _is_inert(statement: ast.stmt) -> bool:
+    """Whether all that it does is to bind names in its own module."""
+    match statement:
+        case ast.Pass() | ast.Expr(value=ast.Constant()):
+            return True
+        case ast.Assign() | ast.AnnAssign():
+            return _only_reads(statement)
+        case ast.FunctionDef(decorator_list=[]) | ast.AsyncFunctionDef(decorator_list=[]):
+            return all(map(_only_reads, filter(None, (statement.args, statement.returns))))
+        case ast.ClassDef(bases=[], keywords=[], decorator_list=[], body=body):
+            return all(map(_is_inert, body))
+        case ast.If(test=test, orelse=[]):
+            return _spelling(test) in _NEVER_TRUE
+    return False
+
+
+def _only_reads(tree: ast.AST) -> bool:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(func=called) if _spelling(called) not in _HARMLESS_CALLS:
+                return False
+            case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
+                return False
+    return True
+
+
+def _spelling(expression: ast.expr) -> str:
+    try:
+        return ast.unparse(expression)
+    except RecursionError:
+        return ""
