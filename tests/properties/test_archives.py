@@ -67,7 +67,7 @@ def unzip(data, limits):
 
 
 @settings(max_examples=30)
-@given(TREES, st.sampled_from(METHODS))
+@given(TREES, st.sampled_from(METHODS[:2]))
 def test_a_zip_unpacks_to_what_was_put_in(tree, method):
     assert unzip(zipped(tree.items(), method), Limits()) == tree
 
@@ -80,6 +80,15 @@ def test_any_zip_is_refused_or_stays_within_its_folder_and_the_limits(data):
     unpacked = unzip(data, LIMITS) or {}
     assert len(unpacked) <= LIMITS.source_files
     assert sum(map(len, unpacked.values())) <= LIMITS.source_size
+
+
+@pytest.mark.parametrize("method", METHODS[2:])
+def test_a_zip_whose_expansion_cannot_be_bounded_is_refused(method):
+    assert unzip(zipped([("f", b"")], method), LIMITS) is None
+
+
+def test_a_zip_that_has_lost_its_start_is_refused():
+    assert unzip(zipped([("f", b"")])[4:], LIMITS) is None
 
 
 def untar(data, folder):

@@ -55,6 +55,11 @@ def _check(members: list[zipfile.ZipInfo], limits: Limits) -> None:
             raise ValueError(f"{member.filename!r} would lie outside its folder")
         if stat.S_ISLNK(member.external_attr >> 16):
             raise ValueError(f"{member.filename!r} is a symbolic link")
+        # With the others, zipfile would hold in memory all that a few bytes expand to.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{member.filename!r} must be stored or compressed with deflate")
+        if member.header_offset < 0:
+            raise zipfile.BadZipFile(f"{member.filename!r} lies before its start")
 
 
 def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> None:
