@@ -65,7 +65,7 @@ class Preloader:
         """These are all that are in use. After an edit or a restart, none waits for a slow load."""
         self._in_use = set(map(_revision, functions))
         for function in functions:
-            if function.name in self._roster and _revision(function) not in self._proposals:
+            if function.name in self._roster:
                 await self._propose(function)
                 self._waiting[_revision(function)] = function
         self._untidy = True
@@ -79,6 +79,8 @@ class Preloader:
 
     async def take(self, function: Function) -> ProcessInstance | None:
         """A generic sandbox that has made this function's opening imports, if there is a way."""
+        if function.name in self._roster:
+            await self._propose(function)  # a reload may ask before `keep` has read the edit
         lesson = self._lesson(self._proposals.get(_revision(function)))
         nursery = self._nurseries.get(lesson) if lesson else None
         return await nursery.take() if nursery and nursery.is_usable else None
@@ -124,10 +126,12 @@ class Preloader:
         if not (lesson := self._lesson(proposal)):
             return
         nursery = self._nurseries.get(lesson)
-        if nursery and nursery.is_usable:
-            await finish_in_thread(self._roster.add, function.name)
-        elif await self._make_room():
+        is_new = not (nursery and nursery.is_usable)
+        if is_new:
+            if not await self._make_room():
+                return
             await self._open_nursery(proposal, lesson)
+        if is_new or function.name not in self._roster:
             await finish_in_thread(self._roster.add, function.name)
             log.info("%s: preloaded %s", function.name, ", ".join(third_party(lesson.imports)))
 
