@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import time
 
 import psutil
 import pytest
@@ -55,10 +56,10 @@ def handler(request):
 SECRET = {"secrets": {"TOKEN": {"from_env": "A_SECRET"}}}
 
 
-def project(functions, packages):
+def project(functions, packages, **config):
     """Each function is its opening, and its settings."""
     wheels = dict(wheel(name, "1", PACKAGE + PACKAGES[name]) for name in packages)
-    config = {
+    config |= {
         "defaults": {"max_calls": 1},
         "functions": {name: settings for name, (_, settings) in functions.items()},
     }
@@ -149,12 +150,13 @@ def test_other_functions_of_the_environment_are_left_alone(server):
 
 @pytest.mark.parametrize(("number", "reason"), list(enumerate(UNSAFE.values())))
 def test_preloading_stops_before_an_unsafe_import(server, number, reason):
-    name = f"f{number}"
+    name, stamps = f"f{number}", f"[slow.STAMP, unsafe{number}.STAMP]"
     ask(server, name, "0")
     said = f"{name}: preloading stops short, as importing unsafe{number} {reason}"
     eventually(lambda: said in server.log)
-    first, second = (ask(server, name, f"[slow.STAMP, unsafe{number}.STAMP]") for _ in range(2))
-    assert (first[0] == second[0], first[1] == second[1]) == (True, False)
+    asked_at = time.time_ns()
+    safe, unsafe = ask(server, name, stamps)
+    assert safe < asked_at < unsafe
 
 
 def test_an_import_that_fails_in_the_zygote_costs_no_call(server):
