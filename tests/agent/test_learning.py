@@ -11,7 +11,7 @@ import pytest
 from hotplate.backends.process.learning.preloader import MOST_ZYGOTES
 from tests.support.packages import wheel
 from tests.support.server import Server, is_running
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it is only done on Linux")
 
@@ -53,6 +53,7 @@ def handler(request):
     import multiprocessing, os, random, sys
     return {"value": eval(request.text)}
 """
+UNLEARNED = {"learn_preload": False, "pool_size": 0}
 SECRET = {"secrets": {"TOKEN": {"from_env": "A_SECRET"}}}
 
 
@@ -96,11 +97,12 @@ def server(tmp_path_factory):
         "bystander": ("", {}),
         "sets_mode": ("import os\nos.environ['MODE'] = 'own'\nimport slow", {}),
         "offline": ("import slow", {"network": "none"}),
+        "opted_out": ("import slow", {"environment": "unlearned"}),
         "shadowed": ("", {"handler": "own/main.py"}),
         "two_faced": ("import slow, sly", {}),
         **{f"f{n}": (f"import slow, unsafe{n}", SECRET) for n in range(len(UNSAFE))},
     }
-    files = project(functions, PACKAGES)
+    files = project(functions, PACKAGES, environments={"unlearned": UNLEARNED})
     files |= {"own/main.py": "import slow" + HANDLER, "own/slow.py": "MODE = 'shadow'"}
     with Server(tmp_path_factory.mktemp("learning"), files, env={"A_SECRET": "hunter2"}) as server:
         learn(server, "plain")
@@ -145,7 +147,8 @@ def test_other_functions_of_the_environment_are_left_alone(server):
         assert ask(server, "bystander", "'slow' in sys.modules") is False
         assert ask(server, "shadowed", "slow.MODE") == "shadow"
         assert ask(server, "sets_mode", "slow.MODE") == "own"
-        assert not is_preloaded(server, "offline")
+    assert not is_preloaded(server, "offline")
+    assert not is_preloaded(server, "opted_out")
 
 
 @pytest.mark.parametrize(("number", "reason"), list(enumerate(UNSAFE.values())))
@@ -173,7 +176,7 @@ def zygotes(server):
     }
 
 
-def test_zygotes_may_die_are_bounded_and_outlast_edits(serve):
+def test_zygotes_may_die_are_bounded_and_outlast_edits_and_restarts(serve):
     functions = {f"f{n}": ("import slow", {"env": {"MODE": f"{n}"}}) for n in range(MOST_ZYGOTES)}
     functions |= {"extra": ("import slow", {}), "last": ("import slow, unsafe0", {})}
     files = project(functions | {"hangs": ("import slow, stuck", {})}, ["slow", "stuck", "unsafe0"])
@@ -199,3 +202,9 @@ def test_zygotes_may_die_are_bounded_and_outlast_edits(serve):
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: "message=reloaded" in server.log)
     assert ask(server, "f0", "EDITED and slow.STAMP") == stamp
+
+    server.process.terminate()
+    server.process.wait(TIMEOUT)
+    restarted = serve({})
+    eventually(lambda: "f0: preloaded slow" in restarted.log)
+    assert is_preloaded(restarted, "f0")

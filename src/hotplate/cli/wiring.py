@@ -121,6 +121,7 @@ def _process(settings: RunSettings, folders: Folders) -> ProcessBackend:
         [*private_paths(folders.state), *folders.private],
         sets=DependencySets(folders.caches.dependency_sets),
         variables=settings.variables,
+        learners=folders.state.preloads,
     )
 
 

@@ -97,6 +97,8 @@ class Environment:
     interpreter: str | None = None
     preload: tuple[str, ...] = ()
     """Modules by name or, for Python processes, by the path of a file."""
+    learn_preload: bool = True
+    """Whether Python processes may have their functions' own imports made ahead too."""
     dependencies: tuple[Dependencies, ...] = ()
     memory: int = DEFAULT_MEMORY
     cpu: float | None = None

@@ -197,6 +197,7 @@ ENVIRONMENT_KEYS: dict[str, Reader] = {
     "runtime": read.choice(RuntimeName),
     "python": read.word,
     "preload": _modules,
+    "learn_preload": read.boolean,
     "pool_size": read.count(0),
     "memory": read.memory,
     "cpu": read.cpu,

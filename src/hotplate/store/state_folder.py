@@ -18,7 +18,7 @@ _OURS = ("snapshots", "sandboxes", "records.db", "token", "key", "server.json")
 _DATABASES = ("records.db", "openwhisk.db", "deploys.db", "secrets.db", "background.db")
 _ALSO_OURS = (
     *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
-    *("dependency-sets", "image-cache", "openwhisk-key", "uploads", "learned"),
+    *("dependency-sets", "image-cache", "openwhisk-key", "uploads", "learned", "preloads.json"),
 )
 
 
@@ -30,6 +30,7 @@ class StateFolder:
         self.dependency_sets = path / "dependency-sets"
         self.image_cache = path / "image-cache"
         self.learned = path / "learned"
+        self.preloads = path / "preloads.json"
         self.records = path / "records.db"
         self.deploys = path / "deploys.db"
         self.uploads = path / "uploads"

@@ -57,6 +57,7 @@ def can_learn_in(template: Template) -> bool:
     environment = template.environment
     return (
         sys.platform == "linux"
+        and environment.learn_preload
         and environment.runtime == "python"
         and bool(environment.dependencies or environment.interpreter)
         and not (environment.server or environment.code_at or template.own_ports)
