@@ -19,6 +19,7 @@ from bench import (
     kubernetes,
     openwhisk,
     porch,
+    preloading,
     scale,
     throughput,
 )
@@ -27,6 +28,7 @@ from tests.support import services
 
 SUITES = {
     "first-call": first_call.run,
+    "preloading": preloading.run,
     "throughput": throughput.run,
     "scale": scale.run,
     "growth": growth.run,

@@ -51,6 +51,8 @@ def test_a_key_opens_its_functions_until_it_is_revoked(server):
 def test_the_function_never_sees_the_key(server):
     seen = server.call("b", headers={"X-API-Key": GIVEN, "Authorization": "Basic own"}).json()
     assert (seen["authorization"], "x-api-key" in seen) == ("Basic own", False)
+    both = {"X-API-Key": GIVEN, "Authorization": f"Bearer {GIVEN}"}
+    assert GIVEN not in server.call("b", headers=both).text + server.call("open", headers=both).text
     assert server.call("web", headers={"Authorization": f"Bearer {GIVEN}"}).json() == []
 
 

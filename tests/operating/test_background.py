@@ -2,6 +2,7 @@ import contextlib
 import http.client
 import os
 import random
+import re
 import signal
 import sqlite3
 import subprocess
@@ -29,13 +30,21 @@ functions:
   flaky: {handler: f.py, retries: 1}
   two: {handler: f.py, max_instances: 2}
   web: {app: web.py}
+  broken: {max_instances: 1}
+  hangs: {start_timeout: 300ms}
 """
 WEB = """
 def app(environ, start):
     start("200 OK", [])
     return [environ["SCRIPT_NAME"].encode(), environ["wsgi.input"].read()]
 """
-FILES = {"f.py": CODE, "web.py": WEB, "hotplate.yaml": CONFIG}
+FILES = {
+    "f.py": CODE,
+    "web.py": WEB,
+    "hotplate.yaml": CONFIG,
+    "broken.py": f"{CODE}1 / 0",
+    "hangs.py": f"{CODE}time.sleep(60)",
+}
 
 
 def later(server, target, body, **headers):
@@ -55,7 +64,7 @@ def status_of(server, accepted):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    flags = ("--max-backlog", "8", "--max-reply-size", "1Mi")
+    flags = ("--max-backlog", "8", "--max-reply-size", "1Mi", "--drain-timeout", "100ms")
     with Server(tmp_path_factory.mktemp("background"), FILES, *flags) as running:
         yield running
 
@@ -99,6 +108,19 @@ def test_failures_are_retried_and_then_kept_as_dead_letters(server):
     assert ended(server, hopeless)["call"] != dead["call"]
     assert server.cli("background", "cancel", dead["id"]).returncode == 0
     assert server.api("background?function=flaky&status=dead") == []
+
+
+def test_a_load_that_fails_or_hangs_is_charged_only_to_the_calls_that_it_was_made_for(server):
+    stuck = later(server, "hangs", b"1")
+    accepted = [later(server, "broken", b"1") for _ in range(3)]
+    assert {ended(server, each)["error"]["reason"] for each in accepted} == {"load_failed"}
+    eventually(lambda: len(re.findall(r"state=loading .* function=broken", server.log)) == 3)
+    assert ended(server, stuck)["status"] == "dead"
+
+
+def test_a_large_reply_of_a_failure_is_not_kept(server):
+    job = ended(server, later(server, "f", b"('x' * 100_000, 500)"))
+    assert (job["result"], job["error"]["detail"]) == (None, "it answered 500")
 
 
 def test_an_idempotency_key_makes_one_call(server):

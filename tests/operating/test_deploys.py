@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from hotplate.hosting.uploads import Uploads
+from hotplate.model.limits import Limits
 from tests.support.files import write_files
 from tests.support.packages import wheel
 from tests.support.server import Server
@@ -175,6 +177,11 @@ def test_a_deployed_function_takes_the_place_of_the_folder_s_until_it_is_deleted
         ({"hotplate.yaml": "functions: {x: {timeuot: 1s}}"}, "", "hotplate.yaml:1"),
         ({"hotplate.yaml": "functions: {x: {source: ..}}"}, "", "outside the project's folder"),
         ({"x.py": saying("x"), "hotplate.yaml": "functions: {x: {route: /taken}}"}, "", "belongs"),
+        (
+            {"x.py": saying("x"), "hotplate.yaml": "environments: {python: {python: .venv}}"},
+            "",
+            "is not sent",
+        ),
         ({"f.py": SECRET, "hotplate.yaml": USES_SECRET}, "", "hotplate secret set db"),
     ],
 )
@@ -230,3 +237,27 @@ def test_a_stateless_server_refuses_what_only_it_would_know(serve, tmp_path):
     scheduled = Server(tmp_path / "other", files, "--stateless")
     assert scheduled.process.wait(100) == 1
     assert "f has a schedule, but schedules need a single server" in scheduled.log
+
+
+def test_a_reload_neither_takes_a_deployed_route_nor_waits_with_auth(serve):
+    server = serve({"own.py": saying("own")})
+    send(server, {"pay.py": saying("pay"), "hotplate.yaml": "functions: {pay: {route: /pay}}"})
+    config = "functions: {own: {auth: api_key}, new: {route: /pay}}"
+    files = {"hotplate.yaml": config, "new.py": saying("new"), "own.py": f"{saying('x')}\n1 / 0"}
+    write_files(server.project, files)
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "the reload failed in part" in server.log)
+    assert "new does not get the route /pay" in server.log
+    assert (server.request("/pay").text, server.call("own").status) == ("pay", 401)
+
+
+def test_an_upload_s_folder_is_used_again_only_if_it_is_unharmed(tmp_path):
+    uploads = Uploads(tmp_path, Limits())
+    with uploads.receiving() as received:
+        received.write(zipped({"f.py": "code"}))
+        digest = uploads.keep(received)
+    file = uploads.unpacked(digest) / "f.py"
+    written = file.stat().st_mtime_ns
+    assert (uploads.unpacked(digest) / "f.py").stat().st_mtime_ns == written
+    file.write_bytes(bytes(4))
+    assert (uploads.unpacked(digest) / "f.py").read_text() == "code"

@@ -37,7 +37,11 @@ def server(tmp_path_factory):
 
 def test_version_and_misuse():
     assert hotplate("--version").out == f"hotplate {__version__}\n"
-    for arguments in (["serve"], ["nonsense"], ["serve", ".", "--memory-budget", "lots"]):
+    for arguments in (
+        ["serve", "--watch"],
+        ["nonsense"],
+        ["serve", ".", "--memory-budget", "lots"],
+    ):
         assert hotplate(*arguments).returncode == 2
 
 

@@ -67,3 +67,15 @@ def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> N
     with archive.open(member) as source, path.open("wb") as copy:
         shutil.copyfileobj(source, copy)
     path.chmod(0o755 if member.external_attr >> 16 & 0o111 else 0o644)
+
+
+def is_unpacked(file: Path, folder: Path) -> bool:
+    """Whether the folder holds all of it, unharmed."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            members = (each for each in archive.infolist() if not each.is_dir())
+            return folder.is_dir() and all(
+                zlib.crc32((folder / each.filename).read_bytes()) == each.CRC for each in members
+            )
+    except (OSError, ValueError, zipfile.BadZipFile, RuntimeError):
+        return False

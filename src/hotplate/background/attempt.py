@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 
 from hotplate.engine.call import Call
+from hotplate.engine.status import Status
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.errors import CallError, Fault, Reason
 from hotplate.model.invocation import Invocation
@@ -14,18 +15,19 @@ from hotplate.model.units import format_size
 FIRST_DELAY = 1.0
 LONGEST_DELAY = 900.0
 
-_NO_ROOM = (Reason.QUEUE_FULL, Reason.START_TIMEOUT, Reason.SHUTTING_DOWN)
-"""These say nothing about the call, so they use up no attempt."""
+LARGEST_FAILURE = 4096
+"""What is kept of a failed attempt. The backlog allows each call this much besides its request."""
+
+_LONGEST_CAUSE = 500
+_NEVER_TRIED = (Reason.QUEUE_FULL, Reason.SHUTTING_DOWN, Reason.NOT_STORED)
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
     result: JobResult | None = None
     error: CallError | None = None
-
-    @property
-    def counts(self) -> bool:
-        return not (self.error and self.error.reason in _NO_ROOM)
+    counts: bool = True
+    """Whether it uses up an attempt. If not, the function's other calls would fare no better."""
 
 
 def invocation_of(job: Job, request: JobRequest) -> Invocation:
@@ -39,7 +41,9 @@ def invocation_of(job: Job, request: JobRequest) -> Invocation:
     return Invocation(job.function, request.body, request.method, request.path, query, headers)
 
 
-async def outcome_of(call: Call, largest: int) -> Outcome:
+async def outcome_of(call: Call, status: Status, largest: int) -> Outcome:
+    """`call` has just been submitted."""
+    was_refused = call.answer.done()
     try:
         reply = await call.result()
         body = bytearray(reply.body)
@@ -51,17 +55,24 @@ async def outcome_of(call: Call, largest: int) -> Outcome:
                         message = f"the reply is over the limit of {format_size(largest)}"
                         raise CallError(Reason.HANDLER_ERROR, message)
     except CallError as error:
-        return Outcome(error=error)
+        is_backing_off = was_refused and error.retry_after is not None
+        is_crowded = error.reason is Reason.START_TIMEOUT and status.instances(call.record.function)
+        counts = not (is_backing_off or is_crowded or error.reason in _NEVER_TRIED)
+        return Outcome(error=error, counts=counts)
     result = JobResult(reply.status, reply.headers, bytes(body))
     if reply.status >= 500 or reply.status == 429:
-        return Outcome(result, CallError(Reason.HANDLER_ERROR, f"it answered {reply.status}"))
+        fits = len(body) + len(str(reply.headers)) <= LARGEST_FAILURE - 2 * _LONGEST_CAUSE
+        failure = CallError(Reason.HANDLER_ERROR, f"it answered {reply.status}")
+        return Outcome(result if fits else None, failure)
     return Outcome(result)
 
 
 def conclude(job: Job, outcome: Outcome, retries: int) -> None:
     now, error = time.time(), outcome.error
     job.attempts += outcome.counts
-    job.reason, job.cause = (error.reason.value, error.message) if error else ("", "")
+    job.reason, job.cause = (
+        (error.reason.value, error.message[:_LONGEST_CAUSE]) if error else ("", "")
+    )
     if error is None:
         job.status, job.ended = JobStatus.SUCCEEDED, now
     elif outcome.counts and (job.attempts > retries or error.reason.fault is Fault.CALLER):

@@ -15,7 +15,13 @@ from copy import copy
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from hotplate.background.attempt import Outcome, conclude, invocation_of, outcome_of
+from hotplate.background.attempt import (
+    LARGEST_FAILURE,
+    Outcome,
+    conclude,
+    invocation_of,
+    outcome_of,
+)
 from hotplate.background.backlog import BackgroundSettings, Backlog
 from hotplate.background.turns import Turns
 from hotplate.engine.call import Call
@@ -77,11 +83,19 @@ class BackgroundQueue:
         await self._upkeep.cancel()
         await self._attempts.cancel()
 
+    def functions_changed(self) -> None:
+        """Those of a function that is gone become dead letters now, and not when they fall due."""
+        for job in [self._backlog.jobs[job_id] for job_id in self._timers]:
+            if self._engine.function(job.function) is None:
+                self._timers[job.id].cancel()
+                self._fall_due(job)
+
     async def accept(
         self, function: str, request: JobRequest, once: Idempotency | None = None
     ) -> Job:
         """Returns once it is on the disk. For a key that is known, it returns the earlier job."""
-        size = len(request.body) + sum(len(name) + len(value) for name, value in request.headers)
+        parts = (request.path, request.query, request.body, *itertools.chain(*request.headers))
+        size = sum(map(len, parts)) + LARGEST_FAILURE
         now = time.time()
         job = Job(f"bg{next(self._numbers):x}", function, now, size, now)
         if refusal := self._backlog.refusal(job):
@@ -191,6 +205,10 @@ class BackgroundQueue:
         self._turns.add(job)
         self._begin_attempts()
 
+    def _release(self, function: str) -> None:
+        self._turns.release(function)
+        self._begin_attempts()
+
     def _begin_attempts(self) -> None:
         while self._is_open and (job := self._turns.take()):
             job.status = JobStatus.RUNNING
@@ -204,6 +222,9 @@ class BackgroundQueue:
                 return
             outcome, retries = await self._run(after, request)
             conclude(after, outcome, retries)
+            if not outcome.counts and self._turns.hold(job.function):
+                loop = asyncio.get_running_loop()
+                loop.call_later(after.due - time.time(), self._release, job.function)
             # The turn is held meanwhile, or on a full disk results would pile up in memory.
             await self._patiently(lambda: self._record(after, outcome))
         finally:
@@ -218,7 +239,9 @@ class BackgroundQueue:
         call = self._calls[job.id] = self._engine.submit(invocation_of(job, request))
         job.call = call.id
         try:
-            return await outcome_of(call, self._limits.reply_size), function.retries
+            return await outcome_of(
+                call, self._engine.status, self._limits.reply_size
+            ), function.retries
         finally:
             del self._calls[job.id]
 

@@ -18,6 +18,7 @@ class Turns:
         self._memory_left = memory_budget // 2 if memory_budget else float("inf")
         self._due: dict[str, OrderedDict[str, Job]] = {}
         self._next: OrderedDict[str, None] = OrderedDict()
+        self._held: set[str] = set()
         self._running: Counter[str] = Counter()
         self._memory: dict[str, int] = {}
         """Taken by each running job: a sandbox's, if it is the first in one."""
@@ -32,13 +33,24 @@ class Turns:
             del self._due[job.function]
             self._next.pop(job.function, None)
 
+    def hold(self, name: str) -> bool:
+        """Until `release`. Says whether it was free."""
+        was_free = name not in self._held
+        self._held.add(name)
+        return was_free
+
+    def release(self, name: str) -> None:
+        self._held.discard(name)
+        if name in self._due:
+            self._next.setdefault(name)
+
     def take(self) -> Job | None:
         """It has to be given to `done`."""
         while self._next and len(self._memory) < self._most:
             name = next(iter(self._next))
             function, running = self._function(name), self._running[name]
-            if function and running >= _share(function):
-                del self._next[name]  # until one of its calls is done
+            if function and (name in self._held or running >= _share(function)):
+                del self._next[name]  # until it is released, or one of its calls is done
                 continue
             is_first = function and running % function.scaling.concurrency == 0
             memory = function.memory if function and is_first else 0

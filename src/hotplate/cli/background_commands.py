@@ -1,13 +1,14 @@
 """Commands for a running server's background calls and dead letters."""
 
 import json
+import re
 from typing import Any
 
 import click
 
 from hotplate.cli.client import Client, segment, server_flags
 from hotplate.cli.options import json_flag
-from hotplate.cli.terminal import date_and_time, print_table
+from hotplate.cli.terminal import date_and_time, print_table, printable
 
 _STATUSES = ("queued", "running", "succeeded", "dead", "cancelled")
 _MOST = 100_000
@@ -73,7 +74,11 @@ def _for_each(
     if bool(ids) == bool(of):
         raise click.UsageError("give the calls' ids, or --dead and a function")
     dead = client.get("background", function=of, status="dead", limit=_MOST) if of else []
-    for job_id in (*ids, *(each["id"] for each in reversed(dead))):
+    if of and not dead:
+        print(f"{printable(of)} has no dead letters")
+    # An address holds the id.
+    given = (found[0] if (found := re.search(r"\bbg[0-9a-f]+", each)) else each for each in ids)
+    for job_id in (*given, *(each["id"] for each in reversed(dead))):
         job = client.send(method, f"background/{segment(job_id)}{action}")
         print(f"{job['id']} is {job['status']}")
 

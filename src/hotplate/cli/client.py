@@ -86,7 +86,8 @@ class Client:
                 connection.endheaders(body)
             response = connection.getresponse()
         except http.client.RemoteDisconnected:
-            raise SetupError(f"the server at {self._url} has stopped") from None
+            advice = "" if self._url.startswith("https") else ", or wants https://"
+            raise SetupError(f"the server at {self._url} has stopped{advice}") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise SetupError(f"cannot reach {self._url}: {error}") from None
         try:

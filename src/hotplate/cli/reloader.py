@@ -79,6 +79,10 @@ class Reloader:
             f"{name} is served as it was deployed; `hotplate delete {name}` returns to the folder's"
             for name in sorted(lineup.own.keys() & lineup.deployed.keys())
         ]
+        warnings += [
+            f"{name} does not get the route {lineup.own[name].route}: a deployed function has it"
+            for name in lineup.lost_routes()
+        ]
         for warning in warnings:
             if warning not in self._said:
                 log.warning("%s", warning)

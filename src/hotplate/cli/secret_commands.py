@@ -69,8 +69,10 @@ def key() -> None:
 @server_flags
 def create_key(name: str, functions: tuple[str, ...], **server: Any) -> None:
     """Make a key and print it. It is never shown again."""
-    body = json.dumps({"functions": functions}).encode()
-    print(Client(**server).send("POST", f"keys/{segment(name)}", body)["key"])
+    client, body = Client(**server), json.dumps({"functions": functions}).encode()
+    print(client.send("POST", f"keys/{segment(name)}", body)["key"])
+    for absent in set(functions) - {each["name"] for each in client.get("functions")}:
+        print(f"warning: there is no function named {absent} yet", file=sys.stderr)
 
 
 @key.command("list")

@@ -154,7 +154,7 @@ class Server(Service):
         self._tasks.spawn(reloader.run(), "reload")
         self._tasks.spawn(lineup.follow_tags(settings.run.containers.image_refresh), "follow tags")
         deploys = DeployApi(
-            deployer, self._statefulness, settings.run.limits, settings.drain_timeout
+            deployer, self._engine, self._statefulness, settings.run.limits, settings.drain_timeout
         )
         stored = SecretApi(secrets, lineup, self._engine, self._statefulness)
         return {**deploys.endpoints, **stored.endpoints}
@@ -174,6 +174,7 @@ class Server(Service):
 
     def _functions_changed(self, functions: list[Function]) -> None:
         self._front.routes = Routes(functions)
+        self._queue.functions_changed()
         try:
             if not self._clock.is_in_use:  # or else we came first, and it is the other that yields
                 self._check_schedules(functions)

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.log_lines import LogLines
-from hotplate.engine.observer import Observers
 from hotplate.engine.runtime import STREAM_WINDOW
 from hotplate.engine.stream import ReplyStream
 from hotplate.model.errors import CallError, Fault, Reason
@@ -58,7 +57,7 @@ class Call:
     def __init__(self, driver: Driver, call_id: str, invocation: Invocation) -> None:
         self.id = call_id
         self.record = Record(call_id, time.time(), invocation.function)
-        if isinstance(driver.observer, Observers) and (tracer := driver.observer.tracer):
+        if tracer := driver.observer.tracer:
             # A copy, because the caller may submit its own again.
             headers = tracer.call_began(self.record, invocation.headers)
             invocation = replace(invocation, headers=headers)

@@ -28,6 +28,7 @@ from hotplate.model.limits import Limits
 from hotplate.model.record import SandboxEvent
 from hotplate.scheduler import actions
 from hotplate.scheduler.core import Scheduler
+from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.state import Sandbox
 
 log = logging.getLogger(__name__)
@@ -163,22 +164,28 @@ class Engine:
     def trial(self, function: Function) -> Loan:
         return Loan(self._driver, function.name, _TRIAL_TERM, None)
 
-    async def withdraw(self, name: str, patience: float) -> bool:
-        """Like `remove`, but waiting calls run too. Says whether all ended within `patience`."""
-        if (family := self._scheduler.fleet.families.get(name)) is None:
-            return True
+    async def withdraw(self, name: str, patience: float) -> None:
+        """Like `remove`, but calls that are waiting get `patience` to begin."""
+        family = self._scheduler.fleet.families.get(name)
         self._withdrawn.add(name)
         try:
-            async with asyncio.timeout(patience):
-                await self.until(lambda: not family.waiting)
-                self.remove(name)
-                await self.until(lambda: not family.instances.used)
-        except TimeoutError:
-            return False
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(
+                    self.until(lambda: not (family and family.waiting)), patience
+                )
         finally:
             self.remove(name)
             self._withdrawn.discard(name)
-        return True
+
+    async def until_retired(self, name: str) -> None:
+        """Waits for the function's sandboxes that are draining now to have gone."""
+        sandboxes = self._scheduler.fleet.sandboxes
+        leaving = [
+            each
+            for each in sandboxes.values()
+            if each.function and each.function.name == name and each.state is State.DRAINING
+        ]
+        await self.until(lambda: not any(each.id in sandboxes for each in leaving))
 
     def functions(self) -> list[Function]:
         families = self._scheduler.fleet.families.values()

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from hotplate.engine.observer import Observer
+from hotplate.engine.observer import Observers
 from hotplate.model.limits import Limits
 from hotplate.scheduler.actions import Action
 from hotplate.scheduler.core import Scheduler
@@ -22,7 +22,7 @@ class Driver:
         self,
         scheduler: Scheduler,
         carry_out: Callable[[Action], None],
-        observer: Observer,
+        observer: Observers,
         limits: Limits,
     ) -> None:
         self.scheduler = scheduler

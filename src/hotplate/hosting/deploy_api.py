@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
+from hotplate.engine.core import Engine
 from hotplate.hosting.deployer import Deployer, Say
 from hotplate.hosting.statefulness import Statefulness
 from hotplate.model.errors import CallError, Reason
@@ -24,9 +25,15 @@ _HEARTBEAT = 10.0
 
 class DeployApi:
     def __init__(
-        self, deployer: Deployer, statefulness: Statefulness, limits: Limits, drain_timeout: float
+        self,
+        deployer: Deployer,
+        engine: Engine,
+        statefulness: Statefulness,
+        limits: Limits,
+        drain_timeout: float,
     ) -> None:
         self._deployer = deployer
+        self._engine = engine
         self._need_state = statefulness.need
         self._upload_limits = replace(limits, request_size=limits.archive_size)
         self._drain_timeout = drain_timeout
@@ -65,7 +72,12 @@ class DeployApi:
 
     async def _delete(self, _: web.BaseRequest, name: str) -> object:
         self._need_state("deploys")
-        return {"function": name, "drained": await self._deployer.delete(name, self._drain_timeout)}
+        await self._deployer.delete(name, self._drain_timeout)
+        try:
+            await asyncio.wait_for(self._engine.until_retired(name), self._drain_timeout)
+        except TimeoutError:
+            return {"function": name, "drained": False}
+        return {"function": name, "drained": True}
 
 
 async def _narrated(

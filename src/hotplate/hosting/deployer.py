@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -14,7 +15,7 @@ from hotplate.hosting.progress import Progress
 from hotplate.hosting.statefulness import Statefulness
 from hotplate.hosting.uploads import Uploads
 from hotplate.model.errors import CallError, Reason, SetupError
-from hotplate.model.function import Environment, Function, Handler
+from hotplate.model.function import Auth, Environment, Function, Handler
 from hotplate.project.load import Project
 from hotplate.project.parcel import check_portable
 from hotplate.store.deploys import DeployStore, Upload, Version
@@ -45,9 +46,10 @@ class Deployer:
 
     async def restore(self, *, at_start: bool = False) -> None:
         """Reads every deployed function again, with the secrets that it names."""
-        versions = await self._store.versions()
+        if at_start:
+            await self._prune(partials=True)
         by_upload: dict[Upload, list[str]] = {}
-        for version in versions:
+        for version in await self._store.versions():
             if version.is_current:
                 by_upload.setdefault(version.upload, []).append(version.function)
         functions = [
@@ -56,8 +58,6 @@ class Deployer:
             for function in await finish_in_thread(self._read_or_mark, upload, names)
         ]
         self._lineup.deployed = {function.name: function for function in functions}
-        if at_start:
-            self.uploads.prune({each.upload.digest for each in versions}, strays=True)
 
     async def versions(self, name: str | None = None) -> list[Version]:
         versions = [each for each in await self._store.versions() if name in (None, each.function)]
@@ -88,25 +88,28 @@ class Deployer:
         self._announce_a_wait(say)
         async with self._lineup.turn:
             target = _choose(await self.versions(name), to)
-            functions = await finish_in_thread(self._read_or_mark, target.upload, [name])
 
             def again(function: Function) -> Version:
                 return replace(target, revision=function.revision, is_current=True)
 
-            return await self._make_current(functions, again, say)
+            try:
+                project = await finish_in_thread(self._read, target.upload)
+                functions = [each for each in project.functions if each.name == name]
+                return await self._make_current(functions, again, say)
+            finally:
+                await finish(self._prune())
 
-    async def delete(self, name: str, patience: float) -> bool:
-        """Says whether its calls have ended within `patience`."""
+    async def delete(self, name: str, patience: float) -> None:
+        """Calls that are waiting get `patience` to begin. Those that are running go on."""
         async with self._lineup.turn:
             await self.versions(name)
-            return await finish(self._delete(name, patience))
+            await finish(self._delete(name, patience))
 
-    async def _delete(self, name: str, patience: float) -> bool:
+    async def _delete(self, name: str, patience: float) -> None:
         await self._store.delete(name)
         log.info("%s is deleted", name)
-        is_drained = await self._lineup.withdraw(name, patience)
+        await self._lineup.withdraw(name, patience)
         await self._prune()
-        return is_drained
 
     async def _make_current(
         self, functions: Sequence[Function], version_of: Callable[[Function], Version], say: Say
@@ -120,6 +123,10 @@ class Deployer:
             for each in versions:
                 log.info("%s is deployed: version %d", each.function, each.number)
 
+        before = self._lineup.as_read
+        for function in functions:
+            if function.auth is Auth.NONE and before.get(function.name, function).auth != Auth.NONE:
+                say(f"warning: {function.name} will no longer need an API key")
         say(f"loading {', '.join(function.name for function in functions)}")
         with self._progress.to(say):
             await self._lineup.deploy(functions, commit)
@@ -133,35 +140,39 @@ class Deployer:
 
     def _read(self, upload: Upload) -> Project:
         try:
-            with self.uploads.unpacked(upload.digest) as folder:
-                try:
-                    project = self._load(folder / upload.entry)
-                    check_portable(project)
-                except SetupError as error:
-                    message = str(error).replace(f"{folder}/", "")
-                    raise SetupError(message.replace(str(folder), "the upload")) from None
-        except SetupError as error:
-            raise CallError(Reason.LOAD_FAILED, str(error)) from None
+            folder = self.uploads.unpacked(upload.digest)
+        except ValueError as error:
+            raise CallError(Reason.LOAD_FAILED, f"the upload cannot be unpacked: {error}") from None
         except OSError as error:
-            raise CallError(Reason.NOT_STORED, f"cannot unpack it: {error.strerror}") from None
+            message = f"the upload cannot be unpacked: {error.strerror}"
+            raise CallError(Reason.NOT_STORED, message) from None
+        try:
+            project = self._load(folder / upload.entry)
+            check_portable(project)
+        except SetupError as error:
+            message = str(error).replace(f"{folder}/", "").replace(str(folder), "the upload")
+            raise CallError(Reason.LOAD_FAILED, message) from None
         return project
 
     def _read_or_mark(self, upload: Upload, names: Collection[str]) -> list[Function]:
-        """One that can no longer be read is kept, and its callers hear why."""
+        """One that cannot be read stays as it is. If it never was, its callers hear why."""
         try:
             read = {function.name: function for function in self._read(upload).functions}
             defect = CallError(Reason.LOAD_FAILED, "its upload no longer holds it")
         except CallError as error:
-            read, defect = {}, CallError(Reason.LOAD_FAILED, error.message)
+            log.error("cannot read %s: %s; SIGHUP tries again", ", ".join(names), error.message)
+            read, defect = dict(self._lineup.deployed), error
         return [
             read.get(name)
             or Function(name, "", Handler(name), Environment("python"), defect=defect)
             for name in names
         ]
 
-    async def _prune(self) -> None:
-        keep = {each.upload.digest for each in await self._store.versions()}
-        await finish_in_thread(self.uploads.prune, keep)
+    async def _prune(self, *, partials: bool = False) -> None:
+        versions = await self._store.versions()
+        kept = {each.upload.digest for each in versions}
+        serving = {each.upload.digest for each in versions if each.is_current}
+        await finish_in_thread(partial(self.uploads.prune, kept, serving, partials=partials))
 
 
 def _numbering(known: list[Version], upload: Upload) -> Callable[[Function], Version]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.engine.backend import Provider
@@ -11,7 +12,7 @@ from hotplate.engine.core import Engine
 from hotplate.engine.rollout import roll_out, roll_out_together
 from hotplate.engine.tasks import Tasks, finish_in_thread
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Environment, Function
+from hotplate.model.function import Auth, Environment, Function
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,13 @@ class Lineup:
 
     @property
     def as_read(self) -> dict[str, Function]:
-        return {**self.own, **self.deployed}
+        displaced = {name: replace(self.own[name], route=None) for name in self.lost_routes()}
+        return {**self.own, **displaced, **self.deployed}
+
+    def lost_routes(self) -> list[str]:
+        """The project's functions whose routes a deployed one has."""
+        taken = {each.route for each in self.deployed.values() if each.route}
+        return [n for n, each in self.own.items() if each.route in taken and n not in self.deployed]
 
     def last_good(self, own: Function) -> Function:
         """The revision of one of the project's functions that is serving."""
@@ -102,17 +109,17 @@ class Lineup:
             # It finishes what was interrupted, and clears away pools and snapshots that are spare.
             self._rollouts.spawn(self._roll_out(None), "roll out")
 
-    async def withdraw(self, name: str, patience: float) -> bool:
-        """A deployed function. Says whether its calls have ended. The caller has the `turn`."""
+    async def withdraw(self, name: str, patience: float) -> None:
+        """A deployed function. The caller has the `turn`."""
         await self._rollouts.cancel()
         self.deployed = {other: each for other, each in self.deployed.items() if other != name}
-        successors = await self._fit([self.own[name]] if name in self.own else [])
-        others = [each for each in self._wanted[0] if each.name != name]
-        self._wanted = others + successors, self.environments
+        self._wanted = await self._fit(self.as_read.values()), self.environments
+        successors = [each for each in self._wanted[0] if each.name == name]
         for function in successors:
             self._engine.define(function)
         try:
-            return bool(successors) or await self._engine.withdraw(name, patience)
+            if not successors:
+                await self._engine.withdraw(name, patience)
         finally:
             self._on_change(self._engine.functions())
             self._rollouts.spawn(self._roll_out(None), "roll out")
@@ -154,6 +161,9 @@ class Lineup:
         for function in functions:
             if function.name not in current:
                 log.info("%s is new: /fn/%s", function.name, function.name)
+            elif function.auth is not Auth.NONE and current[function.name].auth is Auth.NONE:
+                # Whether or not the revision that comes with it loads.
+                self._engine.define(replace(current[function.name], auth=function.auth))
         self._on_change([current.get(each.name, each) for each in functions])
         slow = asyncio.get_running_loop().call_later(_SLOW, log.info, _STILL_RELOADING)
         try:

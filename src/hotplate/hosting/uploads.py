@@ -7,13 +7,12 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import IO
 
 from hotplate.artifacts import zips
 from hotplate.artifacts.trees import remove_tree
-from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 
 
@@ -43,27 +42,21 @@ class Uploads:
                 os.close(descriptor)
         return digest
 
-    @contextlib.contextmanager
-    def unpacked(self, digest: str) -> Iterator[Path]:
-        """Raises `SetupError` and `OSError`."""
-        # At the same path each time, since a path can find its way into a revision.
-        folder = self._folder / f"{digest}.unpacked"
-        remove_tree(folder)
-        try:
-            try:
-                zips.unpack(self._archive(digest), folder, self._limits)
-            except ValueError as error:
-                raise SetupError(f"the upload cannot be unpacked: {error}") from None
-            yield folder
-        finally:
+    def unpacked(self, digest: str) -> Path:
+        """It stays, so that a start needs no free space. Raises `ValueError` and `OSError`."""
+        archive, folder = self._archive(digest), self._folder / digest
+        if not (folder.exists() and zips.is_unpacked(archive, folder)):
             remove_tree(folder)
+            zips.unpack(archive, folder, self._limits)
+        return folder
 
-    def prune(self, keep: Collection[str], *, strays: bool = False) -> None:
-        """`strays` are what a server that was killed has left."""
-        for path in self._folder.glob("*" if strays else "*.zip"):
+    def prune(self, kept: Collection[str], serving: Collection[str], *, partials: bool) -> None:
+        """`partials` are those being received, which at the start are a killed server's."""
+        for path in self._folder.glob("*"):
             if path.is_dir():
-                remove_tree(path)
-            elif path.suffix != ".zip" or path.stem not in keep:
+                if path.name not in serving:
+                    remove_tree(path)
+            elif path.stem not in kept if path.suffix == ".zip" else partials:
                 path.unlink()
 
     def _archive(self, digest: str) -> Path:

@@ -23,7 +23,7 @@ class Job(Struct, gc=False):
     function: str
     accepted: float
     size: int
-    """Of its request."""
+    """What it counts for in the backlog."""
     due: float = 0.0
     """Of its next attempt."""
     status: JobStatus = JobStatus.QUEUED

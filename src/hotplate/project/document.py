@@ -50,8 +50,10 @@ def read_document(file: Path, warnings: list[str]) -> Node:
         message = f"{file}:{line}: this is not valid YAML: {error.problem}"
         if error.context and error.context_mark and error.context_mark.line + 1 != line:
             message += f" ({error.context} from line {error.context_mark.line + 1})"
-        if "\t" in "".join(text.split("\n")[line - 1 : line]):
+        if "\t" in (content := "".join(text.split("\n")[line - 1 : line])):
             message += "; indent with spaces, not tabs"
+        elif ": *" in content or ": @" in content:
+            message += "; quote a value that begins with * or @"
         raise SetupError(message) from None
     except yaml.YAMLError as error:
         raise SetupError(f"{file}: this is not valid YAML: {str(error).splitlines()[0]}") from None

@@ -67,7 +67,7 @@ class Project:
     """The files and folders whose changes could change it."""
     discovered: bool
     used: set[Path] = field(default_factory=set)
-    """The folders of its sources, and the files of requirements that it names."""
+    """The folders of its sources, and its manifests with what they refer to by relative paths."""
 
     @classmethod
     def empty(cls) -> "Project":
@@ -162,7 +162,11 @@ class _Loader:
             self._doubts,
             inputs,
             discovered=self._config.functions is None,
-            used={*self._requirements.values(), *(source.folder for source in self._snapshots)},
+            used={
+                *self._requirements.values(),
+                *(source.folder for source in self._snapshots),
+                *(path for each in self._packages.manifests for path in each.beside),
+            },
         )
 
     def _with_requirements(self, environment: Environment) -> Environment:

@@ -44,6 +44,13 @@ def check_portable(project: Project) -> None:
         if not Path(path).is_relative_to(folder):
             name = os.path.relpath(path, folder)
             raise SetupError(f"{name} lies outside the project's folder, so it cannot be deployed")
+    for function in project.functions:
+        python = function.environment.interpreter
+        if python and Path(python).is_relative_to(folder):
+            raise SetupError(
+                f"the interpreter in {os.path.relpath(python, folder)} is not sent; list the "
+                "packages in a requirements.txt, or give the full path of one on the server"
+            )
     for file in project.secret_files:
         if file.absolute().is_relative_to(folder):
             raise SetupError(

@@ -19,17 +19,25 @@ class ApiKeys:
         """Whether any key does."""
         return any(self._fits(digest, function) for digest in (*self._given, *self._store.keys))
 
-    def admit(self, request: web.BaseRequest, function: str) -> tuple[str, RawHeaders]:
-        """Returns the key's digest, and the headers without the key. Raises `CallError`."""
-        header, key = b"x-api-key", request.headers.get("X-API-Key")
-        if key is None:
+    def admit(self, request: web.BaseRequest, function: str) -> str:
+        """Returns the key's digest. Raises `CallError`."""
+        if (key := request.headers.get("X-API-Key")) is None:
             scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-            header, key = b"authorization", token if scheme.lower() == "bearer" else ""
+            key = token if scheme.lower() == "bearer" else ""
         if not self._fits(digest := key_digest(key.strip()), function):
             advice = "as a bearer token or in X-API-Key"
             message = f"that key does not open {function}" if key else f"send an API key, {advice}"
             raise CallError(Reason.UNAUTHORIZED, message)
-        return digest, [each for each in request.raw_headers if each[0].lower() != header]
+        return digest
+
+    def without_keys(self, headers: RawHeaders) -> RawHeaders:
+        return [each for each in headers if not self._holds_a_key(*each)]
+
+    def _holds_a_key(self, name: bytes, value: bytes) -> bool:
+        if name.lower() not in (b"x-api-key", b"authorization"):
+            return False
+        digest = key_digest(value.strip().rpartition(b" ")[2].decode(errors="surrogateescape"))
+        return digest in self._given or digest in self._store.keys
 
     def _fits(self, digest: str, function: str) -> bool:
         if key := self._store.keys.get(digest):

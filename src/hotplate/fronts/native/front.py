@@ -47,10 +47,11 @@ class NativeFront:
             return await self._not_a_function(request, name, path)
         query = request.rel_url.raw_query_string
         invocation = Invocation(name, b"", request.method, path, query, request.raw_headers)
-        tunnel, buffered, caller = None, None, ""
+        tunnel = buffered = None
         try:
-            if function.auth is Auth.API_KEY and not is_admin:
-                caller, invocation.headers = self._keys.admit(request, name)
+            caller = self._admit(
+                request, invocation, function.auth is Auth.API_KEY and not is_admin
+            )
             if "Prefer" in request.headers and prefers_async(request):
                 return await self._in_background(request, invocation, function, caller)
             if patience := request.headers.get(_TIMEOUT_HEADER):
@@ -80,6 +81,12 @@ class NativeFront:
             )
         promised = length if request.method == "HEAD" and not reply.body else ""
         return respond(request, reply.status, headers + promised, reply.body)
+
+    def _admit(self, request: web.BaseRequest, invocation: Invocation, needs_key: bool) -> str:
+        """Returns who is calling, if that is known. Raises `CallError`."""
+        if "Authorization" in request.headers or "X-API-Key" in request.headers:
+            invocation.headers = self._keys.without_keys(invocation.headers)
+        return self._keys.admit(request, invocation.function) if needs_key else ""
 
     async def _not_a_function(
         self, request: web.BaseRequest, name: str, path: str
