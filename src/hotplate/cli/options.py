@@ -13,7 +13,7 @@ from urllib.parse import quote
 import click
 
 from hotplate.model.image import Reference, is_host
-from hotplate.model.units import parse_duration, parse_size
+from hotplate.model.units import above_zero, parse_duration, parse_size
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,12 +34,6 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(str(error), param, ctx)
 
 
-def _above_zero(amount: float) -> float:
-    if amount <= 0:
-        raise ValueError("it must be more than zero")
-    return amount
-
-
 def _label(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
         raise ValueError("use up to 63 lower-case letters, digits and hyphens")
@@ -55,8 +49,8 @@ def _host(text: str) -> str:
 HOST = Parsed("host", _host)
 IMAGE = Parsed("image", lambda text: Reference.parse(text) and text)
 LABEL = Parsed("name", _label)
-SIZE = Parsed("size", lambda text: _above_zero(parse_size(text)))
-DURATION = Parsed("duration", lambda text: _above_zero(parse_duration(text)))
+SIZE = Parsed("size", lambda text: above_zero(parse_size(text)))
+DURATION = Parsed("duration", lambda text: above_zero(parse_duration(text)))
 PORT = click.IntRange(0, 65535)
 PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -92,3 +92,9 @@ def format_duration(seconds: float) -> str:
     hours, minutes = divmod(minutes, 60)
     parts = ((hours, "h"), (minutes, "m"), (rest, "s"))
     return "".join(f"{amount:g}{unit}" for amount, unit in parts if amount) or "0s"
+
+
+def above_zero(amount: float) -> float:
+    if amount <= 0:
+        raise ValueError("it must be more than zero")
+    return amount

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from hotplate.model.units import (
     MIB,
+    above_zero,
     format_size,
     parse_cpu,
     parse_duration,
@@ -128,7 +129,7 @@ def idle_timeout(node: Node) -> float | None:
 
 
 def time_limit(node: Node) -> float:
-    return _above_zero(duration(node))
+    return above_zero(duration(node))
 
 
 def memory(node: Node) -> int:
@@ -140,7 +141,7 @@ def memory(node: Node) -> int:
 
 
 def cpu(node: Node) -> float:
-    return _above_zero(parse_cpu(text(node)))
+    return above_zero(parse_cpu(text(node)))
 
 
 def percentage(node: Node) -> float:
@@ -174,9 +175,3 @@ def variables(read: Reader) -> Reader:
         return values
 
     return read_each
-
-
-def _above_zero(value: float) -> float:
-    if value <= 0:
-        raise ValueError("it must be more than zero")
-    return value
