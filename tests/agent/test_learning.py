@@ -38,6 +38,8 @@ UNSAFE = {
     "FOUND = os.path.exists('requirements.txt')": "looks at the function's files",
     "import plugin": "would find the function's own plugin",
     "TOKEN = os.getenv('TOKEN')": "reads the variable TOKEN",
+    "os.environ['TOKEN'] = 'own'": "changes the variable TOKEN",
+    "import logging.config; logging.config.dictConfig({'version': 1})": "configures logging",
     "ALL = dict(os.environ)": "goes through every variable",
     "os.path.exists(sys.path[-2] + '/plugin.py') or os._exit(1)": "crashes or hangs",
 }

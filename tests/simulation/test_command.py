@@ -75,6 +75,7 @@ def test_files_read_alike_however_they_were_saved(tmp_path, save):
         ({"invocations.csv": CALLS.replace(",4,0", "")}, "it has 4 cells, and the header has 6"),
         ({"invocations.csv": "HashApp,HashFunction\n"}, "no columns of minutes"),
         ({"invocations.csv": "HashApp,HashFunction,1\n"}, "no calls to replay"),
+        ({"invocations.csv": "HashApp,HashFunction,1,2x,3\na,f,1,500,1"}, "column 4 lies among"),
         ({"invocations.csv": ""}, "no header with a column named HashFunction"),
         (FILES | {"memory.csv": MEMORY.replace("512", '"1,024"')}, "is '1,024'"),
         (FILES | {"durations.csv": DURATIONS.replace("20", "nan")}, "Average is 'nan'"),

@@ -28,7 +28,7 @@ _RANKS: dict[str, Callable[[Tally], float]] = {
     "calls": lambda tally: tally.calls,
     "errors": lambda tally: tally.errors,
     "p95": lambda tally: tally.quantile(0.95) or 0.0,
-    "cold": lambda tally: tally.cold / tally.calls,
+    "cold": lambda tally: (tally.cold + tally.pool) / tally.calls,
 }
 
 

@@ -133,7 +133,10 @@ def _attributes(record: Record) -> dict[str, str | int | bool]:
         "hotplate.outcome": record.outcome,
         "hotplate.fault": record.fault,
     }
-    return {"faas.coldstart": record.start == "cold", **{k: v for k, v in known.items() if v}}
+    return {
+        "faas.coldstart": record.start in ("cold", "pool"),
+        **{k: v for k, v in known.items() if v},
+    }
 
 
 def _judge(span: Span, record: Record) -> None:

@@ -137,7 +137,7 @@ def _figures(row: Json) -> dict[str, str]:
         f"{calls:,}",
         f"{row['errors']:,}",
         *("-" if row[key] is None else _duration(row[key]) for key in ("p50", "p95")),
-        f"{row['cold'] / calls:.1%}" if calls else "-",
+        f"{(row['cold'] + row['pool']) / calls:.1%}" if calls else "-",
         *(str(row.get(key)) for key in ("running", "waiting", "sandboxes")),
     )
     return dict(zip(_FIGURES, values, strict=True))

@@ -107,6 +107,11 @@ def _read_counts(path: Path) -> tuple[dict[_Key, list[tuple[int, int]]], int]:
     )
     if not minutes:
         raise table.error("there are no columns of minutes, named 1, 2, ... or minute_1, ...")
+    columns = [column for _, column in minutes]
+    if strays := set(range(min(columns), max(columns))) - {*columns, app, function}:
+        raise table.error(
+            f"column {min(strays) + 1} lies among the minutes, but is not named as one"
+        )
     first, counts = minutes[0][0], dict[_Key, list[tuple[int, int]]]()
     for row in table.rows():
         for column in (app, function):

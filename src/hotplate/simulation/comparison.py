@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.sharedctypes import Synchronized
 
+from hotplate.model.errors import SetupError
 from hotplate.model.units import GIB, parse_idle_timeout
 from hotplate.simulation.replay import Conditions, Tally, replay
 from hotplate.simulation.trace import Trace
@@ -64,9 +65,14 @@ def _split(trace: Trace) -> list[Trace]:
 def _in_workers(jobs: Sequence[_Job], progress: Callable[[float], None]) -> list[Tally]:
     context = multiprocessing.get_context("spawn")
     made, total = context.Value("q", 0), sum(part.count for part, _, _ in jobs)
-    with context.Pool(min(len(jobs), len(os.sched_getaffinity(0))), _begin, (made,)) as pool:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with context.Pool(min(len(jobs), cores or 1), _begin, (made,)) as pool:
+        workers = multiprocessing.active_children()
         results = pool.starmap_async(_work, jobs, chunksize=1)
         while not results.ready():
+            # The pool would replace it, and wait for ever for the part that it had.
+            if not all(worker.is_alive() for worker in workers):
+                raise SetupError("a worker was killed, perhaps for lack of memory")
             progress(made.value / total)
             results.wait(_PROGRESS_PERIOD)
         return results.get()

@@ -40,8 +40,8 @@ const CHARTS = [
     lines: { pool: shareOf("pool"), start: shareOf("cold") },
     least: 0.01,
     scale: (value) => format.share(value, 1),
-    figure: (each) => format.share(each.cold, each.calls),
-    note: (each) => [key("start", `${format.count(each.cold)} cold`), key("pool", `${format.count(each.pool)} from a pool`)],
+    figure: (each) => format.share(each.cold + each.pool, each.calls),
+    note: (each) => [key("start", `${format.count(each.cold)} from nothing`), key("pool", `${format.count(each.pool)} from a pool`)],
   },
 ];
 

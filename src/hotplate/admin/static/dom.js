@@ -1,6 +1,7 @@
 // Builds and updates elements. Strings only ever become text nodes or attribute values.
 
 const SVG = new Set(["svg", "path", "line", "rect"]);
+const COLOUR_CODES = /\x1b\[[0-9;]*m/g;
 
 export const $ = (id) => document.getElementById(id);
 
@@ -40,7 +41,7 @@ function nodes(children) {
   return children
     .flat(Infinity)
     .filter((child) => child || child === 0)
-    .map((child) => (child instanceof Node ? child : new Text(child)));
+    .map((child) => (child instanceof Node ? child : new Text(String(child).replace(COLOUR_CODES, ""))));
 }
 
 function set(element, name, value) {

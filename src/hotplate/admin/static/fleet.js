@@ -47,7 +47,7 @@ export function showFunctions({ functions: { rows, found, defined } }, view) {
     sortable("Errors", "errors", "number", (row) => h(row.errors ? "span.bad" : "span", format.share(row.errors, row.calls))),
     ["Median", "number.wide", (row) => format.latency(row.p50)],
     sortable("p95", "p95", "number", (row) => format.latency(row.p95)),
-    sortable("Cold", "cold", "number.medium", (row) => format.share(row.cold, row.calls)),
+    sortable("Cold", "cold", "number.medium", (row) => format.share(row.cold + row.pool, row.calls)),
     ["Running", "number.medium.load", load],
     ["Sandboxes", "number.wide", (row) => row.sandboxes],
   ];

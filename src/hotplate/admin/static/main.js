@@ -118,6 +118,7 @@ function useTheme(theme) {
 function onKey(event) {
   const { target, key } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || $("app").hidden) return;
+  if (key === "Escape" && target === $("search") && !target.value) return target.blur();
   if (document.querySelector("dialog[open]") || target.matches("input")) return;
   const row = target.closest("tbody tr");
   const action = {

@@ -37,7 +37,8 @@ class Watch:
         unknown: list[str],
     ) -> None:
         """`unknown` are the variables that the function's sandboxes have and a zygote does not."""
-        import random  # not at the top, where every zygote would pay for it
+        import logging  # not at the top, where every zygote would pay for them
+        import random
 
         self._own_names = set(own_names)
         self._own_modules = set(own_modules)
@@ -46,6 +47,8 @@ class Watch:
         self._searched = _native_libraries()
         self._random_state = random.getstate()
         self._deeds: list[str] = []
+        # It stands for those that the function's opening may have made before the import.
+        self._logger = logging.getLogger(__name__)
         self._before(os, "getcwd", lambda: self._note("depends on the working folder"))
         self._before(os, "getpid", lambda: self._note("depends on the process id"))
         for name in ("stat", "lstat", "access"):
@@ -54,6 +57,8 @@ class Watch:
             self._before(owner, name, self._draw)
         self._before(random.Random, "seed", self._seed)
         self._before(type(os.environ), "__getitem__", self._read_variable)
+        for change in ("__setitem__", "__delitem__"):
+            self._before(type(os.environ), change, self._change_variable)
         self._before(type(os.environ), "__iter__", self._read_variables)
         sys.meta_path.insert(0, self)
         sys.addaudithook(self._audit)
@@ -71,6 +76,10 @@ class Watch:
                 raise Unsafe(f"changes the variable {name}")
         if sys.modules["random"].getstate() != self._random_state or _has_used_numpys_generator():
             raise Unsafe("seeds or draws random numbers")
+        if self._logger.disabled or sys.modules["logging"].getLoggerClass() is not type(
+            self._logger
+        ):
+            raise Unsafe("configures logging")
         reads_metadata = "importlib.metadata" in sys.modules or "pkg_resources" in sys.modules
         if reads_metadata and any(name.endswith("-info") for name in self._own_names):
             raise Unsafe("may read the function's own package metadata")
@@ -123,6 +132,10 @@ class Watch:
     def _read_variable(self, _: object, name: str | bytes) -> None:
         if os.fsdecode(name) in self._unknown:
             self._deeds.append(f"reads the variable {os.fsdecode(name)}")
+
+    def _change_variable(self, _: object, name: str | bytes, *__: object) -> None:
+        if os.fsdecode(name) in self._unknown:
+            self._deeds.append(f"changes the variable {os.fsdecode(name)}")
 
     def _read_variables(self, _: object) -> None:
         if self._unknown:

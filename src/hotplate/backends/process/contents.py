@@ -14,7 +14,10 @@ from hotplate.engine.tasks import finish_in_thread
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 # A fork keeps only the thread that made it, so preloaded libraries must not start any.
-_SINGLE_THREADED = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_SINGLE_THREADED = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",  # pyarrow's, which pandas imports
+}
 
 
 @dataclass(slots=True)
@@ -45,7 +48,7 @@ class Contents:
         own = [os.path.dirname(each) for each in (python, tools.node) if each]
         path = ":".join(dict.fromkeys([*own, *_SYSTEM_PATH]))
         variables = {"PATH": path, "HOME": "/tmp", "LANG": "C.UTF-8"}
-        return cls(python, variables | dict.fromkeys(_SINGLE_THREADED, "1"), tools.node_folders())
+        return cls(python, variables | _SINGLE_THREADED, tools.node_folders())
 
     def put_first_on_path(self, folder: str) -> None:
         self.variables["PATH"] = f"{folder}:{self.variables['PATH']}"
