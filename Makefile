@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PINS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: run test lint format sdk bench pins clean
+.PHONY: run test soak lint format sdk bench pins clean
 
 run: $(VENV)/.run
 	exec $(BIN)/hotplate serve examples $(ARGS)
@@ -13,6 +13,9 @@ run: $(VENV)/.run
 test: $(VENV)/.dev
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m tests.soak $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -3,46 +3,73 @@
 import contextlib
 import socket
 import threading
+import weakref
 
 
 class Cable:
     def __init__(self, target):
         """`target` is a socket's path, or a host and a port."""
-        self.port = 0
+        # It never listens. It keeps the port from being given away while the cable is out.
+        keeper = socket.socket()
+        keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        keeper.bind(("127.0.0.1", 0))
+        weakref.finalize(self, keeper.close)
+        self.port = keeper.getsockname()[1]
         self.sent = 0
         """Bytes, to the service."""
         self.flowing = threading.Event()
         self.flowing.set()
         self._target = target
-        self._sockets = []
+        self._listening = None
+        self._sockets = set()
 
     def plug_in(self):
         listener = socket.create_server(("127.0.0.1", self.port))
-        self.port = listener.getsockname()[1]
-        self._sockets.append(listener)
-        threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+        self._listening = listener, _in_background(self._accept, listener)
         return self
 
     def unplug(self):
-        self._sockets.reverse()  # the listener first
-        while self._sockets:
-            with contextlib.suppress(OSError), self._sockets.pop() as each:
-                each.shutdown(socket.SHUT_RDWR)
+        if self._listening:
+            (listener, accepting), self._listening = self._listening, None
+            with listener:
+                listener.shutdown(socket.SHUT_RDWR)
+                accepting.join()
+        _cut(*self._sockets)
 
     def _accept(self, listener):
         family = socket.AF_UNIX if isinstance(self._target, str) else socket.AF_INET
         with contextlib.suppress(OSError):
             while True:
-                near, far = listener.accept()[0], socket.socket(family)
-                self._sockets += near, far
-                far.connect(self._target)
-                for ends in ((near, far, 1), (far, near, 0)):
-                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+                ends = listener.accept()[0], socket.socket(family)
+                self._sockets.update(ends)
+                _in_background(self._relay, *ends)
+
+    def _relay(self, near, far):
+        with near, far, contextlib.suppress(OSError):
+            far.connect(self._target)
+            back = _in_background(self._pump, far, near, 0)
+            self._pump(near, far, 1)
+            back.join()
+        self._sockets.difference_update((near, far))
 
     def _pump(self, source, target, counts):
-        with contextlib.suppress(OSError):
+        try:
             while data := source.recv(65536):
                 self.flowing.wait()
                 self.sent += counts * len(data)
                 target.sendall(data)
             target.shutdown(socket.SHUT_WR)
+        except OSError:
+            _cut(source, target)
+
+
+def _cut(*sockets):
+    for each in sockets:
+        with contextlib.suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)
+
+
+def _in_background(work, *arguments):
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread

@@ -1,0 +1,91 @@
+"""The harm that a run does, and when."""
+
+import contextlib
+import random
+import time
+from dataclasses import dataclass
+
+import psutil
+
+_MEAN_GAP = 1.5
+_LONGEST_OUTAGE = 5.0
+_LONGEST_RESPITE = 10.0
+
+
+@dataclass
+class Fault:
+    kind: str
+    began: float
+    ended: float = 0.0
+    sandbox: str | None = None
+
+
+def kill_sandbox(run, dice, fault):
+    server = run.life.server
+    placed = [each for each in server.api("sandboxes") if each["location"]]
+    busy = [each for each in placed if each["running"]]
+    if among := (busy if dice.random() < 0.6 and busy else placed):
+        victim = among[int(dice.random() * len(among))]
+        fault.sandbox = victim["id"]
+        run.site.kill(server, victim, dice)
+
+
+def kill_zygote(run, dice, fault):
+    for child in run.life.process.children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
+
+
+def kill_server(run, dice, fault):
+    run.restart()
+
+
+def cut_cable(run, dice, fault):
+    """Half the time it is silent first, so that requests are under way when it goes."""
+    cable = run.site.cable
+    if dice.random() < 0.5:
+        cable.flowing.clear()
+        time.sleep(_outage(run, dice) / 2)
+    cable.unplug()
+    cable.flowing.set()
+    time.sleep(_outage(run, dice))
+    cable.plug_in()
+
+
+def stall_cable(run, dice, fault):
+    run.site.cable.flowing.clear()
+    time.sleep(_outage(run, dice))
+    run.site.cable.flowing.set()
+
+
+def _outage(run, dice):
+    return min(_LONGEST_OUTAGE, run.seconds / 4) * dice.random() ** 2
+
+
+def inflict(run):
+    """Each kind at least once. The last server is spared, so that its leaks can add up."""
+    dice, began = random.Random(f"{run.seed} faults"), time.monotonic()
+    own = [cut_cable, cut_cable, stall_cable] if run.site.cable else [kill_zygote]
+    usual = [kill_sandbox] * 4 + own
+    due = [kill_server, *dict.fromkeys(usual)]
+    gap = min(_MEAN_GAP, run.seconds / 8)
+    while True:
+        time.sleep(dice.uniform(0, 2 * gap))
+        passed = (time.monotonic() - began) / run.seconds
+        if passed >= 1 and not due:
+            return
+        harm, is_fatal = dice.choice(usual), dice.random() < 0.2
+        harm = due.pop(0) if due else kill_server if is_fatal and passed < 0.5 else harm
+        run.site.note(run.life.server)
+        run.faults.append(fault := Fault(harm.__name__.replace("_", " "), time.monotonic()))
+        harm(run, random.Random(dice.random()), fault)
+        fault.ended = time.monotonic()
+        if dice.random() < 0.7:
+            _let_it_recover(run, fault)
+
+
+def _let_it_recover(run, fault):
+    """Or a slow machine would spend the whole run refusing calls, with nothing left to harm."""
+    give_up = fault.ended + min(_LONGEST_RESPITE, run.seconds / 8)
+    while time.monotonic() < give_up and min(run.answered.values()) < fault.ended:
+        time.sleep(0.05)
