@@ -1,17 +1,21 @@
 import asyncio
+import base64
 import contextlib
 import json
 import os
+import tempfile
 from dataclasses import replace
 
 import psutil
 import pytest
+import trustme
 
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.kubernetes.backend import KubernetesBackend
 from hotplate.backends.kubernetes.overlay import overlay
 from hotplate.backends.kubernetes.settings import KubernetesSettings, read_pod_template
+from hotplate.clients.kubernetes.access import find_access
 from hotplate.clients.kubernetes.api import Api
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.clients.registry import Registries, RegistrySettings
@@ -276,3 +280,26 @@ def test_a_pod_template_is_read_however_it_is_wrapped(tmp_path):
         file.write_text(text)
         with pytest.raises(SetupError, match="not a pod template"):
             read_pod_template(file)
+
+
+async def test_a_key_in_a_kubeconfig_is_left_in_no_file(tmp_path, monkeypatch):
+    authority = trustme.CA()
+    issued = authority.issue_cert("user")
+    ca, certificate, key = (
+        base64.b64encode(each.bytes()).decode()
+        for each in (authority.cert_pem, issued.cert_chain_pems[0], issued.private_key_pem)
+    )
+    cluster = {"server": "https://127.0.0.1:1", "certificate-authority-data": ca}
+    user = {"client-certificate-data": certificate, "client-key-data": key}
+    config = {
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "clusters": [{"name": "a", "cluster": cluster}],
+        "users": [{"name": "a", "user": user}, {"name": "b"}],
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    for _ in range(2):  # as when a token has run out
+        access = await find_access({"KUBECONFIG": str(tmp_path / "config")})
+        assert len(access.trust.get_ca_certs()) == 1
+    assert os.listdir(tmp_path) == ["config"]

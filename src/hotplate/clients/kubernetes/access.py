@@ -1,17 +1,25 @@
 """Where the API server is, and how to be known to it."""
 
+import base64
 import logging
 import os
 import ssl
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from yarl import URL
 
 from hotplate.model.errors import SetupError
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_EMBEDDED = (
+    ("cluster", "certificate-authority"),
+    ("user", "client-certificate"),
+    ("user", "client-key"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,15 +59,20 @@ async def _from_kubeconfig(files: str) -> Access:
     """The library knows every kind of login, and takes 60 MB, which a pod is spared."""
     try:
         from kubernetes_asyncio import client, config
+        from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
     except ImportError:
         raise SetupError("a kubeconfig needs an extra: pip install '.[kubernetes]'") from None
     logging.getLogger("kubernetes_asyncio").setLevel(logging.ERROR)
     found = client.Configuration()
     try:
-        loader = await config.load_kube_config(files, None, found, persist_config=False)
-        trust = ssl.create_default_context(cafile=found.ssl_ca_cert)
-        if found.cert_file:
-            trust.load_cert_chain(found.cert_file, found.key_file)
+        with tempfile.TemporaryDirectory(prefix="hotplate-") as folder:
+            merged = KubeConfigMerger(files).config
+            _move_into_files(merged, Path(folder))
+            loader = KubeConfigLoader(merged, config_base_path=None)
+            await loader.load_and_set(found)
+            trust = ssl.create_default_context(cafile=found.ssl_ca_cert)
+            if found.cert_file:
+                trust.load_cert_chain(found.cert_file, found.key_file)
     except Exception as error:
         # Not a parser's message, which would quote the file.
         why = error if isinstance(error, config.ConfigException | OSError) else "it is not valid"
@@ -73,3 +86,13 @@ async def _from_kubeconfig(files: str) -> Access:
     return Access(
         str(found.host), namespace, trust, authorization, found.tls_server_name, found.proxy
     )
+
+
+def _move_into_files(merged: Any, folder: Path) -> None:
+    """The library would put these in files that stay until it exits, and so outlast a kill."""
+    for kind, key in _EMBEDDED:
+        for number, entry in enumerate(merged.value[f"{kind}s"]):
+            fields = entry.value.get(kind) or {}
+            if data := fields.pop(f"{key}-data", None):
+                fields[key] = str(file := folder / f"{key}-{number}")
+                file.write_bytes(base64.b64decode(data))
