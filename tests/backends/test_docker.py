@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hotplate.artifacts.bundle import Bundles
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.docker.api import Api, DockerError
 from hotplate.backends.docker.backend import DockerBackend
 from hotplate.backends.docker.endpoint import find_endpoint
 from hotplate.backends.docker.output import Demultiplexer
@@ -32,19 +33,19 @@ from tests.support.waiting import soon
 class DockerSite(Site):
     def __init__(self, folder, cache):
         super().__init__(folder)
-        self._owner, self._cache = secrets.token_hex(8), cache
+        self.owner, self._cache = secrets.token_hex(8), cache
 
     def backend(self, **settings):
         images = DefaultImages(PYTHON_IMAGE, NODE_IMAGE)
         return DockerBackend(
-            DockerSettings(self._owner, images, os.environ, **settings),
+            DockerSettings(self.owner, images, os.environ, **settings),
             Supplies(self.folder / "sandboxes", DependencySets(self.folder / "sets"), {}),
             ImageCatalog(Registries(RegistrySettings(os.environ)), self._cache),
-            Bundles(self._cache / str(settings)),
+            Bundles(self._cache / str(settings.get("own_programs"))),
         )
 
     def leftovers(self):
-        return things_of(self._owner)
+        return things_of(self.owner)
 
     def runs(self, argument):
         return any(argument in docker("top", name, check=False) for name in self.leftovers())
@@ -93,6 +94,31 @@ class TestFailures(FailureSuite):
         await soon(lambda: seen.printed("entered"))
         await asyncio.to_thread(docker, "stop", container_of(engine.status.sandboxes()[0]))
         assert await running == b"x"
+
+    async def test_what_a_request_makes_after_it_was_cut_off_is_removed(self, site):
+        async with Engine(site.backend(sweep_every=0.1), AgentRuntime(Limits())) as engine:
+            engine.define(site.function(ECHO))
+            await call(engine)
+            label, late = f"--label=hotplate.owner={site.owner}", f"hotplate-late-{site.owner}"
+            docker("create", "--name", late, label, PYTHON_IMAGE, "true")
+            docker("volume", "create", label, late)
+            await soon(lambda: late not in site.leftovers())
+            await call(engine)
+            assert [each.calls for each in engine.status.sandboxes()] == [2]
+
+    async def test_a_volume_that_was_never_filled_is_removed(self, site, monkeypatch):
+        async def lose_the_answer(api, method, path, *more, real=Api.call, **query):
+            answer = await real(api, method, path, *more, **query)
+            if path == "containers/create":
+                raise DockerError(None, "cut off")
+            return answer
+
+        monkeypatch.setattr(Api, "call", lose_the_answer)
+        async with Engine(site.backend(sweep_every=0.1), AgentRuntime(Limits())) as engine:
+            engine.define(site.function(ECHO))
+            with pytest.raises(CallError, match="cut off"):
+                await call(engine)
+            await soon(lambda: not site.leftovers())
 
     async def test_what_was_pruned_is_made_again(self, site, engine, seen):
         engine.define(site.function(ECHO, max_calls=1))

@@ -58,6 +58,7 @@ class Daemon:
 
     def listen(self) -> None:
         self._listening.spawn(self._follow_events(), "Docker's events")
+        self._listening.spawn(self._keep_sweeping(), "remove leftovers")
 
     async def about(self) -> About:
         """Raises `DockerError` while the engine is away."""
@@ -101,6 +102,14 @@ class Daemon:
         reach = self._settings.reach
         routable = reach is Reach.ADDRESS or (reach is Reach.AUTO and _is_here(info, network))
         return About(Platform(version["Arch"]), info, routable)
+
+    async def _keep_sweeping(self) -> None:
+        """A request that was cut off, ours or a killed server's, can take effect at any time."""
+        while True:
+            await asyncio.sleep(self._settings.sweep_every)
+            if self._about.done:
+                with contextlib.suppress(DockerError):
+                    await self._remove_leftovers()
 
     async def _remove_leftovers(self) -> None:
         containers = await self.api.call("GET", "containers/json", all=True, filters=self._filters)

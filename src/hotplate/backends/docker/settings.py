@@ -27,6 +27,8 @@ class DockerSettings:
     host_config: Mapping[str, object] = field(default_factory=dict)
     """Laid over each container's, in the API's own terms."""
     parallel_starts: int = 4
+    sweep_every: float = 15.0
+    """Seconds between looks for what has our label and is not in use."""
     shares_owner: bool = False
     """Other processes here use the same `owner`, so only what dead ones left is removed."""
     own_programs: bool = True

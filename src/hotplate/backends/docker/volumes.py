@@ -40,12 +40,9 @@ class Volumes:
         await self.remove_unwanted()
 
     async def remove_unwanted(self) -> None:
-        """One that a container still has mounted is tried again the next time."""
-        for name in list(self._unwanted):
-            with self._api.allowing(409):
-                await self._api.call("DELETE", f"volumes/{name}", force=True)
-                self._unwanted.discard(name)
-                self._daemon.in_use.discard(name)
+        """One that a container still has mounted is a leftover for later."""
+        while self._unwanted:
+            await self._daemon.remove(self._unwanted.pop(), "volumes")
 
     async def verify(self, mounts: list[dict[str, Any]]) -> None:
         """For one that has been pruned, the engine makes an empty one. Raises `DockerError`."""
@@ -81,13 +78,13 @@ class Volumes:
             name = self._daemon.new_name("volume")
             mount = self._mount(name, _FILLED_AT, {_FILLED: "yes"})
             host = {"Mounts": [mount], "NetworkMode": "none"}
-            async with self.helper(image_id, HostConfig=host) as helper:
-                try:
+            try:
+                async with self.helper(image_id, HostConfig=host) as helper:
                     with archive.open("rb") as file:
                         await self._api.upload(helper, _FILLED_AT, file)
-                except BaseException:
-                    self._unwanted.add(name)
-                    raise
+            except BaseException:
+                self._daemon.in_use.discard(name)  # which makes it a leftover
+                raise
         return name
 
     def _mount(self, name: str, target: str, labels: dict[str, str]) -> dict[str, Any]:
