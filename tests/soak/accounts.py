@@ -12,6 +12,8 @@ _DEATHS = {"crashed", "sandbox_lost"}
 _FUNCTION_FAULTS = {each.value for each in Reason if each.fault is Fault.FUNCTION}
 _AFTERMATH = 35.0
 """For how long a fault can explain an error. Failing starts back off for up to 30 seconds."""
+_DYING = 5.0
+"""For how long the sandboxes of a zygote that was killed may still be given calls."""
 
 
 def answers(run):
@@ -41,7 +43,12 @@ def _is_explained(run, attempt, outcome):
     if attempt.function == "fragile" and outcome in {*_DEATHS, "timeout", "out_of_memory"}:
         return True
     if outcome in _DEATHS:
-        return any(each.kind == "kill zygote" or each.sandbox == attempt.sandbox for each in recent)
+        return any(
+            attempt.sent < each.ended + _DYING
+            if each.kind == "kill zygote"
+            else each.sandbox == attempt.sandbox
+            for each in recent
+        )
     return {
         "ok": attempt.deed in ("echo", "stream", "swell"),
         "hung up": True,

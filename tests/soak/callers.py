@@ -21,7 +21,7 @@ CALLERS_EACH = 3
 
 _PAUSE = {"command": 0.3}
 _USUAL_PAUSE = 0.05
-_LONGEST_ANSWER = 75.0
+_LONGEST_ANSWER = 150.0
 """More than `start_timeout` and `timeout` together."""
 
 

@@ -14,19 +14,29 @@ from tests.soak.witness import Witness
 from tests.support.waiting import eventually
 
 _LOOK_EVERY = 0.2
+_POOL_FILLS_WITHIN = 120
 
 
 class Run:
-    def __init__(self, backend, folder, seed, seconds, patience=60, program="tests.soak.observed"):
+    def __init__(
+        self,
+        backend,
+        folder,
+        seed,
+        seconds,
+        patience=90,
+        program="tests.soak.observed",
+        functions=tuple(MIX),
+    ):
         """`patience` is for things to right themselves, once the faults have stopped."""
         self.backend, self.folder, self.seed, self.seconds = backend, folder, seed, seconds
         self.lives, self.attempts, self.faults, self.records = [], [], [], {}
         self.violations = defaultdict(list)
         """By the name of the check."""
-        self.answered = dict.fromkeys(MIX, 0.0)
+        self.answered = dict.fromkeys(functions, 0.0)
         """When each function was last sent a call that it answered."""
         self.grown = 0
-        self._patience, self._program = patience, program
+        self._patience, self._program, self._functions = patience, program, functions
         self._serving, self._enough = threading.Event(), threading.Event()
 
     @property
@@ -37,7 +47,7 @@ class Run:
         with SITES[self.backend](self.folder) as self.site, Witness(self.site.host) as self.witness:
             self._start()
             try:
-                eventually(lambda: not list(leaks.slots(self.life.server)), 60)
+                eventually(lambda: not list(leaks.slots(self.life.server)), _POOL_FILLS_WITHIN)
                 self.baseline = leaks.Baseline(self.life, self.site)
                 self._call_each("first")
                 self._torment()
@@ -66,10 +76,10 @@ class Run:
         self._serving.set()
 
     def _torment(self):
-        with ThreadPoolExecutor(len(MIX) * CALLERS_EACH) as threads:
+        with ThreadPoolExecutor(len(self._functions) * CALLERS_EACH) as threads:
             callers = [
                 threads.submit(self._keep_calling, attempts(self.seed, function, number))
-                for function in MIX
+                for function in self._functions
                 for number in range(CALLERS_EACH)
             ]
             try:
@@ -104,8 +114,8 @@ class Run:
 
             self._settle(refusal)
 
-        with ThreadPoolExecutor(len(MIX)) as threads:
-            list(threads.map(call, MIX))
+        with ThreadPoolExecutor(len(self._functions)) as threads:
+            list(threads.map(call, self._functions))
 
     def _settle(self, check):
         began = time.monotonic()
@@ -116,7 +126,7 @@ class Run:
         self._note(found)
 
     def _read_records(self):
-        for function in MIX:
+        for function in self._functions:
             listed = self.life.server.api(f"calls?function={function}&limit=100000")
             self.records |= {each["id"]: each for each in listed}
 

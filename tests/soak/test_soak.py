@@ -8,7 +8,7 @@ import pytest
 from hotplate.backends.process.cgroups import Cgroups, own_places
 from tests.soak import accounts
 from tests.soak.__main__ import main
-from tests.soak.callers import Attempt
+from tests.soak.callers import MIX, Attempt
 from tests.soak.faults import Fault
 from tests.soak.run import Run
 from tests.soak.sites import DockerSite, KubernetesSite
@@ -20,7 +20,9 @@ from tests.support.services import BUSYBOX_IMAGE, needs, on
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("backend", [on("process"), on("docker"), on("kubernetes")])
 def test_nothing_goes_astray_under_faults(backend, tmp_path):
-    run = Run(backend, tmp_path, seed=1, seconds=2).carry_out()
+    # Each function costs several starts, and a container's is slow.
+    functions = list(MIX) if backend == "process" else ["sync", "web"]
+    run = Run(backend, tmp_path, seed=1, seconds=2, functions=functions).carry_out()
     assert not run.violations
     assert {"kill server", "kill sandbox"} < {each.kind for each in run.faults}
 

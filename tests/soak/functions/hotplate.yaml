@@ -2,7 +2,6 @@ environments:
   python: {pool_size: 1, memory: 96Mi}
 defaults:
   timeout: 20s
-  start_timeout: 45s
   idle_timeout: 1s
   max_instances: 2
   secrets: {WITNESS: {from_env: WITNESS}}
