@@ -32,6 +32,7 @@ Step = Callable[[], Awaitable[None]]
 
 _TAIL = 4_000
 _LAST_WORDS = 0.1
+_CAUSE_COMES_WITHIN = 90.0
 _TAKEN_ELSEWHERE_FOR = 0.1
 _STRAY_OUTPUT_PERIOD = 60.0
 
@@ -239,6 +240,9 @@ class Supervisor:
         self._broken = why
         self.stop()
         sandbox = self.sandbox
+        # Its calls have stopped running, so they wait for the cause and do not time out.
+        for lease in [each for each in sandbox.leases if each.term is None]:
+            self._driver.apply(self._scheduler.renew(lease, _CAUSE_COMES_WITHIN, now()))
         if sandbox.origin is StartKind.POOL and sandbox.is_starting and not self._began_loading:
             # It died waiting in the pool, which is no reason to hold the function back.
             self._driver.apply(self._scheduler.retire(sandbox, "died in the pool", now()))

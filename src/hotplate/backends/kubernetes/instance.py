@@ -379,7 +379,7 @@ class PodInstance:
         if was_deleted or (self._is_a_member() and not self._has_served and not self._is_claiming):
             return ended
         deletion = self._cluster.chores.spawn(self._delete(), f"delete {self.name}")
-        if not has_died:  # otherwise its callers are waiting to hear of it
+        if not has_died and not hung_up:  # otherwise its callers are waiting to hear of it
             await deletion
             await self._until_removed()
         return ended
