@@ -168,6 +168,19 @@ async def test_a_minimum_that_cannot_load_keeps_giving_the_cause(site):
 
 
 @needs("kubernetes")
+@pytest.mark.timeout(300)
+async def test_a_pod_that_misses_its_sigterm_does_not_stay_for_its_grace_period(site):
+    deaf = {"preStop": {"exec": {"command": ["python3", "-c", "import time; time.sleep(600)"]}}}
+    template = {"spec": {"containers": [{"name": "function", "lifecycle": deaf}]}}
+    async with engine_on(site, pod_template=template) as engine:
+        pool = site.function(ECHO).pool_template(resizable=False)
+        engine.resize_pool(pool, 1)
+        await engine.until(lambda: engine.status.pools()[0].ready)
+        engine.resize_pool(pool, 0)
+        await asyncio.to_thread(eventually, lambda: not site.namespace.get("pods"), 100)
+
+
+@needs("kubernetes")
 async def test_a_key_that_is_deleted_is_named(site):
     async with engine_on(site) as engine:
         site.namespace.kubectl("delete", "secret", "hotplate-key")

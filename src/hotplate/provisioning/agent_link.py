@@ -79,6 +79,11 @@ class AgentLink:
         async with self._errand("count_callers", port=port) as connection:
             return bool((await _outcome(connection)).get("count"))
 
+    async def dismiss(self) -> None:
+        """It ends, unless it has a function or a server."""
+        async with self._errand("dismiss") as connection:
+            await _outcome(connection)
+
     async def _open(self, errand: str, **arguments: object) -> socket.socket:
         async with self._errand(errand, **arguments) as connection:
             await _outcome(connection)

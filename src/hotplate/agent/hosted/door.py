@@ -57,6 +57,10 @@ class Door:
             if request["errand"] == "serve":
                 self._serve(connection)
                 return
+            if request["errand"] == "dismiss":
+                errands.succeed(connection)
+                self._switchboard.leave_if_vacant()
+                return
             try:
                 getattr(errands, request.pop("errand"))(connection, **request)
             except Exception as error:

@@ -132,6 +132,11 @@ class Switchboard:
             self._peers[peer.descriptor] = peer
             self._choose_reader()
 
+    def leave_if_vacant(self) -> None:
+        with self._lock:
+            if self._function is None and not self._peers:
+                leave()
+
     def _choose_reader(self) -> None:
         alone = len(self._peers) == 1
         for descriptor in self._peers:

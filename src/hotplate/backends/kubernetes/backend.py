@@ -117,6 +117,7 @@ class KubernetesBackend:
         self._supplies.builds.listener = listener
         tending = Tasks()
         at_close(self._pods.retirements.close)
+        at_close(self._pods.stragglers.close)
         for close in (self._pods.watch.close, cluster.chores.join, self._supplies.close):
             at_close(close)
         at_close(self._groups.close)

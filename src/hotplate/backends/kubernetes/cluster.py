@@ -6,8 +6,9 @@ import platform
 import secrets
 from dataclasses import dataclass, field
 
+from hotplate.agent.handshake import derive
 from hotplate.artifacts.images import ImageCatalog
-from hotplate.backends.kubernetes import names
+from hotplate.backends.kubernetes import names, status
 from hotplate.backends.kubernetes.holds import Holds
 from hotplate.backends.kubernetes.settings import KubernetesSettings
 from hotplate.clients.kubernetes.api import SECRETS, Api, Object, allowing
@@ -17,6 +18,8 @@ from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import Environment, Function, Handler
 from hotplate.model.image import Image, Platform, Reference
+from hotplate.provisioning.agent_link import AgentLink
+from hotplate.provisioning.container_layout import AGENT_PORT
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +81,13 @@ class Cluster:
     @property
     def selector(self) -> str:
         return f"{names.INSTALLATION}={self.settings.installation}"
+
+    def agent_of(self, pod: Object) -> AgentLink:
+        """At the pod's own address. Raises `OSError` if it has none."""
+        if not (host := status.address(pod)):
+            raise ConnectionRefusedError("it has no address")
+        secret = derive(self.installation.key, pod["metadata"]["uid"])
+        return AgentLink(host, AGENT_PORT, secret, direct=True)
 
     async def pin(self, name: str) -> str | None:
         reference = Reference.parse(name)

@@ -12,6 +12,7 @@ from hotplate.backends.kubernetes.cluster import UNKNOWN_IMAGE, Cluster
 from hotplate.backends.kubernetes.furnishing import Furnishing
 from hotplate.backends.kubernetes.instance import PodGone, PodInstance
 from hotplate.backends.kubernetes.retirement import Retirements
+from hotplate.backends.kubernetes.stragglers import Stragglers
 from hotplate.clients.kubernetes.api import PODS, ApiError, Object, allowing
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.engine.tasks import finish
@@ -27,7 +28,7 @@ class Pods:
         self.groups: dict[str, Template | Function] = {}
         """The Deployments whose pods are wanted, by name."""
         self.furnish, self.deliver = furnishing.furnish, furnishing.deliver
-        self.retirements = Retirements(cluster)
+        self.retirements, self.stragglers = Retirements(cluster), Stragglers(cluster)
         self._cluster, self._api, self._holds = cluster, cluster.api, cluster.holds
         self._functions: dict[str, Function] | None = None
         self._held: dict[str, PodInstance] = {}
@@ -195,6 +196,7 @@ class Pods:
         assert pod is not None
         name = names.name_of(pod)
         self.retirements.changed(pod, is_gone=new is None)
+        self.stragglers.changed(pod, is_gone=new is None)
         if old and (kin := _kin_of(old)):
             self._kin[kin].pop(name)
             if not self._kin[kin]:

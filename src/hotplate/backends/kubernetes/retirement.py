@@ -4,15 +4,12 @@ import asyncio
 import contextlib
 import time
 
-from hotplate.agent.handshake import derive
-from hotplate.backends.kubernetes import names, status
+from hotplate.backends.kubernetes import names
 from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.clients.kubernetes.api import PODS, ApiError, Object
 from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError
 from hotplate.model.pods import PodOptions
-from hotplate.provisioning.agent_link import AgentLink
-from hotplate.provisioning.container_layout import AGENT_PORT
 
 _UNTIL = "hotplate.dev/retired-until"
 _ASK_EVERY = 2.0
@@ -55,10 +52,8 @@ class Retirements:
 
     async def _has_callers(self, pod: Object) -> bool:
         """A WebSocket or a long reply outlasts any timeout."""
-        secret = derive(self._cluster.installation.key, pod["metadata"]["uid"])
         with contextlib.suppress(OSError, CallError, ValueError):
-            if host := status.address(pod):
-                async with asyncio.timeout(_ASK_EVERY):
-                    link = AgentLink(host, AGENT_PORT, secret, direct=True)
-                    return await link.has_callers(int(names.label(pod, names.RETIRED) or ""))
+            async with asyncio.timeout(_ASK_EVERY):
+                link = self._cluster.agent_of(pod)
+                return await link.has_callers(int(names.label(pod, names.RETIRED) or ""))
         return False

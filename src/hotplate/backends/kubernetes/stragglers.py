@@ -1,0 +1,41 @@
+"""Ends pods that were deleted as they started.
+
+Process 1 is deaf to SIGTERM until it has a handler, and a node sends only one. Such a pod would
+keep its memory and its name, which a function's next start may need, for its whole grace period.
+"""
+
+import asyncio
+import contextlib
+
+from hotplate.backends.kubernetes import names, status
+from hotplate.backends.kubernetes.cluster import Cluster
+from hotplate.clients.kubernetes.api import Object
+from hotplate.engine.tasks import Tasks
+from hotplate.model.errors import CallError
+
+_ASK_EVERY = 2.0
+
+
+class Stragglers:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._pending: dict[str, asyncio.Task[None]] = {}
+        self._tasks = Tasks()
+
+    def changed(self, pod: Object, *, is_gone: bool) -> None:
+        uid = pod["metadata"]["uid"]
+        if is_gone:
+            if task := self._pending.pop(uid, None):
+                task.cancel()
+        elif names.is_deleted(pod) and status.address(pod) and uid not in self._pending:
+            self._pending[uid] = self._tasks.spawn(self._dismiss(pod), "dismiss a deleted pod")
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+
+    async def _dismiss(self, pod: Object) -> None:
+        while True:
+            await asyncio.sleep(_ASK_EVERY)
+            with contextlib.suppress(OSError, CallError):
+                async with asyncio.timeout(_ASK_EVERY):
+                    await self._cluster.agent_of(pod).dismiss()
