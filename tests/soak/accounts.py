@@ -10,8 +10,8 @@ from hotplate.model.errors import Fault, Reason
 _NEVER_RAN = {"queue_full", "start_failed", "start_timeout", "load_failed"}
 _DEATHS = {"crashed", "sandbox_lost"}
 _FUNCTION_FAULTS = {each.value for each in Reason if each.fault is Fault.FUNCTION}
-_AFTERMATH = 35.0
-"""For how long a fault can explain an error. Failing starts back off for up to 30 seconds."""
+_AFTERMATH = 80.0
+"""For how long a fault can explain an error: until it is noticed, and starts have backed off."""
 _DYING = 5.0
 """For how long the sandboxes of a zygote that was killed may still be given calls."""
 

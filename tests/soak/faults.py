@@ -4,12 +4,15 @@ import contextlib
 import random
 import time
 from dataclasses import dataclass
+from statistics import median
 
 import psutil
 
 _MEAN_GAP = 1.5
 _LONGEST_OUTAGE = 5.0
 _LONGEST_RESPITE = 10.0
+_LONG_RUN = 120
+"""A connection that has gone silent takes most of a minute to notice."""
 
 
 @dataclass
@@ -58,6 +61,10 @@ def stall_cable(run, dice, fault):
     run.site.cable.flowing.set()
 
 
+def forget_connections(run, dice, fault):
+    run.site.cable.forget()
+
+
 def _outage(run, dice):
     return min(_LONGEST_OUTAGE, run.seconds / 4) * dice.random() ** 2
 
@@ -68,6 +75,8 @@ def inflict(run):
     own = [cut_cable, cut_cable, stall_cable] if run.site.cable else [kill_zygote]
     usual = [kill_sandbox] * 4 + own
     due = [kill_server, *dict.fromkeys(usual)]
+    if run.backend == "kubernetes" and run.seconds >= _LONG_RUN:
+        due.append(forget_connections)
     gap = min(_MEAN_GAP, run.seconds / 8)
     while True:
         time.sleep(dice.uniform(0, 2 * gap))
@@ -87,5 +96,5 @@ def inflict(run):
 def _let_it_recover(run, fault):
     """Or a slow machine would spend the whole run refusing calls, with nothing left to harm."""
     give_up = fault.ended + min(_LONGEST_RESPITE, run.seconds / 8)
-    while time.monotonic() < give_up and min(run.answered.values()) < fault.ended:
+    while time.monotonic() < give_up and median(run.answered.values()) < fault.ended:
         time.sleep(0.05)

@@ -22,6 +22,7 @@ class Cable:
         self._target = target
         self._listening = None
         self._sockets = set()
+        self._forgotten = set()
 
     def plug_in(self):
         listener = socket.create_server(("127.0.0.1", self.port))
@@ -36,6 +37,10 @@ class Cable:
                 accepting.join()
         _cut(*self._sockets)
 
+    def forget(self):
+        """As a firewall may: open connections go silent for good, and new ones work."""
+        self._forgotten = set(self._sockets)
+
     def _accept(self, listener):
         family = socket.AF_UNIX if isinstance(self._target, str) else socket.AF_INET
         with contextlib.suppress(OSError):
@@ -47,18 +52,20 @@ class Cable:
     def _relay(self, near, far):
         with near, far, contextlib.suppress(OSError):
             far.connect(self._target)
-            back = _in_background(self._pump, far, near, 0)
-            self._pump(near, far, 1)
+            back = _in_background(self._pump, far, near, False)
+            self._pump(near, far, True)
             back.join()
         self._sockets.difference_update((near, far))
 
-    def _pump(self, source, target, counts):
+    def _pump(self, source, target, to_service):
         try:
             while data := source.recv(65536):
                 self.flowing.wait()
-                self.sent += counts * len(data)
-                target.sendall(data)
-            target.shutdown(socket.SHUT_WR)
+                self.sent += to_service * len(data)
+                if source not in self._forgotten:
+                    target.sendall(data)
+            if to_service or source not in self._forgotten:
+                target.shutdown(socket.SHUT_WR)
         except OSError:
             _cut(source, target)
 

@@ -19,7 +19,8 @@ SECRETS = "api/v1/secrets"
 DEPLOYMENTS = "apis/apps/v1/deployments"
 AUTOSCALERS = "apis/autoscaling/v2/horizontalpodautoscalers"
 
-WATCH_SECONDS = 300
+WATCH_SECONDS = 30
+"""Brief, since only its overrunning shows that a connection has gone silent. Resuming is cheap."""
 
 _BRIEF = aiohttp.ClientTimeout(total=15)
 _WATCHING = aiohttp.ClientTimeout(total=WATCH_SECONDS + 15, connect=15)
