@@ -42,20 +42,21 @@ def _is_explained(run, attempt, outcome):
     ]
     if attempt.function == "fragile" and outcome in {*_DEATHS, "timeout", "out_of_memory"}:
         return True
-    if outcome in _DEATHS:
+    if outcome in _DEATHS and attempt.sandbox:
         return any(
             attempt.sent < each.ended + _DYING
             if each.kind == "kill zygote"
             else each.sandbox == attempt.sandbox
             for each in recent
         )
+    if outcome in {*_DEATHS, "load_failed"}:  # of the sandbox that it was waiting for
+        return any(each.kind != "kill server" for each in recent)
     return {
         "ok": attempt.deed in ("echo", "stream", "swell"),
         "hung up": True,
         "deadline_exceeded": attempt.deadline is not None,
         "handler_error": attempt.deed == "raise" and "as ordered" in attempt.said,
         "start_failed": bool(recent),
-        "load_failed": any(each.kind in ("kill sandbox", "kill zygote") for each in recent),
     }.get(outcome, False)
 
 
