@@ -75,22 +75,27 @@ def inflict(run):
     own = [cut_cable, cut_cable, stall_cable] if run.site.cable else [kill_zygote]
     usual = [kill_sandbox] * 4 + own
     due = [kill_server, *dict.fromkeys(usual)]
-    if run.backend == "kubernetes" and run.seconds >= _LONG_RUN:
-        due.append(forget_connections)
     gap = min(_MEAN_GAP, run.seconds / 8)
     while True:
         time.sleep(dice.uniform(0, 2 * gap))
         passed = (time.monotonic() - began) / run.seconds
         if passed >= 1 and not due:
-            return
+            break
         harm, is_fatal = dice.choice(usual), dice.random() < 0.2
         harm = due.pop(0) if due else kill_server if is_fatal and passed < 0.5 else harm
-        run.site.note(run.life.server)
-        run.faults.append(fault := Fault(harm.__name__.replace("_", " "), time.monotonic()))
-        harm(run, random.Random(dice.random()), fault)
-        fault.ended = time.monotonic()
+        fault = _do(harm, run, random.Random(dice.random()))
         if dice.random() < 0.7:
             _let_it_recover(run, fault)
+    if run.backend == "kubernetes" and run.seconds >= _LONG_RUN:
+        _do(forget_connections, run, dice)  # last, or a cut would put it right
+
+
+def _do(harm, run, dice):
+    run.site.note(run.life.server)
+    run.faults.append(fault := Fault(harm.__name__.replace("_", " "), time.monotonic()))
+    harm(run, dice, fault)
+    fault.ended = time.monotonic()
+    return fault
 
 
 def _let_it_recover(run, fault):
