@@ -8,9 +8,12 @@ from statistics import median
 
 import psutil
 
+from tests.support.waiting import eventually
+
 _MEAN_GAP = 1.5
 _LONGEST_OUTAGE = 5.0
 _LONGEST_RESPITE = 10.0
+_A_SANDBOX_COMES_WITHIN = 120
 _LONG_RUN = 120
 """A connection that has gone silent takes most of a minute to notice."""
 
@@ -24,13 +27,18 @@ class Fault:
 
 
 def kill_sandbox(run, dice, fault):
-    server = run.life.server
-    placed = [each for each in server.api("sandboxes") if each["location"]]
-    busy = [each for each in placed if each["running"]]
-    if among := (busy if dice.random() < 0.6 and busy else placed):
-        victim = among[int(dice.random() * len(among))]
-        fault.sandbox = victim["id"]
-        run.site.kill(server, victim, dice)
+    server, luck = run.life.server, dice.random()
+
+    def placed():
+        time.sleep(0.05)
+        return [each for each in server.api("sandboxes") if each["location"]]
+
+    among = eventually(placed, _A_SANDBOX_COMES_WITHIN)
+    if luck < 0.6:
+        among = [each for each in among if each["running"]] or among
+    victim = among[int(dice.random() * len(among))]
+    fault.sandbox = victim["id"]
+    run.site.kill(server, victim, dice)
 
 
 def kill_zygote(run, dice, fault):
@@ -74,7 +82,7 @@ def inflict(run):
     dice, began = random.Random(f"{run.seed} faults"), time.monotonic()
     own = [cut_cable, cut_cable, stall_cable] if run.site.cable else [kill_zygote]
     usual = [kill_sandbox] * 4 + own
-    due = [kill_server, *dict.fromkeys(usual)]
+    due = [kill_sandbox, kill_server, *dict.fromkeys(own)]
     gap = min(_MEAN_GAP, run.seconds / 8)
     while True:
         time.sleep(dice.uniform(0, 2 * gap))
