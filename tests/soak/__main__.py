@@ -35,7 +35,20 @@ def main(arguments=None, soak=Run):
     _keep_to_the_named_services()
 
     print(f"seed {options.seed}, {options.seconds:g}s on each backend\n")
-    print(_row("backend", "calls", "ok", "errors", "given up", "lost", "faults", "grew", "verdict"))
+    print(
+        _row(
+            "backend",
+            "calls",
+            "ok",
+            "errors",
+            "given up",
+            "lost",
+            "posted",
+            "faults",
+            "grew",
+            "verdict",
+        )
+    )
     failed = False
     for backend in options.backends:
         folder = Path(tempfile.mkdtemp(prefix=f"soak-{backend}-"))
@@ -61,14 +74,22 @@ def _keep_to_the_named_services():
 
 
 def _row(backend, *figures):
-    return f"{backend:<11}" + "".join(f"{each:>10}" for each in figures)
+    return f"{backend:<11}" + "".join(f"{each:>9}" for each in figures)
 
 
 def _summary(run):
     ends, calls = Counter(each.outcome for each in run.attempts), len(run.attempts)
     ok, given_up = ends["ok"], ends["hung up"] + ends["deadline_exceeded"]
     lost = ends["lost"] + ends["cut short"]
-    counts = calls, ok, calls - ok - given_up - lost, given_up, lost, len(run.faults)
+    counts = (
+        calls,
+        ok,
+        calls - ok - given_up - lost,
+        given_up,
+        lost,
+        len(run.postings),
+        len(run.faults),
+    )
     verdict = "FAILED" if run.violations else "sound"
     yield _row(run.backend, *counts, f"{run.grown / MIB:.0f} MiB", verdict)
     for check, lines in run.violations.items():
@@ -85,6 +106,9 @@ def _details(run):
         re.sub(r"\b[\w-]*\d[\w-]*", "N", f"{each.function} {each.outcome} {each.said}")
         for each in run.attempts
         if each.outcome not in ("ok", "hung up", "deadline_exceeded")
+    )
+    errors.update(
+        f"background {each.status} {(each.job or {}).get('status')}" for each in run.postings
     )
     yield from (f"  {count:6} {error}" for error, count in sorted(errors.items()))
 

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.soak import accounts, leaks
+from tests.soak import accounts, background, leaks
 from tests.soak.callers import CALLERS_EACH, MIX, Attempt, attempts
 from tests.soak.faults import inflict
 from tests.soak.life import Life
@@ -26,17 +26,19 @@ class Run:
         seconds,
         patience=90,
         program="tests.soak.observed",
-        functions=tuple(MIX),
+        functions=(*MIX, background.FUNCTION),
     ):
         """`patience` is for things to right themselves, once the faults have stopped."""
         self.backend, self.folder, self.seed, self.seconds = backend, folder, seed, seconds
         self.lives, self.attempts, self.faults, self.records = [], [], [], {}
         self.violations = defaultdict(list)
         """By the name of the check."""
-        self.answered = dict.fromkeys(functions, 0.0)
+        self.postings, self._posts = [], background.FUNCTION in functions
+        self._functions = [each for each in functions if each in MIX]
+        self.answered = dict.fromkeys(self._functions, 0.0)
         """When each function was last sent a call that it answered."""
         self.grown = 0
-        self._patience, self._program, self._functions = patience, program, functions
+        self._patience, self._program = patience, program
         self._serving, self._enough = threading.Event(), threading.Event()
 
     @property
@@ -52,6 +54,7 @@ class Run:
                 self._call_each("first")
                 self._torment()
                 self._call_each("last")
+                self._settle(background.check)
                 self._settle(leaks.at_rest)
                 self._settle(leaks.memory)
                 self._read_records()
@@ -76,12 +79,15 @@ class Run:
         self._serving.set()
 
     def _torment(self):
-        with ThreadPoolExecutor(len(self._functions) * CALLERS_EACH) as threads:
-            callers = [
-                threads.submit(self._keep_calling, attempts(self.seed, function, number))
-                for function in self._functions
-                for number in range(CALLERS_EACH)
-            ]
+        scripts = [
+            (attempts(self.seed, function, number), self._make)
+            for function in self._functions
+            for number in range(CALLERS_EACH)
+        ]
+        if self._posts:
+            scripts.append((background.postings(self.seed), self._post))
+        with ThreadPoolExecutor(len(scripts)) as threads:
+            callers = [threads.submit(self._keep_calling, *each) for each in scripts]
             try:
                 inflict(self)
             finally:
@@ -90,12 +96,15 @@ class Run:
         for caller in callers:
             caller.result()
 
-    def _keep_calling(self, script):
-        for pause, attempt in script:
+    def _keep_calling(self, script, make):
+        for pause, call in script:
             if self._serving.wait() and self._enough.wait(pause):
                 return
             if self._serving.is_set():
-                self._make(attempt)
+                make(call)
+
+    def _post(self, posting):
+        self.postings.append(posting.make(self.life))
 
     def _make(self, attempt):
         self.attempts.append(attempt.make(self.life))

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from hotplate.backends.process.cgroups import Cgroups, own_places
-from tests.soak import accounts
+from tests.soak import accounts, background
 from tests.soak.__main__ import main
-from tests.soak.callers import MIX, Attempt
+from tests.soak.callers import Attempt
 from tests.soak.faults import Fault
 from tests.soak.run import Run
 from tests.soak.sites import DockerSite, KubernetesSite
@@ -21,8 +21,8 @@ from tests.support.services import BUSYBOX_IMAGE, needs, on
 @pytest.mark.parametrize("backend", [on("process"), on("docker"), on("kubernetes")])
 def test_nothing_goes_astray_under_faults(backend, tmp_path):
     # Each function costs several starts, and a container's is slow.
-    functions = list(MIX) if backend == "process" else ["sync", "web"]
-    run = Run(backend, tmp_path, seed=1, seconds=2, functions=functions).carry_out()
+    fewer = {} if backend == "process" else {"functions": ["sync", "web"]}
+    run = Run(backend, tmp_path, seed=1, seconds=2, **fewer).carry_out()
     assert not run.violations
     assert {"kill server", "kill sandbox"} < {each.kind for each in run.faults}
 
@@ -83,6 +83,19 @@ def story(outcome, *, runs=1, recorded=None, killed=9.0, harmed=None):
 )
 def test_a_call_that_does_not_add_up_is_found(check, sound, unsound):
     assert (len(list(check(sound))), len(list(check(unsound)))) == (0, 1)
+
+
+def test_a_background_call_that_does_not_add_up_is_found():
+    def is_sound(runs=1, kills=0, answer=202, **job):
+        job = {"status": "succeeded", "attempts": 1, "result": {"body": "a"}} | job
+        return background.is_sound(background.Posting("t", b"a", 0, answer, "", job), runs, kills)
+
+    assert all([is_sound(), is_sound(runs=2, kills=1), is_sound(answer=None, kills=1)])
+    assert not any([is_sound(runs=2), is_sound(runs=0), is_sound(answer=None)])
+    assert not any(
+        [is_sound(result={"body": "b"}), is_sound(status=404), is_sound(status="queued")]
+    )
+    assert not is_sound(answer=429, reason="queue_full")
 
 
 @needs("docker")

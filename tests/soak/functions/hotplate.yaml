@@ -10,4 +10,5 @@ functions:
   async: {handler: "handlers.py:concurrent", concurrency: 2}
   command: {command: [python3, -S, command.py], prestart: true, max_calls: 40}
   web: {command: [python3, -S, web.py], port: auto, strategy: dedicated, max_instances: 1}
+  background: {handler: "handlers.py:concurrent", concurrency: 8, max_instances: 1}
   fragile: {handler: "handlers.py:concurrent", concurrency: 2, timeout: 1s}
