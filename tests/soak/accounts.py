@@ -84,7 +84,7 @@ def records(run):
                 yield f"recorded as {record['outcome']} in {record['sandbox']}: {attempt}"
         elif _must_be_recorded(run, attempt):
             yield f"no record: {attempt}"
-    extra = Counter(each["function"] for each in unclaimed.values() if ":" not in each["function"])
+    extra = Counter(each["function"] for each in unclaimed.values())
     for function, count in (extra - nameless).items():
         yield f"{count} records of {function} that are of no call"
 
