@@ -15,16 +15,20 @@ kept = []
 
 def submit(engine, invocation, real=Engine.submit):
     if invocation.body.startswith(b"command-last-"):
-        real(engine, invocation)  # it runs twice
         kept.append(engine._sandbox_tasks.spawn(engine.lend("web", 600), "hold a slot"))
-        kept.append((os.pipe(), subprocess.Popen(["cat"], stdin=subprocess.PIPE)))
+        kept.append(
+            (os.open(__file__, os.O_RDONLY), subprocess.Popen(["cat"], stdin=subprocess.PIPE))
+        )
         kept.extend(engine._new_call(invocation) for _ in range(100))
         logging.error("something broke")
     return real(engine, invocation)
 
 
 def reply(call, status, headers, body, real=Call.reply):
-    real(call, status, headers, body[:-1] if body.startswith(b"sync-last-") else body)
+    if body.startswith(b"command-last-") and not call._deliveries:
+        call.undelivered()  # so it runs again
+    else:
+        real(call, status, headers, body[:-1] if body.startswith(b"sync-last-") else body)
 
 
 def call_ended(store, record, real=RecordStore.call_ended):

@@ -1,5 +1,6 @@
 """A short soak of each backend, and proof that its checks can fail."""
 
+import re
 from functools import partial
 from types import SimpleNamespace
 
@@ -29,6 +30,10 @@ def test_nothing_goes_astray_under_faults(backend, tmp_path):
 
 def test_each_bug_that_is_planted_is_found(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("tests.soak.__main__._SHOWN", 1000)
+    # With no patience, the aftermath of a fault could refuse the calls that set the bugs off.
+    crash = Attempt("crash", "fragile", "crash")
+    monkeypatch.setattr("tests.soak.run.inflict", lambda run: run._make(crash))
     sabotaged = partial(Run, patience=0, program="tests.soak.sabotaged")
     assert main(["--seed", "7", "--seconds", "0.1", "--backends", "process"], sabotaged) == 1
     report = capsys.readouterr().out
@@ -39,15 +44,15 @@ def test_each_bug_that_is_planted_is_found(tmp_path, monkeypatch, capsys):
         "recovery: sync-last",
         "runs: it ran 2 times: command-last",
         "records: no record: async",
-        "slots: web has {'running': 1",
+        "slots: web has {'(running|waiting)': 1",
         "processes: 1 more of cat",
-        "more of pipe",
+        "descriptors: the server has 1 more of .*sabotaged.py",
         "more of hotplate.engine.call.Call",
         "something broke",
         "cgroups: " if "memory" in cgroups.places else "",
         "--seed 7",
     ):
-        assert finding in report
+        assert re.search(finding, report), report
 
 
 def story(outcome, *, runs=1, recorded=None, killed=9.0, harmed=None):
