@@ -11,6 +11,8 @@ _POOLED_CONNECTIONS = 24
 """To the engine or the API server. They are kept for the next request."""
 _MORE_OF_OURS, _MORE_OF_OTHERS = 20, 2000
 """Objects of one class. Others' include those of imports and caches."""
+_HISTORY = "hotplate.admin.activity."
+"""The dashboard's, which grows with the time served until it has filled its windows."""
 _MORE_MEMORY = 48 * MIB
 
 
@@ -52,6 +54,8 @@ def at_rest(run):
 def memory(run):
     """Apart from the rest, since collecting garbage could close what was left open."""
     for kind, count in (run.life.census() - run.baseline.objects).items():
+        if kind.startswith(_HISTORY):
+            continue
         if count > (
             _MORE_OF_OURS if kind.startswith(("hotplate", "_asyncio")) else _MORE_OF_OTHERS
         ):
