@@ -8,7 +8,7 @@ from hotplate.model.errors import CallError
 from hotplate.model.function import Placement, Strategy
 from hotplate.model.invocation import Invocation
 from tests.backends.contract import BackendContract
-from tests.backends.failures import ECHO, FailureSuite, call
+from tests.backends.failures import ECHO, GATE, FailureSuite, call
 from tests.backends.site import ProcessSite
 from tests.support.waiting import soon
 
@@ -42,6 +42,15 @@ class TestFailures(FailureSuite):
         await soon(lambda: serving.id in [event.sandbox for event in seen.entered("gone")])
         assert await call(engine, b"x") == b"x"
         await soon(lambda: engine.status.pools()[0].ready == 2)
+
+    async def test_a_zygote_s_death_is_the_platform_s_fault(self, site, engine, seen):
+        engine.define(site.function(GATE))
+        running = asyncio.create_task(call(engine))
+        await soon(lambda: seen.printed("entered"))
+        site.process(engine.status.sandboxes()[0]).parent().kill()
+        with pytest.raises(CallError, match="lost with its zygote") as raised:
+            await running
+        assert raised.value.reason.fault == "platform"
 
     async def test_a_zygote_starts_while_the_server_has_many_descriptors_open(self, site, engine):
         with contextlib.ExitStack() as stack:

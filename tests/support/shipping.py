@@ -42,6 +42,8 @@ def _build_image(folder):
         "starlark-pyo3",
         "aiokafka",
         "cryptography",
+        "opentelemetry-exporter-otlp",
+        "opentelemetry-sdk",
         *needed,
     ):
         for file in (

@@ -28,9 +28,6 @@ class Holds:
     def withdrawal(self, item: Object) -> Object:
         return _patch(item, {self._own: None})
 
-    def by_us(self, item: Object) -> bool:
-        return self._own in _holds(item)
-
     def by_others(self, item: Object) -> bool:
         return bool(_live(item) - {self._own})
 

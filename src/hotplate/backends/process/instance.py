@@ -229,7 +229,8 @@ class ProcessInstance:
             if not self._exited.done():
                 self._zygote.stop()  # it is stuck, and takes its forks with it
             code = await self._exited
-        ended = Exit(code, code in _KILLED and self.ran_out_of_memory())
+        taken = "was lost with its zygote" if self._exited and code is None else ""
+        ended = Exit(code, code in _KILLED and self.ran_out_of_memory(), taken)
         self._pipes.close()
         if self._connection:
             self._connection.close()
