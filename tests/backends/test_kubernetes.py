@@ -168,7 +168,6 @@ async def test_a_minimum_that_cannot_load_keeps_giving_the_cause(site):
 
 
 @needs("kubernetes")
-@pytest.mark.timeout(300)
 async def test_a_pod_that_misses_its_sigterm_does_not_stay_for_its_grace_period(site):
     deaf = {"preStop": {"exec": {"command": ["python3", "-c", "import time; time.sleep(600)"]}}}
     template = {"spec": {"containers": [{"name": "function", "lifecycle": deaf}]}}

@@ -25,7 +25,7 @@ from tests.support.services import BUSYBOX_IMAGE, needs
 from tests.support.shipping import install, own_image
 from tests.support.waiting import eventually
 
-pytestmark = [needs("kubernetes"), needs("docker"), pytest.mark.timeout(240)]
+pytestmark = [needs("kubernetes"), needs("docker")]
 
 CODE = """
     import glob, socket

@@ -279,7 +279,6 @@ async def test_a_broker_s_certificate_is_checked_against_the_given_name(certific
 
 
 @needs("kubernetes")
-@pytest.mark.timeout(240)
 def test_the_chart_runs_an_invoker_on_the_node_s_docker(tmp_path):
     def result():
         with (

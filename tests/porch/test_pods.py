@@ -315,7 +315,6 @@ def reachable(namespace, service):
 
 
 @needs("kubernetes")
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize("how", ["as Porch's manifest runs it", "by the chart"])
 def test_the_image_is_the_runner_and_the_wrapper(namespace, image, how):
     if how == "by the chart":

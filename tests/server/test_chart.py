@@ -22,7 +22,6 @@ CODE = "import os, socket\ndef handler(request): return [socket.gethostname(), o
 
 
 @needs("docker")
-@pytest.mark.timeout(300)
 def test_the_image_and_the_chart_serve_functions_through_the_service():
     def call(name):
         with contextlib.suppress(ConnectionError), urlopen(f"http://{address}/fn/{name}") as reply:

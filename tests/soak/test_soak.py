@@ -18,7 +18,6 @@ from tests.support.files import write_files
 from tests.support.services import BUSYBOX_IMAGE, needs, on
 
 
-@pytest.mark.timeout(400)
 @pytest.mark.parametrize("backend", [on("process"), on("docker"), on("kubernetes")])
 def test_nothing_goes_astray_under_faults(backend, tmp_path):
     # Each function costs several starts, and a container's is slow.

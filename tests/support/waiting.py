@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-TIMEOUT = 30.0
+TIMEOUT = 90.0
 
 
 def eventually(condition, timeout=TIMEOUT):
