@@ -89,7 +89,7 @@ def becomes(server, name, condition):
         assert response.status == 200, response.text
         return condition(response.json()) and response.json()
 
-    return eventually(has_changed, 60)
+    return eventually(has_changed)
 
 
 def test_a_pod_is_found_through_its_slice_and_leaves_it_well_before_it_is_deleted(cluster):
@@ -132,7 +132,7 @@ def test_a_pod_is_found_through_its_slice_and_leaves_it_well_before_it_is_delete
         assert labelled(cluster, "pods", f"functionUid={uid},!fission.io/served")
     eventually(lambda: not labelled(cluster, "pods", f"functionUid={uid}"))
     cluster.namespace.kubectl("delete", "functions", "sliced")
-    eventually(lambda: not labelled(cluster, "services", f"functionUid={uid}"), 60)
+    eventually(lambda: not labelled(cluster, "services", f"functionUid={uid}"))
     eventually(
         lambda: (
             conditions(cluster, "httptriggers", "sliced")["Ready"] == ("False", "FunctionNotFound")
@@ -283,6 +283,6 @@ def test_the_chart_has_the_rights_it_needs_and_a_new_server_adopts_the_pods():
         namespace.kubectl(
             "delete", "pods", "--selector=app.kubernetes.io/name=hotplate,!executorType"
         )
-        assert eventually(call, 60) == first
+        assert eventually(call) == first
         namespace.apply(spelled_out(resources={"limits": {"memory": "128Mi"}}))
         eventually(lambda: not namespace.get("pods", "--selector=fission.io/served"))

@@ -140,7 +140,7 @@ def at_once(server, path, count):
 
 
 def test_a_function_is_loaded_into_a_server_that_the_pool_had_running(server):
-    eventually(lambda: all(pool["ready"] for pool in server.api("status")["pools"]), 60)
+    eventually(lambda: all(pool["ready"] for pool in server.api("status")["pools"]))
     response = server.request("/about")
     about = response.json()
     assert (response.headers["Hotplate-Start"], about["secret"], about["env"]["A"]) == (
@@ -219,7 +219,7 @@ def test_a_websocket_is_relayed_and_its_reports_are_answered(server):
 
 
 def test_newdeploy_keeps_its_minimum_with_the_function_s_own_variables(server):
-    [sandbox] = eventually(lambda: server.serving("least"), 60)
+    [sandbox] = eventually(lambda: server.serving("least"))
     response = server.request("/least")
     variables = response.json()["env"]
     assert (response.sandbox, variables["A"], variables["PASSWORD"]) == (

@@ -379,7 +379,7 @@ def test_the_image_is_the_runner_and_the_wrapper(namespace, image, how):
     }
     namespace.kubectl("patch", "deployment", "function-runner", "-p", json.dumps(patch))
     namespace.kubectl("rollout", "status", "deployment/function-runner", "--timeout=100s")
-    eventually(lambda: len(namespace.get("pods")) == 1, 60)
+    eventually(lambda: len(namespace.get("pods")) == 1)
     client = reachable(namespace, "function-runner")
     with client.channel:
         assert client.evaluate(image).resource_list == EMPTY

@@ -50,7 +50,7 @@ def test_the_image_and_the_chart_serve_functions_through_the_service():
         install(namespace, values | {"replicas": 1})
         assert namespace.get("secret", "hotplate-key")["data"] == key
         helm("uninstall", "hotplate", "--namespace", namespace.name)
-        eventually(lambda: not namespace.get("deployments") and not namespace.pods("f"), 60)
+        eventually(lambda: not namespace.get("deployments") and not namespace.pods("f"))
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ from .learning.trial import run_trial
 from .python import failures
 from .python.channel import SocketChannel
 from .python.preload import preload
+from .python.rehearsal import rehearse_in_a_fork
 from .python.serve import serve
 from .python.web_server import WebServer
 
@@ -148,6 +149,7 @@ class Zygote:
                 run_trial(server)
                 os._exit(0)
             ahead = WebServer(**request["server"]) if request.get("server") else None
+            rehearse_in_a_fork(server)
             serve(SocketChannel(server), dialler, ahead)
         except OSError as error:
             os.write(2, f"{error}\n".encode())

@@ -29,6 +29,10 @@ def remove_tree(path: Path) -> None:
 
 def link_tree(source: str, target: str) -> None:
     make_folder(target, 0o755)
+    link_contents(source, target)
+
+
+def link_contents(source: str, target: str) -> None:
     with os.scandir(source) as entries:
         for entry in entries:
             copy = f"{target}/{entry.name}"

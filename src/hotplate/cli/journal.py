@@ -1,5 +1,6 @@
 """The server's log: a structured line for each sandbox event and failure, and functions' output."""
 
+import asyncio
 import contextlib
 import json
 import logging
@@ -32,11 +33,12 @@ class Journal(logging.Handler):
         self._waiting: deque[Entry | str] = deque()
         self._dropped = 0
         self._last_detail = ""
-        self._closing = False
+        self._closing = self._will_wake = False
         self._arrived = threading.Event()
         self._thread = threading.Thread(target=self._write_continually, name="journal", daemon=True)
 
     def __enter__(self) -> "Journal":
+        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._thread.start()
         logging.getLogger().addHandler(self)
         logging.getLogger("hotplate").setLevel(logging.INFO)
@@ -99,15 +101,22 @@ class Journal(logging.Handler):
             self._dropped += 1
             return
         self._waiting.append((time.time(), event, fields, text))
-        if not self._arrived.is_set():
-            self._arrived.set()
+        if threading.get_ident() != self._loop_thread:
+            self._wake()
+        elif not self._will_wake:
+            # Not now, since the thread would take the GIL in the middle of somebody's first call.
+            self._will_wake = True
+            self._loop.call_later(_GATHER_FOR, self._wake)
+
+    def _wake(self) -> None:
+        self._will_wake = False
+        self._arrived.set()
 
     def _write_continually(self) -> None:
         reported = 0
         while self._waiting or not self._closing:
             self._arrived.wait()
             if not self._closing:
-                time.sleep(_GATHER_FOR)
                 self._arrived.clear()
             self._write_waiting()
             if (dropped := self._dropped) > reported:

@@ -7,7 +7,12 @@ once, and each sandbox answers sooner and copies fewer shared pages.
 from __future__ import annotations
 
 import contextvars
+import os
+import select
 import socket
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from io import FileIO
+from types import ModuleType
 from typing import Any
 
 from .. import frames
@@ -15,9 +20,10 @@ from . import blocking
 from .channel import SocketChannel
 from .jobs import Jobs
 from .request import Request
-from .serve import await_load
+from .serve import await_load, decode
 
 _ROUNDS = 12
+_LIKELY_POOLED = 0.01
 _SETTINGS = b'{"concurrency": 1, "window": 1, "largest_reply": 99, "variables": {}}'
 _CALL = b"id\n0\nGET\n/\nname=value\nHost:localhost"
 _SOURCE = (
@@ -28,6 +34,17 @@ _SOURCE = (
 def rehearse() -> None:
     for _ in range(_ROUNDS):
         contextvars.copy_context().run(_once)
+
+
+def rehearse_in_a_fork(server: socket.SocketType) -> None:
+    """A load copies shared pages as it writes to them. One that waits in a pool does that ahead."""
+    if not select.select([server], [], [], _LIKELY_POOLED)[0]:
+        decode(_SETTINGS.decode())
+        frames.Decoder().feed(frames.encode(frames.LOAD, frames.NO_CALL, b"", _SETTINGS))
+        FileIO(os.devnull).close()
+        module = ModuleType("rehearsal")
+        module.__spec__ = ModuleSpec("rehearsal", SourceFileLoader("rehearsal", os.devnull))
+        exec(compile(_SOURCE, "rehearsal", "exec", 0, True), module.__dict__)
 
 
 def _once() -> None:

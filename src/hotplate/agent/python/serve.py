@@ -19,7 +19,7 @@ from .jobs import Job, Jobs
 from .request import Request
 from .web_server import WebServer
 
-_decode = json.JSONDecoder().raw_decode
+decode = json.JSONDecoder().raw_decode
 _ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -45,7 +45,7 @@ def await_load(channel: Channel) -> dict[str, Any]:
     while True:
         for kind, number, _, body in channel.receive():
             if kind == frames.LOAD:
-                return dict(_decode(body.decode())[0])
+                return dict(decode(body.decode())[0])
             if kind == frames.CALL:
                 channel.send(frames.REFUSED, number)
 

@@ -139,7 +139,8 @@ class ProcessInstance:
                 self._cgroup.limit_memory(function.memory)
             if function.cpu or function.scaling.target_cpu:
                 await finish_in_thread(self._cgroup.limit_cpu, function.cpu, self.pid)
-            await self._workspace.place(function.code, self._slot / _CODE)
+            if function.code:
+                await self._workspace.place(function.code, self._slot / _CODE)
             if packages := self._zygote.contents.node_packages:
                 # Node.js looks for packages in each folder above a module.
                 (self._slot / "node_modules").symlink_to(packages)
@@ -191,6 +192,7 @@ class ProcessInstance:
 
     def _make_room(self) -> list[Path]:
         make_folder(self._slot, 0o755)
+        make_folder(self._slot / _CODE, 0o755)
         return self._cgroup.make(self._template.memory)
 
     async def _greeting(self, connection: socket.socket) -> int:

@@ -13,7 +13,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from hotplate.artifacts.trees import link_tree, make_folder, remove_tree
+from hotplate.artifacts.trees import link_contents, link_tree, make_folder, remove_tree
 from hotplate.engine.tasks import Tasks, finish_in_thread
 from hotplate.model.function import Code
 
@@ -81,17 +81,16 @@ class Workspace:
             await asyncio.to_thread(remove_tree, spare)
         await self._tasks.join()
 
-    async def place(self, code: Code | None, target: Path) -> None:
-        if code is None:
-            make_folder(target, 0o755)
-        elif spare := self._spares.get(code):
+    async def place(self, code: Code, target: Path) -> None:
+        """`target` is an empty folder, made ahead because that takes longer than the rest."""
+        if spare := self._spares.get(code):
             spare.rename(target)
             self._spares[code] = None
             self._tasks.spawn(self._make_spare(code), "link a spare tree")
         elif code.entries <= _SMALL_TREE:
-            link_tree(code.path, str(target))
+            link_contents(code.path, str(target))
         else:
-            await finish_in_thread(link_tree, code.path, str(target))
+            await finish_in_thread(link_contents, code.path, str(target))
 
     async def _make_spare(self, code: Code) -> None:
         await asyncio.sleep(_SPARE_DELAY)  # the call that took the last one goes first
