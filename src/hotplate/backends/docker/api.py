@@ -8,7 +8,7 @@ from typing import IO, Any
 import aiohttp
 
 from hotplate.backends.docker.endpoint import Endpoint
-from hotplate.model.errors import CallError, Reason
+from hotplate.clients.errors import ServiceError, complaint_in
 
 OLDEST_VERSION = (1, 41)
 
@@ -18,14 +18,8 @@ _ENDLESS = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _GREETING = aiohttp.ClientTimeout(total=5)
 
 
-class DockerError(CallError):
-    def __init__(self, status: int | None, message: str) -> None:
-        """With no status, the engine gave no answer."""
-        super().__init__(Reason.START_FAILED, message)
-        self.status = status
-
-    def copy(self) -> "DockerError":
-        return DockerError(self.status, self.message)
+class DockerError(ServiceError):
+    pass
 
 
 class Api:
@@ -121,7 +115,4 @@ class Api:
 
 
 def _complaint(body: bytes) -> str:
-    try:
-        return str(json.loads(body)["message"])
-    except (ValueError, LookupError, TypeError):
-        return body.decode(errors="replace").strip()
+    return complaint_in(body) or body.decode(errors="replace").strip()

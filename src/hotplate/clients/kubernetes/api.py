@@ -8,8 +8,9 @@ from typing import Any
 
 import aiohttp
 
+from hotplate.clients.errors import ServiceError, complaint_in
 from hotplate.clients.kubernetes.access import Access, find_access
-from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.errors import SetupError
 
 Object = dict[str, Any]
 
@@ -27,14 +28,8 @@ _WATCHING = aiohttp.ClientTimeout(total=WATCH_SECONDS + 15, connect=15)
 _LARGEST_EVENT = 4 * 1024 * 1024
 
 
-class ApiError(CallError):
-    def __init__(self, status: int | None, message: str) -> None:
-        """With no status, the API server gave no answer."""
-        super().__init__(Reason.START_FAILED, message)
-        self.status = status
-
-    def copy(self) -> "ApiError":
-        return ApiError(self.status, self.message)
+class ApiError(ServiceError):
+    pass
 
 
 @contextlib.contextmanager
@@ -153,7 +148,4 @@ class Api:
 
 
 async def _complaint(response: aiohttp.ClientResponse) -> str:
-    try:
-        return str(json.loads(await response.read())["message"])
-    except (ValueError, LookupError, TypeError):
-        return f"status {response.status}"
+    return complaint_in(await response.read()) or f"status {response.status}"
