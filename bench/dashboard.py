@@ -21,6 +21,7 @@ REQUESTS = (
     "/api/v1/overview/calls?window=5m&show=recent&limit=15",
 )
 
+_TURNS_PER_ROUND = 6
 _CASES = ((1, 1), (10_000, 500))
 """How many functions are defined, and how many of those are called."""
 
@@ -38,13 +39,16 @@ def run(plan: Plan) -> Iterator[Result]:
             rate(target, 2 * int(EVERY))
             server.until_settled()
             rates: dict[bool, list[float]] = {True: [], False: []}
-            for number in range(plan.rounds):
+            # Many short turns, since the machine's own swings are far larger than what is sought.
+            for number in range(_TURNS_PER_ROUND * plan.rounds):
                 # Each goes first in turn, because the records grow as the run goes on.
                 for is_open in (True, False) if number % 2 else (False, True):
                     with _open_page(server) if is_open else contextlib.nullcontext():
-                        rates[is_open].append(rate(target, plan.seconds))
-        opened, closed = map(statistics.median, rates.values())
-        figures = f"{opened:,.0f} against {closed:,.0f} calls/s"
+                        rates[is_open].append(rate(target, int(EVERY)))
+        opened, closed = map(statistics.mean, rates.values())
+        differences = [a - b for a, b in zip(*rates.values(), strict=True)]
+        error = statistics.stdev(differences) / len(differences) ** 0.5 / closed
+        figures = f"{opened:,.0f} against {closed:,.0f} calls/s; standard error {error:.2f}"
         measure = f"Dashboard open, {defined:,} defined, {called} called"
         yield Result(measure, opened / closed, 0.95, figures)
 
@@ -54,11 +58,11 @@ def _open_page(server: servers.Hotplate) -> Iterator[None]:
     closed = threading.Event()
 
     def poll() -> None:
-        while True:
+        pause = EVERY / 2  # so that a turn has as many polls as that long a time has
+        while not closed.wait(pause):
             overview, calls = map(json.loads, threads.map(server.admin, REQUESTS))
             require(overview["summary"]["calls"] and calls, "the dashboard showed no calls")
-            if closed.wait(EVERY):
-                return
+            pause = EVERY
 
     with ThreadPoolExecutor(1 + len(REQUESTS)) as threads:
         polling = threads.submit(poll)
