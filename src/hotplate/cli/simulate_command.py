@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from hotplate.cli.options import DURATION, SIZE, Parsed, json_flag, setting
+from hotplate.cli.options import DURATION, SIZE, Parsed, json_flag
 from hotplate.model.function import Scaling
 from hotplate.model.units import parse_idle_timeout
 from hotplate.simulation.trace import START_COSTS
@@ -25,22 +25,22 @@ def _chart_file(text: str) -> Path:
     return path
 
 
-@click.command()
+@click.command(context_settings={"show_default": True})
 @click.argument("trace", type=click.Path(exists=True, path_type=Path))
-@setting(
+@click.option(
     "--idle-timeout",
     type=Parsed("duration|auto", _idle_timeout),
     multiple=True,
     default=("10m", "auto"),
     help="Give it once for each to compare.",
 )
-@setting("--backend", type=click.Choice(list(START_COSTS)), help="Take its usual start cost.")
-@setting("--start-cost", type=DURATION, help="By default as recorded, or that of a process.")
-@setting("--concurrency", type=click.IntRange(1), help="By default as recorded, or 1.")
-@setting("--memory", type=SIZE, help="Of each sandbox. By default as in the trace, or 256Mi.")
-@setting("--max-instances", type=click.IntRange(1), default=Scaling().max_instances)
-@setting("--memory-budget", type=SIZE, help="For all sandboxes together.")
-@setting("--seed", type=int, default=0, help="For when in its minute each call falls.")
+@click.option("--backend", type=click.Choice(list(START_COSTS)), help="Take its usual start cost.")
+@click.option("--start-cost", type=DURATION, help="By default as recorded, or that of a process.")
+@click.option("--concurrency", type=click.IntRange(1), help="By default as recorded, or 1.")
+@click.option("--memory", type=SIZE, help="Of each sandbox. By default as in the trace, or 256Mi.")
+@click.option("--max-instances", type=click.IntRange(1), default=Scaling().max_instances)
+@click.option("--memory-budget", type=SIZE, help="For all sandboxes together.")
+@click.option("--seed", type=int, default=0, help="For when in its minute each call falls.")
 @click.option("--plot", type=Parsed("file", _chart_file), help="Also draw a chart, as SVG.")
 @json_flag
 def simulate(

@@ -13,7 +13,7 @@ from hotplate.model.invocation import BodyStream, Headers, Reply
 from hotplate.model.record import Record
 from hotplate.model.units import format_duration
 from hotplate.web.proxying import Tunnel
-from hotplate.web.responses import WRITTEN, header_lines, header_pairs
+from hotplate.web.responses import WRITTEN, header_lines, header_pairs, respond
 
 _STEP = 64 * 1024
 # How a reply is framed, and what hotplate says about it, are not for the function to set.
@@ -53,7 +53,25 @@ def function_headers(headers: Headers) -> tuple[str, str]:
     return header_lines(passed_on), header_lines(lengths[:1])
 
 
-async def stream_reply(
+async def send_reply(
+    request: web.BaseRequest,
+    call: RunningCall,
+    reply: Reply,
+    own_lines: str,
+    tunnel: Tunnel | None,
+    stall_timeout: float,
+) -> web.StreamResponse:
+    """`own_lines` are headers of ours, from `header_lines`."""
+    headers, length = function_headers(reply.headers)
+    if reply.stream:
+        return await _stream(
+            request, call, reply, own_lines + headers + length, tunnel, stall_timeout
+        )
+    promised = length if request.method == "HEAD" and not reply.body else ""
+    return respond(request, reply.status, own_lines + headers + promised, reply.body)
+
+
+async def _stream(
     request: web.BaseRequest,
     call: RunningCall,
     reply: Reply,

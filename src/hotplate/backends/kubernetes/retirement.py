@@ -6,8 +6,8 @@ import time
 
 from hotplate.backends.kubernetes import names
 from hotplate.backends.kubernetes.cluster import Cluster
+from hotplate.backends.kubernetes.pod_tasks import PodTasks
 from hotplate.clients.kubernetes.api import PODS, ApiError, Object
-from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError
 from hotplate.model.pods import PodOptions
 
@@ -26,19 +26,14 @@ def retirement(options: PodOptions, port: int) -> Object:
 class Retirements:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._pending: dict[str, asyncio.Task[None]] = {}
-        self._tasks = Tasks()
+        self._tasks = PodTasks("remove a retired pod", self._remove)
+        self.close = self._tasks.close
 
     def changed(self, pod: Object, *, is_gone: bool) -> None:
-        uid = pod["metadata"]["uid"]
         if is_gone or names.is_deleted(pod):
-            if task := self._pending.pop(uid, None):
-                task.cancel()
-        elif names.is_leaving(pod) and uid not in self._pending:
-            self._pending[uid] = self._tasks.spawn(self._remove(pod), "remove a retired pod")
-
-    async def close(self) -> None:
-        await self._tasks.cancel()
+            self._tasks.end(pod)
+        elif names.is_leaving(pod):
+            self._tasks.begin(pod)
 
     async def _remove(self, pod: Object) -> None:
         with contextlib.suppress(KeyError, ValueError):

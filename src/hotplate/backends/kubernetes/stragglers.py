@@ -9,8 +9,8 @@ import contextlib
 
 from hotplate.backends.kubernetes import names, status
 from hotplate.backends.kubernetes.cluster import Cluster
+from hotplate.backends.kubernetes.pod_tasks import PodTasks
 from hotplate.clients.kubernetes.api import Object
-from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError
 
 _ASK_EVERY = 2.0
@@ -19,19 +19,14 @@ _ASK_EVERY = 2.0
 class Stragglers:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._pending: dict[str, asyncio.Task[None]] = {}
-        self._tasks = Tasks()
+        self._tasks = PodTasks("dismiss a deleted pod", self._dismiss)
+        self.close = self._tasks.close
 
     def changed(self, pod: Object, *, is_gone: bool) -> None:
-        uid = pod["metadata"]["uid"]
         if is_gone:
-            if task := self._pending.pop(uid, None):
-                task.cancel()
-        elif names.is_deleted(pod) and status.address(pod) and uid not in self._pending:
-            self._pending[uid] = self._tasks.spawn(self._dismiss(pod), "dismiss a deleted pod")
-
-    async def close(self) -> None:
-        await self._tasks.cancel()
+            self._tasks.end(pod)
+        elif names.is_deleted(pod) and status.address(pod):
+            self._tasks.begin(pod)
 
     async def _dismiss(self, pod: Object) -> None:
         while True:

@@ -20,8 +20,8 @@ from hotplate.model.invocation import Invocation, RawHeaders
 from hotplate.model.limits import Limits
 from hotplate.web.bodies import Buffers, arrived_body, stream_body
 from hotplate.web.proxying import Tunnel, wants_websocket
-from hotplate.web.replies import function_headers, own_headers, stream_reply
-from hotplate.web.responses import header_pairs, respond
+from hotplate.web.replies import own_headers, send_reply
+from hotplate.web.responses import header_pairs
 
 _LOAD_ROUTES = ("/specialize", "/v2/specialize")
 
@@ -87,15 +87,8 @@ class Gateway:
                 self._metrics.routed(
                     target.key, passage.pattern, request.method, status, verdict, taken
                 )
-        headers, length = function_headers(reply.headers)
-        headers = own_headers(call.record) + passage.reply_lines + headers
-        if reply.stream:
-            return await stream_reply(
-                request, call, reply, headers + length, tunnel, self._limits.stall_timeout
-            )
-        if request.method == "HEAD" and not reply.body:
-            headers += length
-        return respond(request, reply.status, headers, reply.body)
+        own = own_headers(call.record) + passage.reply_lines
+        return await send_reply(request, call, reply, own, tunnel, self._limits.stall_timeout)
 
     def _as_a_proxy(
         self, request: web.BaseRequest, invocation: Invocation, *, is_read: bool

@@ -17,8 +17,8 @@ from hotplate.model.units import parse_duration
 from hotplate.web.bodies import Buffers, arrived_body, stream_body
 from hotplate.web.problems import problem
 from hotplate.web.proxying import Tunnel, forwarded_headers, wants_websocket
-from hotplate.web.replies import function_headers, own_headers, stream_reply
-from hotplate.web.responses import header_pairs, respond
+from hotplate.web.replies import own_headers, send_reply
+from hotplate.web.responses import header_pairs
 
 _TIMEOUT_HEADER = "Hotplate-Timeout"
 _LONGEST_PATIENCE = 365 * 86400.0
@@ -73,14 +73,8 @@ class NativeFront:
         finally:
             if buffered:
                 self._buffers.release(buffered)
-        headers, length = function_headers(reply.headers)
-        headers = own_headers(call.record) + headers
-        if reply.stream:
-            return await stream_reply(
-                request, call, reply, headers + length, tunnel, self._limits.stall_timeout
-            )
-        promised = length if request.method == "HEAD" and not reply.body else ""
-        return respond(request, reply.status, headers + promised, reply.body)
+        own = own_headers(call.record)
+        return await send_reply(request, call, reply, own, tunnel, self._limits.stall_timeout)
 
     def _admit(self, request: web.BaseRequest, invocation: Invocation, needs_key: bool) -> str:
         """Returns who is calling, if that is known. Raises `CallError`."""
