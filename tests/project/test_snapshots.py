@@ -79,6 +79,7 @@ async def test_a_large_tree_is_placed_whole_with_or_without_a_spare(tmp_path):
     workspace.open()
     await workspace.keep_spares([code])
     for slot in (tmp_path / "first", tmp_path / "second"):
+        slot.mkdir()
         await workspace.place(code, slot)
         assert {name: (slot / name).read_text() for name in names(slot)} == files
     await workspace.close()

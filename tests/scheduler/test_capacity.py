@@ -1,4 +1,5 @@
 import itertools
+import gc
 import sys
 
 from hotplate.model.function import Placement, Strategy
@@ -200,11 +201,13 @@ def _lines_run(work):
         return count
 
     previous = sys.gettrace()
+    gc.disable()  # or the finalizers of earlier tests' garbage would be counted
     sys.settrace(count)
     try:
         work()
     finally:
         sys.settrace(previous)
+        gc.enable()
     return lines
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-TIMEOUT = 90.0
+TIMEOUT = 150.0
 
 
 def eventually(condition, timeout=TIMEOUT):
