@@ -1,5 +1,5 @@
-import itertools
 import gc
+import itertools
 import sys
 
 from hotplate.model.function import Placement, Strategy
