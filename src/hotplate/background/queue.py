@@ -10,7 +10,7 @@ import itertools
 import logging
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from copy import copy
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -178,10 +178,8 @@ class BackgroundQueue:
             self._line_up(job)
             return job
 
-    @contextlib.asynccontextmanager
-    async def _changing(self, job_id: str) -> AsyncIterator[None]:
-        async with self._changes.setdefault(job_id, asyncio.Lock()):
-            yield
+    def _changing(self, job_id: str) -> asyncio.Lock:
+        return self._changes.setdefault(job_id, asyncio.Lock())
 
     async def _save(self, job: Job, result: JobResult | None = None) -> None:
         """`job` is a changed copy, which takes the place of the one in the backlog."""
@@ -239,11 +237,10 @@ class BackgroundQueue:
         call = self._calls[job.id] = self._engine.submit(invocation_of(job, request))
         job.call = call.id
         try:
-            return await outcome_of(
-                call, self._engine.status, self._limits.reply_size
-            ), function.retries
+            outcome = await outcome_of(call, self._engine.status, self._limits.reply_size)
         finally:
             del self._calls[job.id]
+        return outcome, function.retries
 
     async def _record(self, job: Job, outcome: Outcome) -> None:
         async with self._changing(job.id):
