@@ -1,5 +1,6 @@
 """The runner with no cluster, and the wrapper server on its own."""
 
+import errno
 import json
 import os
 import shutil
@@ -170,6 +171,15 @@ def test_a_binary_that_runs_out_of_memory_is_told_so(tmp_path):
         assert "memory limit" in runner.client.refusal("obey:v1", b"#!exec tail /dev/zero\n")[1]
 
 
+def overwrite(script, text):
+    """Linux refuses for the instant in which the next process is being started from it."""
+    try:
+        return script.write_text(text)
+    except OSError as error:
+        if error.errno != errno.ETXTBSY:
+            raise
+
+
 @pytest.mark.parametrize("place", ["functions/f", "elsewhere/f"])
 def test_a_binary_is_followed_as_it_is_edited_replaced_and_deleted(tmp_path, place):
     file, script = tmp_path / place, "#!/bin/sh\necho {} >&2; cat\n".format
@@ -179,7 +189,7 @@ def test_a_binary_is_followed_as_it_is_edited_replaced_and_deleted(tmp_path, pla
         each.chmod(0o755)
     with Porch(tmp_path, "--backend=process", "--config=listed") as runner:
         assert runner.client.evaluate("f:v1").log == b"1\n"
-        file.write_text(script(22))
+        eventually(lambda: overwrite(file, script(22)))
         assert runner.client.evaluate("f:v1").log == b"22\n"
         (tmp_path / "new").replace(file)
         assert runner.client.evaluate("f:v1").log == b"3\n"

@@ -150,6 +150,6 @@ def _revision_of(path: Path) -> str | None:
     """An edit changes it, since a process that was started ahead has the old code."""
     with contextlib.suppress(OSError, ValueError):
         if stat.S_ISREG((found := path.stat()).st_mode):
-            marks = (found.st_ino, found.st_size, found.st_ctime_ns)
+            marks = (found.st_ino, found.st_mode, found.st_size, found.st_ctime_ns)
             return hashlib.sha256(repr(marks).encode()).hexdigest()[:12]
     return None
