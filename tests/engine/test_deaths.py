@@ -26,3 +26,21 @@ async def test_a_crash_does_not_become_a_timeout_while_its_cause_is_awaited(monk
         with pytest.raises(CallError, match="exited with code 3") as raised:
             await engine.invoke(Invocation("f"))
     assert raised.value.reason is Reason.CRASHED
+
+
+async def test_a_failed_load_has_the_output_that_comes_after_it(monkeypatch):
+    async def refuse(*_):
+        raise CallError(Reason.LOAD_FAILED, "it exited")
+
+    async def report_output(instance):
+        instance.listener.wrote("stderr", b"no config\n")
+        return Exit(3)
+
+    monkeypatch.setattr(_Session, "load", refuse)
+    monkeypatch.setattr(PodInstance, "output_delay", 0.25)
+    monkeypatch.setattr(PodInstance, "stop", report_output)
+    async with Engine(InMemoryBackend(Cluster()), NamingRuntime()) as engine:
+        engine.define(function())
+        with pytest.raises(CallError, match="it exited") as raised:
+            await engine.invoke(Invocation("f"))
+    assert raised.value.detail == "no config\n"

@@ -91,7 +91,8 @@ class Supervisor:
         except ClaimLost:
             claim_lost = self._detach = True
         except Exception as error:
-            self._task = None
+            self._task, self._ending = None, True
+            await self._hear_out()
             self._report(error)
         self._task, self._ending = None, True
         try:
@@ -300,6 +301,16 @@ class Supervisor:
         held_back, self._held_back = self._held_back, []
         for call in held_back:
             self.send(call)
+
+    async def _hear_out(self) -> None:
+        """Why a load failed is often in output that is still on its way, and `stop` awaits it.
+
+        A shared sandbox is not ours alone to stop, and sends its output ahead of the failure.
+        """
+        if not self.started or not self.sandbox.is_starting or isinstance(self.instance, Shared):
+            return
+        if self.instance.output_delay:
+            await self.instance.stop()
 
     def _report(self, error: Exception) -> None:
         sandbox = self.sandbox

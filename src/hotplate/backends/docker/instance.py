@@ -92,6 +92,7 @@ class DockerInstance:
                     raise CallError(Reason.START_FAILED, f"{message}: {why}") from None
             except CallError as error:
                 message = f"environment {self._template.environment.name}: {error.message}"
+                await self.stop()  # for the rest of its output
                 output = self._output.unheard.decode(errors="replace")
                 raise CallError(error.reason, message, output + error.detail) from None
 
