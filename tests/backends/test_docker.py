@@ -11,6 +11,7 @@ from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.docker.api import Api, DockerError
 from hotplate.backends.docker.backend import DockerBackend
+from hotplate.backends.docker.daemon import Daemon
 from hotplate.backends.docker.endpoint import find_endpoint
 from hotplate.backends.docker.output import Demultiplexer
 from hotplate.backends.docker.settings import DockerSettings
@@ -87,6 +88,27 @@ class TestFailures(FailureSuite):
         with pytest.raises(CallError, match="stopped from outside") as raised:
             await running
         assert raised.value.reason.fault == "platform"
+
+    async def test_a_crash_is_the_function_s_however_slowly_the_engine_clears_up(
+        self, site, engine, monkeypatch
+    ):
+        held, usual_delay, dispatch = [], 0.1, Daemon._dispatch
+
+        async def kill_slowly(api, method, path, *more, real=Api.call, **query):
+            if path.endswith("/kill"):
+                await soon(lambda: held)
+                await asyncio.sleep(2 * usual_delay)
+                dispatch(*held[0])
+            return await real(api, method, path, *more, **query)
+
+        engine.define(site.function(GATE))
+        await call(engine, b"open")
+        with monkeypatch.context() as patch:
+            patch.setattr("hotplate.backends.docker.instance._EVENT_DELAY", usual_delay)
+            patch.setattr(Daemon, "_dispatch", lambda *event: held.append(event))
+            patch.setattr(Api, "call", kill_slowly)
+            with pytest.raises(CallError, match="exited with code 3"):
+                await call(engine, b"crash")
 
     async def test_a_container_that_is_asked_to_stop_finishes_its_calls(self, site, engine, seen):
         engine.define(site.function(ECHO.replace("time.sleep", "print('entered'); time.sleep")))

@@ -15,7 +15,7 @@ OLDEST_VERSION = (1, 41)
 _NEWEST_VERSION = (1, 47)
 _BRIEF = aiohttp.ClientTimeout(total=60)
 _ENDLESS = aiohttp.ClientTimeout(total=None, sock_connect=10)
-_GREETING = aiohttp.ClientTimeout(total=5)
+_GREETING = aiohttp.ClientTimeout(total=20, sock_connect=5)
 
 
 class DockerError(ServiceError):

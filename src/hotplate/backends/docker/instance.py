@@ -26,7 +26,10 @@ _LARGEST_IN_MEMORY = 4 * MIB
 _KNOCK_EVERY = 0.005
 _UNREACHABLE_AFTER = 20.0
 _EVENT_DELAY = 2.0
-"""How long the engine may take to report an end that has happened."""
+"""How long the engine usually takes, at most, to report an end that has happened."""
+_LONGEST_DEATH = 30.0
+"""From a kill to its `die` event, which a busy engine sends only once it has cleared up."""
+_LOST = "was lost with the connection to Docker"
 
 
 class DockerInstance:
@@ -124,10 +127,10 @@ class DockerInstance:
     def flush_output(self) -> None:
         """What is on its way is still with the engine."""
 
-    def ran_out_of_memory(self) -> bool:
+    def ran_out_of_memory(self, within: float = _EVENT_DELAY) -> bool:
         """Only just now, since an earlier kill may have been of a child that nobody missed."""
         at, self._memory_kill_at = self._memory_kill_at, -math.inf
-        return time.monotonic() - at < _EVENT_DELAY
+        return time.monotonic() - at < within
 
     async def pause(self) -> None:
         await finish(self._api.call("POST", f"{self._path}/pause"))
@@ -192,7 +195,8 @@ class DockerInstance:
         elif action == "kill" and not self._is_killed:
             self._lose("was stopped from outside hotplate")
         elif action == "die" and not self._died.done():
-            self._died.set_result((int(attributes["exitCode"]), self.ran_out_of_memory()))
+            code = int(attributes["exitCode"])
+            self._died.set_result((code, self.ran_out_of_memory(within=_LONGEST_DEATH)))
             if self._listener and not self._stopping:
                 self._listener.exited()
 
@@ -200,8 +204,8 @@ class DockerInstance:
         """If no event follows to say that it has ended, it is the engine that has."""
 
         def check() -> None:
-            if not self._died.done():
-                self._lose("was lost with the connection to Docker")
+            if not self._died.done() and not self._stopping:  # `_stop` asks the engine itself
+                self._lose(_LOST)
 
         asyncio.get_running_loop().call_later(_EVENT_DELAY, check)
 
@@ -228,11 +232,11 @@ class DockerInstance:
 
     async def _kill(self) -> None:
         self._is_killed = True
-        try:
+        with contextlib.suppress(DockerError):
+            # However busy the engine is, it answers only once it has sent the event.
             with self._api.allowing(404, 409):
                 await self._api.call("POST", f"{self._path}/kill")
-        except DockerError:
-            # Its agent ends when we hang up, and the engine's return clears up the rest.
-            self._taken = self._taken or "was lost with the connection to Docker"
-        else:
             await asyncio.wait([self._died], timeout=_EVENT_DELAY)
+        if not self._died.done():
+            # Its agent ends when we hang up, and the engine's return clears up the rest.
+            self._taken = self._taken or _LOST

@@ -15,7 +15,7 @@ from hotplate.model.function import Function
 from hotplate.runtimes.http.connections import Connections
 from hotplate.runtimes.http.relay import Relay
 
-_WAIT_FOR_AN_EXIT = 0.25
+_WAIT_FOR_AN_EXIT = 1.0
 """A server that hangs up has often died, and its exit says more than a closed connection does."""
 
 

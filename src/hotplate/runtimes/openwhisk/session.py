@@ -15,7 +15,7 @@ from hotplate.runtimes.openwhisk.request import Request, Undelivered
 
 _UNAVAILABLE = 503
 _STRAGGLERS = 0.05
-_LAST_WORDS = 0.25
+_LAST_WORDS = 1.0
 
 
 class WhiskRuntime:
