@@ -6,6 +6,7 @@ import uvloop
 from hypothesis import HealthCheck, settings
 
 from tests.support import services
+from tests.support.gate import Gate
 from tests.support.server import Server
 
 settings.register_profile(
@@ -46,3 +47,9 @@ def serve(tmp_path):
         yield lambda files, *flags, **more: stack.enter_context(
             Server(tmp_path, files, *flags, **more)
         )
+
+
+@pytest.fixture
+def gate():
+    with contextlib.closing(Gate()) as shut:
+        yield shut

@@ -174,7 +174,9 @@ class BackendContract:
         if not isinstance(probe.instance, Metered):
             pytest.skip("this backend leaves CPU scaling to its platform")
         before = await probe.instance.cpu_seconds()
-        await probe.evaluate("next(0 for _ in iter(int, 1) if time.process_time() > 0.4)")
+        await probe.evaluate(
+            "(lambda end: any(time.process_time() > end for _ in iter(int, 1)))(time.process_time() + 0.3)"
+        )
         assert await probe.instance.cpu_seconds() - before > 0.2
 
     async def test_a_start_that_is_cancelled_at_any_moment_leaves_nothing(self, site, backend):

@@ -133,7 +133,7 @@ async def test_a_pod_that_cannot_start_says_why(site, tmp_path, strategy, obstac
             "unknown field.*nodeselector",
         )
     async with engine_on(site, **settings) as engine:
-        engine.define(site.function(ECHO, strategy=strategy, start_timeout=30))
+        engine.define(site.function(ECHO, strategy=strategy))
         with pytest.raises(CallError, match=cause) as raised:
             await call(engine)
     assert raised.value.reason == "start_failed"
@@ -158,9 +158,7 @@ async def test_a_missing_verb_is_named(site, tmp_path):
 @needs("kubernetes")
 async def test_a_minimum_that_cannot_load_keeps_giving_the_cause(site):
     async with engine_on(site) as engine:
-        engine.define(
-            site.function("1 / 0", strategy=Strategy.DEDICATED, min_instances=1, start_timeout=20)
-        )
+        engine.define(site.function("1 / 0", strategy=Strategy.DEDICATED, min_instances=1))
         for _ in range(2):
             with pytest.raises(CallError, match="ZeroDivisionError") as raised:
                 await call(engine)
@@ -176,7 +174,7 @@ async def test_a_pod_that_misses_its_sigterm_does_not_stay_for_its_grace_period(
         engine.resize_pool(pool, 1)
         await engine.until(lambda: engine.status.pools()[0].ready)
         engine.resize_pool(pool, 0)
-        await asyncio.to_thread(eventually, lambda: not site.namespace.get("pods"), 100)
+        await asyncio.to_thread(eventually, lambda: not site.namespace.get("pods"))
 
 
 @needs("kubernetes")

@@ -10,7 +10,7 @@ from hotplate.model.invocation import Invocation
 from tests.backends.contract import BackendContract
 from tests.backends.failures import ECHO, GATE, FailureSuite, call
 from tests.backends.site import ProcessSite
-from tests.support.waiting import soon
+from tests.support.waiting import TIMEOUT, soon
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ class TestFailures(FailureSuite):
         scaling = {"strategy": Strategy.DEDICATED, "placement": Placement.SPREAD, "concurrency": 9}
         target = {"cpu_request": 0.1, "target_cpu": 50, "scale_down_after": 0.3}
         engine.define(site.function(busy, max_instances=3, **scaling, **target))
-        async with asyncio.timeout(30):
+        async with asyncio.timeout(TIMEOUT):
             while len(engine.status.sandboxes()) < 3:
                 await call(engine)
         await soon(lambda: len(engine.status.sandboxes()) == 1)

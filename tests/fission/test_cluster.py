@@ -102,21 +102,8 @@ def test_a_pod_is_found_through_its_slice_and_leaves_it_well_before_it_is_delete
     [address] = eventually(lambda: endpoints(cluster, "sliced"))
     assert (cluster.address_of(posted), cluster.untap(posted, address).status) == (address, 200)
     assert cluster.tap(posted, address).status == 200
-    service = cluster.namespace.get(
-        "service", f"fn-sliced-{hashlib.sha256(uid.encode()).hexdigest()[:8]}"
-    )
-    assert service["spec"]["clusterIP"] == "None"
     [pod] = labelled(
         cluster, "pods", f"functionUid={uid},managed=false,fission.io/function-generation=1"
-    )
-    eventually(
-        lambda: conditions(cluster, "functions", "sliced") == {"Ready": ("True", "Available")}
-    )
-    eventually(
-        lambda: (
-            conditions(cluster, "httptriggers", "sliced").get("RouteAdmitted")
-            == ("True", "RouteAdmitted")
-        )
     )
 
     with contextlib.closing(http.client.HTTPConnection(address, timeout=30)) as caller:
@@ -131,6 +118,20 @@ def test_a_pod_is_found_through_its_slice_and_leaves_it_well_before_it_is_delete
         eventually(lambda: not answers() or time.monotonic() > until)
         assert labelled(cluster, "pods", f"functionUid={uid},!fission.io/served")
     eventually(lambda: not labelled(cluster, "pods", f"functionUid={uid}"))
+
+    service = cluster.namespace.get(
+        "service", f"fn-sliced-{hashlib.sha256(uid.encode()).hexdigest()[:8]}"
+    )
+    assert service["spec"]["clusterIP"] == "None"
+    eventually(
+        lambda: conditions(cluster, "functions", "sliced") == {"Ready": ("True", "Available")}
+    )
+    eventually(
+        lambda: (
+            conditions(cluster, "httptriggers", "sliced").get("RouteAdmitted")
+            == ("True", "RouteAdmitted")
+        )
+    )
     cluster.namespace.kubectl("delete", "functions", "sliced")
     eventually(lambda: not labelled(cluster, "services", f"functionUid={uid}"))
     eventually(
@@ -173,9 +174,7 @@ def test_each_kind_of_change_has_its_effect_and_fails_no_call(cluster):
     eventually(lambda: len(labelled(cluster, "deployments", "functionName=changing")) == 1)
     namespace.kubectl("delete", "environments", "own")
     namespace.kubectl("delete", "functions", "changing")
-    eventually(
-        lambda: not labelled(cluster, "deployments,services,hpa", "functionName=changing"), 60
-    )
+    eventually(lambda: not labelled(cluster, "deployments,services,hpa", "functionName=changing"))
 
 
 def test_newdeploy_is_a_deployment_a_service_and_an_autoscaler(cluster):

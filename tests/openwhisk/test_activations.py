@@ -267,7 +267,8 @@ def test_parameters_are_decrypted_with_the_key_that_each_names(invoker):
     ids=["raises", "syntax", "exits", "exits in init", "memory", "hangs"],
 )
 def test_a_user_s_fault_is_status_2_and_costs_the_container(invoker, code, apache, go):
-    record = invoker.run(invoker.couch.action("faulty", code, timeout=3000))
+    timeout = 3000 if "time limits" in apache else 30_000
+    record = invoker.run(invoker.couch.action("faulty", code, timeout=timeout))
     assert error_of(record) == (
         2,
         apache if invoker.is_apache else go or apache.replace("action", "function"),

@@ -203,7 +203,7 @@ async def test_a_signal_lets_a_running_action_be_acked_and_stored_and_leaves_not
         invoker.process.terminate()
         assert not (await acks)[0]["isSystemError"]
         assert not controller.pings[-1]["isEnabled"]
-    assert invoker.process.wait(30) == 0
+    assert invoker.process.wait() == 0
     assert invoker.couch.record(message)["response"]["result"] == {"seconds": 3}
     assert not things_of(owner_of(invoker))
 
@@ -318,6 +318,6 @@ def test_the_chart_runs_an_invoker_on_the_node_s_docker(tmp_path):
             "pod-security.kubernetes.io/enforce=privileged",
         )
         helm("install", "hotplate", ROOT / "chart", "--namespace", namespace.name, values=values)
-        ack = eventually(result, 120)
+        ack = eventually(result)
         namespace.kubectl("delete", "statefulset", "hotplate", "--cascade=foreground")
     assert (ack["instance"]["instance"], ack["response"]["response"]["result"]) == (0, {"a": 1})

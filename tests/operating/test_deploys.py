@@ -14,7 +14,7 @@ from tests.support.server import Server
 from tests.support.services import CONTAINER_BACKENDS, on
 from tests.support.waiting import eventually
 
-SLOW = "import time\ndef handler(request):\n    time.sleep(float(request.text))\n    return 'done'"
+SLOW = "import time\ndef handler(request):\n    eval(request.text)\n    return 'done'"
 SECRET = "import os\ndef handler(request): return os.environ['TOKEN']"
 USES_SECRET = "functions: {f: {secrets: {TOKEN: {from_store: db}}}}"
 
@@ -143,7 +143,7 @@ def test_a_rollback_passes_over_a_version_that_was_rolled_back(server):
     assert (roll_back("?to=2"), roll_back(f"?to={third['revision']}")) == ("bad", "worse")
 
 
-def test_deleting_lets_running_and_waiting_calls_finish(server):
+def test_deleting_lets_running_and_waiting_calls_finish(server, gate):
     send(server, {"slow.py": SLOW, "hotplate.yaml": "functions: {slow: {max_instances: 1}}"})
 
     def load():
@@ -151,8 +151,11 @@ def test_deleting_lets_running_and_waiting_calls_finish(server):
         return found["running"], found["waiting"]
 
     with ThreadPoolExecutor(2) as threads:
-        calls = [threads.submit(server.call, "slow", b"1") for _ in range(2)]
+        calls = [
+            threads.submit(server.call, "slow", f"{gate.wait}, time.sleep(0.5)") for _ in range(2)
+        ]
         eventually(lambda: load() == (1, 1))
+        gate.open()
         assert server.ask("DELETE", "deploys/slow").json()["drained"]
     assert [each.result().text for each in calls] == ["done", "done"]
     assert (server.call("slow").status, server.sandboxes("slow")) == (404, [])

@@ -95,9 +95,8 @@ def test_any_image_runs_and_fails_in_the_usual_words(request, tmp_path, backend,
             FAILURE.replace("obey:v1", image),
         )
         killed = FAILED.replace("exit 3", "exit 137").encode()
-        assert client.refusal(image, killed)[1] == FAILURE.replace("obey:v1", image).replace(
-            "code 3", "code 137"
-        )
+        usual = FAILURE.replace("obey:v1", image).replace("code 3", "code 137")
+        eventually(lambda: client.refusal(image, killed)[1] == usual)  # see test_runner.py
         assert "it is empty" in client.refusal(image, b"#!true\n")[1]
         odd, by_digest = push("odd_name.1", "V_1.0", Entrypoint=None, Cmd=["/function"])
         push("obey", "v1.2.0", Cmd=["never", "joined"], Entrypoint=["/bin/cat"])
@@ -126,7 +125,7 @@ def test_two_runners_share_pods_within_the_maximum_and_adopt_them_after_a_restar
     for each in runners:
         each.process.terminate()
         each.process.wait()
-    restarted = runner("--hold-for=3s", "--pod-ttl=3s")
+    restarted = runner("--hold-for=3s", "--pod-ttl=10s")
     assert [each["location"] for each in restarted.sandboxes(image)] == [f"pod {shared}"]
     assert pod_of(restarted, image) == shared
     eventually(lambda: not pods(namespace) and not namespace.get("services"))
@@ -147,11 +146,12 @@ def test_load_adds_pods_which_then_take_turns_and_a_killed_one_costs_no_call(
     for each in slow:
         each.cancel()
     eventually(lambda: not porch.running(image))
-    assert list(Counter(pod_of(porch, image) for _ in range(30)).values()) == [10, 10, 10]
-    running = porch.client.begin(image, b"#!sleep 5; cat /etc/hostname >&2; cat\n" + EMPTY)
-    [busy] = eventually(
-        lambda: [each["location"][4:] for each in porch.sandboxes(image) if each["running"]]
-    )
+    turns = [pod_of(porch, image) for _ in range(30)]
+    assert list(Counter(turns).values()) == [10, 10, 10]
+    busy = turns[0]
+    hang_there = f"#![ $(cat /etc/hostname) = {busy} ] && sleep 600;".encode()
+    running = porch.client.begin(image, hang_there + WHERE[2:])
+    eventually(lambda: porch.running(image))
     namespace.kubectl("delete", "pod", busy, "--now", "--wait=false")
     assert running.result().log.decode().strip() != busy
     before = sum(each["calls"] for each in porch.sandboxes(image))

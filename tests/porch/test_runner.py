@@ -154,13 +154,9 @@ def test_a_failure_has_the_code_the_results_and_stderr(either):
     [("kill -9 $$", "was killed by signal 9 (Killed)"), ("exit 137", "exited with code 137")],
 )
 def test_a_killed_function_keeps_its_results_and_stderr(either, end, words):
-    either.evaluate(
-        "obey:v1"
-    )  # or an earlier kill for memory, of any process, could be taken for it
-    assert either.refusal("obey:v1", FAILED.replace("exit 3", end).encode()) == (
-        "INTERNAL",
-        FAILURE.replace("exited with code 3", words),
-    )
+    killed, usual = FAILED.replace("exit 3", end), FAILURE.replace("exited with code 3", words)
+    # If another test's process is killed for its memory meanwhile, that could be taken for this.
+    eventually(lambda: either.refusal("obey:v1", killed.encode()) == ("INTERNAL", usual))
 
 
 def test_a_binary_that_runs_out_of_memory_is_told_so(tmp_path):
@@ -256,9 +252,12 @@ def test_the_next_process_is_started_ahead(wrapper):
 
 def test_a_wrapper_drains_and_says_when_its_entrypoint_cannot_start(tools, runner):
     process, client = start_wrapper(tools, runner.project / "functions/obey")
-    running = client.begin("f", b"#!sleep 1.01; cat\n" + EMPTY)
-    eventually(lambda: sleepers("1.01"))
+    seconds, probe = f"7{os.getpid()}", [tools / "grpc-health-probe", f"-addr={client.address}"]
+    running = client.begin("f", f"#!sleep {seconds}; cat\n".encode() + EMPTY)
+    [sleeper] = eventually(lambda: sleepers(seconds))
     process.send_signal(signal.SIGTERM)
+    eventually(lambda: subprocess.run(probe, capture_output=True).returncode)
+    sleeper.kill()
     assert (running.result().resource_list, process.wait()) == (EMPTY, 0)
     process, client = start_wrapper(tools, "/absent")
     assert client.refusal("f") == (

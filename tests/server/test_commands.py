@@ -25,7 +25,7 @@ FILES = {
             return f"{request.method} {request.path} {dict(request.query)} {request.text}"
     """,
     "fail.py": "def handler(request): raise ValueError('no good')",
-    "slow.py": "import time\ndef handler(request): return time.sleep(int(request.text)) or 'done'",
+    "slow.py": "import time\ndef handler(request): return eval(request.text) or 'done'",
 }
 
 
@@ -126,18 +126,19 @@ def test_logs_follows_and_shows_control_characters_as_text(server):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_drains_running_and_waiting_calls(serve, number):
+def test_a_signal_drains_running_and_waiting_calls(serve, gate, number):
     server = serve(
         FILES | {"hotplate.yaml": "defaults: {max_instances: 1}"}, start_new_session=True
     )
     with ThreadPoolExecutor(2) as callers:
-        responses = callers.map(server.call, ["slow"] * 2, ["1"] * 2)
+        responses = callers.map(server.call, ["slow"] * 2, [gate.wait] * 2)
         eventually(
             lambda: any(each["waiting"] and each["running"] for each in server.api("functions"))
         )
         processes = server.descendants()
         os.killpg(server.process.pid, number)  # as a terminal does
         eventually(lambda: server.admin("/readyz").status == 503)
+        gate.open()
         assert [response.text for response in responses] == ["done", "done"]
     assert server.process.wait() == 0
     assert not any(map(is_running, processes))
@@ -147,7 +148,7 @@ def test_a_signal_drains_running_and_waiting_calls(serve, number):
 def test_a_second_signal_ends_calls_with_a_named_error(serve):
     server = serve(FILES)
     with ThreadPoolExecutor(1) as caller:
-        response = caller.submit(server.call, "slow", "600")
+        response = caller.submit(server.call, "slow", "time.sleep(600)")
         eventually(lambda: server.running("slow"))
         server.process.terminate()
         eventually(lambda: "draining;" in server.log)

@@ -181,9 +181,10 @@ def test_a_dedicated_function_follows_its_deployment_from_zero_and_back(replica,
     eventually(through_its_service)
     assert namespace.get("deployment", name)["spec"]["replicas"] == 0
     first = pod_serving(server)
-    namespace.kubectl("scale", "deployment", name, "--replicas=2")
-    eventually(lambda: pod_serving(server) != first)
     with ThreadPoolExecutor(2) as threads:
+        # Beside the calls, or the function could go idle while kubectl runs.
+        scaled = threads.submit(namespace.kubectl, "scale", "deployment", name, "--replicas=2")
+        eventually(lambda: pod_serving(server) != first and scaled.done())
         slow = [threads.submit(server.call, "f", b"time.sleep(2)") for _ in range(2)]
         eventually(lambda: server.running("f") == 2)
         namespace.kubectl("scale", "deployment", name, "--replicas=1")

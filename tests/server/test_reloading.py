@@ -10,9 +10,9 @@ from tests.support.waiting import eventually
 
 def answering(text):
     return f"""
-        import os, time
+        import os
         def handler(request):
-            time.sleep(float(request.text or 0))
+            eval(request.text or "0")
             return {text!r} + os.environ.get("TOKEN", "")
     """
 
@@ -73,13 +73,15 @@ def test_a_revision_that_does_not_load_leaves_the_old_one_serving(serve, most):
     assert (response.text, response.headers["Hotplate-Start"]) == ("b", "warm")
 
 
-def test_a_call_in_flight_finishes_on_its_own_revision(serve):
+def test_a_call_in_flight_finishes_on_its_own_revision(serve, gate):
     server = serve({"f.py": answering("a")})
     with ThreadPoolExecutor(1) as caller:
-        slow = caller.submit(server.call, "f", "1.5")
+        slow = caller.submit(server.call, "f", gate.wait)
         eventually(lambda: server.running("f"))
         reload(server, {"f.py": answering("b")})
-        assert (server.call("f").text, slow.result().text) == ("b", "a")
+        assert server.call("f").text == "b"
+        gate.open()
+        assert slow.result().text == "a"
     eventually(lambda: len(server.sandboxes("f")) == 1)
 
 

@@ -259,7 +259,7 @@ def test_a_server_is_proxied_to_properly(servers, name):
         False,
         False,
     ]
-    eventually(lambda: servers.logs_of(response) == "served /a/b\n")
+    assert servers.logs_that(lambda logs: logs == "served /a/b\n", f"{name}/a%2Fb")
     eventually(lambda: servers.call(name).json()["peer"] == servers.call(name).json()["peer"])
 
 
