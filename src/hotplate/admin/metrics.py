@@ -12,13 +12,14 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from hotplate.admin.activity import Activity
+from hotplate.engine.observer import Observer
 from hotplate.engine.status import Statuses
-from hotplate.model.record import Output, Record, SandboxEvent
+from hotplate.model.record import Record, SandboxEvent
 from hotplate.store.records import RecordStore
 from hotplate.web.histograms import Histogram, histogram_family
 
 
-class Metrics:
+class Metrics(Observer):
     """An observer of the engine."""
 
     def __init__(self) -> None:
@@ -39,9 +40,6 @@ class Metrics:
         self._queued[name].observe(record.queued)
         if record.starting:
             self._starts[record.start].observe(record.starting)
-
-    def function_wrote(self, output: Output) -> None:
-        """Not counted."""
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
         self._events[event.environment, event.state] += 1

@@ -14,9 +14,10 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from hotplate import __version__
+from hotplate.engine.observer import Observer
 from hotplate.model.errors import Fault
 from hotplate.model.invocation import RawHeaders
-from hotplate.model.record import LOWEST_ERROR_STATUS, OK, Output, Record, SandboxEvent
+from hotplate.model.record import LOWEST_ERROR_STATUS, OK, Record
 
 _PARENT, _STATE = b"traceparent", b"tracestate"
 _FLUSH_AT_MOST = 3.0
@@ -32,7 +33,7 @@ class _Ids(RandomIdGenerator):
         return reserved or super().generate_span_id()
 
 
-class Traces:
+class Traces(Observer):
     """An observer of the engine, and its `Tracer`.
 
     A call's stages are made from its record when it ends, so the two always agree.
@@ -109,12 +110,6 @@ class Traces:
         call.set_attributes(_attributes(record))
         _judge(call, record)
         call.end(ended)
-
-    def function_wrote(self, output: Output) -> None:
-        """Not traced."""
-
-    def sandbox_changed(self, event: SandboxEvent) -> None:
-        """Not traced."""
 
 
 def _exporter(name: str) -> SpanExporter:

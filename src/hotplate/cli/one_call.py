@@ -19,10 +19,11 @@ from hotplate.cli.settings import RunSettings
 from hotplate.cli.state_location import default_state_folder
 from hotplate.cli.terminal import printable, printable_lines
 from hotplate.engine.core import Engine
+from hotplate.engine.observer import Observer
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Strategy
 from hotplate.model.invocation import Invocation
-from hotplate.model.record import Output, Record, SandboxEvent
+from hotplate.model.record import Output
 from hotplate.model.revision import with_stored_secrets
 from hotplate.model.units import format_size
 from hotplate.project.load import Project
@@ -30,15 +31,9 @@ from hotplate.store.secrets import SecretStore
 from hotplate.store.state_folder import StateFolder
 
 
-class _LogsToStderr:
+class _LogsToStderr(Observer):
     def function_wrote(self, output: Output) -> None:
         _complain(output.text)
-
-    def call_ended(self, record: Record) -> None:
-        """The caller hears of it."""
-
-    def sandbox_changed(self, event: SandboxEvent) -> None:
-        """There is only one."""
 
 
 async def run_once(settings: RunSettings, name: str | None, request: Request) -> None:

@@ -8,13 +8,16 @@ from hotplate.model.record import Output, Record, SandboxEvent
 
 
 class Observer(Protocol):
-    """These run on the request path, so none of them may wait or fail."""
+    """These run on the request path, so none may wait or fail. A subclass ignores the rest."""
 
-    def call_ended(self, record: Record) -> None: ...
+    def call_ended(self, record: Record) -> None:
+        return None
 
-    def function_wrote(self, output: Output) -> None: ...
+    def function_wrote(self, output: Output) -> None:
+        return None
 
-    def sandbox_changed(self, event: SandboxEvent) -> None: ...
+    def sandbox_changed(self, event: SandboxEvent) -> None:
+        return None
 
 
 @runtime_checkable

@@ -113,6 +113,7 @@ class Lineup:
         """A deployed function. The caller has the `turn`."""
         await self._rollouts.cancel()
         self.deployed = {other: each for other, each in self.deployed.items() if other != name}
+        # All of them, since one of the project's may get its route back.
         self._wanted = await self._fit(self.as_read.values()), self.environments
         successors = [each for each in self._wanted[0] if each.name == name]
         for function in successors:

@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from hotplate.engine.builds import BUILD, PULL
-from hotplate.model.record import Output, Record, SandboxEvent
+from hotplate.engine.observer import Observer
+from hotplate.model.record import Output
 
 
-class Progress:
+class Progress(Observer):
     """An observer of the engine. One deploy runs at a time."""
 
     def __init__(self) -> None:
@@ -24,9 +25,3 @@ class Progress:
     def function_wrote(self, output: Output) -> None:
         if self._say and output.function.startswith((BUILD.prefix, PULL.prefix)):
             self._say(output.text.removesuffix("\n"))
-
-    def call_ended(self, record: Record) -> None:
-        """A failed build fails the load that follows, and that is reported."""
-
-    def sandbox_changed(self, event: SandboxEvent) -> None:
-        """Likewise."""

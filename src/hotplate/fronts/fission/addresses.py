@@ -15,6 +15,7 @@ from aiohttp import web
 from hotplate.engine.backend import Addressed
 from hotplate.engine.core import Engine
 from hotplate.engine.loan import Loan
+from hotplate.engine.observer import Observer
 from hotplate.engine.tasks import Tasks
 from hotplate.fronts.fission import schema
 from hotplate.fronts.fission.deployer import Deployer
@@ -24,7 +25,7 @@ from hotplate.fronts.fission.scaling import LEASE_MARGIN
 from hotplate.fronts.fission.schema import Key
 from hotplate.fronts.fission.targets import Target
 from hotplate.model.errors import CallError, Reason, SetupError
-from hotplate.model.record import Output, Record, SandboxEvent
+from hotplate.model.record import SandboxEvent
 from hotplate.web.listener import Listener
 
 _LONGEST_STREAM = 3600
@@ -44,7 +45,7 @@ class _Place:
     """Through its door, with a slot that the call itself has given back. Each awaits an untap."""
 
 
-class Addresses:
+class Addresses(Observer):
     """Also an observer of the engines."""
 
     gateway: Gateway
@@ -126,12 +127,6 @@ class Addresses:
     def sandbox_changed(self, event: SandboxEvent) -> None:
         if event.state == "gone":
             self._forget(event.sandbox)
-
-    def call_ended(self, record: Record) -> None:
-        """Not of interest."""
-
-    def function_wrote(self, output: Output) -> None:
-        """Not of interest."""
 
     async def _address(self, target: Target, loan: Loan, sandbox: str | None) -> str:
         if address := self._of.get(sandbox or target.key):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from hotplate.clients.kubernetes.api import SERVICES, ApiError, Object, allowing
+from hotplate.engine.observer import Observer
 from hotplate.fronts.fission import pod_options, schema
 from hotplate.fronts.fission.cluster_source import ClusterSource, path_of
 from hotplate.fronts.fission.deployer import Deployer
@@ -14,7 +15,7 @@ from hotplate.fronts.fission.runners import RUNTIME_PORT
 from hotplate.fronts.fission.schema import Key
 from hotplate.fronts.fission.triggers import Triggers
 from hotplate.model.pods import REVISION_LABEL
-from hotplate.model.record import Output, Record, SandboxEvent
+from hotplate.model.record import SandboxEvent
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ Conditions = dict[str, tuple[bool, str, str]]
 """By type: whether it holds, the reason and a message."""
 
 
-class ClusterWriter:
+class ClusterWriter(Observer):
     """Also an observer of the engines."""
 
     def __init__(
@@ -53,12 +54,6 @@ class ClusterWriter:
     def sandbox_changed(self, event: SandboxEvent) -> None:
         if event.state == "ready":
             self._add({schema.function_key(event.function)})
-
-    def call_ended(self, record: Record) -> None:
-        """Not of interest."""
-
-    def function_wrote(self, output: Output) -> None:
-        """Not of interest."""
 
     async def run(self) -> None:
         while await self._has_work.wait():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from hotplate.artifacts.snapshots import Snapshots
+from hotplate.engine.observer import Observer
 from hotplate.engine.tasks import finish_in_thread
 from hotplate.fronts.fission import schema
 from hotplate.fronts.fission.deliveries import Deliveries
@@ -19,7 +20,7 @@ from hotplate.fronts.fission.targets import Target
 from hotplate.fronts.fission.translation import Base, Translator
 from hotplate.model.errors import CallError
 from hotplate.model.function import Code, Command, Environment, Function
-from hotplate.model.record import Output, Record, SandboxEvent
+from hotplate.model.record import SandboxEvent
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Parts:
         return self.sites.get(namespace) or self.sites[""]
 
 
-class Deployer:
+class Deployer(Observer):
     """Also an observer of the engines."""
 
     _parts: Parts
@@ -108,12 +109,6 @@ class Deployer:
     def sandbox_changed(self, event: SandboxEvent) -> None:
         if event.state == "gone" and (key := self._outliving.get(event.function)):
             self._inventory.touch(key)
-
-    def call_ended(self, record: Record) -> None:
-        """Not of interest."""
-
-    def function_wrote(self, output: Output) -> None:
-        """Not of interest."""
 
     async def _catch_up(self) -> None:
         parts = self._parts

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.failures import Verdict
 from hotplate.fronts.fission.schema import Key, function_key
-from hotplate.model.record import Output, Record, SandboxEvent
+from hotplate.model.record import Record, SandboxEvent
 from hotplate.web.histograms import Histogram, histogram_family
 
 Labels = tuple[str, ...]
@@ -20,7 +21,7 @@ _LIFETIMES = (1, 10, 30, 60, 300, 900, 3600, 4 * 3600, 86400)
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 
 
-class FissionMetrics:
+class FissionMetrics(Observer):
     """Also an observer of the engines."""
 
     def __init__(self) -> None:
@@ -57,9 +58,6 @@ class FissionMetrics:
 
     def call_ended(self, record: Record) -> None:
         self.used(record.sandbox)
-
-    def function_wrote(self, output: Output) -> None:
-        """Not counted."""
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
         key = function_key(event.function)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from hotplate.model.record import Output, Record, SandboxEvent
+from hotplate.engine.observer import Observer
+from hotplate.model.record import Record, SandboxEvent
 from hotplate.web.histograms import Histogram, histogram_family
 
 STATUSES = ("success", "application_error", "developer_error", "system_error")
@@ -41,7 +42,7 @@ _HISTOGRAMS: dict[str, tuple[tuple[float, ...], str | None]] = {
 _STEPS = {("starting", "generic"): "run", ("draining", "gone"): "rm"}
 
 
-class WhiskMetrics:
+class WhiskMetrics(Observer):
     """Also an observer of the engine."""
 
     def __init__(self) -> None:
@@ -74,9 +75,6 @@ class WhiskMetrics:
         if record.start:
             self.count("invoker_containerStart_counter", CONTAINER_STATES[record.start])
             self.observe("invoker_containerPoll_finish_seconds", record.queued + record.starting)
-
-    def function_wrote(self, output: Output) -> None:
-        """Counted with its activation."""
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
         now = time.monotonic()
