@@ -159,6 +159,21 @@ async def test_a_token_is_fetched_and_never_follows_a_redirect(tmp_path, front, 
 
 
 @real
+async def test_a_public_image_is_found_though_the_credential_helper_is_missing(tmp_path, front):
+    registry, issuer = await front(), await front()
+    challenge = {"WWW-Authenticate": f'Bearer realm="http://{issuer.host}/token"'}
+    registry.intercept = lambda request: (
+        None if "Authorization" in request.headers else web.Response(status=401, headers=challenge)
+    )
+    issuer.intercept = lambda _: web.json_response({"token": "anybody's"})
+    client = registries(tmp_path, {"credsStore": "absent"})
+    assert (await describe(client, registry.image)).command == ("sh",)
+    issuer.intercept = lambda _: web.Response(status=401)
+    with pytest.raises(RegistryError, match=r"refused access.*cannot run docker-credential-absent"):
+        await describe(client, registry.image)
+
+
+@real
 async def test_a_challenge_from_behind_a_redirect_gets_no_password(tmp_path, front):
     registry, other = await front(), await front()
     registry.intercept = lambda _: web.Response(

@@ -164,6 +164,7 @@ class _Visit:
         host = "registry-1.docker.io" if self._registry == DOCKER_HUB else self._registry
         self._origin = URL(f"https://{host}")
         self._authorization: str | None = None
+        self._advice = f"check the name, and `docker login {self._registry}`"
 
     async def current_digest(self) -> str | None:
         """Docker Hub counts a GET of a manifest as a pull, but not this."""
@@ -242,7 +243,10 @@ class _Visit:
         return answer
 
     async def _authorize(self, challenge: str) -> str | None:
-        login = await self._logins.find(self._registry)
+        try:
+            login = await self._logins.find(self._registry)
+        except SetupError as error:  # a public image needs none
+            login, self._advice = None, str(error)
         if login and login.token:
             return f"Bearer {login.token}"
         if not challenge.lower().startswith("bearer"):
@@ -303,8 +307,8 @@ class _Visit:
     def _refusal(self, status: int) -> RegistryError:
         registry, reference = self._registry, self._reference
         if status in (401, 403):
-            advice = f"check the name, and `docker login {registry}`"
-            return RegistryError(f"{registry} refused access to {reference.repository}; {advice}")
+            message = f"{registry} refused access to {reference.repository}"
+            return RegistryError(f"{message}; {self._advice}")
         if status == 404:
             return RegistryError(f"{registry} does not have {reference}")
         kind = RegistryDown if status == 429 or status >= 500 else RegistryError
