@@ -189,7 +189,7 @@ async def test_a_wrapper_server_gets_it_as_metadata():
     with grpc_server(krm.SERVICE, "EvaluateFunction", evaluate) as address:
         session = KrmSession(grpc.aio.insecure_channel(address), None)
         session.send(exchange)
-        assert (await asyncio.wait_for(replies.get(), TIMEOUT)).decode() == CONTEXT["traceparent"]
+        assert (await replies.get()).decode() == CONTEXT["traceparent"]
         await session.close(read_to_end=False)
 
 

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import http.client
 import os
@@ -13,9 +14,11 @@ from datetime import datetime
 
 import pytest
 
+from hotplate.background.clock import Clock
 from hotplate.model.schedule import Schedule
+from hotplate.store.jobs import JobStore
 from tests.support.server import Server
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, soon
 
 CODE = """
 import time
@@ -275,3 +278,17 @@ def test_a_daily_time_comes_once_when_the_clocks_change(start, expected):
     for each in expected:
         moment = schedule.after(moment)
         assert moment == schedule.latest(moment + 60) == datetime.fromisoformat(each).timestamp()
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_the_clock_stops_even_just_as_the_functions_change(tmp_path, turns):
+    async with JobStore(tmp_path / "db") as store:
+        clock = Clock(None, store)
+        running = asyncio.create_task(clock.run())
+        await soon(lambda: clock._changed._waiters)
+        clock.follow([])
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        running.cancel()
+        await soon(running.done)
+    assert running.cancelled()

@@ -12,6 +12,7 @@ from hotplate.fronts.porch.pod_shapes import AsContainers, AsPods
 from hotplate.fronts.porch.templates import Templates
 from hotplate.model.function import Command, Environment, Function
 from tests.support.porch import PREFIX
+from tests.support.waiting import soon
 
 
 async def test_one_failure_does_not_stop_functions_being_kept_up_to_date():
@@ -32,7 +33,7 @@ async def test_one_failure_does_not_stop_functions_being_kept_up_to_date():
     for _ in range(2):
         tried.clear()
         configs.changed()
-        await asyncio.wait_for(tried.wait(), 5)
+        await soon(tried.is_set)
     await evaluator.close()
 
 

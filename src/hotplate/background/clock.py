@@ -1,7 +1,6 @@
 """Puts a call in the background queue at each time that a function's schedule names."""
 
 import asyncio
-import contextlib
 import logging
 import sqlite3
 import time
@@ -9,6 +8,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from hotplate.background.queue import BackgroundQueue
+from hotplate.engine.tasks import within
 from hotplate.model.background import JobRequest
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function
@@ -51,8 +51,7 @@ class Clock:
                 log.error("schedules cannot be stored: %s", error)
                 await asyncio.sleep(pause)
                 self._changed.set()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), pause)
+            await within(pause, self._changed.wait())
 
     async def _plan(self) -> None:
         wanted, fired = self._wanted, await self._store.last_fired()

@@ -1,7 +1,6 @@
 """`hotplate fission`: Fission's front, over one engine or, in a cluster, one per namespace."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from hotplate.cli.settings import ServeSettings
 from hotplate.cli.terminal import printable
 from hotplate.clients.kubernetes.api import Api
 from hotplate.engine.observer import Observer
-from hotplate.engine.tasks import finish_in_thread
+from hotplate.engine.tasks import finish_in_thread, within
 from hotplate.fronts.fission import sources
 from hotplate.fronts.fission.addresses import Addresses
 from hotplate.fronts.fission.cluster_source import ClusterSource
@@ -185,16 +184,11 @@ class FissionServer(Service):
         at_close(self._tasks.cancel)
         self._tasks.spawn(deployer.run(), "deploy")
         self._tasks.spawn(self._keep_up(deployer), "reload")
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(deployer.until_fetched(), _FETCH_AT_MOST)
+        await within(_FETCH_AT_MOST, deployer.until_fetched())
 
     async def _keep_up(self, deployer: Deployer) -> None:
         while True:
-            try:
-                await asyncio.wait_for(
-                    self._reload.wait(), self._settings.run.containers.image_refresh
-                )
-            except TimeoutError:
+            if not await within(self._settings.run.containers.image_refresh, self._reload.wait()):
                 deployer.look_up_images()
                 continue
             self._reload.clear()

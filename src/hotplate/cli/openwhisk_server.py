@@ -1,7 +1,6 @@
 """`hotplate openwhisk`: OpenWhisk's front, fed by HTTP and Kafka or by a controller of its own."""
 
 import asyncio
-import contextlib
 import logging
 import shlex
 import ssl
@@ -19,7 +18,7 @@ from hotplate.cli.banner import banner, describe_isolation
 from hotplate.cli.service import Service
 from hotplate.cli.settings import ServeSettings
 from hotplate.engine.backend import Provider
-from hotplate.engine.tasks import Tasks
+from hotplate.engine.tasks import Tasks, within
 from hotplate.fronts.openwhisk.actions import Actions, ActionSource
 from hotplate.fronts.openwhisk.broker import Broker
 from hotplate.fronts.openwhisk.couch import Couch
@@ -116,8 +115,7 @@ class WhiskServer(Service):
             at_close(feed.close)
             self._running.append(feed.activations)
             feed.open(couch.blocked_namespaces, lambda: self._front.is_enabled)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(feed.is_open.wait(), _KAFKA_AT_MOST)
+            await within(_KAFKA_AT_MOST, feed.is_open.wait())
             lines.append(f"  and on {broker.topic} at {own.kafka.hosts}")
         if not self._port.is_loopback and not self._setup.tls[2]:
             log.warning("without --tls-client-ca, whoever reaches the port can run any action")
@@ -192,8 +190,7 @@ class WhiskServer(Service):
     async def _stop_serving(self) -> None:
         self._front.is_closed = True
         await self._engines[0].close()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._until_all_have_ended(), _LAST_ACKS)
+        await within(_LAST_ACKS, self._until_all_have_ended())
         await self._port.close()
         for each in self._running:
             await each.cancel()

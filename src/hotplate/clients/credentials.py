@@ -78,7 +78,8 @@ class DockerLogins:
             raise SetupError(f"cannot run {program}: {error.strerror}") from None
         try:
             asked = HUB_LOGIN if registry == DOCKER_HUB else registry
-            said, _ = await asyncio.wait_for(process.communicate(asked.encode()), _HELPER_TIMEOUT)
+            async with asyncio.timeout(_HELPER_TIMEOUT):
+                said, _ = await process.communicate(asked.encode())
         except TimeoutError:
             raise SetupError(f"{program} did not answer") from None
         finally:

@@ -20,7 +20,7 @@ from hotplate.engine.observer import Observer, Observers
 from hotplate.engine.runtime import Runtime
 from hotplate.engine.status import Status
 from hotplate.engine.supervisor import Supervisor
-from hotplate.engine.tasks import Tasks
+from hotplate.engine.tasks import Tasks, within
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Environment, Function, Strategy, Template
 from hotplate.model.invocation import Invocation, Reply
@@ -169,10 +169,7 @@ class Engine:
         family = self._scheduler.fleet.families.get(name)
         self._withdrawn.add(name)
         try:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self.until(lambda: not (family and family.waiting)), patience
-                )
+            await within(patience, self.until(lambda: not (family and family.waiting)))
         finally:
             self.remove(name)
             self._withdrawn.discard(name)

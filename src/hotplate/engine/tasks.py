@@ -24,6 +24,16 @@ async def finish_in_thread(work: Callable[..., T], *arguments: object) -> T:
     return await finish(asyncio.get_running_loop().run_in_executor(None, work, *arguments))
 
 
+async def within(seconds: float, work: Awaitable[object]) -> bool:
+    """Says whether the work ended in time. If not, it is cancelled."""
+    try:
+        async with asyncio.timeout(seconds):
+            await work
+    except TimeoutError:
+        return False
+    return True
+
+
 class Tasks:
     """Unlike in a `TaskGroup`, one that fails is reported at once and the others go on."""
 

@@ -11,6 +11,7 @@ import msgspec
 from aiohttp import web
 
 from hotplate.engine.core import Engine
+from hotplate.engine.tasks import within
 from hotplate.hosting.deployer import Deployer, Say
 from hotplate.hosting.statefulness import Statefulness
 from hotplate.model.errors import CallError, Reason
@@ -73,11 +74,8 @@ class DeployApi:
     async def _delete(self, _: web.BaseRequest, name: str) -> object:
         self._need_state("deploys")
         await self._deployer.delete(name, self._drain_timeout)
-        try:
-            await asyncio.wait_for(self._engine.until_retired(name), self._drain_timeout)
-        except TimeoutError:
-            return {"function": name, "drained": False}
-        return {"function": name, "drained": True}
+        drained = await within(self._drain_timeout, self._engine.until_retired(name))
+        return {"function": name, "drained": drained}
 
 
 async def _narrated(
@@ -103,7 +101,8 @@ async def _narrated(
             while not (work.done() and events.empty()):
                 event: dict[str, Any] = {}
                 with contextlib.suppress(TimeoutError):
-                    event = await asyncio.wait_for(events.get(), _HEARTBEAT)
+                    async with asyncio.timeout(_HEARTBEAT):
+                        event = await events.get()
                 await response.write(msgspec.json.encode(event) + b"\n")
         except ConnectionError:
             work.cancel()

@@ -1,7 +1,5 @@
 """The admin API's endpoints for stored secrets and API keys. None gives a stored value back."""
 
-import asyncio
-import contextlib
 import sqlite3
 import time
 
@@ -9,7 +7,7 @@ import msgspec
 from aiohttp import web
 
 from hotplate.engine.core import Engine
-from hotplate.engine.tasks import finish
+from hotplate.engine.tasks import finish, within
 from hotplate.hosting.lineup import Lineup
 from hotplate.hosting.statefulness import Statefulness
 from hotplate.model.errors import CallError, Reason
@@ -53,8 +51,7 @@ class SecretApi:
         except ValueError as error:
             raise CallError(Reason.BAD_REQUEST, f"the secret {error}") from None
         await finish(self._set(name, value))
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._lineup.settled(), _ROLLOUT_PATIENCE)
+        await within(_ROLLOUT_PATIENCE, self._lineup.settled())
         behind = [each for each in self._users(name) if not self._has(each, name, value)]
         return self._describe(name) | {"behind": behind}
 

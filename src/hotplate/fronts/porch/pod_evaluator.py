@@ -1,7 +1,6 @@
 """Runs any image. A function is defined when it is first asked for, and kept up to date."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from dataclasses import replace
@@ -11,7 +10,7 @@ from hotplate.clients.registry import RegistryError
 from hotplate.clients.single_flight import SingleFlight
 from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine
-from hotplate.engine.tasks import Tasks
+from hotplate.engine.tasks import Tasks, within
 from hotplate.fronts.porch import versions
 from hotplate.fronts.porch.allow_list import AllowList
 from hotplate.fronts.porch.configs import Configs
@@ -130,10 +129,7 @@ class PodEvaluator:
     async def _keep_up(self) -> None:
         settings, refreshed = self._settings, time.monotonic()
         while True:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self._outdated.wait(), min(settings.image_refresh, settings.scan_interval)
-                )
+            await within(min(settings.image_refresh, settings.scan_interval), self._outdated.wait())
             self._forget_unused()
             afresh = time.monotonic() - refreshed >= settings.image_refresh
             if afresh:

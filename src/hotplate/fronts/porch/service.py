@@ -77,7 +77,8 @@ class Service:
             contextlib.closing(writer),
             contextlib.suppress(OSError, EOFError, asyncio.LimitOverrunError),
         ):
-            await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 10)
+            async with asyncio.timeout(10):
+                await reader.readuntil(b"\r\n\r\n")
             lines = [f"# TYPE {name} summary"]
             for code, count in self._calls.items():
                 labels = f'{{rpc_service="{krm.SERVICE}",rpc_grpc_status_code="{code}"}}'
