@@ -3,6 +3,7 @@ import os
 import secrets
 
 import pytest
+import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,8 +13,8 @@ from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.docker.api import Api, DockerError
 from hotplate.backends.docker.backend import DockerBackend
 from hotplate.backends.docker.daemon import Daemon
-from hotplate.backends.docker.endpoint import find_endpoint
-from hotplate.backends.docker.output import Demultiplexer
+from hotplate.backends.docker.endpoint import Endpoint, find_endpoint
+from hotplate.backends.docker.output import Attachment, Demultiplexer
 from hotplate.backends.docker.settings import DockerSettings
 from hotplate.clients.registry import Registries, RegistrySettings
 from hotplate.engine.core import Engine
@@ -22,6 +23,7 @@ from hotplate.model.limits import Limits
 from hotplate.provisioning.container_fit import DefaultImages
 from hotplate.provisioning.container_supplies import Supplies
 from hotplate.runtimes.agent.session import AgentRuntime
+from hotplate.web.tls import server_context
 from tests.backends.contract import BackendContract
 from tests.backends.failures import ECHO, GATE, FailureSuite, call
 from tests.backends.site import Site
@@ -159,6 +161,35 @@ def test_output_is_the_same_however_the_stream_is_cut(frames, size):
         feed(stream[start : start + size])
     names = {1: "stdout", 2: "stderr"}
     assert seen == [(names[kind], byte) for kind, data in frames for byte in data]
+
+
+@pytest.mark.parametrize("chunked", [False, True], ids=["from the engine", "through a proxy"])
+@pytest.mark.parametrize("secure", [False, True], ids=["plain", "TLS"])
+async def test_output_that_comes_with_the_head_or_after_it_is_read(tmp_path, chunked, secure):
+    def framed(text):
+        frame = bytes([1, 0, 0, 0, 0, 0, 0, len(text)]) + text
+        return b"%x\r\n%s\r\n" % (len(frame), frame) if chunked else frame
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        encoding = b"Transfer-Encoding: chunked\r\n" * chunked
+        writer.write(b"HTTP/1.1 200 OK\r\n%s\r\n%s" % (encoding, framed(b"early ")))
+        await soon(lambda: attachment.unheard)
+        writer.write(framed(b"late") + b"0\r\n\r\n" * chunked)
+        writer.close()
+
+    authority, attachment = trustme.CA(), Attachment()
+    own = authority.issue_cert("127.0.0.1")
+    files = {"ca": authority.cert_pem, "cert": own.cert_chain_pems[0], "key": own.private_key_pem}
+    for name, blob in files.items():
+        blob.write_to_path(tmp_path / f"{name}.pem")
+    context = server_context(tmp_path / "cert.pem", tmp_path / "key.pem") if secure else None
+    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=context) as engine:
+        address = f"tcp://127.0.0.1:{engine.sockets[0].getsockname()[1]}"
+        api = Api(Endpoint(address, tmp_path if secure else None))
+        await (await attachment.attach(api, "container"))
+        await api.close()
+    assert attachment.unheard == b"early late"
 
 
 def test_the_engine_is_found_by_variable_then_by_context(tmp_path):

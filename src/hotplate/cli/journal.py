@@ -17,7 +17,7 @@ from hotplate.model.record import Output, Record, SandboxEvent
 
 _STDOUT, _STDERR = 1, 2
 _MOST_WAITING = 2_000
-_GATHER_FOR = 0.02
+_GATHER_FOR = 0.05
 _BARE_VALUE = re.compile(r"[\w./:@+-]+", re.ASCII)
 
 Entry = tuple[float, str, dict[str, str], str]

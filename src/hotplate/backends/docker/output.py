@@ -5,10 +5,13 @@ import contextlib
 import struct
 from collections.abc import Callable
 
+import aiohttp
+
 from hotplate.backends.docker.api import Api, DockerError
 
 _HEADER = struct.Struct(">BxxxI")
 _KEPT_UNHEARD = 16 * 1024
+_ENCODINGS = ("Transfer-Encoding", "Content-Encoding")
 
 
 class Demultiplexer:
@@ -37,6 +40,27 @@ class Demultiplexer:
                 start += _HEADER.size
 
 
+class _Shortcut(asyncio.Protocol):
+    """Takes bytes from the socket. Through aiohttp's reader, a line costs half as much again."""
+
+    def __init__(self, feed: Callable[[bytes], None], usual: asyncio.BaseProtocol) -> None:
+        self._feed, self._usual = feed, usual
+
+    @classmethod
+    def take(cls, response: aiohttp.ClientResponse, feed: Callable[[bytes], None]) -> None:
+        """Unless a proxy has encoded the stream. Either way the response ends as usual."""
+        transport = response.connection.transport if response.connection else None
+        if transport and not any(each in response.headers for each in _ENCODINGS):
+            feed(response.content.read_nowait())
+            transport.set_protocol(cls(feed, transport.get_protocol()))
+
+    def data_received(self, data: bytes) -> None:
+        self._feed(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._usual.connection_lost(exc)
+
+
 class Attachment:
     """Until somebody listens, the end of the output is kept, to explain a failed start."""
 
@@ -52,9 +76,10 @@ class Attachment:
             "POST", f"containers/{container}/attach", stream=True, stdout=True, stderr=True
         )
         response = await stack.enter_async_context(asked)
+        feed = Demultiplexer(self._wrote).feed
+        _Shortcut.take(response, feed)
 
         async def read() -> None:
-            feed = Demultiplexer(self._wrote).feed
             with contextlib.suppress(DockerError):
                 async with stack:
                     while data := await response.content.readany():
