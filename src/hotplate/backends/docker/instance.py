@@ -195,8 +195,8 @@ class DockerInstance:
         elif action == "kill" and not self._is_killed:
             self._lose("was stopped from outside hotplate")
         elif action == "die" and not self._died.done():
-            code = int(attributes["exitCode"])
-            self._died.set_result((code, self.ran_out_of_memory(within=_LONGEST_DEATH)))
+            was_memory = self.ran_out_of_memory(_EVENT_DELAY if self._taken else _LONGEST_DEATH)
+            self._died.set_result((int(attributes["exitCode"]), was_memory))
             if self._listener and not self._stopping:
                 self._listener.exited()
 
