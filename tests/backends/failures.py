@@ -217,6 +217,13 @@ class FailureSuite:
                 assert {each.state for each in sandboxes} == {"generic"}
         assert site.leftovers() == []
 
+    async def test_nothing_is_prepared_for_a_change_that_comes_while_it_closes(self, site, engine):
+        closing = asyncio.create_task(engine.close())
+        await asyncio.sleep(0)
+        preparing = engine.provide_for([site.function(ECHO)], [])
+        await asyncio.wait([closing, preparing])
+        assert (preparing.cancelled(), engine.status.sandboxes()) == (True, [])
+
     async def test_paused_sandboxes_lose_no_call_and_no_slot(self, site, engine, seen):
         engine.define(site.function(ECHO, pause_after=0.001, max_instances=1))
         for step in range(30):

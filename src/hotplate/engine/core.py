@@ -298,7 +298,7 @@ class Engine:
             return
         self._closed = True
         await self._monitors.cancel()
-        await self._preparations.cancel()
+        await self._preparations.close()
         self._driver.apply(self._scheduler.close(now()))
         await self._sandbox_tasks.join()
         self._driver.stop()

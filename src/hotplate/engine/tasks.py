@@ -39,6 +39,7 @@ class Tasks:
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
+        self._is_closed = False
 
     def __len__(self) -> int:
         return len(self._running)
@@ -47,6 +48,8 @@ class Tasks:
         task = asyncio.create_task(work, name=name)
         self._running.add(task)
         task.add_done_callback(self._done)
+        if self._is_closed:
+            task.cancel()
         return task
 
     async def join(self) -> None:
@@ -57,6 +60,11 @@ class Tasks:
         for task in self._running:
             task.cancel()
         await self.join()
+
+    async def close(self) -> None:
+        """Cancels them, and any that are spawned later, as by a caller that is clearing up."""
+        self._is_closed = True
+        await self.cancel()
 
     def _done(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)

@@ -67,7 +67,7 @@ class Lineup:
         await self._prune()
 
     async def close(self) -> None:
-        await self._rollouts.cancel()
+        await self._rollouts.close()
 
     async def follow_tags(self, every: float) -> None:
         """Moves functions to what their images' tags now stand for."""
