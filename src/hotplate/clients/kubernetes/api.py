@@ -26,6 +26,7 @@ WATCH_SECONDS = 30
 _BRIEF = aiohttp.ClientTimeout(total=15)
 _WATCHING = aiohttp.ClientTimeout(total=WATCH_SECONDS + 15, connect=15)
 _LARGEST_EVENT = 4 * 1024 * 1024
+_MOST_DEFERRALS, _LONGEST_DEFERRAL = 10, 3
 
 
 class ApiError(ServiceError):
@@ -113,8 +114,9 @@ class Api:
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        may_renew, deferrals = True, 0
         try:
-            for may_renew in (True, False):
+            while True:
                 access = self._access
                 login = {"Authorization": access.authorization} if access.authorization else {}
                 async with self._session.request(
@@ -130,12 +132,17 @@ class Api:
                     allow_redirects=False,
                 ) as response:
                     if response.status == 401 and may_renew:
+                        may_renew = False
                         await self._renew(access)
-                        continue
-                    if response.status >= 300:
+                    elif response.status == 429 and deferrals < _MOST_DEFERRALS:
+                        # It has done nothing: it is busy, or a new kind's cache is not ready.
+                        deferrals += 1
+                        await asyncio.sleep(_deferral(response))
+                    elif response.status >= 300:
                         raise ApiError(response.status, f"Kubernetes: {await _complaint(response)}")
-                    yield response
-                    return
+                    else:
+                        yield response
+                        return
         except (aiohttp.ClientError, TimeoutError, ValueError, SetupError) as error:
             cause = getattr(error, "strerror", None) or str(error) or "it did not answer in time"
             raise ApiError(None, f"cannot reach Kubernetes at {self.url}: {cause}") from None
@@ -145,6 +152,11 @@ class Api:
         async with self._renewing:
             if self._access is expired:
                 self._access = await find_access(self._variables)
+
+
+def _deferral(response: aiohttp.ClientResponse) -> int:
+    seconds = response.headers.get("Retry-After", "")
+    return min(int(seconds), _LONGEST_DEFERRAL) if seconds.isdecimal() else 1
 
 
 async def _complaint(response: aiohttp.ClientResponse) -> str:
