@@ -24,6 +24,13 @@ def pytest_configure():
         raise pytest.UsageError(f"HOTPLATE_TEST_SERVICES names {unknown.pop()}, which no test uses")
 
 
+def pytest_collection_modifyitems(items):
+    """Containers first, so that quick tests fill the end of a parallel run."""
+    slow = ("openwhisk", "soak", "fission", "porch", "backends", "server", "agent", "operating")
+    place = {name: number for number, name in enumerate(slow)}
+    items.sort(key=lambda item: place.get(item.path.parent.name, len(slow)))
+
+
 def pytest_asyncio_loop_factories():
     return {"uvloop": uvloop.new_event_loop}
 

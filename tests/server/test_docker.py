@@ -75,7 +75,7 @@ def test_an_idle_container_is_paused_and_resumed(server):
 
 def test_a_cpu_target_adds_a_container(server):
     eventually(
-        lambda: server.call("busy", b"sum(range(300_000))") and len(server.sandboxes("busy")) == 2
+        lambda: server.call("busy", b"sum(range(3_000_000))") and len(server.sandboxes("busy")) == 2
     )
 
 

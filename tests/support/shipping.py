@@ -4,6 +4,8 @@ import fcntl
 import functools
 import importlib.metadata
 import json
+import os
+import secrets
 import shutil
 import subprocess
 import tempfile
@@ -26,13 +28,17 @@ ENV PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 PIP_BREAK_SYSTEM_PACKAGES=1
 
 @functools.cache
 def own_image():
-    # Test processes take turns, so that the later ones find it in Docker's cache.
+    """The first of a run's processes to need it builds it, and the others wait for that."""
+    run = os.environ.get("PYTEST_XDIST_TESTRUNUID") or secrets.token_hex(16)
+    image = f"{REGISTRY}/tests/hotplate:{run}"
     with tempfile.TemporaryDirectory() as folder, open(__file__) as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
-        return _build_image(Path(folder))
+        if not docker("images", "--quiet", image):
+            _build_image(Path(folder), image)
+    return docker("inspect", "--format={{index .RepoDigests 0}}", image).strip()
 
 
-def _build_image(folder):
+def _build_image(folder, image):
     """On a base that has pip and every dependency already, as they are installed here."""
     needed = [each for each in importlib.metadata.requires("hotplate") if "extra ==" not in each]
     for found in closure(
@@ -53,11 +59,10 @@ def _build_image(folder):
             shutil.copy2(file.locate(), folder / "packages" / file)
     shutil.copy(own_uv(), folder / "uv")
     (folder / "Dockerfile").write_text(_BASE)
-    base, image = f"{REGISTRY}/tests/base", f"{REGISTRY}/tests/hotplate"
+    base = f"{REGISTRY}/tests/base"
     docker("build", "--tag", base, folder)
     docker("build", "--tag", image, "--build-arg", f"BASE={base}", ROOT)
     docker("push", image)
-    return docker("inspect", "--format={{index .RepoDigests 0}}", image).strip()
 
 
 def helm(*arguments, values=None):

@@ -5,18 +5,30 @@ import time
 
 TIMEOUT = 150.0
 
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.5
+
 
 def eventually(condition, timeout=TIMEOUT):
-    give_up = time.monotonic() + timeout
+    pauses = _Pauses(timeout)
     while not (result := condition()):
-        assert time.monotonic() < give_up, "the condition never held"
-        time.sleep(0.01)
+        time.sleep(pauses.next())
     return result
 
 
 async def soon(condition):
-    give_up = time.monotonic() + TIMEOUT
+    pauses = _Pauses(TIMEOUT)
     while not (result := condition()):
-        assert time.monotonic() < give_up, "the condition never held"
-        await asyncio.sleep(0.005)
+        await asyncio.sleep(pauses.next())
     return result
+
+
+class _Pauses:
+    """They grow with the wait, or asking would take the CPU from what is waited for."""
+
+    def __init__(self, timeout):
+        self._began, self._timeout = time.monotonic(), timeout
+
+    def next(self):
+        waited = time.monotonic() - self._began
+        assert waited < self._timeout, "the condition never held"
+        return min(_SHORTEST_PAUSE + waited / 20, _LONGEST_PAUSE)
