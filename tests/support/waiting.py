@@ -17,7 +17,7 @@ def eventually(condition, timeout=TIMEOUT):
 
 async def soon(condition):
     pauses = _Pauses(TIMEOUT)
-    while not (result := condition()):
+    while not (result := condition()):  # noqa: ASYNC110
         await asyncio.sleep(pauses.next())
     return result
 
