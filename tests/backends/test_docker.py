@@ -144,6 +144,22 @@ class TestFailures(FailureSuite):
                 await call(engine)
             await soon(lambda: not site.leftovers())
 
+    async def test_a_volume_that_the_engine_is_slow_to_let_go_of_is_removed(
+        self, site, monkeypatch
+    ):
+        refusals = [DockerError(409, "volume is in use")] * 2
+
+        async def hold_on(api, method, path, *more, real=Api.call, **query):
+            if refusals and method == "DELETE" and path.startswith("volumes/"):
+                raise refusals.pop()
+            return await real(api, method, path, *more, **query)
+
+        async with Engine(site.backend(), AgentRuntime(Limits())) as engine:
+            engine.define(site.function(ECHO))
+            await call(engine)
+            monkeypatch.setattr(Api, "call", hold_on)
+        assert (refusals, site.leftovers()) == ([], [])
+
     async def test_what_was_pruned_is_made_again(self, site, engine, seen):
         engine.define(site.function(ECHO, max_calls=1))
         await call(engine)

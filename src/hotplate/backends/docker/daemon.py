@@ -7,6 +7,7 @@ import logging
 import os
 import secrets
 import socket
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,7 @@ _NETWORK_LABEL = "hotplate.network"
 _NO_NEIGHBOURS = {"com.docker.network.bridge.enable_icc": "false"}
 _RECONNECT_AFTER = 0.5
 _PARALLEL_REMOVALS = 2
+_RELEASED_WITHIN, _ASK_AGAIN_AFTER = 10.0, 0.1
 
 OnEvent = Callable[[str, dict[str, str]], None]
 
@@ -119,10 +121,18 @@ class Daemon:
         await asyncio.gather(
             *(self._remove(name) for name, labels in named if self._is_left(name, labels))
         )
-        volumes = await self.api.call("GET", "volumes", filters=self._filters)
-        for volume in volumes["Volumes"] or ():
-            if self._is_left(volume["Name"], volume["Labels"]):
-                await self._remove(volume["Name"], "volumes")
+        # The engine lets go of a container's volumes only after it has stopped listing it.
+        # While we have containers of our own, one of them may be what holds a volume.
+        give_up = time.monotonic() + (0 if self.in_use else _RELEASED_WITHIN)
+        while left := await self._left_volumes():
+            await asyncio.gather(*(self._remove(name, "volumes") for name in left))
+            if time.monotonic() >= give_up or not await self._left_volumes():
+                break
+            await asyncio.sleep(_ASK_AGAIN_AFTER)
+
+    async def _left_volumes(self) -> list[str]:
+        volumes = (await self.api.call("GET", "volumes", filters=self._filters))["Volumes"] or ()
+        return [each["Name"] for each in volumes if self._is_left(each["Name"], each["Labels"])]
 
     def _is_left(self, name: str, labels: dict[str, str]) -> bool:
         process = labels.get(PROCESS, "")
