@@ -19,6 +19,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the cases marked thorough")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("thorough"):
+        is_marked = any(each in item.callspec.id for each in mark.args)
+        if is_marked and not item.config.getoption("thorough"):
+            pytest.skip("another case covers it; --thorough runs this one too")
+
+
 def pytest_configure():
     if unknown := services.NAMED - set(services.KNOWN):
         raise pytest.UsageError(f"HOTPLATE_TEST_SERVICES names {unknown.pop()}, which no test uses")

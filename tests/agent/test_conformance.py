@@ -12,6 +12,8 @@ from tests.support.server import Server
 from tests.support.services import CONTAINER_BACKENDS, on
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.thorough("docker-f.py", "kubernetes-f.mjs")
+
 PYTHON = """
     import asyncio, os, sys
     together, produced = asyncio.Barrier(4), 0

@@ -177,13 +177,17 @@ class FailureSuite:
             while going:
                 answers.append(await call(engine))
 
-        engine.configure([site.function(code.format("a"), secrets={"TOKEN": "-1"})])
+        engine.configure(
+            [site.function(code.format("a"), secrets={"TOKEN": "-1"}, max_instances=2)]
+        )
         async with asyncio.TaskGroup() as callers:
             for _ in range(4):
                 callers.create_task(keep_calling())
             for version, token in (("b", "-1"), ("b", "-2"), ("c", "-3")):
                 await soon(lambda: len(answers) > 20)
-                engine.configure([site.function(code.format(version), secrets={"TOKEN": token})])
+                engine.configure(
+                    [site.function(code.format(version), secrets={"TOKEN": token}, max_instances=2)]
+                )
                 answers.clear()
                 assert await call(engine) == f"{version}{token}".encode()
             going = False

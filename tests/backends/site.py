@@ -21,7 +21,7 @@ _OF_THE_FUNCTION = ("memory", "timeout", "env", "secrets", "defect", "environmen
 class Site:
     stride = 4
     """Sweeps take fewer steps where each start is slow."""
-    environment = Environment("python")
+    environment = Environment("python", pool_size=1)
 
     def __init__(self, folder):
         self.folder = folder
@@ -42,6 +42,7 @@ class Site:
 
 class ProcessSite(Site):
     stride = 1
+    environment = Environment("python")
 
     def __init__(self, folder):
         super().__init__(folder)

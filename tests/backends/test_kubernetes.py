@@ -112,6 +112,7 @@ class TestFailures(FailureSuite):
 @needs("kubernetes")
 @pytest.mark.parametrize("strategy", list(Strategy))
 @pytest.mark.parametrize("obstacle", ["ImagePull", "Unschedulable", "quota", "crash", "misspelt"])
+@pytest.mark.thorough("ImagePull-dedicated", "Unschedulable-dedicated", "crash-dedicated")
 async def test_a_pod_that_cannot_start_says_why(site, tmp_path, strategy, obstacle):
     settings, cause = {}, obstacle
     if obstacle == "ImagePull":

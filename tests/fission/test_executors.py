@@ -161,12 +161,14 @@ def test_a_function_is_loaded_into_a_server_that_the_pool_had_running(server):
     assert server.request("/single").json() == {}
 
 
+@pytest.mark.thorough("docker", "kubernetes")
 def test_calls_queue_at_the_cap_and_share_a_sandbox_as_far_as_allowed(server):
     assert len(at_once(server, "/capped", 8)) <= 2
     assert len(at_once(server, "/shared", 3)) == 1
     assert len({server.request("/once").text for _ in range(2)}) == 2
 
 
+@pytest.mark.thorough("docker", "kubernetes")
 def test_idle_sandboxes_go_but_for_those_retained(server):
     eventually(lambda: len(at_once(server, "/kept", 4)) > 1)
     [kept] = eventually(
@@ -248,6 +250,7 @@ def test_an_address_holds_a_slot_until_it_is_released(server):
     assert server.address_of(lent) in (first, second)
 
 
+@pytest.mark.thorough("docker", "kubernetes")
 def test_an_address_that_is_never_released_expires(server):
     leaked = FUNCTIONS["leaked"]
     assert server.address_of(leaked) == server.address_of(leaked)
@@ -258,6 +261,7 @@ def test_an_address_that_is_never_released_expires(server):
     assert 429 in {each.status for each in answers} <= {200, 429}
 
 
+@pytest.mark.thorough("docker", "kubernetes")
 def test_taps_count_as_use(server):
     tapped = FUNCTIONS["tapped"]
     server.untap(tapped, address := server.address_of(tapped))
@@ -269,6 +273,7 @@ def test_taps_count_as_use(server):
     )
 
 
+@pytest.mark.thorough("docker", "kubernetes")
 def test_more_capacity_is_always_a_new_sandbox_up_to_the_cap(server):
     grown = FUNCTIONS["grown"]
     first = server.address_of(grown)
@@ -289,6 +294,7 @@ def test_a_cached_address_outlives_scaling_to_zero(server):
     assert (after.status, after.text != before, server.address_of(zero)) == (200, True, address)
 
 
+@pytest.mark.thorough("docker", "kubernetes")
 def test_a_posted_function_is_acted_on_and_bad_requests_are_refused(server):
     assert server.at(server.address_of(function("unheard", code="code"))).status == 200
     assert (

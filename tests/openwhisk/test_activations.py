@@ -167,6 +167,7 @@ def test_an_activation_has_its_record_its_context_and_its_own_logs(invoker):
     assert "counter_database_getDocument_start_total 1.0" in metrics
 
 
+@pytest.mark.thorough("digitalocean")
 def test_the_trace_context_reaches_its_own_activation_alone(invoker):
     action = invoker.couch.action("traced", ABOUT)
     for given in (f"00-{'1' * 32}-{'2' * 16}-01", ""):
@@ -174,6 +175,7 @@ def test_the_trace_context_reaches_its_own_activation_alone(invoker):
         assert record["response"]["result"]["run"]["__OW_TRACEPARENT"] == given
 
 
+@pytest.mark.thorough("digitalocean")
 def test_the_receipt_comes_first_and_the_activation_outlives_its_caller(invoker):
     action = invoker.couch.action(
         "slow", "import time\ndef main(args): return time.sleep(1) or args"
@@ -215,6 +217,7 @@ def test_attachments_are_fetched_once_however_many_ask(invoker):
     assert error_of(invoker.run(invoker.couch.action("lost", stored))) == (1, missing)
 
 
+@pytest.mark.thorough("digitalocean")
 def test_the_revision_that_was_called_runs_or_else_the_newest(invoker):
     old = invoker.couch.action("revised", "def main(a): return {'n': 1}")
     invoker.couch.action("revised", "def main(a): return {'n': 2}")
@@ -357,6 +360,7 @@ def test_results_and_logs_are_bounded(invoker):
     assert "initTime" in notes(invoker.run(action))
 
 
+@pytest.mark.thorough("digitalocean")
 def test_activations_overlap_in_one_container_and_its_output_goes_to_hotplate_s_logs(invoker):
     code = """
         import socket, threading
@@ -372,6 +376,7 @@ def test_activations_overlap_in_one_container_and_its_output_goes_to_hotplate_s_
     eventually(lambda: invoker.cli("logs").out.count("overlapping") == 5)
 
 
+@pytest.mark.thorough("digitalocean")
 def test_a_warm_container_that_answers_503_is_replaced_and_the_activation_runs(invoker):
     code = "calls = []\ndef main(a): return (503, '') if calls else calls.append(1) or a"
     action = invoker.couch.action("tired", code)

@@ -51,6 +51,7 @@ def server(tmp_path_factory):
 
 
 @pytest.mark.parametrize("backend", [on(each) for each in ("process", *CONTAINER_BACKENDS)])
+@pytest.mark.thorough("kubernetes")
 def test_a_deploy_serves_rolls_back_and_survives_a_restart(serve, tmp_path, backend):
     first = serve({"unused": ""}, path=None, backend=backend)
     assert "nothing yet" in first.log

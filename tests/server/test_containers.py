@@ -155,6 +155,7 @@ def test_dependencies_are_built_once_in_the_image(server):
 
 
 @pytest.mark.parametrize("refresh", ["1h", "200ms"], ids=["on SIGHUP", "by itself"])
+@pytest.mark.thorough("docker-by itself", "kubernetes-on SIGHUP")
 def test_a_tag_that_moves_is_followed_and_no_call_fails(serve, backend, refresh):
     moving = Repository(f"moving-{backend}-{refresh}")
     moving.push("1", {"echo": busybox()}, Entrypoint=["/echo", "old"])

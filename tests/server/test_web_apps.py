@@ -236,11 +236,13 @@ async def test_an_asgi_app_has_websockets(apps):
 
 
 @every_server
+@pytest.mark.thorough("kubernetes-offline", "docker-fixed")
 async def test_a_server_has_websockets(servers, name):
     await converse(servers, name)
 
 
 @every_server
+@pytest.mark.thorough("kubernetes-offline", "docker-fixed")
 def test_a_server_is_proxied_to_properly(servers, name):
     headers = {
         "Connection": "X-Private",

@@ -59,7 +59,13 @@ class Namespace:
         return kubectl("--namespace", self.name, *arguments, **more)
 
     def apply(self, item):
-        self.kubectl("apply", "--filename=-", input=json.dumps({"apiVersion": "v1"} | item))
+        """Unvalidated, which halves its cost."""
+        self.kubectl(
+            "apply",
+            "--validate=false",
+            "--filename=-",
+            input=json.dumps({"apiVersion": "v1"} | item),
+        )
 
     def get(self, kind, *more):
         found = json.loads(self.kubectl("get", kind, "--output=json", *more))
