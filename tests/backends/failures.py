@@ -109,7 +109,8 @@ class FailureSuite:
     async def test_twenty_cold_calls_at_concurrency_ten_load_two_sandboxes(
         self, site, engine, seen
     ):
-        engine.configure([site.function(ECHO, concurrency=10)])
+        two_spare = replace(site.environment, pool_size=2)
+        engine.configure([site.function(ECHO, concurrency=10, environment=two_spare)])
         await engine.warm_up()
         await asyncio.gather(*(call(engine, query="sleep=0.05") for _ in range(20)))
         assert len(seen.entered("loading")) == 2

@@ -1,6 +1,8 @@
 """Images made on the spot, and pushed to a registry."""
 
 import base64
+import contextlib
+import fcntl
 import functools
 import hashlib
 import io
@@ -10,6 +12,7 @@ import platform
 import shutil
 import tarfile
 import tempfile
+import urllib.error
 import urllib.request
 from pathlib import Path
 
@@ -19,6 +22,8 @@ from tests.support.services import PYTHON_IMAGE, REGISTRY
 
 HERE = Platform.of_machine(platform.machine())
 OCI = "application/vnd.oci.image"
+
+_MANIFESTS = f"{OCI}.manifest.v1+json, {OCI}.index.v1+json, application/vnd.docker.distribution.manifest.v2+json"
 
 
 def busybox():
@@ -33,14 +38,25 @@ def digest_of(data):
 @functools.cache
 def server_image(name, script):
     """It runs that Python script. Its tag changes with the script, so no node has a stale one."""
-    image = f"{REGISTRY}/tests/{name}:{digest_of(script.read_bytes())[7:19]}"
-    with tempfile.TemporaryDirectory() as folder:
+    repository, tag = Repository(name), digest_of(script.read_bytes())[7:19]
+    image = f"{repository.name}:{tag}"
+    with _turn(), tempfile.TemporaryDirectory() as folder:
+        if repository.digest_at(f"manifests/{tag}"):
+            return image
         shutil.copy(script, f"{folder}/server.py")
         steps = f'FROM {PYTHON_IMAGE}\nWORKDIR /app\nCOPY server.py .\nCMD ["python3", "server.py"]'
         Path(folder, "Dockerfile").write_text(steps)
         docker("build", "--tag", image, folder)
-    docker("push", image)
+        docker("push", image)
     return image
+
+
+@contextlib.contextmanager
+def _turn():
+    """The registry fails a push or a pull of what another test process is just writing again."""
+    with open(__file__) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 class Repository:
@@ -74,19 +90,33 @@ class Repository:
     def push_index(self, tag, manifests):
         return self._manifest(tag, "index", {"manifests": manifests})
 
+    def digest_at(self, path):
+        try:
+            return self._send("HEAD", f"{self._url}/{path}", None)["Docker-Content-Digest"]
+        except urllib.error.HTTPError as error:
+            error.close()
+            if error.code != 404:
+                raise
+            return None
+
     def _manifest(self, tag, kind, parts):
         media_type = f"{OCI}.{kind}.v1+json"
         data = json.dumps({"schemaVersion": 2, "mediaType": media_type, **parts}).encode()
-        self._send("PUT", f"{self._url}/manifests/{tag}", data, media_type)
+        with _turn():
+            if self.digest_at(f"manifests/{tag}") != digest_of(data):
+                self._send("PUT", f"{self._url}/manifests/{tag}", data, media_type)
         return {"mediaType": media_type, "size": len(data), "digest": digest_of(data)}
 
     def _blob(self, data, kind):
-        upload = self._send("POST", f"{self._url}/blobs/uploads/", b"")["Location"]
-        self._send("PUT", f"{upload}&digest={digest_of(data)}", data)
+        with _turn():
+            if not self.digest_at(f"blobs/{digest_of(data)}"):
+                upload = self._send("POST", f"{self._url}/blobs/uploads/", b"")["Location"]
+                self._send("PUT", f"{upload}&digest={digest_of(data)}", data)
         return {"mediaType": f"{OCI}.{kind}", "size": len(data), "digest": digest_of(data)}
 
     def _send(self, method, url, data, media_type="application/octet-stream"):
         headers = {"Content-Type": media_type, "Authorization": f"Basic {self.auth}"}
+        headers["Accept"] = _MANIFESTS
         with urllib.request.urlopen(
             urllib.request.Request(url, data, headers, method=method)
         ) as answer:
