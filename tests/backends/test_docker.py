@@ -168,6 +168,22 @@ class TestFailures(FailureSuite):
         assert await call(engine, b"x") == b"x"
 
 
+@needs("docker")
+async def test_networks_that_servers_make_at_the_same_moment_have_different_names(monkeypatch):
+    label = f"hotplate.test-{secrets.token_hex(4)}"  # so that none finds the usual one
+    monkeypatch.setattr("hotplate.backends.docker.daemon._NETWORK_LABEL", label)
+    settings = DockerSettings(label, DefaultImages(PYTHON_IMAGE, NODE_IMAGE), os.environ)
+    daemons = [Daemon(Api(find_endpoint(os.environ)), settings) for _ in range(2)]
+    try:
+        await asyncio.gather(*(each.network(internal=False) for each in daemons))
+    finally:
+        await asyncio.gather(*(each.close() for each in daemons))
+        listing = ("network", "ls", f"--filter=label={label}")
+        names = docker(*listing, "--format={{.Name}}").split()
+        docker("network", "rm", *docker(*listing, "--quiet").split())
+    assert len(set(names)) == len(names) > 0
+
+
 @given(st.lists(st.tuples(st.sampled_from([1, 2]), st.binary(max_size=20))), st.integers(1, 30))
 def test_output_is_the_same_however_the_stream_is_cut(frames, size):
     stream = b"".join(bytes([kind, 0, 0, 0, 0, 0, 0, len(data)]) + data for kind, data in frames)

@@ -157,21 +157,22 @@ class Daemon:
 
     async def _find_network(self, internal: bool) -> dict[str, Any]:
         """All installations share these two, as an engine has addresses for only some thirty."""
-        name = "hotplate-offline" if internal else "hotplate"
-        wanted = {"Name": name, "Driver": "bridge", "Internal": internal, "CheckDuplicate": True}
-        wanted |= {"Options": _NO_NEIGHBOURS, "Labels": {_NETWORK_LABEL: name}}
-        filters = {"label": [f"{_NETWORK_LABEL}={name}"]}
+        kind = "hotplate-offline" if internal else "hotplate"
+        # Two servers may both make one. Under one name, the engine would then use neither.
+        wanted: dict[str, Any] = {"Name": f"{kind}-{secrets.token_hex(3)}", "Driver": "bridge"}
+        wanted |= {"Labels": {_NETWORK_LABEL: kind}, "Options": _NO_NEIGHBOURS}
+        filters = {"label": [f"{_NETWORK_LABEL}={kind}"]}
         if not (found := await self.api.call("GET", "networks", filters=filters)):
-            with self.api.allowing(403, 409):  # another server was quicker, or the name is taken
-                await self.api.call("POST", "networks/create", wanted)
+            await self.api.call("POST", "networks/create", wanted | {"Internal": internal})
             found = await self.api.call("GET", "networks", filters=filters)
-        for network in found:
+        for network in sorted(found, key=lambda each: each["Id"]):
             if (
                 _NO_NEIGHBOURS.items() <= network["Options"].items()
                 and network["Internal"] == internal
             ):
                 return dict(network)
-        raise DockerError(409, f"the Docker network {name} is not hotplate's; remove or rename it")
+        label = f"{_NETWORK_LABEL}={kind}"
+        raise DockerError(409, f"a Docker network with the label {label} is not ours; remove it")
 
     async def _follow_events(self) -> None:
         filters = self._filters | {"type": ["container"], "event": ["die", "kill", "oom"]}
