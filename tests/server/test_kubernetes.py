@@ -185,6 +185,7 @@ def test_a_dedicated_function_follows_its_deployment_from_zero_and_back(replica,
         # Beside the calls, or the function could go idle while kubectl runs.
         scaled = threads.submit(namespace.kubectl, "scale", "deployment", name, "--replicas=2")
         eventually(lambda: pod_serving(server) != first and scaled.done())
+        scaled.result()
         slow = [threads.submit(server.call, "f", b"time.sleep(2)") for _ in range(2)]
         eventually(lambda: server.running("f") == 2)
         namespace.kubectl("scale", "deployment", name, "--replicas=1")

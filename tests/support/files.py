@@ -1,3 +1,5 @@
+import contextlib
+import fcntl
 import textwrap
 
 
@@ -8,3 +10,11 @@ def write_files(folder, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(textwrap.dedent(content).encode() if isinstance(content, str) else content)
     return folder
+
+
+@contextlib.contextmanager
+def locked(path):
+    """Test processes that name the same file take turns."""
+    with open(path) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -1,8 +1,6 @@
 """Images made on the spot, and pushed to a registry."""
 
 import base64
-import contextlib
-import fcntl
 import functools
 import hashlib
 import io
@@ -18,6 +16,7 @@ from pathlib import Path
 
 from hotplate.model.image import Platform
 from tests.support.docker import docker
+from tests.support.files import locked
 from tests.support.services import PYTHON_IMAGE, REGISTRY
 
 HERE = Platform.of_machine(platform.machine())
@@ -51,12 +50,9 @@ def server_image(name, script):
     return image
 
 
-@contextlib.contextmanager
 def _turn():
     """The registry fails a push or a pull of what another test process is just writing again."""
-    with open(__file__) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    return locked(__file__)
 
 
 class Repository:

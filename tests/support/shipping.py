@@ -1,6 +1,5 @@
 """Builds hotplate's image with no network, and installs its chart."""
 
-import fcntl
 import functools
 import importlib.metadata
 import json
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from hotplate.artifacts.installers import own_uv
 from tests.support.docker import docker
+from tests.support.files import locked
 from tests.support.packages import closure
 from tests.support.services import PYTHON_IMAGE, REGISTRY
 
@@ -31,8 +31,7 @@ def own_image():
     """The first of a run's processes to need it builds it, and the others wait for that."""
     run = os.environ.get("PYTEST_XDIST_TESTRUNUID") or secrets.token_hex(16)
     image = f"{REGISTRY}/tests/hotplate:{run}"
-    with tempfile.TemporaryDirectory() as folder, open(__file__) as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    with tempfile.TemporaryDirectory() as folder, locked(__file__):
         if not docker("images", "--quiet", image):
             _build_image(Path(folder), image)
     return docker("inspect", "--format={{index .RepoDigests 0}}", image).strip()

@@ -124,11 +124,13 @@ class Daemon:
         # The engine lets go of a container's volumes only after it has stopped listing it.
         # While we have containers of our own, one of them may be what holds a volume.
         give_up = time.monotonic() + (0 if self.in_use else _RELEASED_WITHIN)
-        while left := await self._left_volumes():
+        left = await self._left_volumes()
+        while left:
             await asyncio.gather(*(self._remove(name, "volumes") for name in left))
-            if time.monotonic() >= give_up or not await self._left_volumes():
-                break
-            await asyncio.sleep(_ASK_AGAIN_AFTER)
+            if time.monotonic() >= give_up:
+                return
+            if left := await self._left_volumes():
+                await asyncio.sleep(_ASK_AGAIN_AFTER)
 
     async def _left_volumes(self) -> list[str]:
         volumes = (await self.api.call("GET", "volumes", filters=self._filters))["Volumes"] or ()
@@ -158,12 +160,18 @@ class Daemon:
     async def _find_network(self, internal: bool) -> dict[str, Any]:
         """All installations share these two, as an engine has addresses for only some thirty."""
         kind = "hotplate-offline" if internal else "hotplate"
-        # Two servers may both make one. Under one name, the engine would then use neither.
-        wanted: dict[str, Any] = {"Name": f"{kind}-{secrets.token_hex(3)}", "Driver": "bridge"}
-        wanted |= {"Labels": {_NETWORK_LABEL: kind}, "Options": _NO_NEIGHBOURS}
-        filters = {"label": [f"{_NETWORK_LABEL}={kind}"]}
+        label = f"{_NETWORK_LABEL}={kind}"
+        filters = {"label": [label]}
         if not (found := await self.api.call("GET", "networks", filters=filters)):
-            await self.api.call("POST", "networks/create", wanted | {"Internal": internal})
+            wanted = {
+                # Two servers may both make one. Under one name, the engine would then use neither.
+                "Name": f"{kind}-{secrets.token_hex(3)}",
+                "Driver": "bridge",
+                "Internal": internal,
+                "Options": _NO_NEIGHBOURS,
+                "Labels": {_NETWORK_LABEL: kind},
+            }
+            await self.api.call("POST", "networks/create", wanted)
             found = await self.api.call("GET", "networks", filters=filters)
         for network in sorted(found, key=lambda each: each["Id"]):
             if (
@@ -171,7 +179,6 @@ class Daemon:
                 and network["Internal"] == internal
             ):
                 return dict(network)
-        label = f"{_NETWORK_LABEL}={kind}"
         raise DockerError(409, f"a Docker network with the label {label} is not ours; remove it")
 
     async def _follow_events(self) -> None:

@@ -12,6 +12,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAlreadyExistsError
 
+from hotplate.engine.tasks import within
 from hotplate.fronts.openwhisk.dialects import Dialect
 from hotplate.fronts.openwhisk.settings import KafkaSettings
 from hotplate.model.units import GIB, MIB
@@ -71,9 +72,7 @@ class Broker:
             await self._insist(lambda each=each: self._consumer.position(each))  # type: ignore[misc]
 
     async def close(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(5):
-                await self._closing.aclose()
+        await within(5, self._closing.aclose())
 
     async def read(self, most: int) -> Sequence[Any]:
         """Some messages, not yet committed."""
