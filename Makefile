@@ -2,9 +2,11 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+LAB := tests/lab/lab
+SERVICES ?= docker kubernetes couchdb kafka
 PINS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: run test soak lint format sdk bench pins clean
+.PHONY: run test lab lab-test lab-down soak lint format sdk bench pins clean
 
 run: $(VENV)/.run
 	exec $(BIN)/hotplate serve examples $(ARGS)
@@ -13,6 +15,17 @@ run: $(VENV)/.run
 test: $(VENV)/.dev
 	@$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest $(ARGS)
+
+# Real services in a private network, for the tests that need them. See tests/lab/README.md.
+lab:
+	$(LAB) up $(SERVICES)
+
+# The installs come first, since the lab has no way out.
+lab-test: $(VENV)/.dev lab
+	HOTPLATE_TEST_SERVICES='$(SERVICES)' $(LAB) exec -- $(MAKE) test
+
+lab-down:
+	$(LAB) down
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak $(ARGS)
