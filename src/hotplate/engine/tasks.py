@@ -5,6 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
+from hotplate.supervision import keep_running
+
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
@@ -51,6 +53,10 @@ class Tasks:
         if self._is_closed:
             task.cancel()
         return task
+
+    def keep(self, work: Callable[[], Awaitable[object]], name: str) -> asyncio.Task[None]:
+        """Like `spawn`, for long-lived work: it is begun again whenever it fails."""
+        return self.spawn(keep_running(work, name), name)
 
     async def join(self) -> None:
         while self._running:
