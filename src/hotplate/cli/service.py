@@ -22,6 +22,7 @@ from hotplate.engine.observer import Observer
 from hotplate.engine.tasks import Tasks
 from hotplate.store.records import RecordStore
 from hotplate.store.state_folder import StateFolder
+from hotplate.web.bodies import body_budget
 from hotplate.web.endpoints import Endpoints
 from hotplate.web.listener import Listener
 from hotplate.web.tls import server_context
@@ -42,6 +43,8 @@ class Service(ABC):
         self._state = StateFolder(settings.state_dir)
         self._journal = Journal(as_json=settings.json_logs)
         self._metrics = Metrics()
+        self._bodies = body_budget(settings.run.limits)
+        """Shared by every port, since they share one memory."""
         self._stack = contextlib.AsyncExitStack()
         self._engines: list[Engine] = []
         self._stop = asyncio.Event()

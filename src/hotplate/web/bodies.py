@@ -1,11 +1,13 @@
 """Reads a request's body, within the stated limits."""
 
 import asyncio
+import io
 from collections.abc import AsyncIterator
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http_exceptions import HttpProcessingError
 
+from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_duration, format_size
@@ -19,36 +21,42 @@ def arrived_body(request: web.BaseRequest, limits: Limits) -> bytes | None:
     return None
 
 
+def body_budget(limits: Limits) -> Budget:
+    return Budget(max(limits.buffered_size, limits.request_size), "requests and replies")
+
+
+async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> bytes:
+    """The whole body, which is added to the claim. Raises `CallError`."""
+    if (body := arrived_body(request, limits)) is not None:
+        claim.need(len(body))
+        return body
+    incoming = stream_body(request, limits)
+    # All at once, or many uploads could each get part of the way and then all be refused.
+    claim.need(declared := request.content_length or 0)
+    whole = io.BytesIO()  # which, unlike a join, needs no second copy
+    async for piece in incoming:
+        if not declared:
+            claim.need(len(piece))
+        whole.write(piece)
+    return whole.getvalue()
+
+
 class Buffers:
-    """Reads large bodies, within one limit for all that are held until their calls end."""
+    """Reads bodies that belong to no one function, within one limit for all that are held."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._room = max(limits.buffered_size, limits.request_size)
+        self._budget = body_budget(limits)
 
     async def read(self, request: web.BaseRequest) -> bytes:
         """Raises `CallError`. Whatever it returns must be given to `release`."""
-        pieces, taken = [], 0
-        incoming = stream_body(request, self._limits)
-        try:
-            self._need(request.content_length or 0)
-            async for piece in incoming:
-                self._need(len(piece))
-                self._room -= len(piece)
-                taken += len(piece)
-                pieces.append(piece)
-        except BaseException:
-            self._room += taken
-            raise
-        return b"".join(pieces)
+        with Claim(self._budget, "") as claim:
+            body = await read_body(request, self._limits, claim)
+        self._budget.charge("", len(body))
+        return body
 
     def release(self, body: bytes) -> None:
-        self._room += len(body)
-
-    def _need(self, size: int) -> None:
-        if size > self._room:
-            message = f"{format_size(self._limits.buffered_size)} of requests are waiting already"
-            raise CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
+        self._budget.release("", len(body))
 
 
 def stream_body(request: web.BaseRequest, limits: Limits) -> AsyncIterator[bytes]:

@@ -1,0 +1,94 @@
+"""Bytes that are held on behalf of functions, under one limit and with a fair share for each.
+
+An owner may take more only while as much as it holds already stays free. So one owner fills about
+half of the limit, two fill a third each, and there is always room for one more. This is the
+"dynamic threshold" by which a network switch shares its buffers among its ports.
+"""
+
+from typing import Self
+
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.units import KIB, format_size
+
+ALLOWANCE = 16 * KIB
+"""What an owner may always hold, however much the others do."""
+
+
+class Budget:
+    """Not for several threads. Nothing is kept of an owner that holds nothing."""
+
+    def __init__(self, capacity: int, what: str) -> None:
+        """`what` names the bytes in an error, as in "requests and replies"."""
+        self.capacity = capacity
+        self.used = 0
+        self._what = what
+        self._held: dict[str, int] = {}
+
+    def held(self, owner: str) -> int:
+        return self._held.get(owner, 0)
+
+    def take(self, owner: str, size: int, part: int = 0) -> bool:
+        """Says whether it fitted. `part` is what the owner holds already of the same item."""
+        held = self._held.get(owner, 0) + size
+        if held > min(ALLOWANCE, self.capacity) and held > self.capacity - self.used + part:
+            return False
+        self.charge(owner, size)
+        return True
+
+    def charge(self, owner: str, size: int) -> None:
+        """Counts bytes that are there already, and so cannot be refused."""
+        self.used += size
+        if held := self._held.get(owner, 0) + size:
+            self._held[owner] = held
+        else:
+            self._held.pop(owner, None)
+
+    def release(self, owner: str, size: int) -> None:
+        self.charge(owner, -size)
+
+    def is_overdrawn(self, owner: str) -> bool:
+        """Whether charges have passed the limit, and this owner has an equal share or more."""
+        return self.used > self.capacity and self.held(owner) * len(self._held) >= self.used
+
+    def refusal(self, owner: str) -> CallError:
+        limit = f"the {format_size(self.capacity)} that {self._what} may take"
+        message = f"{owner} has used its share of {limit}" if owner else f"{limit} are in use"
+        return CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
+
+
+class Claim:
+    """One item's bytes in a budget. As a context manager, it releases them at its end."""
+
+    __slots__ = ("_budget", "_owner", "size")
+
+    def __init__(self, budget: Budget, owner: str) -> None:
+        self._budget = budget
+        self._owner = owner
+        self.size = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def take(self, size: int) -> bool:
+        """Says whether that much more fitted."""
+        if fitted := self._budget.take(self._owner, size, self.size):
+            self.size += size
+        return fitted
+
+    def need(self, size: int) -> None:
+        """Like `take`, but raises `CallError`. Only an overdrawn owner is refused a size of 0."""
+        fitted = self.take(size) if size else not self._budget.is_overdrawn(self._owner)
+        if not fitted:
+            raise self._budget.refusal(self._owner)
+
+    def charge(self, size: int) -> None:
+        self._budget.charge(self._owner, size)
+        self.size += size
+
+    def release(self) -> None:
+        """Releasing twice does no harm."""
+        if self.size:
+            self.charge(-self.size)
