@@ -57,9 +57,9 @@ class Call:
     def __init__(self, driver: Driver, call_id: str, invocation: Invocation) -> None:
         self.id = call_id
         self.record = Record(call_id, time.time(), invocation.function)
-        if tracer := driver.observer.tracer:
+        if driver.observer.tracer:
             # A copy, because the caller may submit its own again.
-            headers = tracer.call_began(self.record, invocation.headers)
+            headers = driver.observer.call_began(self.record, invocation.headers)
             invocation = replace(invocation, headers=headers)
         self.invocation = invocation
         self.answer: asyncio.Future[Reply] = driver.loop.create_future()
@@ -281,3 +281,5 @@ class Call:
         self._lease.owner = None
         driver.apply(driver.scheduler.release(self._lease, ended))
         driver.observer.call_ended(record)
+        if record.function not in driver.scheduler.fleet.families:
+            driver.observer.function_removed(record.function)

@@ -338,6 +338,8 @@ class Engine:
                     owner.revoked(action.error)
             case actions.Changed():
                 self._observer.sandbox_changed(_event(action))
+            case actions.Forgotten():
+                self._observer.function_removed(action.function)
             case actions.Start():
                 self._supervise(action.sandbox, None)
             case actions.Scale():

@@ -1,14 +1,21 @@
 """The contract for whatever keeps track: the store, the metrics and the terminal."""
 
+import logging
+import math
+import time
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 from hotplate.model.invocation import RawHeaders
 from hotplate.model.record import Output, Record, SandboxEvent
 
+log = logging.getLogger(__name__)
+
+_REPORT_EVERY = 60.0
+
 
 class Observer(Protocol):
-    """These run on the request path, so none may wait or fail. A subclass ignores the rest."""
+    """These run on the request path, so none may wait. A subclass ignores the rest."""
 
     def call_ended(self, record: Record) -> None:
         return None
@@ -28,21 +35,61 @@ class Tracer(Observer, Protocol):
         """Returns the headers that the function gets in their place."""
 
 
+@runtime_checkable
+class Forgetter(Protocol):
+    """An observer that keeps something by a function's name."""
+
+    def function_removed(self, name: str) -> None:
+        """It is not defined, and nothing of it runs. Said again after any later call's end."""
+
+
 class Observers:
-    """Several as one."""
+    """Several as one. An observer that raises is reported, and harms no call and no other one."""
 
     def __init__(self, observers: Sequence[Observer]) -> None:
         self._observers = observers
+        self._forgetters = [each for each in observers if isinstance(each, Forgetter)]
+        self._reported: dict[type, float] = {}
         self.tracer = next((each for each in observers if isinstance(each, Tracer)), None)
+
+    def call_began(self, record: Record, headers: RawHeaders) -> RawHeaders:
+        try:
+            return self.tracer.call_began(record, headers) if self.tracer else headers
+        except Exception:
+            self._report(self.tracer)
+            return headers
 
     def call_ended(self, record: Record) -> None:
         for observer in self._observers:
-            observer.call_ended(record)
+            try:
+                observer.call_ended(record)
+            except Exception:
+                self._report(observer)
 
     def function_wrote(self, output: Output) -> None:
         for observer in self._observers:
-            observer.function_wrote(output)
+            try:
+                observer.function_wrote(output)
+            except Exception:
+                self._report(observer)
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
         for observer in self._observers:
-            observer.sandbox_changed(event)
+            try:
+                observer.sandbox_changed(event)
+            except Exception:
+                self._report(observer)
+
+    def function_removed(self, name: str) -> None:
+        for observer in self._forgetters:
+            try:
+                observer.function_removed(name)
+            except Exception:
+                self._report(observer)
+
+    def _report(self, observer: object) -> None:
+        """Seldom, since one that fails may do so at every call."""
+        kind, now = type(observer), time.monotonic()
+        if now >= self._reported.get(kind, -math.inf) + _REPORT_EVERY:
+            self._reported[kind] = now
+            log.exception("the observer %s failed", kind.__name__)

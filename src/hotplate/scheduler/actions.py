@@ -74,4 +74,22 @@ class Changed(Struct):
     error: CallError | None = None
 
 
-Action = Grant | Revoke | Start | Specialize | Pause | Resume | Stop | Detach | Scale | Changed
+class Forgotten(Struct):
+    """Asks for nothing: a removed function's last call and last sandbox have ended."""
+
+    function: str
+
+
+Action = (
+    Grant
+    | Revoke
+    | Start
+    | Specialize
+    | Pause
+    | Resume
+    | Stop
+    | Detach
+    | Scale
+    | Changed
+    | Forgotten
+)

@@ -6,7 +6,7 @@ from collections import OrderedDict
 
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function, Template
-from hotplate.scheduler.actions import Action, Changed, Detach, Stop
+from hotplate.scheduler.actions import Action, Changed, Detach, Forgotten, Stop
 from hotplate.scheduler.lifecycle import State, check_transition
 from hotplate.scheduler.quota import Quota
 from hotplate.scheduler.state import Abilities, Family, Group, Lease, Pool, Sandbox
@@ -126,6 +126,7 @@ class Fleet:
         family = self.families.get(name)
         if family and family.removed and not family.instances.used:
             del self.families[name]
+            self.actions.append(Forgotten(name))
 
     def group(self, family: Family, sharing_key: str | None) -> Group:
         group = family.groups.get(sharing_key)
