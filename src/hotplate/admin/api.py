@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
-import msgspec
 import yaml
 from aiohttp import web
 
+from hotplate.admin.calls import CallsApi
 from hotplate.admin.dashboard import page, pages
 from hotplate.admin.metrics import Metrics, render
 from hotplate.admin.origins import Origins
@@ -20,7 +20,7 @@ from hotplate.engine.core import Engine
 from hotplate.engine.status import Statuses
 from hotplate.model.errors import CallError, Reason
 from hotplate.store.records import RecordStore
-from hotplate.web.endpoints import MOST_ROWS, Endpoints, Router, number
+from hotplate.web.endpoints import Endpoints, Router
 from hotplate.web.problems import problem
 
 Caller = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
@@ -29,7 +29,6 @@ Caller = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
 _API = "/api/v1/"
 _INVOKE = "invoke/"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
-_LONGEST_WAIT = 60
 _STOOD_IN_FOR = ("Authorization", "Host", "Origin")
 """These are the admin port's own. A function's come with `Hotplate-` before their names."""
 
@@ -68,9 +67,7 @@ class Admin:
                 "GET status": self._describe,
                 "GET functions": self._functions,
                 "GET sandboxes": self._sandboxes,
-                "GET calls": self._calls,
-                "GET calls/{id}": self._one_call,
-                "GET logs": self._logs,
+                **CallsApi(store).endpoints,
                 **Overview(self._status, metrics.activity, store).endpoints,
                 **offer.endpoints,
             }
@@ -143,28 +140,6 @@ class Admin:
 
     async def _sandboxes(self, _: web.BaseRequest) -> object:
         return self._status.sandboxes()
-
-    async def _calls(self, request: web.BaseRequest) -> object:
-        failed = request.query.get("failed", "false") not in ("false", "0")
-        limit = number(request, "limit", MOST_ROWS, 20)
-        return await self._store.calls(request.query.get("function"), failed=failed, limit=limit)
-
-    async def _one_call(self, _: web.BaseRequest, call_id: str) -> object:
-        record = await self._store.call(call_id)
-        if record is None:
-            raise CallError(Reason.NOT_FOUND, f"there is no record of a call {call_id!r}")
-        outputs = (await self._store.logs(call=call_id, after=0, limit=-1))[0]
-        return {**msgspec.to_builtins(record), "logs": outputs}
-
-    async def _logs(self, request: web.BaseRequest) -> object:
-        outputs, after = await self._store.logs(
-            request.query.get("function"),
-            request.query.get("call"),
-            after=number(request, "after", 2**62, 0) if "after" in request.query else None,
-            limit=number(request, "limit", MOST_ROWS, 100),
-            wait=number(request, "wait", _LONGEST_WAIT, 0),
-        )
-        return {"logs": outputs, "after": after}
 
 
 @functools.cache
