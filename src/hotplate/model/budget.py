@@ -11,7 +11,7 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.units import KIB, format_size
 
 ALLOWANCE = 16 * KIB
-"""What an owner may always hold, however much the others do."""
+"""What an owner may hold however much the others do, until the limit is passed by half."""
 
 
 class Budget:
@@ -30,7 +30,8 @@ class Budget:
     def take(self, owner: str, size: int, part: int = 0) -> bool:
         """Says whether it fitted. `part` is what the owner holds already of the same item."""
         held = self._held.get(owner, 0) + size
-        if held > min(ALLOWANCE, self.capacity) and held > self.capacity - self.used + part:
+        is_allowed = held <= min(ALLOWANCE, self.capacity) and self.used < 1.5 * self.capacity
+        if not is_allowed and held > self.capacity - self.used + part:
             return False
         self.charge(owner, size)
         return True
@@ -57,13 +58,17 @@ class Budget:
 
 
 class Claim:
-    """One item's bytes in a budget. As a context manager, it releases them at its end."""
+    """One item's bytes in a budget. As a context manager, it releases them at its end.
 
-    __slots__ = ("_budget", "_owner", "size")
+    After that end it takes and counts nothing, since nobody would release it.
+    """
+
+    __slots__ = ("_budget", "_owner", "_has_ended", "size")
 
     def __init__(self, budget: Budget, owner: str) -> None:
         self._budget = budget
         self._owner = owner
+        self._has_ended = False
         self.size = 0
 
     def __enter__(self) -> Self:
@@ -71,10 +76,11 @@ class Claim:
 
     def __exit__(self, *_: object) -> None:
         self.release()
+        self._has_ended = True
 
     def take(self, size: int) -> bool:
         """Says whether that much more fitted."""
-        if fitted := self._budget.take(self._owner, size, self.size):
+        if fitted := not self._has_ended and self._budget.take(self._owner, size, self.size):
             self.size += size
         return fitted
 
@@ -85,8 +91,9 @@ class Claim:
             raise self._budget.refusal(self._owner)
 
     def charge(self, size: int) -> None:
-        self._budget.charge(self._owner, size)
-        self.size += size
+        if not self._has_ended:
+            self._budget.charge(self._owner, size)
+            self.size += size
 
     def release(self) -> None:
         """Releasing twice does no harm."""

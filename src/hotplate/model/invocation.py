@@ -6,6 +6,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from hotplate.model.budget import Claim
+
 Headers = tuple[tuple[str, str], ...]
 RawHeaders = Sequence[tuple[bytes, bytes]]
 """As they came. Like a method, a path and a query, they never hold a line break."""
@@ -53,6 +55,8 @@ class Invocation(Struct):
     """The caller wants a WebSocket. After a 101 reply, `incoming` is the connection's bytes."""
     extra: object = None
     """For a runtime that needs more than a request."""
+    claim: Claim | None = None
+    """Counts what is held of the reply. A large reply that does not fit it comes as a stream."""
 
 
 class BodyStream(Protocol):

@@ -1,12 +1,12 @@
 """Reads a request's body, within the stated limits."""
 
-import asyncio
 import io
 from collections.abc import AsyncIterator
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http_exceptions import HttpProcessingError
 
+from hotplate import deadlines
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
@@ -80,7 +80,7 @@ async def _pieces(request: web.BaseRequest, limits: Limits) -> AsyncIterator[byt
 
 async def _next_piece(request: web.BaseRequest, limits: Limits) -> bytes:
     try:
-        async with asyncio.timeout(limits.stall_timeout):
+        async with deadlines.timeout(limits.stall_timeout):
             return await request.content.readany()
     except TimeoutError:
         silence = format_duration(limits.stall_timeout)

@@ -14,11 +14,12 @@ from hotplate.fronts.fission import failures, schema
 from hotplate.fronts.fission.deployer import Deployer
 from hotplate.fronts.fission.metrics import FissionMetrics
 from hotplate.fronts.fission.targets import Target
+from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, WebServer
 from hotplate.model.invocation import Invocation, RawHeaders
 from hotplate.model.limits import Limits
-from hotplate.web.bodies import Buffers, arrived_body, stream_body
+from hotplate.web.bodies import body_budget, read_body, stream_body
 from hotplate.web.proxying import Tunnel, wants_websocket
 from hotplate.web.replies import own_headers, send_reply
 from hotplate.web.responses import header_pairs
@@ -43,17 +44,30 @@ class Passage:
 
 
 class Gateway:
-    def __init__(self, deployer: Deployer, metrics: FissionMetrics, limits: Limits) -> None:
+    def __init__(
+        self,
+        deployer: Deployer,
+        metrics: FissionMetrics,
+        limits: Limits,
+        bodies: Budget | None = None,
+    ) -> None:
         self._deployer, self._metrics, self._limits = deployer, metrics, limits
-        self._buffers = Buffers(limits)
+        self._bodies = bodies or body_budget(limits)
 
     async def relay(self, request: web.BaseRequest, passage: Passage) -> web.StreamResponse:
+        with Claim(self._bodies, passage.target.name) as claim:
+            return await self._relay(request, passage, claim)
+
+    async def _relay(
+        self, request: web.BaseRequest, passage: Passage, claim: Claim
+    ) -> web.StreamResponse:
         target, began = passage.target, time.monotonic()
         query = request.rel_url.raw_query_string
         invocation = Invocation(
             target.name, b"", request.method, passage.path, query, passage.headers, target.patience
         )
-        call = tunnel = buffered = None
+        invocation.claim = claim
+        call = tunnel = None
         verdict: failures.Verdict | None = failures.CLIENT_LEFT
         status = 0
         try:
@@ -65,11 +79,11 @@ class Gateway:
             elif wants_websocket(request):
                 advice = "use --backend docker, or name its server with --runtime"
                 raise CallError(Reason.BAD_REQUEST, f"WebSockets need Fission's runtime; {advice}")
-            if invocation.incoming is None:
-                body = arrived_body(request, self._limits) if passage.body is None else passage.body
-                if body is None:
-                    body = buffered = await self._buffers.read(request)
-                invocation.body = body
+            if passage.body is not None:
+                claim.need(len(passage.body))
+                invocation.body = passage.body
+            elif invocation.incoming is None:
+                invocation.body = await read_body(request, self._limits, claim)
             call = target.engine.submit(invocation, passage.loan)
             reply = await call.result()
             verdict, status = None, reply.status
@@ -80,8 +94,6 @@ class Gateway:
             response.headers.extend(header_pairs(own_headers(call.record) + passage.reply_lines))
             return response
         finally:
-            if buffered:
-                self._buffers.release(buffered)
             if passage.pattern is not None:
                 taken = time.monotonic() - began
                 self._metrics.routed(
