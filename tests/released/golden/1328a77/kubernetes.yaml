@@ -1,0 +1,130 @@
+fission, Deployment newdeploy-dedicated-default-62df9c3f61:
+- annotation used-until.hotplate.dev/SERVER
+- belongs to Secret hotplate-key
+- label app.kubernetes.io/managed-by = hotplate
+- label environmentName = env
+- label environmentNamespace = default
+- label environmentUid = uid-env
+- label executorType = newdeploy
+- label functionName = dedicated
+- label functionNamespace = default
+- label functionUid = uid-dedicated
+- label hotplate.dev/function = dedicated
+- label hotplate.dev/group = newdeploy-dedicated-default-62df9c3f61
+- label hotplate.dev/holds = fe9fe9c5bb
+- label hotplate.dev/installation = hotplate
+- label hotplate.dev/network = outbound
+- label hotplate.dev/revision = a68e7cbd87be
+- pod label app.kubernetes.io/managed-by = hotplate
+- pod label environmentName = env
+- pod label environmentNamespace = default
+- pod label environmentUid = uid-env
+- pod label executorType = newdeploy
+- pod label functionName = dedicated
+- pod label functionNamespace = default
+- pod label functionUid = uid-dedicated
+- pod label hotplate.dev/function = dedicated
+- pod label hotplate.dev/group = newdeploy-dedicated-default-62df9c3f61
+- pod label hotplate.dev/holds = fe9fe9c5bb
+- pod label hotplate.dev/installation = hotplate
+- pod label hotplate.dev/network = outbound
+- pod label hotplate.dev/revision = a68e7cbd87be
+- selects hotplate.dev/group = newdeploy-dedicated-default-62df9c3f61
+fission, Deployment poolmgr-env-default-5cebacd768:
+- annotation used-until.hotplate.dev/SERVER
+- belongs to Secret hotplate-key
+- label app.kubernetes.io/managed-by = hotplate
+- label environmentName = env
+- label environmentNamespace = default
+- label environmentUid = uid-env
+- label executorType = poolmgr
+- label fission.io/env-runtime-hash = 0c225027e28a4387
+- label hotplate.dev/installation = hotplate
+- label hotplate.dev/network = outbound
+- label hotplate.dev/pool = poolmgr-env-default-5cebacd768
+- label managed = true
+- pod label app.kubernetes.io/managed-by = hotplate
+- pod label environmentName = env
+- pod label environmentNamespace = default
+- pod label environmentUid = uid-env
+- pod label executorType = poolmgr
+- pod label fission.io/env-runtime-hash = 0c225027e28a4387
+- pod label hotplate.dev/installation = hotplate
+- pod label hotplate.dev/network = outbound
+- pod label hotplate.dev/pool = poolmgr-env-default-5cebacd768
+- pod label managed = true
+- selects hotplate.dev/pool = poolmgr-env-default-5cebacd768
+fission, HorizontalPodAutoscaler newdeploy-dedicated-default-62df9c3f61:
+- belongs to Deployment newdeploy-dedicated-default-62df9c3f61
+- label environmentName = env
+- label environmentNamespace = default
+- label environmentUid = uid-env
+- label executorType = newdeploy
+- label functionName = dedicated
+- label functionNamespace = default
+- label functionUid = uid-dedicated
+- label hotplate.dev/installation = hotplate
+fission, Service newdeploy-dedicated-default-62df9c3f61:
+- belongs to Deployment newdeploy-dedicated-default-62df9c3f61
+- label environmentName = env
+- label environmentNamespace = default
+- label environmentUid = uid-env
+- label executorType = newdeploy
+- label fission.io/managed-by = fission
+- label functionName = dedicated
+- label functionNamespace = default
+- label functionUid = uid-dedicated
+- label hotplate.dev/installation = hotplate
+- selects hotplate.dev/group = newdeploy-dedicated-default-62df9c3f61
+serve, Deployment hotplate-dedicated-640e024b38:
+- annotation used-until.hotplate.dev/SERVER
+- belongs to Secret hotplate-key
+- label app.kubernetes.io/managed-by = hotplate
+- label hotplate.dev/function = dedicated
+- label hotplate.dev/group = hotplate-dedicated-640e024b38
+- label hotplate.dev/holds = 03858e0b0b
+- label hotplate.dev/installation = hotplate
+- label hotplate.dev/network = outbound
+- label hotplate.dev/revision = 765a7189a9f5
+- pod label app.kubernetes.io/managed-by = hotplate
+- pod label hotplate.dev/function = dedicated
+- pod label hotplate.dev/group = hotplate-dedicated-640e024b38
+- pod label hotplate.dev/holds = 03858e0b0b
+- pod label hotplate.dev/installation = hotplate
+- pod label hotplate.dev/network = outbound
+- pod label hotplate.dev/revision = 765a7189a9f5
+- selects hotplate.dev/group = hotplate-dedicated-640e024b38
+serve, Deployment hotplate-pool-python-3190a0b31c:
+- annotation used-until.hotplate.dev/SERVER
+- belongs to Secret hotplate-key
+- label app.kubernetes.io/managed-by = hotplate
+- label hotplate.dev/installation = hotplate
+- label hotplate.dev/network = outbound
+- label hotplate.dev/pool = hotplate-pool-python-3190a0b31c
+- pod label app.kubernetes.io/managed-by = hotplate
+- pod label hotplate.dev/installation = hotplate
+- pod label hotplate.dev/network = outbound
+- pod label hotplate.dev/pool = hotplate-pool-python-3190a0b31c
+- selects hotplate.dev/pool = hotplate-pool-python-3190a0b31c
+serve, HorizontalPodAutoscaler hotplate-dedicated-640e024b38:
+- belongs to Deployment hotplate-dedicated-640e024b38
+- label hotplate.dev/installation = hotplate
+serve, Pod hotplate-own-pod-c7e8ce1fdc-0:
+- annotation used-until.hotplate.dev/SERVER
+- belongs to Secret hotplate-key
+- label app.kubernetes.io/managed-by = hotplate
+- label hotplate.dev/function = own-pod
+- label hotplate.dev/holds = 28d906ace1
+- label hotplate.dev/installation = hotplate
+- label hotplate.dev/network = none
+- label hotplate.dev/pod = hotplate-own-pod-c7e8ce1fdc-0
+- label hotplate.dev/revision = 9f5d6a513340
+serve, Service hotplate-dedicated-640e024b38:
+- belongs to Deployment hotplate-dedicated-640e024b38
+- label hotplate.dev/installation = hotplate
+- selects hotplate.dev/group = hotplate-dedicated-640e024b38
+serve, Service hotplate-own-pod-c7e8ce1fdc-0-UID:
+- belongs to Pod hotplate-own-pod-c7e8ce1fdc-0
+- label hotplate.dev/installation = hotplate
+- selects hotplate.dev/installation = hotplate
+- selects hotplate.dev/pod = hotplate-own-pod-c7e8ce1fdc-0
