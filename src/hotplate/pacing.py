@@ -9,6 +9,7 @@ T = TypeVar("T")
 
 _STEP = 0.0005
 """Seconds of work after which others get a turn."""
+_LONGEST_WAIT = 0.1
 
 
 class Pacer:
@@ -30,7 +31,8 @@ class Pacer:
         """Returns the seconds to wait before the next read, which is usually 0."""
         now = time.monotonic()
         earned = (now - self._counted_at) * self._rate
-        self._allowance = min(self._allowance + earned, self._burst) - reads
+        allowance = min(self._allowance + earned, self._burst) - reads
+        self._allowance = max(allowance, -_LONGEST_WAIT * self._rate)
         self._counted_at = now
         return max(-self._allowance / self._rate, 0.0)
 
@@ -42,6 +44,17 @@ class Pacer:
         """Like `count`, for a reader that is a coroutine."""
         if delay := self.count(reads):
             await asyncio.sleep(delay)
+
+    def pause(self, transport: asyncio.ReadTransport, reads: float = 1) -> None:
+        """Like `count`, for a transport that nobody else has paused."""
+        if (delay := self.count(reads)) and not transport.is_closing():
+            transport.pause_reading()
+            asyncio.get_running_loop().call_later(delay, _resume, transport)
+
+
+def _resume(transport: asyncio.ReadTransport) -> None:
+    if not transport.is_closing():
+        transport.resume_reading()
 
 
 async def in_steps(items: Iterable[T]) -> AsyncIterator[T]:

@@ -30,6 +30,7 @@ LOG = 23
 LOADING = 24
 WANT_INPUT = 25
 ROOM = 26
+LARGE_REPLY = 27
 
 BUSY = b"busy"
 """The meta part of a refusal, if other servers' calls have taken every slot."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from hotplate.deadlines import Deadline
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.log_lines import LogLines
 from hotplate.engine.runtime import STREAM_WINDOW
@@ -70,7 +71,7 @@ class Call:
         self._arrived = self._granted = now()
         self._timeout = 0.0
         self._deliveries = self._resent = 0
-        self._patience: asyncio.TimerHandle | None = None
+        self._patience: Deadline | None = None
         self._stream: ReplyStream | None = None
         self._logs: LogLines | None = None
         self._abandoned: CallError | None = None
@@ -81,7 +82,7 @@ class Call:
     def begin(self, loan: Loan | None = None) -> None:
         driver = self._driver
         if self.invocation.patience is not None:
-            self._patience = driver.loop.call_later(self.invocation.patience, self._out_of_patience)
+            self._patience = Deadline(self.invocation.patience, self._out_of_patience)
         if loan is None or not loan.held:
             driver.apply(driver.scheduler.submit(self._lease, self._arrived))
             return
@@ -159,6 +160,8 @@ class Call:
     def reply(self, status: int, headers: Headers, body: bytes) -> None:
         if not self.answer.done():
             self.record.status = status
+            if claim := self.invocation.claim:
+                claim.charge(len(body))
             self.answer.set_result(Reply(status, headers, body))
         self._end(None)
 
@@ -166,7 +169,7 @@ class Call:
         if not self.answer.done():
             self.record.status = status
             self.record.running = now() - self._granted
-            self._stream = ReplyStream(self._read, self.abandon)
+            self._stream = ReplyStream(self._read, self.abandon, self.invocation.claim)
             self.answer.set_result(Reply(status, headers, stream=self._stream))
             self._renew()
 

@@ -9,6 +9,11 @@ from hotplate.model.units import format_size
 _LONGEST_LINE = 64 * 1024
 
 
+def most_input(limit: int) -> int:
+    """Output is cut once this much has come, though redaction has left less. Agents stop here."""
+    return limit + _LONGEST_LINE
+
+
 class LogLines:
     def __init__(self, emit: Callable[[str, str], None], redactor: Redactor, limit: int) -> None:
         self._emit = emit
@@ -16,6 +21,7 @@ class LogLines:
         self._decoders: dict[str, codecs.IncrementalDecoder] = {}
         self._unfinished: dict[str, str] = {}
         self._cut_off = False
+        self._received = 0
         self.redactor = redactor
         self.size = 0
 
@@ -37,6 +43,11 @@ class LogLines:
             rest = rest[end:]
         if rest:
             self._unfinished[stream] = rest
+        self._received += len(data)
+        if self._received > most_input(self._limit):
+            # What is unfinished may end in the start of a secret, whose rest will never come.
+            self._unfinished.clear()
+            self._cut()
 
     def flush(self) -> None:
         for stream, text in self._unfinished.items():
@@ -45,7 +56,7 @@ class LogLines:
 
     def start_over(self) -> None:
         """Grants the whole limit again."""
-        self.size, self._cut_off = 0, False
+        self.size, self._received, self._cut_off = 0, 0, False
 
     def _put(self, stream: str, text: str) -> None:
         if self._cut_off:
@@ -54,9 +65,13 @@ class LogLines:
         room = self._limit - self.size
         self.size += min(len(encoded), room)
         if len(encoded) > room:
-            self._cut_off = True
             text = encoded[:room].decode(errors="ignore")
         if text:
             self._emit(stream, text)
-        if self._cut_off:
+        if len(encoded) > room:
+            self._cut()
+
+    def _cut(self) -> None:
+        if not self._cut_off:
+            self._cut_off = True
             self._emit("hotplate", f"output past {format_size(self._limit)} was dropped\n")

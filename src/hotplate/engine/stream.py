@@ -3,13 +3,22 @@
 import asyncio
 from collections.abc import Callable
 
+from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError
 
 
 class ReplyStream:
-    """It needs no limit of its own: the sandbox may send more only as this is read."""
+    """The sandbox may send more only as this is read. The claim counts what is on its way."""
 
-    def __init__(self, on_read: Callable[[int], None], on_close: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        on_read: Callable[[int], None],
+        on_close: Callable[[], None],
+        claim: Claim | None = None,
+    ) -> None:
+        self._claim = claim
+        self._last_read = 0
+        """Held by the reader until it comes back for more."""
         self._on_read = on_read
         self._on_close = on_close
         self._unread = bytearray()
@@ -24,6 +33,8 @@ class ReplyStream:
     def feed(self, data: bytes) -> None:
         if not self._ended:
             self._unread += data
+            if self._claim:
+                self._claim.charge(len(data))
             self._changed.set()
 
     def end(self, error: CallError | None = None) -> None:
@@ -35,6 +46,9 @@ class ReplyStream:
         return self
 
     async def __anext__(self) -> bytes:
+        if self._claim:
+            self._claim.charge(-self._last_read)
+        self._last_read = 0
         while not self._unread:
             if self._ended:
                 raise self._error or StopAsyncIteration
@@ -42,6 +56,7 @@ class ReplyStream:
             await self._changed.wait()
         data = bytes(self._unread)
         self._unread.clear()
+        self._last_read = len(data)
         self._on_read(len(data))
         return data
 

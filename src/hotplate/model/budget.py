@@ -17,11 +17,12 @@ ALLOWANCE = 16 * KIB
 class Budget:
     """Not for several threads. Nothing is kept of an owner that holds nothing."""
 
-    def __init__(self, capacity: int, what: str) -> None:
+    def __init__(self, capacity: int, what: str, allowance: int = ALLOWANCE) -> None:
         """`what` names the bytes in an error, as in "requests and replies"."""
         self.capacity = capacity
         self.used = 0
         self._what = what
+        self._allowance = allowance
         self._held: dict[str, int] = {}
 
     def held(self, owner: str) -> int:
@@ -30,7 +31,7 @@ class Budget:
     def take(self, owner: str, size: int, part: int = 0) -> bool:
         """Says whether it fitted. `part` is what the owner holds already of the same item."""
         held = self._held.get(owner, 0) + size
-        is_allowed = held <= min(ALLOWANCE, self.capacity) and self.used < 1.5 * self.capacity
+        is_allowed = held <= min(self._allowance, self.capacity) and self.used < 1.5 * self.capacity
         if not is_allowed and held > self.capacity - self.used + part:
             return False
         self.charge(owner, size)

@@ -1,6 +1,5 @@
 """Passes a function's reply on to its caller: whole, streamed, or as a WebSocket."""
 
-import asyncio
 import functools
 import re
 from collections.abc import Awaitable, Callable
@@ -8,10 +7,12 @@ from typing import Protocol
 
 from aiohttp import web
 
+from hotplate import deadlines
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import BodyStream, Headers, Reply
 from hotplate.model.record import Record
 from hotplate.model.units import format_duration
+from hotplate.pacing import in_steps
 from hotplate.web.proxying import Tunnel
 from hotplate.web.responses import WRITTEN, header_lines, header_pairs, respond
 
@@ -28,6 +29,25 @@ class RunningCall(Protocol):
     def progressed(self) -> None: ...
 
     def abandon(self, error: CallError | None = None) -> None: ...
+
+
+class _Whole:
+    """A body that is all there, as a stream."""
+
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+
+    def __aiter__(self) -> "_Whole":
+        return self
+
+    async def __anext__(self) -> bytes:
+        body, self._body = self._body, b""
+        if not body:
+            raise StopAsyncIteration
+        return body
+
+    def close(self) -> None:
+        self._body = b""
 
 
 def own_headers(record: Record) -> str:
@@ -67,6 +87,11 @@ async def send_reply(
         return await _stream(
             request, call, reply, own_lines + headers + length, tunnel, stall_timeout
         )
+    if len(reply.body) > _STEP:
+        # Before the handler returns, so that its claim lasts for as long as the bytes are held.
+        lines = f"{own_lines}{headers}Content-Length: {len(reply.body)}\r\n"
+        whole = Reply(reply.status, (), stream=_Whole(reply.body))
+        return await _stream(request, call, whole, lines, None, stall_timeout)
     promised = length if request.method == "HEAD" and not reply.body else ""
     return respond(request, reply.status, own_lines + headers + promised, reply.body)
 
@@ -118,8 +143,8 @@ async def _copy(
     sent = 0
     async for chunk in stream:
         sent += len(chunk)
-        for start in range(0, len(chunk), _STEP):
-            async with asyncio.timeout(stall_timeout):
+        async for start in in_steps(range(0, len(chunk), _STEP)):
+            async with deadlines.timeout(stall_timeout):
                 await write(chunk[start : start + _STEP])
             call.progressed()
     return sent

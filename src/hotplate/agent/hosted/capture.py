@@ -11,11 +11,14 @@ import fcntl
 import os
 import select
 import threading
+import time
 from typing import Callable
 
 _PIECE = 65536
 _ROOM = 1024 * 1024
 """Code that holds the interpreter's lock keeps the pipes from being read until it returns."""
+_GATHER_FOR = 0.002
+"""Makes one frame of many small writes. The end of a call does not wait for it."""
 _SET_PIPE_SIZE = 1031
 _LAST_WORDS = "/dev/termination-log"
 
@@ -80,3 +83,4 @@ class Capture:
     def _follow(self) -> None:
         while self._poll.poll():
             self.flush()
+            time.sleep(_GATHER_FOR)

@@ -51,6 +51,7 @@ class Call {
   #settings;
   #send;
   #credit;
+  #logged = 0;
   #cancelled = false;
   #abort;
   #wake = () => {};
@@ -63,6 +64,12 @@ class Call {
   addCredit(bytes) {
     this.#credit += bytes;
     this.#wake();
+  }
+
+  /** Output stops with the write that passes the limit, which the server reports. */
+  mayLog(size) {
+    this.#logged += size;
+    return this.#logged - size <= (this.#settings.largest_log ?? Infinity);
   }
 
   cancel() {
@@ -78,19 +85,25 @@ class Call {
       const result = await handler(new Request(meta, body, signal));
       if (isResponse(result)) await this.#respond(result);
       else if (isStream(result)) await this.#stream(result, 200, []);
-      else this.#reply(result, result === undefined || result === null ? 204 : 200, []);
+      else await this.#reply(result, result === undefined || result === null ? 204 : 200, []);
     } catch (error) {
       this.#send(Kind.FAILED, describe(error, "handler_error"));
     }
   }
 
-  #reply(value, status, headers) {
+  async #reply(value, status, headers) {
     const [data, type] = encodeBody(value);
     const limit = this.#settings.largest_reply;
     if (data.length > limit) {
       throw new Failure(`the reply of ${data.length} bytes is over the limit of ${limit}; yield it in pieces to stream it`);
     }
-    this.#send(Kind.REPLY, encodeHead(status, headers, type), data);
+    const head = encodeHead(status, headers, type);
+    if (data.length <= this.#settings.window || !this.#settings.hold_large_replies) return this.#send(Kind.REPLY, head, data);
+    // It waits here until the server has room for it. A copy, since the function may reuse its buffer.
+    this.#credit = 0;
+    this.#send(Kind.LARGE_REPLY, head, Buffer.from(String(data.length)));
+    await this.#write(Buffer.from(data));
+    this.#send(Kind.END);
   }
 
   async #respond({ status, headers, body, type }) {
@@ -121,7 +134,7 @@ class Call {
       await Promise.race([Promise.resolve(iterator.return?.()).catch(() => {}), nextTurn()]);
     }
     if (begun) this.#send(Kind.END);
-    else this.#reply(null, status, headers);
+    else await this.#reply(null, status, headers);
   }
 
   #next(iterator) {

@@ -6,22 +6,25 @@ const net = require("node:net");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
 const { Kind, NO_CALL, LARGEST_CHUNK, encode, Decoder } = require("./frames.cjs");
+const { batching } = require("./batching.cjs");
 const { Call, Failure, describe } = require("./call.cjs");
 const { layOut } = require("./furniture.cjs");
 
+const ENDINGS = [Kind.REPLY, Kind.END, Kind.FAILED];
 const currentCall = new AsyncLocalStorage();
 const running = new Map();
 const server = new net.Socket({ fd: Number(process.argv[2]) });
 let settings, handler;
 
-const send = (...frame) => server.write(encode(...frame));
+const send = batching((...frame) => server.write(encode(...frame)));
 
 function captureOutput(name) {
   process[name].write = (data, encoding, callback) => {
     const bytes = Buffer.from(data, typeof encoding === "string" ? encoding : undefined);
+    const number = currentCall.getStore() ?? NO_CALL;
     for (let start = 0; start < bytes.length; start += LARGEST_CHUNK) {
       const piece = bytes.subarray(start, start + LARGEST_CHUNK);
-      send(Kind.LOG, currentCall.getStore() ?? NO_CALL, name, piece);
+      if (running.get(number)?.mayLog(piece.length) ?? true) send(Kind.LOG, number, name, piece);
     }
     const done = typeof encoding === "function" ? encoding : callback;
     if (done) process.nextTick(done);
@@ -67,7 +70,7 @@ async function load(body) {
 function begin(number, meta, body) {
   if (!handler || running.size >= settings.concurrency) return send(Kind.REFUSED, number);
   const call = new Call(settings, (kind, ...parts) => {
-    if (kind !== Kind.STREAM && kind !== Kind.CHUNK) running.delete(number);
+    if (ENDINGS.includes(kind)) running.delete(number);
     send(kind, number, ...parts);
   });
   running.set(number, call);

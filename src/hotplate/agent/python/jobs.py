@@ -28,6 +28,9 @@ class Job:
         """Work that can wait until the reply has gone."""
         self._jobs = jobs
         self._streaming = False
+        self.logged = 0
+        self.unsent: memoryview | None = None
+        """The rest of a large reply, which waits here until the server has room for it."""
         self.input: bytes | None = None
         """After an upgrade, what the caller sent. It is empty once the caller has closed."""
 
@@ -38,7 +41,27 @@ class Job:
                 f"the reply of {len(data)} bytes is over the limit of {self._jobs.largest_reply}; "
                 "yield it in pieces to stream it"
             )
-        self._finish(frames.REPLY, replies.encode_head(status, headers, content_type), data)
+        head = replies.encode_head(status, headers, content_type)
+        if len(data) <= self._jobs.window or not self._jobs.holds_large_replies:
+            self._finish(frames.REPLY, head, data)
+        elif not self.finished:
+            self.on_cancel = None
+            self.credit, self.unsent = 0, memoryview(data)
+            self._jobs.channel.send(frames.LARGE_REPLY, self.number, head, b"%d" % len(data))
+            if self.on_finish:
+                self.on_finish()
+
+    def send_unsent(self) -> None:
+        """As far as the credit goes. The server answers a large reply with credit or a cancel."""
+        while self.unsent and self.credit > 0 and not self.cancelled:
+            size = frames.LARGEST_CHUNK
+            piece, self.unsent = bytes(self.unsent[:size]), self.unsent[size:]
+            self.credit -= len(piece)
+            self._jobs.channel.send(frames.CHUNK, self.number, b"", piece)
+        if self.cancelled or not self.unsent:
+            self.unsent = memoryview(b"")
+            del self._jobs.running[self.number]
+            self._jobs.channel.send(frames.END, self.number)
 
     def begin_stream(self, status: int, headers: Any, content_type: str | None = None) -> None:
         if not self._streaming:
@@ -51,7 +74,8 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        return self._jobs.running.get(self.number) is not self
+        """As far as the function is concerned."""
+        return self.unsent is not None or self._jobs.running.get(self.number) is not self
 
     def pieces(self, chunk: Any, status: int | None, headers: Any) -> Iterator[bytes]:
         """Splits one yielded value for `send_piece`. The first one also sends the head."""
@@ -84,7 +108,7 @@ class Job:
 
     def _finish(self, kind: int, meta: bytes = b"", body: bytes = b"") -> None:
         # First, because the server may send the next call as soon as it has this frame.
-        if self._jobs.running.pop(self.number, None):
+        if self.unsent is None and self._jobs.running.pop(self.number, None) is not None:
             self._jobs.channel.send(kind, self.number, meta, body)
             if self.on_finish:
                 self.on_finish()
@@ -97,6 +121,9 @@ class Jobs:
         self.concurrency: int = settings["concurrency"]
         self.window: int = settings["window"]
         self.largest_reply: int = settings["largest_reply"]
+        # A server of an earlier release, which may share a pod, says neither of these.
+        self.holds_large_replies: bool = settings.get("hold_large_replies", False)
+        self._largest_log: int = settings.get("largest_log", 2**62)
         self.running: dict[int, Job] = {}
         self.on_stop: Callable[[], object] = leave
 
@@ -113,6 +140,13 @@ class Jobs:
                 new.append(job)
         return new
 
+    def may_log(self, number: int, size: int) -> bool:
+        """A call's output stops with the write that passes the limit, which the server reports."""
+        if job := self.running.get(number):
+            job.logged += size
+            return job.logged - size <= self._largest_log
+        return True
+
     def _steer(self, kind: int, number: int, meta: bytes, body: bytes) -> None:
         if kind == frames.STOP:
             self.on_stop()
@@ -127,5 +161,7 @@ class Jobs:
             job.cancelled = True
             if on_cancel := job.on_cancel:
                 on_cancel()
-        if on_change := job.on_change:
+        if job.unsent is not None:
+            job.send_unsent()
+        elif on_change := job.on_change:
             on_change()

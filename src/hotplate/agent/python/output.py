@@ -17,9 +17,10 @@ current_call: ContextVar[int] = ContextVar("current_call", default=frames.NO_CAL
 
 
 class _Stream(io.RawIOBase):
-    """Unbuffered, so that a crash loses nothing. Without a channel it writes to its descriptor."""
+    """The channel does what buffering there is. Without one it writes to its descriptor."""
 
     channel: Channel | None = None
+    may_log: Callable[[int, int], bool] | None = None
 
     def __init__(self, name: str, descriptor: int) -> None:
         self.name = f"<{name}>"
@@ -36,9 +37,12 @@ class _Stream(io.RawIOBase):
         data = bytes(data)
         if _Stream.channel is None:
             return os.write(self._descriptor, data)
+        call = current_call.get()
         for start in range(0, len(data), frames.LARGEST_CHUNK):
             chunk = data[start : start + frames.LARGEST_CHUNK]
-            _Stream.channel.send(frames.LOG, current_call.get(), self._label, chunk)
+            if _Stream.may_log and not _Stream.may_log(call, len(chunk)):
+                break
+            _Stream.channel.send(frames.LOG, call, self._label, chunk)
         return len(data)
 
 
@@ -58,6 +62,11 @@ def connect(channel: Channel) -> None:
 
     _Stream.channel = channel
     os.register_at_fork(after_in_child=disconnect)
+
+
+def keep_within(may_log: Callable[[int, int], bool]) -> None:
+    """`may_log` is asked before each write, with its call and its size."""
+    _Stream.may_log = may_log
 
 
 def _follow_threads() -> None:

@@ -17,6 +17,7 @@ from typing import Any
 
 from .. import frames
 from . import blocking
+from .batching import BatchingChannel
 from .channel import SocketChannel
 from .jobs import Jobs
 from .request import Request
@@ -24,7 +25,7 @@ from .serve import await_load, decode
 
 _ROUNDS = 12
 _LIKELY_POOLED = 0.01
-_SETTINGS = b'{"concurrency": 1, "window": 1, "largest_reply": 99, "variables": {}}'
+_SETTINGS = b'{"concurrency": 1, "window": 99, "largest_reply": 99, "variables": {}}'
 _CALL = b"id\n0\nGET\n/\nname=value\nHost:localhost"
 _SOURCE = (
     b'"""A handler."""\n\ndef handler(request):\n    return {"a": request.query.get("name")}\n'
@@ -50,7 +51,7 @@ def rehearse_in_a_fork(server: socket.SocketType) -> None:
 def _once() -> None:
     server, ours = socket.socketpair()
     with server, ours:
-        channel = SocketChannel(ours)
+        channel = BatchingChannel(SocketChannel(ours))
         server.sendall(frames.encode(frames.LOAD, frames.NO_CALL, b"", _SETTINGS))
         jobs = Jobs(channel, await_load(channel))
         module: dict[str, Any] = {}

@@ -12,6 +12,7 @@ from typing import Any, Callable
 
 from .. import frames
 from . import asgi, asynchronous, blocking, failures, loader, output, own_limits, wsgi
+from .batching import BatchingChannel
 from .channel import Channel
 from .commands import Command
 from .furniture import lay_out
@@ -28,6 +29,7 @@ def serve(channel: Channel, dialler: int | None, ahead: WebServer | None = None)
 
     `ahead` is the environment's server, if it has one.
     """
+    channel = BatchingChannel(channel)
     output.connect(channel)
     settings = await_load(channel)
     channel.send(frames.LOADING, frames.NO_CALL)
@@ -53,6 +55,7 @@ def await_load(channel: Channel) -> dict[str, Any]:
 def _load(
     jobs: Jobs, settings: dict[str, Any], dialler: int | None, ahead: WebServer | None
 ) -> Callable[[], None]:
+    output.keep_within(jobs.may_log)
     for name, value in settings["variables"].items():
         os.environ[name] = value
     if "TZ" in settings["variables"]:

@@ -5,6 +5,8 @@ import os
 import select
 from collections.abc import Callable
 
+from hotplate.pacing import Pacer
+
 _STREAMS = ("stdout", "stderr")
 _PIECE = 65536
 _KEPT_UNHEARD = 16 * 1024
@@ -19,6 +21,7 @@ class OutputPipes:
         self._poll = select.poll()
         self._listener: Callable[[str, bytes], None] | None = None
         self._unheard = b""
+        self._pacer = Pacer(rate=500, burst=1000)
         self.write_ends: list[int] = []
         try:
             for stream in _STREAMS:
@@ -59,10 +62,20 @@ class OutputPipes:
         self._streams[read_end] = stream
         os.set_blocking(read_end, False)
         self._poll.register(read_end, select.POLLIN)
-        self._loop.add_reader(read_end, self._read, read_end)
+        self._watch(read_end)
         if hasattr(os, "O_PATH"):
             # On Linux, opening /dev/stdout checks the pipe's mode, and the user may differ.
             os.fchmod(write_end, 0o622)
+
+    def _watch(self, descriptor: int) -> None:
+        if descriptor in self._streams:
+            self._loop.add_reader(descriptor, self._read_at_a_pace, descriptor)
+
+    def _read_at_a_pace(self, descriptor: int) -> None:
+        if delay := self._pacer.count():
+            self._loop.remove_reader(descriptor)
+            self._loop.call_later(delay, self._watch, descriptor)
+        self._read(descriptor)
 
     def _read(self, descriptor: int) -> None:
         try:

@@ -1,6 +1,5 @@
 """Turns a request for a known function into a call, and its end into a response."""
 
-import asyncio
 import posixpath
 import re
 import time
@@ -9,6 +8,7 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
+from hotplate import deadlines
 from hotplate.engine.loan import Loan
 from hotplate.fronts.fission import failures, schema
 from hotplate.fronts.fission.deployer import Deployer
@@ -20,6 +20,7 @@ from hotplate.model.function import Function, WebServer
 from hotplate.model.invocation import Invocation, RawHeaders
 from hotplate.model.limits import Limits
 from hotplate.web.bodies import body_budget, read_body, stream_body
+from hotplate.web.connection_budget import ConnectionBudget
 from hotplate.web.proxying import Tunnel, wants_websocket
 from hotplate.web.replies import own_headers, send_reply
 from hotplate.web.responses import header_pairs
@@ -53,13 +54,15 @@ class Gateway:
     ) -> None:
         self._deployer, self._metrics, self._limits = deployer, metrics, limits
         self._bodies = bodies or body_budget(limits)
+        self._connections = ConnectionBudget()
 
     async def relay(self, request: web.BaseRequest, passage: Passage) -> web.StreamResponse:
-        with Claim(self._bodies, passage.target.name) as claim:
-            return await self._relay(request, passage, claim)
+        name = passage.target.name
+        with Claim(self._bodies, name) as claim, Claim(self._connections, name) as connection:
+            return await self._relay(request, passage, claim, connection)
 
     async def _relay(
-        self, request: web.BaseRequest, passage: Passage, claim: Claim
+        self, request: web.BaseRequest, passage: Passage, claim: Claim, connection: Claim
     ) -> web.StreamResponse:
         target, began = passage.target, time.monotonic()
         query = request.rel_url.raw_query_string
@@ -71,6 +74,7 @@ class Gateway:
         verdict: failures.Verdict | None = failures.CLIENT_LEFT
         status = 0
         try:
+            connection.need(1)
             function = target.engine.function(target.name) or await self._once_fetched(target)
             if passage.path != "/" and _is_a_load_route(passage.path, target.resource):
                 raise CallError(Reason.NOT_FOUND, "that path is the runtime's own")
@@ -84,6 +88,8 @@ class Gateway:
                 invocation.body = passage.body
             elif invocation.incoming is None:
                 invocation.body = await read_body(request, self._limits, claim)
+            else:
+                claim.need(0)
             call = target.engine.submit(invocation, passage.loan)
             reply = await call.result()
             verdict, status = None, reply.status
@@ -115,7 +121,7 @@ class Gateway:
 
     async def _once_fetched(self, target: Target) -> Function:
         try:
-            async with asyncio.timeout(target.resource.spec.timeout):
+            async with deadlines.timeout(target.resource.spec.timeout):
                 await self._deployer.settled(target.key)
         except TimeoutError:
             message = f"the package of {target.name} is still being fetched"

@@ -9,12 +9,14 @@ from hotplate.engine.core import Engine
 from hotplate.fronts.native.api_keys import ApiKeys
 from hotplate.fronts.native.background import BackgroundFront, prefers_async
 from hotplate.fronts.native.routes import JOBS, PREFIX, Routes
+from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Auth, Function, WebServer
 from hotplate.model.invocation import Invocation
 from hotplate.model.limits import Limits
 from hotplate.model.units import parse_duration
-from hotplate.web.bodies import Buffers, arrived_body, stream_body
+from hotplate.web.bodies import body_budget, read_body, stream_body
+from hotplate.web.connection_budget import ConnectionBudget
 from hotplate.web.problems import problem
 from hotplate.web.proxying import Tunnel, forwarded_headers, wants_websocket
 from hotplate.web.replies import own_headers, send_reply
@@ -26,13 +28,19 @@ _LONGEST_PATIENCE = 365 * 86400.0
 
 class NativeFront:
     def __init__(
-        self, engine: Engine, limits: Limits, keys: ApiKeys, background: BackgroundFront
+        self,
+        engine: Engine,
+        limits: Limits,
+        keys: ApiKeys,
+        background: BackgroundFront,
+        bodies: Budget | None = None,
     ) -> None:
         self._engine = engine
         self._limits = limits
         self._keys = keys
         self._background = background
-        self._buffers = Buffers(limits)
+        self._bodies = bodies or body_budget(limits)
+        self._connections = ConnectionBudget()
         self.routes = Routes()
 
     def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
@@ -47,34 +55,34 @@ class NativeFront:
             return await self._not_a_function(request, name, path)
         query = request.rel_url.raw_query_string
         invocation = Invocation(name, b"", request.method, path, query, request.raw_headers)
-        tunnel = buffered = None
-        try:
-            caller = self._admit(
-                request, invocation, function.auth is Auth.API_KEY and not is_admin
-            )
-            if "Prefer" in request.headers and prefers_async(request):
-                return await self._in_background(request, invocation, function, caller)
-            if patience := request.headers.get(_TIMEOUT_HEADER):
-                invocation.patience = _patience(patience)
-            if function.is_web:
-                tunnel = self._as_a_proxy(request, invocation, function)
-            if invocation.incoming is None:
-                body = arrived_body(request, self._limits)
-                if body is None:
-                    body = buffered = await self._buffers.read(request)
-                invocation.body = body
-        except CallError as error:
-            return _failure(self._engine.refuse(invocation, error), error)
-        call = self._engine.submit(invocation)
-        try:
-            reply = await call.result()
-        except CallError as error:
-            return _failure(call, error)
-        finally:
-            if buffered:
-                self._buffers.release(buffered)
-        own = own_headers(call.record)
-        return await send_reply(request, call, reply, own, tunnel, self._limits.stall_timeout)
+        tunnel = None
+        with (
+            Claim(self._bodies, name) as invocation.claim,
+            Claim(self._connections, name) as connection,
+        ):
+            try:
+                connection.need(1)
+                needs_key = function.auth is Auth.API_KEY and not is_admin
+                caller = self._admit(request, invocation, needs_key)
+                if "Prefer" in request.headers and prefers_async(request):
+                    return await self._in_background(request, invocation, function, caller)
+                if patience := request.headers.get(_TIMEOUT_HEADER):
+                    invocation.patience = _patience(patience)
+                if function.is_web:
+                    tunnel = self._as_a_proxy(request, invocation, function)
+                if invocation.incoming is None:
+                    invocation.body = await read_body(request, self._limits, invocation.claim)
+                else:
+                    invocation.claim.need(0)
+            except CallError as error:
+                return _failure(self._engine.refuse(invocation, error), error)
+            call = self._engine.submit(invocation)
+            try:
+                reply = await call.result()
+            except CallError as error:
+                return _failure(call, error)
+            own = own_headers(call.record)
+            return await send_reply(request, call, reply, own, tunnel, self._limits.stall_timeout)
 
     def _admit(self, request: web.BaseRequest, invocation: Invocation, needs_key: bool) -> str:
         """Returns who is calling, if that is known. Raises `CallError`."""
@@ -97,14 +105,10 @@ class NativeFront:
     ) -> web.StreamResponse:
         if function.is_web:
             invocation.headers = forwarded_headers(request, invocation, upgrade=False)
-        if (body := arrived_body(request, self._limits)) is not None:
-            invocation.body = body
-            return await self._background.accept(request, invocation, caller)
-        invocation.body = await self._buffers.read(request)
-        try:
-            return await self._background.accept(request, invocation, caller)
-        finally:
-            self._buffers.release(invocation.body)
+        assert invocation.claim is not None
+        invocation.body = await read_body(request, self._limits, invocation.claim)
+        invocation.claim = None  # it ends with this request, and the call comes later
+        return await self._background.accept(request, invocation, caller)
 
     def _as_a_proxy(
         self, request: web.BaseRequest, invocation: Invocation, function: Function

@@ -9,6 +9,7 @@ import msgspec
 
 from hotplate.agent.frames import FrameError
 from hotplate.engine.backend import Provision
+from hotplate.engine.log_lines import most_input
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import App, Command, Function, Handler, WebServer
@@ -43,6 +44,8 @@ def load_request(function: Function, provision: Provision, limits: Limits) -> by
         "concurrency": function.scaling.concurrency,
         "window": STREAM_WINDOW,
         "largest_reply": limits.reply_size,
+        "hold_large_replies": True,
+        "largest_log": most_input(limits.log_size),
         "link_code_in": provision.link_code_in,
         "files": {
             path: content.decode("latin-1")
@@ -94,6 +97,12 @@ def _parse_head(meta: bytes, may_upgrade: bool) -> tuple[int, Headers]:
 
 
 _parse_common_head = functools.lru_cache(256)(_parse_head)
+
+
+def parse_size(body: bytes, largest: int) -> int:
+    if not (len(body) < 20 and body.isdigit() and 0 < int(body) <= largest):
+        raise FrameError("a reply of a size that it may not have")
+    return int(body)
 
 
 def parse_failure(meta: bytes) -> CallError:

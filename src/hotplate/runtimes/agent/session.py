@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import socket
 import time
 from dataclasses import dataclass
@@ -12,15 +13,19 @@ from hotplate.agent.frames import FrameError
 from hotplate.engine.backend import Instance, Provision
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange, SessionListener
 from hotplate.engine.tasks import Tasks
-from hotplate.model.errors import CallError
+from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
+from hotplate.model.invocation import Headers
 from hotplate.model.limits import Limits
+from hotplate.pacing import Pacer
 from hotplate.runtimes.agent import messages
 
 _LAST_NUMBER = 2**32 - 1
 _READ_TO_END_TIMEOUT = 1.0
 _WIND_DOWN_TIMEOUT = 3.0
 _CALLS_PER_WRITE = 8
+_SMALL_CHUNK = 16 * 1024
+_FRAMES_FOR_EACH_SENT = 8
 
 
 class AgentRuntime:
@@ -45,6 +50,11 @@ class _Stream:
     """Held until the agent has let go of the call."""
     reading: asyncio.Task[None] | None = None
     """After an upgrade, the read of the caller's next bytes."""
+    missing: int | None = None
+    """Of a large reply, whose size is known."""
+    head: tuple[int, Headers] = (0, ())
+    whole: io.BytesIO | None = None
+    """A large reply for which there is room. One for which there is none goes on as a stream."""
 
 
 class AgentSession(asyncio.Protocol):
@@ -60,6 +70,8 @@ class AgentSession(asyncio.Protocol):
         self._streams: dict[int, _Stream] = {}
         self._unsent: dict[int, bytes] = {}
         self._tasks = Tasks()
+        # Well above what our agents send, but the function can write to this connection too.
+        self._pacer = Pacer(rate=2000, burst=4000)
         self._number = frames.NO_CALL
         self._last_written: int | None = None
         """The call whose frame was the last thing written."""
@@ -89,6 +101,7 @@ class AgentSession(asyncio.Protocol):
             exchange.undelivered()
             return
         self._number = number = self._number % _LAST_NUMBER + 1
+        self._pacer.allow(_FRAMES_FOR_EACH_SENT)
         is_busy = bool(self._exchanges)
         self._exchanges[number] = exchange
         self._numbers[exchange] = number
@@ -103,6 +116,8 @@ class AgentSession(asyncio.Protocol):
 
     def cancel(self, exchange: Exchange) -> None:
         if number := self._numbers.get(exchange):
+            if stream := self._streams.get(number):
+                stream.whole = None
             self._steer(frames.CANCEL, number)
 
     def consumed(self, exchange: Exchange, size: int) -> None:
@@ -129,23 +144,30 @@ class AgentSession(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        unasked = 0
         try:
             for kind, number, meta, body in self._decoder.feed(data):
                 if kind == frames.LOG:
+                    unasked += 1
                     self._log(number, meta, body)
                 elif kind == frames.LOADING:
+                    unasked += 1
                     self._listener.began_loading()
                 elif kind == frames.ROOM:
+                    unasked += 1
                     self._listener.has_room()
                 elif number == frames.NO_CALL:
                     self._load_ended(kind, meta)
                 elif number in self._exchanges:
+                    unasked += kind == frames.CHUNK and len(body) < _SMALL_CHUNK
                     self._progress(kind, number, meta, body)
                 else:
                     raise FrameError("a frame for a call that it does not have")
         except FrameError as error:
             self._listener.broke(f"broke the protocol by sending {error}")
             self._transport.abort()
+        if unasked:
+            self._pacer.pause(self._transport, unasked / (len(self._exchanges) or 1))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed.set_result(None)
@@ -166,6 +188,7 @@ class AgentSession(asyncio.Protocol):
 
     def _steer(self, kind: int, number: int, meta: bytes = b"", body: bytes = b"") -> None:
         self._flush()
+        self._pacer.allow(_FRAMES_FOR_EACH_SENT)
         if not self._transport.is_closing():
             self._last_written = None
             self._transport.write(frames.encode(kind, number, meta, body))
@@ -200,11 +223,14 @@ class AgentSession(asyncio.Protocol):
                 exchange.fail(error)
             else:
                 exchange.reply(status, headers, body)
-        elif kind == frames.STREAM:
+        elif kind in (frames.STREAM, frames.LARGE_REPLY):
             stream = self._streams[number] = _Stream()
             try:
                 exchange = self._exchanges[number]
-                exchange.begin_stream(*messages.parse_head(meta, exchange.invocation.upgrade))
+                if kind == frames.STREAM:
+                    exchange.begin_stream(*messages.parse_head(meta, exchange.invocation.upgrade))
+                else:
+                    self._begin_large_reply(number, stream, meta, body)
             except CallError as error:
                 stream.failure = error
                 self._steer(frames.CANCEL, number)
@@ -220,6 +246,17 @@ class AgentSession(asyncio.Protocol):
         else:
             raise FrameError(f"a frame of kind {kind} to answer a call")
 
+    def _begin_large_reply(self, number: int, stream: _Stream, meta: bytes, body: bytes) -> None:
+        exchange = self._exchanges[number]
+        size = stream.missing = messages.parse_size(body, self._limits.reply_size)
+        status, headers = stream.head = messages.parse_head(meta)
+        if (claim := exchange.invocation.claim) is None or claim.take(size):
+            stream.whole, stream.credit = io.BytesIO(), size
+        else:
+            others = (each for each in headers if each[0].lower() != "content-length")
+            exchange.begin_stream(status, (*others, ("Content-Length", str(size))))
+        self._steer(frames.CREDIT, number, b"%d" % stream.credit)
+
     def _continue_stream(
         self, kind: int, number: int, stream: _Stream, meta: bytes, body: bytes
     ) -> None:
@@ -227,13 +264,23 @@ class AgentSession(asyncio.Protocol):
             if stream.credit <= 0 or len(body) > frames.LARGEST_CHUNK:
                 raise FrameError("more of a stream than it had credit for")
             stream.credit -= len(body)
-            self._exchanges[number].chunk(body)
+            if stream.missing is not None:
+                stream.missing -= len(body)
+            (stream.whole.write if stream.whole else self._exchanges[number].chunk)(body)
         elif kind == frames.WANT_INPUT and not stream.reading:
             stream.reading = self._tasks.spawn(self._pass_input(number, stream), "pass input on")
         elif kind not in (frames.END, frames.FAILED):
             raise FrameError(f"a frame of kind {kind} within a stream")
         elif failure := stream.failure or (kind == frames.FAILED and messages.parse_failure(meta)):
             self._finish(number).fail(failure)
+        elif stream.missing:
+            message = "the reply was not of the size that it promised"
+            self._finish(number).fail(CallError(Reason.HANDLER_ERROR, message))
+        elif stream.whole:
+            exchange, whole = self._finish(number), stream.whole.getvalue()
+            if claim := exchange.invocation.claim:
+                claim.charge(-len(whole))  # the call counts it from here on
+            exchange.reply(*stream.head, whole)
         else:
             self._finish(number).end_stream()
 

@@ -4,11 +4,17 @@ import asyncio
 import socket
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import cast
 
 import h11
 
+from hotplate.pacing import Pacer
+from hotplate.runtimes.http.chunks import ChunkDecoder
+
 PIECE = 64 * 1024
+_SMALL_PIECE = 16 * 1024
+_READS_FOR_EACH_WRITE = 8
 
 REUSE_WITHIN = 1.0
 """A request that crosses with the server's closing of an idle connection may or may not have been
@@ -20,6 +26,8 @@ class Connection:
         self.reader, self.writer = reader, writer
         self.protocol = h11.Connection(h11.CLIENT)
         self.idle_since = 0.0
+        self._chunks: ChunkDecoder | None = None
+        self._pacer = Pacer()
 
     def put(self, *events: h11.Event) -> None:
         self._write(b"".join(self.protocol.send(event) or b"" for event in events))
@@ -34,8 +42,38 @@ class Connection:
 
     async def receive(self) -> object:
         while (event := self.protocol.next_event()) is h11.NEED_DATA:
-            self.protocol.receive_data(await self.reader.read(PIECE))
+            self.protocol.receive_data(await self.read())
         return event
+
+    async def read(self) -> bytes:
+        data = await self.reader.read(PIECE)
+        if 0 < len(data) < _SMALL_PIECE:  # so the reader is empty, and has paused nothing
+            self._pacer.pause(cast(asyncio.Transport, self.writer.transport))
+        return data
+
+    async def chunked_body(self) -> AsyncIterator[bytes]:
+        """In place of `receive`, once the head has come. A piece is all that one read holds."""
+        chunks = self._chunks = ChunkDecoder()
+        data = self.protocol.trailing_data[0]
+        while True:
+            if piece := chunks.feed(data):
+                yield piece
+            if chunks.is_complete:
+                return
+            if not (data := await self.read()):
+                raise ConnectionResetError("the body was cut off")
+
+    def start_over(self) -> bool:
+        """Says whether both messages were finished cleanly, so that it can take another."""
+        protocol = self.protocol
+        if self._chunks:
+            is_clean = self._chunks.is_complete and not self._chunks.has_excess
+        else:
+            is_clean = protocol.their_state is h11.DONE and not protocol.trailing_data[0]
+        if not is_clean or protocol.our_state is not h11.DONE:
+            return False
+        self.protocol, self._chunks = h11.Connection(h11.CLIENT), None
+        return True
 
     def close(self) -> None:
         self.writer.transport.abort()
@@ -43,6 +81,7 @@ class Connection:
     def _write(self, data: bytes) -> None:
         if self.writer.is_closing():
             raise ConnectionResetError("the connection is closed")
+        self._pacer.allow(_READS_FOR_EACH_WRITE)
         self.writer.write(data)
 
 
@@ -63,10 +102,7 @@ class Connections:
         return Connection(*await asyncio.open_connection(sock=await self._dial()))
 
     def give_back(self, connection: Connection) -> None:
-        """Keeps it if both messages were finished cleanly, and closes it if not."""
-        protocol = connection.protocol
-        if protocol.our_state is protocol.their_state is h11.DONE and not protocol.trailing_data[0]:
-            protocol.start_next_cycle()
+        if connection.start_over():
             connection.idle_since = time.monotonic()
             self._idle.append(connection)
         else:

@@ -9,7 +9,7 @@ import h11
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange
 from hotplate.model.errors import CallError, Reason
 from hotplate.runtimes.http import messages
-from hotplate.runtimes.http.connections import PIECE, Connection
+from hotplate.runtimes.http.connections import Connection
 
 _LARGEST_BUFFERED = 64 * 1024
 
@@ -82,7 +82,9 @@ class Relay:
             body = b"".join([piece async for piece in _body(connection)])
             return lambda: exchange.reply(status, headers, body)
         exchange.begin_stream(status, headers)
-        async for piece in _body(connection):
+        has_body = exchange.invocation.method != "HEAD" and status not in (204, 304)
+        is_chunked = has_body and any(name == b"transfer-encoding" for name, _ in head.headers)
+        async for piece in connection.chunked_body() if is_chunked else _body(connection):
             await self._pass_on(piece)
         if self._caller_failed:
             raise self._caller_failed
@@ -93,7 +95,7 @@ class Relay:
         self._upload = asyncio.create_task(self._send_raw(connection))
         await self._pass_on(connection.protocol.trailing_data[0])
         with contextlib.suppress(ConnectionError):  # either side may hang up at any time
-            while piece := await connection.reader.read(PIECE):
+            while piece := await connection.read():
                 await self._pass_on(piece)
         return self._exchange.end_stream
 
