@@ -10,13 +10,14 @@ import math
 import time
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from msgspec import Struct
 
 from hotplate.engine.builds import BUILD, PULL
 from hotplate.model.record import LOWEST_ERROR_STATUS, OK, Record
+from hotplate.pacing import in_steps
 
 STEP = 2.0
 
@@ -24,7 +25,7 @@ _GROWTH = 1.1
 _BOUNDS = tuple(1e-5 * _GROWTH**power for power in range(240))
 """From 10 microseconds to most of a day. A bucket's middle is within 5% of all that it holds."""
 _MOST_TALLIES = 50_000
-_NOT_CALLS = (BUILD.prefix, PULL.prefix)
+NOT_CALLS = (BUILD.prefix, PULL.prefix)
 
 
 class Tally(Struct, gc=False):
@@ -93,6 +94,12 @@ class Window:
 
     def add(self, time: float, seconds: float, total: Tally, functions: dict[str, Tally]) -> None:
         """The last step is topped up until it is long enough."""
+        deque(self.adding(time, seconds, total, functions), 0)
+
+    def adding(
+        self, time: float, seconds: float, total: Tally, functions: dict[str, Tally]
+    ) -> Iterator[None]:
+        """Does `add`, and yields after each function."""
         if not self.steps or self.steps[-1].seconds > self.step - STEP / 2:
             self.steps.append(Step(time, 0.0, Tally(), {}))
         last = self.steps[-1]
@@ -106,13 +113,21 @@ class Window:
                 self._room -= 1
             last.functions[name].merge(tally)
             self.functions[name].add(tally)
+            yield
         if len(self.steps) > self.seconds / self.step:
-            self._forget_functions(oldest := self.steps.popleft())
-            self.total.add(oldest.total, -1)
+            yield from self._forget_functions(self.steps[0])
+            self.total.add(self.steps.popleft().total, -1)
         for step in self.steps:
             if self._room >= 0 or step is last:
                 break
-            self._forget_functions(step)
+            yield from self._forget_functions(step)
+
+    def forget(self, function: str) -> None:
+        """Its calls stay in the totals."""
+        if self.functions.pop(function, None) is not None:
+            for step in self.steps:
+                if step.functions and step.functions.pop(function, None) is not None:
+                    self._room += 1
 
     def of(self, function: str | None) -> Tally:
         return self.total if function is None else self.functions.get(function, NOTHING)
@@ -122,12 +137,14 @@ class Window:
         tallies = (step.of(function) for step in self.steps)
         return (each.slowest for each in tallies if each and each.slowest)
 
-    def _forget_functions(self, step: Step) -> None:
-        for name, tally in (step.functions or {}).items():
+    def _forget_functions(self, step: Step) -> Iterator[None]:
+        while step.functions:
+            name, tally = step.functions.popitem()
             self._room += 1
             self.functions[name].add(tally, -1)
             if not self.functions[name].calls:
                 del self.functions[name]
+            yield
         step.functions = None
 
 
@@ -136,6 +153,7 @@ class Activity:
         """Past `most_tallies` in a window, each function's history is shortened."""
         self.windows = {"5m": Window(300, STEP, most_tallies), "1h": Window(3600, 30, most_tallies)}
         self._current: defaultdict[str, Tally] = defaultdict(Tally)
+        self._of_the_removed = Tally()
 
     def count(self, record: Record) -> None:
         tally = self._current[record.function]
@@ -151,19 +169,31 @@ class Activity:
         if seconds > tally.longest:
             tally.longest, tally.slowest = seconds, record
 
+    def forget(self, function: str) -> None:
+        if tally := self._current.pop(function, None):
+            self._of_the_removed.merge(tally)
+        for window in self.windows.values():
+            window.forget(function)
+
     def close_step(self, time: float, seconds: float) -> None:
+        deque(self._closing_step(time, seconds), 0)
+
+    def _closing_step(self, time: float, seconds: float) -> Iterator[None]:
         current, self._current = self._current, defaultdict(Tally)
-        called = {name: each for name, each in current.items() if not name.startswith(_NOT_CALLS)}
-        total = Tally()
+        called = {name: each for name, each in current.items() if not name.startswith(NOT_CALLS)}
+        total, self._of_the_removed = self._of_the_removed, Tally()
+        total.slowest = total.slowest and total.slowest.without_detail()
         for tally in called.values():
             if tally.slowest and tally.slowest.detail:
                 tally.slowest = tally.slowest.without_detail()
             total.merge(tally)
+            yield
         for window in self.windows.values():
-            window.add(time, seconds, total, called)
+            yield from window.adding(time, seconds, total, called)
 
     async def run(self) -> None:
         while True:
             began = time.monotonic()
             await asyncio.sleep(STEP)
-            self.close_step(time.time(), time.monotonic() - began)
+            async for _ in in_steps(self._closing_step(time.time(), time.monotonic() - began)):
+                pass

@@ -13,14 +13,17 @@ from aiohttp import web
 
 from hotplate.admin.calls import CallsApi
 from hotplate.admin.dashboard import page, pages
-from hotplate.admin.metrics import Metrics, render
+from hotplate.admin.exposition import pieces
+from hotplate.admin.metrics import Metrics
 from hotplate.admin.origins import Origins
 from hotplate.admin.overview import Overview
 from hotplate.engine.core import Engine
 from hotplate.engine.status import Statuses
 from hotplate.model.errors import CallError, Reason
 from hotplate.store.records import RecordStore
+from hotplate.supervision import current_health
 from hotplate.web.endpoints import Endpoints, Router
+from hotplate.web.long_replies import LongReplies
 from hotplate.web.problems import problem
 
 Caller = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
@@ -61,6 +64,8 @@ class Admin:
         self._token = token.encode(errors="surrogateescape")
         self._origins = origins
         self._offer = offer
+        self._task_health = current_health()
+        self._long_replies = LongReplies()
         self._router = Router(
             {
                 "GET openapi.json": self._openapi,
@@ -92,11 +97,13 @@ class Admin:
         return response
 
     async def metrics(self) -> web.Response:
-        body = await asyncio.to_thread(render, self._metrics.collect(self._status, self._store))
-        return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
+        families = self._metrics.families(self._status, self._store)
+        return self._long_replies.text(pieces(families), _PROMETHEUS_TEXT)
 
     def _health(self, path: str) -> web.Response:
         draining = any(each.draining for each in self._engines)
+        if problems := self._task_health.problems():
+            return web.Response(text="".join(f"{each}\n" for each in problems), status=503)
         if path == "/healthz":
             return web.Response(text="ok\n")
         if draining or not self.ready:
@@ -136,10 +143,10 @@ class Admin:
         return {**self._offer.about, "memory": memory, "pools": status.pools()}
 
     async def _functions(self, _: web.BaseRequest) -> object:
-        return self._status.functions()
+        return self._long_replies.json_list(self._status.each_function())
 
     async def _sandboxes(self, _: web.BaseRequest) -> object:
-        return self._status.sandboxes()
+        return self._long_replies.json_list(self._status.each_sandbox())
 
 
 @functools.cache

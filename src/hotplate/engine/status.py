@@ -76,12 +76,33 @@ class Status:
         return {each.id: self._supervisors[each].instance for each in live if each.is_serving}
 
     def functions(self) -> list[FunctionStatus]:
+        return list(self.each_function())
+
+    def each_function(self) -> Iterator[FunctionStatus]:
+        """The engine may go on between one and the next."""
+        running, families = self.running(), list(self._fleet.families.items())
+        return (_of_family(each, running[name]) for name, each in families if not each.removed)
+
+    def running(self) -> Counter[str]:
+        """Calls in flight, by function."""
         running: Counter[str] = Counter()
         for sandbox in self._fleet.sandboxes.values():
-            if sandbox.function:
+            if sandbox.leases and sandbox.function:
                 running[sandbox.function.name] += len(sandbox.leases)
-        families = self._fleet.families.items()
-        return [_of_family(each, running[name]) for name, each in families if not each.removed]
+        return running
+
+    def waiting(self) -> dict[str, int]:
+        """Calls queued, for each function that has any or has a sandbox."""
+        return {
+            name: each.waiting
+            for name, each in self._fleet.families.items()
+            if (each.instances.used or each.waiting) and not each.removed
+        }
+
+    def states(self) -> Counter[tuple[str, str]]:
+        """How many sandboxes there are, by environment and state."""
+        sandboxes = self._fleet.sandboxes.values()
+        return Counter((each.template.environment.name, each.state) for each in sandboxes)
 
     def function(self, name: str) -> FunctionStatus | None:
         """It looks at no other function, and leaves out calls on sandboxes that are draining."""
@@ -111,7 +132,11 @@ class Status:
         ]
 
     def sandboxes(self) -> list[SandboxStatus]:
-        return [self._describe(sandbox) for sandbox in self._fleet.sandboxes.values()]
+        return list(self.each_sandbox())
+
+    def each_sandbox(self) -> Iterator[SandboxStatus]:
+        """The engine may go on between one and the next."""
+        return map(self._describe, list(self._fleet.sandboxes.values()))
 
     def uses(self) -> Iterator[tuple[str, int]]:
         """What each sandbox's memory is held for, and how much that is."""
@@ -176,7 +201,19 @@ class Statuses:
         return None if None in budgets else sum(filter(None, budgets))
 
     def functions(self) -> list[FunctionStatus]:
-        return [function for each in self._statuses for function in each.functions()]
+        return list(self.each_function())
+
+    def each_function(self) -> Iterator[FunctionStatus]:
+        return (function for each in self._statuses for function in each.each_function())
+
+    def running(self) -> Counter[str]:
+        return sum((each.running() for each in self._statuses), Counter())
+
+    def waiting(self) -> dict[str, int]:
+        return {name: count for each in self._statuses for name, count in each.waiting().items()}
+
+    def states(self) -> Counter[tuple[str, str]]:
+        return sum((each.states() for each in self._statuses), Counter())
 
     def function(self, name: str) -> FunctionStatus | None:
         return next(filter(None, (each.function(name) for each in self._statuses)), None)
@@ -191,7 +228,10 @@ class Statuses:
         return [pool for each in self._statuses for pool in each.pools()]
 
     def sandboxes(self) -> list[SandboxStatus]:
-        return [sandbox for each in self._statuses for sandbox in each.sandboxes()]
+        return list(self.each_sandbox())
+
+    def each_sandbox(self) -> Iterator[SandboxStatus]:
+        return (sandbox for each in self._statuses for sandbox in each.each_sandbox())
 
     def uses(self) -> Iterator[tuple[str, int]]:
         return (use for each in self._statuses for use in each.uses())
