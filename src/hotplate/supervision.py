@@ -17,6 +17,7 @@ _FAILURES_IN_A_ROW = 5
 """A task that has failed this often fails the health check."""
 _RECOVERED_AFTER = 45.0
 """Seconds that a task has to run for its failures to be forgotten."""
+_DIED = "has died"
 
 
 @dataclass(eq=False, slots=True)
@@ -42,6 +43,12 @@ class Health:
             yield
         finally:
             _health.reset(token)
+
+    def fail(self, task: str, error: BaseException) -> None:
+        """For good, since the task cannot be begun again."""
+        if not any(each.task == task and each.cause == _DIED for each in self._failures):
+            self._failures.add(_Failures(task, _FAILURES_IN_A_ROW, _DIED))
+        log.error("the task %r failed; restart the server", task, exc_info=error)
 
     def problems(self) -> list[str]:
         """Empty if all is well. The causes are in the log, since the health check is public."""
@@ -85,8 +92,7 @@ async def keep_running(work: Callable[[], Awaitable[object]], name: str) -> None
 async def vital(work: Awaitable[object], name: str) -> None:
     """Runs work that cannot be begun again. If it raises, the health check fails for good."""
     if error := await _failure_of(lambda: work):
-        current_health()._failures.add(_Failures(name, _FAILURES_IN_A_ROW, "has died"))
-        log.error("the task %r failed; restart the server", name, exc_info=error)
+        current_health().fail(name, error)
 
 
 async def _failure_of(work: Callable[[], Awaitable[object]]) -> BaseException | None:

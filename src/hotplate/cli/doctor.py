@@ -8,7 +8,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from hotplate import __version__
+from hotplate import __version__, descriptors
 from hotplate.backends.docker import facilities as docker
 from hotplate.backends.kubernetes import facilities as kubernetes
 from hotplate.backends.process.backend import ProcessBackend
@@ -17,6 +17,8 @@ from hotplate.cli.terminal import printable
 from hotplate.cli.wiring import PROCESS_OVERCOMMIT
 from hotplate.model.facility import Facility
 from hotplate.model.units import format_size
+
+_FEW_DESCRIPTORS = 4096
 
 
 async def examine(*, as_json: bool) -> None:
@@ -27,6 +29,7 @@ async def examine(*, as_json: bool) -> None:
             tools = await backend.optional_tools()
         finally:
             await backend.close()
+    tools.append(_open_files())
     protections, memory = backend.protections, MachineMemory().usable
     containers, cluster = await asyncio.gather(
         docker.examine(os.environ), kubernetes.examine(os.environ)
@@ -52,6 +55,18 @@ async def examine(*, as_json: bool) -> None:
     _print_all(containers)
     print("\nFor --backend kubernetes:")
     _print_all(cluster)
+
+
+def _open_files() -> Facility:
+    limit = descriptors.limit()
+    sandboxes = descriptors.shared() // descriptors.FOR_A_SANDBOX
+    return Facility(
+        "open files",
+        limit >= _FEW_DESCRIPTORS,
+        f"{limit} descriptors, of which {descriptors.reserve()} are a reserve: room for about "
+        f"{sandboxes} sandboxes, less a quarter of one for each caller; idle ones make room",
+        "raise the hard limit: `ulimit -Hn`, LimitNOFILE= in systemd, or --ulimit nofile in Docker",
+    )
 
 
 def _print_all(facilities: list[Facility]) -> None:

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any
 
-from hotplate import __version__
+from hotplate import __version__, descriptors
 from hotplate.admin.api import Admin, Caller, Offer
 from hotplate.admin.metrics import Metrics
 from hotplate.admin.origins import Origins
@@ -22,6 +22,7 @@ from hotplate.engine.observer import Observer
 from hotplate.engine.tasks import Tasks
 from hotplate.store.records import RecordStore
 from hotplate.store.state_folder import StateFolder
+from hotplate.supervision import Health
 from hotplate.web.bodies import body_budget
 from hotplate.web.endpoints import Endpoints
 from hotplate.web.listener import Listener
@@ -30,6 +31,7 @@ from hotplate.web.tls import server_context
 log = logging.getLogger(__name__)
 
 _WARM_UP_AT_MOST = 5.0
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Service(ABC):
@@ -51,11 +53,14 @@ class Service(ABC):
         self._stop_now = asyncio.Event()
         self._reload = asyncio.Event()
         self._tasks = Tasks()
+        self._starting: asyncio.Timeout | None = None
 
     async def run(self) -> None:
         settings = self._settings
         self._handle_signals()
+        descriptors.raise_limit()
         async with self._stack as stack:
+            stack.enter_context(Health().watching())
             stack.enter_context(self._journal)
             self._take_ports()
             self._admin_port = Listener(
@@ -69,7 +74,10 @@ class Service(ABC):
                 RecordStore(self._state.records, settings.retention)
             )
             self._observe()
-            await self._start()
+            if not await self._start_unless_stopped():
+                log.info("stopped while starting")
+                await self._tasks.cancel()
+                return
             await self._stop.wait()
             await self._tasks.cancel()
             log.info("draining; a second signal stops at once")
@@ -92,6 +100,21 @@ class Service(ABC):
     async def _stop_serving(self) -> None:
         """Ends the calls that are left, and sees that their callers hear of it."""
 
+    async def _start_unless_stopped(self) -> bool:
+        """Says whether it has started. What an interrupted start had opened is on the stack."""
+        try:
+            async with asyncio.timeout(None) as self._starting:
+                if self._stop.is_set():
+                    return False
+                await self._start()
+        except TimeoutError:
+            if self._starting and self._starting.expired():
+                return False
+            raise
+        finally:
+            self._starting = None
+        return True
+
     def _observe(self) -> None:
         """Before any engine is made, and so undone after the last call has ended."""
         self._observers = [self._store, self._metrics, self._journal]
@@ -99,7 +122,7 @@ class Service(ABC):
             self._observers.append(traces)
             self._stack.push_async_callback(traces.close)
         clock = Tasks()
-        clock.spawn(self._metrics.activity.run(), "activity")
+        clock.keep(self._metrics.activity.run, "activity")
         self._stack.push_async_callback(clock.cancel)
 
     async def _warm_up(self) -> None:
@@ -127,20 +150,31 @@ class Service(ABC):
             project=str(settings.run.path.resolve()),
             certificate=certificate and str(certificate.absolute()),
         )
-        await self._admin_port.serve(admin.handle, settings.run.limits.stall_timeout)
+        await self._admin_port.serve(
+            admin.handle, settings.run.limits.stall_timeout, uses_reserve=True
+        )
         admin.ready = True
 
     def _handle_signals(self) -> None:
         loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in _STOP_SIGNALS:
             loop.add_signal_handler(number, self._asked_to_stop)
         loop.add_signal_handler(signal.SIGHUP, self._hung_up, os.isatty(1))
 
     def _hung_up(self, had_a_terminal: bool) -> None:
         """SIGHUP asks for a reload, unless it means what it says: that the terminal has closed."""
-        (self._stop if had_a_terminal and not os.isatty(1) else self._reload).set()
+        if not had_a_terminal or os.isatty(1):
+            self._reload.set()
+        elif not self._stop.is_set():
+            self._asked_to_stop()
 
     def _asked_to_stop(self) -> None:
+        if self._starting and not self._stop.is_set():
+            self._starting.reschedule(0)
+            # Work on a thread cannot be cancelled, so a second signal ends the process.
+            for number in _STOP_SIGNALS:
+                asyncio.get_running_loop().remove_signal_handler(number)
+                signal.signal(number, signal.SIG_DFL)
         (self._stop_now if self._stop.is_set() else self._stop).set()
 
 

@@ -8,11 +8,13 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from hotplate.engine.backend import Backend, GroupOwner, Instance
 from hotplate.engine.builds import BUILD, PULL, BuildRecorder
 from hotplate.engine.call import Call
 from hotplate.engine.cpu_meter import CpuMeter
+from hotplate.engine.descriptor_meter import DescriptorMeter
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.loan import Loan
 from hotplate.engine.notebook import Notebook, NoteTaker
@@ -75,6 +77,7 @@ class Engine:
         self._monitors = Tasks()
         self._preparations = Tasks()
         self._cpu_meter = CpuMeter(self._driver, self._supervisors)
+        self._descriptor_meter = DescriptorMeter(self._driver, self._supervisors)
         self._notes = settings.notebook and NoteTaker(self._scheduler.foresight, settings.notebook)
         # Ids sort by time, across restarts too, which keeps the store's index cheap to add to.
         self._call_numbers = itertools.count(time.time_ns())
@@ -87,14 +90,17 @@ class Engine:
         try:
             if self._notes:
                 await self._notes.recall()
-                self._monitors.spawn(self._notes.run(), "save what is learned")
+                self._monitors.keep(self._notes.run, "save what is learned")
+            await self._descriptor_meter.measure()
             await self.backend.open(self)
         except BaseException:
             await self.close()
             raise
-        self._monitors.spawn(self._cpu_meter.run(self._settings.reading_period), "CPU meter")
-        if self._settings.is_short_of_memory:
-            self._monitors.spawn(self._watch_memory(self._settings.is_short_of_memory), "memory")
+        period = self._settings.reading_period
+        self._monitors.keep(partial(self._cpu_meter.run, period), "CPU meter")
+        self._monitors.keep(partial(self._descriptor_meter.run, period), "descriptor meter")
+        if is_short := self._settings.is_short_of_memory:
+            self._monitors.keep(partial(self._watch_memory, is_short), "memory meter")
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -1,18 +1,27 @@
 """Joins the scheduler to the event loop: its clock, and the order in which it is obeyed."""
 
 import asyncio
+import logging
 import math
 import time
 from collections import deque
 from collections.abc import Callable
 
 from hotplate.engine.observer import Observers
+from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
-from hotplate.scheduler.actions import Action
+from hotplate.scheduler.actions import Action, Grant, Revoke
 from hotplate.scheduler.core import Scheduler
+from hotplate.supervision import current_health
 
 # The loop's own clock is only good to a millisecond under uvloop.
 now = time.monotonic
+
+log = logging.getLogger(__name__)
+
+_LONGEST_SLEEP = 0.5
+"""A pause of the server is measured by how late the alarm is, and so to within this."""
+_A_PAUSE = 0.05
 
 
 class Driver:
@@ -34,7 +43,9 @@ class Driver:
         self._pending: deque[Action] = deque()
         self._applying = False
         self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at = math.inf
+        self._alarm_at = self._rings_at = math.inf
+        self._was_late = False
+        self._health = current_health()
         self._watchers: list[tuple[Callable[[], bool], asyncio.Future[None]]] = []
 
     def apply(self, actions: list[Action]) -> None:
@@ -45,14 +56,22 @@ class Driver:
         self._applying = True
         try:
             while self._pending:
-                self._carry_out(self._pending.popleft())
+                action = self._pending.popleft()
+                try:
+                    self._carry_out(action)
+                except Exception as error:
+                    self._report(action, error)
         finally:
             self._applying = False
-        if (due := self._next_due()) < self._alarm_at:
+        # An alarm that is overdue stays, since it measures the pause.
+        if (due := self._next_due()) < self._alarm_at and now() < self._rings_at:
             self._set_alarm(due)
         for condition, met in self._watchers:
-            if not met.done() and condition():
-                met.set_result(None)
+            try:
+                if not met.done() and condition():
+                    met.set_result(None)
+            except Exception as error:
+                met.set_exception(error)
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Waits for something to be true of the scheduler's state."""
@@ -70,12 +89,35 @@ class Driver:
             self._alarm.cancel()
         self._alarm_at = -math.inf
 
+    def _report(self, action: Action, error: Exception) -> None:
+        """The other actions go on. A call that this one was for must not be left waiting."""
+        log.error("the action %s failed", type(action).__name__, exc_info=error)
+        if isinstance(action, Grant) and action.lease.owner:
+            failure = CallError(Reason.SANDBOX_LOST, f"the call could not be passed on: {error!r}")
+            self._pending.append(Revoke(action.lease, failure))
+            self._pending += self.scheduler.retire(action.sandbox, failure.message, now())
+            self._pending += self.scheduler.release(action.lease, now())
+
     def _set_alarm(self, due: float) -> None:
         if self._alarm:
             self._alarm.cancel()
-        self._alarm_at = due
-        self._alarm = self.loop.call_later(min(max(due - now(), 0.001), 3600), self._ring)
+        moment = now()
+        delay = min(max(due - moment, 0.001), _LONGEST_SLEEP)
+        self._alarm_at, self._rings_at = due, moment + delay
+        self._alarm = self.loop.call_later(delay, self._ring)
 
     def _ring(self) -> None:
-        self._alarm_at = math.inf
-        self.apply(self.scheduler.tick(now()))
+        late = now() - self._rings_at
+        self._alarm_at = self._rings_at = math.inf
+        actions: list[Action] = []
+        try:
+            if late > _A_PAUSE:
+                # The grace lets waiting replies be read. It is not given twice in a row, or nothing
+                # would time out on a loop that is always late.
+                grace = 0 if self._was_late else min(late, _LONGEST_SLEEP)
+                actions += self.scheduler.resumed(late, grace, now())
+            self._was_late = late > _A_PAUSE
+            actions += self.scheduler.tick(now())
+        except Exception as error:
+            self._health.fail("scheduler", error)
+        self.apply(actions)

@@ -237,6 +237,23 @@ class Scheduler:
             self._supply.evict_one(fleet.memory, "the machine is short of memory")
         return self._settle()
 
+    def limit_sandboxes(self, most: int, now: float) -> list[Action]:
+        """There are descriptors for so many. Any that are over it and idle are evicted."""
+        self._timers.now = now
+        fleet = self.fleet
+        fleet.count.capacity = most
+        while fleet.count.used - fleet.count.returning > most:
+            if not self._supply.evict_one(fleet.memory, "the server is short of descriptors"):
+                break
+        fleet.changed_limits[fleet.memory] = None
+        return self._settle()
+
+    def resumed(self, pause: float, grace: float, now: float) -> list[Action]:
+        """The server has stood still. That counts against no call and no start."""
+        self._timers.now = now
+        self._timers.postpone_deadlines(pause, grace)
+        return self._settle()
+
     def next_due(self) -> float:
         return self._timers.next_due()
 

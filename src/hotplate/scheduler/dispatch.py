@@ -51,10 +51,12 @@ class Dispatch:
             group.waiting.move_to_end(lease, last=False)
         patience = _patience(family)
         if scaling.busy_timeout and scaling.busy_timeout < patience < math.inf:
-            waiting = lease, self._timers.now + patience
-            lease.timer = self._timers.after(scaling.busy_timeout, self._may_be_too_busy, waiting)
+            waiting = lease, patience - scaling.busy_timeout
+            lease.timer = self._timers.deadline(
+                scaling.busy_timeout, self._may_be_too_busy, waiting
+            )
         else:
-            lease.timer = self._timers.after(patience, self._waited_too_long, lease)
+            lease.timer = self._timers.deadline(patience, self._waited_too_long, lease)
         if family.learned:
             self._foresight.call_began(lease, group, family.learned)
 
@@ -81,7 +83,7 @@ class Dispatch:
         if lease.sandbox is not None:
             lease.renewed = True
             self._timers.cancel(lease.timer)
-            lease.timer = self._timers.after(term, self._expired, lease)
+            lease.timer = self._timers.deadline(term, self._expired, lease)
 
     def offer(self, sandbox: Sandbox, start: StartKind = StartKind.WARM) -> None:
         """Gives a ready sandbox's free slots to waiting calls."""
@@ -131,7 +133,7 @@ class Dispatch:
                 fleet.move(sandbox, State.READY, "resumed")
                 fleet.actions.append(Resume(sandbox))
         lease.sandbox, lease.start = sandbox, start
-        lease.timer = self._timers.after(lease.term or function.timeout, self._expired, lease)
+        lease.timer = self._timers.deadline(lease.term or function.timeout, self._expired, lease)
         sandbox.leases[lease] = None
         sandbox.calls += 1
         group.running += 1
@@ -159,12 +161,11 @@ class Dispatch:
             self._fleet.stop(sandbox)
 
     def _may_be_too_busy(self, waiting: tuple[Lease, float]) -> None:
-        lease, deadline = waiting
+        lease, left = waiting
         group = lease.group
         assert group is not None
         if not group.live or any(each.is_starting for each in group.live):
-            left = deadline - self._timers.now
-            lease.timer = self._timers.after(left, self._waited_too_long, lease)
+            lease.timer = self._timers.deadline(left, self._waited_too_long, lease)
         else:
             message = f"{lease.function} had no free slot in time: {self._obstacle(group)}"
             self.revoke(lease, CallError(Reason.QUEUE_FULL, message, retry_after=1.0))
@@ -179,6 +180,8 @@ class Dispatch:
         self.revoke(lease, CallError(Reason.START_TIMEOUT, message))
 
     def _obstacle(self, group: Group) -> str:
+        if group.line is self._fleet.memory and not self._fleet.count.fits(1):
+            return "the limit on open files is taken by callers and busy sandboxes"
         if group.line is self._fleet.memory:
             return "the memory budget is taken by sandboxes that are busy"
         if any(each.is_starting for each in group.live) or (group.owned and not group.live):

@@ -26,6 +26,8 @@ class Fleet:
         """Revisions that are being loaded before they take any call."""
         self.pools: dict[Template, Pool] = {}
         self.memory: Limit = Quota(math.inf if memory_budget is None else memory_budget)
+        self.count: Limit = Quota(math.inf)
+        """Of all sandboxes, for their descriptors. Groups wait for it in the line for memory."""
         self.generic: OrderedDict[Sandbox, None] = OrderedDict()
         """Pool members that may be evicted, oldest first."""
         self.leases = 0
@@ -41,6 +43,7 @@ class Fleet:
         sandbox.created_at = self.timers.now
         self.sandboxes[sandbox.id] = sandbox
         self.memory.used += sandbox.memory
+        self.count.used += 1
         if found_as is None:
             self.actions.append(Changed(sandbox, State.STARTING, cause))
         return sandbox
@@ -144,7 +147,7 @@ class Fleet:
             limit.returning += cost
 
     def _charges(self, sandbox: Sandbox) -> list[tuple[Limit, int]]:
-        charges = [(self.memory, sandbox.memory)]
+        charges = [(self.memory, sandbox.memory), (self.count, 1)]
         if sandbox.group:
             charges.append((sandbox.group.family.instances, 1))
         return charges

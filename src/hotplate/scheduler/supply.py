@@ -49,7 +49,7 @@ class Supply:
         self._fleet.actions.append(Specialize(sandbox, sandbox.function))
 
     def limit_start(self, sandbox: Sandbox) -> None:
-        sandbox.timer = self._timers.after(_start_timeout(sandbox), self._too_slow, sandbox)
+        sandbox.timer = self._timers.deadline(_start_timeout(sandbox), self._too_slow, sandbox)
 
     def yields(self, sandbox: Sandbox, group: Group) -> bool:
         """Retires a sandbox that has just ended a call, if a poorer group needs the room."""
@@ -62,7 +62,7 @@ class Supply:
                 limit.join(group, limit.waiting[group])
                 fleet.changed_limits[limit] = None
             other = limit.first()
-            if other is None or other is group or limit.will_fit(self._cost(limit, other)):
+            if other is None or other is group or self._will_fit(limit, other):
                 continue
             # One with other calls may take long to go; give it a turn before asking another.
             patient = not sandbox.leases or now - limit.yielded_at >= policies.TURN
@@ -130,15 +130,15 @@ class Supply:
         if group is None:
             return
         urgency = policies.urgency(group, self._timers.now, ahead=self.ahead)
-        instances, cost = group.family.instances, self._cost(limit, group)
+        instances = group.family.instances
         if urgency is None:
             self._leave_line(group)
         elif limit is fleet.memory and not instances.fits(1):
             self._join_line(group, instances, urgency)
             fleet.changed_limits[limit] = None
-        elif not limit.fits(cost):
+        elif not all(each.fits(cost) for each, cost in self._costs(limit, group)):
             cause = f"made room for {group.family.function.name}"
-            if not limit.will_fit(cost) and self.evict_one(limit, cause, group):
+            if not self._will_fit(limit, group) and self.evict_one(limit, cause, group):
                 fleet.changed_limits[limit] = None
         elif limit is instances:
             self._join_line(group, fleet.memory, urgency)
@@ -147,11 +147,17 @@ class Supply:
             self._launch(group)
             fleet.touch(group)
 
-    def _cost(self, limit: Limit, group: Group) -> int:
-        if limit is not self._fleet.memory:
-            return 1
-        spare = self._spare(group)
-        return group.family.function.memory - (spare.memory if spare else 0)
+    def _will_fit(self, limit: Limit, group: Group) -> bool:
+        return all(each.will_fit(cost) for each, cost in self._costs(limit, group))
+
+    def _costs(self, line: Limit, group: Group) -> list[tuple[Limit, int]]:
+        """What one more sandbox would take of each limit that the line is for."""
+        if line is not self._fleet.memory:
+            return [(line, 1)]
+        memory = group.family.function.memory
+        if spare := self._spare(group):
+            return [(line, memory - spare.memory)]
+        return [(line, memory), (self._fleet.count, 1)]
 
     def _spare(self, group: Group) -> Sandbox | None:
         template = group.family.pool_template
@@ -198,7 +204,7 @@ class Supply:
             if not is_short or hopeless or pool.backoff.active(self._timers.now):
                 del fleet.short_pools[pool]
                 continue
-            if not fleet.memory.fits(pool.template.memory):
+            if not fleet.memory.fits(pool.template.memory) or not fleet.count.fits(1):
                 return
             sandbox = fleet.add(pool.template, "for the pool")
             fleet.add_to_pool(sandbox, pool)

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 Timer = list[Any]
-"""[when, order, callback, argument]. A list, so that the heap compares timers in C."""
+"""[when, order, callback, argument], and for a deadline when it was set. A list, so that the heap
+compares timers in C."""
 
 _COMPACT_FROM = 512
 
@@ -25,6 +26,19 @@ class Timers:
         timer = [self.now + delay, next(self._order), callback, argument]
         heapq.heappush(self._heap, timer)
         return timer
+
+    def deadline(self, delay: float, callback: Callable[[T], None], argument: T) -> Timer:
+        """Like `after`, for a timer that blames somebody for being slow."""
+        timer = [self.now + delay, next(self._order), callback, argument, self.now]
+        heapq.heappush(self._heap, timer)
+        return timer
+
+    def postpone_deadlines(self, pause: float, grace: float) -> None:
+        """By as much of a pause that has just ended as each has lived through, and the grace."""
+        for timer in self._heap:
+            if len(timer) > 4:
+                timer[0] += min(pause, self.now - timer[4]) + grace
+        heapq.heapify(self._heap)
 
     def cancel(self, timer: Timer | None) -> None:
         if timer is None or timer[2] is None:
@@ -45,7 +59,7 @@ class Timers:
         """Fires the earliest timer that is due, and says whether there was one."""
         while self._heap and self._heap[0][0] <= self.now:
             timer = heapq.heappop(self._heap)
-            _, _, callback, argument = timer
+            callback, argument = timer[2:4]
             if callback is None:
                 self._cancelled -= 1
                 continue

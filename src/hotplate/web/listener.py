@@ -6,11 +6,14 @@ import ipaddress
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
 
 from aiohttp import web
 from aiohttp.web_protocol import RequestHandler
 
 from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.web.acceptor import Acceptor
 from hotplate.web.problems import problem
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
@@ -39,6 +42,12 @@ class _Connection(RequestHandler):
         return response
 
 
+def _last_request(message: Any, *parts: Any) -> web.BaseRequest:
+    """One after which its connection is closed, so that the descriptor goes to the next caller."""
+    loop = asyncio.get_running_loop()
+    return web.BaseRequest(message._replace(should_close=True), *parts, loop=loop)  # type: ignore[misc]
+
+
 class Listener:
     def __init__(self, host: str, port: int, flag: str, tls: ssl.SSLContext | None = None) -> None:
         """`flag` is how the user would choose another port."""
@@ -61,10 +70,13 @@ class Listener:
         bound = f"[{bound}]" if ":" in bound else bound
         self.url = f"{'https' if tls else 'http'}://{bound}:{port}"
         self._tls = tls
-        self._accepting: asyncio.Server | None = None
-        self._server: web.Server | None = None
+        self._accepting: Acceptor | None = None
+        self._servers: list[web.Server] = []
 
-    async def serve(self, handler: Handler, stall_timeout: float) -> None:
+    async def serve(
+        self, handler: Handler, stall_timeout: float, *, uses_reserve: bool = False
+    ) -> None:
+        """`uses_reserve` is for the admin port, which has to answer when descriptors run short."""
         loop = asyncio.get_running_loop()
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Drops a caller that has stopped reading. Accepted sockets inherit it.
@@ -73,9 +85,11 @@ class Listener:
         if hasattr(socket, "TCP_NOTSENT_LOWAT"):
             # Otherwise the kernel takes megabytes at a time, which hides a slow reader's progress.
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
-        server = self._server = web.Server(handler, handler_cancellation=True)
+        keeping = web.Server(handler, handler_cancellation=True)
+        closing = web.Server(handler, handler_cancellation=True, request_factory=_last_request)
+        self._servers = [keeping, closing]
 
-        def connection() -> _Connection:
+        def connection(server: web.Server) -> _Connection:
             return _Connection(
                 server,
                 loop=loop,
@@ -86,9 +100,16 @@ class Listener:
                 max_field_size=_LONGEST_LINE,
             )
 
-        self._accepting = await loop.create_server(
-            connection, sock=self._socket, backlog=_BACKLOG, ssl=self._tls
-        )
+        def take_over(accepted: socket.socket, is_short: bool) -> Awaitable[object]:
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return loop.connect_accepted_socket(
+                partial(connection, closing if is_short else keeping),
+                accepted,
+                ssl=self._tls,
+                ssl_handshake_timeout=stall_timeout if self._tls else None,
+            )
+
+        self._accepting = Acceptor(self._socket, take_over, uses_reserve=uses_reserve)
 
     def stop_accepting(self) -> None:
         (self._accepting or self._socket).close()
@@ -96,6 +117,6 @@ class Listener:
     async def close(self, patience: float = 0.1) -> None:
         """Gives replies that are being written this long to finish."""
         self.stop_accepting()
-        if self._server:
-            self._server.pre_shutdown()
-            await self._server.shutdown(patience)
+        for server in self._servers:
+            server.pre_shutdown()
+        await asyncio.gather(*(server.shutdown(patience) for server in self._servers))

@@ -5,13 +5,13 @@ import contextlib
 import logging
 import os
 import pwd
-import resource
 import sys
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from hotplate import descriptors
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.trees import remove_tree
 from hotplate.backends.process.builds import ProcessBuilds, for_functions
@@ -37,7 +37,6 @@ log = logging.getLogger(__name__)
 
 _PROBE = Template(Environment("probe"), Network.NONE)
 _BUILD = Template(Environment("build"), memory=builds.MEMORY)
-_ENOUGH_DESCRIPTORS = 2**16
 
 
 class ProcessBackend:
@@ -76,7 +75,7 @@ class ProcessBackend:
 
     async def open(self, listener: BackendListener | None = None) -> None:
         self._builds.listener = listener
-        _allow_many_descriptors()
+        descriptors.raise_limit()
         try:
             await asyncio.to_thread(self._workspace.open)
             # Before any child exists, because under cgroup v2 the server may have to move.
@@ -93,8 +92,12 @@ class ProcessBackend:
             self._zygotes.pop(environment).retire()
         self._builds.keep({each for wanted in environments for each in wanted.dependencies})
         zygotes = [self._zygote(environment) for environment in environments]
-        await self._preloader.keep(functions)
-        await self._workspace.keep_spares({each.code for each in functions if each.code})
+        self._warned &= {each.name for each in functions}
+        # Together, since each decides before it first waits: a later `prepare` then has its way.
+        await asyncio.gather(
+            self._preloader.keep(functions),
+            self._workspace.keep_spares({each.code for each in functions if each.code}),
+        )
         await asyncio.gather(*(zygote.ready() for zygote in zygotes), return_exceptions=True)
 
     async def optional_tools(self) -> list[Facility]:
@@ -303,13 +306,3 @@ def _home_folders() -> list[Path]:
     with contextlib.suppress(KeyError):
         homes.append(pwd.getpwuid(os.getuid()).pw_dir)
     return [Path(home) for home in homes]
-
-
-def _allow_many_descriptors() -> None:
-    """Each sandbox takes three, and the usual soft limit is 1024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (hard, _ENOUGH_DESCRIPTORS, 10_240):
-        if soft < wanted <= _ENOUGH_DESCRIPTORS:
-            with contextlib.suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-                return

@@ -28,7 +28,7 @@ from hotplate.backends.process.zygote import Zygote
 from hotplate.engine.backend import Exit, InstanceListener, Provision
 from hotplate.engine.tasks import finish_in_thread
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function, Network, Template, WebServer
+from hotplate.model.function import Code, Function, Network, Template, WebServer
 
 _SLOT_INSIDE = "/function"
 _CODE = "code"
@@ -56,6 +56,7 @@ class ProcessInstance:
         self._dialler: Dialler | None = None
         self._uplink: Uplink | None = None
         self._port: int | None = None
+        self._code: Code | None = None
         self._listener: InstanceListener | None = None
         self._exited: asyncio.Future[int | None] | None = None
         self._stopping: asyncio.Task[Exit] | None = None
@@ -76,6 +77,16 @@ class ProcessInstance:
         run in place of an agent: a `program`, or a `trial` of imports.
         """
         await self._zygote.ready()
+        async with self._zygote.forking:
+            await self._fork(uplink, role)
+        with contextlib.suppress(OSError):
+            # If the whole machine runs out, the kernel should take a sandbox and not the server.
+            Path(f"/proc/{self.pid}/oom_score_adj").write_text(_OOM_SCORE)
+        if uplink:
+            self._uplink = Uplink(uplink, self.pid, self._zygote.pid)
+            await self._uplink.until_up()
+
+    async def _fork(self, uplink: str | None, role: dict[str, object]) -> None:
         doors = await finish_in_thread(self._make_room)
         self._connection, theirs = socket.socketpair()
         self._connection.setblocking(False)
@@ -104,12 +115,6 @@ class ProcessInstance:
         }
         self._zygote.fork(request | role, descriptors, self._on_exit)
         self.pid = await self._greeting(self._connection)
-        with contextlib.suppress(OSError):
-            # If the whole machine runs out, the kernel should take a sandbox and not the server.
-            Path(f"/proc/{self.pid}/oom_score_adj").write_text(_OOM_SCORE)
-        if uplink:
-            self._uplink = Uplink(uplink, self.pid, self._zygote.pid)
-            await self._uplink.until_up()
 
     async def wait(self) -> None:
         assert self._exited is not None
@@ -140,6 +145,7 @@ class ProcessInstance:
             if function.cpu or function.scaling.target_cpu:
                 await finish_in_thread(self._cgroup.limit_cpu, function.cpu, self.pid)
             if function.code:
+                self._code = function.code
                 await self._workspace.place(function.code, self._slot / _CODE)
             if packages := self._zygote.contents.node_packages:
                 # Node.js looks for packages in each folder above a module.
@@ -238,7 +244,7 @@ class ProcessInstance:
             self._connection.close()
         if self._dialler:
             self._dialler.close()
-        await asyncio.to_thread(self._clear_up)
+        await self._workspace.clear_up(self._code, self._clear_up)
         self._zygote.release()
         return ended
 

@@ -9,17 +9,21 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from hotplate.artifacts.trees import link_contents, link_tree, make_folder, remove_tree
-from hotplate.engine.tasks import Tasks, finish_in_thread
+from hotplate.engine.tasks import Tasks, finish
 from hotplate.model.function import Code
 
 _SMALL_TREE = 16
 _SPARE_DELAY = 0.01
 _OUTSIDE = "outside"
+_MOST_THREADS = 16
+_PLACING, _SPARING, _REMOVING = "placing", "sparing", "removing"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,9 @@ class Workspace:
         self._numbers = itertools.count(1)
         self._spares: dict[Code, Path | None] = {}
         self._tasks = Tasks()
+        self._threads = ThreadPoolExecutor(_MOST_THREADS, "trees")
+        self._turns: WeakValueDictionary[tuple[str, Code | None], asyncio.Lock]
+        self._turns = WeakValueDictionary()
 
     def open(self) -> None:
         self._clear()
@@ -62,6 +69,7 @@ class Workspace:
     async def close(self) -> None:
         await self._tasks.join()
         await asyncio.to_thread(self._clear)
+        self._threads.shutdown(wait=False)
 
     def zygote_folders(self) -> ZygoteFolders:
         folders = ZygoteFolders(self._folder / f"zygote-{next(self._numbers)}")
@@ -78,7 +86,7 @@ class Workspace:
                 self._spares[code] = None
                 self._tasks.spawn(self._make_spare(code), "link a spare tree")
         for spare in filter(None, unwanted):
-            await asyncio.to_thread(remove_tree, spare)
+            await self._in_turn(_REMOVING, None, remove_tree, spare)
         await self._tasks.join()
 
     async def place(self, code: Code, target: Path) -> None:
@@ -90,17 +98,30 @@ class Workspace:
         elif code.entries <= _SMALL_TREE:
             link_contents(code.path, str(target))
         else:
-            await finish_in_thread(link_contents, code.path, str(target))
+            await self._in_turn(_PLACING, code, link_contents, code.path, str(target))
+
+    async def clear_up(self, code: Code | None, work: Callable[[], None]) -> None:
+        """Runs the work of removing a slot that holds this code."""
+        await self._in_turn(_REMOVING, code, work)
+
+    async def _in_turn(
+        self, kind: str, code: Code | None, work: Callable[..., object], *arguments: object
+    ) -> None:
+        """A large tree takes one thread for each kind of work, and none that starts rely on."""
+        is_large = code is not None and code.entries > _SMALL_TREE
+        turn = self._turns.setdefault((kind, code), asyncio.Lock()) if is_large else None
+        async with turn or contextlib.nullcontext():
+            await finish(asyncio.wrap_future(self._threads.submit(work, *arguments)))
 
     async def _make_spare(self, code: Code) -> None:
         await asyncio.sleep(_SPARE_DELAY)  # the call that took the last one goes first
         spare = self._folder / f"spare-{next(self._numbers)}"
         with contextlib.suppress(OSError):  # `place` meets the error itself
-            await asyncio.to_thread(link_tree, code.path, str(spare))
+            await self._in_turn(_SPARING, code, link_tree, code.path, str(spare))
             if self._spares.get(code, spare) is None:
                 self._spares[code] = spare
                 return
-        await asyncio.to_thread(remove_tree, spare)
+        await self._in_turn(_REMOVING, code, remove_tree, spare)
 
     def _clear(self) -> None:
         with contextlib.suppress(OSError):

@@ -7,11 +7,13 @@ import os
 import signal
 import socket
 import subprocess
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hotplate import deadlines
 from hotplate.artifacts.bundle import AGENT
 from hotplate.backends.process.contents import Contents
 from hotplate.backends.process.control import Control
@@ -27,6 +29,7 @@ NOBODY = 65534
 _AGENT = AGENT / "__main__.py"
 _START_TIMEOUT = 120.0
 _STOP_TIMEOUT = 5.0
+_MOST_FORKING = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,8 @@ class Zygote:
         self.pid = 0
         self._retired = False
         self.users = 0
+        self.forking = asyncio.Semaphore(_MOST_FORKING)
+        """Descriptors that are on their way to a fork count against the server's limit."""
 
     @property
     def alive(self) -> bool:
@@ -128,7 +133,7 @@ class Zygote:
             self.pid = process.pid
             self._control = Control(ours, self._on_message, self._ended.set)
             self._control.send(self._settings())
-            too_slow = asyncio.get_running_loop().call_later(_START_TIMEOUT, self._too_slow)
+            too_slow = deadlines.call_later(_START_TIMEOUT, self._too_slow)
             await self._ended.wait()
             too_slow.cancel()
             died = self._control.closed
@@ -226,8 +231,10 @@ def can_drop_root() -> bool:
 
 
 async def _reap(process: subprocess.Popen[bytes], patience: float) -> Exit:
-    try:
-        return Exit(await asyncio.to_thread(process.wait, patience))
-    except subprocess.TimeoutExpired:
-        process.kill()
-        return Exit(await asyncio.to_thread(process.wait))
+    """By polling, as `Popen.wait` would, but without taking one of the shared threads."""
+    give_up = time.monotonic() + patience
+    while (code := process.poll()) is None:
+        if time.monotonic() > give_up:
+            process.kill()
+        await asyncio.sleep(0.005)
+    return Exit(code)

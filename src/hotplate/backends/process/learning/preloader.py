@@ -92,7 +92,7 @@ class Preloader:
     def _work(self) -> None:
         if not self._is_working:
             self._is_working = True
-            self._worker.spawn(self._work_through(), "learn imports")
+            self._worker.keep(self._work_through, "learn imports")
 
     async def _work_through(self) -> None:
         """One at a time. Nothing else adds or removes a verdict or a nursery."""
