@@ -46,7 +46,8 @@ def minimum(group: Group) -> int:
 
 
 def wanted_ahead(group: Group) -> int:
-    return max(minimum(group), group.floor, group.foreseen)
+    wanted = max(minimum(group), group.floor, group.foreseen)
+    return min(wanted, group.family.function.scaling.max_instances)
 
 
 def urgency(group: Group, now: float, *, ahead: bool) -> Urgency | None:

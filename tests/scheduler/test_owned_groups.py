@@ -1,0 +1,14 @@
+"""What a backend that owns groups is asked for."""
+
+from hotplate.model.function import Strategy
+from hotplate.scheduler.actions import Scale
+from tests.scheduler.world import CRASH, World, function
+
+
+def dedicated(revision="1", **scaling):
+    return function(revision=revision, strategy=Strategy.DEDICATED, **scaling)
+
+
+def test_a_warm_up_asks_for_no_more_than_the_maximum():
+    world = World(dedicated(warm_up=5, max_instances=2), own_groups=True)
+    assert [each.size for each in world.done(Scale)] == [2]
