@@ -51,6 +51,11 @@ class World:
         self.errors |= {a.lease: a.error for a in new if isinstance(a, actions.Revoke)}
         return new
 
+    def found(self, sandbox_id, holds, ready=True):
+        sandbox, new = self.scheduler.found(sandbox_id, holds, self.now, ready=ready)
+        self.take(new)
+        return sandbox
+
     def call(self, name="f", key=None, term=None):
         lease = Lease("test", name, key, term)
         self.submit(lease)

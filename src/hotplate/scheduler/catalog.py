@@ -141,7 +141,8 @@ class Catalog:
         family.backoff.reset()
         family.cpu = CpuScaler()
         for group in family.groups.values():
-            if group.owned and (group.live or group.scale):
+            # Even with no member, since the backend may be about to replace one that has died.
+            if group.owned and not family.refusal:
                 self._fleet.actions.append(Scale(family.function, 0))
             for sandbox in list(group.live):
                 self._fleet.retire(sandbox, "replaced" if successor else "function removed")
