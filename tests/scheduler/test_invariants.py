@@ -1,17 +1,23 @@
 """Random events, with the invariants of docs/architecture.md checked after each."""
 
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Placement, Strategy
+from hotplate.model.lesson import LONGEST_GAP
 from hotplate.scheduler import actions
 from hotplate.scheduler.state import Lease
-from tests.scheduler.world import BROKEN, CRASH, POOL, UNIT, World, function
+from tests.scheduler.checked_world import CheckedWorld, group_of
+from tests.scheduler.world import BROKEN, CRASH, POOL, UNIT, function
 
 NAMES = ("a", "b", "c")
+NO_QUOTA = CallError(Reason.START_FAILED, "the quota is used up")
 names = st.sampled_from(NAMES)
 picks = st.integers(0, 30)
 settings_of_a_function = st.fixed_dictionaries(
@@ -44,73 +50,34 @@ def pick(items, number):
     return [items[number % len(items)]] if items else []
 
 
-class CheckedWorld(World):
-    """Keeps books of its own, from the actions alone."""
-
-    def __init__(self, *functions, **more):
-        self.open = {}  # lease: its sandbox, or None while it waits
-        self.existing = {}  # sandbox: the function that it was given
-        self.unusable, self.paused = set(), set()
-        super().__init__(*functions, **more)
-
-    def held(self, sandbox):
-        return [lease for lease, where in self.open.items() if where is sandbox]
-
-    def take(self, new):
-        for action in new:
-            match action:
-                case actions.Start(sandbox):
-                    self.existing[sandbox] = None
-                case actions.Specialize(sandbox, given):
-                    assert self.existing[sandbox] is None, "specialized twice"
-                    self.existing[sandbox] = given
-                case actions.Grant(lease, sandbox):
-                    assert self.open[lease] is None, "granted twice"
-                    assert sandbox not in self.unusable | self.paused
-                    assert self.existing[sandbox].name == lease.function
-                    assert self.existing[sandbox].revision == sandbox.function.revision
-                    assert sandbox.group.sharing_key == lease.sharing_key
-                    self.open[lease] = sandbox
-                case actions.Revoke(lease, error):
-                    sandbox = self.open.pop(lease)  # fails if it ends twice
-                    if error.reason == "timeout":
-                        self.unusable.add(sandbox)
-                case actions.Resume(sandbox):
-                    self.paused.remove(sandbox)
-                case actions.Pause(sandbox) | actions.Stop(sandbox):
-                    assert not self.held(sandbox), "it has a call in flight"
-                    (self.paused if isinstance(action, actions.Pause) else self.unusable).add(
-                        sandbox
-                    )
-        return super().take(new)
-
-    def submit(self, lease):
-        self.open[lease] = None
-        self.take(self.scheduler.submit(lease, self.now))
-
-    def release(self, lease):
-        self.open.pop(lease, None)
-        self.take(self.scheduler.release(lease, self.now))
-
-    def exited(self, sandbox, error):
-        del self.existing[sandbox]
-        self.unusable.add(sandbox)
-        self.take(self.scheduler.exited(sandbox, error, self.now))
+def memory_of(sandboxes):
+    return sum((each.function or each.template).memory for each in sandboxes)
 
 
 class Invariants(RuleBasedStateMachine):
+    """With a backend that only starts and stops sandboxes."""
+
+    own_groups = False
+
     @initialize(
         functions=st.tuples(*[settings_of_a_function] * len(NAMES)),
         budget=st.integers(2, 6),
         pool=st.integers(0, 2),
         resize=st.booleans(),
+        detach=st.booleans(),
     )
-    def begin(self, functions, budget, pool, resize):
+    def begin(self, functions, budget, pool, resize, detach):
         self.settings = dict(zip(NAMES, functions, strict=True))
         self.budget, self.revision, self.ended = budget * UNIT, 0, []
         self.trials = {}
         defined = (function(name, **each) for name, each in self.settings.items())
-        self.world = CheckedWorld(*defined, budget=budget, pool=pool, resize=resize)
+        abilities = {"resize": resize, "detach": detach, "own_groups": self.own_groups}
+        self.new_world = partial(CheckedWorld, budget=budget, pool=pool, **abilities)
+        self.world = self.new_world(*defined)
+
+    def defined(self):
+        families = self.world.fleet.families
+        return {name: each.function for name, each in families.items() if not each.removed}
 
     @rule(name=names, key=st.sampled_from([None, None, "x", "y"]), count=st.integers(1, 4))
     def call(self, name, key, count):
@@ -230,6 +197,45 @@ class Invariants(RuleBasedStateMachine):
     def readings(self, name, cores, short):
         self.world.cpu_measured(name, cores)
         self.world.memory_measured(short=short)
+        self.world.is_short = short
+
+    @rule(name=st.sampled_from([*NAMES, None]), is_stale=st.booleans(), ready=st.booleans())
+    def find(self, name, is_stale, ready):
+        """One that an earlier server, another server or an autoscaler has made."""
+        current = self.defined().get(name)
+        if name is None:
+            holds = replace(POOL, memory=3 * UNIT) if is_stale else POOL
+        else:
+            holds = current if current and not is_stale else function(name, "stale")
+        sandbox = self.world.find(holds, ready=ready)
+        if is_stale or (name and not current):
+            assert sandbox in self.world.ending
+        elif sandbox in self.world.members and name:
+            assert sandbox.group is self.world.fleet.families[name].groups[None]
+
+    @rule(number=picks)
+    def lose_a_claim(self, number):
+        """It is nobody's failure. The claim may have been given up in the meantime."""
+        world = self.world
+        claimed = (each for each in world.sandboxes() if each.origin == "pool")
+        for sandbox in pick((each for each in claimed if each not in world.were_ready), number):
+            backoff = sandbox.group.family.backoff
+            failure = backoff.error
+            assert not any(isinstance(each, actions.Revoke) for each in world.claim_lost(sandbox))
+            assert backoff.error is failure
+
+    @precondition(lambda self: self.world.fleet.abilities.detach)
+    @rule(ready=st.booleans())
+    def restart(self, ready):
+        old, functions = self.world, self.defined().values()
+        serving = (e for e in old.sandboxes() if e.is_serving and not e.group.family.is_trial)
+        idle = [each for each in serving if not each.leases]
+        self.shut_down()
+        assert set(idle) <= {each.sandbox for each in old.done(actions.Detach)}
+        self.trials, self.ended = {}, []
+        self.world = self.new_world(*functions)
+        for holds in old.detached:
+            self.world.find(holds, ready=ready)
 
     @invariant()
     def every_open_call_has_a_place_and_a_deadline(self):
@@ -256,13 +262,24 @@ class Invariants(RuleBasedStateMachine):
     def limits_hold(self):
         world = self.world
         assert set(world.existing) == set(world.sandboxes())
-        memory = sum((each.function or each.template).memory for each in world.existing)
-        assert memory == world.fleet.memory.used <= self.budget
+        assert memory_of(world.existing) == world.fleet.memory.used
+        assert memory_of(filter(self.is_within_limits, world.existing)) <= self.budget
         for name, given in self.settings.items():
-            assert len(world.sandboxes(name)) <= given["max_instances"]
+            assert len(self.counted(name)) <= given["max_instances"]
             for sandbox in world.sandboxes(name):
                 assert len(world.held(sandbox)) <= given["concurrency"]
                 assert sandbox.calls <= (given["max_calls"] or sandbox.calls)
+
+    def is_within_limits(self, sandbox):
+        """The backend's members are not, nor is one that was found and at once turned away."""
+        world = self.world
+        return sandbox not in world.members and sandbox not in world.refused
+
+    def counted(self, name):
+        return self.world.sandboxes(name)
+
+    def may_be_stuck(self, lease):
+        return False
 
     @invariant()
     def what_is_learned_follows_the_calls(self):
@@ -289,10 +306,11 @@ class Invariants(RuleBasedStateMachine):
             world.settle()
             for lease in [lease for lease, sandbox in world.open.items() if sandbox]:
                 world.release(lease)
-        assert backing_off or not any(lease in world.open for lease in waiting)
+        assert backing_off or all(self.may_be_stuck(e) for e in waiting if e in world.open)
         for lease in list(world.open):
             world.release(lease)
-        for seconds in (30, 2000, 30, 100_000, 30, 700):
+        # A group that was slow to come up is worth holding for as long as anything is learned.
+        for seconds in (30, 2000, 30, 10 * LONGEST_GAP, 30, 700):
             world.settle()
             world.wait(seconds)
         for family in world.fleet.families.values():
@@ -300,9 +318,16 @@ class Invariants(RuleBasedStateMachine):
             for group in family.groups.values():
                 assert not group.foreseen
                 kept = max(scaling.min_instances, scaling.keep_instances, group.floor)
-                assert len(group.live) <= kept
+                # Above zero, an owned group's size is the backend's to lower.
+                assert len(group.live) <= kept or (group.owned and kept)
+                assert kept or not (group.owned and world.size_asked(family.function))
+        self.shut_down()
+
+    def shut_down(self):
+        world = self.world
         world.close()
         world.settle()
+        assert not world.open
         assert (world.fleet.leases, world.fleet.memory.used, world.fleet.memory.returning) == (
             0,
             0,
@@ -310,5 +335,73 @@ class Invariants(RuleBasedStateMachine):
         )
 
 
-TestInvariants = Invariants.TestCase
-TestInvariants.settings = settings(max_examples=200, stateful_step_count=60)
+class OwnedGroupInvariants(Invariants):
+    """With a backend that sizes pools and dedicated functions itself."""
+
+    own_groups = True
+
+    @rule()
+    def reconcile(self):
+        self.world.reconcile()
+
+    @rule(name=names)
+    def fail_to_scale(self, name):
+        world = self.world
+        family = world.fleet.families.get(name)
+        group = family.groups[None] if family else None
+        stranded = list(group.waiting) if group and not group.live else []
+        revoked = world.scale_failed(name, NO_QUOTA)
+        assert [each.lease for each in revoked if isinstance(each, actions.Revoke)] == stranded
+        assert all(world.errors[lease].message == NO_QUOTA.message for lease in stranded)
+
+    @invariant()
+    def the_backend_is_asked_for_what_is_needed(self):
+        world = self.world
+        pool = world.fleet.pools.get(POOL)
+        assert world.size_asked(POOL) == (pool.size if pool else 0)
+        assert not any(each.pool and each not in world.members for each in world.sandboxes())
+        for family in world.fleet.families.values():
+            group, asked = family.groups[None], world.size_asked(family.function)
+            if group.owned and not family.refusal and not family.backoff.active(world.now):
+                assert asked or group.live or not group.waiting
+                assert asked >= family.function.scaling.min_instances or world.is_short
+            assert asked <= family.function.scaling.max_instances
+
+    @invariant()
+    def the_backend_is_asked_for_nothing_that_has_gone(self):
+        current = {POOL, *map(group_of, self.defined().values())}
+        assert {group for group, scale in self.world.asked.items() if scale.size} <= current
+
+    @invariant()
+    def no_more_are_adopted_than_the_maximum(self):
+        for family in self.world.fleet.families.values():
+            group = family.groups[None]
+            assert group.owned or len(group.live) <= family.function.scaling.max_instances
+
+    def is_within_limits(self, sandbox):
+        """A claim costs the budget nothing, though the backend then replaces its member."""
+        return super().is_within_limits(sandbox) and sandbox.origin != "pool"
+
+    def counted(self, name):
+        """One that is found runs whether it is used or not. A trial beside a group is one more."""
+        return [
+            each
+            for each in self.world.sandboxes(name)
+            if each not in self.world.adopted
+            if not (each.group.family.is_trial and each.function.scaling.strategy == "dedicated")
+        ]
+
+    def may_be_stuck(self, lease):
+        """The backend's members never give way, and may leave no room."""
+        world, wanted = self.world, lease.group.family.function
+        members = [each for each in world.sandboxes(wanted.name) if each in world.members]
+        return not lease.group.owned and (
+            memory_of(world.members) + wanted.memory > self.budget
+            or len(members) >= wanted.scaling.max_instances
+        )
+
+
+TestInvariants, TestOwnedGroups = Invariants.TestCase, OwnedGroupInvariants.TestCase
+TestInvariants.settings = TestOwnedGroups.settings = settings(
+    max_examples=200, stateful_step_count=60
+)
