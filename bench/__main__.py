@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench import (
     background,
+    bounds,
     dashboard,
     developing,
     docker,
@@ -17,6 +18,7 @@ from bench import (
     fission,
     growth,
     kubernetes,
+    neighbours,
     openwhisk,
     porch,
     preloading,
@@ -32,6 +34,8 @@ SUITES = {
     "throughput": throughput.run,
     "scale": scale.run,
     "growth": growth.run,
+    "bounds": bounds.run,
+    "neighbours": neighbours.run,
     "dashboard": dashboard.run,
     "developing": developing.run,
     "background": background.run,
@@ -66,10 +70,9 @@ def main() -> None:
             f"{suite} needs HOTPLATE_TEST_SERVICES to name {' and '.join(sorted(NEEDS[suite]))}"
         )
     os.environ["PATH"] += ":/usr/sbin"
-    if missing := [tool for tool in ("wrk", "nginx", "node") if not shutil.which(tool)]:
-        sys.exit(
-            f"the benchmark needs {' and '.join(missing)}: apt-get install wrk nginx-light nodejs"
-        )
+    if missing := [tool for tool in ("wrk", "nginx", "node", "curl") if not shutil.which(tool)]:
+        packages = "wrk nginx-light nodejs curl"
+        sys.exit(f"the benchmark needs {' and '.join(missing)}: apt-get install {packages}")
     print(f"Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores\n")
     for name in options.suites or [name for name in SUITES if name not in unnamed]:
         with tempfile.TemporaryDirectory(prefix="hotplate-bench-") as folder:

@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import resource
-import signal
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,9 +33,7 @@ class Cost:
 
     @classmethod
     def of(cls, server: servers.Hotplate) -> "Cost":
-        status = Path(f"/proc/{server.pid}/status").read_text()
-        peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024
-        return cls(sum(psutil.Process(server.pid).cpu_times()[:2]), peak)
+        return cls(sum(psutil.Process(server.pid).cpu_times()[:2]), server.peak_memory())
 
     def __sub__(self, other: "Cost") -> "Cost":
         return Cost(self.seconds - other.seconds, self.memory - other.memory)
@@ -75,11 +71,7 @@ def _functions(folder: Path, count: int) -> Cost:
     def cost(folder: Path, count: int) -> Cost:
         with _serve(folder, count) as server:
             (folder / "project" / "f.py").write_text(f"{SYNC_ECHO}# edited")
-            psutil.Process(server.pid).send_signal(signal.SIGHUP)
-            give_up = time.monotonic() + servers.START_TIMEOUT
-            while "message=reloaded" not in (folder / "log").read_text():
-                require(time.monotonic() < give_up, "it never reloaded")
-                time.sleep(0.1)
+            server.reload()
             server.admin("/api/v1/functions")
             return Cost.of(server)
 

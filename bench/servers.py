@@ -1,6 +1,7 @@
 """Starts and stops the servers that are compared. All of them listen on loopback alone."""
 
 import contextlib
+import http.client
 import itertools
 import json
 import os
@@ -11,7 +12,7 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from bench.results import require
 
 BIN = Path(sys.executable).parent
 START_TIMEOUT = 120
+_RELOADED = "message=reloaded"
 
 _NGINX = """
 daemon off; worker_processes 1; pid {folder}/nginx.pid; error_log stderr;
@@ -62,6 +64,12 @@ def request(
     raise ConnectionResetError
 
 
+def status(port: int, path: str, patience: str = "60s") -> int:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", path, headers={"Hotplate-Timeout": patience})
+        return connection.getresponse().status
+
+
 def first_reply(port: int, path: str = "/") -> bytes:
     give_up = time.monotonic() + START_TIMEOUT
     while True:
@@ -73,10 +81,17 @@ def first_reply(port: int, path: str = "/") -> bytes:
 
 
 @contextlib.contextmanager
-def running(command: list[object], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def running(
+    command: list[object], log: Path, before: Callable[[], object] | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """`before` runs in the new process, ahead of the command."""
     with log.open("ab") as output:
         process = subprocess.Popen(
-            list(map(str, command)), stdout=output, stderr=output, start_new_session=True
+            list(map(str, command)),
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            preexec_fn=before,
         )
     try:
         yield process
@@ -103,6 +118,18 @@ class Hotplate:
     def sandboxes(self) -> list[dict[str, object]]:
         return json.loads(self.admin("/api/v1/sandboxes"))
 
+    def peak_memory(self) -> int:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+    def reload(self) -> None:
+        log = self.state.parent / "log"
+        before, give_up = log.read_text().count(_RELOADED), time.monotonic() + START_TIMEOUT
+        os.kill(self.pid, signal.SIGHUP)
+        while log.read_text().count(_RELOADED) == before:
+            require(time.monotonic() < give_up, "it never reloaded")
+            time.sleep(0.1)
+
     def until_settled(self) -> None:
         """Waits for starts to end, which would otherwise be measured as part of another case."""
         give_up = time.monotonic() + START_TIMEOUT
@@ -119,6 +146,8 @@ def hotplate(
     *flags: str,
     backend: str = "process",
     subcommand: str = "serve",
+    may_drop_records: bool = False,
+    before: Callable[[], object] | None = None,
 ) -> Iterator[Hotplate]:
     """With isolation, records and metrics, as users run it."""
     project = folder / "project"
@@ -133,7 +162,7 @@ def hotplate(
     if backend != "process":
         command += ["--backend", backend, "--python-image", image("python:3.11")]
     with running(
-        [*command, "--port", port, "--admin-port", admin_port, *flags], folder / "log"
+        [*command, "--port", port, "--admin-port", admin_port, *flags], folder / "log", before
     ) as process:
         while "is serving" not in (log := (folder / "log").read_text()):
             require(process.poll() is None, log)
@@ -141,7 +170,7 @@ def hotplate(
         server = Hotplate(port, admin_port, process.pid, state)
         yield server
         metrics = server.admin("/metrics")
-        for dropped in ("shed", "lost"):
+        for dropped in () if may_drop_records else ("shed", "lost"):
             require(f"hotplate_records_{dropped}_total 0.0" in metrics, f"records were {dropped}")
 
 

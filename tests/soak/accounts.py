@@ -39,6 +39,7 @@ def _is_explained(run, attempt, outcome):
         each
         for each in run.faults
         if each.began < attempt.ended and attempt.sent < each.ended + _AFTERMATH
+        if each.kind != "take descriptors"  # which may delay a call, but excuses no error
     ]
     if attempt.function == "fragile" and outcome in {*_DEATHS, "timeout", "out_of_memory"}:
         return True
@@ -52,7 +53,8 @@ def _is_explained(run, attempt, outcome):
     if outcome in {*_DEATHS, "load_failed"}:  # of the sandbox that it was waiting for
         return any(each.kind != "kill server" for each in recent)
     return {
-        "ok": attempt.deed in ("echo", "stream", "swell"),
+        "ok": attempt.deed in ("echo", "stream", "swell", "flood", "multiply"),
+        "queue_full": f"{attempt.function} has used its share" in attempt.said,
         "hung up": True,
         "deadline_exceeded": attempt.deadline is not None,
         "handler_error": attempt.deed == "raise" and "as ordered" in attempt.said,

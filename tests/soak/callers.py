@@ -9,11 +9,13 @@ import time
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from tests.soak.functions.orders import COPIES
+
 MIX = {
-    "sync": {"echo": 12, "stream": 4, "raise": 1},
-    "async": {"echo": 12, "stream": 4, "raise": 1},
+    "sync": {"echo": 12, "stream": 4, "raise": 1, "flood": 0.5, "multiply": 1},
+    "async": {"echo": 12, "stream": 4, "raise": 1, "flood": 0.5, "multiply": 1},
     "command": {"echo": 8, "raise": 1},
-    "web": {"echo": 3, "stream": 1},
+    "web": {"echo": 12, "stream": 4, "flood": 0.5, "multiply": 1},
     "fragile": {"echo": 60, "stream": 15, "crash": 2, "hang": 1, "swell": 1},
 }
 """How often each function is ordered to do what."""
@@ -21,6 +23,8 @@ CALLERS_EACH = 3
 
 _PAUSE = {"command": 0.3}
 _USUAL_PAUSE = 0.05
+_SLOW_READS = 10
+"""Of the start of a reply that was multiplied, so that the rest waits for its reader."""
 _LONGEST_ANSWER = 150.0
 """More than `start_timeout` and `timeout` together."""
 
@@ -62,7 +66,7 @@ class Attempt:
                 connection.request("POST", f"/fn/{self.function}", body, headers)
                 connection.sock.settimeout(self.hangs_up_after or _LONGEST_ANSWER)
                 with connection.getresponse() as response:
-                    self._read(response, body)
+                    self._read(response, body * (COPIES if self.deed == "multiply" else 1))
         except TimeoutError:
             self.outcome = "hung up" if self.hangs_up_after else "unanswered"
         except (OSError, http.client.HTTPException) as error:
@@ -72,7 +76,11 @@ class Attempt:
 
     def _read(self, response, body):
         self.id, self.sandbox = map(response.getheader, ("Hotplate-Id", "Hotplate-Sandbox"))
-        reason, reply = response.getheader("Hotplate-Error"), response.read()
+        reply = b""
+        for _ in range(_SLOW_READS if self.deed == "multiply" else 0):
+            time.sleep(0.05)
+            reply += response.read1(10_000)
+        reason, reply = response.getheader("Hotplate-Error"), reply + response.read()
         if reason and self.id:
             self.outcome, self.said = reason, json.loads(reply)["detail"]
         elif self.id and (response.status, reply) == (200, body):
@@ -89,6 +97,8 @@ def attempts(seed, function, caller):
         attempt = Attempt(f"{function}-{caller}-{number}", function, deed)
         attempt.seconds = dice.uniform(0, dice.choices([0.005, 0.1, 0.6], [14, 5, 1])[0])
         [attempt.size] = dice.choices([100, 20_000, 600_000], [40, 9, 1])
+        if deed == "multiply":
+            attempt.size = 600_000
         patience, luck = 0.001 + dice.uniform(0, 1.5 * attempt.seconds), dice.random()
         if luck < 0.1:
             attempt.hangs_up_after = patience

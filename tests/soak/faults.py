@@ -8,6 +8,7 @@ from statistics import median
 
 import psutil
 
+from tests.soak.observed import DESCRIPTORS
 from tests.support.waiting import eventually
 
 _MEAN_GAP = 1.5
@@ -51,6 +52,21 @@ def kill_server(run, dice, fault):
     run.restart()
 
 
+def take_descriptors(run, dice, fault):
+    """With more idle connections than the server has descriptors. The admin port must answer."""
+    server = run.life.server
+    with contextlib.ExitStack() as connections:
+        for _ in range(DESCRIPTORS):
+            connections.enter_context(server.connect())
+        time.sleep(_outage(run, dice))
+        try:
+            health = server.admin("/healthz").text
+        except OSError as error:
+            health = repr(error)
+    if health != "ok\n":
+        run.violations["health"].append(f"with no descriptors to spare, /healthz gave {health}")
+
+
 def cut_cable(run, dice, fault):
     """Half the time it is silent first, so that requests are under way when it goes."""
     cable = run.site.cable
@@ -81,6 +97,7 @@ def inflict(run):
     """Each kind at least once. The last server is spared, so that its leaks can add up."""
     dice, began = random.Random(f"{run.seed} faults"), time.monotonic()
     own = [cut_cable, cut_cable, stall_cable] if run.site.cable else [kill_zygote]
+    own.append(take_descriptors)
     usual = [kill_sandbox] * 4 + own
     due = [kill_sandbox, kill_server, *dict.fromkeys(own)]
     gap = min(_MEAN_GAP, run.seconds / 8)

@@ -19,6 +19,8 @@ from tests.support.server import Server
 from tests.support.waiting import TIMEOUT, eventually
 
 _HERE = Path(__file__).parent
+_LIMITS = ("--max-buffered-size", "8Mi", "--max-request-size", "1Mi")
+"""Low enough that slow readers use up their function's share."""
 _PARTICULAR = re.compile(r":\[\d+\]|\b[0-9a-f]+\b")
 _COMPLAINT = re.compile(
     r"^(?:\S+ )?(?:error|ERROR)\b.*|^.*never (?:retrieved|awaited).*", re.MULTILINE
@@ -39,7 +41,7 @@ class Life:
             Server(
                 folder,
                 {each.name: each.read_bytes() for each in (_HERE / "functions").glob("*.*")},
-                *("--drain-timeout", "2s", *site.flags),
+                *("--drain-timeout", "2s", *_LIMITS, *site.flags),
                 backend=site.name,
                 command=(sys.executable, "-m", program),
                 env=variables | site.variables | {"CENSUS": str(self._census)},

@@ -1,12 +1,16 @@
-"""The `hotplate` command, which on SIGUSR1 also counts its objects into the file `$CENSUS`."""
+"""The `hotplate` command, with few descriptors. On SIGUSR1 it counts its objects into `$CENSUS`."""
 
 import gc
 import json
 import os
+import resource
 import runpy
 import signal
 from collections import Counter
 from pathlib import Path
+
+DESCRIPTORS = 512
+"""So few that a fault can use them up."""
 
 
 def take_census(*_):
@@ -20,6 +24,7 @@ def take_census(*_):
 
 
 def main():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (DESCRIPTORS, DESCRIPTORS))
     signal.signal(signal.SIGUSR1, take_census)
     runpy.run_module("hotplate", run_name="__main__")
 

@@ -116,8 +116,8 @@ class DockerSite(Site):
     @staticmethod
     def stray_networks(networks, gone):
         """All servers share the networks, which stay. So look for doubles, and for our addresses."""
-        names = Counter(each["Name"] for each in networks)
-        yield from (("networks", f"a second {name}") for name in names if names[name] > 1)
+        kinds = Counter(each["Labels"]["hotplate.network"] for each in networks)
+        yield from (("networks", f"a second {kind}") for kind in kinds if kinds[kind] > 1)
         for network in networks:
             for endpoint in network["Containers"].values():
                 if endpoint["Name"] in gone:

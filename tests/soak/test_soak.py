@@ -24,7 +24,7 @@ def test_nothing_goes_astray_under_faults(backend, tmp_path):
     fewer = {} if backend == "process" else {"functions": ["sync", "web"]}
     run = Run(backend, tmp_path, seed=1, seconds=2, **fewer).carry_out()
     assert not run.violations
-    assert {"kill server", "kill sandbox"} < {each.kind for each in run.faults}
+    assert {"kill server", "kill sandbox", "take descriptors"} < {each.kind for each in run.faults}
 
 
 def test_each_bug_that_is_planted_is_found(tmp_path, monkeypatch, capsys):
@@ -113,8 +113,10 @@ def test_what_is_left_in_docker_is_found(tmp_path):
         docker("create", "--name", name, label, "--volume=/unnamed", BUSYBOX_IMAGE, "true")
         site.note(server)
         assert [check for check, _ in site.strays(server, [])] == ["containers", "volumes"]
-    network = {"Name": "hotplate", "Containers": {"1": {"Name": "ours"}, "2": {"Name": "theirs"}}}
-    found = DockerSite.stray_networks([network, network | {"Containers": {}}], {"ours"})
+    spare = {"Name": "hotplate-1", "Labels": {"hotplate.network": "hotplate"}, "Containers": {}}
+    containers = {"1": {"Name": "ours"}, "2": {"Name": "theirs"}}
+    network = spare | {"Name": "hotplate-2", "Containers": containers}
+    found = DockerSite.stray_networks([network, spare], {"ours"})
     assert [line for _, line in found] == ["a second hotplate", "the address of ours"]
 
 

@@ -96,7 +96,9 @@ limit_options = group(
 )
 
 serving_options = group(
-    setting("--max-buffered-size", type=SIZE, default="512Mi", help="For all waiting requests."),
+    setting(
+        "--max-buffered-size", type=SIZE, default="512Mi", help="For all requests and replies."
+    ),
     setting("--stall-timeout", type=DURATION, default="30s", help="For a caller that goes silent."),
     setting(
         "--drain-timeout", type=DURATION, default="60s", help="For calls to finish at shutdown."

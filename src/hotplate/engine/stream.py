@@ -6,6 +6,8 @@ from collections.abc import Callable
 from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError
 
+_PIECE = 64 * 1024
+
 
 class ReplyStream:
     """The sandbox may send more only as this is read. The claim counts what is on its way."""
@@ -54,8 +56,8 @@ class ReplyStream:
                 raise self._error or StopAsyncIteration
             self._changed.clear()
             await self._changed.wait()
-        data = bytes(self._unread)
-        self._unread.clear()
+        data = bytes(self._unread[:_PIECE])
+        del self._unread[:_PIECE]
         self._last_read = len(data)
         self._on_read(len(data))
         return data

@@ -24,6 +24,9 @@ class Budget:
         self._what = what
         self._allowance = allowance
         self._held: dict[str, int] = {}
+        self._half = capacity // 2
+        self._excess = 0
+        """What owners hold beyond half of the limit, which takes nothing from the others."""
 
     def held(self, owner: str) -> int:
         return self._held.get(owner, 0)
@@ -32,7 +35,8 @@ class Budget:
         """Says whether it fitted. `part` is what the owner holds already of the same item."""
         held = self._held.get(owner, 0) + size
         is_allowed = held <= min(self._allowance, self.capacity) and self.used < 1.5 * self.capacity
-        if not is_allowed and held > self.capacity - self.used + part:
+        counted = self.used - self._excess + self._excess_of(held - size)
+        if not is_allowed and held > self.capacity - counted + part:
             return False
         self.charge(owner, size)
         return True
@@ -40,7 +44,10 @@ class Budget:
     def charge(self, owner: str, size: int) -> None:
         """Counts bytes that are there already, and so cannot be refused."""
         self.used += size
-        if held := self._held.get(owner, 0) + size:
+        held = self._held.get(owner, 0) + size
+        if self.used > self._half or self._excess:
+            self._excess += self._excess_of(held) - self._excess_of(held - size)
+        if held:
             self._held[owner] = held
         else:
             self._held.pop(owner, None)
@@ -56,6 +63,9 @@ class Budget:
         limit = f"the {format_size(self.capacity)} that {self._what} may take"
         message = f"{owner} has used its share of {limit}" if owner else f"{limit} are in use"
         return CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
+
+    def _excess_of(self, held: int) -> int:
+        return held - self._half if held > self._half else 0
 
 
 class Claim:

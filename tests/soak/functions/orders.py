@@ -5,6 +5,7 @@ import socket
 import time
 
 PIECES = 4
+COPIES = 5
 
 
 class Order:
@@ -20,6 +21,11 @@ class Order:
             os._exit(3)
         if self.deed == "hang":
             time.sleep(600)
+        if self.deed == "flood":
+            for _ in range(20_000):
+                print("a flood of lines,", "which goes on past the limit of a call's log", token)
+        if self.deed == "multiply":
+            self.body *= COPIES
         if self.deed == "swell":
             self.ballast = b"x" * 128 * 2**20
 

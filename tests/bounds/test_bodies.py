@@ -1,0 +1,113 @@
+"""Requests and replies share one limit, of which no function can take all."""
+
+import contextlib
+import http.client
+from pathlib import Path
+
+import pytest
+
+from hotplate.model.units import MIB
+from tests.support.marks import needs_node
+from tests.support.server import Server
+from tests.support.waiting import eventually
+
+SIZE = 6 * MIB
+FILES = {
+    "hotplate.yaml": """
+        defaults: {concurrency: 40, max_instances: 1, memory: 1Gi}
+        functions:
+          threads: {handler: "f.py:blocking"}
+          inline: {handler: "f.py:blocking", concurrency: 1, max_instances: 40}
+          async: {handler: "f.py:concurrent"}
+          asgi: {app: "f.py:app"}
+          node: {handler: n.mjs}
+    """,
+    "f.py": f"""
+        BODY = bytes(range(256)) * {SIZE // 256}
+
+        def blocking(request):
+            return request.body or BODY, 201, {{"X-Kept": "yes"}}
+
+        async def concurrent(request):
+            return blocking(request)
+
+        async def app(scope, receive, send):
+            if scope["type"] == "http":
+                body = (await receive())["body"] or BODY
+                await send({{"type": "http.response.start", "status": 201, "headers": [(b"x-kept", b"yes")]}})
+                await send({{"type": "http.response.body", "body": body}})
+                raise RuntimeError("after the reply")
+    """,
+    "n.mjs": f"""
+        const body = Buffer.from(Array.from({{ length: {SIZE} }}, (_, index) => index % 256));
+        export const handler = (request) => request.body.length ? request.body : body;
+    """,
+}
+BODY = bytes(range(256)) * (SIZE // 256)
+LIMITS = ("--max-buffered-size", "16Mi", "--max-request-size", "8Mi")
+FUNCTIONS = ["threads", "inline", "async", "asgi", pytest.param("node", marks=needs_node)]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("bodies"), FILES, *LIMITS) as running:
+        yield running
+
+
+def peak_memory(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_replies_that_nobody_reads_yet_stay_out_of_the_server(server, name):
+    assert server.call(name).body == BODY
+    before = peak_memory(server)
+    with contextlib.ExitStack() as stack:
+        unread = [stack.enter_context(server.open(f"/fn/{name}")) for _ in range(20)]
+        other = "async" if name == "threads" else "threads"
+        assert server.call(other, b"x" * MIB).body == b"x" * MIB
+        for response in unread:
+            assert response.headers["Content-Length"] == str(SIZE)
+            assert name == "node" or (response.status, response.headers["X-Kept"]) == (201, "yes")
+            assert response.read() == BODY
+    assert peak_memory(server) - before < 2 * 16 * MIB
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_callers_that_leave_a_large_reply_unread_hold_nothing_afterwards(server, name):
+    with contextlib.ExitStack() as stack:
+        for _ in range(4):
+            stack.enter_context(server.open(f"/fn/{name}"))
+    eventually(lambda: not server.running(name))
+    # The function may hold so much only if nothing is left over.
+    eventually(lambda: server.call(name, b"x" * 8 * MIB).body == b"x" * 8 * MIB)
+
+
+def test_a_head_request_for_a_large_reply_leaves_the_connection_usable(server):
+    connection = http.client.HTTPConnection(server.url.removeprefix("http://"))
+    with contextlib.closing(connection):
+        for method, body in (("HEAD", b""), ("GET", BODY)):
+            connection.request(method, "/fn/threads")
+            response = connection.getresponse()
+            assert (response.headers["Content-Length"], response.read()) == (str(SIZE), body)
+
+
+def test_uploads_that_queue_for_one_function_leave_room_for_another(gate, serve):
+    files = {
+        "hotplate.yaml": "functions: {slow: {max_instances: 1}, idle: {}}",
+        "slow.py": f"def handler(request):\n    {gate.wait}\n",
+        "idle.py": "def handler(request):\n    return len(request.body)\n",
+    }
+    server = serve(files, *LIMITS)
+    head = b"POST /fn/slow HTTP/1.1\r\nHost: t\r\nContent-Length: %d\r\n\r\n" % (2 * MIB)
+    with contextlib.ExitStack() as stack:
+        for _ in range(4):
+            stack.enter_context(server.connect()).sendall(head + bytes(2 * MIB))
+        eventually(lambda: any(each["waiting"] == 3 for each in server.api("functions")))
+        refused = server.call("slow", bytes(2 * MIB))
+        assert refused.error == (429, "queue_full")
+        assert "slow has used its share of the 16 MiB" in refused.json()["detail"]
+        assert server.call("idle", bytes(4 * MIB)).json() == 4 * MIB
+        assert server.call("idle", iter([b"0123456789"])).json() == 10
+        gate.open()
