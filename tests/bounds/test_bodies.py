@@ -93,6 +93,16 @@ def test_a_head_request_for_a_large_reply_leaves_the_connection_usable(server):
             assert (response.headers["Content-Length"], response.read()) == (str(SIZE), body)
 
 
+def test_a_body_in_tiny_chunks_arrives_whole_and_in_order(server):
+    body = BODY[:200_000]
+    with server.connect() as caller, caller.makefile("rb") as reply:
+        caller.sendall(
+            b"POST /fn/async HTTP/1.1\r\nHost: t\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n"
+        )
+        caller.sendall(b"".join(b"1\r\n%c\r\n" % byte for byte in body) + b"0\r\n\r\n")
+        assert reply.read().partition(b"\r\n\r\n")[2] == body
+
+
 def test_uploads_that_queue_for_one_function_leave_room_for_another(gate, serve):
     files = {
         "hotplate.yaml": "functions: {slow: {max_instances: 1}, idle: {}}",

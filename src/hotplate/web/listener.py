@@ -10,36 +10,16 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
-from aiohttp.web_protocol import RequestHandler
 
-from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.errors import SetupError
 from hotplate.web.acceptor import Acceptor
-from hotplate.web.problems import problem
+from hotplate.web.connection import Connection
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 _BACKLOG = 4096
 _MOST_UNSENT = 128 * 1024
 _LONGEST_LINE = 16 * 1024
-
-
-class _Connection(RequestHandler):
-    __slots__ = ()
-
-    def handle_error(
-        self,
-        request: web.BaseRequest,
-        status: int = 500,
-        exc: BaseException | None = None,
-        message: str | None = None,
-    ) -> web.StreamResponse:
-        if status != 400:
-            return super().handle_error(request, status, exc, message)
-        # aiohttp would log a traceback for what is only the caller's mistake.
-        cause = (message or "").strip().partition("\n")[0].rstrip(":")[:200]
-        response = problem(CallError(Reason.BAD_REQUEST, f"the request is not valid HTTP: {cause}"))
-        response.force_close()
-        return response
 
 
 def _last_request(message: Any, *parts: Any) -> web.BaseRequest:
@@ -89,8 +69,8 @@ class Listener:
         closing = web.Server(handler, handler_cancellation=True, request_factory=_last_request)
         self._servers = [keeping, closing]
 
-        def connection(server: web.Server) -> _Connection:
-            return _Connection(
+        def connection(server: web.Server) -> Connection:
+            return Connection(
                 server,
                 loop=loop,
                 access_log=None,  # type: ignore[arg-type]
