@@ -15,16 +15,17 @@ class Connection(RequestHandler):
     _unparsed = b""
 
     def data_received(self, data: bytes) -> None:
-        if len(data) <= _SLICE and not (data and self._unparsed):
-            super().data_received(data)
-        elif self._unparsed:  # aiohttp has resumed reading
+        if data and self._unparsed:  # TLS may pass on more after it has been paused
             self._unparsed += data
-            self._pause_transport_reading()
-        elif data.count(b"\r\n") <= _MOST_LINES:
-            super().data_received(data)
-        else:
+        elif len(data) > _SLICE and data.count(b"\r\n") > _MOST_LINES:
             self._unparsed = data
             self._parse_a_slice()
+        else:
+            super().data_received(data)
+
+    def _resume_transport_reading(self) -> None:
+        if not self._unparsed:
+            super()._resume_transport_reading()
 
     def _parse_a_slice(self) -> None:
         data, self._unparsed = self._unparsed[:_SLICE], self._unparsed[_SLICE:]
