@@ -34,8 +34,8 @@ def test_what_is_private_or_ignored_is_left_out(tmp_path):
 
 
 def test_links_are_followed_but_loops_and_oddities_are_not(tmp_path):
-    write_files(tmp_path, {"shared/lib.py": "", "p/f.py": ""})
-    for name, target in {"lib": "../shared", "loop": ".", "dangling": "absent"}.items():
+    write_files(tmp_path, {"common/lib.py": "", "p/f.py": ""})
+    for name, target in {"lib": "../common", "loop": ".", "dangling": "absent"}.items():
         (tmp_path / "p" / name).symlink_to(target)
     os.mkfifo(tmp_path / "p/pipe")
     assert names(tmp_path / "p") == ["f.py", "lib/lib.py"]

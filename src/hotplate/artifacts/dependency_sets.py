@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from hotplate.artifacts.trees import remove_tree
@@ -40,6 +40,16 @@ class DependencySets:
         except (FileNotFoundError, BlockingIOError):
             return None
 
+    @contextlib.contextmanager
+    def holding_all(self, built_before: float) -> Iterator[None]:
+        """For when it is not known which functions there are, and so which sets they need."""
+        with contextlib.ExitStack() as stack:
+            for path in self._folder.glob("*"):
+                with contextlib.suppress(OSError):  # it is being removed
+                    if not path.suffix and path.stat().st_mtime <= built_before:
+                        stack.callback(HeldFolder(path).release)
+            yield
+
     def add(self, dependencies: Dependencies, platform: str, built: Path) -> None:
         self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._folder.mkdir(0o700, exist_ok=True)
@@ -48,7 +58,10 @@ class DependencySets:
             # The build made this, and a link would have us mount whatever it pleased.
             if built.is_symlink() or not built.is_dir():
                 raise NotADirectoryError(0, "the build left no folder of packages")
-            moved = Path(shutil.move(built, partial.path))
+            try:
+                moved = Path(shutil.move(built, partial.path))
+            except RecursionError:  # in copying to another file system
+                raise OSError(0, "the build's folders are nested too deeply") from None
             moved.chmod(0o755)
             target = self._folder / f"{dependencies.digest}-{platform}"
             with contextlib.suppress(OSError) if target.exists() else contextlib.nullcontext():

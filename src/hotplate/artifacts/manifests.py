@@ -64,7 +64,7 @@ def read(path: Path) -> Manifest | None:
             return _pyproject(path)
         manifest = Manifest("python", path, beside=[path])
         return manifest if _follow_requirements(manifest, path) else None
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise SetupError(f"{path} is not valid: {error}") from None
 
 
@@ -79,7 +79,7 @@ def read_inline(script: Path) -> Manifest | None:
         metadata = tomllib.loads("\n".join(line[2:] for line in block[1].splitlines()))
         for requirement in metadata.get("dependencies", ()):
             _follow_requirement(manifest, requirement, script.parent)
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise SetupError(f"the script metadata in {script} is not valid: {error}") from None
     return manifest if metadata.get("dependencies") else None
 

@@ -1,5 +1,7 @@
 """Read-only copies of source folders, so that an edit never reaches a running sandbox."""
 
+import contextlib
+import errno
 import hashlib
 import io
 import os
@@ -9,6 +11,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from hotplate.artifacts.source import SourceFile
+from hotplate.artifacts.trees import folders_of, make_folder, remove_tree
 from hotplate.model.function import Code
 
 
@@ -28,9 +31,15 @@ class Snapshots:
     def take(self, files: Sequence[SourceFile]) -> Code:
         name = digest(files)
         if not (self._folder / name).exists():
-            name = self._copy(files)
-        folders = {parent for file in files for parent in Path(file.name).parents}
-        return Code(name, str(self._folder / name), len(files) + len(folders))
+            try:
+                name = self._copy(files)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    advice = f"the disk of {self._folder} is full; free some space, and reload"
+                    raise OSError(error.errno, advice, "the code") from None
+                raise
+        folders = sum(1 for _ in folders_of(file.name for file in files)) + bool(files)
+        return Code(name, str(self._folder / name), len(files) + folders)
 
     def prune(self, keep: Collection[Code]) -> None:
         """Running sandboxes hold links of their own, so they do not miss what is removed."""
@@ -38,32 +47,32 @@ class Snapshots:
         for snapshot in self._folder.glob("*"):
             if snapshot.name not in wanted:
                 # Out of the way first: half a snapshot must never be found under its digest.
-                doomed = snapshot.rename(snapshot.with_suffix(".old"))
-                shutil.rmtree(doomed, ignore_errors=True)
+                with contextlib.suppress(OSError):  # the next time may do
+                    remove_tree(snapshot.rename(snapshot.with_suffix(".old")))
 
     def _copy(self, files: Sequence[SourceFile]) -> str:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(suffix=".partial", dir=self._folder))
         try:
+            partial.chmod(0o755)
+            for folder in folders_of(file.name for file in files):
+                make_folder(partial / folder, 0o755)
             copies = []
             for file in files:
                 copy = partial / file.name
-                copy.parent.mkdir(parents=True, exist_ok=True)
                 if file.content is None:
                     shutil.copyfile(file.path, copy)
                 else:
                     copy.write_bytes(file.content)
                 copy.chmod(_mode(file))
                 copies.append(SourceFile(file.name, str(copy), file.size))
-            for folder, _, _ in os.walk(partial):
-                os.chmod(folder, 0o755)
             # Of the copy, since the originals may have changed in the meantime.
             name = digest(copies)
             if not (self._folder / name).exists():
                 partial.rename(self._folder / name)
             return name
         finally:
-            shutil.rmtree(partial, ignore_errors=True)
+            remove_tree(partial)
 
 
 def _mode(file: SourceFile) -> int:

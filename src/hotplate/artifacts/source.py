@@ -2,16 +2,21 @@
 
 import codecs
 import os
+import stat
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from hotplate.artifacts.trees import DEEPEST
 from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_size
 
+_MOST_REPEATS = 50_000
+"""Of folders and ignored files that links lead to again. Their number can grow factorially."""
 _EDITORS_LITTER = ("*.swp", "*.swx", "*~", ".#*", ".DS_Store")
 _ALWAYS_LEFT_OUT = GitIgnoreSpec.from_lines(
     [
@@ -62,7 +67,7 @@ def list_files(source: Source, private: Collection[Path], limits: Limits) -> lis
     if source.folder.resolve() == Path.home().resolve():
         rules.append(("", GitIgnoreSpec.from_lines(["/.*"])))
     files, total = [], 0
-    for file in _walk(os.path.realpath(source.folder), "", rules, hidden):
+    for file in _walk(source.folder, rules, hidden):
         files.append(file)
         total += file.size
         if len(files) > limits.source_files or total > limits.source_size:
@@ -77,27 +82,70 @@ def list_files(source: Source, private: Collection[Path], limits: Limits) -> lis
 Rules = list[tuple[str, GitIgnoreSpec]]
 
 
-def _walk(folder: str, prefix: str, rules: Rules, skipped: set[str]) -> Iterator[SourceFile]:
-    """Follows links. `folder` is a real path, and `skipped` includes its parents, against loops."""
-    try:
-        text = Path(folder, ".gitignore").read_text("utf-8-sig", "replace")
-        rules = [*rules, (prefix, GitIgnoreSpec.from_lines(filter(_is_valid, text.splitlines())))]
-    except (FileNotFoundError, IsADirectoryError):
-        pass
-    skipped = skipped | {folder}
-    with os.scandir(folder) as listing:
-        entries = list(listing)
-    for entry in entries:
-        name = prefix + entry.name
-        path = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
-        if path in skipped:
-            continue
-        if os.path.isdir(path):
-            is_environment = os.path.exists(os.path.join(path, "pyvenv.cfg"))
-            if not is_environment and not _is_ignored(name + "/", rules):
-                yield from _walk(path, name + "/", rules, skipped)
-        elif os.path.isfile(path) and not _is_ignored(name, rules):
-            yield SourceFile(name, path, os.path.getsize(path))
+class _Entry(NamedTuple):
+    name: str
+    path: str
+    """Its real one."""
+    size: int | None
+    """None for a folder."""
+
+
+class _Listing(NamedTuple):
+    entries: list[_Entry]
+    ignored: GitIgnoreSpec | None
+
+
+def _walk(top: Path, rules: Rules, hidden: set[str]) -> Iterator[SourceFile]:
+    """Follows links, but none that leads back to a folder that it is in."""
+    listings: dict[str, _Listing] = {}
+    parents: list[str] = []
+    waiting, repeats = [(os.path.realpath(top), "", rules)], 0
+    while waiting:
+        folder, prefix, rules = waiting.pop()
+        parents[prefix.count("/") :] = [folder]
+        if len(parents) - 1 > DEEPEST:
+            raise SetupError(
+                f"{top / prefix.partition('/')[0]} has folders nested more than {DEEPEST} deep; "
+                "remove it, or name it in a .gitignore"
+            )
+        if not (is_repeat := folder in listings):
+            listings[folder] = _list(folder, hidden)
+        entries, ignored = listings[folder]
+        rules = [*rules, (prefix, ignored)] if ignored is not None else rules
+        for entry in entries:
+            name = prefix + entry.name
+            if entry.size is not None and not _is_ignored(name, rules):
+                yield SourceFile(name, entry.path, entry.size)
+                continue
+            if (repeats := repeats + is_repeat) > _MOST_REPEATS:
+                raise SetupError(
+                    f"links in {top} lead to the same folders more than {_MOST_REPEATS:,} times, "
+                    f"as at {name}; remove some of the links, or name them in a .gitignore"
+                )
+            is_new_folder = entry.size is None and entry.path not in parents
+            if is_new_folder and not _is_ignored(f"{name}/", rules):
+                waiting.append((entry.path, f"{name}/", rules))
+
+
+def _list(folder: str, hidden: set[str]) -> _Listing:
+    entries, ignored = [], None
+    with os.scandir(folder) as found:
+        for entry in found:
+            path = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+            if entry.name == ".gitignore" and os.path.isfile(path):
+                lines = Path(path).read_text("utf-8-sig", "replace").splitlines()
+                ignored = GitIgnoreSpec.from_lines(filter(_is_valid, lines))
+            try:
+                status = os.stat(path)
+            except OSError:
+                continue  # a link that leads nowhere, or a file that has just gone
+            if path in hidden:
+                continue
+            if stat.S_ISREG(status.st_mode):
+                entries.append(_Entry(entry.name, path, status.st_size))
+            elif stat.S_ISDIR(status.st_mode) and not os.path.exists(f"{path}/pyvenv.cfg"):
+                entries.append(_Entry(entry.name, path, None))
+    return _Listing(entries, ignored)
 
 
 def _is_valid(pattern: str) -> bool:

@@ -5,9 +5,14 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+DEEPEST = 500
+"""Of the folders in a function's code. Parts of the standard library recurse once for each."""
+
+_AS_A_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def make_folder(path: Path | str, mode: int) -> None:
@@ -15,16 +20,76 @@ def make_folder(path: Path | str, mode: int) -> None:
     os.chmod(path, mode)  # whatever the umask: the sandbox may be another user
 
 
+def folders_of(names: Iterable[str]) -> Iterator[str]:
+    """Each folder that the files of these relative names lie in, once, and parents first."""
+    seen = {""}
+    for name in names:
+        new = []
+        while (name := name.rpartition("/")[0]) not in seen:
+            seen.add(name)
+            new.append(name)
+        yield from reversed(new)
+
+
 def remove_tree(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
-        # A function may have made a folder that even its owner cannot write to.
-        for parent, folders, _ in os.walk(path):
-            for folder in (os.path.join(parent, name) for name in folders):
-                with contextlib.suppress(OSError):
-                    if not os.path.islink(folder):
-                        os.chmod(folder, stat.S_IRWXU)
-        shutil.rmtree(path, ignore_errors=True)
+    """As much as can be removed. It follows no link, and needs two descriptors at any depth."""
+    try:
+        here = _enter(str(path), None)
+    except OSError:
+        return
+    try:
+        # For each level: the folder's identity, and those in it that are still to be emptied.
+        levels = [(os.fstat(here), _remove_files(here))]
+        while len(levels) > 1 or levels[0][1]:
+            if inner := levels[-1][1]:
+                try:
+                    below = _enter(inner[-1], here)
+                except OSError:
+                    _remove_folder(inner.pop(), here)
+                    continue
+                os.close(here)
+                here = below
+                levels.append((os.fstat(here), _remove_files(here)))
+            else:
+                above = os.open("..", _AS_A_FOLDER, dir_fd=here)
+                os.close(here)
+                here = above
+                levels.pop()
+                if not os.path.samestat(os.fstat(here), levels[-1][0]):
+                    return  # it was moved meanwhile, so this is no longer inside the tree
+                _remove_folder(levels[-1][1].pop(), here)
+        os.rmdir(path)
+    except OSError:
+        return
+    finally:
+        os.close(here)
+
+
+def _enter(name: str, parent: int | None) -> int:
+    """A function may have made a folder that even its owner cannot read or write."""
+    mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
+    if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
+        with contextlib.suppress(OSError):
+            os.chmod(name, stat.S_IRWXU, dir_fd=parent)
+    return os.open(name, _AS_A_FOLDER, dir_fd=parent)
+
+
+def _remove_files(folder: int) -> list[str]:
+    """Returns the names of the folders in it."""
+    folders = []
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in list(entries):
+            with contextlib.suppress(OSError):
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.name)
+                else:
+                    os.unlink(entry.name, dir_fd=folder)
+    return folders
+
+
+def _remove_folder(name: str, parent: int) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(name, dir_fd=parent)
 
 
 def link_tree(source: str, target: str) -> None:
@@ -33,15 +98,19 @@ def link_tree(source: str, target: str) -> None:
 
 
 def link_contents(source: str, target: str) -> None:
-    with os.scandir(source) as entries:
-        for entry in entries:
-            copy = f"{target}/{entry.name}"
-            if entry.is_symlink():
-                os.symlink(os.readlink(entry.path), copy)
-            elif entry.is_dir():
-                link_tree(entry.path, copy)
-            elif entry.is_file():
-                link_file(entry.path, copy)
+    waiting = [(source, target)]
+    while waiting:
+        source, target = waiting.pop()
+        with os.scandir(source) as entries:
+            for entry in entries:
+                copy = f"{target}/{entry.name}"
+                if entry.is_symlink():
+                    os.symlink(os.readlink(entry.path), copy)
+                elif entry.is_dir():
+                    make_folder(copy, 0o755)
+                    waiting.append((entry.path, copy))
+                elif entry.is_file():
+                    link_file(entry.path, copy)
 
 
 def link_file(source: str, target: str) -> None:

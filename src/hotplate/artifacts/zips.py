@@ -1,5 +1,6 @@
 """Zip archives: unpacking one that cannot be trusted, and making one that is always the same."""
 
+import itertools
 import os
 import shutil
 import stat
@@ -9,8 +10,9 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from hotplate.artifacts.source import SourceFile
+from hotplate.artifacts.trees import DEEPEST, folders_of
 from hotplate.model.limits import Limits
-from hotplate.model.units import format_size
+from hotplate.model.units import MIB, format_size
 
 
 def is_zip(file: Path) -> bool:
@@ -53,6 +55,8 @@ def _check(members: list[zipfile.ZipInfo], limits: Limits) -> None:
         name = PurePosixPath(member.filename)
         if name.is_absolute() or ".." in name.parts or not member.filename:
             raise ValueError(f"{member.filename!r} would lie outside its folder")
+        if len(name.parts) - 1 > DEEPEST:
+            raise ValueError(f"{name.parts[0]!r} has folders nested more than {DEEPEST} deep")
         if stat.S_ISLNK(member.external_attr >> 16):
             raise ValueError(f"{member.filename!r} is a symbolic link")
         # With the others, zipfile would hold in memory all that a few bytes expand to.
@@ -60,6 +64,10 @@ def _check(members: list[zipfile.ZipInfo], limits: Limits) -> None:
             raise ValueError(f"{member.filename!r} must be stored or compressed with deflate")
         if member.header_offset < 0:
             raise zipfile.BadZipFile(f"{member.filename!r} lies before its start")
+    folders = folders_of(str(PurePosixPath(member.filename)) for member in members)
+    room = max(limits.source_files, Limits().source_files)
+    if next(itertools.islice(folders, room, None), None):
+        raise ValueError(f"unpacked, it has over {room:,} folders")
 
 
 def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> None:
@@ -74,8 +82,14 @@ def is_unpacked(file: Path, folder: Path) -> bool:
     try:
         with zipfile.ZipFile(file) as archive:
             members = (each for each in archive.infolist() if not each.is_dir())
-            return folder.is_dir() and all(
-                zlib.crc32((folder / each.filename).read_bytes()) == each.CRC for each in members
-            )
+            return folder.is_dir() and all(_crc(folder / m.filename) == m.CRC for m in members)
     except (OSError, ValueError, zipfile.BadZipFile, RuntimeError):
         return False
+
+
+def _crc(file: Path) -> int:
+    crc = 0
+    with file.open("rb") as content:
+        while piece := content.read(MIB):
+            crc = zlib.crc32(piece, crc)
+    return crc

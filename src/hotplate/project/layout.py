@@ -97,7 +97,7 @@ class Layout:
             return {"command": ("node", f"./{self.file.name}"), "port": "auto"} if listens else None
         try:
             starts = "start" in json.loads((self.folder / "package.json").read_bytes())["scripts"]
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise SetupError(f"{self.folder / 'package.json'} is not valid: {error}") from None
         except (FileNotFoundError, LookupError, TypeError):
             starts = False

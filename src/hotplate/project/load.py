@@ -143,6 +143,7 @@ class _Loader:
                 f"{self._layout.file or self._layout.config or self._folder} has no function. "
                 "One is a .py or .js file with a `handler`, a web app, or an entry in hotplate.yaml"
             )
+        self._config.check_size(sections.values())
         functions = [self._function(name, section) for name, section in sections.items()]
         routes: dict[str, str] = {}
         for function in functions:

@@ -25,6 +25,8 @@ NAME = re.compile(r"[a-z0-9][a-z0-9_-]*")
 SMALLEST_MEMORY = 8 * MIB
 
 _LARGEST_COUNT = 1_000_000_000
+_LONGEST_COMMAND = 131_072
+"""shlex takes quadratic time over a long word."""
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -92,7 +94,11 @@ def words(node: Node) -> tuple[str, ...]:
 
 
 def arguments(node: Node) -> tuple[str, ...]:
-    return tuple(map(text, node.value) if isinstance(node.value, list) else shlex.split(text(node)))
+    if isinstance(node.value, list):
+        return tuple(map(text, node.value))
+    if len(line := text(node)) > _LONGEST_COMMAND:
+        raise ValueError(f"as one line, it can have {_LONGEST_COMMAND:,} characters; write a list")
+    return tuple(shlex.split(line))
 
 
 def command(node: Node) -> tuple[str, ...]:

@@ -4,7 +4,8 @@ import functools
 import posixpath
 import re
 import zoneinfo
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from hotplate.model.function import App, Auth, Handler, Network, Placement, Stra
 from hotplate.model.image import Reference
 from hotplate.model.schedule import Schedule, parse_cron
 from hotplate.project import readers as read
-from hotplate.project.document import Node, read_document
+from hotplate.project.document import Node, check_expansion, read_document
 from hotplate.project.readers import Reader
 from hotplate.project.secrets import SecretSource, stored_name
 
@@ -41,6 +42,14 @@ class Config:
     environments: dict[str, Section] = field(default_factory=dict)
     functions: dict[str, Section] | None = None
     """None has them discovered."""
+    defaults_node: Node | None = None
+
+    def check_size(self, functions: Collection[Section]) -> None:
+        """Each function repeats the defaults, as if by an alias."""
+        if node := self.defaults_node:
+            count = sum(node.count + each.node.count for each in functions)
+            size = sum(node.size + each.node.size for each in functions)
+            check_expansion(node, count, size, "`defaults` gives each function")
 
 
 def _handler(node: Node) -> Handler:
@@ -219,4 +228,8 @@ _TOP_KEYS: dict[str, Reader] = {
 
 
 def read_config(file: Path, warnings: list[str]) -> Config:
-    return Config(**read.section(read_document(file, warnings), _TOP_KEYS, "the file"))
+    document = read_document(file, warnings)
+    config = Config(**read.section(document, _TOP_KEYS, "the file"))
+    if defaults := read.fields(document).get("defaults"):
+        config = replace(config, defaults_node=defaults.node)
+    return config
