@@ -2,6 +2,8 @@
 
 const SVG = new Set(["svg", "path", "line", "rect"]);
 const COLOUR_CODES = /\x1b\[[0-9;]*m/g;
+// These reorder the text around them, so that it reads as something else.
+const DIRECTION_MARKS = /[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
 
 export const $ = (id) => document.getElementById(id);
 
@@ -41,7 +43,12 @@ function nodes(children) {
   return children
     .flat(Infinity)
     .filter((child) => child || child === 0)
-    .map((child) => (child instanceof Node ? child : new Text(String(child).replace(COLOUR_CODES, ""))));
+    .map((child) => (child instanceof Node ? child : new Text(printable(String(child)))));
+}
+
+function printable(text) {
+  const escaped = (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return text.replace(COLOUR_CODES, "").replace(DIRECTION_MARKS, escaped);
 }
 
 function set(element, name, value) {
