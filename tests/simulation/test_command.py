@@ -35,6 +35,16 @@ def test_calls_fall_within_their_minutes_as_the_seed_decides(tmp_path):
     assert list(trace.calls(0)) == list(trace.calls(0)) != list(trace.calls(1))
 
 
+@pytest.mark.parametrize("heading", ["", "l440", "#REF!", "Total"])
+def test_a_column_of_counts_that_is_not_named_as_a_minute_is_reported(tmp_path, heading):
+    text = f"HashOwner,HashApp,HashFunction,Note,1,{heading}\n7,a,f,text,1,500\n"
+    if not heading:
+        text = "HashOwner,HashApp,HashFunction,Note,1,,Last\n7,a,f,text,1,500,text\n"
+    warnings = read_azure(write_files(tmp_path, {"invocations.csv": text})).warnings
+    [said] = [each for each in warnings if "left out" in each]
+    assert "column 6 has counts" in said
+
+
 def test_durations_follow_the_percentiles_and_keep_the_average(tmp_path):
     percentiles = ",".join(f"percentile_Average_{each}" for each in (0, 50, 100))
     files = {
@@ -76,6 +86,9 @@ def test_files_read_alike_however_they_were_saved(tmp_path, save):
         ({"invocations.csv": "HashApp,HashFunction\n"}, "no columns of minutes"),
         ({"invocations.csv": "HashApp,HashFunction,1\n"}, "no calls to replay"),
         ({"invocations.csv": "HashApp,HashFunction,1,2x,3\na,f,1,500,1"}, "column 4 lies among"),
+        ({"invocations.csv": "HashApp,HashFunction,1,2,3x\na,f,1,1,500"}, "column 5 lies beside"),
+        ({"invocations.csv": "HashApp,HashFunction,1.0,2,3\na,f,500,1,1"}, "column 3 lies beside"),
+        ({"invocations.csv": "HashApp,HashFunction,1,01\na,f,1,1"}, "a second one for minute 1"),
         ({"invocations.csv": ""}, "no header with a column named HashFunction"),
         (FILES | {"memory.csv": MEMORY.replace("512", '"1,024"')}, "is '1,024'"),
         (FILES | {"durations.csv": DURATIONS.replace("20", "nan")}, "Average is 'nan'"),

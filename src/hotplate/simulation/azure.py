@@ -21,6 +21,9 @@ _NAMES = {
 }
 """With the names that Microsoft gives them."""
 _USUAL_DURATION = 1.0
+_COUNT = re.compile(r"0*[1-9][0-9]*([.,]0+)?")
+_LIKE_A_MINUTE = re.compile(r"\W*(min[a-z]*)?\W*[0-9]+[^0-9]{0,2}[0-9]*")
+_NOT_MINUTES = ("hashowner", "trigger")
 
 _Key = tuple[str, str]
 """An app and one of its functions."""
@@ -51,7 +54,8 @@ def is_azure(folder: Path) -> bool:
 def read_azure(folder: Path) -> Trace:
     invocations, durations_file, memory_file = (_find(folder, name) for name in _NAMES)
     assert invocations is not None
-    counts, minutes = _read_counts(invocations)
+    warnings: list[str] = []
+    counts, minutes = _read_counts(invocations, warnings)
     durations = _read_durations(durations_file) if durations_file else {}
     memory = _read_memory(memory_file) if memory_file else {}
     usual_memory = statistics.median_low(memory.values() or [DEFAULT_MEMORY])
@@ -71,7 +75,7 @@ def read_azure(folder: Path) -> Trace:
         f"duration, and run for {usual.average:g} s": len(counts.keys() - durations.keys()),
         f"memory, and take {usual_memory // MIB} MB": sum(app not in memory for app, _ in counts),
     }
-    warnings = [
+    warnings += [
         f"{count} of {len(counts)} functions have no {what}"
         for what, count in lacking.items()
         if count
@@ -96,27 +100,18 @@ def _calls(
             yield 60 * (minute + part), durations.draw(chance)
 
 
-def _read_counts(path: Path) -> tuple[dict[_Key, list[tuple[int, int]]], int]:
+def _read_counts(path: Path, warnings: list[str]) -> tuple[dict[_Key, list[tuple[int, int]]], int]:
     """For each function, the minutes that have calls and their numbers. Also the minutes in all."""
     table = Table(path, "HashFunction")
     app, function = table.require("HashApp"), table.require("HashFunction")
-    minutes = sorted(
-        (int(match[1]), table.require(heading))
-        for heading in table.headings
-        if (match := re.fullmatch(r"(?:minute)?([0-9]{1,6})", heading))
-    )
-    if not minutes:
-        raise table.error("there are no columns of minutes, named 1, 2, ... or minute_1, ...")
-    columns = [column for _, column in minutes]
-    if strays := set(range(min(columns), max(columns))) - {*columns, app, function}:
-        raise table.error(
-            f"column {min(strays) + 1} lies among the minutes, but is not named as one"
-        )
+    minutes, beside = _find_minutes(table, {app, function})
     first, counts = minutes[0][0], dict[_Key, list[tuple[int, int]]]()
+    doubtful: set[int] = set()
     for row in table.rows():
         for column in (app, function):
             if not row[column]:
                 raise table.cell_error(row, column, "a name")
+        doubtful |= {each for each in beside if each < len(row) and _COUNT.fullmatch(row[each])}
         # Microsoft's files give a function a row for each of its triggers.
         busy = counts.setdefault((row[app], row[function]), [])
         for minute, column in minutes:
@@ -128,7 +123,38 @@ def _read_counts(path: Path) -> tuple[dict[_Key, list[tuple[int, int]]], int]:
             (minute, sum(count for _, count in same))
             for minute, same in itertools.groupby(sorted(busy), lambda each: each[0])
         ]
+    warnings += [
+        f"{path}: column {column + 1} has counts, but is left out: it is not named as a minute"
+        for column in sorted(doubtful)
+    ]
     return counts, minutes[-1][0] - first + 1
+
+
+def _find_minutes(table: Table, names: set[int]) -> tuple[list[tuple[int, int]], set[int]]:
+    """Each minute with its column. Also the unknown columns, which may be mangled minutes."""
+    minutes = sorted(
+        (int(match[1]), table.require(heading))
+        for heading in table.headings
+        if (match := re.fullmatch(r"(?:minute)?([0-9]{1,6})", heading))
+    )
+    if not minutes:
+        raise table.error("there are no columns of minutes, named 1, 2, ... or minute_1, ...")
+    for (earlier, _), (later, column) in itertools.pairwise(minutes):
+        if earlier == later:
+            raise table.error(f"column {column + 1} is a second one for minute {later}")
+    columns = {column for _, column in minutes}
+    others = set(range(len(table.headings))) - columns - names
+    if strays := others & set(range(min(columns), max(columns))):
+        raise table.error(
+            f"column {min(strays) + 1} lies among the minutes, but is not named as one"
+        )
+    beside = {each for each in others if table.headings[each] not in _NOT_MINUTES}
+    if mangled := [each for each in beside if _LIKE_A_MINUTE.fullmatch(table.headings[each])]:
+        raise table.error(
+            f"column {min(mangled) + 1} lies beside the minutes, but is not named as one; "
+            "name it like the others, or remove it"
+        )
+    return minutes, beside
 
 
 def _read_durations(path: Path) -> dict[_Key, _Durations]:
