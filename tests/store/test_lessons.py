@@ -57,6 +57,20 @@ def test_a_newer_format_is_left_as_it_is(path):
     assert path.read_text() == newer
 
 
+def test_a_file_that_could_not_be_read_is_not_written_over(path, monkeypatch):
+    def unreadable(_):
+        raise OSError(24, "Too many open files")
+
+    LessonFile(path).write([lesson("old")])
+    file = LessonFile(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(path), "read_bytes", unreadable)
+        assert file.read() == []
+        file.write([lesson("f")])
+    file.write([lesson("g")])
+    assert {each.function for each in LessonFile(path).read()} == {"old", "f", "g"}
+
+
 def test_a_failed_write_is_made_good_by_the_next(path, caplog):
     path.mkdir()
     file = LessonFile(path)

@@ -6,8 +6,10 @@ from aiohttp import web
 from hotplate.model.errors import CallError, Reason
 from hotplate.store.records import RecordStore
 from hotplate.web.endpoints import MOST_ROWS, Endpoints, number
+from hotplate.web.rows import Rows
 
 _LONGEST_WAIT = 60
+_LARGEST_NUMBER = 2**62
 
 
 class CallsApi:
@@ -22,21 +24,26 @@ class CallsApi:
     async def _calls(self, request: web.BaseRequest) -> object:
         failed = request.query.get("failed", "false") not in ("false", "0")
         limit = number(request, "limit", MOST_ROWS, 20)
-        return await self._store.calls(request.query.get("function"), failed=failed, limit=limit)
+        function = request.query.get("function")
+        return Rows(self._store.pages_of_calls(function, "failed" if failed else "all", limit))
 
     async def _one_call(self, _: web.BaseRequest, call_id: str) -> object:
         record = await self._store.call(call_id)
         if record is None:
             raise CallError(Reason.NOT_FOUND, f"there is no record of a call {call_id!r}")
-        outputs = (await self._store.logs(call=call_id, after=0, limit=-1))[0]
-        return {**msgspec.to_builtins(record), "logs": outputs}
+        after, through = await self._store.span_of_logs(None, call_id, 0, -1)
+        pages = self._store.pages_of_logs(None, call_id, after, through)
+        return Rows(pages, "logs", lambda: msgspec.structs.asdict(record))
 
     async def _logs(self, request: web.BaseRequest) -> object:
-        outputs, after = await self._store.logs(
-            request.query.get("function"),
-            request.query.get("call"),
-            after=number(request, "after", 2**62, 0) if "after" in request.query else None,
+        function, call = request.query.get("function"), request.query.get("call")
+        after, through = await self._store.span_of_logs(
+            function,
+            call,
+            number(request, "after", _LARGEST_NUMBER, 0) if "after" in request.query else None,
             limit=number(request, "limit", MOST_ROWS, 100),
             wait=number(request, "wait", _LONGEST_WAIT, 0),
+            size=number(request, "size", _LARGEST_NUMBER, 0),
         )
-        return {"logs": outputs, "after": after}
+        pages = self._store.pages_of_logs(function, call, after, through)
+        return Rows(pages, "logs", lambda: {"after": through})

@@ -90,6 +90,10 @@ paths:
         - {name: after, in: query, schema: {type: integer, minimum: 0}}
         - {name: wait, in: query, schema: {type: integer, minimum: 0, maximum: 60}}
         - *limit
+        - name: size
+          in: query
+          description: Ends with the entry that brings them to this many bytes. 0 sets no such limit.
+          schema: {type: integer, minimum: 0, default: 0}
       responses:
         "200":
           description: The latest 100 entries by default, or those after `after`

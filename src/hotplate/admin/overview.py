@@ -16,6 +16,8 @@ from hotplate.admin.activity import NOTHING, Activity, Step, Tally, Window
 from hotplate.engine.status import Statuses
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.record import Record
+from hotplate.pacing import in_steps
+from hotplate.store.database import Which
 from hotplate.store.records import RecordStore
 from hotplate.web.endpoints import Endpoints
 
@@ -64,6 +66,8 @@ class Overview:
         search = query.search.lower()
         found = {k: v for k, v in defined.items() if search in k.lower()} if search else defined
         names = _ranked(found, window, query.sort, query.offset + query.limit)[query.offset :]
+        # A function may go between two steps.
+        rows = [self._row(window, name) async for name in in_steps(names) if status.function(name)]
         pools = sorted(status.pools(), key=lambda pool: not pool.problem)
         return {
             "time": time.time(),
@@ -75,7 +79,7 @@ class Overview:
                 "defined": len(defined),
                 "problems": sum(defined.values()),
                 "found": len(found),
-                "rows": [self._row(window, name) for name in names],
+                "rows": rows,
             },
             "memory": {"used": status.memory_used, "budget": status.memory_budget},
             "pools": pools[:_MOST_POOLS],
@@ -114,8 +118,9 @@ class Overview:
         window, query = self._read(request)
         if query.show == "slowest":
             return heapq.nlargest(query.limit, window.slowest(query.function), key=_duration)
-        read = self._store.errors if query.show == "errors" else self._store.calls
-        return [each.without_detail() for each in await read(query.function, limit=query.limit)]
+        which: Which = "errors" if query.show == "errors" else "all"
+        pages = self._store.pages_of_calls(query.function, which, query.limit)
+        return [each.without_detail() async for page in pages for each in page]
 
 
 def _ranked(problems: Mapping[str, bool], window: Window, sort: str, most: int) -> list[str]:

@@ -12,7 +12,7 @@ from hotplate.cli.client import Client, segment, server_flags
 from hotplate.cli.options import Request, json_flag, request_options
 from hotplate.cli.replies import ReplyPrinter
 from hotplate.cli.terminal import clock, date_and_time, print_table, printable, printable_lines
-from hotplate.model.units import format_duration, format_size
+from hotplate.model.units import MIB, format_duration, format_size
 
 _CALL_ID = re.compile(r"[0-9a-f]{20}")
 _HISTORY = (
@@ -21,7 +21,7 @@ _HISTORY = (
 )
 _ADMIN_HEADERS = ("authorization", "host", "origin")
 _FOLLOW_WAIT = 30
-_PAGE = 1000
+_PAGE = {"limit": 1000, "size": 4 * MIB}
 _ROWS = click.IntRange(0, 100_000)
 
 
@@ -91,7 +91,7 @@ def logs(subject: str | None, follow: bool, limit: int, as_json: bool, **server:
                 print(json.dumps(output) if as_json else _log_lines(output), flush=True)
             if not follow:
                 return
-            page = client.get("logs", after=page["after"], limit=_PAGE, wait=_FOLLOW_WAIT, **which)
+            page = client.get("logs", after=page["after"], wait=_FOLLOW_WAIT, **_PAGE, **which)
 
 
 @click.command()
@@ -144,6 +144,7 @@ def _log_lines(output: dict[str, Any]) -> str:
     head = (
         f"{clock(output['time'])} {output['function'] or '-'} {output['call'] or output['sandbox']}"
     )
+    head = printable(head)
     return "\n".join(f"{head} | {line}" for line in printable_lines(output["text"]))
 
 

@@ -1,17 +1,20 @@
 """The SQL. Everything here blocks, and runs on the store's one thread."""
 
+import contextlib
 import itertools
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import astuple
 
 from hotplate.model.record import LOWEST_ERROR_STATUS, OK, Output, Record
-from hotplate.model.units import MIB
+from hotplate.model.units import KIB
 from hotplate.store.sqlite import connect
+from hotplate.store.trimming import ROW_SIZE, SIZES, Retention, Trimmer, stored_size
+
+__all__ = ["MIGRATIONS", "Database", "Retention"]
 
 MIGRATIONS = (
     """
@@ -38,14 +41,11 @@ MIGRATIONS = (
 )
 
 _MOST_ROWS_PER_STATEMENT = 512
-_TRIM_SHARE = 10
+_PAGE_SIZE = 128 * KIB
+_LAST = 2**63 - 1
 
-
-@dataclass(frozen=True, slots=True)
-class Retention:
-    records: int = 500_000
-    age: float = 14 * 86400
-    size: int = 512 * MIB
+Which = Literal["all", "failed", "errors"]
+"""`errors` are the calls that failed or answered with a server error."""
 
 
 class _Table:
@@ -60,30 +60,56 @@ _CALLS, _LOGS = _Table("calls", Record), _Table("logs", Output)
 
 class Database:
     def __init__(self, path: Path, retention: Retention) -> None:
-        self._retention = retention
         self._sql = connect(path, MIGRATIONS)
+        self._trimmer = Trimmer(self._sql, retention)
 
     def close(self) -> None:
         self._sql.close()
 
     def write(self, records: Sequence[Record], outputs: Sequence[Output], now: float) -> None:
+        """All or none. To keep within the retention's size, give it at most a `step` at a time."""
+        self._trimmer.expire(now)
+        self._trimmer.make_room(sum(map(stored_size, records)) + sum(map(stored_size, outputs)))
         with self._sql:
             self._insert(_CALLS, records)
             self._insert(_LOGS, outputs)
-            self._trim(now)
+        self._trimmer.count("calls", records)
+        self._trimmer.count("logs", outputs)
+        # They are written, so the caller must not try again. The next write reports the fault.
+        with contextlib.suppress(sqlite3.Error):
+            self._trimmer.expire(now)
 
     def calls(self, function: str | None, failed: bool, limit: int) -> list[Record]:
         """The latest, newest first."""
-        where, values = _where(function=function)
-        where += f" AND outcome != '{OK}'" if failed else ""
-        return self._latest(f"WHERE {where}", values, limit)
+        return self.page_of_calls(function, "failed" if failed else "all", None, limit, _LAST)[0]
 
     def errors(self, function: str | None, limit: int) -> list[Record]:
-        """Those that failed or answered with a server error, without reading any others."""
+        return self.page_of_calls(function, "errors", None, limit, _LAST)[0]
+
+    def page_of_calls(
+        self,
+        function: str | None,
+        which: Which,
+        before: int | None,
+        limit: int,
+        size: int = _PAGE_SIZE,
+    ) -> tuple[list[Record], int | None]:
+        """Newest first, up to the one that passes `size`. Also gives the next `before`."""
         where, values = _where(function=function)
-        where += f" AND (outcome != '{OK}' OR status >= {LOWEST_ERROR_STATUS})"
-        index = "errors" if function is None else "errors_by_function"
-        return self._latest(f"INDEXED BY {index} WHERE {where}", values, limit)
+        source = "calls"
+        if which == "failed":
+            where += f" AND outcome != '{OK}'"
+        elif which == "errors":
+            where += f" AND (outcome != '{OK}' OR status >= {LOWEST_ERROR_STATUS})"
+            source += " INDEXED BY errors" if function is None else " INDEXED BY errors_by_function"
+        rows = self._page(
+            _CALLS,
+            f"{source} WHERE {where} AND seq < ? ORDER BY seq DESC",
+            [*values, before or _LAST],
+            limit,
+            size,
+        )
+        return [Record(*row[2:]) for row in rows], rows[-1][0] if rows else before
 
     def call(self, call_id: str) -> Record | None:
         query = f"SELECT {_CALLS.columns} FROM calls WHERE id = ?"
@@ -94,19 +120,58 @@ class Database:
         self, function: str | None, call: str | None, after: int | None, limit: int
     ) -> tuple[list[Output], int]:
         """Oldest first: those past `after`, or else the latest. Also gives the next `after`."""
-        where, values = _where(function=function, call=call)
-        order = "DESC" if after is None else "ASC"
-        query = (
-            f"SELECT seq, {_LOGS.columns} FROM logs WHERE {where} AND seq > ? ORDER BY seq {order}"
-        )
-        rows = sorted(self._sql.execute(f"{query} LIMIT ?", [*values, after or 0, limit]))
-        if not rows:
-            return [], self._number("SELECT max(seq) FROM logs") if after is None else after
-        return [Output(*row[1:]) for row in rows], rows[-1][0]
+        after, through = self.span_of_logs(function, call, after, limit)
+        return self.page_of_logs(function, call, after, through, _LAST)
 
-    def _latest(self, which: str, values: list[str], limit: int) -> list[Record]:
-        query = f"SELECT {_CALLS.columns} FROM calls {which} ORDER BY seq DESC LIMIT ?"
-        return [Record(*row) for row in self._sql.execute(query, [*values, limit])]
+    def span_of_logs(
+        self, function: str | None, call: str | None, after: int | None, limit: int, size: int = 0
+    ) -> tuple[int, int]:
+        """The `after` and `through` of what `logs` gives. A `size` ends it at the row past that."""
+        where, values = _where(function=function, call=call)
+        rows = (
+            f"SELECT seq, {SIZES['logs'] if size else 0} AS size FROM logs WHERE {where}"
+            f" AND seq > ? ORDER BY seq {'DESC' if after is None else 'ASC'} LIMIT ?"
+        )
+        arguments = [*values, after or 0, limit]
+        if size:
+            running = "SELECT count(*) OVER so_far AS count, sum(size) OVER so_far AS total"
+            running += f" FROM ({rows}) WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)"
+            query = f"SELECT count FROM ({running}) WHERE total >= {size} LIMIT 1"
+            arguments[-1] = (self._sql.execute(query, arguments).fetchone() or [limit])[0]
+        first, last = self._sql.execute(
+            f"SELECT min(seq), max(seq) FROM ({rows})", arguments
+        ).fetchone()
+        if first is None:
+            end = self._number("SELECT max(seq) FROM logs") if after is None else after
+            return end, end
+        return first - 1, last
+
+    def page_of_logs(
+        self,
+        function: str | None,
+        call: str | None,
+        after: int,
+        through: int,
+        size: int = _PAGE_SIZE,
+    ) -> tuple[list[Output], int]:
+        """Oldest first, up to the one that passes `size`. Also gives the next `after`."""
+        where, values = _where(function=function, call=call)
+        source = f"logs WHERE {where} AND seq > ? AND seq <= ? ORDER BY seq"
+        rows = self._page(_LOGS, source, [*values, after, through], -1, size)
+        return [Output(*row[2:]) for row in rows], rows[-1][0] if rows else through
+
+    def _page(
+        self, table: _Table, source: str, values: list[Any], limit: int, size: int
+    ) -> list[tuple[Any, ...]]:
+        """Each row begins with its `seq` and its size."""
+        query = f"SELECT seq, {SIZES[table.name]}, {table.columns} FROM {source} LIMIT ?"
+        rows = []
+        with contextlib.closing(self._sql.execute(query, [*values, limit])) as cursor:
+            for row in cursor:
+                rows.append(row)
+                if (size := size - (row[1] or ROW_SIZE)) <= 0:
+                    break
+        return rows
 
     def _insert(self, table: _Table, items: Sequence[Any]) -> None:
         """Many rows a statement: after each one, this thread takes the GIL from the event loop."""
@@ -122,32 +187,6 @@ class Database:
                 list(itertools.chain.from_iterable(rows)),
             )
             start += count
-
-    def _trim(self, now: float) -> None:
-        keep = self._retention
-        self._delete_through("calls", self._number("SELECT max(seq) FROM calls") - keep.records)
-        for table in ("calls", "logs"):
-            # Rows are in order of time, so this reads only those that it is about to delete.
-            newest = f"SELECT max(seq) + 1 FROM {table}"
-            first_kept = f"SELECT seq FROM {table} WHERE time >= ? ORDER BY seq LIMIT 1"
-            query = f"SELECT coalesce(({first_kept}), ({newest}))"
-            self._delete_through(table, self._number(query, now - keep.age) - 1)
-        while self._size() > keep.size and self._trim_largest():
-            pass
-
-    def _trim_largest(self) -> bool:
-        """Drops the oldest tenth of the logs, or of the records if they are what takes the room."""
-        text = self._number("SELECT sum(length(text) + 150) FROM logs")
-        table = "logs" if 2 * text > self._size() else "calls"
-        first, last = (self._number(f"SELECT {end}(seq) FROM {table}") for end in ("min", "max"))
-        return self._delete_through(table, first + (last - first) // _TRIM_SHARE)
-
-    def _delete_through(self, table: str, seq: int) -> bool:
-        return self._sql.execute(f"DELETE FROM {table} WHERE seq <= ?", [seq]).rowcount > 0
-
-    def _size(self) -> int:
-        pages = self._number("PRAGMA page_count") - self._number("PRAGMA freelist_count")
-        return pages * self._number("PRAGMA page_size")
 
     def _number(self, query: str, *values: object) -> int:
         return int(self._sql.execute(query, values).fetchone()[0] or 0)

@@ -30,6 +30,9 @@ class Version(Struct, frozen=True):
 
 
 class DeployStore(Store):
+    """A change returns the digests of the uploads whose last version it has removed."""
+
+    is_small = True
     migrations = (
         """
         CREATE TABLE versions (
@@ -40,20 +43,27 @@ class DeployStore(Store):
         """,
     )
 
-    async def versions(self) -> list[Version]:
+    async def versions(self, function: str | None = None) -> list[Version]:
         """By function, and then newest first."""
-        rows = await self._rows("SELECT * FROM versions ORDER BY function, number DESC")
-        return [
-            Version(
-                function, number, time, revision, Upload(digest, entry), previous, bool(current)
-            )
-            for function, number, time, revision, digest, entry, previous, current in rows
-        ]
+        query = (
+            "SELECT * FROM versions WHERE function = coalesce(?, function)"
+            " ORDER BY function, number DESC"
+        )
 
-    async def make_current(self, versions: Sequence[Version]) -> None:
-        """All or none. Each may be new."""
+        def read(sql: sqlite3.Connection) -> list[Version]:
+            rows = sql.execute(query, (function,))
+            return [
+                Version(name, number, time, revision, Upload(digest, entry), previous, bool(serves))
+                for name, number, time, revision, digest, entry, previous, serves in rows
+            ]
 
-        def write(sql: sqlite3.Connection) -> None:
+        return await self._transact(read)
+
+    async def make_current(self, versions: Sequence[Version]) -> set[str]:
+        """All or none. Each may be new. The version that a rollback would return to is kept."""
+
+        def write(sql: sqlite3.Connection) -> set[str]:
+            before = _uploads(sql)
             for each in versions:
                 name = each.function
                 sql.execute("UPDATE versions SET is_current = 0 WHERE function = ?", (name,))
@@ -69,11 +79,23 @@ class DeployStore(Store):
                     ),
                 )
                 sql.execute(
-                    "DELETE FROM versions WHERE function = ? AND number <= ?",
-                    (name, each.number - VERSIONS_KEPT),
+                    "DELETE FROM versions WHERE function = ?1 AND number NOT IN ("
+                    " SELECT number FROM versions WHERE function = ?1"
+                    " ORDER BY number IN (?2, ?3) DESC, number DESC LIMIT ?4)",
+                    (name, each.number, each.previous, VERSIONS_KEPT),
                 )
+            return before - _uploads(sql)
 
-        await self._transact(write)
+        return await self._transact(write)
 
-    async def delete(self, function: str) -> None:
-        await self._rows("DELETE FROM versions WHERE function = ?", function)
+    async def delete(self, function: str) -> set[str]:
+        def write(sql: sqlite3.Connection) -> set[str]:
+            before = _uploads(sql)
+            sql.execute("DELETE FROM versions WHERE function = ?", (function,))
+            return before - _uploads(sql)
+
+        return await self._transact(write)
+
+
+def _uploads(sql: sqlite3.Connection) -> set[str]:
+    return {digest for (digest,) in sql.execute("SELECT DISTINCT upload FROM versions")}

@@ -1,14 +1,18 @@
 """Background calls, their requests and their results."""
 
+import contextlib
 import os
+import re
 import sqlite3
+from collections import Counter
 from typing import Any
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, convert, msgpack
 from msgspec.structs import astuple
 
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
-from hotplate.model.units import MIB
+from hotplate.model.units import KIB, MIB
+from hotplate.store.failures import StoreError
 from hotplate.store.sqlite import Store
 
 _COLUMNS = ", ".join(Job.__struct_fields__)
@@ -16,6 +20,14 @@ _PLACES = ", ".join("?" * len(Job.__struct_fields__))
 _RESERVE = 64 * MIB
 _RESERVED_SHARE = 0.05
 _TRIMMED_AT_ONCE = 1000
+_TRIMMED_SIZE_AT_ONCE = 8 * MIB
+_FINISHED = "status IN ('succeeded', 'cancelled')"
+_SIZES = f"coalesce(length(result), 0) + {KIB // 2}"
+"""Of a finished job, with about what its rows take."""
+_LONGEST_HEAD = 256 * KIB
+_LONG_BODY = re.compile(rb"\xa4body\xc6(....)", re.DOTALL)
+"""In MessagePack: the last key of a result, and the length of its value."""
+_NO_BODY = b"\xa4body\xc4\x00"
 
 
 class Idempotency(Struct, frozen=True):
@@ -49,7 +61,7 @@ class JobStore(Store):
         """Unless its key is known. Then it returns the earlier job, with its fingerprint."""
 
         def write(sql: sqlite3.Connection) -> tuple[Job, str] | None:
-            if once and (earlier := _by_key(sql, once.key)):
+            if once and (earlier := self._by_key(sql, once.key)):
                 return earlier
             self._check_room(job.size)
             keyed = astuple(once) if once else (None, None)
@@ -60,7 +72,7 @@ class JobStore(Store):
         return await self._together(write)
 
     async def by_key(self, key: str) -> tuple[Job, str] | None:
-        return await self._together(lambda sql: _by_key(sql, key))
+        return await self._together(lambda sql: self._by_key(sql, key))
 
     async def save(self, job: Job, result: JobResult | None = None) -> None:
         """Only a job that may run again keeps its request."""
@@ -84,53 +96,92 @@ class JobStore(Store):
 
     async def job(self, job_id: str) -> Job | None:
         row = await self._one(f"SELECT {_COLUMNS} FROM jobs WHERE id = ?", job_id)
-        return _job(row) if row else None
+        return self._job(row) if row else None
 
     async def request(self, job_id: str) -> JobRequest | None:
+        """None if it is missing or damaged."""
         row = await self._one("SELECT request FROM requests WHERE id = ?", job_id)
-        return msgpack.decode(row[0], type=JobRequest) if row else None
+        with contextlib.suppress(StoreError), self._decoding():
+            return msgpack.decode(row[0], type=JobRequest) if row else None
+        return None
 
     async def result(self, job_id: str) -> JobResult | None:
         row = await self._one("SELECT result FROM results WHERE id = ?", job_id)
-        return msgpack.decode(row[0], type=JobResult) if row else None
+        with self._decoding():
+            return msgpack.decode(row[0], type=JobResult) if row else None
+
+    async def result_head(self, job_id: str) -> tuple[JobResult, int] | None:
+        """With the size of its body, which is left out if it is long, and is then not read."""
+
+        def read(sql: sqlite3.Connection) -> tuple[bytes, int] | None:
+            row = sql.execute("SELECT rowid FROM results WHERE id = ?", (job_id,)).fetchone()
+            if row is None:
+                return None
+            with sql.blobopen("results", "result", row[0], readonly=True) as blob:
+                start = blob.read(_LONGEST_HEAD)
+                for found in _LONG_BODY.finditer(start):
+                    if found.end() + (size := int.from_bytes(found[1])) == len(blob):
+                        return start[: found.start()] + _NO_BODY, size
+                return start + blob.read(), 0
+
+        if (head := await self._together(read)) is None:
+            return None
+        with self._decoding():
+            result = msgpack.decode(head[0], type=JobResult)
+        return result, head[1] or len(result.body)
 
     async def unfinished(self) -> list[Job]:
         query = f"SELECT {_COLUMNS} FROM jobs WHERE status IN ('queued', 'dead') ORDER BY id"
-        return list(map(_job, await self._rows(query)))
+        return await self._transact(lambda sql: list(map(self._job, sql.execute(query))))
 
-    async def finished(self, function: str | None, status: str | None, limit: int) -> list[Job]:
-        """The latest to have been accepted."""
+    async def finished(
+        self, function: str | None, status: str | None, limit: int, before: str | None = None
+    ) -> list[Job]:
+        """The latest to have been accepted, or to have been before that id."""
         query = (
-            f"SELECT {_COLUMNS} FROM jobs WHERE status IN ('succeeded', 'cancelled')"
+            f"SELECT {_COLUMNS} FROM jobs WHERE +{_FINISHED} AND id < ?"
             " AND function = coalesce(?, function) AND status = coalesce(?, status)"
             " ORDER BY id DESC LIMIT ?"
         )
-        return list(map(_job, await self._rows(query, function, status, limit)))
+        return list(map(self._job, await self._rows(query, before or "~", function, status, limit)))
 
     async def trim(self, before: float, most_size: int) -> None:
-        """Forgets finished jobs: the old ones, and then more if the file is too large."""
+        """Forgets finished jobs that are old.
 
-        def some(sql: sqlite3.Connection) -> bool:
-            pages, free, page_size = (
-                sql.execute(f"PRAGMA {name}").fetchone()[0]
-                for name in ("page_count", "freelist_count", "page_size")
-            )
-            excess = (pages - free) * page_size - most_size
-            oldest = sql.execute(
-                "SELECT id, ended, coalesce(length(result), 0) FROM jobs LEFT JOIN results"
-                " USING (id) WHERE status IN ('succeeded', 'cancelled') ORDER BY ended LIMIT ?",
-                (_TRIMMED_AT_ONCE,),
-            ).fetchall()
-            for job_id, ended, size in oldest:
-                if ended >= before and excess <= 0:
-                    return False
-                excess -= size + page_size // 8
+        If the file is still too large, the function whose results take the most loses its oldest.
+        """
+        while await self._forget("ended < ?", before, _TRIMMED_SIZE_AT_ONCE):
+            pass
+        held: Counter[str] | None = None
+        while (excess := await self._transact(_used) - most_size) > 0:
+            if held is None:
+                query = f"SELECT function, sum({_SIZES}) FROM jobs LEFT JOIN results USING (id)"
+                held = Counter(dict(await self._rows(f"{query} WHERE {_FINISHED} GROUP BY 1")))
+            if not held:
+                return
+            function, size = held.most_common(1)[0]
+            wanted = min(excess, size // 4, _TRIMMED_SIZE_AT_ONCE)
+            held[function] -= await self._forget("function = ?", function, wanted) or size
+            if held[function] <= 0:
+                del held[function]
+
+    async def _forget(self, which: str, value: object, wanted: int) -> int:
+        """The oldest finished jobs that match, up to the one that frees that many bytes."""
+        query = (
+            f"SELECT id, {_SIZES} FROM jobs LEFT JOIN results USING (id)"
+            f" WHERE {_FINISHED} AND {which} ORDER BY ended LIMIT {_TRIMMED_AT_ONCE}"
+        )
+
+        def write(sql: sqlite3.Connection) -> int:
+            freed = 0
+            for job_id, size in sql.execute(query, (value,)).fetchall():
                 sql.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
                 sql.execute("DELETE FROM results WHERE id = ?", (job_id,))
-            return len(oldest) == _TRIMMED_AT_ONCE
+                if (freed := freed + size) >= wanted:
+                    break
+            return freed
 
-        while await self._transact(some):
-            pass
+        return await self._transact(write)
 
     async def last_fired(self) -> dict[str, tuple[str, float]]:
         """By function: its schedule, and the time up to which that has been carried out."""
@@ -154,14 +205,19 @@ class JobStore(Store):
         if disk.f_blocks and disk.f_bavail * disk.f_frsize - 2 * size < reserve:
             raise sqlite3.OperationalError("the disk is full")
 
+    def _by_key(self, sql: sqlite3.Connection, key: str) -> tuple[Job, str] | None:
+        query = f"SELECT fingerprint, {_COLUMNS} FROM jobs WHERE idempotency_key = ?"
+        row = sql.execute(query, (key,)).fetchone()
+        return (self._job(row[1:]), row[0]) if row else None
 
-def _by_key(sql: sqlite3.Connection, key: str) -> tuple[Job, str] | None:
-    query = f"SELECT fingerprint, {_COLUMNS} FROM jobs WHERE idempotency_key = ?"
-    row = sql.execute(query, (key,)).fetchone()
-    return (_job(row[1:]), row[0]) if row else None
+    def _job(self, row: tuple[Any, ...]) -> Job:
+        with self._decoding():
+            return convert(dict(zip(Job.__struct_fields__, row, strict=True)), Job)
 
 
-def _job(row: tuple[Any, ...]) -> Job:
-    job = Job(*row)
-    job.status = JobStatus(job.status)
-    return job
+def _used(sql: sqlite3.Connection) -> int:
+    pages, free, page_size = (
+        sql.execute(f"PRAGMA {name}").fetchone()[0]
+        for name in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free) * page_size)

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from hotplate.model.lesson import LONGEST_GAP, Lesson
+from hotplate.store.failures import with_remedy
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +29,22 @@ class LessonFile:
         self._lines: dict[str, tuple[float, bytes]] = {}
         """By function, with their times."""
         self._is_newer = False
+        self._is_unread = False
+        """A file that could not be read is not written over."""
         self._failing = False
 
     def read(self) -> list[Lesson]:
         try:
+            return self._read()
+        except OSError as error:
+            log.warning("cannot read %s, and will retry: %s", self._path, with_remedy(error))
+            self._is_unread = True
+            return []
+
+    def _read(self) -> list[Lesson]:
+        try:
             lines = self._path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
         except FileNotFoundError:
-            return []
-        except OSError as error:
-            log.warning("cannot read %s, so learning starts afresh: %s", self._path, error.strerror)
             return []
         lessons, damaged = [], 0
         for number, line in enumerate(filter(bytes.strip, lines)):
@@ -55,11 +63,16 @@ class LessonFile:
         return sorted((e for e in lessons if e.function in self._lines), key=lambda e: e.time)
 
     def write(self, lessons: Sequence[Lesson]) -> None:
-        if self._is_newer:
-            return
         self._remember(lessons)
         partial = self._path.with_suffix(".partial")
         try:
+            if self._is_unread:
+                learned_since = dict(self._lines)
+                self._read()
+                self._lines |= learned_since
+                self._is_unread = False
+            if self._is_newer:
+                return
             self._path.parent.mkdir(0o700, exist_ok=True)
             with partial.open("wb") as file:
                 file.write(msgspec.json.encode(_Header(FORMAT)) + b"\n")
@@ -69,7 +82,7 @@ class LessonFile:
             partial.replace(self._path)
         except OSError as error:
             if not self._failing:
-                log.warning("cannot write %s, and will retry: %s", self._path, error.strerror)
+                log.warning("cannot write %s, and will retry: %s", self._path, with_remedy(error))
             self._failing = True
         else:
             self._failing = False

@@ -5,14 +5,17 @@ import contextlib
 import logging
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from hotplate.model.record import OK, Output, Record, SandboxEvent
+from hotplate.model.record import Output, Record, SandboxEvent
 from hotplate.model.units import MIB
-from hotplate.store.database import Database, Retention
+from hotplate.store.database import Database, Retention, Which
+from hotplate.store.failures import explaining
+from hotplate.store.unwritten import Batch, Unwritten
+from hotplate.supervision import keep_running
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +24,8 @@ T = TypeVar("T")
 _GATHER_FOR = 0.1
 _RETRY_AFTER = 1.0
 _TRIM_AT_LEAST_EVERY = 3600.0
-_ROW_OVERHEAD = 400
+_LARGEST_BATCH = 2 * MIB
+"""The thread holds the GIL while it prepares a batch, and the event loop waits meanwhile."""
 
 
 class RecordStore:
@@ -37,27 +41,31 @@ class RecordStore:
         lose_past: int = 512 * MIB,
     ) -> None:
         """The last two are sizes of the backlog in memory."""
-        self.shed = 0
-        """Successes without logs that were dropped because writing had fallen behind."""
-        self.lost = 0
-        """Anything else that was dropped, because the alternative was to run out of memory."""
         self._path = path
         self._retention = retention or Retention()
-        self._shed_past = shed_past
-        self._lose_past = lose_past
         self._thread = ThreadPoolExecutor(1, "store")
-        self._records: list[Record] = []
-        self._outputs: list[Output] = []
-        self._backlog = 0
+        self._unwritten = Unwritten(shed_past, lose_past)
+        self._batch_size = min(self._retention.step, _LARGEST_BATCH)
         self._failing = False
         self._closing = False
         self._writing = asyncio.Lock()
         self._arrived = asyncio.Event()
         self._logged = asyncio.Event()
 
+    @property
+    def shed(self) -> int:
+        """Successes without logs that were dropped because writing had fallen behind."""
+        return self._unwritten.shed
+
+    @property
+    def lost(self) -> int:
+        """Anything else that was dropped, because its function had used up its share of memory."""
+        return self._unwritten.lost
+
     async def __aenter__(self) -> "RecordStore":
         self._database = await self._run(Database, self._path, self._retention)
-        self._writer = asyncio.create_task(self._write_continually(), name="write records")
+        writing = keep_running(self._write_continually, "write records")
+        self._writer = asyncio.create_task(writing, name="write records")
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -65,25 +73,24 @@ class RecordStore:
         self._arrived.set()
         await self._writer
         await self.flush()
+        await self.flush()  # the notes of what was lost, which the first may have added
         await self._run(self._database.close)
         self._thread.shutdown()
 
     def call_ended(self, record: Record) -> None:
-        if self._backlog > self._shed_past and record.outcome == OK and not record.log_size:
-            self.shed += 1
-        elif self._admit(len(record.detail)):
-            self._records.append(record)
+        self._unwritten.add_record(record)
+        self._arrived.set()
 
     def function_wrote(self, output: Output) -> None:
-        if self._admit(len(output.text)):
-            self._outputs.append(output)
+        self._unwritten.add_output(output)
+        self._arrived.set()
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
         """Not stored."""
 
     async def flush(self) -> None:
         """Writes what has arrived so far. If that fails, it is kept for the next time."""
-        if self._records or self._outputs or self._writing.locked():
+        if self._unwritten.size:
             # Shielded, because a reader that gives up must not take a batch with it.
             await asyncio.shield(self._write())
 
@@ -111,51 +118,103 @@ class RecordStore:
         wait: float = 0.0,
     ) -> tuple[list[Output], int]:
         """See `Database.logs`. If there are none, it waits up to `wait` seconds for some."""
+        after, through = await self.span_of_logs(function, call, after, limit, wait)
+        pages = self.pages_of_logs(function, call, after, through)
+        return [output async for page in pages for output in page], through
+
+    async def span_of_logs(
+        self,
+        function: str | None,
+        call: str | None,
+        after: int | None,
+        limit: int,
+        wait: float = 0.0,
+        size: int = 0,
+    ) -> tuple[int, int]:
+        """See `Database.span_of_logs`. It waits as `logs` does."""
         await self.flush()
-        give_up = time.monotonic() + wait
+        give_up, find = time.monotonic() + wait, self._database.span_of_logs
         while True:
             logged = self._logged
-            outputs, after = await self._run(self._database.logs, function, call, after, limit)
-            if outputs or not await _set_within(logged, give_up - time.monotonic()):
-                return outputs, after
+            after, through = await self._run(find, function, call, after, limit, size)
+            if after < through or not await _set_within(logged, give_up - time.monotonic()):
+                return after, through
 
-    def _admit(self, size: int) -> bool:
-        if self._backlog > self._lose_past:
-            self.lost += 1
-            return False
-        self._backlog += size + _ROW_OVERHEAD
-        self._arrived.set()
-        return True
+    async def pages_of_logs(
+        self, function: str | None, call: str | None, after: int, through: int
+    ) -> AsyncGenerator[list[Output], None]:
+        read = self._database.page_of_logs
+        while after < through:
+            page, after = await self._run(read, function, call, after, through)
+            yield page
+
+    async def pages_of_calls(
+        self, function: str | None, which: Which, limit: int
+    ) -> AsyncGenerator[list[Record], None]:
+        """The latest, newest first."""
+        await self.flush()
+        before, read = None, self._database.page_of_calls
+        while limit > 0:
+            page, before = await self._run(read, function, which, before, limit)
+            if not page:
+                return
+            limit -= len(page)
+            yield page
 
     async def _write_continually(self) -> None:
         while not self._closing:
+            self._arrived.clear()
             await self._write()
             await _set_within(self._arrived, _TRIM_AT_LEAST_EVERY)
-            if not self._closing:
-                await asyncio.sleep(_RETRY_AFTER if self._failing else _GATHER_FOR)
+            if self._failing and not self._closing:
+                await asyncio.sleep(_RETRY_AFTER)
+            elif self._unwritten.size < self._batch_size and not self._closing:
+                await asyncio.sleep(_GATHER_FOR)
 
     async def _write(self) -> None:
+        """All that has arrived so far. With nothing to write, it still trims."""
+        mark = self._unwritten.mark()
+        while await self._write_a_batch() and self._unwritten.has_any_before(mark):
+            pass
+
+    async def _write_a_batch(self) -> bool:
         async with self._writing:
-            self._arrived.clear()
-            records, outputs, size = self._records, self._outputs, self._backlog
-            self._records, self._outputs = [], []
+            batch = self._unwritten.oldest(self._batch_size)
             try:
-                await self._run(self._database.write, records, outputs, time.time())
+                await self._run(self._store, batch)
             except sqlite3.Error as error:
                 if not self._failing:
-                    log.error("cannot write records to %s, and will retry: %s", self._path, error)
+                    log.error("cannot write records, and will retry: %s", error)
                 self._failing = True
-                self._records[:0], self._outputs[:0] = records, outputs
                 self._arrived.set()
-                return
+                return False
             self._failing = False
-            self._backlog -= size
-            if outputs:
+            self._unwritten.remove(batch)
+            self._unwritten.note_gaps()
+            if self._unwritten.size:
+                self._arrived.set()
+            if batch.outputs:
                 logged, self._logged = self._logged, asyncio.Event()
                 logged.set()
+            return True
+
+    def _store(self, batch: Batch) -> None:
+        """A row that SQLite can never take is left out, or it would hold up all the others."""
+        try:
+            self._database.write(batch.records, batch.outputs, time.time())
+        except (UnicodeEncodeError, OverflowError, sqlite3.DataError) as error:
+            if len(batch.records) + len(batch.outputs) <= 1:
+                self._unwritten.lost += 1
+                log.warning("a record or a log entry cannot be stored: %s", type(error).__name__)
+                return
+            for record in batch.records:
+                self._store(Batch([record], ()))
+            for output in batch.outputs:
+                self._store(Batch((), [output]))
 
     async def _run(self, work: Callable[..., T], *arguments: object) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+        with explaining(self._path):
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
 
 async def _set_within(event: asyncio.Event, seconds: float) -> bool:

@@ -27,6 +27,7 @@ def key_digest(key: str) -> str:
 
 
 class SecretStore(Store):
+    is_small = True
     migrations = (
         """
         CREATE TABLE secrets (name TEXT PRIMARY KEY, time REAL NOT NULL, value TEXT NOT NULL);
@@ -73,9 +74,9 @@ class SecretStore(Store):
         rows = await self._rows("SELECT * FROM secrets ORDER BY name")
         self.values = {name: value for name, _, value in rows}
         self.times = {name: moment for name, moment, _ in rows}
-        self.keys = {
-            digest: ApiKey(name, moment, tuple(json.loads(functions)))
-            for name, moment, functions, digest in await self._rows(
-                "SELECT * FROM api_keys ORDER BY name"
-            )
-        }
+        rows = await self._rows("SELECT * FROM api_keys ORDER BY name")
+        with self._decoding():
+            self.keys = {
+                digest: ApiKey(name, moment, tuple(json.loads(functions)))
+                for name, moment, functions, digest in rows
+            }

@@ -1,36 +1,65 @@
 """Opening a SQLite file at its current schema, and using it from the event loop."""
 
 import asyncio
+import contextlib
+import logging
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
+import msgspec
+
 from hotplate.model.errors import SetupError
+from hotplate.model.units import MIB
+from hotplate.store.failures import damaged, explaining
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], Any]
 
+SET_ASIDE = "set-aside"
+
+_LOG_SIZE_AT_REST = 8 * MIB
+
 
 def connect(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
     """Step N takes the schema from version N to N + 1. A released step never changes."""
-    try:
+    with explaining(path), contextlib.ExitStack() as on_failure:
+        _rescue_log(path)
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-        sql = sqlite3.connect(path)
+        sql = on_failure.enter_context(contextlib.closing(sqlite3.connect(path)))
         version = sql.execute("PRAGMA user_version").fetchone()[0]
         if version > len(migrations):
-            sql.close()
             raise SetupError(f"{path} was written by a newer hotplate; upgrade to open it")
         sql.execute("PRAGMA journal_mode = WAL")
         sql.execute("PRAGMA synchronous = NORMAL")
+        sql.execute(f"PRAGMA journal_size_limit = {_LOG_SIZE_AT_REST}")
         for number, step in enumerate(migrations[version:], version + 1):
             sql.executescript(f"BEGIN; {step} PRAGMA user_version = {number}; COMMIT;")
-    except (OSError, sqlite3.Error) as error:
-        raise SetupError(f"cannot open {path}: {error}; move it away to start afresh") from None
+        on_failure.pop_all()
     return sql
+
+
+def _rescue_log(path: Path) -> None:
+    """SQLite would delete the write-ahead log of a missing or empty database."""
+    wal = Path(f"{path}-wal")
+    if _size(wal) and not _size(path):
+        target = path.parent / SET_ASIDE / f"{time.time_ns()}-{wal.name}"
+        target.parent.mkdir(0o700, exist_ok=True)
+        wal.rename(target)
+        log.warning("%s is missing or empty; its latest changes are kept in %s", path, target)
+    elif path.exists() and not _size(path):
+        log.warning("%s is empty, so it starts afresh; a backup can still be put back", path)
+
+
+def _size(file: Path) -> int:
+    return file.stat().st_size if file.exists() else 0
 
 
 class Store:
@@ -40,6 +69,8 @@ class Store:
     """
 
     migrations: ClassVar[Sequence[str]]
+    is_small: ClassVar[bool] = False
+    """Whether all of it can be checked for damage at each start."""
 
     _sql: sqlite3.Connection
 
@@ -50,8 +81,7 @@ class Store:
         self._committing: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
-        self._sql = await self._run(lambda: connect(self._path, self.migrations))
-        await self._rows("PRAGMA synchronous = FULL")
+        self._sql = await self._run(self._open)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -60,8 +90,32 @@ class Store:
         await self._run(self._sql.close)
         self._thread.shutdown()
 
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    def _open(self) -> sqlite3.Connection:
+        sql = connect(self._path, self.migrations)
+        sql.execute("PRAGMA synchronous = FULL")
+        if self.is_small and sql.execute("PRAGMA integrity_check(1)").fetchone()[0] != "ok":
+            sql.close()
+            raise damaged(self._path, "it fails SQLite's integrity check")
+        return sql
+
+    @contextlib.contextmanager
+    def _decoding(self) -> Iterator[None]:
+        """Around the reading of values, since SQLite does not notice damage inside one."""
+        try:
+            yield
+        except (ValueError, TypeError, RecursionError, msgspec.DecodeError):
+            raise damaged(self._path, "a value in it cannot be read") from None
+
     def _run(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, work)
+        def explained() -> T:
+            with explaining(self._path):
+                return work()
+
+        return asyncio.get_running_loop().run_in_executor(self._thread, explained)
 
     def _transact(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
         def whole() -> T:
@@ -97,7 +151,7 @@ class Store:
 
     def _outcomes(self, batch: list[Work]) -> list[Any]:
         try:
-            with self._sql:
+            with explaining(self._path), self._sql:
                 return [work(self._sql) for work in batch]
         except Exception as error:
             # One that does not fit on the disk must not take the others with it.

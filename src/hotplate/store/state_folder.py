@@ -7,18 +7,22 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from hotplate.model.errors import SetupError
+from hotplate.store.failures import is_out_of_space, with_remedy
+from hotplate.store.sqlite import SET_ASIDE
 
 FORMAT = 1
 
 _MARKER = "hotplate-format"
+_LONGEST_FORMAT = 100
 _OURS = ("snapshots", "sandboxes", "records.db", "token", "key", "server.json")
 _DATABASES = ("records.db", "openwhisk.db", "deploys.db", "secrets.db", "background.db")
 _ALSO_OURS = (
     *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
     *("dependency-sets", "image-cache", "openwhisk-key", "uploads", "learned", "preloads.json"),
+    SET_ASIDE,
 )
 
 
@@ -40,14 +44,19 @@ class StateFolder:
 
     @contextlib.contextmanager
     def hold(self) -> Iterator[None]:
-        """Makes the folder if need be, and keeps other servers out of it."""
+        """Makes the folder if need be, and keeps other servers out of it.
+
+        An `OSError` about the folder that ends the block becomes a `SetupError`.
+        """
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             marker = self._open_marker()
         except OSError as error:
-            message = f"cannot use the state folder {self.path}: {error.strerror}"
+            if is_out_of_space(error):
+                raise self._failure(error, self.path) from None
+            message = f"cannot use the state folder {error.filename or self.path}: {error.strerror}"
             raise SetupError(f"{message}; choose another with --state-dir") from None
-        with open(marker, "r+") as file:
+        with open(marker, "r+b", buffering=0) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -56,18 +65,18 @@ class StateFolder:
                     f"another hotplate (pid {pid}) is using the state folder {self.path}; "
                     "stop it, or choose another with --state-dir"
                 ) from None
-            if (found := file.read().strip()) not in ("", str(FORMAT)):
-                raise SetupError(
-                    f"{self.path} has format {found}, and this hotplate reads {FORMAT}; "
-                    "upgrade hotplate, or choose another folder with --state-dir"
-                )
-            if not found:
-                file.write(f"{FORMAT}\n")
-                file.flush()
+            self._check_format(file)
             try:
                 yield
+            except OSError as error:
+                file_name = Path(str(error.filename or self.path))
+                is_ours = error.filename and file_name.is_relative_to(self.path)
+                if is_ours or is_out_of_space(error):
+                    raise self._failure(error, file_name) from None
+                raise
             finally:
-                (self.path / "server.json").unlink(missing_ok=True)
+                with contextlib.suppress(OSError):
+                    (self.path / "server.json").unlink()
 
     def parts(self) -> list[Path]:
         return [self.path / name for name in (_MARKER, *_OURS, *_ALSO_OURS)]
@@ -77,7 +86,11 @@ class StateFolder:
         return self._read("token")
 
     def make_token(self) -> str:
-        return self.make_once("token")
+        if not (token := self.make_once("token")).isprintable():
+            raise SetupError(
+                f"{self.path / 'token'} is damaged; delete it, and a new admin token is made"
+            )
+        return token
 
     def key(self) -> bytes:
         """This installation's own random key."""
@@ -85,22 +98,51 @@ class StateFolder:
 
     def make_once(self, name: str, shape: Callable[[str], str] = str) -> str:
         """A random secret, in the given shape, that is kept in the file of that name."""
-        if not (value := self._read(name)):
-            value = shape(secrets.token_hex(32))
-            self._write(name, value)
+        try:
+            if not (value := self._read(name)):
+                value = shape(secrets.token_hex(32))
+                self._write(name, value)
+        except OSError as error:
+            raise self._failure(error, self.path / name) from None
         return value
 
     def announce(self, **server: Any) -> None:
-        self._write("server.json", json.dumps(server | {"pid": os.getpid()}))
+        try:
+            self._write("server.json", json.dumps(server | {"pid": os.getpid()}))
+        except OSError as error:
+            raise self._failure(error, self.path / "server.json") from None
 
     def server(self) -> dict[str, Any] | None:
         """What the server that runs here has announced, if one does."""
-        with contextlib.suppress(OSError, ValueError, KeyError):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, OverflowError):
             server: dict[str, Any] = json.loads(self._read("server.json") or "")
             with contextlib.suppress(PermissionError):
                 os.kill(server["pid"], 0)
             return server
         return None
+
+    def _check_format(self, marker: BinaryIO) -> None:
+        try:
+            if not (found := marker.read(_LONGEST_FORMAT).strip()):
+                marker.write(b"%d\n" % FORMAT)
+        except OSError as error:
+            raise self._failure(error, self.path / _MARKER) from None
+        if found and not found.isdigit():
+            raise SetupError(
+                f"{self.path / _MARKER} is damaged; unless a newer hotplate has used this "
+                f"folder, replace its contents with the number {FORMAT}"
+            )
+        if found and int(found) != FORMAT:
+            raise SetupError(
+                f"{self.path} has format {int(found)}, and this hotplate reads {FORMAT}; "
+                "upgrade hotplate, or choose another folder with --state-dir"
+            )
+
+    def _failure(self, error: OSError, file: Path) -> SetupError:
+        if isinstance(error, FileExistsError | IsADirectoryError | NotADirectoryError):
+            advice = "move what is in its way to another folder"
+            return SetupError(f"cannot use {file}: {error.strerror}; {advice}")
+        return SetupError(f"cannot use {file}: {with_remedy(error)}")
 
     def _open_marker(self) -> int:
         marker = self.path / _MARKER
@@ -108,7 +150,11 @@ class StateFolder:
             # We empty some of these at each start, so they had better be ours.
             for name in _OURS:
                 if (self.path / name).exists():
-                    raise FileExistsError(0, f"it is not hotplate's, yet it holds {name!r}")
+                    raise SetupError(
+                        f"cannot use the state folder {self.path}: it is not hotplate's, yet it "
+                        f"holds {name!r}; choose another with --state-dir. If it is hotplate's, "
+                        f"make the file {marker} again, with the number {FORMAT} in it"
+                    )
         return os.open(marker, os.O_RDWR | os.O_CREAT, 0o600)
 
     def _read(self, name: str) -> str | None:

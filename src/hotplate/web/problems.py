@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Collection
 from http import HTTPStatus
 
 from aiohttp import web
@@ -36,8 +37,14 @@ STATUSES = {
 }
 
 
-def problem(error: CallError, call_id: str | None = None) -> web.Response:
-    status = STATUSES[error.reason]
+def wrong_method(message: str, allowed: Collection[str]) -> web.Response:
+    response = problem(CallError(Reason.BAD_REQUEST, message), status=405)
+    response.headers["Allow"] = ", ".join(sorted({*allowed, *(["HEAD"] * ("GET" in allowed))}))
+    return response
+
+
+def problem(error: CallError, call_id: str | None = None, *, status: int = 0) -> web.Response:
+    status = status or STATUSES[error.reason]
     document = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,

@@ -12,6 +12,7 @@ import { choices, current, go, replace, takeToken } from "./view.js";
 const EVERY = 2000;
 const CALLS = 15;
 const LOG_ENTRIES = 50;
+const LOG_BYTES = 256 * 1024;
 const THEMES = ["auto", "light", "dark"];
 
 let timer = 0;
@@ -51,7 +52,7 @@ function read({ function: name, window, search, sort, offset, show }) {
   return Promise.all([
     get("overview", { function: name, window, search, sort, offset, limit: PAGE }),
     show === "logs"
-      ? get("logs", { function: name, limit: LOG_ENTRIES })
+      ? get("logs", { function: name, limit: LOG_ENTRIES, size: LOG_BYTES })
       : get("overview/calls", { function: name, window, show, limit: CALLS }),
     about ?? get("status"),
   ]);
