@@ -139,8 +139,8 @@ def test_an_idempotency_key_makes_one_call(server):
     assert send(target="flaky").headers["Location"] != first["location"]
 
 
-def test_the_backlog_is_bounded_leaves_room_for_direct_calls_and_can_be_cancelled(server):
-    accepted = [later(server, "two", b"time.sleep(60)") for _ in range(8)]
+def test_the_backlog_is_bounded_leaves_room_for_direct_calls_and_can_be_cancelled(server, gate):
+    accepted = [later(server, "two", gate.wait.encode()) for _ in range(8)]
     refused = later(server, "two", b"1")
     assert (refused.error, "Retry-After" in refused.headers) == ((429, "queue_full"), True)
     eventually(lambda: server.running("two"))
@@ -150,6 +150,7 @@ def test_the_backlog_is_bounded_leaves_room_for_direct_calls_and_can_be_cancelle
     for each in reversed(accepted):
         assert server.request(each.headers["Location"], method="DELETE").status == 200
     assert {status_of(server, each) for each in accepted} == {"cancelled"}
+    gate.open()
     assert ended(server, later(server, "two", b"'next'"))["result"]["body"] == "next"
 
 

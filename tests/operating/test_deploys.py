@@ -219,7 +219,7 @@ def test_a_stored_secret_reaches_its_function_and_is_never_given_back(serve):
     said += [server.cli("secret", "set", "db", "third-value"), server.cli("secret", "list")]
     assert [each.returncode for each in said] == [0, 0, 2, 0]
     assert server.ask("DELETE", "secrets/db").error == (409, "conflict")
-    assert server.ask("GET", "secrets/db").status == 400
+    assert server.ask("GET", "secrets/db").status == 405
     assert server.ask("PUT", "secrets/db", b" ").error == (400, "bad_request")
     assert "-value" not in server.log + "".join(each.out + each.err for each in said)
     stored = b"".join(file.read_bytes() for file in server.state.glob("secrets.db*"))

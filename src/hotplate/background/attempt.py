@@ -1,6 +1,8 @@
 """One attempt at a background call, and what follows from how it went."""
 
+import asyncio
 import contextlib
+import io
 import random
 import time
 from dataclasses import dataclass
@@ -8,8 +10,9 @@ from dataclasses import dataclass
 from hotplate.engine.call import Call
 from hotplate.engine.status import Status
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
+from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError, Fault, Reason
-from hotplate.model.invocation import Invocation
+from hotplate.model.invocation import BodyStream, Invocation
 from hotplate.model.units import format_size
 
 FIRST_DELAY = 1.0
@@ -41,30 +44,47 @@ def invocation_of(job: Job, request: JobRequest) -> Invocation:
     return Invocation(job.function, request.body, request.method, request.path, query, headers)
 
 
-async def outcome_of(call: Call, status: Status, largest: int) -> Outcome:
-    """`call` has just been submitted."""
+async def outcome_of(
+    call: Call, status: Status, largest: int, overdraft: asyncio.Lock | None = None
+) -> Outcome:
+    """`call` has just been submitted. A stream that outgrows its claim waits for `overdraft`."""
     was_refused = call.answer.done()
     try:
         reply = await call.result()
-        body = bytearray(reply.body)
+        body = reply.body
         if reply.stream:
             with contextlib.closing(reply.stream):
-                async for chunk in reply.stream:
-                    body += chunk
-                    if len(body) > largest:
-                        message = f"the reply is over the limit of {format_size(largest)}"
-                        raise CallError(Reason.HANDLER_ERROR, message)
+                body = await _collect(reply.stream, largest, call.invocation.claim, overdraft)
     except CallError as error:
         is_backing_off = was_refused and error.retry_after is not None
         is_crowded = error.reason is Reason.START_TIMEOUT and status.instances(call.record.function)
         counts = not (is_backing_off or is_crowded or error.reason in _NEVER_TRIED)
         return Outcome(error=error, counts=counts)
-    result = JobResult(reply.status, reply.headers, bytes(body))
+    result = JobResult(reply.status, reply.headers, body)
     if reply.status >= 500 or reply.status == 429:
         fits = len(body) + len(str(reply.headers)) <= LARGEST_FAILURE - 2 * _LONGEST_CAUSE
         failure = CallError(Reason.HANDLER_ERROR, f"it answered {reply.status}")
         return Outcome(result if fits else None, failure)
     return Outcome(result)
+
+
+async def _collect(
+    stream: BodyStream, largest: int, claim: Claim | None, overdraft: asyncio.Lock | None
+) -> bytes:
+    """One of a function's replies at a time goes past its share, or none might ever end."""
+    body = io.BytesIO()
+    async with contextlib.AsyncExitStack() as stack:
+        async for chunk in stream:
+            if body.tell() + len(chunk) > largest:
+                message = f"the reply is over the limit of {format_size(largest)}"
+                raise CallError(Reason.HANDLER_ERROR, message)
+            if claim and not claim.take(len(chunk)):
+                claim.charge(len(chunk))
+                if overdraft:
+                    await stack.enter_async_context(overdraft)
+                    overdraft = None
+            body.write(chunk)
+    return body.getvalue()
 
 
 def conclude(job: Job, outcome: Outcome, retries: int) -> None:

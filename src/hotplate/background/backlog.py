@@ -1,9 +1,11 @@
 """The background calls that are still to run or are dead letters, within the limits on them."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from hotplate.model.background import Job
+from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.units import GIB, format_size
 
@@ -16,7 +18,7 @@ class BackgroundSettings:
     backlog: int = 100_000
     """Calls per function."""
     backlog_size: int = GIB
-    """Of all their requests. Results may take as much again."""
+    """Of all their requests, shared fairly. Results may take as much again."""
     keep_results: float = 7 * 86400.0
 
 
@@ -25,14 +27,19 @@ class Backlog:
         self.jobs: dict[str, Job] = {}
         self._settings = settings
         self._counts: Counter[str] = Counter()
-        self._size = 0
+        self._sizes = Budget(settings.backlog_size, "background calls")
+
+    @property
+    def functions(self) -> Collection[str]:
+        return self._counts.keys()
 
     def refusal(self, job: Job) -> CallError | None:
         settings = self._settings
         if self._counts[job.function] >= settings.backlog:
             held = f"{job.function} has {settings.backlog:,}"
-        elif self._size + job.size > settings.backlog_size:
-            held = f"there is no room within {format_size(settings.backlog_size)} for more"
+        elif not self._fits(job):
+            size = format_size(settings.backlog_size)
+            held = f"there is no room within {job.function}'s share of {size} for more"
         else:
             return None
         message = f"{held} background calls and dead letters"
@@ -41,9 +48,15 @@ class Backlog:
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
         self._counts[job.function] += 1
-        self._size += job.size
+        self._sizes.charge(job.function, job.size)
 
     def remove(self, job: Job) -> None:
         del self.jobs[job.id]
         self._counts[job.function] -= 1
-        self._size -= job.size
+        if not self._counts[job.function]:
+            del self._counts[job.function]
+        self._sizes.release(job.function, job.size)
+
+    def _fits(self, job: Job) -> bool:
+        with Claim(self._sizes, job.function) as claim:
+            return self._sizes.used + job.size <= self._sizes.capacity and claim.take(job.size)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
 from hotplate.background.queue import BackgroundQueue
@@ -13,6 +13,7 @@ from hotplate.model.background import JobRequest
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function
 from hotplate.model.schedule import Schedule
+from hotplate.pacing import in_steps
 from hotplate.store.jobs import Idempotency, JobStore
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,14 @@ _LONGEST_SLEEP = 15.0
 class Clock:
     """Times that were missed, while it was stopped or the queue refused, make one call."""
 
-    def __init__(self, queue: BackgroundQueue, store: JobStore) -> None:
+    def __init__(
+        self,
+        queue: BackgroundQueue,
+        store: JobStore,
+        is_incomplete: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """While `is_incomplete`, a function that is not followed may only be missing for now."""
+        self._is_incomplete = is_incomplete
         self._queue = queue
         self._store = store
         self._wanted: dict[str, Schedule] = {}
@@ -40,6 +48,8 @@ class Clock:
         self._changed.set()
 
     async def run(self) -> None:
+        if self._due or self._wanted:  # it may be begun again, after a failure in planning
+            self._changed.set()
         while True:
             pause = _LONGEST_SLEEP
             try:
@@ -55,25 +65,27 @@ class Clock:
 
     async def _plan(self) -> None:
         wanted, fired = self._wanted, await self._store.last_fired()
-        await asyncio.gather(*map(self._store.forget_schedule, fired.keys() - wanted.keys()))
+        if not self._is_incomplete():
+            await asyncio.gather(*map(self._store.forget_schedule, fired.keys() - wanted.keys()))
         now = time.time()
         new = [name for name in wanted if fired.get(name, ("",))[0] != str(wanted[name])]
         await asyncio.gather(
             *(self._store.note_fired(name, str(wanted[name]), now) for name in new)
         )
         since = {name: last for name, (_, last) in fired.items()} | dict.fromkeys(new, now)
-        self._due = {name: (each, each.after(since[name])) for name, each in wanted.items()}
+        self._due = {
+            name: (each, each.after(since[name])) async for name, each in in_steps(wanted.items())
+        }
 
     async def _fire_what_is_due(self) -> float:
         """Returns how long to sleep."""
         now = time.time()
-        await asyncio.gather(
-            *(
-                self._fire(name, schedule, max(schedule.latest(now) or due, due))
-                for name, (schedule, due) in self._due.items()
-                if due is not None and due <= now
-            )
-        )
+        moments = [
+            (name, schedule, max(schedule.latest(now) or due, due))
+            async for name, (schedule, due) in in_steps(self._due.items())
+            if due is not None and due <= now
+        ]
+        await asyncio.gather(*(self._fire(*each) for each in moments))
         ahead = (due - time.time() for _, due in self._due.values() if due and due > now)
         return min((_LONGEST_SLEEP, *ahead))
 

@@ -5,16 +5,16 @@ What is said of a job has been on the disk first, except that it is running.
 
 import asyncio
 import contextlib
-import heapq
 import itertools
 import logging
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from copy import copy
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from hotplate.background import listing
 from hotplate.background.attempt import (
     LARGEST_FAILURE,
     Outcome,
@@ -23,13 +23,16 @@ from hotplate.background.attempt import (
     outcome_of,
 )
 from hotplate.background.backlog import BackgroundSettings, Backlog
+from hotplate.background.endings import Endings
 from hotplate.background.turns import Turns
 from hotplate.engine.call import Call
 from hotplate.engine.core import Engine
-from hotplate.engine.tasks import Tasks, finish
+from hotplate.engine.tasks import Tasks, finish, within
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
+from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
+from hotplate.store.failures import StoreError
 from hotplate.store.jobs import Idempotency, JobStore
 
 log = logging.getLogger(__name__)
@@ -37,21 +40,41 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _TRIM_EVERY = 10.0
+_TRIM_SHARE = 16
+"""Results are also trimmed whenever this part of the backlog's size has been written."""
 _DISK_RETRY = 1.0
+_MEMORY_RETRY = 0.25
+_LOST_REQUEST = "its request is missing from background.db, or damaged; send the call again"
 
 
 class BackgroundQueue:
     """Its methods raise `CallError`."""
 
     def __init__(
-        self, engine: Engine, store: JobStore, settings: BackgroundSettings, limits: Limits
+        self,
+        engine: Engine,
+        store: JobStore,
+        settings: BackgroundSettings,
+        limits: Limits,
+        bodies: Budget | None = None,
+        endings: Endings | None = None,
     ) -> None:
+        """`bodies` counts the requests and results in memory. `endings` observes the engine."""
+        self._bodies = bodies or Budget(limits.buffered_size, "requests and replies")
+        self._endings = endings
         self._engine = engine
         self._store = store
         self._settings = settings
         self._limits = limits
         self._backlog = Backlog(settings)
-        self._turns = Turns(engine.function, settings.concurrency, engine.status.memory_budget)
+        self._turns = Turns(
+            engine.function, settings.concurrency, engine.status.memory_budget, self._claim_memory
+        )
+        self._claims: dict[str, Claim] = {}
+        self._short_of_memory: set[str] = set()
+        self._overdrafts: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._untrimmed = 0
+        self._trim_now = asyncio.Event()
         self._numbers = itertools.count(time.time_ns())
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._calls: dict[str, Call] = {}
@@ -67,7 +90,7 @@ class BackgroundQueue:
             self._backlog.add(job)
             if job.is_pending:
                 self._line_up(job)
-        self._upkeep.spawn(self._trim(), "trim results")
+        self._upkeep.keep(self._trim, "trim results")
 
     def stop_beginning(self) -> None:
         """What has not begun waits on the disk for the next server."""
@@ -85,8 +108,9 @@ class BackgroundQueue:
 
     def functions_changed(self) -> None:
         """Those of a function that is gone become dead letters now, and not when they fall due."""
-        for job in [self._backlog.jobs[job_id] for job_id in self._timers]:
-            if self._engine.function(job.function) is None:
+        gone = {name for name in self._backlog.functions if self._engine.function(name) is None}
+        for job in [self._backlog.jobs[job_id] for job_id in self._timers] if gone else ():
+            if job.function in gone:
                 self._timers[job.id].cancel()
                 self._fall_due(job)
 
@@ -120,17 +144,36 @@ class BackgroundQueue:
     async def result(self, job: Job) -> JobResult | None:
         return None if job.is_pending else await self._on_disk(self._store.result(job.id))
 
+    async def result_head(self, job: Job) -> tuple[JobResult, int] | None:
+        """See `JobStore.result_head`."""
+        return None if job.is_pending else await self._on_disk(self._store.result_head(job.id))
+
+    def claim_for_reading(self, function: str) -> Claim:
+        """Under a name apart, so that calls that are running leave room for their readers."""
+        return Claim(self._bodies, f"the reading of {function}'s results")
+
+    def need(self, claim: Claim, size: int) -> None:
+        """For what is stored, which has to be readable even if it is larger than the budget."""
+        claim.need(min(size, self._bodies.capacity // 2))
+        claim.charge(size - claim.size)
+
     async def jobs(self, function: str | None, status: JobStatus | None, limit: int) -> list[Job]:
         """The latest to have been accepted."""
-        finished = []
-        if status in (None, JobStatus.SUCCEEDED, JobStatus.CANCELLED):
-            finished = await self._on_disk(self._store.finished(function, status, limit))
-        found = {job.id: job for job in finished} | {
-            job.id: job
-            for job in self._backlog.jobs.values()
-            if function in (None, job.function) and status in (None, job.status)
-        }
-        return heapq.nlargest(limit, found.values(), lambda job: job.id)
+        return [job async for page in self.pages_of_jobs(function, status, limit) for job in page]
+
+    def pages_of_jobs(
+        self, function: str | None, status: JobStatus | None, limit: int
+    ) -> AsyncGenerator[list[Job], None]:
+        def matches(job: Job) -> bool:
+            return function in (None, job.function) and status in (None, job.status)
+
+        async def read(count: int, before: str | None) -> list[Job]:
+            if status not in (None, JobStatus.SUCCEEDED, JobStatus.CANCELLED):
+                return []
+            return await self._on_disk(self._store.finished(function, status, count, before))
+
+        unfinished = listing.from_memory(list(self._backlog.jobs.values()), matches)
+        return listing.merged(unfinished, listing.from_disk(read, limit), limit)
 
     async def cancel(self, job_id: str) -> Job:
         """It also discards a dead letter. Cancelling twice does no harm."""
@@ -184,6 +227,9 @@ class BackgroundQueue:
     async def _save(self, job: Job, result: JobResult | None = None) -> None:
         """`job` is a changed copy, which takes the place of the one in the backlog."""
         await self._store.save(job, result)
+        self._untrimmed += len(result.body) if result else 0
+        if self._untrimmed > self._settings.backlog_size // _TRIM_SHARE:
+            self._trim_now.set()
         self._turns.remove(job)
         if timer := self._timers.pop(job.id, None):
             timer.cancel()
@@ -207,6 +253,23 @@ class BackgroundQueue:
         self._turns.release(function)
         self._begin_attempts()
 
+    def _claim_memory(self, job: Job) -> bool:
+        # Under a name apart, so that the function's direct calls keep their share.
+        claim = Claim(self._bodies, f"{job.function} in the background")
+        with contextlib.suppress(CallError):
+            self.need(claim, job.size)
+            self._claims[job.id] = claim
+            return True
+        if not self._short_of_memory:
+            asyncio.get_running_loop().call_later(_MEMORY_RETRY, self._look_for_memory)
+        self._short_of_memory.add(job.function)
+        return False
+
+    def _look_for_memory(self) -> None:
+        while self._short_of_memory:
+            self._turns.wake(self._short_of_memory.pop())
+        self._begin_attempts()
+
     def _begin_attempts(self) -> None:
         while self._is_open and (job := self._turns.take()):
             job.status = JobStatus.RUNNING
@@ -215,29 +278,49 @@ class BackgroundQueue:
     async def _attempt(self, job: Job) -> None:
         after = copy(job)
         try:
-            request = await self._patiently(lambda: self._store.request(job.id))
-            if request is None or job.id not in self._backlog.jobs:
-                return
-            outcome, retries = await self._run(after, request)
-            conclude(after, outcome, retries)
-            if not outcome.counts and self._turns.hold(job.function):
-                loop = asyncio.get_running_loop()
-                loop.call_later(after.due - time.time(), self._release, job.function)
-            # The turn is held meanwhile, or on a full disk results would pile up in memory.
-            await self._patiently(lambda: self._record(after, outcome))
+            with self._claims.pop(job.id) as claim:
+                await self._run_and_record(after, claim)
+                if self._endings:
+                    await self._endings.until_ended(after.call)
         finally:
             self._turns.done(job)
             if after.status is JobStatus.QUEUED and self._backlog.jobs.get(job.id) is after:
                 self._line_up(after)
             self._begin_attempts()
 
-    async def _run(self, job: Job, request: JobRequest) -> tuple[Outcome, int]:
+    async def _run_and_record(self, job: Job, claim: Claim) -> None:
+        try:
+            request = await self._patiently(lambda: self._store.request(job.id))
+            if job.id not in self._backlog.jobs:
+                return
+            outcome, retries = await self._run(job, request, claim)
+        except Exception:
+            # Or it would be said to be running until the next start.
+            log.exception("an attempt at %s failed", job.id)
+            message = "the server failed to make the call; its log says why"
+            outcome, retries = Outcome(error=CallError(Reason.START_FAILED, message)), 0
+        conclude(job, outcome, retries)
+        if not outcome.counts and self._turns.hold(job.function):
+            loop = asyncio.get_running_loop()
+            loop.call_later(job.due - time.time(), self._release, job.function)
+        # The turn is held meanwhile, or on a full disk results would pile up in memory.
+        await self._patiently(lambda: self._record(job, outcome))
+
+    async def _run(self, job: Job, request: JobRequest | None, claim: Claim) -> tuple[Outcome, int]:
+        if request is None:
+            return Outcome(error=CallError(Reason.NOT_STORED, _LOST_REQUEST)), 0
         if (function := self._engine.function(job.function)) is None:
             return Outcome(error=CallError(Reason.NOT_FOUND, "its function is gone")), 0
-        call = self._calls[job.id] = self._engine.submit(invocation_of(job, request))
+        invocation = invocation_of(job, request)
+        invocation.claim = claim
+        call = self._calls[job.id] = self._engine.submit(invocation)
         job.call = call.id
+        if self._endings:
+            self._endings.watch(call)
+        overdraft = self._overdrafts.setdefault(job.function, asyncio.Lock())
         try:
-            outcome = await outcome_of(call, self._engine.status, self._limits.reply_size)
+            largest = self._limits.reply_size
+            outcome = await outcome_of(call, self._engine.status, largest, overdraft)
         finally:
             del self._calls[job.id]
         return outcome, function.retries
@@ -256,7 +339,8 @@ class BackgroundQueue:
             if not self._disk_is_failing:
                 log.error("background calls cannot be stored: %s", error)
             self._disk_is_failing = True
-            message = f"background calls cannot be stored just now: {error}"
+            cause = error.public if isinstance(error, StoreError) else error
+            message = f"background calls cannot be stored just now: {cause}"
             raise CallError(Reason.NOT_STORED, message, retry_after=_TRIM_EVERY) from None
 
     async def _patiently(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -269,7 +353,9 @@ class BackgroundQueue:
         settings = self._settings
         while True:
             self._disk_is_failing = False  # so that it is said again, but not for every call
+            self._untrimmed = 0
+            self._trim_now.clear()
             with contextlib.suppress(CallError):
                 before = time.time() - settings.keep_results
                 await self._on_disk(self._store.trim(before, 2 * settings.backlog_size))
-            await asyncio.sleep(min(_TRIM_EVERY, settings.keep_results))
+            await within(min(_TRIM_EVERY, settings.keep_results), self._trim_now.wait())

@@ -11,8 +11,14 @@ class Turns:
     """Functions take turns, and each one's calls begin in the order in which they fell due."""
 
     def __init__(
-        self, function: Callable[[str], Function | None], most: int, memory_budget: int | None
+        self,
+        function: Callable[[str], Function | None],
+        most: int,
+        memory_budget: int | None,
+        admit: Callable[[Job], bool] = lambda _: True,
     ) -> None:
+        """`admit` has the last word. A function that it refuses is passed over until `wake`."""
+        self._admit = admit
         self._function = function
         self._most = most
         self._memory_left = memory_budget // 2 if memory_budget else float("inf")
@@ -41,6 +47,9 @@ class Turns:
 
     def release(self, name: str) -> None:
         self._held.discard(name)
+        self.wake(name)
+
+    def wake(self, name: str) -> None:
         if name in self._due:
             self._next.setdefault(name)
 
@@ -57,6 +66,9 @@ class Turns:
             if memory > self._memory_left and self._memory:
                 return None
             job = next(iter(self._due[name].values()))
+            if not self._admit(job):
+                del self._next[name]
+                continue
             self._next.move_to_end(name)
             self.remove(job)
             self._running[name] += 1
@@ -70,8 +82,7 @@ class Turns:
         self._running[job.function] -= 1
         if not self._running[job.function]:
             del self._running[job.function]
-        if job.function in self._due:
-            self._next.setdefault(job.function)
+        self.wake(job.function)
 
 
 def _share(function: Function) -> int:

@@ -1,14 +1,17 @@
 """Tells when files change."""
 
+import asyncio
 import logging
 import os
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 
 from hotplate.engine.tasks import Tasks
 
 _QUIET_MILLISECONDS = 15
 _LONGEST_BURST_MILLISECONDS = 1000
+_WATCHING_WITHIN = 0.5
 
 
 class FileWatch:
@@ -17,6 +20,7 @@ class FileWatch:
         self._on_change = on_change
         self._watched: tuple[set[Path], set[Path]] = set(), set()
         self._tasks = Tasks()
+        self._has_failed = False
 
     async def follow(self, paths: Collection[Path], folders: Collection[Path] = ()) -> None:
         """Files and whole trees, and folders without what lies deeper, in place of any before."""
@@ -25,7 +29,7 @@ class FileWatch:
             self._watched = wanted
             await self._tasks.cancel()
             for each, recursive in zip(wanted, (True, False), strict=True):
-                self._tasks.spawn(self._watch(each, recursive=recursive), "watch files")
+                self._tasks.keep(partial(self._watch, each, recursive=recursive), "watch files")
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -48,12 +52,19 @@ class FileWatch:
         folders = {path if path.is_dir() or not recursive else path.parent for path in paths}
         if not (folders := set(filter(Path.is_dir, folders))):
             return
-        async for _ in watchfiles.awatch(
-            *folders,
-            watch_filter=matters,
-            step=_QUIET_MILLISECONDS,
-            debounce=_LONGEST_BURST_MILLISECONDS,
-            recursive=recursive,
-            ignore_permission_denied=True,
-        ):
-            self._on_change()
+        if self._has_failed:  # and may have missed a change
+            self._has_failed = False
+            asyncio.get_running_loop().call_later(_WATCHING_WITHIN, self._on_change)
+        try:
+            async for _ in watchfiles.awatch(
+                *folders,
+                watch_filter=matters,
+                step=_QUIET_MILLISECONDS,
+                debounce=_LONGEST_BURST_MILLISECONDS,
+                recursive=recursive,
+                ignore_permission_denied=True,
+            ):
+                self._on_change()
+        except Exception:
+            self._has_failed = True
+            raise

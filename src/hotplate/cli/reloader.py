@@ -54,8 +54,12 @@ class Reloader:
                 except Exception:
                     log.exception("not reloaded")
         finally:
-            if self._files:
-                await self._files.close()
+            await self.close()
+
+    async def close(self) -> None:
+        """For a start that is interrupted before `run`."""
+        if self._files:
+            await self._files.close()
 
     async def _reload(self) -> None:
         began = time.monotonic()

@@ -1,5 +1,6 @@
 """`hotplate serve`: a project and the deployed functions, behind the native front."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Sequence
@@ -7,9 +8,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.background.backlog import BackgroundSettings
 from hotplate.background.clock import Clock
+from hotplate.background.endings import Endings
 from hotplate.background.queue import BackgroundQueue
 from hotplate.cli import wiring
 from hotplate.cli.banner import banner, describe_functions, describe_isolation
@@ -79,14 +82,17 @@ class Server(Service):
     _queue: BackgroundQueue
     _clock: Clock
     _lineup: Lineup
+    _deployer: Deployer
     _keys: ApiKeys
+    _held_sets: contextlib.ExitStack
     _statefulness: Statefulness
 
     def __init__(self, settings: ServeSettings, own: NativeSettings) -> None:
         super().__init__(settings)
         self._own = own
         self._progress = Progress()
-        self._warned: set[str] = set()
+        self._endings = Endings()
+        self._warned: dict[str, set[str]] = {}
 
     def _take_ports(self) -> None:
         Layout.of(self._settings.run.path)  # so that a mistyped path leaves no state folder behind
@@ -98,7 +104,10 @@ class Server(Service):
         project = await finish_in_thread(self._load)
         secrets = await enter(SecretStore(state.secrets))
         folders = wiring.Folders(state, state, project.private if self._own.has_project else ())
-        running = wiring.running_engine(settings.run, folders, [*self._observers, self._progress])
+        observers = [*self._observers, self._progress, self._endings]
+        # Outside the engine, which prunes sets until it has closed.
+        self._held_sets = self._stack.enter_context(contextlib.ExitStack())
+        running = wiring.running_engine(settings.run, folders, observers)
         self._engine, backend = await enter(running)
         self._engines.append(self._engine)
         replicas = backend.replicas if isinstance(backend, Replicated) else lambda: 0
@@ -110,7 +119,7 @@ class Server(Service):
         }
         await self._warm_up()
         await self._queue.open()
-        self._tasks.spawn(self._clock.run(), "schedules")
+        self._tasks.keep(self._clock.run, "schedules")
         await self._port.serve(self._front.handle, settings.run.limits.stall_timeout)
         about = {"isolation": backend.protections}
         await self._serve_admin(self._front.call, self._port.url, about, endpoints)
@@ -121,12 +130,14 @@ class Server(Service):
     async def _make_front(self, secrets: SecretStore) -> Endpoints:
         limits = self._settings.run.limits
         jobs = await self._stack.enter_async_context(JobStore(self._state.background))
-        self._queue = BackgroundQueue(self._engine, jobs, self._own.background, limits)
+        self._queue = BackgroundQueue(
+            self._engine, jobs, self._own.background, limits, self._bodies, self._endings
+        )
         self._stack.push_async_callback(self._queue.close)
-        self._clock = Clock(self._queue, jobs)
+        self._clock = Clock(self._queue, jobs, lambda: bool(self._deployer.incomplete_since))
         background = BackgroundFront(self._queue, self._state.key(), self._statefulness.need)
         self._keys = ApiKeys(secrets, self._own.api_keys)
-        self._front = NativeFront(self._engine, limits, self._keys, background)
+        self._front = NativeFront(self._engine, limits, self._keys, background, self._bodies)
         return BackgroundApi(self._queue, background).endpoints
 
     async def _host(self, project: Project, backend: Provider, secrets: SecretStore) -> Endpoints:
@@ -145,19 +156,27 @@ class Server(Service):
             partial(wiring.load, settings.run, state),
             self._progress,
             self._statefulness,
+            self._hold_sets,
         )
-        self._lineup = lineup
+        self._lineup, self._deployer = lineup, deployer
         self._stack.push_async_callback(lineup.close)
         self._stack.push_async_callback(self._tasks.cancel)
         reloader = Reloader(self._load, lineup, deployer, self._reload)
+        self._stack.push_async_callback(reloader.close)
         await reloader.begin(project, wiring.private_paths(state) if settings.watch else None)
-        self._tasks.spawn(reloader.run(), "reload")
-        self._tasks.spawn(lineup.follow_tags(settings.run.containers.image_refresh), "follow tags")
+        self._tasks.keep(reloader.run, "reload")
+        refresh = settings.run.containers.image_refresh
+        self._tasks.keep(partial(lineup.follow_tags, refresh), "follow tags")
         deploys = DeployApi(
             deployer, self._engine, self._statefulness, settings.run.limits, settings.drain_timeout
         )
         stored = SecretApi(secrets, lineup, self._engine, self._statefulness)
         return {**deploys.endpoints, **stored.endpoints}
+
+    def _hold_sets(self, built_before: float) -> None:
+        """The packages of functions that are missing may no longer be there to install again."""
+        sets = DependencySets(self._state.dependency_sets)
+        self._held_sets.enter_context(sets.holding_all(built_before))
 
     def _load(self) -> Project:
         if self._own.has_project:
@@ -197,9 +216,9 @@ class Server(Service):
         )
 
     def _warn(self, warning: str, names: list[str]) -> None:
-        """Once for each function."""
-        if names := [name for name in names if f"{name} {warning}" not in self._warned]:
-            self._warned.update(f"{name} {warning}" for name in names)
+        """Once for each function, while it applies."""
+        warned, self._warned[warning] = self._warned.get(warning, set()), set(names)
+        if names := [name for name in names if name not in warned]:
             more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             log.warning("%s: %s%s", warning, ", ".join(names[:_MOST_NAMED]), more)
 

@@ -7,6 +7,7 @@ from hotplate.fronts.native.background import BackgroundFront
 from hotplate.model.background import JobStatus
 from hotplate.model.errors import CallError, Reason
 from hotplate.web.endpoints import MOST_ROWS, Endpoints, number
+from hotplate.web.rows import Rows
 
 
 class BackgroundApi:
@@ -26,8 +27,8 @@ class BackgroundApi:
         except ValueError:
             raise CallError(Reason.BAD_REQUEST, f"status is {' or '.join(JobStatus)}") from None
         limit = number(request, "limit", MOST_ROWS, 20)
-        jobs = await self._queue.jobs(request.query.get("function"), status, limit)
-        return list(map(self._front.describe, jobs))
+        pages = self._queue.pages_of_jobs(request.query.get("function"), status, limit)
+        return Rows(list(map(self._front.describe, page)) async for page in pages)
 
     async def _one(self, _: web.BaseRequest, job_id: str) -> object:
         return await self._front.describe_fully(await self._queue.job(job_id))

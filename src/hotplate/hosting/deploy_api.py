@@ -14,14 +14,21 @@ from hotplate.engine.core import Engine
 from hotplate.engine.tasks import within
 from hotplate.hosting.deployer import Deployer, Say
 from hotplate.hosting.statefulness import Statefulness
+from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
+from hotplate.model.units import MIB
 from hotplate.store.deploys import Version
+from hotplate.store.failures import with_remedy
 from hotplate.web.bodies import stream_body
 from hotplate.web.endpoints import Endpoints
+from hotplate.web.rows import Rows, in_pages
 
 _HEARTBEAT = 10.0
 """A proxy would take a quiet build for a dead connection."""
+_UNREAD_OUTPUT = 4 * MIB
+_EVENT_OVERHEAD = 300
+_LEFT_OUT = "some output is left out here, as it was read too slowly; `hotplate logs` has it"
 
 
 class DeployApi:
@@ -46,7 +53,8 @@ class DeployApi:
         }
 
     async def _list(self, request: web.BaseRequest) -> object:
-        return list(map(_describe, await self._deployer.versions(request.query.get("function"))))
+        versions = await self._deployer.versions(request.query.get("function"))
+        return Rows(in_pages(map(_describe, versions)))
 
     async def _deploy(self, request: web.BaseRequest) -> object:
         self._need_state("deploys")
@@ -61,9 +69,11 @@ class DeployApi:
                     request, lambda say: self._deployer.deploy(received, entry, say)
                 )
         except OSError as error:
-            raise CallError(
-                Reason.NOT_STORED, f"cannot keep the upload: {error.strerror}"
-            ) from None
+            raise self._not_kept(error) from None
+
+    def _not_kept(self, error: OSError) -> CallError:
+        message = f"cannot keep the upload in {self._deployer.uploads.folder}: {with_remedy(error)}"
+        return CallError(Reason.NOT_STORED, message)
 
     async def _roll_back(self, request: web.BaseRequest, name: str) -> object:
         self._need_state("deploys")
@@ -83,15 +93,29 @@ async def _narrated(
 ) -> web.StreamResponse:
     """A line of JSON for each piece of output, and a last one for how it ended."""
     events: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
+    unread, is_leaving_out = Budget(_UNREAD_OUTPUT, "unread output"), False
+
+    def say(text: str) -> None:
+        nonlocal is_leaving_out
+        fitted = unread.take("", len(text) + _EVENT_OVERHEAD, part=unread.used)
+        if fitted:
+            events.put_nowait({"output": text})
+        elif not is_leaving_out:
+            unread.charge("", len(_LEFT_OUT) + _EVENT_OVERHEAD)
+            events.put_nowait({"output": _LEFT_OUT})
+        is_leaving_out = not fitted
 
     async def carry_out() -> None:
         try:
-            versions = await change(lambda text: events.put_nowait({"output": text}))
+            versions = await change(say)
             events.put_nowait({"deployed": list(map(_describe, versions))})
         except CallError as error:
             events.put_nowait(_failure(error))
-        except (sqlite3.Error, OSError) as error:
+        except sqlite3.Error as error:
             events.put_nowait(_failure(CallError(Reason.NOT_STORED, f"cannot store it: {error}")))
+        except OSError as error:
+            message = f"cannot store it in {error.filename or 'uploads/'}: {with_remedy(error)}"
+            events.put_nowait(_failure(CallError(Reason.NOT_STORED, message)))
 
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
     async with asyncio.TaskGroup() as group:
@@ -103,6 +127,8 @@ async def _narrated(
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_HEARTBEAT):
                         event = await events.get()
+                if "output" in event:
+                    unread.release("", len(event["output"]) + _EVENT_OVERHEAD)
                 await response.write(msgspec.json.encode(event) + b"\n")
         except ConnectionError:
             work.cancel()

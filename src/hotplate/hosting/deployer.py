@@ -1,6 +1,7 @@
 """Deploying, rolling back and deleting. Each is on the disk before any caller sees it."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -19,6 +20,7 @@ from hotplate.model.function import Auth, Environment, Function, Handler
 from hotplate.project.load import Project
 from hotplate.project.parcel import check_portable
 from hotplate.store.deploys import DeployStore, Upload, Version
+from hotplate.store.failures import with_remedy
 
 log = logging.getLogger(__name__)
 
@@ -36,18 +38,26 @@ class Deployer:
         load: Callable[[Path], Project],
         progress: Progress,
         statefulness: Statefulness,
+        on_incomplete: Callable[[float], None] = lambda _: None,
     ) -> None:
+        """`on_incomplete` hears of `incomplete_since` before any function is served."""
+        self._on_incomplete = on_incomplete
         self.uploads = uploads
+        self.incomplete_since: float | None = None
+        """When it was found that deployed functions may be missing, or cannot be read."""
         self._lineup = lineup
         self._store = store
         self._load = load
         self._progress = progress
         self._statefulness = statefulness
+        self._dropped: set[str] = set()
+        """Uploads whose last versions have gone, until they are removed."""
 
     async def restore(self, *, at_start: bool = False) -> None:
         """Reads every deployed function again, with the secrets that it names."""
         if at_start:
             await self._prune(partials=True)
+            await self._find_unlisted()
         by_upload: dict[Upload, list[str]] = {}
         for version in await self._store.versions():
             if version.is_current:
@@ -58,9 +68,11 @@ class Deployer:
             for function in await finish_in_thread(self._read_or_mark, upload, names)
         ]
         self._lineup.deployed = {function.name: function for function in functions}
+        if at_start and self.incomplete_since:
+            self._on_incomplete(self.incomplete_since)
 
     async def versions(self, name: str | None = None) -> list[Version]:
-        versions = [each for each in await self._store.versions() if name in (None, each.function)]
+        versions = await self._store.versions(name)
         if name and not versions:
             if name in self._lineup.own:
                 message = f"{name} was not deployed: it comes from the folder that is being served"
@@ -74,12 +86,12 @@ class Deployer:
         self._announce_a_wait(say)
         async with self._lineup.turn:
             try:
-                upload = Upload(await finish_in_thread(self.uploads.keep, received), entry)
+                upload = Upload(await finish_in_thread(self.uploads.stage, received), entry)
                 project = await finish_in_thread(self._read, upload)
                 for warning in project.warnings:
                     say(f"warning: {warning}")
                 number = _numbering(await self._store.versions(), upload)
-                return await self._make_current(project.functions, number, say)
+                return await self._make_current(project.functions, number, say, upload)
             finally:
                 await finish(self._prune())
 
@@ -106,20 +118,26 @@ class Deployer:
             await finish(self._delete(name, patience))
 
     async def _delete(self, name: str, patience: float) -> None:
-        await self._store.delete(name)
+        self._dropped |= await self._store.delete(name)
         log.info("%s is deleted", name)
         await self._lineup.withdraw(name, patience)
         await self._prune()
 
     async def _make_current(
-        self, functions: Sequence[Function], version_of: Callable[[Function], Version], say: Say
+        self,
+        functions: Sequence[Function],
+        version_of: Callable[[Function], Version],
+        say: Say,
+        staged: Upload | None = None,
     ) -> list[Version]:
         versions: list[Version] = []
 
         async def commit(fitted: list[Function]) -> None:
             self._statefulness.need("deploys")  # another server may have come since it began
             versions.extend(map(version_of, fitted))
-            await self._store.make_current(versions)
+            if staged:
+                await finish_in_thread(self.uploads.commit, staged.digest)
+            self._dropped |= await self._store.make_current(versions)
             for each in versions:
                 log.info("%s is deployed: version %d", each.function, each.number)
 
@@ -144,7 +162,9 @@ class Deployer:
         except ValueError as error:
             raise CallError(Reason.LOAD_FAILED, f"the upload cannot be unpacked: {error}") from None
         except OSError as error:
-            message = f"the upload cannot be unpacked: {error.strerror}"
+            is_gone = isinstance(error, FileNotFoundError)
+            cause = "it is missing; deploy it again" if is_gone else with_remedy(error)
+            message = f"the upload uploads/{upload.digest}.zip cannot be unpacked: {cause}"
             raise CallError(Reason.NOT_STORED, message) from None
         try:
             project = self._load(folder / upload.entry)
@@ -160,7 +180,12 @@ class Deployer:
             read = {function.name: function for function in self._read(upload).functions}
             defect = CallError(Reason.LOAD_FAILED, "its upload no longer holds it")
         except CallError as error:
-            log.error("cannot read %s: %s; SIGHUP tries again", ", ".join(names), error.message)
+            log.error(
+                "cannot read %s from %s.zip: %s; SIGHUP tries again. If that file is lost or "
+                "damaged, put a backup of it back, or deploy again",
+                *(", ".join(names), self.uploads.folder / upload.digest, error.message),
+            )
+            self.incomplete_since = time.time()
             read, defect = dict(self._lineup.deployed), error
         return [
             read.get(name)
@@ -168,11 +193,30 @@ class Deployer:
             for name in names
         ]
 
+    async def _find_unlisted(self) -> None:
+        listed: dict[str, float] = {}
+        for each in await self._store.versions():
+            listed[each.upload.digest] = min(each.time, listed.get(each.upload.digest, math.inf))
+        unlisted = await finish_in_thread(self.uploads.mark_unlisted, listed)
+        self.incomplete_since = max(unlisted.values(), default=None)
+        if count := len(unlisted.keys() - listed.keys()):
+            log.warning(
+                "%s does not list %d of the uploads in %s, so they are kept but not served. If it "
+                "was lost or replaced, stop the server and put a backup of it back. Otherwise "
+                "delete each .unlisted file there, with the zip and the folder of the same name",
+                *(self._store.path, count, self.uploads.folder),
+            )
+
     async def _prune(self, *, partials: bool = False) -> None:
         versions = await self._store.versions()
         kept = {each.upload.digest for each in versions}
         serving = {each.upload.digest for each in versions if each.is_current}
-        await finish_in_thread(partial(self.uploads.prune, kept, serving, partials=partials))
+        dropped, self._dropped = self._dropped - kept, set()
+        try:
+            await finish_in_thread(self.uploads.remove, dropped)
+            await finish_in_thread(partial(self.uploads.prune, kept, serving, partials=partials))
+        except OSError as error:  # the change before this has been made, and has not failed
+            log.warning("cannot remove %s: %s", error.filename, with_remedy(error))
 
 
 def _numbering(known: list[Version], upload: Upload) -> Callable[[Function], Version]:

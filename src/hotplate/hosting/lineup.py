@@ -107,7 +107,7 @@ class Lineup:
         finally:
             self._on_change(self._engine.functions())
             # It finishes what was interrupted, and clears away pools and snapshots that are spare.
-            self._rollouts.spawn(self._roll_out(None), "roll out")
+            self._begin_rollout(None)
 
     async def withdraw(self, name: str, patience: float) -> None:
         """A deployed function. The caller has the `turn`."""
@@ -123,7 +123,7 @@ class Lineup:
                 await self._engine.withdraw(name, patience)
         finally:
             self._on_change(self._engine.functions())
-            self._rollouts.spawn(self._roll_out(None), "roll out")
+            self._begin_rollout(None)
 
     def _check_routes(self, functions: Sequence[Function]) -> None:
         names = {function.name for function in functions}
@@ -141,7 +141,10 @@ class Lineup:
     async def _adopt(self, functions: list[Function], began: float) -> None:
         self._wanted = functions, self.environments
         await self._rollouts.cancel()
-        self._rollouts.spawn(self._roll_out(began), "roll out")
+        self._begin_rollout(began)
+
+    def _begin_rollout(self, began: float | None) -> None:
+        self._rollouts.keep(lambda: self._roll_out(began), "roll out")
 
     async def _roll_out(self, began: float | None) -> None:
         """With no time, it is no news."""

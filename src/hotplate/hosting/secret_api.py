@@ -41,7 +41,8 @@ class SecretApi:
         }
 
     async def _secrets(self, _: web.BaseRequest) -> object:
-        return list(map(self._describe, self._store.values))
+        users = self._users_by_secret()
+        return [self._describe(name, users) for name in self._store.values]
 
     async def _set_secret(self, request: web.BaseRequest, name: str) -> object:
         self._need_state("stored secrets")
@@ -52,8 +53,9 @@ class SecretApi:
             raise CallError(Reason.BAD_REQUEST, f"the secret {error}") from None
         await finish(self._set(name, value))
         await within(_ROLLOUT_PATIENCE, self._lineup.settled())
-        behind = [each for each in self._users(name) if not self._has(each, name, value)]
-        return self._describe(name) | {"behind": behind}
+        users = self._users_by_secret()
+        behind = [each for each in users.get(name, ()) if not self._has(each, name, value)]
+        return self._describe(name, users) | {"behind": behind}
 
     async def _set(self, name: str, value: str) -> None:
         async with self._lineup.turn:
@@ -64,9 +66,9 @@ class SecretApi:
         async with self._lineup.turn:
             if name not in self._store.values:
                 raise CallError(Reason.NOT_FOUND, f"there is no secret named {name!r}")
-            if users := self._users(name):
+            if users := self._users_by_secret().get(name):
                 raise CallError(Reason.CONFLICT, f"{name} is in use by {', '.join(users)}")
-            described = self._describe(name)
+            described = self._describe(name, {})
             await finish(self._store.delete(name))
         return described
 
@@ -92,16 +94,19 @@ class SecretApi:
                 return key
         raise CallError(Reason.NOT_FOUND, f"there is no key named {name!r}")
 
-    def _describe(self, name: str) -> dict[str, object]:
+    def _describe(self, name: str, users: dict[str, list[str]]) -> dict[str, object]:
         return {
             "name": name,
             "time": self._store.times.get(name, 0),
-            "functions": self._users(name),
+            "functions": users.get(name, []),
         }
 
-    def _users(self, name: str) -> list[str]:
-        functions = self._lineup.as_read.values()
-        return [each.name for each in functions if name in each.stored_secrets.values()]
+    def _users_by_secret(self) -> dict[str, list[str]]:
+        users: dict[str, list[str]] = {}
+        for function in self._lineup.as_read.values():
+            for name in set(function.stored_secrets.values()):
+                users.setdefault(name, []).append(function.name)
+        return users
 
     def _has(self, function: str, name: str, value: str) -> bool:
         serving = self._engine.function(function)

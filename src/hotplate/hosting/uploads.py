@@ -1,13 +1,16 @@
 """Folders that were deployed. Each is kept as the zip that it came in, and unpacked for reading.
 
-Every method blocks.
+A zip is removed only when `deploys.db` has just dropped its last version. One that the database
+merely does not list may be a backup's, so it is marked as unlisted, and stays. Every method blocks.
 """
 
 import contextlib
 import hashlib
+import math
 import os
 import tempfile
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -15,49 +18,111 @@ from hotplate.artifacts import zips
 from hotplate.artifacts.trees import remove_tree
 from hotplate.model.limits import Limits
 
+_STAGED, _UNPACKING = ".staged", ".unpacking"
+
 
 class Uploads:
     def __init__(self, folder: Path, limits: Limits) -> None:
         self._folder = folder
         self._limits = limits
 
+    @property
+    def folder(self) -> Path:
+        return self._folder
+
     def receiving(self) -> IO[bytes]:
         """A file that leaves nothing behind, unless it is given to `keep`."""
         self._folder.mkdir(0o700, exist_ok=True)
         return tempfile.NamedTemporaryFile(suffix=".partial", dir=self._folder)
 
-    def keep(self, received: IO[bytes]) -> str:
-        """Returns its digest, once it would survive a power cut."""
+    def stage(self, received: IO[bytes]) -> str:
+        """Returns its digest. It can then be unpacked, and goes at the next `prune` unless kept."""
         received.flush()
         os.fsync(received.fileno())
         with open(received.name, "rb") as content:
             digest = hashlib.file_digest(content, "sha256").hexdigest()[:32]
-        with contextlib.suppress(FileExistsError):
-            os.link(received.name, self._archive(digest))
+        self._staged(digest).unlink(missing_ok=True)
+        os.link(received.name, self._staged(digest))
+        return digest
+
+    def keep(self, received: IO[bytes]) -> str:
+        """Returns its digest, once it would survive a power cut."""
+        self.commit(digest := self.stage(received))
+        return digest
+
+    def commit(self, digest: str) -> None:
+        """Keeps one that is staged. It takes the place of an earlier copy, which may be damaged."""
+        self._staged(digest).replace(self._archive(digest))
         for folder in (self._folder, self._folder.parent):
             descriptor = os.open(folder, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
-        return digest
 
     def unpacked(self, digest: str) -> Path:
         """It stays, so that a start needs no free space. Raises `ValueError` and `OSError`."""
-        archive, folder = self._archive(digest), self._folder / digest
+        archive, folder = self._staged(digest), self._folder / digest
+        archive = archive if archive.exists() else self._archive(digest)
         if not (folder.exists() and zips.is_unpacked(archive, folder)):
-            remove_tree(folder)
-            zips.unpack(archive, folder, self._limits)
+            # Beside the folder, which is the only copy of the code if the zip is damaged.
+            fresh = self._folder / f"{digest}{_UNPACKING}"
+            try:
+                remove_tree(fresh)
+                zips.unpack(archive, fresh, self._limits)
+                remove_tree(folder)
+                fresh.rename(folder)
+            finally:
+                remove_tree(fresh)
         return folder
 
+    def mark_unlisted(self, listed: Mapping[str, float]) -> dict[str, float]:
+        """Takes when each upload was first deployed, and returns when each unlisted one was found.
+
+        One stays unlisted even if it is deployed again, until a backup that lists it is put back.
+        """
+        unlisted = {}
+        for digest in (each.stem for each in self._folder.glob("*.zip")):
+            mark = self._mark(digest)
+            if digest not in listed and not mark.exists():
+                unlisted[digest] = time.time()
+                with contextlib.suppress(OSError):  # the disk may be full
+                    mark.touch(0o600)
+            elif mark.exists() and listed.get(digest, math.inf) < mark.stat().st_mtime:
+                mark.unlink()
+            elif mark.exists():
+                unlisted[digest] = mark.stat().st_mtime
+        return unlisted
+
+    def remove(self, digests: Collection[str]) -> None:
+        for digest in digests:
+            if not self._mark(digest).exists():
+                remove_tree(self._folder / digest)
+                self._archive(digest).unlink(missing_ok=True)
+
     def prune(self, kept: Collection[str], serving: Collection[str], *, partials: bool) -> None:
-        """`partials` are those being received, which at the start are a killed server's."""
-        for path in self._folder.glob("*"):
-            if path.is_dir():
-                if path.name not in serving:
-                    remove_tree(path)
-            elif path.stem not in kept if path.suffix == ".zip" else partials:
+        """Removes what was only staged, and unpacked copies that are not serving.
+
+        `partials` are those being received, which at the start are a killed server's.
+        """
+        for path in list(self._folder.glob("*")):
+            digest, has_zip = path.stem, self._archive(path.stem).exists()
+            if path.suffix == _STAGED:
+                if not has_zip and digest not in kept:
+                    remove_tree(self._folder / digest)
                 path.unlink()
+            elif path.suffix == _UNPACKING:
+                remove_tree(path)
+            elif path.suffix == ".partial" and partials:
+                path.unlink()
+            elif not path.suffix and has_zip and digest in kept and digest not in serving:
+                remove_tree(path)
 
     def _archive(self, digest: str) -> Path:
         return self._folder / f"{digest}.zip"
+
+    def _staged(self, digest: str) -> Path:
+        return self._folder / f"{digest}{_STAGED}"
+
+    def _mark(self, digest: str) -> Path:
+        return self._folder / f"{digest}.unlisted"

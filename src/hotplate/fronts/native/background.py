@@ -1,6 +1,7 @@
 """Background calls over HTTP: `Prefer: respond-async`, and the address that it is answered with."""
 
 import base64
+import contextlib
 import hashlib
 import hmac
 import re
@@ -13,17 +14,20 @@ from aiohttp import web
 from hotplate.background.queue import BackgroundQueue
 from hotplate.fronts.native.routes import JOBS, PREFIX
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
+from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import Invocation
+from hotplate.pacing import in_steps
 from hotplate.store.jobs import Idempotency
 from hotplate.web.replies import function_headers
-from hotplate.web.responses import respond
+from hotplate.web.responses import header_pairs, respond
 
 _PREFERENCE = re.compile(r"(?:^|,)\s*respond-async\s*(?:$|[,;])", re.IGNORECASE)
 _ADDRESS = re.compile(r"/(bg[0-9a-f]+)-([0-9a-f]{32})(/result)?")
 _LONGEST_KEY = 255
 _NOT_KEPT = (b"prefer", b"expect", b"hotplate-scheduled")
 _LARGEST_INLINE = 1024 * 1024
+_PIECE = 64 * 1024
 _OWN_HEADERS = "Content-Type: application/json\r\nCache-Control: no-store\r\n"
 
 
@@ -72,12 +76,15 @@ class BackgroundFront:
             raise CallError(
                 Reason.BAD_REQUEST, "GET reads a background call, and DELETE cancels it"
             )
-        if wants_result and not job.is_pending:
-            return _as_it_answered(request, job, await self._queue.result(job))
-        body = msgspec.json.encode(await self.describe_fully(job))
-        if job.is_pending:
-            return respond(request, 202, f"{_OWN_HEADERS}Retry-After: 1\r\n", body)
-        return respond(request, 200, _OWN_HEADERS, body)
+        with self._queue.claim_for_reading(job.function) as claim:
+            if wants_result and not job.is_pending:
+                return await _as_it_answered(request, job, await self._result(job, claim))
+            body = msgspec.json.encode(await self._describe_fully(job, claim))
+            if job.is_pending:
+                return respond(request, 202, f"{_OWN_HEADERS}Retry-After: 1\r\n", body)
+            claim.release()
+            claim.charge(len(body))
+            return await _send(request, 200, _OWN_HEADERS, body)
 
     def address(self, job: Job) -> str:
         return f"{PREFIX}{JOBS}/{job.id}-{self._signature(job.id)}"
@@ -97,8 +104,28 @@ class BackgroundFront:
         }
 
     async def describe_fully(self, job: Job) -> dict[str, Any]:
-        result = await self._queue.result(job)
-        return self.describe(job) | {"result": result and _inline(result)}
+        with self._queue.claim_for_reading(job.function) as claim:
+            return await self._describe_fully(job, claim)
+
+    async def _describe_fully(self, job: Job, claim: Claim) -> dict[str, Any]:
+        shown = None
+        if head := await self._queue.result_head(job):
+            result, size = head
+            shown = {"status": result.status, "headers": result.headers}
+            if size <= _LARGEST_INLINE and (whole := await self._whole(job, head, claim)):
+                shown |= _inline(whole.body)
+        return self.describe(job) | {"result": shown}
+
+    async def _result(self, job: Job, claim: Claim) -> JobResult | None:
+        head = await self._queue.result_head(job)
+        return await self._whole(job, head, claim) if head else None
+
+    async def _whole(self, job: Job, head: tuple[JobResult, int], claim: Claim) -> JobResult | None:
+        result, size = head
+        if len(result.body) == size:
+            return result
+        self._queue.need(claim, size)
+        return await self._queue.result(job)
 
     def _signature(self, job_id: str) -> str:
         return hmac.digest(self._key, job_id.encode(), "sha256").hex()[:32]
@@ -119,17 +146,14 @@ def _error(job: Job) -> dict[str, str] | None:
     return {"fault": Reason(job.reason).fault, "reason": job.reason, "detail": job.cause}
 
 
-def _inline(result: JobResult) -> dict[str, Any]:
-    shown: dict[str, Any] = {"status": result.status, "headers": result.headers}
-    if len(result.body) <= _LARGEST_INLINE:
-        try:
-            shown["body"] = result.body.decode()
-        except UnicodeDecodeError:
-            shown["body_base64"] = base64.b64encode(result.body).decode()
-    return shown
+def _inline(body: bytes) -> dict[str, Any]:
+    try:
+        return {"body": body.decode()}
+    except UnicodeDecodeError:
+        return {"body_base64": base64.b64encode(body).decode()}
 
 
-def _as_it_answered(
+async def _as_it_answered(
     request: web.BaseRequest, job: Job, result: JobResult | None
 ) -> web.StreamResponse:
     if result is None and job.reason and job.status is JobStatus.DEAD:
@@ -137,4 +161,19 @@ def _as_it_answered(
     if result is None:
         raise CallError(Reason.CONFLICT, "it was cancelled, so it has no result")
     headers, _ = function_headers(result.headers)
-    return respond(request, result.status, f"Hotplate-Id: {job.call}\r\n{headers}", result.body)
+    return await _send(request, result.status, f"Hotplate-Id: {job.call}\r\n{headers}", result.body)
+
+
+async def _send(
+    request: web.BaseRequest, status: int, lines: str, body: bytes
+) -> web.StreamResponse:
+    """A long body has gone when this returns, so that its claim lasts as long as it is held."""
+    if len(body) <= _PIECE or request.method == "HEAD" or status in (204, 304):
+        return respond(request, status, lines, body)
+    response = web.StreamResponse(status=status, headers=header_pairs(lines))
+    response.content_length = len(body)
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
+        async for start in in_steps(range(0, len(body), _PIECE)):
+            await response.write(body[start : start + _PIECE])
+    return response
