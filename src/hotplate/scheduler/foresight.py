@@ -178,7 +178,8 @@ class Foresight:
         if memory.waiting or instances.waiting:
             return 0
         fitting = (memory.capacity - memory.used) / policies.size(family)
-        return max(int(min(fitting, instances.capacity - instances.used)), 0)
+        counts = (each.capacity - each.used for each in (instances, self._fleet.count))
+        return max(int(min(fitting, *counts)), 0)
 
 
 def _worth(family: Family) -> float:

@@ -6,6 +6,7 @@ import itertools
 import time
 from typing import Protocol
 
+from hotplate import deadlines
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.zygote import Zygote
 from hotplate.engine.tasks import Tasks
@@ -76,7 +77,7 @@ class Nursery:
     async def _new_fork(self) -> ProcessInstance:
         name = f"preloaded.{next(_numbers)}"
         try:
-            async with asyncio.timeout(_FORK_TIMEOUT):  # a package's fork hook may hang
+            async with deadlines.timeout(_FORK_TIMEOUT):  # a package's fork hook may hang
                 return await self._fork(name, self._template, self._zygote)
         except TimeoutError:
             raise CallError(Reason.START_TIMEOUT, "its zygote cannot fork") from None
