@@ -110,6 +110,7 @@ def _theirs(flag: str, **attributes: Any) -> Callable[[F], F]:
 @setting(
     "--allow-image", multiple=True, help="A pattern, like 'ghcr.io/kptdev/*'. Others are refused."
 )
+@setting("--max-buffered-size", type=SIZE, default="512Mi", help="For all requests and replies.")
 @tls_options
 @setting("--drain-timeout", type=DURATION, default="25s", help="For calls to finish at shutdown.")
 @server_options
@@ -206,6 +207,7 @@ def _server(options: dict[str, Any]) -> "PorchServer":
         "namespace": options["pod_namespace"],
         "pod_services": True,
         "max_reply_size": size + 2 * MIB,  # for stderr: see the agent's commands
+        "max_buffered_size": max(options["max_buffered_size"], size + 2 * MIB),
         "variables": os.environ
         | ({"KUBECONFIG": options["kubeconfig"]} if options["kubeconfig"] else {}),
     }

@@ -56,7 +56,8 @@ class PorchServer(Service):
         self._protections: list[Facility] = []
 
     def _take_ports(self) -> None:
-        runner, (host, port) = Runner(self._evaluators, self._porch), self._settings.address
+        runner = Runner(self._evaluators, self._porch, self._bodies)
+        host, port = self._settings.address
         self._service = service.Service(runner.evaluate, self._porch.max_request_body_size)
         server, host = self._service.server, f"[{host}]" if ":" in host else host
         self._stack.push_async_callback(server.stop, None)
@@ -93,7 +94,7 @@ class PorchServer(Service):
             ) from None
         await self._service.server.start()
         size_limit = self._porch.max_request_body_size
-        direct = DirectCalls(self._engines, self._settings.run.limits, size_limit)
+        direct = DirectCalls(self._engines, self._settings.run.limits, size_limit, self._bodies)
         await self._serve_admin(
             direct.call, f"grpc://{self._address}", {"isolation": self._protections}
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 SERVICE = "evaluator.FunctionEvaluator"
 EVALUATE = f"/{SERVICE}/EvaluateFunction"
 HEALTH = "grpc.health.v1.Health"
-SERVING = b"\x08\x01"
+SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
 
 RUNNER_PORT, WRAPPER_PORT = 9445, 9446
 USUAL_SIZE_LIMIT = 6 * 1024 * 1024

@@ -30,6 +30,7 @@ from hotplate.model.function import (
 NO_TIMEOUT = 7 * 24 * 3600.0
 """The caller's deadline takes its place."""
 PATIENT = Scaling(max_queue=UNLIMITED, start_timeout=60.0, queue_timeout=math.inf)
+"""The runner bounds waiting calls in bytes."""
 
 _BUILTINS = {
     "apply-replacements": ("apply_replacements", ["latest", "v0.1", "v0.1.1", "v0.1.5", "~0.1.1"]),
@@ -126,6 +127,7 @@ class ExecEvaluator:
             for path in paths
             if (revision := _revision_of(path))
         }
+        self._asked_for &= self._functions.keys()
         self._local.set("exec", list(self._functions.values()))
 
     def _function(self, path: Path, revision: str) -> Function:

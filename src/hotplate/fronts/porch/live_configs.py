@@ -40,7 +40,7 @@ class LiveConfigs:
         is_live = new and "deletionTimestamp" not in new["metadata"]
         self._due[name] = self._configs.put(name, new.get("spec", {}) if new and is_live else None)
         if self._writer is None or self._writer.done():
-            self._writer = self._tasks.spawn(self._write_all(), "write to FunctionConfigs")
+            self._writer = self._tasks.keep(self._write_all, "write to FunctionConfigs")
 
     async def _write_all(self) -> None:
         while self._due:
@@ -56,6 +56,9 @@ class LiveConfigs:
                 if error.status is None or error.status >= 429:
                     self._due.setdefault(name, problem)
                     await asyncio.sleep(_RETRY_AFTER)
+            except Exception:
+                self._due.setdefault(name, problem)  # last, so that the others are written first
+                raise
 
     async def _write(self, name: str, item: Object, problem: str) -> None:
         metadata = item["metadata"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from dataclasses import replace
 
@@ -26,6 +27,9 @@ from hotplate.model.revision import revise
 log = logging.getLogger(__name__)
 
 _ADOPTION_AT_MOST = 15.0
+_DEFINE_EVERY = 0.05
+"""Each round of definitions goes through every function, so new ones share a round."""
+_LOOK_UPS_AT_ONCE = 8
 
 
 class PodEvaluator:
@@ -46,6 +50,8 @@ class PodEvaluator:
         )
         self._defined: SingleFlight[Wanted, None] = SingleFlight()
         self._asked_at: dict[Wanted, float] = {}
+        self._undefined: list[Function] = []
+        self._defined_at = -math.inf
         self._outdated = asyncio.Event()
         self._is_open = False
         self._tasks = Tasks()
@@ -64,7 +70,7 @@ class PodEvaluator:
         await self._engine.provide_for(self._engine.functions(), [])
         for image in self._configs.to_warm_up() if self._settings.warm_up_pod_cache else ():
             self._tasks.spawn(self._bring_up(image, warm_up=True), "warm up")
-        self._tasks.spawn(self._keep_up(), "keep functions up to date")
+        self._tasks.keep(self._keep_up, "keep functions up to date")
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -98,7 +104,23 @@ class PodEvaluator:
         except (ValueError, CallError) as error:
             log.warning("%s was not %s: %s", image, "warmed up" if warm_up else "adopted", error)
 
-    async def _define(self, wanted: Wanted, *, warm_up: bool = False, afresh: bool = False) -> None:
+    async def _define(self, wanted: Wanted, *, warm_up: bool) -> None:
+        fitted = await self._backend.fit([await self._function_for(wanted, warm_up=warm_up)])
+        self._undefined += fitted
+        await asyncio.sleep(max(self._defined_at + _DEFINE_EVERY - time.monotonic(), 0))
+        if self._undefined:
+            functions, self._undefined = self._undefined, []
+            self._define_all(functions)
+
+    def _define_all(self, functions: list[Function]) -> None:
+        for function in functions:
+            if function != self._engine.function(function.name):
+                self._engine.define(function)
+        if self._is_open:  # the first time adopts, so it waits until all are defined
+            self._engine.provide_for(self._engine.functions(), [])
+        self._defined_at = time.monotonic()
+
+    async def _function_for(self, wanted: Wanted, *, warm_up: bool = False) -> Function:
         Reference.parse(name := str(wanted))
         settings, config = self._settings, self._configs.pod_for(wanted)
         scaling = replace(
@@ -120,11 +142,7 @@ class PodEvaluator:
             timeout=NO_TIMEOUT,
             scaling=scaling,
         )
-        function = revise(await self._shape.give(function, wanted, config.overrides), b"")
-        [function] = await self._backend.fit([function], afresh=afresh)
-        self._engine.define(function)
-        if self._is_open:  # the first time adopts, so it waits until all are defined
-            self._engine.provide_for(self._engine.functions(), [])
+        return revise(await self._shape.give(function, wanted, config.overrides), b"")
 
     async def _keep_up(self) -> None:
         settings, refreshed = self._settings, time.monotonic()
@@ -137,18 +155,28 @@ class PodEvaluator:
                 self._catalog.forget_tags()
             if afresh or self._outdated.is_set():
                 self._outdated.clear()
-                await asyncio.gather(
-                    *(self._update(each, afresh=afresh) for each in self._defined.done)
-                )
+                await self._update(afresh=afresh)
             await self._shape.mend()
 
-    async def _update(self, wanted: Wanted, *, afresh: bool) -> None:
+    async def _update(self, *, afresh: bool) -> None:
+        left, functions = iter(list(self._defined.done)), []
+
+        async def look_up() -> None:
+            for wanted in left:
+                try:
+                    functions.append(await self._function_for(wanted))
+                except CallError as error:
+                    log.warning("%s stays as it is: %s", wanted, error)
+                except Exception:  # or no other function would be kept up to date again
+                    log.exception("%s stays as it is", wanted)
+                await asyncio.sleep(0)  # a look-up that is cached lets nothing else run
+
+        await asyncio.gather(*(look_up() for _ in range(_LOOK_UPS_AT_ONCE)))
         try:
-            await self._define(wanted, afresh=afresh)
+            if functions:
+                self._define_all(await self._backend.fit(functions, afresh=afresh))
         except CallError as error:
-            log.warning("%s stays as it is: %s", wanted, error)
-        except Exception:  # or no other function would be kept up to date again
-            log.exception("%s stays as it is", wanted)
+            log.warning("the functions stay as they are: %s", error)
 
     def _forget_unused(self) -> None:
         """Callers can name any number of images."""
@@ -156,7 +184,8 @@ class PodEvaluator:
             each.name for each in self._engine.status.functions() if each.sandboxes or each.waiting
         }
         long_ago = time.monotonic() - max(self._settings.scan_interval, 1.0)
-        for wanted in list(self._defined.done):
+        known = list(self._defined.done)
+        for wanted in known:
             if (
                 str(wanted) not in in_use
                 and not self._engine.expects_calls(str(wanted))
@@ -164,3 +193,5 @@ class PodEvaluator:
             ):
                 del self._defined.done[wanted], self._asked_at[wanted]
                 self._engine.remove(str(wanted))
+        if len(self._defined.done) < len(known):  # so that the backend forgets them too
+            self._engine.provide_for(self._engine.functions(), [])

@@ -6,13 +6,20 @@ from collections.abc import Sequence
 
 from hotplate.agent.processes import Finished
 from hotplate.clients import krm
+from hotplate.engine.tasks import finish_in_thread
 from hotplate.fronts.porch.allow_list import AllowList
 from hotplate.fronts.porch.evaluators import Evaluator, Target
 from hotplate.fronts.porch.names import Wanted
 from hotplate.fronts.porch.settings import PorchSettings
+from hotplate.fronts.porch.turns import Turns
 from hotplate.fronts.porch.verdict import Refusal, failure_of, judge
+from hotplate.model.admission import admit, hold_reply
+from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Fault, Reason
 from hotplate.model.invocation import Invocation, Reply, trace_headers
+from hotplate.model.limits import Limits
+from hotplate.model.units import KIB
+from hotplate.web.bodies import body_budget
 
 log = logging.getLogger(__name__)
 
@@ -23,21 +30,37 @@ _CODES = {
     Reason.SHUTTING_DOWN: "UNAVAILABLE",
     Reason.SANDBOX_LOST: "UNAVAILABLE",
     Reason.CANCELLED: "CANCELLED",
+    Reason.QUEUE_FULL: "RESOURCE_EXHAUSTED",
 }
+_QUICKLY_JUDGED = 64 * KIB
+_LONGEST_NAME = 1000
 
 
 class Runner:
-    def __init__(self, evaluators: Sequence[Evaluator], settings: PorchSettings) -> None:
+    def __init__(
+        self, evaluators: Sequence[Evaluator], settings: PorchSettings, bodies: Budget | None = None
+    ) -> None:
         self._evaluators, self._settings = evaluators, settings
         self._allowed = AllowList(settings.allow_image)
+        self._bodies = bodies or body_budget(Limits())
+        # A large list takes seconds of a thread that other work needs too.
+        self._judging = Turns(each=1, total=2)
 
     async def evaluate(
         self, request: krm.Request, patience: float | None, metadata: krm.Metadata
     ) -> bytes:
-        """The response's message. Raises `Refusal`."""
+        """The response's message. Raises `Refusal`.
+
+        The response counts against its image's share until the task ends, in which gRPC sends it.
+        """
         settings = self._settings
         wanted = Wanted.parse(request.image, settings.default_image_prefix, request.tag)
+        owner = str(wanted)[:_LONGEST_NAME]
+        claim, size = Claim(self._bodies, owner), sum(map(len, request))
+        if task := asyncio.current_task():
+            task.add_done_callback(lambda _: claim.release())
         try:
+            admit(claim, size)
             target = await self._find(wanted, request)
             resends = settings.max_grpc_retries  # a KRM function is pure
             call = Invocation(
@@ -47,26 +70,34 @@ class Runner:
                 patience=patience,
                 resends=resends,
             )
-            reply = await target.engine.invoke(call)
-            finished = finished_of(request.image, target, reply)
-            return await asyncio.to_thread(
-                judge, request.image, finished, settings.max_request_body_size
-            )
+            finished = finished_of(request.image, target, await target.engine.invoke(call))
+            if not hold_reply(claim, len(finished.stdout) + len(finished.stderr), size):
+                raise self._bodies.refusal(owner)
+            return await self._judge(owner, request.image, finished)
         except CallError as error:
             code = _CODES.get(
                 error.reason, "INTERNAL" if error.reason.fault is Fault.FUNCTION else "UNKNOWN"
             )
-            refusal = Refusal(
-                code, failure_of(request.image, f"{error.message}\n\n{error.detail}".rstrip())
-            )
+            advice = "; try again" if error.reason is Reason.QUEUE_FULL else ""
+            what = f"{error.message}{advice}\n\n{error.detail}".rstrip()
+            text = failure_of(request.image, what)
+            error.__traceback__ = None  # a cycle, through which the request would stay in memory
         except Refusal as error:
-            refusal = error
+            code, text = error.code, str(error)
+            error.__traceback__ = None
         if settings.log_level >= _LOGS_INPUT_FROM:
             log.info("%s failed on\n%s", wanted, request.resource_list.decode(errors="replace"))
-        raise refusal
+        raise Refusal(code, text)
+
+    async def _judge(self, owner: str, image: str, finished: Finished) -> bytes:
+        limit = self._settings.max_request_body_size
+        if len(finished.stdout) <= _QUICKLY_JUDGED:
+            return await asyncio.to_thread(judge, image, finished, limit)
+        async with self._judging.take(owner):
+            return await finish_in_thread(judge, image, finished, limit)
 
     async def _find(self, wanted: Wanted, request: krm.Request) -> Target:
-        image = request.image[:1000]
+        image = request.image[:_LONGEST_NAME]
         if not self._allowed.admits(wanted):
             raise Refusal("PERMISSION_DENIED", failure_of(image, "--allow-image does not allow it"))
         for evaluator in self._evaluators:

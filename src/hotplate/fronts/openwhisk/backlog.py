@@ -1,0 +1,55 @@
+"""Counts the records that are not stored yet, and holds back actions that have too many."""
+
+import asyncio
+
+from hotplate.engine.tasks import within
+from hotplate.model.budget import Budget
+from hotplate.model.units import GIB, MIB
+
+USUAL_SPOOL_SIZE = 1 * GIB
+
+_IN_MEMORY = 64 * MIB
+_BRIEFLY = 10.0
+
+
+class Backlog:
+    """A record cannot be refused, so it is charged, and its action's next activation waits.
+
+    Whoever releases bytes from a budget, or sets `is_stuck`, then calls `changed`.
+    """
+
+    def __init__(self, spool_size: int = USUAL_SPOOL_SIZE) -> None:
+        self.in_memory = Budget(_IN_MEMORY, "unwritten records")
+        self.on_disk = Budget(spool_size, "spooled records")
+        self.is_stuck = False
+        """The store is away, so there may be no more room for long."""
+        self._is_closed = False
+        self._waiting: dict[str, asyncio.Event] = {}
+
+    def has_room(self, action: str) -> bool:
+        return self._is_closed or all(
+            each.held(action) < each.capacity - each.used for each in (self.in_memory, self.on_disk)
+        )
+
+    def refuses(self, action: str) -> bool:
+        """For a caller that can be told to go elsewhere."""
+        return self.is_stuck and not self.has_room(action)
+
+    async def until_room(self, action: str) -> None:
+        if not self.has_room(action):
+            await self._waiting.setdefault(action, asyncio.Event()).wait()
+
+    async def has_room_soon(self, action: str) -> bool:
+        """For an activation that holds a sandbox, and so must not wait for long."""
+        if not self.is_stuck and not self.has_room(action):
+            await within(_BRIEFLY, self.until_room(action))
+        return self.has_room(action)
+
+    def changed(self) -> None:
+        for action in list(filter(self.has_room, self._waiting)):
+            self._waiting.pop(action).set()
+
+    def close(self) -> None:
+        """Holds nothing back from here on."""
+        self._is_closed = True
+        self.changed()
