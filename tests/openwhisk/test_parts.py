@@ -193,6 +193,10 @@ def test_lines_and_markers_do_not_depend_on_how_output_is_cut(data, step):
     for start in range(0, len(data), step):
         lines.write("stdout", data[start : start + step])
     assert cut == whole
+    joined = []
+    Lines(lambda _, text: joined.append(text), joins=True).write("stdout", data)
+    parted = ([None] if text is None else text.split(b"\n") for text in joined)
+    assert [line for lines in parted for line in lines] == whole
     assert whole.count(None) == data.count(MARKER)
     assert not any(MARKER in line for line in filter(None, whole))
 

@@ -21,8 +21,8 @@ ECHO = "def main(args): return args"
 
 
 class Standalone(Invoker):
-    def __init__(self, folder):
-        flags = ("--memory-budget", "1Gi")
+    def __init__(self, folder, *flags):
+        flags += ("--memory-budget", "1Gi")
         super().__init__(folder, None, *flags, backend="process", env={"RUNTIMES_MANIFEST": ""})
 
     @property

@@ -37,6 +37,22 @@ async def test_one_failure_does_not_stop_functions_being_kept_up_to_date():
     await evaluator.close()
 
 
+async def test_a_refresh_goes_through_the_functions_once_however_many_there_are():
+    engine, backend, configs = MagicMock(), AsyncMock(), Configs("p")
+    engine.provide_for.side_effect = lambda *_: asyncio.gather()
+    backend.fit.side_effect = lambda functions, **_: functions
+    settings = MagicMock(image_refresh=600, scan_interval=600)
+    evaluator = PodEvaluator((engine, backend), AsContainers(), MagicMock(), configs, settings)
+    await evaluator.open()
+    await asyncio.gather(*(evaluator.find(Wanted("r.example", "f", str(n)), "") for n in range(50)))
+    for each in (engine, backend):
+        each.reset_mock()
+    configs.changed()
+    await soon(lambda: engine.define.call_count == 50)
+    await evaluator.close()
+    assert (backend.fit.call_count, engine.provide_for.call_count) == (1, 1)
+
+
 @pytest.mark.parametrize(("prefix", "needed"), [(PREFIX, False), (f"{PREFIX}-not", True)])
 async def test_the_public_catalog_gets_no_pull_secret(tmp_path, prefix, needed):
     api, catalog = AsyncMock(), AsyncMock()

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from hotplate.cli.extras import require_extra
-from hotplate.cli.options import DURATION, FILE, PORT, setting
+from hotplate.cli.options import DURATION, FILE, PORT, SIZE, setting
 from hotplate.cli.server_options import (
     container_options,
     limit_options,
@@ -41,6 +41,7 @@ _STANDALONE = {
 @setting("--pause-grace", type=DURATION, help="In place of the dialect's.")
 @setting("--idle-timeout", type=DURATION, help="In place of the dialect's.")
 @setting("--confined", type=bool, help="A read-only root, in /tmp. By default as the dialect has.")
+@setting("--max-spool-size", type=SIZE, default="1Gi", help="For records that wait for CouchDB.")
 @setting("--backend", type=click.Choice(["process", "docker", "kubernetes"]), default="docker")
 @server_options
 @container_options
@@ -55,6 +56,7 @@ def openwhisk(**options: Any) -> None:
     from hotplate.cli.settings import ServeSettings
     from hotplate.fronts.openwhisk.dialects import DIALECTS
     from hotplate.fronts.openwhisk.settings import Variables, read_settings, whole
+    from hotplate.fronts.openwhisk.standalone.controller import LARGEST_UPDATE
 
     dialect, is_standalone = DIALECTS[options["dialect"]], options["standalone"]
     flags = {
@@ -90,6 +92,7 @@ def openwhisk(**options: Any) -> None:
         file("ca", "authority"),
         variables.text("log_level", "info").lower(),
         variables.text("docker_runtime"),
+        options["max_spool_size"],
     )
     name = "openwhisk-standalone" if is_standalone else f"openwhisk-{number}"
     options |= {
@@ -98,4 +101,6 @@ def openwhisk(**options: Any) -> None:
         "memory_budget": own.user_memory,
         "installation": f"{options['installation'][:50]}-{number}",
     }
+    if is_standalone:
+        options["max_buffered_size"] = max(options["max_buffered_size"], LARGEST_UPDATE)
     uvloop.run(WhiskServer(ServeSettings.from_options(options), own, setup).run())

@@ -7,6 +7,7 @@ import ssl
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from hotplate.cli.settings import ServeSettings
 from hotplate.engine.backend import Provider
 from hotplate.engine.tasks import Tasks, within
 from hotplate.fronts.openwhisk.actions import Actions, ActionSource
+from hotplate.fronts.openwhisk.backlog import USUAL_SPOOL_SIZE, Backlog
 from hotplate.fronts.openwhisk.broker import Broker
 from hotplate.fronts.openwhisk.couch import Couch
 from hotplate.fronts.openwhisk.feed import Feed
@@ -34,6 +36,7 @@ from hotplate.fronts.openwhisk.standalone.controller import Controller
 from hotplate.fronts.openwhisk.standalone.history import History
 from hotplate.fronts.openwhisk.standalone.library import Library
 from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.units import MIB
 from hotplate.runtimes.agent.session import AgentRuntime
 from hotplate.runtimes.http.session import HttpRuntime
 from hotplate.runtimes.openwhisk.session import WhiskRuntime
@@ -56,6 +59,7 @@ class WhiskSetup:
     log_level: str
     usual_runtime: str
     """The OCI runtime that the dialect's own invoker would use."""
+    spool_size: int = USUAL_SPOOL_SIZE
 
 
 class WhiskServer(Service):
@@ -70,6 +74,7 @@ class WhiskServer(Service):
             raise SetupError(f"set {named} to say where CouchDB is, or use --standalone")
         self._own, self._setup = own, setup
         self._own_metrics = WhiskMetrics()
+        self._backlog = Backlog(setup.spool_size)
         self._running: list[Tasks] = []
 
     def _take_ports(self) -> None:
@@ -87,6 +92,8 @@ class WhiskServer(Service):
         await self._serve_admin(
             _no_direct_calls, self._port.url, {"isolation": provider.protections}
         )
+        if self._feed:  # last, since a message that is read is lost if the start is then cancelled
+            self._feed.begin()
         run = self._settings.run
         if (
             run.backend == "docker"
@@ -104,17 +111,18 @@ class WhiskServer(Service):
         assert own.couch is not None
         couch = Couch(own.couch, own.dialect, self._trust(None), self._own_metrics)
         at_close(couch.close)
-        recorder = Recorder(couch, documents)
+        recorder = Recorder(couch, documents, self._backlog)
         at_close(recorder.close)
+        await recorder.open()
         invoker, provider = await self._start_engine(own, couch, recorder.add)
         lines = [f"  invoker {own.number} at {self._port.url}/invoke"]
         if own.kafka:
             trust = self._trust(own.kafka.server_name)
             broker = Broker(own.kafka, own.dialect, f"invoker{own.number}", trust)
-            self._feed = feed = Feed(own, broker, invoker, self._own_metrics)
+            self._feed = feed = Feed(own, broker, invoker, self._own_metrics, self._bodies)
             at_close(feed.close)
             self._running.append(feed.activations)
-            feed.open(couch.blocked_namespaces, lambda: self._front.is_enabled)
+            feed.open(couch.blocked_namespaces, lambda: self._front.is_enabled, waits=True)
             await within(_KAFKA_AT_MOST, feed.is_open.wait())
             lines.append(f"  and on {broker.topic} at {own.kafka.hosts}")
         if not self._port.is_loopback and not self._setup.tls[2]:
@@ -129,11 +137,11 @@ class WhiskServer(Service):
         own = replace(own, action_variables=tuple(variables.items()))
         library = Library(documents, own, has_agents=run.backend == "process")
         await library.open()
-        history = History(documents, key)
+        history = History(documents, key, self._bodies, self._backlog)
         self._stack.push_async_callback(history.flush)
         self._running.append(history.activations)
         history.invoker, provider = await self._start_engine(own, library, history.add)
-        controller = Controller(library, history, key, run.limits, own.result_limit)
+        controller = Controller(library, history, key, run.limits, own.result_limit, self._bodies)
         self._front.in_place_of_invoke = controller.handle
         auth = f'"$(cat {shlex.quote(str(self._state.path))}/openwhisk-key)"'
         return provider, [f"  wsk property set --apihost {self._port.url} --auth {auth}"]
@@ -149,7 +157,9 @@ class WhiskServer(Service):
         containers = replace(
             run.containers, docker_host_config=_host_config(own), leaves_pods=False
         )
-        runtime = WhiskRuntime(HttpRuntime(AgentRuntime(run.limits)))
+        # More than an activation keeps, so that it can tell when its logs are cut.
+        log_size = max(run.limits.log_size, own.log_limit + MIB)
+        runtime = WhiskRuntime(HttpRuntime(AgentRuntime(replace(run.limits, log_size=log_size))))
         running = wiring.running_engine(
             replace(run, containers=containers),
             wiring.Folders(self._state, self._state),
@@ -163,12 +173,18 @@ class WhiskServer(Service):
         for close in (actions.close, functions.close, self._tasks.cancel):
             at_close(close)
         await functions.open()
-        self._tasks.spawn(functions.follow_demand(), "follow demand")
-        self._tasks.spawn(functions.follow_tags(run.containers.image_refresh), "follow tags")
+        self._tasks.keep(functions.follow_demand, "follow demand")
+        self._tasks.keep(
+            partial(functions.follow_tags, run.containers.image_refresh), "follow tags"
+        )
         is_quiet = self._setup.log_level in ("warn", "warning", "error", "off")
         report = (lambda *_: None) if is_quiet else self._journal.note
-        invoker = Invoker(own, Parts(engine, actions, functions, metrics, store, report))
-        self._front = InvokerPort(own, invoker, run.limits, lambda: self._admin.metrics())
+        invoker = Invoker(
+            own, Parts(engine, actions, functions, metrics, store, report, self._backlog)
+        )
+        self._front = InvokerPort(
+            own, invoker, run.limits, lambda: self._admin.metrics(), self._bodies
+        )
         self._running.append(self._front.activations)
         await self._warm_up()
         return invoker, provider
@@ -190,6 +206,7 @@ class WhiskServer(Service):
     async def _stop_serving(self) -> None:
         self._front.is_closed = True
         await self._engines[0].close()
+        self._backlog.close()  # those that were held back now fail, and are acknowledged
         await within(_LAST_ACKS, self._until_all_have_ended())
         await self._port.close()
         for each in self._running:

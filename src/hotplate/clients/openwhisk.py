@@ -2,9 +2,11 @@
 
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
+
+from hotplate.model.errors import CallError, Reason
 
 
 class Answer(NamedTuple):
@@ -50,6 +52,18 @@ class Run:
     logs_are_cut: bool = False
     logs_are_whole: bool = False
     logs_took: float = 0.0
+
+    may_begin: Callable[[], Awaitable[bool]] | None = None
+    """Asked once it has a sandbox. If it may not, the call fails with `Reason.NOT_STORED`."""
+
+    def let_go(self) -> None:
+        """Once it is over. Its callbacks refer back to it, so only a collection would free it."""
+        self.init_body = self.run_body = _too_late
+        self.judge, self.logs = lambda _: None, []
+
+
+def _too_late(*_: object) -> NoReturn:
+    raise CallError(Reason.CANCELLED, "the activation is over")
 
 
 def log_entry(stream: str, text: str) -> str:

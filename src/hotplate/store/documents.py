@@ -1,5 +1,6 @@
 """OpenWhisk's documents: records that wait for CouchDB and, with no CouchDB, all of them."""
 
+import heapq
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -8,6 +9,10 @@ from typing import NamedTuple
 
 from hotplate.store.database import Retention
 from hotplate.store.sqlite import Store
+
+_PAGE = "ORDER BY start DESC, seq DESC LIMIT ? OFFSET ?"
+_AFTER_TRIMMING = 0.9
+"""Of the size that may be kept. Trimming reads every row, so it is done seldom."""
 
 
 class Activation(NamedTuple):
@@ -40,6 +45,9 @@ class Documents(Store):
         await self._transact(
             lambda sql: sql.executemany("INSERT INTO spool (body) VALUES (?)", rows)
         )
+
+    async def spool_size(self) -> int:
+        return await self._transact(lambda sql: _bytes_in(sql, "spool"))
 
     async def spooled(self, most: int, most_bytes: int) -> list[tuple[int, bytes]]:
         """The oldest, and always one if there is any."""
@@ -78,11 +86,10 @@ class Documents(Store):
             keep, trim = self._retention, "DELETE FROM activations WHERE"
             sql.execute(f"{trim} start < ?", [(time.time() - keep.age) * 1000])
             sql.execute(f"{trim} seq <= (SELECT max(seq) FROM activations) - ?", [keep.records])
-            oldest = "SELECT seq FROM activations ORDER BY seq LIMIT 16"
-            # All that is left may be actions, which are not ours to remove.
-            newer = f"{trim} seq IN ({oldest}) AND seq < (SELECT max(seq) FROM activations) - 100"
-            while _size(sql) > keep.size and sql.execute(newer).rowcount:
-                pass
+            if (size := _size(sql)) > keep.size:
+                size -= _bytes_in(sql, "actions") + _bytes_in(sql, "spool")  # not ours to remove
+            if size > keep.size:
+                _trim(sql, size - int(keep.size * _AFTER_TRIMMING))
 
         await self._transact(add)
 
@@ -94,12 +101,51 @@ class Documents(Store):
         self, name: str | None, period: tuple[int, int], page: tuple[int, int] | None
     ) -> list[bytes] | int:
         """The newest first, given a limit and how many to skip. Otherwise their number."""
-        where = "FROM activations WHERE start BETWEEN ? AND ?" + (" AND name = ?" if name else "")
-        values = [*period, name] if name else period
+        where, values = _matching(name, period)
         if page is None:
             return int((await self._rows(f"SELECT count(*) {where}", *values))[0][0])
-        query = f"SELECT body {where} ORDER BY start DESC, seq DESC LIMIT ? OFFSET ?"
-        return [body for (body,) in await self._rows(query, *values, *page)]
+        return [
+            body for (body,) in await self._rows(f"SELECT body {where} {_PAGE}", *values, *page)
+        ]
+
+    async def activation_size(self, activation_id: str) -> int:
+        rows = await self._rows("SELECT length(body) FROM activations WHERE id = ?", activation_id)
+        return rows[0][0] if rows else 0
+
+    async def activation_sizes(
+        self, name: str | None, period: tuple[int, int], page: tuple[int, int]
+    ) -> list[tuple[str, int]]:
+        """Like `activations`, but only the id and the size of each."""
+        where, values = _matching(name, period)
+        return await self._rows(f"SELECT id, length(body) {where} {_PAGE}", *values, *page)
+
+
+def _matching(name: str | None, period: tuple[int, int]) -> tuple[str, Sequence[object]]:
+    where = "FROM activations WHERE start BETWEEN ? AND ?"
+    return (f"{where} AND name = ?", [*period, name]) if name else (where, period)
+
+
+def _trim(sql: sqlite3.Connection, excess: int) -> None:
+    """Drops the oldest activations of the actions that take the most room, but not the newest."""
+    older = "FROM activations WHERE seq < (SELECT max(seq) FROM activations)"
+    sizes = sql.execute(f"SELECT -sum(length(body)), name {older} GROUP BY name").fetchall()
+    heapq.heapify(sizes)
+    while excess > 0 and sizes:
+        negative, name = heapq.heappop(sizes)
+        doomed, freed = [], 0
+        oldest = f"SELECT seq, length(body) {older} AND name = ? ORDER BY start"
+        for number, size in sql.execute(oldest, [name]):
+            doomed.append((number,))
+            if (freed := freed + size) >= min(excess, -negative // 8):
+                break
+        sql.executemany("DELETE FROM activations WHERE seq = ?", doomed)
+        excess -= freed
+        if freed and negative + freed:
+            heapq.heappush(sizes, (negative + freed, name))
+
+
+def _bytes_in(sql: sqlite3.Connection, table: str) -> int:
+    return int(sql.execute(f"SELECT total(length(body)) FROM {table}").fetchone()[0])
 
 
 def _size(sql: sqlite3.Connection) -> int:

@@ -143,8 +143,12 @@ class Actions:
         self._metrics.count("database_cacheMiss_counter")
         action = await self._fetches.get(key, lambda: self._source.action(*key))
         self._fetches.done.pop(key, None)
-        # A stand-in is not kept: it may be from a replica that has yet to hear of the revision.
-        if revision == action.revision and key not in self._cached:
+        # A stand-in is kept as what it is, since it may be from a replica that has yet to hear of
+        # the revision. Activations that wait then share one copy of its code.
+        key = action_id, action.revision
+        if kept := self._cached.get(key):
+            return kept
+        if action.revision:
             self._cached[key] = action
             self._size += len(action.code)
             while len(self._cached) > _MOST_CACHED or self._size > _MOST_CACHED_CODE:

@@ -15,7 +15,7 @@ _BRIEFLY = 10.0
 class Backlog:
     """A record cannot be refused, so it is charged, and its action's next activation waits.
 
-    Whoever releases bytes from a budget, or sets `is_stuck`, then calls `changed`.
+    Whoever releases bytes from a budget then calls `changed`.
     """
 
     def __init__(self, spool_size: int = USUAL_SPOOL_SIZE) -> None:

@@ -1,17 +1,18 @@
 """The connection to Kafka. It keeps trying, and says once why it is not getting through."""
 
 import asyncio
-import contextlib
 import logging
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAlreadyExistsError
 
+from hotplate import deadlines
 from hotplate.engine.tasks import within
 from hotplate.fronts.openwhisk.dialects import Dialect
 from hotplate.fronts.openwhisk.settings import KafkaSettings
@@ -24,6 +25,7 @@ T = TypeVar("T")
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 2.0
 _SEND_FOR = 120.0
 """By then the controller has given up on the activation."""
+_STOP_WITHIN = 2.5
 _FETCH_WAIT_MILLISECONDS = 20
 _TOPIC = {"segment.bytes": 512 * MIB, "retention.bytes": GIB, "retention.ms": 48 * 3600 * 1000}
 
@@ -42,13 +44,17 @@ class Broker:
         if settings.uses_tls:
             self._access |= {"security_protocol": "SSL", "ssl_context": trust}
         self._problem = ""
-        self._closing = contextlib.AsyncExitStack()
+        self._producer: Any = None
+        self._consumer: Any = None
+        self._positions: dict[TopicPartition, int] = {}
+        """Of the first messages that have not been committed."""
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
     async def open(self) -> None:
-        """Returns once it is connected."""
+        """Returns once it is connected. Opening it again reads on from the last commit."""
         largest = self._settings.largest_message
-        self._producer = await self._connect(
+        await self._stop_consumer()
+        self._producer = self._producer or await self._connect(
             lambda: AIOKafkaProducer(
                 **self._access, max_request_size=largest, request_timeout_ms=10_000
             )
@@ -69,10 +75,16 @@ class Broker:
         self._partitions = [TopicPartition(self.topic, number) for number in numbers]
         self._consumer.assign(self._partitions)
         for each in self._partitions:
-            await self._insist(lambda each=each: self._consumer.position(each))  # type: ignore[misc]
+            if each in self._positions:
+                self._consumer.seek(each, self._positions[each])
+        await self._note_positions()
 
     async def close(self) -> None:
-        await within(5, self._closing.aclose())
+        try:
+            await self._stop_consumer()
+        finally:
+            if self._producer:
+                await within(_STOP_WITHIN, self._producer.stop())
 
     async def read(self, most: int) -> Sequence[Any]:
         """Some messages, not yet committed."""
@@ -83,6 +95,7 @@ class Broker:
 
     async def commit(self) -> None:
         await self._insist(self._consumer.commit)
+        await self._note_positions()
 
     async def lag(self) -> int:
         consumer = self._consumer
@@ -91,9 +104,18 @@ class Broker:
 
     async def send(self, topic: str, data: bytes, patience: float = _SEND_FOR) -> None:
         """Raises `TooLarge` and `TimeoutError`."""
-        async with asyncio.timeout(patience):
+        async with deadlines.timeout(patience):
             topic = self._settings.prefix + topic
             await self._insist(lambda: self._producer.send_and_wait(topic, data))
+
+    async def _note_positions(self) -> None:
+        position = self._consumer.position
+        self._positions = {p: await self._insist(partial(position, p)) for p in self._partitions}
+
+    async def _stop_consumer(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        if consumer:
+            await within(_STOP_WITHIN, consumer.stop())
 
     async def _connect(self, make: Callable[[], Any]) -> Any:
         async def start() -> Any:
@@ -101,9 +123,8 @@ class Broker:
             try:
                 await client.start()
             except BaseException:
-                await client.stop()
+                await within(_STOP_WITHIN, client.stop())
                 raise
-            self._closing.push_async_callback(client.stop)
             return client
 
         return await self._insist(start)

@@ -6,6 +6,7 @@ import contextlib
 import hmac
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from aiohttp import web
 
@@ -14,9 +15,12 @@ from hotplate.fronts.openwhisk.invoker import Activation, Invoker
 from hotplate.fronts.openwhisk.message import Undecryptable, parse_message
 from hotplate.fronts.openwhisk.records import Acks
 from hotplate.fronts.openwhisk.settings import InvokerSettings
+from hotplate.model.admission import admit
+from hotplate.model.budget import ALLOWANCE, Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
-from hotplate.web.bodies import Buffers, arrived_body
+from hotplate.supervision import current_health
+from hotplate.web.bodies import arrived_body, body_budget, read_body
 from hotplate.web.listener import Handler
 
 log = logging.getLogger(__name__)
@@ -44,7 +48,8 @@ class InvokerPort:
         settings: InvokerSettings,
         invoker: Invoker,
         limits: Limits,
-        metrics: Callable[[], Awaitable[web.Response]],
+        metrics: Callable[[], Awaitable[web.StreamResponse]],
+        bodies: Budget | None = None,
     ) -> None:
         self.is_enabled = True
         self.is_closed = False
@@ -55,7 +60,7 @@ class InvokerPort:
         self._settings, self._invoker, self._limits = settings, invoker, limits
         self._metrics = metrics
         self._acks = Acks(settings)
-        self._buffers = Buffers(limits)
+        self._bodies = bodies or body_budget(limits)
 
     def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         path = request.rel_url.raw_path
@@ -71,41 +76,50 @@ class InvokerPort:
         given = request.headers
         labels = {name: given[header] for name, header in _LABELS.items() if header in given}
         labels["invokedVia"] = "http"
-        buffered = b""
         try:
-            if (body := arrived_body(request, self._limits)) is None:
-                body = buffered = await self._buffers.read(request)
-            message = parse_message(body)
-            activation = Activation(message, labels, self._invoker.unlock(message))
+            activation, running, size = await self._begin(request, labels)
         except (CallError, ValueError, Undecryptable) as error:
-            self._buffers.release(buffered)
             log.warning("a request to /invoke was refused: %s; %s", error, labels)
             status = _REFUSALS.get(error.reason, 500) if isinstance(error, CallError) else 400
             return await _refusal(status)
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
-        try:
-            await response.prepare(request)
-        finally:
-            # In a task of its own, because it goes on if the caller hangs up.
-            running = self.activations.spawn(self._activate(activation, buffered), "activation")
+        await response.prepare(request)
         await asyncio.shield(running)
-        record = activation.record if message.blocking else None
-        with contextlib.suppress(ConnectionError):
-            await response.write_eof(self._acks.combined(message, record, activation.status))
+        message = activation.message
+        combined = partial(self._acks.combined, message, status=activation.status)
+        with Claim(self._bodies, str(message.action)) as claim:
+            ack = self._invoker.ack_within(activation, combined, claim, size)
+            del activation  # its record is as large as the ack, and the caller may read slowly
+            with contextlib.suppress(ConnectionError):
+                await response.write_eof(ack)
         return response
 
-    async def _activate(self, activation: Activation, buffered: bytes) -> None:
-        try:
-            await self._invoker.activate(activation)
-        finally:
-            self._buffers.release(buffered)
+    async def _begin(
+        self, request: web.BaseRequest, labels: dict[str, str]
+    ) -> tuple[Activation, asyncio.Task[None], int]:
+        """Also gives the request's size. Raises `CallError`, `ValueError` and `Undecryptable`."""
+        if (body := arrived_body(request, self._limits)) is None:
+            # Only the whole message says for certain whose it is.
+            is_small = (request.content_length or ALLOWANCE) < ALLOWANCE
+            owner = labels.get("function") or f"a {'small' if is_small else 'large'} upload"
+            with Claim(self._bodies, owner) as arriving:
+                body = await read_body(request, self._limits, arriving)
+        message = parse_message(body)
+        activation = Activation(message, labels, self._invoker.unlock(message))
+        if self._invoker.has_no_room_for(message):
+            raise CallError(Reason.QUEUE_FULL, f"too many records of {message.action} wait")
+        admit(claim := Claim(self._bodies, str(message.action)), len(body))
+        # In a task of its own, because it goes on if the caller hangs up.
+        running = self.activations.spawn(self._invoker.activate(activation), "activation")
+        running.add_done_callback(lambda _: claim.release())
+        return activation, running, len(body)
 
     async def _other(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
         login, dialect = self._settings.login, self._settings.dialect
         match request.method, path:
             case "GET" | "HEAD", "/ping":
                 # Where there are no pings on Kafka, this is all that a controller can see.
-                is_up = self.is_enabled or dialect.pings
+                is_up = (self.is_enabled or dialect.pings) and not current_health().problems()
                 return web.Response(text=dialect.ping_reply, status=200 if is_up else 503)
             case "GET" | "HEAD", "/metrics":
                 return await self._metrics()

@@ -4,19 +4,23 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from hotplate.clients.openwhisk import Answer, LogPolicy, Run
 from hotplate.engine.core import Engine
 from hotplate.fronts.openwhisk import actions, records, responses
 from hotplate.fronts.openwhisk.actions import Action, Actions
+from hotplate.fronts.openwhisk.backlog import Backlog
 from hotplate.fronts.openwhisk.functions import Functions, UnknownKind
 from hotplate.fronts.openwhisk.manifest import parse_size
-from hotplate.fronts.openwhisk.message import Message, Parameters, Undecryptable
+from hotplate.fronts.openwhisk.message import EMPTY, Message, Parameters, Undecryptable
 from hotplate.fronts.openwhisk.metrics import CONTAINER_STATES, STATUSES, WhiskMetrics
 from hotplate.fronts.openwhisk.payloads import Payloads
 from hotplate.fronts.openwhisk.records import Record
 from hotplate.fronts.openwhisk.responses import Response, Status
 from hotplate.fronts.openwhisk.settings import InvokerSettings
+from hotplate.model.admission import hold_reply
+from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError, Fault, Reason
 from hotplate.model.invocation import Invocation, trace_headers
 
@@ -54,6 +58,7 @@ class Parts:
     metrics: WhiskMetrics
     store: Callable[[Record], None]
     report: Callable[[str, dict[str, str]], None]
+    backlog: Backlog = field(default_factory=Backlog)
 
 
 class Invoker:
@@ -64,11 +69,16 @@ class Invoker:
         """Raises `Undecryptable`."""
         return Parameters.of(message, self._dialect, self._settings.keys)
 
+    def has_no_room_for(self, message: Message) -> bool:
+        """Whether the activation would wait for long, as its record could not be kept."""
+        return self._needs_storing(message) and self._parts.backlog.refuses(str(message.action))
+
     async def activate(self, activation: Activation) -> None:
         """It never fails, and always ends with a record."""
         dialect, message = self._dialect, activation.message
         self._parts.metrics.count("invoker_activation_start")
         try:
+            await self._until_room(message)
             response = await self._respond(activation)
         except Exception:
             log.exception("the activation %s failed", message.activation_id)
@@ -79,15 +89,49 @@ class Invoker:
         record = activation.record
         if activation.run:
             record["logs"] = records.logs_of(activation.run, activation.response, dialect)
-        if dialect.stores_blocking_calls or not message.blocking:
-            self.store(message, record)
         activation.is_finished = True
-        self._account_for(activation, activation.response)
+        try:
+            if self._needs_storing(message):
+                self.store(message, record)
+            self._account_for(activation, activation.response)
+        except Exception:  # it is still owed its acknowledgement
+            log.exception("the activation %s was not recorded", message.activation_id)
+        if activation.run:
+            activation.run.let_go()
+        message.content, activation.parameters, activation.action = EMPTY, None, None
 
     def store(self, message: Message, record: Record) -> None:
         if message.limit("storeActivations") is not False:
             extras = {"entityType": "activation", "updated": int(time.time() * 1000)}
             self._parts.store(record | extras if self._dialect.stored_extras else record)
+
+    def ack_within(
+        self,
+        activation: Activation,
+        ack: Callable[[Record | None], bytes],
+        claim: Claim,
+        request_size: int,
+    ) -> bytes:
+        """The last acknowledgement, in the claim. It has only the id if the record does not fit."""
+        message = activation.message
+        data = ack(activation.record if message.blocking else None)
+        if not hold_reply(claim, len(data), request_size):
+            self.store_for_the_controller(message, activation.record)
+            claim.charge(len(data := ack(None)))
+        return data
+
+    def store_for_the_controller(self, message: Message, record: Record) -> None:
+        """An acknowledgement that has only the id sends the controller to the store."""
+        if message.blocking and not self._dialect.stores_blocking_calls:
+            self.store(message, record)
+
+    def _needs_storing(self, message: Message) -> bool:
+        is_wanted = message.limit("storeActivations") is not False
+        return is_wanted and (self._dialect.stores_blocking_calls or not message.blocking)
+
+    async def _until_room(self, message: Message) -> None:
+        if self._needs_storing(message):
+            await self._parts.backlog.until_room(str(message.action))
 
     async def _respond(self, activation: Activation) -> Response:
         message, texts = activation.message, self._dialect.texts
@@ -105,11 +149,14 @@ class Invoker:
         ranges = self._settings.ranges if self._dialect.checks_limits else {}
         if problem := actions.out_of_range(action.limits, ranges, message.limit):
             return self._refuse(message, Status.APPLICATION_ERROR, problem)
-        return await self._run(activation, action, parameters)
+        while (response := await self._run(activation, action, parameters)) is None:
+            await self._until_room(message)
+        return response
 
     async def _run(
         self, activation: Activation, action: Action, parameters: Parameters
-    ) -> Response:
+    ) -> Response | None:
+        """None if it was held back before it began."""
         message, dialect, parts = activation.message, self._dialect, self._parts
         try:
             function = await parts.functions.function_for(action)
@@ -133,12 +180,17 @@ class Invoker:
         try:
             await call.result()
         except CallError as error:
+            error.__traceback__ = None  # a cycle, through which the record would stay in memory
+            if error.reason is Reason.NOT_STORED:
+                return None
             activation.run = run if run.init_began or run.run_began else None
             return activation.response or responses.of_failure(error, run, action, dialect)
         finally:
             activation.labels["containerType"] = CONTAINER_STATES.get(call.record.start, "")
             if call.record.start == "cold":
                 parts.functions.started_cold(function)
+            if activation.run is None:
+                run.let_go()
         assert activation.response is not None
         return activation.response
 
@@ -153,7 +205,7 @@ class Invoker:
 
         timeout, log_limit = (
             action.limits["timeout"] / 1000,
-            action.limits["logs"] * dialect.log_unit,
+            min(action.limits["logs"] * dialect.log_unit, settings.log_limit),
         )
         payloads = Payloads(message, action, parameters, dialect)
         policy = LogPolicy(
@@ -173,6 +225,8 @@ class Invoker:
             policy,
             judge,
         )
+        if self._needs_storing(message):
+            run.may_begin = partial(self._parts.backlog.has_room_soon, str(message.action))
         return run
 
     def _conclude(self, activation: Activation, response: Response) -> None:

@@ -2,16 +2,20 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import sqlite3
+from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from hotplate.engine.tasks import Tasks
 from hotplate.fronts.openwhisk.actions import Unfetchable
+from hotplate.fronts.openwhisk.backlog import Backlog
 from hotplate.fronts.openwhisk.couch import Couch
+from hotplate.fronts.openwhisk.records import action_of
 from hotplate.model.units import MIB
 from hotplate.store.documents import Documents
 
@@ -22,22 +26,40 @@ _RETRY_AFTER = 2.0
 _MOST_IN_A_BATCH, _LARGEST_BATCH = 500, 5 * MIB
 _SLOW = 3.0
 """A batch that takes longer goes to the disk, so that little is ever in memory alone."""
+_EARLIER_RUN = ""
+"""The owner of what was in the spool at the start, which is too much to read through."""
+
+
+class _Fresh(NamedTuple):
+    action: str
+    body: bytes
+
+
+class _Annotated(msgspec.Struct):
+    annotations: list[dict[str, Any]]
 
 
 class Recorder:
-    def __init__(self, couch: Couch, documents: Documents) -> None:
-        self._couch, self._documents = couch, documents
-        self._fresh: list[bytes] = []
+    def __init__(self, couch: Couch, documents: Documents, backlog: Backlog | None = None) -> None:
+        self._couch, self._documents, self._backlog = couch, documents, backlog or Backlog()
+        self._fresh: deque[_Fresh] = deque()
+        """Each stays here until CouchDB or the disk has it, whatever fails meanwhile."""
         self._is_away = self._is_closing = False
         self._arrived, self._has_spool = asyncio.Event(), asyncio.Event()
-        self._has_spool.set()  # perhaps, from an earlier run
+        self._has_counted = asyncio.Event()
         self._tasks = Tasks()
-        self._writer = self._tasks.spawn(self._write_fresh(), "write records")
-        self._tasks.spawn(self._write_spooled(), "write spooled records")
+        self._writer = self._tasks.keep(self._write_fresh, "write records")
+        self._tasks.keep(self._write_spooled, "write spooled records")
+
+    async def open(self) -> None:
+        """Returns once what an earlier run has spooled is counted."""
+        await self._has_counted.wait()
 
     def add(self, record: dict[str, Any]) -> None:
         identity = {"_id": f"{record['namespace']}/{record['activationId']}"}
-        self._fresh.append(msgspec.json.encode(identity | record))
+        fresh = _Fresh(action_of(record), msgspec.json.encode(identity | record))
+        self._fresh.append(fresh)
+        self._backlog.in_memory.charge(fresh.action, len(fresh.body))
         self._arrived.set()
 
     async def close(self) -> None:
@@ -52,42 +74,81 @@ class Recorder:
 
     async def _write_fresh(self) -> None:
         while not self._is_closing:
-            await self._arrived.wait()
+            if not self._fresh:
+                await self._arrived.wait()
             await asyncio.sleep(_GATHER_FOR)
+            self._arrived.clear()
+            if not await self._flush() and not self._is_closing:
+                await asyncio.sleep(_RETRY_AFTER)
+        try:
             await self._flush()
-        await self._flush()
+        except Exception:  # starting again would keep the server from stopping
+            log.exception("the last records were not written")
 
-    async def _flush(self) -> None:
-        self._arrived.clear()
-        left, self._fresh, unsaved = self._fresh, [], list[bytes]()
-        while left and not self._is_away:
-            batch, left = _split(left)
-            saved = await self._save(batch, _SLOW)
-            unsaved += [each for each, is_saved in zip(batch, saved, strict=True) if not is_saved]
-        if unsaved := unsaved + left:
-            try:
-                await self._documents.spool(unsaved)
-                self._has_spool.set()
-            except sqlite3.Error as error:
-                log.error("cannot spool %d records: %s", len(unsaved), error)
-                self._fresh[:0], self._is_away = unsaved, False
-                await asyncio.sleep(0 if self._is_closing else _RETRY_AFTER)
-                self._arrived.set()
+    async def _flush(self) -> bool:
+        """Says whether all that had arrived were taken."""
+        left = len(self._fresh)
+        while left:
+            batch = _first_batch(self._fresh)
+            saved = [False] * len(batch)
+            if not self._is_away:
+                saved = await self._save([each.body for each in batch], _SLOW)
+            unsaved = [each for each, is_saved in zip(batch, saved, strict=True) if not is_saved]
+            is_taken = not unsaved or await self._spool(unsaved)
+            for each in batch:
+                self._fresh.popleft()
+                self._backlog.in_memory.release(each.action, len(each.body))
+            if not is_taken:
+                self._fresh.extendleft(reversed(unsaved))
+                for each in unsaved:
+                    self._backlog.in_memory.charge(each.action, len(each.body))
+                return False
+            self._backlog.changed()
+            left = max(left - len(batch), 0)
+        return True
+
+    async def _spool(self, records: Sequence[_Fresh]) -> bool:
+        try:
+            await self._documents.spool([each.body for each in records])
+        except sqlite3.Error as error:
+            log.error("cannot spool %d records, which wait in memory: %s", len(records), error)
+            self._is_away = False  # so that CouchDB is tried again
+            return False
+        for each in records:
+            self._backlog.on_disk.charge(each.action, len(each.body))
+        self._has_spool.set()
+        return True
 
     async def _write_spooled(self) -> None:
+        if not self._has_counted.is_set():
+            try:
+                self._backlog.on_disk.charge(_EARLIER_RUN, await self._documents.spool_size())
+            finally:
+                self._has_counted.set()
+        self._has_spool.set()
         while await self._has_spool.wait():
             self._has_spool.clear()
-            is_done = False
-            with contextlib.suppress(sqlite3.Error):
-                rows = await self._documents.spooled(_MOST_IN_A_BATCH, _LARGEST_BATCH)
-                if not rows:
-                    continue
-                saved = await self._save([body for _, body in rows], None)
-                done = [row[0] for row, is_saved in zip(rows, saved, strict=True) if is_saved]
-                await self._documents.unspool(done)
-                is_done = bool(done)
-            await asyncio.sleep(0 if is_done else _RETRY_AFTER)
+            rows = await self._documents.spooled(_MOST_IN_A_BATCH, _LARGEST_BATCH)
+            if not rows:
+                continue
+            saved = await self._save([body for _, body in rows], None)
+            done = list(itertools.compress(rows, saved))
+            await self._documents.unspool([number for number, _ in done])
+            for _, body in done:
+                self._release(body)
+            self._backlog.changed()
+            await asyncio.sleep(0 if done else _RETRY_AFTER)
             self._has_spool.set()
+
+    def _release(self, body: bytes) -> None:
+        on_disk, action = self._backlog.on_disk, _EARLIER_RUN
+        with contextlib.suppress(ValueError, LookupError):
+            annotated = msgspec.json.decode(body, type=_Annotated)
+            action = action_of({"annotations": annotated.annotations})
+        # One from an earlier run may be taken for this run's, which the next then makes up for.
+        own = min(len(body), on_disk.held(action))
+        on_disk.release(action, own)
+        on_disk.release(_EARLIER_RUN, min(len(body) - own, on_disk.held(_EARLIER_RUN)))
 
     async def _save(self, batch: Sequence[bytes], patience: float | None) -> list[bool]:
         """Says which need not be tried again."""
@@ -95,20 +156,22 @@ class Recorder:
             async with asyncio.timeout(patience):
                 verdicts = await self._couch.save(batch)
         except (Unfetchable, TimeoutError) as error:
-            if not self._is_away:
+            if not self._backlog.is_stuck:
                 log.warning("records are spooled for now: %s", str(error) or "CouchDB is slow")
-            self._is_away = True
+            self._is_away = self._backlog.is_stuck = True
             return [False] * len(batch)
-        if self._is_away:
+        if self._backlog.is_stuck:
             log.info("CouchDB takes records again")
-        self._is_away = False
+        self._is_away = self._backlog.is_stuck = False
         for refusal in filter(None, verdicts):
             log.error("CouchDB refused a record: %s", refusal)
         return [each != "" for each in verdicts]
 
 
-def _split(documents: list[bytes]) -> tuple[list[bytes], list[bytes]]:
-    count = size = 0
-    while count < min(len(documents), _MOST_IN_A_BATCH) and size < _LARGEST_BATCH:
-        size, count = size + len(documents[count]), count + 1
-    return documents[:count], documents[count:]
+def _first_batch(records: deque[_Fresh]) -> list[_Fresh]:
+    batch, size = [], 0
+    for each in itertools.islice(records, _MOST_IN_A_BATCH):
+        batch.append(each)
+        if (size := size + len(each.body)) >= _LARGEST_BATCH:
+            break
+    return batch

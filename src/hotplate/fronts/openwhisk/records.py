@@ -53,6 +53,11 @@ def record_of(
     return record | {"cause": message.cause} if message.cause else record
 
 
+def action_of(record: Record) -> str:
+    """With its namespace and package."""
+    return str(next((e["value"] for e in record["annotations"] if e["key"] == "path"), ""))
+
+
 def logs_of(run: Run, response: Response, dialect: Dialect) -> list[str]:
     texts, limit, notices = dialect.texts, run.log_policy.limit, []
     if limit is None:

@@ -69,6 +69,11 @@ class InvokerSettings:
         slots = max(self.user_memory // max(self.ranges["memory"][0] * MIB, MIB), 1)
         return max(slots, slots * self.ranges["concurrency"][1] // 2)
 
+    @property
+    def log_limit(self) -> int:
+        """The most bytes of logs that any activation keeps, whatever its action asks for."""
+        return int(self.ranges["logs"][1] * MIB)
+
 
 class Variables:
     """By our names for them. `overrides` are from flags."""

@@ -5,13 +5,14 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from hotplate import deadlines
 from hotplate.clients.openwhisk import Run, log_entry
 
 MARKER = b"XXX_THE_END_OF_A_WHISK_ACTIVATION_XXX"
 
 _STREAMS = ("stdout", "stderr")
 _LONGEST_LINE = 256 * 1024
-_MOST_EARLY_LINES = 256
+_MOST_EARLY_PIECES, _MOST_EARLY_BYTES = 256, 512 * 1024
 
 Sink = Callable[[str, bytes], None]
 
@@ -19,29 +20,37 @@ Sink = Callable[[str, bytes], None]
 class Lines:
     """Joins pieces into lines. A marker comes as None, after any text that was in front of it."""
 
-    def __init__(self, emit: Callable[[str, bytes | None], None]) -> None:
-        self._emit = emit
-        self._unfinished = dict.fromkeys(_STREAMS, b"")
+    def __init__(self, emit: Callable[[str, bytes | None], None], *, joins: bool = False) -> None:
+        """With `joins`, lines that arrive together are emitted as one text, with breaks between."""
+        self._emit, self._joins = emit, joins
+        self._unfinished = {stream: bytearray() for stream in _STREAMS}
 
     def write(self, stream: str, data: bytes) -> None:
-        *lines, rest = (self._unfinished[stream] + data).split(b"\n")
+        rest = self._unfinished[stream]
+        if end := data.rfind(b"\n") + 1:
+            *marked, unmarked = (bytes(rest) + data[:end]).split(MARKER + b"\n")
+            rest.clear()
+            for text in marked:
+                self._emit_lines(stream, text)
+                self._emit(stream, None)
+            self._emit_lines(stream, unmarked)
+        rest += data[end:]
         # Enough is held back that a marker is never cut in two.
         while len(rest) > _LONGEST_LINE + len(MARKER):
-            lines.append(rest[:_LONGEST_LINE])
-            rest = rest[_LONGEST_LINE:]
-        self._unfinished[stream] = rest
-        for line in lines:
-            text = line.removesuffix(MARKER)
-            if text or not line:
-                self._emit(stream, text)
-            if len(text) < len(line):
-                self._emit(stream, None)
+            self._emit(stream, bytes(rest[:_LONGEST_LINE]))
+            del rest[:_LONGEST_LINE]
 
     def flush(self) -> None:
         for stream, rest in self._unfinished.items():
-            if rest:
-                self._unfinished[stream] = b""
-                self._emit(stream, rest)
+            text = bytes(rest)
+            rest.clear()
+            self._emit_lines(stream, text)
+
+    def _emit_lines(self, stream: str, text: bytes) -> None:
+        if text:
+            text = text.removesuffix(b"\n")
+            for each in [text] if self._joins else text.split(b"\n"):
+                self._emit(stream, each)
 
 
 class Log:
@@ -55,7 +64,7 @@ class Log:
         self._ended: asyncio.Future[None] | None = None
 
     def add(self, stream: str, line: bytes | None) -> None:
-        run = self._run
+        """`line` may be several, with breaks between."""
         if line is None:
             self.open_streams.discard(stream)
             if self._ended and not self.open_streams:
@@ -63,11 +72,17 @@ class Log:
             return
         self._heard_at = time.monotonic()
         self._copy(stream, line + b"\n")
-        if self._room is not None and not run.logs_are_cut:
-            self._room -= len(line) + run.log_policy.overhead
-            run.logs_are_cut = self._room < 0
-            if not run.logs_are_cut:
-                run.logs.append(log_entry(stream, line.decode(errors="replace")))
+        run = self._run
+        if self._room is None or run.logs_are_cut:
+            return
+        overhead, head = run.log_policy.overhead, log_entry(stream, "")
+        # No more are split off than can fit, so that a flood costs little past the limit.
+        for each in line.split(b"\n", self._room // max(overhead, 1) + 1):
+            self._room -= len(each) + overhead
+            if self._room < 0:
+                run.logs_are_cut = True
+                return
+            run.logs.append(head + each.decode(errors="replace"))
 
     async def wait_for_markers(self, silence: float, longest: float) -> bool:
         loop, began = asyncio.get_running_loop(), time.monotonic()
@@ -76,9 +91,11 @@ class Log:
             if (left := give_up - time.monotonic()) <= 0:
                 return False
             self._ended = loop.create_future()
-            timer = loop.call_later(left, self._wake)
-            await self._ended
-            timer.cancel()
+            timer = deadlines.call_later(left, self._wake)
+            try:
+                await self._ended
+            finally:
+                timer.cancel()
         return True
 
     def _wake(self) -> None:
@@ -90,15 +107,16 @@ class Output:
     """What is written between two activations belongs to the second, as in OpenWhisk."""
 
     def __init__(self, stray: Sink) -> None:
-        self.lines = Lines(self._add)
+        self.lines = Lines(self._add, joins=True)
         self.is_shared = False
         """Activations overlap, and a marker does not say whose it is, so none gets a line."""
         self._stray = stray
         self._log: Log | None = None
         self._early: deque[tuple[str, bytes]] = deque()
+        self._early_size = 0
 
     def begin(self, log: Log) -> None:
-        self._log = log
+        self._log, self._early_size = log, 0
         while self._early:
             log.add(*self._early.popleft())
 
@@ -118,9 +136,12 @@ class Output:
             self._log.add(stream, line)
         elif line is not None:
             self._early.append((stream, line))
-            if self.is_shared or len(self._early) > _MOST_EARLY_LINES:
+            self._early_size += len(line)
+            most = 0 if self.is_shared else _MOST_EARLY_PIECES
+            while len(self._early) > most or self._early_size > _MOST_EARLY_BYTES:
                 self._give_up_on_one()
 
     def _give_up_on_one(self) -> None:
         stream, line = self._early.popleft()
+        self._early_size -= len(line)
         self._stray(stream, line + b"\n")

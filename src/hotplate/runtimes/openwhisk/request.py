@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from hotplate import deadlines
 from hotplate.clients.openwhisk import Answer
 from hotplate.engine.runtime import Exchange, Session
 from hotplate.model.errors import CallError
@@ -29,9 +30,9 @@ class Request:
     async def post(self, path: str, body: bytes, timeout: float) -> Answer:
         """Raises `CallError`, `TimeoutError` and `Undelivered`."""
         self.invocation = Invocation(self.invocation.function, body, "POST", path, "", _HEADERS)
-        timer = self._answer.get_loop().call_later(timeout, self.fail, TimeoutError())
-        self._session.send(self)
+        timer = deadlines.call_later(timeout, lambda: self.fail(TimeoutError()))
         try:
+            self._session.send(self)
             return await self._answer
         except (TimeoutError, asyncio.CancelledError):
             self._session.cancel(self)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 from hotplate.clients.openwhisk import Answer, Run
 from hotplate.engine.backend import Instance, Provision
@@ -16,6 +17,7 @@ from hotplate.runtimes.openwhisk.request import Request, Undelivered
 _UNAVAILABLE = 503
 _STRAGGLERS = 0.05
 _LAST_WORDS = 1.0
+_OUR_FAULT = "the invoker failed while it ran the action; its log says why"
 
 
 class WhiskRuntime:
@@ -34,6 +36,7 @@ class WhiskSession:
         """If not, it is our agent, which says whose each line is, and sends it before the reply."""
         self._init: asyncio.Future[Answer | Exception] | None = None
         self._trace: dict[str, str] = {}
+        self._is_closed = False
         self._tasks = Tasks()
 
     async def load(self, function: Function, provision: Provision) -> "WhiskSession":
@@ -44,7 +47,8 @@ class WhiskSession:
         return self
 
     def send(self, exchange: Exchange) -> None:
-        self._tasks.spawn(self._activate(exchange), "activate")
+        task = self._tasks.spawn(self._activate(exchange), "activate")
+        task.add_done_callback(partial(self._ended, exchange))
 
     def cancel(self, exchange: Exchange) -> None:
         """An activation runs to its end whatever its caller does."""
@@ -57,14 +61,24 @@ class WhiskSession:
 
     async def close(self, *, read_to_end: bool) -> None:
         await self._inner.close(read_to_end=read_to_end)
+        self._is_closed = True
         await self._tasks.cancel()  # the engine ends their calls, with the cause
         self._output.close()
+
+    def _ended(self, exchange: Exchange, task: asyncio.Task[None]) -> None:
+        """An activation that raised still holds its slot, in a sandbox whose state is unknown."""
+        if not self._is_closed and (task.cancelled() or task.exception()):
+            self._listener.spoil("the invoker failed")
+            exchange.fail(CallError(Reason.START_FAILED, _OUR_FAULT))
 
     async def _activate(self, exchange: Exchange) -> None:
         run = exchange.invocation.extra
         assert isinstance(run, Run)
+        if run.may_begin and not await run.may_begin():
+            exchange.fail(CallError(Reason.NOT_STORED, "it waits for room for its record"))
+            return
         log, is_alone = Log(run, exchange.log), not self._output.is_shared
-        own_lines = Lines(log.add)
+        own_lines = Lines(log.add, joins=True)
         if is_alone:
             self._output.begin(log)
         try:
@@ -126,13 +140,15 @@ class WhiskSession:
             self._init = asyncio.get_running_loop().create_future()
             run.init_began = time.time()
             request = Request(self._inner, exchange, run.result_limit, log)
-            body = run.init_body(run.init_began + run.init_timeout)
             try:
+                body = run.init_body(run.init_began + run.init_timeout)
                 self._init.set_result(await request.post("/init", body, run.init_timeout))
             except (CallError, TimeoutError, Undelivered) as error:
                 self._init.set_result(error)
             finally:
                 run.init_took = time.time() - run.init_began
+                if not self._init.done():
+                    self._init.set_result(CallError(Reason.START_FAILED, _OUR_FAULT))
         elif not self._init.done():
             run.init_began = time.time()
             await asyncio.shield(self._init)

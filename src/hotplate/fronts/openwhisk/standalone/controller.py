@@ -1,7 +1,9 @@
 """The routes of the controller's REST interface that hotplate has."""
 
 import asyncio
+import contextlib
 import sqlite3
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
@@ -14,16 +16,21 @@ from hotplate.fronts.openwhisk.http import has_login
 from hotplate.fronts.openwhisk.invoker import Activation
 from hotplate.fronts.openwhisk.responses import Status
 from hotplate.fronts.openwhisk.standalone import rest, web_actions
-from hotplate.fronts.openwhisk.standalone.history import History, public
+from hotplate.fronts.openwhisk.standalone.history import History, owner_of, public
 from hotplate.fronts.openwhisk.standalone.library import Entry, Library, Update
 from hotplate.fronts.openwhisk.standalone.rest import NAMESPACE, NOT_FOUND, Refusal, reply
+from hotplate.model.admission import hold_reply
+from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError
 from hotplate.model.limits import Limits
 from hotplate.model.units import MIB
-from hotplate.web.bodies import Buffers
+from hotplate.web.bodies import body_budget, read_body
 from hotplate.web.problems import STATUSES
 
+LARGEST_UPDATE = 52 * MIB
+
 _LONGEST_WAIT = 60_000
+_LISTS = "a list of actions or activations"
 _HTTP_STATUSES = (200, 502, 502, 500)
 _LISTED = ("namespace", "name", "version", "publish", "updated", "annotations", "limits")
 _ID = "x-openwhisk-activation-id"
@@ -31,11 +38,18 @@ _ID = "x-openwhisk-activation-id"
 
 class Controller:
     def __init__(
-        self, library: Library, history: History, key: str, limits: Limits, payload_limit: int
+        self,
+        library: Library,
+        history: History,
+        key: str,
+        limits: Limits,
+        payload_limit: int,
+        bodies: Budget | None = None,
     ) -> None:
         self._library, self._history, self._key = library, history, key
-        self._for_code = Buffers(replace(limits, request_size=52 * MIB))
-        self._for_calls = Buffers(replace(limits, request_size=payload_limit))
+        self._for_code = replace(limits, request_size=LARGEST_UPDATE)
+        self._for_calls = replace(limits, request_size=payload_limit)
+        self._bodies = bodies or body_budget(self._for_code)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         raw = request.rel_url.raw_path
@@ -60,7 +74,9 @@ class Controller:
         except sqlite3.Error as error:
             return Refusal(503, f"The store has failed: {error}").response()
 
-    async def _authenticated(self, request: web.BaseRequest, parts: list[str]) -> web.Response:
+    async def _authenticated(
+        self, request: web.BaseRequest, parts: list[str]
+    ) -> web.StreamResponse:
         if not has_login(request, self._key):
             raise Refusal(401, rest.UNAUTHORIZED)
         if parts and parts[0] not in ("_", NAMESPACE, ""):
@@ -71,77 +87,99 @@ class Controller:
             case "GET", []:
                 return reply([NAMESPACE])
             case "GET", ["actions"] | ["actions", ""]:
-                return self._list(request, "")
+                return await self._list(request, "")
             case "GET", ["actions", package, ""]:
-                return self._list(request, f"{package}/")
+                return await self._list(request, f"{package}/")
             case _, ["actions", *name] if name:
-                return await self._action(request, rest.action_name(name))
+                full_name = rest.action_name(name)
+                with Claim(self._bodies, owner_of(full_name)) as claim:
+                    return await _sent(request, await self._action(request, full_name, claim))
             case "GET", ["activations", *more]:
-                return reply(await self._activations(request, list(filter(None, more))))
+                with Claim(self._bodies, _LISTS) as claim:
+                    return await self._activations(request, list(filter(None, more)), claim)
             case _, [collection, *_] if collection not in ("actions", "activations"):
                 raise rest.unsupported(f"The collection '{collection}' is")
         raise Refusal(405, "HTTP method not allowed.")
 
-    def _list(self, request: web.BaseRequest, package: str) -> web.Response:
+    async def _list(self, request: web.BaseRequest, package: str) -> web.StreamResponse:
         entries, (limit, skip) = self._library.listed(package), rest.page(request.query)
         if rest.is_set(request.query, "count"):
             return reply({"actions": len(entries)})
-        shown = (each.public for each in entries[skip : skip + limit])
-        return reply(
-            [
-                {k: each[k] for k in _LISTED} | {"exec": {"binary": each["exec"]["binary"]}}
-                for each in shown
-            ]
-        )
+        with Claim(self._bodies, _LISTS) as claim:
 
-    async def _action(self, request: web.BaseRequest, name: str) -> web.Response:
+            async def pieces() -> AsyncIterator[bytes]:
+                for each in (entry.public for entry in entries[skip : skip + limit]):
+                    binary = {"exec": {"binary": each["exec"]["binary"]}}
+                    piece = msgspec.json.encode({k: each[k] for k in _LISTED} | binary)
+                    claim.charge(len(piece) - claim.size)
+                    yield piece
+
+            claim.need(1)
+            return await _sent_as_a_list(request, pieces())
+
+    async def _action(self, request: web.BaseRequest, name: str, claim: Claim) -> web.Response:
         library, query = self._library, request.query
         match request.method:
             case "GET" if rest.is_set(query, "code", usually=True):
+                claim.need(library.size_of(name))
                 return reply(await library.whole(name))
             case "GET":
-                return reply(library.entry(name).public)
+                response = reply(library.entry(name).public)
+                claim.need(response.content_length or 0)
+                return response
             case "PUT":
-                update = rest.decoded(await _body(request, self._for_code), Update)
+                update = rest.decoded(await read_body(request, self._for_code, claim), Update)
+                claim.need(max(library.size_of(name) - claim.size, 0))  # the reply has all of it
                 writing = library.put(name, update, overwrite=rest.is_set(query, "overwrite"))
                 return reply(await asyncio.shield(writing))
             case "DELETE":
+                claim.charge(library.size_of(name))  # a busy action can still be deleted
                 return reply(await asyncio.shield(library.delete(name)))
             case "POST":
-                return await self._invoke(request, library.entry(name))
+                return await self._invoke(request, library.entry(name), claim)
         raise Refusal(405, "HTTP method not allowed.")
 
-    async def _invoke(self, request: web.BaseRequest, entry: Entry) -> web.Response:
-        query = request.query
-        parameters = (
-            rest.decoded(await _body(request, self._for_calls), dict[str, Any] | None) or {}
-        )
+    async def _invoke(self, request: web.BaseRequest, entry: Entry, claim: Claim) -> web.Response:
+        query, body = request.query, await read_body(request, self._for_calls, claim)
+        parameters, size = rest.decoded(body, dict[str, Any] | None) or {}, len(body)
+        del body
         if entry.immutable & parameters.keys():
             raise Refusal(400, rest.RESERVED)
         is_bare = rest.is_set(query, "result")
         wait = rest.number(query, "timeout", _LONGEST_WAIT, _LONGEST_WAIT) / 1000
         activation = await self._run(
-            entry, parameters, wait if rest.is_set(query, "blocking") else 0
+            entry, parameters, wait if rest.is_set(query, "blocking") else 0, claim
         )
         headers = {_ID: activation.message.activation_id}
-        if not activation.is_finished:
-            return reply({"activationId": activation.message.activation_id}, 202, headers)
-        record = public(activation.record)
-        result = record["response"]["result"]
-        is_bare |= bytes(result).lstrip().startswith(b"[")
-        return reply(result if is_bare else record, _HTTP_STATUSES[activation.status], headers)
+        if activation.is_finished:
+            record = public(activation.record)
+            result = record["response"]["result"]
+            is_bare |= bytes(result).lstrip().startswith(b"[")
+            response = reply(
+                result if is_bare else record, _HTTP_STATUSES[activation.status], headers
+            )
+            if hold_reply(claim, response.content_length or 0, size):
+                return response
+        return reply({"activationId": activation.message.activation_id}, 202, headers)
 
-    async def _activations(self, request: web.BaseRequest, parts: list[str]) -> object:
+    async def _activations(
+        self, request: web.BaseRequest, parts: list[str], claim: Claim
+    ) -> web.StreamResponse:
+        history = self._history
         match parts:
+            case [] if rest.is_set(request.query, "count"):
+                response = reply(await history.listed(request.query))
             case []:
-                return await self._history.listed(request.query)
+                return await _sent_as_a_list(request, await history.in_pieces(request.query, claim))
             case [activation_id]:
-                return await self._history.one(activation_id)
+                response = reply(await history.one(activation_id, claim))
             case [activation_id, "logs"]:
-                return {"logs": (await self._history.one(activation_id))["logs"]}
+                response = reply({"logs": (await history.one(activation_id, claim))["logs"]})
             case [activation_id, "result"]:
-                return (await self._history.one(activation_id))["response"]
-        raise Refusal(404, NOT_FOUND)
+                response = reply((await history.one(activation_id, claim))["response"])
+            case _:
+                raise Refusal(404, NOT_FOUND)
+        return await _sent(request, response)
 
     async def _web(self, request: web.BaseRequest, names: list[str], path: str) -> web.Response:
         namespace, package, name = names
@@ -156,25 +194,29 @@ class Controller:
         cors = {} if has_own_cors else web_actions.cors_headers(request)
         if request.method == "OPTIONS" and not has_own_cors:
             return web.Response(headers=cors)
-        try:
-            response = await self._answer(request, entry, path, extension)
-        except Refusal as refusal:
-            response = refusal.response()
-        for header, value in cors.items():
-            response.headers.setdefault(header, value)
-        return response
+        with Claim(self._bodies, owner_of(entry.name)) as claim:
+            try:
+                response = await self._answer(request, entry, path, extension, claim)
+            except Refusal as refusal:
+                response = refusal.response()
+            for header, value in cors.items():
+                response.headers.setdefault(header, value)
+            return await _sent(request, response)
 
     async def _answer(
-        self, request: web.BaseRequest, entry: Entry, path: str, extension: str
+        self, request: web.BaseRequest, entry: Entry, path: str, extension: str, claim: Claim
     ) -> web.Response:
         is_user = has_login(request, self._key)
         if not web_actions.admits(request, entry, is_user=is_user):
             raise Refusal(401, rest.UNAUTHORIZED)
-        body = await _body(request, self._for_calls)
-        parameters = web_actions.parameters_of(request, body, entry, path)
+        body = await read_body(request, self._for_calls, claim)
+        parameters, size = web_actions.parameters_of(request, body, entry, path), len(body)
+        del body
         parameters |= {"__ow_user": NAMESPACE} if is_user else {}
-        activation = await self._run(entry, parameters, _LONGEST_WAIT / 1000)
-        if not activation.is_finished:
+        activation = await self._run(entry, parameters, _LONGEST_WAIT / 1000, claim)
+        if not activation.is_finished or not hold_reply(
+            claim, len(activation.record["response"]["result"]), size
+        ):
             response = Refusal(202, "Response not yet ready.").response()
         elif activation.status > Status.APPLICATION_ERROR:
             response = Refusal(400, web_actions.FAILED).response()
@@ -186,14 +228,38 @@ class Controller:
         response.headers[_ID] = activation.message.activation_id
         return response
 
-    async def _run(self, entry: Entry, parameters: dict[str, Any], wait: float) -> Activation:
+    async def _run(
+        self, entry: Entry, parameters: dict[str, Any], wait: float, claim: Claim
+    ) -> Activation:
+        """It empties `parameters` and the claim: the activation has a copy, and a claim for it."""
+        claim.release()
         activation, running = self._history.begin(entry, parameters)
+        parameters.clear()
         if wait:
             await asyncio.wait([running], timeout=wait)
         return activation
 
 
-async def _body(request: web.BaseRequest, buffers: Buffers) -> bytes:
-    body = await buffers.read(request)
-    buffers.release(body)
-    return body
+async def _sent(request: web.BaseRequest, response: web.Response) -> web.Response:
+    """Sends it now, so that a claim lasts until the caller has read it."""
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
+        await response.write_eof()
+    return response
+
+
+async def _sent_as_a_list(
+    request: web.BaseRequest, items: AsyncIterator[bytes]
+) -> web.StreamResponse:
+    response, separator = web.StreamResponse(headers={"Content-Type": "application/json"}), b""
+    try:
+        await response.prepare(request)
+        await response.write(b"[")
+        async for item in items:
+            await response.write(separator + item)
+            separator = b","
+        await response.write_eof(b"]")
+    except (ConnectionError, sqlite3.Error):
+        if request.transport:  # it is too late for a status, and the list must not look whole
+            request.transport.abort()
+    return response

@@ -5,18 +5,23 @@ import logging
 import secrets
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import msgspec
 
 from hotplate.engine.tasks import Tasks
+from hotplate.fronts.openwhisk.backlog import Backlog
 from hotplate.fronts.openwhisk.invoker import Activation, Invoker
-from hotplate.fronts.openwhisk.message import ActionName, Message, Namespace, User
-from hotplate.fronts.openwhisk.records import Record
+from hotplate.fronts.openwhisk.message import ActionName, Message, Namespace, User, decode_fields
+from hotplate.fronts.openwhisk.records import Record, action_of
 from hotplate.fronts.openwhisk.standalone import rest
 from hotplate.fronts.openwhisk.standalone.library import Entry
+from hotplate.model.admission import admit
+from hotplate.model.budget import Budget, Claim
+from hotplate.model.limits import Limits
 from hotplate.store import documents
+from hotplate.web.bodies import body_budget
 
 log = logging.getLogger(__name__)
 
@@ -29,16 +34,23 @@ _MOST_RUNNING = 10_000
 class History:
     invoker: Invoker
 
-    def __init__(self, store: documents.Documents, key: str) -> None:
+    def __init__(
+        self,
+        store: documents.Documents,
+        key: str,
+        bodies: Budget | None = None,
+        backlog: Backlog | None = None,
+    ) -> None:
         self.activations = Tasks()
         self._store, self._key = store, key
+        self._bodies, self._backlog = bodies or body_budget(Limits()), backlog or Backlog()
         self._unwritten: list[documents.Activation] = []
         self._writer: asyncio.Task[None] | None = None
 
     def begin(
         self, entry: Entry, parameters: Mapping[str, Any]
     ) -> tuple[Activation, asyncio.Task[None]]:
-        """`parameters` go over the action's own. Raises `Refusal`."""
+        """`parameters` go over the action's own. Raises `Refusal` and `CallError`."""
         if len(self.activations) >= _MOST_RUNNING:
             raise rest.Refusal(429, "Too many concurrent requests in flight.")
         action = entry.public
@@ -52,16 +64,20 @@ class History:
             content=msgspec.Raw(msgspec.json.encode(bound | dict(parameters))),
             init_args=[each["key"] for each in action["parameters"] if each.get("init")],
         )
+        admit(claim := Claim(self._bodies, owner_of(entry.name)), len(message.content))
         activation = Activation(message, {"invokedVia": "standalone"})
-        return activation, self.activations.spawn(self.invoker.activate(activation), "activation")
+        running = self.activations.spawn(self.invoker.activate(activation), "activation")
+        running.add_done_callback(lambda _: claim.release())
+        return activation, running
 
     def add(self, record: Record) -> None:
-        path = next(each["value"] for each in record["annotations"] if each["key"] == "path")
+        path = action_of(record)
         body = msgspec.json.encode(public(record))
         stored = documents.Activation(
             record["activationId"], path.partition("/")[2], record["start"], body
         )
         self._unwritten.append(stored)
+        self._backlog.in_memory.charge(owner_of(stored.name), len(body))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write(), name="write activations")
 
@@ -69,25 +85,38 @@ class History:
         if self._writer:
             await asyncio.wait([self._writer])
 
-    async def one(self, activation_id: str) -> Record:
+    async def one(self, activation_id: str, claim: Claim | None = None) -> Record:
+        """Its fields are left encoded. Raises `CallError` if it does not fit in the claim."""
         await self.flush()
+        if claim:
+            claim.need(await self._store.activation_size(activation_id))
         if (body := await self._store.activation(activation_id)) is None:
             raise rest.Refusal(404, rest.NOT_FOUND)
-        return msgspec.json.decode(body, type=Record)
+        return decode_fields(body)
 
     async def listed(self, query: Mapping[str, str]) -> object:
+        """The whole list at once. `in_pieces` is for one that may be large."""
+        if not rest.is_set(query, "count"):
+            return [msgspec.Raw(each) async for each in await self.in_pieces(query, None)]
         await self.flush()
-        period = rest.number(query, "since", 0), rest.number(query, "upto", 0) or 2**53
-        name = (
-            query.get("name", "").lstrip("/").removeprefix("_/").removeprefix(f"{rest.NAMESPACE}/")
-        )
-        page = None if rest.is_set(query, "count") else rest.page(query)
-        found = await self._store.activations(name or None, period, page)
-        if isinstance(found, int):
-            return {"activations": found}
-        if rest.is_set(query, "docs"):
-            return list(map(msgspec.Raw, found))
-        return [_summary(msgspec.json.decode(each)) for each in found]
+        return {"activations": await self._store.activations(*_wanted(query), None)}
+
+    async def in_pieces(
+        self, query: Mapping[str, str], claim: Claim | None
+    ) -> AsyncIterator[bytes]:
+        """Each item of the list, read when it is asked for. The claim gets room for the largest."""
+        await self.flush()
+        is_whole = rest.is_set(query, "docs")
+        found = await self._store.activation_sizes(*_wanted(query), rest.page(query))
+        if claim:
+            claim.need(max((size for _, size in found), default=0))
+
+        async def pieces() -> AsyncIterator[bytes]:
+            for activation_id, _ in found:
+                if body := await self._store.activation(activation_id):
+                    yield body if is_whole else _summary(body)
+
+        return pieces()
 
     async def _write(self) -> None:
         while self._unwritten:
@@ -96,6 +125,16 @@ class History:
                 await self._store.add_activations(batch)
             except sqlite3.Error as error:
                 log.error("%d activations were not stored: %s", len(batch), error)
+            except Exception:
+                log.exception("%d activations were not stored", len(batch))
+            for each in batch:
+                self._backlog.in_memory.release(owner_of(each.name), len(each.body))
+            self._backlog.changed()
+
+
+def owner_of(name: str) -> str:
+    """What an action, named with its package, is called in a budget."""
+    return f"{rest.NAMESPACE}/{name}"
 
 
 def public(record: Record) -> Record:
@@ -105,6 +144,14 @@ def public(record: Record) -> Record:
     return kept | {"response": {"status": _STATUSES[code], "success": code == 0, **response}}
 
 
-def _summary(record: Record) -> Record:
+def _wanted(query: Mapping[str, str]) -> tuple[str | None, tuple[int, int]]:
+    period = rest.number(query, "since", 0), rest.number(query, "upto", 0) or 2**53
+    name = query.get("name", "").lstrip("/").removeprefix("_/").removeprefix(f"{rest.NAMESPACE}/")
+    return name or None, period
+
+
+def _summary(body: bytes) -> bytes:
+    record = decode_fields(body)
     kept = {key: record[key] for key in (*_SUMMARY, *_TIMES) if key in record}
-    return kept | {"statusCode": _STATUSES.index(record["response"]["status"])}
+    status = msgspec.json.decode(decode_fields(record["response"])["status"])
+    return msgspec.json.encode(kept | {"statusCode": _STATUSES.index(status)})

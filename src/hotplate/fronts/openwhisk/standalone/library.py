@@ -42,6 +42,8 @@ class Entry:
     """With its package."""
     public: Object
     """As the API gives it, without its code."""
+    size: int = 0
+    """About that of its whole document."""
 
     @property
     def revision(self) -> str:
@@ -75,6 +77,9 @@ class Library:
         if name not in self._entries:
             raise Refusal(404, NOT_FOUND)
         return self._entries[name]
+
+    def size_of(self, name: str) -> int:
+        return self._entries[name].size if name in self._entries else 0
 
     def listed(self, package: str) -> list[Entry]:
         """The newest first."""
@@ -168,7 +173,10 @@ class Library:
 
 def _entry(name: str, whole: Object) -> Entry:
     bare = {key: value for key, value in whole["exec"].items() if key != "code"}
-    return Entry(name, whole | {"exec": bare})
+    public = whole | {"exec": bare}
+    return Entry(
+        name, public, len(msgspec.json.encode(public)) + len(whole["exec"].get("code", ""))
+    )
 
 
 def _plain(pair: KeyValue) -> Object:
