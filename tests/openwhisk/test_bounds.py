@@ -22,9 +22,12 @@ from tests.support.openwhisk import Controller, Couch, W
 from tests.support.services import needs
 from tests.support.waiting import eventually, soon
 
-SMALL_BUDGET = ("--max-buffered-size", "8Mi", "--max-request-size", "8Mi")
 LARGE = {"a": "x" * 900_000}
 WORDY = "def main(a): return print(('y' * 9999 + '\\n') * a['lines'], end='') or {}"
+
+
+def budget_of(size):
+    return "--max-buffered-size", size, "--max-request-size", size
 
 
 def gated(gate, result="{}"):
@@ -37,7 +40,7 @@ def waiting_in(server):
 
 @needs("couchdb")
 def test_an_action_s_waiting_activations_get_their_share_of_memory(start, gate):
-    invoker = start(Couch(), *SMALL_BUDGET, backend="process")
+    invoker = start(Couch(), *budget_of("8Mi"), backend="process")
     busy = invoker.couch.action("busy", gated(gate, "a"), "python:3")
     quiet = invoker.couch.action("quiet", ECHO, "python:3")
     with contextlib.ExitStack() as stack:
@@ -58,8 +61,7 @@ def test_an_action_s_waiting_activations_get_their_share_of_memory(start, gate):
 @pytest.mark.parametrize("dialect", ["apache", "digitalocean"])
 def test_a_record_that_does_not_fit_is_acknowledged_by_its_id_and_stored(start, dialect):
     couch = Couch(prefixed=dialect == "apache")
-    flags = ("--max-buffered-size", "1Mi", "--max-request-size", "1Mi")
-    invoker = start(couch, *flags, dialect=dialect, backend="process")
+    invoker = start(couch, *budget_of("1Mi"), dialect=dialect, backend="process")
     action = couch.action("wordy", WORDY, "python:3", logs=10 if dialect == "apache" else 4096)
     message = invoker.message(action, {"lines": 200})
     assert invoker.send(message)["response"] == message["activationId"]
@@ -69,10 +71,10 @@ def test_a_record_that_does_not_fit_is_acknowledged_by_its_id_and_stored(start, 
 @needs("couchdb")
 @needs("kafka")
 async def test_kafka_is_read_only_as_far_as_its_share_of_memory_goes(start, gate):
-    many = {f"{W}concurrencyLimit_max": "100"}
-    invoker = start(Couch(), *SMALL_BUDGET, kafka=True, env=many, backend="process")
+    given = {f"{W}concurrencyLimit_max": "100", f"{W}activation_payload_max": "100000"}
+    invoker = start(Couch(), *budget_of("1Mi"), kafka=True, env=given, backend="process")
     action = invoker.couch.action("busy", gated(gate), "python:3")
-    messages = [invoker.message(action, LARGE, blocking=False) for _ in range(12)]
+    messages = [invoker.message(action, {"a": "x" * 90_000}, blocking=False) for _ in range(12)]
     async with Controller(invoker) as controller:
         for each in messages:
             await controller.publish(json.dumps(each).encode())

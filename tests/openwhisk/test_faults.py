@@ -67,6 +67,7 @@ async def test_the_reader_starts_again_and_pings_say_whether_it_reads(tmp_path):
         action = invoker.couch.action("f", ECHO, "python:3")
         async with Controller(invoker) as controller:
             await soon(lambda: controller.pings)
+            assert invoker.request("/ping").status == 200
             (tmp_path / "commit").touch()
             acks = asyncio.create_task(controller.invoke(invoker.message(action, blocking=False)))
             await soon(lambda: "'read from Kafka' failed" in invoker.log)

@@ -27,8 +27,12 @@ class Backlog:
         self._waiting: dict[str, asyncio.Event] = {}
 
     def has_room(self, action: str) -> bool:
-        return self._is_closed or all(
-            each.held(action) < each.capacity - each.used for each in (self.in_memory, self.on_disk)
+        memory, disk = self.in_memory, self.on_disk
+        unwritten = memory.held(action)
+        # What is in memory may have to go to the disk, so it counts there too.
+        return self._is_closed or (
+            unwritten < memory.capacity - memory.used
+            and unwritten + disk.held(action) < disk.capacity - disk.used - memory.used
         )
 
     def refuses(self, action: str) -> bool:
