@@ -2,17 +2,20 @@
 
 import asyncio
 import json
+import socket
 import sys
 import time
 from unittest.mock import MagicMock
+
+import pytest
 
 from hotplate.clients.openwhisk import LogPolicy, Run
 from hotplate.runtimes.openwhisk.logs import Log
 from hotplate.runtimes.openwhisk.request import Request
 from tests.openwhisk.test_standalone import ECHO
-from tests.support.openwhisk import Controller, Couch, Invoker
+from tests.support.openwhisk import Controller, Couch, Invoker, manifest
 from tests.support.services import needs
-from tests.support.waiting import soon
+from tests.support.waiting import TIMEOUT, eventually, soon
 
 SABOTAGE = """
 import os, runpy
@@ -34,6 +37,12 @@ for name in "init", "run":
     sabotage(payloads.Payloads, name)
 runpy.run_module("hotplate", run_name="__main__")
 """
+PATIENT = (
+    sys.executable,
+    "-c",
+    "import runpy, hotplate.cli.openwhisk_server as server; server._KAFKA_AT_MOST = 600;"
+    "runpy.run_module('hotplate', run_name='__main__')",
+)
 
 
 class Sabotaged(Invoker):
@@ -78,6 +87,37 @@ async def test_the_reader_starts_again_and_pings_say_whether_it_reads(tmp_path):
             await soon(lambda: invoker.request("/ping").status == 503)
             await soon(lambda: not controller.pings[-1]["isEnabled"])
             assert len(controller.acks) == 1
+
+
+@needs("couchdb")
+@pytest.mark.parametrize("silent", ["kafka", "couchdb", "docker"])
+def test_a_signal_ends_a_start_that_waits_for_a_service(tmp_path, silent):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(TIMEOUT)
+        couch, port = Couch(), listener.getsockname()[1]
+        given = {"KAFKA_HOSTS": f"127.0.0.1:{port}", "DOCKER_HOST": f"tcp://127.0.0.1:{port}"}
+        given |= couch.variables("apache", port) if silent == "couchdb" else {}
+        backend = "docker" if silent == "docker" else "process"
+        invoker = Invoker(
+            tmp_path,
+            couch,
+            env=given | {"RUNTIMES_MANIFEST": manifest()},
+            backend=backend,
+            command=PATIENT,
+        )
+        with listener.accept()[0]:
+            invoker.process.terminate()
+            assert invoker.process.wait(TIMEOUT) == 0
+    assert ("stopped while starting" in invoker.log, "Traceback" in invoker.log) == (True, False)
+
+
+@needs("couchdb")
+def test_a_revision_s_series_go_when_it_is_forgotten(start):
+    invoker = start(Couch(), "--idle-timeout", "2s", "--image-refresh", "100ms", backend="process")
+    action = invoker.couch.action("passing", ECHO, "python:3")
+    eventually(lambda: invoker.run(action) and "passing" in invoker.request("/metrics").text)
+    invoker.run({"action": {"path": "passing", "name": "absent"}})
+    eventually(lambda: "passing" not in invoker.request("/metrics").text)
 
 
 async def paused_until_after(seconds, event):

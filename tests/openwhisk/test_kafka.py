@@ -26,7 +26,7 @@ from tests.support.openwhisk import (
 )
 from tests.support.services import REGISTRY, needs
 from tests.support.shipping import ROOT, helm, own_image
-from tests.support.waiting import eventually, soon
+from tests.support.waiting import TIMEOUT, eventually, soon
 
 pytestmark = [needs("docker"), needs("couchdb"), needs("kafka")]
 
@@ -195,7 +195,7 @@ async def test_with_no_engine_the_health_action_reports_a_system_error(start):
 
 
 async def test_a_signal_lets_a_running_action_be_acked_and_stored_and_leaves_nothing(start):
-    invoker = start(Couch(), kafka=True)
+    invoker = start(Couch(), "--drain-timeout", "1h", kafka=True)
     message = invoker.message(invoker.couch.action("f", SLEEPS), {"seconds": 3}, blocking=False)
     async with Controller(invoker) as controller:
         acks = asyncio.create_task(controller.invoke(message))
@@ -203,7 +203,7 @@ async def test_a_signal_lets_a_running_action_be_acked_and_stored_and_leaves_not
         invoker.process.terminate()
         assert not (await acks)[0]["isSystemError"]
         assert not controller.pings[-1]["isEnabled"]
-    assert invoker.process.wait() == 0
+    assert invoker.process.wait(TIMEOUT) == 0
     assert invoker.couch.record(message)["response"]["result"] == {"seconds": 3}
     assert not things_of(owner_of(invoker))
 

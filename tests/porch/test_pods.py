@@ -96,7 +96,7 @@ def test_any_image_runs_and_fails_in_the_usual_words(request, tmp_path, backend,
         )
         killed = FAILED.replace("exit 3", "exit 137").encode()
         usual = FAILURE.replace("obey:v1", image).replace("code 3", "code 137")
-        eventually(lambda: client.refusal(image, killed)[1] == usual)  # see test_runner.py
+        assert client.refusal(image, killed)[1] == usual
         assert "it is empty" in client.refusal(image, b"#!true\n")[1]
         odd, by_digest = push("odd_name.1", "V_1.0", Entrypoint=None, Cmd=["/function"])
         push("obey", "v1.2.0", Cmd=["never", "joined"], Entrypoint=["/bin/cat"])
@@ -167,7 +167,8 @@ def test_function_configs_and_templates_are_followed(runner, namespace, image):
     namespace.apply(
         function_config("obey", prefixes=[f"{REGISTRY}/tests"], podExecutor=pod_executor)
     )
-    porch = runner(binaries={"local": "#!/bin/sh\necho binary >&2; cat"})
+    no_sweeps = ("--scan-interval=1h", "--image-refresh=1h")
+    porch = runner(*no_sweeps, binaries={"local": "#!/bin/sh\necho binary >&2; cat"})
     [warmed] = eventually(lambda: list(pods(namespace).values()))
     assert (warmed["spec"]["securityContext"], warmed["spec"]["containers"][0]["env"]) == (
         security,
@@ -306,6 +307,16 @@ def test_an_image_that_is_not_allowed_is_never_looked_up(tmp_path):
         registry.setblocking(False)
         with pytest.raises(BlockingIOError):
             registry.accept()
+
+
+@needs("docker")
+def test_an_image_s_series_go_when_it_is_forgotten(tmp_path, image):
+    with Porch(tmp_path, "--backend=docker", "--pod-ttl=2s", "--scan-interval=100ms") as porch:
+        running = porch.client.begin(image, b"#!sleep 600\n")
+        porch.client.evaluate(image)
+        assert image in porch.admin("/metrics").text
+        running.cancel()
+        eventually(lambda: image not in porch.admin("/metrics").text)
 
 
 def reachable(namespace, service):

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from urllib.request import urlopen
@@ -22,7 +23,7 @@ from tests.support.files import write_files
 from tests.support.marks import needs_program
 from tests.support.porch import EMPTY, PREFIX, Client, Porch
 from tests.support.server import HOTPLATE, hotplate
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 # It does what the first line of its input says, and otherwise passes its input on.
 OBEY = """#!/bin/sh
@@ -155,8 +156,7 @@ def test_a_failure_has_the_code_the_results_and_stderr(either):
 )
 def test_a_killed_function_keeps_its_results_and_stderr(either, end, words):
     killed, usual = FAILED.replace("exit 3", end), FAILURE.replace("exited with code 3", words)
-    # If another test's process is killed for its memory meanwhile, that could be taken for this.
-    eventually(lambda: either.refusal("obey:v1", killed.encode()) == ("INTERNAL", usual))
+    assert either.refusal("obey:v1", killed.encode()) == ("INTERNAL", usual)
 
 
 def test_a_binary_that_runs_out_of_memory_is_told_so(tmp_path):
@@ -423,6 +423,24 @@ def test_tls_and_an_allow_list(tmp_path):
 def test_misuse_exits_with_2_and_a_failed_start_with_1(flags, code, cause):
     failed = hotplate("porch", *flags)
     assert (failed.returncode, cause in failed.err) == (code, True), failed.err
+
+
+def test_a_signal_ends_a_start_that_waits_for_kubernetes(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(TIMEOUT)
+        cluster = {"server": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        config = {
+            "clusters": [{"name": "a", "cluster": cluster}],
+            "users": [{"name": "a", "user": {"token": "a"}}],
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "current-context": "a",
+        }
+        write_files(tmp_path, {"kubeconfig": json.dumps(config)})
+        runner = Porch(tmp_path, "--kubeconfig=kubeconfig", "--wrapper-server-image=r.test/w")
+        with silent.accept()[0]:
+            runner.process.terminate()
+            assert runner.process.wait(TIMEOUT) == 0
+    assert ("stopped while starting" in runner.log, "Traceback" in runner.log) == (True, False)
 
 
 def test_unknown_fields_are_skipped_and_a_broken_message_is_refused():

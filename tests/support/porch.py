@@ -13,6 +13,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from tests.support.files import write_files
 from tests.support.kubernetes import kubectl
 from tests.support.server import HOTPLATE, Server
+from tests.support.waiting import TIMEOUT
 
 METHOD = "/evaluator.FunctionEvaluator/EvaluateFunction"
 PREFIX = "ghcr.io/kptdev/krm-functions-catalog"
@@ -75,7 +76,8 @@ class Client:
         return self.stub(Request(resource_list=resource_list, image=image, **more), timeout)
 
     def begin(self, image, resource_list=EMPTY):
-        return self.stub.future(Request(resource_list=resource_list, image=image), 100)
+        """Its deadline is past any wait, so that it cannot stand in for a cancellation."""
+        return self.stub.future(Request(resource_list=resource_list, image=image), 2 * TIMEOUT)
 
     def refusal(self, *arguments, **more):
         """The status code's name, and its text."""
