@@ -314,9 +314,9 @@ def test_an_image_s_series_go_when_it_is_forgotten(tmp_path, image):
     with Porch(tmp_path, "--backend=docker", "--pod-ttl=2s", "--scan-interval=100ms") as porch:
         running = porch.client.begin(image, b"#!sleep 600\n")
         porch.client.evaluate(image)
-        assert image in porch.admin("/metrics").text
+        assert f'"{image}"' in porch.admin("/metrics").text
         running.cancel()
-        eventually(lambda: image not in porch.admin("/metrics").text)
+        eventually(lambda: f'"{image}"' not in porch.admin("/metrics").text)
 
 
 def reachable(namespace, service):
