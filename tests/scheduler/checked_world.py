@@ -57,8 +57,8 @@ class CheckedWorld(World):
                     self.paused.add(sandbox)
                 case actions.Stop() | actions.Detach():
                     self._end(action)
-                case actions.Changed(sandbox, State.READY):
-                    self.were_ready.add(sandbox)
+                case actions.Changed():
+                    self._change(action)
                 case actions.Scale():
                     self._scale(action)
         return super().take(new)
@@ -68,6 +68,11 @@ class CheckedWorld(World):
         self.existing[sandbox] = given
         if self.members.get(sandbox) != group_of(given):
             self.members.pop(sandbox, None)  # a claim takes it out of its pool
+
+    def _change(self, change):
+        if change.state is State.READY:
+            self.were_ready.add(change.sandbox)
+        assert change.cause != "idle" or not self.held(change.sandbox), "it has a call in flight"
 
     def _grant(self, lease, sandbox):
         assert self.open[lease] is None, "granted twice"
