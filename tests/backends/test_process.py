@@ -4,18 +4,26 @@ import socket
 
 import pytest
 
+from hotplate.backends.process import instance, zygote
 from hotplate.model.errors import CallError
 from hotplate.model.function import Placement, Strategy
 from hotplate.model.invocation import Invocation
 from tests.backends.contract import BackendContract
 from tests.backends.failures import ECHO, GATE, FailureSuite, call
 from tests.backends.site import ProcessSite
-from tests.support.waiting import TIMEOUT, soon
+from tests.support.waiting import OUTLASTS_ANY_WAIT, TIMEOUT, soon
 
 
 @pytest.fixture
 def site(tmp_path):
     return ProcessSite(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_last_resort(monkeypatch):
+    """Killing a zygote that seems stuck would hide a sandbox or a zygote that failed to end."""
+    monkeypatch.setattr(instance, "_STOP_TIMEOUT", OUTLASTS_ANY_WAIT)
+    monkeypatch.setattr(zygote, "_STOP_TIMEOUT", OUTLASTS_ANY_WAIT)
 
 
 class TestContract(BackendContract):
@@ -42,6 +50,8 @@ class TestFailures(FailureSuite):
         await soon(lambda: serving.id in [event.sandbox for event in seen.entered("gone")])
         assert await call(engine, b"x") == b"x"
         await soon(lambda: engine.status.pools()[0].ready == 2)
+        # A spare that was stuck would have been replaced too, at its start timeout.
+        assert not [event for event in seen.events if "was still" in event.cause]
 
     async def test_a_zygote_s_death_is_the_platform_s_fault(self, site, engine, seen):
         engine.define(site.function(GATE))
@@ -81,7 +91,7 @@ class TestFailures(FailureSuite):
         engine.define(site.function(ECHO))
         assert await call(engine, b"x") == b"x"
 
-    async def test_a_cpu_target_adds_sandboxes_and_takes_them_away(self, site, engine):
+    async def test_a_cpu_target_adds_sandboxes_and_takes_them_away(self, site, engine, seen):
         busy = "def handler(request): return str(sum(range(300_000)))"
         scaling = {"strategy": Strategy.DEDICATED, "placement": Placement.SPREAD, "concurrency": 9}
         target = {"cpu_request": 0.1, "target_cpu": 50, "scale_down_after": 0.3}
@@ -90,3 +100,4 @@ class TestFailures(FailureSuite):
             while len(engine.status.sandboxes()) < 3:
                 await call(engine)
         await soon(lambda: len(engine.status.sandboxes()) == 1)
+        assert {event.cause for event in seen.entered("draining")} == {"below the CPU target"}

@@ -11,7 +11,7 @@ from hotplate.model.function import Placement, Strategy
 from hotplate.model.invocation import Invocation
 from tests.engine.in_memory import Cluster, InMemoryBackend, NamingRuntime
 from tests.scheduler.world import POOL, function
-from tests.support.waiting import soon
+from tests.support.waiting import OUTLASTS_ANY_WAIT, soon
 
 DEDICATED = {"strategy": Strategy.DEDICATED, "placement": Placement.SPREAD}
 
@@ -86,8 +86,9 @@ async def test_a_group_that_cannot_come_up_fails_its_calls_with_the_cause(cluste
     cluster.failure = CallError(Reason.START_FAILED, "the quota is used up")
     async with engine_on(cluster) as engine:
         engine.configure([function(**DEDICATED)])
-        with pytest.raises(CallError, match="quota"):
+        with pytest.raises(CallError, match="quota") as raised:
             await pod_of(engine)
+    assert raised.value.reason is Reason.START_FAILED
 
 
 async def test_sandboxes_are_detached_and_the_next_server_adopts_the_current_ones(cluster):
@@ -118,7 +119,7 @@ async def test_a_backend_that_cannot_pause_says_so_once_and_still_reuses(cluster
 async def test_a_loan_holds_a_slot_until_its_block_ends(cluster):
     async with engine_on(cluster) as engine:
         engine.configure([function(max_instances=1)])
-        async with engine.lease("f", term=60) as loan:
+        async with engine.lease("f", term=OUTLASTS_ANY_WAIT) as loan:
             call = engine.submit(Invocation("f"))
             assert loan.held
             assert engine.status.functions()[0].waiting == 1
@@ -133,4 +134,5 @@ async def test_a_new_revision_is_tried_beside_a_group_that_is_at_its_maximum(clu
         engine.configure([function(max_instances=1, **DEDICATED)])
         old = await pod_of(engine)
         await engine.try_out(function(revision="2", max_instances=1, **DEDICATED))
+        assert not engine.status.leases, "the trial's slot is left to expire"
         assert await pod_of(engine) != old

@@ -15,7 +15,7 @@ import pytest
 from hotplate import __version__
 from tests.support.files import write_files
 from tests.support.server import HOTPLATE, Server, hotplate, is_running
-from tests.support.waiting import eventually
+from tests.support.waiting import OUTLASTS_ANY_WAIT, TIMEOUT, eventually
 
 ROOT = Path(__file__).parents[2]
 FILES = {
@@ -27,6 +27,8 @@ FILES = {
     "fail.py": "def handler(request): raise ValueError('no good')",
     "slow.py": "import time\ndef handler(request): return eval(request.text) or 'done'",
 }
+
+PATIENT_DRAIN = ("--drain-timeout", str(OUTLASTS_ANY_WAIT))
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +130,9 @@ def test_logs_follows_and_shows_control_characters_as_text(server):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_drains_running_and_waiting_calls(serve, gate, number):
     server = serve(
-        FILES | {"hotplate.yaml": "defaults: {max_instances: 1}"}, start_new_session=True
+        FILES | {"hotplate.yaml": "defaults: {max_instances: 1}"},
+        *PATIENT_DRAIN,
+        start_new_session=True,
     )
     with ThreadPoolExecutor(2) as callers:
         responses = callers.map(server.call, ["slow"] * 2, [gate.wait] * 2)
@@ -140,13 +144,13 @@ def test_a_signal_drains_running_and_waiting_calls(serve, gate, number):
         eventually(lambda: server.admin("/readyz").status == 503)
         gate.open()
         assert [response.text for response in responses] == ["done", "done"]
-    assert server.process.wait() == 0
+    assert server.process.wait(TIMEOUT) == 0
     assert not any(map(is_running, processes))
     assert len(serve({}).api("calls")) == 2
 
 
 def test_a_second_signal_ends_calls_with_a_named_error(serve):
-    server = serve(FILES)
+    server = serve(FILES, *PATIENT_DRAIN)
     with ThreadPoolExecutor(1) as caller:
         response = caller.submit(server.call, "slow", "time.sleep(600)")
         eventually(lambda: server.running("slow"))

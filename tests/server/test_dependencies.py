@@ -7,7 +7,7 @@ from tests.support.files import write_files
 from tests.support.marks import needs_node
 from tests.support.packages import npm_package, wheel
 from tests.support.server import Server, hotplate
-from tests.support.waiting import eventually
+from tests.support.waiting import OUTLASTS_ANY_WAIT, eventually
 
 OFFLINE = {"UV_OFFLINE": "1", "npm_config_offline": "true"}
 CODE = "def main(): print('script', VERSION)\nVERSION = {}"
@@ -127,6 +127,7 @@ def test_a_set_survives_a_restart_and_goes_once_it_is_unused(serve):
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: server.call("f").json() == 2)
     eventually(lambda: len(sets(server)) == 1 and sets(server) != [old])
+    assert [each["outcome"] for each in builds(server)] == ["ok", "ok"], "a build was tried again"
 
 
 def test_a_build_runs_isolated(serve, tmp_path):
@@ -138,7 +139,8 @@ def test_a_build_runs_isolated(serve, tmp_path):
 
 
 def test_an_interrupted_build_leaves_nothing_half_made(serve):
-    with serve(source_package("time.sleep(600)"), env=OFFLINE) as first:
+    patient = ("--drain-timeout", str(OUTLASTS_ANY_WAIT))
+    with serve(source_package("time.sleep(600)"), *patient, env=OFFLINE) as first:
         eventually(lambda: "Building" in first.log or "installing" in first.log)
     assert sets(first) == []
     server = serve(source_package("pass"), env=OFFLINE)

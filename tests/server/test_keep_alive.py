@@ -34,12 +34,17 @@ def test_a_restarted_server_starts_a_sandbox_for_the_call_that_is_due(tmp_path):
     file = server.state / "learned" / "process.jsonl"
     header, lesson = map(json.loads, file.read_text().splitlines())
     lesson["habits"][0][1][0] |= {"idle": 3600, "gaps": [3600, 3660, 3720] * 3}
-    file.write_text(f"{json.dumps(header)}\n{json.dumps(lesson)}\ndamage")
+    due = json.dumps(lesson)
+    # The minute for which any sandbox is held after a call would start this one too.
+    lesson["function"], lesson["habits"][0][1][0]["idle"] = "not-due", 600
+    file.write_text(f"{json.dumps(header)}\n{json.dumps(lesson)}\n{due}\ndamage")
 
     project = HELLO | {"hotplate.yaml": "defaults: {idle_timeout: auto}"}
+    project["not-due.py"] = HELLO["hello.py"]
     with Server(tmp_path, project) as server:
         eventually(lambda: [each["state"] for each in server.sandboxes("hello")] == ["ready"])
         assert server.call("hello").headers["Hotplate-Start"] == "warm"
+        assert server.sandboxes("not-due") == []
         assert "is damaged" in server.log
 
 

@@ -60,6 +60,7 @@ def test_a_revision_that_does_not_load_leaves_the_old_one_serving(serve, most):
     server.call("f")
     for broken in ("def handler(request): pass\nraise OSError('at import')", "def handler(", ""):
         reload(server, {"f.py": broken})
+        assert not server.running("f"), "the trial's slot is left to expire"
         assert server.call("f").text == "a"
     assert "    OSError: at import" in server.log
     for config in ("defaults: [", "functions: {f: {source: ~no-such-user/x}}"):
@@ -69,6 +70,7 @@ def test_a_revision_that_does_not_load_leaves_the_old_one_serving(serve, most):
         eventually(lambda: server.log.count("not reloaded") > errors)  # noqa: B023
         assert server.call("f").text == "a"
     reload(server, {"hotplate.yaml": ""})
+    assert not server.running("f"), "the trial's slot is left to expire"
     response = server.call("f")
     assert (response.text, response.headers["Hotplate-Start"]) == ("b", "warm")
 

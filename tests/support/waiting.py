@@ -4,6 +4,8 @@ import asyncio
 import time
 
 TIMEOUT = 150.0
+OUTLASTS_ANY_WAIT = 3600.0
+"""For a limit or a retry of the product's that would otherwise satisfy a test of the quick path."""
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.5
 
