@@ -244,3 +244,21 @@ async def test_an_endless_answer_and_a_broken_login_are_refused(tmp_path, front)
         await describe(
             registries(tmp_path, {"auths": {registry.host: {"auth": "x"}}}), registry.image
         )
+
+
+async def test_a_listing_of_tags_is_bounded_over_all_its_pages(tmp_path, front):
+    registry, page = await front(), json.dumps({"tags": ["a" * 100] * 60_000})
+    registry.intercept = lambda _: web.Response(text=page, headers={"Link": 'rel="next"'})
+    with pytest.raises(RegistryError, match="too many tags"):
+        await registries(tmp_path).tags(Reference.parse(registry.image))
+    assert len(registry.requests) == 3
+
+
+@real
+async def test_the_catalog_keeps_only_so_many_answers(tmp_path, front, monkeypatch):
+    monkeypatch.setattr("hotplate.artifacts.images._MOST_IN_MEMORY", 2)
+    monkeypatch.setattr("hotplate.artifacts.images._MOST_ON_DISK", 4 * 4096)
+    catalog = ImageCatalog(registries(tmp_path), tmp_path / "cache")
+    for _ in range(5):
+        await catalog.describe(Reference.parse((await front()).image), HERE)
+    assert (len(catalog._answers.done), len(list(tmp_path.glob("cache/*")))) == (2, 4)

@@ -1,8 +1,10 @@
 """What is known of images: by digest for good, and by tag for a while."""
 
+import asyncio
 import contextlib
 import hashlib
 import logging
+import os
 import time
 from pathlib import Path
 
@@ -12,10 +14,15 @@ from hotplate.artifacts.trees import written_whole
 from hotplate.clients.registry import Registries, RegistryDown
 from hotplate.clients.single_flight import SingleFlight
 from hotplate.model.image import Image, Platform, Reference
+from hotplate.model.units import KIB, MIB
 
 log = logging.getLogger(__name__)
 
 TAG_LIFETIME = 300.0
+
+_MOST_IN_MEMORY = 1000
+_MOST_ON_DISK = 64 * MIB
+_BLOCK = 4 * KIB
 
 Key = tuple[Reference, Platform]
 
@@ -29,9 +36,11 @@ class ImageCatalog:
         self.registries = registries
         self._folder = folder
         self._lifetime = lifetime
-        self._answers: SingleFlight[Key, tuple[Image, float]] = SingleFlight()
-        self._tags: SingleFlight[Reference, list[str]] = SingleFlight()
+        self._answers: SingleFlight[Key, tuple[Image, float]] = SingleFlight(_MOST_IN_MEMORY)
+        self._tags: SingleFlight[Reference, list[str]] = SingleFlight(_MOST_IN_MEMORY)
         self._last_tags: dict[Reference, list[str]] = {}
+        self._until_trim = 0
+        """Bytes that may be written before the folder is measured again."""
 
     async def describe(self, reference: Reference, platform: Platform) -> Image:
         """Raises `RegistryError`."""
@@ -48,19 +57,22 @@ class ImageCatalog:
 
         async def ask() -> list[str]:
             try:
-                self._last_tags[repository] = await self.registries.tags(repository)
+                tags = await self.registries.tags(repository)
             except RegistryDown:
                 if repository not in self._last_tags:
                     raise
-            return self._last_tags[repository]
+                tags = self._last_tags[repository]
+            self._last_tags.pop(repository, None)
+            self._last_tags[repository] = tags
+            if len(self._last_tags) > _MOST_IN_MEMORY:
+                del self._last_tags[next(iter(self._last_tags))]
+            return tags
 
         return await self._tags.get(repository, ask)
 
     def forget_tags(self) -> None:
         self._tags.done.clear()
-        self._answers.done = {
-            key: each for key, each in self._answers.done.items() if key[0].digest
-        }
+        self._answers.done.clear()  # a digest's is read from the folder again
 
     async def close(self) -> None:
         await self._answers.close()
@@ -79,10 +91,24 @@ class ImageCatalog:
             return last, asked
         for each in {reference, reference.pinned(image.digest)}:
             with contextlib.suppress(OSError), written_whole(self._file((each, platform))) as file:
-                file.write(msgspec.json.encode(image))
+                self._until_trim -= _BLOCK + file.write(msgspec.json.encode(image))
+        if self._until_trim < 0:
+            self._until_trim = _MOST_ON_DISK // 16
+            await asyncio.to_thread(self._trim)
         return image, asked
 
+    def _trim(self) -> None:
+        """Removes the answers that were used longest ago."""
+        room = _MOST_ON_DISK
+        with contextlib.suppress(OSError):  # another process may be doing the same
+            files = [(file.stat(), file) for file in self._folder.glob("*.json")]
+            for status, file in sorted(files, key=lambda each: -each[0].st_mtime):
+                if (room := room - max(status.st_size, _BLOCK)) < 0:
+                    file.unlink()
+
     def _read(self, key: Key) -> Image | None:
+        with contextlib.suppress(OSError):
+            os.utime(self._file(key))
         try:
             return msgspec.json.decode(self._file(key).read_bytes(), type=Image)
         except (OSError, ValueError):

@@ -16,6 +16,7 @@ import msgspec
 from yarl import URL
 
 from hotplate.clients.credentials import DockerLogins, Login, docker_folder
+from hotplate.clients.replies import TooLarge, read_reply
 from hotplate.model.errors import SetupError
 from hotplate.model.image import DOCKER_HUB, Image, Platform, Reference, is_digest
 
@@ -28,6 +29,7 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 5
 _MOST_PAGES = 100
 _LARGEST_DOCUMENT = 8 * 1024 * 1024
+_LARGEST_LISTING = 16 * 1024 * 1024
 _TIMEOUT = aiohttp.ClientTimeout(total=15, sock_connect=4)
 _PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^,\s]*))')
 
@@ -186,12 +188,15 @@ class _Visit:
 
     async def tags(self) -> list[str]:
         tags: list[str] = []
+        size = 0
         for _ in range(_MOST_PAGES):
             answer = await self._ask(
                 "GET", "tags", "list", {"n": "1000"} | ({"last": tags[-1]} if tags else {})
             )
             if answer.status != 200:
                 raise self._refusal(answer.status)
+            if (size := size + len(answer.body)) > _LARGEST_LISTING:
+                break
             tags += (page := msgspec.json.decode(answer.body, type=_Tags).tags or [])
             if not page or "next" not in answer.headers.get("Link", ""):
                 return tags
@@ -324,12 +329,10 @@ def _add_authorities(context: ssl.SSLContext, files: Collection[Path]) -> None:
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:
-    body = bytearray()
-    async for piece in response.content.iter_any():
-        body += piece
-        if len(body) > _LARGEST_DOCUMENT:
-            raise RegistryError(f"{response.url.host} sent a document of over 8 MiB")
-    return bytes(body)
+    try:
+        return await read_reply(response, _LARGEST_DOCUMENT)
+    except TooLarge:
+        raise RegistryError(f"{response.url.host} sent a document of over 8 MiB") from None
 
 
 def _is_loopback(url: URL) -> bool:

@@ -13,7 +13,9 @@ Value = TypeVar("Value")
 class SingleFlight(Generic[Key, Value]):
     """Results stay in `done` until they are removed from it. Failures are not kept."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int | None = None) -> None:
+        """Past `most` results, the oldest goes."""
+        self._most = most
         self.done: dict[Key, Value] = {}
         self._running: dict[Key, asyncio.Task[Value]] = {}
 
@@ -38,3 +40,5 @@ class SingleFlight(Generic[Key, Value]):
         task = self._running.pop(key)
         if not task.cancelled() and not task.exception():
             self.done[key] = task.result()
+            if self._most is not None and len(self.done) > self._most:
+                del self.done[next(iter(self.done))]

@@ -9,6 +9,7 @@ import aiohttp
 
 from hotplate.backends.docker.endpoint import Endpoint
 from hotplate.clients.errors import ServiceError, complaint_in
+from hotplate.clients.replies import read_complaint, read_reply
 
 OLDEST_VERSION = (1, 41)
 
@@ -37,7 +38,7 @@ class Api:
         """Returns what the engine says of itself."""
         with self._errors():
             async with self._session.get("/version", timeout=_GREETING) as response:
-                about: dict[str, Any] = await response.json()
+                about: dict[str, Any] = json.loads(await read_reply(response))
             newest, oldest = (
                 tuple(map(int, about.get(key, "0").split(".")))
                 for key in ("ApiVersion", "MinAPIVersion")
@@ -50,7 +51,7 @@ class Api:
 
     async def call(self, method: str, path: str, body: object = None, **query: object) -> Any:
         async with self.stream(method, path, body, _BRIEF, **query) as response:
-            return json.loads(await response.read() or b"null")
+            return json.loads(await read_reply(response) or b"null")
 
     async def find(self, path: str) -> Any:
         """None if there is no such thing."""
@@ -91,9 +92,8 @@ class Api:
                 method, url, params=given, headers=headers, timeout=timeout, **content
             ) as response:
                 if response.status >= 400:
-                    raise DockerError(
-                        response.status, f"Docker: {_complaint(await response.read())}"
-                    )
+                    said = _complaint(await read_complaint(response))
+                    raise DockerError(response.status, f"Docker: {said or response.status}")
                 yield response
 
     @staticmethod

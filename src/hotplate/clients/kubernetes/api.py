@@ -10,6 +10,7 @@ import aiohttp
 
 from hotplate.clients.errors import ServiceError, complaint_in
 from hotplate.clients.kubernetes.access import Access, find_access
+from hotplate.clients.replies import read_complaint, read_reply
 from hotplate.model.errors import SetupError
 
 Object = dict[str, Any]
@@ -26,6 +27,8 @@ WATCH_SECONDS = 30
 _BRIEF = aiohttp.ClientTimeout(total=15)
 _WATCHING = aiohttp.ClientTimeout(total=WATCH_SECONDS + 15, connect=15)
 _LARGEST_EVENT = 4 * 1024 * 1024
+_PAGE = 32
+"""Objects in one reply. Each may take 1.5 MiB, and a page must stay within `LARGEST_REPLY`."""
 _MOST_DEFERRALS, _LONGEST_DEFERRAL = 10, 3
 
 
@@ -67,6 +70,15 @@ class Api:
             return await self.call("GET", self.path(kind, name))
         return None
 
+    async def pages(self, kind: str, **query: str) -> AsyncIterator[Object]:
+        """A listing, in parts that share one resourceVersion."""
+        query["limit"] = str(_PAGE)
+        while True:
+            yield (page := await self.call("GET", self.path(kind), None, **query))
+            if not (rest := (page.get("metadata") or {}).get("continue")):
+                return
+            query["continue"] = rest
+
     async def create(self, kind: str, body: Object) -> Object:
         """A misspelt field is an error. By default it would be dropped."""
         return await self.call("POST", self.path(kind), body, fieldValidation="Strict")
@@ -92,7 +104,9 @@ class Api:
         self, method: str, path: str, body: Object | None = None, **query: str
     ) -> Object:
         async with self._request(method, path, body, query, _BRIEF) as response:
-            return dict(json.loads(await response.read()))
+            if not isinstance(reply := json.loads(await read_reply(response)), dict):
+                raise ValueError("its reply is not an object")
+            return reply
 
     @contextlib.asynccontextmanager
     async def watch(self, kind: str, **query: str) -> AsyncIterator[AsyncIterator[Object]]:
@@ -160,4 +174,4 @@ def _deferral(response: aiohttp.ClientResponse) -> int:
 
 
 async def _complaint(response: aiohttp.ClientResponse) -> str:
-    return complaint_in(await response.read()) or f"status {response.status}"
+    return complaint_in(await read_complaint(response)) or f"status {response.status}"

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from hotplate.clients.kubernetes.api import Api, ApiError, Object, allowing
+from hotplate.supervision import keep_running
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ class Watch:
         self.problem: ApiError | None = None
         """Why `items` may be out of date just now."""
         self._api, self._kind, self._selector = api, kind, selector
+        self._plural = kind.rpartition("/")[2]
         self._on_change = on_change
         self._version: str | None = None
         self._tried = asyncio.Event()
@@ -29,7 +31,9 @@ class Watch:
 
     async def ready(self) -> None:
         """Begins if need be. Raises `ApiError` while it is failing, though it keeps trying."""
-        self._task = self._task or asyncio.create_task(self._run(), name=f"watch {self._kind}")
+        if self._task is None:
+            name = f"watch {self._plural}"
+            self._task = asyncio.create_task(keep_running(self._run, name), name=name)
         await self._tried.wait()
         if self.problem:
             raise self.problem.copy()
@@ -48,6 +52,8 @@ class Watch:
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
+            if not self._tried.is_set():
+                self._failed(ApiError(None, f"the watch on {self._plural} was closed"))
 
     async def _run(self) -> None:
         delay = 0.0
@@ -60,6 +66,11 @@ class Watch:
                     self._version = None
                 else:
                     self._failed(error)
+            except Exception as error:
+                self._version = None  # a change may have been missed
+                cause = f"{type(error).__name__}: {error}"
+                self._failed(ApiError(None, f"cannot read Kubernetes' {self._plural}: {cause}"))
+                raise
             # Even a watch that ends cleanly may do so at once, each time.
             lasted = time.monotonic() - began > _LONGEST_DELAY
             delay = 0.0 if lasted else min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
@@ -67,18 +78,21 @@ class Watch:
 
     def _failed(self, error: ApiError) -> None:
         if self._tried.is_set() and not self.problem:
-            log.warning("the watch on %s has stopped: %s", self._kind.rpartition("/")[2], error)
+            log.warning("the watch on %s has stopped: %s", self._plural, error)
         self.problem = error
         self._tried.set()
 
     async def _list(self) -> str:
-        listing = await self._api.call(
-            "GET", self._api.path(self._kind), labelSelector=self._selector
-        )
-        current = {each["metadata"]["name"]: each for each in listing["items"]}
+        """Only a whole listing counts, since whatever it lacks is taken to have been deleted."""
+        current, version = dict[str, Object](), ""
+        async for page in self._api.pages(self._kind, labelSelector=self._selector):
+            if not isinstance(page.get("items"), list):
+                raise TypeError("the listing has no items")
+            current |= {_checked(each)["metadata"]["name"]: each for each in page["items"]}
+            version = str(page["metadata"]["resourceVersion"])
         for name in self.items.keys() | current.keys():
             self._update(name, current.get(name))
-        self._version = version = str(listing["metadata"]["resourceVersion"])
+        self._version = version
         return version
 
     async def _follow(self, version: str) -> None:
@@ -92,9 +106,10 @@ class Watch:
                     raise ApiError(item.get("code"), f"Kubernetes: {item.get('message')}")
                 self._version = item["metadata"]["resourceVersion"]
                 if kind != "BOOKMARK":
-                    self._update(item["metadata"]["name"], item)
+                    self._update(item["metadata"]["name"], _checked(item))
                 if kind == "DELETED":  # after its last state, which may say why
                     self._update(item["metadata"]["name"], None)
+                await asyncio.sleep(0)  # reading does not yield while events are buffered
 
     def _update(self, name: str, new: Object | None) -> None:
         old = self.items.get(name)
@@ -102,7 +117,6 @@ class Watch:
             self._update(name, None)
             old = None
         if new:
-            new["metadata"].pop("managedFields", None)  # half of its size
             self.items[name] = new
         else:
             self.items.pop(name, None)
@@ -111,3 +125,10 @@ class Watch:
                 self._on_change(old, new)
             except Exception:
                 log.exception("a change to %s could not be acted on", name)
+
+
+def _checked(item: Object) -> Object:
+    if not {"name", "uid"} <= item["metadata"].keys():
+        raise TypeError("an object has no name or no uid")
+    item["metadata"].pop("managedFields", None)  # half of its size
+    return item
