@@ -235,11 +235,8 @@ class FailureSuite:
             assert await call(engine, b"x") == b"x"
             await asyncio.sleep(step / 5000)
         assert bool(seen.entered("paused")) == engine.backend.abilities.pause
-        # A busy Docker can lose track of quick pauses, and then the container is replaced.
-        causes = [event.cause for event in seen.entered("draining")]
-        assert all("Docker: " in cause and "pause" in cause for cause in causes), causes
-        assert len(seen.entered("loading")) <= 1 + len(causes)
-        assert load_on(engine) == (0, 0)
+        assert [event.cause for event in seen.entered("draining")] == []
+        assert (len(seen.entered("loading")), load_on(engine)) == (1, (0, 0))
 
     async def test_a_pooled_sandbox_that_has_just_died_costs_no_call(self, site, engine):
         engine.configure([site.function(ECHO)])

@@ -1,12 +1,15 @@
 import asyncio
+import contextlib
 import os
 import secrets
+from dataclasses import replace
 
 import pytest
 import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hotplate.artifacts.archives import pack
 from hotplate.artifacts.bundle import Bundles
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
@@ -19,18 +22,23 @@ from hotplate.backends.docker.settings import DockerSettings
 from hotplate.clients.registry import Registries, RegistrySettings
 from hotplate.engine.core import Engine
 from hotplate.model.errors import CallError, SetupError
+from hotplate.model.function import Dependencies, Environment, Template
 from hotplate.model.limits import Limits
+from hotplate.pacing import Pacer
 from hotplate.provisioning.container_fit import DefaultImages
 from hotplate.provisioning.container_supplies import Supplies
 from hotplate.runtimes.agent.session import AgentRuntime
 from hotplate.web.tls import server_context
-from tests.backends.contract import BackendContract
+from tests.backends.contract import BackendContract, Unheard
 from tests.backends.failures import ECHO, GATE, FailureSuite, call
 from tests.backends.site import Site
+from tests.support.cable import Cable
 from tests.support.docker import container_of, docker, inspect, things_of
 from tests.support.files import write_files
+from tests.support.images import Repository, busybox
+from tests.support.recorder import Recorder
 from tests.support.services import NODE_IMAGE, PYTHON_IMAGE, needs
-from tests.support.waiting import soon
+from tests.support.waiting import TIMEOUT, soon
 
 
 class DockerSite(Site):
@@ -40,8 +48,10 @@ class DockerSite(Site):
 
     def backend(self, **settings):
         images = DefaultImages(PYTHON_IMAGE, NODE_IMAGE)
+        # Sweeps come later than any wait, so that they cannot stand in for a quicker path.
+        settings = {"variables": os.environ, "sweep_every": 3600} | settings
         return DockerBackend(
-            DockerSettings(self.owner, images, os.environ, **settings),
+            DockerSettings(self.owner, images, **settings),
             Supplies(self.folder / "sandboxes", DependencySets(self.folder / "sets"), {}),
             ImageCatalog(Registries(RegistrySettings(os.environ)), self._cache),
             Bundles(self._cache / str(settings.get("own_programs"))),
@@ -166,6 +176,170 @@ class TestFailures(FailureSuite):
         await soon(lambda: len(site.leftovers()) == 1)
         docker("volume", "rm", *site.leftovers())
         assert await call(engine, b"x") == b"x"
+
+
+@pytest.fixture
+async def backend(site):
+    backend = site.backend()
+    await backend.open(Unheard())
+    yield backend
+    await backend.close()
+
+
+@needs("docker")
+@pytest.mark.parametrize("pause_after", [None, 0], ids=["running", "paused"])
+async def test_a_brief_cut_from_the_engine_costs_no_container(site, monkeypatch, pause_after):
+    refused, seen = [], Recorder()
+
+    async def noting(api, method, path, *more, real=Api.call, **query):
+        try:
+            return await real(api, method, path, *more, **query)
+        except DockerError:
+            refused.append(path)
+            raise
+
+    monkeypatch.setattr(Api, "call", noting)
+    monkeypatch.setattr("hotplate.backends.docker.instance._EVENT_DELAY", 0.1)
+    monkeypatch.setattr("hotplate.backends.docker.instance._LONGEST_CUT", 3600)
+    cable = Cable(os.environ["DOCKER_HOST"].removeprefix("unix://")).plug_in()
+    backend = site.backend(variables={"DOCKER_HOST": f"tcp://127.0.0.1:{cable.port}"})
+    code = "import os\ndef handler(request): os.write(1, request.body + b'\\n')"
+    async with Engine(backend, AgentRuntime(Limits()), [seen]) as engine:
+        engine.define(site.function(code, pause_after=pause_after))
+        await call(engine)
+        [sandbox] = engine.status.sandboxes()
+        await soon(lambda: pause_after is None or site.is_paused(sandbox))
+        cable.unplug()
+        during = asyncio.create_task(call(engine))
+        await soon(lambda: sum(container_of(sandbox) in path for path in refused) > 1)
+        cable.plug_in()
+        await during
+        async with asyncio.timeout(TIMEOUT):
+            while not seen.printed("heard"):  # until it is attached to again, output is lost
+                await call(engine, b"heard")
+        assert ({each.sandbox for each in seen.records}, seen.entered("draining")) == (
+            {sandbox.id},
+            [],
+        )
+    cable.unplug()
+
+
+@needs("docker")
+async def test_every_volume_of_a_container_is_labelled_and_swept_only_after_it(site, backend):
+    declaring = Repository("volumes")
+    declaring.push("1", {"sh": busybox(), "data/a": b""}, Volumes={"/data/": {}, "/tmp": {}})
+    environment = Environment("own", "none", image=f"{declaring.name}:1", writable=("/work",))
+    instance = await backend.start("one", Template(environment))
+    volumes = {each["Destination"]: each["Name"] for each in inspect(instance)["Mounts"]}
+    assert {"/data", "/work"} <= volumes.keys()
+    assert set(volumes.values()) <= set(site.leftovers())
+    assert await backend._daemon._left_volumes() == []
+    await instance.stop()
+
+
+@needs("docker")
+async def test_a_late_prepare_keeps_the_volume_of_a_newer_revision(site, backend, monkeypatch):
+    began, may_end = asyncio.Event(), asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def build(supplies, dependencies, *_, **__):
+        if dependencies.digest == "old":
+            began.set()
+            await may_end.wait()
+        yield pack(site.folder / f"{dependencies.digest}.tar", {"a": b""})
+
+    def needing(digest):
+        packages = Dependencies("python", digest, site.function(ECHO).code, digest, digest)
+        return replace(site.environment, dependencies=(packages,))
+
+    def volumes():
+        return {name for name in site.leftovers() if "-volume-" in name}
+
+    monkeypatch.setattr(Supplies, "packages", build)
+    late = asyncio.create_task(backend.prepare([needing("old")], []))
+    await began.wait()
+    await backend.prepare([needing("new")], [])
+    await backend.ready_for(needing("on trial"))
+    newer = volumes()
+    may_end.set()
+    await late
+    await backend._daemon.settle()
+    assert len(newer) == 3
+    assert newer <= volumes()
+    assert {key[0].digest for key in backend._volumes.filled if key != "bundle"} == {
+        "new",
+        "on trial",
+    }
+
+
+@needs("docker")
+async def test_what_is_known_of_an_image_goes_with_its_last_function(site, backend):
+    absent = replace(site.environment, image="127.0.0.1:1/absent")
+    [usual, _] = await backend.fit([site.function(ECHO), site.function(ECHO, environment=absent)])
+    await backend.prepare([usual.environment], [usual])
+    pins, images = backend._pins, backend._images
+    assert all((pins._known, images._advice, images._present.done))
+    await backend.prepare([], [])
+    assert not any((pins._known, images._advice, images._present.done))
+
+
+@needs("docker")
+@pytest.mark.parametrize("task", ["_follow_events", "_keep_sweeping"])
+async def test_a_task_that_fails_is_started_again(site, monkeypatch, task):
+    starts = []
+
+    async def fail(daemon):
+        starts.append(daemon)
+        raise KeyError("unforeseen")
+
+    monkeypatch.setattr(Daemon, task, fail)
+    async with Engine(site.backend(), AgentRuntime(Limits())):
+        await soon(lambda: len(starts) > 1)
+
+
+@pytest.mark.parametrize("step", ["memory", "open"])
+async def test_waiting_for_an_engine_that_says_nothing_can_be_cancelled(site, step):
+    asked = []
+    async with await asyncio.start_server(lambda _, to: asked.append(to), "127.0.0.1", 0) as silent:
+        address = f"tcp://127.0.0.1:{silent.sockets[0].getsockname()[1]}"
+        before = asyncio.all_tasks()
+        engine = Engine(site.backend(variables={"DOCKER_HOST": address}), AgentRuntime(Limits()))
+        opening = asyncio.create_task(
+            engine.__aenter__() if step == "open" else engine.backend.memory()
+        )
+        await soon(lambda: asked)
+        opening.cancel()
+        await asyncio.wait([opening])
+        assert (opening.cancelled(), asyncio.all_tasks()) == (True, before)
+        asked[0].close()
+
+
+@pytest.mark.parametrize("chunked", [False, True], ids=["from the engine", "through a proxy"])
+async def test_a_flood_of_output_is_left_unread_for_as_long_as_the_pacer_says(monkeypatch, chunked):
+    frames = (bytes([1, 0, 0, 0, 0, 0, 0, 2]) + b"x\n") * 1000
+    piece, heard = b"%x\r\n%s\r\n" % (len(frames), frames) if chunked else frames, []
+
+    async def flood(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\n%s\r\n" % (b"Transfer-Encoding: chunked\r\n" * chunked))
+        await soon(lambda: attachment.reading)
+        for _ in range(20):
+            writer.write(piece)
+            await asyncio.sleep(0.001)
+        sent.set()
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            await reader.read()
+
+    monkeypatch.setattr(Pacer, "count", lambda *_: 3600.0)
+    attachment, sent = Attachment(), asyncio.Event()
+    attachment.listen(lambda _, data: heard.append(data))
+    async with await asyncio.start_server(flood, "127.0.0.1", 0) as engine:
+        api = Api(Endpoint(f"tcp://127.0.0.1:{engine.sockets[0].getsockname()[1]}"))
+        await attachment.attach(api, "container")
+        await sent.wait()
+        await attachment.close(0)
+        await api.close()
+    assert len(heard) == 1
 
 
 @needs("docker")

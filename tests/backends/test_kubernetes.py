@@ -13,6 +13,8 @@ import trustme
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.kubernetes.backend import KubernetesBackend
+from hotplate.backends.kubernetes.groups import Groups
+from hotplate.backends.kubernetes.holds import PREFIX
 from hotplate.backends.kubernetes.overlay import overlay
 from hotplate.backends.kubernetes.settings import KubernetesSettings, read_pod_template
 from hotplate.clients.kubernetes.access import find_access
@@ -44,7 +46,9 @@ class KubernetesSite(Site):
 
     def backend(self, **settings):
         images = DefaultImages(PYTHON_IMAGE, NODE_IMAGE)
-        settings = {"agent_image": agent_image(), "variables": os.environ} | settings
+        # Holds outlast any wait, so that their lapsing cannot stand in for a quicker path.
+        usual = {"agent_image": agent_image(), "variables": os.environ, "hold_for": 3600}
+        settings = usual | settings
         return KubernetesBackend(
             KubernetesSettings(images=images, namespace=self.namespace.name, **settings),
             Supplies(self.folder / "sandboxes", DependencySets(self.folder / "sets"), {}),
@@ -190,13 +194,93 @@ async def test_a_key_that_is_deleted_is_named(site):
 
 @needs("kubernetes")
 async def test_a_step_to_zero_waits_for_another_server_s_hold_to_lapse(site):
+    def replicas():
+        return site.namespace.get("deployments")[0]["spec"]["replicas"]
+
+    async def two_renewals():
+        """Each follows a try at the step, and so shows that the try before it has been made."""
+        marks = set()
+
+        def is_renewed():
+            annotations = site.namespace.get("deployments")[0]["metadata"]["annotations"]
+            marks.add(max(until for key, until in annotations.items() if key.startswith(PREFIX)))
+            return len(marks) > 2
+
+        await soon(is_renewed)
+
+    def hold_until(year):
+        hold = f"{PREFIX}other={year}-01-01T00:00:00+00:00"
+        site.namespace.kubectl("annotate", "--overwrite", "pod", pod, hold)
+
     function = site.function(ECHO, strategy=Strategy.DEDICATED)
     async with engine_on(site, hold_for=3) as engine:
         engine.configure([function])
         await call(engine)
-    async with engine_on(site, hold_for=3) as engine:
+        [pod] = site.namespace.pods("f")
+        hold_until(2999)
         engine.configure([replace(function, scaling=replace(function.scaling, idle_timeout=0.1))])
-        await soon(lambda: site.namespace.get("deployments")[0]["spec"]["replicas"] == 0)
+        await engine.until(lambda: not engine.status.sandboxes())
+        await two_renewals()
+        assert (replicas(), list(site.namespace.pods("f"))) == (1, [pod])
+        hold_until(2000)
+        await soon(lambda: replicas() == 0)
+
+
+@needs("kubernetes")
+async def test_no_deployment_is_deleted_before_the_server_knows_its_functions(site, monkeypatch):
+    rounds = []
+
+    async def tend(groups, real=Groups.tend):
+        rounds.append(await real(groups))
+
+    async with engine_on(site) as engine:
+        await engine.provide_for([site.function(ECHO, strategy=Strategy.DEDICATED)], [])
+    [made] = site.namespace.get("deployments")
+    holds = [f"{key}-" for key in made["metadata"]["annotations"] if key.startswith(PREFIX)]
+    site.namespace.kubectl("annotate", "deployment", made["metadata"]["name"], *holds)
+    monkeypatch.setattr(Groups, "tend", tend)
+    async with engine_on(site, hold_for=0.3) as engine:
+        await soon(lambda: len(rounds) > 1)
+        assert len(site.namespace.get("deployments")) == 1
+        engine.configure([])
+        await soon(lambda: not site.namespace.get("deployments"))
+
+
+@needs("kubernetes")
+async def test_holds_are_renewed_and_a_deployment_is_made_after_an_unforeseen_failure(
+    site, monkeypatch
+):
+    def fail_once(owner, name):
+        async def fail(*arguments):
+            if failures:
+                raise failures.pop()
+            return await real(*arguments)
+
+        real, failures = getattr(owner, name), [KeyError("unforeseen")]
+        monkeypatch.setattr(owner, name, fail)
+
+    fail_once(Groups, "tend")
+    fail_once(Groups, "_bring_about")
+    async with engine_on(site, hold_for=0.3) as engine:
+        engine.configure([site.function(ECHO, strategy=Strategy.DEDICATED)])
+        await soon(lambda: site.namespace.get("deployments"))
+
+
+@needs("kubernetes")
+async def test_a_long_listing_is_read_in_pages(site, monkeypatch):
+    monkeypatch.setattr("hotplate.clients.kubernetes.api._PAGE", 2)
+    maps = [
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {"a": "b"}}}
+        for name in "vwxyz"
+    ]
+    site.namespace.apply({"kind": "List", "items": maps})
+    async with contextlib.AsyncExitStack() as stack:
+        api = await Api.connect(os.environ, site.namespace.name)
+        stack.push_async_callback(api.close)
+        watch = Watch(api, "api/v1/configmaps", "a=b", lambda *_: None)
+        stack.push_async_callback(watch.close)
+        await watch.ready()
+    assert set(watch.items) == set("vwxyz")
 
 
 @needs("kubernetes")

@@ -133,10 +133,10 @@ def test_a_command_runs_in_an_image_that_has_its_program(server):
 
 
 def test_raw_output_reaches_the_record_in_whole_lines_and_bounded(server):
-    assert server.logs_that(lambda logs: "one line, in two writes\n" in logs, "raw", b"")
-    assert (
-        len(server.logs_that(lambda logs: "was dropped" in logs, "raw", b"x" * 5000 + b"\n")) < 1100
-    )
+    short = server.call("raw", b"")
+    eventually(lambda: "one line, in two writes\n" in server.logs_of(short))
+    long = server.call("raw", b"x" * 5000 + b"\n")
+    assert len(eventually(lambda: "was dropped" in (logs := server.logs_of(long)) and logs)) < 1100
 
 
 def test_with_no_network_a_function_can_make_no_socket(server):

@@ -115,16 +115,19 @@ def test_service_begins_and_resumes_by_itself_when_the_engine_is_there(serve):
     cable = Cable(os.environ["DOCKER_HOST"].removeprefix("unix://")).plug_in()
     cable.unplug()
     address = f"tcp://127.0.0.1:{cable.port}"
-    server = serve(ONE, *DOCKER, env={"DOCKER_HOST": address})
+    files = ONE | {"hotplate.yaml": "environments: {python: {pool_size: 0}}"}
+    server = serve(files, *DOCKER, env={"DOCKER_HOST": address})
     for _ in range(2):
-        away = eventually(lambda: (answer := server.call("f", b"1")).status != 200 and answer)
+        away = server.call("f", b"1")
         assert (away.status, away.json()["fault"]) == (503, "platform")
         assert f"cannot reach Docker at {address}" in away.json()["detail"]
         cable.plug_in()
         eventually(lambda: server.call("f", b"1").status == 200)
         assert "exited with code 3" in server.call("f", b"os._exit(3)").text
-        server.call("f", b"1")
+        warm = server.call("f", b"1").sandbox
         cable.unplug()
+        assert server.call("f", b"1").sandbox == warm
+        assert server.call("f", b"os._exit(3)").status != 200
     cable.plug_in()
     eventually(lambda: server.call("f", b"1").status == 200)
     server.process.terminate()

@@ -49,7 +49,9 @@ def replica(tmp_path_factory, namespace):
                 {"hotplate.yaml": config, "f.py": code},
                 tmp_path_factory.mktemp("replica"),
             )
-            server = Server(folder, files, *namespace.flags, *flags, backend="kubernetes", **more)
+            # Unless a test says otherwise, no hold lapses in time to stand in for a quicker path.
+            flags = (*namespace.flags, "--hold-for", "1h", *flags)
+            server = Server(folder, files, *flags, backend="kubernetes", **more)
             return stack.enter_context(server)
 
         yield start
@@ -222,7 +224,7 @@ def test_warm_calls_need_nothing_of_the_api_server_and_the_watch_recovers(
     cable = Cable((real.hostname, real.port)).plug_in()
     config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{cable.port}"
     (tmp_path / "config").write_text(json.dumps(config))
-    server = replica(NO_POOL, "--hold-for", "1h", env={"KUBECONFIG": str(tmp_path / "config")})
+    server = replica(NO_POOL, env={"KUBECONFIG": str(tmp_path / "config")})
     warm = pod_serving(server)
     cable.unplug()
     assert {pod_serving(server) for _ in range(100)} == {warm}

@@ -59,13 +59,7 @@ class Namespace:
         return kubectl("--namespace", self.name, *arguments, **more)
 
     def apply(self, item):
-        """Unvalidated, which halves its cost."""
-        self.kubectl(
-            "apply",
-            "--validate=false",
-            "--filename=-",
-            input=json.dumps({"apiVersion": "v1"} | item),
-        )
+        self.kubectl("apply", "--filename=-", input=json.dumps({"apiVersion": "v1"} | item))
 
     def get(self, kind, *more):
         found = json.loads(self.kubectl("get", kind, "--output=json", *more))

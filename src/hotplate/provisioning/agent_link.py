@@ -15,6 +15,7 @@ import msgspec
 
 from hotplate.agent import frames, handshake
 from hotplate.model.errors import CallError, Reason
+from hotplate.pacing import Pacer
 
 _CONNECT_TIMEOUT = 5.0
 _PIECE = 256 * 1024
@@ -73,7 +74,7 @@ class AgentLink:
     ) -> object:
         """Returns the program's exit code."""
         async with self._errand("run", argv=argv, variables=variables) as connection:
-            return (await _outcome(connection, output)).get("code")
+            return (await _outcome(connection, output, Pacer())).get("code")
 
     async def has_callers(self, port: int) -> bool:
         async with self._errand("count_callers", port=port) as connection:
@@ -115,7 +116,7 @@ def has_hung_up(connection: socket.socket) -> bool:
 
 
 async def _outcome(
-    connection: socket.socket, sink: Callable[[bytes], object] = len
+    connection: socket.socket, sink: Callable[[bytes], object] = len, pacer: Pacer | None = None
 ) -> dict[str, Any]:
     """Reads not a byte past the errand's last frame."""
     while True:
@@ -133,6 +134,8 @@ async def _outcome(
         except ValueError:
             raise ConnectionAbortedError("the agent sent a frame that cannot be read") from None
         sink(body)
+        # Even for no time, since a read need not yield while data is waiting.
+        await asyncio.sleep(pacer.count() if pacer else 0)
 
 
 async def _read(connection: socket.socket, size: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from hotplate.engine.tasks import Tasks, finish_in_thread
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Dependencies
 from hotplate.model.units import GIB, format_duration
+
+_log = logging.getLogger(__name__)
 
 MEMORY = 4 * GIB
 TIMEOUT = 30 * 60.0
@@ -36,6 +39,7 @@ class Builds:
         self.sets = sets
         self._builds: dict[tuple[Dependencies, str], _Build] = {}
         self._wanted: set[Dependencies] | None = None
+        self._pruning = asyncio.Lock()
         self._tasks = Tasks()
 
     async def hold(self, dependencies: Dependencies, platform: str, install: Install) -> HeldFolder:
@@ -67,8 +71,9 @@ class Builds:
         self._tasks.spawn(self.prune(), "prune dependencies")
 
     async def prune(self) -> None:
-        if self._wanted is not None:
-            await finish_in_thread(self.sets.prune, self._wanted)
+        async with self._pruning:  # in turn, so that each goes by what is wanted by then
+            if self._wanted is not None:
+                await finish_in_thread(self.sets.prune, self._wanted)
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -88,6 +93,9 @@ class Builds:
             return error
         except OSError as error:
             failure = str(error)
+        except Exception as error:
+            _log.exception("the build of %s failed", dependencies.label)
+            failure = f"{type(error).__name__}: {error}"
         except asyncio.CancelledError:
             log.finish("it was interrupted")
             raise

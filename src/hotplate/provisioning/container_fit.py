@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import posixpath
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
 from hotplate.engine.tasks import Tasks
@@ -35,20 +35,37 @@ class Pins:
         """A look-up that takes longer than `patience` goes on, for the next time."""
         self._look_up, self._patience = look_up, patience
         self._known: dict[str, str | None] = {}
+        self._recent: set[str] = set()
         self._tasks = Tasks()
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._known
+
     async def get(self, name: str, *, afresh: bool) -> str | None:
-        if afresh or name not in self._known:
-            self._known.setdefault(name, None)
+        self._recent.add(name)
+        is_new = name not in self._known
+        last = self._known.setdefault(name, None)
+        if afresh or is_new:
             learning = self._tasks.spawn(self._learn(name), f"look up {name}")
             await asyncio.wait([learning], timeout=self._patience)
-        return self._known[name]
+            if learning.done() and not learning.cancelled() and not learning.exception():
+                return learning.result() or last
+        return self._known.get(name, last)
+
+    def keep(self, names: Container[str]) -> None:
+        """Forgets the others, but for those asked for since the last time, whose use may follow."""
+        recent, self._recent = self._recent, set()
+        self._known = {
+            name: pin for name, pin in self._known.items() if name in names or name in recent
+        }
 
     async def close(self) -> None:
         await self._tasks.cancel()
 
-    async def _learn(self, name: str) -> None:
-        self._known[name] = await self._look_up(name) or self._known[name]
+    async def _learn(self, name: str) -> str | None:
+        if (pin := await self._look_up(name)) and name in self._known:
+            self._known[name] = pin
+        return pin
 
 
 async def fit(functions: Sequence[Function], defaults: DefaultImages, pin: Pin) -> list[Function]:

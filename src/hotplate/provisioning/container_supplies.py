@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
@@ -53,6 +54,8 @@ class Supplies:
         self._folder = folder
         self._variables = installers.variables_for_builds(variables)
         self._code: SingleFlight[_CodeKey, Path] = SingleFlight()
+        self._wanted: Mapping[_CodeKey, Function] = {}
+        self._in_use: Counter[_CodeKey] = Counter()
 
     async def open(self) -> None:
         await asyncio.to_thread(remove_tree, self._folder)
@@ -69,11 +72,29 @@ class Supplies:
         """Gets the code of these ready, and lets go of everything else."""
         self.builds.keep({each for wanted in environments for each in wanted.dependencies})
         wanted = {_key(each.code, each.environment): each for each in functions if each.code}
-        for key in self._code.done.keys() - wanted.keys():
-            self._code.done.pop(key).unlink(missing_ok=True)
+        self._wanted = wanted
+        self._let_go(list(self._code.done))
         for function in wanted.values():
+            if self._wanted is not wanted:
+                return  # a later call has taken over
             with contextlib.suppress(OSError):  # a claim meets the error itself
-                await self.code(function)
+                async with self.holding_code(function):
+                    pass
+
+    @contextlib.asynccontextmanager
+    async def holding_code(self, function: Function) -> AsyncIterator[Path]:
+        """Like `code`, and the archive stays until the end, whatever `keep` is told meanwhile."""
+        assert function.code is not None
+        self._in_use[key := _key(function.code, function.environment)] += 1
+        wanted = self._wanted
+        try:
+            yield await self.code(function)
+        finally:
+            self._in_use[key] -= 1
+            if not self._in_use[key]:
+                del self._in_use[key]
+            if self._wanted is not wanted:
+                self._let_go([key])
 
     async def code(self, function: Function) -> Path:
         """An archive to unpack in the slot, or at `code_at`. Raises `OSError`."""
@@ -104,6 +125,12 @@ class Supplies:
             yield held.path / _ARCHIVE
         finally:
             held.release()
+
+    def _let_go(self, keys: list[_CodeKey]) -> None:
+        for key in keys:
+            is_needed = key in self._wanted or key in self._in_use
+            if not is_needed and (archive := self._code.done.pop(key, None)):
+                archive.unlink(missing_ok=True)
 
     async def _install(
         self,

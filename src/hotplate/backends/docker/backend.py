@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Hashable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -52,12 +52,19 @@ class DockerBackend:
         self._starting = asyncio.Semaphore(settings.parallel_starts)
         self._pins = container_fit.Pins(lambda name: self._images.look_up(name), _LOOK_UP_PATIENCE)
         self._opened = False
+        self._wanted: set[Environment] | None = None
+        """Those of the latest `prepare`, and any that have been asked for since."""
 
     async def memory(self) -> int | None:
         """The engine's, which under Docker Desktop is less than the machine's."""
-        with contextlib.suppress(DockerError):
+        try:
             return int((await self._daemon.about()).info["MemTotal"])
-        return None
+        except DockerError:
+            return None
+        except asyncio.CancelledError:
+            if not self._opened:  # so no engine has it yet, to close it
+                await self._daemon.close()
+            raise
 
     async def open(self, listener: BackendListener) -> None:
         """An engine that is away is no reason not to serve: it may be starting too."""
@@ -80,26 +87,25 @@ class DockerBackend:
         )
 
     async def ready_for(self, environment: Environment) -> None:
-        await self._mounts(environment, await self._image(environment))
+        self._want(environment)
+        await self._provide(environment)
 
     async def prepare(
         self, environments: Collection[Environment], functions: Collection[Function]
     ) -> None:
+        self._wanted = wanted = set(environments)
+        name_of = self._settings.images.of
+        self._pins.keep(set(map(name_of, wanted)))
+        self._images.keep(self._pins, {each.pinned or name_of(each) for each in wanted})
         await self._supplies.keep(environments, functions)
-        await asyncio.gather(*map(self.ready_for, environments), return_exceptions=True)
-        with contextlib.suppress(CallError):  # a pull or a build that has failed keeps them all
-            images = [
-                (await self._image(each)).digest for each in environments if each.dependencies
-            ]
-            packaged = zip(
-                (each for each in environments if each.dependencies), images, strict=True
-            )
-            wanted = {(each, image) for used, image in packaged for each in used.dependencies}
-            await self._volumes.keep({_BUNDLE, *wanted})
+        if self._wanted is wanted:  # or it would begin builds that a later one has stopped
+            await asyncio.gather(*map(self._provide, environments), return_exceptions=True)
+        await self._volumes.keep(self._needed_volumes())
 
     async def start(
         self, sandbox_id: str, template: Template, function: Function | None = None
     ) -> DockerInstance:
+        self._want(template.environment)
         try:
             return await self._start(sandbox_id, template)
         except DockerError as error:
@@ -121,6 +127,23 @@ class DockerBackend:
         await self._catalog.close()
         await self._daemon.close()
 
+    def _want(self, environment: Environment) -> None:
+        if self._wanted is not None and environment.dependencies:
+            self._wanted.add(environment)
+
+    async def _provide(self, environment: Environment) -> None:
+        await self._mounts(environment, await self._image(environment))
+
+    def _needed_volumes(self) -> set[Hashable]:
+        """It never waits, so that no later `prepare` can make its answer wrong."""
+        needed: set[Hashable] = {_BUNDLE}
+        for each in self._wanted or ():
+            if image := self._images.known(self._settings.images.of(each), each.pinned):
+                needed |= {(packages, image.digest) for packages in each.dependencies}
+            elif each.dependencies:  # which may be in any of them
+                return set(self._volumes.filled)
+        return needed
+
     async def _start(self, sandbox_id: str, template: Template) -> DockerInstance:
         about = await self._daemon.about()
         offline = template.network is Network.NONE
@@ -128,6 +151,7 @@ class DockerBackend:
             message = "a port with `network: none` needs an engine whose containers are routable"
             raise CallError(Reason.START_FAILED, message)
         image, secret = await self._image(template.environment), secrets.token_hex(16)
+        declared = self._images.volumes_of(image)
         mounts = await self._mounts(template.environment, image)
         config = spec.container(
             template,
@@ -143,7 +167,7 @@ class DockerBackend:
         instance = DockerInstance(sandbox_id, template, image, self._daemon, self._supplies)
         try:
             async with self._starting:
-                await instance.create(config | {"Labels": self._daemon.labels})
+                await instance.create(config, declared)
                 await self._volumes.verify(mounts)  # only now can they not be pruned
                 await instance.launch(secret)
             await instance.greet()

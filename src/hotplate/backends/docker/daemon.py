@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 OWNER = "hotplate.owner"
 PROCESS = "hotplate.process"
+CONTAINER = "hotplate.container"
+"""On a volume that belongs to one container: its name."""
 
 _NETWORK_LABEL = "hotplate.network"
 _NO_NEIGHBOURS = {"com.docker.network.bridge.enable_icc": "false"}
@@ -59,8 +61,8 @@ class Daemon:
         self._listening = Tasks()
 
     def listen(self) -> None:
-        self._listening.spawn(self._follow_events(), "Docker's events")
-        self._listening.spawn(self._keep_sweeping(), "remove leftovers")
+        self._listening.keep(self._follow_events, "Docker's events")
+        self._listening.keep(self._keep_sweeping, "remove leftovers")
 
     async def about(self) -> About:
         """Raises `DockerError` while the engine is away."""
@@ -140,7 +142,7 @@ class Daemon:
         process = labels.get(PROCESS, "")
         if self._settings.shares_owner and process != self.labels[PROCESS] and process.isdigit():
             return not psutil.pid_exists(int(process))
-        return name not in self.in_use
+        return labels.get(CONTAINER, name) not in self.in_use
 
     async def _remove(self, name: str, kind: str = "containers") -> None:
         try:
@@ -193,10 +195,13 @@ class Daemon:
                 # From the last one seen, so that none is missed while the stream was down.
                 since = f"{max(self._last_event // 10**9, 1)}"
                 async for event in self.api.lines("GET", "events", since=since, filters=filters):
-                    self._dispatch(event)
+                    try:
+                        self._dispatch(event)
+                    except Exception:  # a new stream would begin with the same event
+                        log.exception("an event of Docker's could not be acted on")
             except DockerError as error:
                 if not was_away and not self._about.done:
-                    log.warning("%s; calls fail until it is back", error)
+                    log.warning("%s; no container can start until it is back", error)
                     was_away = True
             self._about.done.clear()
             await asyncio.sleep(_RECONNECT_AFTER)

@@ -4,6 +4,7 @@ import base64
 import json
 import logging
 import time
+from collections.abc import Container
 from typing import Any
 
 from hotplate.artifacts.images import ImageCatalog
@@ -29,6 +30,7 @@ class Images:
         self._present: SingleFlight[str, Image] = SingleFlight()
         self._advice: dict[str, str] = {}
         """What the registry itself said of an image that it would not describe."""
+        self._volumes: dict[str, tuple[str, ...]] = {}
 
     async def look_up(self, name: str) -> str | None:
         """An image that was built on the engine wins. Otherwise the registry has the last word."""
@@ -59,6 +61,21 @@ class Images:
         """Pulls it if need be. Its `digest` is its id on the engine. Raises `CallError`."""
         return await self._present.get(pinned or name, lambda: self._fetch(name, pinned or name))
 
+    def known(self, name: str, pinned: str | None) -> Image | None:
+        return self._present.done.get(pinned or name)
+
+    def volumes_of(self, image: Image) -> tuple[str, ...]:
+        """The folders that it declares as volumes."""
+        return self._volumes.get(image.digest, ())
+
+    def keep(self, names: Container[str], exact: Container[str]) -> None:
+        """Forgets what was learned of any other name or pin. The images stay on the engine."""
+        self._advice = {name: said for name, said in self._advice.items() if name in names}
+        present = {key: image for key, image in self._present.done.items() if key in exact}
+        self._present.done = present
+        ids = {image.digest for image in present.values()}
+        self._volumes = {key: each for key, each in self._volumes.items() if key in ids}
+
     def forget(self) -> None:
         self._present.done.clear()
 
@@ -72,6 +89,8 @@ class Images:
                 return await self._fetch(name, name)  # it was built again, and the old one pruned
             await self._pull(name, Reference.parse(exact))
             found = await self._api.call("GET", path)
+        if declared := (found["Config"] or {}).get("Volumes"):
+            self._volumes[found["Id"]] = tuple(declared)
         return image_from(found["Id"], found["Config"])
 
     async def _pull(self, name: str, reference: Reference) -> None:

@@ -5,15 +5,16 @@ import contextlib
 import math
 import socket
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from hotplate.artifacts.archives import open_to_all
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerError
-from hotplate.backends.docker.daemon import Daemon
+from hotplate.backends.docker.daemon import CONTAINER, Daemon
 from hotplate.backends.docker.output import Attachment
 from hotplate.engine.backend import Exit, InstanceListener, Provision
-from hotplate.engine.tasks import finish
+from hotplate.engine.tasks import Tasks, finish
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
 from hotplate.model.image import Image
@@ -29,6 +30,11 @@ _EVENT_DELAY = 2.0
 """How long the engine usually takes, at most, to report an end that has happened."""
 _LONGEST_DEATH = 30.0
 """From a kill to its `die` event, which a busy engine sends only once it has cleared up."""
+_LONGEST_CUT = 30.0
+"""How long a container is kept while the engine cannot be reached."""
+_LONGEST_LAG = 5.0
+"""Of a busy engine's idea of whether a container is paused."""
+_ASK_AGAIN_AFTER = 0.25
 _LOST = "was lost with the connection to Docker"
 
 
@@ -47,20 +53,23 @@ class DockerInstance:
         self._output = Attachment()
         self._listener: InstanceListener | None = None
         self._connection: socket.socket | None = None
-        self._is_running = False
+        self._is_running = self._is_paused = False
         self._died: asyncio.Future[tuple[int, bool]] = asyncio.get_running_loop().create_future()
         self._memory_kill_at = -math.inf
         self._taken = ""
         self._is_killed = False
         self._stopping: asyncio.Task[Exit] | None = None
+        self._attaching = asyncio.Lock()
+        self._tasks = Tasks()
         daemon.watchers[self._name] = self._on_event
 
     @property
     def location(self) -> str:
         return f"container {self._name}"
 
-    async def create(self, config: dict[str, Any]) -> None:
+    async def create(self, config: dict[str, Any], declared: Iterable[str] = ()) -> None:
         """The caller calls `stop` if this, `launch` or `greet` fails."""
+        config = spec.with_labels(config, self._daemon.labels, {CONTAINER: self._name}, declared)
         # A request that was abandoned could still take effect, after the clearing up.
         await finish(self._api.call("POST", "containers/create", config, name=self._name))
         for folder in self._template.environment.writable:
@@ -68,7 +77,7 @@ class DockerInstance:
             await self._api.upload(self._name, folder, open_to_all())
 
     async def launch(self, secret: str) -> None:
-        (await self._output.attach(self._api, self._name)).add_done_callback(self._output_ended)
+        await self._attach()
         await finish(self._start())
         network = (await self._api.find(f"{self._path}/json") or {}).get("NetworkSettings", {})
         addresses = [each["IPAddress"] for each in (network.get("Networks") or {}).values()]
@@ -87,7 +96,7 @@ class DockerInstance:
                 self._connection = await self.link.serve()
             except OSError as error:
                 await asyncio.wait([self._died], timeout=_KNOCK_EVERY)
-                if self._died.done() or (self._output.reading and self._output.reading.done()):
+                if self._died.done() or self._output.has_ended:
                     raise await self._early_end() from None
                 if time.monotonic() > give_up:
                     message = "cannot reach a new container at {}:{}".format(*self.link.address)
@@ -126,6 +135,7 @@ class DockerInstance:
 
     def flush_output(self) -> None:
         """What is on its way is still with the engine."""
+        self._output.expect()
 
     def ran_out_of_memory(self, within: float = _EVENT_DELAY) -> bool:
         """Only just now, since an earlier kill may have been of a child that nobody missed."""
@@ -133,10 +143,13 @@ class DockerInstance:
         return time.monotonic() - at < within
 
     async def pause(self) -> None:
-        await finish(self._api.call("POST", f"{self._path}/pause"))
+        self._is_paused = True
+        await self._set_paused(True)
 
     async def resume(self) -> None:
-        await finish(self._api.call("POST", f"{self._path}/unpause"))
+        await self._set_paused(False)
+        self._is_paused = False
+        await self._attach_again()  # which the engine refuses while it is paused
 
     async def cpu_seconds(self) -> float:
         try:
@@ -155,6 +168,27 @@ class DockerInstance:
         await self._api.call("POST", f"{self._path}/start")
         self._is_running = True
 
+    async def _set_paused(self, paused: bool) -> None:
+        """It outlasts a brief cut, and a busy engine whose idea of the state lags behind."""
+        began, may_have_worked = time.monotonic(), False
+        path = f"{self._path}/{'pause' if paused else 'unpause'}"
+        while True:
+            try:
+                if not may_have_worked or (await self._state())["Paused"] != paused:
+                    await finish(self._api.call("POST", path))
+            except DockerError as error:
+                may_have_worked |= error.status is None
+                lag = _LONGEST_LAG if "paused" in error.message else 0
+                patience = _LONGEST_CUT if may_have_worked else lag
+                if error.status == 404 or time.monotonic() - began >= patience:
+                    raise
+                await asyncio.sleep(_ASK_AGAIN_AFTER)
+            else:
+                return
+
+    async def _state(self) -> dict[str, Any]:
+        return dict((await self._api.call("GET", f"{self._path}/json"))["State"])
+
     async def _resize(self, function: Function) -> None:
         try:
             await self._api.call(
@@ -167,13 +201,13 @@ class DockerInstance:
             raise
 
     async def _deliver(self, function: Function) -> str:
-        archive = await self._supplies.code(function)
-        folder = function.environment.code_at
-        if folder or archive.stat().st_size <= _LARGEST_IN_MEMORY:
-            await self.link.unpack(contextlib.nullcontext(archive), folder or layout.SLOT)
-            return layout.SLOT
-        with archive.open("rb") as file:
-            await self._api.upload(self._name, spec.LARGE_SLOT, file)
+        async with self._supplies.holding_code(function) as archive:
+            folder = function.environment.code_at
+            if folder or archive.stat().st_size <= _LARGEST_IN_MEMORY:
+                await self.link.unpack(contextlib.nullcontext(archive), folder or layout.SLOT)
+                return layout.SLOT
+            with archive.open("rb") as file:
+                await self._api.upload(self._name, spec.LARGE_SLOT, file)
         return spec.LARGE_SLOT
 
     async def _early_end(self) -> CallError:
@@ -200,14 +234,34 @@ class DockerInstance:
             if self._listener and not self._stopping:
                 self._listener.exited()
 
-    def _output_ended(self, _: object) -> None:
-        """If no event follows to say that it has ended, it is the engine that has."""
+    async def _attach(self) -> None:
+        reading = await self._output.attach(self._api, self._name)
+        reading.add_done_callback(lambda _: self._tasks.spawn(self._output_ended(), "attach"))
 
-        def check() -> None:
-            if not self._died.done() and not self._stopping:  # `_stop` asks the engine itself
-                self._lose(_LOST)
+    async def _output_ended(self) -> None:
+        """If no event follows to say that it has ended, the engine has, or our connection."""
+        await asyncio.wait([self._died], timeout=_ASK_AGAIN_AFTER)
+        await self._attach_again()
 
-        asyncio.get_running_loop().call_later(_EVENT_DELAY, check)
+    async def _attach_again(self) -> None:
+        """If its output has ended while it runs on."""
+        async with self._attaching:
+            give_up = time.monotonic() + _LONGEST_CUT
+            while self._output.has_ended and not (
+                self._died.done() or self._stopping or self._is_paused
+            ):
+                if time.monotonic() > give_up:
+                    self._lose(_LOST)
+                    return
+                try:
+                    async with asyncio.timeout(_LONGEST_CUT):
+                        if (await self._state())["Running"]:
+                            await self._attach()
+                            return
+                except (DockerError, TimeoutError) as error:
+                    if getattr(error, "status", None) == 404:
+                        give_up = min(give_up, time.monotonic() + _EVENT_DELAY)
+                await asyncio.wait([self._died], timeout=_ASK_AGAIN_AFTER)
 
     def _lose(self, how: str) -> None:
         self._taken = self._taken or how
@@ -215,6 +269,7 @@ class DockerInstance:
             self._listener.leaving()
 
     async def _stop(self) -> Exit:
+        await self._tasks.close()
         if self._connection and has_hung_up(self._connection):
             # It is ending by itself, and killing it would hide the cause.
             await asyncio.wait([self._died], timeout=_EVENT_DELAY)

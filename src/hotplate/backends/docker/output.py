@@ -3,14 +3,19 @@
 import asyncio
 import contextlib
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import itemgetter
 
 import aiohttp
 
 from hotplate.backends.docker.api import Api, DockerError
+from hotplate.pacing import Pacer
 
 _HEADER = struct.Struct(">BxxxI")
 _KEPT_UNHEARD = 16 * 1024
+_BYTES_LIKE_A_READ = 16 * 1024
+_READS_FOR_A_CALL = 4
 _ENCODINGS = ("Transfer-Encoding", "Content-Encoding")
 
 
@@ -24,13 +29,18 @@ class Demultiplexer:
         self._left = 0
 
     def feed(self, data: bytes) -> None:
+        """Neighbouring frames of one stream are passed on as one."""
+        for stream, pieces in groupby(self._split(data), itemgetter(0)):
+            self._emit(stream, b"".join(piece for _, piece in pieces))
+
+    def _split(self, data: bytes) -> Iterator[tuple[str, bytes]]:
         data, self._header, start = self._header + data, b"", 0
         while start < len(data):
             if self._left:
                 piece = data[start : start + self._left]
                 self._left -= len(piece)
                 start += len(piece)
-                self._emit(self._stream, piece)
+                yield self._stream, piece
             elif len(data) - start < _HEADER.size:
                 self._header = data[start:]
                 return
@@ -43,22 +53,29 @@ class Demultiplexer:
 class _Shortcut(asyncio.Protocol):
     """Takes bytes from the socket. Through aiohttp's reader, a line costs half as much again."""
 
-    def __init__(self, feed: Callable[[bytes], None], usual: asyncio.BaseProtocol) -> None:
-        self._feed, self._usual = feed, usual
+    def __init__(self, feed: Callable[[bytes], float], transport: asyncio.Transport) -> None:
+        """`feed` returns the seconds for which to leave the socket unread."""
+        self._feed, self._transport, self._usual = feed, transport, transport.get_protocol()
 
     @classmethod
-    def take(cls, response: aiohttp.ClientResponse, feed: Callable[[bytes], None]) -> None:
+    def take(cls, response: aiohttp.ClientResponse, feed: Callable[[bytes], float]) -> None:
         """Unless a proxy has encoded the stream. Either way the response ends as usual."""
         transport = response.connection.transport if response.connection else None
         if transport and not any(each in response.headers for each in _ENCODINGS):
             feed(response.content.read_nowait())
-            transport.set_protocol(cls(feed, transport.get_protocol()))
+            transport.set_protocol(cls(feed, transport))
 
     def data_received(self, data: bytes) -> None:
-        self._feed(data)
+        if delay := self._feed(data):
+            self._transport.pause_reading()
+            asyncio.get_running_loop().call_later(delay, self._read_on)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._usual.connection_lost(exc)
+
+    def _read_on(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.resume_reading()
 
 
 class Attachment:
@@ -67,7 +84,12 @@ class Attachment:
     def __init__(self) -> None:
         self.reading: asyncio.Task[None] | None = None
         self.unheard = b""
+        self._pacer = Pacer()
         self._listener: Callable[[str, bytes], None] | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.reading and self.reading.done())
 
     async def attach(self, api: Api, container: str) -> asyncio.Task[None]:
         """Returns once nothing can be missed. The task ends with the container or the engine."""
@@ -76,17 +98,27 @@ class Attachment:
             "POST", f"containers/{container}/attach", stream=True, stdout=True, stderr=True
         )
         response = await stack.enter_async_context(asked)
-        feed = Demultiplexer(self._wrote).feed
+        demultiplexer = Demultiplexer(self._wrote)
+
+        def feed(data: bytes) -> float:
+            demultiplexer.feed(data)
+            return self._pacer.count(1 + len(data) // _BYTES_LIKE_A_READ)
+
         _Shortcut.take(response, feed)
 
         async def read() -> None:
             with contextlib.suppress(DockerError):
                 async with stack:
                     while data := await response.content.readany():
-                        feed(data)
+                        delay = feed(data)
+                        await asyncio.sleep(delay)
 
         self.reading = asyncio.create_task(read(), name=f"output of {container}")
         return self.reading
+
+    def expect(self) -> None:
+        """A call has ended. So a line or two for each call is never taken for a flood."""
+        self._pacer.allow(_READS_FOR_A_CALL)
 
     def listen(self, listener: Callable[[str, bytes], None]) -> None:
         self._listener = listener

@@ -1,5 +1,7 @@
 """What a container is created with."""
 
+import posixpath
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hotplate.model.function import Template
@@ -68,3 +70,27 @@ def container(
         "StopSignal": "SIGTERM",
         "HostConfig": host,
     }
+
+
+def with_labels(
+    config: dict[str, Any],
+    labels: Mapping[str, str],
+    own: Mapping[str, str],
+    declared: Iterable[str],
+) -> dict[str, Any]:
+    """`own` labels the volumes that go with the container, which an engine that restarts forgets.
+
+    Those that the image has `declared` are asked for here, or the engine would make them bare.
+    """
+    host = config["HostConfig"]
+    mounts = list(host.get("Mounts") or ())
+    taken = {each["Target"] for each in mounts} | {*(host.get("Tmpfs") or ())}
+    taken |= {part for each in host.get("Binds") or () for part in each.split(":")[1:2]}
+    folders = set(map(posixpath.normpath, declared)) - set(map(posixpath.normpath, taken))
+    mounts += ({"Type": "volume", "Target": each} for each in sorted(folders) if each[0] == "/")
+    labelled = {"VolumeOptions": {"Labels": {**labels, **own}}}
+    mounts = [
+        labelled | each if each["Type"] == "volume" and "Source" not in each else each
+        for each in mounts
+    ]
+    return config | {"Labels": labels, "HostConfig": host | {"Mounts": mounts}}

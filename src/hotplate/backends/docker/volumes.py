@@ -34,6 +34,10 @@ class Volumes:
         name = await self._filled.get(key, lambda: self._fill(image_id, source))
         return self._mount(name, target, {}) | {"ReadOnly": True}
 
+    @property
+    def filled(self) -> Collection[Hashable]:
+        return self._filled.done.keys()
+
     async def keep(self, wanted: Collection[Hashable]) -> None:
         for key in [key for key in self._filled.done if key not in wanted]:
             self._unwanted.add(self._filled.done.pop(key))

@@ -41,6 +41,7 @@ class KubernetesBackend:
         self._furnishing = Furnishing(supplies, settings.images, self.start)
         self._closing = contextlib.AsyncExitStack()
         self._replicas, self._replicas_counted = 0, -math.inf
+        self._preparations = 0
 
     async def open(self, listener: BackendListener) -> None:
         try:
@@ -69,11 +70,14 @@ class KubernetesBackend:
     async def prepare(
         self, environments: Collection[Environment], functions: Collection[Function]
     ) -> None:
+        self._preparations = turn = self._preparations + 1
         self._groups.use_for(functions)
         self._pods.use_for(functions)
+        self._pins.keep(set(map(self._settings.images.of, environments)))
         await self._supplies.keep(environments, functions)
         await self._groups.settle()
-        await asyncio.gather(*map(self.ready_for, environments), return_exceptions=True)
+        if turn == self._preparations:  # or it would begin builds that a later one has stopped
+            await asyncio.gather(*map(self.ready_for, environments), return_exceptions=True)
 
     async def start(
         self, sandbox_id: str, template: Template, function: Function | None = None
@@ -125,8 +129,8 @@ class KubernetesBackend:
         self._closing.callback(self._pods.stop_offering)
         await self._supplies.open()
         await self._pods.watch.ready()
-        for tend in (self._pods.tend, self._groups.tend):
-            tending.spawn(self._every_so_often(tend), "renew holds")
+        tending.keep(partial(self._every_so_often, self._pods.tend), "renew holds on pods")
+        tending.keep(partial(self._every_so_often, self._groups.tend), "renew holds on deployments")
 
     async def _every_so_often(self, tend: Callable[[], Awaitable[None]]) -> None:
         while True:

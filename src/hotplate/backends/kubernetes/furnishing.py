@@ -31,8 +31,9 @@ class Furnishing:
 
     async def deliver(self, link: AgentLink, function: Function) -> None:
         if function.code:
-            archive = contextlib.nullcontext(await self._supplies.code(function))
-            await link.unpack(archive, function.environment.code_at or layout.SLOT)
+            async with self._supplies.holding_code(function) as archive:
+                folder = function.environment.code_at or layout.SLOT
+                await link.unpack(contextlib.nullcontext(archive), folder)
 
     def packages(
         self, dependencies: Dependencies, environment: Environment

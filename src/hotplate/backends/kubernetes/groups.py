@@ -51,6 +51,7 @@ class Groups:
         self._groups: dict[str, _Group] = {}
         self._watch = Watch(cluster.api, DEPLOYMENTS, cluster.selector, self._changed)
         self._may_list = True
+        self._knows_its_functions = False
         self._tasks = Tasks()
 
     @property
@@ -66,6 +67,7 @@ class Groups:
             self._drop(manifests.pool_name(self._cluster, holds))
 
     def use_for(self, functions: Collection[Function]) -> None:
+        self._knows_its_functions = True
         dedicated = {
             manifests.function_name(self._cluster, each): each
             for each in functions
@@ -82,7 +84,10 @@ class Groups:
         await self._tasks.join()
 
     async def tend(self) -> None:
-        """Tries again what failed, renews our holds, and deletes what nobody holds."""
+        """Tries again what failed, renews our holds, and deletes what nobody holds.
+
+        Nothing is deleted before `use_for`, since until then any Deployment may be wanted.
+        """
         for name, group in self._groups.items():
             if group.problem or group.size == 0:
                 self._schedule(name, group)
@@ -96,7 +101,7 @@ class Groups:
             with contextlib.suppress(ApiError):
                 if name in self._groups:
                     await self._api.patch(DEPLOYMENTS, name, self._holds.renewal(item))
-                elif not self._holds.by_anyone(item):
+                elif self._knows_its_functions and not self._holds.by_anyone(item):
                     await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
 
     async def close(self) -> None:
@@ -131,6 +136,11 @@ class Groups:
                     await self._pods.retry_group(name)
             except CallError as error:
                 self._failed(group, error)
+                continue
+            except Exception as error:
+                log.exception("the Deployment %s could not be brought about", name)
+                cause = f"{type(error).__name__}: {error}"
+                self._failed(group, CallError(Reason.START_FAILED, cause))
                 continue
             group.problem = ""
             # A step to zero that had to wait is tried again when holds are renewed.

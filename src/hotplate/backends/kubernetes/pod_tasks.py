@@ -17,7 +17,7 @@ class PodTasks:
 
     def begin(self, pod: Object) -> None:
         if (uid := pod["metadata"]["uid"]) not in self._by_uid:
-            self._by_uid[uid] = self._tasks.spawn(self._work(pod), self._name)
+            self._by_uid[uid] = self._tasks.keep(lambda: self._work(pod), self._name)
 
     def end(self, pod: Object) -> None:
         if task := self._by_uid.pop(pod["metadata"]["uid"], None):

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -51,7 +52,7 @@ class ClusterSecrets:
             raise LookupError(data)
         if key not in data:
             raise LookupError(f"the Secret {name} has no key {key}")
-        value = base64.b64decode(data[key]).decode(errors="replace")
-        if "\0" in value or "\ufffd" in value:
-            raise LookupError(f"{key} in {name} is not text, so a variable cannot hold it")
-        return value
+        with contextlib.suppress(UnicodeDecodeError):
+            if "\0" not in (value := base64.b64decode(data[key]).decode()):
+                return value
+        raise LookupError(f"{key} in {name} is not text, so a variable cannot hold it")
