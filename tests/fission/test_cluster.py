@@ -45,6 +45,7 @@ def cluster(tmp_path_factory):
             namespace.apply(each)
         variables = {"FISSION_RESOURCE_NAMESPACES": f"{namespace.name},{other.name}"}
         flags = ("--namespace", namespace.name, "--agent-image", agent_image())
+        flags += ("--hold-for", "1h")  # so that no lapse stands in for a deletion
         with Fission(
             tmp_path_factory.mktemp("live"), None, *flags, env=variables, backend="kubernetes"
         ) as server:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from hotplate.fronts.fission.scaling import LEASE_MARGIN
 from tests.support.fission import (
     Fission,
     environment,
@@ -20,7 +21,7 @@ from tests.support.fission import (
 )
 from tests.support.kubernetes import Namespace
 from tests.support.services import BUSYBOX_IMAGE, needs, on
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 CODE = """
     import os, threading, time, urllib.request, uuid
@@ -104,6 +105,7 @@ def server(request, tmp_path_factory):
             tmp_path_factory.mktemp(backend),
             resources,
             *namespace.flags,
+            "--hold-for=1h",
             master="m",
             backend=backend,
         ) as server,
@@ -248,6 +250,42 @@ def test_an_address_holds_a_slot_until_it_is_released(server):
         assert server.untap(lent, address).status == 200
     assert server.running("lent") == 0
     assert server.address_of(lent) in (first, second)
+
+
+@pytest.mark.parametrize("pause", [False, True], ids=["at once", "later"])
+def test_an_untap_that_is_lost_does_not_swallow_the_next(fission, pause):
+    lent = function("lent", code="code", functionTimeout=3600)
+    server = fission(
+        [environment("env", image_for("process")), package("code", {"main.py": CODE}), lent]
+    )
+    address = server.address_of(lent)
+    assert server.at(address).status == 200
+    eventually(lambda: not pause or server.serving("lent")[0]["idle"] > LEASE_MARGIN + 0.5)
+    assert (server.address_of(lent), server.running("lent")) == (address, 1)
+    server.untap(lent, address)
+    eventually(lambda: server.running("lent") == 0, 0 if pause else TIMEOUT)
+
+
+def test_a_variable_cannot_hold_a_binary_secret_but_a_file_can(fission):
+    def taking(name, **spec):
+        return function(name, code="code", strategy=newdeploy(), **spec)
+
+    reference = {"name": "bin", "key": "k"}
+    server = fission(
+        with_triggers(
+            environment("env", image_for("process"), poolsize=0),
+            package("code", {"main.py": CODE}),
+            resource("Secret", "bin", data={"k": "/2Fi"}),
+            resource("ConfigMap", "bin", binaryData={"k": "/2Fi"}),
+            taking("one", env=[{"name": "A", "valueFrom": {"secretKeyRef": reference}}]),
+            taking("all", envFrom=[{"secretRef": {"name": "bin"}}]),
+            taking("map", env=[{"name": "A", "valueFrom": {"configMapKeyRef": reference}}]),
+            taking("file", secrets=[{"name": "bin"}]),
+        )
+    )
+    for name, kind in (("one", "Secret"), ("all", "Secret"), ("map", "ConfigMap")):
+        assert f"the key k of the {kind} bin is not text" in server.request(f"/{name}").text
+    assert server.request("/file").status == 200
 
 
 @pytest.mark.thorough("docker", "kubernetes")

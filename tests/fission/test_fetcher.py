@@ -1,3 +1,4 @@
+import asyncio
 import hashlib
 import io
 import os
@@ -127,3 +128,40 @@ async def test_a_download_is_shared_and_tried_again_until_it_works(fetcher, stor
     await soon(lambda: len(news) == 4)
     assert deliveries.get("f", wanted).code == deliveries.get("g", wanted).code
     assert len(storage.seen) == 2
+
+
+async def test_a_fetch_that_fails_in_an_unforeseen_way_is_tried_again(fetcher, monkeypatch):
+    news, wanted = [], order(literal=b"x")
+    deliveries = Deliveries(fetcher, news.append)
+    with monkeypatch.context() as patch:
+        patch.setattr(Fetcher, "_deliver", lambda *_: {}["unforeseen"])
+        deliveries.get("f", wanted)
+        await soon(lambda: news)
+    with pytest.raises(CallError, match="KeyError"):
+        deliveries.get("f", wanted)
+    await soon(lambda: len(news) == 2)
+    assert deliveries.get("f", wanted).code
+
+
+async def test_old_code_is_pruned_while_a_download_keeps_failing(fetcher, storage, tmp_path):
+    news, storage.is_down = [], True
+    old, deliveries = await placed(fetcher, literal=b"old"), Deliveries(fetcher, news.append)
+    deliveries.get("f", order(url=str(storage.make_url("/a"))))
+    await soon(lambda: news and deliveries.snapshots() is not None)
+    await deliveries.prune(Snapshots(tmp_path / "code"), set())
+    await deliveries.close()
+    assert not old.exists()
+
+
+async def test_slow_downloads_hold_up_no_package_that_needs_none(fetcher):
+    asked = []
+    async with await asyncio.start_server(lambda _, to: asked.append(to), "127.0.0.1", 0) as silent:
+        url = f"http://127.0.0.1:{silent.sockets[0].getsockname()[1]}"
+        slow = [asyncio.create_task(fetcher.fetch(order(url=url))) for _ in range(4)]
+        await soon(lambda: len(asked) == 4)
+        await placed(fetcher, literal=b"x")
+        assert not any(each.done() for each in slow)
+        for connection in asked:
+            connection.close()
+        silent.close()
+        await asyncio.gather(*slow, return_exceptions=True)

@@ -1,6 +1,7 @@
 """The router, in front of our agents, which stand in for Fission's Python and Node.js images."""
 
 import json
+import shutil
 import signal
 import uuid
 from collections import Counter
@@ -350,6 +351,11 @@ def test_a_source_package_gets_its_requirements_beside_what_the_image_has(fissio
         "requests",
     )
     assert "not acted on: Package spec.buildcmd" in server.log
+    server.process.terminate()
+    server.process.wait()
+    shutil.rmtree(tmp_path / "project/wheels")  # so that what was installed has to be kept
+    restarted = fission(resources, env=variables, python=False)
+    assert restarted.request("/f").json() == ["extra", "redis"]
 
 
 NODE_FUNCTIONS = {

@@ -1,6 +1,8 @@
 """Reading a folder of specs."""
 
 import codecs
+import itertools
+import os
 
 import pytest
 
@@ -25,8 +27,11 @@ spec:
 PACKAGE = "{kind: Package, metadata: {name: p}, spec: {source: {url: 'archive://a'}}}\n---\n"
 
 
+LIMITS = Limits(source_files=1000)
+
+
 def read(folder, files, namespace="default"):
-    return read_specs(write_files(folder, files) / "specs", namespace, [folder / "state"], Limits())
+    return read_specs(write_files(folder, files) / "specs", namespace, [folder / "state"], LIMITS)
 
 
 def upload(folder, spec, files):
@@ -114,10 +119,33 @@ def test_text_stays_as_it_was_typed_where_yaml_would_see_a_number(tmp_path):
 
 
 def test_a_linked_folder_is_followed_unless_it_leads_back(tmp_path):
-    write_files(tmp_path, {"app/a.py": "", "shared/b.py": ""})
-    (tmp_path / "app/lib").symlink_to("../shared")
-    (tmp_path / "shared/back").symlink_to("../app")
+    write_files(tmp_path, {"app/a.py": "", "common/b.py": ""})
+    (tmp_path / "app/lib").symlink_to("../common")
+    (tmp_path / "common/back").symlink_to("../app")
     assert [file.name for file in upload(tmp_path, "include: [app]", {}).files] == [
         "app/a.py",
         "app/lib/b.py",
     ]
+
+
+def test_folders_that_link_to_one_another_or_are_very_deep_are_refused(tmp_path):
+    for one, other in itertools.permutations(range(12), 2):
+        (tmp_path / f"app/{one}").mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"app/{one}/{other}").symlink_to(f"../{other}")
+    assert "over 1,000 folders" in upload(tmp_path, "include: [app]", {}).problem
+    deep = {"deep/" + "a/" * 300 + "f.py": ""}
+    assert "nested over 256 deep" in upload(tmp_path, "include: [deep]", deep).problem
+
+
+def test_a_folder_of_specs_that_cannot_be_listed_is_not_taken_for_empty(tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):  # permissions would not stop root
+        if str(path).endswith("locked"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    files = {"specs/f.yaml": FUNCTION, "specs/locked/p.yaml": PACKAGE}
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        with pytest.raises(SetupError, match=r"cannot read .*locked: Permission denied"):
+            read(tmp_path, files)
+        assert len(read(tmp_path, {"specs/.specignore": "locked/"}).resources) == 1

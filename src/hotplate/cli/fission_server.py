@@ -1,9 +1,11 @@
 """`hotplate fission`: Fission's front, over one engine or, in a cluster, one per namespace."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -72,8 +74,8 @@ class FissionServer(Service):
         self._signer = Signer.from_variables(settings.run.variables)
         self._login = Login.from_variables(settings.run.variables, setup.token_lifetime)
         self._inventory = Inventory()
-        self._triggers = Triggers(self._inventory)
         self._own_metrics = FissionMetrics()
+        self._triggers = Triggers(self._inventory, self._own_metrics.path_removed)
         self._ports: dict[str, Listener] = {}
         self._sources: dict[str, ClusterSource] = {}
 
@@ -100,7 +102,9 @@ class FissionServer(Service):
             self._triggers if _ROUTER in self._ports else None,
             function_services=own.function_services,
         )
+        self._own_metrics.exists = deployer.targets.__contains__
         deployer.on_change += (
+            self._own_metrics.functions_changed,
             self._triggers.update,
             self._addresses.functions_changed,
             writer.changed,
@@ -179,12 +183,16 @@ class FissionServer(Service):
         fetcher = Fetcher(scratch, snapshots, self._signer, self._settings.run.limits)
         at_close(fetcher.close)
         kept = frozenset([flask.inputs] if flask else [])
-        await deployer.open(Parts(Translator(own, flask), fetcher, snapshots, sites, kept))
         at_close(deployer.close)
         at_close(self._tasks.cancel)
-        self._tasks.spawn(deployer.run(), "deploy")
-        self._tasks.spawn(self._keep_up(deployer), "reload")
-        await within(_FETCH_AT_MOST, deployer.until_fetched())
+        with contextlib.ExitStack() as stack:
+            # A function is unknown until its package is here, and its dependencies would be pruned.
+            for site in sites.values():
+                stack.enter_context(site.holding_back())
+            await deployer.open(Parts(Translator(own, flask), fetcher, snapshots, sites, kept))
+            self._tasks.spawn(deployer.run(), "deploy")
+            self._tasks.keep(partial(self._keep_up, deployer), "reload")
+            await within(_FETCH_AT_MOST, deployer.until_fetched())
 
     async def _keep_up(self, deployer: Deployer) -> None:
         while True:
@@ -199,12 +207,17 @@ class FissionServer(Service):
                     deployer.look_up_images()
             except SetupError as error:
                 log.error("not reloaded: %s", error)
+            except Exception:
+                self._reload.set()  # for when this task has been started again
+                raise
 
     async def _serve(self, deployer: Deployer, site: Site) -> None:
         limits, metrics = self._settings.run.limits, self._own_metrics
-        self._addresses.gateway = gateway = Gateway(deployer, metrics, limits)
-        router = Router(deployer, self._triggers, gateway, (self._signer, self._login), limits)
-        guard = Guard(self._signer, "executor", limits, 256 * MIB)
+        self._addresses.gateway = gateway = Gateway(deployer, metrics, limits, self._bodies)
+        router = Router(
+            deployer, self._triggers, gateway, (self._signer, self._login), limits, self._bodies
+        )
+        guard = Guard(self._signer, "executor", limits, 256 * MIB, self._bodies)
         executor = Executor(self._inventory, deployer, self._addresses, guard, metrics)
         handlers = {_ROUTER: router.public, _INTERNAL: router.internal, _EXECUTOR: executor.handle}
         for flag, port in self._ports.items():

@@ -5,6 +5,7 @@ an agent speaks no HTTP, and a Deployment at zero has nothing that listens.
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
@@ -43,6 +44,14 @@ class _Place:
     unused: deque[Loan] = field(default_factory=deque)
     calls_made: int = 0
     """Through its door, with a slot that the call itself has given back. Each awaits an untap."""
+    calls_running: int = 0
+    last_call_ended: float = 0.0
+
+    def awaits_an_untap(self) -> bool:
+        """One follows its call at once, or else has been lost."""
+        if not self.calls_running and time.monotonic() - self.last_call_ended > LEASE_MARGIN:
+            self.calls_made = 0
+        return self.calls_made > 0
 
 
 class Addresses(Observer):
@@ -79,9 +88,12 @@ class Addresses(Observer):
         """One that nobody holds is ignored."""
         if (place := self._find(address)) is None:
             return
-        if place.calls_made:
+        held = self._held(place)
+        if place.awaits_an_untap():
             place.calls_made -= 1
-        elif held := self._held(place):
+            if held:
+                self._tasks.spawn(self._release_unused(place, list(held)), "release a slot")
+        elif held:
             held.popleft().give_back()
 
     def tap(self, address: str, target: Target | None) -> list[str] | None:
@@ -155,15 +167,30 @@ class Addresses(Observer):
         passage.request_id = request.headers.get("X-Fission-Request-ID", "")
         if held := self._held(place):
             passage.loan = held.popleft()
-            place.calls_made += 1
-        return self._relay(request, passage)
+        return self._relay(place, request, passage)
 
-    async def _relay(self, request: web.BaseRequest, passage: Passage) -> web.StreamResponse:
+    async def _relay(
+        self, place: _Place, request: web.BaseRequest, passage: Passage
+    ) -> web.StreamResponse:
+        if (loan := passage.loan) is None:
+            return await self.gateway.relay(request, passage)
+        place.calls_made = place.calls_made + 1 if place.awaits_an_untap() else 1
+        place.calls_running += 1
         try:
             return await self.gateway.relay(request, passage)
         finally:
-            if passage.loan:  # which a request that was refused has not used
-                passage.loan.give_back()
+            place.calls_running -= 1
+            place.last_call_ended = time.monotonic()
+            loan.give_back()  # which a request that was refused has not used
+
+    @staticmethod
+    async def _release_unused(place: _Place, loans: list[Loan]) -> None:
+        """An untap names no slot, so it may have been for one of these, if no call takes that."""
+        await asyncio.sleep(LEASE_MARGIN)
+        for loan in loans:
+            if loan in place.unused:
+                place.unused.remove(loan)
+                loan.give_back()
 
     def _find(self, address: str) -> _Place | None:
         return self._places.get(address) or self._places.get(f":{address.rpartition(':')[2]}")

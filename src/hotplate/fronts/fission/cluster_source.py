@@ -52,9 +52,10 @@ class ClusterSource:
 
     async def _note_others(self, kind: str) -> None:
         with contextlib.suppress(ApiError):  # we need no right to them
-            for each in (await self.api.call("GET", self.api.path(path_of(kind))))["items"]:
-                key = Key(kind, self.api.namespace, each["metadata"]["name"])
-                self._inventory.note_unread(key, [""])
+            async for page in self.api.pages(path_of(kind)):
+                for each in page.get("items") or ():
+                    key = Key(kind, self.api.namespace, each["metadata"]["name"])
+                    self._inventory.note_unread(key, [""])
 
     def _changed(self, kind: type[schema.Resource], old: Object | None, new: Object | None) -> None:
         namespace = self.api.namespace
@@ -65,7 +66,7 @@ class ClusterSource:
         unread: list[str] = []
         try:
             resource = reading.read_resource(kind, new, namespace, unread)
-        except reading.Invalid as error:
+        except (reading.Invalid, RecursionError) as error:
             metadata = schema.Metadata(key.name, namespace, new["metadata"]["uid"])
             resource = kind(metadata, problem=str(error))
         self._inventory.note_unread(key, unread)

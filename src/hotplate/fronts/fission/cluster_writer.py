@@ -16,6 +16,7 @@ from hotplate.fronts.fission.schema import Key
 from hotplate.fronts.fission.triggers import Triggers
 from hotplate.model.pods import REVISION_LABEL
 from hotplate.model.record import SandboxEvent
+from hotplate.supervision import keep_running
 
 log = logging.getLogger(__name__)
 
@@ -56,20 +57,28 @@ class ClusterWriter(Observer):
             self._add({schema.function_key(event.function)})
 
     async def run(self) -> None:
+        await keep_running(self._write_all, "write to the cluster")
+
+    async def _write_all(self) -> None:
         while await self._has_work.wait():
-            self._has_work.clear()
             while self._due:
                 key = next(iter(self._due))
                 del self._due[key]
-                try:
-                    await (self._trigger if key.kind == schema.Trigger.kind else self._function)(
-                        key
-                    )
-                except ApiError as error:
-                    log.warning("the %s was not updated: %s", key, error)
-                    if error.status is None or error.status >= 429:
-                        self._due[key] = None
-                        await asyncio.sleep(_RETRY_AFTER)
+                await self._write(key)
+            self._has_work.clear()
+
+    async def _write(self, key: Key) -> None:
+        """One that may work later goes to the back of the queue."""
+        try:
+            await (self._trigger if key.kind == schema.Trigger.kind else self._function)(key)
+        except ApiError as error:
+            log.warning("the %s was not updated: %s", key, error)
+            if error.status is None or error.status >= 429:
+                self._due[key] = None
+                await asyncio.sleep(_RETRY_AFTER)
+        except Exception:
+            self._due[key] = None
+            raise
 
     def _has_served(self, key: Key) -> bool:
         """Under an earlier server too, whose pods its Service may still select."""
@@ -125,7 +134,8 @@ class ClusterWriter(Observer):
         source = self._sources[key.namespace]
         if (item := source.item(key)) is None:
             return
-        current = {each["type"]: each for each in (item.get("status") or {}).get("conditions", ())}
+        given = (item.get("status") or {}).get("conditions") or ()
+        current = {each.get("type"): each for each in given}
         conditions = dict(current)
         for kind, (holds, reason, message) in wanted.items():
             condition = {"type": kind, "status": str(holds), "reason": reason, "message": message}

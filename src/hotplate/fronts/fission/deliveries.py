@@ -1,15 +1,19 @@
 """Fetches packages in the background, so that a slow one holds up no other function."""
 
 import asyncio
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 
-from hotplate.engine.tasks import Tasks
+from hotplate.artifacts.snapshots import Snapshots
+from hotplate.engine.tasks import Tasks, finish_in_thread
 from hotplate.fronts.fission.fetcher import Delivery, Fetcher, Order
 from hotplate.fronts.fission.inventory import Unusable
 from hotplate.fronts.fission.schema import Key
-from hotplate.model.errors import CallError
+from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Code
+
+log = logging.getLogger(__name__)
 
 _FIRST_DELAY, _LONGEST_DELAY = 1.0, 15.0
 
@@ -26,6 +30,8 @@ class Deliveries:
         self._fetcher, self._on_news = fetcher, on_news
         self._progress: dict[Order, _Progress] = {}
         self._orders: dict[Key, Order] = {}
+        self._under_way = 0
+        self._pruning = asyncio.Lock()
         self._tasks = Tasks()
 
     def get(self, function: Key, order: Order) -> Delivery | None:
@@ -51,10 +57,16 @@ class Deliveries:
     def snapshots(self) -> set[Code] | None:
         """Those that are needed, unless more are being made."""
         outcomes = [each.outcome for each in self._progress.values()]
-        if len(self._tasks):
+        if self._under_way:
             return None
         done = [each for each in outcomes if isinstance(each, Delivery)]
         return {e.code for e in done} | {e.dependencies.inputs for e in done if e.dependencies}
+
+    async def prune(self, snapshots: Snapshots, in_use: Set[Code]) -> None:
+        """No fetch begins meanwhile, since its snapshot would look unneeded."""
+        async with self._pruning:
+            if (needed := self.snapshots()) is not None:
+                await finish_in_thread(snapshots.prune, needed | in_use)
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -62,13 +74,24 @@ class Deliveries:
     async def _fetch(self, order: Order, progress: _Progress) -> None:
         delay = _FIRST_DELAY
         while True:
-            try:
-                progress.outcome = await self._fetcher.fetch(order)
-            except CallError as error:
-                progress.outcome = error
+            progress.outcome = await self._attempt(order)
             for function in progress.functions:
                 self._on_news(function)
             if isinstance(progress.outcome, Delivery | Unusable):
                 return
             await asyncio.sleep(delay)
             delay = min(2 * delay, _LONGEST_DELAY)
+
+    async def _attempt(self, order: Order) -> Delivery | CallError:
+        async with self._pruning:
+            self._under_way += 1
+        try:
+            return await self._fetcher.fetch(order)
+        except CallError as error:
+            return error
+        except Exception as error:
+            log.exception("the package %s could not be fetched", order.package)
+            message = f"cannot fetch the package {order.package}: {type(error).__name__}"
+            return CallError(Reason.START_FAILED, message)
+        finally:
+            self._under_way -= 1

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.engine.observer import Observer
-from hotplate.engine.tasks import finish_in_thread
 from hotplate.fronts.fission import schema
 from hotplate.fronts.fission.deliveries import Deliveries
 from hotplate.fronts.fission.fetcher import Fetcher
@@ -21,6 +20,7 @@ from hotplate.fronts.fission.translation import Base, Translator
 from hotplate.model.errors import CallError
 from hotplate.model.function import Code, Command, Environment, Function
 from hotplate.model.record import SandboxEvent
+from hotplate.supervision import keep_running
 
 log = logging.getLogger(__name__)
 
@@ -55,23 +55,25 @@ class Deployer(Observer):
         """These hear which resources have changed, once that has taken effect."""
         self._inventory, self._settings = inventory, settings
         self._readers: defaultdict[Key, set[Key]] = defaultdict(set)
+        self._read_by: dict[Key, set[Key]] = {}
         self._packages: dict[Key, tuple[object, schema.Package]] = {}
         self._fetching: set[Key] = set()
         self._outliving: dict[str, Key] = {}
         """Functions that could not be made afresh, and last as long as their sandboxes."""
         self._passed = asyncio.Condition()
+        self._applying = asyncio.Lock()
+        self._failed: set[Key] = set()
+        self._has_failed = asyncio.Event()
 
     async def open(self, parts: Parts) -> None:
         self._parts = parts
         self._deliveries = Deliveries(parts.fetcher, self._inventory.touch)
-        await self._catch_up()
+        await self._apply(self._take_due())
 
     async def run(self) -> None:
-        while await self._inventory.has_news.wait():
-            try:
-                await self._catch_up()
-            except Exception:
-                log.exception("a change could not be acted on")
+        async with asyncio.TaskGroup() as group:
+            group.create_task(keep_running(self._follow, "deploy"))
+            group.create_task(keep_running(self._retry, "deploy what failed"))
 
     async def close(self) -> None:
         await self._deliveries.close()
@@ -110,10 +112,59 @@ class Deployer(Observer):
         if event.state == "gone" and (key := self._outliving.get(event.function)):
             self._inventory.touch(key)
 
-    async def _catch_up(self) -> None:
-        parts = self._parts
+    async def _follow(self) -> None:
+        while await self._inventory.has_news.wait():
+            due = self._take_due()
+            try:
+                await self._apply(due)
+            except Exception:
+                log.exception("a change could not be acted on, and is tried again")
+                self._failed |= due
+                self._has_failed.set()
+
+    async def _retry(self) -> None:
+        """Apart from new changes, so that one that keeps failing holds up no other."""
+        while await self._has_failed.wait():
+            due, self._failed = self._failed, set()
+            if error := await self._apply_in_halves(sorted(due)):
+                raise error
+            if not self._failed:
+                self._has_failed.clear()
+
+    async def _apply_in_halves(self, due: list[Key]) -> Exception | None:
+        """Narrows a failure down to the resources that cause it, which stay in `_failed`."""
+        await asyncio.sleep(0)  # an attempt may fail before it has yielded
+        try:
+            await self._apply(set(due))
+        except Exception as error:
+            if len(due) <= 1:
+                self._failed.update(due)
+                return error
+        else:
+            return None
+        first = await self._apply_in_halves(due[: len(due) // 2])
+        return await self._apply_in_halves(due[len(due) // 2 :]) or first
+
+    def _take_due(self) -> set[Key]:
         changed = self._inventory.take_changes()
-        due = changed.union(*(self._readers.pop(key, ()) for key in changed))
+        return changed.union(*(self._readers.get(key, ()) for key in changed))
+
+    def _note_reads(self, look: Lookup) -> None:
+        for read in self._read_by.pop(look.owner, ()):
+            self._readers[read].discard(look.owner)
+            if not self._readers[read]:
+                del self._readers[read]
+        for read in look.asked:
+            self._readers[read].add(look.owner)
+        if look.asked:
+            self._read_by[look.owner] = look.asked
+
+    async def _apply(self, due: set[Key]) -> None:
+        async with self._applying:
+            await self._catch_up(due)
+
+    async def _catch_up(self, due: set[Key]) -> None:
+        parts = self._parts
         functions: defaultdict[Site, dict[str, Function | None]] = defaultdict(dict)
         pools: defaultdict[Site, dict[str, Function | None]] = defaultdict(dict)
         resources, fetching = {}, set[Key]()
@@ -127,8 +178,7 @@ class Deployer(Observer):
                     functions[site][key.short] = self._function(resources[key], look)
                 except _NotYet:
                     fetching |= set() if key.short in self._outliving else {key}
-            for read in look.asked:
-                self._readers[read].add(key)
+            self._note_reads(look)
         for site in functions.keys() | pools.keys():
             await site.apply(functions[site], pools[site])
         for key, resource in resources.items():
@@ -141,9 +191,9 @@ class Deployer(Observer):
             listener(due)
         async with self._passed:
             self._passed.notify_all()
-        if functions and (needed := self._deliveries.snapshots()) is not None:
-            needed = needed.union(parts.kept, *(site.snapshots() for site in parts.sites.values()))
-            await finish_in_thread(parts.snapshots.prune, needed)
+        if functions:
+            in_use = parts.kept.union(*(site.snapshots() for site in parts.sites.values()))
+            await self._deliveries.prune(parts.snapshots, in_use)
 
     def _pool(self, look: Lookup) -> Function | None:
         environment = self._inventory.get(schema.Environment, look.owner)

@@ -18,6 +18,7 @@ from hotplate.fronts.fission.metrics import FissionMetrics
 from hotplate.fronts.fission.schema import Key
 from hotplate.fronts.fission.targets import Target
 from hotplate.model.errors import CallError, Reason
+from hotplate.supervision import current_health
 
 _WATCH_LAG = 1.0
 _POSTED_LASTS = 600.0
@@ -48,6 +49,7 @@ class Executor:
     ) -> None:
         self._inventory, self._deployer, self._addresses = inventory, deployer, addresses
         self._guard, self._metrics = guard, metrics
+        self._health = current_health()
         self._routes: dict[str, tuple[str, Route]] = {
             "/v2/getServiceForFunction": ("POST", self._get_service),
             "/v2/ensureCapacity": ("POST", self._ensure_capacity),
@@ -59,7 +61,7 @@ class Executor:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, began = request.rel_url.raw_path, time.monotonic()
         if path in ("/healthz", "/readyz"):  # the port is served only once all is loaded
-            return web.Response()
+            return failures.for_a_probe(self._health)
         try:
             async with self._guard.body_of(request) as body:
                 if path not in self._routes:

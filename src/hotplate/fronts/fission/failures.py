@@ -8,6 +8,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from hotplate.model.errors import CallError, Fault, Reason
+from hotplate.supervision import Health
 from hotplate.web.problems import STATUSES
 
 _COMPLAINT = re.compile(r"^.*(?:Error|Exception|panic)\b.*$", re.MULTILINE)
@@ -73,6 +74,12 @@ def for_a_router(error: CallError) -> web.Response:
     text = f"{error.message}\n{error.detail}".strip()
     status = verdict_on(error).status
     return web.Response(text=f"{text}\n", status=status, headers=_when_to_retry(error))
+
+
+def for_a_probe(health: Health) -> web.Response:
+    if problems := health.problems():
+        return web.Response(status=503, text="".join(f"{each}\n" for each in problems))
+    return web.Response()
 
 
 def _with_cause(error: CallError) -> str:

@@ -55,7 +55,8 @@ class Fetcher:
         """`scratch` is for it alone."""
         self._scratch, self._snapshots = scratch, snapshots
         self._signer, self._limits = signer, limits
-        self._turn = asyncio.Semaphore(_AT_ONCE)
+        # Apart, so that slow servers hold up no package that needs none.
+        self._downloads, self._others = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(_AT_ONCE)
         self._session = aiohttp.ClientSession(timeout=_PATIENCE, trust_env=True)
         remove_tree(scratch)
         scratch.mkdir(0o700, parents=True)
@@ -65,11 +66,12 @@ class Fetcher:
 
     async def fetch(self, order: Order) -> Delivery:
         """Raises `CallError`, which is `Unusable` if asking again would not help."""
-        async with self._turn:
+        archive = order.archive
+        is_remote = not archive.literal and not archive.upload
+        async with self._downloads if is_remote else self._others:
             folder = Path(tempfile.mkdtemp(dir=self._scratch))
             try:
-                archive = order.archive
-                if not archive.literal and not archive.upload:
+                if is_remote:
                     await self._download(archive, folder / "archive")
                 return await finish_in_thread(self._deliver, order, folder)
             except (aiohttp.ClientError, OSError) as error:

@@ -8,33 +8,43 @@ from dataclasses import replace
 from aiohttp import web
 
 from hotplate.fronts.fission.signing import Signer
+from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
 from hotplate.model.units import MIB
-from hotplate.web.bodies import Buffers
+from hotplate.web.bodies import body_budget, read_body
 from hotplate.web.problems import STATUSES
 
 _HASHED_ON_THE_LOOP = MIB
 
 
 class Guard:
-    def __init__(self, signer: Signer, service: str, limits: Limits, largest: int) -> None:
+    def __init__(
+        self,
+        signer: Signer,
+        service: str,
+        limits: Limits,
+        largest: int,
+        bodies: Budget | None = None,
+    ) -> None:
+        """It has a budget of its own unless `bodies` has room for the largest request."""
         self._signer, self._service = signer, service
-        self._buffers = Buffers(replace(limits, request_size=largest))
+        self._limits = replace(limits, request_size=largest)
+        self._bodies = (
+            bodies if bodies and bodies.capacity >= largest else body_budget(self._limits)
+        )
 
     @contextlib.asynccontextmanager
-    async def body_of(self, request: web.BaseRequest) -> AsyncIterator[bytes]:
+    async def body_of(self, request: web.BaseRequest, function: str = "") -> AsyncIterator[bytes]:
         """Raises `CallError`, for `turned_away`."""
         signer = self._signer
         if signer.masters and not signer.is_timely(request.headers):
             raise CallError(Reason.UNAUTHORIZED, "")
-        body = await self._buffers.read(request)
-        try:
+        with Claim(self._bodies, function) as claim:
+            body = await read_body(request, self._limits, claim)
             if signer.masters and not await self._is_signed(request, body):
                 raise CallError(Reason.UNAUTHORIZED, "")
             yield body
-        finally:
-            self._buffers.release(body)
 
     async def _is_signed(self, request: web.BaseRequest, body: bytes) -> bool:
         parts = (self._service, request.method, request.raw_path, request.headers, body)

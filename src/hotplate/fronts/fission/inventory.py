@@ -15,6 +15,7 @@ R = TypeVar("R", bound=Resource)
 
 _MOST_NAMED = 3
 _MOST_REMEMBERED = 1000
+_MOST_HEARSAY = 10_000
 
 
 class Unusable(CallError):
@@ -64,7 +65,7 @@ class Inventory:
         if ours and key not in self._hearsay:
             if ours.uid == theirs.uid and ours.generation < theirs.generation:
                 self.put(key, resource)
-        elif theirs.uid not in self.deleted:
+        elif theirs.uid not in self.deleted and (ours or len(self._hearsay) < _MOST_HEARSAY):
             is_behind = ours and ours.uid == theirs.uid and ours.generation > theirs.generation
             self.put(key, self.items[key] if is_behind else resource)
             self._hearsay[key] = asyncio.get_running_loop().call_later(term, self._forget, key)
@@ -96,6 +97,8 @@ class Inventory:
         for what, names in sorted(self._unread.items()):
             more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             log.warning("not acted on: %s (%s%s)", what, ", ".join([*names][:_MOST_NAMED]), more)
+        if len(self._said) > _MOST_REMEMBERED:
+            self._said.clear()
         self._said |= self._unread.keys()
         self._unread.clear()
 

@@ -2,7 +2,10 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TypeVar
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
@@ -13,27 +16,44 @@ from hotplate.model.record import Record, SandboxEvent
 from hotplate.web.histograms import Histogram, histogram_family
 
 Labels = tuple[str, ...]
+T = TypeVar("T")
 
 _FUNCTION = ["function_name", "function_namespace"]
 _CALL = [*_FUNCTION, "function_version", "path", "method", "code"]
 _REQUEST = ["path", "method", "code"]
 _LIFETIMES = (1, 10, 30, 60, 300, 900, 3600, 4 * 3600, 86400)
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
+_AT_ONCE = 25
+"""Series in a family, so that no step of a scrape is long."""
+
+_Answers = dict[tuple[str, int], Histogram]
+"""By method and status."""
+
+
+@dataclass(slots=True)
+class _Path:
+    total: _Answers = field(default_factory=lambda: defaultdict(Histogram))
+    by_function: dict[Key, _Answers] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Function:
+    paths: set[str] = field(default_factory=set)
+    counts: Counter[str] = field(default_factory=Counter)
+    lifetimes: Histogram | None = None
 
 
 class FissionMetrics(Observer):
-    """Also an observer of the engines."""
+    """Also an observer of the engines. A series goes with its function, or with its path."""
 
     def __init__(self) -> None:
         self.routes: Callable[[], int] = int
         self.in_flight: Callable[[], int] = int
-        self._calls: defaultdict[tuple[Key, str, str, int], Histogram] = defaultdict(Histogram)
-        self._requests: defaultdict[Labels, Histogram] = defaultdict(Histogram)
+        self.exists: Callable[[Key], bool] = bool
+        """A request can end after its function has gone."""
+        self._paths: defaultdict[str, _Path] = defaultdict(_Path)
+        self._functions: defaultdict[Key, _Function] = defaultdict(_Function)
         self._failures: Counter[Labels] = Counter()
-        self._starts: Counter[Labels] = Counter()
-        self._start_errors: Counter[Labels] = Counter()
-        self._rejections: Counter[Labels] = Counter()
-        self._lifetimes: defaultdict[Labels, Histogram] = defaultdict(lambda: Histogram(_LIFETIMES))
         self._serving: dict[str, list[float]] = {}
         """When each sandbox became ready, and when it was last used."""
 
@@ -43,14 +63,22 @@ class FissionMetrics(Observer):
         if verdict:
             status = verdict.status
             self._failures[verdict.component, verdict.reason] += 1
-        self._calls[key, path, method if method in _METHODS else "OTHER", status].observe(taken)
+        if not self.exists(key):
+            return
+        series, answer = self._paths[path], (method if method in _METHODS else "OTHER", status)
+        if (own := series.by_function.get(key)) is None:
+            own = series.by_function[key] = defaultdict(Histogram)
+            self._functions[key].paths.add(path)
+        own[answer].observe(taken)
+        series.total[answer].observe(taken)
 
     def answered(self, path: str, method: str, status: int, taken: float) -> None:
         """For the executor's API."""
-        self._requests[path, method, str(status)].observe(taken)
+        self._paths[path].total[method, status].observe(taken)
 
     def rejected(self, key: Key) -> None:
-        self._rejections[key.name, key.namespace] += 1
+        if self.exists(key):
+            self._functions[key].counts["rejections"] += 1
 
     def used(self, sandbox: str) -> None:
         if times := self._serving.get(sandbox):
@@ -60,54 +88,120 @@ class FissionMetrics(Observer):
         self.used(record.sandbox)
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
-        key = function_key(event.function)
-        labels, is_known = (key.name, key.namespace), event.sandbox in self._serving
+        key, is_known = function_key(event.function), event.sandbox in self._serving
         if event.state == "ready" and not is_known:
-            self._starts[labels] += 1
+            self._functions[key].counts["starts"] += 1
             self._serving[event.sandbox] = [time.monotonic()] * 2
         elif event.state == "gone" and is_known:
             ready, last_used = self._serving.pop(event.sandbox)
-            self._lifetimes[labels].observe(last_used - ready)
+            function = self._functions[key]
+            function.lifetimes = function.lifetimes or Histogram(_LIFETIMES)
+            function.lifetimes.observe(last_used - ready)
         elif event.failure and key.name and not is_known:
-            self._start_errors[labels] += 1
+            self._functions[key].counts["start errors"] += 1
+
+    def function_removed(self, name: str) -> None:
+        self._forget(function_key(name))
+
+    def functions_changed(self, changed: set[Key]) -> None:
+        """For those that no engine reports as removed, because none ever had them."""
+        for key in changed:
+            if not self.exists(key):
+                self._forget(key)
+
+    def path_removed(self, path: str) -> None:
+        for key in self._paths.pop(path, _Path()).by_function:
+            self._functions[key].paths.discard(path)
 
     def collect(self) -> Iterator[Metric]:
-        calls: dict[Labels, Histogram] = {
-            (key.name, key.namespace, "", path, method, str(status)): histogram
-            for (key, path, method, status), histogram in self._calls.items()
-        }
-        requests: defaultdict[Labels, Histogram] = defaultdict(Histogram)
-        for labels, histogram in (*calls.items(), *self._requests.items()):
-            requests[labels[-3:]].add(histogram)
-        errors = {labels: each for labels, each in calls.items() if int(labels[-1]) >= 400}
+        errors = (each for each in self._calls() if int(each[0][-1]) >= 400)
         for name, text, names, counts in (
-            ("fission_function_calls", "Calls", _CALL, _counts(calls)),
+            ("fission_function_calls", "Calls", _CALL, _counts(self._calls())),
             ("fission_function_errors", "Calls with a status from 400", _CALL, _counts(errors)),
-            ("fission_invocation_failures", "No reply", ["component", "reason"], self._failures),
-            ("fission_function_cold_starts", "Sandboxes loaded", _FUNCTION, self._starts),
-            ("fission_function_cold_start_errors", "Failed loads", _FUNCTION, self._start_errors),
+            (
+                "fission_invocation_failures",
+                "No reply",
+                ["component", "reason"],
+                list(self._failures.items()),
+            ),
+            ("fission_function_cold_starts", "Sandboxes loaded", _FUNCTION, self._count("starts")),
+            (
+                "fission_function_cold_start_errors",
+                "Failed loads",
+                _FUNCTION,
+                self._count("start errors"),
+            ),
             (
                 "fission_executor_specializations_rejected",
                 "At the cap",
                 _FUNCTION,
-                self._rejections,
+                self._count("rejections"),
             ),
-            ("fission_router_tap_flush_errors", "None: this router needs no taps", [], {(): 0}),
-            ("http_requests", "To functions and to the executor", _REQUEST, _counts(requests)),
+            ("fission_router_tap_flush_errors", "None: this router needs no taps", [], [((), 0)]),
+            (
+                "http_requests",
+                "To functions and to the executor",
+                _REQUEST,
+                _counts(self._requests()),
+            ),
         ):
-            counter = CounterMetricFamily(name, text, labels=names)
-            for labels, count in counts.items():
-                counter.add_metric(labels, count)
-            yield counter
+            for some in _batches(counts):
+                counter = CounterMetricFamily(name, text, labels=names)
+                for labels, count in some:
+                    counter.add_metric(labels, count)
+                yield counter
         for name, text, names, histograms in (
-            ("fission_function_overhead_seconds", "Until the reply begins", _CALL, calls),
-            ("fission_function_running_seconds", "Until last use", _FUNCTION, self._lifetimes),
-            ("http_requests_duration_seconds", "Until the reply begins", _REQUEST, requests),
+            ("fission_function_overhead_seconds", "Until the reply begins", _CALL, self._calls()),
+            ("fission_function_running_seconds", "Until last use", _FUNCTION, self._lifetimes()),
+            (
+                "http_requests_duration_seconds",
+                "Until the reply begins",
+                _REQUEST,
+                self._requests(),
+            ),
         ):
-            yield histogram_family(name, text, names, histograms.items())
+            for batch in _batches(histograms):
+                yield histogram_family(name, text, names, batch)
         yield GaugeMetricFamily("fission_router_routes", "Triggers with a route", self.routes())
         yield GaugeMetricFamily("http_requests_in_flight", "Running or queued", self.in_flight())
 
+    def _forget(self, key: Key) -> None:
+        for path in self._functions.pop(key, _Function()).paths:
+            del self._paths[path].by_function[key]
+            if not self._paths[path].by_function:
+                del self._paths[path]
 
-def _counts(histograms: Mapping[Labels, Histogram]) -> dict[Labels, int]:
-    return {labels: sum(each.counts) for labels, each in histograms.items()}
+    # Each of these walks over copies, since calls go on between the steps of a scrape.
+
+    def _calls(self) -> Iterator[tuple[Labels, Histogram]]:
+        for path, series in self._paths.copy().items():
+            for key, answers in list(series.by_function.items()):
+                for (method, status), histogram in list(answers.items()):
+                    yield (key.name, key.namespace, "", path, method, str(status)), histogram
+
+    def _requests(self) -> Iterator[tuple[Labels, Histogram]]:
+        for path, series in self._paths.copy().items():
+            for (method, status), histogram in list(series.total.items()):
+                yield (path, method, str(status)), histogram
+
+    def _count(self, what: str) -> Iterator[tuple[Labels, int]]:
+        for key, function in self._functions.copy().items():
+            if count := function.counts.get(what):
+                yield (key.name, key.namespace), count
+
+    def _lifetimes(self) -> Iterator[tuple[Labels, Histogram]]:
+        for key, function in self._functions.copy().items():
+            if function.lifetimes:
+                yield (key.name, key.namespace), function.lifetimes
+
+
+def _counts(histograms: Iterable[tuple[Labels, Histogram]]) -> Iterator[tuple[Labels, int]]:
+    return ((labels, sum(each.counts)) for labels, each in histograms)
+
+
+def _batches(items: Iterable[T]) -> Iterator[list[T]]:
+    """At least one, so that a metric with no series is still described."""
+    rest = iter(items)
+    yield list(islice(rest, _AT_ONCE))
+    while batch := list(islice(rest, _AT_ONCE)):
+        yield batch

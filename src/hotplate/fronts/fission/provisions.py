@@ -1,5 +1,6 @@
 """The variables and files that a function gets from its specs, its Secrets and its ConfigMaps."""
 
+import contextlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -81,12 +82,14 @@ class Provisions:
 
     def _add_all(self, kind: Holder, reference: Reference, prefix: str) -> None:
         for key, content in self._contents(kind, reference).items():
-            self._set(prefix + key, content.decode(errors="replace"), is_secret=kind is Secret)
+            self._set(prefix + key, _text(content, kind, reference, key), is_secret=kind is Secret)
 
     def _add_one(self, kind: Holder, reference: Reference, name: str) -> None:
         content = self._contents(kind, reference).get(reference.key)
         if content is not None:
-            self._set(name, content.decode(errors="replace"), is_secret=kind is Secret)
+            self._set(
+                name, _text(content, kind, reference, reference.key), is_secret=kind is Secret
+            )
         elif not reference.optional:
             raise Unusable(f"the {kind.kind} {reference.name} has no key {reference.key}")
 
@@ -105,6 +108,16 @@ class Provisions:
             if reference.optional:
                 return {}
             raise
+
+
+def _text(content: bytes, kind: Holder, reference: Reference, key: str) -> str:
+    with contextlib.suppress(UnicodeDecodeError):
+        if b"\0" not in content:
+            return content.decode()
+    raise Unusable(
+        f"the key {key} of the {kind.kind} {reference.name} is not text, so a variable cannot "
+        "hold it; encode it, or read it from a file"
+    )
 
 
 def expand(text: str, variables: dict[str, str]) -> str:

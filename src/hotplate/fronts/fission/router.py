@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 from aiohttp import web
 
 from hotplate import __version__
-from hotplate.fronts.fission import cors, login, schema
+from hotplate.fronts.fission import cors, failures, login, schema
 from hotplate.fronts.fission.deployer import Deployer
 from hotplate.fronts.fission.gateway import Gateway, Passage
 from hotplate.fronts.fission.guard import Guard, turned_away
@@ -17,9 +17,11 @@ from hotplate.fronts.fission.schema import Key
 from hotplate.fronts.fission.signing import Signer
 from hotplate.fronts.fission.targets import Target
 from hotplate.fronts.fission.triggers import Triggers
+from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
 from hotplate.model.units import MIB
+from hotplate.supervision import current_health
 from hotplate.web.problems import problem
 
 _BY_NAME = "/fission-function/"
@@ -43,11 +45,13 @@ class Router:
         gateway: Gateway,
         access: tuple[Signer, login.Login | None],
         limits: Limits,
+        bodies: Budget | None = None,
     ) -> None:
         self._targets, self._triggers, self._gateway = deployer.targets, triggers, gateway
         signer, self._login = access
-        self._guard = Guard(signer, "router-internal", limits, 64 * MIB)
-        self._login_guard = Guard(Signer(), "", limits, MIB)
+        self._guard = Guard(signer, "router-internal", limits, 64 * MIB, bodies)
+        self._login_guard = Guard(Signer(), "", limits, MIB, bodies)
+        self._health = current_health()
 
     def public(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         raw = request.rel_url.raw_path
@@ -76,19 +80,21 @@ class Router:
     async def internal(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
         if path in (*_HEALTH, "/healthz"):
-            return web.Response()
+            return failures.for_a_probe(self._health)
         if cors.is_preflight(request):
             return cors.refusal()
+        found = self._by_name(path)
         try:
-            async with self._guard.body_of(request) as body:
-                if (found := self._by_name(path)) is None:
-                    return _not_found({"X-Fission-Route-Miss": "1"})
-                target, base = found
-                passage = _passage(request, target, path[len(base) :] or "/", base)
-                passage.body = body
-                return await self._gateway.relay(request, passage)
+            async with self._guard.body_of(request, found[0].name if found else "") as body:
+                found = self._by_name(path)  # it may have changed meanwhile
         except CallError as error:
             return turned_away(error)
+        if found is None:
+            return _not_found({"X-Fission-Route-Miss": "1"})
+        target, base = found
+        passage = _passage(request, target, path[len(base) :] or "/", base)
+        passage.body = body  # which the gateway counts from here on
+        return await self._gateway.relay(request, passage)
 
     async def by_short_name(
         self, request: web.BaseRequest, name: str, path: str
@@ -146,7 +152,7 @@ class Router:
             return web.Response(status=405, text="405 method not allowed\n")
         if path == "/_version":
             return web.json_response({"Build": {"Version": f"hotplate {__version__}"}})
-        return web.Response()
+        return failures.for_a_probe(self._health) if path in _HEALTH else web.Response()
 
 
 def _passage(request: web.BaseRequest, target: Target, path: str, pattern: str | None) -> Passage:

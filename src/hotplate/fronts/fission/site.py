@@ -1,8 +1,10 @@
 """One engine, and the functions and pools that it is to have."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine
@@ -19,6 +21,7 @@ class Site:
     def __init__(self, engine: Engine, provider: Provider) -> None:
         self.engine, self.provider = engine, provider
         self.has_stale_tags = False
+        self._is_held_back = False
         self._pools: dict[str, Function] = {}
         self._trials: dict[str, tuple[Function, asyncio.Task[None]]] = {}
         self._tasks = Tasks()
@@ -27,12 +30,26 @@ class Site:
         """None removes one."""
         wanted = [each for each in (*functions.values(), *pools.values()) if each]
         afresh, self.has_stale_tags = self.has_stale_tags, False
-        fitted = {each.name: each for each in await self.provider.fit(wanted, afresh=afresh)}
+        try:
+            fitted = {each.name: each for each in await self.provider.fit(wanted, afresh=afresh)}
+        except Exception:
+            self.has_stale_tags |= afresh
+            raise
         for name in pools:
             self._pools.pop(name, None)
         self._pools |= {name: fitted[name] for name in pools if name in fitted}
         for name in functions:
             self._change(name, fitted.get(name))
+        self._provide()
+
+    @contextlib.contextmanager
+    def holding_back(self) -> Iterator[None]:
+        """Until its end the backend is not told what is in use, and so prunes nothing."""
+        self._is_held_back = True
+        try:
+            yield
+        finally:
+            self._is_held_back = False
         self._provide()
 
     def snapshots(self) -> set[Code]:
@@ -52,7 +69,7 @@ class Site:
         if function is None:
             self.engine.remove(name)
         elif current and self._rolls(current, function):
-            self._trials[name] = function, self._tasks.spawn(self._roll(function), f"roll {name}")
+            self._trials[name] = function, self._tasks.keep(partial(self._roll, function), "roll")
         else:
             if function.defect and str(function.defect) != str(current and current.defect):
                 log.warning("%s cannot run: %s", name, function.defect)
@@ -70,7 +87,7 @@ class Site:
             await self.engine.try_out(function)
         except CallError as error:
             log.error("%s keeps its last revision: %s", function.name, error.message)
-        del self._trials[function.name]
+        self._trials.pop(function.name, None)
         self._provide()
 
     def _all(self) -> list[Function]:
@@ -78,4 +95,5 @@ class Site:
         return [*self.engine.functions(), *trials, *self._pools.values()]
 
     def _provide(self) -> None:
-        self.engine.provide_for(self._all(), ())
+        if not self._is_held_back:
+            self.engine.provide_for(self._all(), ())

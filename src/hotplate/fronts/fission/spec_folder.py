@@ -80,6 +80,8 @@ def read_specs(folder: Path, namespace: str, private: Collection[Path], limits: 
                     places[key] = f"{file}:{line}"
     except OSError as error:
         raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
+    except RecursionError:
+        raise SetupError(f"the folders in {folder} are nested too deeply") from None
     if not specs.resources:
         raise SetupError(f"{folder} has no Fission specs")
     for key, resource in specs.resources.items():
@@ -132,7 +134,14 @@ def _files(folder: Path) -> list[Path]:
         ignored = GitIgnoreSpec.from_lines([*lines, "..*", ".#*", "._*"])
     except ValueError as error:
         raise SetupError(f"{ignore} is not valid: {error}") from None
-    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+    def refuse(error: OSError) -> None:
+        """Otherwise the specs in a folder that cannot be listed would seem to be deleted."""
+        if not ignored.match_file(f"{os.path.relpath(error.filename, folder)}/"):
+            raise error
+
+    walk = os.walk(folder, onerror=refuse)
+    found = (Path(parent, name) for parent, _, names in walk for name in names)
     return sorted(
         path
         for path in found

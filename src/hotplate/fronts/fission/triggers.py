@@ -1,6 +1,7 @@
 """Keeps the table of routes in step with the triggers."""
 
 import logging
+from collections.abc import Callable
 
 from hotplate.fronts.fission import schema
 from hotplate.fronts.fission.inventory import Inventory
@@ -11,7 +12,8 @@ log = logging.getLogger(__name__)
 
 
 class Triggers:
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, inventory: Inventory, on_path_gone: Callable[[str], object] = len) -> None:
+        self._on_path_gone = on_path_gone
         self.table = Routes()
         self.routes: dict[Key, Route] = {}
         self.refused: dict[Key, str] = {}
@@ -19,6 +21,7 @@ class Triggers:
 
     def update(self, changed: set[Key]) -> None:
         keys = sorted(key for key in changed if key.kind == schema.Trigger.kind)
+        paths = {self.routes[key].pattern for key in keys if key in self.routes}
         for key in keys:
             self.routes.pop(key, None)
             self.refused.pop(key, None)
@@ -26,6 +29,8 @@ class Triggers:
                 self._add(trigger)
         if keys:
             self.table = Routes(self.routes.values())
+            for path in paths - {each.pattern for each in self.routes.values()}:
+                self._on_path_gone(path)
 
     def problem(self, key: Key) -> str | None:
         """Why it is not served."""

@@ -1,6 +1,7 @@
 """Finds the files that each ArchiveUploadSpec names."""
 
 import glob
+import itertools
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from hotplate.artifacts.source import SourceFile
 from hotplate.fronts.fission.schema import Upload
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_size
+
+_DEEPEST = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,9 +63,9 @@ class Uploads:
         self.folders |= {Path(path).parent for path in matches}
         self.folders |= {Path(os.path.normpath(root / each)).parent for each in spec.include}
         files: dict[str, SourceFile] = {}
-        times, total = [], 0
+        times, total, folders = [], 0, itertools.count(1)
         for match in matches:
-            for path in self._within(match, excluded):
+            for path in self._within(match, os.path.realpath(match), excluded, folders):
                 status, name = os.stat(path), os.path.relpath(path, os.path.dirname(match))
                 files[name] = SourceFile(name, path, status.st_size)
                 times.append(status.st_ctime_ns)
@@ -75,14 +78,32 @@ class Uploads:
         is_one_file = len(matches) == 1 and os.path.isfile(matches[0])
         return Upload(tuple(files.values()), is_one_file, tuple(times))
 
-    def _within(self, path: str, excluded: set[str], above: tuple[str, ...] = ()) -> Iterator[str]:
+    def _within(
+        self,
+        path: str,
+        real: str,
+        excluded: set[str],
+        folders: Iterator[int],
+        above: tuple[str, ...] = (),
+    ) -> Iterator[str]:
         """Follows links, but not to a folder that it is in already."""
-        if os.path.isfile(path):
+        if path in excluded or real in self._private or real in above:
+            return
+        if os.path.isfile(real):
             yield path
-        elif os.path.isdir(path) and (real := os.path.realpath(path)) not in above:
-            for name in sorted(os.listdir(path)):
-                if self._is_wanted(f"{path}/{name}", excluded):
-                    yield from self._within(f"{path}/{name}", excluded, (*above, real))
+        elif os.path.isdir(real):
+            # Folders that link to one another can be reached in very many ways.
+            if next(folders) > self._limits.source_files:
+                raise ValueError(f"it has over {self._limits.source_files:,} folders, by its links")
+            if len(above) >= _DEEPEST:
+                raise ValueError(f"its folders are nested over {_DEEPEST} deep")
+            with os.scandir(real) as listing:
+                entries = sorted(listing, key=lambda each: each.name)
+            for each in entries:
+                inner = os.path.realpath(each.path) if each.is_symlink() else each.path
+                yield from self._within(
+                    f"{path}/{each.name}", inner, excluded, folders, (*above, real)
+                )
 
     def _is_wanted(self, path: str, excluded: set[str]) -> bool:
         return path not in excluded and os.path.realpath(path) not in self._private
