@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import zipfile
 
 import pytest
 
@@ -66,6 +67,17 @@ def test_a_deeper_one_is_refused_in_a_folder_and_in_a_zip(folder):
     (folder / "zip").write_bytes(zipped({f"{n}/{'d/' * 400}file": "" for n in range(300)}))
     with pytest.raises(ValueError, match="over 100,000 folders"):
         zips.unpack(folder / "zip", folder / "unpacked", Limits())
+
+
+def test_a_zip_of_too_many_members_is_refused_before_they_are_listed(tmp_path, monkeypatch):
+    one = zipped({"a": ""})
+    start, end = one.index(b"PK\x01\x02"), one.index(b"PK\x05\x06")
+    members = one[start:end] * 100_001
+    closing = one[end : end + 12] + len(members).to_bytes(4, "little") + one[end + 16 :]
+    (tmp_path / "zip").write_bytes(one[:start] + members + closing)
+    monkeypatch.delattr(zipfile, "ZipInfo")
+    with pytest.raises(ValueError, match="over 100,000 files"):
+        zips.unpack(tmp_path / "zip", tmp_path / "unpacked", Limits())
 
 
 def test_what_a_build_or_a_function_made_is_linked_and_removed_at_any_depth(folder):

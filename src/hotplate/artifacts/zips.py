@@ -1,18 +1,45 @@
 """Zip archives: unpacking one that cannot be trusted, and making one that is always the same."""
 
+import contextlib
+import io
 import itertools
 import os
 import shutil
 import stat
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from hotplate.artifacts.source import SourceFile
 from hotplate.artifacts.trees import DEEPEST, folders_of
 from hotplate.model.limits import Limits
 from hotplate.model.units import MIB, format_size
+
+_MEMBER = b"PK\x01\x02"
+_LEAST_ROOM = Limits().source_files
+"""For members and folders. The exact limit on files is checked once their list has been read."""
+
+
+class _Guarded(io.BufferedReader):
+    """zipfile reads the list of members in one go, and then takes ten times its size in memory."""
+
+    most_members: int | None = None
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        if self.most_members and data.count(_MEMBER) > self.most_members:
+            raise ValueError(f"unpacked, it has over {self.most_members:,} files")
+        return data
+
+
+@contextlib.contextmanager
+def _opened(file: Path, limits: Limits) -> Iterator[zipfile.ZipFile]:
+    with _Guarded(io.FileIO(file)) as content:
+        content.most_members = max(limits.source_files, _LEAST_ROOM)
+        with zipfile.ZipFile(content) as archive:
+            content.most_members = None
+            yield archive
 
 
 def is_zip(file: Path) -> bool:
@@ -24,7 +51,7 @@ def is_zip(file: Path) -> bool:
 def unpack(file: Path, target: Path, limits: Limits) -> None:
     """Into a new folder. Raises `ValueError` and `OSError`."""
     try:
-        with zipfile.ZipFile(file) as archive:
+        with _opened(file, limits) as archive:
             _check(archive.infolist(), limits)
             target.mkdir()
             for member in archive.infolist():
@@ -65,7 +92,7 @@ def _check(members: list[zipfile.ZipInfo], limits: Limits) -> None:
         if member.header_offset < 0:
             raise zipfile.BadZipFile(f"{member.filename!r} lies before its start")
     folders = folders_of(str(PurePosixPath(member.filename)) for member in members)
-    room = max(limits.source_files, Limits().source_files)
+    room = max(limits.source_files, _LEAST_ROOM)
     if next(itertools.islice(folders, room, None), None):
         raise ValueError(f"unpacked, it has over {room:,} folders")
 
