@@ -8,6 +8,7 @@ from pathlib import Path
 from hotplate.model.errors import SetupError
 from hotplate.model.record import Record
 from hotplate.store.database import MIGRATIONS
+from hotplate.store.failures import explaining
 
 _COLUMNS = ("id", "time", "function", "sandbox", "start", "queued", "starting", "running")
 
@@ -18,11 +19,12 @@ def calls_that_ran(path: Path) -> Iterator[Record]:
     mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     query = f"SELECT {', '.join(_COLUMNS)} FROM calls WHERE start != '' ORDER BY time"
     try:
-        sql = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
-        with contextlib.closing(sql):
-            if sql.execute("PRAGMA user_version").fetchone()[0] > len(MIGRATIONS):
-                raise SetupError(f"{path} was written by a newer hotplate; upgrade to open it")
-            for row in sql.execute(query):
-                yield Record(**dict(zip(_COLUMNS, row, strict=True)))
+        with explaining(path):
+            sql = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
+            with contextlib.closing(sql):
+                if sql.execute("PRAGMA user_version").fetchone()[0] > len(MIGRATIONS):
+                    raise SetupError(f"{path} was written by a newer hotplate; upgrade to open it")
+                for row in sql.execute(query):
+                    yield Record(**dict(zip(_COLUMNS, row, strict=True)))
     except sqlite3.Error as error:
-        raise SetupError(f"cannot read {path}: {error}") from None
+        raise SetupError(f"cannot read the calls: {error}") from None

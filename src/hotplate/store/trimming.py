@@ -53,6 +53,7 @@ class Trimmer:
         self._keep = retention
         self._held: Counter[tuple[str, str]] | None = None
         """Bytes by table and function. They are first counted when room is short."""
+        self._largest_write = retention.step
         self._shrunk_at = -math.inf
         self._page = self._number("PRAGMA page_size")
         sql.execute(f"PRAGMA wal_autocheckpoint = {max(retention.step // self._page, 1)}")
@@ -62,8 +63,9 @@ class Trimmer:
     def make_room(self, incoming: int) -> None:
         """Before a write, since the file never shrinks by itself."""
         keep = self._keep
-        for_log = 3 * keep.step + max(incoming, keep.step)
-        room = max(keep.size - for_log, keep.size // 2)
+        # The largest so far, or a mix of sizes would have the file grow and shrink by turns.
+        self._largest_write = max(self._largest_write, incoming)
+        room = max(keep.size - 3 * keep.step - self._largest_write, keep.size // 2)
         while (excess := self._used() + incoming - room) > 0 and self._trim_largest(excess):
             pass
         if self._number("PRAGMA page_count") * self._page > max(room, incoming) + keep.step:
