@@ -83,6 +83,7 @@ def test_the_address_gives_the_status_and_then_the_result(server):
     assert (result.status, result.headers["X-Own"], result.body) == (201, "1", b"\xff/sub b None")
     guessed = address[:-1] + ("0" if address[-1] != "0" else "1")
     assert server.request(guessed).error == (404, "not_found")
+    assert server.request(address, method="PUT").headers["Allow"] == "DELETE, GET, HEAD"
     assert server.request(address, method="DELETE").error == (409, "conflict")
 
 

@@ -19,6 +19,7 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import Invocation
 from hotplate.pacing import in_steps
 from hotplate.store.jobs import Idempotency
+from hotplate.web.problems import wrong_method
 from hotplate.web.replies import function_headers
 from hotplate.web.responses import header_pairs, respond
 
@@ -73,9 +74,8 @@ class BackgroundFront:
         elif request.method in ("GET", "HEAD"):
             job = await self._queue.job(job_id)
         else:
-            raise CallError(
-                Reason.BAD_REQUEST, "GET reads a background call, and DELETE cancels it"
-            )
+            allowed = ["GET"] if wants_result else ["GET", "DELETE"]
+            return wrong_method("GET reads a background call, and DELETE cancels it", allowed)
         with self._queue.claim_for_reading(job.function) as claim:
             if wants_result and not job.is_pending:
                 return await _as_it_answered(request, job, await self._result(job, claim))
