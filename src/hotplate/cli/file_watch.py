@@ -32,6 +32,7 @@ class FileWatch:
                 self._tasks.keep(partial(self._watch, each, recursive=recursive), "watch files")
 
     async def close(self) -> None:
+        self._watched = set(), set()
         await self._tasks.cancel()
 
     async def _watch(self, paths: set[Path], *, recursive: bool) -> None:

@@ -44,6 +44,7 @@ class Reloader:
 
     async def run(self) -> None:
         try:
+            await self._watch(self._project)  # again, if this has failed before
             while await self._asked.wait():
                 self._asked.clear()
                 try:
