@@ -1,6 +1,7 @@
 """A world that checks each action against books of its own, and plays a backend that owns groups."""
 
 import itertools
+import math
 
 from hotplate.model.function import Function, Strategy
 from hotplate.scheduler import actions
@@ -23,6 +24,7 @@ class CheckedWorld(World):
         self.asked = {}  # group: the last `Scale` for it
         self.members = {}  # sandbox: the group that the backend keeps it in
         self.refused = set()  # found, and stopped at once
+        self.most = math.inf
         self.is_closed = self.is_short = False
         self._ids = (f"found{number}" for number in itertools.count(1))
         super().__init__(*functions, **more)
@@ -42,6 +44,7 @@ class CheckedWorld(World):
             match action:
                 case actions.Start(sandbox):
                     self.existing[sandbox] = None
+                    assert len(self.existing) <= self.most, "it has no descriptors"
                 case actions.Specialize(sandbox, given):
                     self._specialize(sandbox, given)
                 case actions.Grant(lease, sandbox):
@@ -121,6 +124,10 @@ class CheckedWorld(World):
     def claim_lost(self, sandbox):
         self._forget(sandbox)
         return self.take(self.scheduler.claim_lost(sandbox, self.now))
+
+    def limit_sandboxes(self, most):
+        self.most = most
+        self.take(self.scheduler.limit_sandboxes(most, self.now))
 
     def close(self):
         self.is_closed = True

@@ -199,6 +199,20 @@ class Invariants(RuleBasedStateMachine):
         self.world.memory_measured(short=short)
         self.world.is_short = short
 
+    @rule(most=st.sampled_from([1, 2, 4, 100]))
+    def limit_sandboxes(self, most):
+        self.world.limit_sandboxes(most)
+
+    @rule(seconds=st.sampled_from([4, 70, 900]))
+    def stand_still(self, seconds):
+        """No call ends for that."""
+        world = self.world
+        calls = set(world.open)
+        world.now += seconds
+        world.resumed(seconds, 1.0)
+        world.tick()
+        assert set(world.open) == calls
+
     @rule(name=st.sampled_from([*NAMES, None]), is_stale=st.booleans(), ready=st.booleans())
     def find(self, name, is_stale, ready):
         """One that an earlier server, another server or an autoscaler has made."""
@@ -263,6 +277,7 @@ class Invariants(RuleBasedStateMachine):
         world = self.world
         assert set(world.existing) == set(world.sandboxes())
         assert memory_of(world.existing) == world.fleet.memory.used
+        assert len(world.existing) == world.fleet.count.used
         assert memory_of(filter(self.is_within_limits, world.existing)) <= self.budget
         for name, given in self.settings.items():
             assert len(self.counted(name)) <= given["max_instances"]
@@ -392,11 +407,13 @@ class OwnedGroupInvariants(Invariants):
         ]
 
     def may_be_stuck(self, lease):
-        """The backend's members never give way, and may leave no room."""
-        world, wanted = self.world, lease.group.family.function
+        """The backend's members never give way, and may leave no room for the first in line."""
+        first = lease.group.line.first() if lease.group.line else lease.group
+        world, wanted = self.world, first.family.function
         members = [each for each in world.sandboxes(wanted.name) if each in world.members]
         return not lease.group.owned and (
             memory_of(world.members) + wanted.memory > self.budget
+            or len(world.members) >= world.most
             or len(members) >= wanted.scaling.max_instances
         )
 
