@@ -123,6 +123,18 @@ ACTION = {
     "exec": {"kind": "python:default", "code": "def main(args): print('said'); return {'n': 1}"},
     "annotations": [{"key": "web-export", "value": True}],
 }
+_SETTINGS = """
+    invoker_username invoker_password couchdb_protocol couchdb_username couchdb_password
+    couchdb_databases_WhiskEntity couchdb_databases_WhiskActivation couchdb_databases_WhiskAuth
+    kafka_topics_prefix kafka_common_securityProtocol kafka_replicationFactor
+    memory_min memory_max timeLimit_min timeLimit_max logLimit_min logLimit_max
+    concurrencyLimit_min concurrencyLimit_max parameterStorage_aes128 parameterStorage_aes256
+    containerPool_userMemory containerPool_prewarmExpirationCheckInterval
+    containerFactory_runtimesRegistry_url containerFactory_userImagesRegistry_url
+    containerFactory_containerArgs_network containerProxy_timeouts_pauseGrace
+    containerProxy_timeouts_idleContainer activation_payload_max activation_payload_truncation
+"""
+"""An invoker's variables. It warns of any that it does not read."""
 NAMESPACE = "/api/v1/namespaces/_"
 
 
@@ -149,7 +161,10 @@ def observe_openwhisk(folder):
         _note_admin_port(facts, server)
         _note_metrics(facts, server.request("/metrics").text)
         ask("DELETE", f"{NAMESPACE}/actions/p/a")
-    with Invoker(folder, _AbsentCouch(), backend="process") as server:
+    blank = {f"CONFIG_whisk_{name}": " " for name in (*_SETTINGS.split(), "unknown")}
+    with Invoker(folder, _AbsentCouch(), backend="process", env=blank) as server:
+        warning = eventually(lambda: re.search(".*CONFIG_whisk_unknown.*\n", server.log))[0]
+        facts.note("invoker, variables", *(name for name in blank if name not in warning))
         for route in ("GET /ping", "GET /metrics", "POST /disable", "POST /enable"):
             _note_reply(facts, f"invoker, {route}", _send(server, route))
         _note_reply(facts, "invoker, GET /isEnabled", _send(server, "GET /isEnabled"))

@@ -14,6 +14,12 @@ invoker, GET /ping: [status 200]
 invoker, POST /disable: [.enabled, status 200]
 invoker, POST /enable: [.enabled, status 200]
 invoker, POST /invoke of nothing: [status 400]
+invoker, variables: [CONFIG_whisk_activation_payload_max, CONFIG_whisk_activation_payload_truncation, CONFIG_whisk_concurrencyLimit_max, CONFIG_whisk_concurrencyLimit_min, CONFIG_whisk_containerFactory_containerArgs_network,
+  CONFIG_whisk_containerFactory_runtimesRegistry_url, CONFIG_whisk_containerFactory_userImagesRegistry_url, CONFIG_whisk_containerPool_prewarmExpirationCheckInterval, CONFIG_whisk_containerPool_userMemory,
+  CONFIG_whisk_containerProxy_timeouts_idleContainer, CONFIG_whisk_containerProxy_timeouts_pauseGrace, CONFIG_whisk_couchdb_databases_WhiskActivation, CONFIG_whisk_couchdb_databases_WhiskAuth, CONFIG_whisk_couchdb_databases_WhiskEntity,
+  CONFIG_whisk_couchdb_password, CONFIG_whisk_couchdb_protocol, CONFIG_whisk_couchdb_username, CONFIG_whisk_invoker_password, CONFIG_whisk_invoker_username, CONFIG_whisk_kafka_common_securityProtocol, CONFIG_whisk_kafka_replicationFactor,
+  CONFIG_whisk_kafka_topics_prefix, CONFIG_whisk_logLimit_max, CONFIG_whisk_logLimit_min, CONFIG_whisk_memory_max, CONFIG_whisk_memory_min, CONFIG_whisk_parameterStorage_aes128, CONFIG_whisk_parameterStorage_aes256,
+  CONFIG_whisk_timeLimit_max, CONFIG_whisk_timeLimit_min]
 metric counter_activations_status_counter_total: [by status, counter]
 metric counter_database_cacheHit_counter_total: [counter]
 metric counter_database_cacheMiss_counter_total: [counter]
