@@ -15,6 +15,7 @@ export function openCaller(name) {
   const { target } = $("request").elements;
   target.value = name || target.value || ($("names").firstChild?.value ?? "");
   $("caller").showModal();
+  target.focus();
 }
 
 export function watchCaller() {
