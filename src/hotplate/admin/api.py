@@ -25,6 +25,7 @@ from hotplate.supervision import current_health
 from hotplate.web.endpoints import Endpoints, Router
 from hotplate.web.long_replies import LongReplies
 from hotplate.web.problems import problem
+from hotplate.web.rows import Rows, in_pages
 
 Caller = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
 """Answers a request by calling the named function, at the given path."""
@@ -143,10 +144,10 @@ class Admin:
         return {**self._offer.about, "memory": memory, "pools": status.pools()}
 
     async def _functions(self, _: web.BaseRequest) -> object:
-        return self._long_replies.json_list(self._status.each_function())
+        return Rows(in_pages(self._status.each_function()))
 
     async def _sandboxes(self, _: web.BaseRequest) -> object:
-        return self._long_replies.json_list(self._status.each_sandbox())
+        return Rows(in_pages(self._status.each_sandbox()))
 
 
 @functools.cache

@@ -1,10 +1,9 @@
-"""Replies that take long to make: written a little at a time, as the caller reads them."""
+"""Text replies that take long to make: written a little at a time, as the caller reads them."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 
-import msgspec
 from aiohttp import web
 
 _STEP = 0.0005
@@ -20,9 +19,6 @@ class LongReplies:
         encoded = (each.encode(errors="replace") for each in pieces)
         return web.Response(body=self._in_steps(encoded), headers={"Content-Type": content_type})
 
-    def json_list(self, items: Iterable[object]) -> web.Response:
-        return web.Response(body=self._in_steps(_as_a_list(items)), content_type="application/json")
-
     async def _in_steps(self, pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
         is_done = False
         while not is_done:
@@ -37,10 +33,3 @@ class LongReplies:
                     is_done = True
             if data := b"".join(made):
                 yield data
-
-
-def _as_a_list(items: Iterable[object]) -> Iterator[bytes]:
-    yield b"["
-    for number, item in enumerate(items):
-        yield (b"," if number else b"") + msgspec.json.encode(item)
-    yield b"]"
