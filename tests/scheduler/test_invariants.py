@@ -278,6 +278,7 @@ class Invariants(RuleBasedStateMachine):
         assert set(world.existing) == set(world.sandboxes())
         assert memory_of(world.existing) == world.fleet.memory.used
         assert len(world.existing) == world.fleet.count.used
+        assert memory_of(each for each in world.existing if each.owned) == world.fleet.owned_memory
         assert memory_of(filter(self.is_within_limits, world.existing)) <= self.budget
         for name, given in self.settings.items():
             assert len(self.counted(name)) <= given["max_instances"]
@@ -392,10 +393,6 @@ class OwnedGroupInvariants(Invariants):
         for family in self.world.fleet.families.values():
             group = family.groups[None]
             assert group.owned or len(group.live) <= family.function.scaling.max_instances
-
-    def is_within_limits(self, sandbox):
-        """A claim costs the budget nothing, though the backend then replaces its member."""
-        return super().is_within_limits(sandbox) and sandbox.origin != "pool"
 
     def counted(self, name):
         """One that is found runs whether it is used or not. A trial beside a group is one more."""

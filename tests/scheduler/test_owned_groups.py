@@ -1,8 +1,10 @@
 """What a backend that owns groups is asked for."""
 
+import pytest
+
 from hotplate.model.function import Strategy
 from hotplate.scheduler.actions import Scale
-from tests.scheduler.world import CRASH, World, function
+from tests.scheduler.world import CRASH, POOL, World, function
 
 
 def dedicated(revision="1", **scaling):
@@ -26,6 +28,19 @@ def test_a_group_goes_to_zero_only_once_its_last_member_has_idled():
     assert [each.size for each in world.done(Scale)] == [1]
     world.wait(1)
     assert [each.size for each in world.done(Scale)] == [1, 0]
+
+
+@pytest.mark.parametrize("limit", ["memory", "descriptors"])
+def test_claims_from_a_pool_that_the_backend_refills_stay_within_the_limits(limit):
+    world = World(function(), budget=2 if limit == "memory" else None, pool=1, own_groups=True)
+    if limit == "descriptors":
+        world.limit_sandboxes(3)
+    for number in range(5):
+        if not world.fleet.pools[POOL].members:
+            world.found(f"pod{number}", POOL)
+        world.call()
+        world.settle()
+    assert len(world.sandboxes("f")) == 2
 
 
 def test_a_revision_is_scaled_to_zero_though_its_only_member_has_just_died():

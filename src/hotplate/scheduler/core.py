@@ -332,7 +332,7 @@ class Scheduler:
         self._dispatch.offer(sandbox, sandbox.origin)
 
     def _adopt_generic(self, sandbox: Sandbox, pool: Pool | None) -> bool:
-        sandbox.owned = self.fleet.abilities.own_groups
+        self.fleet.set_owned(sandbox, self.fleet.abilities.own_groups)
         if pool is None or self._closed:
             return False
         if not sandbox.owned and (len(pool.members) >= pool.size or self._over_budget()):
@@ -345,7 +345,7 @@ class Scheduler:
         if not family or family.refusal or family.function.revision != function.revision:
             return False
         group = family.groups[None]
-        sandbox.owned = group.owned
+        self.fleet.set_owned(sandbox, group.owned)
         # In a cluster it runs whether we use it or not, so it need not wait for ours to drain.
         replaces_one = (
             self.fleet.abilities.own_groups and len(group.live) < family.instances.capacity

@@ -26,6 +26,8 @@ class Fleet:
         """Revisions that are being loaded before they take any call."""
         self.pools: dict[Template, Pool] = {}
         self.memory: Limit = Quota(math.inf if memory_budget is None else memory_budget)
+        self.owned_memory = 0
+        """The part of `memory.used` that the backend's own members take."""
         self.count: Limit = Quota(math.inf)
         """Of all sandboxes, for their descriptors. Groups wait for it in the line for memory."""
         self.generic: OrderedDict[Sandbox, None] = OrderedDict()
@@ -47,6 +49,10 @@ class Fleet:
         if found_as is None:
             self.actions.append(Changed(sandbox, State.STARTING, cause))
         return sandbox
+
+    def set_owned(self, sandbox: Sandbox, owned: bool) -> None:
+        self.owned_memory += sandbox.memory * (owned - sandbox.owned)
+        sandbox.owned = owned
 
     def add_to_pool(self, sandbox: Sandbox, pool: Pool) -> None:
         sandbox.pool = pool
@@ -117,6 +123,7 @@ class Fleet:
             self._mark_stopping(sandbox)
         self.move(sandbox, State.GONE, cause, error)
         del self.sandboxes[sandbox.id]
+        self.owned_memory -= sandbox.memory * sandbox.owned
         for limit, cost in self._charges(sandbox):
             limit.used -= cost
             limit.returning -= cost

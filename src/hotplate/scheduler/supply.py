@@ -154,10 +154,15 @@ class Supply:
         """What one more sandbox would take of each limit that the line is for."""
         if line is not self._fleet.memory:
             return [(line, 1)]
-        memory = group.family.function.memory
-        if spare := self._spare(group):
+        fleet, memory, spare = self._fleet, group.family.function.memory, self._spare(group)
+        if spare is None:
+            return [(line, memory), (fleet.count, 1)]
+        if not spare.owned:
             return [(line, memory - spare.memory)]
-        return [(line, memory), (self._fleet.count, 1)]
+        # The backend replaces a spare of its own, so claims alone could pass any limit.
+        if line.used - fleet.owned_memory + memory > line.capacity:
+            return [(line, max(memory - fleet.owned_memory, 1)), (fleet.count, 1)]
+        return [(line, memory - spare.memory), (fleet.count, 1)]
 
     def _spare(self, group: Group) -> Sandbox | None:
         template = group.family.pool_template
@@ -169,7 +174,8 @@ class Supply:
         if sandbox := self._spare(group):
             assert sandbox.pool is not None
             self._timers.after(REFILL_DELAY, self.refill_soon, sandbox.pool)
-            sandbox.origin, sandbox.owned = StartKind.POOL, False
+            sandbox.origin = StartKind.POOL
+            fleet.set_owned(sandbox, False)
             fleet.bind(sandbox, group)
             self.specialize(sandbox)
         else:
