@@ -20,6 +20,7 @@ from hotplate.fronts.fission.translation import Base, Translator
 from hotplate.model.errors import CallError
 from hotplate.model.function import Code, Command, Environment, Function
 from hotplate.model.record import SandboxEvent
+from hotplate.pacing import in_steps
 from hotplate.supervision import keep_running
 
 log = logging.getLogger(__name__)
@@ -168,7 +169,7 @@ class Deployer(Observer):
         functions: defaultdict[Site, dict[str, Function | None]] = defaultdict(dict)
         pools: defaultdict[Site, dict[str, Function | None]] = defaultdict(dict)
         resources, fetching = {}, set[Key]()
-        for key in sorted(due):
+        async for key in in_steps(sorted(due)):
             look, site = Lookup(self._inventory, key), parts.site_of(key.namespace)
             if key.kind == schema.Environment.kind:
                 pools[site][f"pool:{key.short}"] = self._pool(look)
