@@ -167,6 +167,19 @@ def test_a_binary_that_runs_out_of_memory_is_told_so(tmp_path):
         assert "memory limit" in runner.client.refusal("obey:v1", b"#!exec tail /dev/zero\n")[1]
 
 
+def test_another_sandbox_s_lack_of_memory_costs_a_killed_function_nothing(tmp_path):
+    flags, seconds = ("--backend=process", "--function-memory=48Mi"), f"5{os.getpid()}"
+    with Porch(tmp_path, *flags, binaries={"obey": OBEY, "greedy": OBEY}) as runner:
+        if "missing memory limits" in runner.log:
+            pytest.skip("this needs memory limits")
+        killed = FAILED.replace("exit 3", f"sleep {seconds} & wait; exit 137")
+        running = runner.client.begin("obey:v1", killed.encode())
+        [sleeper] = eventually(lambda: sleepers(seconds))
+        assert "memory limit" in runner.client.refusal("greedy:v1", b"#!exec tail /dev/zero\n")[1]
+        sleeper.kill()
+        assert running.details() == FAILURE.replace("code 3", "code 137")
+
+
 def overwrite(script, text):
     """Linux refuses for the instant in which the next process is being started from it."""
     try:

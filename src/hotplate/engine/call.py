@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from hotplate.engine.supervisor import Supervisor
 
 _MOST_DELIVERIES = 5
+_KILLED = ("Was-Killed", "1")
+"""In a command's report, if that may have been for its memory."""
 _DEATHS = (Reason.CRASHED, Reason.SANDBOX_LOST)
 
 
@@ -158,6 +160,11 @@ class Call:
         self._logs.write(stream, data)
 
     def reply(self, status: int, headers: Headers, body: bytes) -> None:
+        supervisor = self._supervisor
+        is_killed = status == 500 and _KILLED in headers and not self._ended
+        if is_killed and supervisor and supervisor.instance.ran_out_of_memory():
+            self.fail(CallError(Reason.OUT_OF_MEMORY, ""))
+            return
         if not self.answer.done():
             self.record.status = status
             if claim := self.invocation.claim:

@@ -10,6 +10,7 @@ import sys
 from typing import Any, NoReturn
 
 from ..processes import KEPT_STDERR, Process, Program, describe_end, kill
+from . import failures
 from .failures import Failure, Killed
 from .jobs import Job
 
@@ -43,11 +44,15 @@ class Command:
         job.on_cancel = None
         is_too_large = len(stdout) > self._limit
         is_killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not is_too_large
-        # Only the server can be sure that it was for its memory. We can often rule that out.
-        if is_killed and (kills_before is None or kills_before != _count_memory_kills()):
+        if is_killed and not self._reports:
             raise Killed(describe_exit(self._name, code, stderr))
         if self._reports:
             headers = {"Exit-Code": str(code), "Stdout-Size": str(len(stdout))}
+            if is_killed and (kills_before is None or kills_before != _count_memory_kills()):
+                if failures.ran_out_of_memory():
+                    raise MemoryError(describe_exit(self._name, code, stderr))
+                # The kill for memory may have been another sandbox's, which the server can tell.
+                headers["Was-Killed"] = "1"
             return stdout + stderr, 500 if code else 200, headers
         if is_too_large:
             raise Failure(f"the output is over the limit of {self._limit} bytes")
