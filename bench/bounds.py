@@ -34,7 +34,7 @@ _CONFIG: dict[str, object] = {
     }
 }
 _BODIES, _KEPT = 64 * MIB, 16 * MIB
-_LOGS = 16 * MIB + 128 * MIB
+_LOGS = 16 * MIB + 64 * MIB
 """What may wait for the terminal, and for the disk."""
 _ADMIN_REPLY = 64 * MIB
 

@@ -343,7 +343,7 @@ async def test_a_flood_of_output_is_left_unread_for_as_long_as_the_pacer_says(mo
 
 
 @needs("docker")
-async def test_networks_that_servers_make_at_the_same_moment_have_different_names(monkeypatch):
+async def test_servers_that_make_the_network_at_the_same_moment_leave_one(monkeypatch):
     label = f"hotplate.test-{secrets.token_hex(4)}"  # so that none finds the usual one
     monkeypatch.setattr("hotplate.backends.docker.daemon._NETWORK_LABEL", label)
     settings = DockerSettings(label, DefaultImages(PYTHON_IMAGE, NODE_IMAGE), os.environ)
@@ -355,7 +355,7 @@ async def test_networks_that_servers_make_at_the_same_moment_have_different_name
         listing = ("network", "ls", f"--filter=label={label}")
         names = docker(*listing, "--format={{.Name}}").split()
         docker("network", "rm", *docker(*listing, "--quiet").split())
-    assert len(set(names)) == len(names) > 0
+    assert len(names) == 1
 
 
 @given(st.lists(st.tuples(st.sampled_from([1, 2]), st.binary(max_size=20))), st.integers(1, 30))

@@ -261,7 +261,8 @@ def test_a_server_is_proxied_to_properly(servers, name):
         False,
         False,
     ]
-    assert servers.logs_that(lambda logs: logs == "served /a/b\n", f"{name}/a%2Fb")
+    response = servers.call(f"{name}/a%2Fb")
+    eventually(lambda: servers.logs_of(response) == "served /a/b\n")
     eventually(lambda: servers.call(name).json()["peer"] == servers.call(name).json()["peer"])
 
 

@@ -92,7 +92,7 @@ class DockerSite(Site):
                 docker("volume", "rm", name, check=False)
 
     def note(self, server):
-        """A container's own volumes have no label."""
+        """An image's own volumes may have no label."""
         self._ours = f"--filter=label=hotplate.owner={owner_of(server)}"
         for name, volumes in self._containers().items():
             self._seen_containers.add(name)

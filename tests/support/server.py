@@ -8,7 +8,6 @@ import re
 import socket
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -170,19 +169,6 @@ class Server:
 
     def logs_of(self, response):
         return "".join(output["text"] for output in self.record(response.id)["logs"])
-
-    def logs_that(self, condition, *call):
-        """Calls again if need be: a busy engine can relay output too late to be the call's."""
-
-        def attempt():
-            response, give_up = self.call(*call), time.monotonic() + 1
-            while not condition(logs := self.logs_of(response)):
-                if time.monotonic() > give_up:
-                    return None
-                time.sleep(0.01)
-            return logs
-
-        return eventually(attempt)
 
     def sandboxes(self, function):
         return [each for each in self.api("sandboxes") if each["function"] == function]

@@ -56,8 +56,9 @@ class Budget:
         self.charge(owner, -size)
 
     def is_overdrawn(self, owner: str) -> bool:
-        """Whether charges have passed the limit, and this owner has an equal share or more."""
-        return self.used > self.capacity and self.held(owner) * len(self._held) >= self.used
+        """Whether three quarters are in use, and this owner has an equal share of them or more."""
+        is_nearly_full = 4 * self.used > 3 * self.capacity
+        return is_nearly_full and self.held(owner) * len(self._held) >= self.used
 
     def refusal(self, owner: str) -> CallError:
         limit = f"the {format_size(self.capacity)} that {self._what} may take"

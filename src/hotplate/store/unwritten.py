@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 Row = TypeVar("Row", Record, Output)
 
 _ROW_OVERHEAD = 400
-_LOGS_SHARE = 4
+_LOGS_SHARE = 8
 _SHED_SHARE = 32
 """A function with less than this part of `shed_past` waiting is not why writing is behind."""
 _MOST_GAPS = 1000

@@ -5,6 +5,7 @@ import contextlib
 import ipaddress
 import logging
 import os
+import random
 import secrets
 import socket
 import time
@@ -164,7 +165,7 @@ class Daemon:
         kind = "hotplate-offline" if internal else "hotplate"
         label = f"{_NETWORK_LABEL}={kind}"
         filters = {"label": [label]}
-        if not (found := await self.api.call("GET", "networks", filters=filters)):
+        while not (found := await self.api.call("GET", "networks", filters=filters)):
             wanted = {
                 # Two servers may both make one. Under one name, the engine would then use neither.
                 "Name": f"{kind}-{secrets.token_hex(3)}",
@@ -173,8 +174,13 @@ class Daemon:
                 "Options": _NO_NEIGHBOURS,
                 "Labels": {_NETWORK_LABEL: kind},
             }
-            await self.api.call("POST", "networks/create", wanted)
-            found = await self.api.call("GET", "networks", filters=filters)
+            made = await self.api.call("POST", "networks/create", wanted)
+            if len(found := await self.api.call("GET", "networks", filters=filters)) == 1:
+                break
+            # Another server has made one too. Both may give way, and one is then first next time.
+            with contextlib.suppress(DockerError):
+                await self.api.call("DELETE", f"networks/{made['Id']}")
+            await asyncio.sleep(random.random())
         for network in sorted(found, key=lambda each: each["Id"]):
             if (
                 _NO_NEIGHBOURS.items() <= network["Options"].items()
