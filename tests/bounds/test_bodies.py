@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,21 @@ def test_a_body_in_tiny_chunks_arrives_whole_and_in_order(server):
         )
         caller.sendall(b"".join(b"1\r\n%c\r\n" % byte for byte in body) + b"0\r\n\r\n")
         assert reply.read().partition(b"\r\n\r\n")[2] == body
+
+
+def test_large_heads_count_too(gate, serve):
+    files = {
+        "hotplate.yaml": "functions: {slow: {max_instances: 1}}",
+        "slow.py": f"def handler(request):\n    {gate.wait}\n",
+    }
+    server = serve(files, "--max-buffered-size", "1Mi", "--max-request-size", "1Mi")
+    headers = {f"X-{number}": "x" * 10_000 for number in range(20)}
+    with ThreadPoolExecutor() as callers:
+        first = callers.submit(server.call, "slow", headers=headers)
+        eventually(lambda: server.running("slow"))
+        refused = server.call("slow", headers=headers)
+        gate.open()
+        assert (first.result().status, refused.error) == (204, (429, "queue_full"))
 
 
 def test_uploads_that_queue_for_one_function_leave_room_for_another(gate, serve):

@@ -17,6 +17,7 @@ from hotplate.engine.driver import Driver, now
 from hotplate.engine.log_lines import LogLines
 from hotplate.engine.runtime import STREAM_WINDOW
 from hotplate.engine.stream import ReplyStream
+from hotplate.model.budget import NEGLIGIBLE
 from hotplate.model.errors import CallError, Fault, Reason
 from hotplate.model.invocation import Headers, Invocation, Reply
 from hotplate.model.record import Output, Record
@@ -167,7 +168,7 @@ class Call:
             return
         if not self.answer.done():
             self.record.status = status
-            if claim := self.invocation.claim:
+            if len(body) > NEGLIGIBLE and (claim := self.invocation.claim):
                 claim.charge(len(body))
             self.answer.set_result(Reply(status, headers, body))
         self._end(None)

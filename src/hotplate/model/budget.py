@@ -12,17 +12,18 @@ from hotplate.model.units import KIB, format_size
 
 ALLOWANCE = 16 * KIB
 """What an owner may hold however much the others do, until the limit is passed by half."""
+NEGLIGIBLE = 4 * KIB
+"""A call's head or body of this size is not worth counting: the call itself takes more."""
 
 
 class Budget:
     """Not for several threads. Nothing is kept of an owner that holds nothing."""
 
-    def __init__(self, capacity: int, what: str, allowance: int = ALLOWANCE) -> None:
+    def __init__(self, capacity: int, what: str) -> None:
         """`what` names the bytes in an error, as in "requests and replies"."""
         self.capacity = capacity
         self.used = 0
         self._what = what
-        self._allowance = allowance
         self._held: dict[str, int] = {}
         self._half = capacity // 2
         self._excess = 0
@@ -34,7 +35,7 @@ class Budget:
     def take(self, owner: str, size: int, part: int = 0) -> bool:
         """Says whether it fitted. `part` is what the owner holds already of the same item."""
         held = self._held.get(owner, 0) + size
-        is_allowed = held <= min(self._allowance, self.capacity) and self.used < 1.5 * self.capacity
+        is_allowed = held <= min(ALLOWANCE, self.capacity) and self.used < 1.5 * self.capacity
         counted = self.used - self._excess + self._excess_of(held - size)
         if not is_allowed and held > self.capacity - counted + part:
             return False
@@ -87,7 +88,11 @@ class Claim:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.release()
+        self.end()
+
+    def end(self) -> None:
+        if self.size:
+            self.charge(-self.size)
         self._has_ended = True
 
     def take(self, size: int) -> bool:

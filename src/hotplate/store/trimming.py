@@ -86,8 +86,8 @@ class Trimmer:
             last = self._number(f"SELECT coalesce(({first_kept}), ({newest}))", now - keep.age) - 1
             if table == "calls":
                 last = max(last, self._number("SELECT max(seq) FROM calls") - keep.records)
-            while self._delete_oldest(table, "seq <= ?", last, keep.step):
-                pass
+            while 0 < self._number(f"SELECT min(seq) FROM {table}") <= last:
+                self._delete_oldest(table, "seq <= ?", last, keep.step)
 
     def _trim_largest(self, excess: int) -> bool:
         if self._held is None:
@@ -130,10 +130,9 @@ class Trimmer:
             self._sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _sizes(self, table: str, which: str, *values: object) -> list[tuple[str, int]]:
-        # The plus keeps SQLite from reading the whole index of functions in order to group.
-        query = (
-            f"SELECT function, total({SIZES[table]}) FROM {table} WHERE {which} GROUP BY +function"
-        )
+        # The limit keeps the subquery apart, so that SQLite sorts the sizes and not the texts.
+        rows = f"SELECT function, {SIZES[table]} AS size FROM {table} WHERE {which} LIMIT -1"
+        query = f"SELECT function, total(size) FROM ({rows}) GROUP BY function"
         return [(function, int(size)) for function, size in self._sql.execute(query, values)]
 
     def _used(self) -> int:

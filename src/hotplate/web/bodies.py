@@ -7,7 +7,7 @@ from aiohttp import HttpVersion11, web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from hotplate import deadlines
-from hotplate.model.budget import Budget, Claim
+from hotplate.model.budget import NEGLIGIBLE, Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_duration, format_size
@@ -25,10 +25,19 @@ def body_budget(limits: Limits) -> Budget:
     return Budget(max(limits.buffered_size, limits.request_size), "requests and replies")
 
 
+def count_head(request: web.BaseRequest, claim: Claim) -> None:
+    """Raises `CallError` if it does not fit, or if the function's replies have overdrawn it."""
+    size = len(request.message.path)
+    for name, value in request.raw_headers:
+        size += len(name) + len(value)
+    claim.need(2 * size if size > NEGLIGIBLE else 0)  # it is kept as bytes and as text
+
+
 async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> bytes:
     """The whole body, which is added to the claim. Raises `CallError`."""
     if (body := arrived_body(request, limits)) is not None:
-        claim.need(len(body))
+        if len(body) > NEGLIGIBLE:
+            claim.need(len(body))
         return body
     incoming = stream_body(request, limits)
     # All at once, or many uploads could each get part of the way and then all be refused.

@@ -6,7 +6,7 @@ from aiohttp.web_protocol import RequestHandler
 from hotplate.model.errors import CallError, Reason
 from hotplate.web.problems import problem
 
-_SLICE = 4096
+_SLICE = 1024
 _MOST_LINES = 2048
 """In one read that is parsed at once. A body in tiny chunks costs by the chunk, not by the byte."""
 

@@ -24,23 +24,26 @@ _MERGED = (frames.LOG, frames.CHUNK)
 
 
 class BatchingChannel:
+    # Until a function writes, these cost its sandbox no page of its own.
+    _allowance: float = _BURST
+    _counted_at = 0.0
+    _held: deque[frames.Frame] | None = None
+    _size = 0
+    _flushing = _thread.allocate_lock()
+    _timer = _thread.allocate_lock()
+    """Held while the timer's thread runs."""
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self.receive, self.fileno = channel.receive, channel.fileno
-        self._allowance = float(_BURST)
-        self._counted_at = time.monotonic()
-        self._held: deque[frames.Frame] | None = None
-        self._size = 0
-        self._flushing = _thread.allocate_lock()
-        self._timer = _thread.allocate_lock()
-        """Held while the timer's thread runs."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._channel, name)
 
     def send(self, kind: int, call: int, meta: bytes = b"", body: bytes = b"") -> None:
         if kind not in _MERGED:
-            self._allowance += _FOR_EACH_OTHER_FRAME
+            if self._counted_at:
+                self._allowance += _FOR_EACH_OTHER_FRAME
             if self._held:
                 self._flush(-1)
         elif self._held or not self._is_allowed():

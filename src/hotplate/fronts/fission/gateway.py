@@ -19,8 +19,8 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, WebServer
 from hotplate.model.invocation import Invocation, RawHeaders
 from hotplate.model.limits import Limits
-from hotplate.web.bodies import body_budget, read_body, stream_body
-from hotplate.web.connection_budget import ConnectionBudget
+from hotplate.web.bodies import body_budget, count_head, read_body, stream_body
+from hotplate.web.connection_shares import ConnectionShares
 from hotplate.web.proxying import Tunnel, wants_websocket
 from hotplate.web.replies import own_headers, send_reply
 from hotplate.web.responses import header_pairs
@@ -54,15 +54,19 @@ class Gateway:
     ) -> None:
         self._deployer, self._metrics, self._limits = deployer, metrics, limits
         self._bodies = bodies or body_budget(limits)
-        self._connections = ConnectionBudget()
+        self._connections = ConnectionShares()
 
     async def relay(self, request: web.BaseRequest, passage: Passage) -> web.StreamResponse:
         name = passage.target.name
-        with Claim(self._bodies, name) as claim, Claim(self._connections, name) as connection:
-            return await self._relay(request, passage, claim, connection)
+        claim, refusal = Claim(self._bodies, name), self._connections.take(name)
+        try:
+            return await self._relay(request, passage, claim, refusal)
+        finally:
+            claim.end()
+            self._connections.release(name)
 
     async def _relay(
-        self, request: web.BaseRequest, passage: Passage, claim: Claim, connection: Claim
+        self, request: web.BaseRequest, passage: Passage, claim: Claim, refusal: CallError | None
     ) -> web.StreamResponse:
         target, began = passage.target, time.monotonic()
         query = request.rel_url.raw_query_string
@@ -74,7 +78,9 @@ class Gateway:
         verdict: failures.Verdict | None = failures.CLIENT_LEFT
         status = 0
         try:
-            connection.need(1)
+            if refusal:
+                raise refusal
+            count_head(request, claim)
             function = target.engine.function(target.name) or await self._once_fetched(target)
             if passage.path != "/" and _is_a_load_route(passage.path, target.resource):
                 raise CallError(Reason.NOT_FOUND, "that path is the runtime's own")
@@ -88,8 +94,6 @@ class Gateway:
                 invocation.body = passage.body
             elif invocation.incoming is None:
                 invocation.body = await read_body(request, self._limits, claim)
-            else:
-                claim.need(0)
             call = target.engine.submit(invocation, passage.loan)
             reply = await call.result()
             verdict, status = None, reply.status

@@ -15,8 +15,8 @@ from hotplate.model.function import Auth, Function, WebServer
 from hotplate.model.invocation import Invocation
 from hotplate.model.limits import Limits
 from hotplate.model.units import parse_duration
-from hotplate.web.bodies import body_budget, read_body, stream_body
-from hotplate.web.connection_budget import ConnectionBudget
+from hotplate.web.bodies import body_budget, count_head, read_body, stream_body
+from hotplate.web.connection_shares import ConnectionShares
 from hotplate.web.problems import problem
 from hotplate.web.proxying import Tunnel, forwarded_headers, wants_websocket
 from hotplate.web.replies import own_headers, send_reply
@@ -40,7 +40,7 @@ class NativeFront:
         self._keys = keys
         self._background = background
         self._bodies = bodies or body_budget(limits)
-        self._connections = ConnectionBudget()
+        self._connections = ConnectionShares()
         self.routes = Routes()
 
     def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
@@ -55,15 +55,15 @@ class NativeFront:
             return await self._not_a_function(request, name, path)
         query = request.rel_url.raw_query_string
         invocation = Invocation(name, b"", request.method, path, query, request.raw_headers)
-        tunnel = None
-        with (
-            Claim(self._bodies, name) as invocation.claim,
-            Claim(self._connections, name) as connection,
-        ):
+        claim = invocation.claim = Claim(self._bodies, name)
+        tunnel, refusal = None, self._connections.take(name)
+        try:
             try:
-                connection.need(1)
+                if refusal:
+                    raise refusal
                 needs_key = function.auth is Auth.API_KEY and not is_admin
                 caller = self._admit(request, invocation, needs_key)
+                count_head(request, claim)
                 if "Prefer" in request.headers and prefers_async(request):
                     return await self._in_background(request, invocation, function, caller)
                 if patience := request.headers.get(_TIMEOUT_HEADER):
@@ -71,9 +71,7 @@ class NativeFront:
                 if function.is_web:
                     tunnel = self._as_a_proxy(request, invocation, function)
                 if invocation.incoming is None:
-                    invocation.body = await read_body(request, self._limits, invocation.claim)
-                else:
-                    invocation.claim.need(0)
+                    invocation.body = await read_body(request, self._limits, claim)
             except CallError as error:
                 return _failure(self._engine.refuse(invocation, error), error)
             call = self._engine.submit(invocation)
@@ -83,6 +81,9 @@ class NativeFront:
                 return _failure(call, error)
             own = own_headers(call.record)
             return await send_reply(request, call, reply, own, tunnel, self._limits.stall_timeout)
+        finally:
+            claim.end()
+            self._connections.release(name)
 
     def _admit(self, request: web.BaseRequest, invocation: Invocation, needs_key: bool) -> str:
         """Returns who is calling, if that is known. Raises `CallError`."""
