@@ -73,7 +73,7 @@ async def test_a_flood_in_memory_loses_its_own_logs_and_says_so(tmp_path, caplog
         assert [each.id for each in await store.calls()] == ["loud", "quiet"]
         assert len((await store.logs("quiet"))[0]) == 1
         *kept, note = (await store.logs(call="flood"))[0]
-        assert (len(kept), store.lost, store.shed) == (10, 90, 0)
+        assert (len(kept), store.lost, store.shed) == (5, 95, 0)
         assert note.text.startswith("4,500,000 characters of output were dropped")
     assert "some logs of loud are not kept" in caplog.text
 
@@ -86,7 +86,7 @@ async def test_a_flood_of_records_sheds_and_loses_only_its_own(tmp_path):
             )
         for _ in range(3):
             store.call_ended(Record("", time.time(), "quiet"))
-        assert (len(await store.calls("quiet")), store.shed, store.lost) == (3, 0, 76)
+        assert (len(await store.calls("quiet")), store.shed, store.lost) == (3, 0, 72)
 
 
 async def test_neither_a_row_that_cannot_be_stored_nor_a_bug_stops_the_writer(
