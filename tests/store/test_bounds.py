@@ -63,7 +63,7 @@ async def test_a_file_that_grew_under_a_larger_limit_shrinks(tmp_path):
 
 
 async def test_a_flood_in_memory_loses_its_own_logs_and_says_so(tmp_path, caplog):
-    async with RecordStore(tmp_path / "db", shed_past=MIB, lose_past=16 * MIB) as store:
+    async with RecordStore(tmp_path / "db", shed_past=MIB, lose_past=32 * MIB) as store:
         for _ in range(100):
             store.function_wrote(said("loud", "😀" * 50_000, "flood"))
         store.function_wrote(said("quiet", "q" * 100 * KIB))
@@ -73,7 +73,7 @@ async def test_a_flood_in_memory_loses_its_own_logs_and_says_so(tmp_path, caplog
         assert [each.id for each in await store.calls()] == ["loud", "quiet"]
         assert len((await store.logs("quiet"))[0]) == 1
         *kept, note = (await store.logs(call="flood"))[0]
-        assert (len(kept), store.lost, store.shed) == (5, 95, 0)
+        assert (len(kept), store.lost, store.shed) == (10, 90, 0)
         assert note.text.startswith("4,500,000 characters of output were dropped")
     assert "some logs of loud are not kept" in caplog.text
 
