@@ -137,3 +137,43 @@ def test_uploads_that_queue_for_one_function_leave_room_for_another(gate, serve)
         assert server.call("idle", bytes(4 * MIB)).json() == 4 * MIB
         assert server.call("idle", iter([b"0123456789"])).json() == 10
         gate.open()
+
+
+def test_uploads_that_only_promise_much_keep_nobody_out(server):
+    head = (
+        b"POST /fn/async HTTP/1.1\r\nHost: t\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
+        % (8 * MIB)
+    )
+    with contextlib.ExitStack() as stack:
+        for _ in range(8):
+            (caller := stack.enter_context(server.connect())).sendall(head)
+            assert caller.recv(12) == b"HTTP/1.1 100"
+        assert server.call("async", bytes(MIB)).body == bytes(MIB)
+
+
+def test_uploads_that_wait_for_a_web_server_count_too(gate, serve):
+    files = {
+        "hotplate.yaml": "functions: {web: {command: [python3, web.py], port: auto}}",
+        "web.py": gate.wait,
+    }
+    server = serve(files, "--max-buffered-size", "1Mi", "--max-request-size", "1Mi")
+    head = b"POST /fn/web HTTP/1.1\r\nHost: t\r\nContent-Length: %d\r\n\r\n" % MIB
+    with server.connect() as first, server.connect() as second:
+        first.sendall(head)
+        eventually(lambda: server.api("functions")[0]["waiting"])
+        second.sendall(head)
+        assert second.recv(12) == b"HTTP/1.1 429"
+    gate.open()
+
+
+def test_a_large_reply_does_not_wait_for_what_its_app_does_next(gate, serve):
+    code = f"""
+        async def app(scope, receive, send):
+            if scope["type"] == "http":
+                await send({{"type": "http.response.start", "status": 200}})
+                await send({{"type": "http.response.body", "body": bytes({MIB})}})
+                {gate.wait}
+    """
+    server = serve({"hotplate.yaml": "functions: {f: {app: 'f.py:app'}}", "f.py": code})
+    assert server.call("f").body == bytes(MIB)
+    gate.open()

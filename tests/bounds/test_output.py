@@ -6,10 +6,14 @@ import os
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from hotplate.agent import frames
+from hotplate.agent.python.jobs import Jobs
 from hotplate.cli.journal import Journal
 from hotplate.engine.log_lines import LogLines, most_input
 from hotplate.engine.redaction import Redactor
@@ -18,7 +22,7 @@ from hotplate.model.units import MIB
 from hotplate.pacing import Pacer
 from hotplate.runtimes.http.chunks import ChunkDecoder
 from tests.support.marks import needs_node
-from tests.support.waiting import TIMEOUT, soon
+from tests.support.waiting import TIMEOUT, eventually, soon
 
 ROWS = 30_000
 LARGEST_LOG = 300_000
@@ -106,6 +110,41 @@ def test_frequent_writes_come_whole_and_in_few_frames(frames_of, order):
     bodies = list(frames_of(order))
     assert b"".join(bodies) == NUMBERS
     assert len(bodies) < ROWS / 4
+
+
+@pytest.mark.parametrize("file", ["f.py", pytest.param("f.mjs", marks=needs_node)])
+def test_merged_pieces_of_any_size_keep_to_their_credit(serve, file):
+    code = {
+        "f.py": "def handler(request):\n    return (bytes(n * 7919 % 40_000) for n in range(4000))",
+        "f.mjs": "export function* handler() { for (let n = 0; n < 4000; n++) yield Buffer.alloc(n * 7919 % 40_000); }",
+    }
+    with serve({file: code[file]}).open("/fn/f") as response:
+        size = sum(map(len, iter(lambda: response.read(1000), b"")))
+    assert size == sum(n * 7919 % 40_000 for n in range(4000))
+
+
+def test_a_cancel_cannot_end_a_large_reply_before_it_has_begun():
+    sent, entered, may_go_on = [], threading.Event(), threading.Event()
+
+    def send(kind, *_):
+        if kind == frames.LARGE_REPLY:
+            entered.set()
+            may_go_on.wait(TIMEOUT)
+        sent.append(kind)
+
+    inbox = [[(frames.CALL, 1, b"", b"")], [(frames.CANCEL, 1, b"", b"")]]
+    channel = SimpleNamespace(send=send, receive=lambda wait: inbox.pop(0))
+    jobs = Jobs(
+        channel, {"concurrency": 2, "window": 1, "largest_reply": 9, "hold_large_replies": True}
+    )
+    [job] = jobs.receive()
+    with ThreadPoolExecutor(2) as threads:
+        threads.submit(job.reply, b"large")
+        entered.wait(TIMEOUT)
+        threads.submit(jobs.receive)
+        eventually(lambda: job.cancelled)
+        may_go_on.set()
+    assert sent == [frames.LARGE_REPLY, frames.END]
 
 
 def test_what_is_held_is_sent_though_nothing_follows_it(frames_of):

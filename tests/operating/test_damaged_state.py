@@ -56,6 +56,8 @@ def test_a_backup_of_deploys_db_works_whatever_was_done_while_it_was_away(tmp_pa
     with Server(tmp_path, NOTHING, path=None) as server:
         assert "deploys.db does not list 2 of the uploads" in server.log
         assert "deployed" in send(server, {"b.py": saying("b")})
+        # The warning says to delete those, so the one that now serves must not be among them.
+        assert len(list(state.glob("uploads/*.unlisted"))) == 1
         assert "error" in send(server, scheduled, "?entry=absent.py")
     with Server(tmp_path, NOTHING, path=None) as server:
         assert server.ask("DELETE", "deploys/b").status == 200

@@ -19,6 +19,7 @@ from hotplate.artifacts.trees import remove_tree
 from hotplate.model.limits import Limits
 
 _STAGED, _UNPACKING = ".staged", ".unpacking"
+_UNLISTED, _REDEPLOYED = ".unlisted", ".redeployed"
 
 
 class Uploads:
@@ -53,6 +54,7 @@ class Uploads:
     def commit(self, digest: str) -> None:
         """Keeps one that is staged. It takes the place of an earlier copy, which may be damaged."""
         self._staged(digest).replace(self._archive(digest))
+        self._rename_mark(digest, is_listed=True)
         for folder in (self._folder, self._folder.parent):
             descriptor = os.open(folder, os.O_RDONLY)
             try:
@@ -79,7 +81,7 @@ class Uploads:
     def mark_unlisted(self, listed: Mapping[str, float]) -> dict[str, float]:
         """Takes when each upload was first deployed, and returns when each unlisted one was found.
 
-        One stays unlisted even if it is deployed again, until a backup that lists it is put back.
+        One stays marked even if it is deployed again, until a backup that lists it is put back.
         """
         unlisted = {}
         for digest in (each.stem for each in self._folder.glob("*.zip")):
@@ -92,6 +94,7 @@ class Uploads:
                 mark.unlink()
             elif mark.exists():
                 unlisted[digest] = mark.stat().st_mtime
+                self._rename_mark(digest, is_listed=digest in listed)
         return unlisted
 
     def remove(self, digests: Collection[str]) -> None:
@@ -125,4 +128,11 @@ class Uploads:
         return self._folder / f"{digest}{_STAGED}"
 
     def _mark(self, digest: str) -> Path:
-        return self._folder / f"{digest}.unlisted"
+        redeployed = self._folder / f"{digest}{_REDEPLOYED}"
+        return redeployed if redeployed.exists() else self._folder / f"{digest}{_UNLISTED}"
+
+    def _rename_mark(self, digest: str, *, is_listed: bool) -> None:
+        """Users are told that they may delete what is marked as unlisted, so it must not serve."""
+        mark = self._mark(digest)
+        with contextlib.suppress(FileNotFoundError):
+            mark.rename(mark.with_suffix(_REDEPLOYED if is_listed else _UNLISTED))

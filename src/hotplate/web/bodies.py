@@ -10,7 +10,10 @@ from hotplate import deadlines
 from hotplate.model.budget import NEGLIGIBLE, Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
-from hotplate.model.units import format_duration, format_size
+from hotplate.model.units import KIB, format_duration, format_size
+
+_READ_AHEAD = 640 * KIB
+"""About what aiohttp takes in of a body that nobody reads yet."""
 
 
 def arrived_body(request: web.BaseRequest, limits: Limits) -> bytes | None:
@@ -40,12 +43,13 @@ async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> b
             claim.need(len(body))
         return body
     incoming = stream_body(request, limits)
-    # All at once, or many uploads could each get part of the way and then all be refused.
+    # One that cannot fit is refused at once. But only what has come is held, or a few callers
+    # could keep out all others by promising much.
     claim.need(declared := request.content_length or 0)
+    claim.charge(-declared)
     whole = io.BytesIO()  # which, unlike a join, needs no second copy
     async for piece in incoming:
-        if not declared:
-            claim.need(len(piece))
+        claim.need(len(piece))
         whole.write(piece)
     return whole.getvalue()
 
@@ -68,10 +72,14 @@ class Buffers:
         self._budget.release("", len(body))
 
 
-def stream_body(request: web.BaseRequest, limits: Limits) -> AsyncIterator[bytes]:
+def stream_body(
+    request: web.BaseRequest, limits: Limits, claim: Claim | None = None
+) -> AsyncIterator[bytes]:
     """Raises `CallError`: at once if the declared length is too much, or else as it is read."""
     if (request.content_length or 0) > limits.request_size:
         raise _too_large(limits)
+    if claim:
+        claim.need(min(request.content_length or _READ_AHEAD, _READ_AHEAD))
     return _pieces(request, limits)
 
 

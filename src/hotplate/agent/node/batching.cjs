@@ -15,17 +15,14 @@ function batching(send) {
 
   function flush() {
     clearTimeout(timer);
-    for (const { head, pieces } of held.values()) {
-      const data = Buffer.concat(pieces);
-      for (let start = 0; start < (data.length || 1); start += LARGEST_CHUNK) {
-        send(...head, data.subarray(start, start + LARGEST_CHUNK));
-      }
-    }
+    for (const { head, pieces } of held.values()) send(...head, Buffer.concat(pieces));
     held.clear();
     size = 0;
   }
 
   function hold(head, body, now) {
+    // No piece is split: a frame may begin only where there was credit left.
+    if (size + body.length > LARGEST_CHUNK) flush();
     if (!held.size) [heldSince, timer] = [now, setTimeout(flush, HELD_FOR_MS)];
     const key = head.join();
     if (!held.has(key)) held.set(key, { head, pieces: [] });

@@ -34,12 +34,13 @@ def serve(
 ) -> None:
     running = loop or loop_of_this_thread()
 
-    def receive() -> None:
-        for job in jobs.receive(wait=False):
+    def receive(wait: bool) -> None:
+        for job in jobs.receive(wait=wait):
             # The job holds its task, which the loop refers to only weakly.
             job.task = running.create_task(respond(job))
 
-    running.add_reader(jobs.channel.fileno(), receive)
+    jobs.listen = lambda: receive(True)
+    running.add_reader(jobs.channel.fileno(), receive, False)
     running.run_forever()
 
 

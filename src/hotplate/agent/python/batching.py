@@ -10,6 +10,7 @@ import _thread
 import os
 import time
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, Callable
 
 from .. import frames
@@ -99,9 +100,8 @@ class BatchingChannel:
             for frame in batch:
                 merged.setdefault(frame[:3], []).append(frame[3])
             for key, pieces in merged.items():
-                data = b"".join(pieces)
-                for start in range(0, len(data) or 1, frames.LARGEST_CHUNK):
-                    self._channel.send(*key, data[start : start + frames.LARGEST_CHUNK])
+                for body in _bodies(pieces):
+                    self._channel.send(*key, body)
             # Only now, or another thread would find nothing held and overtake these.
             for _ in batch:
                 held.popleft()
@@ -116,3 +116,13 @@ class BatchingChannel:
             return end(*args, **kwargs)
 
         return flush_and_end
+
+
+def _bodies(pieces: list[bytes]) -> Iterator[bytes]:
+    """No piece is split: a frame may begin only where there was credit left."""
+    first = size = 0
+    for number, piece in enumerate(pieces):
+        if (size := size + len(piece)) > frames.LARGEST_CHUNK:
+            yield b"".join(pieces[first:number])
+            first, size = number, len(piece)
+    yield b"".join(pieces[first:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 from collections.abc import Iterator
 from typing import Any, Callable
@@ -45,14 +46,22 @@ class Job:
         if len(data) <= self._jobs.window or not self._jobs.holds_large_replies:
             self._finish(frames.REPLY, head, data)
         elif not self.finished:
-            self.on_cancel = None
+            self._announce(head, data)
+
+    def _announce(self, head: bytes, data: bytes) -> None:
+        self.on_cancel, self._announcing = None, _thread.allocate_lock()
+        with self._announcing:  # or a cancel, on another thread, could end it before it has begun
             self.credit, self.unsent = 0, memoryview(data)
             self._jobs.channel.send(frames.LARGE_REPLY, self.number, head, b"%d" % len(data))
-            if self.on_finish:
-                self.on_finish()
+        while self._jobs.listen and len(self.unsent) == len(data):
+            self._jobs.listen()
+        if self.on_finish:
+            self.on_finish()
 
     def send_unsent(self) -> None:
         """As far as the credit goes. The server answers a large reply with credit or a cancel."""
+        with self._announcing:
+            pass
         while self.unsent and self.credit > 0 and not self.cancelled:
             size = frames.LARGEST_CHUNK
             piece, self.unsent = bytes(self.unsent[:size]), self.unsent[size:]
@@ -125,6 +134,9 @@ class Jobs:
         self.holds_large_replies: bool = settings.get("hold_large_replies", False)
         self._largest_log: int = settings.get("largest_log", 2**62)
         self.running: dict[int, Job] = {}
+        self.listen: Callable[[], object] | None = None
+        """Under asyncio, blocks until the server says more. A large reply waits for its credit so,
+        since whatever runs next on the loop might hold it up."""
         self.on_stop: Callable[[], object] = leave
 
     def receive(self, *, wait: bool = True) -> list[Job]:

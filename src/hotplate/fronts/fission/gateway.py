@@ -120,7 +120,7 @@ class Gateway:
             return tunnel
         # Not one of unknown length, which some of Fission's runtimes would take for empty.
         if request.content_length and not is_read and not request.content.is_eof():
-            invocation.incoming = stream_body(request, self._limits)
+            invocation.incoming = stream_body(request, self._limits, invocation.claim)
         return None
 
     async def _once_fetched(self, target: Target) -> Function:

@@ -120,7 +120,7 @@ class NativeFront:
             invocation.upgrade, invocation.incoming = True, (tunnel := Tunnel(request)).incoming
             return tunnel
         if isinstance(function.entry, WebServer) and not request.content.is_eof():
-            invocation.incoming = stream_body(request, self._limits)
+            invocation.incoming = stream_body(request, self._limits, invocation.claim)
         return None
 
 
