@@ -280,12 +280,13 @@ def test_a_variable_cannot_hold_a_binary_secret_but_a_file_can(fission):
             taking("one", env=[{"name": "A", "valueFrom": {"secretKeyRef": reference}}]),
             taking("all", envFrom=[{"secretRef": {"name": "bin"}}]),
             taking("map", env=[{"name": "A", "valueFrom": {"configMapKeyRef": reference}}]),
+            taking("maps", envFrom=[{"configMapRef": {"name": "bin"}}]),
             taking("file", secrets=[{"name": "bin"}]),
         )
     )
     for name, kind in (("one", "Secret"), ("all", "Secret"), ("map", "ConfigMap")):
         assert f"the key k of the {kind} bin is not text" in server.request(f"/{name}").text
-    assert server.request("/file").status == 200
+    assert [server.request(path).status for path in ("/file", "/maps")] == [200, 200]
 
 
 @pytest.mark.thorough("docker", "kubernetes")

@@ -66,7 +66,8 @@ class Turns:
             if memory > self._memory_left and self._memory:
                 return None
             job = next(iter(self._due[name].values()))
-            if not self._admit(job):
+            # One that was sent again may have an attempt that has not let go of its slot.
+            if job.id in self._memory or not self._admit(job):
                 del self._next[name]
                 continue
             self._next.move_to_end(name)

@@ -40,7 +40,7 @@ class Guard:
         signer = self._signer
         if signer.masters and not signer.is_timely(request.headers):
             raise CallError(Reason.UNAUTHORIZED, "")
-        with Claim(self._bodies, function) as claim:
+        with Claim(self._bodies, function or self._service or "login") as claim:
             body = await read_body(request, self._limits, claim)
             if signer.masters and not await self._is_signed(request, body):
                 raise CallError(Reason.UNAUTHORIZED, "")

@@ -1,6 +1,5 @@
 """The variables and files that a function gets from its specs, its Secrets and its ConfigMaps."""
 
-import contextlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -82,7 +81,10 @@ class Provisions:
 
     def _add_all(self, kind: Holder, reference: Reference, prefix: str) -> None:
         for key, content in self._contents(kind, reference).items():
-            self._set(prefix + key, _text(content, kind, reference, key), is_secret=kind is Secret)
+            # Kubernetes leaves a ConfigMap's binary keys out, so its users expect no error.
+            if kind is Secret or _is_text(content):
+                text = _text(content, kind, reference, key)
+                self._set(prefix + key, text, is_secret=kind is Secret)
 
     def _add_one(self, kind: Holder, reference: Reference, name: str) -> None:
         content = self._contents(kind, reference).get(reference.key)
@@ -110,10 +112,13 @@ class Provisions:
             raise
 
 
+def _is_text(content: bytes) -> bool:
+    return b"\0" not in content and content.decode(errors="ignore").encode() == content
+
+
 def _text(content: bytes, kind: Holder, reference: Reference, key: str) -> str:
-    with contextlib.suppress(UnicodeDecodeError):
-        if b"\0" not in content:
-            return content.decode()
+    if _is_text(content):
+        return content.decode()
     raise Unusable(
         f"the key {key} of the {kind.kind} {reference.name} is not text, so a variable cannot "
         "hold it; encode it, or read it from a file"

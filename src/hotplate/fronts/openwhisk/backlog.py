@@ -26,6 +26,10 @@ class Backlog:
         self._is_closed = False
         self._waiting: dict[str, asyncio.Event] = {}
 
+    @property
+    def is_holding_up(self) -> bool:
+        return self.is_stuck and bool(self._waiting)
+
     def has_room(self, action: str) -> bool:
         memory, disk = self.in_memory, self.on_disk
         unwritten = memory.held(action)

@@ -106,8 +106,10 @@ class Feed:
         await self._may_read.wait()
         try:
             while True:
-                self._is_sound_until = time.monotonic() + _STUCK_AFTER
-                if (room := self._room()) > 0:
+                # Full of activations that wait for the store, it should be sent no more.
+                if (room := self._room()) > 0 or not self._invoker.is_held_up:
+                    self._is_sound_until = time.monotonic() + _STUCK_AFTER
+                if room > 0:
                     await self._read_some(room)
                 else:
                     self._has_room.clear()

@@ -125,8 +125,9 @@ class Functions:
             replace(e.placeholder, environment=replace(e.placeholder.environment, pool_size=e.size))
             for e in self._cells.values()
         ]
-        others = list(self._unfitted.values()) if afresh else []
-        fitted = await self._provider.fit([*placeholders, *others], afresh=afresh)
+        # One for each image, since the backend forgets the digest of an image that nobody asks for.
+        others = {(f.environment.image, f.environment.runtime): f for f in self._unfitted.values()}
+        fitted = await self._provider.fit([*placeholders, *others.values()], afresh=afresh)
         self._engine.provide_for(fitted[: len(placeholders)], ())
 
     def _add_cells(self, kind: Kind, cell: StemCell) -> None:

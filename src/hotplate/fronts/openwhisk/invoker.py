@@ -69,6 +69,11 @@ class Invoker:
         """Raises `Undecryptable`."""
         return Parameters.of(message, self._dialect, self._settings.keys)
 
+    @property
+    def is_held_up(self) -> bool:
+        """Whether some activation waits for a store that is away."""
+        return self._parts.backlog.is_holding_up
+
     def has_no_room_for(self, message: Message) -> bool:
         """Whether the activation would wait for long, as its record could not be kept."""
         return self._needs_storing(message) and self._parts.backlog.refuses(str(message.action))

@@ -86,18 +86,18 @@ class History:
             await asyncio.wait([self._writer])
 
     async def one(self, activation_id: str, claim: Claim | None = None) -> Record:
-        """Its fields are left encoded. Raises `CallError` if it does not fit in the claim."""
+        """With a claim, its fields are left encoded. Raises `CallError` if it does not fit."""
         await self.flush()
         if claim:
             claim.need(await self._store.activation_size(activation_id))
         if (body := await self._store.activation(activation_id)) is None:
             raise rest.Refusal(404, rest.NOT_FOUND)
-        return decode_fields(body)
+        return decode_fields(body) if claim else msgspec.json.decode(body, type=Record)
 
     async def listed(self, query: Mapping[str, str]) -> object:
         """The whole list at once. `in_pieces` is for one that may be large."""
         if not rest.is_set(query, "count"):
-            return [msgspec.Raw(each) async for each in await self.in_pieces(query, None)]
+            return [msgspec.json.decode(each) async for each in await self.in_pieces(query, None)]
         await self.flush()
         return {"activations": await self._store.activations(*_wanted(query), None)}
 
