@@ -21,6 +21,14 @@ def test_functions_take_turns():
     assert [job.id for job in taken] == ["a0", "b0", "a1", "b1", "a2"]
 
 
+def test_a_job_that_is_sent_again_waits_for_its_last_attempt():
+    turns, [job] = lined_up({"a": 1})
+    turns.add(job)
+    assert turns.take() is None
+    turns.done(job)
+    assert turns.take() is job
+
+
 def test_half_of_a_function_s_slots_are_left_for_direct_calls():
     turns, taken = lined_up({"a": 50}, concurrency=3, max_instances=4)
     assert len(taken) == 6
