@@ -35,6 +35,10 @@ class Budget:
     def take(self, owner: str, size: int, part: int = 0) -> bool:
         """Says whether it fitted. `part` is what the owner holds already of the same item."""
         held = self._held.get(owner, 0) + size
+        if self.used + size <= self._half and held:  # as it nearly always is
+            self.used += size
+            self._held[owner] = held
+            return True
         is_allowed = held <= min(ALLOWANCE, self.capacity) and self.used < 1.5 * self.capacity
         counted = self.used - self._excess + self._excess_of(held - size)
         if not is_allowed and held > self.capacity - counted + part:

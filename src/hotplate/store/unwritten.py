@@ -4,7 +4,7 @@ import logging
 import math
 import sys
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -49,9 +49,12 @@ class _Queue(Generic[Row]):
         return rows
 
     def remove(self, count: int) -> None:
+        sizes: defaultdict[str, int] = defaultdict(int)
         for _ in range(count):
             row, size = self.rows.popleft()
-            self.budget.release(row.function, size)
+            sizes[row.function] += size
+        for function, size in sizes.items():
+            self.budget.release(function, size)
         self.removed += count
 
 

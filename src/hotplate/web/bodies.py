@@ -1,6 +1,7 @@
 """Reads a request's body, within the stated limits."""
 
 import io
+import itertools
 from collections.abc import AsyncIterator
 
 from aiohttp import HttpVersion11, web
@@ -14,6 +15,8 @@ from hotplate.model.units import KIB, format_duration, format_size
 
 _READ_AHEAD = 640 * KIB
 """About what aiohttp takes in of a body that nobody reads yet."""
+
+_flat = itertools.chain.from_iterable
 
 
 def arrived_body(request: web.BaseRequest, limits: Limits) -> bytes | None:
@@ -30,9 +33,7 @@ def body_budget(limits: Limits) -> Budget:
 
 def count_head(request: web.BaseRequest, claim: Claim) -> None:
     """Raises `CallError` if it does not fit, or if the function's replies have overdrawn it."""
-    size = len(request.message.path)
-    for name, value in request.raw_headers:
-        size += len(name) + len(value)
+    size = len(request.raw_path) + len(b"".join(_flat(request.raw_headers)))
     claim.need(2 * size if size > NEGLIGIBLE else 0)  # it is kept as bytes and as text
 
 

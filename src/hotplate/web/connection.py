@@ -15,17 +15,17 @@ class Connection(RequestHandler):
     _unparsed = b""
 
     def data_received(self, data: bytes) -> None:
-        if data and self._unparsed:  # TLS may pass on more after it has been paused
+        if self._unparsed and data:  # TLS may pass on more after it has been paused
             self._unparsed += data
-        elif len(data) > _SLICE and data.count(b"\r\n") > _MOST_LINES:
+        elif len(data) > 2 * _MOST_LINES and data.count(b"\r\n") > _MOST_LINES:
             self._unparsed = data
             self._parse_a_slice()
         else:
-            super().data_received(data)
+            RequestHandler.data_received(self, data)  # `super` shows in the profile
 
     def _resume_transport_reading(self) -> None:
         if not self._unparsed:
-            super()._resume_transport_reading()
+            RequestHandler._resume_transport_reading(self)
 
     def _parse_a_slice(self) -> None:
         data, self._unparsed = self._unparsed[:_SLICE], self._unparsed[_SLICE:]
