@@ -72,6 +72,7 @@ def test_replies_that_nobody_reads_yet_stay_out_of_the_server(server, name):
             assert response.headers["Content-Length"] == str(SIZE)
             assert name == "node" or (response.status, response.headers["X-Kept"]) == (201, "yes")
             assert response.read() == BODY
+    assert {server.record(each.headers["Hotplate-Id"])["outcome"] for each in unread} == {"ok"}
     assert peak_memory(server) - before < 2 * 16 * MIB
 
 

@@ -55,6 +55,8 @@ class _Stream:
     head: tuple[int, Headers] = (0, ())
     whole: io.BytesIO | None = None
     """A large reply for which there is room. One for which there is none goes on as a stream."""
+    last: bytes = b""
+    """Its last piece waits for the end, or a caller with the whole reply could still cancel it."""
 
 
 class AgentSession(asyncio.Protocol):
@@ -266,12 +268,21 @@ class AgentSession(asyncio.Protocol):
             stream.credit -= len(body)
             if stream.missing is not None:
                 stream.missing -= len(body)
-            (stream.whole.write if stream.whole else self._exchanges[number].chunk)(body)
+            if stream.whole:
+                stream.whole.write(body)
+            elif stream.missing == 0:
+                stream.last += body
+            else:
+                self._exchanges[number].chunk(body)
         elif kind == frames.WANT_INPUT and not stream.reading:
             stream.reading = self._tasks.spawn(self._pass_input(number, stream), "pass input on")
         elif kind not in (frames.END, frames.FAILED):
             raise FrameError(f"a frame of kind {kind} within a stream")
-        elif failure := stream.failure or (kind == frames.FAILED and messages.parse_failure(meta)):
+        else:
+            self._end_stream(kind, number, stream, meta)
+
+    def _end_stream(self, kind: int, number: int, stream: _Stream, meta: bytes) -> None:
+        if failure := stream.failure or (kind == frames.FAILED and messages.parse_failure(meta)):
             self._finish(number).fail(failure)
         elif stream.missing:
             message = "the reply was not of the size that it promised"
@@ -282,7 +293,10 @@ class AgentSession(asyncio.Protocol):
                 claim.charge(-len(whole))  # the call counts it from here on
             exchange.reply(*stream.head, whole)
         else:
-            self._finish(number).end_stream()
+            exchange = self._finish(number)
+            if stream.last:
+                exchange.chunk(stream.last)
+            exchange.end_stream()
 
     async def _pass_input(self, number: int, stream: _Stream) -> None:
         """One piece for each request, so that a caller cannot outrun the function."""
