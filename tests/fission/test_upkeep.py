@@ -116,6 +116,8 @@ def test_uploads_to_one_function_leave_room_for_another_s_on_the_internal_port(f
             upload = stack.enter_context(socket.create_connection((address.hostname, address.port)))
             upload.sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
             answers.append(upload.recv(12)[-3:])
+            if answers[-1] == b"100":
+                upload.sendall(bytes(size - 1))  # never whole, so the server has to hold it
         assert set(answers) == {b"100", b"429"}
         assert server.internal("/fission-function/idle", bytes(size)).text == "hello"
 
