@@ -108,7 +108,7 @@ SERVER = """
             case "/dial":
                 with socket.create_connection((request.query["host"], request.query["port"]), 5):
                     pass
-        print("served", request.path)
+        print(f"served {request.path}\\n", end="")  # one write, so that no two calls share a line
         seen = {"target": request.raw_path, "peer": request.transport.get_extra_info("peername")[1]}
         own = {"Connection": "X-Hop", "X-Hop": "1", "Keep-Alive": "timeout=5", "X-End": "1"}
         return web.json_response(seen | {"headers": dict(request.headers)}, headers=own)
@@ -261,6 +261,8 @@ def test_a_server_is_proxied_to_properly(servers, name):
         False,
         False,
     ]
+    # A container's output trails its reply, and would go to a call that came too soon after.
+    eventually(lambda: "served /a/b" in str(servers.api(f"logs?function={name}")))
     response = servers.call(f"{name}/a%2Fb")
     eventually(lambda: servers.logs_of(response) == "served /a/b\n")
     eventually(lambda: servers.call(name).json()["peer"] == servers.call(name).json()["peer"])
