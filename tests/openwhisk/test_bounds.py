@@ -12,6 +12,7 @@ import pytest
 from hotplate.clients.openwhisk import LogPolicy, Run
 from hotplate.fronts.openwhisk.backlog import Backlog
 from hotplate.fronts.openwhisk.recorder import Recorder
+from hotplate.fronts.openwhisk.standalone.history import History
 from hotplate.model.units import MIB
 from hotplate.runtimes.openwhisk.logs import MARKER, Log, Output
 from hotplate.store.database import Retention
@@ -85,6 +86,33 @@ async def test_kafka_is_read_only_as_far_as_its_share_of_memory_goes(start, gate
         gate.open()
         await soon(lambda: len(controller.acks) == 12)
     assert not any(ack["isSystemError"] for [ack] in controller.acks.values())
+
+
+@needs("couchdb")
+@needs("kafka")
+async def test_an_invoker_that_is_full_for_want_of_its_store_says_it_is_disabled(start):
+    couch = Couch()
+    cable = Cable((couch.address.hostname, couch.address.port)).plug_in()
+    given = couch.variables("apache", cable.port) | {f"{W}activation_payload_max": "100000"}
+    sizes = *budget_of("1Mi"), "--max-spool-size", "1Mi"
+    invoker = start(couch, *sizes, kafka=True, env=given, backend="process")
+    action = couch.action("echo", ECHO, "python:3")
+    invoker.run(action)
+    messages = [invoker.message(action, {"a": "x" * 90_000}, blocking=False) for _ in range(30)]
+    async with Controller(invoker) as controller:
+        await soon(lambda: controller.pings)
+        cable.unplug()
+        try:
+            for each in messages:
+                await controller.publish(json.dumps(each).encode())
+            await soon(lambda: not controller.pings[-1]["isEnabled"])
+            assert len(controller.acks) < len(messages)
+        finally:
+            cable.plug_in()
+        await soon(lambda: len(controller.acks) == len(messages))
+        await soon(lambda: controller.pings[-1]["isEnabled"])
+    eventually(lambda: all(map(couch.record, messages)))
+    cable.unplug()
 
 
 @needs("couchdb")
@@ -227,3 +255,13 @@ async def test_the_history_keeps_to_its_size_at_the_cost_of_the_largest_action(t
             await documents.add_activations([Activation(str(number), "busy", now, bytes(MIB))])
         kept = await documents.activation_sizes(None, (0, now), (200, 0))
     assert [name for name, _ in kept] == ["29", "28", "27", "quiet"]
+
+
+async def test_the_history_gives_plain_values_to_a_caller_with_no_claim(tmp_path):
+    stored = {"activationId": "a", "name": "f", "logs": ["said"], "response": {"result": {"n": 1}}}
+    async with Documents(tmp_path / "db", Retention()) as documents:
+        row = Activation("a", "f", int(time.time() * 1000), json.dumps(stored).encode())
+        await documents.add_activations([row])
+        history = History(documents, "key")
+        assert await history.one("a") == stored
+        assert await history.listed({"docs": "true"}) == [stored]

@@ -1,0 +1,48 @@
+"""The digests that container backends remember for images' names."""
+
+import asyncio
+
+from hotplate.provisioning.container_fit import Pins
+
+
+async def digest_of(name):
+    return f"{name}@1"
+
+
+async def test_a_name_is_forgotten_once_it_is_neither_kept_nor_asked_for():
+    pins, names = Pins(digest_of, None), ("kept", "asked", "dropped")
+    for name in names:
+        await pins.get(name, afresh=False)
+    pins.keep({"kept"})
+    assert [name in pins for name in names] == [True, True, True]
+    await pins.get("asked", afresh=False)
+    pins.keep({"kept"})
+    assert [name in pins for name in names] == [True, True, False]
+
+
+async def test_a_look_up_that_outlasts_its_name_answers_and_leaves_nothing():
+    began, may_end = asyncio.Event(), asyncio.Event()
+
+    async def slowly(name):
+        began.set()
+        await may_end.wait()
+        return await digest_of(name)
+
+    pins = Pins(slowly, None)
+    asking = asyncio.create_task(pins.get("image", afresh=True))
+    await began.wait()
+    pins.keep(())
+    pins.keep(())
+    may_end.set()
+    assert (await asking, "image" in pins) == ("image@1", False)
+
+
+async def test_the_last_digest_holds_while_the_registry_gives_none():
+    answers = ["image@1", None, "image@2"]
+
+    async def look_up(_):
+        return answers.pop(0)
+
+    pins = Pins(look_up, None)
+    found = [await pins.get("image", afresh=True) for _ in range(3)]
+    assert found == ["image@1", "image@1", "image@2"]
