@@ -71,6 +71,16 @@ FASTAPI = """
                 print("closed")
         return StreamingResponse(forever(), media_type="text/event-stream")
 
+    @app.get("/rows")
+    def rows():
+        async def forever():
+            try:
+                while True:
+                    yield "row\\n"
+            finally:
+                print("rows released")
+        return StreamingResponse(forever())
+
     @app.get("/fail")
     def fail():
         raise KeyError("absent")
@@ -206,6 +216,16 @@ def test_an_app_s_stream_holds_its_slot_until_the_caller_leaves(apps, name):
         assert apps.running(name) == 1
     eventually(lambda: not apps.running(name))
     eventually(lambda: "closed" in str(apps.api(f"logs?function={name}")))
+
+
+def test_a_generator_that_is_left_at_a_yield_is_closed(apps):
+    def released():
+        return str(apps.api("logs?function=fastapi")).count("rows released")
+
+    for calls in (1, 2):
+        with apps.open("/fn/fastapi/rows") as response:
+            assert response.readline() == b"row\n"
+        eventually(lambda calls=calls: released() == calls)
 
 
 def test_the_lifespan_starts_shuts_down_and_can_fail(apps):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import inspect
 import traceback
 from typing import Any, Callable
@@ -14,6 +15,9 @@ from .failures import Failure
 from .jobs import Job, Jobs
 from .output import current_call
 from .web_request import WebRequest
+
+_COLLECTING_SHARE = 0.01
+"""The most of the loop's time that goes to collecting garbage after cancelled calls."""
 
 
 def is_asgi(app: Callable[..., Any]) -> bool:
@@ -33,6 +37,7 @@ class Application:
         self._jobs = jobs
         self._state: dict[str, Any] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._will_collect, self._may_collect_at = False, 0.0
         self._loop = asynchronous.loop_of_this_thread()
         self._loop.run_until_complete(self._start_up())
         jobs.on_stop = lambda: self._tasks.add(self._loop.create_task(self._shut_down()))
@@ -54,6 +59,19 @@ class Application:
             job.fail(error)
         finally:
             self._tasks.discard(job.task)
+            if job.cancelled and not self._will_collect and gc.isenabled():
+                self._will_collect = True
+                self._loop.call_at(self._may_collect_at, self._collect_garbage)
+
+    def _collect_garbage(self) -> None:
+        """Closes the generators of cancelled streams, which may hold a lock or a transaction.
+
+        Starlette leaves them in reference cycles, and an idle sandbox never runs the collector.
+        """
+        began = self._loop.time()
+        gc.collect()
+        self._will_collect = False
+        self._may_collect_at = began + (self._loop.time() - began) / _COLLECTING_SHARE
 
     async def _start_up(self) -> None:
         self._events: asyncio.Queue[Message] = asyncio.Queue()
