@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from hotplate.backends.process.learning.preloader import MOST_ZYGOTES
+from hotplate.backends.process.autopreload.preloader import MOST_ZYGOTES
 from tests.support.packages import wheel
 from tests.support.server import Server, is_running
 from tests.support.waiting import TIMEOUT, eventually

@@ -1,6 +1,6 @@
 import pytest
 
-from hotplate.artifacts.openings import read_opening
+from hotplate.artifacts.import_prefix import read_opening
 from tests.support.files import write_files
 
 

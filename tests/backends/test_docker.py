@@ -9,10 +9,13 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hotplate.aio.pacing import Pacer
 from hotplate.artifacts.archives import pack
 from hotplate.artifacts.bundle import Bundles
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.containers.archives import Supplies
+from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.docker.api import Api, DockerError
 from hotplate.backends.docker.backend import DockerBackend
 from hotplate.backends.docker.daemon import Daemon
@@ -24,9 +27,6 @@ from hotplate.engine.core import Engine
 from hotplate.model.errors import CallError, SetupError
 from hotplate.model.function import Dependencies, Environment, Template
 from hotplate.model.limits import Limits
-from hotplate.pacing import Pacer
-from hotplate.provisioning.container_fit import DefaultImages
-from hotplate.provisioning.container_supplies import Supplies
 from hotplate.runtimes.agent.session import AgentRuntime
 from hotplate.web.tls import server_context
 from tests.backends.contract import BackendContract, Unheard

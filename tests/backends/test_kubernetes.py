@@ -12,10 +12,12 @@ import trustme
 
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.containers.archives import Supplies
+from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.kubernetes.backend import KubernetesBackend
-from hotplate.backends.kubernetes.groups import Groups
-from hotplate.backends.kubernetes.holds import PREFIX
+from hotplate.backends.kubernetes.deployments import Groups
 from hotplate.backends.kubernetes.overlay import overlay
+from hotplate.backends.kubernetes.pod_leases import PREFIX
 from hotplate.backends.kubernetes.settings import KubernetesSettings, read_pod_template
 from hotplate.clients.kubernetes.access import find_access
 from hotplate.clients.kubernetes.api import Api
@@ -26,8 +28,6 @@ from hotplate.model.errors import CallError, SetupError
 from hotplate.model.function import Strategy
 from hotplate.model.limits import Limits
 from hotplate.model.pods import PodOptions, legal
-from hotplate.provisioning.container_fit import DefaultImages
-from hotplate.provisioning.container_supplies import Supplies
 from hotplate.runtimes.agent.session import AgentRuntime
 from tests.backends.contract import BackendContract
 from tests.backends.failures import ECHO, GATE, FailureSuite, call

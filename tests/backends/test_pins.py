@@ -2,7 +2,7 @@
 
 import asyncio
 
-from hotplate.provisioning.container_fit import Pins
+from hotplate.backends.containers.image_resolution import Pins
 
 
 async def digest_of(name):

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from hotplate.artifacts.dependency_sets import DependencySets
-from hotplate.provisioning.container_supplies import Supplies
+from hotplate.backends.containers.archives import Supplies
 from tests.backends.site import Site
 
 

@@ -7,10 +7,10 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.parser import text_string_to_metric_families
 
-from hotplate.admin.exposition import pieces
-from hotplate.admin.metrics import Metrics
 from hotplate.model.record import Record
-from hotplate.web.histograms import Histogram, histogram_family
+from hotplate.telemetry.exposition import pieces
+from hotplate.telemetry.histograms import Histogram, histogram_family
+from hotplate.telemetry.metrics import Metrics
 from hotplate.web.long_replies import LongReplies
 from tests.support.files import write_files
 from tests.support.waiting import eventually

@@ -14,13 +14,13 @@ import pytest
 
 from hotplate.agent import frames
 from hotplate.agent.python.jobs import Jobs
-from hotplate.cli.journal import Journal
+from hotplate.aio.pacing import Pacer
 from hotplate.engine.log_lines import LogLines, most_input
 from hotplate.engine.redaction import Redactor
 from hotplate.model.record import Output
 from hotplate.model.units import MIB
-from hotplate.pacing import Pacer
 from hotplate.runtimes.http.chunks import ChunkDecoder
+from hotplate.telemetry.log_sink import Journal
 from tests.support.marks import needs_node
 from tests.support.waiting import TIMEOUT, eventually, soon
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hotplate import deadlines
+from hotplate.aio import deadlines
 from hotplate.model.errors import Reason
 from tests.scheduler.world import World, function
 from tests.support.waiting import eventually

@@ -8,12 +8,12 @@ import sys
 
 import pytest
 
-from hotplate import supervision
+from hotplate.aio import supervision
+from hotplate.aio.supervision import Health, keep_running, vital
 from hotplate.engine.core import Engine, EngineSettings
 from hotplate.engine.observer import Observer
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import Invocation
-from hotplate.supervision import Health, keep_running, vital
 from tests.engine.in_memory import Cluster, InMemoryBackend, NamingRuntime, _Session
 from tests.scheduler.world import function
 from tests.support.server import Server
@@ -106,7 +106,7 @@ async def test_an_action_that_raises_fails_its_own_call_alone(monkeypatch):
 
 def test_healthz_fails_while_a_task_keeps_failing(tmp_path):
     program = (
-        "import runpy; from hotplate.admin.activity import Activity; Activity.run = None;"
+        "import runpy; from hotplate.telemetry.activity import Activity; Activity.run = None;"
         "runpy.run_module('hotplate', run_name='__main__')"
     )
     server = Server(tmp_path, HELLO, command=(sys.executable, "-c", program)).__enter__()

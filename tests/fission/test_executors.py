@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from hotplate.fronts.fission.scaling import LEASE_MARGIN
+from hotplate.fronts.fission.functions.scaling import LEASE_MARGIN
 from tests.support.fission import (
     Fission,
     environment,

@@ -11,10 +11,10 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from hotplate.artifacts.snapshots import Snapshots
-from hotplate.fronts.fission.deliveries import Deliveries
-from hotplate.fronts.fission.fetcher import Fetcher, Order
-from hotplate.fronts.fission.inventory import Unusable
-from hotplate.fronts.fission.schema import Archive, Checksum
+from hotplate.fronts.fission.packages.fetcher import Fetcher, Order
+from hotplate.fronts.fission.packages.package_cache import Deliveries
+from hotplate.fronts.fission.resources.resource_cache import Unusable
+from hotplate.fronts.fission.resources.schema import Archive, Checksum
 from hotplate.fronts.fission.signing import Signer
 from hotplate.model.errors import CallError
 from hotplate.model.limits import Limits

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hotplate.fronts.fission import reading, schema
-from hotplate.fronts.fission.routes import Route, Routes
+from hotplate.fronts.fission.resources import reading, schema
+from hotplate.fronts.fission.router.routes import Route, Routes
 from tests.support.fission import trigger
 
 

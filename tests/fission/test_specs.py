@@ -6,9 +6,9 @@ import os
 
 import pytest
 
-from hotplate.fronts.fission import schema
-from hotplate.fronts.fission.schema import Key
-from hotplate.fronts.fission.spec_folder import read_specs
+from hotplate.fronts.fission.resources import schema
+from hotplate.fronts.fission.resources.schema import Key
+from hotplate.fronts.fission.resources.spec_folder import read_specs
 from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 from tests.support.files import write_files

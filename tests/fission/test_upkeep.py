@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from hotplate.fronts.fission.metrics import FissionMetrics
-from hotplate.fronts.fission.schema import function_key
+from hotplate.fronts.fission.resources.schema import function_key
 from tests.support.fission import (
     PYTHON,
     Fission,
@@ -29,8 +29,8 @@ BASE = [environment("env", PYTHON, poolsize=0), package("code", "def main(): ret
 SABOTAGED = """
 import os, pkgutil, runpy, sys
 sys.tracebacklimit = 0
-import hotplate.supervision
-hotplate.supervision._FIRST_DELAY, hotplate.supervision._RECOVERED_AFTER = 0.02, 1
+import hotplate.aio.supervision
+hotplate.aio.supervision._FIRST_DELAY, hotplate.aio.supervision._RECOVERED_AFTER = 0.02, 1
 flag, where = sys.argv.pop(1), sys.argv.pop(1)
 owner, _, name = where.rpartition(".")
 real = getattr(owner := pkgutil.resolve_name(f"hotplate.fronts.fission.{owner}"), name)
@@ -57,7 +57,12 @@ def health(server):
 
 
 @pytest.mark.parametrize(
-    "where", ["site.Site.apply", "translation.Translator.base_of", "triggers.Triggers.update"]
+    "where",
+    [
+        "namespace_engine.NamespaceEngine.apply",
+        "functions.translation.Translator.base_of",
+        "router.triggers.Triggers.update",
+    ],
 )
 def test_a_change_that_fails_holds_up_no_other_fails_health_and_is_tried_again(tmp_path, where):
     (flag := tmp_path / "failing").touch()

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from hotplate.admin.activity import STEP, Activity
 from hotplate.model.record import Record
+from hotplate.telemetry.activity import STEP, Activity
 
 
 def call(function="f", running=0.01, start="warm", **more):

@@ -12,10 +12,10 @@ import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from hotplate.cli.tracing import exporters, start_traces
 from hotplate.clients import krm
 from hotplate.model.invocation import Invocation, trace_headers
 from hotplate.runtimes.krm.session import KrmSession
+from hotplate.telemetry.trace_setup import exporters, start_traces
 from tests.support import fission
 from tests.support.porch import EMPTY, Porch, Request
 from tests.support.server import Server
@@ -135,7 +135,7 @@ def test_with_traces_off_the_context_is_passed_on_unchanged(server):
 
 
 def test_a_missing_extra_is_named_only_if_traces_are_wanted(monkeypatch, caplog):
-    monkeypatch.delitem(sys.modules, "hotplate.admin.traces", raising=False)
+    monkeypatch.delitem(sys.modules, "hotplate.telemetry.traces", raising=False)
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
     assert start_traces({}) is start_traces({"OTEL_TRACES_EXPORTER": "console"}) is None
     [line] = caplog.messages

@@ -14,7 +14,7 @@ from datetime import datetime
 
 import pytest
 
-from hotplate.background.clock import Clock
+from hotplate.background.cron import Clock
 from hotplate.model.schedule import Schedule
 from hotplate.store.jobs import JobStore
 from tests.support.server import Server

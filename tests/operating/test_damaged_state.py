@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from hotplate.hosting.uploads import Uploads
+from hotplate.fronts.native.uploads import Uploads
 from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 from hotplate.store.deploys import VERSIONS_KEPT, DeployStore, Upload, Version

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hotplate.hosting.uploads import Uploads
+from hotplate.fronts.native.uploads import Uploads
 from hotplate.model.limits import Limits
 from tests.support.files import write_files
 from tests.support.packages import wheel

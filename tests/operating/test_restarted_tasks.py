@@ -5,15 +5,15 @@ import sys
 
 import watchfiles
 
-from hotplate.cli.file_watch import FileWatch
+from hotplate.aio.file_watch import FileWatch
 from tests.operating.test_background import ended, later
 from tests.support.waiting import eventually, soon
 
 FAILING_ONCE = """
-from hotplate.background.clock import Clock
+from hotplate.background.cron import Clock
 from hotplate.background.queue import BackgroundQueue
 from hotplate.cli.main import main
-from hotplate.hosting.lineup import Lineup
+from hotplate.fronts.native.served import Lineup
 from hotplate.store.jobs import JobStore
 
 def fail_once(owner, name):

@@ -1,4 +1,4 @@
-from hotplate.background.turns import Turns
+from hotplate.background.fair_queue import Turns
 from hotplate.model.background import Job
 from hotplate.model.function import Environment, Function, Handler, Scaling
 

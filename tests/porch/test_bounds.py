@@ -7,13 +7,13 @@ import threading
 import grpc
 import pytest
 
+from hotplate.aio.supervision import Health, vital
 from hotplate.clients import krm
-from hotplate.fronts.porch.service import Service
+from hotplate.guest.porch.service import Service
 from hotplate.model.admission import admit, hold_reply
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError
 from hotplate.model.units import MIB
-from hotplate.supervision import Health, vital
 from tests.porch.test_runner import OBEY, sleepers
 from tests.support.porch import EMPTY, METHOD, Porch
 from tests.support.waiting import eventually, soon

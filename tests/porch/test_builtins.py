@@ -8,9 +8,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hotplate.fronts.porch.builtins import apply_replacements, set_namespace, starlark_run
-from hotplate.fronts.porch.builtins.editing import rewrite
-from hotplate.fronts.porch.builtins.values import LOADER, read, same, typed
+from hotplate.guest.porch.builtins import apply_replacements, set_namespace, starlark_run
+from hotplate.guest.porch.builtins.editing import rewrite
+from hotplate.guest.porch.builtins.values import LOADER, read, same, typed
 from tests.support.files import write_files
 from tests.support.marks import needs_program
 

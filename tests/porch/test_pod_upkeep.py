@@ -8,7 +8,7 @@ import pytest
 from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.names import Wanted
 from hotplate.fronts.porch.pod_evaluator import PodEvaluator
-from hotplate.fronts.porch.pod_shapes import AsContainers, AsPods
+from hotplate.fronts.porch.pod_spec import AsContainers, AsPods
 from hotplate.fronts.porch.templates import Templates
 from hotplate.model.function import Command, Environment, Function
 from tests.support.porch import PREFIX

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hotplate.agent.hosted import errands
+from hotplate.agent.container import rpc
 from hotplate.artifacts import archives, zips
 from hotplate.artifacts.trees import remove_tree
 from hotplate.model.limits import Limits
@@ -98,9 +98,9 @@ def untar(data, folder):
     with server, agent, ThreadPoolExecutor(1) as thread:
         thread.submit(server.sendall, len(data).to_bytes(8) + data + b"next")
         try:
-            errands.unpack(agent, str(folder))
+            rpc.unpack(agent, str(folder))
         finally:
-            assert errands.read_exactly(agent, 4) == b"next"
+            assert rpc.read_exactly(agent, 4) == b"next"
 
 
 def tarred(tree, folder):

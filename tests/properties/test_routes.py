@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hotplate.fronts.fission.routes import Routes as FissionRoutes
+from hotplate.fronts.fission.router.routes import Routes as FissionRoutes
 from hotplate.fronts.native.routes import Routes
 from hotplate.model.function import Environment, Function, Handler
 from tests.fission.test_routes import route

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from hotplate.backends.containers.layout import agent_command
 from hotplate.model.function import (
     App,
     Code,
@@ -20,7 +21,6 @@ from hotplate.model.function import (
 )
 from hotplate.model.pods import PodOptions
 from hotplate.model.revision import revise
-from hotplate.provisioning.container_layout import agent_command
 
 _PLAIN = Function("f", "", Handler("f.py"), Environment("python"), Code("digest", "/code"))
 _SERVER = WebServer(("serve",), 8888, load=LoadRequest("/load", "application/json", "{}"))

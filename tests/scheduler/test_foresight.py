@@ -6,9 +6,9 @@ import pytest
 
 from hotplate.model.function import Strategy
 from hotplate.scheduler import actions
-from hotplate.scheduler.foresight import MOST_KEYS
-from hotplate.scheduler.gaps import LINGER, REMEMBERED
-from hotplate.scheduler.habits import MOST_LEVELS
+from hotplate.scheduler.keepalive.demand import MOST_LEVELS
+from hotplate.scheduler.keepalive.interarrival import LINGER, REMEMBERED
+from hotplate.scheduler.keepalive.predictor import MOST_KEYS
 from hotplate.scheduler.quota import Quota
 from tests.scheduler.world import BROKEN, UNIT, World, function
 

@@ -11,7 +11,7 @@ _POOLED_CONNECTIONS = 24
 """To the engine or the API server. They are kept for the next request."""
 _MORE_OF_OURS, _MORE_OF_OTHERS = 20, 2000
 """Objects of one class. Others' include those of imports and caches."""
-_HISTORY = "hotplate.admin.activity."
+_HISTORY = "hotplate.telemetry.activity."
 """The dashboard's, which grows with the time served until it has filled its windows."""
 _MORE_MEMORY = 48 * MIB
 

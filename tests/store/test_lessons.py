@@ -5,7 +5,7 @@ import time
 import pytest
 
 from hotplate.model.lesson import LONGEST_GAP, Lesson, LevelLesson
-from hotplate.store.lessons import LessonFile
+from hotplate.store.keepalive import LessonFile
 
 LEVEL = LevelLesson(5.0, [300.0], 1.5, 0.0, 60.0, 0.25)
 FORMAT_1 = (

@@ -13,15 +13,15 @@ from aiohttp import web
 
 from hotplate.admin.calls import CallsApi
 from hotplate.admin.dashboard import page, pages
-from hotplate.admin.exposition import pieces
-from hotplate.admin.metrics import Metrics
 from hotplate.admin.origins import Origins
 from hotplate.admin.overview import Overview
+from hotplate.aio.supervision import current_health
 from hotplate.engine.core import Engine
 from hotplate.engine.status import Statuses
 from hotplate.model.errors import CallError, Reason
 from hotplate.store.records import RecordStore
-from hotplate.supervision import current_health
+from hotplate.telemetry.exposition import pieces
+from hotplate.telemetry.metrics import Metrics
 from hotplate.web.endpoints import Endpoints, Router
 from hotplate.web.long_replies import LongReplies
 from hotplate.web.problems import problem

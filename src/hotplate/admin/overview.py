@@ -12,13 +12,13 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from hotplate.admin.activity import NOTHING, Activity, Step, Tally, Window
+from hotplate.aio.pacing import in_steps
 from hotplate.engine.status import Statuses
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.record import Record
-from hotplate.pacing import in_steps
 from hotplate.store.database import Which
 from hotplate.store.records import RecordStore
+from hotplate.telemetry.activity import NOTHING, Activity, Step, Tally, Window
 from hotplate.web.endpoints import Endpoints
 
 _RATE_STEPS = 5

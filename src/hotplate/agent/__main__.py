@@ -15,6 +15,8 @@ if __name__ == "__main__":
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
     _, module, *arguments = sys.argv
+    # Pod commands say `hosted`, so that a server and an --agent-image of two releases still agree.
+    module = module.replace("hosted.", "container.")
     if module == "zygote":
         importlib.import_module("_hotplate_agent.fork_hooks").hold_back()
     importlib.import_module(f"_hotplate_agent.{module}").main(*arguments)

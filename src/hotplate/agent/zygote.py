@@ -21,15 +21,15 @@ import traceback
 from typing import Any, NoReturn
 
 from . import fork_hooks
+from .autopreload.imports import import_ahead, reseed
+from .autopreload.probe import run_trial
 from .isolation.fallback import Fallback
 from .isolation.namespaces import Namespaces
-from .learning.imports import import_ahead, reseed
-from .learning.trial import run_trial
 from .python import failures
 from .python.channel import SocketChannel
 from .python.preload import preload
-from .python.rehearsal import rehearse_in_a_fork
 from .python.serve import serve
+from .python.warmup import rehearse_in_a_fork
 from .python.web_server import WebServer
 
 READY = b"\0"

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
+from hotplate.aio.single_flight import SingleFlight
 from hotplate.artifacts.trees import written_whole
 from hotplate.clients.registry import Registries, RegistryDown
-from hotplate.clients.single_flight import SingleFlight
 from hotplate.model.image import Image, Platform, Reference
 from hotplate.model.units import KIB, MIB
 

@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
+from hotplate.aio.pacing import in_steps
 from hotplate.model.background import Job
-from hotplate.pacing import in_steps
 
 _PAGE = 250
 

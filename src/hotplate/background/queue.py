@@ -14,6 +14,7 @@ from copy import copy
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from hotplate.aio.tasks import Tasks, finish, within
 from hotplate.background import listing
 from hotplate.background.attempt import (
     LARGEST_FAILURE,
@@ -23,11 +24,10 @@ from hotplate.background.attempt import (
     outcome_of,
 )
 from hotplate.background.backlog import BackgroundSettings, Backlog
-from hotplate.background.endings import Endings
-from hotplate.background.turns import Turns
+from hotplate.background.completions import Endings
+from hotplate.background.fair_queue import Turns
 from hotplate.engine.call import Call
 from hotplate.engine.core import Engine
-from hotplate.engine.tasks import Tasks, finish, within
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason

@@ -8,7 +8,7 @@ import click
 
 from hotplate.cli.client import Client, segment, server_flags
 from hotplate.cli.options import json_flag
-from hotplate.cli.terminal import date_and_time, print_table, printable
+from hotplate.terminal import date_and_time, print_table, printable
 
 _STATUSES = ("queued", "running", "succeeded", "dead", "cancelled")
 _MOST = 100_000

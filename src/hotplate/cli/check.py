@@ -12,8 +12,6 @@ import yaml
 
 from hotplate.artifacts.snapshots import digest
 from hotplate.artifacts.source import SourceFile
-from hotplate.cli.state_location import state_home
-from hotplate.cli.terminal import printable
 from hotplate.model.function import (
     App,
     Code,
@@ -26,6 +24,8 @@ from hotplate.model.function import (
 from hotplate.model.limits import Limits
 from hotplate.model.units import AUTO, format_duration, format_size
 from hotplate.project.load import Surroundings, load_project
+from hotplate.store.state_location import state_home
+from hotplate.terminal import printable
 
 _DURATIONS = ("timeout", "idle_timeout", "start_timeout", "pause_after", "scale_down_after")
 _SPELLINGS: dict[str, Callable[[Any], str]] = {

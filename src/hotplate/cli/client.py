@@ -10,10 +10,10 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from hotplate.cli.options import FILE, PATH, group, setting
-from hotplate.cli.state_location import find_running_server
-from hotplate.cli.terminal import printable
 from hotplate.model.errors import SetupError
 from hotplate.store.state_folder import StateFolder
+from hotplate.store.state_location import find_running_server
+from hotplate.terminal import printable
 
 _TIMEOUT = 90.0
 

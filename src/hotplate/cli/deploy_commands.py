@@ -10,8 +10,8 @@ import click
 
 from hotplate.cli.client import Client, segment, server_flags, with_query
 from hotplate.cli.options import PATH, json_flag
-from hotplate.cli.state_location import state_home
-from hotplate.cli.terminal import date_and_time, print_table, printable, printable_lines
+from hotplate.store.state_location import state_home
+from hotplate.terminal import date_and_time, print_table, printable, printable_lines
 
 
 @click.command()
@@ -22,7 +22,7 @@ def deploy(path: Path, as_json: bool, **server: Any) -> None:
     """Send a folder's functions to a running server. If one fails to load, none changes."""
     from hotplate.artifacts import zips
     from hotplate.model.limits import Limits
-    from hotplate.project.parcel import files_to_send
+    from hotplate.project.upload import files_to_send
     from hotplate.store.state_folder import StateFolder
 
     client = Client(**server)

@@ -9,14 +9,14 @@ import tempfile
 from pathlib import Path
 
 from hotplate import __version__, descriptors
-from hotplate.backends.docker import facilities as docker
-from hotplate.backends.kubernetes import facilities as kubernetes
+from hotplate.app.factory import PROCESS_OVERCOMMIT
+from hotplate.backends.docker import preflight as docker
+from hotplate.backends.kubernetes import preflight as kubernetes
 from hotplate.backends.process.backend import ProcessBackend
 from hotplate.backends.process.machine import MachineMemory
-from hotplate.cli.terminal import printable
-from hotplate.cli.wiring import PROCESS_OVERCOMMIT
 from hotplate.model.facility import Facility
 from hotplate.model.units import format_size
+from hotplate.terminal import printable
 
 _FEW_DESCRIPTORS = 4096
 

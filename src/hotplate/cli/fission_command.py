@@ -83,9 +83,9 @@ def fission(context: click.Context, /, specs: Path | None, **options: Any) -> No
     """
     import uvloop
 
-    from hotplate.cli.fission_server import FissionServer, FissionSetup
-    from hotplate.cli.settings import ServeSettings
-    from hotplate.fronts.fission.spec_folder import find_specs
+    from hotplate.app.settings import ServeSettings
+    from hotplate.fronts.fission.app import FissionServer, FissionSetup
+    from hotplate.fronts.fission.resources.spec_folder import find_specs
 
     is_usual = context.get_parameter_source("backend") is click.core.ParameterSource.DEFAULT
     if specs is None and is_usual:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from hotplate.cli.extras import require_extra
+from hotplate.app.extras import require_extra
 from hotplate.cli.options import (
     PATH,
     PORT,
@@ -46,8 +46,8 @@ def serve(**options: Any) -> None:
     """
     import uvloop
 
-    from hotplate.cli.server import NativeSettings, Server
-    from hotplate.cli.settings import ServeSettings
+    from hotplate.app.settings import ServeSettings
+    from hotplate.fronts.native.app import NativeSettings, Server
 
     own = NativeSettings.from_options(options)
     if not own.has_project and (options["watch"] or own.is_stateless):
@@ -66,8 +66,8 @@ def run(name: str | None, **options: Any) -> None:
     """Make one call, with no server. The reply goes to stdout and the logs to stderr."""
     import uvloop
 
-    from hotplate.cli.one_call import run_once
-    from hotplate.cli.settings import RunSettings
+    from hotplate.app.settings import RunSettings
+    from hotplate.cli.run import run_once
 
     request = Request.from_options(options)
     uvloop.run(run_once(RunSettings.from_options(options), name, request))
@@ -79,8 +79,8 @@ def run(name: str | None, **options: Any) -> None:
 @limit_options
 def check(path: Path, as_json: bool, **options: Any) -> None:
     """Validate a project, and print what it resolves to."""
+    from hotplate.app.settings import limits_from
     from hotplate.cli.check import check_project
-    from hotplate.cli.settings import limits_from
 
     sys.exit(0 if check_project(path, limits_from(options), as_json=as_json) else 1)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from hotplate.cli.extras import require_extra
+from hotplate.app.extras import require_extra
 from hotplate.cli.options import DURATION, FILE, PORT, SIZE, setting
 from hotplate.cli.server_options import (
     container_options,
@@ -52,8 +52,8 @@ def openwhisk(**options: Any) -> None:
     require_extra("openwhisk", "aiokafka", "cryptography")
     import uvloop
 
-    from hotplate.cli.openwhisk_server import WhiskServer, WhiskSetup
-    from hotplate.cli.settings import ServeSettings
+    from hotplate.app.settings import ServeSettings
+    from hotplate.fronts.openwhisk.app import WhiskServer, WhiskSetup
     from hotplate.fronts.openwhisk.dialects import DIALECTS
     from hotplate.fronts.openwhisk.settings import Variables, read_settings, whole
     from hotplate.fronts.openwhisk.standalone.controller import LARGEST_UPDATE

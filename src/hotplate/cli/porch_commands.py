@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hotplate.cli.extras import require_extra
+from hotplate.app.extras import require_extra
 from hotplate.cli.options import DURATION, FILE, IMAGE, LABEL, PATH, PORT, SIZE, F, Parsed, setting
 from hotplate.cli.server_options import (
     docker_options,
@@ -20,14 +20,14 @@ from hotplate.cli.server_options import (
     server_options,
     tls_options,
 )
-from hotplate.cli.terminal import printable_lines
 from hotplate.clients import krm
-from hotplate.fronts.porch import go_flags
+from hotplate.guest.porch import go_flags
 from hotplate.model.errors import SetupError
 from hotplate.model.units import MIB, parse_go_duration
+from hotplate.terminal import printable_lines
 
 if TYPE_CHECKING:
-    from hotplate.cli.porch_server import PorchServer
+    from hotplate.fronts.porch.app import PorchServer
 
 GO_DURATION = Parsed("duration", parse_go_duration)
 
@@ -182,8 +182,8 @@ def _read_authority(file: Path) -> bytes:
 
 
 def _server(options: dict[str, Any]) -> "PorchServer":
-    from hotplate.cli.porch_server import PorchServer, PorchSetup
-    from hotplate.cli.settings import ServeSettings
+    from hotplate.app.settings import ServeSettings
+    from hotplate.fronts.porch.app import PorchServer, PorchSetup
     from hotplate.fronts.porch.settings import PorchSettings
 
     options |= {key: usual for key, usual in _WHEN_NOT_POSITIVE.items() if options[key] <= 0}

@@ -11,8 +11,8 @@ from hotplate.cli import observing_commands
 from hotplate.cli.client import Client, segment, server_flags
 from hotplate.cli.options import Request, json_flag, request_options
 from hotplate.cli.replies import ReplyPrinter
-from hotplate.cli.terminal import clock, date_and_time, print_table, printable, printable_lines
 from hotplate.model.units import MIB, format_duration, format_size
+from hotplate.terminal import clock, date_and_time, print_table, printable, printable_lines
 
 _CALL_ID = re.compile(r"[0-9a-f]{20}")
 _HISTORY = (

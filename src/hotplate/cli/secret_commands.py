@@ -8,7 +8,7 @@ import click
 
 from hotplate.cli.client import Client, segment, server_flags
 from hotplate.cli.options import json_flag
-from hotplate.cli.terminal import date_and_time, print_table
+from hotplate.terminal import date_and_time, print_table
 
 _MOST_READ = 128 * 1024
 """More than a secret may be, so the server refuses what is cut short here."""

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hotplate.cli.terminal import print_table, printable
 from hotplate.model.errors import SetupError
 from hotplate.model.units import format_duration
 from hotplate.simulation.azure import is_azure, read_azure
@@ -17,6 +16,7 @@ from hotplate.simulation.replay import Conditions
 from hotplate.simulation.trace import Trace
 from hotplate.store.history import calls_that_ran
 from hotplate.store.state_folder import StateFolder
+from hotplate.terminal import print_table, printable
 
 MOST_CALLS = 20_000_000
 """Each takes about 80 bytes until the percentiles are known."""

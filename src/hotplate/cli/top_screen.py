@@ -16,9 +16,9 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from hotplate.cli.terminal import print_table, printable
 from hotplate.model.errors import SetupError
 from hotplate.model.units import format_duration, format_size
+from hotplate.terminal import print_table, printable
 
 Json = dict[str, Any]
 

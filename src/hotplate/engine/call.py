@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from hotplate.deadlines import Deadline
+from hotplate.aio.deadlines import Deadline
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.log_lines import LogLines
 from hotplate.engine.runtime import STREAM_WINDOW
@@ -25,7 +25,7 @@ from hotplate.model.units import format_duration
 from hotplate.scheduler.state import Lease
 
 if TYPE_CHECKING:
-    from hotplate.engine.loan import Loan
+    from hotplate.engine.external_lease import Loan
     from hotplate.engine.supervisor import Supervisor
 
 _MOST_DELIVERIES = 5

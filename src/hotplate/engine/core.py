@@ -10,19 +10,19 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
+from hotplate.aio.tasks import Tasks, within
 from hotplate.engine.backend import Backend, GroupOwner, Instance
 from hotplate.engine.builds import BUILD, PULL, BuildRecorder
 from hotplate.engine.call import Call
 from hotplate.engine.cpu_meter import CpuMeter
 from hotplate.engine.descriptor_meter import DescriptorMeter
 from hotplate.engine.driver import Driver, now
-from hotplate.engine.loan import Loan
-from hotplate.engine.notebook import Notebook, NoteTaker
+from hotplate.engine.external_lease import Loan
+from hotplate.engine.keepalive import Notebook, NoteTaker
 from hotplate.engine.observer import Observer, Observers
 from hotplate.engine.runtime import Runtime
 from hotplate.engine.status import Status
 from hotplate.engine.supervisor import Supervisor
-from hotplate.engine.tasks import Tasks, within
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Environment, Function, Strategy, Template
 from hotplate.model.invocation import Invocation, Reply

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping
 
 from hotplate import descriptors
+from hotplate.aio.tasks import within
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.supervisor import Supervisor
-from hotplate.engine.tasks import within
 from hotplate.scheduler.state import Sandbox
 
 _LEAST_PERIOD = 0.05

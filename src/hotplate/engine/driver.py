@@ -7,12 +7,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from hotplate.aio.supervision import current_health
 from hotplate.engine.observer import Observers
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
 from hotplate.scheduler.actions import Action, Grant, Revoke
 from hotplate.scheduler.core import Scheduler
-from hotplate.supervision import current_health
 
 # The loop's own clock is only good to a millisecond under uvloop.
 now = time.monotonic

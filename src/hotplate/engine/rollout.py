@@ -5,8 +5,8 @@ import itertools
 import math
 from collections.abc import Awaitable, Callable, Collection
 
+from hotplate.aio.tasks import finish
 from hotplate.engine.core import Engine
-from hotplate.engine.tasks import finish
 from hotplate.model.errors import CallError
 from hotplate.model.function import Environment, Function
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from hotplate.engine.backend import Instance
 from hotplate.engine.driver import now
 from hotplate.engine.supervisor import Supervisor
-from hotplate.scheduler.fleet import Fleet
+from hotplate.scheduler.accounting import Fleet
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.state import Family, Sandbox
 

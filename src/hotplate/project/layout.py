@@ -9,7 +9,7 @@ from hotplate.artifacts.source import Source
 from hotplate.model.errors import SetupError
 from hotplate.model.function import App, Handler
 from hotplate.project.document import Node
-from hotplate.project.outline import Outlines, exports_a_handler
+from hotplate.project.introspect import Outlines, exports_a_handler
 from hotplate.project.readers import NAME
 from hotplate.project.schema import NODE_SUFFIXES, Section, Settings
 

@@ -27,8 +27,8 @@ from hotplate.model.function import (
 )
 from hotplate.model.limits import Limits
 from hotplate.model.revision import revise
+from hotplate.project.introspect import Outlines
 from hotplate.project.layout import Layout
-from hotplate.project.outline import Outlines
 from hotplate.project.readers import nearest
 from hotplate.project.resolve import entry_of, scaling_of
 from hotplate.project.schema import (

@@ -5,15 +5,15 @@ import math
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
 from hotplate.scheduler import policies
+from hotplate.scheduler.accounting import Fleet
 from hotplate.scheduler.actions import Action, Changed, Revoke, Scale
-from hotplate.scheduler.catalog import Catalog, not_found
+from hotplate.scheduler.definitions import Catalog, not_found
 from hotplate.scheduler.dispatch import Dispatch
-from hotplate.scheduler.fleet import Fleet
-from hotplate.scheduler.foresight import Foresight
-from hotplate.scheduler.idling import Idling
+from hotplate.scheduler.idle import Idling
+from hotplate.scheduler.keepalive.predictor import Foresight
 from hotplate.scheduler.lifecycle import State
+from hotplate.scheduler.scaler import Supply
 from hotplate.scheduler.state import Abilities, Family, Group, Lease, Pool, Sandbox
-from hotplate.scheduler.supply import Supply
 
 RESTART_DELAY = 1.0
 """Keeps a minimum from restarting, as fast as it can, a function that dies after loading."""

@@ -6,13 +6,13 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import StartKind
 from hotplate.model.units import format_duration
 from hotplate.scheduler import policies
+from hotplate.scheduler.accounting import Fleet
 from hotplate.scheduler.actions import Grant, Resume, Revoke
-from hotplate.scheduler.fleet import Fleet
-from hotplate.scheduler.foresight import Foresight
-from hotplate.scheduler.idling import Idling
+from hotplate.scheduler.idle import Idling
+from hotplate.scheduler.keepalive.predictor import Foresight
 from hotplate.scheduler.lifecycle import State
+from hotplate.scheduler.scaler import Supply
 from hotplate.scheduler.state import Family, Group, Lease, Sandbox
-from hotplate.scheduler.supply import Supply
 
 # Looked up once: reaching an enum's member takes as long as a function call.
 _WARM, _READY, _PAUSED = StartKind.WARM, State.READY, State.PAUSED

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from hotplate.model.function import Placement, Scaling
-from hotplate.scheduler.habits import FADING
+from hotplate.scheduler.keepalive.demand import FADING
 from hotplate.scheduler.quota import Urgency
 from hotplate.scheduler.state import Family, Group, Learned, Sandbox
 

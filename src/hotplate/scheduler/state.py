@@ -14,7 +14,7 @@ from hotplate.model.function import Function, Template
 from hotplate.model.invocation import StartKind
 from hotplate.scheduler.backoff import Backoff
 from hotplate.scheduler.cpu import CpuScaler
-from hotplate.scheduler.habits import Habits
+from hotplate.scheduler.keepalive.demand import Habits
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.quota import Quota
 from hotplate.scheduler.timers import Timer

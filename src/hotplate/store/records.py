@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+from hotplate.aio.supervision import keep_running
 from hotplate.model.record import Output, Record, SandboxEvent
 from hotplate.model.units import MIB
 from hotplate.store.database import Database, Retention, Which
 from hotplate.store.failures import explaining
 from hotplate.store.unwritten import Batch, Unwritten
-from hotplate.supervision import keep_running
 
 log = logging.getLogger(__name__)
 

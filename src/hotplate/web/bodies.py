@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from aiohttp import HttpVersion11, web
 from aiohttp.http_exceptions import HttpProcessingError
 
-from hotplate import deadlines
+from hotplate.aio import deadlines
 from hotplate.model.budget import NEGLIGIBLE, Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits

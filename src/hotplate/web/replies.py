@@ -7,12 +7,12 @@ from typing import Protocol
 
 from aiohttp import web
 
-from hotplate import deadlines
+from hotplate.aio import deadlines
+from hotplate.aio.pacing import in_steps
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import BodyStream, Headers, Reply
 from hotplate.model.record import Record
 from hotplate.model.units import format_duration
-from hotplate.pacing import in_steps
 from hotplate.web.proxying import Tunnel
 from hotplate.web.responses import WRITTEN, header_lines, header_pairs, respond
 

@@ -8,7 +8,7 @@ const { pathToFileURL } = require("node:url");
 const { Kind, NO_CALL, LARGEST_CHUNK, encode, Decoder } = require("./frames.cjs");
 const { batching } = require("./batching.cjs");
 const { Call, Failure, describe } = require("./call.cjs");
-const { layOut } = require("./furniture.cjs");
+const { layOut } = require("./files.cjs");
 
 const ENDINGS = [Kind.REPLY, Kind.END, Kind.FAILED];
 const currentCall = new AsyncLocalStorage();
@@ -88,8 +88,8 @@ async function main() {
   captureOutput("stdout");
   captureOutput("stderr");
   // Node.js sets up its loaders when they are first used, which the first call should not wait for.
-  for (const file of ["rehearsal.mjs", "frames.cjs"]) await import(pathToFileURL(path.join(__dirname, file)));
-  const rehearsal = await findHandler(path.join(__dirname, "rehearsal.mjs"), "handler");
+  for (const file of ["warmup.mjs", "frames.cjs"]) await import(pathToFileURL(path.join(__dirname, file)));
+  const rehearsal = await findHandler(path.join(__dirname, "warmup.mjs"), "handler");
   const meta = Buffer.from("id\n0\nGET\n/\na=b\nHost:localhost");
   await new Call({ window: 1, largest_reply: 99 }, () => {}).answer(rehearsal, meta, Buffer.alloc(0));
   for (const name of (process.env.HOTPLATE_PRELOAD ?? "").split(",").filter(Boolean)) {

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable
 
 from . import output
-from .rehearsal import rehearse
+from .warmup import rehearse
 
 
 def preload(packages: str | None, modules: Iterable[str], *, own_packages: bool) -> None:

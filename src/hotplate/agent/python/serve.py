@@ -15,7 +15,7 @@ from . import asgi, asynchronous, blocking, failures, loader, output, own_limits
 from .batching import BatchingChannel
 from .channel import Channel
 from .commands import Command
-from .furniture import lay_out
+from .files import lay_out
 from .jobs import Job, Jobs
 from .request import Request
 from .web_server import WebServer

@@ -8,27 +8,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.bundle import Bundles, runs_here
 from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.containers import image_resolution
+from hotplate.backends.containers import layout as layout
+from hotplate.backends.containers.archives import Supplies, builder_for
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import Api, DockerError
 from hotplate.backends.docker.bundle import make_in_a_container
 from hotplate.backends.docker.daemon import Daemon
 from hotplate.backends.docker.endpoint import find_endpoint
-from hotplate.backends.docker.facilities import assess, away
 from hotplate.backends.docker.images import Images
 from hotplate.backends.docker.instance import DockerInstance
+from hotplate.backends.docker.preflight import assess, away
 from hotplate.backends.docker.settings import DockerSettings
 from hotplate.backends.docker.volumes import Volumes
 from hotplate.engine.backend import Abilities, BackendListener
-from hotplate.engine.tasks import finish_in_thread
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Network, Template
 from hotplate.model.image import Image
-from hotplate.provisioning import container_fit
-from hotplate.provisioning import container_layout as layout
-from hotplate.provisioning.container_supplies import Supplies, builder_for
 
 _BUNDLE = "bundle"
 _LOOK_UP_PATIENCE = 4.0
@@ -50,7 +50,9 @@ class DockerBackend:
         self._daemon = Daemon(Api(find_endpoint(settings.variables)), settings)
         self._volumes = Volumes(self._daemon)
         self._starting = asyncio.Semaphore(settings.parallel_starts)
-        self._pins = container_fit.Pins(lambda name: self._images.look_up(name), _LOOK_UP_PATIENCE)
+        self._pins = image_resolution.Pins(
+            lambda name: self._images.look_up(name), _LOOK_UP_PATIENCE
+        )
         self._opened = False
         self._wanted: set[Environment] | None = None
         """Those of the latest `prepare`, and any that have been asked for since."""
@@ -82,7 +84,7 @@ class DockerBackend:
             self._catalog.forget_tags()
             self._images.forget()
         functions = [function.without_a_cluster() for function in functions]
-        return await container_fit.fit(
+        return await image_resolution.fit(
             functions, self._settings.images, partial(self._pins.get, afresh=afresh)
         )
 

@@ -15,10 +15,10 @@ from typing import Any
 
 import psutil
 
+from hotplate.aio.single_flight import SingleFlight
+from hotplate.aio.tasks import Tasks
 from hotplate.backends.docker.api import Api, DockerError
 from hotplate.backends.docker.settings import DockerSettings, Reach
-from hotplate.clients.single_flight import SingleFlight
-from hotplate.engine.tasks import Tasks
 from hotplate.model.image import Platform
 
 log = logging.getLogger(__name__)

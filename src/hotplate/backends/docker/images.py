@@ -7,11 +7,11 @@ import time
 from collections.abc import Container
 from typing import Any
 
+from hotplate.aio.single_flight import SingleFlight
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import Daemon
 from hotplate.clients.registry import RegistryError, image_from
-from hotplate.clients.single_flight import SingleFlight
 from hotplate.engine.backend import BackendListener, BuildLog
 from hotplate.model.errors import SetupError
 from hotplate.model.image import Image, Reference, is_digest

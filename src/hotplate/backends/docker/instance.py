@@ -8,20 +8,20 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from hotplate.aio.tasks import Tasks, finish
 from hotplate.artifacts.archives import open_to_all
+from hotplate.backends.containers import layout as layout
+from hotplate.backends.containers.agent_link import AgentLink, has_hung_up
+from hotplate.backends.containers.archives import Supplies
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import CONTAINER, Daemon
 from hotplate.backends.docker.output import Attachment
 from hotplate.engine.backend import Exit, InstanceListener, Provision
-from hotplate.engine.tasks import Tasks, finish
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
 from hotplate.model.image import Image
 from hotplate.model.units import MIB, format_size
-from hotplate.provisioning import container_layout as layout
-from hotplate.provisioning.agent_link import AgentLink, has_hung_up
-from hotplate.provisioning.container_supplies import Supplies
 
 _LARGEST_IN_MEMORY = 4 * MIB
 _KNOCK_EVERY = 0.005

@@ -9,8 +9,8 @@ from operator import itemgetter
 
 import aiohttp
 
+from hotplate.aio.pacing import Pacer
 from hotplate.backends.docker.api import Api, DockerError
-from hotplate.pacing import Pacer
 
 _HEADER = struct.Struct(">BxxxI")
 _KEPT_UNHEARD = 16 * 1024

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from hotplate.provisioning.container_fit import DefaultImages
+from hotplate.backends.containers.image_resolution import DefaultImages
 
 
 class Reach(StrEnum):

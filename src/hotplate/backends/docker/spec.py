@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from hotplate.backends.containers import layout as layout
 from hotplate.model.function import Template
 from hotplate.model.image import Image
-from hotplate.provisioning import container_layout as layout
 
 MOST_PROCESSES = 1024
 LARGE_SLOT = "/.hotplate/function"

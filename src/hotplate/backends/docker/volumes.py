@@ -9,10 +9,10 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
+from hotplate.aio.single_flight import SingleFlight
+from hotplate.aio.tasks import finish
 from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import Daemon
-from hotplate.clients.single_flight import SingleFlight
-from hotplate.engine.tasks import finish
 
 Source = Callable[[], AbstractAsyncContextManager[Path]]
 """Gives the archive to fill a volume from."""

@@ -8,25 +8,25 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
+from hotplate.aio.tasks import Tasks
 from hotplate.artifacts.images import ImageCatalog
-from hotplate.backends.kubernetes import facilities, manifests
+from hotplate.backends.containers import image_resolution
+from hotplate.backends.containers.archives import Supplies
+from hotplate.backends.kubernetes import manifests, preflight
 from hotplate.backends.kubernetes.cluster import Cluster, Installation
-from hotplate.backends.kubernetes.furnishing import Furnishing
-from hotplate.backends.kubernetes.groups import Groups
-from hotplate.backends.kubernetes.holds import Holds
+from hotplate.backends.kubernetes.delivery import Furnishing
+from hotplate.backends.kubernetes.deployments import Groups
 from hotplate.backends.kubernetes.instance import PodInstance
+from hotplate.backends.kubernetes.pod_leases import Holds
 from hotplate.backends.kubernetes.pods import Pods
 from hotplate.backends.kubernetes.secrets import ClusterSecrets
 from hotplate.backends.kubernetes.settings import KubernetesSettings
 from hotplate.clients.kubernetes.api import Api, ApiError
 from hotplate.engine.backend import Abilities, BackendListener
-from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Strategy, Template
 from hotplate.model.revision import revise
-from hotplate.provisioning import container_fit
-from hotplate.provisioning.container_supplies import Supplies
 
 
 class KubernetesBackend:
@@ -57,7 +57,7 @@ class KubernetesBackend:
         # A front that supplies a pod's server supplies its image too.
         if not any(manifests.options_in(each.own_options).port for each in functions):
             pin = partial(self._pins.get, afresh=afresh)
-            functions = await container_fit.fit(functions, self._settings.images, pin)
+            functions = await image_resolution.fit(functions, self._settings.images, pin)
         # By the installation's key and not this server's, so that replicas agree.
         key = f"{cluster.installation.key} {manifests.shape_of(cluster)}".encode()
         return [revise(function, key) for function in functions]
@@ -104,8 +104,8 @@ class KubernetesBackend:
         at_close(self._catalog.close)
         api = await Api.connect(settings.variables, settings.namespace)
         at_close(api.close)
-        self.protections = [await facilities.describe(api)]
-        if not (rights := await facilities.rights(api, "pods")).active:
+        self.protections = [await preflight.describe(api)]
+        if not (rights := await preflight.rights(api, "pods")).active:
             raise SetupError(f"in the namespace {api.namespace}, this account {rights.detail}")
         installation = await Installation.find(api, settings.installation)
         holds = Holds(settings.hold_for, settings.server)
@@ -114,7 +114,7 @@ class KubernetesBackend:
         )
         self._secrets = ClusterSecrets(api)
         # However long it takes, or this server's revisions would not be those of the warm pods.
-        self._pins = container_fit.Pins(cluster.pin, None)
+        self._pins = image_resolution.Pins(cluster.pin, None)
         at_close(self._pins.close)
         self._pods = Pods(cluster, self._furnishing)
         self._groups = Groups(cluster, self._pods)

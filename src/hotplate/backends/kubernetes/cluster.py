@@ -7,19 +7,19 @@ import secrets
 from dataclasses import dataclass, field
 
 from hotplate.agent.handshake import derive
+from hotplate.aio.tasks import Tasks
 from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.containers.agent_link import AgentLink
+from hotplate.backends.containers.layout import AGENT_PORT
 from hotplate.backends.kubernetes import names, status
-from hotplate.backends.kubernetes.holds import Holds
+from hotplate.backends.kubernetes.pod_leases import Holds
 from hotplate.backends.kubernetes.settings import KubernetesSettings
 from hotplate.clients.kubernetes.api import SECRETS, Api, Object, allowing
 from hotplate.clients.registry import RegistryError
 from hotplate.engine.backend import BackendListener
-from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import Environment, Function, Handler
 from hotplate.model.image import Image, Platform, Reference
-from hotplate.provisioning.agent_link import AgentLink
-from hotplate.provisioning.container_layout import AGENT_PORT
 
 log = logging.getLogger(__name__)
 

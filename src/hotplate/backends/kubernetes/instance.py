@@ -9,17 +9,17 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
 from hotplate.agent.handshake import derive
+from hotplate.aio.tasks import finish
+from hotplate.backends.containers import layout as layout
+from hotplate.backends.containers.agent_link import AgentLink, connect, has_hung_up
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
-from hotplate.backends.kubernetes.retirement import retirement
+from hotplate.backends.kubernetes.draining import retirement
 from hotplate.clients.kubernetes.api import PODS, SERVICES, ApiError, Object, allowing
 from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, Provision
-from hotplate.engine.tasks import finish
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template, WebServer
 from hotplate.model.pods import PodOptions
-from hotplate.provisioning import container_layout as layout
-from hotplate.provisioning.agent_link import AgentLink, connect, has_hung_up
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from hotplate import __version__
+from hotplate.backends.containers import layout as layout
 from hotplate.backends.kubernetes import names
 from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.backends.kubernetes.overlay import overlay
@@ -19,7 +20,6 @@ from hotplate.model.pods import (
     PodOptions,
     legal,
 )
-from hotplate.provisioning import container_layout as layout
 
 BUNDLE_IN_IMAGE = "/opt/hotplate/bundle"
 

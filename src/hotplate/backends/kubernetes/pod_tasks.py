@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from hotplate.aio.tasks import Tasks
 from hotplate.clients.kubernetes.api import Object
-from hotplate.engine.tasks import Tasks
 
 
 class PodTasks:

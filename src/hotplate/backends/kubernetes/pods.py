@@ -7,15 +7,15 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection
 
+from hotplate.aio.tasks import finish
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import UNKNOWN_IMAGE, Cluster
-from hotplate.backends.kubernetes.furnishing import Furnishing
+from hotplate.backends.kubernetes.delivery import Furnishing
+from hotplate.backends.kubernetes.draining import Retirements
 from hotplate.backends.kubernetes.instance import PodGone, PodInstance
-from hotplate.backends.kubernetes.retirement import Retirements
-from hotplate.backends.kubernetes.stragglers import Stragglers
+from hotplate.backends.kubernetes.terminating import Stragglers
 from hotplate.clients.kubernetes.api import PODS, ApiError, Object, allowing
 from hotplate.clients.kubernetes.watch import Watch
-from hotplate.engine.tasks import finish
 from hotplate.model.function import Function, Strategy, Template
 from hotplate.model.pods import legal
 

@@ -9,9 +9,9 @@ import msgspec
 import yaml
 
 from hotplate.artifacts.source import decode_text
+from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.clients.kubernetes.api import Object
 from hotplate.model.errors import SetupError
-from hotplate.provisioning.container_fit import DefaultImages
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,26 +12,26 @@ from functools import partial
 from pathlib import Path
 
 from hotplate import descriptors
+from hotplate.aio.tasks import Tasks
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.trees import remove_tree
+from hotplate.backends import builds
+from hotplate.backends.process.autopreload.index import Roster
+from hotplate.backends.process.autopreload.instance import LearningInstance
+from hotplate.backends.process.autopreload.plan import Lesson, Machine, can_learn_in
+from hotplate.backends.process.autopreload.preloader import Preloader
 from hotplate.backends.process.builds import ProcessBuilds, for_functions
 from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_places
-from hotplate.backends.process.contents import Contents, Gather, Shelf
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.isolation import assess
-from hotplate.backends.process.learning.instance import LearningInstance
-from hotplate.backends.process.learning.lessons import Lesson, Machine, can_learn_in
-from hotplate.backends.process.learning.preloader import Preloader
-from hotplate.backends.process.learning.roster import Roster
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Confinement, Zygote
+from hotplate.backends.process.zygote_spec import Contents, Gather, Shelf
 from hotplate.engine.backend import Abilities, BackendListener
-from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Network, Template, WebServer
-from hotplate.provisioning import builds
 
 log = logging.getLogger(__name__)
 

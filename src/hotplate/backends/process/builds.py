@@ -6,18 +6,18 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 
+from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts import installers
 from hotplate.artifacts.bundle import AGENT
 from hotplate.artifacts.dependency_sets import DependencySets, HeldFolder
 from hotplate.artifacts.trees import make_folder
-from hotplate.backends.process.contents import Contents, Gather, Shelf
+from hotplate.backends.builds import Builds
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.zygote import NOBODY, can_drop_root
+from hotplate.backends.process.zygote_spec import Contents, Gather, Shelf
 from hotplate.engine.backend import BuildLog
-from hotplate.engine.tasks import finish_in_thread
 from hotplate.model.function import Dependencies, Environment
-from hotplate.provisioning.builds import Builds
 
 RunSandbox = Callable[[Gather], AbstractAsyncContextManager[ProcessInstance]]
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.trees import make_folder, remove_tree
 from hotplate.backends.process.cgroups import Cgroup
 from hotplate.backends.process.network import (
@@ -26,7 +27,6 @@ from hotplate.backends.process.process_limits import limits_without_cgroups, set
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Zygote
 from hotplate.engine.backend import Exit, InstanceListener, Provision
-from hotplate.engine.tasks import finish_in_thread
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Code, Function, Network, Template, WebServer
 

@@ -5,7 +5,7 @@ import os
 import select
 from collections.abc import Callable
 
-from hotplate.pacing import Pacer
+from hotplate.aio.pacing import Pacer
 
 _STREAMS = ("stdout", "stderr")
 _PIECE = 65536

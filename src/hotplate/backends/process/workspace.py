@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from hotplate.aio.tasks import Tasks, finish
 from hotplate.artifacts.trees import link_contents, link_tree, make_folder, remove_tree
-from hotplate.engine.tasks import Tasks, finish
 from hotplate.model.function import Code
 
 _SMALL_TREE = 16

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hotplate import deadlines
+from hotplate.aio import deadlines
 from hotplate.artifacts.bundle import AGENT
-from hotplate.backends.process.contents import Contents
 from hotplate.backends.process.control import Control
 from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.workspace import ZygoteFolders
+from hotplate.backends.process.zygote_spec import Contents
 from hotplate.engine.backend import Exit
 from hotplate.model.errors import CallError, Reason
 

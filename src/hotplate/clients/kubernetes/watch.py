@@ -5,8 +5,8 @@ import logging
 import time
 from collections.abc import Callable
 
+from hotplate.aio.supervision import keep_running
 from hotplate.clients.kubernetes.api import Api, ApiError, Object, allowing
-from hotplate.supervision import keep_running
 
 log = logging.getLogger(__name__)
 

@@ -6,17 +6,18 @@ import logging
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from hotplate.aio.supervision import keep_running
 from hotplate.clients.kubernetes.api import SERVICES, ApiError, Object, allowing
 from hotplate.engine.observer import Observer
-from hotplate.fronts.fission import pod_options, schema
-from hotplate.fronts.fission.cluster_source import ClusterSource, path_of
-from hotplate.fronts.fission.deployer import Deployer
-from hotplate.fronts.fission.runners import RUNTIME_PORT
-from hotplate.fronts.fission.schema import Key
-from hotplate.fronts.fission.triggers import Triggers
+from hotplate.fronts.fission.functions import pod_options
+from hotplate.fronts.fission.functions.runners import RUNTIME_PORT
+from hotplate.fronts.fission.reconciler import Deployer
+from hotplate.fronts.fission.resources import schema
+from hotplate.fronts.fission.resources.cluster_source import ClusterSource, path_of
+from hotplate.fronts.fission.resources.schema import Key
+from hotplate.fronts.fission.router.triggers import Triggers
 from hotplate.model.pods import REVISION_LABEL
 from hotplate.model.record import SandboxEvent
-from hotplate.supervision import keep_running
 
 log = logging.getLogger(__name__)
 

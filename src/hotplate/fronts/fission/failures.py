@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from hotplate.aio.supervision import Health
 from hotplate.model.errors import CallError, Fault, Reason
-from hotplate.supervision import Health
 from hotplate.web.problems import STATUSES
 
 _COMPLAINT = re.compile(r"^.*(?:Error|Exception|panic)\b.*$", re.MULTILINE)

@@ -8,11 +8,12 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
-from hotplate import deadlines
-from hotplate.engine.loan import Loan
-from hotplate.fronts.fission import failures, schema
-from hotplate.fronts.fission.deployer import Deployer
+from hotplate.aio import deadlines
+from hotplate.engine.external_lease import Loan
+from hotplate.fronts.fission import failures
 from hotplate.fronts.fission.metrics import FissionMetrics
+from hotplate.fronts.fission.reconciler import Deployer
+from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.targets import Target
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason

@@ -11,9 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.failures import Verdict
-from hotplate.fronts.fission.schema import Key, function_key
+from hotplate.fronts.fission.resources.schema import Key, function_key
 from hotplate.model.record import Record, SandboxEvent
-from hotplate.web.histograms import Histogram, histogram_family
+from hotplate.telemetry.histograms import Histogram, histogram_family
 
 Labels = tuple[str, ...]
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hotplate.engine.core import Engine
-from hotplate.fronts.fission import schema
+from hotplate.fronts.fission.resources import schema
 from hotplate.model.invocation import RawHeaders
 
 

@@ -11,13 +11,13 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
+from hotplate.aio.pacing import in_steps
 from hotplate.background.queue import BackgroundQueue
 from hotplate.fronts.native.routes import JOBS, PREFIX
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import Invocation
-from hotplate.pacing import in_steps
 from hotplate.store.jobs import Idempotency
 from hotplate.web.problems import wrong_method
 from hotplate.web.replies import function_headers

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from hotplate.clients.single_flight import SingleFlight
+from hotplate.aio.single_flight import SingleFlight
 from hotplate.fronts.openwhisk.message import KeyValue
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.settings import Range

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from hotplate.engine.tasks import within
+from hotplate.aio.tasks import within
 from hotplate.model.budget import Budget
 from hotplate.model.units import GIB, MIB
 

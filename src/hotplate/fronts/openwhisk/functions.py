@@ -5,11 +5,11 @@ import math
 import time
 from collections import Counter
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from hotplate import guest
+from hotplate.aio.single_flight import SingleFlight
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.artifacts.source import SourceFile
-from hotplate.clients.single_flight import SingleFlight
 from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine
 from hotplate.fronts.openwhisk.actions import Action
@@ -191,5 +191,5 @@ class Functions:
 
 
 def _conventions(snapshots: Snapshots) -> Code:
-    paths = sorted(Path(__file__).with_name("conventions").glob("whisk_action.*"))
+    paths = sorted((guest.FOLDER / "openwhisk").glob("whisk_action.*"))
     return snapshots.take([SourceFile(each.name, str(each), each.stat().st_size) for each in paths])

@@ -10,7 +10,8 @@ from functools import partial
 
 from aiohttp import web
 
-from hotplate.engine.tasks import Tasks
+from hotplate.aio.supervision import current_health
+from hotplate.aio.tasks import Tasks
 from hotplate.fronts.openwhisk.invoker import Activation, Invoker
 from hotplate.fronts.openwhisk.message import Undecryptable, parse_message
 from hotplate.fronts.openwhisk.records import Acks
@@ -19,7 +20,6 @@ from hotplate.model.admission import admit
 from hotplate.model.budget import ALLOWANCE, Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
-from hotplate.supervision import current_health
 from hotplate.web.bodies import arrived_body, body_budget, read_body
 from hotplate.web.listener import Handler
 

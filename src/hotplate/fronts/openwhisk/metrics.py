@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from hotplate.engine.observer import Observer
 from hotplate.model.record import Record, SandboxEvent
-from hotplate.web.histograms import Histogram, histogram_family
+from hotplate.telemetry.histograms import Histogram, histogram_family
 
 STATUSES = ("success", "application_error", "developer_error", "system_error")
 CONTAINER_STATES = {"cold": "cold", "pool": "prewarm", "warm": "warm"}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from hotplate.engine.tasks import Tasks
+from hotplate.aio.tasks import Tasks
 from hotplate.fronts.openwhisk.actions import Unfetchable
 from hotplate.fronts.openwhisk.backlog import Backlog
 from hotplate.fronts.openwhisk.couch import Couch

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
+from hotplate import guest
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.artifacts.source import SourceFile
 from hotplate.engine.core import Engine
 from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.names import CATALOGS, Wanted
 from hotplate.fronts.porch.settings import PorchSettings
-from hotplate.fronts.porch.verdict import Refusal
+from hotplate.guest.porch.result import Refusal
 from hotplate.model.function import (
     UNLIMITED,
     Command,
@@ -67,7 +68,7 @@ class BuiltinEvaluator:
     def __init__(self, local: Local, snapshots: Snapshots, settings: PorchSettings) -> None:
         self._engine = local.engine
         self._prefixes = (*CATALOGS, settings.default_image_prefix.rstrip("/"))
-        files = sorted(Path(__file__).with_name("builtins").glob("*.py"))
+        files = sorted((guest.FOLDER / "porch/builtins").glob("*.py"))
         code = snapshots.take([SourceFile(f"krm/{each.name}", str(each), 0) for each in files])
         # The server's own Python, for its packages.
         environment = Environment(

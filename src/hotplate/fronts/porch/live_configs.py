@@ -3,9 +3,9 @@
 import asyncio
 import logging
 
+from hotplate.aio.tasks import Tasks
 from hotplate.clients.kubernetes.api import Api, ApiError, Object, allowing
 from hotplate.clients.kubernetes.watch import Watch
-from hotplate.engine.tasks import Tasks
 from hotplate.fronts.porch.configs import Configs
 
 log = logging.getLogger(__name__)

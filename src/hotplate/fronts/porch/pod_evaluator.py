@@ -6,18 +6,18 @@ import math
 import time
 from dataclasses import replace
 
+from hotplate.aio.single_flight import SingleFlight
+from hotplate.aio.tasks import Tasks, within
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.clients.registry import RegistryError
-from hotplate.clients.single_flight import SingleFlight
 from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine
-from hotplate.engine.tasks import Tasks, within
 from hotplate.fronts.porch import versions
 from hotplate.fronts.porch.allow_list import AllowList
 from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.evaluators import NO_TIMEOUT, PATIENT, Target
 from hotplate.fronts.porch.names import Wanted
-from hotplate.fronts.porch.pod_shapes import Shape
+from hotplate.fronts.porch.pod_spec import Shape
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import NO_RUNTIME, UNLIMITED, Command, Environment, Function, Placement

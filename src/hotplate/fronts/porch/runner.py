@@ -5,14 +5,14 @@ import logging
 from collections.abc import Sequence
 
 from hotplate.agent.processes import Finished
+from hotplate.aio.limiter import Turns
+from hotplate.aio.tasks import finish_in_thread
 from hotplate.clients import krm
-from hotplate.engine.tasks import finish_in_thread
 from hotplate.fronts.porch.allow_list import AllowList
 from hotplate.fronts.porch.evaluators import Evaluator, Target
 from hotplate.fronts.porch.names import Wanted
 from hotplate.fronts.porch.settings import PorchSettings
-from hotplate.fronts.porch.turns import Turns
-from hotplate.fronts.porch.verdict import Refusal, failure_of, judge
+from hotplate.guest.porch.result import Refusal, failure_of, judge
 from hotplate.model.admission import admit, hold_reply
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Fault, Reason

@@ -10,9 +10,9 @@ import yaml
 from hotplate.clients import krm
 from hotplate.clients.kubernetes.api import Api, Object, allowing
 from hotplate.clients.kubernetes.watch import Watch
-from hotplate.fronts.porch.builtins.yaml_errors import explain
 from hotplate.fronts.porch.live_configs import GROUP
 from hotplate.fronts.porch.wrapper_bundle import MOUNTED_AT
+from hotplate.guest.porch.builtins.yaml_errors import explain
 from hotplate.model.errors import CallError, Reason, SetupError
 
 log = logging.getLogger(__name__)

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from hotplate.artifacts import bundle
+from hotplate.guest import porch
 
 MOUNTED_AT = "/wrapper-server-tools"
 
@@ -23,10 +24,10 @@ def make(target: Path, mounted_at: str = MOUNTED_AT) -> None:
 
     # It imports some of its parts only when they are used.
     parts = [each.name for each in pkgutil.iter_modules(grpc.__path__, "grpc.") if not each.ispkg]
-    bundle.make(target, [*parts, *(f"{__package__}.{module}" for module in _PROGRAMS.values())])
+    bundle.make(target, [*parts, *(f"{porch.__name__}.{module}" for module in _PROGRAMS.values())])
     _write(target / _LAUNCHER, f"#!{mounted_at}/ld.so --library-path\n")
     for name, module in _PROGRAMS.items():
-        source = f"from {__package__}.{module} import main\nraise SystemExit(main())\n"
+        source = f"from {porch.__name__}.{module} import main\nraise SystemExit(main())\n"
         _write(target / name, f"#!{mounted_at}/{_LAUNCHER} {mounted_at}/bin/python\n{source}")
     # This isolates Python from the image's own PYTHONHOME and PYTHONPATH, as -I would.
     [library] = (path.relative_to(target) for path in target.glob(f"{sys.platlibdir}/python3*"))

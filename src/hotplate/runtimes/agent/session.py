@@ -10,14 +10,14 @@ from typing import cast
 
 from hotplate.agent import frames
 from hotplate.agent.frames import FrameError
+from hotplate.aio.pacing import Pacer
+from hotplate.aio.tasks import Tasks
 from hotplate.engine.backend import Instance, Provision
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange, SessionListener
-from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
 from hotplate.model.invocation import Headers
 from hotplate.model.limits import Limits
-from hotplate.pacing import Pacer
 from hotplate.runtimes.agent import messages
 
 _LAST_NUMBER = 2**32 - 1

@@ -9,7 +9,7 @@ from typing import cast
 
 import h11
 
-from hotplate.pacing import Pacer
+from hotplate.aio.pacing import Pacer
 from hotplate.runtimes.http.chunks import ChunkDecoder
 
 PIECE = 64 * 1024

@@ -7,9 +7,9 @@ from functools import partial
 
 import h11
 
+from hotplate.aio.tasks import Tasks
 from hotplate.engine.backend import Instance, Provision
 from hotplate.engine.runtime import Exchange, Runtime, Session, SessionListener
-from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
 from hotplate.runtimes.http.connections import Connections

@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 import grpc
 
+from hotplate.aio.tasks import Tasks
 from hotplate.clients import krm
 from hotplate.engine.backend import Addressed, Instance, Provision
 from hotplate.engine.runtime import Exchange, SessionListener
-from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
 

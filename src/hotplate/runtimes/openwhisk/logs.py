@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from hotplate import deadlines
+from hotplate.aio import deadlines
 from hotplate.clients.openwhisk import Run, log_entry
 
 MARKER = b"XXX_THE_END_OF_A_WHISK_ACTIVATION_XXX"

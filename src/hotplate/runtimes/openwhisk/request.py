@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from hotplate import deadlines
+from hotplate.aio import deadlines
 from hotplate.clients.openwhisk import Answer
 from hotplate.engine.runtime import Exchange, Session
 from hotplate.model.errors import CallError

@@ -4,10 +4,10 @@ import asyncio
 import time
 from functools import partial
 
+from hotplate.aio.tasks import Tasks
 from hotplate.clients.openwhisk import Answer, Run
 from hotplate.engine.backend import Instance, Provision
 from hotplate.engine.runtime import Exchange, Runtime, Session, SessionListener
-from hotplate.engine.tasks import Tasks
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, WebServer
 from hotplate.model.units import format_duration

@@ -16,8 +16,8 @@ from hotplate.fronts.openwhisk.http import has_login
 from hotplate.fronts.openwhisk.invoker import Activation
 from hotplate.fronts.openwhisk.responses import Status
 from hotplate.fronts.openwhisk.standalone import rest, web_actions
+from hotplate.fronts.openwhisk.standalone.action_store import Entry, Library, Update
 from hotplate.fronts.openwhisk.standalone.history import History, owner_of, public
-from hotplate.fronts.openwhisk.standalone.library import Entry, Library, Update
 from hotplate.fronts.openwhisk.standalone.rest import NAMESPACE, NOT_FOUND, Refusal, reply
 from hotplate.model.admission import hold_reply
 from hotplate.model.budget import Budget, Claim

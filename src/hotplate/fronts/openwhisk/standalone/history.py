@@ -10,13 +10,13 @@ from typing import Any
 
 import msgspec
 
-from hotplate.engine.tasks import Tasks
+from hotplate.aio.tasks import Tasks
 from hotplate.fronts.openwhisk.backlog import Backlog
 from hotplate.fronts.openwhisk.invoker import Activation, Invoker
 from hotplate.fronts.openwhisk.message import ActionName, Message, Namespace, User, decode_fields
 from hotplate.fronts.openwhisk.records import Record, action_of
 from hotplate.fronts.openwhisk.standalone import rest
-from hotplate.fronts.openwhisk.standalone.library import Entry
+from hotplate.fronts.openwhisk.standalone.action_store import Entry
 from hotplate.model.admission import admit
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.limits import Limits

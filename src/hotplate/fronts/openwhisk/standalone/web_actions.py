@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 
 from hotplate.fronts.openwhisk.couch import is_base64
 from hotplate.fronts.openwhisk.standalone import rest
-from hotplate.fronts.openwhisk.standalone.library import Entry
+from hotplate.fronts.openwhisk.standalone.action_store import Entry
 from hotplate.fronts.openwhisk.standalone.rest import Refusal
 
 _TYPES = {"text": "text/plain", "html": "text/html", "svg": "image/svg+xml"}

@@ -1,0 +1,45 @@
+"""Makes a function's opening imports without the function."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import time
+
+from .fork_safety import check_nothing_is_left, take_stock
+
+Import = tuple[str, list[str]]
+"""A module, and the names that are taken from it."""
+
+
+def set_variables(variables: dict[str, str]) -> None:
+    os.environ.update(variables)
+    if "TZ" in variables:
+        time.tzset()
+
+
+def run_import(module: str, names: list[str]) -> None:
+    imported = __import__(module, fromlist=names)
+    for name in names:
+        if name != "*":
+            getattr(imported, name)
+
+
+def import_ahead(imports: list[Import], variables: dict[str, str]) -> None:
+    """For a zygote. They have passed a trial, but need not do the same twice."""
+    set_variables(variables)
+    before = take_stock()
+    for module, names in imports:
+        run_import(module, names)
+    check_nothing_is_left(before)
+    gc.freeze()
+
+
+def reseed() -> None:
+    """Forks must not share random numbers."""
+    for name in ("random", "numpy.random", "torch"):
+        if module := sys.modules.get(name):
+            module.seed()
+    if module := sys.modules.get("multiprocessing.process"):
+        module.current_process().authkey = os.urandom(32)

@@ -1,0 +1,68 @@
+"""Process 1: it listens, starts the worker, reaps orphans, and ends as the worker does."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import shutil
+import socket
+import sys
+from typing import Any, NoReturn
+
+from ..processes import become_init, restore_locale
+from . import capture
+
+SETTINGS = "HOTPLATE_AGENT"
+
+
+def main() -> NoReturn:
+    settings = json.loads(os.environ[SETTINGS])
+    _restore_variables(settings)
+    listener = listen(settings["port"])
+    if settings["offline"]:
+        _refuse_new_sockets()
+    asked_to_stop, ask_to_stop = os.pipe()
+    pipes = capture.make_pipes() if settings["shared"] else []
+    if (worker := os.fork()) == 0:
+        os.close(ask_to_stop)
+        _become_worker(settings, [listener.detach(), asked_to_stop, *capture.redirect(pipes)])
+    listener.close()
+    # Not as a signal, which the function's own code could take over.
+    code = become_init(worker, lambda _: os.write(ask_to_stop, b"!"))
+    if pipes:
+        capture.leave_last_words(pipes)
+    os._exit(code)
+
+
+def _restore_variables(settings: dict[str, Any]) -> None:
+    """An image's entrypoint gets the image's own variables, with nothing of Python's or ours."""
+    restore_locale()
+    os.environ.update(settings["variables"])
+    if settings["path"]:
+        os.environ["PATH"] = ":".join([*settings["path"], os.environ.get("PATH", os.defpath)])
+
+
+def listen(port: int) -> socket.socket:
+    if socket.has_dualstack_ipv6():
+        return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
+    return socket.create_server(("", port))
+
+
+def _refuse_new_sockets() -> None:
+    from ..isolation import linux, seccomp
+
+    linux.prctl(linux.SET_NO_NEW_PRIVILEGES, 1)
+    seccomp.Filter((socket.AF_UNIX,)).install()
+
+
+def _become_worker(settings: dict[str, Any], descriptors: list[int]) -> NoReturn:
+    os.setsid()
+    arguments = list(map(str, descriptors))
+    if settings["runtime"] == "python" and (python := shutil.which("python3")):
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, True)
+        agent = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__main__.py")
+        options = ["-I", "-S", "-X", "utf8"]
+        os.execv(python, [python, *options, agent, "container.worker", "image", *arguments])
+    sys.exit(importlib.import_module(".worker", __package__).main("bundle", *arguments))

@@ -1,0 +1,101 @@
+"""Lets in those who know the secret. Each connection names one errand in its first frame."""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import json
+import os
+import socket
+import threading
+from typing import Any
+
+from .. import frames, handshake
+from ..python import failures
+from . import rpc
+from .mux import Switchboard
+
+_PATIENCE = 10.0
+_MOST_STRANGERS = 32
+_SILENCE_MILLISECONDS = 60_000
+
+
+class Door:
+    def __init__(self, listener: socket.socket, secret: str, switchboard: Switchboard) -> None:
+        self.was_used = threading.Event()
+        self._listener = listener
+        self._secret = secret
+        self._switchboard = switchboard
+        self._strangers = threading.Semaphore(_MOST_STRANGERS)
+        self._ready = threading.Event()
+        self._failure: bytes | None = None
+        os.register_at_fork(after_in_child=listener.close)
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def open(self, failure: bytes | None) -> None:
+        """Servers wait until this is called, and are then served or told why not."""
+        self._failure = failure
+        self._ready.set()
+
+    def _accept(self) -> None:
+        while True:
+            self._strangers.acquire()
+            try:
+                connection, _ = self._listener.accept()
+                threading.Thread(target=self._attend, args=(connection,), daemon=True).start()
+            except (OSError, RuntimeError):  # the function has used up its descriptors or threads
+                self._strangers.release()
+                threading.Event().wait(0.1)
+
+    def _attend(self, connection: socket.socket) -> None:
+        with connection, contextlib.suppress(OSError):
+            try:
+                request = self._admit(connection)
+            finally:
+                self._strangers.release()
+            self.was_used.set()
+            if request["errand"] == "serve":
+                self._serve(connection)
+                return
+            if request["errand"] == "dismiss":
+                rpc.succeed(connection)
+                self._switchboard.leave_if_vacant()
+                return
+            try:
+                getattr(errands, request.pop("errand"))(connection, **request)
+            except Exception as error:
+                _fail(connection, failures.describe(failures.Failure(error), "load_failed"))
+
+    def _admit(self, connection: socket.socket) -> dict[str, Any]:
+        connection.settimeout(_PATIENCE)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        ours = os.urandom(handshake.NONCE_SIZE)
+        connection.sendall(ours)
+        theirs = rpc.read_exactly(connection, handshake.NONCE_SIZE)
+        given = rpc.read_exactly(connection, handshake.PROOF_SIZE)
+        if not hmac.compare_digest(given, handshake.proof(self._secret, "server", ours, theirs)):
+            raise PermissionError
+        connection.sendall(handshake.proof(self._secret, "agent", ours, theirs))
+        _, _, size, _ = frames.HEADER.unpack(rpc.read_exactly(connection, frames.HEADER.size))
+        request = dict(json.loads(rpc.read_exactly(connection, size)))
+        connection.settimeout(None)
+        return request
+
+    def _serve(self, connection: socket.socket) -> None:
+        self._ready.wait()
+        if self._failure:
+            _fail(connection, self._failure)
+            return
+        # A server whose machine has gone never hangs up.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        with contextlib.suppress(OSError):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30)
+            if self._switchboard.shared:
+                option = socket.TCP_USER_TIMEOUT
+                connection.setsockopt(socket.IPPROTO_TCP, option, _SILENCE_MILLISECONDS)
+        rpc.succeed(connection)
+        self._switchboard.add(socket.socket(fileno=connection.detach()))
+
+
+def _fail(connection: socket.socket, failure: bytes) -> None:
+    connection.sendall(frames.encode(frames.FAILED, frames.NO_CALL, failure))

@@ -1,0 +1,109 @@
+"""Gets the sandbox ready, and then serves its function through the switchboard."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import json
+import os
+import socket
+import sys
+import threading
+from functools import partial
+from typing import Any, Callable
+
+from ..python import failures
+from ..python.channel import leave
+from ..python.preload import preload
+from ..python.serve import serve
+from ..python.web_server import WebServer
+from . import node_relay, rpc
+from .init import SETTINGS, listen
+from .listener import Door
+from .mux import Switchboard
+
+_UNCLAIMED_FOR = 120.0
+_KILL_COUNTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+
+
+def main(whose_python: str, *descriptors: str) -> None:
+    """`whose_python` is `image` or `bundle`."""
+    sys.dont_write_bytecode = True
+    settings = json.loads(os.environ.pop(SETTINGS))
+    listener, asked_to_stop, *output = inherited = list(map(int, descriptors))
+    for descriptor in inherited:
+        os.set_inheritable(descriptor, False)
+    switchboard = Switchboard(asked_to_stop, output, shared=settings["shared"])
+    door = Door(socket.socket(fileno=listener), _secret(settings), switchboard)
+    failures.ran_out_of_memory = _memory_kills()
+    if settings["shared"]:
+        switchboard.on_loaded = partial(_answer_probes, settings["loaded_port"])
+    else:
+        threading.Thread(target=_leave_if_forgotten, args=(door,), daemon=True).start()
+    rpc.wait_for(settings.get("awaited", ()))
+    try:
+        run = _prepare(settings, switchboard, own_python=whose_python == "image")
+    except BaseException as error:
+        reason, message, detail = json.loads(failures.describe(error, "load_failed"))
+        door.open(json.dumps([reason, message, switchboard.raw_output() + detail]).encode())
+        threading.Event().wait()
+    gc.enable()
+    door.open(None)
+    run()
+
+
+def _secret(settings: dict[str, Any]) -> str:
+    if "secret" in settings:
+        return str(settings["secret"])
+    with open(settings["secret_file"]) as file:
+        return file.read()
+
+
+def _answer_probes(port: int) -> None:
+    """A dedicated function's pod is ready for its Service once this port is open."""
+
+    def answer() -> None:
+        with contextlib.suppress(OSError), listen(port) as listener:
+            while True:
+                listener.accept()[0].close()
+
+    threading.Thread(target=answer, daemon=True).start()
+
+
+def _prepare(
+    settings: dict[str, Any], switchboard: Switchboard, *, own_python: bool
+) -> Callable[[], None]:
+    if settings["runtime"] == "node":
+        return node_relay.start(switchboard, settings["preload"])
+    if own_python:
+        # The image's own, which -I has ignored.
+        sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(":"))
+        preload(settings["python_packages"], settings["preload"], own_packages=True)
+    elif settings["runtime"] == "python":
+        raise failures.Failure("its image has no python3 on its PATH")
+    else:
+        preload(None, (), own_packages=False)
+    if ahead := WebServer(**settings["server"]) if settings.get("server") else None:
+        ahead.wait_until_listening()
+    return lambda: serve(switchboard, None, ahead)
+
+
+def _leave_if_forgotten(door: Door) -> None:
+    """Its server may have been killed while it was starting."""
+    if not door.was_used.wait(_UNCLAIMED_FOR):
+        leave()
+
+
+def _memory_kills() -> Callable[[], bool]:
+    """A container's engine reports these too, but later than the call that they end."""
+    seen = 0
+
+    def had_another() -> bool:
+        nonlocal seen
+        before = seen
+        for path in _KILL_COUNTS:
+            with contextlib.suppress(OSError, ValueError), open(path) as file:
+                seen = int(dict(line.split() for line in file).get("oom_kill", 0))
+        return seen > before
+
+    return had_another

@@ -1,0 +1,24 @@
+// The same as ../python/files.py.
+"use strict";
+
+const fs = require("node:fs");
+const path = require("node:path");
+
+function make(folder) {
+  const top = `/${folder.split("/")[1]}`;
+  if (fs.lstatSync(top).isSymbolicLink()) fs.mkdirSync(fs.readlinkSync(top), { recursive: true });
+  fs.mkdirSync(`${folder}/`, { recursive: true });
+}
+
+function layOut({ code, link_code_in: folder, files }) {
+  if (folder) {
+    make(folder);
+    for (const name of fs.readdirSync(code)) fs.symlinkSync(`${code}/${name}`, `${folder}/${name}`);
+  }
+  for (const [file, content] of Object.entries(files)) {
+    make(path.dirname(file));
+    fs.writeFileSync(file, content, { encoding: "latin1", mode: 0o750 });
+  }
+}
+
+module.exports = { layOut };

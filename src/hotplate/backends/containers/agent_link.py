@@ -1,0 +1,163 @@
+"""Connections to the agent in a container, and the errands that it runs. See `agent.hosted`."""
+
+import asyncio
+import contextlib
+import hmac
+import json
+import os
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hotplate.agent import frames, handshake
+from hotplate.aio.pacing import Pacer
+from hotplate.model.errors import CallError, Reason
+
+_CONNECT_TIMEOUT = 5.0
+_PIECE = 256 * 1024
+_WANTS_INPUT: dict[str, Any] = {}
+_decode_failure = msgspec.json.Decoder(tuple[str, str, str]).decode
+
+
+class Impostor(OSError):
+    """Whatever answered does not know the sandbox's secret."""
+
+
+class AgentLink:
+    """Its methods raise `OSError` if the agent cannot be reached, and `CallError` if it objects."""
+
+    def __init__(self, host: str, port: int, secret: str, *, direct: bool) -> None:
+        """`direct` says that the sandbox's other ports can be reached at `host` as well."""
+        self.address = host, port
+        self._secret = secret
+        self._direct = direct
+
+    async def serve(self) -> socket.socket:
+        """A connection for frames, once the agent is ready."""
+        return await self._open("serve")
+
+    async def dial(self, port: int) -> socket.socket:
+        if self._direct:
+            with contextlib.suppress(ConnectionRefusedError):  # it may listen on loopback alone
+                return await connect(self.address[0], port)
+        try:
+            tunnel = await self._open("tunnel", port=port)
+        except CallError as error:
+            raise ConnectionRefusedError(error.message) from None
+        self._direct = False
+        return tunnel
+
+    async def unpack(self, archive: AbstractAsyncContextManager[Path], folder: str) -> None:
+        """The archive is fetched only if the folder has not been filled yet."""
+        loop = asyncio.get_running_loop()
+        async with self._errand("unpack", folder=folder) as connection:
+            if await _outcome(connection) is not _WANTS_INPUT:
+                return
+            async with archive as path:
+                with path.open("rb") as file:
+                    size = os.fstat(file.fileno()).st_size
+                    await loop.sock_sendall(connection, size.to_bytes(8) + file.read(_PIECE))
+                    while piece := file.read(_PIECE):
+                        await loop.sock_sendall(connection, piece)
+            await _outcome(connection)
+
+    async def pack(self, folder: str, write: Callable[[bytes], object]) -> None:
+        async with self._errand("pack", folder=folder) as connection:
+            await _outcome(connection, write)
+
+    async def run(
+        self, argv: list[str], variables: dict[str, str], output: Callable[[bytes], object]
+    ) -> object:
+        """Returns the program's exit code."""
+        async with self._errand("run", argv=argv, variables=variables) as connection:
+            return (await _outcome(connection, output, Pacer())).get("code")
+
+    async def has_callers(self, port: int) -> bool:
+        async with self._errand("count_callers", port=port) as connection:
+            return bool((await _outcome(connection)).get("count"))
+
+    async def dismiss(self) -> None:
+        """It ends, unless it has a function or a server."""
+        async with self._errand("dismiss") as connection:
+            await _outcome(connection)
+
+    async def _open(self, errand: str, **arguments: object) -> socket.socket:
+        async with self._errand(errand, **arguments) as connection:
+            await _outcome(connection)
+            return connection.dup()
+
+    @contextlib.asynccontextmanager
+    async def _errand(self, errand: str, **arguments: object) -> AsyncIterator[socket.socket]:
+        loop = asyncio.get_running_loop()
+        with await connect(*self.address) as connection:
+            theirs = await _read(connection, handshake.NONCE_SIZE)
+            ours = os.urandom(handshake.NONCE_SIZE)
+            proof = handshake.proof(self._secret, "server", theirs, ours)
+            await loop.sock_sendall(connection, ours + proof)
+            given = await _read(connection, handshake.PROOF_SIZE)
+            if not hmac.compare_digest(given, handshake.proof(self._secret, "agent", theirs, ours)):
+                raise Impostor(f"{self.address[0]} does not know the sandbox's secret")
+            request = json.dumps({"errand": errand, **arguments}).encode()
+            await loop.sock_sendall(connection, frames.encode(frames.ERRAND, 0, request))
+            yield connection
+
+
+def has_hung_up(connection: socket.socket) -> bool:
+    try:
+        return not connection.recv(1, socket.MSG_PEEK)
+    except BlockingIOError:
+        return False
+    except OSError:
+        return True
+
+
+async def _outcome(
+    connection: socket.socket, sink: Callable[[bytes], object] = len, pacer: Pacer | None = None
+) -> dict[str, Any]:
+    """Reads not a byte past the errand's last frame."""
+    while True:
+        kind, _, meta_size, size = frames.HEADER.unpack(await _read(connection, frames.HEADER.size))
+        if max(meta_size, size) > frames.LARGEST_META:
+            raise ConnectionAbortedError("the agent sent a frame that is too large")
+        meta, body = await _read(connection, meta_size), await _read(connection, size)
+        if kind == frames.WANT_INPUT:
+            return _WANTS_INPUT
+        try:
+            if kind == frames.END:
+                return msgspec.json.decode(meta, type=dict[str, Any])
+            if kind == frames.FAILED:
+                raise CallError(Reason.LOAD_FAILED, *_decode_failure(meta)[1:])
+        except ValueError:
+            raise ConnectionAbortedError("the agent sent a frame that cannot be read") from None
+        sink(body)
+        # Even for no time, since a read need not yield while data is waiting.
+        await asyncio.sleep(pacer.count() if pacer else 0)
+
+
+async def _read(connection: socket.socket, size: int) -> bytes:
+    data, loop = b"", asyncio.get_running_loop()
+    while len(data) < size:
+        if not (piece := await loop.sock_recv(connection, size - len(data))):
+            raise ConnectionResetError("the agent hung up")
+        data += piece
+    return data
+
+
+async def connect(host: str, port: int) -> socket.socket:
+    loop = asyncio.get_running_loop()
+    async with asyncio.timeout(_CONNECT_TIMEOUT):
+        family, _, _, _, address = (await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))[0]
+        connection = socket.socket(family)
+        try:
+            connection.setblocking(False)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            await loop.sock_connect(connection, address)
+        except BaseException:
+            connection.close()
+            raise
+    return connection

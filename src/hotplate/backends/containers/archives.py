@@ -1,0 +1,226 @@
+"""The archives that containers are given: a function's code, and packages built for an image."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from hotplate.agent import bundling
+from hotplate.aio.single_flight import SingleFlight
+from hotplate.aio.tasks import finish_in_thread
+from hotplate.artifacts import installers
+from hotplate.artifacts.archives import pack
+from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.trees import remove_tree
+from hotplate.backends import builds
+from hotplate.backends.builds import Builds
+from hotplate.backends.containers import layout as layout
+from hotplate.backends.containers.agent_link import AgentLink
+from hotplate.backends.containers.image_resolution import DefaultImages
+from hotplate.engine.backend import BuildLog, Exit, Instance
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import NO_RUNTIME, Code, Dependencies, Environment, Function, Template
+from hotplate.model.units import GIB, format_size
+
+_ARCHIVE = "packages.tar"
+_WORK = "/tmp"
+_LARGEST_SET = 16 * GIB
+_UV = f'#!/bin/sh\nexec {_WORK}/uv/ld.so --library-path {_WORK}/uv {_WORK}/uv/uv "$@"\n'
+_UV_FROM_PIP = f"""#!/bin/sh
+[ -d {_WORK}/uv ] || python3 -m pip install --quiet --target {_WORK}/uv uv >&2 || exit
+exec {_WORK}/uv/bin/uv "$@"
+"""
+
+_CodeKey = tuple[Code, str | None, bool]
+
+Builder = Callable[[], AbstractAsyncContextManager[AgentLink]]
+
+
+class Linked(Instance, Protocol):
+    link: AgentLink
+
+
+class Supplies:
+    def __init__(self, folder: Path, sets: DependencySets, variables: Mapping[str, str]) -> None:
+        """`folder` is for it alone. `variables` are the server's, for reaching registries."""
+        self.builds = Builds(sets)
+        self._folder = folder
+        self._variables = installers.variables_for_builds(variables)
+        self._code: SingleFlight[_CodeKey, Path] = SingleFlight()
+        self._wanted: Mapping[_CodeKey, Function] = {}
+        self._in_use: Counter[_CodeKey] = Counter()
+
+    async def open(self) -> None:
+        await asyncio.to_thread(remove_tree, self._folder)
+        self._folder.mkdir(0o700, parents=True)
+
+    async def close(self) -> None:
+        await self.builds.close()
+        await self._code.close()
+        await asyncio.to_thread(remove_tree, self._folder)
+
+    async def keep(
+        self, environments: Collection[Environment], functions: Collection[Function]
+    ) -> None:
+        """Gets the code of these ready, and lets go of everything else."""
+        self.builds.keep({each for wanted in environments for each in wanted.dependencies})
+        wanted = {_key(each.code, each.environment): each for each in functions if each.code}
+        self._wanted = wanted
+        self._let_go(list(self._code.done))
+        for function in wanted.values():
+            if self._wanted is not wanted:
+                return  # a later call has taken over
+            with contextlib.suppress(OSError):  # a claim meets the error itself
+                async with self.holding_code(function):
+                    pass
+
+    @contextlib.asynccontextmanager
+    async def holding_code(self, function: Function) -> AsyncIterator[Path]:
+        """Like `code`, and the archive stays until the end, whatever `keep` is told meanwhile."""
+        assert function.code is not None
+        self._in_use[key := _key(function.code, function.environment)] += 1
+        wanted = self._wanted
+        try:
+            yield await self.code(function)
+        finally:
+            self._in_use[key] -= 1
+            if not self._in_use[key]:
+                del self._in_use[key]
+            if self._wanted is not wanted:
+                self._let_go([key])
+
+    async def code(self, function: Function) -> Path:
+        """An archive to unpack in the slot, or at `code_at`. Raises `OSError`."""
+        assert function.code is not None
+        code, packages, is_bare = key = _key(function.code, function.environment)
+        target = self._folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.tar"
+        # Node.js looks for packages in each folder above a module.
+        links = {"node_modules": packages} if packages else {}
+
+        def pack_code() -> Path:
+            tops = {name: f"{code.path}/{name}" for name in os.listdir(code.path)}
+            return pack(target, tops if is_bare else {layout.CODE: code.path}, links)
+
+        return await self._code.get(key, lambda: finish_in_thread(pack_code))
+
+    @contextlib.asynccontextmanager
+    async def packages(
+        self, dependencies: Dependencies, image_id: str, builder: Builder, *, own_uv: bool
+    ) -> AsyncIterator[Path]:
+        """An archive of the set, built if need be. Raises `CallError`.
+
+        `own_uv` says that this machine's uv can run in the builder.
+        """
+        platform = hashlib.sha256(image_id.encode()).hexdigest()[:12]
+        install = partial(self._install, dependencies, platform, builder, own_uv)
+        held = await self.builds.hold(dependencies, platform, install)
+        try:
+            yield held.path / _ARCHIVE
+        finally:
+            held.release()
+
+    def _let_go(self, keys: list[_CodeKey]) -> None:
+        for key in keys:
+            is_needed = key in self._wanted or key in self._in_use
+            if not is_needed and (archive := self._code.done.pop(key, None)):
+                archive.unlink(missing_ok=True)
+
+    async def _install(
+        self,
+        dependencies: Dependencies,
+        platform: str,
+        builder: Builder,
+        own_uv: bool,
+        log: BuildLog,
+    ) -> str | None:
+        with self._scratch() as scratch:
+            entries, variables = await asyncio.to_thread(self._inputs, dependencies, own_uv)
+            inputs = await finish_in_thread(pack, scratch / "inputs.tar", entries)
+            folders = (f"{_WORK}/inputs", _WORK)
+            command = installers.command(dependencies, *folders, f"{_WORK}/run-uv", "python3")
+            (result := scratch / installers.RESULT).mkdir()
+            async with builder() as link:
+                try:
+                    await link.unpack(contextlib.nullcontext(inputs), _WORK)
+                    code = await link.run(command, variables, partial(log.write, "stderr"))
+                    if code != 0:
+                        return f"the installer {Exit(code if isinstance(code, int) else None)}"
+                    # Never unpacked here: the build may have put anything in it.
+                    with (result / _ARCHIVE).open("wb") as archive:
+                        await link.pack(f"{_WORK}/{installers.RESULT}", partial(_add, archive))
+                except CallError as error:
+                    return error.message
+            await finish_in_thread(self.builds.sets.add, dependencies, platform, result)
+        return None
+
+    def _inputs(
+        self, dependencies: Dependencies, own_uv: bool
+    ) -> tuple[dict[str, str | bytes], dict[str, str]]:
+        entries: dict[str, str | bytes] = {"inputs": dependencies.inputs.path}
+        if dependencies.runtime == "python":
+            entries["run-uv"] = (_UV if own_uv else _UV_FROM_PIP).encode()
+        if dependencies.runtime == "python" and own_uv:
+            uv = installers.own_uv()
+            needed = {"uv": uv, "ld.so": bundling.loader(), **bundling.libraries_of([uv])}
+            entries |= {f"uv/{name}": path for name, path in needed.items()}
+        named = installers.paths_named_by(self._variables)
+        moved = {path: f"named/{n}/{os.path.basename(path)}" for n, path in enumerate(set(named))}
+        entries |= {name: path for path, name in moved.items()}
+        variables = {
+            name: ",".join(
+                f"{_WORK}/{moved[part]}" if part in moved else part for part in value.split(",")
+            )
+            for name, value in self._variables.items()
+        }
+        return entries, variables
+
+    @contextlib.contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        try:
+            yield folder
+        finally:
+            remove_tree(folder)
+
+
+@contextlib.asynccontextmanager
+async def builder_for(
+    environment: Environment,
+    images: DefaultImages,
+    start: Callable[[str, Template], Awaitable[Linked]],
+) -> AsyncIterator[AgentLink]:
+    """A container of the environment's image, with its /tmp on disk."""
+    bare = Environment(
+        "build",
+        NO_RUNTIME,
+        image=images.of(environment),
+        pinned=environment.pinned,
+        writable=(_WORK,),
+    )
+    instance = await start("build", Template(bare, memory=builds.MEMORY))
+    try:
+        yield instance.link
+    except ConnectionError:
+        ended = await instance.stop()
+        if ended.out_of_memory:
+            raise OSError("it ran out of memory") from None
+        raise CallError(Reason.START_FAILED, f"the build's container {ended}") from None
+    finally:
+        await instance.stop()
+
+
+def _key(code: Code, environment: Environment) -> _CodeKey:
+    return code, layout.packages_folder(environment, "node"), environment.code_at is not None
+
+
+def _add(archive: BinaryIO, data: bytes) -> None:
+    if archive.tell() > _LARGEST_SET:
+        raise OSError(f"the packages take over {format_size(_LARGEST_SET)}")
+    archive.write(data)

@@ -1,0 +1,140 @@
+"""Makes a function what it has to be in a container: it gets an image, pinned by digest."""
+
+import asyncio
+import hashlib
+import posixpath
+from collections.abc import Awaitable, Callable, Container, Sequence
+from dataclasses import dataclass, replace
+
+from hotplate.aio.tasks import Tasks
+from hotplate.backends.containers.layout import AGENT_PORT, AUTO_PORT, LOADED_PORT
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import NO_RUNTIME, Environment, Function, Handler, Network, WebServer
+from hotplate.model.units import MIB, format_size
+
+_NODE_PROGRAMS = ("node", "npm", "npx")
+_SMALLEST_MEMORY = 32 * MIB
+
+Pin = Callable[[str], Awaitable[str | None]]
+"""Gives what an image's name stands for now, or nothing if that cannot be learned."""
+
+
+@dataclass(frozen=True, slots=True)
+class DefaultImages:
+    python: str
+    node: str
+
+    def of(self, environment: Environment) -> str:
+        return environment.image or (self.node if environment.runtime == "node" else self.python)
+
+
+class Pins:
+    """What each name was last found to stand for, which holds while nobody can say otherwise."""
+
+    def __init__(self, look_up: Pin, patience: float | None) -> None:
+        """A look-up that takes longer than `patience` goes on, for the next time."""
+        self._look_up, self._patience = look_up, patience
+        self._known: dict[str, str | None] = {}
+        self._recent: set[str] = set()
+        self._tasks = Tasks()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._known
+
+    async def get(self, name: str, *, afresh: bool) -> str | None:
+        self._recent.add(name)
+        is_new = name not in self._known
+        last = self._known.setdefault(name, None)
+        if afresh or is_new:
+            learning = self._tasks.spawn(self._learn(name), f"look up {name}")
+            await asyncio.wait([learning], timeout=self._patience)
+            if learning.done() and not learning.cancelled() and not learning.exception():
+                return learning.result() or last
+        return self._known.get(name, last)
+
+    def keep(self, names: Container[str]) -> None:
+        """Forgets the others, but for those asked for since the last time, whose use may follow."""
+        recent, self._recent = self._recent, set()
+        self._known = {
+            name: pin for name, pin in self._known.items() if name in names or name in recent
+        }
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+
+    async def _learn(self, name: str) -> str | None:
+        if (pin := await self._look_up(name)) and name in self._known:
+            self._known[name] = pin
+        return pin
+
+
+async def fit(functions: Sequence[Function], defaults: DefaultImages, pin: Pin) -> list[Function]:
+    """One that is pinned already stays as it is. One whose image is not found fails to start."""
+    placed = [each if each.environment.pinned else _place(each, defaults) for each in functions]
+    names = list({each.environment.image or "" for each in placed if _needs_a_pin(each)})
+    pins = dict(zip(names, await asyncio.gather(*map(pin, names)), strict=True))
+    return [
+        _pinned(each, pins[each.environment.image or ""]) if _needs_a_pin(each) else each
+        for each in placed
+    ]
+
+
+def _needs_a_pin(function: Function) -> bool:
+    return not function.defect and not function.environment.pinned
+
+
+def _pinned(function: Function, pinned: str | None) -> Function:
+    image = pinned or function.environment.image
+    revision = hashlib.sha256(f"{function.revision} {image}".encode()).hexdigest()[:12]
+    environment = replace(function.environment, pinned=pinned)
+    return replace(function, revision=revision, environment=environment)
+
+
+def _place(function: Function, defaults: DefaultImages) -> Function:
+    entry, environment = function.entry, function.environment
+    if problem := _problem(function):
+        return replace(function, defect=function.defect or CallError(Reason.LOAD_FAILED, problem))
+    if not isinstance(entry, Handler):
+        environment = _for_a_command(entry.argv, environment, defaults)
+    if isinstance(entry, WebServer) and function.network is Network.NONE:
+        # With a port of its own it gets a pool of its own, whose sandboxes may still listen.
+        entry = replace(entry, port=entry.port or AUTO_PORT)
+    environment = replace(environment, image=defaults.of(environment), interpreter=None)
+    return replace(function, entry=entry, environment=environment)
+
+
+def _for_a_command(
+    argv: tuple[str, ...], environment: Environment, defaults: DefaultImages
+) -> Environment:
+    if environment.image:  # which need not have Python
+        return replace(environment, runtime=NO_RUNTIME, preload=())
+    runtimes = {each.runtime for each in environment.dependencies}
+    program = posixpath.basename(argv[0])
+    wants_node = program in _NODE_PROGRAMS or runtimes == {"node"} or environment.name == "node"
+    # A default image has one of the two.
+    kept = tuple(
+        each for each in environment.dependencies if (each.runtime == "node") == wants_node
+    )
+    if wants_node:
+        environment = replace(environment, runtime=NO_RUNTIME, preload=(), image=defaults.node)
+    return replace(environment, dependencies=kept)
+
+
+def _problem(function: Function) -> str | None:
+    environment = function.environment
+    if environment.interpreter and not environment.image:
+        return (
+            f"the environment {environment.name} names a Python on this machine, which a "
+            "container cannot use; give it an `image` as well"
+        )
+    if isinstance(function.entry, WebServer) and function.entry.port in (AGENT_PORT, LOADED_PORT):
+        return f"port {function.entry.port} is the agent's; choose another"
+    if function.memory < _SMALLEST_MEMORY:
+        return f"a container needs a `memory` of {format_size(_SMALLEST_MEMORY)} or more"
+    for each in environment.dependencies:
+        if each.outside:
+            return (
+                f"{each.label} refers to {each.outside[0]}, which a container cannot see; "
+                "name it by a relative path"
+            )
+    return None

@@ -1,0 +1,246 @@
+"""Deployments: for pools, and with a Service and an autoscaler for dedicated functions."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from hotplate.aio.tasks import Tasks
+from hotplate.backends.kubernetes import manifests, names, status
+from hotplate.backends.kubernetes.cluster import Cluster
+from hotplate.backends.kubernetes.pods import Pods
+from hotplate.clients.kubernetes.api import (
+    AUTOSCALERS,
+    DEPLOYMENTS,
+    SERVICES,
+    ApiError,
+    Object,
+    allowing,
+)
+from hotplate.clients.kubernetes.watch import Watch
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function, Strategy, Template
+
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 5
+
+
+@dataclass(slots=True)
+class _Group:
+    holds: Template | Function
+    size: int | None = None
+    """What a function has asked for and not yet got. For a pool it stands."""
+    is_due: bool = True
+    is_waiting: bool = False
+    written: object = None
+    """What its objects were last made from."""
+    problem: str = ""
+    task: asyncio.Task[None] | None = None
+
+
+class Groups:
+    def __init__(self, cluster: Cluster, pods: Pods) -> None:
+        self._cluster, self._api, self._holds, self._pods = (
+            cluster,
+            cluster.api,
+            cluster.holds,
+            pods,
+        )
+        self._groups: dict[str, _Group] = {}
+        self._watch = Watch(cluster.api, DEPLOYMENTS, cluster.selector, self._changed)
+        self._may_list = True
+        self._knows_its_functions = False
+        self._tasks = Tasks()
+
+    @property
+    def deployments(self) -> Iterable[Object]:
+        return self._watch.items.values()
+
+    def scale(self, holds: Template | Function, size: int) -> None:
+        if isinstance(holds, Function):
+            self._want(manifests.function_name(self._cluster, holds), holds, size)
+        elif size:
+            self._want(manifests.pool_name(self._cluster, holds), holds, size)
+        else:
+            self._drop(manifests.pool_name(self._cluster, holds))
+
+    def use_for(self, functions: Collection[Function]) -> None:
+        self._knows_its_functions = True
+        dedicated = {
+            manifests.function_name(self._cluster, each): each
+            for each in functions
+            if each.scaling.strategy is Strategy.DEDICATED
+        }
+        for name, group in list(self._groups.items()):
+            if isinstance(group.holds, Function) and name not in dedicated:
+                self._drop(name)
+        for name, function in dedicated.items():
+            if name not in self._groups or self._groups[name].holds != function:
+                self._want(name, function, None)
+
+    async def settle(self) -> None:
+        await self._tasks.join()
+
+    async def tend(self) -> None:
+        """Tries again what failed, renews our holds, and deletes what nobody holds.
+
+        Nothing is deleted before `use_for`, since until then any Deployment may be wanted.
+        """
+        for name, group in self._groups.items():
+            if group.problem or group.size == 0:
+                self._schedule(name, group)
+        if not self._groups and not self._may_list:
+            return  # under a role that allows only pods
+        try:
+            self._may_list = await self._watch.is_offered()
+        except ApiError:
+            return
+        for name, item in list(self._watch.items.items()):
+            with contextlib.suppress(ApiError):
+                if name in self._groups:
+                    await self._api.patch(DEPLOYMENTS, name, self._holds.renewal(item))
+                elif self._knows_its_functions and not self._holds.by_anyone(item):
+                    await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
+
+    async def close(self) -> None:
+        await self._watch.close()
+        await self._tasks.cancel()
+
+    def _want(self, name: str, holds: Template | Function, size: int | None) -> None:
+        group = self._groups.setdefault(name, _Group(holds))
+        group.holds, group.size = holds, group.size if size is None else size
+        self._pods.groups[name] = holds
+        self._schedule(name, group)
+
+    def _drop(self, name: str) -> None:
+        if group := self._groups.pop(name, None):
+            del self._pods.groups[name]
+            self._cluster.chores.spawn(self._remove(name, group), f"remove {name}")
+
+    def _schedule(self, name: str, group: _Group) -> None:
+        group.is_due = True
+        if group.task is None or group.task.done():
+            group.task = self._tasks.spawn(self._reconcile(name, group), f"reconcile {name}")
+
+    async def _reconcile(self, name: str, group: _Group) -> None:
+        while group.is_due and self._groups.get(name) is group:
+            group.is_due, size = False, group.size
+            if size != 0:
+                self._pods.offer_group(name)
+            try:
+                await self._watch.ready()
+                replicas = await self._bring_about(name, group, size)
+                if size and isinstance(group.holds, Function):
+                    await self._pods.retry_group(name)
+            except CallError as error:
+                self._failed(group, error)
+                continue
+            except Exception as error:
+                log.exception("the Deployment %s could not be brought about", name)
+                cause = f"{type(error).__name__}: {error}"
+                self._failed(group, CallError(Reason.START_FAILED, cause))
+                continue
+            group.problem = ""
+            # A step to zero that had to wait is tried again when holds are renewed.
+            group.is_waiting = size == 0 and replicas > 0 and not group.is_due
+            if isinstance(group.holds, Function) and not (group.is_due or group.is_waiting):
+                group.size = None
+            if size:
+                self._pods.offer_group(name)
+                self._report_failure(self._watch.items.get(name))
+
+    async def _bring_about(self, name: str, group: _Group, size: int | None) -> int:
+        """Returns how many replicas it is to have."""
+        holds = group.holds
+        function = holds if isinstance(holds, Function) else None
+        template = holds.template() if isinstance(holds, Function) else holds
+        image = await self._cluster.image(template.environment)
+        pod = manifests.pod_template(self._cluster, template, image, function)
+        role = names.GROUP if function else names.POOL
+        wanted = manifests.deployment(self._cluster, name, role, pod, size or 0)
+        if name not in self._watch.items:
+            await self._cluster.installation.verify(self._api)
+        for attempt in reversed(range(_ATTEMPTS)):
+            with allowing(*([404, 409] if attempt else [])):
+                item = await self._api.get(DEPLOYMENTS, name) or await self._api.create(
+                    DEPLOYMENTS, wanted
+                )
+                version = {"resourceVersion": item["metadata"]["resourceVersion"]}
+                replicas = self._replicas(item, group, size)
+                spec = {"replicas": replicas}
+                if group.written != (holds, item["metadata"]["uid"]):
+                    spec["template"] = wanted["spec"]["template"]
+                changes = self._holds.renewal(item)
+                changes["metadata"] |= version
+                await self._api.patch(DEPLOYMENTS, name, changes | {"spec": spec})
+                break
+        if function and group.written != (holds, item["metadata"]["uid"]):
+            await self._add_companions(item, function)
+        group.written = holds, item["metadata"]["uid"]
+        return replicas
+
+    def _replicas(self, item: Object, group: _Group, size: int | None) -> int:
+        """A function's autoscaler has the say, but for the steps to zero and back."""
+        if isinstance(group.holds, Template):
+            return size or 0
+        # At first our own holds are still being withdrawn. Later, one would be a new use.
+        is_held = self._holds.by_anyone if group.is_waiting else self._holds.by_others
+        members = self._pods.members(names.name_of(item))
+        # A cluster autoscaler needs a while to see a pod that has no node.
+        is_pending = not group.is_waiting and any(map(status.unschedulable, members))
+        if size == 0 and not is_pending and not any(map(is_held, members)):
+            return 0
+        return max(int(item["spec"]["replicas"]), size or 0)
+
+    async def _add_companions(self, item: Object, function: Function) -> None:
+        with allowing(409):
+            await self._api.create(SERVICES, manifests.group_service(self._cluster, item, function))
+        autoscaler = manifests.autoscaler(self._cluster, item, function)
+        with allowing(409):
+            await self._api.create(AUTOSCALERS, autoscaler)
+            return
+        await self._api.patch(AUTOSCALERS, names.name_of(item), autoscaler)
+
+    async def _remove(self, name: str, group: _Group) -> None:
+        """If this fails, or another server has a hold on it, it goes once all holds have lapsed."""
+        if group.task:
+            await asyncio.wait([group.task])
+        for _ in range(_ATTEMPTS):
+            with contextlib.suppress(ApiError):
+                item = await self._api.get(DEPLOYMENTS, name)
+                if item and name not in self._groups and not self._holds.by_others(item):
+                    await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
+                elif item and name not in self._groups:
+                    await self._api.patch(DEPLOYMENTS, name, self._holds.withdrawal(item))
+                return
+
+    def _changed(self, old: Object | None, new: Object | None) -> None:
+        name = names.name_of(new or old or {})
+        if new is None and (group := self._groups.get(name)):
+            self._schedule(name, group)
+        self._report_failure(new)
+
+    def _report_failure(self, item: Object | None) -> None:
+        """A pod that is refused, as for a quota, shows only here."""
+        group = item and self._groups.get(names.name_of(item))
+        if not item or not group or not item["spec"]["replicas"]:
+            return
+        for condition in item.get("status", {}).get("conditions", ()):
+            if condition["type"] == "ReplicaFailure" and condition["status"] == "True":
+                self._failed(
+                    group, CallError(Reason.START_FAILED, f"Kubernetes: {condition['message']}")
+                )
+
+    def _failed(self, group: _Group, error: CallError) -> None:
+        is_new, group.problem = not group.problem, error.message
+        if isinstance(group.holds, Function):
+            self._cluster.listener.scale_failed(group.holds.name, error)
+        if is_new:
+            what = (
+                group.holds.name
+                if isinstance(group.holds, Function)
+                else f"the pool of {group.holds.environment.name}"
+            )
+            log.warning("%s cannot be scaled: %s", what, error.message)

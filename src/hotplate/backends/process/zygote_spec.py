@@ -1,0 +1,81 @@
+"""What a zygote is started with, besides the system's own files."""
+
+import os
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hotplate.aio.tasks import finish_in_thread
+from hotplate.artifacts.dependency_sets import HeldFolder
+from hotplate.artifacts.import_prefix import Import
+from hotplate.artifacts.trees import link_file, link_tree
+from hotplate.backends.process.tools import Tools
+
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+# A fork keeps only the thread that made it, so preloaded libraries must not start any.
+_SINGLE_THREADED = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",  # pyarrow's, which pandas imports
+}
+
+
+@dataclass(slots=True)
+class Contents:
+    """Its paths are as the sandbox sees them."""
+
+    python: str
+    variables: dict[str, str] = field(default_factory=dict)
+    show: list[str] = field(default_factory=list)
+    mounts: dict[str, str] = field(default_factory=dict)
+    writable: list[str] = field(default_factory=list)
+    own_folders: Sequence[str] = ()
+    """Those that each fork has to itself."""
+    own_packages: bool = False
+    python_packages: str | None = None
+    node_packages: str | None = None
+    preload: Sequence[str] = ()
+    learned: Sequence[Import] = ()
+    """Imported after `preload`, once the variables in `learned_with` are set."""
+    learned_with: dict[str, str] = field(default_factory=dict)
+    agent: list[str] | None = None
+    """What forks run, if not the Python agent."""
+    program: list[str] | None = None
+    """For a build, what its one fork runs."""
+
+    @classmethod
+    def basic(cls, python: str, tools: Tools) -> "Contents":
+        own = [os.path.dirname(each) for each in (python, tools.node) if each]
+        path = ":".join(dict.fromkeys([*own, *_SYSTEM_PATH]))
+        variables = {"PATH": path, "HOME": "/tmp", "LANG": "C.UTF-8"}
+        return cls(python, variables | _SINGLE_THREADED, tools.node_folders())
+
+    def put_first_on_path(self, folder: str) -> None:
+        self.variables["PATH"] = f"{folder}:{self.variables['PATH']}"
+
+
+class Shelf:
+    """Puts things where one zygote can reach them: by a mount, or else by links in its folder."""
+
+    def __init__(self, folder: Path, *, mounted: bool) -> None:
+        self.folder = folder
+        self.held: list[HeldFolder] = []
+        self._mounted = mounted
+
+    async def add(self, contents: Contents, name: str, source: Path | str) -> str:
+        if self._mounted:
+            contents.mounts[f"/hotplate/{name}"] = str(source)
+            return f"/hotplate/{name}"
+        target = str(self.folder / name)
+        if str(source) != target:
+            link = link_tree if os.path.isdir(source) else link_file
+            await finish_in_thread(link, str(source), target)
+        contents.show.append(target)
+        return target
+
+    def release(self) -> None:
+        while self.held:
+            self.held.pop().release()
+
+
+Gather = Callable[[Shelf], Coroutine[Any, Any, Contents]]

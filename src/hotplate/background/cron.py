@@ -1,0 +1,102 @@
+"""Puts a call in the background queue at each time that a function's schedule names."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+from hotplate.aio.pacing import in_steps
+from hotplate.aio.tasks import within
+from hotplate.background.queue import BackgroundQueue
+from hotplate.model.background import JobRequest
+from hotplate.model.errors import CallError
+from hotplate.model.function import Function
+from hotplate.model.schedule import Schedule
+from hotplate.store.jobs import Idempotency, JobStore
+
+log = logging.getLogger(__name__)
+
+_LONGEST_SLEEP = 15.0
+"""The wall clock may be set, or the machine suspended."""
+
+
+class Clock:
+    """Times that were missed, while it was stopped or the queue refused, make one call."""
+
+    def __init__(
+        self,
+        queue: BackgroundQueue,
+        store: JobStore,
+        is_incomplete: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """While `is_incomplete`, a function that is not followed may only be missing for now."""
+        self._is_incomplete = is_incomplete
+        self._queue = queue
+        self._store = store
+        self._wanted: dict[str, Schedule] = {}
+        self._due: dict[str, tuple[Schedule, float | None]] = {}
+        self._changed = asyncio.Event()
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._wanted)
+
+    def follow(self, functions: Iterable[Function]) -> None:
+        self._wanted = {each.name: each.schedule for each in functions if each.schedule}
+        self._changed.set()
+
+    async def run(self) -> None:
+        if self._due or self._wanted:  # it may be begun again, after a failure in planning
+            self._changed.set()
+        while True:
+            pause = _LONGEST_SLEEP
+            try:
+                if self._changed.is_set():
+                    self._changed.clear()
+                    await self._plan()
+                pause = await self._fire_what_is_due()
+            except sqlite3.Error as error:
+                log.error("schedules cannot be stored: %s", error)
+                await asyncio.sleep(pause)
+                self._changed.set()
+            await within(pause, self._changed.wait())
+
+    async def _plan(self) -> None:
+        wanted, fired = self._wanted, await self._store.last_fired()
+        if not self._is_incomplete():
+            await asyncio.gather(*map(self._store.forget_schedule, fired.keys() - wanted.keys()))
+        now = time.time()
+        new = [name for name in wanted if fired.get(name, ("",))[0] != str(wanted[name])]
+        await asyncio.gather(
+            *(self._store.note_fired(name, str(wanted[name]), now) for name in new)
+        )
+        since = {name: last for name, (_, last) in fired.items()} | dict.fromkeys(new, now)
+        self._due = {
+            name: (each, each.after(since[name])) async for name, each in in_steps(wanted.items())
+        }
+
+    async def _fire_what_is_due(self) -> float:
+        """Returns how long to sleep."""
+        now = time.time()
+        moments = [
+            (name, schedule, max(schedule.latest(now) or due, due))
+            async for name, (schedule, due) in in_steps(self._due.items())
+            if due is not None and due <= now
+        ]
+        await asyncio.gather(*(self._fire(*each) for each in moments))
+        ahead = (due - time.time() for _, due in self._due.values() if due and due > now)
+        return min((_LONGEST_SLEEP, *ahead))
+
+    async def _fire(self, name: str, schedule: Schedule, moment: float) -> None:
+        stamp = datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        request = JobRequest("POST", "/", b"", [(b"Hotplate-Scheduled", stamp.encode())], b"")
+        try:
+            # The key covers a crash between these two writes.
+            await self._queue.accept(name, request, Idempotency(f"schedule {name} {stamp}", ""))
+        except CallError as error:
+            log.error("%s's call for %s is delayed: %s", name, stamp, error.message)
+            return
+        await self._store.note_fired(name, str(schedule), moment)
+        self._due[name] = schedule, schedule.after(moment)

@@ -1,0 +1,157 @@
+"""The executor's API, for a router of Fission's own."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+
+from hotplate.aio.supervision import current_health
+from hotplate.fronts.fission import failures
+from hotplate.fronts.fission.executor.addresses import Addresses
+from hotplate.fronts.fission.hmac_auth import Guard, turned_away
+from hotplate.fronts.fission.metrics import FissionMetrics
+from hotplate.fronts.fission.reconciler import Deployer
+from hotplate.fronts.fission.resources import reading, schema
+from hotplate.fronts.fission.resources.resource_cache import Inventory
+from hotplate.fronts.fission.resources.schema import Key
+from hotplate.fronts.fission.targets import Target
+from hotplate.model.errors import CallError, Reason
+
+_WATCH_LAG = 1.0
+_POSTED_LASTS = 600.0
+_LONGEST_FETCH = 120.0
+
+Route = Callable[[web.BaseRequest, Any], Awaitable[web.Response]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Tap:
+    fn_metadata: schema.Metadata = field(default_factory=schema.Metadata)
+    fn_executor_type: str = ""
+    service_url: str = ""
+
+    @property
+    def address(self) -> str:
+        return self.service_url.removeprefix("http://").rstrip("/")
+
+
+class Executor:
+    def __init__(
+        self,
+        inventory: Inventory,
+        deployer: Deployer,
+        addresses: Addresses,
+        guard: Guard,
+        metrics: FissionMetrics,
+    ) -> None:
+        self._inventory, self._deployer, self._addresses = inventory, deployer, addresses
+        self._guard, self._metrics = guard, metrics
+        self._health = current_health()
+        self._routes: dict[str, tuple[str, Route]] = {
+            "/v2/getServiceForFunction": ("POST", self._get_service),
+            "/v2/ensureCapacity": ("POST", self._ensure_capacity),
+            "/v2/tapServices": ("POST", self._tap),
+            "/v2/unTapService": ("POST", self._untap),
+            "/v2/debugInfo": ("GET", self._debug_info),
+        }
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        path, began = request.rel_url.raw_path, time.monotonic()
+        if path in ("/healthz", "/readyz"):  # the port is served only once all is loaded
+            return failures.for_a_probe(self._health)
+        try:
+            async with self._guard.body_of(request) as body:
+                if path not in self._routes:
+                    return web.Response(status=404, text="404 page not found\n")
+                method, route = self._routes[path]
+                if request.method != method:
+                    return web.Response(status=405, text="405 method not allowed\n")
+                response = await _answer(route, request, body)
+        except CallError as error:
+            return turned_away(error)
+        self._metrics.answered(path, method, response.status, time.monotonic() - began)
+        return response
+
+    async def _get_service(self, request: web.BaseRequest, posted: Any) -> web.Response:
+        return await self._hand_out(request, await self._target(_function(posted)), is_new=False)
+
+    async def _ensure_capacity(self, request: web.BaseRequest, posted: Any) -> web.Response:
+        function = _function(posted.get("function") if isinstance(posted, dict) else None)
+        if function.spec.executor != schema.POOLMGR:
+            raise reading.Invalid("only poolmgr functions can be given capacity")
+        return await self._hand_out(request, await self._target(function), is_new=True)
+
+    async def _tap(self, request: web.BaseRequest, posted: Any) -> web.Response:
+        taps = reading.read(tuple[_Tap, ...], [] if posted is None else posted, "", [])
+        unknown = []
+        for tap in taps:
+            if tap.fn_executor_type not in schema.EXECUTORS:
+                return web.Response(status=500, text=f"unknown executor {tap.fn_executor_type!r}\n")
+            key = Key(schema.Function.kind, tap.fn_metadata.namespace, tap.fn_metadata.name)
+            used = self._addresses.tap(tap.address, self._deployer.targets.get(key))
+            unknown += [tap.address] if used is None else []
+            for sandbox in used or ():
+                self._metrics.used(sandbox)
+        if unknown:
+            return web.Response(status=404, text=f"unknown: {', '.join(unknown)}\n")
+        return web.Response()
+
+    async def _untap(self, request: web.BaseRequest, posted: Any) -> web.Response:
+        tap = reading.read(_Tap, posted, "", [])
+        if tap.fn_executor_type != schema.POOLMGR:
+            raise reading.Invalid("only poolmgr addresses are released")
+        self._addresses.release(tap.address)
+        return web.Response()
+
+    async def _debug_info(self, request: web.BaseRequest, posted: Any) -> web.Response:
+        return web.json_response(self._addresses.describe())
+
+    async def _hand_out(
+        self, request: web.BaseRequest, target: Target, *, is_new: bool
+    ) -> web.Response:
+        local = request.get_extra_info("sockname") or ("127.0.0.1",)
+        function = target.engine.function(target.name)
+        try:
+            if is_new and function and not function.scaling.max_calls:
+                await target.engine.add_sandbox(function)
+            address, sandbox = await self._addresses.hand_out(target, local[0])
+        except CallError as error:
+            if error.reason is Reason.QUEUE_FULL:
+                self._metrics.rejected(target.key)
+            raise
+        self._metrics.used(sandbox)
+        return web.Response(text=address)
+
+    async def _target(self, posted: schema.Function) -> Target:
+        key = posted.key
+        if posted.spec.executor == schema.POOLMGR and self._deployer.has_site(key):
+            self._inventory.hear_of(posted, max(_POSTED_LASTS, posted.spec.idletimeout))
+        elif key not in self._inventory.items:
+            await asyncio.sleep(_WATCH_LAG)
+        try:
+            async with asyncio.timeout(_LONGEST_FETCH):
+                target = await self._deployer.settled(key)
+        except TimeoutError:
+            raise CallError(Reason.START_TIMEOUT, "its package is still being fetched") from None
+        if target is None:
+            raise CallError(Reason.NOT_FOUND, f"there is no {key}")
+        return target
+
+
+async def _answer(route: Route, request: web.BaseRequest, body: bytes) -> web.Response:
+    try:
+        return await route(request, json.loads(body) if request.method == "POST" else None)
+    except (ValueError, RecursionError) as error:
+        return web.Response(status=400, text=f"cannot read the request: {error}\n")
+    except CallError as error:
+        return failures.for_a_router(error)
+
+
+def _function(posted: Any) -> schema.Function:
+    function = reading.read_resource(schema.Function, posted, "default", [])
+    assert isinstance(function, schema.Function)
+    return function

@@ -1,0 +1,1 @@
+"""Translates Fission's resources into hotplate's functions."""

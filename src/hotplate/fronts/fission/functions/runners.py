@@ -1,0 +1,162 @@
+"""What runs an environment's functions: its own image, one of our agents, or a local command."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hotplate import guest
+from hotplate.artifacts.source import SourceFile
+from hotplate.fronts.fission.functions.env_and_files import CONFIGS, SECRETS
+from hotplate.fronts.fission.resources import schema
+from hotplate.fronts.fission.resources.resource_cache import Unusable
+from hotplate.fronts.fission.settings import FissionSettings
+from hotplate.model.function import (
+    NO_RUNTIME,
+    App,
+    Entry,
+    Environment,
+    Handler,
+    LoadRequest,
+    WebServer,
+)
+from hotplate.model.image import Reference
+
+RUNTIME_PORT = 8888
+
+_FETCHER_PORT = 8000
+_CODE = "/userfunc"
+_WRITABLE = (_CODE, SECRETS, CONFIGS)
+_CONVENTIONS = guest.FOLDER / "fission"
+_PYTHON_ENTRY = b"from hotplate_fission import load\n\napp = load()\n"
+_STOCK_IMAGE = re.compile(r"(?:^|/)(python|node)(?:js)?-(?:env|builder)[^/]*$")
+
+
+@dataclass(frozen=True, slots=True)
+class Runner:
+    environment: Environment
+    entry: Entry
+    beside: tuple[SourceFile, ...] = ()
+    """Files of ours that go with the code."""
+
+    @property
+    def is_flask(self) -> bool:
+        return isinstance(self.entry, App)
+
+    def started_ahead(self, variables: dict[str, str]) -> "Runner":
+        if not isinstance(self.entry, WebServer):
+            return self
+        pairs = tuple(sorted(variables.items()))
+        ahead = replace(self.environment, server=self.entry, server_variables=pairs)
+        return replace(self, environment=ahead)
+
+
+def code_name(environment: schema.Environment) -> str:
+    return "user" if environment.spec.version == 1 else "deployarchive"
+
+
+def language_of(environment: schema.Environment, settings: FissionSettings) -> str | None:
+    """If it is one whose dependencies we can install."""
+    if (chosen := _chosen(environment, settings)) in ("python", "node"):
+        return chosen
+    images = (environment.spec.runtime.image, environment.spec.builder.image)
+    return next(filter(None, map(_stock_language, images)), None)
+
+
+def for_container(name: str, container: schema.Container, port: int) -> Runner:
+    """Raises `Unusable`."""
+    try:
+        Reference.parse(container.image)
+    except ValueError as error:
+        raise Unusable(str(error)) from None
+    environment = Environment(
+        name,
+        NO_RUNTIME,
+        image=container.image,
+        writable=(SECRETS, CONFIGS),
+        is_function=True,
+        is_confined=False,
+    )
+    argv = (*container.command, *(container.args or ())) if container.command else ()
+    return Runner(environment, WebServer(argv, port, None if argv else container.args))
+
+
+def for_environment(
+    resource: schema.Environment, container: schema.Container, settings: FissionSettings
+) -> Runner:
+    """Raises `Unusable`."""
+    name = resource.key.short
+    if resource.spec.version not in (1, 2, 3):
+        raise Unusable(f"the {resource.key} needs a version of 1, 2 or 3")
+    if settings.backend != "process":
+        runner = for_container(name, container, RUNTIME_PORT)
+        environment = replace(runner.environment, writable=_WRITABLE, code_at=_CODE)
+        assert isinstance(runner.entry, WebServer)
+        return Runner(environment, replace(runner.entry, report_port=_FETCHER_PORT))
+    local = Environment(name, writable=_WRITABLE, code_at=_CODE)
+    match _chosen(resource, settings) or _stock_language(container.image):
+        case "python":
+            adapter = str(_CONVENTIONS / "hotplate_fission.py")
+            entry = SourceFile("hotplate_entry.py", os.devnull, len(_PYTHON_ENTRY), _PYTHON_ENTRY)
+            local = replace(local, interpreter=settings.python, preload=(adapter,))
+            return Runner(local, App(entry.name, "app"), (entry,))
+        case "node":
+            paths = sorted(_CONVENTIONS.glob("*js"))
+            files = tuple(SourceFile(each.name, str(each), each.stat().st_size) for each in paths)
+            return Runner(replace(local, runtime="node"), Handler("hotplate_entry.mjs"), files)
+        case str(command):
+            return _local_command(local, command)
+    raise Unusable(
+        f"the {resource.key} runs {container.image}, which needs --backend docker; or name what "
+        f"stands in for it with --runtime {resource.metadata.name}=python|node|COMMAND"
+    )
+
+
+def load_request(function: schema.Function, environment: schema.Environment) -> LoadRequest:
+    if environment.spec.version == 1:
+        return LoadRequest("/specialize", "text/plain", "")
+    metadata = function.metadata
+    request = {
+        "filepath": f"{_CODE}/{code_name(environment)}",
+        "functionName": function.spec.package.function_name,
+        "url": "",
+        "FunctionMetadata": {
+            "name": metadata.name,
+            "namespace": metadata.namespace,
+            "uid": metadata.uid,
+            "labels": metadata.labels,
+        },
+        "envVersion": environment.spec.version,
+    }
+    return LoadRequest("/v2/specialize", "application/json", json.dumps(request))
+
+
+def _chosen(environment: schema.Environment, settings: FissionSettings) -> str | None:
+    image = environment.spec.runtime.image
+    names = (environment.metadata.name, image, re.sub(r"(:[^/:@]*)?(@.*)?$", "", image, count=1))
+    return next(filter(None, map(settings.runtimes.get, names)), None)
+
+
+def _stock_language(image: str) -> str | None:
+    found = _STOCK_IMAGE.search(image)
+    return found[1] if found else None
+
+
+def _local_command(local: Environment, command: str) -> Runner:
+    """A sandbox sees the folder of each file that the command names."""
+    program, *arguments = shlex.split(command)
+    words = [shutil.which(program) or program, *arguments]
+    paths = {word: os.path.abspath(word) for word in words if os.path.exists(word)}
+    shown = {path if os.path.isdir(path) else os.path.dirname(path) for path in paths.values()}
+    shown |= {str(Path(each).parent) for each in shown if Path(each, "../pyvenv.cfg").exists()}
+    if words[0] in paths:
+        real = Path(words[0]).resolve()
+        shown |= {str(real.parent), str(real.parent.parent / "lib")}
+    quoted = (
+        '"$PORT"'.join(map(shlex.quote, paths.get(word, word).split("$PORT"))) for word in words
+    )
+    script = f'export RUNTIME_PORT="$PORT"; exec {" ".join(quoted)}'
+    return Runner(replace(local, shown=tuple(sorted(shown))), WebServer(("/bin/sh", "-c", script)))

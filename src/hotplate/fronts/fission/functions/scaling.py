@@ -1,0 +1,81 @@
+"""Fission's executor types and resources, as settings of the scheduler."""
+
+import re
+from decimal import Decimal
+
+from hotplate.fronts.fission.resources import schema
+from hotplate.fronts.fission.resources.resource_cache import Unusable
+from hotplate.fronts.fission.settings import FissionSettings
+from hotplate.model.function import UNLIMITED, Placement, Scaling, Strategy
+
+LEASE_MARGIN = 2.0
+"""By which an address's lease outlasts the router's deadline for the call."""
+
+_USUAL_CONCURRENCY = 500
+_USUAL_TARGET = 80
+_SHORTEST_SPECIALIZATION = 120
+_TWO_TAPS = 10.0
+_QUANTITY = re.compile(r"\+?(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:([KMGT])i|([nmukMGT])|e(-?\d))?")
+_POWERS = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12}
+
+
+def pool_size(environment: schema.EnvironmentSpec) -> int:
+    return environment.poolsize if environment.version >= 3 else 3
+
+
+def scaling_of(
+    spec: schema.FunctionSpec, resources: schema.Resources, settings: FissionSettings
+) -> Scaling:
+    """Raises `Unusable`."""
+    strategy = spec.strategy
+    start_timeout = max(strategy.specialization_timeout, _SHORTEST_SPECIALIZATION) + 10
+    # Long enough for a slot that was never given back to come free.
+    busy_timeout = spec.timeout + LEASE_MARGIN + 1
+    if spec.executor == schema.POOLMGR:
+        return Scaling(
+            concurrency=spec.requests_per_pod or 1,
+            max_instances=spec.concurrency or _USUAL_CONCURRENCY,
+            keep_instances=spec.retain_pods,
+            max_calls=1 if spec.once_only else None,
+            idle_timeout=max(spec.idletimeout, _TWO_TAPS if settings.function_services else 0),
+            start_timeout=start_timeout,
+            busy_timeout=busy_timeout,
+        )
+    if 0 < strategy.max_scale < strategy.min_scale:
+        raise Unusable("MinScale is more than MaxScale")
+    request = amount(resources.requests, "cpu") or amount(resources.limits, "cpu")
+    target = strategy.target_cpu_percent if 0 < strategy.target_cpu_percent < 100 else _USUAL_TARGET
+    calm = strategy.hpa_behavior.get("scaleDown")
+    window = calm.get("stabilizationWindowSeconds") if isinstance(calm, dict) else None
+    return Scaling(
+        concurrency=UNLIMITED,
+        strategy=Strategy.DEDICATED,
+        placement=Placement.SPREAD,
+        min_instances=strategy.min_scale,
+        max_instances=max(strategy.max_scale, strategy.min_scale, 1),
+        warm_up=1,
+        idle_timeout=spec.idletimeout,
+        start_timeout=start_timeout,
+        busy_timeout=busy_timeout,
+        cpu_request=request,
+        target_cpu=target if request or settings.in_a_cluster else None,
+        scale_down_after=window if isinstance(window, int) else 300,
+    )
+
+
+def combined(*layers: schema.Resources) -> schema.Resources:
+    """Each amount that is not zero replaces an earlier one. Raises `Unusable`."""
+
+    def over(amounts: list[dict[str, str]]) -> dict[str, str]:
+        return {key: each[key] for each in amounts for key in each if amount(each, key)}
+
+    return schema.Resources(over([e.requests for e in layers]), over([e.limits for e in layers]))
+
+
+def amount(amounts: dict[str, str], name: str) -> float | None:
+    """In bytes or cores. Raises `Unusable`."""
+    if not (match := _QUANTITY.fullmatch(amounts.get(name, "0").strip() or "0")):
+        raise Unusable(f"{amounts[name]!r} is not an amount of {name}; write it like 128Mi or 500m")
+    number, binary, decimal, exponent = match.groups()
+    scale = 1024 ** ("KMGT".index(binary) + 1) if binary else 1
+    return float(Decimal(number).scaleb(_POWERS.get(decimal) or int(exponent or 0)) * scale) or None

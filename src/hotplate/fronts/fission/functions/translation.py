@@ -1,0 +1,186 @@
+"""Makes a function of hotplate's out of Fission's resources. Its methods raise `CallError`."""
+
+from dataclasses import dataclass, replace
+
+from hotplate.fronts.fission.functions import overlays, pod_options, runners, scaling
+from hotplate.fronts.fission.functions.env_and_files import Provisions, expand
+from hotplate.fronts.fission.functions.runners import Runner
+from hotplate.fronts.fission.packages.fetcher import Delivery, Order
+from hotplate.fronts.fission.packages.sources import Build
+from hotplate.fronts.fission.resources import schema
+from hotplate.fronts.fission.resources.resource_cache import Lookup, Unusable
+from hotplate.fronts.fission.settings import FissionSettings
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Dependencies, Function, WebServer
+from hotplate.model.pods import PodOptions
+from hotplate.model.revision import revise
+
+
+@dataclass(frozen=True, slots=True)
+class Base:
+    """What a function runs on: its environment, or for a container function its own pod."""
+
+    environment: schema.Environment | None
+    pod: overlays.Pod
+    runner: Runner
+    provisions: Provisions
+    resources: schema.Resources
+
+
+class Translator:
+    def __init__(self, settings: FissionSettings, flask: Dependencies | None) -> None:
+        """`flask` is what our Python agent needs, unless its interpreter has that."""
+        self._settings, self._flask = settings, flask
+
+    def base_of(self, function: schema.Function, look: Lookup) -> Base:
+        spec = function.spec
+        if function.problem:
+            raise Unusable(function.problem)
+        if spec.executor not in schema.EXECUTORS:
+            raise Unusable(
+                f"ExecutorType is one of {', '.join(schema.EXECUTORS)}, not {spec.executor}"
+            )
+        look.note_unread(function.key, self._without_effect(spec))
+        if spec.executor != schema.CONTAINER:
+            found = look.find(schema.Environment, spec.environment.name, spec.environment.namespace)
+            return self._base_of_environment(found, look)
+        pod, provisions = overlays.pod_of_container(function), Provisions(look)
+        container = self._container(function.key, pod, provisions)
+        runner = runners.for_container(
+            function.key.short, container, container.ports[0].container_port
+        )
+        return Base(None, pod, runner, provisions, container.resources)
+
+    def order(self, function: schema.Function, package: schema.Package, base: Base) -> Order:
+        assert base.environment is not None
+        archive, build = package.spec.deployment, None
+        status = package.status.buildstatus or ("none" if archive else "pending")
+        if self._settings.is_live and status not in ("succeeded", "none"):
+            message = f"the {package.key} is not built: its status is {status}"
+            raise (
+                Unusable(message) if status == "failed" else CallError(Reason.LOAD_FAILED, message)
+            )
+        if not archive and package.spec.source and not self._settings.is_live:
+            if not (language := runners.language_of(base.environment, self._settings)):
+                advice = "give it a deployment archive, or apply the specs to a cluster"
+                raise Unusable(f"the {package.key} needs Fission's builder; {advice}")
+            archive = package.spec.source
+            build = Build(language, lacks_the_image=base.runner.is_flask and bool(self._flask))
+        if not archive:
+            raise Unusable(f"the {package.key} has no literal or url to run")
+        return Order(
+            package.key.short,
+            archive,
+            function.spec.package.packageref.resourceversion if archive.url else "",
+            runners.code_name(base.environment),
+            base.environment.spec.keeparchive,
+            build,
+            base.runner.beside,
+        )
+
+    def pool_of(self, environment: schema.Environment, look: Lookup) -> Function:
+        """A function that is never defined, and stands for all that draw on the pool."""
+        if environment.problem:
+            raise Unusable(environment.problem)
+        return self._pooled(
+            f"pool:{environment.key.short}", self._base_of_environment(environment, look), None
+        )
+
+    def function(
+        self, resource: schema.Function, base: Base, delivery: Delivery | None
+    ) -> Function:
+        spec, name, settings = resource.spec, resource.key.short, self._settings
+        own_options: PodOptions
+        if spec.executor == schema.POOLMGR:
+            function = self._pooled(name, base, delivery)
+            own_options = pod_options.for_specialized(resource, settings)
+        else:
+            base = replace(base, resources=scaling.combined(base.resources, spec.resources))
+            function = self._plain(name, base, base.runner, delivery)
+            own_options = pod_options.for_deployment(
+                resource, base.environment, base.pod, base.resources
+            )
+        given, entry = base.provisions, function.entry
+        given.add_listed(spec)
+        given.add_own_variables(spec)
+        if base.environment and isinstance(entry, WebServer):
+            entry = replace(entry, load=runners.load_request(resource, base.environment))
+        elif base.environment:
+            given.env["FISSION_ENTRYPOINT"] = spec.package.function_name
+        chosen = scaling.scaling_of(spec, base.resources, settings)
+        if base.runner.is_flask and spec.executor != schema.POOLMGR:
+            chosen = replace(chosen, concurrency=1)  # as in the image, so it needs no locks
+        function = replace(
+            function,
+            entry=entry,
+            timeout=(spec.streaming.idle_timeout_seconds or 60) if spec.streaming else spec.timeout,
+            scaling=chosen,
+            env=given.env,
+            secrets=given.secrets,
+            files=given.files,
+            secret_files=given.secret_files,
+            own_options=own_options if settings.in_a_cluster else None,
+        )
+        return revise(function, settings.revision_key)
+
+    def _base_of_environment(self, environment: schema.Environment, look: Lookup) -> Base:
+        pod, provisions = overlays.pod_of_environment(environment), Provisions(look)
+        if environment.spec.allowed_functions_per_container not in ("", "single"):
+            look.note_unread(environment.key, ["spec.allowedFunctionsPerContainer"])
+        if environment.spec.imagepullsecret and not self._settings.in_a_cluster:
+            look.note_unread(environment.key, ["spec.imagepullsecret"])
+        container = self._container(environment.key, pod, provisions)
+        runner = runners.for_environment(environment, container, self._settings)
+        resources = scaling.combined(environment.spec.resources, container.resources)
+        return Base(environment, pod, runner, provisions, resources)
+
+    def _container(self, key: schema.Key, pod: overlays.Pod, given: Provisions) -> schema.Container:
+        container = pod.container
+        if not self._settings.in_a_cluster:  # where the kubelet would see to these
+            given.look.note_unread(key, pod.unread)
+            given.add_variables(container.env, container.env_from)
+        known = given.env | {each.name: each.value for each in container.env if each.value}
+        return replace(
+            container,
+            command=tuple(expand(each, known) for each in container.command),
+            args=container.args and tuple(expand(each, known) for each in container.args),
+        )
+
+    def _pooled(self, name: str, base: Base, delivery: Delivery | None) -> Function:
+        assert base.environment is not None
+        runner, given = base.runner, base.provisions
+        if not given.secrets:  # which a generic container's configuration would show
+            runner = runner.started_ahead(given.env)
+        function = self._plain(name, base, runner, delivery)
+        size = scaling.pool_size(base.environment.spec)
+        options = pod_options.for_pool(base.environment, base.pod, base.resources)
+        return replace(
+            function,
+            environment=replace(function.environment, pool_size=size),
+            options=options if self._settings.in_a_cluster else None,
+        )
+
+    def _plain(self, name: str, base: Base, runner: Runner, delivery: Delivery | None) -> Function:
+        limits = base.resources.limits
+        memory = int(scaling.amount(limits, "memory") or self._settings.function_memory)
+        cpu = scaling.amount(limits, "cpu")
+        needed = (delivery and delivery.dependencies) or (self._flask if runner.is_flask else None)
+        environment = replace(
+            runner.environment, memory=memory, cpu=cpu, dependencies=(needed,) if needed else ()
+        )
+        return Function(
+            name, "", runner.entry, environment, delivery.code if delivery else None, memory, cpu
+        )
+
+    def _without_effect(self, spec: schema.FunctionSpec) -> list[str]:
+        """Fields that are read, but mean nothing for this executor type or this backend."""
+        is_pooled, strategy = spec.executor == schema.POOLMGR, spec.strategy
+        fields = {
+            "podspec": spec.podspec and spec.executor != schema.CONTAINER,
+            "resources": is_pooled and (spec.resources.requests or spec.resources.limits),
+            "hpaMetrics": strategy.hpa_metrics and (is_pooled or not self._settings.in_a_cluster),
+            "hpaBehavior": strategy.hpa_behavior and (is_pooled or not self._settings.in_a_cluster),
+            "onceOnly": spec.once_only and not is_pooled,
+            "retainPods": spec.retain_pods and not is_pooled,
+        }
+        return [f"{name} of {spec.executor}" for name, is_set in fields.items() if is_set]

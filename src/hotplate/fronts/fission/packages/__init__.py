@@ -1,0 +1,1 @@
+"""Fetches Fission's packages, and makes snapshots of code from them."""

@@ -1,0 +1,97 @@
+"""Fetches packages in the background, so that a slow one holds up no other function."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Set
+from dataclasses import dataclass, field
+
+from hotplate.aio.tasks import Tasks, finish_in_thread
+from hotplate.artifacts.snapshots import Snapshots
+from hotplate.fronts.fission.packages.fetcher import Delivery, Fetcher, Order
+from hotplate.fronts.fission.resources.resource_cache import Unusable
+from hotplate.fronts.fission.resources.schema import Key
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Code
+
+log = logging.getLogger(__name__)
+
+_FIRST_DELAY, _LONGEST_DELAY = 1.0, 15.0
+
+
+@dataclass(slots=True)
+class _Progress:
+    functions: set[Key] = field(default_factory=set)
+    outcome: Delivery | CallError | None = None
+    task: asyncio.Task[None] | None = None
+
+
+class Deliveries:
+    def __init__(self, fetcher: Fetcher, on_news: Callable[[Key], None]) -> None:
+        self._fetcher, self._on_news = fetcher, on_news
+        self._progress: dict[Order, _Progress] = {}
+        self._orders: dict[Key, Order] = {}
+        self._under_way = 0
+        self._pruning = asyncio.Lock()
+        self._tasks = Tasks()
+
+    def get(self, function: Key, order: Order) -> Delivery | None:
+        """None while it is on its way. Raises `CallError`."""
+        if self._orders.get(function) != order:
+            self.forget(function)
+        self._orders[function] = order
+        progress = self._progress.setdefault(order, _Progress())
+        progress.functions.add(function)
+        progress.task = progress.task or self._tasks.spawn(self._fetch(order, progress), "fetch")
+        if isinstance(progress.outcome, CallError):
+            raise progress.outcome.copy()
+        return progress.outcome
+
+    def forget(self, function: Key) -> None:
+        if order := self._orders.pop(function, None):
+            progress = self._progress[order]
+            progress.functions.discard(function)
+            if not progress.functions and progress.task:
+                progress.task.cancel()
+                del self._progress[order]
+
+    def snapshots(self) -> set[Code] | None:
+        """Those that are needed, unless more are being made."""
+        outcomes = [each.outcome for each in self._progress.values()]
+        if self._under_way:
+            return None
+        done = [each for each in outcomes if isinstance(each, Delivery)]
+        return {e.code for e in done} | {e.dependencies.inputs for e in done if e.dependencies}
+
+    async def prune(self, snapshots: Snapshots, in_use: Set[Code]) -> None:
+        """No fetch begins meanwhile, since its snapshot would look unneeded."""
+        async with self._pruning:
+            if (needed := self.snapshots()) is not None:
+                await finish_in_thread(snapshots.prune, needed | in_use)
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+
+    async def _fetch(self, order: Order, progress: _Progress) -> None:
+        delay = _FIRST_DELAY
+        while True:
+            progress.outcome = await self._attempt(order)
+            for function in progress.functions:
+                self._on_news(function)
+            if isinstance(progress.outcome, Delivery | Unusable):
+                return
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _LONGEST_DELAY)
+
+    async def _attempt(self, order: Order) -> Delivery | CallError:
+        async with self._pruning:
+            self._under_way += 1
+        try:
+            return await self._fetcher.fetch(order)
+        except CallError as error:
+            return error
+        except Exception as error:
+            log.exception("the package %s could not be fetched", order.package)
+            message = f"cannot fetch the package {order.package}: {type(error).__name__}"
+            return CallError(Reason.START_FAILED, message)
+        finally:
+            self._under_way -= 1

@@ -1,0 +1,248 @@
+"""Keeps the engines and the routes in step with the inventory. It redoes only what has changed."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from hotplate.aio.pacing import in_steps
+from hotplate.aio.supervision import keep_running
+from hotplate.artifacts.snapshots import Snapshots
+from hotplate.engine.observer import Observer
+from hotplate.fronts.fission.functions.translation import Base, Translator
+from hotplate.fronts.fission.namespace_engine import Site
+from hotplate.fronts.fission.packages.fetcher import Fetcher
+from hotplate.fronts.fission.packages.package_cache import Deliveries
+from hotplate.fronts.fission.resources import schema
+from hotplate.fronts.fission.resources.resource_cache import Inventory, Lookup, Missing, Unusable
+from hotplate.fronts.fission.resources.schema import Key
+from hotplate.fronts.fission.settings import FissionSettings
+from hotplate.fronts.fission.targets import Target
+from hotplate.model.errors import CallError
+from hotplate.model.function import Code, Command, Environment, Function
+from hotplate.model.record import SandboxEvent
+
+log = logging.getLogger(__name__)
+
+
+class _NotYet(Exception):
+    """The function stays as it is for now."""
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    translator: Translator
+    fetcher: Fetcher
+    snapshots: Snapshots
+    sites: Mapping[str, Site]
+    """By namespace, or under the empty one for all."""
+    kept: frozenset[Code]
+    """Snapshots that are never pruned."""
+
+    def site_of(self, namespace: str) -> Site:
+        return self.sites.get(namespace) or self.sites[""]
+
+
+class Deployer(Observer):
+    """Also an observer of the engines."""
+
+    _parts: Parts
+    _deliveries: Deliveries
+
+    def __init__(self, inventory: Inventory, settings: FissionSettings) -> None:
+        self.targets: dict[Key, Target] = {}
+        self.on_change: list[Callable[[set[Key]], None]] = []
+        """These hear which resources have changed, once that has taken effect."""
+        self._inventory, self._settings = inventory, settings
+        self._readers: defaultdict[Key, set[Key]] = defaultdict(set)
+        self._read_by: dict[Key, set[Key]] = {}
+        self._packages: dict[Key, tuple[object, schema.Package]] = {}
+        self._fetching: set[Key] = set()
+        self._outliving: dict[str, Key] = {}
+        """Functions that could not be made afresh, and last as long as their sandboxes."""
+        self._passed = asyncio.Condition()
+        self._applying = asyncio.Lock()
+        self._failed: set[Key] = set()
+        self._has_failed = asyncio.Event()
+
+    async def open(self, parts: Parts) -> None:
+        self._parts = parts
+        self._deliveries = Deliveries(parts.fetcher, self._inventory.touch)
+        await self._apply(self._take_due())
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(keep_running(self._follow, "deploy"))
+            group.create_task(keep_running(self._retry, "deploy what failed"))
+
+    async def close(self) -> None:
+        await self._deliveries.close()
+
+    def has_site(self, key: Key) -> bool:
+        return bool({key.namespace, ""} & self._parts.sites.keys())
+
+    async def until_fetched(self) -> None:
+        async with self._passed:
+            await self._passed.wait_for(lambda: not self._fetching)
+
+    async def settled(self, key: Key) -> Target | None:
+        """Waits for the function to be as the inventory has it."""
+
+        def is_settled() -> bool:
+            target = self.targets.get(key)
+            is_current = (target and target.resource) == self._inventory.items.get(key)
+            return is_current and key not in self._fetching
+
+        if not is_settled():
+            async with self._passed:
+                await self._passed.wait_for(is_settled)
+        return self.targets.get(key)
+
+    def look_up_images(self) -> None:
+        """Moves functions to what their images' tags now stand for."""
+        if self._settings.backend == "process":
+            return
+        for site in self._parts.sites.values():
+            site.has_stale_tags = True
+        for key in self._inventory.items:
+            if key.kind in (schema.Function.kind, schema.Environment.kind):
+                self._inventory.touch(key)
+
+    def sandbox_changed(self, event: SandboxEvent) -> None:
+        if event.state == "gone" and (key := self._outliving.get(event.function)):
+            self._inventory.touch(key)
+
+    async def _follow(self) -> None:
+        while await self._inventory.has_news.wait():
+            due = self._take_due()
+            try:
+                await self._apply(due)
+            except Exception:
+                log.exception("a change could not be acted on, and is tried again")
+                self._failed |= due
+                self._has_failed.set()
+
+    async def _retry(self) -> None:
+        """Apart from new changes, so that one that keeps failing holds up no other."""
+        while await self._has_failed.wait():
+            due, self._failed = self._failed, set()
+            if error := await self._apply_in_halves(sorted(due)):
+                raise error
+            if not self._failed:
+                self._has_failed.clear()
+
+    async def _apply_in_halves(self, due: list[Key]) -> Exception | None:
+        """Narrows a failure down to the resources that cause it, which stay in `_failed`."""
+        await asyncio.sleep(0)  # an attempt may fail before it has yielded
+        try:
+            await self._apply(set(due))
+        except Exception as error:
+            if len(due) <= 1:
+                self._failed.update(due)
+                return error
+        else:
+            return None
+        first = await self._apply_in_halves(due[: len(due) // 2])
+        return await self._apply_in_halves(due[len(due) // 2 :]) or first
+
+    def _take_due(self) -> set[Key]:
+        changed = self._inventory.take_changes()
+        return changed.union(*(self._readers.get(key, ()) for key in changed))
+
+    def _note_reads(self, look: Lookup) -> None:
+        for read in self._read_by.pop(look.owner, ()):
+            self._readers[read].discard(look.owner)
+            if not self._readers[read]:
+                del self._readers[read]
+        for read in look.asked:
+            self._readers[read].add(look.owner)
+        if look.asked:
+            self._read_by[look.owner] = look.asked
+
+    async def _apply(self, due: set[Key]) -> None:
+        async with self._applying:
+            await self._catch_up(due)
+
+    async def _catch_up(self, due: set[Key]) -> None:
+        parts = self._parts
+        functions: defaultdict[Site, dict[str, Function | None]] = defaultdict(dict)
+        pools: defaultdict[Site, dict[str, Function | None]] = defaultdict(dict)
+        resources, fetching = {}, set[Key]()
+        async for key in in_steps(sorted(due)):
+            look, site = Lookup(self._inventory, key), parts.site_of(key.namespace)
+            if key.kind == schema.Environment.kind:
+                pools[site][f"pool:{key.short}"] = self._pool(look)
+            elif key.kind == schema.Function.kind:
+                resources[key] = self._inventory.get(schema.Function, key)
+                try:
+                    functions[site][key.short] = self._function(resources[key], look)
+                except _NotYet:
+                    fetching |= set() if key.short in self._outliving else {key}
+            self._note_reads(look)
+        for site in functions.keys() | pools.keys():
+            await site.apply(functions[site], pools[site])
+        for key, resource in resources.items():
+            self.targets.pop(key, None)
+            if resource:
+                self.targets[key] = Target.of(resource, parts.site_of(key.namespace).engine)
+        self._fetching = (self._fetching - due) | fetching
+        self._inventory.report_unread()
+        for listener in self.on_change:
+            listener(due)
+        async with self._passed:
+            self._passed.notify_all()
+        if functions:
+            in_use = parts.kept.union(*(site.snapshots() for site in parts.sites.values()))
+            await self._deliveries.prune(parts.snapshots, in_use)
+
+    def _pool(self, look: Lookup) -> Function | None:
+        environment = self._inventory.get(schema.Environment, look.owner)
+        try:
+            return self._parts.translator.pool_of(environment, look) if environment else None
+        except CallError as error:
+            log.info("%s has no pool: %s", look.owner.short, error.message)
+            return None
+
+    def _function(self, resource: schema.Function | None, look: Lookup) -> Function | None:
+        key = look.owner
+        self._outliving.pop(key.short, None)
+        if resource is None:
+            self._deliveries.forget(key)
+            self._packages.pop(key, None)
+            return None
+        try:
+            base = self._parts.translator.base_of(resource, look)
+            if base.environment is None:
+                return self._parts.translator.function(resource, base, None)
+            return self._with_code(resource, base, look)
+        except CallError as error:
+            if self._runs_on_despite(resource, error):
+                log.warning("%s runs on as it was: %s", key.short, error.message)
+                self._outliving[key.short] = key
+                raise _NotYet from None
+            nothing = Environment(resource.spec.environment.name or key.short)
+            return Function(key.short, "unusable", Command(("nothing",)), nothing, defect=error)
+
+    def _with_code(self, resource: schema.Function, base: Base, look: Lookup) -> Function:
+        key, reference = look.owner, resource.spec.package.packageref
+        # In a cluster, a function moves to a package's new content only when it is stamped.
+        stamp = resource.metadata.uid, resource.metadata.generation, reference
+        last_stamp, package = self._packages.get(key, (None, None))
+        if package is None or stamp != last_stamp or not self._settings.is_live:
+            package = look.find(schema.Package, reference.name, reference.namespace)
+        delivery = self._deliveries.get(key, self._parts.translator.order(resource, package, base))
+        if delivery is None:
+            raise _NotYet
+        self._packages[key] = stamp, package
+        return self._parts.translator.function(resource, base, delivery)
+
+    def _runs_on_despite(self, resource: schema.Function, error: CallError) -> bool:
+        target = self.targets.get(resource.key)
+        if not target or not target.engine.status.instances(target.name):
+            return False
+        # A Deployment's pods serve until others are ready, and a build or a download may yet work.
+        if resource.spec.executor != schema.POOLMGR or not isinstance(error, Unusable):
+            return True
+        has_lost_its_pool = isinstance(error, Missing) and error.key.kind == schema.Environment.kind
+        return isinstance(error, Missing) and target.resource == resource and not has_lost_its_pool

@@ -1,0 +1,73 @@
+"""Follows Fission's resources in one namespace of a cluster."""
+
+import asyncio
+import contextlib
+from functools import partial
+
+from hotplate.clients.kubernetes.api import SECRETS, Api, ApiError, Object
+from hotplate.clients.kubernetes.watch import Watch
+from hotplate.fronts.fission.resources import reading, schema
+from hotplate.fronts.fission.resources.resource_cache import Inventory
+from hotplate.fronts.fission.resources.schema import Key
+from hotplate.model.errors import SetupError
+
+_GROUP = "apis/fission.io/v1"
+_LEFT_TO_FISSION = (
+    *("CanaryConfig", "KubernetesWatchTrigger", "MessageQueueTrigger", "TimeTrigger"),
+    *("FunctionAlias", "FunctionVersion", "Workflow"),
+)
+
+
+def path_of(kind: str) -> str:
+    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    return {"Secret": SECRETS, "ConfigMap": "api/v1/configmaps"}.get(kind, f"{_GROUP}/{plural}")
+
+
+class ClusterSource:
+    def __init__(self, api: Api, inventory: Inventory) -> None:
+        self.api, self._inventory = api, inventory
+        self._watches = {
+            name: Watch(api, path_of(name), "", partial(self._changed, kind))
+            for name, kind in schema.KINDS.items()
+        }
+
+    async def open(self) -> None:
+        """Raises `SetupError`."""
+        try:
+            await asyncio.gather(*(watch.ready() for watch in self._watches.values()))
+        except ApiError as error:
+            cause = "it lacks Fission's resource definitions" if error.status == 404 else error
+            raise SetupError(
+                f"cannot follow the cluster: {cause}; or name a folder of specs"
+            ) from None
+        await asyncio.gather(*map(self._note_others, _LEFT_TO_FISSION))
+
+    async def close(self) -> None:
+        for watch in self._watches.values():
+            await watch.close()
+
+    def item(self, key: Key) -> Object | None:
+        """As the API server has it."""
+        return self._watches[key.kind].items.get(key.name)
+
+    async def _note_others(self, kind: str) -> None:
+        with contextlib.suppress(ApiError):  # we need no right to them
+            async for page in self.api.pages(path_of(kind)):
+                for each in page.get("items") or ():
+                    key = Key(kind, self.api.namespace, each["metadata"]["name"])
+                    self._inventory.note_unread(key, [""])
+
+    def _changed(self, kind: type[schema.Resource], old: Object | None, new: Object | None) -> None:
+        namespace = self.api.namespace
+        key = Key(kind.kind, namespace, (new or old or {})["metadata"]["name"])
+        if new is None or "deletionTimestamp" in new["metadata"]:
+            self._inventory.put(key, None)
+            return
+        unread: list[str] = []
+        try:
+            resource = reading.read_resource(kind, new, namespace, unread)
+        except (reading.Invalid, RecursionError) as error:
+            metadata = schema.Metadata(key.name, namespace, new["metadata"]["uid"])
+            resource = kind(metadata, problem=str(error))
+        self._inventory.note_unread(key, unread)
+        self._inventory.put(key, resource)

@@ -1,0 +1,125 @@
+"""The resources as they stand, whatever their source, and what in them is not acted on."""
+
+import asyncio
+import logging
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from hotplate.fronts.fission.resources.schema import Key, Resource
+from hotplate.model.errors import CallError, Reason
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R", bound=Resource)
+
+_MOST_NAMED = 3
+_MOST_REMEMBERED = 1000
+_MOST_HEARSAY = 10_000
+
+
+class Unusable(CallError):
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.LOAD_FAILED, message)
+
+
+class Missing(Unusable):
+    def __init__(self, key: Key) -> None:
+        super().__init__(f"there is no {key}")
+        self.key = key
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self.items: dict[Key, Resource] = {}
+        self.deleted: deque[str] = deque(maxlen=_MOST_REMEMBERED)
+        """The uids of the latest to go."""
+        self.has_news = asyncio.Event()
+        self._changed: set[Key] = set()
+        self._hearsay: dict[Key, asyncio.TimerHandle] = {}
+        self._unread: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._said: set[str] = set()
+
+    def put(self, key: Key, resource: Resource | None) -> None:
+        if timer := self._hearsay.pop(key, None):
+            timer.cancel()
+        if self.items.get(key) == resource:
+            return
+        if resource:
+            self.items[key] = resource
+        else:
+            self.deleted.append(self.items.pop(key).metadata.uid)
+        self.touch(key)
+
+    def replace_all(self, resources: Mapping[Key, Resource]) -> None:
+        for key in (self.items.keys() - self._hearsay.keys()) | resources.keys():
+            self.put(key, resources.get(key))
+
+    def hear_of(self, resource: Resource, term: float) -> None:
+        """From somebody whose view may be ahead of our source's, or behind it.
+
+        One that the source does not have lasts for `term` from when it was last heard of.
+        """
+        key, theirs = resource.key, resource.metadata
+        ours = self.items[key].metadata if key in self.items else None
+        if ours and key not in self._hearsay:
+            if ours.uid == theirs.uid and ours.generation < theirs.generation:
+                self.put(key, resource)
+        elif theirs.uid not in self.deleted and (ours or len(self._hearsay) < _MOST_HEARSAY):
+            is_behind = ours and ours.uid == theirs.uid and ours.generation > theirs.generation
+            self.put(key, self.items[key] if is_behind else resource)
+            self._hearsay[key] = asyncio.get_running_loop().call_later(term, self._forget, key)
+
+    def _forget(self, key: Key) -> None:
+        del self._hearsay[key], self.items[key]
+        self.touch(key)
+
+    def touch(self, key: Key) -> None:
+        self._changed.add(key)
+        self.has_news.set()
+
+    def take_changes(self) -> set[Key]:
+        self.has_news.clear()
+        changed, self._changed = self._changed, set()
+        return changed
+
+    def get(self, kind: type[R], key: Key) -> R | None:
+        found = self.items.get(key)
+        return found if isinstance(found, kind) else None
+
+    def note_unread(self, key: Key, fields: Iterable[str]) -> None:
+        """An empty field stands for the whole kind."""
+        for field in fields:
+            if (what := f"{key.kind} {field}".strip()) not in self._said:
+                self._unread[what][key.short] = None
+
+    def report_unread(self) -> None:
+        for what, names in sorted(self._unread.items()):
+            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+            log.warning("not acted on: %s (%s%s)", what, ", ".join([*names][:_MOST_NAMED]), more)
+        if len(self._said) > _MOST_REMEMBERED:
+            self._said.clear()
+        self._said |= self._unread.keys()
+        self._unread.clear()
+
+
+class Lookup:
+    """The inventory as one resource sees it. It notes what was asked for, found or not."""
+
+    def __init__(self, inventory: Inventory, owner: Key) -> None:
+        self.owner = owner
+        self.asked: set[Key] = set()
+        self.note_unread = inventory.note_unread
+        self._inventory = inventory
+
+    def find(self, kind: type[R], name: str, namespace: str = "") -> R:
+        """Raises `Unusable`."""
+        key = Key(kind.kind, namespace or self.owner.namespace, name)
+        if key.namespace != self.owner.namespace:
+            raise Unusable(f"the {key} is not in the function's namespace")
+        self.asked.add(key)
+        if (found := self._inventory.get(kind, key)) is None:
+            raise Missing(key)
+        if found.problem:
+            raise Unusable(f"the {key} is not valid: {found.problem}")
+        return found

@@ -1,0 +1,189 @@
+"""Reads a folder of specs, as `fission spec apply` does."""
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pathspec import GitIgnoreSpec
+
+from hotplate.artifacts.source import decode_text
+from hotplate.fronts.fission.resources import reading, schema
+from hotplate.fronts.fission.resources.schema import Key, Package, Resource
+from hotplate.fronts.fission.resources.uploads import Uploads, UploadSpec
+from hotplate.model.errors import SetupError
+from hotplate.model.limits import Limits
+from hotplate.model.units import MIB, format_size
+
+_LARGEST_FILE = 16 * MIB
+_MOST_VALUES = 2_000_000
+_DEEPEST = 64
+_ARCHIVE = "archive://"
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Leaves dates, and what else JSON lacks, as they were typed."""
+
+
+for _tag in ("timestamp", "binary", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+
+
+def _spelled(loader: Any, node: yaml.ScalarNode) -> object:
+    value = yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
+    return value if str(value).lower() == node.value else reading.Spelled(node.value, value)
+
+
+for _tag in ("bool", "int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _spelled)
+
+
+@dataclass(slots=True)
+class Specs:
+    resources: dict[Key, Resource] = field(default_factory=dict)
+    unread: list[tuple[Key, list[str]]] = field(default_factory=list)
+    trees: set[Path] = field(default_factory=set)
+    folders: set[Path] = field(default_factory=set)
+    """A change within `trees`, or straight in one of `folders`, may change the specs."""
+
+    def lacks_files(self) -> bool:
+        packages = [each.spec for each in self.resources.values() if isinstance(each, Package)]
+        uploads = (
+            archive.upload for each in packages for archive in (each.deployment, each.source)
+        )
+        return any(each and each.problem for each in uploads)
+
+
+def find_specs(path: Path) -> Path:
+    """A project's folder stands for the `specs` in it."""
+    if not path.is_dir():
+        raise SetupError(f"{path} is not a folder of Fission specs")
+    return Path(os.path.abspath(path / "specs" if (path / "specs").is_dir() else path))
+
+
+def read_specs(folder: Path, namespace: str, private: Collection[Path], limits: Limits) -> Specs:
+    """This blocks. Raises `SetupError`."""
+    specs, uploads = Specs(trees={folder}), Uploads(folder.parent, private, limits)
+    places: dict[Key, str] = {}
+    try:
+        for file in _files(folder):
+            for line, document in _documents(file):
+                try:
+                    key = _add(specs, uploads, document, namespace)
+                except reading.Invalid as error:
+                    raise SetupError(f"{file}:{line}: {error}") from None
+                if key in places:
+                    raise SetupError(f"{file}:{line}: the {key} is at {places[key]} already")
+                if key:
+                    places[key] = f"{file}:{line}"
+    except OSError as error:
+        raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
+    except RecursionError:
+        raise SetupError(f"the folders in {folder} are nested too deeply") from None
+    if not specs.resources:
+        raise SetupError(f"{folder} has no Fission specs")
+    for key, resource in specs.resources.items():
+        if isinstance(resource, Package):
+            specs.resources[key] = _with_uploads(resource, uploads)
+    specs.unread += [(Key(UploadSpec.kind, "default", name), ["unused"]) for name in uploads.unused]
+    specs.trees |= uploads.trees
+    specs.folders |= uploads.folders
+    return specs
+
+
+def _add(specs: Specs, uploads: Uploads, document: object, namespace: str) -> Key | None:
+    """Returns its key, if there can be only one of it."""
+    if not isinstance(document, dict):
+        raise reading.Invalid("a spec must be a mapping")
+    top = {str(key).lower(): value for key, value in document.items()}
+    kind, unread = str(top.get("kind") or "(no kind)"), list[str]()
+    if kind in schema.KINDS:
+        resource = reading.read_resource(schema.KINDS[kind], document, namespace, unread)
+        key = resource.key
+        specs.resources[key] = resource
+    elif kind == UploadSpec.kind:
+        upload = reading.read(UploadSpec, document, "", unread)
+        key = Key(kind, "default", upload.name)
+        uploads.add(upload)
+    else:
+        if kind != "DeploymentConfig":  # which only tells `apply` what it may prune
+            metadata = top.get("metadata")
+            name = metadata.get("name", "") if isinstance(metadata, dict) else ""
+            specs.unread.append((Key(kind, "default", str(name)), [""]))
+        return None
+    specs.unread.append((key, unread))
+    return key
+
+
+def _with_uploads(package: Package, uploads: Uploads) -> Package:
+    def resolved(archive: schema.Archive) -> schema.Archive:
+        if not archive.url.startswith(_ARCHIVE):
+            return archive
+        return replace(archive, upload=uploads.resolve(archive.url.removeprefix(_ARCHIVE)))
+
+    spec = schema.PackageSpec(resolved(package.spec.deployment), resolved(package.spec.source))
+    return replace(package, spec=spec)
+
+
+def _files(folder: Path) -> list[Path]:
+    ignore = folder / ".specignore"
+    try:
+        lines = decode_text(ignore.read_bytes()).splitlines() if ignore.is_file() else []
+        ignored = GitIgnoreSpec.from_lines([*lines, "..*", ".#*", "._*"])
+    except ValueError as error:
+        raise SetupError(f"{ignore} is not valid: {error}") from None
+
+    def refuse(error: OSError) -> None:
+        """Otherwise the specs in a folder that cannot be listed would seem to be deleted."""
+        if not ignored.match_file(f"{os.path.relpath(error.filename, folder)}/"):
+            raise error
+
+    walk = os.walk(folder, onerror=refuse)
+    found = (Path(parent, name) for parent, _, names in walk for name in names)
+    return sorted(
+        path
+        for path in found
+        if path.suffix.lower() in (".yaml", ".yml") and path.is_file()
+        if not ignored.match_file(path.relative_to(folder))
+    )
+
+
+def _documents(file: Path) -> Iterator[tuple[int, Any]]:
+    if file.stat().st_size > _LARGEST_FILE:
+        raise SetupError(f"{file} is over the limit of {format_size(_LARGEST_FILE)}")
+    data = file.read_bytes()
+    try:
+        text = decode_text(data)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    try:
+        _check_size(file, text)
+        loader = _Loader(text)
+        while loader.check_node():
+            node = loader.get_node()
+            if (document := loader.construct_document(node)) is not None:
+                yield node.start_mark.line + 1, document
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise SetupError(f"{file}:{line}: this is not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, KeyError):
+        raise SetupError(f"{file}: this is not valid YAML") from None
+
+
+def _check_size(file: Path, text: str) -> None:
+    """Before anything is built, because aliases can make a small file endless."""
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    total = 0
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, total))
+            sizes[event.anchor] = _MOST_VALUES
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = total - before
+        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if total > _MOST_VALUES or len(opened) > _DEEPEST:
+            raise SetupError(f"{file} has too many values, or is nested too deeply")

@@ -1,0 +1,114 @@
+"""Finds the files that each ArchiveUploadSpec names."""
+
+import glob
+import itertools
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from hotplate.artifacts.source import SourceFile
+from hotplate.fronts.fission.resources.schema import Upload
+from hotplate.model.limits import Limits
+from hotplate.model.units import format_size
+
+_DEEPEST = 256
+
+
+@dataclass(frozen=True, slots=True)
+class UploadSpec:
+    kind: ClassVar = "ArchiveUploadSpec"
+    passed_over: ClassVar = ("apiversion", "kind")
+    name: str = ""
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    rootdir: str = ""
+
+
+class Uploads:
+    def __init__(self, root: Path, private: Collection[Path], limits: Limits) -> None:
+        self.trees: set[Path] = set()
+        self.folders: set[Path] = set()
+        """Where the files were looked for."""
+        self._root, self._limits = root, limits
+        self._private = {os.path.realpath(path) for path in private}
+        self._specs: dict[str, UploadSpec] = {}
+        self._resolved: dict[str, Upload] = {}
+
+    @property
+    def unused(self) -> list[str]:
+        return sorted(self._specs.keys() - self._resolved.keys())
+
+    def add(self, spec: UploadSpec) -> None:
+        self._specs[spec.name] = spec
+
+    def resolve(self, name: str) -> Upload:
+        """A fault is kept for the functions that need it, so that the others still run."""
+        if name not in self._specs:
+            return Upload(problem=f"there is no ArchiveUploadSpec named {name}")
+        if name not in self._resolved:
+            try:
+                self._resolved[name] = self._gather(self._specs[name])
+            except (OSError, ValueError) as error:
+                self._resolved[name] = Upload(problem=f"the archive {name}: {error}")
+        return self._resolved[name]
+
+    def _gather(self, spec: UploadSpec) -> Upload:
+        root = self._root / spec.rootdir
+        excluded = {path for pattern in spec.exclude for path in _matches(root, pattern)}
+        found = {path for pattern in spec.include for path in _matches(root, pattern)}
+        matches = [path for path in sorted(found) if self._is_wanted(path, excluded)]
+        self.trees |= {Path(path) for path in matches if os.path.isdir(path)}
+        self.folders |= {Path(path).parent for path in matches}
+        self.folders |= {Path(os.path.normpath(root / each)).parent for each in spec.include}
+        files: dict[str, SourceFile] = {}
+        times, total, folders = [], 0, itertools.count(1)
+        for match in matches:
+            for path in self._within(match, os.path.realpath(match), excluded, folders):
+                status, name = os.stat(path), os.path.relpath(path, os.path.dirname(match))
+                files[name] = SourceFile(name, path, status.st_size)
+                times.append(status.st_ctime_ns)
+                total += status.st_size
+                if len(files) > self._limits.source_files or total > self._limits.source_size:
+                    most = format_size(self._limits.source_size)
+                    raise ValueError(f"it has over {self._limits.source_files:,} files or {most}")
+        if not files:
+            raise ValueError(f"nothing in {root} matches {', '.join(spec.include) or 'it'}")
+        is_one_file = len(matches) == 1 and os.path.isfile(matches[0])
+        return Upload(tuple(files.values()), is_one_file, tuple(times))
+
+    def _within(
+        self,
+        path: str,
+        real: str,
+        excluded: set[str],
+        folders: Iterator[int],
+        above: tuple[str, ...] = (),
+    ) -> Iterator[str]:
+        """Follows links, but not to a folder that it is in already."""
+        if path in excluded or real in self._private or real in above:
+            return
+        if os.path.isfile(real):
+            yield path
+        elif os.path.isdir(real):
+            # Folders that link to one another can be reached in very many ways.
+            if next(folders) > self._limits.source_files:
+                raise ValueError(f"it has over {self._limits.source_files:,} folders, by its links")
+            if len(above) >= _DEEPEST:
+                raise ValueError(f"its folders are nested over {_DEEPEST} deep")
+            with os.scandir(real) as listing:
+                entries = sorted(listing, key=lambda each: each.name)
+            for each in entries:
+                inner = os.path.realpath(each.path) if each.is_symlink() else each.path
+                yield from self._within(
+                    f"{path}/{each.name}", inner, excluded, folders, (*above, real)
+                )
+
+    def _is_wanted(self, path: str, excluded: set[str]) -> bool:
+        return path not in excluded and os.path.realpath(path) not in self._private
+
+
+def _matches(root: Path, pattern: str) -> Iterator[str]:
+    for match in glob.iglob(pattern.replace("[^", "[!"), root_dir=root, include_hidden=True):
+        yield os.path.normpath(root / match)

@@ -1,0 +1,1 @@
+"""Stands in for Fission's router."""

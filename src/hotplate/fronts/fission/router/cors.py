@@ -1,0 +1,69 @@
+"""A trigger's answers to browsers on other origins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from hotplate.fronts.fission.resources.schema import CorsConfig
+from hotplate.model.units import parse_go_duration
+from hotplate.web.responses import header_lines, header_pairs
+
+
+def is_preflight(request: web.BaseRequest) -> bool:
+    headers = request.headers
+    is_options = request.method == "OPTIONS"
+    return is_options and bool(
+        headers.get("Origin") and headers.get("Access-Control-Request-Method")
+    )
+
+
+def refusal() -> web.Response:
+    return web.Response(status=403, text="cross-origin requests not permitted\n")
+
+
+@dataclass(frozen=True, slots=True)
+class Cors:
+    origins: frozenset[str]
+    before: str
+    """Header lines for a preflight."""
+    with_reply: str
+
+    @classmethod
+    def of(cls, config: CorsConfig, methods: Sequence[str]) -> "Cors":
+        """Raises `ValueError`."""
+        if config.allow_credentials and "*" in config.allow_origins:
+            raise ValueError("allowCredentials cannot go with an origin of *")
+        credentials = {"Allow-Credentials": "true" if config.allow_credentials else ""}
+        age = int(parse_go_duration(config.max_age or "0s"))
+        before = credentials | {
+            "Allow-Methods": ", ".join(config.allow_methods or methods),
+            "Allow-Headers": ", ".join(config.allow_headers),
+            "Max-Age": str(age or ""),
+        }
+        with_reply = credentials | {"Expose-Headers": ", ".join(config.expose_headers)}
+        if not "".join(
+            [*config.allow_origins, *before.values(), *with_reply.values()]
+        ).isprintable():
+            raise ValueError("its corsConfig has a character that a header cannot")
+        return cls(frozenset(config.allow_origins), _lines(before), _lines(with_reply))
+
+    def preflight(self, request: web.BaseRequest) -> web.Response:
+        if not (allowed := self._allowed(request)):
+            return refusal()
+        return web.Response(
+            status=204, headers=header_pairs(f"{allowed}{self.before}Vary: Origin\r\n")
+        )
+
+    def lines_for(self, request: web.BaseRequest) -> str:
+        allowed = self._allowed(request)
+        return f"{allowed and allowed + self.with_reply}Vary: Origin\r\n"
+
+    def _allowed(self, request: web.BaseRequest) -> str:
+        origin = request.headers.get("Origin", "")
+        allowed = origin if origin in self.origins else "*" if "*" in self.origins else ""
+        return _lines({"Allow-Origin": origin and allowed})
+
+
+def _lines(values: dict[str, str]) -> str:
+    return header_lines((f"Access-Control-{name}", text) for name, text in values.items() if text)

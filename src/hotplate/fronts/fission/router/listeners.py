@@ -1,0 +1,213 @@
+"""The router's two ports: triggers on the public one, and functions by name on the internal one."""
+
+import random
+import re
+from collections.abc import Awaitable
+from urllib.parse import quote, unquote
+
+from aiohttp import web
+
+from hotplate import __version__
+from hotplate.aio.supervision import current_health
+from hotplate.fronts.fission import failures
+from hotplate.fronts.fission.gateway import Gateway, Passage
+from hotplate.fronts.fission.hmac_auth import Guard, turned_away
+from hotplate.fronts.fission.reconciler import Deployer
+from hotplate.fronts.fission.resources import schema
+from hotplate.fronts.fission.resources.schema import Key
+from hotplate.fronts.fission.router import cors, login
+from hotplate.fronts.fission.router.routes import Route
+from hotplate.fronts.fission.router.triggers import Triggers
+from hotplate.fronts.fission.signing import Signer
+from hotplate.fronts.fission.targets import Target
+from hotplate.model.budget import Budget
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.limits import Limits
+from hotplate.model.units import MIB
+from hotplate.web.problems import problem
+
+_BY_NAME = "/fission-function/"
+_HEALTH = ("/router-healthz", "/readyz")
+_OWN = (*_HEALTH, "/", "/_version", login.PATH)
+_REQUEST_ID = re.compile(r"[!-~]{1,192}")
+_UNFIT_FOR_A_HEADER = re.compile(r"^ | $|[\x00-\x1f\x7f]")
+_SET_BY_US = (
+    *(b"x-fission-function-", b"x-fission-params-", b"x-fission-full-url"),
+    *(b"x-fission-request-id", b"x-fission-auth-", b"x-forwarded-for"),
+)
+_BACKEND = b"Host", b"127.0.0.1:8888"
+_UUID_BITS, _UUID_MASK = 0x4000_8000 << 48, ~(0xF000_C000 << 48)
+
+
+class Router:
+    def __init__(
+        self,
+        deployer: Deployer,
+        triggers: Triggers,
+        gateway: Gateway,
+        access: tuple[Signer, login.Login | None],
+        limits: Limits,
+        bodies: Budget | None = None,
+    ) -> None:
+        self._targets, self._triggers, self._gateway = deployer.targets, triggers, gateway
+        signer, self._login = access
+        self._guard = Guard(signer, "router-internal", limits, 64 * MIB, bodies)
+        self._login_guard = Guard(Signer(), "", limits, MIB, bodies)
+        self._health = current_health()
+
+    def public(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
+        raw = request.rel_url.raw_path
+        path = unquote(raw) if "%" in raw else raw
+        if path in _OWN:
+            return self._own(request, path)
+        routes = self._triggers.table.match(request.headers.get("Host", ""), path)
+        route = self._choose(routes, request)
+        # A browser sends no token with a preflight.
+        if route and route.cors and cors.is_preflight(request):
+            return _at_once(route.cors.preflight(request))
+        if self._login and (refusal := self._login.refusal(request)):
+            return _at_once(refusal)
+        if route is None:
+            return _at_once(self._unrouted(routes))
+        keys = route.functions
+        key = keys[0] if len(keys) == 1 else random.choices(keys, route.weights)[0]
+        rest = _rest(route, raw, path) if route.is_prefix else "/"
+        passage = _passage(request, self._targets[key], rest, route.pattern)
+        if route.variables or route.expression:
+            passage.headers = [*passage.headers, *map(_parameter, route.parameters(path))]
+        if route.cors:
+            passage.reply_lines += route.cors.lines_for(request)
+        return self._gateway.relay(request, passage)
+
+    async def internal(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = request.rel_url.raw_path
+        if path in (*_HEALTH, "/healthz"):
+            return failures.for_a_probe(self._health)
+        if cors.is_preflight(request):
+            return cors.refusal()
+        found = self._by_name(path)
+        try:
+            async with self._guard.body_of(request, found[0].name if found else "") as body:
+                found = self._by_name(path)  # it may have changed meanwhile
+        except CallError as error:
+            return turned_away(error)
+        if found is None:
+            return _not_found({"X-Fission-Route-Miss": "1"})
+        target, base = found
+        passage = _passage(request, target, path[len(base) :] or "/", base)
+        passage.body = body  # which the gateway counts from here on
+        return await self._gateway.relay(request, passage)
+
+    async def by_short_name(
+        self, request: web.BaseRequest, name: str, path: str
+    ) -> web.StreamResponse:
+        """For `hotplate invoke`."""
+        key = schema.function_key(unquote(name))
+        if (target := self._targets.get(key)) is None:
+            return problem(CallError(Reason.NOT_FOUND, f"there is no {key}"))
+        return await self._gateway.relay(request, _passage(request, target, path, None))
+
+    def _choose(self, routes: list[Route], request: web.BaseRequest) -> Route | None:
+        method = request.method
+        if method == "OPTIONS" and cors.is_preflight(request):
+            # Several triggers may share a path, so it is for the one that the real request is.
+            asked = request.headers["Access-Control-Request-Method"]
+            routes = sorted(routes, key=lambda each: not (each.cors and asked in each.methods))
+        for route in routes:
+            if method in route.methods and self._is_served(route):
+                return route
+        return None
+
+    def _is_served(self, route: Route) -> bool:
+        return all(map(self._targets.__contains__, route.functions))
+
+    def _unrouted(self, routes: list[Route]) -> web.Response:
+        methods = {method for each in routes if self._is_served(each) for method in each.methods}
+        if not methods:
+            return _not_found({})
+        allow = {"Allow": ", ".join(sorted(methods))}
+        return web.Response(status=405, text="405 method not allowed\n", headers=allow)
+
+    def _by_name(self, path: str) -> tuple[Target, str] | None:
+        """The function, and the part of the path that names it."""
+        words = path.removeprefix(_BY_NAME).split("/")[:2] if path.startswith(_BY_NAME) else []
+        for named in (words, words[:1]):
+            namespace, name = ["default", "default", *named][-2:]
+            if named and (target := self._targets.get(Key(schema.Function.kind, namespace, name))):
+                return target, _BY_NAME + "/".join(named)
+        return None
+
+    async def _own(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
+        if cors.is_preflight(request):
+            return cors.refusal()
+        if path == login.PATH:
+            if not self._login or request.method != "POST":
+                return _not_found({})
+            try:
+                async with self._login_guard.body_of(request) as body:
+                    return self._login.answer(body)
+            except CallError as error:
+                return turned_away(error)
+        if self._login and path not in _HEALTH and (refusal := self._login.refusal(request)):
+            return refusal
+        if request.method not in ("GET", "HEAD", "OPTIONS"):
+            return web.Response(status=405, text="405 method not allowed\n")
+        if path == "/_version":
+            return web.json_response({"Build": {"Version": f"hotplate {__version__}"}})
+        return failures.for_a_probe(self._health) if path in _HEALTH else web.Response()
+
+
+def _passage(request: web.BaseRequest, target: Target, path: str, pattern: str | None) -> Passage:
+    given = request.headers
+    request_id = given.get("X-Fission-Request-ID")
+    if not request_id or not _REQUEST_ID.fullmatch(request_id):
+        request_id = _new_id()
+    callers = request.remote or ""
+    if "X-Forwarded-For" in given:
+        callers = ", ".join([*given.getall("X-Forwarded-For"), callers])
+    headers = [
+        each
+        for each in request.raw_headers
+        if (name := each[0].lower()) != b"host" and not name.startswith(_SET_BY_US)
+    ]
+    headers += target.headers
+    headers += (
+        _BACKEND,
+        (b"X-Fission-Full-Url", request.raw_path.encode(errors="surrogateescape")),
+        (b"X-Fission-Request-ID", request_id.encode()),
+        (b"X-Forwarded-For", callers.encode(errors="surrogateescape")),
+    )
+    if "Forwarded" not in given and "X-Forwarded-Host" not in given:
+        host = given.get("Host", "").encode(errors="surrogateescape")
+        headers += (b"X-Forwarded-Host", host), (b"Forwarded", b"host=%b;" % host)
+    lines = f"X-Fission-Request-ID: {request_id}\r\nX-Content-Type-Options: nosniff\r\n"
+    return Passage(target, path, headers, request_id, pattern, lines)
+
+
+def _new_id() -> str:
+    """A UUID, in a third of the time that `uuid4` takes. It need not be unguessable."""
+    digits = f"{random.getrandbits(128) & _UUID_MASK | _UUID_BITS:032x}"
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
+def _parameter(found: tuple[str, str]) -> tuple[bytes, bytes]:
+    name, value = found
+    value = _UNFIT_FOR_A_HEADER.sub(lambda match: quote(match[0]), value)
+    return f"X-Fission-Params-{name}".encode(), value.encode(errors="surrogateescape")
+
+
+def _rest(route: Route, raw: str, path: str) -> str:
+    """A prefix with variables is never the path's beginning, so it stays, as in Fission."""
+    if route.keeps_prefix or not path.startswith(route.pattern):
+        return raw
+    length = len(route.pattern)
+    rest = raw[length:] if raw.startswith(route.pattern) else quote(path[length:], errors="replace")
+    return rest if rest.startswith("/") else f"/{rest}"
+
+
+def _not_found(headers: dict[str, str]) -> web.Response:
+    return web.Response(status=404, text="404 page not found\n", headers=headers)
+
+
+async def _at_once(response: web.StreamResponse) -> web.StreamResponse:
+    return response

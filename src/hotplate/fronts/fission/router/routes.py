@@ -1,0 +1,190 @@
+"""Which trigger a request is for. The time that takes does not grow with their number.
+
+Paths lie in a tree of segments. A pattern that is more than whole segments hangs where its plain
+part ends, and all that hang there are matched in one pass, by RE2 as in Fission.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from http import HTTPMethod
+from operator import attrgetter
+from typing import Any
+
+import re2
+
+from hotplate.fronts.fission.resources import schema
+from hotplate.fronts.fission.resources.schema import Key
+from hotplate.fronts.fission.router.cors import Cors
+
+_RESERVED = ("/", "/router-healthz", "/readyz", "/_version", "/auth/login", "/fission-function")
+_PLAIN_VARIABLE = re.compile(r"\{(\w+)\}", re.ASCII)
+_METHODS = {method.value for method in HTTPMethod}
+_BY_RANK = attrgetter("rank")
+
+_OPTIONS = re2.Options()
+_OPTIONS.log_errors = False
+_OPTIONS.max_mem = 256 * 1024 * 1024  # a limit, which a set of 10,000 patterns needs
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Route:
+    trigger: Key
+    host: str
+    pattern: str
+    is_prefix: bool
+    keeps_prefix: bool
+    methods: frozenset[str]
+    functions: tuple[Key, ...]
+    weights: tuple[int, ...]
+    cors: Cors | None
+    rank: tuple[object, ...]
+    segments: tuple[str, ...]
+    """Those that the tree holds."""
+    variables: tuple[tuple[str, int], ...]
+    expression: Any
+    """If the segments are not all of it."""
+
+    @classmethod
+    def of(cls, trigger: schema.Trigger) -> Route:
+        """Raises `ValueError`."""
+        spec, metadata = trigger.spec, trigger.metadata
+        pattern, is_prefix = spec.prefix or spec.relativeurl, bool(spec.prefix)
+        if problem := trigger.problem or _refusal(pattern):
+            raise ValueError(problem)
+        weights = _weights(spec.functionref)
+        methods = list(dict.fromkeys(m.upper() for m in (*spec.methods, spec.method) if m))
+        if unknown := set(methods) - _METHODS:
+            raise ValueError(f"{min(unknown)} is not a method")
+        cors = Cors.of(spec.cors_config, methods) if spec.cors_config else None
+        whole = (pattern.removesuffix("/") if is_prefix else pattern).split("/")[1:]
+        is_plain = ["{" not in each or bool(_PLAIN_VARIABLE.fullmatch(each)) for each in whole]
+        segments = whole[: [*is_plain, False].index(False)]
+        length = len(spec.prefix)
+        return cls(
+            trigger.key,
+            spec.host,
+            pattern,
+            is_prefix,
+            spec.keep_prefix,
+            frozenset([*methods, "OPTIONS"] if cors and methods else methods),
+            tuple(Key(schema.Function.kind, metadata.namespace, name) for name in weights),
+            tuple(weights.values()),
+            cors,
+            (not spec.host, is_prefix, -length, metadata.creation_timestamp, trigger.key),
+            tuple(segments),
+            tuple((each[1:-1], n + 1) for n, each in enumerate(segments) if "{" in each),
+            None if all(is_plain) else _compile(pattern, is_prefix=is_prefix),
+        )
+
+    def parameters(self, path: str) -> Iterable[tuple[str, str]]:
+        if self.expression:
+            found: dict[str, str | None] = self.expression.match(path).groupdict()
+            return [(name, value or "") for name, value in found.items()]
+        parts = path.split("/")
+        return [(name, parts[position]) for name, position in self.variables]
+
+
+@dataclass(slots=True)
+class _Node:
+    children: dict[str, _Node] = field(default_factory=dict)
+    variable: _Node | None = None
+    ending: list[Route] = field(default_factory=list)
+    """For a path that ends here."""
+    passing: list[Route] = field(default_factory=list)
+    """For one that goes on."""
+    hanging: list[Route] = field(default_factory=list)
+    expressions: Any = None
+
+
+class Routes:
+    def __init__(self, routes: Iterable[Route] = ()) -> None:
+        self._roots: dict[str, _Node] = {}
+        unfinished = []
+        for route in routes:
+            node = self._node_for(route)
+            if route.expression:
+                unfinished += [] if node.hanging else [node]
+                node.hanging.append(route)
+                continue
+            if route.is_prefix:
+                node.passing.append(route)
+            if not (route.is_prefix and route.pattern.endswith("/")):
+                node.ending.append(route)
+        for node in unfinished:
+            node.expressions = re2.Set.MatchSet(_OPTIONS)
+            for route in node.hanging:
+                node.expressions.Add(route.expression.pattern)
+            node.expressions.Compile()
+
+    def match(self, host: str, path: str) -> list[Route]:
+        """Whatever their methods, the best first. `path` is decoded."""
+        found: list[Route] = []
+        nodes = [root for each in {host, ""} if (root := self._roots.get(each))]
+        for segment in path.split("/")[1:]:
+            reached = []
+            for node in nodes:
+                found += node.passing
+                if node.hanging:
+                    found += [node.hanging[n] for n in node.expressions.Match(path) or ()]
+                if child := node.children.get(segment):
+                    reached.append(child)
+                if node.variable and segment:
+                    reached.append(node.variable)
+            if not (nodes := reached):
+                break
+        for node in nodes:
+            found += node.ending
+        return found if len(found) < 2 else sorted(found, key=_BY_RANK)
+
+    def _node_for(self, route: Route) -> _Node:
+        node = self._roots.setdefault(route.host, _Node())
+        for segment in route.segments:
+            if "{" in segment:
+                node.variable = node = node.variable or _Node()
+            else:
+                node = node.children.get(segment) or node.children.setdefault(segment, _Node())
+        return node
+
+
+def _refusal(pattern: str) -> str | None:
+    if not pattern.startswith("/") or ".." in pattern.split("/"):
+        return "its relativeurl or prefix must begin with /, and have no .."
+    if pattern in _RESERVED or pattern.startswith(f"{_RESERVED[-1]}/"):
+        return f"{pattern} is the router's own"
+    return None
+
+
+def _weights(reference: schema.FunctionReference) -> dict[str, int]:
+    if reference.type == "name" and reference.name:
+        return {reference.name: 1}
+    if reference.type == "function-weights" and any(reference.functionweights.values()):
+        return reference.functionweights
+    raise ValueError("its functionref needs a name, or weights that are not all zero")
+
+
+def _compile(pattern: str, *, is_prefix: bool) -> Any:
+    ending = "$" if not is_prefix else "" if pattern.endswith("/") else "(?:/|$)"
+    try:
+        return re2.compile("".join(_translated(pattern)) + ending, _OPTIONS)
+    except re2.error as error:
+        cause = error.args[0].decode() if isinstance(error.args[0], bytes) else error
+        raise ValueError(f"{pattern} is not a valid pattern: {cause}") from None
+
+
+def _translated(pattern: str) -> Iterator[str]:
+    depth = start = 0
+    for position, character in enumerate(pattern):
+        if character == "{":
+            start, depth = start if depth else position + 1, depth + 1
+        elif not depth:
+            yield re2.escape(character)
+        elif character == "}" and not (depth := depth - 1):
+            name, colon, expression = pattern[start:position].partition(":")
+            if not re.fullmatch(r"\w+", name, re.ASCII):
+                raise ValueError(f"{name!r} in {pattern} is not a variable's name")
+            yield f"(?P<{name}>{expression if colon else '[^/]+'})"
+    if depth:
+        raise ValueError(f"{pattern} has a {{ that is never closed")

@@ -1,0 +1,150 @@
+"""The admin API's endpoints for deploying."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from hotplate.aio.tasks import within
+from hotplate.engine.core import Engine
+from hotplate.fronts.native.deployer import Deployer, Say
+from hotplate.fronts.native.single_replica import Statefulness
+from hotplate.model.budget import Budget
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.limits import Limits
+from hotplate.model.units import MIB
+from hotplate.store.deploys import Version
+from hotplate.store.failures import with_remedy
+from hotplate.web.bodies import stream_body
+from hotplate.web.endpoints import Endpoints
+from hotplate.web.rows import Rows, in_pages
+
+_HEARTBEAT = 10.0
+"""A proxy would take a quiet build for a dead connection."""
+_UNREAD_OUTPUT = 4 * MIB
+_EVENT_OVERHEAD = 300
+_LEFT_OUT = "some output is left out here, as it was read too slowly; `hotplate logs` has it"
+
+
+class DeployApi:
+    def __init__(
+        self,
+        deployer: Deployer,
+        engine: Engine,
+        statefulness: Statefulness,
+        limits: Limits,
+        drain_timeout: float,
+    ) -> None:
+        self._deployer = deployer
+        self._engine = engine
+        self._need_state = statefulness.need
+        self._upload_limits = replace(limits, request_size=limits.archive_size)
+        self._drain_timeout = drain_timeout
+        self.endpoints: Endpoints = {
+            "GET deploys": self._list,
+            "POST deploys": self._deploy,
+            "POST deploys/{name}/rollback": self._roll_back,
+            "DELETE deploys/{name}": self._delete,
+        }
+
+    async def _list(self, request: web.BaseRequest) -> object:
+        versions = await self._deployer.versions(request.query.get("function"))
+        return Rows(in_pages(map(_describe, versions)))
+
+    async def _deploy(self, request: web.BaseRequest) -> object:
+        self._need_state("deploys")
+        entry = request.query.get("entry", "")
+        pieces = stream_body(request, self._upload_limits)
+        try:
+            with self._deployer.uploads.receiving() as received:
+                async for piece in pieces:
+                    await asyncio.to_thread(received.write, piece)
+                await asyncio.to_thread(received.flush)
+                return await _narrated(
+                    request, lambda say: self._deployer.deploy(received, entry, say)
+                )
+        except OSError as error:
+            raise self._not_kept(error) from None
+
+    def _not_kept(self, error: OSError) -> CallError:
+        message = f"cannot keep the upload in {self._deployer.uploads.folder}: {with_remedy(error)}"
+        return CallError(Reason.NOT_STORED, message)
+
+    async def _roll_back(self, request: web.BaseRequest, name: str) -> object:
+        self._need_state("deploys")
+        await self._deployer.versions(name)
+        to = request.query.get("to")
+        return await _narrated(request, lambda say: self._deployer.roll_back(name, to, say))
+
+    async def _delete(self, _: web.BaseRequest, name: str) -> object:
+        self._need_state("deploys")
+        await self._deployer.delete(name, self._drain_timeout)
+        drained = await within(self._drain_timeout, self._engine.until_retired(name))
+        return {"function": name, "drained": drained}
+
+
+async def _narrated(
+    request: web.BaseRequest, change: Callable[[Say], Coroutine[Any, Any, list[Version]]]
+) -> web.StreamResponse:
+    """A line of JSON for each piece of output, and a last one for how it ended."""
+    events: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
+    unread, is_leaving_out = Budget(_UNREAD_OUTPUT, "unread output"), False
+
+    def say(text: str) -> None:
+        nonlocal is_leaving_out
+        fitted = unread.take("", len(text) + _EVENT_OVERHEAD, part=unread.used)
+        if fitted:
+            events.put_nowait({"output": text})
+        elif not is_leaving_out:
+            unread.charge("", len(_LEFT_OUT) + _EVENT_OVERHEAD)
+            events.put_nowait({"output": _LEFT_OUT})
+        is_leaving_out = not fitted
+
+    async def carry_out() -> None:
+        try:
+            versions = await change(say)
+            events.put_nowait({"deployed": list(map(_describe, versions))})
+        except CallError as error:
+            events.put_nowait(_failure(error))
+        except sqlite3.Error as error:
+            events.put_nowait(_failure(CallError(Reason.NOT_STORED, f"cannot store it: {error}")))
+        except OSError as error:
+            message = f"cannot store it in {error.filename or 'uploads/'}: {with_remedy(error)}"
+            events.put_nowait(_failure(CallError(Reason.NOT_STORED, message)))
+
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    async with asyncio.TaskGroup() as group:
+        work = group.create_task(carry_out(), name="deploy")
+        try:
+            await response.prepare(request)
+            while not (work.done() and events.empty()):
+                event: dict[str, Any] = {}
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_HEARTBEAT):
+                        event = await events.get()
+                if "output" in event:
+                    unread.release("", len(event["output"]) + _EVENT_OVERHEAD)
+                await response.write(msgspec.json.encode(event) + b"\n")
+        except ConnectionError:
+            work.cancel()
+    return response
+
+
+def _failure(error: CallError) -> dict[str, Any]:
+    fields = {"fault": error.reason.fault, "reason": error.reason, "detail": error.message}
+    return {"error": fields | {"output": error.detail}}
+
+
+def _describe(version: Version) -> dict[str, Any]:
+    return {
+        "function": version.function,
+        "version": version.number,
+        "revision": version.revision,
+        "time": version.time,
+        "current": version.is_current,
+    }

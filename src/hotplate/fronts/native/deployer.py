@@ -1,0 +1,244 @@
+"""Deploying, rolling back and deleting. Each is on the disk before any caller sees it."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from msgspec.structs import replace
+
+from hotplate.aio.tasks import finish, finish_in_thread
+from hotplate.fronts.native.progress import Progress
+from hotplate.fronts.native.served import Lineup
+from hotplate.fronts.native.single_replica import Statefulness
+from hotplate.fronts.native.uploads import Uploads
+from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.function import Auth, Environment, Function, Handler
+from hotplate.project.load import Project
+from hotplate.project.upload import check_portable
+from hotplate.store.deploys import DeployStore, Upload, Version
+from hotplate.store.failures import with_remedy
+
+log = logging.getLogger(__name__)
+
+Say = Callable[[str], None]
+
+
+class Deployer:
+    """Its methods raise `CallError`."""
+
+    def __init__(
+        self,
+        lineup: Lineup,
+        store: DeployStore,
+        uploads: Uploads,
+        load: Callable[[Path], Project],
+        progress: Progress,
+        statefulness: Statefulness,
+        on_incomplete: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        """`on_incomplete` hears of `incomplete_since` before any function is served."""
+        self._on_incomplete = on_incomplete
+        self.uploads = uploads
+        self.incomplete_since: float | None = None
+        """When it was found that deployed functions may be missing, or cannot be read."""
+        self._lineup = lineup
+        self._store = store
+        self._load = load
+        self._progress = progress
+        self._statefulness = statefulness
+        self._dropped: set[str] = set()
+        """Uploads whose last versions have gone, until they are removed."""
+
+    async def restore(self, *, at_start: bool = False) -> None:
+        """Reads every deployed function again, with the secrets that it names."""
+        if at_start:
+            await self._prune(partials=True)
+            await self._find_unlisted()
+        by_upload: dict[Upload, list[str]] = {}
+        for version in await self._store.versions():
+            if version.is_current:
+                by_upload.setdefault(version.upload, []).append(version.function)
+        functions = [
+            function
+            for upload, names in by_upload.items()
+            for function in await finish_in_thread(self._read_or_mark, upload, names)
+        ]
+        self._lineup.deployed = {function.name: function for function in functions}
+        if at_start and self.incomplete_since:
+            self._on_incomplete(self.incomplete_since)
+
+    async def versions(self, name: str | None = None) -> list[Version]:
+        versions = await self._store.versions(name)
+        if name and not versions:
+            if name in self._lineup.own:
+                message = f"{name} was not deployed: it comes from the folder that is being served"
+                raise CallError(Reason.CONFLICT, message)
+            raise CallError(Reason.NOT_FOUND, f"no function named {name!r} has been deployed")
+        return versions
+
+    async def deploy(self, received: IO[bytes], entry: str, say: Say) -> list[Version]:
+        if PurePosixPath(entry).name != entry or entry == ".." or "\0" in entry:
+            raise CallError(Reason.BAD_REQUEST, "entry must be a file at the top of the folder")
+        self._announce_a_wait(say)
+        async with self._lineup.turn:
+            try:
+                upload = Upload(await finish_in_thread(self.uploads.stage, received), entry)
+                project = await finish_in_thread(self._read, upload)
+                for warning in project.warnings:
+                    say(f"warning: {warning}")
+                number = _numbering(await self._store.versions(), upload)
+                return await self._make_current(project.functions, number, say, upload)
+            finally:
+                await finish(self._prune())
+
+    async def roll_back(self, name: str, to: str | None, say: Say) -> list[Version]:
+        """To a number or a revision, or else to the version that the current one replaced."""
+        self._announce_a_wait(say)
+        async with self._lineup.turn:
+            target = _choose(await self.versions(name), to)
+
+            def again(function: Function) -> Version:
+                return replace(target, revision=function.revision, is_current=True)
+
+            try:
+                project = await finish_in_thread(self._read, target.upload)
+                functions = [each for each in project.functions if each.name == name]
+                return await self._make_current(functions, again, say)
+            finally:
+                await finish(self._prune())
+
+    async def delete(self, name: str, patience: float) -> None:
+        """Calls that are waiting get `patience` to begin. Those that are running go on."""
+        async with self._lineup.turn:
+            await self.versions(name)
+            await finish(self._delete(name, patience))
+
+    async def _delete(self, name: str, patience: float) -> None:
+        self._dropped |= await self._store.delete(name)
+        log.info("%s is deleted", name)
+        await self._lineup.withdraw(name, patience)
+        await self._prune()
+
+    async def _make_current(
+        self,
+        functions: Sequence[Function],
+        version_of: Callable[[Function], Version],
+        say: Say,
+        staged: Upload | None = None,
+    ) -> list[Version]:
+        versions: list[Version] = []
+
+        async def commit(fitted: list[Function]) -> None:
+            self._statefulness.need("deploys")  # another server may have come since it began
+            versions.extend(map(version_of, fitted))
+            if staged:
+                await finish_in_thread(self.uploads.commit, staged.digest)
+            self._dropped |= await self._store.make_current(versions)
+            for each in versions:
+                log.info("%s is deployed: version %d", each.function, each.number)
+
+        before = self._lineup.as_read
+        for function in functions:
+            if function.auth is Auth.NONE and before.get(function.name, function).auth != Auth.NONE:
+                say(f"warning: {function.name} will no longer need an API key")
+        say(f"loading {', '.join(function.name for function in functions)}")
+        with self._progress.to(say):
+            await self._lineup.deploy(functions, commit)
+        for name in self._lineup.own.keys() & {function.name for function in functions}:
+            say(f"{name} takes the place of the one in the served folder, until it is deleted")
+        return versions
+
+    def _announce_a_wait(self, say: Say) -> None:
+        if self._lineup.turn.locked():
+            say("waiting for another change to finish")
+
+    def _read(self, upload: Upload) -> Project:
+        try:
+            folder = self.uploads.unpacked(upload.digest)
+        except ValueError as error:
+            raise CallError(Reason.LOAD_FAILED, f"the upload cannot be unpacked: {error}") from None
+        except OSError as error:
+            is_gone = isinstance(error, FileNotFoundError)
+            cause = "it is missing; deploy it again" if is_gone else with_remedy(error)
+            message = f"the upload uploads/{upload.digest}.zip cannot be unpacked: {cause}"
+            raise CallError(Reason.NOT_STORED, message) from None
+        try:
+            project = self._load(folder / upload.entry)
+            check_portable(project)
+        except SetupError as error:
+            message = str(error).replace(f"{folder}/", "").replace(str(folder), "the upload")
+            raise CallError(Reason.LOAD_FAILED, message) from None
+        return project
+
+    def _read_or_mark(self, upload: Upload, names: Collection[str]) -> list[Function]:
+        """One that cannot be read stays as it is. If it never was, its callers hear why."""
+        try:
+            read = {function.name: function for function in self._read(upload).functions}
+            defect = CallError(Reason.LOAD_FAILED, "its upload no longer holds it")
+        except CallError as error:
+            log.error(
+                "cannot read %s from %s.zip: %s; SIGHUP tries again. If that file is lost or "
+                "damaged, put a backup of it back, or deploy again",
+                *(", ".join(names), self.uploads.folder / upload.digest, error.message),
+            )
+            self.incomplete_since = time.time()
+            read, defect = dict(self._lineup.deployed), error
+        return [
+            read.get(name)
+            or Function(name, "", Handler(name), Environment("python"), defect=defect)
+            for name in names
+        ]
+
+    async def _find_unlisted(self) -> None:
+        listed: dict[str, float] = {}
+        for each in await self._store.versions():
+            listed[each.upload.digest] = min(each.time, listed.get(each.upload.digest, math.inf))
+        unlisted = await finish_in_thread(self.uploads.mark_unlisted, listed)
+        self.incomplete_since = max(unlisted.values(), default=None)
+        if count := len(unlisted.keys() - listed.keys()):
+            log.warning(
+                "%s does not list %d of the uploads in %s, so they are kept but not served. If it "
+                "was lost or replaced, stop the server and put a backup of it back. Otherwise "
+                "delete each .unlisted file there, with the zip and the folder of the same name",
+                *(self._store.path, count, self.uploads.folder),
+            )
+
+    async def _prune(self, *, partials: bool = False) -> None:
+        versions = await self._store.versions()
+        kept = {each.upload.digest for each in versions}
+        serving = {each.upload.digest for each in versions if each.is_current}
+        dropped, self._dropped = self._dropped - kept, set()
+        try:
+            await finish_in_thread(self.uploads.remove, dropped)
+            await finish_in_thread(partial(self.uploads.prune, kept, serving, partials=partials))
+        except OSError as error:  # the change before this has been made, and has not failed
+            log.warning("cannot remove %s: %s", error.filename, with_remedy(error))
+
+
+def _numbering(known: list[Version], upload: Upload) -> Callable[[Function], Version]:
+    newest = {each.function: each.number for each in reversed(known)}
+    serving = {each.function: each for each in known if each.is_current}
+
+    def version_of(function: Function) -> Version:
+        current = serving.get(function.name)
+        if current and current.upload == upload:
+            # The same again is no new version, or a rollback would change nothing.
+            return replace(current, revision=function.revision)
+        number, previous = newest.get(function.name, 0) + 1, current.number if current else 0
+        return Version(function.name, number, time.time(), function.revision, upload, previous)
+
+    return version_of
+
+
+def _choose(versions: list[Version], to: str | None) -> Version:
+    current = next(each for each in versions if each.is_current)
+    for each in versions:
+        if (to or str(current.previous)) in (str(each.number), each.revision):
+            return each
+    wanted = f"version {to!r}" if to else f"version from before {current.number}"
+    message = f"{current.function} has no {wanted}; `hotplate versions` lists them"
+    raise CallError(Reason.NOT_FOUND, message)

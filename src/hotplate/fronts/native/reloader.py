@@ -1,0 +1,121 @@
+"""Keeps the lineup in step with the project's folder, on SIGHUP or as files change."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from hotplate.aio.file_watch import FileWatch
+from hotplate.aio.tasks import finish_in_thread
+from hotplate.fronts.native.deployer import Deployer
+from hotplate.fronts.native.served import Lineup
+from hotplate.model.errors import SetupError
+from hotplate.model.function import Handler
+from hotplate.project.load import Project
+
+log = logging.getLogger(__name__)
+
+_DOUBT = 0.5
+"""An editor may remove or empty a file before it writes the new one, so a loss is checked twice."""
+
+
+class Reloader:
+    def __init__(
+        self, load: Callable[[], Project], lineup: Lineup, deployer: Deployer, asked: asyncio.Event
+    ) -> None:
+        self._load = load
+        self._lineup = lineup
+        self._deployer = deployer
+        self._asked = asked
+        self._files: FileWatch | None = None
+        self._files_changed = False
+        self._said: list[str] = []
+
+    async def begin(self, project: Project, unwatched: list[Path] | None) -> None:
+        """It watches the project's files, other than those, unless that is None."""
+        if unwatched is not None:
+            self._files = FileWatch(unwatched, self._on_files_changed)
+        await self._deployer.restore(at_start=True)
+        self._take(project)
+        await self._lineup.begin()
+        await self._watch(project)
+
+    async def run(self) -> None:
+        try:
+            await self._watch(self._project)  # again, if this has failed before
+            while await self._asked.wait():
+                self._asked.clear()
+                try:
+                    async with self._lineup.turn:
+                        await self._reload()
+                except SetupError as error:
+                    log.error("not reloaded: %s", error)
+                except Exception:
+                    log.exception("not reloaded")
+        finally:
+            await self.close()
+
+    async def close(self) -> None:
+        """For a start that is interrupted before `run`."""
+        if self._files:
+            await self._files.close()
+
+    async def _reload(self) -> None:
+        began = time.monotonic()
+        by_watcher, self._files_changed = self._files_changed, False
+        project = await finish_in_thread(self._load)
+        if self._looks_half_saved(project):
+            await asyncio.sleep(_DOUBT)
+            project = await finish_in_thread(self._load)
+        await self._watch(project)
+        if not by_watcher:
+            await self._deployer.restore()
+        self._take(self._keep_what_lost_its_handler(project))
+        # A build or a load that failed may have had a passing cause, so SIGHUP tries again.
+        await self._lineup.update(began, afresh=not by_watcher)
+
+    def _take(self, project: Project) -> None:
+        lineup, self._project = self._lineup, project
+        lineup.own = {function.name: function for function in project.functions}
+        lineup.environments = project.environments
+        warnings = project.warnings + [
+            f"{name} is served as it was deployed; `hotplate delete {name}` returns to the folder's"
+            for name in sorted(lineup.own.keys() & lineup.deployed.keys())
+        ]
+        warnings += [
+            f"{name} does not get the route {lineup.own[name].route}: a deployed function has it"
+            for name in lineup.lost_routes()
+        ]
+        for warning in warnings:
+            if warning not in self._said:
+                log.warning("%s", warning)
+        self._said = warnings
+
+    def _looks_half_saved(self, project: Project) -> bool:
+        names = {function.name for function in project.functions}
+        lost = any(function.name not in names for function in self._project.functions)
+        return lost or (project.discovered and not self._project.discovered)
+
+    def _keep_what_lost_its_handler(self, project: Project) -> Project:
+        names = {function.name for function in project.functions}
+        kept = [
+            self._lineup.last_good(function)
+            for function in self._project.functions
+            if project.discovered and self._project.discovered and function.name not in names
+            if isinstance(function.entry, Handler)
+            and (project.folder / function.entry.file).exists()
+        ]
+        warnings = [f"{each.entry} is gone, so its last revision keeps serving" for each in kept]
+        return replace(
+            project, functions=project.functions + kept, warnings=project.warnings + warnings
+        )
+
+    async def _watch(self, project: Project) -> None:
+        if self._files:
+            await self._files.follow(project.inputs)
+
+    def _on_files_changed(self) -> None:
+        self._files_changed = True
+        self._asked.set()

@@ -1,0 +1,124 @@
+"""The admin API's endpoints for stored secrets and API keys. None gives a stored value back."""
+
+import sqlite3
+import time
+
+import msgspec
+from aiohttp import web
+
+from hotplate.aio.tasks import finish, within
+from hotplate.engine.core import Engine
+from hotplate.fronts.native.served import Lineup
+from hotplate.fronts.native.single_replica import Statefulness
+from hotplate.model.errors import CallError, Reason
+from hotplate.project.readers import NAME
+from hotplate.project.secrets import secret_text, stored_name
+from hotplate.store.secrets import SecretStore
+from hotplate.web.endpoints import Endpoints, json_body, small_body
+
+_ROLLOUT_PATIENCE = 60.0
+
+
+class _NewKey(msgspec.Struct, forbid_unknown_fields=True):
+    functions: tuple[str, ...] = ()
+
+
+class SecretApi:
+    def __init__(
+        self, store: SecretStore, lineup: Lineup, engine: Engine, statefulness: Statefulness
+    ) -> None:
+        self._store = store
+        self._lineup = lineup
+        self._engine = engine
+        self._need_state = statefulness.need
+        self.endpoints: Endpoints = {
+            "GET secrets": self._secrets,
+            "PUT secrets/{name}": self._set_secret,
+            "DELETE secrets/{name}": self._delete_secret,
+            "GET keys": self._keys,
+            "POST keys/{name}": self._create_key,
+            "DELETE keys/{name}": self._delete_key,
+        }
+
+    async def _secrets(self, _: web.BaseRequest) -> object:
+        users = self._users_by_secret()
+        return [self._describe(name, users) for name in self._store.values]
+
+    async def _set_secret(self, request: web.BaseRequest, name: str) -> object:
+        self._need_state("stored secrets")
+        _check_name(name)
+        try:
+            value = secret_text(await small_body(request))
+        except ValueError as error:
+            raise CallError(Reason.BAD_REQUEST, f"the secret {error}") from None
+        await finish(self._set(name, value))
+        await within(_ROLLOUT_PATIENCE, self._lineup.settled())
+        users = self._users_by_secret()
+        behind = [each for each in users.get(name, ()) if not self._has(each, name, value)]
+        return self._describe(name, users) | {"behind": behind}
+
+    async def _set(self, name: str, value: str) -> None:
+        async with self._lineup.turn:
+            await self._store.set(name, value)
+            await self._lineup.update(time.monotonic())
+
+    async def _delete_secret(self, _: web.BaseRequest, name: str) -> object:
+        async with self._lineup.turn:
+            if name not in self._store.values:
+                raise CallError(Reason.NOT_FOUND, f"there is no secret named {name!r}")
+            if users := self._users_by_secret().get(name):
+                raise CallError(Reason.CONFLICT, f"{name} is in use by {', '.join(users)}")
+            described = self._describe(name, {})
+            await finish(self._store.delete(name))
+        return described
+
+    async def _keys(self, _: web.BaseRequest) -> object:
+        return list(self._store.keys.values())
+
+    async def _create_key(self, request: web.BaseRequest, name: str) -> object:
+        self._need_state("stored keys")
+        _check_name(name)
+        functions = (await json_body(request, _NewKey)).functions
+        if not all(map(NAME.fullmatch, functions)):
+            raise CallError(Reason.BAD_REQUEST, "each of `functions` must be a function's name")
+        try:
+            key = await finish(self._store.create_key(name, functions))
+        except sqlite3.IntegrityError:
+            raise CallError(Reason.CONFLICT, f"there is a key named {name} already") from None
+        return {"name": name, "functions": functions, "key": key}
+
+    async def _delete_key(self, _: web.BaseRequest, name: str) -> object:
+        for key in self._store.keys.values():
+            if key.name == name:
+                await finish(self._store.delete_key(name))
+                return key
+        raise CallError(Reason.NOT_FOUND, f"there is no key named {name!r}")
+
+    def _describe(self, name: str, users: dict[str, list[str]]) -> dict[str, object]:
+        return {
+            "name": name,
+            "time": self._store.times.get(name, 0),
+            "functions": users.get(name, []),
+        }
+
+    def _users_by_secret(self) -> dict[str, list[str]]:
+        users: dict[str, list[str]] = {}
+        for function in self._lineup.as_read.values():
+            for name in set(function.stored_secrets.values()):
+                users.setdefault(name, []).append(function.name)
+        return users
+
+    def _has(self, function: str, name: str, value: str) -> bool:
+        serving = self._engine.function(function)
+        return serving is not None and any(
+            serving.secrets.get(variable) == value
+            for variable, stored in serving.stored_secrets.items()
+            if stored == name
+        )
+
+
+def _check_name(name: str) -> None:
+    try:
+        stored_name(name)
+    except ValueError as error:
+        raise CallError(Reason.BAD_REQUEST, str(error)) from None

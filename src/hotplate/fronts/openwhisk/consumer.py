@@ -1,0 +1,220 @@
+"""Activations from Kafka: each is committed, run, and acknowledged so as to free one slot."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from hotplate.aio.supervision import current_health
+from hotplate.aio.tasks import Tasks, within
+from hotplate.fronts.openwhisk.actions import Unfetchable
+from hotplate.fronts.openwhisk.invoker import Activation, Invoker
+from hotplate.fronts.openwhisk.kafka import Broker, TooLarge
+from hotplate.fronts.openwhisk.message import Message, parse_message
+from hotplate.fronts.openwhisk.metrics import WhiskMetrics
+from hotplate.fronts.openwhisk.records import Acks, Record
+from hotplate.fronts.openwhisk.responses import Status
+from hotplate.fronts.openwhisk.settings import InvokerSettings
+from hotplate.model.admission import CALL_OVERHEAD
+from hotplate.model.budget import Budget, Claim
+from hotplate.model.limits import Limits
+from hotplate.web.bodies import body_budget
+
+log = logging.getLogger(__name__)
+
+_PING_EVERY = 1.0
+_BLOCKLIST_EVERY = 300.0
+_STUCK_AFTER = 10.0
+"""A read takes a second at most while Kafka answers."""
+_LOOK_FOR_ROOM_EVERY = 0.1
+_OWNER = "Kafka"
+"""A topic cannot be read for one action and not for another, so its messages have one share."""
+
+
+class Feed:
+    def __init__(
+        self,
+        settings: InvokerSettings,
+        broker: Broker,
+        invoker: Invoker,
+        metrics: WhiskMetrics,
+        bodies: Budget | None = None,
+    ) -> None:
+        self.is_open = asyncio.Event()
+        self.activations = Tasks()
+        self._settings, self._dialect = settings, settings.dialect
+        self._broker, self._invoker, self._metrics = broker, invoker, metrics
+        self._acks = Acks(settings)
+        self._bodies = bodies or body_budget(Limits())
+        self._blocked: set[str] = set()
+        self._tried_blocklist = asyncio.Event()
+        self._may_read = asyncio.Event()
+        self._is_sound_until = 0.0
+        """When the reader counts as stuck or dead, unless it gets further before then."""
+        self._has_room = asyncio.Event()
+        self._taking = asyncio.Lock()
+        """Held from a commit until its messages are running, so that stopping loses none."""
+        self._tasks = Tasks()
+
+    def open(
+        self,
+        blocklist: Callable[[], Awaitable[set[str]]],
+        is_enabled: Callable[[], bool],
+        *,
+        waits: bool = False,
+    ) -> None:
+        """With `waits` it connects, but takes no message until `begin`."""
+        if not waits:
+            self.begin()
+        self._tasks.keep(partial(self._follow_blocklist, blocklist), "follow the blocklist")
+        self._tasks.keep(self._read, "read from Kafka")
+        if self._dialect.pings:
+            self._tasks.keep(partial(self._keep_pinging, is_enabled), "ping")
+
+    def begin(self) -> None:
+        self._may_read.set()
+
+    async def stop_reading(self) -> None:
+        async with self._taking:
+            await self._tasks.cancel()
+        if self._dialect.pings and self.is_open.is_set():
+            await self._ping(is_enabled=False)
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+        await self.activations.cancel()
+        await self._broker.close()
+
+    async def _follow_blocklist(self, blocklist: Callable[[], Awaitable[set[str]]]) -> None:
+        while True:
+            try:
+                self._blocked = await blocklist()
+            except Unfetchable as error:
+                log.warning("the blocklist stays as it was: %s", error)
+            finally:
+                self._tried_blocklist.set()
+            await asyncio.sleep(_BLOCKLIST_EVERY)
+
+    async def _read(self) -> None:
+        broker = self._broker
+        await self._tried_blocklist.wait()  # or a blocked message could slip through
+        await broker.open()
+        log.info("reading %s", broker.topic)
+        self.is_open.set()
+        await self._may_read.wait()
+        try:
+            while True:
+                # Full of activations that wait for the store, it should be sent no more.
+                if (room := self._room()) > 0 or not self._invoker.is_held_up:
+                    self._is_sound_until = time.monotonic() + _STUCK_AFTER
+                if room > 0:
+                    await self._read_some(room)
+                else:
+                    self._has_room.clear()
+                    await within(_LOOK_FOR_ROOM_EVERY, self._has_room.wait())
+        finally:
+            self._is_sound_until = 0.0
+
+    def _room(self) -> int:
+        """How many messages may be taken, should each be as large as one can be."""
+        assert self._settings.kafka is not None
+        bodies, largest = self._bodies, self._settings.kafka.largest_message + CALL_OVERHEAD
+        share = (bodies.capacity - bodies.used - bodies.held(_OWNER)) // 2
+        fitting = max(share // largest, 0 if self.activations else 1)
+        return min(fitting, self._settings.capacity - len(self.activations))
+
+    async def _read_some(self, most: int) -> None:
+        broker = self._broker
+        if messages := await broker.read(most):
+            async with self._taking:
+                await broker.commit()
+                for each in messages:
+                    try:
+                        self._take(each.value or b"", each.timestamp)
+                    except ValueError as error:
+                        log.error("a message from Kafka was dropped: %s", error)
+                    except Exception:  # the rest are committed too, and would be lost with it
+                        log.exception("a message from Kafka was dropped")
+        self._metrics.lags[broker.topic] = await broker.lag()
+
+    def _take(self, data: bytes, sent_at: int | None) -> None:
+        """Raises `ValueError`."""
+        waited = max(time.time() - sent_at / 1000, 0) if sent_at else 0
+        self._metrics.observe("kafka_topic_start_seconds", waited, self._broker.topic)
+        message = parse_message(data)
+        if message.root_controller_index is None:
+            raise ValueError("it has no rootControllerIndex")
+        claim = Claim(self._bodies, _OWNER)
+        claim.charge(len(data) + CALL_OVERHEAD)
+        task = self.activations.spawn(self._handle(message, claim), "activation")
+        task.add_done_callback(lambda _: claim.release())
+        task.add_done_callback(lambda _: self._has_room.set())
+
+    async def _handle(self, message: Message, claim: Claim) -> None:
+        acks, dialect = self._acks, self._dialect
+        if why := self._reason_to_skip(message):
+            log.warning("the activation %s was not run: %s", message.activation_id, why)
+            await self._send(
+                message, partial(acks.combined, message, status=Status.APPLICATION_ERROR)
+            )
+            return
+        results: list[asyncio.Task[None]] = []
+
+        def send_result(record: Record) -> None:
+            sending = self._send(message, partial(acks.result, message), record)
+            results.append(asyncio.create_task(sending, name="send a result"))
+
+        activation = Activation(message, {"invokedVia": "kafka"})
+        activation.on_result = send_result if dialect.splits_acks and message.blocking else None
+        await self._invoker.activate(activation)
+        status, has_run = activation.status, activation.run is not None
+        record = activation.record if message.blocking and not results else None
+        # Kafka may be away for minutes, so only what an ack needs is kept, and that counts.
+        claim.charge(len(activation.record["response"]["result"]))
+        claim.charge(sum(map(len, record["logs"])) if record else 0)
+        del activation
+        await asyncio.gather(*results)
+        if results or (dialect.splits_acks and has_run and not message.blocking):
+            await self._send(message, lambda _: acks.completion(message, status))
+        else:
+            await self._send(message, partial(acks.combined, message, status=status), record)
+
+    def _reason_to_skip(self, message: Message) -> str | None:
+        oldest = self._dialect.oldest_blocking_message
+        if message.user.namespace.name in self._blocked:
+            return f"the namespace {message.user.namespace.name} is blocked"
+        is_stale = oldest and message.blocking and time.time() - message.started > oldest
+        return "its caller has long since given up" if is_stale else None
+
+    async def _send(
+        self, message: Message, ack: Callable[[Record | None], bytes], record: Record | None = None
+    ) -> None:
+        assert message.root_controller_index is not None
+        topic = f"completed{message.root_controller_index.as_string}"
+        try:
+            try:
+                await self._broker.send(topic, ack(record))
+            except TooLarge:
+                if record:
+                    self._invoker.store_for_the_controller(message, record)
+                await self._broker.send(topic, ack(None))
+        except (TimeoutError, TooLarge):
+            log.error("the activation %s could not be acknowledged", message.activation_id)
+
+    async def _keep_pinging(self, is_enabled: Callable[[], bool]) -> None:
+        await self.is_open.wait()
+        await self._may_read.wait()
+        was_enabled = False
+        while True:
+            is_sound = time.monotonic() < self._is_sound_until and not current_health().problems()
+            # One ping says that it is disabled, and silence says the rest.
+            if (now_enabled := is_sound and is_enabled()) or was_enabled:
+                await self._ping(is_enabled=now_enabled)
+            was_enabled = now_enabled
+            await asyncio.sleep(_PING_EVERY)
+
+    async def _ping(self, *, is_enabled: bool) -> None:
+        with contextlib.suppress(TimeoutError):
+            await self._broker.send("health", self._acks.ping(is_enabled=is_enabled), _PING_EVERY)

@@ -1,0 +1,167 @@
+"""The connection to Kafka. It keeps trying, and says once why it is not getting through."""
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAlreadyExistsError
+
+from hotplate.aio import deadlines
+from hotplate.aio.tasks import within
+from hotplate.fronts.openwhisk.dialects import Dialect
+from hotplate.fronts.openwhisk.settings import KafkaSettings
+from hotplate.model.units import GIB, MIB
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_FIRST_DELAY, _LONGEST_DELAY = 0.1, 2.0
+_SEND_FOR = 120.0
+"""By then the controller has given up on the activation."""
+_STOP_WITHIN = 2.5
+_FETCH_WAIT_MILLISECONDS = 20
+_TOPIC = {"segment.bytes": 512 * MIB, "retention.bytes": GIB, "retention.ms": 48 * 3600 * 1000}
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Broker:
+    def __init__(
+        self, settings: KafkaSettings, dialect: Dialect, topic: str, trust: ssl.SSLContext
+    ) -> None:
+        self.topic = settings.prefix + topic
+        self._settings, self._dialect = settings, dialect
+        self._access: dict[str, Any] = {"bootstrap_servers": settings.hosts, "client_id": topic}
+        if settings.uses_tls:
+            self._access |= {"security_protocol": "SSL", "ssl_context": trust}
+        self._problem = ""
+        self._producer: Any = None
+        self._consumer: Any = None
+        self._positions: dict[TopicPartition, int] = {}
+        """Of the first messages that have not been committed."""
+        logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+
+    async def open(self) -> None:
+        """Returns once it is connected. Opening it again reads on from the last commit."""
+        largest = self._settings.largest_message
+        await self._stop_consumer()
+        self._producer = self._producer or await self._connect(
+            lambda: AIOKafkaProducer(
+                **self._access, max_request_size=largest, request_timeout_ms=10_000
+            )
+        )
+        await self._create_topic()
+        self._consumer = await self._connect(
+            lambda: AIOKafkaConsumer(
+                **self._access,
+                group_id=self.topic,
+                enable_auto_commit=False,
+                auto_offset_reset=self._dialect.first_offset,
+                fetch_max_wait_ms=_FETCH_WAIT_MILLISECONDS,
+                max_partition_fetch_bytes=largest,
+            )
+        )
+        # It is the topic's only reader, so it need not wait for a group to be rebalanced.
+        numbers = await self._insist(lambda: self._producer.partitions_for(self.topic))
+        self._partitions = [TopicPartition(self.topic, number) for number in numbers]
+        self._consumer.assign(self._partitions)
+        for each in self._partitions:
+            if each in self._positions:
+                self._consumer.seek(each, self._positions[each])
+        await self._note_positions()
+
+    async def close(self) -> None:
+        try:
+            await self._stop_consumer()
+        finally:
+            if self._producer:
+                await within(_STOP_WITHIN, self._producer.stop())
+
+    async def read(self, most: int) -> Sequence[Any]:
+        """Some messages, not yet committed."""
+        found = await self._insist(
+            lambda: self._consumer.getmany(timeout_ms=1000, max_records=most)
+        )
+        return [message for messages in found.values() for message in messages]
+
+    async def commit(self) -> None:
+        await self._insist(self._consumer.commit)
+        await self._note_positions()
+
+    async def lag(self) -> int:
+        consumer = self._consumer
+        ends = {each: consumer.highwater(each) for each in self._partitions}
+        return sum([max(end - await consumer.position(p), 0) for p, end in ends.items() if end])
+
+    async def send(self, topic: str, data: bytes, patience: float = _SEND_FOR) -> None:
+        """Raises `TooLarge` and `TimeoutError`."""
+        async with deadlines.timeout(patience):
+            topic = self._settings.prefix + topic
+            await self._insist(lambda: self._producer.send_and_wait(topic, data))
+
+    async def _note_positions(self) -> None:
+        position = self._consumer.position
+        self._positions = {p: await self._insist(partial(position, p)) for p in self._partitions}
+
+    async def _stop_consumer(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        if consumer:
+            await within(_STOP_WITHIN, consumer.stop())
+
+    async def _connect(self, make: Callable[[], Any]) -> Any:
+        async def start() -> Any:
+            client = make()
+            try:
+                await client.start()
+            except BaseException:
+                await within(_STOP_WITHIN, client.stop())
+                raise
+            return client
+
+        return await self._insist(start)
+
+    async def _create_topic(self) -> None:
+        """It may be there already, or be made by the broker on first use."""
+        config = _TOPIC | {"max.message.bytes": self._settings.largest_message}
+        wanted = NewTopic(
+            self.topic,
+            1,
+            self._settings.replication,
+            topic_configs={k: str(v) for k, v in config.items()},
+        )
+        admin = AIOKafkaAdminClient(**self._access, request_timeout_ms=10_000)
+        try:
+            await admin.start()
+            for _, code, *why in (await admin.create_topics([wanted])).topic_errors:
+                if code not in (0, TopicAlreadyExistsError.errno):
+                    log.warning("Kafka did not create %s: error %s %s", self.topic, code, why)
+        except (KafkaError, OSError, NotImplementedError) as error:
+            log.info("Kafka did not create %s: %s", self.topic, error)
+        finally:
+            await admin.close()
+
+    async def _insist(self, work: Callable[[], Awaitable[T]]) -> T:
+        delay, began = _FIRST_DELAY, time.monotonic()
+        while True:
+            try:
+                result = await work()
+            except MessageSizeTooLargeError:
+                raise TooLarge from None
+            except (KafkaError, OSError) as error:
+                if str(error) != self._problem and time.monotonic() - began > _FIRST_DELAY:
+                    self._problem = str(error)
+                    log.warning("still trying Kafka at %s: %s", self._settings.hosts, error)
+                await asyncio.sleep(delay)
+                delay = min(2 * delay, _LONGEST_DELAY)
+            else:
+                self._problem = "" if delay > _FIRST_DELAY else self._problem
+                return result

@@ -1,1 +1,0 @@
-"""What `serve` keeps in step while it runs: its functions, deploys, secrets and keys."""

@@ -1,0 +1,94 @@
+"""What happens to a sandbox that has no call: a pause after a grace, removal after a timeout."""
+
+from hotplate.scheduler import policies
+from hotplate.scheduler.accounting import Fleet
+from hotplate.scheduler.actions import Pause, Scale
+from hotplate.scheduler.lifecycle import State
+from hotplate.scheduler.state import Group, Sandbox
+
+
+class Idling:
+    """Calls leave the timers running. One that fires early sets itself again for the rest."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._timers = fleet.timers
+
+    def begin(self, sandbox: Sandbox, group: Group) -> None:
+        fleet, timers, scaling = self._fleet, self._timers, group.family.function.scaling
+        sandbox.idle_since = timers.now
+        if not sandbox.owned:
+            for limit in (fleet.memory, group.family.instances):
+                limit.idle[sandbox] = None
+                if limit.waiting:
+                    fleet.changed_limits[limit] = None
+            if learned := group.family.learned:
+                fleet.memory.set_value(
+                    sandbox, policies.value_when_idle(group, learned, timers.now)
+                )
+        if sandbox.timer is None:
+            sandbox.timer = timers.after(_timeout(group), self._expire, sandbox)
+        if scaling.pause_after is not None and fleet.abilities.pause and not sandbox.pause_timer:
+            sandbox.pause_timer = timers.after(scaling.pause_after, self._pause, sandbox)
+
+    def begin_again(self, sandbox: Sandbox, group: Group) -> None:
+        self._fleet.memory.forget_idle(sandbox)
+        group.family.instances.forget_idle(sandbox)
+        self.begin(sandbox, group)
+
+    def look_again(self, group: Group) -> None:
+        """At its idle sandboxes, because fewer are foreseen or its timeout has changed."""
+        for sandbox in list(group.open):
+            if sandbox.is_serving and not sandbox.leases:
+                self._timers.cancel(sandbox.timer)
+                self._expire(sandbox)
+
+    def clear_timers(self, sandbox: Sandbox) -> None:
+        self._timers.cancel(sandbox.timer)
+        self._timers.cancel(sandbox.pause_timer)
+        sandbox.timer = sandbox.pause_timer = None
+
+    def _left(self, sandbox: Sandbox, period: float) -> float:
+        left = sandbox.idle_since + period - self._timers.now
+        # Less than this could be lost in rounding, and the timer would fire for ever.
+        return left if left > 1e-6 else 0.0
+
+    def _pause(self, sandbox: Sandbox) -> None:
+        assert sandbox.group is not None
+        sandbox.pause_timer = None
+        grace = sandbox.group.family.function.scaling.pause_after
+        if grace is None or sandbox.leases or sandbox.state is not State.READY:
+            return
+        if left := self._left(sandbox, grace):
+            sandbox.pause_timer = self._timers.after(left, self._pause, sandbox)
+        else:
+            self._fleet.move(sandbox, State.PAUSED, "idle")
+            self._fleet.actions.append(Pause(sandbox))
+
+    def _expire(self, sandbox: Sandbox) -> None:
+        group = sandbox.group
+        assert group is not None
+        sandbox.timer = None
+        if sandbox.leases:
+            return
+        if left := self._left(sandbox, _timeout(group)):
+            sandbox.timer = self._timers.after(left, self._expire, sandbox)
+        elif group.owned:
+            self._scale_to_zero(group)
+        elif policies.may_expire(group):
+            self._fleet.evict(sandbox, "idle")
+
+    def _scale_to_zero(self, group: Group) -> None:
+        """The backend owns every step but this one, which waits for the last member to idle."""
+        function = group.family.function
+        if function.scaling.min_instances or function.scaling.keep_instances or group.foreseen:
+            return
+        if any(member.leases or member.timer for member in group.live):
+            return
+        self._fleet.actions.append(Scale(function, 0))
+        for member in list(group.live):
+            self._fleet.evict(member, "idle")
+
+
+def _timeout(group: Group) -> float:
+    return group.idle_timeout or group.family.function.scaling.idle_timeout

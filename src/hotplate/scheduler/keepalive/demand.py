@@ -1,0 +1,132 @@
+"""How a group's need for sandboxes has risen and fallen, and so how many to hold now.
+
+The need is a stack of levels: the first is needed while any call is in flight, the second while
+one sandbox is too few, and so on. Each level learns its own gaps, so that a function keeps its
+first sandbox for steady calls and gets its tenth only for the hourly burst.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hotplate.model.lesson import LevelLesson
+from hotplate.scheduler.keepalive.interarrival import LINGER, Gaps
+
+MOST_LEVELS = 32
+FADING = 3600.0
+"""Seconds in which a past use comes to count for 1/e, when one sandbox must give way."""
+
+_LONGEST_EXPOSURE = 86400.0
+_LATELY = 8
+"""Uses over which a share is averaged."""
+
+
+@dataclass(eq=False, slots=True)
+class Level:
+    since: float
+    """When it last became needed, or ceased to be."""
+    gaps: Gaps = field(default_factory=Gaps)
+    frequency: float = 0.0
+    """Its uses, faded to the time of `since`."""
+    overflows: float = 0.0
+    """Cold starts on the next level that a spare, started when this one filled, would save."""
+    exposure: float = 0.0
+    """The seconds for which such spares would have been held."""
+    sudden: float = 0.0
+    """The share of its uses that came so soon after the level below that a spare would be late."""
+
+    def turn(self, now: float) -> float:
+        """Returns how long it has been as it was."""
+        lasted, self.since = now - self.since, now
+        self.frequency *= math.exp(-lasted / FADING)
+        if self.exposure > _LONGEST_EXPOSURE:
+            self.overflows, self.exposure = self.overflows / 2, self.exposure / 2
+        return lasted
+
+    def wants_spare(self, worth: float) -> bool:
+        return self.overflows * worth > self.exposure
+
+
+class Habits:
+    __slots__ = ("levels", "need")
+
+    def __init__(self) -> None:
+        self.levels: list[Level] = []
+        self.need = 0
+
+    @classmethod
+    def recall(cls, lessons: Sequence[LevelLesson], taken_at: float) -> "Habits":
+        habits = cls()
+        habits.levels = [
+            Level(taken_at - e.idle, Gaps(e.gaps), e.frequency, e.overflows, e.exposure, e.sudden)
+            for e in lessons[:MOST_LEVELS]
+        ]
+        return habits
+
+    def lessons(self, now: float) -> list[LevelLesson]:
+        return [
+            LevelLesson(
+                idle=0.0 if number < self.need else round(now - level.since, 3),
+                gaps=level.gaps.recent.copy(),
+                frequency=level.frequency,
+                overflows=level.overflows,
+                exposure=level.exposure,
+                sudden=level.sudden,
+            )
+            for number, level in enumerate(self.levels)
+        ]
+
+    def rise(self, now: float, start_cost: float) -> None:
+        if self.need < len(self.levels):
+            level = self.levels[self.need]
+            gap = level.turn(now)
+        else:
+            # Calls that have overlapped once are likely to go on piling up.
+            level, gap = Level(now, overflows=float(self.need > 0)), math.inf
+            self.levels.append(level)
+        level.frequency += 1
+        level.exposure += min(gap, LINGER)
+        if gap > LINGER:
+            level.gaps.add(gap)
+            if self.need:
+                below = self.levels[self.need - 1]
+                is_sudden = now - below.since <= start_cost
+                below.overflows += not is_sudden
+                level.sudden += (is_sudden - level.sudden) / min(
+                    len(level.gaps.recent) + 1, _LATELY
+                )
+        self.need += 1
+
+    def fall(self, now: float) -> None:
+        self.need -= 1
+        level = self.levels[self.need]
+        busy = level.turn(now)
+        level.exposure += busy
+
+    def outlook(self, now: float, worth: float, lead: float) -> tuple[int, float]:
+        """How many sandboxes to hold, and until when if no call comes or ends.
+
+        A cold start is `worth` so many seconds of holding one, and a start takes up to `lead`.
+        """
+        count, until = self.need, math.inf
+        while True:
+            start, end = self._next_hold(count, now, worth)
+            if start - lead > now:
+                return count, min(until, start - lead)
+            count, until = count + 1, min(until, end)
+
+    def _next_hold(self, number: int, now: float, worth: float) -> tuple[float, float]:
+        levels = self.levels
+        has_spare = 0 < number <= len(levels) and levels[number - 1].wants_spare(worth)
+        if has_spare:
+            end = math.inf if number == self.need else levels[number - 1].since + LINGER
+            if now < end:
+                return now, end
+        if number < len(levels):
+            level = levels[number]
+            if has_spare:
+                # Holding saves only what the spare does not. In steps, so that plans last.
+                worth *= math.ceil(4 * level.sudden) / 4
+            if window := level.gaps.window(now - level.since, worth):
+                return level.since + window[0], level.since + window[1]
+        return math.inf, math.inf
