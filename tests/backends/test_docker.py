@@ -14,7 +14,7 @@ from hotplate.artifacts.archives import pack
 from hotplate.artifacts.bundle import Bundles
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
-from hotplate.backends.containers.archives import Supplies
+from hotplate.backends.containers.archives import Archives
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.docker.api import Api, DockerError
 from hotplate.backends.docker.backend import DockerBackend
@@ -52,7 +52,7 @@ class DockerSite(Site):
         settings = {"variables": os.environ, "sweep_every": 3600} | settings
         return DockerBackend(
             DockerSettings(self.owner, images, **settings),
-            Supplies(self.folder / "sandboxes", DependencySets(self.folder / "sets"), {}),
+            Archives(self.folder / "sandboxes", DependencySets(self.folder / "sets"), {}),
             ImageCatalog(Registries(RegistrySettings(os.environ)), self._cache),
             Bundles(self._cache / str(settings.get("own_programs"))),
         )
@@ -255,7 +255,7 @@ async def test_a_late_prepare_keeps_the_volume_of_a_newer_revision(site, backend
     def volumes():
         return {name for name in site.leftovers() if "-volume-" in name}
 
-    monkeypatch.setattr(Supplies, "packages", build)
+    monkeypatch.setattr(Archives, "packages", build)
     late = asyncio.create_task(backend.prepare([needing("old")], []))
     await began.wait()
     await backend.prepare([needing("new")], [])

@@ -12,7 +12,7 @@ import trustme
 
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
-from hotplate.backends.containers.archives import Supplies
+from hotplate.backends.containers.archives import Archives
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.kubernetes.backend import KubernetesBackend
 from hotplate.backends.kubernetes.deployments import Groups
@@ -51,7 +51,7 @@ class KubernetesSite(Site):
         settings = usual | settings
         return KubernetesBackend(
             KubernetesSettings(images=images, namespace=self.namespace.name, **settings),
-            Supplies(self.folder / "sandboxes", DependencySets(self.folder / "sets"), {}),
+            Archives(self.folder / "sandboxes", DependencySets(self.folder / "sets"), {}),
             ImageCatalog(Registries(RegistrySettings(os.environ)), self.folder / "images"),
         )
 

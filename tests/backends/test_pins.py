@@ -2,7 +2,7 @@
 
 import asyncio
 
-from hotplate.backends.containers.image_resolution import Pins
+from hotplate.backends.containers.image_resolution import DigestCache
 
 
 async def digest_of(name):
@@ -10,7 +10,7 @@ async def digest_of(name):
 
 
 async def test_a_name_is_forgotten_once_it_is_neither_kept_nor_asked_for():
-    pins, names = Pins(digest_of, None), ("kept", "asked", "dropped")
+    pins, names = DigestCache(digest_of, None), ("kept", "asked", "dropped")
     for name in names:
         await pins.get(name, afresh=False)
     pins.keep({"kept"})
@@ -28,7 +28,7 @@ async def test_a_look_up_that_outlasts_its_name_answers_and_leaves_nothing():
         await may_end.wait()
         return await digest_of(name)
 
-    pins = Pins(slowly, None)
+    pins = DigestCache(slowly, None)
     asking = asyncio.create_task(pins.get("image", afresh=True))
     await began.wait()
     pins.keep(())
@@ -43,6 +43,6 @@ async def test_the_last_digest_holds_while_the_registry_gives_none():
     async def look_up(_):
         return answers.pop(0)
 
-    pins = Pins(look_up, None)
+    pins = DigestCache(look_up, None)
     found = [await pins.get("image", afresh=True) for _ in range(3)]
     assert found == ["image@1", "image@1", "image@2"]

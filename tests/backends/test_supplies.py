@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 from hotplate.artifacts.dependency_sets import DependencySets
-from hotplate.backends.containers.archives import Supplies
+from hotplate.backends.containers.archives import Archives
 from tests.backends.site import Site
 
 
 @pytest.fixture
 async def supplies(tmp_path):
-    supplies = Supplies(tmp_path / "supplies", DependencySets(tmp_path / "sets"), {})
+    supplies = Archives(tmp_path / "supplies", DependencySets(tmp_path / "sets"), {})
     await supplies.open()
     yield supplies
     await supplies.close()

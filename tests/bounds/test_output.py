@@ -20,7 +20,7 @@ from hotplate.engine.redaction import Redactor
 from hotplate.model.record import Output
 from hotplate.model.units import MIB
 from hotplate.runtimes.http.chunks import ChunkDecoder
-from hotplate.telemetry.log_sink import Journal
+from hotplate.telemetry.log_sink import LogSink
 from tests.support.marks import needs_node
 from tests.support.waiting import TIMEOUT, eventually, soon
 
@@ -175,7 +175,7 @@ async def test_a_flood_to_a_stalled_terminal_is_bounded_and_drops_no_other_s_lin
     asyncio.get_running_loop().add_reader(read_end, lambda: printed.extend(os.read(read_end, MIB)))
     os.dup2(write_end, 2)
     try:
-        with Journal(as_json=False) as journal:
+        with LogSink(as_json=False) as journal:
             for _ in range(1000):
                 journal.function_wrote(Output(0, "loud", "s", "c", "stdout", "x\n" * 30_000))
             journal.function_wrote(Output(0, "quiet", "s", "c", "stdout", "heard\n"))

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 
-from hotplate.engine.backend import Abilities, ClaimLost, Exit, Provision
+from hotplate.engine.backend import Abilities, ClaimLost, Exit, LoadSpec
 from hotplate.model.function import Template
 
 
@@ -70,7 +70,7 @@ class PodInstance:
         pod.holds, pod.group = function, None
         if pool:
             asyncio.get_running_loop().call_soon(self.cluster.reconcile, pool)
-        return Provision("/code")
+        return LoadSpec("/code")
 
     def flush_output(self):
         pass

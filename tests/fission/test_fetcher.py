@@ -12,7 +12,7 @@ from aiohttp.test_utils import RawTestServer
 
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.fronts.fission.packages.fetcher import Fetcher, Order
-from hotplate.fronts.fission.packages.package_cache import Deliveries
+from hotplate.fronts.fission.packages.package_cache import PackageCache
 from hotplate.fronts.fission.resources.resource_cache import Unusable
 from hotplate.fronts.fission.resources.schema import Archive, Checksum
 from hotplate.fronts.fission.signing import Signer
@@ -119,7 +119,7 @@ async def test_a_wrong_or_large_download_is_refused(fetcher, storage):
 
 async def test_a_download_is_shared_and_tried_again_until_it_works(fetcher, storage):
     news, storage.is_down = [], True
-    deliveries, wanted = Deliveries(fetcher, news.append), order(url=str(storage.make_url("/a")))
+    deliveries, wanted = PackageCache(fetcher, news.append), order(url=str(storage.make_url("/a")))
     assert (deliveries.get("f", wanted), deliveries.get("g", wanted)) == (None, None)
     await soon(lambda: news)
     with pytest.raises(CallError, match="answered 503"):
@@ -132,7 +132,7 @@ async def test_a_download_is_shared_and_tried_again_until_it_works(fetcher, stor
 
 async def test_a_fetch_that_fails_in_an_unforeseen_way_is_tried_again(fetcher, monkeypatch):
     news, wanted = [], order(literal=b"x")
-    deliveries = Deliveries(fetcher, news.append)
+    deliveries = PackageCache(fetcher, news.append)
     with monkeypatch.context() as patch:
         patch.setattr(Fetcher, "_deliver", lambda *_: {}["unforeseen"])
         deliveries.get("f", wanted)
@@ -145,7 +145,7 @@ async def test_a_fetch_that_fails_in_an_unforeseen_way_is_tried_again(fetcher, m
 
 async def test_old_code_is_pruned_while_a_download_keeps_failing(fetcher, storage, tmp_path):
     news, storage.is_down = [], True
-    old, deliveries = await placed(fetcher, literal=b"old"), Deliveries(fetcher, news.append)
+    old, deliveries = await placed(fetcher, literal=b"old"), PackageCache(fetcher, news.append)
     deliveries.get("f", order(url=str(storage.make_url("/a"))))
     await soon(lambda: news and deliveries.snapshots() is not None)
     await deliveries.prune(Snapshots(tmp_path / "code"), set())

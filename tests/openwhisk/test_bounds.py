@@ -10,7 +10,7 @@ from unittest.mock import MagicMock
 import pytest
 
 from hotplate.clients.openwhisk import LogPolicy, Run
-from hotplate.fronts.openwhisk.backlog import Backlog
+from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.recorder import Recorder
 from hotplate.fronts.openwhisk.standalone.history import History
 from hotplate.model.units import MIB
@@ -166,7 +166,7 @@ class Store:
 
 
 async def test_records_stay_counted_in_memory_while_the_disk_is_full_too(tmp_path, caplog):
-    store, backlog = Store(*[TimeoutError()] * 1000), Backlog()
+    store, backlog = Store(*[TimeoutError()] * 1000), RecordBacklog()
     async with Documents(tmp_path / "db", Retention()) as documents:
         await documents._rows("PRAGMA max_page_count = 20")
         recorder = Recorder(store, documents, backlog)
@@ -181,7 +181,7 @@ async def test_records_stay_counted_in_memory_while_the_disk_is_full_too(tmp_pat
 
 
 async def test_an_earlier_run_s_spool_counts_and_no_exception_loses_a_record(tmp_path):
-    store, backlog = Store(*[RuntimeError()] * 4), Backlog(MIB)
+    store, backlog = Store(*[RuntimeError()] * 4), RecordBacklog(MIB)
     async with Documents(tmp_path / "db", Retention()) as documents:
         await documents.spool([json.dumps(record("n/f", MIB)).encode()])
         recorder = Recorder(store, documents, backlog)

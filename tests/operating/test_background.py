@@ -14,7 +14,7 @@ from datetime import datetime
 
 import pytest
 
-from hotplate.background.cron import Clock
+from hotplate.background.cron import Cron
 from hotplate.model.schedule import Schedule
 from hotplate.store.jobs import JobStore
 from tests.support.server import Server
@@ -285,7 +285,7 @@ def test_a_daily_time_comes_once_when_the_clocks_change(start, expected):
 @pytest.mark.parametrize("turns", range(4))
 async def test_the_clock_stops_even_just_as_the_functions_change(tmp_path, turns):
     async with JobStore(tmp_path / "db") as store:
-        clock = Clock(None, store)
+        clock = Cron(None, store)
         running = asyncio.create_task(clock.run())
         await soon(lambda: clock._changed._waiters)
         clock.follow([])

@@ -1,4 +1,4 @@
-from hotplate.background.fair_queue import Turns
+from hotplate.background.fair_queue import FairQueue
 from hotplate.model.background import Job
 from hotplate.model.function import Environment, Function, Handler, Scaling
 
@@ -9,7 +9,7 @@ def lined_up(counts, most=100, budget=None, **scaling):
             name, "", Handler("f.py"), Environment("e"), memory=10, scaling=Scaling(**scaling)
         )
 
-    turns = Turns(function, most, budget)
+    turns = FairQueue(function, most, budget)
     for name, count in counts.items():
         for number in range(count):
             turns.add(Job(f"{name}{number}", name, 0, 0))

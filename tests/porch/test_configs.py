@@ -4,7 +4,7 @@ import pytest
 
 from hotplate.fronts.porch import versions
 from hotplate.fronts.porch.configs import Configs, PodConfig
-from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.names import ImageRef
 from hotplate.model.errors import SetupError
 from tests.support.files import write_files
 
@@ -65,10 +65,11 @@ def test_the_older_files_are_read_in_both_forms(tmp_path, caplog):
     configs, folder = Configs("p"), write_files(tmp_path, files)
     configs.read_binaries(folder / "exec")
     assert [
-        configs.binary_for(Wanted.parse("r.example/f", "p", tag)) for tag in ("v1.0.0", "^1", "^2")
+        configs.binary_for(ImageRef.parse("r.example/f", "p", tag))
+        for tag in ("v1.0.0", "^1", "^2")
     ] == ["a", "b", None]
     configs.read_pod_cache(folder / "list")
-    assert configs.pod_for(Wanted.parse("r.example/f:1", "p")) == PodConfig(
+    assert configs.pod_for(ImageRef.parse("r.example/f:1", "p")) == PodConfig(
         3600, 0, 3, {"container": {"resources": {"limits": {"cpu": 1}}}}
     )
     for name in ("map", "bad"):
@@ -77,7 +78,7 @@ def test_the_older_files_are_read_in_both_forms(tmp_path, caplog):
 
 
 def test_a_config_is_ignored_while_another_has_its_image_as_a_name():
-    configs, wanted = Configs("p/"), Wanted.parse("f:1", "p")
+    configs, wanted = Configs("p/"), ImageRef.parse("f:1", "p")
     assert (
         configs.put("alias", {"image": "f", "binaryExecutor": {"tags": ["1"], "path": "x"}}) == ""
     )
@@ -108,7 +109,7 @@ def test_a_config_is_ignored_while_another_has_its_image_as_a_name():
     ],
 )
 def test_an_entry_among_tags_may_be_a_range(entry, tag, found):
-    assert Wanted.parse("f", "p", tag).is_among([entry]) is found
+    assert ImageRef.parse("f", "p", tag).is_among([entry]) is found
 
 
 def test_a_range_is_not_warmed_up():
@@ -184,4 +185,4 @@ def test_an_empty_setting_of_a_pod_takes_the_flag(tmp_path, value):
     for text in (listed, f"f:1: {value}"):
         configs = read(tmp_path, "pod_cache", text)
         assert configs.to_warm_up() == ["p/f:1"]
-        assert configs.pod_for(Wanted.parse("f:1", "p")) == PodConfig()
+        assert configs.pod_for(ImageRef.parse("f:1", "p")) == PodConfig()

@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock, MagicMock
 import pytest
 
 from hotplate.fronts.porch.configs import Configs
-from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.names import ImageRef
 from hotplate.fronts.porch.pod_evaluator import PodEvaluator
 from hotplate.fronts.porch.pod_spec import AsContainers, AsPods
 from hotplate.fronts.porch.templates import Templates
@@ -22,7 +22,7 @@ async def test_one_failure_does_not_stop_functions_being_kept_up_to_date():
     evaluator = PodEvaluator((engine, backend), AsContainers(), MagicMock(), configs, settings)
     await evaluator.open()
     backend.fit.return_value = [MagicMock()]
-    await evaluator.find(Wanted("r.example", "f", "1"), "")
+    await evaluator.find(ImageRef("r.example", "f", "1"), "")
     tried = asyncio.Event()
 
     def fail(*_, **__):
@@ -44,7 +44,9 @@ async def test_a_refresh_goes_through_the_functions_once_however_many_there_are(
     settings = MagicMock(image_refresh=600, scan_interval=600)
     evaluator = PodEvaluator((engine, backend), AsContainers(), MagicMock(), configs, settings)
     await evaluator.open()
-    await asyncio.gather(*(evaluator.find(Wanted("r.example", "f", str(n)), "") for n in range(50)))
+    await asyncio.gather(
+        *(evaluator.find(ImageRef("r.example", "f", str(n)), "") for n in range(50))
+    )
     for each in (engine, backend):
         each.reset_mock()
     configs.changed()
@@ -66,5 +68,5 @@ async def test_the_public_catalog_gets_no_pull_secret(tmp_path, prefix, needed):
     )
     shape = AsPods(api, Templates(api, list), catalog, settings)
     function = Function("f", "", Command(()), Environment("f"))
-    given = await shape.give(function, Wanted(prefix, "f", "1"), {})
+    given = await shape.give(function, ImageRef(prefix, "f", "1"), {})
     assert ("imagePullSecrets" in given.own_options.pod, api.create.called) == (needed, needed)

@@ -15,7 +15,7 @@ from hotplate.model.units import (
     parse_duration,
     parse_size,
 )
-from hotplate.project.load import Surroundings, load_project
+from hotplate.project.load import LoadContext, load_project
 from tests.support.files import write_files
 
 HANDLER = "def handler(request): pass"
@@ -27,7 +27,7 @@ def load(tmp_path):
         write_files(tmp_path, {"f.py": HANDLER} | (files or {}))
         if config is not None:
             write_files(tmp_path, {"hotplate.yaml": config})
-        surroundings = Surroundings(lambda files: Code(digest(files), ""), variables)
+        surroundings = LoadContext(lambda files: Code(digest(files), ""), variables)
         return load_project(tmp_path / path, surroundings)
 
     return load

@@ -13,7 +13,7 @@ from hotplate.artifacts.trees import DEEPEST, link_tree, remove_tree
 from hotplate.model.errors import SetupError
 from hotplate.model.function import Code
 from hotplate.model.limits import Limits
-from hotplate.project.load import Surroundings, load_project
+from hotplate.project.load import LoadContext, load_project
 from tests.operating.test_deploys import zipped
 from tests.support.files import write_files
 
@@ -42,7 +42,7 @@ def nest(top, depth):
 
 
 def load(folder, files):
-    return load_project(write_files(folder, HANDLER | files), Surroundings(lambda _: Code("", "")))
+    return load_project(write_files(folder, HANDLER | files), LoadContext(lambda _: Code("", "")))
 
 
 def functions(settings):

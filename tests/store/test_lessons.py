@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from hotplate.model.lesson import LONGEST_GAP, Lesson, LevelLesson
-from hotplate.store.keepalive import LessonFile
+from hotplate.model.lesson import LONGEST_GAP, KeepAliveSnapshot, LevelSnapshot
+from hotplate.store.keepalive import KeepAliveFile
 
-LEVEL = LevelLesson(5.0, [300.0], 1.5, 0.0, 60.0, 0.25)
+LEVEL = LevelSnapshot(5.0, [300.0], 1.5, 0.0, 60.0, 0.25)
 FORMAT_1 = (
     '{"format":1}\n{"function":"f","time":%f,"start_cost":0.5,"habits":[[null,[{"idle":5.0,'
     '"gaps":[300.0],"frequency":1.5,"overflows":0.0,"exposure":60.0,"sudden":0.25}]]]}\n'
@@ -15,7 +15,7 @@ FORMAT_1 = (
 
 
 def lesson(name, age=0):
-    return Lesson(name, float(int(time.time()) - age), 0.5, [(None, [LEVEL])])
+    return KeepAliveSnapshot(name, float(int(time.time()) - age), 0.5, [(None, [LEVEL])])
 
 
 @pytest.fixture
@@ -26,16 +26,16 @@ def path(tmp_path):
 def test_the_first_format_is_read(path):
     expected = lesson("f")
     path.write_text(FORMAT_1 % expected.time)
-    assert LessonFile(path).read() == [expected]
+    assert KeepAliveFile(path).read() == [expected]
 
 
 def test_each_function_keeps_its_last_lesson_until_that_is_too_old(path):
     kept, new = lesson("kept", age=10), lesson("changed")
-    LessonFile(path).write([lesson("changed", age=20), kept, lesson("old", age=LONGEST_GAP)])
-    file = LessonFile(path)
+    KeepAliveFile(path).write([lesson("changed", age=20), kept, lesson("old", age=LONGEST_GAP)])
+    file = KeepAliveFile(path)
     file.read()
     file.write([new])
-    assert LessonFile(path).read() == [kept, new]
+    assert KeepAliveFile(path).read() == [kept, new]
 
 
 @pytest.mark.parametrize(
@@ -43,15 +43,15 @@ def test_each_function_keeps_its_last_lesson_until_that_is_too_old(path):
     [b'{"function":"g","ti', b"\0\xff", b"[]", (FORMAT_1 % -1).splitlines()[1].encode()],
 )
 def test_a_damaged_line_costs_only_itself(path, damage, caplog):
-    LessonFile(path).write([good := lesson("f")])
+    KeepAliveFile(path).write([good := lesson("f")])
     path.write_bytes(path.read_bytes() + damage)
-    assert LessonFile(path).read() == [good]
+    assert KeepAliveFile(path).read() == [good]
     assert "is damaged" in caplog.text
 
 
 def test_a_newer_format_is_left_as_it_is(path):
     path.write_text(newer := '{"format":2}\nanything\n')
-    file = LessonFile(path)
+    file = KeepAliveFile(path)
     assert file.read() == []
     file.write([lesson("f")])
     assert path.read_text() == newer
@@ -61,22 +61,22 @@ def test_a_file_that_could_not_be_read_is_not_written_over(path, monkeypatch):
     def unreadable(_):
         raise OSError(24, "Too many open files")
 
-    LessonFile(path).write([lesson("old")])
-    file = LessonFile(path)
+    KeepAliveFile(path).write([lesson("old")])
+    file = KeepAliveFile(path)
     with monkeypatch.context() as patch:
         patch.setattr(type(path), "read_bytes", unreadable)
         assert file.read() == []
         file.write([lesson("f")])
     file.write([lesson("g")])
-    assert {each.function for each in LessonFile(path).read()} == {"old", "f", "g"}
+    assert {each.function for each in KeepAliveFile(path).read()} == {"old", "f", "g"}
 
 
 def test_a_failed_write_is_made_good_by_the_next(path, caplog):
     path.mkdir()
-    file = LessonFile(path)
+    file = KeepAliveFile(path)
     assert file.read() == []
     file.write([lesson("f")])
     assert "cannot write" in caplog.text
     path.rmdir()
     file.write([lesson("g")])
-    assert [each.function for each in LessonFile(path).read()] == ["f", "g"]
+    assert [each.function for each in KeepAliveFile(path).read()] == ["f", "g"]

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from weakref import WeakValueDictionary
 
 
-class Turns:
+class KeyedLimiter:
     def __init__(self, *, each: int, total: int) -> None:
         self.wanted = 0
         """How many have a turn or wait for one."""

@@ -13,10 +13,10 @@ from hotplate.artifacts.bundle import Bundles
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.artifacts.snapshots import Snapshots
-from hotplate.backends.containers.archives import Supplies
+from hotplate.backends.containers.archives import Archives
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.docker.backend import DockerBackend
-from hotplate.backends.docker.settings import DockerSettings, Reach
+from hotplate.backends.docker.settings import ConnectMode, DockerSettings
 from hotplate.backends.kubernetes.backend import KubernetesBackend
 from hotplate.backends.kubernetes.settings import KubernetesSettings, read_pod_template
 from hotplate.backends.process.backend import ProcessBackend
@@ -27,10 +27,10 @@ from hotplate.engine.core import Engine, EngineSettings
 from hotplate.engine.observer import Observer
 from hotplate.engine.runtime import Runtime
 from hotplate.model.errors import SetupError
-from hotplate.project.load import Project, Surroundings, load_project
+from hotplate.project.load import LoadContext, Project, load_project
 from hotplate.runtimes.agent.session import AgentRuntime
 from hotplate.runtimes.http.session import HttpRuntime
-from hotplate.store.keepalive import LessonFile
+from hotplate.store.keepalive import KeepAliveFile
 from hotplate.store.state_folder import StateFolder
 from hotplate.store.state_location import state_home
 
@@ -56,7 +56,7 @@ class Folders:
 
 def load(settings: RunSettings, state: StateFolder, path: Path | None = None) -> Project:
     """The one at `path`, or else the one that the settings name. This blocks."""
-    surroundings = Surroundings(
+    surroundings = LoadContext(
         snapshot=Snapshots(state.snapshots).take,
         variables=settings.variables,
         revision_key=state.key(),
@@ -95,7 +95,7 @@ async def running_engine(
         settings.limits,
         is_short,
         auto_idle=settings.auto_idle,
-        notebook=LessonFile(folders.state.learned / f"{engine_name}.jsonl"),
+        notebook=KeepAliveFile(folders.state.learned / f"{engine_name}.jsonl"),
     )
     runtime = runtime or HttpRuntime(AgentRuntime(settings.limits))
     async with Engine(backend, runtime, observers, own) as engine:
@@ -137,7 +137,7 @@ def _docker(settings: RunSettings, folders: Folders) -> DockerBackend:
         images=DefaultImages(containers.python_image, containers.node_image),
         variables=settings.variables,
         runtime=containers.docker_runtime,
-        reach=Reach(containers.docker_reach),
+        reach=ConnectMode(containers.docker_reach),
         host_config=containers.docker_host_config,
         parallel_starts=containers.max_parallel_starts,
     )
@@ -164,9 +164,9 @@ def _kubernetes(settings: RunSettings, folders: Folders) -> KubernetesBackend:
     return KubernetesBackend(own, _supplies(settings, folders), catalog(settings, folders))
 
 
-def _supplies(settings: RunSettings, folders: Folders) -> Supplies:
+def _supplies(settings: RunSettings, folders: Folders) -> Archives:
     sets = DependencySets(folders.caches.dependency_sets)
-    return Supplies(folders.state.sandboxes / f"supplies{folders.part}", sets, settings.variables)
+    return Archives(folders.state.sandboxes / f"supplies{folders.part}", sets, settings.variables)
 
 
 def catalog(settings: RunSettings, folders: Folders) -> ImageCatalog:

@@ -20,7 +20,7 @@ from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
 from hotplate.store.records import RecordStore
 from hotplate.store.state_folder import StateFolder
-from hotplate.telemetry.log_sink import Journal
+from hotplate.telemetry.log_sink import LogSink
 from hotplate.telemetry.metrics import Metrics
 from hotplate.telemetry.trace_setup import start_traces
 from hotplate.web.bodies import body_budget
@@ -43,7 +43,7 @@ class Service(ABC):
     def __init__(self, settings: ServeSettings) -> None:
         self._settings = settings
         self._state = StateFolder(settings.state_dir)
-        self._journal = Journal(as_json=settings.json_logs)
+        self._journal = LogSink(as_json=settings.json_logs)
         self._metrics = Metrics()
         self._bodies = body_budget(settings.run.limits)
         """Shared by every port, since they share one memory."""

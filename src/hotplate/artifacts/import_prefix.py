@@ -25,7 +25,7 @@ Import = tuple[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True, slots=True)
-class Opening:
+class ImportPrefix:
     imports: tuple[Import, ...]
     """In order, and none of them the function's own."""
     own_names: frozenset[str]
@@ -42,7 +42,7 @@ def modules_among(names: Iterable[str]) -> set[str]:
     return {name.partition(".")[0] for name in importable}
 
 
-def read_opening(root: Path, file: str) -> Opening:
+def read_opening(root: Path, file: str) -> ImportPrefix:
     """It follows `agent/python/loader.py`. This blocks, and raises `OSError`."""
     entry = root / file
     is_src_layout = file.startswith("src/") and not (root / "src/__init__.py").exists()
@@ -53,7 +53,7 @@ def read_opening(root: Path, file: str) -> Opening:
             if (package := top / folder / "__init__.py").exists():
                 reader.read(package)
         reader.read(entry)
-    return Opening(tuple(reader.imports), frozenset().union(*reader.folders.values()))
+    return ImportPrefix(tuple(reader.imports), frozenset().union(*reader.folders.values()))
 
 
 class _End(Exception):

@@ -7,7 +7,7 @@ from hotplate.engine.observer import Observer
 from hotplate.model.record import Record
 
 
-class Endings(Observer):
+class Completions(Observer):
     """An observer of the engine."""
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ _LONGEST_SLEEP = 15.0
 """The wall clock may be set, or the machine suspended."""
 
 
-class Clock:
+class Cron:
     """Times that were missed, while it was stopped or the queue refused, make one call."""
 
     def __init__(

@@ -7,7 +7,7 @@ from hotplate.model.background import Job
 from hotplate.model.function import Function
 
 
-class Turns:
+class FairQueue:
     """Functions take turns, and each one's calls begin in the order in which they fell due."""
 
     def __init__(

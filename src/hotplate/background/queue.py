@@ -24,8 +24,8 @@ from hotplate.background.attempt import (
     outcome_of,
 )
 from hotplate.background.backlog import BackgroundSettings, Backlog
-from hotplate.background.completions import Endings
-from hotplate.background.fair_queue import Turns
+from hotplate.background.completions import Completions
+from hotplate.background.fair_queue import FairQueue
 from hotplate.engine.call import Call
 from hotplate.engine.core import Engine
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
@@ -57,7 +57,7 @@ class BackgroundQueue:
         settings: BackgroundSettings,
         limits: Limits,
         bodies: Budget | None = None,
-        endings: Endings | None = None,
+        endings: Completions | None = None,
     ) -> None:
         """`bodies` counts the requests and results in memory. `endings` observes the engine."""
         self._bodies = bodies or Budget(limits.buffered_size, "requests and replies")
@@ -67,7 +67,7 @@ class BackgroundQueue:
         self._settings = settings
         self._limits = limits
         self._backlog = Backlog(settings)
-        self._turns = Turns(
+        self._turns = FairQueue(
             engine.function, settings.concurrency, engine.status.memory_budget, self._claim_memory
         )
         self._claims: dict[str, Claim] = {}

@@ -23,7 +23,7 @@ from hotplate.model.function import (
 )
 from hotplate.model.limits import Limits
 from hotplate.model.units import AUTO, format_duration, format_size
-from hotplate.project.load import Surroundings, load_project
+from hotplate.project.load import LoadContext, load_project
 from hotplate.store.state_location import state_home
 from hotplate.terminal import printable
 
@@ -36,7 +36,7 @@ _SPELLINGS: dict[str, Callable[[Any], str]] = {
 
 def check_project(path: Path, limits: Limits, *, as_json: bool) -> bool:
     """Says whether every function can run."""
-    surroundings = Surroundings(_hash_only, dict(os.environ), private=[state_home()], limits=limits)
+    surroundings = LoadContext(_hash_only, dict(os.environ), private=[state_home()], limits=limits)
     project = load_project(path, surroundings)
     environments = [*project.environments, *(each.environment for each in project.functions)]
     resolved = {

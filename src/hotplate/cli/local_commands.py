@@ -11,7 +11,7 @@ from hotplate.cli.options import (
     PATH,
     PORT,
     SIZE,
-    Request,
+    RequestOptions,
     json_flag,
     request_options,
     setting,
@@ -69,7 +69,7 @@ def run(name: str | None, **options: Any) -> None:
     from hotplate.app.settings import RunSettings
     from hotplate.cli.run import run_once
 
-    request = Request.from_options(options)
+    request = RequestOptions.from_options(options)
     uvloop.run(run_once(RunSettings.from_options(options), name, request))
 
 

@@ -82,7 +82,7 @@ request_options = group(
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class RequestOptions:
     method: str
     path: str
     query: str
@@ -90,7 +90,7 @@ class Request:
     body: bytes
 
     @classmethod
-    def from_options(cls, options: dict[str, Any]) -> "Request":
+    def from_options(cls, options: dict[str, Any]) -> "RequestOptions":
         """Takes what `request_options` gave out of `options`."""
         data, method, headers, target = map(options.pop, ("data", "method", "headers", "target"))
         if method and not _TOKEN.fullmatch(method):

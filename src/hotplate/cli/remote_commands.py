@@ -9,7 +9,7 @@ import click
 
 from hotplate.cli import observing_commands
 from hotplate.cli.client import Client, segment, server_flags
-from hotplate.cli.options import Request, json_flag, request_options
+from hotplate.cli.options import RequestOptions, json_flag, request_options
 from hotplate.cli.replies import ReplyPrinter
 from hotplate.model.units import MIB, format_duration, format_size
 from hotplate.terminal import clock, date_and_time, print_table, printable, printable_lines
@@ -31,7 +31,7 @@ _ROWS = click.IntRange(0, 100_000)
 @server_flags
 def invoke(name: str, **options: Any) -> None:
     """Call a function on a running server."""
-    request = Request.from_options(options)
+    request = RequestOptions.from_options(options)
     sent = [
         (f"Hotplate-{header}" if header.lower() in _ADMIN_HEADERS else header, value)
         for header, value in request.headers

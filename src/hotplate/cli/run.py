@@ -14,7 +14,7 @@ import click
 from hotplate.app import factory
 from hotplate.app.settings import RunSettings
 from hotplate.artifacts.dependency_sets import DependencySets
-from hotplate.cli.options import Request
+from hotplate.cli.options import RequestOptions
 from hotplate.cli.replies import ReplyPrinter
 from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
@@ -36,7 +36,7 @@ class _LogsToStderr(Observer):
         _complain(output.text)
 
 
-async def run_once(settings: RunSettings, name: str | None, request: Request) -> None:
+async def run_once(settings: RunSettings, name: str | None, request: RequestOptions) -> None:
     this_task = asyncio.current_task()
     assert this_task is not None
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, this_task.cancel)
@@ -74,7 +74,7 @@ async def run_once(settings: RunSettings, name: str | None, request: Request) ->
             raise click.Abort from None
 
 
-async def _call(engine: Engine, function: Function, request: Request, largest: int) -> None:
+async def _call(engine: Engine, function: Function, request: RequestOptions, largest: int) -> None:
     if len(request.body) > largest:
         raise CallError(
             Reason.TOO_LARGE, f"the request is over the limit of {format_size(largest)}"

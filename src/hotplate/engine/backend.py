@@ -27,10 +27,10 @@ __all__ = [
     "GroupOwner",
     "Instance",
     "InstanceListener",
+    "LoadSpec",
     "Metered",
     "Pausable",
     "Provider",
-    "Provision",
     "Shared",
 ]
 
@@ -64,7 +64,7 @@ class Exit:
 
 
 @dataclass(frozen=True, slots=True)
-class Provision:
+class LoadSpec:
     """What a claimed sandbox needs to be told."""
 
     code_path: str | None
@@ -117,7 +117,7 @@ class Instance(Protocol):
     async def dial(self, port: int) -> socket.socket:
         """A non-blocking connection to a port inside. Raises `OSError`."""
 
-    async def claim(self, function: Function) -> Provision:
+    async def claim(self, function: Function) -> LoadSpec:
         """Gives it the function's limits and code.
 
         Called at most once. Raises `ClaimLost`, or `CallError` with the cause.

@@ -13,7 +13,7 @@ from hotplate.model.units import format_duration
 
 
 @dataclass(frozen=True, slots=True)
-class Chore:
+class BuildKind:
     prefix: str
     """Begins its name in records. No function's name has a colon."""
     doing: str
@@ -21,8 +21,8 @@ class Chore:
     failure: Reason
 
 
-BUILD = Chore("build:", "installing", "installed", Reason.LOAD_FAILED)
-PULL = Chore("pull:", "pulling", "pulled", Reason.START_FAILED)
+BUILD = BuildKind("build:", "installing", "installed", Reason.LOAD_FAILED)
+PULL = BuildKind("pull:", "pulling", "pulled", Reason.START_FAILED)
 
 _TAIL = 4_000
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+(?=@)")
@@ -31,7 +31,7 @@ _LONGEST_CAUSE = 400
 
 
 class BuildRecorder:
-    def __init__(self, driver: Driver, build_id: str, chore: Chore, what: str) -> None:
+    def __init__(self, driver: Driver, build_id: str, chore: BuildKind, what: str) -> None:
         self._observer = driver.observer
         self._chore, self._what = chore, what
         self._record = Record(build_id, time.time(), f"{chore.prefix}{what}")

@@ -25,7 +25,7 @@ from hotplate.model.units import format_duration
 from hotplate.scheduler.state import Lease
 
 if TYPE_CHECKING:
-    from hotplate.engine.external_lease import Loan
+    from hotplate.engine.external_lease import ExternalLease
     from hotplate.engine.supervisor import Supervisor
 
 _MOST_DELIVERIES = 5
@@ -82,7 +82,7 @@ class Call:
 
     # For the caller
 
-    def begin(self, loan: Loan | None = None) -> None:
+    def begin(self, loan: ExternalLease | None = None) -> None:
         driver = self._driver
         if self.invocation.patience is not None:
             self._patience = Deadline(self.invocation.patience, self._out_of_patience)

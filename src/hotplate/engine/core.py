@@ -17,8 +17,8 @@ from hotplate.engine.call import Call
 from hotplate.engine.cpu_meter import CpuMeter
 from hotplate.engine.descriptor_meter import DescriptorMeter
 from hotplate.engine.driver import Driver, now
-from hotplate.engine.external_lease import Loan
-from hotplate.engine.keepalive import Notebook, NoteTaker
+from hotplate.engine.external_lease import ExternalLease
+from hotplate.engine.keepalive import KeepAliveSaver, KeepAliveStore
 from hotplate.engine.observer import Observer, Observers
 from hotplate.engine.runtime import Runtime
 from hotplate.engine.status import Status
@@ -47,7 +47,7 @@ class EngineSettings:
     """Seconds between readings of CPU use and of the machine's memory."""
     auto_idle: bool = False
     """Learn the idle timeout of every function, whatever it is defined with."""
-    notebook: Notebook | None = None
+    notebook: KeepAliveStore | None = None
 
 
 class Engine:
@@ -78,7 +78,9 @@ class Engine:
         self._preparations = Tasks()
         self._cpu_meter = CpuMeter(self._driver, self._supervisors)
         self._descriptor_meter = DescriptorMeter(self._driver, self._supervisors)
-        self._notes = settings.notebook and NoteTaker(self._scheduler.foresight, settings.notebook)
+        self._notes = settings.notebook and KeepAliveSaver(
+            self._scheduler.foresight, settings.notebook
+        )
         # Ids sort by time, across restarts too, which keeps the store's index cheap to add to.
         self._call_numbers = itertools.count(time.time_ns())
         self._withdrawn: set[str] = set()
@@ -167,8 +169,8 @@ class Engine:
         await self.trial(function).try_out(function)
         self.define(function)
 
-    def trial(self, function: Function) -> Loan:
-        return Loan(self._driver, function.name, _TRIAL_TERM, None)
+    def trial(self, function: Function) -> ExternalLease:
+        return ExternalLease(self._driver, function.name, _TRIAL_TERM, None)
 
     async def withdraw(self, name: str, patience: float) -> None:
         """Like `remove`, but calls that are waiting get `patience` to begin."""
@@ -205,7 +207,7 @@ class Engine:
 
     # Calls
 
-    def submit(self, invocation: Invocation, loan: Loan | None = None) -> Call:
+    def submit(self, invocation: Invocation, loan: ExternalLease | None = None) -> Call:
         """Begins a call. For a caller that wants its id and timings as well as its result.
 
         It takes over the slot of `loan`, if that is still held.
@@ -227,7 +229,7 @@ class Engine:
     @contextlib.asynccontextmanager
     async def lease(
         self, function: str, term: float, sharing_key: str | None = None
-    ) -> AsyncIterator[Loan]:
+    ) -> AsyncIterator[ExternalLease]:
         """Holds a slot in a ready sandbox, for `term` seconds at a time."""
         loan = await self.lend(function, term, sharing_key)
         try:
@@ -235,9 +237,11 @@ class Engine:
         finally:
             loan.give_back()
 
-    async def lend(self, function: str, term: float, sharing_key: str | None = None) -> Loan:
+    async def lend(
+        self, function: str, term: float, sharing_key: str | None = None
+    ) -> ExternalLease:
         """Like `lease`, for a borrower who may never come back. Raises `CallError`."""
-        loan = Loan(self._driver, function, term, sharing_key)
+        loan = ExternalLease(self._driver, function, term, sharing_key)
         try:
             await loan.take()
         except BaseException:

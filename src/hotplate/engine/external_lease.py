@@ -11,7 +11,7 @@ from hotplate.model.function import Function
 from hotplate.scheduler.state import Lease
 
 
-class Loan:
+class ExternalLease:
     """It lasts for its term, unless it is renewed or given back."""
 
     def __init__(self, driver: Driver, function: str, term: float, sharing_key: str | None) -> None:

@@ -7,29 +7,29 @@ from typing import Protocol
 
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.engine.driver import now
-from hotplate.model.lesson import Lesson
-from hotplate.scheduler.keepalive.predictor import Foresight
+from hotplate.model.lesson import KeepAliveSnapshot
+from hotplate.scheduler.keepalive.predictor import Predictor
 
 _SAVE_EVERY = 30.0
 _AT_A_TIME = 50
 """Lessons that are taken before calls get their turn on the loop."""
 
 
-class Notebook(Protocol):
+class KeepAliveStore(Protocol):
     """Both methods may block, and neither fails: a server can do without what it had learned."""
 
-    def read(self) -> Sequence[Lesson]:
+    def read(self) -> Sequence[KeepAliveSnapshot]:
         """The oldest first."""
 
-    def write(self, lessons: Sequence[Lesson]) -> None:
+    def write(self, lessons: Sequence[KeepAliveSnapshot]) -> None:
         """Each replaces the last one of its function."""
 
 
-class NoteTaker:
-    def __init__(self, foresight: Foresight, notebook: Notebook) -> None:
+class KeepAliveSaver:
+    def __init__(self, foresight: Predictor, notebook: KeepAliveStore) -> None:
         self._foresight = foresight
         self._notebook = notebook
-        self._unwritten: list[Lesson] = []
+        self._unwritten: list[KeepAliveSnapshot] = []
 
     async def recall(self) -> None:
         lessons = await finish_in_thread(self._notebook.read)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from hotplate.engine.backend import Instance, Provision
+from hotplate.engine.backend import Instance, LoadSpec
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function
 from hotplate.model.invocation import Headers, Invocation
@@ -78,7 +78,7 @@ class SessionListener(Protocol):
 class Session(Protocol):
     """A connection to one sandbox."""
 
-    async def load(self, function: Function, provision: Provision) -> "Session":
+    async def load(self, function: Function, provision: LoadSpec) -> "Session":
         """Returns the session for its calls, which may be this one.
 
         Raises `CallError`. If the sandbox dies, it is cancelled.

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from hotplate.engine.backend import Instance
 from hotplate.engine.driver import now
 from hotplate.engine.supervisor import Supervisor
-from hotplate.scheduler.accounting import Fleet
+from hotplate.scheduler.accounting import SchedulerState
 from hotplate.scheduler.lifecycle import State
-from hotplate.scheduler.state import Family, Sandbox
+from hotplate.scheduler.state import FunctionState, Sandbox
 
 _USES = {State.GENERIC: "pool", State.READY: "idle", State.PAUSED: "idle"}
 
@@ -52,7 +52,7 @@ class SandboxStatus:
 
 
 class Status:
-    def __init__(self, fleet: Fleet, supervisors: Mapping[Sandbox, Supervisor]) -> None:
+    def __init__(self, fleet: SchedulerState, supervisors: Mapping[Sandbox, Supervisor]) -> None:
         self._fleet = fleet
         self._supervisors = supervisors
 
@@ -171,7 +171,7 @@ class Status:
         )
 
 
-def _of_family(family: Family, running: int) -> FunctionStatus:
+def _of_family(family: FunctionState, running: int) -> FunctionStatus:
     function = family.function
     return FunctionStatus(
         function.name,

@@ -12,7 +12,7 @@ MOST_UNDEFINED = 10_000
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 
 
-class LevelLesson(Struct, frozen=True, gc=False):
+class LevelSnapshot(Struct, frozen=True, gc=False):
     """Named as in `scheduler.habits.Level`."""
 
     idle: Amount
@@ -23,10 +23,15 @@ class LevelLesson(Struct, frozen=True, gc=False):
     sudden: Amount
 
 
-class Lesson(Struct, frozen=True):
+class KeepAliveSnapshot(Struct, frozen=True):
     function: str
     time: Amount
     """When it was taken, in seconds since the epoch."""
     start_cost: Amount
-    habits: list[tuple[str | None, list[LevelLesson]]]
+    habits: list[tuple[str | None, list[LevelSnapshot]]]
     """By sharing key."""
+
+
+# The names that these were released under. Those of `hotplate.model` are never deprecated.
+Lesson = KeepAliveSnapshot
+LevelLesson = LevelSnapshot

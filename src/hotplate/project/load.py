@@ -44,7 +44,7 @@ ASYNC_CONCURRENCY = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class LoadContext:
     """What loading needs from outside the project."""
 
     snapshot: Callable[[Sequence[SourceFile]], Code]
@@ -82,7 +82,7 @@ class Project:
         return self.doubts | defects
 
 
-def load_project(path: Path, surroundings: Surroundings) -> Project:
+def load_project(path: Path, surroundings: LoadContext) -> Project:
     try:
         return _Loader(Layout.of(path), surroundings).load()
     except OSError as error:
@@ -94,7 +94,7 @@ class _Defect(Exception):
 
 
 class _Loader:
-    def __init__(self, layout: Layout, surroundings: Surroundings) -> None:
+    def __init__(self, layout: Layout, surroundings: LoadContext) -> None:
         self._layout = layout
         self._folder = layout.folder
         self._surroundings = surroundings

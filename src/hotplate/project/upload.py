@@ -9,7 +9,7 @@ from hotplate.model.errors import SetupError
 from hotplate.model.function import Code
 from hotplate.model.limits import Limits
 from hotplate.project.layout import Layout
-from hotplate.project.load import Project, Surroundings, load_project
+from hotplate.project.load import LoadContext, Project, load_project
 
 
 def files_to_send(path: Path, private: Sequence[Path], limits: Limits) -> list[SourceFile]:
@@ -20,7 +20,7 @@ def files_to_send(path: Path, private: Sequence[Path], limits: Limits) -> list[S
         read.update(file.path for file in files)
         return Code("", "")
 
-    project = load_project(path, Surroundings(note, private=private, limits=limits))
+    project = load_project(path, LoadContext(note, private=private, limits=limits))
     check_portable(project)
     layout, folder = Layout.of(path), project.folder.resolve()
     try:

@@ -9,20 +9,20 @@ from hotplate.model.function import Function, Template
 from hotplate.scheduler.actions import Action, Changed, Detach, Forgotten, Stop
 from hotplate.scheduler.lifecycle import State, check_transition
 from hotplate.scheduler.quota import Quota
-from hotplate.scheduler.state import Abilities, Family, Group, Lease, Pool, Sandbox
+from hotplate.scheduler.state import Abilities, FunctionState, Group, Lease, Pool, Sandbox
 from hotplate.scheduler.timers import Timers
 
 Limit = Quota[Group, Sandbox]
 
 
-class Fleet:
+class SchedulerState:
     def __init__(self, abilities: Abilities, memory_budget: int | None, id_prefix: str) -> None:
         self.abilities = abilities
         self.timers = Timers()
         self.actions: list[Action] = []
         self.sandboxes: dict[str, Sandbox] = {}
-        self.families: dict[str, Family] = {}
-        self.trials: dict[Lease, Family] = {}
+        self.families: dict[str, FunctionState] = {}
+        self.trials: dict[Lease, FunctionState] = {}
         """Revisions that are being loaded before they take any call."""
         self.pools: dict[Template, Pool] = {}
         self.memory: Limit = Quota(math.inf if memory_budget is None else memory_budget)
@@ -138,7 +138,7 @@ class Fleet:
             del self.families[name]
             self.actions.append(Forgotten(name))
 
-    def group(self, family: Family, sharing_key: str | None) -> Group:
+    def group(self, family: FunctionState, sharing_key: str | None) -> Group:
         group = family.groups.get(sharing_key)
         if group is None:
             group = family.groups[sharing_key] = Group(family, sharing_key)

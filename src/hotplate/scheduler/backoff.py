@@ -6,7 +6,7 @@ FIRST_DELAY = 0.25
 LONGEST_DELAY = 30.0
 
 
-class Backoff:
+class StartBackoff:
     __slots__ = ("until", "error", "_delay")
 
     def __init__(self) -> None:

@@ -5,15 +5,15 @@ import math
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
 from hotplate.scheduler import policies
-from hotplate.scheduler.accounting import Fleet
+from hotplate.scheduler.accounting import SchedulerState
 from hotplate.scheduler.actions import Action, Changed, Revoke, Scale
-from hotplate.scheduler.definitions import Catalog, not_found
+from hotplate.scheduler.definitions import Definitions, not_found
 from hotplate.scheduler.dispatch import Dispatch
-from hotplate.scheduler.idle import Idling
-from hotplate.scheduler.keepalive.predictor import Foresight
+from hotplate.scheduler.idle import IdleManager
+from hotplate.scheduler.keepalive.predictor import Predictor
 from hotplate.scheduler.lifecycle import State
-from hotplate.scheduler.scaler import Supply
-from hotplate.scheduler.state import Abilities, Family, Group, Lease, Pool, Sandbox
+from hotplate.scheduler.scaler import Scaler
+from hotplate.scheduler.state import Abilities, FunctionState, Group, Lease, Pool, Sandbox
 
 RESTART_DELAY = 1.0
 """Keeps a minimum from restarting, as fast as it can, a function that dies after loading."""
@@ -34,16 +34,16 @@ class Scheduler:
         auto_idle: bool = False,
     ) -> None:
         """`auto_idle` stands for `Scaling.auto_idle` in every function."""
-        self.fleet = Fleet(abilities, memory_budget, id_prefix)
+        self.fleet = SchedulerState(abilities, memory_budget, id_prefix)
         self.draining = False
         self._short_of_memory = False
         self._closed = False
         self._timers = self.fleet.timers
-        self._supply = Supply(self.fleet, self._fail)
-        self._idling = Idling(self.fleet)
-        self.foresight = Foresight(self.fleet, self._idling, for_all=auto_idle)
+        self._supply = Scaler(self.fleet, self._fail)
+        self._idling = IdleManager(self.fleet)
+        self.foresight = Predictor(self.fleet, self._idling, for_all=auto_idle)
         self._dispatch = Dispatch(self.fleet, self._supply, self._idling, self.foresight)
-        self._catalog = Catalog(self.fleet, self._dispatch, self._idling, self.foresight)
+        self._catalog = Definitions(self.fleet, self._dispatch, self._idling, self.foresight)
 
     def __repr__(self) -> str:
         return f"<Scheduler: {len(self.fleet.sandboxes)} sandboxes, {self.fleet.leases} leases>"
@@ -308,7 +308,7 @@ class Scheduler:
             for family in self.fleet.families.values():
                 self._touch_all(family)
 
-    def _touch_all(self, family: Family) -> None:
+    def _touch_all(self, family: FunctionState) -> None:
         for group in family.groups.values():
             self.fleet.touch(group)
 
@@ -385,7 +385,7 @@ class Scheduler:
             group.rest_until = now + RESTART_DELAY
             self._timers.after(RESTART_DELAY, self.fleet.touch, group)
 
-    def _back_off(self, family: Family, error: CallError) -> None:
+    def _back_off(self, family: FunctionState, error: CallError) -> None:
         already = family.backoff.active(self._timers.now)
         delay = family.backoff.failed(error, self._timers.now)
         if not already:

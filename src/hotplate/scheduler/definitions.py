@@ -5,23 +5,23 @@ from dataclasses import replace
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Strategy, Template
 from hotplate.model.units import format_size
-from hotplate.scheduler.accounting import Fleet, Limit
+from hotplate.scheduler.accounting import Limit, SchedulerState
 from hotplate.scheduler.actions import Revoke, Scale
 from hotplate.scheduler.cpu import CpuScaler
 from hotplate.scheduler.dispatch import Dispatch
-from hotplate.scheduler.idle import Idling
-from hotplate.scheduler.keepalive.predictor import Foresight
+from hotplate.scheduler.idle import IdleManager
+from hotplate.scheduler.keepalive.predictor import Predictor
 from hotplate.scheduler.quota import Quota
-from hotplate.scheduler.state import Family, Group, Lease, Pool
+from hotplate.scheduler.state import FunctionState, Group, Lease, Pool
 
 
 def not_found(name: str) -> CallError:
     return CallError(Reason.NOT_FOUND, f"there is no function named {name!r}")
 
 
-class Catalog:
+class Definitions:
     def __init__(
-        self, fleet: Fleet, dispatch: Dispatch, idling: Idling, foresight: Foresight
+        self, fleet: SchedulerState, dispatch: Dispatch, idling: IdleManager, foresight: Predictor
     ) -> None:
         self._fleet = fleet
         self._dispatch = dispatch
@@ -32,7 +32,7 @@ class Catalog:
         fleet, scaling = self._fleet, function.scaling
         family = fleet.families.get(function.name)
         if family is None:
-            family = fleet.families[function.name] = Family(function, Quota(0), removed=True)
+            family = fleet.families[function.name] = FunctionState(function, Quota(0), removed=True)
         refusal = self._refusal(function)
         if family.removed or refusal or self._is_replaced(family.function, function):
             self._retire_revision(family, function)
@@ -78,7 +78,7 @@ class Catalog:
         # The members of an owned group cannot be made to give way, so there it is one more.
         is_apart = current is None or (current.groups[None].owned and not pool)
         instances: Limit = current.instances if current and not is_apart else Quota(1)
-        trial = Family(candidate, instances, pool, is_trial=True)
+        trial = FunctionState(candidate, instances, pool, is_trial=True)
         fleet.trials[lease] = trial
         self._dispatch.submit(lease, fleet.group(trial, None), again=False)
 
@@ -137,7 +137,7 @@ class Catalog:
             )
         return function.defect
 
-    def _retire_revision(self, family: Family, successor: Function | None) -> None:
+    def _retire_revision(self, family: FunctionState, successor: Function | None) -> None:
         family.backoff.reset()
         family.cpu = CpuScaler()
         for group in family.groups.values():

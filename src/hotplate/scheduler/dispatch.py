@@ -6,20 +6,22 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import StartKind
 from hotplate.model.units import format_duration
 from hotplate.scheduler import policies
-from hotplate.scheduler.accounting import Fleet
+from hotplate.scheduler.accounting import SchedulerState
 from hotplate.scheduler.actions import Grant, Resume, Revoke
-from hotplate.scheduler.idle import Idling
-from hotplate.scheduler.keepalive.predictor import Foresight
+from hotplate.scheduler.idle import IdleManager
+from hotplate.scheduler.keepalive.predictor import Predictor
 from hotplate.scheduler.lifecycle import State
-from hotplate.scheduler.scaler import Supply
-from hotplate.scheduler.state import Family, Group, Lease, Sandbox
+from hotplate.scheduler.scaler import Scaler
+from hotplate.scheduler.state import FunctionState, Group, Lease, Sandbox
 
 # Looked up once: reaching an enum's member takes as long as a function call.
 _WARM, _READY, _PAUSED = StartKind.WARM, State.READY, State.PAUSED
 
 
 class Dispatch:
-    def __init__(self, fleet: Fleet, supply: Supply, idling: Idling, foresight: Foresight) -> None:
+    def __init__(
+        self, fleet: SchedulerState, supply: Scaler, idling: IdleManager, foresight: Predictor
+    ) -> None:
         self._fleet = fleet
         self._timers = fleet.timers
         self._supply = supply
@@ -204,7 +206,7 @@ class Dispatch:
         self.revoke(lease, error)
 
 
-def _patience(family: Family) -> float:
+def _patience(family: FunctionState) -> float:
     """No caller waits for a trial. Its sandbox's own start is still limited."""
     scaling = family.function.scaling
     return math.inf if family.is_trial else scaling.queue_timeout or scaling.start_timeout

@@ -1,16 +1,16 @@
 """What happens to a sandbox that has no call: a pause after a grace, removal after a timeout."""
 
 from hotplate.scheduler import policies
-from hotplate.scheduler.accounting import Fleet
+from hotplate.scheduler.accounting import SchedulerState
 from hotplate.scheduler.actions import Pause, Scale
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.state import Group, Sandbox
 
 
-class Idling:
+class IdleManager:
     """Calls leave the timers running. One that fires early sets itself again for the rest."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: SchedulerState) -> None:
         self._fleet = fleet
         self._timers = fleet.timers
 

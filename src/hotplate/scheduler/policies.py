@@ -6,7 +6,7 @@ from collections.abc import Callable
 from hotplate.model.function import Placement, Scaling
 from hotplate.scheduler.keepalive.demand import FADING
 from hotplate.scheduler.quota import Urgency
-from hotplate.scheduler.state import Family, Group, Learned, Sandbox
+from hotplate.scheduler.state import FunctionState, Group, Learned, Sandbox
 
 TURN = 1.0
 """Seconds that a function keeps its only sandbox before a stranded one may have the room."""
@@ -74,7 +74,7 @@ def may_evict(group: Group) -> bool:
     return len(group.live) > max(minimum(group), needed_for_calls(group))
 
 
-def size(family: Family) -> int:
+def size(family: FunctionState) -> int:
     """Its memory, fit to divide by."""
     return max(family.function.memory, 1)
 

@@ -11,7 +11,7 @@ from hotplate.model.function import Scaling
 from hotplate.model.invocation import StartKind
 from hotplate.model.units import format_duration
 from hotplate.scheduler import policies
-from hotplate.scheduler.accounting import Fleet, Limit
+from hotplate.scheduler.accounting import Limit, SchedulerState
 from hotplate.scheduler.actions import Scale, Specialize, Start
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.quota import Urgency
@@ -21,8 +21,8 @@ REFILL_DELAY = 0.01
 """A replacement would compete for the CPU with the very call that the pool is there to speed up."""
 
 
-class Supply:
-    def __init__(self, fleet: Fleet, fail: Callable[[Sandbox, CallError], None]) -> None:
+class Scaler:
+    def __init__(self, fleet: SchedulerState, fail: Callable[[Sandbox, CallError], None]) -> None:
         self._fleet = fleet
         self._timers = fleet.timers
         self._fail = fail

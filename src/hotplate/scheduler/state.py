@@ -12,9 +12,9 @@ from msgspec import Struct
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function, Template
 from hotplate.model.invocation import StartKind
-from hotplate.scheduler.backoff import Backoff
+from hotplate.scheduler.backoff import StartBackoff
 from hotplate.scheduler.cpu import CpuScaler
-from hotplate.scheduler.keepalive.demand import Habits
+from hotplate.scheduler.keepalive.demand import Demand
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.quota import Quota
 from hotplate.scheduler.timers import Timer
@@ -100,11 +100,11 @@ class Pool:
     """Starting and generic."""
     spares: OrderedDict[Sandbox, None] = field(default_factory=OrderedDict)
     """Generic, so ready to be taken."""
-    backoff: Backoff = field(default_factory=Backoff)
+    backoff: StartBackoff = field(default_factory=StartBackoff)
 
 
 @dataclass(eq=False, slots=True)
-class Family:
+class FunctionState:
     """One function, across its revisions and sharing keys."""
 
     function: Function
@@ -113,7 +113,7 @@ class Family:
     refusal: CallError | None = None
     groups: dict[str | None, Group] = field(default_factory=dict)
     waiting: int = 0
-    backoff: Backoff = field(default_factory=Backoff)
+    backoff: StartBackoff = field(default_factory=StartBackoff)
     cpu: CpuScaler = field(default_factory=CpuScaler)
     removed: bool = False
     is_trial: bool = False
@@ -125,7 +125,7 @@ class Family:
 class Group:
     """The sandboxes that can stand in for each other, and the calls waiting for them."""
 
-    family: Family
+    family: FunctionState
     sharing_key: str | None
     waiting: OrderedDict[Lease, None] = field(default_factory=OrderedDict)
     live: dict[Sandbox, None] = field(default_factory=dict)
@@ -160,7 +160,7 @@ class Learned:
     """Seconds until a sandbox is ready, as lately measured."""
     tracks: OrderedDict[str | None, Track] = field(default_factory=OrderedDict)
     """By sharing key, the most recently called last."""
-    family: Family | None = None
+    family: FunctionState | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -169,7 +169,7 @@ class Track:
 
     learned: Learned
     sharing_key: str | None
-    habits: Habits
+    habits: Demand
     calls: int = 0
     """Waiting or running."""
     timer: Timer | None = None

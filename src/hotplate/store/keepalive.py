@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from hotplate.model.lesson import LONGEST_GAP, Lesson
+from hotplate.model.lesson import LONGEST_GAP, KeepAliveSnapshot
 from hotplate.store.failures import with_remedy
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ class _Header(msgspec.Struct):
     format: int
 
 
-class LessonFile:
+class KeepAliveFile:
     """The engine's `Notebook`. Whatever goes wrong with it is a warning."""
 
     def __init__(self, path: Path) -> None:
@@ -33,7 +33,7 @@ class LessonFile:
         """A file that could not be read is not written over."""
         self._failing = False
 
-    def read(self) -> list[Lesson]:
+    def read(self) -> list[KeepAliveSnapshot]:
         try:
             return self._read()
         except OSError as error:
@@ -41,7 +41,7 @@ class LessonFile:
             self._is_unread = True
             return []
 
-    def _read(self) -> list[Lesson]:
+    def _read(self) -> list[KeepAliveSnapshot]:
         try:
             lines = self._path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
         except FileNotFoundError:
@@ -50,7 +50,7 @@ class LessonFile:
         for number, line in enumerate(filter(bytes.strip, lines)):
             try:
                 if number:
-                    lessons.append(msgspec.json.decode(line, type=Lesson))
+                    lessons.append(msgspec.json.decode(line, type=KeepAliveSnapshot))
                 elif msgspec.json.decode(line, type=_Header).format > FORMAT:
                     log.warning("%s is from a newer hotplate, and is left as it is", self._path)
                     self._is_newer = True
@@ -62,7 +62,7 @@ class LessonFile:
         self._remember(lessons)
         return sorted((e for e in lessons if e.function in self._lines), key=lambda e: e.time)
 
-    def write(self, lessons: Sequence[Lesson]) -> None:
+    def write(self, lessons: Sequence[KeepAliveSnapshot]) -> None:
         self._remember(lessons)
         partial = self._path.with_suffix(".partial")
         try:
@@ -87,7 +87,7 @@ class LessonFile:
         else:
             self._failing = False
 
-    def _remember(self, lessons: Sequence[Lesson]) -> None:
+    def _remember(self, lessons: Sequence[KeepAliveSnapshot]) -> None:
         for lesson in lessons:
             self._lines[lesson.function] = lesson.time, msgspec.json.encode(lesson) + b"\n"
         too_old = time.time() - LONGEST_GAP

@@ -32,7 +32,7 @@ Entry = tuple[float, str, dict[str, str], str]
 """The time, the event, its fields, and any text of several lines that goes with it."""
 
 
-class Journal(logging.Handler):
+class LogSink(logging.Handler):
     """An observer of the engine. A thread writes, so that a stalled terminal stalls no call."""
 
     def __init__(self, *, as_json: bool) -> None:
@@ -48,7 +48,7 @@ class Journal(logging.Handler):
         self._arrived = threading.Event()
         self._thread = threading.Thread(target=self._write_continually, name="journal", daemon=True)
 
-    def __enter__(self) -> "Journal":
+    def __enter__(self) -> "LogSink":
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._thread.start()
         logging.getLogger().addHandler(self)

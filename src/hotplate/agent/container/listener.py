@@ -62,7 +62,7 @@ class Door:
                 self._switchboard.leave_if_vacant()
                 return
             try:
-                getattr(errands, request.pop("errand"))(connection, **request)
+                getattr(rpc, request.pop("errand"))(connection, **request)
             except Exception as error:
                 _fail(connection, failures.describe(failures.Failure(error), "load_failed"))
 

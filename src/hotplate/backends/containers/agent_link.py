@@ -23,7 +23,7 @@ _WANTS_INPUT: dict[str, Any] = {}
 _decode_failure = msgspec.json.Decoder(tuple[str, str, str]).decode
 
 
-class Impostor(OSError):
+class AgentAuthError(OSError):
     """Whatever answered does not know the sandbox's secret."""
 
 
@@ -100,7 +100,7 @@ class AgentLink:
             await loop.sock_sendall(connection, ours + proof)
             given = await _read(connection, handshake.PROOF_SIZE)
             if not hmac.compare_digest(given, handshake.proof(self._secret, "agent", theirs, ours)):
-                raise Impostor(f"{self.address[0]} does not know the sandbox's secret")
+                raise AgentAuthError(f"{self.address[0]} does not know the sandbox's secret")
             request = json.dumps({"errand": errand, **arguments}).encode()
             await loop.sock_sendall(connection, frames.encode(frames.ERRAND, 0, request))
             yield connection

@@ -47,7 +47,7 @@ class Linked(Instance, Protocol):
     link: AgentLink
 
 
-class Supplies:
+class Archives:
     def __init__(self, folder: Path, sets: DependencySets, variables: Mapping[str, str]) -> None:
         """`folder` is for it alone. `variables` are the server's, for reaching registries."""
         self.builds = Builds(sets)

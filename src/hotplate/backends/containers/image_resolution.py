@@ -28,7 +28,7 @@ class DefaultImages:
         return environment.image or (self.node if environment.runtime == "node" else self.python)
 
 
-class Pins:
+class DigestCache:
     """What each name was last found to stand for, which holds while nobody can say otherwise."""
 
     def __init__(self, look_up: Pin, patience: float | None) -> None:

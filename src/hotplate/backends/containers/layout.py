@@ -5,7 +5,7 @@ import posixpath
 from typing import Any
 
 from hotplate.artifacts.installers import packages_within
-from hotplate.engine.backend import Provision
+from hotplate.engine.backend import LoadSpec
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import (
     NO_RUNTIME,
@@ -80,14 +80,14 @@ def container_variables(template: Template, image: Image, **more: Any) -> dict[s
     return dict.fromkeys(withheld, "") | {"HOTPLATE_AGENT": json.dumps(settings)}
 
 
-def provision(function: Function, image: Image, slot: str = SLOT) -> Provision:
+def provision(function: Function, image: Image, slot: str = SLOT) -> LoadSpec:
     """Raises `CallError`."""
     entry, environment = function.entry, function.environment
     code = f"{slot}/{CODE}" if function.code and not environment.code_at else None
     if isinstance(entry, Handler):
-        return Provision(code)
+        return LoadSpec(code)
     port = (entry.port or AUTO_PORT) if isinstance(entry, WebServer) else None
-    return Provision(code, port=port, argv=_argv(entry, environment, image))
+    return LoadSpec(code, port=port, argv=_argv(entry, environment, image))
 
 
 def _server_to_start(environment: Environment, image: Image) -> dict[str, Any] | None:

@@ -13,7 +13,7 @@ from hotplate.artifacts.bundle import Bundles, runs_here
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers import image_resolution
 from hotplate.backends.containers import layout as layout
-from hotplate.backends.containers.archives import Supplies, builder_for
+from hotplate.backends.containers.archives import Archives, builder_for
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import Api, DockerError
 from hotplate.backends.docker.bundle import make_in_a_container
@@ -41,7 +41,7 @@ class DockerBackend:
     _images: Images
 
     def __init__(
-        self, settings: DockerSettings, supplies: Supplies, catalog: ImageCatalog, bundles: Bundles
+        self, settings: DockerSettings, supplies: Archives, catalog: ImageCatalog, bundles: Bundles
     ) -> None:
         """Raises `SetupError`."""
         self.protections: list[Facility] = []
@@ -50,7 +50,7 @@ class DockerBackend:
         self._daemon = Daemon(Api(find_endpoint(settings.variables)), settings)
         self._volumes = Volumes(self._daemon)
         self._starting = asyncio.Semaphore(settings.parallel_starts)
-        self._pins = image_resolution.Pins(
+        self._pins = image_resolution.DigestCache(
             lambda name: self._images.look_up(name), _LOOK_UP_PATIENCE
         )
         self._opened = False

@@ -18,7 +18,7 @@ import psutil
 from hotplate.aio.single_flight import SingleFlight
 from hotplate.aio.tasks import Tasks
 from hotplate.backends.docker.api import Api, DockerError
-from hotplate.backends.docker.settings import DockerSettings, Reach
+from hotplate.backends.docker.settings import ConnectMode, DockerSettings
 from hotplate.model.image import Platform
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ OnEvent = Callable[[str, dict[str, str]], None]
 
 
 @dataclass(frozen=True, slots=True)
-class About:
+class DaemonInfo:
     platform: Platform
     info: dict[str, Any]
     routable: bool
@@ -53,7 +53,7 @@ class Daemon:
         """The names of our containers and volumes. Any other with our label is a leftover."""
         self.watchers: dict[str, OnEvent] = {}
         self._settings = settings
-        self._about: SingleFlight[None, About] = SingleFlight()
+        self._about: SingleFlight[None, DaemonInfo] = SingleFlight()
         self._networks: SingleFlight[bool, dict[str, Any]] = SingleFlight()
         self._filters = {"label": [f"{OWNER}={settings.owner}"]}
         self._last_event = 0
@@ -65,7 +65,7 @@ class Daemon:
         self._listening.keep(self._follow_events, "Docker's events")
         self._listening.keep(self._keep_sweeping, "remove leftovers")
 
-    async def about(self) -> About:
+    async def about(self) -> DaemonInfo:
         """Raises `DockerError` while the engine is away."""
         return await self._about.get(None, self._meet)
 
@@ -98,15 +98,17 @@ class Daemon:
                 await self._remove_leftovers()
         await self.api.close()
 
-    async def _meet(self) -> About:
+    async def _meet(self) -> DaemonInfo:
         version = await self.api.agree_on_a_version()
         info = await self.api.call("GET", "info")
         await self._remove_leftovers()
         self.forget_networks()
         network = await self._networks.get(False, lambda: self._find_network(False))
         reach = self._settings.reach
-        routable = reach is Reach.ADDRESS or (reach is Reach.AUTO and _is_here(info, network))
-        return About(Platform(version["Arch"]), info, routable)
+        routable = reach is ConnectMode.ADDRESS or (
+            reach is ConnectMode.AUTO and _is_here(info, network)
+        )
+        return DaemonInfo(Platform(version["Arch"]), info, routable)
 
     async def _keep_sweeping(self) -> None:
         """A request that was cut off, ours or a killed server's, can take effect at any time."""

@@ -12,12 +12,12 @@ from hotplate.aio.tasks import Tasks, finish
 from hotplate.artifacts.archives import open_to_all
 from hotplate.backends.containers import layout as layout
 from hotplate.backends.containers.agent_link import AgentLink, has_hung_up
-from hotplate.backends.containers.archives import Supplies
+from hotplate.backends.containers.archives import Archives
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import CONTAINER, Daemon
 from hotplate.backends.docker.output import Attachment
-from hotplate.engine.backend import Exit, InstanceListener, Provision
+from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
 from hotplate.model.image import Image
@@ -43,7 +43,7 @@ class DockerInstance:
     link: AgentLink
 
     def __init__(
-        self, sandbox_id: str, template: Template, image: Image, daemon: Daemon, supplies: Supplies
+        self, sandbox_id: str, template: Template, image: Image, daemon: Daemon, supplies: Archives
     ) -> None:
         self.id = sandbox_id
         self._name = daemon.new_name(sandbox_id)
@@ -121,7 +121,7 @@ class DockerInstance:
     async def dial(self, port: int) -> socket.socket:
         return await self.link.dial(port)
 
-    async def claim(self, function: Function) -> Provision:
+    async def claim(self, function: Function) -> LoadSpec:
         try:
             if (function.memory, function.cpu) != (self._template.memory, self._template.cpu):
                 await self._resize(function)

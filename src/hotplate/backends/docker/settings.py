@@ -7,7 +7,7 @@ from enum import StrEnum
 from hotplate.backends.containers.image_resolution import DefaultImages
 
 
-class Reach(StrEnum):
+class ConnectMode(StrEnum):
     """How the server gets to a container."""
 
     AUTO = "auto"
@@ -23,7 +23,7 @@ class DockerSettings:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The server's, for finding the engine and reaching package registries."""
     runtime: str | None = None
-    reach: Reach = Reach.AUTO
+    reach: ConnectMode = ConnectMode.AUTO
     host_config: Mapping[str, object] = field(default_factory=dict)
     """Laid over each container's, in the API's own terms."""
     parallel_starts: int = 4

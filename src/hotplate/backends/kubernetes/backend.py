@@ -11,7 +11,7 @@ from functools import partial
 from hotplate.aio.tasks import Tasks
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers import image_resolution
-from hotplate.backends.containers.archives import Supplies
+from hotplate.backends.containers.archives import Archives
 from hotplate.backends.kubernetes import manifests, preflight
 from hotplate.backends.kubernetes.cluster import Cluster, Installation
 from hotplate.backends.kubernetes.delivery import Furnishing
@@ -33,7 +33,7 @@ class KubernetesBackend:
     name = "kubernetes"
 
     def __init__(
-        self, settings: KubernetesSettings, supplies: Supplies, catalog: ImageCatalog
+        self, settings: KubernetesSettings, supplies: Archives, catalog: ImageCatalog
     ) -> None:
         self.abilities = Abilities(own_groups=True, detach=settings.leaves_pods)
         self.protections: list[Facility] = []
@@ -114,7 +114,7 @@ class KubernetesBackend:
         )
         self._secrets = ClusterSecrets(api)
         # However long it takes, or this server's revisions would not be those of the warm pods.
-        self._pins = image_resolution.Pins(cluster.pin, None)
+        self._pins = image_resolution.DigestCache(cluster.pin, None)
         at_close(self._pins.close)
         self._pods = Pods(cluster, self._furnishing)
         self._groups = Groups(cluster, self._pods)

@@ -9,7 +9,7 @@ from pathlib import Path
 from hotplate.artifacts.bundle import runs_here
 from hotplate.backends.containers import layout as layout
 from hotplate.backends.containers.agent_link import AgentLink
-from hotplate.backends.containers.archives import Supplies, builder_for
+from hotplate.backends.containers.archives import Archives, builder_for
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.kubernetes.cluster import PLATFORM
 from hotplate.backends.kubernetes.instance import PodInstance
@@ -19,7 +19,7 @@ from hotplate.model.function import Dependencies, Environment, Function, Templat
 class Furnishing:
     def __init__(
         self,
-        supplies: Supplies,
+        supplies: Archives,
         images: DefaultImages,
         start: Callable[[str, Template], Awaitable[PodInstance]],
     ) -> None:

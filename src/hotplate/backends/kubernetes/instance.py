@@ -16,7 +16,7 @@ from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.backends.kubernetes.draining import retirement
 from hotplate.clients.kubernetes.api import PODS, SERVICES, ApiError, Object, allowing
-from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, Provision
+from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, LoadSpec
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template, WebServer
 from hotplate.model.pods import PodOptions
@@ -163,9 +163,9 @@ class PodInstance:
     async def dial(self, port: int) -> socket.socket:
         return await self.link.dial(port)
 
-    async def claim(self, function: Function) -> Provision:
+    async def claim(self, function: Function) -> LoadSpec:
         if self._own_port:
-            return Provision(None)
+            return LoadSpec(None)
         provision = layout.provision(function, await self._cluster.image_for(function))
         if self.was_generic:
             await finish(self._take_from_pool(function))

@@ -26,7 +26,7 @@ from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.process_limits import limits_without_cgroups, set_from_outside
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Zygote
-from hotplate.engine.backend import Exit, InstanceListener, Provision
+from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Code, Function, Network, Template, WebServer
 
@@ -138,7 +138,7 @@ class ProcessInstance:
         assert connection is not None
         return connection
 
-    async def claim(self, function: Function) -> Provision:
+    async def claim(self, function: Function) -> LoadSpec:
         try:
             if function.memory != self._template.memory:
                 self._cgroup.limit_memory(function.memory)
@@ -159,9 +159,9 @@ class ProcessInstance:
         if isinstance(function.entry, WebServer):
             self._port = self._port or function.entry.port or free_port()
         if not self._zygote.namespaces:
-            return Provision(f"{self._slot}/{_CODE}", limits, self._port)
+            return LoadSpec(f"{self._slot}/{_CODE}", limits, self._port)
         code_at = function.environment.code_at
-        return Provision(f"{_SLOT_INSIDE}/{_CODE}", limits, self._port, link_code_in=code_at)
+        return LoadSpec(f"{_SLOT_INSIDE}/{_CODE}", limits, self._port, link_code_in=code_at)
 
     def flush_output(self) -> None:
         self._pipes.flush()

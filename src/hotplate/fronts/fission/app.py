@@ -22,15 +22,15 @@ from hotplate.fronts.fission.cluster_writer import ClusterWriter
 from hotplate.fronts.fission.executor.addresses import Addresses
 from hotplate.fronts.fission.executor.api import Executor
 from hotplate.fronts.fission.functions.translation import Translator
-from hotplate.fronts.fission.gateway import Gateway
-from hotplate.fronts.fission.hmac_auth import Guard
+from hotplate.fronts.fission.gateway import FissionGateway
+from hotplate.fronts.fission.hmac_auth import HmacAuth
 from hotplate.fronts.fission.metrics import FissionMetrics
-from hotplate.fronts.fission.namespace_engine import Site
+from hotplate.fronts.fission.namespace_engine import NamespaceEngine
 from hotplate.fronts.fission.packages import sources
 from hotplate.fronts.fission.packages.fetcher import Fetcher
-from hotplate.fronts.fission.reconciler import Deployer, Parts
+from hotplate.fronts.fission.reconciler import Parts, Reconciler
 from hotplate.fronts.fission.resources.cluster_source import ClusterSource
-from hotplate.fronts.fission.resources.resource_cache import Inventory
+from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.spec_folder import read_specs
 from hotplate.fronts.fission.router.listeners import Router
 from hotplate.fronts.fission.router.login import Login
@@ -73,7 +73,7 @@ class FissionServer(Service):
         self._setup = setup
         self._signer = Signer.from_variables(settings.run.variables)
         self._login = Login.from_variables(settings.run.variables, setup.token_lifetime)
-        self._inventory = Inventory()
+        self._inventory = ResourceCache()
         self._own_metrics = FissionMetrics()
         self._triggers = Triggers(self._inventory, self._own_metrics.path_removed)
         self._ports: dict[str, Listener] = {}
@@ -92,7 +92,7 @@ class FissionServer(Service):
             self._stack.push_async_callback,
         )
         await (self._follow_folder() if self._setup.specs else self._follow_cluster())
-        deployer = Deployer(self._inventory, own)
+        deployer = Reconciler(self._inventory, own)
         self._addresses = Addresses(
             deployer, settings.address[0], settings.run.limits.stall_timeout
         )
@@ -159,7 +159,7 @@ class FissionServer(Service):
         self._inventory.replace_all(specs.resources)
         await self._watch.follow(specs.trees, specs.folders)
 
-    async def _open_sites(self, observers: Sequence[Observer]) -> dict[str, Site]:
+    async def _open_sites(self, observers: Sequence[Observer]) -> dict[str, NamespaceEngine]:
         """By namespace, or under the empty one for all."""
         run, sites = self._settings.run, {}
         for namespace in (self._sources if run.backend == "kubernetes" else ()) or [""]:
@@ -168,13 +168,15 @@ class FissionServer(Service):
             running = factory.running_engine(
                 replace(run, containers=containers), folders, [*self._observers, *observers]
             )
-            sites[namespace] = site = Site(*await self._stack.enter_async_context(running))
+            sites[namespace] = site = NamespaceEngine(
+                *await self._stack.enter_async_context(running)
+            )
             self._stack.push_async_callback(site.close)
             self._engines.append(site.engine)
         return sites
 
     async def _deploy(
-        self, deployer: Deployer, own: FissionSettings, sites: dict[str, Site]
+        self, deployer: Reconciler, own: FissionSettings, sites: dict[str, NamespaceEngine]
     ) -> None:
         at_close, snapshots = self._stack.push_async_callback, Snapshots(self._state.snapshots)
         needs_flask = own.backend == "process" and not own.python
@@ -194,7 +196,7 @@ class FissionServer(Service):
             self._tasks.keep(partial(self._keep_up, deployer), "reload")
             await within(_FETCH_AT_MOST, deployer.until_fetched())
 
-    async def _keep_up(self, deployer: Deployer) -> None:
+    async def _keep_up(self, deployer: Reconciler) -> None:
         while True:
             if not await within(self._settings.run.containers.image_refresh, self._reload.wait()):
                 deployer.look_up_images()
@@ -211,13 +213,13 @@ class FissionServer(Service):
                 self._reload.set()  # for when this task has been started again
                 raise
 
-    async def _serve(self, deployer: Deployer, site: Site) -> None:
+    async def _serve(self, deployer: Reconciler, site: NamespaceEngine) -> None:
         limits, metrics = self._settings.run.limits, self._own_metrics
-        self._addresses.gateway = gateway = Gateway(deployer, metrics, limits, self._bodies)
+        self._addresses.gateway = gateway = FissionGateway(deployer, metrics, limits, self._bodies)
         router = Router(
             deployer, self._triggers, gateway, (self._signer, self._login), limits, self._bodies
         )
-        guard = Guard(self._signer, "executor", limits, 256 * MIB, self._bodies)
+        guard = HmacAuth(self._signer, "executor", limits, 256 * MIB, self._bodies)
         executor = Executor(self._inventory, deployer, self._addresses, guard, metrics)
         handlers = {_ROUTER: router.public, _INTERNAL: router.internal, _EXECUTOR: executor.handle}
         for flag, port in self._ports.items():
@@ -239,7 +241,9 @@ class FissionServer(Service):
         if not self._signer.masters and not all(port.is_loopback for port in private):
             log.warning("without FISSION_INTERNAL_AUTH_SECRET, anyone can call every function")
 
-    def _describe(self, deployer: Deployer, router: str, internal: str, executor: str) -> list[str]:
+    def _describe(
+        self, deployer: Reconciler, router: str, internal: str, executor: str
+    ) -> list[str]:
         routes = self._triggers.routes.values() if router else ()
         served = [each for each in routes if not self._triggers.problem(each.trigger)]
         lines = [

@@ -11,7 +11,7 @@ from hotplate.clients.kubernetes.api import SERVICES, ApiError, Object, allowing
 from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.functions import pod_options
 from hotplate.fronts.fission.functions.runners import RUNTIME_PORT
-from hotplate.fronts.fission.reconciler import Deployer
+from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.cluster_source import ClusterSource, path_of
 from hotplate.fronts.fission.resources.schema import Key
@@ -33,7 +33,7 @@ class ClusterWriter(Observer):
     def __init__(
         self,
         sources: Mapping[str, ClusterSource],
-        deployer: Deployer,
+        deployer: Reconciler,
         triggers: Triggers | None,
         *,
         function_services: bool,

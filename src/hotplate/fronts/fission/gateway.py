@@ -9,10 +9,10 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from hotplate.aio import deadlines
-from hotplate.engine.external_lease import Loan
+from hotplate.engine.external_lease import ExternalLease
 from hotplate.fronts.fission import failures
 from hotplate.fronts.fission.metrics import FissionMetrics
-from hotplate.fronts.fission.reconciler import Deployer
+from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.targets import Target
 from hotplate.model.budget import Budget, Claim
@@ -30,7 +30,7 @@ _LOAD_ROUTES = ("/specialize", "/v2/specialize")
 
 
 @dataclass(slots=True)
-class Passage:
+class RoutedRequest:
     """What a listener has made of a request."""
 
     target: Target
@@ -42,13 +42,13 @@ class Passage:
     reply_lines: str = ""
     body: bytes | None = None
     """If it has been read."""
-    loan: Loan | None = None
+    loan: ExternalLease | None = None
 
 
-class Gateway:
+class FissionGateway:
     def __init__(
         self,
-        deployer: Deployer,
+        deployer: Reconciler,
         metrics: FissionMetrics,
         limits: Limits,
         bodies: Budget | None = None,
@@ -57,7 +57,7 @@ class Gateway:
         self._bodies = bodies or body_budget(limits)
         self._connections = ConnectionShares()
 
-    async def relay(self, request: web.BaseRequest, passage: Passage) -> web.StreamResponse:
+    async def relay(self, request: web.BaseRequest, passage: RoutedRequest) -> web.StreamResponse:
         name = passage.target.name
         claim, refusal = Claim(self._bodies, name), self._connections.take(name)
         try:
@@ -67,7 +67,11 @@ class Gateway:
             self._connections.release(name)
 
     async def _relay(
-        self, request: web.BaseRequest, passage: Passage, claim: Claim, refusal: CallError | None
+        self,
+        request: web.BaseRequest,
+        passage: RoutedRequest,
+        claim: Claim,
+        refusal: CallError | None,
     ) -> web.StreamResponse:
         target, began = passage.target, time.monotonic()
         query = request.rel_url.raw_query_string

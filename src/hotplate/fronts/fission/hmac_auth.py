@@ -18,7 +18,7 @@ from hotplate.web.problems import STATUSES
 _HASHED_ON_THE_LOOP = MIB
 
 
-class Guard:
+class HmacAuth:
     def __init__(
         self,
         signer: Signer,

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 Changes = Mapping[str, Function | None]
 
 
-class Site:
+class NamespaceEngine:
     def __init__(self, engine: Engine, provider: Provider) -> None:
         self.engine, self.provider = engine, provider
         self.has_stale_tags = False

@@ -11,11 +11,16 @@ from hotplate.aio.supervision import keep_running
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.functions.translation import Base, Translator
-from hotplate.fronts.fission.namespace_engine import Site
+from hotplate.fronts.fission.namespace_engine import NamespaceEngine
 from hotplate.fronts.fission.packages.fetcher import Fetcher
-from hotplate.fronts.fission.packages.package_cache import Deliveries
+from hotplate.fronts.fission.packages.package_cache import PackageCache
 from hotplate.fronts.fission.resources import schema
-from hotplate.fronts.fission.resources.resource_cache import Inventory, Lookup, Missing, Unusable
+from hotplate.fronts.fission.resources.resource_cache import (
+    Lookup,
+    Missing,
+    ResourceCache,
+    Unusable,
+)
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.settings import FissionSettings
 from hotplate.fronts.fission.targets import Target
@@ -35,22 +40,22 @@ class Parts:
     translator: Translator
     fetcher: Fetcher
     snapshots: Snapshots
-    sites: Mapping[str, Site]
+    sites: Mapping[str, NamespaceEngine]
     """By namespace, or under the empty one for all."""
     kept: frozenset[Code]
     """Snapshots that are never pruned."""
 
-    def site_of(self, namespace: str) -> Site:
+    def site_of(self, namespace: str) -> NamespaceEngine:
         return self.sites.get(namespace) or self.sites[""]
 
 
-class Deployer(Observer):
+class Reconciler(Observer):
     """Also an observer of the engines."""
 
     _parts: Parts
-    _deliveries: Deliveries
+    _deliveries: PackageCache
 
-    def __init__(self, inventory: Inventory, settings: FissionSettings) -> None:
+    def __init__(self, inventory: ResourceCache, settings: FissionSettings) -> None:
         self.targets: dict[Key, Target] = {}
         self.on_change: list[Callable[[set[Key]], None]] = []
         """These hear which resources have changed, once that has taken effect."""
@@ -68,7 +73,7 @@ class Deployer(Observer):
 
     async def open(self, parts: Parts) -> None:
         self._parts = parts
-        self._deliveries = Deliveries(parts.fetcher, self._inventory.touch)
+        self._deliveries = PackageCache(parts.fetcher, self._inventory.touch)
         await self._apply(self._take_due())
 
     async def run(self) -> None:
@@ -166,8 +171,8 @@ class Deployer(Observer):
 
     async def _catch_up(self, due: set[Key]) -> None:
         parts = self._parts
-        functions: defaultdict[Site, dict[str, Function | None]] = defaultdict(dict)
-        pools: defaultdict[Site, dict[str, Function | None]] = defaultdict(dict)
+        functions: defaultdict[NamespaceEngine, dict[str, Function | None]] = defaultdict(dict)
+        pools: defaultdict[NamespaceEngine, dict[str, Function | None]] = defaultdict(dict)
         resources, fetching = {}, set[Key]()
         async for key in in_steps(sorted(due)):
             look, site = Lookup(self._inventory, key), parts.site_of(key.namespace)

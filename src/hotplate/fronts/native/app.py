@@ -16,23 +16,23 @@ from hotplate.app.settings import Options, ServeSettings
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.background.backlog import BackgroundSettings
-from hotplate.background.completions import Endings
-from hotplate.background.cron import Clock
+from hotplate.background.completions import Completions
+from hotplate.background.cron import Cron
 from hotplate.background.queue import BackgroundQueue
 from hotplate.engine.backend import Provider, Replicated
 from hotplate.engine.core import Engine
 from hotplate.fronts.native.api_keys import ApiKeys
-from hotplate.fronts.native.background import BackgroundFront
+from hotplate.fronts.native.background import BackgroundGateway
 from hotplate.fronts.native.background_api import BackgroundApi
 from hotplate.fronts.native.deploy_api import DeployApi
 from hotplate.fronts.native.deployer import Deployer
-from hotplate.fronts.native.gateway import NativeFront
+from hotplate.fronts.native.gateway import NativeGateway
 from hotplate.fronts.native.progress import Progress
 from hotplate.fronts.native.reloader import Reloader
 from hotplate.fronts.native.routes import Routes
 from hotplate.fronts.native.secret_api import SecretApi
-from hotplate.fronts.native.served import Lineup
-from hotplate.fronts.native.single_replica import Statefulness
+from hotplate.fronts.native.served import ServedFunctions
+from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.fronts.native.uploads import Uploads
 from hotplate.model.errors import CallError, SetupError
 from hotplate.model.function import Auth, Function
@@ -77,21 +77,21 @@ class NativeSettings:
 
 class Server(Service):
     _engine: Engine
-    _front: NativeFront
+    _front: NativeGateway
     _port: Listener
     _queue: BackgroundQueue
-    _clock: Clock
-    _lineup: Lineup
+    _clock: Cron
+    _lineup: ServedFunctions
     _deployer: Deployer
     _keys: ApiKeys
     _held_sets: contextlib.ExitStack
-    _statefulness: Statefulness
+    _statefulness: SingleReplica
 
     def __init__(self, settings: ServeSettings, own: NativeSettings) -> None:
         super().__init__(settings)
         self._own = own
         self._progress = Progress()
-        self._endings = Endings()
+        self._endings = Completions()
         self._warned: dict[str, set[str]] = {}
 
     def _take_ports(self) -> None:
@@ -111,7 +111,7 @@ class Server(Service):
         self._engine, backend = await enter(running)
         self._engines.append(self._engine)
         replicas = backend.replicas if isinstance(backend, Replicated) else lambda: 0
-        self._statefulness = Statefulness(self._own.is_stateless, replicas)
+        self._statefulness = SingleReplica(self._own.is_stateless, replicas)
         self._check_schedules(project.functions)
         endpoints = {
             **await self._make_front(secrets),
@@ -134,15 +134,15 @@ class Server(Service):
             self._engine, jobs, self._own.background, limits, self._bodies, self._endings
         )
         self._stack.push_async_callback(self._queue.close)
-        self._clock = Clock(self._queue, jobs, lambda: bool(self._deployer.incomplete_since))
-        background = BackgroundFront(self._queue, self._state.key(), self._statefulness.need)
+        self._clock = Cron(self._queue, jobs, lambda: bool(self._deployer.incomplete_since))
+        background = BackgroundGateway(self._queue, self._state.key(), self._statefulness.need)
         self._keys = ApiKeys(secrets, self._own.api_keys)
-        self._front = NativeFront(self._engine, limits, self._keys, background, self._bodies)
+        self._front = NativeGateway(self._engine, limits, self._keys, background, self._bodies)
         return BackgroundApi(self._queue, background).endpoints
 
     async def _host(self, project: Project, backend: Provider, secrets: SecretStore) -> Endpoints:
         settings, state, key = self._settings, self._state, self._state.key()
-        lineup = Lineup(
+        lineup = ServedFunctions(
             self._engine,
             backend,
             Snapshots(state.snapshots),

@@ -36,7 +36,7 @@ def prefers_async(request: web.BaseRequest) -> bool:
     return any(map(_PREFERENCE.search, request.headers.getall("Prefer", ())))
 
 
-class BackgroundFront:
+class BackgroundGateway:
     """Its methods raise `CallError`."""
 
     def __init__(

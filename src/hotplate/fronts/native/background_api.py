@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from hotplate.background.queue import BackgroundQueue
-from hotplate.fronts.native.background import BackgroundFront
+from hotplate.fronts.native.background import BackgroundGateway
 from hotplate.model.background import JobStatus
 from hotplate.model.errors import CallError, Reason
 from hotplate.web.endpoints import MOST_ROWS, Endpoints, number
@@ -11,7 +11,7 @@ from hotplate.web.rows import Rows
 
 
 class BackgroundApi:
-    def __init__(self, queue: BackgroundQueue, front: BackgroundFront) -> None:
+    def __init__(self, queue: BackgroundQueue, front: BackgroundGateway) -> None:
         self._queue = queue
         self._front = front
         self.endpoints: Endpoints = {

@@ -13,7 +13,7 @@ from aiohttp import web
 from hotplate.aio.tasks import within
 from hotplate.engine.core import Engine
 from hotplate.fronts.native.deployer import Deployer, Say
-from hotplate.fronts.native.single_replica import Statefulness
+from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
@@ -36,7 +36,7 @@ class DeployApi:
         self,
         deployer: Deployer,
         engine: Engine,
-        statefulness: Statefulness,
+        statefulness: SingleReplica,
         limits: Limits,
         drain_timeout: float,
     ) -> None:

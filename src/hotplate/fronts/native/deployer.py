@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from hotplate.aio.tasks import finish, finish_in_thread
 from hotplate.fronts.native.progress import Progress
-from hotplate.fronts.native.served import Lineup
-from hotplate.fronts.native.single_replica import Statefulness
+from hotplate.fronts.native.served import ServedFunctions
+from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.fronts.native.uploads import Uploads
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import Auth, Environment, Function, Handler
@@ -32,12 +32,12 @@ class Deployer:
 
     def __init__(
         self,
-        lineup: Lineup,
+        lineup: ServedFunctions,
         store: DeployStore,
         uploads: Uploads,
         load: Callable[[Path], Project],
         progress: Progress,
-        statefulness: Statefulness,
+        statefulness: SingleReplica,
         on_incomplete: Callable[[float], None] = lambda _: None,
     ) -> None:
         """`on_incomplete` hears of `incomplete_since` before any function is served."""

@@ -7,7 +7,7 @@ from aiohttp import web
 from hotplate.engine.call import Call
 from hotplate.engine.core import Engine
 from hotplate.fronts.native.api_keys import ApiKeys
-from hotplate.fronts.native.background import BackgroundFront, prefers_async
+from hotplate.fronts.native.background import BackgroundGateway, prefers_async
 from hotplate.fronts.native.routes import JOBS, PREFIX, Routes
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
@@ -26,13 +26,13 @@ _TIMEOUT_HEADER = "Hotplate-Timeout"
 _LONGEST_PATIENCE = 365 * 86400.0
 
 
-class NativeFront:
+class NativeGateway:
     def __init__(
         self,
         engine: Engine,
         limits: Limits,
         keys: ApiKeys,
-        background: BackgroundFront,
+        background: BackgroundGateway,
         bodies: Budget | None = None,
     ) -> None:
         self._engine = engine

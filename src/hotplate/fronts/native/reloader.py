@@ -10,7 +10,7 @@ from pathlib import Path
 from hotplate.aio.file_watch import FileWatch
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.fronts.native.deployer import Deployer
-from hotplate.fronts.native.served import Lineup
+from hotplate.fronts.native.served import ServedFunctions
 from hotplate.model.errors import SetupError
 from hotplate.model.function import Handler
 from hotplate.project.load import Project
@@ -23,7 +23,11 @@ _DOUBT = 0.5
 
 class Reloader:
     def __init__(
-        self, load: Callable[[], Project], lineup: Lineup, deployer: Deployer, asked: asyncio.Event
+        self,
+        load: Callable[[], Project],
+        lineup: ServedFunctions,
+        deployer: Deployer,
+        asked: asyncio.Event,
     ) -> None:
         self._load = load
         self._lineup = lineup

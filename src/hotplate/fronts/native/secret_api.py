@@ -8,8 +8,8 @@ from aiohttp import web
 
 from hotplate.aio.tasks import finish, within
 from hotplate.engine.core import Engine
-from hotplate.fronts.native.served import Lineup
-from hotplate.fronts.native.single_replica import Statefulness
+from hotplate.fronts.native.served import ServedFunctions
+from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.model.errors import CallError, Reason
 from hotplate.project.readers import NAME
 from hotplate.project.secrets import secret_text, stored_name
@@ -25,7 +25,11 @@ class _NewKey(msgspec.Struct, forbid_unknown_fields=True):
 
 class SecretApi:
     def __init__(
-        self, store: SecretStore, lineup: Lineup, engine: Engine, statefulness: Statefulness
+        self,
+        store: SecretStore,
+        lineup: ServedFunctions,
+        engine: Engine,
+        statefulness: SingleReplica,
     ) -> None:
         self._store = store
         self._lineup = lineup

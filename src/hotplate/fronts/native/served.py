@@ -22,7 +22,7 @@ _STILL_RELOADING = (
 )
 
 
-class Lineup:
+class ServedFunctions:
     """It keeps functions as they were read, so a new secret or digest needs no file read again."""
 
     def __init__(

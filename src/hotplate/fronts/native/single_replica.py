@@ -7,7 +7,7 @@ from hotplate.model.errors import CallError, Reason
 
 
 @dataclass(frozen=True, slots=True)
-class Statefulness:
+class SingleReplica:
     is_stateless: bool
     replicas: Callable[[], int]
     """How many other servers are seen to share its sandboxes."""

@@ -21,18 +21,18 @@ from hotplate.app.settings import ServeSettings
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.engine.backend import Provider
 from hotplate.fronts.openwhisk.actions import Actions, ActionSource
-from hotplate.fronts.openwhisk.backlog import USUAL_SPOOL_SIZE, Backlog
-from hotplate.fronts.openwhisk.consumer import Feed
+from hotplate.fronts.openwhisk.backlog import USUAL_SPOOL_SIZE, RecordBacklog
+from hotplate.fronts.openwhisk.consumer import Consumer
 from hotplate.fronts.openwhisk.couch import Couch
-from hotplate.fronts.openwhisk.functions import Functions
+from hotplate.fronts.openwhisk.functions import ActionFunctions
 from hotplate.fronts.openwhisk.http import InvokerPort
 from hotplate.fronts.openwhisk.invoker import Invoker, Parts
-from hotplate.fronts.openwhisk.kafka import Broker
+from hotplate.fronts.openwhisk.kafka import Kafka
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.recorder import Recorder
 from hotplate.fronts.openwhisk.records import Record
 from hotplate.fronts.openwhisk.settings import InvokerSettings
-from hotplate.fronts.openwhisk.standalone.action_store import Library
+from hotplate.fronts.openwhisk.standalone.action_store import ActionStore
 from hotplate.fronts.openwhisk.standalone.controller import Controller
 from hotplate.fronts.openwhisk.standalone.history import History
 from hotplate.model.errors import CallError, Reason, SetupError
@@ -65,7 +65,7 @@ class WhiskSetup:
 class WhiskServer(Service):
     _port: Listener
     _front: InvokerPort
-    _feed: Feed | None = None
+    _feed: Consumer | None = None
 
     def __init__(self, settings: ServeSettings, own: InvokerSettings, setup: WhiskSetup) -> None:
         super().__init__(settings)
@@ -74,7 +74,7 @@ class WhiskServer(Service):
             raise SetupError(f"set {named} to say where CouchDB is, or use --standalone")
         self._own, self._setup = own, setup
         self._own_metrics = WhiskMetrics()
-        self._backlog = Backlog(setup.spool_size)
+        self._backlog = RecordBacklog(setup.spool_size)
         self._running: list[Tasks] = []
 
     def _take_ports(self) -> None:
@@ -118,8 +118,8 @@ class WhiskServer(Service):
         lines = [f"  invoker {own.number} at {self._port.url}/invoke"]
         if own.kafka:
             trust = self._trust(own.kafka.server_name)
-            broker = Broker(own.kafka, own.dialect, f"invoker{own.number}", trust)
-            self._feed = feed = Feed(own, broker, invoker, self._own_metrics, self._bodies)
+            broker = Kafka(own.kafka, own.dialect, f"invoker{own.number}", trust)
+            self._feed = feed = Consumer(own, broker, invoker, self._own_metrics, self._bodies)
             at_close(feed.close)
             self._running.append(feed.activations)
             feed.open(couch.blocked_namespaces, lambda: self._front.is_enabled, waits=True)
@@ -135,7 +135,7 @@ class WhiskServer(Service):
         variables = dict(own.action_variables)
         variables["__OW_API_HOST"] = variables["__OW_API_HOST"] or self._port.url
         own = replace(own, action_variables=tuple(variables.items()))
-        library = Library(documents, own, has_agents=run.backend == "process")
+        library = ActionStore(documents, own, has_agents=run.backend == "process")
         await library.open()
         history = History(documents, key, self._bodies, self._backlog)
         self._stack.push_async_callback(history.flush)
@@ -169,7 +169,7 @@ class WhiskServer(Service):
         engine, provider = await self._stack.enter_async_context(running)
         self._engines.append(engine)
         actions = Actions(source, metrics)
-        functions = Functions(engine, provider, own, Snapshots(self._state.snapshots))
+        functions = ActionFunctions(engine, provider, own, Snapshots(self._state.snapshots))
         for close in (actions.close, functions.close, self._tasks.cancel):
             at_close(close)
         await functions.open()

@@ -12,7 +12,7 @@ _IN_MEMORY = 64 * MIB
 _BRIEFLY = 10.0
 
 
-class Backlog:
+class RecordBacklog:
     """A record cannot be refused, so it is charged, and its action's next activation waits.
 
     Whoever releases bytes from a budget then calls `changed`.

@@ -11,7 +11,7 @@ from hotplate.aio.supervision import current_health
 from hotplate.aio.tasks import Tasks, within
 from hotplate.fronts.openwhisk.actions import Unfetchable
 from hotplate.fronts.openwhisk.invoker import Activation, Invoker
-from hotplate.fronts.openwhisk.kafka import Broker, TooLarge
+from hotplate.fronts.openwhisk.kafka import Kafka, TooLarge
 from hotplate.fronts.openwhisk.message import Message, parse_message
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.records import Acks, Record
@@ -33,11 +33,11 @@ _OWNER = "Kafka"
 """A topic cannot be read for one action and not for another, so its messages have one share."""
 
 
-class Feed:
+class Consumer:
     def __init__(
         self,
         settings: InvokerSettings,
-        broker: Broker,
+        broker: Kafka,
         invoker: Invoker,
         metrics: WhiskMetrics,
         bodies: Budget | None = None,

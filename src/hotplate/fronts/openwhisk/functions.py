@@ -51,7 +51,7 @@ class _Cells:
     grown_at: float
 
 
-class Functions:
+class ActionFunctions:
     def __init__(
         self, engine: Engine, provider: Provider, settings: InvokerSettings, snapshots: Snapshots
     ) -> None:

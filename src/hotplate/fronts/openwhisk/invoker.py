@@ -10,8 +10,8 @@ from hotplate.clients.openwhisk import Answer, LogPolicy, Run
 from hotplate.engine.core import Engine
 from hotplate.fronts.openwhisk import actions, records, responses
 from hotplate.fronts.openwhisk.actions import Action, Actions
-from hotplate.fronts.openwhisk.backlog import Backlog
-from hotplate.fronts.openwhisk.functions import Functions, UnknownKind
+from hotplate.fronts.openwhisk.backlog import RecordBacklog
+from hotplate.fronts.openwhisk.functions import ActionFunctions, UnknownKind
 from hotplate.fronts.openwhisk.manifest import parse_size
 from hotplate.fronts.openwhisk.message import EMPTY, Message, Parameters, Undecryptable
 from hotplate.fronts.openwhisk.metrics import CONTAINER_STATES, STATUSES, WhiskMetrics
@@ -54,11 +54,11 @@ class Activation:
 class Parts:
     engine: Engine
     actions: Actions
-    functions: Functions
+    functions: ActionFunctions
     metrics: WhiskMetrics
     store: Callable[[Record], None]
     report: Callable[[str, dict[str, str]], None]
-    backlog: Backlog = field(default_factory=Backlog)
+    backlog: RecordBacklog = field(default_factory=RecordBacklog)
 
 
 class Invoker:

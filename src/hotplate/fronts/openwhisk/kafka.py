@@ -34,7 +34,7 @@ class TooLarge(Exception):
     pass
 
 
-class Broker:
+class Kafka:
     def __init__(
         self, settings: KafkaSettings, dialect: Dialect, topic: str, trust: ssl.SSLContext
     ) -> None:

@@ -13,7 +13,7 @@ import msgspec
 
 from hotplate.aio.tasks import Tasks
 from hotplate.fronts.openwhisk.actions import Unfetchable
-from hotplate.fronts.openwhisk.backlog import Backlog
+from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.couch import Couch
 from hotplate.fronts.openwhisk.records import action_of
 from hotplate.model.units import MIB
@@ -40,8 +40,10 @@ class _Annotated(msgspec.Struct):
 
 
 class Recorder:
-    def __init__(self, couch: Couch, documents: Documents, backlog: Backlog | None = None) -> None:
-        self._couch, self._documents, self._backlog = couch, documents, backlog or Backlog()
+    def __init__(
+        self, couch: Couch, documents: Documents, backlog: RecordBacklog | None = None
+    ) -> None:
+        self._couch, self._documents, self._backlog = couch, documents, backlog or RecordBacklog()
         self._fresh: deque[_Fresh] = deque()
         """Each stays here until CouchDB or the disk has it, whatever fails meanwhile."""
         self._is_away = self._is_closing = False

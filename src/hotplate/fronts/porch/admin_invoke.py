@@ -23,7 +23,7 @@ from hotplate.web.replies import own_headers
 from hotplate.web.responses import header_pairs
 
 
-class DirectCalls:
+class AdminInvoke:
     """Only to functions that are defined already, by the names that the admin port lists."""
 
     def __init__(

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.names import ImageRef
 from hotplate.model.image import Reference
 
 
@@ -12,7 +12,7 @@ class AllowList:
         """With none, any image may."""
         self._patterns = [each.strip() for given in patterns for each in given.split(",")]
 
-    def admits(self, wanted: Wanted) -> bool:
+    def admits(self, wanted: ImageRef) -> bool:
         """By its repository, or by its whole name if a pattern gives a tag or a digest."""
         if not self._patterns:
             return True

@@ -16,12 +16,12 @@ from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine
 from hotplate.engine.runtime import Runtime
 from hotplate.fronts.porch import reflection
-from hotplate.fronts.porch.admin_invoke import DirectCalls
+from hotplate.fronts.porch.admin_invoke import AdminInvoke
 from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.evaluators import BuiltinEvaluator, Evaluator, ExecEvaluator, Local
 from hotplate.fronts.porch.live_configs import LiveConfigs
 from hotplate.fronts.porch.pod_evaluator import PodEvaluator
-from hotplate.fronts.porch.pod_spec import AsContainers, AsPods, Shape
+from hotplate.fronts.porch.pod_spec import AsContainers, AsPods, PodSpec
 from hotplate.fronts.porch.runner import Runner
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.fronts.porch.templates import Templates
@@ -95,7 +95,7 @@ class PorchServer(Service):
             ) from None
         await self._service.server.start()
         size_limit = self._porch.max_request_body_size
-        direct = DirectCalls(self._engines, self._settings.run.limits, size_limit, self._bodies)
+        direct = AdminInvoke(self._engines, self._settings.run.limits, size_limit, self._bodies)
         await self._serve_admin(
             direct.call, f"grpc://{self._address}", {"isolation": self._protections}
         )
@@ -140,7 +140,7 @@ class PorchServer(Service):
         porch, at_close = self._porch, self._stack.push_async_callback
         catalog = factory.catalog(self._settings.run, factory.Folders(self._state, self._state))
         at_close(catalog.close)
-        shape: Shape = AsContainers()
+        shape: PodSpec = AsContainers()
         if api:
             templates = Templates(api, self._configs.changed)
             at_close(templates.close)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from hotplate.fronts.porch import config_files, versions
-from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.names import ImageRef
 from hotplate.fronts.porch.schemas import Spec, convert
 from hotplate.model.errors import SetupError
 
@@ -85,7 +85,7 @@ class Configs:
         configured = (spec.binary_executor for _, spec in self._in_force())
         return {*self._old_binaries.values(), *(each.path for each in configured if each)}
 
-    def binary_for(self, wanted: Wanted) -> str | None:
+    def binary_for(self, wanted: ImageRef) -> str | None:
         for _, spec in self._in_force():
             binary = spec.binary_executor
             if (
@@ -103,7 +103,7 @@ class Configs:
         }
         return tags.get(versions.highest(wanted.constraint, tags) or "")
 
-    def pod_for(self, wanted: Wanted) -> PodConfig:
+    def pod_for(self, wanted: ImageRef) -> PodConfig:
         spec = self._specs.get(wanted.base)
         if spec is None or (pod := spec.pod_executor) is None or self._is_shadowed(wanted.base):
             return self._old_pods.get(str(wanted), PodConfig())
@@ -120,7 +120,7 @@ class Configs:
             tags = spec.pod_executor.tags if spec.pod_executor else []
             if tags and not versions.is_range(tags[0]):
                 prefix = next(iter(spec.prefixes), "").rstrip("/") or self._default_prefix
-                images.append(str(Wanted(prefix, spec.image, tags[0])))
+                images.append(str(ImageRef(prefix, spec.image, tags[0])))
         return images
 
     def _in_force(self) -> Iterator[tuple[str, Spec]]:
@@ -130,10 +130,10 @@ class Configs:
         image = self._specs[name].image
         return image != name and image in self._specs
 
-    def _accepts(self, spec: Spec, wanted: Wanted) -> bool:
+    def _accepts(self, spec: Spec, wanted: ImageRef) -> bool:
         """A prefix ends at a slash, so that `good` does not let `good-not` in."""
         prefixes = [each.rstrip("/") or self._default_prefix for each in spec.prefixes]
         return not prefixes or any(f"{wanted.prefix}/".startswith(f"{each}/") for each in prefixes)
 
     def _spell(self, image: str) -> str:
-        return str(Wanted.parse(image, self._default_prefix))
+        return str(ImageRef.parse(image, self._default_prefix))

@@ -15,7 +15,7 @@ from hotplate.artifacts.snapshots import Snapshots
 from hotplate.artifacts.source import SourceFile
 from hotplate.engine.core import Engine
 from hotplate.fronts.porch.configs import Configs
-from hotplate.fronts.porch.names import CATALOGS, Wanted
+from hotplate.fronts.porch.names import CATALOGS, ImageRef
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.guest.porch.result import Refusal
 from hotplate.model.function import (
@@ -48,7 +48,7 @@ class Target:
 
 
 class Evaluator(Protocol):
-    async def find(self, wanted: Wanted, exec_path: str) -> Target | None:
+    async def find(self, wanted: ImageRef, exec_path: str) -> Target | None:
         """None passes the call on to the next. Raises `Refusal` and `CallError`, which do not."""
 
 
@@ -85,7 +85,7 @@ class BuiltinEvaluator:
         ]
         local.set("builtin", functions)
 
-    async def find(self, wanted: Wanted, exec_path: str) -> Target | None:
+    async def find(self, wanted: ImageRef, exec_path: str) -> Target | None:
         if (
             wanted.prefix in self._prefixes
             and wanted.base in _BUILTINS
@@ -104,7 +104,7 @@ class ExecEvaluator:
         configs.on_change.append(self._define)
         self._define()
 
-    async def find(self, wanted: Wanted, exec_path: str) -> Target | None:
+    async def find(self, wanted: ImageRef, exec_path: str) -> Target | None:
         if not (given := exec_path or self._configs.binary_for(wanted)):
             return None
         path = self._place(given)

@@ -9,7 +9,7 @@ CATALOGS = ("ghcr.io/kptdev/krm-functions-catalog", "gcr.io/kpt-fn")
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class ImageRef:
     prefix: str
     base: str
     tag: str = ""
@@ -18,7 +18,7 @@ class Wanted:
     """In place of a tag."""
 
     @classmethod
-    def parse(cls, image: str, default_prefix: str, tag: str = "") -> "Wanted":
+    def parse(cls, image: str, default_prefix: str, tag: str = "") -> "ImageRef":
         """A `tag` replaces whatever the image says."""
         name, _, digest = image.partition("@")
         prefix, slash, last = name.rpartition("/")

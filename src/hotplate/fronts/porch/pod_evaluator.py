@@ -16,8 +16,8 @@ from hotplate.fronts.porch import versions
 from hotplate.fronts.porch.allow_list import AllowList
 from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.evaluators import NO_TIMEOUT, PATIENT, Target
-from hotplate.fronts.porch.names import Wanted
-from hotplate.fronts.porch.pod_spec import Shape
+from hotplate.fronts.porch.names import ImageRef
+from hotplate.fronts.porch.pod_spec import PodSpec
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import NO_RUNTIME, UNLIMITED, Command, Environment, Function, Placement
@@ -36,7 +36,7 @@ class PodEvaluator:
     def __init__(
         self,
         running: tuple[Engine, Provider],
-        shape: Shape,
+        shape: PodSpec,
         catalog: ImageCatalog,
         configs: Configs,
         settings: PorchSettings,
@@ -48,8 +48,8 @@ class PodEvaluator:
             configs,
             settings,
         )
-        self._defined: SingleFlight[Wanted, None] = SingleFlight()
-        self._asked_at: dict[Wanted, float] = {}
+        self._defined: SingleFlight[ImageRef, None] = SingleFlight()
+        self._asked_at: dict[ImageRef, float] = {}
         self._undefined: list[Function] = []
         self._defined_at = -math.inf
         self._outdated = asyncio.Event()
@@ -76,7 +76,7 @@ class PodEvaluator:
         await self._tasks.cancel()
         await self._defined.close()
 
-    async def find(self, wanted: Wanted, exec_path: str) -> Target:
+    async def find(self, wanted: ImageRef, exec_path: str) -> Target:
         try:
             wanted = await self._resolve(wanted)
             await self._define_once(wanted, warm_up=False)
@@ -84,7 +84,7 @@ class PodEvaluator:
             raise CallError(Reason.START_FAILED, str(error)) from None
         return Target(self._engine, str(wanted))
 
-    async def _resolve(self, wanted: Wanted) -> Wanted:
+    async def _resolve(self, wanted: ImageRef) -> ImageRef:
         if not wanted.constraint:
             return wanted
         tags = await self._catalog.tags(Reference.parse(wanted.name))
@@ -92,19 +92,19 @@ class PodEvaluator:
             raise ValueError(f"none of its {len(tags)} tags meets {wanted.constraint}")
         return replace(wanted, tag=tag, constraint="")
 
-    async def _define_once(self, wanted: Wanted, *, warm_up: bool) -> None:
+    async def _define_once(self, wanted: ImageRef, *, warm_up: bool) -> None:
         await self._defined.get(wanted, lambda: self._define(wanted, warm_up=warm_up))
         self._asked_at[wanted] = time.monotonic()
 
     async def _bring_up(self, image: str, *, warm_up: bool) -> None:
-        wanted = Wanted.parse(image, self._settings.default_image_prefix)
+        wanted = ImageRef.parse(image, self._settings.default_image_prefix)
         try:
             if AllowList(self._settings.allow_image).admits(wanted):
                 await self._define_once(wanted, warm_up=warm_up)
         except (ValueError, CallError) as error:
             log.warning("%s was not %s: %s", image, "warmed up" if warm_up else "adopted", error)
 
-    async def _define(self, wanted: Wanted, *, warm_up: bool) -> None:
+    async def _define(self, wanted: ImageRef, *, warm_up: bool) -> None:
         fitted = await self._backend.fit([await self._function_for(wanted, warm_up=warm_up)])
         self._undefined += fitted
         await asyncio.sleep(max(self._defined_at + _DEFINE_EVERY - time.monotonic(), 0))
@@ -120,7 +120,7 @@ class PodEvaluator:
             self._engine.provide_for(self._engine.functions(), [])
         self._defined_at = time.monotonic()
 
-    async def _function_for(self, wanted: Wanted, *, warm_up: bool = False) -> Function:
+    async def _function_for(self, wanted: ImageRef, *, warm_up: bool = False) -> Function:
         Reference.parse(name := str(wanted))
         settings, config = self._settings, self._configs.pod_for(wanted)
         scaling = replace(

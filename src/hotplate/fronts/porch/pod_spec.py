@@ -12,7 +12,7 @@ from hotplate.artifacts.images import ImageCatalog
 from hotplate.clients import krm
 from hotplate.clients.kubernetes.api import SECRETS, Api, ApiError, Object, allowing
 from hotplate.clients.registry import RegistryError
-from hotplate.fronts.porch.names import CATALOGS, Wanted
+from hotplate.fronts.porch.names import CATALOGS, ImageRef
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.fronts.porch.templates import IMAGE_LABEL, Templates
 from hotplate.model.errors import CallError, Reason
@@ -28,11 +28,11 @@ REFERENCE = "fn.kpt.dev/reference"
 _PLATFORM = Platform.of_machine(platform.machine())
 
 
-class Shape(Protocol):
+class PodSpec(Protocol):
     async def left_running(self) -> list[str]:
         """The images that have pods already."""
 
-    async def give(self, function: Function, wanted: Wanted, overrides: Object) -> Function:
+    async def give(self, function: Function, wanted: ImageRef, overrides: Object) -> Function:
         """Raises `CallError`."""
 
     async def mend(self) -> None:
@@ -45,7 +45,7 @@ class AsContainers:
     async def left_running(self) -> list[str]:
         return []
 
-    async def give(self, function: Function, wanted: Wanted, overrides: Object) -> Function:
+    async def give(self, function: Function, wanted: ImageRef, overrides: Object) -> Function:
         return function
 
     async def mend(self) -> None:
@@ -69,7 +69,7 @@ class AsPods:
         annotations = (pod["metadata"].get("annotations") or {} for pod in pods["items"])
         return [each[REFERENCE] for each in annotations if REFERENCE in each]
 
-    async def give(self, function: Function, wanted: Wanted, overrides: Object) -> Function:
+    async def give(self, function: Function, wanted: ImageRef, overrides: Object) -> Function:
         settings, reference = self._settings, Reference.parse(str(wanted))
         try:
             image = await self._catalog.describe(reference, _PLATFORM)

@@ -5,12 +5,12 @@ import logging
 from collections.abc import Sequence
 
 from hotplate.agent.processes import Finished
-from hotplate.aio.limiter import Turns
+from hotplate.aio.limiter import KeyedLimiter
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.clients import krm
 from hotplate.fronts.porch.allow_list import AllowList
 from hotplate.fronts.porch.evaluators import Evaluator, Target
-from hotplate.fronts.porch.names import Wanted
+from hotplate.fronts.porch.names import ImageRef
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.guest.porch.result import Refusal, failure_of, judge
 from hotplate.model.admission import admit, hold_reply
@@ -44,7 +44,7 @@ class Runner:
         self._allowed = AllowList(settings.allow_image)
         self._bodies = bodies or body_budget(Limits())
         # A large list takes seconds of a thread that other work needs too.
-        self._judging = Turns(each=1, total=2)
+        self._judging = KeyedLimiter(each=1, total=2)
 
     async def evaluate(
         self, request: krm.Request, patience: float | None, metadata: krm.Metadata
@@ -54,7 +54,7 @@ class Runner:
         The response counts against its image's share until the task ends, in which gRPC sends it.
         """
         settings = self._settings
-        wanted = Wanted.parse(request.image, settings.default_image_prefix, request.tag)
+        wanted = ImageRef.parse(request.image, settings.default_image_prefix, request.tag)
         owner = str(wanted)[:_LONGEST_NAME]
         claim, size = Claim(self._bodies, owner), sum(map(len, request))
         if task := asyncio.current_task():
@@ -96,7 +96,7 @@ class Runner:
         async with self._judging.take(owner):
             return await finish_in_thread(judge, image, finished, limit)
 
-    async def _find(self, wanted: Wanted, request: krm.Request) -> Target:
+    async def _find(self, wanted: ImageRef, request: krm.Request) -> Target:
         image = request.image[:_LONGEST_NAME]
         if not self._allowed.admits(wanted):
             raise Refusal("PERMISSION_DENIED", failure_of(image, "--allow-image does not allow it"))

@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 
 from hotplate.aio import deadlines
-from hotplate.aio.limiter import Turns
+from hotplate.aio.limiter import KeyedLimiter
 from hotplate.aio.supervision import current_health
 from hotplate.clients import krm
 from hotplate.guest.porch.result import Refusal
@@ -31,7 +31,7 @@ class Service:
     def __init__(self, evaluate: Evaluate, size_limit: int, read_timeout: float = 30.0) -> None:
         self._evaluate, self._read_timeout = evaluate, read_timeout
         # A request's size and image are known only once it is whole, so few are read at once.
-        self._reads = Turns(each=2, total=8)
+        self._reads = KeyedLimiter(each=2, total=8)
         self._calls: Counter[int] = Counter()
         self._seconds: defaultdict[int, float] = defaultdict(float)
         health: dict[str, Any] = {

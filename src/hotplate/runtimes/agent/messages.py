@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from hotplate.agent.frames import FrameError
-from hotplate.engine.backend import Provision
+from hotplate.engine.backend import LoadSpec
 from hotplate.engine.log_lines import most_input
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange
 from hotplate.model.errors import CallError, Reason
@@ -34,7 +34,7 @@ _decode_head = msgspec.json.Decoder(tuple[int, tuple[tuple[str, str], ...]]).dec
 _decode_failure = msgspec.json.Decoder(tuple[Reason, str, str]).decode
 
 
-def load_request(function: Function, provision: Provision, limits: Limits) -> bytes:
+def load_request(function: Function, provision: LoadSpec, limits: Limits) -> bytes:
     settings: dict[str, Any] = {
         "revision": function.revision,
         "timeout": function.timeout,

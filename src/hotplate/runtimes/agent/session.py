@@ -12,7 +12,7 @@ from hotplate.agent import frames
 from hotplate.agent.frames import FrameError
 from hotplate.aio.pacing import Pacer
 from hotplate.aio.tasks import Tasks
-from hotplate.engine.backend import Instance, Provision
+from hotplate.engine.backend import Instance, LoadSpec
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange, SessionListener
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
@@ -83,7 +83,7 @@ class AgentSession(asyncio.Protocol):
 
     # For the engine: see `Session`
 
-    async def load(self, function: Function, provision: Provision) -> "AgentSession":
+    async def load(self, function: Function, provision: LoadSpec) -> "AgentSession":
         began = time.monotonic()
         if provision.connection:
             self._transport.set_protocol(asyncio.Protocol())  # which closes it when that agent goes

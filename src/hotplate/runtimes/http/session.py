@@ -8,7 +8,7 @@ from functools import partial
 import h11
 
 from hotplate.aio.tasks import Tasks
-from hotplate.engine.backend import Instance, Provision
+from hotplate.engine.backend import Instance, LoadSpec
 from hotplate.engine.runtime import Exchange, Runtime, Session, SessionListener
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
@@ -44,7 +44,7 @@ class HttpSession:
         self._relays: dict[Exchange, tuple[Relay, asyncio.Task[None]]] = {}
         self._tasks = Tasks()
 
-    async def load(self, function: Function, provision: Provision) -> Session:
+    async def load(self, function: Function, provision: LoadSpec) -> Session:
         loaded = await self._loader.load(function, provision)
         if provision.port is None:
             return loaded

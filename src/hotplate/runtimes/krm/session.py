@@ -8,7 +8,7 @@ import grpc
 
 from hotplate.aio.tasks import Tasks
 from hotplate.clients import krm
-from hotplate.engine.backend import Addressed, Instance, Provision
+from hotplate.engine.backend import Addressed, Instance, LoadSpec
 from hotplate.engine.runtime import Exchange, SessionListener
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
@@ -42,7 +42,7 @@ class KrmSession:
         self._running: dict[Exchange, asyncio.Task[None]] = {}
         self._tasks = Tasks()
 
-    async def load(self, function: Function, provision: Provision) -> "KrmSession":
+    async def load(self, function: Function, provision: LoadSpec) -> "KrmSession":
         """There is nothing to load. But behind a mesh's proxy, an open port proves nothing."""
         while True:
             try:

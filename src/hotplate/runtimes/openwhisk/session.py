@@ -6,7 +6,7 @@ from functools import partial
 
 from hotplate.aio.tasks import Tasks
 from hotplate.clients.openwhisk import Answer, Run
-from hotplate.engine.backend import Instance, Provision
+from hotplate.engine.backend import Instance, LoadSpec
 from hotplate.engine.runtime import Exchange, Runtime, Session, SessionListener
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, WebServer
@@ -39,7 +39,7 @@ class WhiskSession:
         self._is_closed = False
         self._tasks = Tasks()
 
-    async def load(self, function: Function, provision: Provision) -> "WhiskSession":
+    async def load(self, function: Function, provision: LoadSpec) -> "WhiskSession":
         self._inner = await self._inner.load(function, provision)
         self._is_server = isinstance(function.entry, WebServer)
         self._output.is_shared = function.scaling.concurrency > 1

@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hotplate.model.lesson import LevelLesson
-from hotplate.scheduler.keepalive.interarrival import LINGER, Gaps
+from hotplate.model.lesson import LevelSnapshot
+from hotplate.scheduler.keepalive.interarrival import LINGER, Interarrival
 
 MOST_LEVELS = 32
 FADING = 3600.0
@@ -25,7 +25,7 @@ _LATELY = 8
 class Level:
     since: float
     """When it last became needed, or ceased to be."""
-    gaps: Gaps = field(default_factory=Gaps)
+    gaps: Interarrival = field(default_factory=Interarrival)
     frequency: float = 0.0
     """Its uses, faded to the time of `since`."""
     overflows: float = 0.0
@@ -47,7 +47,7 @@ class Level:
         return self.overflows * worth > self.exposure
 
 
-class Habits:
+class Demand:
     __slots__ = ("levels", "need")
 
     def __init__(self) -> None:
@@ -55,17 +55,24 @@ class Habits:
         self.need = 0
 
     @classmethod
-    def recall(cls, lessons: Sequence[LevelLesson], taken_at: float) -> "Habits":
+    def recall(cls, lessons: Sequence[LevelSnapshot], taken_at: float) -> "Demand":
         habits = cls()
         habits.levels = [
-            Level(taken_at - e.idle, Gaps(e.gaps), e.frequency, e.overflows, e.exposure, e.sudden)
+            Level(
+                taken_at - e.idle,
+                Interarrival(e.gaps),
+                e.frequency,
+                e.overflows,
+                e.exposure,
+                e.sudden,
+            )
             for e in lessons[:MOST_LEVELS]
         ]
         return habits
 
-    def lessons(self, now: float) -> list[LevelLesson]:
+    def lessons(self, now: float) -> list[LevelSnapshot]:
         return [
-            LevelLesson(
+            LevelSnapshot(
                 idle=0.0 if number < self.need else round(now - level.since, 3),
                 gaps=level.gaps.recent.copy(),
                 frequency=level.frequency,

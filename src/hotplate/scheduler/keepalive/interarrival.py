@@ -31,7 +31,7 @@ _OCTAVES = math.ceil(math.log2(LONGEST_GAP / LINGER))
 _UNSEEN = [(1 / _OCTAVES, LINGER * 2**n, LINGER * 2 ** (n + 1)) for n in range(_OCTAVES)]
 
 
-class Gaps:
+class Interarrival:
     __slots__ = ("recent", "_windows", "_planned_for", "_unplanned")
 
     def __init__(self, recent: Iterable[float] = ()) -> None:

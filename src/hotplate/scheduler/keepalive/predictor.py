@@ -1,6 +1,6 @@
 """`idle_timeout: auto`: follows each function's habits, and sets how many sandboxes it holds.
 
-It only ever sets `Group.foreseen` and `Group.idle_timeout`. `Supply` and `Idling` do the rest,
+It only ever sets `Group.foreseen` and `Group.idle_timeout`. `Supply` and `IdleManager` do the rest,
 within the same limits as always.
 """
 
@@ -8,14 +8,14 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterable
 
-from hotplate.model.lesson import MOST_UNDEFINED, Lesson
+from hotplate.model.lesson import MOST_UNDEFINED, KeepAliveSnapshot
 from hotplate.model.units import GIB
 from hotplate.scheduler import policies
-from hotplate.scheduler.accounting import Fleet
-from hotplate.scheduler.idle import Idling
-from hotplate.scheduler.keepalive.demand import MOST_LEVELS, Habits
+from hotplate.scheduler.accounting import SchedulerState
+from hotplate.scheduler.idle import IdleManager
+from hotplate.scheduler.keepalive.demand import MOST_LEVELS, Demand
 from hotplate.scheduler.keepalive.interarrival import LINGER
-from hotplate.scheduler.state import Family, Group, Learned, Lease, Sandbox, Track
+from hotplate.scheduler.state import FunctionState, Group, Learned, Lease, Sandbox, Track
 
 COLD_START_WORTH = 8 * 60.0
 """Seconds of an idle GiB that are worth spending to save one cold start."""
@@ -26,8 +26,8 @@ _SLACK = 0.001
 """Keeps rounding from putting a review just before the change that it is for."""
 
 
-class Foresight:
-    def __init__(self, fleet: Fleet, idling: Idling, *, for_all: bool) -> None:
+class Predictor:
+    def __init__(self, fleet: SchedulerState, idling: IdleManager, *, for_all: bool) -> None:
         self._fleet = fleet
         self._timers = fleet.timers
         self._idling = idling
@@ -38,7 +38,7 @@ class Foresight:
 
     # What is defined
 
-    def follow(self, family: Family) -> None:
+    def follow(self, family: FunctionState) -> None:
         function = family.function
         if self._for_all or function.scaling.auto_idle:
             learned = self._undefined.pop(function.name, None) or Learned(function.name)
@@ -46,7 +46,7 @@ class Foresight:
             for track in learned.tracks.values():
                 self._review(track)
 
-    def leave(self, family: Family) -> None:
+    def leave(self, family: FunctionState) -> None:
         if learned := family.learned:
             for track in learned.tracks.values():
                 self._drop(track)
@@ -106,13 +106,13 @@ class Foresight:
 
     # Across restarts
 
-    def recall(self, lessons: Iterable[Lesson], now: float, wall_time: float) -> None:
+    def recall(self, lessons: Iterable[KeepAliveSnapshot], now: float, wall_time: float) -> None:
         """Before any function is defined."""
         for lesson in lessons:
             taken_at = now - max(wall_time - lesson.time, 0.0)
             learned = Learned(lesson.function, lesson.start_cost)
             for key, levels in lesson.habits[-MOST_KEYS:]:
-                learned.tracks[key] = Track(learned, key, Habits.recall(levels, taken_at))
+                learned.tracks[key] = Track(learned, key, Demand.recall(levels, taken_at))
             self._set_aside(learned)
 
     @property
@@ -120,12 +120,12 @@ class Foresight:
         """Functions that have been called since their last lesson was taken."""
         return len(self._unsaved)
 
-    def next_lesson(self, now: float, wall_time: float) -> Lesson | None:
+    def next_lesson(self, now: float, wall_time: float) -> KeepAliveSnapshot | None:
         if not self._unsaved:
             return None
         learned = self._unsaved.popitem(last=False)[0]
         habits = [(key, track.habits.lessons(now)) for key, track in learned.tracks.items()]
-        return Lesson(learned.name, wall_time, learned.start_cost, habits)
+        return KeepAliveSnapshot(learned.name, wall_time, learned.start_cost, habits)
 
     def _set_aside(self, learned: Learned) -> None:
         self._undefined[learned.name] = learned
@@ -137,7 +137,7 @@ class Foresight:
             oldest = learned.tracks.popitem(last=False)[1]
             if left_behind := self._drop(oldest):
                 self._idling.look_again(left_behind)
-        track = learned.tracks[group.sharing_key] = Track(learned, group.sharing_key, Habits())
+        track = learned.tracks[group.sharing_key] = Track(learned, group.sharing_key, Demand())
         return track
 
     def _drop(self, track: Track) -> Group | None:
@@ -172,7 +172,7 @@ class Foresight:
         if len(group.live) > group.foreseen:
             self._idling.look_again(group)
 
-    def _room(self, family: Family) -> int:
+    def _room(self, family: FunctionState) -> int:
         """A guess takes only what is free: it evicts nothing, and keeps no call waiting."""
         memory, instances = self._fleet.memory, family.instances
         if memory.waiting or instances.waiting:
@@ -182,7 +182,7 @@ class Foresight:
         return max(int(min(fitting, *counts)), 0)
 
 
-def _worth(family: Family) -> float:
+def _worth(family: FunctionState) -> float:
     """The seconds of holding one of its sandboxes that saving a cold start pays for.
 
     Size counts only up to a GiB, or the largest would not be started even for a punctual timer.
@@ -193,7 +193,7 @@ def _worth(family: Family) -> float:
     return COLD_START_WORTH * times_smaller + LINGER * round(family.learned.start_cost)
 
 
-def _most(family: Family) -> int:
+def _most(family: FunctionState) -> int:
     """Where the backend or a CPU target sizes the group, only its first sandbox is learned."""
     scaling = family.function.scaling
     if scaling.target_cpu or family.groups[None].owned:
@@ -201,7 +201,7 @@ def _most(family: Family) -> int:
     return min(scaling.max_instances, MOST_LEVELS)
 
 
-def _need(track: Track, family: Family) -> int:
+def _need(track: Track, family: FunctionState) -> int:
     if track.calls <= 1:
         return track.calls
     return min(

@@ -9,7 +9,7 @@ from hotplate.aio.tasks import Tasks
 from hotplate.backends.process.autopreload.preloader import Preloader
 from hotplate.backends.process.autopreload.warm_zygote import HEAD_START
 from hotplate.backends.process.instance import ProcessInstance
-from hotplate.engine.backend import Exit, InstanceListener, Provision
+from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
 from hotplate.model.function import Function
 
 
@@ -28,7 +28,7 @@ class LearningInstance:
         self._is_preloaded = is_preloaded
         self._clearing = Tasks()
 
-    async def claim(self, function: Function) -> Provision:
+    async def claim(self, function: Function) -> LoadSpec:
         if self._is_preloaded:
             return await self._process.claim(function)
         if not (better := await self._preloader.take(function)):

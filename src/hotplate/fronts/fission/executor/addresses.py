@@ -16,12 +16,12 @@ from aiohttp import web
 from hotplate.aio.tasks import Tasks
 from hotplate.engine.backend import Addressed
 from hotplate.engine.core import Engine
-from hotplate.engine.external_lease import Loan
+from hotplate.engine.external_lease import ExternalLease
 from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.functions.runners import RUNTIME_PORT
 from hotplate.fronts.fission.functions.scaling import LEASE_MARGIN
-from hotplate.fronts.fission.gateway import Gateway, Passage
-from hotplate.fronts.fission.reconciler import Deployer
+from hotplate.fronts.fission.gateway import FissionGateway, RoutedRequest
+from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.targets import Target
@@ -41,7 +41,7 @@ class _Place:
     sandbox: str | None
     """None for the door to all of a function's sandboxes."""
     door: Listener | None = None
-    unused: deque[Loan] = field(default_factory=deque)
+    unused: deque[ExternalLease] = field(default_factory=deque)
     calls_made: int = 0
     """Through its door, with a slot that the call itself has given back. Each awaits an untap."""
     calls_running: int = 0
@@ -57,9 +57,9 @@ class _Place:
 class Addresses(Observer):
     """Also an observer of the engines."""
 
-    gateway: Gateway
+    gateway: FissionGateway
 
-    def __init__(self, deployer: Deployer, host: str, stall_timeout: float) -> None:
+    def __init__(self, deployer: Reconciler, host: str, stall_timeout: float) -> None:
         self._deployer, self._host, self._stall_timeout = deployer, host, stall_timeout
         self._places: dict[str, _Place] = {}
         """By a pod's address, or by a door's `:port`."""
@@ -140,7 +140,7 @@ class Addresses(Observer):
         if event.state == "gone":
             self._forget(event.sandbox)
 
-    async def _address(self, target: Target, loan: Loan, sandbox: str | None) -> str:
+    async def _address(self, target: Target, loan: ExternalLease, sandbox: str | None) -> str:
         if address := self._of.get(sandbox or target.key):
             return address
         place = _Place(target.key, target.engine, sandbox)
@@ -163,14 +163,14 @@ class Addresses(Observer):
     ) -> Awaitable[web.StreamResponse]:
         if (target := self._deployer.targets.get(place.function)) is None:
             return _gone(place.function)
-        passage = Passage(target, request.rel_url.raw_path, request.raw_headers)
+        passage = RoutedRequest(target, request.rel_url.raw_path, request.raw_headers)
         passage.request_id = request.headers.get("X-Fission-Request-ID", "")
         if held := self._held(place):
             passage.loan = held.popleft()
         return self._relay(place, request, passage)
 
     async def _relay(
-        self, place: _Place, request: web.BaseRequest, passage: Passage
+        self, place: _Place, request: web.BaseRequest, passage: RoutedRequest
     ) -> web.StreamResponse:
         if (loan := passage.loan) is None:
             return await self.gateway.relay(request, passage)
@@ -184,7 +184,7 @@ class Addresses(Observer):
             loan.give_back()  # which a request that was refused has not used
 
     @staticmethod
-    async def _release_unused(place: _Place, loans: list[Loan]) -> None:
+    async def _release_unused(place: _Place, loans: list[ExternalLease]) -> None:
         """An untap names no slot, so it may have been for one of these, if no call takes that."""
         await asyncio.sleep(LEASE_MARGIN)
         for loan in loans:
@@ -196,7 +196,7 @@ class Addresses(Observer):
         return self._places.get(address) or self._places.get(f":{address.rpartition(':')[2]}")
 
     @staticmethod
-    def _held(place: _Place) -> deque[Loan]:
+    def _held(place: _Place) -> deque[ExternalLease]:
         while place.unused and not place.unused[0].held:
             place.unused.popleft()
         return place.unused

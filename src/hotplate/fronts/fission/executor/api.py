@@ -12,11 +12,11 @@ from aiohttp import web
 from hotplate.aio.supervision import current_health
 from hotplate.fronts.fission import failures
 from hotplate.fronts.fission.executor.addresses import Addresses
-from hotplate.fronts.fission.hmac_auth import Guard, turned_away
+from hotplate.fronts.fission.hmac_auth import HmacAuth, turned_away
 from hotplate.fronts.fission.metrics import FissionMetrics
-from hotplate.fronts.fission.reconciler import Deployer
+from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources import reading, schema
-from hotplate.fronts.fission.resources.resource_cache import Inventory
+from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.targets import Target
 from hotplate.model.errors import CallError, Reason
@@ -42,10 +42,10 @@ class _Tap:
 class Executor:
     def __init__(
         self,
-        inventory: Inventory,
-        deployer: Deployer,
+        inventory: ResourceCache,
+        deployer: Reconciler,
         addresses: Addresses,
-        guard: Guard,
+        guard: HmacAuth,
         metrics: FissionMetrics,
     ) -> None:
         self._inventory, self._deployer, self._addresses = inventory, deployer, addresses

@@ -21,7 +21,7 @@ Holder = type[Secret] | type[ConfigMap]
 
 
 @dataclass(slots=True)
-class Provisions:
+class EnvAndFiles:
     """Its methods raise `Unusable`. What is added later wins."""
 
     look: Lookup
@@ -43,7 +43,7 @@ class Provisions:
             raise Unusable("env and envFrom are for newdeploy and container functions")
         if reserved := [each.name for each in spec.env if _RESERVED.fullmatch(each.name)]:
             raise Unusable(f"the variable {reserved[0]} is not for a function to set")
-        own = Provisions(self.look)
+        own = EnvAndFiles(self.look)
         own.add_variables(spec.env, spec.env_from)
         for name, value in (own.env | own.secrets).items():
             if not _RESERVED.fullmatch(name):

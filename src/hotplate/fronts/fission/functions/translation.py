@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from hotplate.fronts.fission.functions import overlays, pod_options, runners, scaling
-from hotplate.fronts.fission.functions.env_and_files import Provisions, expand
+from hotplate.fronts.fission.functions.env_and_files import EnvAndFiles, expand
 from hotplate.fronts.fission.functions.runners import Runner
 from hotplate.fronts.fission.packages.fetcher import Delivery, Order
 from hotplate.fronts.fission.packages.sources import Build
@@ -23,7 +23,7 @@ class Base:
     environment: schema.Environment | None
     pod: overlays.Pod
     runner: Runner
-    provisions: Provisions
+    provisions: EnvAndFiles
     resources: schema.Resources
 
 
@@ -44,7 +44,7 @@ class Translator:
         if spec.executor != schema.CONTAINER:
             found = look.find(schema.Environment, spec.environment.name, spec.environment.namespace)
             return self._base_of_environment(found, look)
-        pod, provisions = overlays.pod_of_container(function), Provisions(look)
+        pod, provisions = overlays.pod_of_container(function), EnvAndFiles(look)
         container = self._container(function.key, pod, provisions)
         runner = runners.for_container(
             function.key.short, container, container.ports[0].container_port
@@ -124,7 +124,7 @@ class Translator:
         return revise(function, settings.revision_key)
 
     def _base_of_environment(self, environment: schema.Environment, look: Lookup) -> Base:
-        pod, provisions = overlays.pod_of_environment(environment), Provisions(look)
+        pod, provisions = overlays.pod_of_environment(environment), EnvAndFiles(look)
         if environment.spec.allowed_functions_per_container not in ("", "single"):
             look.note_unread(environment.key, ["spec.allowedFunctionsPerContainer"])
         if environment.spec.imagepullsecret and not self._settings.in_a_cluster:
@@ -134,7 +134,9 @@ class Translator:
         resources = scaling.combined(environment.spec.resources, container.resources)
         return Base(environment, pod, runner, provisions, resources)
 
-    def _container(self, key: schema.Key, pod: overlays.Pod, given: Provisions) -> schema.Container:
+    def _container(
+        self, key: schema.Key, pod: overlays.Pod, given: EnvAndFiles
+    ) -> schema.Container:
         container = pod.container
         if not self._settings.in_a_cluster:  # where the kubelet would see to these
             given.look.note_unread(key, pod.unread)

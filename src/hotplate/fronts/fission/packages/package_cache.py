@@ -25,7 +25,7 @@ class _Progress:
     task: asyncio.Task[None] | None = None
 
 
-class Deliveries:
+class PackageCache:
     def __init__(self, fetcher: Fetcher, on_news: Callable[[Key], None]) -> None:
         self._fetcher, self._on_news = fetcher, on_news
         self._progress: dict[Order, _Progress] = {}

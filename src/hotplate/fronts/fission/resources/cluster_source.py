@@ -7,7 +7,7 @@ from functools import partial
 from hotplate.clients.kubernetes.api import SECRETS, Api, ApiError, Object
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.fronts.fission.resources import reading, schema
-from hotplate.fronts.fission.resources.resource_cache import Inventory
+from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.model.errors import SetupError
 
@@ -24,7 +24,7 @@ def path_of(kind: str) -> str:
 
 
 class ClusterSource:
-    def __init__(self, api: Api, inventory: Inventory) -> None:
+    def __init__(self, api: Api, inventory: ResourceCache) -> None:
         self.api, self._inventory = api, inventory
         self._watches = {
             name: Watch(api, path_of(name), "", partial(self._changed, kind))

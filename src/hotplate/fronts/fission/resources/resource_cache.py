@@ -29,7 +29,7 @@ class Missing(Unusable):
         self.key = key
 
 
-class Inventory:
+class ResourceCache:
     def __init__(self) -> None:
         self.items: dict[Key, Resource] = {}
         self.deleted: deque[str] = deque(maxlen=_MOST_REMEMBERED)
@@ -106,7 +106,7 @@ class Inventory:
 class Lookup:
     """The inventory as one resource sees it. It notes what was asked for, found or not."""
 
-    def __init__(self, inventory: Inventory, owner: Key) -> None:
+    def __init__(self, inventory: ResourceCache, owner: Key) -> None:
         self.owner = owner
         self.asked: set[Key] = set()
         self.note_unread = inventory.note_unread

@@ -10,9 +10,9 @@ from aiohttp import web
 from hotplate import __version__
 from hotplate.aio.supervision import current_health
 from hotplate.fronts.fission import failures
-from hotplate.fronts.fission.gateway import Gateway, Passage
-from hotplate.fronts.fission.hmac_auth import Guard, turned_away
-from hotplate.fronts.fission.reconciler import Deployer
+from hotplate.fronts.fission.gateway import FissionGateway, RoutedRequest
+from hotplate.fronts.fission.hmac_auth import HmacAuth, turned_away
+from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.router import cors, login
@@ -42,17 +42,17 @@ _UUID_BITS, _UUID_MASK = 0x4000_8000 << 48, ~(0xF000_C000 << 48)
 class Router:
     def __init__(
         self,
-        deployer: Deployer,
+        deployer: Reconciler,
         triggers: Triggers,
-        gateway: Gateway,
+        gateway: FissionGateway,
         access: tuple[Signer, login.Login | None],
         limits: Limits,
         bodies: Budget | None = None,
     ) -> None:
         self._targets, self._triggers, self._gateway = deployer.targets, triggers, gateway
         signer, self._login = access
-        self._guard = Guard(signer, "router-internal", limits, 64 * MIB, bodies)
-        self._login_guard = Guard(Signer(), "", limits, MIB, bodies)
+        self._guard = HmacAuth(signer, "router-internal", limits, 64 * MIB, bodies)
+        self._login_guard = HmacAuth(Signer(), "", limits, MIB, bodies)
         self._health = current_health()
 
     def public(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
@@ -157,7 +157,9 @@ class Router:
         return failures.for_a_probe(self._health) if path in _HEALTH else web.Response()
 
 
-def _passage(request: web.BaseRequest, target: Target, path: str, pattern: str | None) -> Passage:
+def _passage(
+    request: web.BaseRequest, target: Target, path: str, pattern: str | None
+) -> RoutedRequest:
     given = request.headers
     request_id = given.get("X-Fission-Request-ID")
     if not request_id or not _REQUEST_ID.fullmatch(request_id):
@@ -181,7 +183,7 @@ def _passage(request: web.BaseRequest, target: Target, path: str, pattern: str |
         host = given.get("Host", "").encode(errors="surrogateescape")
         headers += (b"X-Forwarded-Host", host), (b"Forwarded", b"host=%b;" % host)
     lines = f"X-Fission-Request-ID: {request_id}\r\nX-Content-Type-Options: nosniff\r\n"
-    return Passage(target, path, headers, request_id, pattern, lines)
+    return RoutedRequest(target, path, headers, request_id, pattern, lines)
 
 
 def _new_id() -> str:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from hotplate.fronts.fission.resources import schema
-from hotplate.fronts.fission.resources.resource_cache import Inventory
+from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.router.routes import Route, Routes
 
@@ -12,7 +12,9 @@ log = logging.getLogger(__name__)
 
 
 class Triggers:
-    def __init__(self, inventory: Inventory, on_path_gone: Callable[[str], object] = len) -> None:
+    def __init__(
+        self, inventory: ResourceCache, on_path_gone: Callable[[str], object] = len
+    ) -> None:
         self._on_path_gone = on_path_gone
         self.table = Routes()
         self.routes: dict[Key, Route] = {}

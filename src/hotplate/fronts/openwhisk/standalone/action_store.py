@@ -59,7 +59,7 @@ class Entry:
         return {each["key"] for each in bound if each["value"] is not None}
 
 
-class Library:
+class ActionStore:
     """Its methods raise `Refusal`. It is also the invoker's source of actions."""
 
     def __init__(

@@ -16,7 +16,7 @@ from hotplate.fronts.openwhisk.http import has_login
 from hotplate.fronts.openwhisk.invoker import Activation
 from hotplate.fronts.openwhisk.responses import Status
 from hotplate.fronts.openwhisk.standalone import rest, web_actions
-from hotplate.fronts.openwhisk.standalone.action_store import Entry, Library, Update
+from hotplate.fronts.openwhisk.standalone.action_store import ActionStore, Entry, Update
 from hotplate.fronts.openwhisk.standalone.history import History, owner_of, public
 from hotplate.fronts.openwhisk.standalone.rest import NAMESPACE, NOT_FOUND, Refusal, reply
 from hotplate.model.admission import hold_reply
@@ -39,7 +39,7 @@ _ID = "x-openwhisk-activation-id"
 class Controller:
     def __init__(
         self,
-        library: Library,
+        library: ActionStore,
         history: History,
         key: str,
         limits: Limits,

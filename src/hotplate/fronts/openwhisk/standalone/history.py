@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from hotplate.aio.tasks import Tasks
-from hotplate.fronts.openwhisk.backlog import Backlog
+from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.invoker import Activation, Invoker
 from hotplate.fronts.openwhisk.message import ActionName, Message, Namespace, User, decode_fields
 from hotplate.fronts.openwhisk.records import Record, action_of
@@ -39,11 +39,11 @@ class History:
         store: documents.Documents,
         key: str,
         bodies: Budget | None = None,
-        backlog: Backlog | None = None,
+        backlog: RecordBacklog | None = None,
     ) -> None:
         self.activations = Tasks()
         self._store, self._key = store, key
-        self._bodies, self._backlog = bodies or body_budget(Limits()), backlog or Backlog()
+        self._bodies, self._backlog = bodies or body_budget(Limits()), backlog or RecordBacklog()
         self._unwritten: list[documents.Activation] = []
         self._writer: asyncio.Task[None] | None = None
 
