@@ -12,6 +12,7 @@ from hotplate.aio import supervision
 from hotplate.aio.supervision import Health, keep_running, vital
 from hotplate.engine.core import Engine, EngineSettings
 from hotplate.engine.observer import Observer
+from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import Invocation
 from tests.engine.in_memory import Cluster, InMemoryBackend, NamingRuntime, _Session
@@ -24,7 +25,7 @@ HELLO = {"hello.py": "def handler(request):\n    return 'hello'\n"}
 
 @pytest.fixture
 def health(monkeypatch):
-    monkeypatch.setattr(supervision, "_FIRST_DELAY", 0.001)
+    monkeypatch.setattr(supervision, "_BACKOFF", Backoff(0.001, 10))
     with (made := Health()).watching():
         yield made
 

@@ -14,6 +14,7 @@ from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.endpoint import Endpoint
 from hotplate.clients.kubernetes.api import PODS, Api, ApiError
 from hotplate.clients.kubernetes.watch import Watch
+from hotplate.model.backoff import Backoff
 from tests.support.files import write_files
 from tests.support.waiting import soon
 
@@ -74,7 +75,7 @@ async def test_a_broken_listing_removes_nothing_fails_health_and_is_recovered_fr
         await response.write(json.dumps({"type": "ADDED", "object": None}).encode() + b"\n")
         return response
 
-    monkeypatch.setattr("hotplate.aio.supervision._FIRST_DELAY", 0.001)
+    monkeypatch.setattr("hotplate.aio.supervision._BACKOFF", Backoff(0.001, 10))
     watch = Watch(await connect(answer), PODS, "", lambda *change: changes.append(change))
     with health.watching():
         await watch.ready()

@@ -30,7 +30,8 @@ SABOTAGED = """
 import os, pkgutil, runpy, sys
 sys.tracebacklimit = 0
 import hotplate.aio.supervision
-hotplate.aio.supervision._FIRST_DELAY, hotplate.aio.supervision._RECOVERED_AFTER = 0.02, 1
+from hotplate.model.backoff import Backoff
+hotplate.aio.supervision._BACKOFF, hotplate.aio.supervision._RECOVERED_AFTER = Backoff(0.02, 10), 1
 flag, where = sys.argv.pop(1), sys.argv.pop(1)
 owner, _, name = where.rpartition(".")
 real = getattr(owner := pkgutil.resolve_name(f"hotplate.fronts.fission.{owner}"), name)

@@ -10,9 +10,11 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from hotplate.model.backoff import Backoff
+
 log = logging.getLogger(__name__)
 
-_FIRST_DELAY, _LONGEST_DELAY = 0.1, 10.0
+_BACKOFF = Backoff(0.1, 10.0)
 _FAILURES_IN_A_ROW = 5
 """A task that has failed this often fails the health check."""
 _RECOVERED_AFTER = 45.0
@@ -78,12 +80,12 @@ async def keep_running(work: Callable[[], Awaitable[object]], name: str) -> None
         while error := await _failure_of(work):
             if time.monotonic() >= failures.forgotten_at:
                 failures.count = 0
-            delay = min(_FIRST_DELAY * 2 ** min(failures.count, 16), _LONGEST_DELAY)
             failures.count += 1
+            delay = _BACKOFF.delay(failures.count)
             failures.forgotten_at = time.monotonic() + delay + _RECOVERED_AFTER
             health._failures.add(failures)
             health.restarts[name] += 1
-            log.error("the task %r failed, and starts again in %g s", name, delay, exc_info=error)
+            log.error("the task %r failed, and starts again in %.1f s", name, delay, exc_info=error)
             await asyncio.sleep(delay)
     finally:
         health._failures.discard(failures)

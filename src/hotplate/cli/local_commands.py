@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from hotplate.app.extras import require_extra
 from hotplate.cli.options import (
     PATH,
     PORT,
@@ -24,6 +23,7 @@ from hotplate.cli.server_options import (
     serving_options,
     tls_options,
 )
+from hotplate.extras import require_extra
 
 
 @click.command()

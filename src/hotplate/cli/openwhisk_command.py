@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 
-from hotplate.app.extras import require_extra
 from hotplate.cli.options import DURATION, FILE, PORT, SIZE, setting
 from hotplate.cli.server_options import (
     container_options,
@@ -18,6 +17,7 @@ from hotplate.cli.server_options import (
     serving_options,
     tls_options,
 )
+from hotplate.extras import require_extra
 
 _STANDALONE = {
     "port": "3233",

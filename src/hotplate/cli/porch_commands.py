@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hotplate.app.extras import require_extra
 from hotplate.cli.options import DURATION, FILE, IMAGE, LABEL, PATH, PORT, SIZE, F, Parsed, setting
 from hotplate.cli.server_options import (
     docker_options,
@@ -21,6 +20,7 @@ from hotplate.cli.server_options import (
     tls_options,
 )
 from hotplate.clients import krm
+from hotplate.extras import require_extra
 from hotplate.guest.porch import go_flags
 from hotplate.model.errors import SetupError
 from hotplate.model.units import MIB, parse_go_duration

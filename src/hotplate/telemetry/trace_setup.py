@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from hotplate.app.extras import how_to_install
+from hotplate.extras import how_to_install
 
 if TYPE_CHECKING:
     from hotplate.telemetry.traces import Traces

@@ -120,8 +120,9 @@ class FissionServer(Service):
         setup, backend = self._setup, self._settings.run.backend
         has_outside_callers = backend == "kubernetes" and _EXECUTOR in self._ports
         return FissionSettings(
-            backend,
             setup.function_memory,
+            runs_images=backend != "process",
+            in_a_cluster=backend == "kubernetes",
             is_live=not setup.specs,
             has_outside_callers=has_outside_callers,
             function_services=setup.function_services and has_outside_callers and not setup.specs,
@@ -179,7 +180,7 @@ class FissionServer(Service):
         self, deployer: Reconciler, own: FissionSettings, sites: dict[str, NamespaceEngine]
     ) -> None:
         at_close, snapshots = self._stack.push_async_callback, Snapshots(self._state.snapshots)
-        needs_flask = own.backend == "process" and not own.python
+        needs_flask = not own.runs_images and not own.python
         flask = sources.of_the_image(snapshots) if needs_flask else None
         scratch = self._state.sandboxes / "downloads"
         fetcher = Fetcher(scratch, snapshots, self._signer, self._settings.run.limits)

@@ -106,7 +106,7 @@ class Reconciler(Observer):
 
     def look_up_images(self) -> None:
         """Moves functions to what their images' tags now stand for."""
-        if self._settings.backend == "process":
+        if not self._settings.runs_images:
             return
         for site in self._parts.sites.values():
             site.has_stale_tags = True

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class FissionSettings:
-    backend: str
     function_memory: int
+    runs_images: bool = False
+    """If not, environments run on hotplate's own agents or as local commands."""
+    in_a_cluster: bool = False
+    """Sandboxes are pods, in their functions' namespaces."""
     is_live: bool = False
     """Resources come from a cluster, whose builder builds packages and stamps functions."""
     has_outside_callers: bool = False
@@ -18,7 +21,3 @@ class FissionSettings:
     python: str | None = None
     """An interpreter that has Flask, in place of installing that."""
     revision_key: bytes = field(default=b"", repr=False)
-
-    @property
-    def in_a_cluster(self) -> bool:
-        return self.backend == "kubernetes"

@@ -169,7 +169,13 @@ class WhiskServer(Service):
         engine, provider = await self._stack.enter_async_context(running)
         self._engines.append(engine)
         actions = Actions(source, metrics)
-        functions = ActionFunctions(engine, provider, own, Snapshots(self._state.snapshots))
+        functions = ActionFunctions(
+            engine,
+            provider,
+            own,
+            Snapshots(self._state.snapshots),
+            runs_images=run.backend != "process",
+        )
         for close in (actions.close, functions.close, self._tasks.cancel):
             at_close(close)
         await functions.open()

@@ -53,10 +53,16 @@ class _Cells:
 
 class ActionFunctions:
     def __init__(
-        self, engine: Engine, provider: Provider, settings: InvokerSettings, snapshots: Snapshots
+        self,
+        engine: Engine,
+        provider: Provider,
+        settings: InvokerSettings,
+        snapshots: Snapshots,
+        *,
+        runs_images: bool,
     ) -> None:
         self._engine, self._provider, self._settings = engine, provider, settings
-        self._conventions = _conventions(snapshots) if provider.name == "process" else None
+        self._conventions = None if runs_images else _conventions(snapshots)
         self._unfitted: dict[str, Function] = {}
         self._used_at: dict[str, float] = {}
         self._defining: SingleFlight[str, None] = SingleFlight()

@@ -91,7 +91,7 @@ def for_environment(
     name = resource.key.short
     if resource.spec.version not in (1, 2, 3):
         raise Unusable(f"the {resource.key} needs a version of 1, 2 or 3")
-    if settings.backend != "process":
+    if settings.runs_images:
         runner = for_container(name, container, RUNTIME_PORT)
         environment = replace(runner.environment, writable=_WRITABLE, code_at=_CODE)
         assert isinstance(runner.entry, WebServer)
