@@ -1,1 +1,1 @@
-"""hotplate beside its peers. docs/performance.md has the method and the figures."""
+"""hotplate beside its peers. docs/contributing/performance.md has the method and the figures."""

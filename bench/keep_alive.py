@@ -1,4 +1,4 @@
-"""The figures of docs/keep-alive.md: `python -m bench.keep_alive TRACE`.
+"""The figures of docs/server/keep-alive.md: `python -m bench.keep_alive TRACE`.
 
 They are counts on a virtual clock, so they are the same on every machine.
 """
