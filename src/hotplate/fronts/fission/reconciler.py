@@ -91,6 +91,11 @@ class Reconciler(Observer):
         async with self._passed:
             await self._passed.wait_for(lambda: not self._fetching)
 
+    async def until_known(self, key: Key) -> None:
+        """Waits for the resource to arrive in the resource cache."""
+        async with self._passed:
+            await self._passed.wait_for(lambda: key in self._inventory.items)
+
     async def settled(self, key: Key) -> Target | None:
         """Waits for the function to be as the inventory has it."""
 
