@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 
 from hotplate.model.record import LOWEST_ERROR_STATUS, OK, Output, Record
 from hotplate.model.units import KIB
-from hotplate.store.sqlite import connect
+from hotplate.store.sqlite import connect, number
 from hotplate.store.trimming import ROW_SIZE, SIZES, Retention, Trimmer, stored_size
 
 __all__ = ["MIGRATIONS", "Database", "Retention"]
@@ -142,7 +142,7 @@ class Database:
             f"SELECT min(seq), max(seq) FROM ({rows})", arguments
         ).fetchone()
         if first is None:
-            end = self._number("SELECT max(seq) FROM logs") if after is None else after
+            end = number(self._sql, "SELECT max(seq) FROM logs") if after is None else after
             return end, end
         return first - 1, last
 
@@ -187,9 +187,6 @@ class Database:
                 list(itertools.chain.from_iterable(rows)),
             )
             start += count
-
-    def _number(self, query: str, *values: object) -> int:
-        return int(self._sql.execute(query, values).fetchone()[0] or 0)
 
 
 def _where(**columns: str | None) -> tuple[str, list[str]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hotplate.store.database import Retention
-from hotplate.store.sqlite import Store
+from hotplate.store.sqlite import Store, number, used_size
 
 _PAGE = "ORDER BY start DESC, seq DESC LIMIT ? OFFSET ?"
 _AFTER_TRIMMING = 0.9
@@ -62,8 +62,8 @@ class Documents(Store):
 
         return await self._transact(read)
 
-    async def unspool(self, numbers: Sequence[int]) -> None:
-        rows = [(number,) for number in numbers]
+    async def unspool(self, seqs: Sequence[int]) -> None:
+        rows = [(seq,) for seq in seqs]
         await self._transact(lambda sql: sql.executemany("DELETE FROM spool WHERE seq = ?", rows))
 
     async def action(self, name: str) -> bytes | None:
@@ -86,7 +86,7 @@ class Documents(Store):
             keep, trim = self._retention, "DELETE FROM activations WHERE"
             sql.execute(f"{trim} start < ?", [(time.time() - keep.age) * 1000])
             sql.execute(f"{trim} seq <= (SELECT max(seq) FROM activations) - ?", [keep.records])
-            if (size := _size(sql)) > keep.size:
+            if (size := used_size(sql)) > keep.size:
                 size -= _bytes_in(sql, "actions") + _bytes_in(sql, "spool")  # not ours to remove
             if size > keep.size:
                 _trim(sql, size - int(keep.size * _AFTER_TRIMMING))
@@ -134,8 +134,8 @@ def _trim(sql: sqlite3.Connection, excess: int) -> None:
         negative, name = heapq.heappop(sizes)
         doomed, freed = [], 0
         oldest = f"SELECT seq, length(body) {older} AND name = ? ORDER BY start"
-        for number, size in sql.execute(oldest, [name]):
-            doomed.append((number,))
+        for seq, size in sql.execute(oldest, [name]):
+            doomed.append((seq,))
             if (freed := freed + size) >= min(excess, -negative // 8):
                 break
         sql.executemany("DELETE FROM activations WHERE seq = ?", doomed)
@@ -145,12 +145,4 @@ def _trim(sql: sqlite3.Connection, excess: int) -> None:
 
 
 def _bytes_in(sql: sqlite3.Connection, table: str) -> int:
-    return int(sql.execute(f"SELECT total(length(body)) FROM {table}").fetchone()[0])
-
-
-def _size(sql: sqlite3.Connection) -> int:
-    pages, free, each = (
-        sql.execute(f"PRAGMA {name}").fetchone()[0]
-        for name in ("page_count", "freelist_count", "page_size")
-    )
-    return int((pages - free) * each)
+    return number(sql, f"SELECT total(length(body)) FROM {table}")

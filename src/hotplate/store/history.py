@@ -9,6 +9,7 @@ from hotplate.model.errors import SetupError
 from hotplate.model.record import Record
 from hotplate.store.database import MIGRATIONS
 from hotplate.store.failures import explaining
+from hotplate.store.sqlite import schema_version
 
 _COLUMNS = ("id", "time", "function", "sandbox", "start", "queued", "starting", "running")
 
@@ -22,8 +23,7 @@ def calls_that_ran(path: Path) -> Iterator[Record]:
         with explaining(path):
             sql = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
             with contextlib.closing(sql):
-                if sql.execute("PRAGMA user_version").fetchone()[0] > len(MIGRATIONS):
-                    raise SetupError(f"{path} was written by a newer hotplate; upgrade to open it")
+                schema_version(sql, path, MIGRATIONS)
                 for row in sql.execute(query):
                     yield Record(**dict(zip(_COLUMNS, row, strict=True)))
     except sqlite3.Error as error:

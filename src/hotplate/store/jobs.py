@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.units import KIB, MIB
 from hotplate.store.failures import StoreError
-from hotplate.store.sqlite import Store
+from hotplate.store.sqlite import Store, used_size
 
 _COLUMNS = ", ".join(Job.__struct_fields__)
 _PLACES = ", ".join("?" * len(Job.__struct_fields__))
@@ -153,7 +153,7 @@ class JobStore(Store):
         while await self._forget("ended < ?", before, _TRIMMED_SIZE_AT_ONCE):
             pass
         held: Counter[str] | None = None
-        while (excess := await self._transact(_used) - most_size) > 0:
+        while (excess := await self._transact(used_size) - most_size) > 0:
             if held is None:
                 query = f"SELECT function, sum({_SIZES}) FROM jobs LEFT JOIN results USING (id)"
                 held = Counter(dict(await self._rows(f"{query} WHERE {_FINISHED} GROUP BY 1")))
@@ -199,7 +199,7 @@ class JobStore(Store):
 
     def _check_room(self, size: int) -> None:
         """The last of the disk is left for results, records and sandboxes."""
-        disk = os.statvfs(self._path.parent)
+        disk = os.statvfs(self.path.parent)
         reserve = min(_RESERVE, disk.f_blocks * disk.f_frsize * _RESERVED_SHARE)
         # It is written twice: to the log, and from there to the database.
         if disk.f_blocks and disk.f_bavail * disk.f_frsize - 2 * size < reserve:
@@ -213,11 +213,3 @@ class JobStore(Store):
     def _job(self, row: tuple[Any, ...]) -> Job:
         with self._decoding():
             return convert(dict(zip(Job.__struct_fields__, row, strict=True)), Job)
-
-
-def _used(sql: sqlite3.Connection) -> int:
-    pages, free, page_size = (
-        sql.execute(f"PRAGMA {name}").fetchone()[0]
-        for name in ("page_count", "freelist_count", "page_size")
-    )
-    return int((pages - free) * page_size)

@@ -6,14 +6,15 @@ import logging
 import os
 import sqlite3
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import msgspec
 
+from hotplate.aio.batching import BatchWriter
 from hotplate.model.errors import SetupError
 from hotplate.model.units import MIB
 from hotplate.store.failures import damaged, explaining
@@ -34,16 +35,33 @@ def connect(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
         _rescue_log(path)
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
         sql = on_failure.enter_context(contextlib.closing(sqlite3.connect(path)))
-        version = sql.execute("PRAGMA user_version").fetchone()[0]
-        if version > len(migrations):
-            raise SetupError(f"{path} was written by a newer hotplate; upgrade to open it")
+        version = schema_version(sql, path, migrations)
         sql.execute("PRAGMA journal_mode = WAL")
         sql.execute("PRAGMA synchronous = NORMAL")
         sql.execute(f"PRAGMA journal_size_limit = {_LOG_SIZE_AT_REST}")
-        for number, step in enumerate(migrations[version:], version + 1):
-            sql.executescript(f"BEGIN; {step} PRAGMA user_version = {number}; COMMIT;")
+        for target, step in enumerate(migrations[version:], version + 1):
+            sql.executescript(f"BEGIN; {step} PRAGMA user_version = {target}; COMMIT;")
         on_failure.pop_all()
     return sql
+
+
+def schema_version(sql: sqlite3.Connection, path: Path, migrations: Sequence[str]) -> int:
+    """Raises `SetupError` if the file is newer than the migrations."""
+    if (version := number(sql, "PRAGMA user_version")) > len(migrations):
+        raise SetupError(f"{path} was written by a newer hotplate; upgrade to open it")
+    return version
+
+
+def number(sql: sqlite3.Connection, query: str, *values: object) -> int:
+    """A query's first value, which is 0 if it is NULL or there is no row."""
+    row = sql.execute(query, values).fetchone()
+    return int(row[0] or 0) if row else 0
+
+
+def used_size(sql: sqlite3.Connection) -> int:
+    """The bytes of a database, without its free pages."""
+    pages = number(sql, "PRAGMA page_count") - number(sql, "PRAGMA freelist_count")
+    return pages * number(sql, "PRAGMA page_size")
 
 
 def _rescue_log(path: Path) -> None:
@@ -62,44 +80,63 @@ def _size(file: Path) -> int:
     return file.stat().st_size if file.exists() else 0
 
 
-class Store:
-    """An async context manager. Its work is done in order, on a thread of its own.
+class _Closeable(Protocol):
+    def close(self) -> None: ...
 
-    What a method has written is on the disk when it returns. Methods raise `sqlite3.Error`.
-    """
 
-    migrations: ClassVar[Sequence[str]]
-    is_small: ClassVar[bool] = False
-    """Whether all of it can be checked for damage at each start."""
+Db = TypeVar("Db", bound=_Closeable)
 
-    _sql: sqlite3.Connection
+
+class ThreadedStore(ABC, Generic[Db]):
+    """A SQLite file with a thread of its own and a batching writer. An async context manager."""
+
+    _db: Db
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._thread = ThreadPoolExecutor(1, path.stem)
-        self._batch: list[tuple[Work, asyncio.Future[Any]]] = []
-        self._committing: asyncio.Task[None] | None = None
+        self._writer = BatchWriter(f"write {path.stem}", self._write, linger=self._linger)
 
     async def __aenter__(self) -> Self:
-        self._sql = await self._run(self._open)
+        self._db = await self._run(self._open)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._committing:
-            await self._committing
-        await self._run(self._sql.close)
+        await self._writer.close()
+        await self._run(self._db.close)
         self._thread.shutdown()
 
-    @property
-    def path(self) -> Path:
-        return self._path
+    @abstractmethod
+    def _open(self) -> Db: ...
+
+    @abstractmethod
+    async def _write(self) -> None: ...
+
+    def _linger(self) -> float:
+        return 0.0
+
+    def _run(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        explained = explaining(self.path)(work)
+        return asyncio.get_running_loop().run_in_executor(self._thread, explained, *arguments)
+
+
+class Store(ThreadedStore[sqlite3.Connection]):
+    """A store whose writes are on the disk when they return. Its methods raise `sqlite3.Error`."""
+
+    migrations: ClassVar[Sequence[str]]
+    is_small: ClassVar[bool] = False
+    """Whether the whole file can be checked for damage at each start."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._batch: list[tuple[Work, asyncio.Future[Any]]] = []
 
     def _open(self) -> sqlite3.Connection:
-        sql = connect(self._path, self.migrations)
+        sql = connect(self.path, self.migrations)
         sql.execute("PRAGMA synchronous = FULL")
         if self.is_small and sql.execute("PRAGMA integrity_check(1)").fetchone()[0] != "ok":
             sql.close()
-            raise damaged(self._path, "it fails SQLite's integrity check")
+            raise damaged(self.path, "it fails SQLite's integrity check")
         return sql
 
     @contextlib.contextmanager
@@ -108,19 +145,12 @@ class Store:
         try:
             yield
         except (ValueError, TypeError, RecursionError, msgspec.DecodeError):
-            raise damaged(self._path, "a value in it cannot be read") from None
-
-    def _run(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        def explained() -> T:
-            with explaining(self._path):
-                return work()
-
-        return asyncio.get_running_loop().run_in_executor(self._thread, explained)
+            raise damaged(self.path, "a value in it cannot be read") from None
 
     def _transact(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
         def whole() -> T:
-            with self._sql:
-                return work(self._sql)
+            with self._db:
+                return work(self._db)
 
         return self._run(whole)
 
@@ -134,25 +164,21 @@ class Store:
         """
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._batch.append((work, done))
-        self._committing = self._committing or asyncio.create_task(self._commit(), name="commit")
+        self._writer.wake()
         return done
 
-    async def _commit(self) -> None:
-        while batch := self._batch:
-            self._batch = []
-            outcomes = await self._run(partial(self._outcomes, [work for work, _ in batch]))
-            for (_, done), outcome in zip(batch, outcomes, strict=True):
-                if not done.done():
-                    settle = (
-                        done.set_exception if isinstance(outcome, Exception) else done.set_result
-                    )
-                    settle(outcome)
-        self._committing = None
+    async def _write(self) -> None:
+        batch, self._batch = self._batch, []
+        outcomes = await self._run(self._outcomes, [work for work, _ in batch])
+        for (_, done), outcome in zip(batch, outcomes, strict=True):
+            if not done.done():
+                settle = done.set_exception if isinstance(outcome, Exception) else done.set_result
+                settle(outcome)
 
     def _outcomes(self, batch: list[Work]) -> list[Any]:
         try:
-            with explaining(self._path), self._sql:
-                return [work(self._sql) for work in batch]
+            with explaining(self.path), self._db:
+                return [work(self._db) for work in batch]
         except Exception as error:
             # One that does not fit on the disk must not take the others with it.
             return [error] if len(batch) == 1 else [self._outcomes([work])[0] for work in batch]

@@ -11,9 +11,11 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from hotplate.model.record import Output, Record
 from hotplate.model.units import KIB, MIB
+from hotplate.store.sqlite import number, used_size
 
 ROW_SIZE = 150
 """About what a row and its index entries take on the disk, besides its text."""
@@ -49,7 +51,7 @@ class Trimmer:
     """Each deletion is a transaction of its own, so that the write-ahead log stays small."""
 
     def __init__(self, sql: sqlite3.Connection, retention: Retention) -> None:
-        self._sql = sql
+        self._sql, self._number = sql, partial(number, sql)
         self._keep = retention
         self._held: Counter[tuple[str, str]] | None = None
         """Bytes by table and function. They are first counted when room is short."""
@@ -66,7 +68,7 @@ class Trimmer:
         # The largest so far, or a mix of sizes would have the file grow and shrink by turns.
         self._largest_write = max(self._largest_write, incoming)
         room = max(keep.size - 3 * keep.step - self._largest_write, keep.size // 2)
-        while (excess := self._used() + incoming - room) > 0 and self._trim_largest(excess):
+        while (excess := used_size(self._sql) + incoming - room) > 0 and self._trim_largest(excess):
             pass
         if self._number("PRAGMA page_count") * self._page > max(room, incoming) + keep.step:
             self._shrink()
@@ -134,11 +136,3 @@ class Trimmer:
         rows = f"SELECT function, {SIZES[table]} AS size FROM {table} WHERE {which} LIMIT -1"
         query = f"SELECT function, total(size) FROM ({rows}) GROUP BY function"
         return [(function, int(size)) for function, size in self._sql.execute(query, values)]
-
-    def _used(self) -> int:
-        pages = self._number("PRAGMA page_count") - self._number("PRAGMA freelist_count")
-        return pages * self._page
-
-    def _number(self, query: str, *values: object) -> int:
-        row = self._sql.execute(query, values).fetchone()
-        return int(row[0] or 0) if row else 0

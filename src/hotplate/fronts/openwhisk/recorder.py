@@ -11,18 +11,20 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from hotplate.aio.tasks import Tasks
+from hotplate.aio.batching import BatchWriter
+from hotplate.aio.work_queue import Requeue
 from hotplate.fronts.openwhisk.actions import Unfetchable
 from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.couch import Couch
 from hotplate.fronts.openwhisk.records import action_of
+from hotplate.model.backoff import Backoff
 from hotplate.model.units import MIB
 from hotplate.store.documents import Documents
 
 log = logging.getLogger(__name__)
 
-_GATHER_FOR = 0.05
-_RETRY_AFTER = 2.0
+_LINGER = 0.05
+_BACKOFF = Backoff(0.5, 2.0)
 _MOST_IN_A_BATCH, _LARGEST_BATCH = 500, 5 * MIB
 _SLOW = 3.0
 """A batch that takes longer goes to the disk, so that little is ever in memory alone."""
@@ -46,49 +48,38 @@ class Recorder:
         self._couch, self._documents, self._backlog = couch, documents, backlog or RecordBacklog()
         self._fresh: deque[_Fresh] = deque()
         """Each stays here until CouchDB or the disk has it, whatever fails meanwhile."""
-        self._is_away = self._is_closing = False
-        self._arrived, self._has_spool = asyncio.Event(), asyncio.Event()
-        self._has_counted = asyncio.Event()
-        self._tasks = Tasks()
-        self._writer = self._tasks.keep(self._write_fresh, "write records")
-        self._tasks.keep(self._write_spooled, "write spooled records")
+        self._is_away = False
+        self._writer = BatchWriter(
+            "write records", self._write_fresh, linger=lambda: _LINGER, backoff=_BACKOFF
+        )
+        self._unspooler = BatchWriter(
+            "write spooled records", self._write_spooled, backoff=_BACKOFF
+        )
 
     async def open(self) -> None:
-        """Returns once what an earlier run has spooled is counted."""
-        await self._has_counted.wait()
+        """Counts what an earlier run has spooled, and begins to send it."""
+        try:
+            self._backlog.on_disk.charge(_EARLIER_RUN, await self._documents.spool_size())
+        except sqlite3.Error as error:
+            log.error("cannot count the spooled records: %s", error)
+        self._unspooler.wake()
 
     def add(self, record: dict[str, Any]) -> None:
         identity = {"_id": f"{record['namespace']}/{record['activationId']}"}
         fresh = _Fresh(action_of(record), msgspec.json.encode(identity | record))
         self._fresh.append(fresh)
         self._backlog.in_memory.charge(fresh.action, len(fresh.body))
-        self._arrived.set()
+        self._writer.wake()
 
     async def close(self) -> None:
-        self._is_closing = True
-        self._arrived.set()
-        await asyncio.wait([self._writer])
-        await self._tasks.cancel()
+        await self._writer.close()
+        await self._unspooler.cancel()
         if self._fresh:
             log.error(
                 "%d records are lost: neither CouchDB nor the disk took them", len(self._fresh)
             )
 
     async def _write_fresh(self) -> None:
-        while not self._is_closing:
-            if not self._fresh:
-                await self._arrived.wait()
-            await asyncio.sleep(_GATHER_FOR)
-            self._arrived.clear()
-            if not await self._flush() and not self._is_closing:
-                await asyncio.sleep(_RETRY_AFTER)
-        try:
-            await self._flush()
-        except Exception:  # starting again would keep the server from stopping
-            log.exception("the last records were not written")
-
-    async def _flush(self) -> bool:
-        """Says whether all that had arrived were taken."""
         left = len(self._fresh)
         while left:
             batch = _first_batch(self._fresh)
@@ -97,17 +88,15 @@ class Recorder:
                 saved = await self._save([each.body for each in batch], _SLOW)
             unsaved = [each for each, is_saved in zip(batch, saved, strict=True) if not is_saved]
             is_taken = not unsaved or await self._spool(unsaved)
-            for each in batch:
+            for each, is_saved in zip(batch, saved, strict=True):
                 self._fresh.popleft()
-                self._backlog.in_memory.release(each.action, len(each.body))
+                if is_saved or is_taken:
+                    self._backlog.in_memory.release(each.action, len(each.body))
             if not is_taken:
                 self._fresh.extendleft(reversed(unsaved))
-                for each in unsaved:
-                    self._backlog.in_memory.charge(each.action, len(each.body))
-                return False
+                raise Requeue
             self._backlog.changed()
             left = max(left - len(batch), 0)
-        return True
 
     async def _spool(self, records: Sequence[_Fresh]) -> bool:
         try:
@@ -118,29 +107,18 @@ class Recorder:
             return False
         for each in records:
             self._backlog.on_disk.charge(each.action, len(each.body))
-        self._has_spool.set()
+        self._unspooler.wake()
         return True
 
     async def _write_spooled(self) -> None:
-        if not self._has_counted.is_set():
-            try:
-                self._backlog.on_disk.charge(_EARLIER_RUN, await self._documents.spool_size())
-            finally:
-                self._has_counted.set()
-        self._has_spool.set()
-        while await self._has_spool.wait():
-            self._has_spool.clear()
-            rows = await self._documents.spooled(_MOST_IN_A_BATCH, _LARGEST_BATCH)
-            if not rows:
-                continue
+        while rows := await self._documents.spooled(_MOST_IN_A_BATCH, _LARGEST_BATCH):
             saved = await self._save([body for _, body in rows], None)
-            done = list(itertools.compress(rows, saved))
-            await self._documents.unspool([number for number, _ in done])
+            if not (done := list(itertools.compress(rows, saved))):
+                raise Requeue
+            await self._documents.unspool([seq for seq, _ in done])
             for _, body in done:
                 self._release(body)
             self._backlog.changed()
-            await asyncio.sleep(0 if done else _RETRY_AFTER)
-            self._has_spool.set()
 
     def _release(self, body: bytes) -> None:
         on_disk, action = self._backlog.on_disk, _EARLIER_RUN

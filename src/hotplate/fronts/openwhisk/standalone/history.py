@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from hotplate.aio.batching import BatchWriter
 from hotplate.aio.tasks import Tasks
 from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.invoker import Activation, Invoker
@@ -45,7 +46,7 @@ class History:
         self._store, self._key = store, key
         self._bodies, self._backlog = bodies or body_budget(Limits()), backlog or RecordBacklog()
         self._unwritten: list[documents.Activation] = []
-        self._writer: asyncio.Task[None] | None = None
+        self._writer = BatchWriter("write activations", self._write)
 
     def begin(
         self, entry: Entry, parameters: Mapping[str, Any]
@@ -78,12 +79,10 @@ class History:
         )
         self._unwritten.append(stored)
         self._backlog.in_memory.charge(owner_of(stored.name), len(body))
-        if self._writer is None or self._writer.done():
-            self._writer = asyncio.create_task(self._write(), name="write activations")
+        self._writer.wake()
 
     async def flush(self) -> None:
-        if self._writer:
-            await asyncio.wait([self._writer])
+        await self._writer.flush()
 
     async def one(self, activation_id: str, claim: Claim | None = None) -> Record:
         """With a claim, its fields are left encoded. Raises `CallError` if it does not fit."""
@@ -119,17 +118,16 @@ class History:
         return pieces()
 
     async def _write(self) -> None:
-        while self._unwritten:
-            batch, self._unwritten = self._unwritten, []
-            try:
-                await self._store.add_activations(batch)
-            except sqlite3.Error as error:
-                log.error("%d activations were not stored: %s", len(batch), error)
-            except Exception:
-                log.exception("%d activations were not stored", len(batch))
-            for each in batch:
-                self._backlog.in_memory.release(owner_of(each.name), len(each.body))
-            self._backlog.changed()
+        batch, self._unwritten = self._unwritten, []
+        try:
+            await self._store.add_activations(batch)
+        except sqlite3.Error as error:
+            log.error("%d activations were not stored: %s", len(batch), error)
+        except Exception:
+            log.exception("%d activations were not stored", len(batch))
+        for each in batch:
+            self._backlog.in_memory.release(owner_of(each.name), len(each.body))
+        self._backlog.changed()
 
 
 def owner_of(name: str) -> str:
