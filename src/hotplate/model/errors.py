@@ -1,6 +1,8 @@
 """How a call can fail, and whose fault each failure is."""
 
+import copy
 from enum import StrEnum
+from typing import Self
 
 
 class Fault(StrEnum):
@@ -10,66 +12,41 @@ class Fault(StrEnum):
 
 
 class Reason(StrEnum):
-    BAD_REQUEST = "bad_request"
-    UNAUTHORIZED = "unauthorized"
-    NOT_FOUND = "not_found"
-    CONFLICT = "conflict"
-    FORBIDDEN = "forbidden"
-    KEY_REUSED = "key_reused"
-    TOO_LARGE = "too_large"
-    STALLED = "stalled"
-    CANCELLED = "cancelled"
-    DEADLINE_EXCEEDED = "deadline_exceeded"
+    BAD_REQUEST = "bad_request", Fault.CALLER
+    UNAUTHORIZED = "unauthorized", Fault.CALLER
+    NOT_FOUND = "not_found", Fault.CALLER
+    CONFLICT = "conflict", Fault.CALLER
+    FORBIDDEN = "forbidden", Fault.CALLER
+    KEY_REUSED = "key_reused", Fault.CALLER
+    TOO_LARGE = "too_large", Fault.CALLER
+    STALLED = "stalled", Fault.CALLER
+    CANCELLED = "cancelled", Fault.CALLER
+    DEADLINE_EXCEEDED = "deadline_exceeded", Fault.CALLER
 
-    HANDLER_ERROR = "handler_error"
-    CRASHED = "crashed"
-    OUT_OF_MEMORY = "out_of_memory"
-    LOAD_FAILED = "load_failed"
-    TIMEOUT = "timeout"
+    HANDLER_ERROR = "handler_error", Fault.FUNCTION
+    CRASHED = "crashed", Fault.FUNCTION
+    OUT_OF_MEMORY = "out_of_memory", Fault.FUNCTION
+    LOAD_FAILED = "load_failed", Fault.FUNCTION
+    TIMEOUT = "timeout", Fault.FUNCTION
 
-    QUEUE_FULL = "queue_full"
-    START_FAILED = "start_failed"
-    START_TIMEOUT = "start_timeout"
-    SHUTTING_DOWN = "shutting_down"
-    SANDBOX_LOST = "sandbox_lost"
-    NOT_STORED = "not_stored"
-    STATELESS = "stateless"
+    QUEUE_FULL = "queue_full", Fault.PLATFORM
+    START_FAILED = "start_failed", Fault.PLATFORM
+    START_TIMEOUT = "start_timeout", Fault.PLATFORM
+    SHUTTING_DOWN = "shutting_down", Fault.PLATFORM
+    SANDBOX_LOST = "sandbox_lost", Fault.PLATFORM
+    NOT_STORED = "not_stored", Fault.PLATFORM
+    STATELESS = "stateless", Fault.PLATFORM
+
+    _fault: Fault
+
+    def __new__(cls, value: str, fault: Fault = Fault.PLATFORM) -> Self:
+        reason = str.__new__(cls, value)
+        reason._value_, reason._fault = value, fault
+        return reason
 
     @property
     def fault(self) -> Fault:
-        return next(fault for fault, reasons in _REASONS.items() if self in reasons)
-
-
-_REASONS = {
-    Fault.CALLER: {
-        Reason.BAD_REQUEST,
-        Reason.UNAUTHORIZED,
-        Reason.NOT_FOUND,
-        Reason.CONFLICT,
-        Reason.FORBIDDEN,
-        Reason.KEY_REUSED,
-        Reason.TOO_LARGE,
-        Reason.STALLED,
-        Reason.CANCELLED,
-        Reason.DEADLINE_EXCEEDED,
-    },
-    Fault.FUNCTION: {
-        Reason.HANDLER_ERROR,
-        Reason.CRASHED,
-        Reason.OUT_OF_MEMORY,
-        Reason.LOAD_FAILED,
-        Reason.TIMEOUT,
-    },
-    Fault.PLATFORM: {
-        Reason.QUEUE_FULL,
-        Reason.START_FAILED,
-        Reason.START_TIMEOUT,
-        Reason.SHUTTING_DOWN,
-        Reason.SANDBOX_LOST,
-        Reason.NOT_STORED,
-        Reason.STATELESS,
-    },
-}
+        return self._fault
 
 
 def _storable(text: str) -> str:
@@ -83,6 +60,9 @@ class CallError(Exception):
     `message` may be shown to the caller. `detail` (a traceback, last output) is for the operator.
     """
 
+    call_id: str | None = None
+    """The id of the call's record, if the server has told a client of one."""
+
     def __init__(
         self, reason: Reason, message: str, detail: str = "", retry_after: float | None = None
     ) -> None:
@@ -92,9 +72,29 @@ class CallError(Exception):
         super().__init__(self.message)
         self.retry_after = retry_after
 
-    def copy(self) -> "CallError":
+    def __reduce__(self) -> tuple[object, ...]:
+        """Copies and pickles skip `__init__`, whose arguments differ between subclasses."""
+        return _rebuild, (type(self), self.args), self.__dict__
+
+    @property
+    def fault(self) -> Fault:
+        return self.reason.fault
+
+    def copy(self) -> Self:
         """An exception collects a traceback each time it is raised, so calls never share one."""
-        return CallError(self.reason, self.message, self.detail, self.retry_after)
+        return copy.copy(self)
+
+
+def _rebuild(kind: type[CallError], args: tuple[object, ...]) -> CallError:
+    return kind.__new__(kind, *args)
+
+
+class ImagePullError(CallError):
+    """A function's image cannot be looked up or pulled, or the backend runs no images."""
+
+
+class NoExecutableError(CallError):
+    """A function's program is missing or not executable, or its image names none."""
 
 
 class SetupError(Exception):

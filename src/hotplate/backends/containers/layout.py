@@ -6,7 +6,7 @@ from typing import Any
 
 from hotplate.artifacts.installers import packages_within
 from hotplate.engine.backend import LoadSpec
-from hotplate.model.errors import CallError, Reason
+from hotplate.model.errors import NoExecutableError, Reason
 from hotplate.model.function import (
     NO_RUNTIME,
     Command,
@@ -105,5 +105,5 @@ def _argv(entry: Command | WebServer, environment: Environment, image: Image) ->
     argv = entry.argv or (*image.entrypoint, *(image.command if entry.args is None else entry.args))
     if not argv and not image.command:
         message = f"{environment.image} has no entrypoint; give the function a `command`"
-        raise CallError(Reason.LOAD_FAILED, message)
+        raise NoExecutableError(Reason.LOAD_FAILED, message)
     return argv or image.command

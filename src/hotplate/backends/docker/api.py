@@ -55,7 +55,7 @@ class Api:
 
     async def find(self, path: str) -> Any:
         """None if there is no such thing."""
-        with self.allowing(404):
+        with DockerError.allowing(404):
             return await self.call("GET", path)
 
     async def upload(self, container: str, folder: str, archive: IO[bytes]) -> None:
@@ -96,22 +96,12 @@ class Api:
                     raise DockerError(response.status, f"Docker: {said or response.status}")
                 yield response
 
-    @staticmethod
-    @contextlib.contextmanager
-    def allowing(*statuses: int) -> Iterator[None]:
-        try:
-            yield
-        except DockerError as error:
-            if error.status not in statuses:
-                raise
-
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or str(error) or "it did not answer in time"
-            raise DockerError(None, f"cannot reach Docker at {self.address}: {cause}") from None
+            raise DockerError.unreachable(f"Docker at {self.address}", error) from None
 
 
 def _complaint(body: bytes) -> str:

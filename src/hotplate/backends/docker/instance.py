@@ -106,7 +106,7 @@ class DockerInstance:
                 message = f"environment {self._template.environment.name}: {error.message}"
                 await self.stop()  # for the rest of its output
                 output = self._output.unheard.decode(errors="replace")
-                raise CallError(error.reason, message, output + error.detail) from None
+                raise type(error)(error.reason, message, output + error.detail) from None
 
     def watch(self, listener: InstanceListener) -> None:
         self._listener = listener
@@ -289,7 +289,7 @@ class DockerInstance:
         self._is_killed = True
         with contextlib.suppress(DockerError):
             # However busy the engine is, it answers only once it has sent the event.
-            with self._api.allowing(404, 409):
+            with DockerError.allowing(404, 409):
                 await self._api.call("POST", f"{self._path}/kill")
             await asyncio.wait([self._died], timeout=_EVENT_DELAY)
         if not self._died.done():

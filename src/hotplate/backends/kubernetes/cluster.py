@@ -17,7 +17,7 @@ from hotplate.backends.kubernetes.settings import KubernetesSettings
 from hotplate.clients.kubernetes.api import SECRETS, Api, Object, allowing
 from hotplate.clients.registry import RegistryError
 from hotplate.engine.backend import BackendListener
-from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.errors import CallError, ImagePullError, Reason, SetupError
 from hotplate.model.function import Environment, Function, Handler
 from hotplate.model.image import Image, Platform, Reference
 
@@ -112,4 +112,4 @@ class Cluster:
         try:
             return await self.catalog.describe(Reference.parse(name), PLATFORM)
         except RegistryError as error:
-            raise CallError(Reason.START_FAILED, f"cannot look up {name}: {error}") from None
+            raise ImagePullError(Reason.START_FAILED, f"cannot look up {name}: {error}") from None

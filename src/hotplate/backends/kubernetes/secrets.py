@@ -28,12 +28,9 @@ class ClusterSecrets:
         try:
             found = await self._api.get(SECRETS, name)
         except ApiError as error:
-            is_passing = error.status is None or error.status >= 429
-            return (
-                self._known.get(name, error.message)
-                if is_passing
-                else f"{error.message} (the chart allows those in `secrets`)"
-            )
+            if error.is_transient:
+                return self._known.get(name, error.message)
+            return f"{error.message} (the chart allows those in `secrets`)"
         missing = f"there is no Secret {name} in {self._api.namespace}"
         return dict(found.get("data") or {}) if found else missing
 

@@ -3,10 +3,11 @@
 from hotplate.backends.kubernetes import names
 from hotplate.clients.kubernetes.api import Object
 from hotplate.engine.backend import Exit
-from hotplate.model.errors import CallError, Reason
+from hotplate.model.errors import CallError, ImagePullError, Reason
 from hotplate.model.pods import FUNCTION_CONTAINER
 
 _PASSING = ("PodInitializing", "ContainerCreating")
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
 _WHEN_STOPPED = (None, 0, 137, 143)
 
 
@@ -43,8 +44,9 @@ def obstacle(pod: Object) -> CallError | None:
             last_line = said.rpartition("\n")[2]
             what = f"cannot start: its container {each['name']} ended ({how})"
             return _failure(pod, f"{what}: {last_line}" if said else what, said)
-        if waiting.get("reason") not in _PASSING:
-            return _failure(pod, f"cannot start: {waiting.get('reason')}: {waiting.get('message')}")
+        if (reason := waiting.get("reason")) not in _PASSING:
+            kind = ImagePullError if reason in _PULL_FAILURES else CallError
+            return _failure(pod, f"cannot start: {reason}: {waiting.get('message')}", kind=kind)
     if status.get("phase") in ("Failed", "Succeeded"):
         return _failure(pod, f"cannot start: {status.get('reason')}: {status.get('message')}")
     return None
@@ -75,8 +77,10 @@ def exit_of(pod: Object, end: Object | None, *, deleted: bool) -> Exit:
     )
 
 
-def _failure(pod: Object, what: str, detail: str = "") -> CallError:
-    return CallError(Reason.START_FAILED, f"the pod {names.name_of(pod)} {what}", detail)
+def _failure(
+    pod: Object, what: str, detail: str = "", kind: type[CallError] = CallError
+) -> CallError:
+    return kind(Reason.START_FAILED, f"the pod {names.name_of(pod)} {what}", detail)
 
 
 def _status(pod: Object) -> Object:

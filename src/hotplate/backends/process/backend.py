@@ -29,7 +29,7 @@ from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Confinement, Zygote
 from hotplate.backends.process.zygote_spec import Contents, Gather, Shelf
 from hotplate.engine.backend import Abilities, BackendListener
-from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.errors import CallError, ImagePullError, Reason, SetupError
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Network, Template, WebServer
 
@@ -128,7 +128,7 @@ class ProcessBackend:
         """Without a network each, a fixed port allows only one sandbox."""
         if function.environment.is_function:
             message = "an `image` needs containers: use --backend docker or --backend kubernetes"
-            return replace(function, defect=CallError(Reason.START_FAILED, message))
+            return replace(function, defect=ImagePullError(Reason.START_FAILED, message))
         if not self._namespaces and (path := _fixed_path(function)):
             message = f"{path} needs namespaces, or --backend docker; see `hotplate doctor`"
             return replace(function, defect=CallError(Reason.START_FAILED, message))

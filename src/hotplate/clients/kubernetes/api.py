@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import aiohttp
@@ -36,13 +36,7 @@ class ApiError(ServiceError):
     pass
 
 
-@contextlib.contextmanager
-def allowing(*statuses: int) -> Iterator[None]:
-    try:
-        yield
-    except ApiError as error:
-        if error.status not in statuses:
-            raise
+allowing = ApiError.allowing
 
 
 class Api:
@@ -158,8 +152,7 @@ class Api:
                         yield response
                         return
         except (aiohttp.ClientError, TimeoutError, ValueError, SetupError) as error:
-            cause = getattr(error, "strerror", None) or str(error) or "it did not answer in time"
-            raise ApiError(None, f"cannot reach Kubernetes at {self.url}: {cause}") from None
+            raise ApiError.unreachable(f"Kubernetes at {self.url}", error) from None
 
     async def _renew(self, expired: Access) -> None:
         """Tokens run out, those of a pod and those from a login plug-in alike."""
