@@ -1,6 +1,5 @@
 """Decides which files of a folder are a function's source."""
 
-import codecs
 import os
 import stat
 from collections.abc import Collection, Iterator
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 from hotplate.artifacts.trees import DEEPEST
+from hotplate.documents.text import decode_text as decode_text
 from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_size
@@ -49,12 +49,6 @@ class SourceFile:
     size: int
     content: bytes | None = None
     """In place of the file's own."""
-
-
-def decode_text(data: bytes) -> str:
-    """UTF-8, or UTF-16 with its mark, as Windows saves it. Raises `UnicodeDecodeError`."""
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig")
 
 
 def list_files(source: Source, private: Collection[Path], limits: Limits) -> list[SourceFile]:
@@ -133,7 +127,7 @@ def _list(folder: str, hidden: set[str]) -> _Listing:
         for entry in found:
             path = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
             if entry.name == ".gitignore" and os.path.isfile(path):
-                lines = Path(path).read_text("utf-8-sig", "replace").splitlines()
+                lines = decode_text(Path(path).read_bytes(), "replace").splitlines()
                 ignored = GitIgnoreSpec.from_lines(filter(_is_valid, lines))
             try:
                 status = os.stat(path)

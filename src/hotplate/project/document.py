@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from msgspec import Struct
 
-from hotplate.artifacts.source import decode_text
+from hotplate.documents.text import decode_text
 from hotplate.model.errors import SetupError
 from hotplate.model.units import MIB, format_size
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hotplate.artifacts.source import decode_text
+from hotplate.documents.text import decode_text
 
 LARGEST_SECRET = 64 * 1024
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from hotplate.artifacts.source import decode_text
+from hotplate.documents.text import decode_text
 from hotplate.fronts.porch.schemas import OldExec, OldPod, Spec, convert, unknown_keys
 from hotplate.guest.porch.builtins.yaml_errors import explain
 from hotplate.model.errors import SetupError

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from pathspec import GitIgnoreSpec
 
-from hotplate.artifacts.source import decode_text
+from hotplate.documents.text import decode_text
 from hotplate.fronts.fission.resources import reading, schema
 from hotplate.fronts.fission.resources.schema import Key, Package, Resource
 from hotplate.fronts.fission.resources.uploads import Uploads, UploadSpec
