@@ -317,6 +317,11 @@ def test_a_binary_is_confined_and_recorded(runner):
     )
 
 
+def test_a_runner_marks_its_own_errors_with_a_trailer(runner):
+    error = runner.client.begin("obey:v1", FAILED.encode()).exception()
+    assert ("hotplate-error", "INTERNAL") in error.trailing_metadata()
+
+
 def test_eval_runs_a_builtin_and_reports_failures(runner):
     given = EMPTY.replace(b"[]", b"\n- {apiVersion: v1, kind: Pod, metadata: {name: a}} # kept")
     given += b"functionConfig: {apiVersion: v1, kind: ConfigMap, data: {namespace: b}}\n"

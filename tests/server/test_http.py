@@ -83,6 +83,11 @@ def test_an_error_is_a_problem_document(server):
     )
 
 
+def test_a_path_with_no_route_says_which_port_it_is(server):
+    assert server.request("/api/v1/status").headers["Hotplate-Port"] == "functions"
+    assert "Hotplate-Port" not in server.admin("/api/v1/nothing").headers
+
+
 def test_a_broken_function_says_why_and_takes_nothing_else_down(server):
     for name, cause in (("broken", "SyntaxError"), ("no-secret", "NOT_SET")):
         response = server.call(name)

@@ -16,7 +16,7 @@ def wants_websocket(request: web.BaseRequest) -> bool:
     return is_upgrade and request.headers.get("Upgrade", "").lower() == "websocket"
 
 
-def forwarded_headers(request: web.BaseRequest, sent: Invocation, *, upgrade: bool) -> RawHeaders:
+def forwarded_headers(request: web.BaseRequest, sent: Invocation) -> RawHeaders:
     """`sent` has the app's path and headers. Only a proxy on this machine is believed."""
     whole, path = request.rel_url.raw_path, sent.path
     own = {
@@ -33,7 +33,7 @@ def forwarded_headers(request: web.BaseRequest, sent: Invocation, *, upgrade: bo
         own["prefix"] = (given["prefix"] or "").rstrip("/") + own["prefix"]
     else:
         dropped |= {b"forwarded", b"x-forwarded-port", b"x-real-ip"}
-    if not upgrade:
+    if not sent.upgrade:
         dropped.add(b"upgrade")
     return [
         *(each for each in sent.headers if each[0].lower() not in dropped),

@@ -1,8 +1,9 @@
 """Passes a function's reply on to its caller: whole, streamed, or as a WebSocket."""
 
+import contextlib
 import functools
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Protocol
 
 from aiohttp import web
@@ -10,7 +11,7 @@ from aiohttp import web
 from hotplate.aio import deadlines
 from hotplate.aio.pacing import in_steps
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.invocation import BodyStream, Headers, Reply
+from hotplate.model.invocation import Headers, Reply
 from hotplate.model.record import Record
 from hotplate.model.units import format_duration
 from hotplate.web.proxying import Tunnel
@@ -29,25 +30,6 @@ class RunningCall(Protocol):
     def progressed(self) -> None: ...
 
     def abandon(self, error: CallError | None = None) -> None: ...
-
-
-class _Whole:
-    """A body that is all there, as a stream."""
-
-    def __init__(self, body: bytes) -> None:
-        self._body = body
-
-    def __aiter__(self) -> "_Whole":
-        return self
-
-    async def __anext__(self) -> bytes:
-        body, self._body = self._body, b""
-        if not body:
-            raise StopAsyncIteration
-        return body
-
-    def close(self) -> None:
-        self._body = b""
 
 
 def own_headers(record: Record) -> str:
@@ -83,50 +65,57 @@ async def send_reply(
 ) -> web.StreamResponse:
     """`own_lines` are headers of ours, from `header_lines`."""
     headers, length = function_headers(reply.headers)
-    if reply.stream:
-        return await _stream(
-            request, call, reply, own_lines + headers + length, tunnel, stall_timeout
-        )
+    lines = own_lines + headers
+    if stream := reply.stream:
+        with contextlib.closing(stream):
+            lines += length
+            return await _stream(request, reply.status, lines, stream, stall_timeout, call, tunnel)
     if len(reply.body) > _STEP:
-        # Before the handler returns, so that its claim lasts for as long as the bytes are held.
-        lines = f"{own_lines}{headers}Content-Length: {len(reply.body)}\r\n"
-        whole = Reply(reply.status, (), stream=_Whole(reply.body))
-        return await _stream(request, call, whole, lines, None, stall_timeout)
+        return await send_body(request, reply.status, lines, reply.body, stall_timeout)
     promised = length if request.method == "HEAD" and not reply.body else ""
-    return respond(request, reply.status, own_lines + headers + promised, reply.body)
+    return respond(request, reply.status, lines + promised, reply.body)
+
+
+async def send_body(
+    request: web.BaseRequest, status: int, lines: str, body: bytes, stall_timeout: float
+) -> web.StreamResponse:
+    """A long body has been sent when this returns, so a claim on it lasts while it is held."""
+    if len(body) <= _STEP:
+        return respond(request, status, lines, body)
+    lines += f"Content-Length: {len(body)}\r\n"
+    return await _stream(request, status, lines, in_steps([body]), stall_timeout)
 
 
 async def _stream(
     request: web.BaseRequest,
-    call: RunningCall,
-    reply: Reply,
-    headers: str,
-    tunnel: Tunnel | None,
+    status: int,
+    lines: str,
+    stream: AsyncIterator[bytes],
     stall_timeout: float,
+    call: RunningCall | None = None,
+    tunnel: Tunnel | None = None,
 ) -> web.StreamResponse:
-    assert reply.stream is not None
     response: web.StreamResponse = WRITTEN
     whole, transport = False, request.transport
     try:
-        if tunnel and reply.status == 101:
-            tunnel.open(headers)
-            await _copy(call, reply.stream, request.writer.write, stall_timeout)
+        if tunnel and status == 101:
+            tunnel.open(lines)
+            await _copy(call, stream, request.writer.write, stall_timeout)
         else:
-            response = web.StreamResponse(status=reply.status, headers=header_pairs(headers))
+            response = web.StreamResponse(status=status, headers=header_pairs(lines))
             await response.prepare(request)
-            whole = request.method == "HEAD" or reply.status in (204, 304)
+            whole = request.method == "HEAD" or status in (204, 304)
             if not whole:
-                sent = await _copy(call, reply.stream, response.write, stall_timeout)
+                sent = await _copy(call, stream, response.write, stall_timeout)
                 whole = sent >= (response.content_length or 0)
     except (CallError, ConnectionError):
         pass
     except TimeoutError:
-        silence = format_duration(stall_timeout)
-        call.abandon(CallError(Reason.STALLED, f"the caller read nothing for {silence}"))
+        if call:
+            silence = format_duration(stall_timeout)
+            call.abandon(CallError(Reason.STALLED, f"the caller read nothing for {silence}"))
         if transport:
             transport.abort()
-    finally:
-        reply.stream.close()
     if transport and not whole:
         # The status has gone. Leaving the body unfinished is how HTTP says that it failed.
         transport.close()
@@ -134,8 +123,8 @@ async def _stream(
 
 
 async def _copy(
-    call: RunningCall,
-    stream: BodyStream,
+    call: RunningCall | None,
+    stream: AsyncIterator[bytes],
     write: Callable[[bytes], Awaitable[None]],
     stall_timeout: float,
 ) -> int:
@@ -146,5 +135,6 @@ async def _copy(
         async for start in in_steps(range(0, len(chunk), _STEP)):
             async with deadlines.timeout(stall_timeout):
                 await write(chunk[start : start + _STEP])
-            call.progressed()
+            if call:
+                call.progressed()
     return sent

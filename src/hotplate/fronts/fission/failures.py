@@ -21,8 +21,6 @@ class Verdict(NamedTuple):
     reason: str
 
 
-CLIENT_LEFT = Verdict(499, "router", "client_disconnect")
-
 _NOT_SPECIALIZED = Verdict(500, "executor", "specialization_failed")
 _FUNCTION_ERROR = Verdict(500, "function", "function_error")
 _VERDICTS = {
@@ -33,7 +31,7 @@ _VERDICTS = {
     Reason.LOAD_FAILED: _NOT_SPECIALIZED,
     Reason.START_FAILED: _NOT_SPECIALIZED,
     Reason.START_TIMEOUT: _NOT_SPECIALIZED,
-    Reason.CANCELLED: CLIENT_LEFT,
+    Reason.CANCELLED: Verdict(499, "router", "client_disconnect"),
 }
 
 
@@ -58,15 +56,12 @@ def for_a_client(
         "message": _with_cause(error),
     }
     headers = {"X-Fission-Component": verdict.component, "Hotplate-Error": error.reason.value}
-    response = web.Response(
+    return web.Response(
         text=f"{json.dumps(document)}\n",
         status=verdict.status,
         content_type="application/json",
         headers=headers | _when_to_retry(error),
     )
-    if error.reason in (Reason.TOO_LARGE, Reason.STALLED):
-        response.force_close()
-    return response
 
 
 def for_a_router(error: CallError) -> web.Response:

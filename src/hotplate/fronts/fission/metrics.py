@@ -57,15 +57,14 @@ class FissionMetrics(Observer):
         self._serving: dict[str, list[float]] = {}
         """When each sandbox became ready, and when it was last used."""
 
-    def routed(
-        self, key: Key, path: str, method: str, status: int, verdict: Verdict | None, taken: float
-    ) -> None:
-        if verdict:
-            status = verdict.status
-            self._failures[verdict.component, verdict.reason] += 1
+    def routed(self, key: Key, path: str, method: str, end: int | Verdict, taken: float) -> None:
+        """Counts a request to a function. `end` is its reply's status, or why it has none."""
+        if not isinstance(end, int):
+            self._failures[end.component, end.reason] += 1
+            end = end.status
         if not self.exists(key):
             return
-        series, answer = self._paths[path], (method if method in _METHODS else "OTHER", status)
+        series, answer = self._paths[path], (method if method in _METHODS else "OTHER", end)
         if (own := series.by_function.get(key)) is None:
             own = series.by_function[key] = defaultdict(Histogram)
             self._functions[key].paths.add(path)

@@ -1,7 +1,6 @@
 """Background calls over HTTP: `Prefer: respond-async`, and the address that it is answered with."""
 
 import base64
-import contextlib
 import hashlib
 import hmac
 import re
@@ -11,7 +10,6 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from hotplate.aio.pacing import in_steps
 from hotplate.background.queue import BackgroundQueue
 from hotplate.fronts.native.routes import JOBS, PREFIX
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
@@ -20,15 +18,14 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import Invocation
 from hotplate.store.jobs import Idempotency
 from hotplate.web.problems import wrong_method
-from hotplate.web.replies import function_headers
-from hotplate.web.responses import header_pairs, respond
+from hotplate.web.replies import function_headers, send_body
+from hotplate.web.responses import respond
 
 _PREFERENCE = re.compile(r"(?:^|,)\s*respond-async\s*(?:$|[,;])", re.IGNORECASE)
 _ADDRESS = re.compile(r"/(bg[0-9a-f]+)-([0-9a-f]{32})(/result)?")
 _LONGEST_KEY = 255
 _NOT_KEPT = (b"prefer", b"expect", b"hotplate-scheduled")
 _LARGEST_INLINE = 1024 * 1024
-_PIECE = 64 * 1024
 _OWN_HEADERS = "Content-Type: application/json\r\nCache-Control: no-store\r\n"
 
 
@@ -64,7 +61,9 @@ class BackgroundGateway:
         more = f"Location: {self.address(job)}\r\nPreference-Applied: respond-async\r\n"
         return respond(request, 202, _OWN_HEADERS + more, msgspec.json.encode(self.describe(job)))
 
-    async def handle(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
+    async def handle(
+        self, request: web.BaseRequest, path: str, stall_timeout: float
+    ) -> web.StreamResponse:
         found = _ADDRESS.fullmatch(path)
         if not found or not hmac.compare_digest(found[2], self._signature(found[1])):
             raise CallError(Reason.NOT_FOUND, "there is no such background call, or it has expired")
@@ -78,13 +77,14 @@ class BackgroundGateway:
             return wrong_method("GET reads a background call, and DELETE cancels it", allowed)
         with self._queue.claim_for_reading(job.function) as claim:
             if wants_result and not job.is_pending:
-                return await _as_it_answered(request, job, await self._result(job, claim))
+                reply = _as_it_answered(job, await self._result(job, claim))
+                return await send_body(request, *reply, stall_timeout)
             body = msgspec.json.encode(await self._describe_fully(job, claim))
             if job.is_pending:
                 return respond(request, 202, f"{_OWN_HEADERS}Retry-After: 1\r\n", body)
             claim.release()
             claim.charge(len(body))
-            return await _send(request, 200, _OWN_HEADERS, body)
+            return await send_body(request, 200, _OWN_HEADERS, body, stall_timeout)
 
     def address(self, job: Job) -> str:
         return f"{PREFIX}{JOBS}/{job.id}-{self._signature(job.id)}"
@@ -153,27 +153,11 @@ def _inline(body: bytes) -> dict[str, Any]:
         return {"body_base64": base64.b64encode(body).decode()}
 
 
-async def _as_it_answered(
-    request: web.BaseRequest, job: Job, result: JobResult | None
-) -> web.StreamResponse:
+def _as_it_answered(job: Job, result: JobResult | None) -> tuple[int, str, bytes]:
+    """The status, header lines and body of the function's own reply."""
     if result is None and job.reason and job.status is JobStatus.DEAD:
         raise CallError(Reason(job.reason), job.cause)
     if result is None:
         raise CallError(Reason.CONFLICT, "it was cancelled, so it has no result")
     headers, _ = function_headers(result.headers)
-    return await _send(request, result.status, f"Hotplate-Id: {job.call}\r\n{headers}", result.body)
-
-
-async def _send(
-    request: web.BaseRequest, status: int, lines: str, body: bytes
-) -> web.StreamResponse:
-    """A long body has gone when this returns, so that its claim lasts as long as it is held."""
-    if len(body) <= _PIECE or request.method == "HEAD" or status in (204, 304):
-        return respond(request, status, lines, body)
-    response = web.StreamResponse(status=status, headers=header_pairs(lines))
-    response.content_length = len(body)
-    with contextlib.suppress(ConnectionError):
-        await response.prepare(request)
-        async for start in in_steps(range(0, len(body), _PIECE)):
-            await response.write(body[start : start + _PIECE])
-    return response
+    return result.status, f"Hotplate-Id: {job.call}\r\n{headers}", result.body

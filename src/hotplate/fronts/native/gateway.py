@@ -1,32 +1,31 @@
-"""Turns an HTTP request into a call, and its end into a response."""
+"""The function port: its routes, API keys, and the headers that say how a call is to be made."""
 
 from collections.abc import Awaitable
 
 from aiohttp import web
 
-from hotplate.engine.call import Call
 from hotplate.engine.core import Engine
+from hotplate.fronts.gateway import Gateway
 from hotplate.fronts.native.api_keys import ApiKeys
 from hotplate.fronts.native.background import BackgroundGateway, prefers_async
 from hotplate.fronts.native.routes import JOBS, PREFIX, Routes
-from hotplate.model.budget import Budget, Claim
+from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Auth, Function, WebServer
 from hotplate.model.invocation import Invocation
 from hotplate.model.limits import Limits
 from hotplate.model.units import parse_duration
-from hotplate.web.bodies import body_budget, count_head, read_body, stream_body
-from hotplate.web.connection_shares import ConnectionShares
+from hotplate.web.bodies import read_body
 from hotplate.web.problems import problem
-from hotplate.web.proxying import Tunnel, forwarded_headers, wants_websocket
-from hotplate.web.replies import own_headers, send_reply
-from hotplate.web.responses import header_pairs
+from hotplate.web.proxying import forwarded_headers, wants_websocket
 
 _TIMEOUT_HEADER = "Hotplate-Timeout"
-_LONGEST_PATIENCE = 365 * 86400.0
+_LONGEST_TIMEOUT = 365 * 86400.0
 
 
-class NativeGateway:
+class NativeGateway(Gateway[bool]):
+    """A request's context is whether it came to the admin port, where it needs no API key."""
+
     def __init__(
         self,
         engine: Engine,
@@ -35,61 +34,39 @@ class NativeGateway:
         background: BackgroundGateway,
         bodies: Budget | None = None,
     ) -> None:
-        self._engine = engine
-        self._limits = limits
-        self._keys = keys
-        self._background = background
-        self._bodies = bodies or body_budget(limits)
-        self._connections = ConnectionShares()
+        super().__init__(limits, bodies)
+        self._engine, self._keys, self._background = engine, keys, background
         self.routes = Routes()
 
     def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         target = self.routes.match(request.rel_url.raw_path)
-        return self.call(request, *target, is_admin=False) if target else _nothing_here()
+        return self.call(request, *target, is_admin=False) if target else _no_route()
 
-    async def call(
+    def call(
         self, request: web.BaseRequest, name: str, path: str, *, is_admin: bool = True
-    ) -> web.StreamResponse:
-        function = self._engine.function(name)
-        if function is None:
-            return await self._not_a_function(request, name, path)
-        query = request.rel_url.raw_query_string
-        invocation = Invocation(name, b"", request.method, path, query, request.raw_headers)
-        claim = invocation.claim = Claim(self._bodies, name)
-        tunnel, refusal = None, self._connections.take(name)
-        try:
-            try:
-                if refusal:
-                    raise refusal
-                needs_key = function.auth is Auth.API_KEY and not is_admin
-                caller = self._admit(request, invocation, needs_key)
-                count_head(request, claim)
-                if "Prefer" in request.headers and prefers_async(request):
-                    return await self._in_background(request, invocation, function, caller)
-                if patience := request.headers.get(_TIMEOUT_HEADER):
-                    invocation.patience = _patience(patience)
-                if function.is_web:
-                    tunnel = self._as_a_proxy(request, invocation, function)
-                if invocation.incoming is None:
-                    invocation.body = await read_body(request, self._limits, claim)
-            except CallError as error:
-                return _failure(self._engine.refuse(invocation, error), error)
-            call = self._engine.submit(invocation)
-            try:
-                reply = await call.result()
-            except CallError as error:
-                return _failure(call, error)
-            own = own_headers(call.record)
-            return await send_reply(request, call, reply, own, tunnel, self._limits.stall_timeout)
-        finally:
-            claim.end()
-            self._connections.release(name)
+    ) -> Awaitable[web.StreamResponse]:
+        if self._engine.function(name) is None:
+            return self._not_a_function(request, name, path)
+        return self.relay(request, self._engine, name, path, is_admin)
 
-    def _admit(self, request: web.BaseRequest, invocation: Invocation, needs_key: bool) -> str:
-        """Returns who is calling, if that is known. Raises `CallError`."""
-        if "Authorization" in request.headers or "X-API-Key" in request.headers:
+    def prepare(
+        self, request: web.BaseRequest, invocation: Invocation, function: Function, is_admin: bool
+    ) -> Awaitable[web.StreamResponse] | None:
+        headers = request.headers
+        if "Authorization" in headers or "X-API-Key" in headers:
             invocation.headers = self._keys.without_keys(invocation.headers)
-        return self._keys.admit(request, invocation.function) if needs_key else ""
+        needs_key = function.auth is Auth.API_KEY and not is_admin
+        caller = self._keys.admit(request, function.name) if needs_key else ""
+        if "Prefer" in headers and prefers_async(request):
+            return self._in_background(request, invocation, function, caller)
+        if timeout := headers.get(_TIMEOUT_HEADER):
+            invocation.patience = _parse_timeout(timeout)
+        if function.is_web:
+            invocation.upgrade = wants_websocket(request)
+            invocation.headers = forwarded_headers(request, invocation)
+            if isinstance(function.entry, WebServer) and not invocation.upgrade:
+                self.stream_request(request, invocation)
+        return None
 
     async def _not_a_function(
         self, request: web.BaseRequest, name: str, path: str
@@ -97,7 +74,7 @@ class NativeGateway:
         if name != JOBS:
             return problem(CallError(Reason.NOT_FOUND, f"there is no function named {name!r}"))
         try:
-            return await self._background.handle(request, path)
+            return await self._background.handle(request, path, self.limits.stall_timeout)
         except CallError as error:
             return problem(error)
 
@@ -105,40 +82,22 @@ class NativeGateway:
         self, request: web.BaseRequest, invocation: Invocation, function: Function, caller: str
     ) -> web.StreamResponse:
         if function.is_web:
-            invocation.headers = forwarded_headers(request, invocation, upgrade=False)
+            invocation.headers = forwarded_headers(request, invocation)
         assert invocation.claim is not None
-        invocation.body = await read_body(request, self._limits, invocation.claim)
+        invocation.body = await read_body(request, self.limits, invocation.claim)
         invocation.claim = None  # it ends with this request, and the call comes later
         return await self._background.accept(request, invocation, caller)
 
-    def _as_a_proxy(
-        self, request: web.BaseRequest, invocation: Invocation, function: Function
-    ) -> Tunnel | None:
-        wants_upgrade = wants_websocket(request)
-        invocation.headers = forwarded_headers(request, invocation, upgrade=wants_upgrade)
-        if wants_upgrade:
-            invocation.upgrade, invocation.incoming = True, (tunnel := Tunnel(request)).incoming
-            return tunnel
-        if isinstance(function.entry, WebServer) and not request.content.is_eof():
-            invocation.incoming = stream_body(request, self._limits, invocation.claim)
-        return None
 
-
-async def _nothing_here() -> web.StreamResponse:
+async def _no_route() -> web.StreamResponse:
     message = f"nothing is served here; functions are at {PREFIX}NAME"
-    return problem(CallError(Reason.NOT_FOUND, message))
+    response = problem(CallError(Reason.NOT_FOUND, message))
+    response.headers["Hotplate-Port"] = "functions"  # for a client that meant the admin port
+    return response
 
 
-def _patience(text: str) -> float:
+def _parse_timeout(text: str) -> float:
     try:
-        return min(parse_duration(text), _LONGEST_PATIENCE)
+        return min(parse_duration(text), _LONGEST_TIMEOUT)
     except ValueError as error:
         raise CallError(Reason.BAD_REQUEST, f"{_TIMEOUT_HEADER}: {error}") from None
-
-
-def _failure(call: Call, error: CallError) -> web.Response:
-    response = problem(error, call.id)
-    response.headers.extend(header_pairs(own_headers(call.record)))
-    if error.reason in (Reason.TOO_LARGE, Reason.STALLED):
-        response.force_close()
-    return response

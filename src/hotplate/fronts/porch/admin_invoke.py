@@ -1,7 +1,6 @@
 """Calls from the admin port: a ResourceList in, and a ResourceList out."""
 
 import asyncio
-import contextlib
 from collections.abc import Sequence
 from urllib.parse import unquote
 
@@ -9,17 +8,16 @@ from aiohttp import web
 
 from hotplate.clients import krm
 from hotplate.engine.core import Engine
-from hotplate.fronts.porch.evaluators import Target
 from hotplate.fronts.porch.runner import finished_of
 from hotplate.guest.porch.result import Refusal, judge
 from hotplate.model.admission import hold_reply
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.invocation import Invocation, trace_headers
+from hotplate.model.invocation import Invocation, Reply, trace_headers
 from hotplate.model.limits import Limits
 from hotplate.web.bodies import body_budget, read_body
 from hotplate.web.problems import problem
-from hotplate.web.replies import own_headers
+from hotplate.web.replies import own_headers, send_body
 from hotplate.web.responses import header_pairs
 
 
@@ -44,26 +42,25 @@ class AdminInvoke:
             advice = "`hotplate porch eval IMAGE` calls any image"
             raise CallError(Reason.NOT_FOUND, f"there is no function named {name!r}; {advice}")
         with Claim(self._bodies, name) as claim:
-            response = await self._answer(request, engine, name, claim)
-            with contextlib.suppress(ConnectionError):  # here, so that it counts until it is sent
-                await response.prepare(request)
-                await response.write_eof()
-        return response
+            body = await read_body(request, self._limits, claim)
+            headers = trace_headers(request.headers.items())
+            call = engine.submit(Invocation(name, body, headers=headers))
+            try:
+                output = await self._output(name, await call.result(), claim, len(body))
+            except CallError as error:
+                response = problem(error, call.id)
+                response.headers.extend(header_pairs(own_headers(call.record)))
+                return response
+            lines = f"{own_headers(call.record)}Content-Type: application/yaml\r\n"
+            return await send_body(request, 200, lines, output, self._limits.stall_timeout)
 
-    async def _answer(
-        self, request: web.BaseRequest, engine: Engine, name: str, claim: Claim
-    ) -> web.StreamResponse:
-        body = await read_body(request, self._limits, claim)
-        call = engine.submit(Invocation(name, body, headers=trace_headers(request.headers.items())))
+    async def _output(self, name: str, reply: Reply, claim: Claim, request_size: int) -> bytes:
+        """The ResourceList in a function's reply. Raises `CallError`."""
         try:
-            finished = finished_of(name, Target(engine, name), await call.result())
-            if not hold_reply(claim, len(finished.stdout), len(body)):
+            finished = finished_of(name, name, reply)
+            if not hold_reply(claim, len(finished.stdout), request_size):
                 raise self._bodies.refusal(name)
-            answer = await asyncio.to_thread(judge, name, finished, self._size_limit)
-            response = web.Response(body=krm.decode(answer, 1)[0], content_type="application/yaml")
-        except Refusal as refusal:
-            response = problem(CallError(Reason.HANDLER_ERROR, str(refusal)), call.id)
-        except CallError as error:
-            response = problem(error, call.id)
-        response.headers.extend(header_pairs(own_headers(call.record)))
-        return response
+            message = await asyncio.to_thread(judge, name, finished, self._size_limit)
+        except Refusal as error:
+            raise CallError(Reason.HANDLER_ERROR, str(error)) from None
+        return krm.decode(message, 1)[0]

@@ -70,7 +70,7 @@ class Runner:
                 patience=patience,
                 resends=resends,
             )
-            finished = finished_of(request.image, target, await target.engine.invoke(call))
+            finished = finished_of(request.image, target.function, await target.engine.invoke(call))
             if not hold_reply(claim, len(finished.stdout) + len(finished.stderr), size):
                 raise self._bodies.refusal(owner)
             return await self._judge(owner, request.image, finished)
@@ -106,10 +106,10 @@ class Runner:
         raise Refusal("NOT_FOUND", failure_of(image, "no enabled evaluator knows it"))
 
 
-def finished_of(image: str, target: Target, reply: Reply) -> Finished:
+def finished_of(image: str, function: str, reply: Reply) -> Finished:
     headers = dict(reply.headers)
     if code := headers.get("Grpc-Status"):
-        text, ours = reply.body.decode(), failure_of(target.function, "")
+        text, ours = reply.body.decode(), failure_of(function, "")
         # Our own wrapper has put it in the usual words already.
         what = (
             text.removeprefix(ours) if text.startswith(ours) else f"its pod answered {code}: {text}"

@@ -10,6 +10,9 @@ from hotplate.agent.processes import Finished, describe_end
 from hotplate.clients import krm
 from hotplate.guest.porch.builtins.yaml_errors import explain
 
+ERROR_TRAILER = "hotplate-error"
+"""The gRPC trailer that tells a runner's own errors from those of the connection to it."""
+
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DEEPEST = 500
 _SHAPES = {"items": list, "results": list, "functionConfig": dict}

@@ -13,7 +13,7 @@ from hotplate.aio import deadlines
 from hotplate.aio.limiter import KeyedLimiter
 from hotplate.aio.supervision import current_health
 from hotplate.clients import krm
-from hotplate.guest.porch.result import Refusal
+from hotplate.guest.porch.result import ERROR_TRAILER, Refusal
 
 Evaluate = Callable[[krm.Request, float | None, krm.Metadata], Awaitable[bytes]]
 """Given the seconds that are left, if the caller has a deadline. Raises `Refusal`."""
@@ -69,6 +69,7 @@ class Service:
             # Not `abort`, whose exception would keep the request until a garbage collection.
             context.set_code(code := grpc.StatusCode[refusal.code])
             context.set_details(str(refusal))
+            context.set_trailing_metadata(((ERROR_TRAILER, refusal.code),))
             return b""
         else:
             code = grpc.StatusCode.OK

@@ -163,21 +163,19 @@ class Addresses(Observer):
     ) -> Awaitable[web.StreamResponse]:
         if (target := self._deployer.targets.get(place.function)) is None:
             return _gone(place.function)
-        passage = RoutedRequest(target, request.rel_url.raw_path, request.raw_headers)
-        passage.request_id = request.headers.get("X-Fission-Request-ID", "")
+        request_id = request.headers.get("X-Fission-Request-ID", "")
+        routed = RoutedRequest(target, request.rel_url.raw_path, request.raw_headers, request_id)
         if held := self._held(place):
-            passage.loan = held.popleft()
-        return self._relay(place, request, passage)
+            return self._call_with(held.popleft(), place, request, routed)
+        return self.gateway.call(request, routed)
 
-    async def _relay(
-        self, place: _Place, request: web.BaseRequest, passage: RoutedRequest
+    async def _call_with(
+        self, loan: ExternalLease, place: _Place, request: web.BaseRequest, routed: RoutedRequest
     ) -> web.StreamResponse:
-        if (loan := passage.loan) is None:
-            return await self.gateway.relay(request, passage)
         place.calls_made = place.calls_made + 1 if place.awaits_an_untap() else 1
         place.calls_running += 1
         try:
-            return await self.gateway.relay(request, passage)
+            return await self.gateway.call(request, routed, loan)
         finally:
             place.calls_running -= 1
             place.last_call_ended = time.monotonic()

@@ -77,7 +77,7 @@ class Router:
             passage.headers = [*passage.headers, *map(_parameter, route.parameters(path))]
         if route.cors:
             passage.reply_lines += route.cors.lines_for(request)
-        return self._gateway.relay(request, passage)
+        return self._gateway.call(request, passage)
 
     async def internal(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
@@ -96,7 +96,7 @@ class Router:
         target, base = found
         passage = _passage(request, target, path[len(base) :] or "/", base)
         passage.body = body  # which the gateway counts from here on
-        return await self._gateway.relay(request, passage)
+        return await self._gateway.call(request, passage)
 
     async def by_short_name(
         self, request: web.BaseRequest, name: str, path: str
@@ -105,7 +105,7 @@ class Router:
         key = schema.function_key(unquote(name))
         if (target := self._targets.get(key)) is None:
             return problem(CallError(Reason.NOT_FOUND, f"there is no {key}"))
-        return await self._gateway.relay(request, _passage(request, target, path, None))
+        return await self._gateway.call(request, _passage(request, target, path, None))
 
     def _choose(self, routes: list[Route], request: web.BaseRequest) -> Route | None:
         method = request.method
