@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import io
-import random
 import time
 from dataclasses import dataclass
 
 from hotplate.engine.call import Call
 from hotplate.engine.status import Status
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
+from hotplate.model.backoff import Backoff
 from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError, Fault, Reason
 from hotplate.model.invocation import BodyStream, Invocation
@@ -17,6 +17,8 @@ from hotplate.model.units import format_size
 
 FIRST_DELAY = 1.0
 LONGEST_DELAY = 900.0
+_BACKOFF = Backoff(1.25 * FIRST_DELAY, 1.25 * LONGEST_DELAY, jitter=0.4)
+"""Each delay lies within a quarter of its nominal length, on either side."""
 
 LARGEST_FAILURE = 4096
 """What is kept of a failed attempt. The backlog allows each call this much besides its request."""
@@ -98,7 +100,5 @@ def conclude(job: Job, outcome: Outcome, retries: int) -> None:
     elif outcome.counts and (job.attempts > retries or error.reason.fault is Fault.CALLER):
         job.status, job.ended = JobStatus.DEAD, now
     else:
-        delay = min(FIRST_DELAY * 2 ** min(max(job.attempts - 1, 0), 20), LONGEST_DELAY)
-        # Calls that failed together should not all come back together.
-        delay = max(delay * random.uniform(0.75, 1.25), error.retry_after or 0)
+        delay = max(_BACKOFF.delay(job.attempts), error.retry_after or 0)
         job.status, job.due = JobStatus.QUEUED, now + delay

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
 from hotplate.aio.pacing import in_steps
+from hotplate.aio.retry import retry
 from hotplate.aio.tasks import within
 from hotplate.background.queue import BackgroundQueue
 from hotplate.model.background import JobRequest
+from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function
 from hotplate.model.schedule import Schedule
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_SLEEP = 15.0
 """The wall clock may be set, or the machine suspended."""
+_DISK_BACKOFF = Backoff(1.0, _LONGEST_SLEEP)
 
 
 class Cron:
@@ -51,17 +54,12 @@ class Cron:
         if self._due or self._wanted:  # it may be begun again, after a failure in planning
             self._changed.set()
         while True:
-            pause = _LONGEST_SLEEP
-            try:
-                if self._changed.is_set():
-                    self._changed.clear()
-                    await self._plan()
-                pause = await self._fire_what_is_due()
-            except sqlite3.Error as error:
-                log.error("schedules cannot be stored: %s", error)
-                await asyncio.sleep(pause)
-                self._changed.set()
+            pause = await retry(self._tick, sqlite3.Error, _DISK_BACKOFF, report=self._report)
             await within(pause, self._changed.wait())
+
+    def _report(self, error: Exception) -> None:
+        log.error("schedules cannot be stored: %s", error)
+        self._changed.set()
 
     async def _plan(self) -> None:
         wanted, fired = self._wanted, await self._store.last_fired()
@@ -77,8 +75,11 @@ class Cron:
             name: (each, each.after(since[name])) async for name, each in in_steps(wanted.items())
         }
 
-    async def _fire_what_is_due(self) -> float:
-        """Returns how long to sleep."""
+    async def _tick(self) -> float:
+        """Fires the schedules that are due, and returns how long to sleep."""
+        if self._changed.is_set():
+            self._changed.clear()
+            await self._plan()
         now = time.time()
         moments = [
             (name, schedule, max(schedule.latest(now) or due, due))

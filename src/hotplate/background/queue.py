@@ -14,6 +14,7 @@ from copy import copy
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
+from hotplate.aio.retry import retry
 from hotplate.aio.tasks import Tasks, finish, within
 from hotplate.background import listing
 from hotplate.background.attempt import (
@@ -29,6 +30,7 @@ from hotplate.background.fair_queue import FairQueue
 from hotplate.engine.call import Call
 from hotplate.engine.core import Engine
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
+from hotplate.model.backoff import Backoff
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
@@ -42,7 +44,7 @@ T = TypeVar("T")
 _TRIM_EVERY = 10.0
 _TRIM_SHARE = 16
 """Results are also trimmed whenever this part of the backlog's size has been written."""
-_DISK_RETRY = 1.0
+_DISK_BACKOFF = Backoff(0.25, 1.0)
 _MEMORY_RETRY = 0.25
 _LOST_REQUEST = "its request is missing from background.db, or damaged; send the call again"
 
@@ -344,10 +346,7 @@ class BackgroundQueue:
             raise CallError(Reason.NOT_STORED, message, retry_after=_TRIM_EVERY) from None
 
     async def _patiently(self, work: Callable[[], Awaitable[T]]) -> T:
-        while True:
-            with contextlib.suppress(CallError):
-                return await self._on_disk(work())
-            await asyncio.sleep(_DISK_RETRY)
+        return await retry(lambda: self._on_disk(work()), CallError, _DISK_BACKOFF)
 
     async def _trim(self) -> None:
         settings = self._settings

@@ -1,10 +1,9 @@
 """CouchDB: actions and their attachments, the namespace blocklist, and records in bulk."""
 
-import asyncio
 import base64
 import ssl
-import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -12,6 +11,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from hotplate.aio.retry import retry
 from hotplate.fronts.openwhisk.actions import (
     Action,
     Attachment,
@@ -23,9 +23,10 @@ from hotplate.fronts.openwhisk.actions import (
 from hotplate.fronts.openwhisk.dialects import Dialect
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.settings import CouchSettings
+from hotplate.model.backoff import Backoff
 
 _PATIENCE = aiohttp.ClientTimeout(total=60, connect=5, sock_read=20)
-_FIRST_DELAY, _LONGEST_DELAY = 0.1, 5.0
+_BACKOFF = Backoff(0.1, 5.0)
 _BLOCKED = "_design/namespaceThrottlings/_view/blockedNamespaces?reduce=false"
 _TOO_LARGE = 413
 _HOPELESS = ("forbidden", "bad_request", "doc_validation", "illegal_docid", "document_too_large")
@@ -122,18 +123,11 @@ class Couch:
 
     async def _get(self, operation: str, path: str, revision: str | None) -> bytes:
         path += f"?rev={quote(revision, safe='')}" if revision else ""
-        delay, give_up = _FIRST_DELAY, time.monotonic() + self._dialect.fetch_patience
+        request = partial(self._request, "GET", self._settings.actions, path)
+        timeout = self._dialect.fetch_patience
         with self._metrics.timing(operation):
-            while True:
-                try:
-                    status, body = await self._request("GET", self._settings.actions, path)
-                    break
-                except Unfetchable:
-                    if time.monotonic() + delay > give_up:
-                        raise
-                await asyncio.sleep(delay)
-                delay = min(2 * delay, _LONGEST_DELAY)
-            # A database that is not there is the operator's fault, and not the user's.
+            status, body = await retry(request, Unfetchable, _BACKOFF, timeout=timeout)
+            # A missing database is the operator's fault, and only CouchDB's `reason` tells of it.
             is_missing = status in (400, 404) and b"Database does not exist" not in body
             if status != 200 and not is_missing:
                 raise Unfetchable(f"CouchDB answered {status} for {self._settings.actions}")

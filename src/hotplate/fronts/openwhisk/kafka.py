@@ -1,6 +1,5 @@
 """The connection to Kafka. It keeps trying, and says once why it is not getting through."""
 
-import asyncio
 import logging
 import ssl
 import time
@@ -13,16 +12,18 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAlreadyExistsError
 
 from hotplate.aio import deadlines
+from hotplate.aio.retry import retry
 from hotplate.aio.tasks import within
 from hotplate.fronts.openwhisk.dialects import Dialect
 from hotplate.fronts.openwhisk.settings import KafkaSettings
+from hotplate.model.backoff import Backoff
 from hotplate.model.units import GIB, MIB
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FIRST_DELAY, _LONGEST_DELAY = 0.1, 2.0
+_BACKOFF = Backoff(0.1, 2.0)
 _SEND_FOR = 120.0
 """By then the controller has given up on the activation."""
 _STOP_WITHIN = 2.5
@@ -104,9 +105,15 @@ class Kafka:
 
     async def send(self, topic: str, data: bytes, patience: float = _SEND_FOR) -> None:
         """Raises `TooLarge` and `TimeoutError`."""
+
+        async def attempt() -> None:
+            try:
+                await self._producer.send_and_wait(self._settings.prefix + topic, data)
+            except MessageSizeTooLargeError:
+                raise TooLarge from None
+
         async with deadlines.timeout(patience):
-            topic = self._settings.prefix + topic
-            await self._insist(lambda: self._producer.send_and_wait(topic, data))
+            await self._insist(attempt)
 
     async def _note_positions(self) -> None:
         position = self._consumer.position
@@ -150,18 +157,15 @@ class Kafka:
             await admin.close()
 
     async def _insist(self, work: Callable[[], Awaitable[T]]) -> T:
-        delay, began = _FIRST_DELAY, time.monotonic()
-        while True:
-            try:
-                result = await work()
-            except MessageSizeTooLargeError:
-                raise TooLarge from None
-            except (KafkaError, OSError) as error:
-                if str(error) != self._problem and time.monotonic() - began > _FIRST_DELAY:
-                    self._problem = str(error)
-                    log.warning("still trying Kafka at %s: %s", self._settings.hosts, error)
-                await asyncio.sleep(delay)
-                delay = min(2 * delay, _LONGEST_DELAY)
-            else:
-                self._problem = "" if delay > _FIRST_DELAY else self._problem
-                return result
+        began, has_failed = time.monotonic(), False
+
+        def report(error: Exception) -> None:
+            nonlocal has_failed
+            has_failed = True
+            if str(error) != self._problem and time.monotonic() - began > _BACKOFF.first:
+                self._problem = str(error)
+                log.warning("still trying Kafka at %s: %s", self._settings.hosts, error)
+
+        result = await retry(work, (KafkaError, OSError), _BACKOFF, report=report)
+        self._problem = "" if has_failed else self._problem
+        return result
