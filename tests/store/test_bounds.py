@@ -1,6 +1,7 @@
 """Floods stay within their limits, in memory and on disk, and cost no other function anything."""
 
 import contextlib
+import os
 import sqlite3
 import time
 
@@ -10,6 +11,7 @@ from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.record import Output, Record
 from hotplate.model.units import KIB, MIB
 from hotplate.store.database import Database, Retention
+from hotplate.store.failures import StoreError
 from hotplate.store.jobs import JobStore
 from hotplate.store.records import RecordStore
 from tests.support.waiting import soon
@@ -138,3 +140,11 @@ async def test_large_results_push_out_their_own_function_s_first(tmp_path):
         ]
         assert await store.result_head("bg8") == (JobResult(200, (("a", "b"),), b""), MIB)
         assert await store.result_head("bg0") == (await store.result("bg0"), 10)
+
+
+async def test_a_job_is_refused_before_the_disk_is_quite_full(tmp_path):
+    disk = os.statvfs(tmp_path)
+    job = Job("bg1", "f", 0, disk.f_blocks * disk.f_frsize, 0)
+    async with JobStore(tmp_path / "db") as store:
+        with pytest.raises(StoreError, match="the disk is full; free some space"):
+            await store.add(job, JobRequest("POST", "/", b"", [], b""), None)

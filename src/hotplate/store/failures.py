@@ -41,6 +41,10 @@ def damaged(path: Path, cause: object) -> StoreError:
     )
 
 
+def disk_full(path: Path) -> StoreError:
+    return StoreError(path, f"cannot be written, as the disk is full; {_MAKE_SPACE}")
+
+
 @contextlib.contextmanager
 def explaining(path: Path) -> Iterator[None]:
     """Turns the failures of the database at `path` into `StoreError`."""
@@ -51,7 +55,7 @@ def explaining(path: Path) -> Iterator[None]:
     except sqlite3.Error as error:
         raise _explain(path, error) from None
     except UnicodeDecodeError:
-        raise damaged(path, "its schema is not text") from None
+        raise damaged(path, "it holds text that is not UTF-8") from None
     except OSError as error:
         raise StoreError(path, f"cannot be used: {with_remedy(error)}") from None
 
@@ -66,15 +70,13 @@ def is_out_of_space(error: OSError) -> bool:
 
 def _explain(path: Path, error: sqlite3.Error) -> StoreError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if str(error).startswith("Could not decode"):  # it goes on to quote what may be a secret
-        return damaged(path, "it holds text that is not UTF-8")
     if code in _DAMAGE:
         return damaged(path, error)
     if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
         return StoreError(path, "is locked; close the other program that has it open")
     # On a full disk SQLite may also report an I/O error, or a file that it cannot open.
-    if code == sqlite3.SQLITE_FULL or "disk is full" in str(error) or _is_full(path.parent):
-        return StoreError(path, f"cannot be written, as the disk is full; {_MAKE_SPACE}")
+    if code == sqlite3.SQLITE_FULL or _is_full(path.parent):
+        return disk_full(path)
     return StoreError(path, f"cannot be used: {error}; {_CHECK_ACCESS}")
 
 

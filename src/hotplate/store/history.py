@@ -22,6 +22,7 @@ def calls_that_ran(path: Path) -> Iterator[Record]:
     try:
         with explaining(path):
             sql = sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)
+            sql.text_factory = bytes.decode
             with contextlib.closing(sql):
                 schema_version(sql, path, MIGRATIONS)
                 for row in sql.execute(query):

@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.units import KIB, MIB
-from hotplate.store.failures import StoreError
+from hotplate.store.failures import StoreError, disk_full
 from hotplate.store.sqlite import Store, used_size
 
 _COLUMNS = ", ".join(Job.__struct_fields__)
@@ -203,7 +203,7 @@ class JobStore(Store):
         reserve = min(_RESERVE, disk.f_blocks * disk.f_frsize * _RESERVED_SHARE)
         # It is written twice: to the log, and from there to the database.
         if disk.f_blocks and disk.f_bavail * disk.f_frsize - 2 * size < reserve:
-            raise sqlite3.OperationalError("the disk is full")
+            raise disk_full(self.path)
 
     def _by_key(self, sql: sqlite3.Connection, key: str) -> tuple[Job, str] | None:
         query = f"SELECT fingerprint, {_COLUMNS} FROM jobs WHERE idempotency_key = ?"

@@ -1,6 +1,5 @@
 """What `idle_timeout: auto` has learned: a line of JSON for the format, then one per function."""
 
-import codecs
 import logging
 import os
 import time
@@ -43,7 +42,7 @@ class KeepAliveFile:
 
     def _read(self) -> list[KeepAliveSnapshot]:
         try:
-            lines = self._path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
+            lines = self._path.read_bytes().splitlines()
         except FileNotFoundError:
             return []
         lessons, damaged = [], 0

@@ -35,6 +35,7 @@ def connect(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
         _rescue_log(path)
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
         sql = on_failure.enter_context(contextlib.closing(sqlite3.connect(path)))
+        sql.text_factory = bytes.decode  # the default's error has no code, and quotes the text
         version = schema_version(sql, path, migrations)
         sql.execute("PRAGMA journal_mode = WAL")
         sql.execute("PRAGMA synchronous = NORMAL")
