@@ -12,7 +12,6 @@ import pytest
 from hotplate.clients.openwhisk import LogPolicy, Run
 from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.recorder import Recorder
-from hotplate.fronts.openwhisk.standalone.history import History
 from hotplate.model.units import MIB
 from hotplate.runtimes.openwhisk.logs import MARKER, Log, Output
 from hotplate.store.database import Retention
@@ -162,7 +161,7 @@ class Store:
         if self.faults:
             raise self.faults.pop()
         self.saved += batch
-        return [None] * len(batch)
+        return [True] * len(batch)
 
 
 async def test_records_stay_counted_in_memory_while_the_disk_is_full_too(tmp_path, caplog):
@@ -255,13 +254,3 @@ async def test_the_history_keeps_to_its_size_at_the_cost_of_the_largest_action(t
             await documents.add_activations([Activation(str(number), "busy", now, bytes(MIB))])
         kept = await documents.activation_sizes(None, (0, now), (200, 0))
     assert [name for name, _ in kept] == ["29", "28", "27", "quiet"]
-
-
-async def test_the_history_gives_plain_values_to_a_caller_with_no_claim(tmp_path):
-    stored = {"activationId": "a", "name": "f", "logs": ["said"], "response": {"result": {"n": 1}}}
-    async with Documents(tmp_path / "db", Retention()) as documents:
-        row = Activation("a", "f", int(time.time() * 1000), json.dumps(stored).encode())
-        await documents.add_activations([row])
-        history = History(documents, "key")
-        assert await history.one("a") == stored
-        assert await history.listed({"docs": "true"}) == [stored]

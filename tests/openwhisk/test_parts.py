@@ -187,16 +187,15 @@ def test_a_reply_is_judged_as_its_dialect_would(status, body, apache, go):
     st.integers(1, 50),
 )
 def test_lines_and_markers_do_not_depend_on_how_output_is_cut(data, step):
-    whole, cut = [], []
-    Lines(lambda _, line: whole.append(line)).write("stdout", data)
-    lines = Lines(lambda _, line: cut.append(line))
-    for start in range(0, len(data), step):
-        lines.write("stdout", data[start : start + step])
-    assert cut == whole
-    joined = []
-    Lines(lambda _, text: joined.append(text), joins=True).write("stdout", data)
-    parted = ([None] if text is None else text.split(b"\n") for text in joined)
-    assert [line for lines in parted for line in lines] == whole
+    def emitted(size):
+        texts = []
+        lines = Lines(lambda _, text: texts.append(text))
+        for start in range(0, len(data), size):
+            lines.write("stdout", data[start : start + size])
+        return [line for text in texts for line in ([None] if text is None else text.split(b"\n"))]
+
+    whole = emitted(len(data) + 1)
+    assert emitted(step) == whole
     assert whole.count(None) == data.count(MARKER)
     assert not any(MARKER in line for line in filter(None, whole))
 

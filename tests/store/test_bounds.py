@@ -14,6 +14,7 @@ from hotplate.store.database import Database, Retention
 from hotplate.store.failures import StoreError
 from hotplate.store.jobs import JobStore
 from hotplate.store.records import RecordStore
+from tests.store.test_records import calls, logs
 from tests.support.waiting import soon
 
 
@@ -49,8 +50,8 @@ async def test_a_flood_keeps_to_the_size_on_disk_and_pushes_out_only_its_own(
             store.call_ended(Record("call", time.time(), "quiet"))
             for number in range(count := 2 * keep // (entry + 100)):
                 store.function_wrote(said("loud", f"{number:<{entry}}", f"{number:020x}"))
-            assert [each.text for each in (await store.logs("quiet"))[0]] == ["rare"]
-            assert int((await store.logs("loud", limit=1))[0][0].text) == count - 1
+            assert [each.text for each in (await logs(store, "quiet"))[0]] == ["rare"]
+            assert int((await logs(store, "loud", limit=1))[0][0].text) == count - 1
             assert await store.call("call")
     assert keep / 3 < max(peaks) <= keep
 
@@ -61,7 +62,7 @@ async def test_a_file_that_grew_under_a_larger_limit_shrinks(tmp_path):
             store.function_wrote(said("f", f"{number:<100000}"))
     async with RecordStore(tmp_path / "db", Retention(size=2 * MIB)) as store:
         await soon(lambda: on_disk(tmp_path) <= 2 * MIB)
-        assert int((await store.logs(limit=1))[0][0].text) == 99
+        assert int((await logs(store, limit=1))[0][0].text) == 99
 
 
 async def test_a_flood_in_memory_loses_its_own_logs_and_says_so(tmp_path, caplog):
@@ -72,9 +73,9 @@ async def test_a_flood_in_memory_loses_its_own_logs_and_says_so(tmp_path, caplog
         for function in ("quiet", "loud"):
             store.call_ended(Record(function, time.time(), function))
         await store.flush()
-        assert [each.id for each in await store.calls()] == ["loud", "quiet"]
-        assert len((await store.logs("quiet"))[0]) == 1
-        *kept, note = (await store.logs(call="flood"))[0]
+        assert [each.id for each in await calls(store)] == ["loud", "quiet"]
+        assert len((await logs(store, "quiet"))[0]) == 1
+        *kept, note = (await logs(store, call="flood"))[0]
         assert (len(kept), store.lost, store.shed) == (10, 90, 0)
         assert note.text.startswith("4,500,000 characters of output were dropped")
     assert "some logs of loud are not kept" in caplog.text
@@ -88,7 +89,7 @@ async def test_a_flood_of_records_sheds_and_loses_only_its_own(tmp_path):
             )
         for _ in range(3):
             store.call_ended(Record("", time.time(), "quiet"))
-        assert (len(await store.calls("quiet")), store.shed, store.lost) == (3, 0, 72)
+        assert (len(await calls(store, "quiet")), store.shed, store.lost) == (3, 0, 72)
 
 
 async def test_neither_a_row_that_cannot_be_stored_nor_a_bug_stops_the_writer(
@@ -120,9 +121,9 @@ async def test_pages_are_small_and_together_give_everything(tmp_path):
         await store.flush()
         pages = [page async for page in store.pages_of_logs("f", None, *span)]
         assert [int(each.text) for page in pages for each in page] == list(range(10, 30, 2))
-        calls = [page async for page in store.pages_of_calls("f", "all", 25)]
-        assert [int(each.id) for page in calls for each in page] == list(range(29, 4, -1))
-        assert max(map(len, pages + calls)) == 3
+        records = [page async for page in store.pages_of_calls("f", "all", 25)]
+        assert [int(each.id) for page in records for each in page] == list(range(29, 4, -1))
+        assert max(map(len, pages + records)) == 3
 
 
 async def test_large_results_push_out_their_own_function_s_first(tmp_path):

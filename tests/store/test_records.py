@@ -23,8 +23,19 @@ def output(text, call=""):
     return Output(time.time(), "f", "s", call, "stdout", text)
 
 
+async def calls(store, function=None, which="all"):
+    return [each async for page in store.pages_of_calls(function, which, 10**6) for each in page]
+
+
 async def ids(store, **more):
-    return [each.id for each in await store.calls(limit=10**6, **more)]
+    return [each.id for each in await calls(store, **more)]
+
+
+async def logs(store, function=None, call=None, after=None, limit=100, wait=0.0):
+    """The entries, and the `after` of those that follow."""
+    span = await store.span_of_logs(function, call, after, limit, wait)
+    pages = store.pages_of_logs(function, call, *span)
+    return [each async for page in pages for each in page], span[1]
 
 
 async def test_records_survive_a_restart_and_can_be_filtered(tmp_path):
@@ -33,8 +44,8 @@ async def test_records_survive_a_restart_and_can_be_filtered(tmp_path):
         for each in written:
             store.call_ended(each)
     async with RecordStore(tmp_path / "db") as store:
-        assert await store.calls() == written[::-1]
-        assert await ids(store, failed=True) == ["call-2"]
+        assert await calls(store) == written[::-1]
+        assert await ids(store, which="failed") == ["call-2"]
         assert await ids(store, function="g") == ["call-3"]
 
 
@@ -44,10 +55,10 @@ async def test_every_format_still_opens(tmp_path, number):
         database.executescript(Path(__file__).with_name(f"format-{number}.sql").read_text())
     async with RecordStore(tmp_path / "db", Retention(age=1e12)) as store:
         assert (await store.call("call-1")).cause == "KeyError: 'a'"
-        assert [each.text for each in (await store.logs(call="call-1"))[0]] == ["hello\n"]
+        assert [each.text for each in (await logs(store, call="call-1"))[0]] == ["hello\n"]
         store.call_ended(record(2, status=503, trace="ab"))
         store.call_ended(record(3, status=404))
-        errors = [(each.id, each.trace) for each in await store.errors()]
+        errors = [(each.id, each.trace) for each in await calls(store, which="errors")]
         assert errors == [("call-2", "ab"), ("call-1", "")]
 
 
@@ -60,7 +71,7 @@ async def test_retention_bounds_the_count_the_age_and_the_size(tmp_path):
         for number in range(100):
             store.function_wrote(output(f"{number:<100000}"))
         assert await ids(store) == [f"call-{number}" for number in range(1999, 499, -1)]
-        kept, _ = await store.logs()
+        kept, _ = await logs(store)
         assert 5 < len(kept) < 20
         assert kept[-1].text.strip() == "99"
 
@@ -89,8 +100,8 @@ async def test_a_batch_that_cannot_be_written_is_kept_for_later(tmp_path, monkey
 async def test_following_logs_waits_for_the_next(tmp_path):
     async with RecordStore(tmp_path / "db") as store:
         store.function_wrote(output("first"))
-        _, after = await store.logs()
-        following = asyncio.create_task(store.logs(after=after, wait=60))
+        _, after = await logs(store)
+        following = asyncio.create_task(logs(store, after=after, wait=60))
         store.function_wrote(output("second"))
         assert [each.text for each in (await following)[0]] == ["second"]
 

@@ -46,9 +46,7 @@ def invocation_of(job: Job, request: JobRequest) -> Invocation:
     return Invocation(job.function, request.body, request.method, request.path, query, headers)
 
 
-async def outcome_of(
-    call: Call, status: Status, largest: int, overdraft: asyncio.Lock | None = None
-) -> Outcome:
+async def outcome_of(call: Call, status: Status, largest: int, overdraft: asyncio.Lock) -> Outcome:
     """`call` has just been submitted. A stream that outgrows its claim waits for `overdraft`."""
     was_refused = call.answer.done()
     try:

@@ -58,11 +58,11 @@ class BackgroundQueue:
         store: JobStore,
         settings: BackgroundSettings,
         limits: Limits,
-        bodies: Budget | None = None,
-        endings: Completions | None = None,
+        bodies: Budget,
+        endings: Completions,
     ) -> None:
         """`bodies` counts the requests and results in memory. `endings` observes the engine."""
-        self._bodies = bodies or Budget(limits.buffered_size, "requests and replies")
+        self._bodies = bodies
         self._endings = endings
         self._engine = engine
         self._store = store
@@ -158,10 +158,6 @@ class BackgroundQueue:
         """For what is stored, which has to be readable even if it is larger than the budget."""
         claim.need(min(size, self._bodies.capacity // 2))
         claim.charge(size - claim.size)
-
-    async def jobs(self, function: str | None, status: JobStatus | None, limit: int) -> list[Job]:
-        """The latest to have been accepted."""
-        return [job async for page in self.pages_of_jobs(function, status, limit) for job in page]
 
     def pages_of_jobs(
         self, function: str | None, status: JobStatus | None, limit: int
@@ -282,8 +278,7 @@ class BackgroundQueue:
         try:
             with self._claims.pop(job.id) as claim:
                 await self._run_and_record(after, claim)
-                if self._endings:
-                    await self._endings.until_ended(after.call)
+                await self._endings.until_ended(after.call)
         finally:
             self._turns.done(job)
             if after.status is JobStatus.QUEUED and self._backlog.jobs.get(job.id) is after:
@@ -317,8 +312,7 @@ class BackgroundQueue:
         invocation.claim = claim
         call = self._calls[job.id] = self._engine.submit(invocation)
         job.call = call.id
-        if self._endings:
-            self._endings.watch(call)
+        self._endings.watch(call)
         overdraft = self._overdrafts.setdefault(job.function, asyncio.Lock())
         try:
             largest = self._limits.reply_size

@@ -79,22 +79,10 @@ class Database:
         with contextlib.suppress(sqlite3.Error):
             self._trimmer.expire(now)
 
-    def calls(self, function: str | None, failed: bool, limit: int) -> list[Record]:
-        """The latest, newest first."""
-        return self.page_of_calls(function, "failed" if failed else "all", None, limit, _LAST)[0]
-
-    def errors(self, function: str | None, limit: int) -> list[Record]:
-        return self.page_of_calls(function, "errors", None, limit, _LAST)[0]
-
     def page_of_calls(
-        self,
-        function: str | None,
-        which: Which,
-        before: int | None,
-        limit: int,
-        size: int = _PAGE_SIZE,
+        self, function: str | None, which: Which, before: int | None, limit: int
     ) -> tuple[list[Record], int | None]:
-        """Newest first, up to the one that passes `size`. Also gives the next `before`."""
+        """A page of calls, newest first, and the `before` of the next page."""
         where, values = _where(function=function)
         source = "calls"
         if which == "failed":
@@ -102,13 +90,8 @@ class Database:
         elif which == "errors":
             where += f" AND (outcome != '{OK}' OR status >= {LOWEST_ERROR_STATUS})"
             source += " INDEXED BY errors" if function is None else " INDEXED BY errors_by_function"
-        rows = self._page(
-            _CALLS,
-            f"{source} WHERE {where} AND seq < ? ORDER BY seq DESC",
-            [*values, before or _LAST],
-            limit,
-            size,
-        )
+        source += f" WHERE {where} AND seq < ? ORDER BY seq DESC"
+        rows = self._page(_CALLS, source, [*values, before or _LAST], limit)
         return [Record(*row[2:]) for row in rows], rows[-1][0] if rows else before
 
     def call(self, call_id: str) -> Record | None:
@@ -116,17 +99,13 @@ class Database:
         row = self._sql.execute(query, [call_id]).fetchone()
         return Record(*row) if row else None
 
-    def logs(
-        self, function: str | None, call: str | None, after: int | None, limit: int
-    ) -> tuple[list[Output], int]:
-        """Oldest first: those past `after`, or else the latest. Also gives the next `after`."""
-        after, through = self.span_of_logs(function, call, after, limit)
-        return self.page_of_logs(function, call, after, through, _LAST)
-
     def span_of_logs(
         self, function: str | None, call: str | None, after: int | None, limit: int, size: int = 0
     ) -> tuple[int, int]:
-        """The `after` and `through` of what `logs` gives. A `size` ends it at the row past that."""
+        """The `after` and `through` of the entries past `after`, or with none of the latest.
+
+        A `size` ends the span at the entry that passes so many bytes.
+        """
         where, values = _where(function=function, call=call)
         rows = (
             f"SELECT seq, {SIZES['logs'] if size else 0} AS size FROM logs WHERE {where}"
@@ -147,29 +126,24 @@ class Database:
         return first - 1, last
 
     def page_of_logs(
-        self,
-        function: str | None,
-        call: str | None,
-        after: int,
-        through: int,
-        size: int = _PAGE_SIZE,
+        self, function: str | None, call: str | None, after: int, through: int
     ) -> tuple[list[Output], int]:
-        """Oldest first, up to the one that passes `size`. Also gives the next `after`."""
+        """A page of log entries, oldest first, and the `after` of the next page."""
         where, values = _where(function=function, call=call)
         source = f"logs WHERE {where} AND seq > ? AND seq <= ? ORDER BY seq"
-        rows = self._page(_LOGS, source, [*values, after, through], -1, size)
+        rows = self._page(_LOGS, source, [*values, after, through], -1)
         return [Output(*row[2:]) for row in rows], rows[-1][0] if rows else through
 
     def _page(
-        self, table: _Table, source: str, values: list[Any], limit: int, size: int
+        self, table: _Table, source: str, values: list[Any], limit: int
     ) -> list[tuple[Any, ...]]:
         """Each row begins with its `seq` and its size."""
         query = f"SELECT seq, {SIZES[table.name]}, {table.columns} FROM {source} LIMIT ?"
-        rows = []
+        rows, room = [], _PAGE_SIZE
         with contextlib.closing(self._sql.execute(query, [*values, limit])) as cursor:
             for row in cursor:
                 rows.append(row)
-                if (size := size - (row[1] or ROW_SIZE)) <= 0:
+                if (room := room - (row[1] or ROW_SIZE)) <= 0:
                     break
         return rows
 

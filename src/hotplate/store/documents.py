@@ -97,16 +97,9 @@ class Documents(Store):
         rows = await self._rows("SELECT body FROM activations WHERE id = ?", activation_id)
         return rows[0][0] if rows else None
 
-    async def activations(
-        self, name: str | None, period: tuple[int, int], page: tuple[int, int] | None
-    ) -> list[bytes] | int:
-        """The newest first, given a limit and how many to skip. Otherwise their number."""
+    async def count_activations(self, name: str | None, period: tuple[int, int]) -> int:
         where, values = _matching(name, period)
-        if page is None:
-            return int((await self._rows(f"SELECT count(*) {where}", *values))[0][0])
-        return [
-            body for (body,) in await self._rows(f"SELECT body {where} {_PAGE}", *values, *page)
-        ]
+        return await self._transact(lambda sql: number(sql, f"SELECT count(*) {where}", *values))
 
     async def activation_size(self, activation_id: str) -> int:
         rows = await self._rows("SELECT length(body) FROM activations WHERE id = ?", activation_id)
@@ -115,7 +108,7 @@ class Documents(Store):
     async def activation_sizes(
         self, name: str | None, period: tuple[int, int], page: tuple[int, int]
     ) -> list[tuple[str, int]]:
-        """Like `activations`, but only the id and the size of each."""
+        """The id and size of each activation, newest first. `page` is a limit and an offset."""
         where, values = _matching(name, period)
         return await self._rows(f"SELECT id, length(body) {where} {_PAGE}", *values, *page)
 

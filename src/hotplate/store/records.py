@@ -78,33 +78,9 @@ class RecordStore(ThreadedStore[Database]):
         """Writes what has arrived so far. If that fails, it is kept for the next time."""
         await self._writer.flush()
 
-    async def calls(
-        self, function: str | None = None, *, failed: bool = False, limit: int = 20
-    ) -> list[Record]:
-        await self.flush()
-        return await self._run(self._db.calls, function, failed, limit)
-
-    async def errors(self, function: str | None = None, *, limit: int = 20) -> list[Record]:
-        await self.flush()
-        return await self._run(self._db.errors, function, limit)
-
     async def call(self, call_id: str) -> Record | None:
         await self.flush()
         return await self._run(self._db.call, call_id)
-
-    async def logs(
-        self,
-        function: str | None = None,
-        call: str | None = None,
-        *,
-        after: int | None = None,
-        limit: int = 100,
-        wait: float = 0.0,
-    ) -> tuple[list[Output], int]:
-        """See `Database.logs`. If there are none, it waits up to `wait` seconds for some."""
-        after, through = await self.span_of_logs(function, call, after, limit, wait)
-        pages = self.pages_of_logs(function, call, after, through)
-        return [output async for page in pages for output in page], through
 
     async def span_of_logs(
         self,
@@ -115,7 +91,7 @@ class RecordStore(ThreadedStore[Database]):
         wait: float = 0.0,
         size: int = 0,
     ) -> tuple[int, int]:
-        """See `Database.span_of_logs`. It waits as `logs` does."""
+        """See `Database.span_of_logs`. If it is empty, this waits up to `wait` seconds for more."""
         await self.flush()
         give_up, find = time.monotonic() + wait, self._db.span_of_logs
         while True:

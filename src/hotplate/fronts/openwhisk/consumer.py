@@ -19,8 +19,6 @@ from hotplate.fronts.openwhisk.responses import Status
 from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.model.admission import CALL_OVERHEAD
 from hotplate.model.budget import Budget, Claim
-from hotplate.model.limits import Limits
-from hotplate.web.bodies import body_budget
 
 log = logging.getLogger(__name__)
 
@@ -40,14 +38,14 @@ class Consumer:
         broker: Kafka,
         invoker: Invoker,
         metrics: WhiskMetrics,
-        bodies: Budget | None = None,
+        bodies: Budget,
     ) -> None:
         self.is_open = asyncio.Event()
         self.activations = Tasks()
         self._settings, self._dialect = settings, settings.dialect
         self._broker, self._invoker, self._metrics = broker, invoker, metrics
         self._acks = Acks(settings)
-        self._bodies = bodies or body_budget(Limits())
+        self._bodies = bodies
         self._blocked: set[str] = set()
         self._tried_blocklist = asyncio.Event()
         self._may_read = asyncio.Event()

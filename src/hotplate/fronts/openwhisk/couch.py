@@ -1,6 +1,7 @@
 """CouchDB: actions and their attachments, the namespace blocklist, and records in bulk."""
 
 import base64
+import logging
 import ssl
 from collections.abc import Sequence
 from functools import partial
@@ -24,6 +25,8 @@ from hotplate.fronts.openwhisk.dialects import Dialect
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.settings import CouchSettings
 from hotplate.model.backoff import Backoff
+
+log = logging.getLogger(__name__)
 
 _PATIENCE = aiohttp.ClientTimeout(total=60, connect=5, sock_read=20)
 _BACKOFF = Backoff(0.1, 5.0)
@@ -68,11 +71,8 @@ class Couch:
         except (ValueError, LookupError, TypeError):
             raise Unfetchable(f"CouchDB answered {status}") from None
 
-    async def save(self, documents: Sequence[bytes]) -> list[str | None]:
-        """For each: None once it is stored, why if it never can be, and "" if it may be later.
-
-        Raises `Unfetchable`.
-        """
+    async def save(self, documents: Sequence[bytes]) -> list[bool]:
+        """Says which documents are stored, or can never be. Raises `Unfetchable`."""
         body = b'{"docs":[%b]}' % b",".join(documents)
         with self._metrics.timing("saveDocumentBulk"):
             status, reply = await self._request(
@@ -85,10 +85,11 @@ class Couch:
             half = len(documents) // 2
             return await self.save(documents[:half]) + await self.save(documents[half:])
         if status >= 400:
-            return [f"status {status}"]
+            log.error("CouchDB refused a record: status %s", status)
+            return [True]
         try:
             verdicts = msgspec.json.decode(reply, type=list[dict[str, Any]])
-            return [_verdict(each) for each, _ in zip(verdicts, documents, strict=True)]
+            return [_is_settled(each) for each, _ in zip(verdicts, documents, strict=True)]
         except ValueError:
             raise Unfetchable("CouchDB's verdicts cannot be read") from None
 
@@ -154,8 +155,9 @@ def is_base64(code: str) -> bool:
         return False
 
 
-def _verdict(verdict: dict[str, Any]) -> str | None:
+def _is_settled(result: dict[str, Any]) -> bool:
+    if (error := result.get("error")) in _HOPELESS:
+        why = f"{result.get('id')}: {error}: {result.get('reason')}"
+        log.error("CouchDB refused a record: %s", why)
     # A conflict means that an earlier attempt got through.
-    if (error := verdict.get("error")) in (None, "conflict"):
-        return None
-    return f"{verdict.get('id')}: {error}: {verdict.get('reason')}" if error in _HOPELESS else ""
+    return error in (None, "conflict", *_HOPELESS)

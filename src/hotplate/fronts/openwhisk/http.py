@@ -20,7 +20,7 @@ from hotplate.model.admission import admit
 from hotplate.model.budget import ALLOWANCE, Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
-from hotplate.web.bodies import arrived_body, body_budget, read_body
+from hotplate.web.bodies import arrived_body, read_body
 from hotplate.web.listener import Handler
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class InvokerPort:
         invoker: Invoker,
         limits: Limits,
         metrics: Callable[[], Awaitable[web.StreamResponse]],
-        bodies: Budget | None = None,
+        bodies: Budget,
     ) -> None:
         self.is_enabled = True
         self.is_closed = False
@@ -60,7 +60,7 @@ class InvokerPort:
         self._settings, self._invoker, self._limits = settings, invoker, limits
         self._metrics = metrics
         self._acks = Acks(settings)
-        self._bodies = bodies or body_budget(limits)
+        self._bodies = bodies
 
     def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         path = request.rel_url.raw_path

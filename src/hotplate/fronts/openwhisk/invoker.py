@@ -58,7 +58,7 @@ class Parts:
     metrics: WhiskMetrics
     store: Callable[[Record], None]
     report: Callable[[str, dict[str, str]], None]
-    backlog: RecordBacklog = field(default_factory=RecordBacklog)
+    backlog: RecordBacklog
 
 
 class Invoker:

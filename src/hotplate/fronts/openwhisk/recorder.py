@@ -42,10 +42,8 @@ class _Annotated(msgspec.Struct):
 
 
 class Recorder:
-    def __init__(
-        self, couch: Couch, documents: Documents, backlog: RecordBacklog | None = None
-    ) -> None:
-        self._couch, self._documents, self._backlog = couch, documents, backlog or RecordBacklog()
+    def __init__(self, couch: Couch, documents: Documents, backlog: RecordBacklog) -> None:
+        self._couch, self._documents, self._backlog = couch, documents, backlog
         self._fresh: deque[_Fresh] = deque()
         """Each stays here until CouchDB or the disk has it, whatever fails meanwhile."""
         self._is_away = False
@@ -134,7 +132,7 @@ class Recorder:
         """Says which need not be tried again."""
         try:
             async with asyncio.timeout(patience):
-                verdicts = await self._couch.save(batch)
+                saved = await self._couch.save(batch)
         except (Unfetchable, TimeoutError) as error:
             if not self._backlog.is_stuck:
                 log.warning("records are spooled for now: %s", str(error) or "CouchDB is slow")
@@ -143,9 +141,7 @@ class Recorder:
         if self._backlog.is_stuck:
             log.info("CouchDB takes records again")
         self._is_away = self._backlog.is_stuck = False
-        for refusal in filter(None, verdicts):
-            log.error("CouchDB refused a record: %s", refusal)
-        return [each != "" for each in verdicts]
+        return saved
 
 
 def _first_batch(records: deque[_Fresh]) -> list[_Fresh]:

@@ -18,11 +18,10 @@ Sink = Callable[[str, bytes], None]
 
 
 class Lines:
-    """Joins pieces into lines. A marker comes as None, after any text that was in front of it."""
+    """Joins pieces into texts of whole lines. A marker is emitted as None, in its place."""
 
-    def __init__(self, emit: Callable[[str, bytes | None], None], *, joins: bool = False) -> None:
-        """With `joins`, lines that arrive together are emitted as one text, with breaks between."""
-        self._emit, self._joins = emit, joins
+    def __init__(self, emit: Callable[[str, bytes | None], None]) -> None:
+        self._emit = emit
         self._unfinished = {stream: bytearray() for stream in _STREAMS}
 
     def write(self, stream: str, data: bytes) -> None:
@@ -48,9 +47,7 @@ class Lines:
 
     def _emit_lines(self, stream: str, text: bytes) -> None:
         if text:
-            text = text.removesuffix(b"\n")
-            for each in [text] if self._joins else text.split(b"\n"):
-                self._emit(stream, each)
+            self._emit(stream, text.removesuffix(b"\n"))
 
 
 class Log:
@@ -107,7 +104,7 @@ class Output:
     """What is written between two activations belongs to the second, as in OpenWhisk."""
 
     def __init__(self, stray: Sink) -> None:
-        self.lines = Lines(self._add, joins=True)
+        self.lines = Lines(self._add)
         self.is_shared = False
         """Activations overlap, and a marker does not say whose it is, so none gets a line."""
         self._stray = stray

@@ -78,7 +78,7 @@ class WhiskSession:
             exchange.fail(CallError(Reason.NOT_STORED, "it waits for room for its record"))
             return
         log, is_alone = Log(run, exchange.log), not self._output.is_shared
-        own_lines = Lines(log.add, joins=True)
+        own_lines = Lines(log.add)
         if is_alone:
             self._output.begin(log)
         try:

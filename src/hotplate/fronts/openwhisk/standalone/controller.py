@@ -24,7 +24,7 @@ from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError
 from hotplate.model.limits import Limits
 from hotplate.model.units import MIB
-from hotplate.web.bodies import body_budget, read_body
+from hotplate.web.bodies import read_body
 from hotplate.web.problems import STATUSES
 
 LARGEST_UPDATE = 52 * MIB
@@ -44,12 +44,12 @@ class Controller:
         key: str,
         limits: Limits,
         payload_limit: int,
-        bodies: Budget | None = None,
+        bodies: Budget,
     ) -> None:
         self._library, self._history, self._key = library, history, key
         self._for_code = replace(limits, request_size=LARGEST_UPDATE)
         self._for_calls = replace(limits, request_size=payload_limit)
-        self._bodies = bodies or body_budget(self._for_code)
+        self._bodies = bodies
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         raw = request.rel_url.raw_path
@@ -168,7 +168,7 @@ class Controller:
         history = self._history
         match parts:
             case [] if rest.is_set(request.query, "count"):
-                response = reply(await history.listed(request.query))
+                response = reply({"activations": await history.count(request.query)})
             case []:
                 return await _sent_as_a_list(request, await history.in_pieces(request.query, claim))
             case [activation_id]:

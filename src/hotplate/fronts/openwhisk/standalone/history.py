@@ -20,9 +20,7 @@ from hotplate.fronts.openwhisk.standalone import rest
 from hotplate.fronts.openwhisk.standalone.action_store import Entry
 from hotplate.model.admission import admit
 from hotplate.model.budget import Budget, Claim
-from hotplate.model.limits import Limits
 from hotplate.store import documents
-from hotplate.web.bodies import body_budget
 
 log = logging.getLogger(__name__)
 
@@ -36,15 +34,11 @@ class History:
     invoker: Invoker
 
     def __init__(
-        self,
-        store: documents.Documents,
-        key: str,
-        bodies: Budget | None = None,
-        backlog: RecordBacklog | None = None,
+        self, store: documents.Documents, key: str, bodies: Budget, backlog: RecordBacklog
     ) -> None:
         self.activations = Tasks()
         self._store, self._key = store, key
-        self._bodies, self._backlog = bodies or body_budget(Limits()), backlog or RecordBacklog()
+        self._bodies, self._backlog = bodies, backlog
         self._unwritten: list[documents.Activation] = []
         self._writer = BatchWriter("write activations", self._write)
 
@@ -84,31 +78,24 @@ class History:
     async def flush(self) -> None:
         await self._writer.flush()
 
-    async def one(self, activation_id: str, claim: Claim | None = None) -> Record:
-        """With a claim, its fields are left encoded. Raises `CallError` if it does not fit."""
+    async def one(self, activation_id: str, claim: Claim) -> Record:
+        """A record, with its fields left encoded. Raises `CallError` if the claim has no room."""
         await self.flush()
-        if claim:
-            claim.need(await self._store.activation_size(activation_id))
+        claim.need(await self._store.activation_size(activation_id))
         if (body := await self._store.activation(activation_id)) is None:
             raise rest.Refusal(404, rest.NOT_FOUND)
-        return decode_fields(body) if claim else msgspec.json.decode(body, type=Record)
+        return decode_fields(body)
 
-    async def listed(self, query: Mapping[str, str]) -> object:
-        """The whole list at once. `in_pieces` is for one that may be large."""
-        if not rest.is_set(query, "count"):
-            return [msgspec.json.decode(each) async for each in await self.in_pieces(query, None)]
+    async def count(self, query: Mapping[str, str]) -> int:
         await self.flush()
-        return {"activations": await self._store.activations(*_wanted(query), None)}
+        return await self._store.count_activations(*_wanted(query))
 
-    async def in_pieces(
-        self, query: Mapping[str, str], claim: Claim | None
-    ) -> AsyncIterator[bytes]:
+    async def in_pieces(self, query: Mapping[str, str], claim: Claim) -> AsyncIterator[bytes]:
         """Each item of the list, read when it is asked for. The claim gets room for the largest."""
         await self.flush()
         is_whole = rest.is_set(query, "docs")
         found = await self._store.activation_sizes(*_wanted(query), rest.page(query))
-        if claim:
-            claim.need(max((size for _, size in found), default=0))
+        claim.need(max((size for _, size in found), default=0))
 
         async def pieces() -> AsyncIterator[bytes]:
             for activation_id, _ in found:
