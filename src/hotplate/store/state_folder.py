@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from hotplate.documents.text import decode_text
 from hotplate.model.errors import SetupError
 from hotplate.store.failures import is_out_of_space, with_remedy
 from hotplate.store.sqlite import SET_ASIDE
@@ -159,7 +160,7 @@ class StateFolder:
 
     def _read(self, name: str) -> str | None:
         try:
-            return (self.path / name).read_text("utf-8-sig", "replace").strip()
+            return decode_text((self.path / name).read_bytes(), "replace").strip()
         except (FileNotFoundError, NotADirectoryError):
             return None
 
