@@ -40,7 +40,7 @@ runpy.run_module("hotplate", run_name="__main__")
 PATIENT = (
     sys.executable,
     "-c",
-    "import runpy, hotplate.fronts.openwhisk.app as server; server._KAFKA_AT_MOST = 600;"
+    "import runpy, hotplate.fronts.openwhisk.app as server; server._KAFKA_TIMEOUT = 600;"
     "runpy.run_module('hotplate', run_name='__main__')",
 )
 

@@ -1,1 +1,1 @@
-"""The application: its settings, one server's life, and how backends and fronts are found."""
+"""The application: the life of one server, and the work behind `run`, `check` and `doctor`."""

@@ -1,187 +1,202 @@
-"""What every server does: starts its parts in order, waits for a signal, and stops them."""
+"""The life of one server, whatever its front: it starts its parts in order, and stops them.
+
+It touches nothing that belongs to the whole process, such as signals, log handlers or the garbage
+collector, so it can run inside another program and on any thread. `cli/serving.py` does those.
+"""
 
 import asyncio
 import contextlib
-import gc
 import logging
-import os
-import signal
-from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, Self
 
-from hotplate import __version__, descriptors
-from hotplate.admin.api import Admin, Caller, Offer
+from hotplate import __version__
+from hotplate.admin.api import Admin, Offer
 from hotplate.admin.origins import Origins
 from hotplate.aio.supervision import Health
-from hotplate.aio.tasks import Tasks
-from hotplate.app.settings import ServeSettings
-from hotplate.engine.core import Engine
+from hotplate.aio.tasks import Tasks, within
+from hotplate.app.banner import banner
+from hotplate.backends.plugin import backend_plugin
 from hotplate.engine.observer import Observer
+from hotplate.fronts.base import Front, FrontContext, FrontInfo, S
+from hotplate.settings import ServeSettings
 from hotplate.store.records import RecordStore
 from hotplate.store.state_folder import StateFolder
+from hotplate.store.state_location import default_state_folder
 from hotplate.telemetry.log_sink import LogSink
 from hotplate.telemetry.metrics import Metrics
 from hotplate.telemetry.trace_setup import start_traces
 from hotplate.web.bodies import body_budget
-from hotplate.web.endpoints import Endpoints
 from hotplate.web.listener import Listener
 from hotplate.web.tls import server_context
 
 log = logging.getLogger(__name__)
 
-_WARM_UP_AT_MOST = 5.0
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_WARM_UP_TIMEOUT = 5.0
 
 
-class Service(ABC):
-    _admin: Admin
-    _admin_port: Listener
-    _store: RecordStore
-    _observers: Sequence[Observer]
+class Application:
+    """A server that is started once. Call its methods on the thread of its event loop."""
 
-    def __init__(self, settings: ServeSettings) -> None:
-        self._settings = settings
-        self._state = StateFolder(settings.state_dir)
-        self._journal = LogSink(as_json=settings.json_logs)
-        self._metrics = Metrics()
-        self._bodies = body_budget(settings.run.limits)
-        """Shared by every port, since they share one memory."""
-        self._stack = contextlib.AsyncExitStack()
-        self._engines: list[Engine] = []
-        self._stop = asyncio.Event()
-        self._stop_now = asyncio.Event()
-        self._reload = asyncio.Event()
-        self._tasks = Tasks()
+    def __init__(
+        self,
+        front: Callable[[FrontContext[S]], Front],
+        settings: S,
+        *,
+        observers: Iterable[Observer] = (),
+        log_sink: LogSink | None = None,
+        on_warmed_up: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Raises `SetupError` if the backend is not installed."""
+        self.url = self.admin_url = self.token = self.banner = ""
+        """Empty until the server has started."""
+        self._make_front: Callable[[FrontContext[Any]], Front] = front
+        self._on_warmed_up = on_warmed_up
+        self._observers = [*observers, log_sink] if log_sink else [*observers]
+        self._context: FrontContext[ServeSettings] = FrontContext(
+            settings=settings,
+            backend=backend_plugin(settings.backend),
+            state=StateFolder(settings.state_dir or default_state_folder(settings.project)),
+            stack=contextlib.AsyncExitStack(),
+            tasks=Tasks(),
+            bodies=body_budget(settings.limits),
+            metrics=Metrics(),
+            observers=self._observers,
+            reload_requested=asyncio.Event(),
+            warm_up=self._warm_up,
+            scrape=lambda: self._admin.metrics(),
+            note=log_sink.note if log_sink else lambda *parts: log.info("%s %s", *parts),
+        )
+        self._ready, self._stop, self._stop_now = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._starting: asyncio.Timeout | None = None
+        self._life: asyncio.Task[None] | None = None
 
-    async def run(self) -> None:
-        settings = self._settings
-        self._handle_signals()
-        descriptors.raise_limit()
-        async with self._stack as stack:
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stop()
+        await self.wait_stopped()
+
+    async def start(self) -> bool:
+        """Returns True once the server is serving, or False if it was stopped before that.
+
+        If it raises `SetupError` or is cancelled, it leaves nothing open.
+        """
+        if self._life:
+            raise RuntimeError("an Application is started only once")
+        self._life = asyncio.create_task(self._run(), name="server")
+        self._life.add_done_callback(lambda _: self._ready.set())
+        try:
+            await self._ready.wait()
+        except asyncio.CancelledError:
+            self.stop_now()
+            await self.wait_stopped()
+            raise
+        if self._life.done():
+            self._life.result()
+        return bool(self.banner)
+
+    def reload(self) -> None:
+        """Asks the front to read its functions again."""
+        self._context.reload_requested.set()
+
+    def stop(self) -> None:
+        """Begins to stop, and lets calls finish for up to `drain_timeout`. A start is cancelled."""
+        if self._starting and not self._stop.is_set():
+            self._starting.reschedule(0)
+        self._stop.set()
+
+    def stop_now(self) -> None:
+        """Begins to stop, and fails the calls that are running."""
+        self.stop()
+        self._stop_now.set()
+
+    async def wait_stopped(self) -> None:
+        """Returns once everything is closed. If the wait is cancelled, the server goes on."""
+        if self._life:
+            await asyncio.shield(self._life)
+
+    async def _run(self) -> None:
+        context = self._context
+        settings, front = context.settings, self._make_front(context)
+        async with context.stack as stack:
             stack.enter_context(Health().watching())
-            stack.enter_context(self._journal)
-            self._take_ports()
-            self._admin_port = Listener(
-                *settings.admin_address,
-                "--admin-port",
-                server_context(*settings.admin_tls, flags="--admin-tls"),
+            front.bind()
+            tls = server_context(
+                settings.admin_tls_cert, settings.admin_tls_key, flags="--admin-tls"
             )
-            stack.push_async_callback(self._admin_port.close)
-            stack.enter_context(self._state.hold())
-            self._store = await stack.enter_async_context(
-                RecordStore(self._state.records, settings.retention)
-            )
-            self._observe()
-            if not await self._start_unless_stopped():
-                log.info("stopped while starting")
-                await self._tasks.cancel()
-                return
-            await self._stop.wait()
-            await self._tasks.cancel()
-            log.info("draining; a second signal stops at once")
-            await _until(self._drain(), self._stop_now, settings.drain_timeout)
-            await self._stop_serving()
-            await self._admin_port.close()
+            port = context.listen(settings.admin_host, settings.admin_port, tls, "--admin-port")
+            stack.enter_context(context.state.hold())
+            store = RecordStore(context.state.records, settings.retention)
+            self._observe(await stack.enter_async_context(store))
+            try:
+                if not (info := await self._start_unless_stopped(front)):
+                    log.info("stopped while starting")
+                    return
+                await self._serve_admin(port, store, info)
+                info.on_ready()
+                self._ready.set()
+                await self._stop.wait()
+            finally:
+                await context.tasks.cancel()
+            await _until(front.drain(), self._stop_now, settings.drain_timeout)
+            await front.stop()
+            await port.close()
 
-    @abstractmethod
-    def _take_ports(self) -> None:
-        """First, so that one that is taken is reported before anything is started."""
+    def _observe(self, store: RecordStore) -> None:
+        """Sets up the observers before any engine, so that they are closed after the last call."""
+        context = self._context
+        self._observers[:0] = store, context.metrics
+        if traces := start_traces(context.settings.variables):
+            self._observers.append(traces)
+            context.stack.push_async_callback(traces.close)
+        sampler = Tasks()
+        sampler.keep(context.metrics.activity.run, "activity")
+        context.stack.push_async_callback(sampler.cancel)
 
-    @abstractmethod
-    async def _start(self) -> None: ...
-
-    @abstractmethod
-    async def _drain(self) -> None:
-        """Lets calls finish. It is cancelled if that takes too long."""
-
-    @abstractmethod
-    async def _stop_serving(self) -> None:
-        """Ends the calls that are left, and sees that their callers hear of it."""
-
-    async def _start_unless_stopped(self) -> bool:
-        """Says whether it has started. What an interrupted start had opened is on the stack."""
+    async def _start_unless_stopped(self, front: Front) -> FrontInfo | None:
+        """Starts the front. Whatever an interrupted start has opened is on the exit stack."""
         try:
             async with asyncio.timeout(None) as self._starting:
-                if self._stop.is_set():
-                    return False
-                await self._start()
+                return None if self._stop.is_set() else await front.start()
         except TimeoutError:
             if self._starting and self._starting.expired():
-                return False
+                return None
             raise
         finally:
             self._starting = None
-        return True
-
-    def _observe(self) -> None:
-        """Before any engine is made, and so undone after the last call has ended."""
-        self._observers = [self._store, self._metrics, self._journal]
-        if traces := start_traces(self._settings.run.variables):
-            self._observers.append(traces)
-            self._stack.push_async_callback(traces.close)
-        clock = Tasks()
-        clock.keep(self._metrics.activity.run, "activity")
-        self._stack.push_async_callback(clock.cancel)
 
     async def _warm_up(self) -> None:
-        for engine in self._engines:
-            await _until(engine.warm_up(), self._stop, _WARM_UP_AT_MOST)
-        # Otherwise each full collection walks every function, and calls slow with their number.
-        gc.collect()
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
+        for engine in self._context.engines:
+            await within(_WARM_UP_TIMEOUT, engine.warm_up())
+        self._on_warmed_up()
 
-    async def _serve_admin(
-        self, call: Caller, url: str, about: Mapping[str, Any], endpoints: Endpoints | None = None
-    ) -> None:
-        settings = self._settings
-        token = settings.token or self._state.make_token()
-        offer = Offer(call, {"version": __version__, "url": url, **about}, endpoints or {})
-        origins = Origins((settings.admin_address[0], *settings.admin_names))
-        self._admin = admin = Admin(
-            self._engines, self._store, self._metrics, token, origins, offer
+    async def _serve_admin(self, port: Listener, store: RecordStore, info: FrontInfo) -> None:
+        context = self._context
+        settings, state = context.settings, context.state
+        token = settings.token or state.make_token()
+        status = {"version": __version__, "url": info.url, "isolation": context.protections}
+        offer = Offer(info.call, {**status, **info.status}, info.endpoints)
+        origins = Origins((settings.admin_host, *settings.admin_name))
+        self._admin = Admin(context.engines, store, context.metrics, token, origins, offer)
+        state.announce(
+            url=info.url,
+            admin_url=port.url,
+            project=str(settings.project.resolve()),
+            certificate=settings.admin_tls_cert and str(settings.admin_tls_cert.absolute()),
         )
-        certificate = settings.admin_tls[0]
-        self._state.announce(
-            url=url,
-            admin_url=self._admin_port.url,
-            project=str(settings.run.path.resolve()),
-            certificate=certificate and str(certificate.absolute()),
-        )
-        await self._admin_port.serve(
-            admin.handle, settings.run.limits.stall_timeout, uses_reserve=True
-        )
-        admin.ready = True
-
-    def _handle_signals(self) -> None:
-        loop = asyncio.get_running_loop()
-        for number in _STOP_SIGNALS:
-            loop.add_signal_handler(number, self._asked_to_stop)
-        loop.add_signal_handler(signal.SIGHUP, self._hung_up, os.isatty(1))
-
-    def _hung_up(self, had_a_terminal: bool) -> None:
-        """SIGHUP asks for a reload, unless it means what it says: that the terminal has closed."""
-        if not had_a_terminal or os.isatty(1):
-            self._reload.set()
-        elif not self._stop.is_set():
-            self._asked_to_stop()
-
-    def _asked_to_stop(self) -> None:
-        if self._starting and not self._stop.is_set():
-            self._starting.reschedule(0)
-            # Work on a thread cannot be cancelled, so a second signal ends the process.
-            for number in _STOP_SIGNALS:
-                asyncio.get_running_loop().remove_signal_handler(number)
-                signal.signal(number, signal.SIG_DFL)
-        (self._stop_now if self._stop.is_set() else self._stop).set()
+        await port.serve(self._admin.handle, settings.stall_timeout, uses_reserve=True)
+        self._admin.ready = True
+        self.url, self.admin_url, self.token = info.url, port.url, token
+        self.banner = banner(info.banner, context.protections, port.url, state.path)
 
 
-async def _until(work: Coroutine[Any, Any, None], interruption: asyncio.Event, most: float) -> None:
-    """Waits for the work, but not past the event or the time."""
+async def _until(work: Coroutine[Any, Any, None], event: asyncio.Event, timeout: float) -> None:
+    """Waits for the work, and cancels it when the event is set or the time is up."""
     async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(work), group.create_task(interruption.wait())]
-        await asyncio.wait(tasks, timeout=most, return_when=asyncio.FIRST_COMPLETED)
+        tasks = [group.create_task(work), group.create_task(event.wait())]
+        await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()

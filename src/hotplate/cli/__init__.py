@@ -1,4 +1,4 @@
-"""The commands, and the one place where settings are read and parts are wired.
+"""The command line: flags, signals and printing. The work is done in `app` and below.
 
 Commands import what they need when they run: aiohttp alone takes longer to import than `ps`
 takes to answer.

@@ -1,14 +1,18 @@
 """Commands that work on a project or on this machine: serve, run, check, doctor and bundle."""
 
+import dataclasses
+import json
+import os
+import platform
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
+from hotplate import __version__
 from hotplate.cli.options import (
     PATH,
-    PORT,
     SIZE,
     RequestOptions,
     json_flag,
@@ -16,73 +20,96 @@ from hotplate.cli.options import (
     setting,
 )
 from hotplate.cli.server_options import (
+    address_options,
     backend_options,
     background_options,
+    defaults_from,
     limit_options,
+    make_settings,
     server_options,
     serving_options,
-    tls_options,
 )
 from hotplate.extras import require_extra
+from hotplate.fronts.native.settings import NativeSettings
+from hotplate.model.facility import Facility
+from hotplate.model.units import format_size
+from hotplate.settings import FrontSettings, RunSettings
+from hotplate.terminal import printable
 
 
+@defaults_from(NativeSettings)
 @click.command()
 @click.argument("path", type=PATH, required=False)
-@setting("--host", default="127.0.0.1", help="The address for functions.")
-@setting("--port", type=PORT, default=8080, help="0 picks a free one.")
-@tls_options
+@address_options
 @server_options
 @setting("--watch", is_flag=True, help="Reload when the project's files change.")
 @setting("--stateless", is_flag=True, help="It is one of several, or its state does not last.")
 @backend_options
 @limit_options
-@setting("--max-archive-size", type=SIZE, default="256Mi", help="Per deploy, compressed.")
+@setting("--max-archive-size", type=SIZE, help="Per deploy, compressed.")
 @serving_options
 @background_options
-def serve(**options: Any) -> None:
+def serve(**flags: Any) -> None:
     """Serve a file or a folder of functions, and those that have been deployed.
 
     SIGTERM or Ctrl-C lets calls finish, and a second one stops at once. SIGHUP reloads.
     """
-    import uvloop
+    from hotplate.cli import serving
 
-    from hotplate.app.settings import ServeSettings
-    from hotplate.fronts.native.app import NativeSettings, Server
-
-    own = NativeSettings.from_options(options)
-    if not own.has_project and (options["watch"] or own.is_stateless):
-        raise click.UsageError("--watch and --stateless need a PATH to serve")
-    options["path"] = options["path"] or Path()
-    uvloop.run(Server(ServeSettings.from_options(options), own).run())
+    serving.serve("serve", make_settings(NativeSettings, flags))
 
 
+def front_command(name: str) -> click.Command:
+    """The command for a front from another package."""
+
+    @defaults_from(FrontSettings)
+    @click.command(name, help=f"Serve through the {name} front, which another package provides.")
+    @click.argument("path", type=PATH, required=False)
+    @address_options
+    @server_options
+    @backend_options
+    @limit_options
+    @serving_options
+    def command(**flags: Any) -> None:
+        from hotplate.cli import serving
+
+        serving.serve(name, FrontSettings(**flags))
+
+    return command
+
+
+@defaults_from(RunSettings)
 @click.command()
 @click.argument("path", type=PATH)
 @click.argument("name", required=False)
 @request_options
 @backend_options
 @limit_options
-def run(name: str | None, **options: Any) -> None:
+def run(name: str | None, **flags: Any) -> None:
     """Make one call, with no server. The reply goes to stdout and the logs to stderr."""
-    import uvloop
-
-    from hotplate.app.settings import RunSettings
     from hotplate.cli.run import run_once
 
-    request = RequestOptions.from_options(options)
-    uvloop.run(run_once(RunSettings.from_options(options), name, request))
+    request = RequestOptions.from_options(flags)
+    run_once(RunSettings(**flags), name, request)
 
 
+@defaults_from(RunSettings)
 @click.command()
 @click.argument("path", type=PATH)
 @json_flag
 @limit_options
-def check(path: Path, as_json: bool, **options: Any) -> None:
+def check(as_json: bool, **flags: Any) -> None:
     """Validate a project, and print what it resolves to."""
-    from hotplate.app.settings import limits_from
-    from hotplate.cli.check import check_project
+    from hotplate.app.check import as_yaml, describe, load_without_copying
 
-    sys.exit(0 if check_project(path, limits_from(options), as_json=as_json) else 1)
+    project = load_without_copying(RunSettings(**flags))
+    resolved = describe(project)
+    print(json.dumps(resolved, indent=2) + "\n" if as_json else as_yaml(resolved), end="")
+    for warning in project.warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+    for name, problem in project.problems().items():
+        print(f"Error: {name} cannot run: {printable(problem)}", file=sys.stderr)
+    sys.exit(1 if project.problems() else 0)
 
 
 @click.command()
@@ -91,9 +118,31 @@ def doctor(as_json: bool) -> None:
     """Say what this machine offers, what it lacks, and how to get that."""
     import uvloop
 
-    from hotplate.cli.doctor import examine
+    from hotplate.app.doctor import examine
 
-    uvloop.run(examine(as_json=as_json))
+    report = uvloop.run(examine(os.environ))
+    if as_json:
+        found = {"isolation": report.isolation, "tools": report.tools, **report.backends}
+        whole = {"version": __version__, "memory": report.memory, **found}
+        print(json.dumps(whole, indent=2, default=dataclasses.asdict))
+        return
+    system = f"{platform.system()} {platform.release()}, {platform.machine()}"
+    print(f"hotplate {__version__} on Python {platform.python_version()}, {system}")
+    memory, budget = format_size(report.memory), format_size(report.budget)
+    print(f"{memory} of usable memory, so the default budget is {budget}\n")
+    _print_facilities([*report.isolation, *report.tools])
+    enough = all(each.active for each in report.isolation if each.required)
+    print(f"\n--require-isolation would {'start' if enough else 'refuse to start'} here.")
+    for name, facilities in report.backends.items():
+        print(f"\nFor --backend {name}:")
+        _print_facilities(facilities)
+
+
+def _print_facilities(facilities: list[Facility]) -> None:
+    for each in facilities:
+        print(f"{'ok' if each.active else 'missing':<8} {each.name:<18} {printable(each.detail)}")
+        if not each.active:
+            print(f"{'':<27} remedy: {each.remedy}")
 
 
 @click.command()
@@ -113,6 +162,3 @@ def bundle(folder: Path, wrapper_server: bool) -> None:
         (wrapper_bundle.make if wrapper_server else make)(folder)
     except CallError as error:
         raise click.ClickException(error.message) from None
-
-
-COMMANDS = (serve, run, check, doctor, bundle)

@@ -6,26 +6,49 @@ from typing import Any
 import click
 
 from hotplate import __version__
-from hotplate.cli import (
-    background_commands,
-    deploy_commands,
-    fission_command,
-    local_commands,
-    openwhisk_command,
-    porch_commands,
-    remote_commands,
-    secret_commands,
-    simulate_command,
-)
+from hotplate.cli import background_commands, deploy_commands, remote_commands, secret_commands
 from hotplate.model.errors import SetupError
 
 
 class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    """Adds the commands that run functions only on demand, so that `ps` need not import them."""
+
+    _is_complete = False
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            return super().invoke(ctx)
+            return super().main(*args, **kwargs)
         except SetupError as error:
-            raise click.ClickException(str(error)) from None
+            click.ClickException(str(error)).show()
+            sys.exit(1)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        self._complete()
+        return super().list_commands(ctx)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.commands:
+            self._complete()
+        return super().get_command(ctx, cmd_name)
+
+    def _complete(self) -> None:
+        from hotplate import plugins
+        from hotplate.cli.fission_command import fission
+        from hotplate.cli.local_commands import bundle, check, doctor, front_command, run, serve
+        from hotplate.cli.openwhisk_command import openwhisk
+        from hotplate.cli.porch_commands import porch
+        from hotplate.cli.simulate_command import simulate
+
+        if self._is_complete:
+            return
+        self._is_complete, fronts = True, (serve, porch, fission, openwhisk)
+        for command in (*fronts, run, check, doctor, bundle, simulate):
+            self.add_command(command)
+        for name in plugins.names(plugins.FRONTS):
+            if name not in self.commands:
+                self.add_command(front_command(name))
+            elif self.commands[name] not in fronts:
+                click.echo(f"warning: the front {name!r} is ignored: that is a command", err=True)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -37,17 +60,9 @@ def hotplate() -> None:
     """
 
 
-_FRONTS = porch_commands.porch, fission_command.fission, openwhisk_command.openwhisk
-
-_CLIENTS = (
-    *remote_commands.COMMANDS,
-    *deploy_commands.COMMANDS,
-    *secret_commands.COMMANDS,
-    *background_commands.COMMANDS,
-)
-
-for command in (*local_commands.COMMANDS, *_CLIENTS, *_FRONTS, simulate_command.simulate):
-    hotplate.add_command(command)
+for module in (remote_commands, deploy_commands, secret_commands, background_commands):
+    for command in module.COMMANDS:
+        hotplate.add_command(command)
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from urllib.parse import quote
 import click
 
 from hotplate.model.image import Reference, is_host
-from hotplate.model.units import above_zero, parse_duration, parse_size
+from hotplate.model.units import GIB, MIB, above_zero, parse_duration, parse_size
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,9 +22,12 @@ _LEFT_IN_URLS = "/%:@!$&'()*+,;=?"
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        """`parse` raises `ValueError`."""
+    def __init__(
+        self, name: str, parse: Callable[[str], object], units: Mapping[str, int] | None = None
+    ) -> None:
+        """`parse` raises `ValueError`. `units`, from the largest, are for spelling defaults."""
         self.name = name
+        self._units = units or {}
         self._parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -32,6 +35,13 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
             return self._parse(str(value))
         except ValueError as error:
             self.fail(str(error), param, ctx)
+
+    def spell(self, value: Any) -> str:
+        """Writes a parsed value as a person would, in the largest unit that divides it."""
+        for unit, size in self._units.items():
+            if value % size == 0:
+                return f"{int(value // size)}{unit}"
+        return str(value)
 
 
 def _label(text: str) -> str:
@@ -46,11 +56,12 @@ def _host(text: str) -> str:
     return text
 
 
+TIME_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 HOST = Parsed("host", _host)
 IMAGE = Parsed("image", lambda text: Reference.parse(text) and text)
 LABEL = Parsed("name", _label)
-SIZE = Parsed("size", lambda text: above_zero(parse_size(text)))
-DURATION = Parsed("duration", lambda text: above_zero(parse_duration(text)))
+SIZE = Parsed("size", lambda text: above_zero(parse_size(text)), {"Gi": GIB, "Mi": MIB})
+DURATION = Parsed("duration", lambda text: above_zero(parse_duration(text)), TIME_UNITS)
 PORT = click.IntRange(0, 65535)
 PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -1,7 +1,11 @@
-"""Options of the commands that run functions."""
+"""The flags of the commands that run functions. Their defaults come from the settings classes."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
+from hotplate import plugins
 from hotplate.cli.options import (
     DURATION,
     FILE,
@@ -11,15 +15,42 @@ from hotplate.cli.options import (
     PATH,
     PORT,
     SIZE,
+    Parsed,
     group,
     setting,
 )
+from hotplate.settings import RunSettings
+
+C = TypeVar("C", bound=click.Command)
+S = TypeVar("S", bound=RunSettings)
+
+BACKEND = click.Choice(plugins.names(plugins.BACKENDS))
+
+
+def defaults_from(settings: type[RunSettings]) -> Callable[[C], C]:
+    """Gives each of a command's flags the default of the setting that has its name."""
+
+    def apply(command: C) -> C:
+        for flag in command.params:
+            if (default := getattr(settings, flag.name or "", None)) not in (None, ()):
+                kind = flag.type
+                flag.default = kind.spell(default) if isinstance(kind, Parsed) else default
+        return command
+
+    return apply
+
+
+def make_settings(settings: type[S], flags: dict[str, Any]) -> S:
+    """Makes settings from a command's flags, and reports those that conflict as a usage error."""
+    try:
+        return settings(**flags)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+
 
 server_options = group(
-    setting(
-        "--admin-host", default="127.0.0.1", help="The address for health, metrics and the API."
-    ),
-    setting("--admin-port", type=PORT, default=8081),
+    setting("--admin-host", help="The address for health, metrics and the API."),
+    setting("--admin-port", type=PORT),
     setting("--admin-name", multiple=True, help="A public DNS name of the admin port."),
     setting("--admin-tls-cert", type=FILE, help="With --admin-tls-key, TLS on the admin port."),
     setting("--admin-tls-key", type=FILE),
@@ -28,10 +59,10 @@ server_options = group(
     ),
     setting("--memory-budget", type=SIZE, help="For all sandboxes' limits together."),
     setting("--auto-idle-timeout", is_flag=True, help="Learn it, for every function."),
-    setting("--keep-records", type=click.IntRange(1), default=500_000, help="Records to keep."),
-    setting("--keep-for", type=DURATION, default="14d", help="How long to keep records and logs."),
-    setting("--keep-size", type=SIZE, default="512Mi", help="Disk space for records and logs."),
-    setting("--log-format", type=click.Choice(["text", "json"]), default="text"),
+    setting("--keep-records", type=click.IntRange(1), help="Records to keep."),
+    setting("--keep-for", type=DURATION, help="How long to keep records and logs."),
+    setting("--keep-size", type=SIZE, help="Disk space for records and logs."),
+    setting("--log-format", type=click.Choice(["text", "json"])),
 )
 
 isolation_option = setting(
@@ -39,7 +70,7 @@ isolation_option = setting(
 )
 
 registry_options = group(
-    setting("--image-refresh", type=DURATION, default="5m", help="How long a tag's digest holds."),
+    setting("--image-refresh", type=DURATION, help="How long a tag's digest holds."),
     setting("--registry-ca", type=FILE, multiple=True, help="A PEM file of authorities to trust."),
     setting(
         "--insecure-registry", type=HOST, multiple=True, help="A host that may speak plain HTTP."
@@ -47,25 +78,24 @@ registry_options = group(
 )
 
 docker_options = group(
-    setting("--python-image", type=IMAGE, default="python:3.13-slim", help="If none is named."),
+    setting("--python-image", type=IMAGE, help="If none is named."),
     setting("--docker-runtime", help="An OCI runtime that the engine has, such as runsc."),
     setting(
         "--docker-reach",
         type=click.Choice(["auto", "address", "loopback"]),
-        default="auto",
         help="Reach containers at their addresses, or through ports on loopback.",
     ),
-    setting("--max-parallel-starts", type=click.IntRange(1), default=4, help="Of containers."),
+    setting("--max-parallel-starts", type=click.IntRange(1), help="Of containers."),
 )
 
 replica_options = group(
-    setting("--installation", type=LABEL, default="hotplate", help="Replicas have the same one."),
-    setting("--hold-for", type=DURATION, default="90s", help="How long a pod outlasts its server."),
+    setting("--installation", type=LABEL, help="Replicas have the same one."),
+    setting("--hold-for", type=DURATION, help="How long a pod outlasts its server."),
 )
 
 container_options = group(
     isolation_option,
-    setting("--node-image", type=IMAGE, default="node:22-slim", help="If none is named."),
+    setting("--node-image", type=IMAGE, help="If none is named."),
     docker_options,
     registry_options,
     setting(
@@ -78,7 +108,7 @@ container_options = group(
 )
 
 backend_options = group(
-    setting("--backend", type=click.Choice(["process", "docker", "kubernetes"]), default="process"),
+    setting("--backend", type=BACKEND),
     container_options,
 )
 
@@ -87,27 +117,29 @@ tls_options = group(
     setting("--tls-key", type=FILE),
 )
 
+address_options = group(
+    setting("--host", help="The address for functions."),
+    setting("--port", type=PORT, help="0 picks a free one."),
+    tls_options,
+)
+
 limit_options = group(
-    setting("--max-request-size", type=SIZE, default="32Mi", help="Per request body."),
-    setting("--max-reply-size", type=SIZE, default="32Mi", help="Per reply that is not streamed."),
-    setting("--max-log-size", type=SIZE, default="1Mi", help="Output kept per call."),
-    setting("--max-source-size", type=SIZE, default="1Gi", help="Per source folder."),
-    setting("--max-source-files", type=click.IntRange(1), default=100_000, help="Likewise."),
+    setting("--max-request-size", type=SIZE, help="Per request body."),
+    setting("--max-reply-size", type=SIZE, help="Per reply that is not streamed."),
+    setting("--max-log-size", type=SIZE, help="Output kept per call."),
+    setting("--max-source-size", type=SIZE, help="Per source folder."),
+    setting("--max-source-files", type=click.IntRange(1), help="Likewise."),
 )
 
 serving_options = group(
-    setting(
-        "--max-buffered-size", type=SIZE, default="512Mi", help="For all requests and replies."
-    ),
-    setting("--stall-timeout", type=DURATION, default="30s", help="For a caller that goes silent."),
-    setting(
-        "--drain-timeout", type=DURATION, default="60s", help="For calls to finish at shutdown."
-    ),
+    setting("--max-buffered-size", type=SIZE, help="For all requests and replies."),
+    setting("--stall-timeout", type=DURATION, help="For a caller that goes silent."),
+    setting("--drain-timeout", type=DURATION, help="For calls to finish at shutdown."),
 )
 
 background_options = group(
-    setting("--max-background-calls", type=click.IntRange(1), default=64, help="Running at once."),
-    setting("--max-backlog", type=click.IntRange(1), default=100_000, help="Calls per function."),
-    setting("--max-backlog-size", type=SIZE, default="1Gi", help="For all background requests."),
-    setting("--keep-results", type=DURATION, default="7d", help="Those of background calls."),
+    setting("--max-background-calls", type=click.IntRange(1), help="Running at once."),
+    setting("--max-backlog", type=click.IntRange(1), help="Calls per function."),
+    setting("--max-backlog-size", type=SIZE, help="For all background requests."),
+    setting("--keep-results", type=DURATION, help="Those of background calls."),
 )

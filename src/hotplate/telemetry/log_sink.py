@@ -51,12 +51,9 @@ class LogSink(logging.Handler):
     def __enter__(self) -> "LogSink":
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._thread.start()
-        logging.getLogger().addHandler(self)
-        logging.getLogger("hotplate").setLevel(logging.INFO)
         return self
 
     def __exit__(self, *_: object) -> None:
-        logging.getLogger().removeHandler(self)
         self._closing = True
         self._arrived.set()
         self._thread.join(2)

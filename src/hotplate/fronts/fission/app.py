@@ -3,21 +3,18 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
 
 from hotplate.aio.file_watch import FileWatch
 from hotplate.aio.tasks import finish_in_thread, within
-from hotplate.app import factory
-from hotplate.app.banner import banner, describe_isolation
-from hotplate.app.server import Service
-from hotplate.app.settings import ServeSettings
 from hotplate.artifacts.snapshots import Snapshots
+from hotplate.backends.plugin import private_paths
 from hotplate.clients.kubernetes.api import Api
 from hotplate.engine.observer import Observer
+from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.fission.cluster_writer import ClusterWriter
 from hotplate.fronts.fission.executor.addresses import Addresses
 from hotplate.fronts.fission.executor.api import Executor
@@ -35,7 +32,7 @@ from hotplate.fronts.fission.resources.spec_folder import read_specs
 from hotplate.fronts.fission.router.listeners import Router
 from hotplate.fronts.fission.router.login import Login
 from hotplate.fronts.fission.router.triggers import Triggers
-from hotplate.fronts.fission.settings import FissionSettings
+from hotplate.fronts.fission.settings import FissionSettings, FissionSetup
 from hotplate.fronts.fission.signing import Signer
 from hotplate.model.errors import SetupError
 from hotplate.model.units import MIB
@@ -45,197 +42,181 @@ from hotplate.web.listener import Listener
 log = logging.getLogger(__name__)
 
 _ROUTER, _INTERNAL, _EXECUTOR = "--port", "--internal-port", "--executor-port"
-_FETCH_AT_MOST = 5.0
+_FETCH_TIMEOUT = 5.0
 _MOST_LISTED = 40
-_DOUBT = 0.5
+_RECHECK_DELAY = 0.5
 """An editor may remove or empty a file before it writes the new one, so a loss is checked twice."""
 
 
-@dataclass(frozen=True, slots=True)
-class FissionSetup:
-    PORT_FLAGS: ClassVar = (_ROUTER, _INTERNAL, _EXECUTOR)
-
-    specs: Path | None
-    namespaces: tuple[str, ...]
-    ports: Mapping[str, int | None]
-    runtimes: Mapping[str, str]
-    python: str | None
-    function_memory: int
-    function_services: bool
-    token_lifetime: float
-
-
-class FissionServer(Service):
+class FissionFront:
     _addresses: Addresses
 
-    def __init__(self, settings: ServeSettings, setup: FissionSetup) -> None:
-        super().__init__(settings)
-        self._setup = setup
-        self._signer = Signer.from_variables(settings.run.variables)
-        self._login = Login.from_variables(settings.run.variables, setup.token_lifetime)
-        self._inventory = ResourceCache()
-        self._own_metrics = FissionMetrics()
-        self._triggers = Triggers(self._inventory, self._own_metrics.path_removed)
+    def __init__(self, context: FrontContext[FissionSetup]) -> None:
+        self._context, self._settings, self._state = context, context.settings, context.state
+        self._at_close = context.stack.push_async_callback
+        self._signer = Signer.from_variables(self._settings.variables)
+        self._login = Login.from_variables(self._settings.variables, self._settings.token_lifetime)
+        self._resources = ResourceCache()
+        self._metrics = FissionMetrics()
+        self._triggers = Triggers(self._resources, self._metrics.path_removed)
         self._ports: dict[str, Listener] = {}
         self._sources: dict[str, ClusterSource] = {}
 
-    def _take_ports(self) -> None:
-        for flag, port in self._setup.ports.items():
+    def bind(self) -> None:
+        settings = self._settings
+        ports = settings.port, settings.internal_port, settings.executor_port
+        for flag, port in zip((_ROUTER, _INTERNAL, _EXECUTOR), ports, strict=True):
             if port is not None:
-                self._ports[flag] = Listener(self._settings.address[0], port, flag)
-                self._stack.push_async_callback(self._ports[flag].close)
+                self._ports[flag] = self._context.listen(settings.host, port, flag=flag)
 
-    async def _start(self) -> None:
-        settings, own, at_close = (
-            self._settings,
-            self._own_settings(),
-            self._stack.push_async_callback,
-        )
-        await (self._follow_folder() if self._setup.specs else self._follow_cluster())
-        deployer = Reconciler(self._inventory, own)
-        self._addresses = Addresses(
-            deployer, settings.address[0], settings.run.limits.stall_timeout
-        )
+    async def start(self) -> FrontInfo:
+        settings, translation = self._settings, self._translation_settings()
+        await (self._follow_folder(settings.specs) if settings.specs else self._follow_cluster())
+        reconciler = Reconciler(self._resources, translation)
+        self._addresses = Addresses(reconciler, settings.host, settings.stall_timeout)
         writer = ClusterWriter(
             self._sources,
-            deployer,
+            reconciler,
             self._triggers if _ROUTER in self._ports else None,
-            function_services=own.function_services,
+            function_services=translation.function_services,
         )
-        self._own_metrics.exists = deployer.targets.__contains__
-        deployer.on_change += (
-            self._own_metrics.functions_changed,
+        self._metrics.exists = reconciler.targets.__contains__
+        reconciler.on_change += (
+            self._metrics.functions_changed,
             self._triggers.update,
             self._addresses.functions_changed,
             writer.changed,
         )
-        sites = await self._open_sites([self._own_metrics, deployer, self._addresses, writer])
-        at_close(self._addresses.close)
-        await self._deploy(deployer, own, sites)
-        self._tasks.spawn(writer.run(), "write to the cluster")
-        await self._warm_up()
-        await self._serve(deployer, next(iter(sites.values())))
+        engines = await self._open_engines([self._metrics, reconciler, self._addresses, writer])
+        self._at_close(self._addresses.close)
+        await self._deploy(reconciler, translation, engines)
+        self._context.tasks.spawn(writer.run(), "write to the cluster")
+        await self._context.warm_up()
+        return await self._serve(reconciler)
 
-    def _own_settings(self) -> FissionSettings:
-        setup, backend = self._setup, self._settings.run.backend
-        has_outside_callers = backend == "kubernetes" and _EXECUTOR in self._ports
+    async def drain(self) -> None:
+        for port in self._ports.values():
+            port.stop_accepting()
+        drained = (engine.drain() for engine in self._context.engines)
+        await asyncio.gather(*drained, self._addresses.stop_lending())
+        for port in self._ports.values():
+            await port.close(self._settings.stall_timeout)
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(engine.close() for engine in self._context.engines))
+        for port in self._ports.values():
+            await port.close()
+
+    def _translation_settings(self) -> FissionSettings:
+        settings, backend = self._settings, self._context.backend
+        is_live = not settings.specs
+        has_outside_callers = backend.is_cluster and _EXECUTOR in self._ports
         return FissionSettings(
-            setup.function_memory,
-            runs_images=backend != "process",
-            in_a_cluster=backend == "kubernetes",
-            is_live=not setup.specs,
+            settings.function_memory,
+            runs_images=backend.runs_images,
+            in_a_cluster=backend.is_cluster,
+            is_live=is_live,
             has_outside_callers=has_outside_callers,
-            function_services=setup.function_services and has_outside_callers and not setup.specs,
-            runtimes=setup.runtimes,
-            python=setup.python,
+            function_services=settings.function_services and has_outside_callers and is_live,
+            runtimes=dict(settings.runtime),
+            python=settings.python,
             revision_key=self._state.key(),
         )
 
     async def _follow_cluster(self) -> None:
-        run, at_close = self._settings.run, self._stack.push_async_callback
-        for namespace in self._setup.namespaces or [run.containers.namespace]:
+        for namespace in self._settings.namespaces:
             try:
-                api = await Api.connect(run.variables, namespace)
+                api = await Api.connect(self._settings.variables, namespace)
             except SetupError as error:
                 raise SetupError(f"{error}; or name a folder of specs") from None
-            at_close(api.close)
-            source = self._sources[api.namespace] = ClusterSource(api, self._inventory)
-            at_close(source.close)
+            self._at_close(api.close)
+            source = self._sources[api.namespace] = ClusterSource(api, self._resources)
+            self._at_close(source.close)
             await source.open()
 
-    async def _follow_folder(self) -> None:
-        self._watch = FileWatch(factory.private_paths(self._state), self._reload.set)
-        self._stack.push_async_callback(self._watch.close)
-        await self._read_folder()
+    async def _follow_folder(self, folder: Path) -> None:
+        self._watch = FileWatch(private_paths(self._state), self._context.reload_requested.set)
+        self._at_close(self._watch.close)
+        await self._read_folder(folder)
 
-    async def _read_folder(self) -> None:
-        run, private = self._settings.run, factory.private_paths(self._state)
-        arguments = self._setup.specs, run.containers.namespace or "default", private, run.limits
-        specs = await finish_in_thread(read_specs, *arguments)
-        if self._inventory.items.keys() - specs.resources.keys() or specs.lacks_files():
-            await asyncio.sleep(_DOUBT if self._inventory.items else 0)
-            specs = await finish_in_thread(read_specs, *arguments)
+    async def _read_folder(self, folder: Path) -> None:
+        namespace, private = self._settings.namespace or "default", private_paths(self._state)
+        read = partial(read_specs, folder, namespace, private, self._settings.limits)
+        specs = await finish_in_thread(read)
+        if self._resources.items.keys() - specs.resources.keys() or specs.lacks_files():
+            await asyncio.sleep(_RECHECK_DELAY if self._resources.items else 0)
+            specs = await finish_in_thread(read)
         for key, fields in specs.unread:
-            self._inventory.note_unread(key, fields)
-        self._inventory.replace_all(specs.resources)
+            self._resources.note_unread(key, fields)
+        self._resources.replace_all(specs.resources)
         await self._watch.follow(specs.trees, specs.folders)
 
-    async def _open_sites(self, observers: Sequence[Observer]) -> dict[str, NamespaceEngine]:
-        """By namespace, or under the empty one for all."""
-        run, sites = self._settings.run, {}
-        for namespace in (self._sources if run.backend == "kubernetes" else ()) or [""]:
-            containers = replace(run.containers, namespace=namespace or run.containers.namespace)
-            folders = factory.Folders(self._state, self._state, part=namespace)
-            running = factory.running_engine(
-                replace(run, containers=containers), folders, [*self._observers, *observers]
-            )
-            sites[namespace] = site = NamespaceEngine(
-                *await self._stack.enter_async_context(running)
-            )
-            self._stack.push_async_callback(site.close)
-            self._engines.append(site.engine)
-        return sites
+    async def _open_engines(self, observers: Sequence[Observer]) -> dict[str, NamespaceEngine]:
+        """Opens an engine for each namespace of a cluster, or else one for all, under ""."""
+        engines = {}
+        for namespace in (self._sources if self._context.backend.is_cluster else ()) or [""]:
+            settings = replace(self._settings, namespace=namespace or self._settings.namespace)
+            opened = await self._context.open_engine(settings, observers=observers, part=namespace)
+            engines[namespace] = NamespaceEngine(*opened)
+            self._at_close(engines[namespace].close)
+        return engines
 
     async def _deploy(
-        self, deployer: Reconciler, own: FissionSettings, sites: dict[str, NamespaceEngine]
+        self, reconciler: Reconciler, own: FissionSettings, engines: dict[str, NamespaceEngine]
     ) -> None:
-        at_close, snapshots = self._stack.push_async_callback, Snapshots(self._state.snapshots)
+        snapshots, tasks = Snapshots(self._state.snapshots), self._context.tasks
         needs_flask = not own.runs_images and not own.python
         flask = sources.of_the_image(snapshots) if needs_flask else None
         scratch = self._state.sandboxes / "downloads"
-        fetcher = Fetcher(scratch, snapshots, self._signer, self._settings.run.limits)
-        at_close(fetcher.close)
+        fetcher = Fetcher(scratch, snapshots, self._signer, self._settings.limits)
+        self._at_close(fetcher.close)
         kept = frozenset([flask.inputs] if flask else [])
-        at_close(deployer.close)
-        at_close(self._tasks.cancel)
+        self._at_close(reconciler.close)
         with contextlib.ExitStack() as stack:
             # A function is unknown until its package is here, and its dependencies would be pruned.
-            for site in sites.values():
-                stack.enter_context(site.holding_back())
-            await deployer.open(Parts(Translator(own, flask), fetcher, snapshots, sites, kept))
-            self._tasks.spawn(deployer.run(), "deploy")
-            self._tasks.keep(partial(self._keep_up, deployer), "reload")
-            await within(_FETCH_AT_MOST, deployer.until_fetched())
+            for engine in engines.values():
+                stack.enter_context(engine.holding_back())
+            await reconciler.open(Parts(Translator(own, flask), fetcher, snapshots, engines, kept))
+            tasks.spawn(reconciler.run(), "deploy")
+            tasks.keep(partial(self._reload_continually, reconciler), "reload")
+            await within(_FETCH_TIMEOUT, reconciler.until_fetched())
 
-    async def _keep_up(self, deployer: Reconciler) -> None:
+    async def _reload_continually(self, reconciler: Reconciler) -> None:
+        requested = self._context.reload_requested
         while True:
-            if not await within(self._settings.run.containers.image_refresh, self._reload.wait()):
-                deployer.look_up_images()
+            if not await within(self._settings.image_refresh, requested.wait()):
+                reconciler.look_up_images()
                 continue
-            self._reload.clear()
+            requested.clear()
             try:
-                if self._setup.specs:
-                    await self._read_folder()
+                if self._settings.specs:
+                    await self._read_folder(self._settings.specs)
                 else:
-                    deployer.look_up_images()
+                    reconciler.look_up_images()
             except SetupError as error:
                 log.error("not reloaded: %s", error)
             except Exception:
-                self._reload.set()  # for when this task has been started again
+                requested.set()  # for when this task has been started again
                 raise
 
-    async def _serve(self, deployer: Reconciler, site: NamespaceEngine) -> None:
-        limits, metrics = self._settings.run.limits, self._own_metrics
-        self._addresses.gateway = gateway = FissionGateway(deployer, metrics, limits, self._bodies)
+    async def _serve(self, reconciler: Reconciler) -> FrontInfo:
+        limits, bodies, metrics = self._settings.limits, self._context.bodies, self._metrics
+        self._addresses.gateway = gateway = FissionGateway(reconciler, metrics, limits, bodies)
         router = Router(
-            deployer, self._triggers, gateway, (self._signer, self._login), limits, self._bodies
+            reconciler, self._triggers, gateway, (self._signer, self._login), limits, bodies
         )
-        guard = HmacAuth(self._signer, "executor", limits, 256 * MIB, self._bodies)
-        executor = Executor(self._inventory, deployer, self._addresses, guard, metrics)
+        auth = HmacAuth(self._signer, "executor", limits, 256 * MIB, bodies)
+        executor = Executor(self._resources, reconciler, self._addresses, auth, metrics)
         handlers = {_ROUTER: router.public, _INTERNAL: router.internal, _EXECUTOR: executor.handle}
         for flag, port in self._ports.items():
             await port.serve(handlers[flag], limits.stall_timeout)
         metrics.routes = self._triggers.routes.__len__
-        metrics.in_flight = lambda: sum(each.status.leases for each in self._engines)
-        self._metrics.collectors.append(metrics.collect)
-        urls = [self._ports[flag].url if flag in self._ports else "" for flag in handlers]
-        protections = site.provider.protections
-        about = {"isolation": protections, "internal_url": urls[1], "executor_url": urls[2]}
-        await self._serve_admin(router.by_short_name, urls[0], about)
+        metrics.in_flight = lambda: sum(each.status.leases for each in self._context.engines)
+        self._context.metrics.collectors.append(metrics.collect)
         self._warn_if_open()
-        listing = self._describe(deployer, *urls)
-        isolation = describe_isolation(protections)
-        self._journal.say(banner(listing, isolation, self._admin_port.url, str(self._state.path)))
+        urls = [self._ports[flag].url if flag in self._ports else "" for flag in handlers]
+        status = {"internal_url": urls[1], "executor_url": urls[2]}
+        return FrontInfo(urls[0], self._describe(reconciler, *urls), router.by_short_name, status)
 
     def _warn_if_open(self) -> None:
         private = [port for flag, port in self._ports.items() if flag != _ROUTER]
@@ -243,7 +224,7 @@ class FissionServer(Service):
             log.warning("without FISSION_INTERNAL_AUTH_SECRET, anyone can call every function")
 
     def _describe(
-        self, deployer: Reconciler, router: str, internal: str, executor: str
+        self, reconciler: Reconciler, router: str, internal: str, executor: str
     ) -> list[str]:
         routes = self._triggers.routes.values() if router else ()
         served = [each for each in routes if not self._triggers.problem(each.trigger)]
@@ -255,23 +236,10 @@ class FissionServer(Service):
         routed = {key for each in served for key in each.functions}
         lines += [
             f"{internal}/fission-function/{key.namespace}/{key.name}"
-            for key in deployer.targets
+            for key in reconciler.targets
             if internal and key not in routed
         ]
         more = [f"and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []
         named = {"router": router, "internal listener": internal, "executor API": executor}
         ports = [f"{name}: {url}" for name, url in named.items() if url]
         return [f"  {printable(line)}" for line in (*lines[:_MOST_LISTED], *more)] + ports
-
-    async def _drain(self) -> None:
-        for port in self._ports.values():
-            port.stop_accepting()
-        drained = (engine.drain() for engine in self._engines)
-        await asyncio.gather(*drained, self._addresses.stop_lending())
-        for port in self._ports.values():
-            await port.close(self._settings.run.limits.stall_timeout)
-
-    async def _stop_serving(self) -> None:
-        await asyncio.gather(*(engine.close() for engine in self._engines))
-        for port in self._ports.values():
-            await port.close()

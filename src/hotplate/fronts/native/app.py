@@ -2,25 +2,20 @@
 
 import contextlib
 import logging
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 
+from hotplate import factory
 from hotplate.aio.tasks import finish_in_thread
-from hotplate.app import factory
-from hotplate.app.banner import banner, describe_functions, describe_isolation
-from hotplate.app.server import Service
-from hotplate.app.settings import Options, ServeSettings
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.snapshots import Snapshots
-from hotplate.background.backlog import BackgroundSettings
+from hotplate.backends.plugin import private_paths
 from hotplate.background.completions import Completions
 from hotplate.background.cron import Cron
 from hotplate.background.queue import BackgroundQueue
 from hotplate.engine.backend import Provider, Replicated
 from hotplate.engine.core import Engine
+from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.native.api_keys import ApiKeys
 from hotplate.fronts.native.background import BackgroundGateway
 from hotplate.fronts.native.background_api import BackgroundApi
@@ -32,6 +27,7 @@ from hotplate.fronts.native.reloader import Reloader
 from hotplate.fronts.native.routes import Routes
 from hotplate.fronts.native.secret_api import SecretApi
 from hotplate.fronts.native.served import ServedFunctions
+from hotplate.fronts.native.settings import NativeSettings
 from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.fronts.native.uploads import Uploads
 from hotplate.model.errors import CallError, SetupError
@@ -42,6 +38,7 @@ from hotplate.project.load import Project
 from hotplate.store.deploys import DeployStore
 from hotplate.store.jobs import JobStore
 from hotplate.store.secrets import SecretStore
+from hotplate.terminal import printable
 from hotplate.web.endpoints import Endpoints
 from hotplate.web.listener import Listener
 from hotplate.web.tls import server_context
@@ -51,153 +48,135 @@ log = logging.getLogger(__name__)
 _MOST_NAMED = 10
 
 
-@dataclass(frozen=True, slots=True)
-class NativeSettings:
-    has_project: bool
-    is_stateless: bool
-    tls: tuple[Path | None, Path | None]
-    background: BackgroundSettings
-    api_keys: Sequence[str] = field(repr=False)
-
-    @classmethod
-    def from_options(cls, options: Options) -> "NativeSettings":
-        return cls(
-            has_project=options["path"] is not None,
-            is_stateless=options["stateless"],
-            tls=(options["tls_cert"], options["tls_key"]),
-            background=BackgroundSettings(
-                options["max_background_calls"],
-                options["max_backlog"],
-                options["max_backlog_size"],
-                options["keep_results"],
-            ),
-            api_keys=os.environ.get("HOTPLATE_API_KEYS", "").replace(",", " ").split(),
-        )
-
-
-class Server(Service):
-    _engine: Engine
-    _front: NativeGateway
+class NativeFront:
     _port: Listener
+    _engine: Engine
+    _single_replica: SingleReplica
     _queue: BackgroundQueue
-    _clock: Cron
-    _lineup: ServedFunctions
-    _deployer: Deployer
+    _cron: Cron
     _keys: ApiKeys
-    _held_sets: contextlib.ExitStack
-    _statefulness: SingleReplica
+    _gateway: NativeGateway
+    _served: ServedFunctions
+    _deployer: Deployer
 
-    def __init__(self, settings: ServeSettings, own: NativeSettings) -> None:
-        super().__init__(settings)
-        self._own = own
+    def __init__(self, context: FrontContext[NativeSettings]) -> None:
+        self._context, self._settings, self._state = context, context.settings, context.state
         self._progress = Progress()
-        self._endings = Completions()
+        self._completions = Completions()
+        self._held_sets = contextlib.ExitStack()
         self._warned: dict[str, set[str]] = {}
 
-    def _take_ports(self) -> None:
-        Layout.of(self._settings.run.path)  # so that a mistyped path leaves no state folder behind
-        self._port = Listener(*self._settings.address, "--port", server_context(*self._own.tls))
-        self._stack.push_async_callback(self._port.close)
+    def bind(self) -> None:
+        settings = self._settings
+        Layout.of(settings.project)  # so that a mistyped path leaves no state folder behind
+        tls = server_context(settings.tls_cert, settings.tls_key)
+        self._port = self._context.listen(settings.host, settings.port, tls)
 
-    async def _start(self) -> None:
-        settings, state, enter = self._settings, self._state, self._stack.enter_async_context
+    async def start(self) -> FrontInfo:
+        context, settings = self._context, self._settings
         project = await finish_in_thread(self._load)
-        secrets = await enter(SecretStore(state.secrets))
-        folders = factory.Folders(state, state, project.private if self._own.has_project else ())
-        observers = [*self._observers, self._progress, self._endings]
-        # Outside the engine, which prunes sets until it has closed.
-        self._held_sets = self._stack.enter_context(contextlib.ExitStack())
-        running = factory.running_engine(settings.run, folders, observers)
-        self._engine, backend = await enter(running)
-        self._engines.append(self._engine)
+        secrets = await context.stack.enter_async_context(SecretStore(self._state.secrets))
+        context.stack.enter_context(self._held_sets)  # the engine prunes sets until it has closed
+        self._engine, backend = await context.open_engine(
+            observers=[self._progress, self._completions],
+            private=project.private if settings.path else (),
+        )
         replicas = backend.replicas if isinstance(backend, Replicated) else lambda: 0
-        self._statefulness = SingleReplica(self._own.is_stateless, replicas)
+        self._single_replica = SingleReplica(settings.stateless, replicas)
         self._check_schedules(project.functions)
         endpoints = {
-            **await self._make_front(secrets),
-            **await self._host(project, backend, secrets),
+            **await self._open_gateway(secrets),
+            **await self._define_functions(project, backend, secrets),
         }
-        await self._warm_up()
+        await context.warm_up()
         await self._queue.open()
-        self._tasks.keep(self._clock.run, "schedules")
-        await self._port.serve(self._front.handle, settings.run.limits.stall_timeout)
-        about = {"isolation": backend.protections}
-        await self._serve_admin(self._front.call, self._port.url, about, endpoints)
-        listing = describe_functions(self._engine, project.doubts, self._port.url)
-        isolation = describe_isolation(backend.protections)
-        self._journal.say(banner(listing, isolation, self._admin_port.url, str(state.path)))
+        context.tasks.keep(self._cron.run, "schedules")
+        await self._port.serve(self._gateway.handle, settings.stall_timeout)
+        banner = describe_functions(self._engine, project.doubts, self._port.url)
+        return FrontInfo(self._port.url, banner, self._gateway.call, endpoints=endpoints)
 
-    async def _make_front(self, secrets: SecretStore) -> Endpoints:
-        limits = self._settings.run.limits
-        jobs = await self._stack.enter_async_context(JobStore(self._state.background))
+    async def drain(self) -> None:
+        self._port.stop_accepting()
+        await self._served.close()
+        self._queue.stop_beginning()
+        await self._engine.drain()
+        await self._queue.drain()
+        await self._port.close(self._settings.stall_timeout)
+
+    async def stop(self) -> None:
+        await self._queue.close()
+        await self._engine.close()
+        await self._port.close()
+
+    async def _open_gateway(self, secrets: SecretStore) -> Endpoints:
+        stack, bodies, limits = self._context.stack, self._context.bodies, self._settings.limits
+        jobs = await stack.enter_async_context(JobStore(self._state.background))
         self._queue = BackgroundQueue(
-            self._engine, jobs, self._own.background, limits, self._bodies, self._endings
+            self._engine, jobs, self._settings.background, limits, bodies, self._completions
         )
-        self._stack.push_async_callback(self._queue.close)
-        self._clock = Cron(self._queue, jobs, lambda: bool(self._deployer.incomplete_since))
-        background = BackgroundGateway(self._queue, self._state.key(), self._statefulness.need)
-        self._keys = ApiKeys(secrets, self._own.api_keys)
-        self._front = NativeGateway(self._engine, limits, self._keys, background, self._bodies)
+        stack.push_async_callback(self._queue.close)
+        self._cron = Cron(self._queue, jobs, lambda: bool(self._deployer.incomplete_since))
+        background = BackgroundGateway(self._queue, self._state.key(), self._single_replica.need)
+        self._keys = ApiKeys(secrets, self._settings.api_keys)
+        self._gateway = NativeGateway(self._engine, limits, self._keys, background, bodies)
         return BackgroundApi(self._queue, background).endpoints
 
-    async def _host(self, project: Project, backend: Provider, secrets: SecretStore) -> Endpoints:
+    async def _define_functions(
+        self, project: Project, backend: Provider, secrets: SecretStore
+    ) -> Endpoints:
         settings, state, key = self._settings, self._state, self._state.key()
-        lineup = ServedFunctions(
+        stack, tasks = self._context.stack, self._context.tasks
+        self._served = served = ServedFunctions(
             self._engine,
             backend,
             Snapshots(state.snapshots),
             lambda function: with_stored_secrets(function, secrets.values, key),
             self._functions_changed,
         )
-        deployer = Deployer(
-            lineup,
-            await self._stack.enter_async_context(DeployStore(state.deploys)),
-            Uploads(state.uploads, settings.run.limits),
-            partial(factory.load, settings.run, state),
+        self._deployer = deployer = Deployer(
+            served,
+            await stack.enter_async_context(DeployStore(state.deploys)),
+            Uploads(state.uploads, settings.limits),
+            partial(factory.load, settings, state),
             self._progress,
-            self._statefulness,
+            self._single_replica,
             self._hold_sets,
         )
-        self._lineup, self._deployer = lineup, deployer
-        self._stack.push_async_callback(lineup.close)
-        self._stack.push_async_callback(self._tasks.cancel)
-        reloader = Reloader(self._load, lineup, deployer, self._reload)
-        self._stack.push_async_callback(reloader.close)
-        await reloader.begin(project, factory.private_paths(state) if settings.watch else None)
-        self._tasks.keep(reloader.run, "reload")
-        refresh = settings.run.containers.image_refresh
-        self._tasks.keep(partial(lineup.follow_tags, refresh), "follow tags")
+        stack.push_async_callback(served.close)
+        reloader = Reloader(self._load, served, deployer, self._context.reload_requested)
+        stack.push_async_callback(reloader.close)
+        await reloader.begin(project, private_paths(state) if settings.watch else None)
+        tasks.keep(reloader.run, "reload")
+        tasks.keep(partial(served.follow_tags, settings.image_refresh), "follow tags")
         deploys = DeployApi(
-            deployer, self._engine, self._statefulness, settings.run.limits, settings.drain_timeout
+            deployer, self._engine, self._single_replica, settings.limits, settings.drain_timeout
         )
-        stored = SecretApi(secrets, lineup, self._engine, self._statefulness)
+        stored = SecretApi(secrets, served, self._engine, self._single_replica)
         return {**deploys.endpoints, **stored.endpoints}
 
     def _hold_sets(self, built_before: float) -> None:
-        """The packages of functions that are missing may no longer be there to install again."""
+        """Keeps old dependency sets, since a missing function's packages may be gone for good."""
         sets = DependencySets(self._state.dependency_sets)
         self._held_sets.enter_context(sets.holding_all(built_before))
 
     def _load(self) -> Project:
-        if self._own.has_project:
-            return factory.load(self._settings.run, self._state)
-        return Project.empty()
+        return factory.load(self._settings, self._state) if self._settings.path else Project.empty()
 
     def _check_schedules(self, functions: list[Function]) -> None:
-        """Raises `SetupError`."""
+        """Raises `SetupError` if a function has a schedule that this server cannot keep."""
         if names := [function.name for function in functions if function.schedule]:
             try:
-                self._statefulness.need("schedules")
+                self._single_replica.need("schedules")
             except CallError as error:
                 raise SetupError(f"{names[0]} has a schedule, but {error.message}") from None
 
     def _functions_changed(self, functions: list[Function]) -> None:
-        self._front.routes = Routes(functions)
+        self._gateway.routes = Routes(functions)
         self._queue.functions_changed()
         try:
-            if not self._clock.is_in_use:  # or else we came first, and it is the other that yields
+            if not self._cron.is_in_use:  # or else we came first, and it is the other that yields
                 self._check_schedules(functions)
-            self._clock.follow(functions)
+            self._cron.follow(functions)
         except SetupError as error:
             log.error("%s", error)
         if not self._port.is_loopback:
@@ -216,21 +195,27 @@ class Server(Service):
         )
 
     def _warn(self, warning: str, names: list[str]) -> None:
-        """Once for each function, while it applies."""
+        """Logs a warning about functions, and names each only once while it applies."""
         warned, self._warned[warning] = self._warned.get(warning, set()), set(names)
         if names := [name for name in names if name not in warned]:
             more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             log.warning("%s: %s%s", warning, ", ".join(names[:_MOST_NAMED]), more)
 
-    async def _drain(self) -> None:
-        self._port.stop_accepting()
-        await self._lineup.close()
-        self._queue.stop_beginning()
-        await self._engine.drain()
-        await self._queue.drain()
-        await self._port.close(self._settings.run.limits.stall_timeout)
 
-    async def _stop_serving(self) -> None:
-        await self._queue.close()
-        await self._engine.close()
-        await self._port.close()
+def describe_functions(engine: Engine, doubts: Mapping[str, str], url: str) -> list[str]:
+    """The banner's lines: each function with its addresses, and any problem."""
+    functions, status = engine.functions(), engine.status
+    problems = {
+        **doubts,
+        **{each.name: each.problem for each in status.functions() if each.problem},
+    }
+    width = max((len(function.name) for function in functions), default=0)
+    lines = [] if functions else [f"  nothing yet at {url}; send functions with `hotplate deploy`"]
+    for function in functions:
+        line = f"  {function.name:<{width}}  {url}/fn/{function.name}"
+        if function.route:
+            line += f"  {url}{function.route}"
+        if problem := problems.get(function.name):
+            line += f"  cannot run: {printable(problem)}"
+        lines.append(line)
+    return lines + [f"  {printable(pool.problem)}" for pool in status.pools() if pool.problem]

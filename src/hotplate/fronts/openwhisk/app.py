@@ -6,22 +6,17 @@ import shlex
 import ssl
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
 from hotplate.aio.tasks import Tasks, within
-from hotplate.app import factory
-from hotplate.app.banner import banner, describe_isolation
-from hotplate.app.server import Service
-from hotplate.app.settings import ServeSettings
 from hotplate.artifacts.snapshots import Snapshots
-from hotplate.engine.backend import Provider
+from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.openwhisk.actions import Actions, ActionSource
-from hotplate.fronts.openwhisk.backlog import USUAL_SPOOL_SIZE, RecordBacklog
+from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.consumer import Consumer
 from hotplate.fronts.openwhisk.couch import Couch
 from hotplate.fronts.openwhisk.functions import ActionFunctions
@@ -31,7 +26,8 @@ from hotplate.fronts.openwhisk.kafka import Kafka
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.recorder import Recorder
 from hotplate.fronts.openwhisk.records import Record
-from hotplate.fronts.openwhisk.settings import InvokerSettings
+from hotplate.fronts.openwhisk.server_settings import OpenWhiskSettings
+from hotplate.fronts.openwhisk.settings import InvokerSettings, read_settings, whole
 from hotplate.fronts.openwhisk.standalone.action_store import ActionStore
 from hotplate.fronts.openwhisk.standalone.controller import Controller
 from hotplate.fronts.openwhisk.standalone.history import History
@@ -46,177 +42,154 @@ from hotplate.web.listener import Listener
 
 log = logging.getLogger(__name__)
 
-_KAFKA_AT_MOST = 5.0
-_LAST_ACKS = 5.0
+_KAFKA_TIMEOUT = 5.0
+_LAST_ACKS_TIMEOUT = 5.0
 _OPEN_FILES = 1024
 
 
-@dataclass(frozen=True, slots=True)
-class WhiskSetup:
-    is_standalone: bool
-    tls: tuple[Path | None, Path | None, Path | None]
-    authority: Path | None
-    log_level: str
-    usual_runtime: str
-    """The OCI runtime that the dialect's own invoker would use."""
-    spool_size: int = USUAL_SPOOL_SIZE
-
-
-class WhiskServer(Service):
+class OpenWhiskFront:
     _port: Listener
-    _front: InvokerPort
-    _feed: Consumer | None = None
+    _http: InvokerPort
 
-    def __init__(self, settings: ServeSettings, own: InvokerSettings, setup: WhiskSetup) -> None:
-        super().__init__(settings)
-        if not setup.is_standalone and own.couch is None:
+    def __init__(self, context: FrontContext[OpenWhiskSettings]) -> None:
+        self._context, self._at_close = context, context.stack.push_async_callback
+        self._settings = settings = context.settings
+        self._own = own = read_settings(settings.dialect_variables, settings.number)
+        if not settings.standalone and own.couch is None:
             named = own.dialect.variables.get("couch_url") or own.dialect.variables["couch_host"]
             raise SetupError(f"set {named} to say where CouchDB is, or use --standalone")
-        self._own, self._setup = own, setup
-        self._own_metrics = WhiskMetrics()
-        self._backlog = RecordBacklog(setup.spool_size)
+        self._metrics = WhiskMetrics()
+        self._backlog = RecordBacklog(settings.max_spool_size)
+        self._consumer: Consumer | None = None
         self._running: list[Tasks] = []
 
-    def _take_ports(self) -> None:
-        context = tls.server_context(*self._setup.tls)
-        self._port = Listener(*self._settings.address, "--port", context)
-        self._stack.push_async_callback(self._port.close)
+    def bind(self) -> None:
+        settings = self._settings
+        port = settings.dialect_variables.parsed("port", whole)
+        context = tls.server_context(
+            settings.tls_cert or settings.dialect_file("certificate"),
+            settings.tls_key or settings.dialect_file("certificate_key"),
+            settings.tls_client_ca,
+        )
+        self._port = self._context.listen(settings.host, port, context)
 
-    async def _start(self) -> None:
-        documents = Documents(self._state.documents, self._settings.retention)
-        await self._stack.enter_async_context(documents)
-        start = self._start_standalone if self._setup.is_standalone else self._start_invoker
-        provider, lines = await start(documents)
-        self._metrics.collectors.append(self._own_metrics.collect)
-        await self._port.serve(self._front.handle, self._settings.run.limits.stall_timeout)
-        await self._serve_admin(
-            _no_direct_calls, self._port.url, {"isolation": provider.protections}
-        )
-        if self._feed:  # last, since a message that is read is lost if the start is then cancelled
-            self._feed.begin()
-        run = self._settings.run
-        if (
-            run.backend == "docker"
-            and self._setup.usual_runtime
-            and not run.containers.docker_runtime
-        ):
-            log.warning("this dialect usually has --docker-runtime %s", self._setup.usual_runtime)
-        if self._own.ignored:
-            log.warning("these variables have no effect: %s", ", ".join(self._own.ignored))
-        isolation = describe_isolation(provider.protections)
-        self._journal.say(banner(lines, isolation, self._admin_port.url, str(self._state.path)))
+    async def start(self) -> FrontInfo:
+        context, settings = self._context, self._settings
+        documents = Documents(context.state.documents, settings.retention)
+        await context.stack.enter_async_context(documents)
+        start = self._start_standalone if settings.standalone else self._start_invoker
+        banner = await start(documents)
+        context.metrics.collectors.append(self._metrics.collect)
+        await self._port.serve(self._http.handle, settings.stall_timeout)
+        return FrontInfo(self._port.url, banner, _no_direct_calls, on_ready=self._on_ready)
 
-    async def _start_invoker(self, documents: Documents) -> tuple[Provider, list[str]]:
-        own, at_close = self._own, self._stack.push_async_callback
-        assert own.couch is not None
-        couch = Couch(own.couch, own.dialect, self._trust(None), self._own_metrics)
-        at_close(couch.close)
-        recorder = Recorder(couch, documents, self._backlog)
-        at_close(recorder.close)
-        await recorder.open()
-        invoker, provider = await self._start_engine(own, couch, recorder.add)
-        lines = [f"  invoker {own.number} at {self._port.url}/invoke"]
-        if own.kafka:
-            trust = self._trust(own.kafka.server_name)
-            broker = Kafka(own.kafka, own.dialect, f"invoker{own.number}", trust)
-            self._feed = feed = Consumer(own, broker, invoker, self._own_metrics, self._bodies)
-            at_close(feed.close)
-            self._running.append(feed.activations)
-            feed.open(couch.blocked_namespaces, lambda: self._front.is_enabled, waits=True)
-            await within(_KAFKA_AT_MOST, feed.is_open.wait())
-            lines.append(f"  and on {broker.topic} at {own.kafka.hosts}")
-        if not self._port.is_loopback and not self._setup.tls[2]:
-            log.warning("without --tls-client-ca, whoever reaches the port can run any action")
-        return provider, lines
-
-    async def _start_standalone(self, documents: Documents) -> tuple[Provider, list[str]]:
-        own, run = self._own, self._settings.run
-        key = self._state.make_once("openwhisk-key", lambda secret: f"{uuid.uuid4()}:{secret}")
-        variables = dict(own.action_variables)
-        variables["__OW_API_HOST"] = variables["__OW_API_HOST"] or self._port.url
-        own = replace(own, action_variables=tuple(variables.items()))
-        library = ActionStore(documents, own, has_agents=run.backend == "process")
-        await library.open()
-        history = History(documents, key, self._bodies, self._backlog)
-        self._stack.push_async_callback(history.flush)
-        self._running.append(history.activations)
-        history.invoker, provider = await self._start_engine(own, library, history.add)
-        controller = Controller(library, history, key, run.limits, own.result_limit, self._bodies)
-        self._front.in_place_of_invoke = controller.handle
-        auth = f'"$(cat {shlex.quote(str(self._state.path))}/openwhisk-key)"'
-        return provider, [f"  wsk property set --apihost {self._port.url} --auth {auth}"]
-
-    async def _start_engine(
-        self, own: InvokerSettings, source: ActionSource, store: Callable[[Record], None]
-    ) -> tuple[Invoker, Provider]:
-        run, at_close, metrics = (
-            self._settings.run,
-            self._stack.push_async_callback,
-            self._own_metrics,
-        )
-        containers = replace(
-            run.containers, docker_host_config=_host_config(own), leaves_pods=False
-        )
-        # More than an activation keeps, so that it can tell when its logs are cut.
-        log_size = max(run.limits.log_size, own.log_limit + MIB)
-        runtime = WhiskRuntime(HttpRuntime(AgentRuntime(replace(run.limits, log_size=log_size))))
-        running = factory.running_engine(
-            replace(run, containers=containers),
-            factory.Folders(self._state, self._state),
-            [*self._observers, metrics],
-            runtime,
-        )
-        engine, provider = await self._stack.enter_async_context(running)
-        self._engines.append(engine)
-        actions = Actions(source, metrics)
-        functions = ActionFunctions(
-            engine,
-            provider,
-            own,
-            Snapshots(self._state.snapshots),
-            runs_images=run.backend != "process",
-        )
-        for close in (actions.close, functions.close, self._tasks.cancel):
-            at_close(close)
-        await functions.open()
-        self._tasks.keep(functions.follow_demand, "follow demand")
-        self._tasks.keep(
-            partial(functions.follow_tags, run.containers.image_refresh), "follow tags"
-        )
-        is_quiet = self._setup.log_level in ("warn", "warning", "error", "off")
-        report = (lambda *_: None) if is_quiet else self._journal.note
-        invoker = Invoker(
-            own, Parts(engine, actions, functions, metrics, store, report, self._backlog)
-        )
-        self._front = InvokerPort(
-            own, invoker, run.limits, lambda: self._admin.metrics(), self._bodies
-        )
-        self._running.append(self._front.activations)
-        await self._warm_up()
-        return invoker, provider
-
-    def _trust(self, server_name: str | None) -> ssl.SSLContext:
-        return tls.client_context(self._setup.authority, server_name)
-
-    async def _drain(self) -> None:
-        self._front.is_enabled = False
-        if not self._setup.is_standalone:
+    async def drain(self) -> None:
+        self._http.is_enabled = False
+        if not self._settings.standalone:
             await asyncio.sleep(self._own.dialect.serves_after_signal)
         self._port.stop_accepting()
-        self._front.is_closed = True
-        if self._feed:
-            await self._feed.stop_reading()
+        self._http.is_closed = True
+        if self._consumer:
+            await self._consumer.stop_reading()
         await self._until_all_have_ended()
-        await self._port.close(self._settings.run.limits.stall_timeout)
+        await self._port.close(self._settings.stall_timeout)
 
-    async def _stop_serving(self) -> None:
-        self._front.is_closed = True
-        await self._engines[0].close()
+    async def stop(self) -> None:
+        self._http.is_closed = True
+        await self._context.engines[0].close()
         self._backlog.close()  # those that were held back now fail, and are acknowledged
-        await within(_LAST_ACKS, self._until_all_have_ended())
+        await within(_LAST_ACKS_TIMEOUT, self._until_all_have_ended())
         await self._port.close()
         for each in self._running:
             await each.cancel()
+
+    def _on_ready(self) -> None:
+        if self._consumer:  # not sooner, since a message that is read is lost if the start fails
+            self._consumer.begin()
+        settings, backend = self._settings, self._context.backend
+        usual = settings.dialect_variables.text("docker_runtime")
+        if usual and backend.runs_images and not (backend.is_cluster or settings.docker_runtime):
+            log.warning("this dialect usually has --docker-runtime %s", usual)
+        if self._own.ignored:
+            log.warning("these variables have no effect: %s", ", ".join(self._own.ignored))
+
+    async def _start_invoker(self, documents: Documents) -> list[str]:
+        own = self._own
+        assert own.couch is not None
+        couch = Couch(own.couch, own.dialect, self._client_tls(None), self._metrics)
+        self._at_close(couch.close)
+        recorder = Recorder(couch, documents, self._backlog)
+        self._at_close(recorder.close)
+        await recorder.open()
+        invoker = await self._open_invoker(own, couch, recorder.add)
+        banner = [f"  invoker {own.number} at {self._port.url}/invoke"]
+        if own.kafka:
+            client_tls = self._client_tls(own.kafka.server_name)
+            kafka = Kafka(own.kafka, own.dialect, f"invoker{own.number}", client_tls)
+            consumer = Consumer(own, kafka, invoker, self._metrics, self._context.bodies)
+            self._consumer = consumer
+            self._at_close(consumer.close)
+            self._running.append(consumer.activations)
+            consumer.open(couch.blocked_namespaces, lambda: self._http.is_enabled, waits=True)
+            await within(_KAFKA_TIMEOUT, consumer.is_open.wait())
+            banner.append(f"  and on {kafka.topic} at {own.kafka.hosts}")
+        if not self._port.is_loopback and not self._settings.tls_client_ca:
+            log.warning("without --tls-client-ca, whoever reaches the port can run any action")
+        return banner
+
+    async def _start_standalone(self, documents: Documents) -> list[str]:
+        state, bodies, limits = self._context.state, self._context.bodies, self._settings.limits
+        key = state.make_once("openwhisk-key", lambda secret: f"{uuid.uuid4()}:{secret}")
+        variables = dict(self._own.action_variables)
+        variables["__OW_API_HOST"] = variables["__OW_API_HOST"] or self._port.url
+        own = replace(self._own, action_variables=tuple(variables.items()))
+        actions = ActionStore(documents, own, has_agents=not self._context.backend.runs_images)
+        await actions.open()
+        history = History(documents, key, bodies, self._backlog)
+        self._at_close(history.flush)
+        self._running.append(history.activations)
+        history.invoker = await self._open_invoker(own, actions, history.add)
+        controller = Controller(actions, history, key, limits, own.result_limit, bodies)
+        self._http.in_place_of_invoke = controller.handle
+        auth = f'"$(cat {shlex.quote(str(state.path))}/openwhisk-key)"'
+        return [f"  wsk property set --apihost {self._port.url} --auth {auth}"]
+
+    async def _open_invoker(
+        self, own: InvokerSettings, source: ActionSource, store: Callable[[Record], None]
+    ) -> Invoker:
+        context, metrics, limits = self._context, self._metrics, self._settings.limits
+        settings = replace(
+            self._settings,
+            memory_budget=own.user_memory,
+            installation=f"{self._settings.installation[:50]}-{own.number}",
+            docker_host_config=_host_config(own),
+        )
+        # More than an activation keeps, so that it can tell when its logs are cut.
+        log_size = max(limits.log_size, own.log_limit + MIB)
+        runtime = WhiskRuntime(HttpRuntime(AgentRuntime(replace(limits, log_size=log_size))))
+        engine, backend = await context.open_engine(settings, observers=[metrics], runtime=runtime)
+        actions, snapshots = Actions(source, metrics), Snapshots(context.state.snapshots)
+        functions = ActionFunctions(
+            engine, backend, own, snapshots, runs_images=context.backend.runs_images
+        )
+        self._at_close(actions.close)
+        self._at_close(functions.close)
+        await functions.open()
+        context.tasks.keep(functions.follow_demand, "follow demand")
+        context.tasks.keep(partial(functions.follow_tags, settings.image_refresh), "follow tags")
+        level = settings.dialect_variables.text("log_level", "info").lower()
+        report = (lambda *_: None) if level in ("warn", "warning", "error", "off") else context.note
+        invoker = Invoker(
+            own, Parts(engine, actions, functions, metrics, store, report, self._backlog)
+        )
+        self._http = InvokerPort(own, invoker, limits, context.scrape, context.bodies)
+        self._running.append(self._http.activations)
+        await context.warm_up()
+        return invoker
+
+    def _client_tls(self, server_name: str | None) -> ssl.SSLContext:
+        authority = self._settings.ca or self._settings.dialect_file("authority")
+        return tls.client_context(authority, server_name)
 
     async def _until_all_have_ended(self) -> None:
         while any(map(len, self._running)):

@@ -2,30 +2,18 @@
 
 import dataclasses
 import json
-import os
-import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from hotplate.artifacts.snapshots import digest
 from hotplate.artifacts.source import SourceFile
-from hotplate.model.function import (
-    App,
-    Code,
-    Command,
-    Environment,
-    Function,
-    Handler,
-    WebServer,
-)
-from hotplate.model.limits import Limits
+from hotplate.model.function import App, Code, Command, Environment, Function, Handler, WebServer
 from hotplate.model.units import AUTO, format_duration, format_size
-from hotplate.project.load import LoadContext, load_project
+from hotplate.project.load import LoadContext, Project, load_project
+from hotplate.settings import RunSettings
 from hotplate.store.state_location import state_home
-from hotplate.terminal import printable
 
 _DURATIONS = ("timeout", "idle_timeout", "start_timeout", "pause_after", "scale_down_after")
 _SPELLINGS: dict[str, Callable[[Any], str]] = {
@@ -34,35 +22,36 @@ _SPELLINGS: dict[str, Callable[[Any], str]] = {
 }
 
 
-def check_project(path: Path, limits: Limits, *, as_json: bool) -> bool:
-    """Says whether every function can run."""
-    surroundings = LoadContext(_hash_only, dict(os.environ), private=[state_home()], limits=limits)
-    project = load_project(path, surroundings)
+def load_without_copying(settings: RunSettings) -> Project:
+    """Loads the project, and only hashes its sources. Raises `SetupError`."""
+    private = [state_home()]
+    context = LoadContext(_hash_only, settings.variables, private=private, limits=settings.limits)
+    return load_project(settings.project, context)
+
+
+def describe(project: Project) -> dict[str, Any]:
+    """The project's settings, with sizes in bytes and durations in seconds."""
     environments = [*project.environments, *(each.environment for each in project.functions)]
-    resolved = {
+    return {
         "environments": {
             each.name: _environment(each) for each in environments if not each.is_function
         },
         "functions": {each.name: _function(each) for each in project.functions},
     }
-    if as_json:
-        print(json.dumps(resolved, indent=2))
-    else:
-        plain = json.loads(json.dumps(resolved))
-        for section in plain.values():
-            for settings in section.values():
-                settings |= {
-                    key: spell(settings[key])
-                    for key, spell in _SPELLINGS.items()
-                    if settings.get(key, AUTO) != AUTO
-                }
-        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-        print(yaml.dump(plain, Dumper=dumper, sort_keys=False, allow_unicode=True), end="")
-    for warning in project.warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
-    for name, problem in project.problems().items():
-        print(f"Error: {name} cannot run: {printable(problem)}", file=sys.stderr)
-    return not project.problems()
+
+
+def as_yaml(description: dict[str, Any]) -> str:
+    """Writes what `describe` gave as YAML, with sizes and durations as people write them."""
+    plain = json.loads(json.dumps(description))
+    for section in plain.values():
+        for settings in section.values():
+            settings |= {
+                key: spell(settings[key])
+                for key, spell in _SPELLINGS.items()
+                if settings.get(key, AUTO) != AUTO
+            }
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    return yaml.dump(plain, Dumper=dumper, sort_keys=False, allow_unicode=True)
 
 
 def _hash_only(files: Sequence[SourceFile]) -> Code:

@@ -1,0 +1,58 @@
+"""One call with no server, isolated like any other, as `hotplate run` makes it."""
+
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from pathlib import Path
+
+from hotplate import factory
+from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.backends.plugin import Folders
+from hotplate.engine.core import Engine
+from hotplate.engine.observer import Observer
+from hotplate.model.function import Function, Strategy
+from hotplate.model.revision import with_stored_secrets
+from hotplate.project.load import Project
+from hotplate.settings import RunSettings
+from hotplate.store.secrets import SecretStore
+from hotplate.store.state_folder import StateFolder
+from hotplate.store.state_location import default_state_folder
+
+
+@contextlib.asynccontextmanager
+async def single_function(
+    settings: RunSettings,
+    choose: Callable[[Project], Function],
+    observer: Observer,
+    warn: Callable[[str], None],
+) -> AsyncIterator[tuple[Engine, Function]]:
+    """An engine with a temporary state folder, on which one function of the project is defined."""
+    with tempfile.TemporaryDirectory(prefix="hotplate-") as folder:
+        # Caches are the project's, so that the next run need not install anything again.
+        state, caches = (
+            StateFolder(Path(folder)),
+            StateFolder(default_state_folder(settings.project)),
+        )
+        project = factory.load(settings, state)
+        for warning in project.warnings:
+            warn(warning)
+        function = choose(project)
+        stored: dict[str, str] = {}
+        if function.stored_secrets and caches.secrets.exists():
+            async with SecretStore(caches.secrets) as store:
+                stored = store.values
+        function = with_stored_secrets(function, stored, state.key())
+        in_use = [each for used in project.functions for each in used.environment.dependencies]
+        DependencySets(caches.dependency_sets).prune(in_use)
+        folders = Folders(state, caches, project.private)
+        async with factory.running_engine(settings, folders, [observer]) as (engine, backend):
+            [function] = await backend.fit([function])
+            for each in backend.protections:
+                if each.required and not each.active:
+                    warn(f"missing {each.name}: {each.detail}")
+            if not function.defect:
+                await backend.ready_for(function.environment)
+            just_one = replace(function.scaling, min_instances=0, warm_up=0, strategy=Strategy.POOL)
+            engine.define(replace(function, scaling=just_one))
+            yield engine, function

@@ -1,0 +1,81 @@
+"""How a backend is offered to the application: what its entry point names, and what it is given."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hotplate import plugins
+from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.images import ImageCatalog
+from hotplate.backends.containers.archives import Archives
+from hotplate.clients.registry import Registries, RegistrySettings
+from hotplate.engine.backend import Provider
+from hotplate.model.errors import SetupError
+from hotplate.model.facility import Facility
+from hotplate.settings import RunSettings
+from hotplate.store.state_folder import StateFolder
+from hotplate.store.state_location import state_home
+
+
+@dataclass(frozen=True, slots=True)
+class Folders:
+    """Where one engine's backend keeps its files."""
+
+    state: StateFolder
+    caches: StateFolder
+    """The state folder too, except in a single run, whose caches outlast its state."""
+    private: Sequence[Path] = ()
+    """Paths that no sandbox may see, besides `private_paths`."""
+    part: str = ""
+    """Tells apart several engines that have the same backend."""
+
+    @property
+    def is_single_run(self) -> bool:
+        return self.state is not self.caches
+
+
+@dataclass(frozen=True, slots=True)
+class BackendPlugin:
+    """What an entry point in `hotplate.backends` names. Only `create` is required."""
+
+    create: Callable[[RunSettings, Folders], Provider]
+    """Makes the backend, which the engine then opens. It may raise `SetupError`."""
+    runs_images: bool = False
+    """Sandboxes are containers, so a function may be given as an image."""
+    is_cluster: bool = False
+    """Sandboxes are Kubernetes pods, which do not use this machine's memory."""
+    memory_budget: Callable[[Any, int], Awaitable[int]] | None = None
+    """The default budget, given the backend and this machine's memory. With None, there is none."""
+    preflight: Callable[[Mapping[str, str]], Awaitable[list[Facility]]] | None = None
+    """What `hotplate doctor` reports about the backend, given the environment's variables."""
+
+
+def backend_plugin(name: str) -> BackendPlugin:
+    """The installed backend of that name. Raises `SetupError`."""
+    if not isinstance(plugin := plugins.load(plugins.BACKENDS, name), BackendPlugin):
+        raise SetupError(f"the entry point of the backend {name!r} does not name a BackendPlugin")
+    return plugin
+
+
+def private_paths(state: StateFolder) -> list[Path]:
+    """The server's own files, which are never part of a source and never seen by a sandbox."""
+    # Its parts too, in case the state folder is the project's folder itself.
+    # And our own output, which could otherwise change a source each time that it was reloaded.
+    outputs = [Path(f"/dev/fd/{number}").resolve() for number in (1, 2)]
+    return [state.path, *state.parts(), state_home(), *filter(Path.is_file, outputs)]
+
+
+def archives(settings: RunSettings, folders: Folders) -> Archives:
+    sets = DependencySets(folders.caches.dependency_sets)
+    return Archives(folders.state.sandboxes / f"supplies{folders.part}", sets, settings.variables)
+
+
+def image_catalog(settings: RunSettings, caches: StateFolder) -> ImageCatalog:
+    access = RegistrySettings(
+        settings.variables,
+        settings.registry_ca,
+        settings.insecure_registry,
+        settings.registry_logins,
+    )
+    return ImageCatalog(Registries(access), caches.image_cache, settings.image_refresh)

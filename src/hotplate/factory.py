@@ -1,0 +1,62 @@
+"""Puts an engine together from the settings, and loads a project for it."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from pathlib import Path
+
+from hotplate.artifacts.snapshots import Snapshots
+from hotplate.backends.plugin import Folders, backend_plugin, private_paths
+from hotplate.backends.process.machine import MachineMemory
+from hotplate.engine.backend import Provider
+from hotplate.engine.core import Engine, EngineSettings
+from hotplate.engine.observer import Observer
+from hotplate.engine.runtime import Runtime
+from hotplate.model.errors import SetupError
+from hotplate.project.load import LoadContext, Project, load_project
+from hotplate.runtimes.agent.session import AgentRuntime
+from hotplate.runtimes.http.session import HttpRuntime
+from hotplate.settings import RunSettings
+from hotplate.store.keepalive import KeepAliveFile
+from hotplate.store.state_folder import StateFolder
+
+
+def load(settings: RunSettings, state: StateFolder, path: Path | None = None) -> Project:
+    """Loads the project at `path`, or else the one that the settings name. This blocks."""
+    context = LoadContext(
+        snapshot=Snapshots(state.snapshots).take,
+        variables=settings.variables,
+        revision_key=state.key(),
+        private=private_paths(state),
+        limits=settings.limits,
+    )
+    return load_project(path or settings.project, context)
+
+
+@contextlib.asynccontextmanager
+async def running_engine(
+    settings: RunSettings,
+    folders: Folders,
+    observers: Iterable[Observer],
+    runtime: Runtime | None = None,
+) -> AsyncIterator[tuple[Engine, Provider]]:
+    """An open engine, on the backend that the settings name. Raises `SetupError`."""
+    plugin, machine = backend_plugin(settings.backend), MachineMemory()
+    backend = plugin.create(settings, folders)
+    budget = await plugin.memory_budget(backend, machine.usable) if plugin.memory_budget else None
+    engine_name = f"{settings.backend}-{folders.part}".removesuffix("-")
+    own = EngineSettings(
+        settings.memory_budget or budget,
+        settings.limits,
+        None if plugin.is_cluster else machine.is_short,
+        auto_idle=settings.auto_idle_timeout,
+        notebook=KeepAliveFile(folders.state.learned / f"{engine_name}.jsonl"),
+    )
+    runtime = runtime or HttpRuntime(AgentRuntime(settings.limits))
+    async with Engine(backend, runtime, observers, own) as engine:
+        missing = [each for each in backend.protections if each.required and not each.active]
+        if missing and settings.require_isolation:
+            lines = (
+                f"\n  {each.name}: {each.detail}\n    remedy: {each.remedy}" for each in missing
+            )
+            raise SetupError("--require-isolation is set, but this is missing:" + "".join(lines))
+        yield engine, backend

@@ -1,0 +1,127 @@
+"""The contract between a front and the server that runs it.
+
+A front is a class that an entry point in `hotplate.fronts` names. The server makes it with a
+`FrontContext`, and calls `bind`, `start`, `drain` and `stop`, once each and in that order.
+"""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from aiohttp import web
+
+from hotplate import factory
+from hotplate.admin.api import Caller
+from hotplate.aio.tasks import Tasks
+from hotplate.backends.plugin import BackendPlugin, Folders
+from hotplate.engine.backend import Provider
+from hotplate.engine.core import Engine
+from hotplate.engine.observer import Observer
+from hotplate.engine.runtime import Runtime
+from hotplate.model.budget import Budget
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.facility import Facility
+from hotplate.settings import RunSettings, ServeSettings
+from hotplate.store.state_folder import StateFolder
+from hotplate.telemetry.metrics import Metrics
+from hotplate.web.endpoints import Endpoints
+from hotplate.web.listener import Listener
+
+S = TypeVar("S", bound=ServeSettings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrontContext(Generic[S]):
+    """What the server gives its front."""
+
+    settings: S
+    backend: BackendPlugin
+    """Says what the chosen backend can do."""
+    state: StateFolder
+    """It may be used from `start` on."""
+    stack: contextlib.AsyncExitStack
+    """Unwound after `stop`, and also if `bind` or `start` fails or is cancelled."""
+    tasks: Tasks
+    """Cancelled before `drain`."""
+    bodies: Budget
+    """For the requests and replies that are in memory, on all ports together."""
+    metrics: Metrics
+    observers: Sequence[Observer]
+    """The server's own, which every engine gets."""
+    reload_requested: asyncio.Event
+    """Set on SIGHUP. A front that reloads waits for it, and clears it."""
+    warm_up: Callable[[], Awaitable[None]]
+    """Waits a short while for the engines' pools to fill. Call it just before serving."""
+    scrape: Callable[[], Awaitable[web.Response]]
+    """Answers as the admin port's /metrics does."""
+    note: Callable[[str, dict[str, str]], None]
+    """Logs a message with fields, cheaply enough to be used for every call."""
+    engines: list[Engine] = field(default_factory=list)
+    protections: list[Facility] = field(default_factory=list)
+    """Those of all the engines' backends."""
+
+    def listen(
+        self, host: str, port: int, tls: ssl.SSLContext | None = None, flag: str = "--port"
+    ) -> Listener:
+        """Takes a port until the server ends. If it is in use, the `SetupError` names `flag`."""
+        listener = Listener(host, port, flag, tls)
+        self.stack.push_async_callback(listener.close)
+        return listener
+
+    async def open_engine(
+        self,
+        settings: RunSettings | None = None,
+        *,
+        observers: Iterable[Observer] = (),
+        runtime: Runtime | None = None,
+        private: Sequence[Path] = (),
+        part: str = "",
+    ) -> tuple[Engine, Provider]:
+        """Opens an engine, which the admin port reports on. See `Folders` for the last two."""
+        folders = Folders(self.state, self.state, private, part)
+        running = factory.running_engine(
+            settings or self.settings, folders, [*self.observers, *observers], runtime
+        )
+        engine, backend = await self.stack.enter_async_context(running)
+        self.engines.append(engine)
+        self.protections.extend([p for p in backend.protections if p not in self.protections])
+        return engine, backend
+
+
+async def _no_direct_calls(request: web.BaseRequest, name: str, path: str) -> web.StreamResponse:
+    raise CallError(Reason.BAD_REQUEST, "this server takes no calls on its admin port")
+
+
+@dataclass(frozen=True, slots=True)
+class FrontInfo:
+    """What a front that has started tells the admin port and the banner."""
+
+    url: str
+    banner: Sequence[str] = ()
+    """Lines that say what is served, and where."""
+    call: Caller = _no_direct_calls
+    """Answers `hotplate call`."""
+    status: Mapping[str, Any] = field(default_factory=dict)
+    """More fields for /api/v1/status."""
+    endpoints: Endpoints = field(default_factory=dict)
+    """More routes under /api/v1/."""
+    on_ready: Callable[[], None] = lambda: None
+    """Called once the server's start can no longer fail or be cancelled."""
+
+
+class Front(Protocol):
+    def bind(self) -> None:
+        """Takes the front's ports, so that one in use is reported before anything is started."""
+
+    async def start(self) -> FrontInfo:
+        """Opens engines, defines functions and begins to serve. Raises `SetupError`."""
+
+    async def drain(self) -> None:
+        """Takes no more calls, and lets the rest finish. It is cancelled if that takes too long."""
+
+    async def stop(self) -> None:
+        """Ends the calls that are left, and sees that their callers hear of it."""
