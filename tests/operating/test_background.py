@@ -283,12 +283,12 @@ def test_a_daily_time_comes_once_when_the_clocks_change(start, expected):
 
 
 @pytest.mark.parametrize("turns", range(4))
-async def test_the_clock_stops_even_just_as_the_functions_change(tmp_path, turns):
+async def test_cron_stops_even_just_as_the_functions_change(tmp_path, turns):
     async with JobStore(tmp_path / "db") as store:
-        clock = Cron(None, store)
-        running = asyncio.create_task(clock.run())
-        await soon(lambda: clock._changed._waiters)
-        clock.follow([])
+        cron = Cron(None, store)
+        running = asyncio.create_task(cron.run())
+        await soon(lambda: cron._changed._waiters)
+        cron.follow([])
         for _ in range(turns):
             await asyncio.sleep(0)
         running.cancel()

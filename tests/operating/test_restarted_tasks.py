@@ -10,7 +10,7 @@ from tests.operating.test_background import ended, later
 from tests.support.waiting import eventually, soon
 
 FAILING_ONCE = """
-from hotplate.background.cron import Clock
+from hotplate.background.cron import Cron
 from hotplate.background.queue import BackgroundQueue
 from hotplate.cli.main import main
 from hotplate.fronts.native.served import Lineup
@@ -23,7 +23,7 @@ def fail_once(owner, name):
         raise RuntimeError(name)
     setattr(owner, name, failing)
 
-for each in (Clock, "_plan"), (JobStore, "trim"), (BackgroundQueue, "_run"), (Lineup, "_roll_out"):
+for each in (Cron, "_plan"), (JobStore, "trim"), (BackgroundQueue, "_run"), (Lineup, "_roll_out"):
     fail_once(*each)
 import logging
 logging.Logger.error = lambda self, text, *values, **_: self.warning(text, *values)

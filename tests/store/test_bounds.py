@@ -18,7 +18,7 @@ from tests.store.test_records import calls, logs
 from tests.support.waiting import soon
 
 
-def said(function, text, call=""):
+def output(function, text, call=""):
     return Output(time.time(), function, "s", call, "stdout", text)
 
 
@@ -46,10 +46,10 @@ async def test_a_flood_keeps_to_the_size_on_disk_and_pushes_out_only_its_own(
 ):
     with peaks_on_disk(tmp_path, monkeypatch) as peaks:
         async with RecordStore(tmp_path / "db", Retention(size=keep)) as store:
-            store.function_wrote(said("quiet", "rare"))
+            store.function_wrote(output("quiet", "rare"))
             store.call_ended(Record("call", time.time(), "quiet"))
             for number in range(count := 2 * keep // (entry + 100)):
-                store.function_wrote(said("loud", f"{number:<{entry}}", f"{number:020x}"))
+                store.function_wrote(output("loud", f"{number:<{entry}}", f"{number:020x}"))
             assert [each.text for each in (await logs(store, "quiet"))[0]] == ["rare"]
             assert int((await logs(store, "loud", limit=1))[0][0].text) == count - 1
             assert await store.call("call")
@@ -59,7 +59,7 @@ async def test_a_flood_keeps_to_the_size_on_disk_and_pushes_out_only_its_own(
 async def test_a_file_that_grew_under_a_larger_limit_shrinks(tmp_path):
     async with RecordStore(tmp_path / "db") as store:
         for number in range(100):
-            store.function_wrote(said("f", f"{number:<100000}"))
+            store.function_wrote(output("f", f"{number:<100000}"))
     async with RecordStore(tmp_path / "db", Retention(size=2 * MIB)) as store:
         await soon(lambda: on_disk(tmp_path) <= 2 * MIB)
         assert int((await logs(store, limit=1))[0][0].text) == 99
@@ -68,8 +68,8 @@ async def test_a_file_that_grew_under_a_larger_limit_shrinks(tmp_path):
 async def test_a_flood_in_memory_loses_its_own_logs_and_says_so(tmp_path, caplog):
     async with RecordStore(tmp_path / "db", shed_past=MIB, lose_past=32 * MIB) as store:
         for _ in range(100):
-            store.function_wrote(said("loud", "😀" * 50_000, "flood"))
-        store.function_wrote(said("quiet", "q" * 100 * KIB))
+            store.function_wrote(output("loud", "😀" * 50_000, "flood"))
+        store.function_wrote(output("quiet", "q" * 100 * KIB))
         for function in ("quiet", "loud"):
             store.call_ended(Record(function, time.time(), function))
         await store.flush()
@@ -105,7 +105,7 @@ async def test_neither_a_row_that_cannot_be_stored_nor_a_bug_stops_the_writer(
     monkeypatch.setattr(Database, "write", write_or_fail)
     async with RecordStore(tmp_path / "db") as store:
         for text in ("before", "\ud800", "after"):
-            store.function_wrote(said("f", text))
+            store.function_wrote(output("f", text))
         with contextlib.closing(sqlite3.connect(tmp_path / "db")) as sql:
             await soon(lambda: len(sql.execute("SELECT text FROM logs").fetchall()) == 2)
         assert store.lost == 1
@@ -114,10 +114,10 @@ async def test_neither_a_row_that_cannot_be_stored_nor_a_bug_stops_the_writer(
 async def test_pages_are_small_and_together_give_everything(tmp_path):
     async with RecordStore(tmp_path / "db") as store:
         for number in range(30):
-            store.function_wrote(said("fg"[number % 2], f"{number:<50000}"))
+            store.function_wrote(output("fg"[number % 2], f"{number:<50000}"))
             store.call_ended(Record(str(number), time.time(), "f", detail="x" * 50_000))
         span = await store.span_of_logs("f", None, None, 10)
-        store.function_wrote(said("f", "too late"))
+        store.function_wrote(output("f", "too late"))
         await store.flush()
         pages = [page async for page in store.pages_of_logs("f", None, *span)]
         assert [int(each.text) for page in pages for each in page] == list(range(10, 30, 2))

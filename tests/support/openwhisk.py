@@ -232,16 +232,16 @@ class Controller:
         self._listening.cancel()
         await asyncio.gather(self._consumer.stop(), self._producer.stop(), self._http.close())
 
-    async def invoke(self, message, patience=TIMEOUT):
+    async def invoke(self, message, timeout=TIMEOUT):
         """Returns its acks, once one of them has freed its slot. Raises `TimeoutError`."""
         own_id = message["activationId"]
         self._free -= 1
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 if self._free >= 0:
                     url = f"{self.invoker.url}/invoke"
                     async with self._http.post(url, json=message) as response:
-                        self._hear(await response.json())
+                        self._receive(await response.json())
                 else:
                     await self.publish(json.dumps(message).encode())
                 await self._freed[own_id].wait()
@@ -252,7 +252,7 @@ class Controller:
     async def publish(self, data):
         await self._producer.send_and_wait(f"invoker{self.invoker.number}", data, partition=0)
 
-    def _hear(self, ack):
+    def _receive(self, ack):
         self.acks[id_of(ack)].append(ack)
         if frees_a_slot(ack):
             self._freed[id_of(ack)].set()
@@ -261,6 +261,6 @@ class Controller:
         async for each in self._consumer:
             value = json.loads(each.value)
             if each.topic != "health":
-                self._hear(value)
+                self._receive(value)
             elif value["name"]["instance"] == self.invoker.number:
                 self.pings.append(value)

@@ -87,7 +87,7 @@ async def _collect(
     return body.getvalue()
 
 
-def conclude(job: Job, outcome: Outcome, retries: int) -> None:
+def apply_outcome(job: Job, outcome: Outcome, retries: int) -> None:
     now, error = time.time(), outcome.error
     job.attempts += outcome.counts
     job.reason, job.cause = (

@@ -38,20 +38,20 @@ class Cron:
         self._is_incomplete = is_incomplete
         self._queue = queue
         self._store = store
-        self._wanted: dict[str, Schedule] = {}
+        self._schedules: dict[str, Schedule] = {}
         self._due: dict[str, tuple[Schedule, float | None]] = {}
         self._changed = asyncio.Event()
 
     @property
     def is_in_use(self) -> bool:
-        return bool(self._wanted)
+        return bool(self._schedules)
 
     def follow(self, functions: Iterable[Function]) -> None:
-        self._wanted = {each.name: each.schedule for each in functions if each.schedule}
+        self._schedules = {each.name: each.schedule for each in functions if each.schedule}
         self._changed.set()
 
     async def run(self) -> None:
-        if self._due or self._wanted:  # it may be begun again, after a failure in planning
+        if self._due or self._schedules:  # it may be begun again, after a failure in planning
             self._changed.set()
         while True:
             pause = await retry(self._tick, sqlite3.Error, _DISK_BACKOFF, report=self._report)
@@ -62,13 +62,13 @@ class Cron:
         self._changed.set()
 
     async def _plan(self) -> None:
-        wanted, fired = self._wanted, await self._store.last_fired()
+        wanted, fired = self._schedules, await self._store.last_fired()
         if not self._is_incomplete():
-            await asyncio.gather(*map(self._store.forget_schedule, fired.keys() - wanted.keys()))
+            await asyncio.gather(*map(self._store.delete_schedule, fired.keys() - wanted.keys()))
         now = time.time()
         new = [name for name in wanted if fired.get(name, ("",))[0] != str(wanted[name])]
         await asyncio.gather(
-            *(self._store.note_fired(name, str(wanted[name]), now) for name in new)
+            *(self._store.set_last_fired(name, str(wanted[name]), now) for name in new)
         )
         since = {name: last for name, (_, last) in fired.items()} | dict.fromkeys(new, now)
         self._due = {
@@ -99,5 +99,5 @@ class Cron:
         except CallError as error:
             log.error("%s's call for %s is delayed: %s", name, stamp, error.message)
             return
-        await self._store.note_fired(name, str(schedule), moment)
+        await self._store.set_last_fired(name, str(schedule), moment)
         self._due[name] = schedule, schedule.after(moment)

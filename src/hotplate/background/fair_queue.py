@@ -13,53 +13,53 @@ class FairQueue:
     def __init__(
         self,
         function: Callable[[str], Function | None],
-        most: int,
+        concurrency: int,
         memory_budget: int | None,
         admit: Callable[[Job], bool] = lambda _: True,
     ) -> None:
         """`admit` has the last word. A function that it refuses is passed over until `wake`."""
         self._admit = admit
         self._function = function
-        self._most = most
+        self._concurrency = concurrency
         self._memory_left = memory_budget // 2 if memory_budget else float("inf")
         self._due: dict[str, OrderedDict[str, Job]] = {}
-        self._next: OrderedDict[str, None] = OrderedDict()
-        self._held: set[str] = set()
+        self._rotation: OrderedDict[str, None] = OrderedDict()
+        self._paused: set[str] = set()
         self._running: Counter[str] = Counter()
         self._memory: dict[str, int] = {}
         """Taken by each running job: a sandbox's, if it is the first in one."""
 
     def add(self, job: Job) -> None:
         self._due.setdefault(job.function, OrderedDict())[job.id] = job
-        self._next.setdefault(job.function)
+        self._rotation.setdefault(job.function)
 
     def remove(self, job: Job) -> None:
         due = self._due.get(job.function)
         if due and due.pop(job.id, None) and not due:
             del self._due[job.function]
-            self._next.pop(job.function, None)
+            self._rotation.pop(job.function, None)
 
-    def hold(self, name: str) -> bool:
-        """Until `release`. Says whether it was free."""
-        was_free = name not in self._held
-        self._held.add(name)
+    def pause(self, name: str) -> bool:
+        """Until `resume`. Says whether it was free."""
+        was_free = name not in self._paused
+        self._paused.add(name)
         return was_free
 
-    def release(self, name: str) -> None:
-        self._held.discard(name)
+    def resume(self, name: str) -> None:
+        self._paused.discard(name)
         self.wake(name)
 
     def wake(self, name: str) -> None:
         if name in self._due:
-            self._next.setdefault(name)
+            self._rotation.setdefault(name)
 
     def take(self) -> Job | None:
         """It has to be given to `done`."""
-        while self._next and len(self._memory) < self._most:
-            name = next(iter(self._next))
+        while self._rotation and len(self._memory) < self._concurrency:
+            name = next(iter(self._rotation))
             function, running = self._function(name), self._running[name]
-            if function and (name in self._held or running >= _share(function)):
-                del self._next[name]  # until it is released, or one of its calls is done
+            if function and (name in self._paused or running >= _share(function)):
+                del self._rotation[name]  # until it is released, or one of its calls is done
                 continue
             is_first = function and running % function.scaling.concurrency == 0
             memory = function.memory if function and is_first else 0
@@ -68,9 +68,9 @@ class FairQueue:
             job = next(iter(self._due[name].values()))
             # One that was sent again may have an attempt that has not let go of its slot.
             if job.id in self._memory or not self._admit(job):
-                del self._next[name]
+                del self._rotation[name]
                 continue
-            self._next.move_to_end(name)
+            self._rotation.move_to_end(name)
             self.remove(job)
             self._running[name] += 1
             self._memory[job.id] = memory

@@ -20,7 +20,7 @@ from hotplate.background import listing
 from hotplate.background.attempt import (
     LARGEST_FAILURE,
     Outcome,
-    conclude,
+    apply_outcome,
     invocation_of,
     outcome_of,
 )
@@ -59,17 +59,17 @@ class BackgroundQueue:
         settings: BackgroundSettings,
         limits: Limits,
         bodies: Budget,
-        endings: Completions,
+        completions: Completions,
     ) -> None:
-        """`bodies` counts the requests and results in memory. `endings` observes the engine."""
+        """`bodies` counts the requests and results in memory. `completions` observes the engine."""
         self._bodies = bodies
-        self._endings = endings
+        self._completions = completions
         self._engine = engine
         self._store = store
         self._settings = settings
         self._limits = limits
         self._backlog = Backlog(settings)
-        self._turns = FairQueue(
+        self._fair_queue = FairQueue(
             engine.function, settings.concurrency, engine.status.memory_budget, self._claim_memory
         )
         self._claims: dict[str, Claim] = {}
@@ -80,9 +80,9 @@ class BackgroundQueue:
         self._numbers = itertools.count(time.time_ns())
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._calls: dict[str, Call] = {}
-        self._changes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._attempts = Tasks()
-        self._upkeep = Tasks()
+        self._tasks = Tasks()
         self._is_open = False
         self._disk_is_failing = False
 
@@ -91,8 +91,8 @@ class BackgroundQueue:
         for job in await self._store.unfinished():
             self._backlog.add(job)
             if job.is_pending:
-                self._line_up(job)
-        self._upkeep.keep(self._trim, "trim results")
+                self._schedule(job)
+        self._tasks.keep(self._trim, "trim results")
 
     def stop_beginning(self) -> None:
         """What has not begun waits on the disk for the next server."""
@@ -105,7 +105,7 @@ class BackgroundQueue:
         self._is_open = False
         for timer in self._timers.values():
             timer.cancel()
-        await self._upkeep.cancel()
+        await self._tasks.cancel()
         await self._attempts.cancel()
 
     def functions_changed(self) -> None:
@@ -114,7 +114,7 @@ class BackgroundQueue:
         for job in [self._backlog.jobs[job_id] for job_id in self._timers] if gone else ():
             if job.function in gone:
                 self._timers[job.id].cancel()
-                self._fall_due(job)
+                self._enqueue(job)
 
     async def accept(
         self, function: str, request: JobRequest, once: Idempotency | None = None
@@ -194,11 +194,11 @@ class BackgroundQueue:
         if earlier:
             self._backlog.remove(job)
         else:
-            self._line_up(job)
+            self._schedule(job)
         return earlier
 
     async def _cancel(self, job_id: str) -> Job:
-        async with self._changing(job_id):
+        async with self._lock_of(job_id):
             job = copy(await self.job(job_id))
             if job.status is JobStatus.SUCCEEDED:
                 raise CallError(Reason.CONFLICT, "it has succeeded already")
@@ -210,17 +210,17 @@ class BackgroundQueue:
             return job
 
     async def _send_again(self, job_id: str) -> Job:
-        async with self._changing(job_id):
+        async with self._lock_of(job_id):
             job = copy(await self.job(job_id))
             if job.status is not JobStatus.DEAD:
                 raise CallError(Reason.CONFLICT, f"it is {job.status}, and not a dead letter")
             job.status, job.attempts, job.due, job.ended = JobStatus.QUEUED, 0, time.time(), None
             await self._on_disk(self._save(job))
-            self._line_up(job)
+            self._schedule(job)
             return job
 
-    def _changing(self, job_id: str) -> asyncio.Lock:
-        return self._changes.setdefault(job_id, asyncio.Lock())
+    def _lock_of(self, job_id: str) -> asyncio.Lock:
+        return self._locks.setdefault(job_id, asyncio.Lock())
 
     async def _save(self, job: Job, result: JobResult | None = None) -> None:
         """`job` is a changed copy, which takes the place of the one in the backlog."""
@@ -228,7 +228,7 @@ class BackgroundQueue:
         self._untrimmed += len(result.body) if result else 0
         if self._untrimmed > self._settings.backlog_size // _TRIM_SHARE:
             self._trim_now.set()
-        self._turns.remove(job)
+        self._fair_queue.remove(job)
         if timer := self._timers.pop(job.id, None):
             timer.cancel()
         if job.status in (JobStatus.QUEUED, JobStatus.DEAD):
@@ -236,19 +236,19 @@ class BackgroundQueue:
         else:
             self._backlog.remove(job)
 
-    def _line_up(self, job: Job) -> None:
+    def _schedule(self, job: Job) -> None:
         if (delay := job.due - time.time()) > 0:
-            self._timers[job.id] = asyncio.get_running_loop().call_later(delay, self._fall_due, job)
+            self._timers[job.id] = asyncio.get_running_loop().call_later(delay, self._enqueue, job)
         else:
-            self._fall_due(job)
+            self._enqueue(job)
 
-    def _fall_due(self, job: Job) -> None:
+    def _enqueue(self, job: Job) -> None:
         self._timers.pop(job.id, None)
-        self._turns.add(job)
+        self._fair_queue.add(job)
         self._begin_attempts()
 
-    def _release(self, function: str) -> None:
-        self._turns.release(function)
+    def _resume(self, function: str) -> None:
+        self._fair_queue.resume(function)
         self._begin_attempts()
 
     def _claim_memory(self, job: Job) -> bool:
@@ -259,17 +259,17 @@ class BackgroundQueue:
             self._claims[job.id] = claim
             return True
         if not self._short_of_memory:
-            asyncio.get_running_loop().call_later(_MEMORY_RETRY, self._look_for_memory)
+            asyncio.get_running_loop().call_later(_MEMORY_RETRY, self._retry_claims)
         self._short_of_memory.add(job.function)
         return False
 
-    def _look_for_memory(self) -> None:
+    def _retry_claims(self) -> None:
         while self._short_of_memory:
-            self._turns.wake(self._short_of_memory.pop())
+            self._fair_queue.wake(self._short_of_memory.pop())
         self._begin_attempts()
 
     def _begin_attempts(self) -> None:
-        while self._is_open and (job := self._turns.take()):
+        while self._is_open and (job := self._fair_queue.take()):
             job.status = JobStatus.RUNNING
             self._attempts.spawn(self._attempt(job), f"attempt {job.id}")
 
@@ -278,16 +278,16 @@ class BackgroundQueue:
         try:
             with self._claims.pop(job.id) as claim:
                 await self._run_and_record(after, claim)
-                await self._endings.until_ended(after.call)
+                await self._completions.until_ended(after.call)
         finally:
-            self._turns.done(job)
+            self._fair_queue.done(job)
             if after.status is JobStatus.QUEUED and self._backlog.jobs.get(job.id) is after:
-                self._line_up(after)
+                self._schedule(after)
             self._begin_attempts()
 
     async def _run_and_record(self, job: Job, claim: Claim) -> None:
         try:
-            request = await self._patiently(lambda: self._store.request(job.id))
+            request = await self._retry_on_disk(lambda: self._store.request(job.id))
             if job.id not in self._backlog.jobs:
                 return
             outcome, retries = await self._run(job, request, claim)
@@ -296,12 +296,12 @@ class BackgroundQueue:
             log.exception("an attempt at %s failed", job.id)
             message = "the server failed to make the call; its log says why"
             outcome, retries = Outcome(error=CallError(Reason.START_FAILED, message)), 0
-        conclude(job, outcome, retries)
-        if not outcome.counts and self._turns.hold(job.function):
+        apply_outcome(job, outcome, retries)
+        if not outcome.counts and self._fair_queue.pause(job.function):
             loop = asyncio.get_running_loop()
-            loop.call_later(job.due - time.time(), self._release, job.function)
+            loop.call_later(job.due - time.time(), self._resume, job.function)
         # The turn is held meanwhile, or on a full disk results would pile up in memory.
-        await self._patiently(lambda: self._record(job, outcome))
+        await self._retry_on_disk(lambda: self._record(job, outcome))
 
     async def _run(self, job: Job, request: JobRequest | None, claim: Claim) -> tuple[Outcome, int]:
         if request is None:
@@ -312,7 +312,7 @@ class BackgroundQueue:
         invocation.claim = claim
         call = self._calls[job.id] = self._engine.submit(invocation)
         job.call = call.id
-        self._endings.watch(call)
+        self._completions.watch(call)
         overdraft = self._overdrafts.setdefault(job.function, asyncio.Lock())
         try:
             largest = self._limits.reply_size
@@ -322,7 +322,7 @@ class BackgroundQueue:
         return outcome, function.retries
 
     async def _record(self, job: Job, outcome: Outcome) -> None:
-        async with self._changing(job.id):
+        async with self._lock_of(job.id):
             if job.id in self._backlog.jobs:  # or else it has been cancelled
                 await self._save(job, outcome.result)
                 if job.status is JobStatus.DEAD:
@@ -339,7 +339,7 @@ class BackgroundQueue:
             message = f"background calls cannot be stored just now: {cause}"
             raise CallError(Reason.NOT_STORED, message, retry_after=_TRIM_EVERY) from None
 
-    async def _patiently(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _retry_on_disk(self, work: Callable[[], Awaitable[T]]) -> T:
         return await retry(lambda: self._on_disk(work()), CallError, _DISK_BACKOFF)
 
     async def _trim(self) -> None:

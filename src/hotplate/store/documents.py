@@ -49,14 +49,14 @@ class Documents(Store):
     async def spool_size(self) -> int:
         return await self._transact(lambda sql: _bytes_in(sql, "spool"))
 
-    async def spooled(self, most: int, most_bytes: int) -> list[tuple[int, bytes]]:
+    async def spooled(self, limit: int, max_size: int) -> list[tuple[int, bytes]]:
         """The oldest, and always one if there is any."""
 
         def read(sql: sqlite3.Connection) -> list[tuple[int, bytes]]:
             rows, size = [], 0
-            for row in sql.execute("SELECT seq, body FROM spool ORDER BY seq LIMIT ?", [most]):
+            for row in sql.execute("SELECT seq, body FROM spool ORDER BY seq LIMIT ?", [limit]):
                 rows.append(row)
-                if (size := size + len(row[1])) > most_bytes:
+                if (size := size + len(row[1])) > max_size:
                     break
             return rows
 
@@ -125,13 +125,13 @@ def _trim(sql: sqlite3.Connection, excess: int) -> None:
     heapq.heapify(sizes)
     while excess > 0 and sizes:
         negative, name = heapq.heappop(sizes)
-        doomed, freed = [], 0
+        victims, freed = [], 0
         oldest = f"SELECT seq, length(body) {older} AND name = ? ORDER BY start"
         for seq, size in sql.execute(oldest, [name]):
-            doomed.append((seq,))
+            victims.append((seq,))
             if (freed := freed + size) >= min(excess, -negative // 8):
                 break
-        sql.executemany("DELETE FROM activations WHERE seq = ?", doomed)
+        sql.executemany("DELETE FROM activations WHERE seq = ?", victims)
         excess -= freed
         if freed and negative + freed:
             heapq.heappush(sizes, (negative + freed, name))

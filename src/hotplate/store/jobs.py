@@ -16,7 +16,7 @@ from hotplate.store.failures import StoreError, disk_full
 from hotplate.store.sqlite import Store, used_size
 
 _COLUMNS = ", ".join(Job.__struct_fields__)
-_PLACES = ", ".join("?" * len(Job.__struct_fields__))
+_PLACEHOLDERS = ", ".join("?" * len(Job.__struct_fields__))
 _RESERVE = 64 * MIB
 _RESERVED_SHARE = 0.05
 _TRIMMED_AT_ONCE = 1000
@@ -63,16 +63,16 @@ class JobStore(Store):
         def write(sql: sqlite3.Connection) -> tuple[Job, str] | None:
             if once and (earlier := self._by_key(sql, once.key)):
                 return earlier
-            self._check_room(job.size)
+            self._check_free_space(job.size)
             keyed = astuple(once) if once else (None, None)
-            sql.execute(f"INSERT INTO jobs VALUES ({_PLACES}, ?, ?)", (*astuple(job), *keyed))
+            sql.execute(f"INSERT INTO jobs VALUES ({_PLACEHOLDERS}, ?, ?)", (*astuple(job), *keyed))
             sql.execute("INSERT INTO requests VALUES (?, ?)", (job.id, msgpack.encode(request)))
             return None
 
-        return await self._together(write)
+        return await self._group_commit(write)
 
     async def by_key(self, key: str) -> tuple[Job, str] | None:
-        return await self._together(lambda sql: self._by_key(sql, key))
+        return await self._group_commit(lambda sql: self._by_key(sql, key))
 
     async def save(self, job: Job, result: JobResult | None = None) -> None:
         """Only a job that may run again keeps its request."""
@@ -92,22 +92,22 @@ class JobStore(Store):
             else:
                 sql.execute("DELETE FROM results WHERE id = ?", (job.id,))
 
-        await self._together(write)
+        await self._group_commit(write)
 
     async def job(self, job_id: str) -> Job | None:
-        row = await self._one(f"SELECT {_COLUMNS} FROM jobs WHERE id = ?", job_id)
+        row = await self._row(f"SELECT {_COLUMNS} FROM jobs WHERE id = ?", job_id)
         return self._job(row) if row else None
 
     async def request(self, job_id: str) -> JobRequest | None:
         """None if it is missing or damaged."""
-        row = await self._one("SELECT request FROM requests WHERE id = ?", job_id)
-        with contextlib.suppress(StoreError), self._decoding():
+        row = await self._row("SELECT request FROM requests WHERE id = ?", job_id)
+        with contextlib.suppress(StoreError), self._detecting_damage():
             return msgpack.decode(row[0], type=JobRequest) if row else None
         return None
 
     async def result(self, job_id: str) -> JobResult | None:
-        row = await self._one("SELECT result FROM results WHERE id = ?", job_id)
-        with self._decoding():
+        row = await self._row("SELECT result FROM results WHERE id = ?", job_id)
+        with self._detecting_damage():
             return msgpack.decode(row[0], type=JobResult) if row else None
 
     async def result_head(self, job_id: str) -> tuple[JobResult, int] | None:
@@ -124,9 +124,9 @@ class JobStore(Store):
                         return start[: found.start()] + _NO_BODY, size
                 return start + blob.read(), 0
 
-        if (head := await self._together(read)) is None:
+        if (head := await self._group_commit(read)) is None:
             return None
-        with self._decoding():
+        with self._detecting_damage():
             result = msgpack.decode(head[0], type=JobResult)
         return result, head[1] or len(result.body)
 
@@ -145,15 +145,15 @@ class JobStore(Store):
         )
         return list(map(self._job, await self._rows(query, before or "~", function, status, limit)))
 
-    async def trim(self, before: float, most_size: int) -> None:
+    async def trim(self, before: float, max_size: int) -> None:
         """Forgets finished jobs that are old.
 
         If the file is still too large, the function whose results take the most loses its oldest.
         """
-        while await self._forget("ended < ?", before, _TRIMMED_SIZE_AT_ONCE):
+        while await self._delete_oldest("ended < ?", before, _TRIMMED_SIZE_AT_ONCE):
             pass
         held: Counter[str] | None = None
-        while (excess := await self._transact(used_size) - most_size) > 0:
+        while (excess := await self._transact(used_size) - max_size) > 0:
             if held is None:
                 query = f"SELECT function, sum({_SIZES}) FROM jobs LEFT JOIN results USING (id)"
                 held = Counter(dict(await self._rows(f"{query} WHERE {_FINISHED} GROUP BY 1")))
@@ -161,11 +161,11 @@ class JobStore(Store):
                 return
             function, size = held.most_common(1)[0]
             wanted = min(excess, size // 4, _TRIMMED_SIZE_AT_ONCE)
-            held[function] -= await self._forget("function = ?", function, wanted) or size
+            held[function] -= await self._delete_oldest("function = ?", function, wanted) or size
             if held[function] <= 0:
                 del held[function]
 
-    async def _forget(self, which: str, value: object, wanted: int) -> int:
+    async def _delete_oldest(self, which: str, value: object, wanted: int) -> int:
         """The oldest finished jobs that match, up to the one that frees that many bytes."""
         query = (
             f"SELECT id, {_SIZES} FROM jobs LEFT JOIN results USING (id)"
@@ -188,16 +188,16 @@ class JobStore(Store):
         rows = await self._rows("SELECT * FROM schedules")
         return {function: (schedule, last) for function, schedule, last in rows}
 
-    async def note_fired(self, function: str, schedule: str, moment: float) -> None:
-        await self._one("REPLACE INTO schedules VALUES (?, ?, ?)", function, schedule, moment)
+    async def set_last_fired(self, function: str, schedule: str, moment: float) -> None:
+        await self._row("REPLACE INTO schedules VALUES (?, ?, ?)", function, schedule, moment)
 
-    async def forget_schedule(self, function: str) -> None:
-        await self._one("DELETE FROM schedules WHERE function = ?", function)
+    async def delete_schedule(self, function: str) -> None:
+        await self._row("DELETE FROM schedules WHERE function = ?", function)
 
-    async def _one(self, query: str, *values: object) -> Any:
-        return await self._together(lambda sql: sql.execute(query, values).fetchone())
+    async def _row(self, query: str, *values: object) -> Any:
+        return await self._group_commit(lambda sql: sql.execute(query, values).fetchone())
 
-    def _check_room(self, size: int) -> None:
+    def _check_free_space(self, size: int) -> None:
         """The last of the disk is left for results, records and sandboxes."""
         disk = os.statvfs(self.path.parent)
         reserve = min(_RESERVE, disk.f_blocks * disk.f_frsize * _RESERVED_SHARE)
@@ -211,5 +211,5 @@ class JobStore(Store):
         return (self._job(row[1:]), row[0]) if row else None
 
     def _job(self, row: tuple[Any, ...]) -> Job:
-        with self._decoding():
+        with self._detecting_damage():
             return convert(dict(zip(Job.__struct_fields__, row, strict=True)), Job)

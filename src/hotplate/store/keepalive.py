@@ -30,7 +30,7 @@ class KeepAliveFile:
         self._is_newer = False
         self._is_unread = False
         """A file that could not be read is not written over."""
-        self._failing = False
+        self._is_failing = False
 
     def read(self) -> list[KeepAliveSnapshot]:
         try:
@@ -45,11 +45,11 @@ class KeepAliveFile:
             lines = self._path.read_bytes().splitlines()
         except FileNotFoundError:
             return []
-        lessons, damaged = [], 0
+        snapshots, damaged = [], 0
         for number, line in enumerate(filter(bytes.strip, lines)):
             try:
                 if number:
-                    lessons.append(msgspec.json.decode(line, type=KeepAliveSnapshot))
+                    snapshots.append(msgspec.json.decode(line, type=KeepAliveSnapshot))
                 elif msgspec.json.decode(line, type=_Header).format > FORMAT:
                     log.warning("%s is from a newer hotplate, and is left as it is", self._path)
                     self._is_newer = True
@@ -58,11 +58,11 @@ class KeepAliveFile:
                 damaged += 1
         if damaged:
             log.warning("%s is damaged; lines left out: %d", self._path, damaged)
-        self._remember(lessons)
-        return sorted((e for e in lessons if e.function in self._lines), key=lambda e: e.time)
+        self._merge(snapshots)
+        return sorted((e for e in snapshots if e.function in self._lines), key=lambda e: e.time)
 
-    def write(self, lessons: Sequence[KeepAliveSnapshot]) -> None:
-        self._remember(lessons)
+    def write(self, snapshots: Sequence[KeepAliveSnapshot]) -> None:
+        self._merge(snapshots)
         partial = self._path.with_suffix(".partial")
         try:
             if self._is_unread:
@@ -80,14 +80,14 @@ class KeepAliveFile:
                 os.fsync(file.fileno())
             partial.replace(self._path)
         except OSError as error:
-            if not self._failing:
+            if not self._is_failing:
                 log.warning("cannot write %s, and will retry: %s", self._path, with_remedy(error))
-            self._failing = True
+            self._is_failing = True
         else:
-            self._failing = False
+            self._is_failing = False
 
-    def _remember(self, lessons: Sequence[KeepAliveSnapshot]) -> None:
-        for lesson in lessons:
-            self._lines[lesson.function] = lesson.time, msgspec.json.encode(lesson) + b"\n"
+    def _merge(self, snapshots: Sequence[KeepAliveSnapshot]) -> None:
+        for snapshot in snapshots:
+            self._lines[snapshot.function] = snapshot.time, msgspec.json.encode(snapshot) + b"\n"
         too_old = time.time() - LONGEST_GAP
         self._lines = {name: each for name, each in self._lines.items() if each[0] > too_old}

@@ -39,20 +39,20 @@ class RecordStore(ThreadedStore[Database]):
         """The last two are sizes of the backlog in memory."""
         super().__init__(path)
         self._retention = retention or Retention()
-        self._unwritten = Unwritten(shed_past, lose_past)
+        self._buffer = Unwritten(shed_past, lose_past)
         self._batch_size = min(self._retention.step, _LARGEST_BATCH)
-        self._failing = False
+        self._is_failing = False
         self._logged = asyncio.Event()
 
     @property
     def shed(self) -> int:
         """Successes without logs that were dropped because writing had fallen behind."""
-        return self._unwritten.shed
+        return self._buffer.shed
 
     @property
     def lost(self) -> int:
         """Anything else that was dropped, because its function had used up its share of memory."""
-        return self._unwritten.lost
+        return self._buffer.lost
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
@@ -64,11 +64,11 @@ class RecordStore(ThreadedStore[Database]):
         await super().__aexit__()
 
     def call_ended(self, record: Record) -> None:
-        self._unwritten.add_record(record)
+        self._buffer.add_record(record)
         self._writer.wake()
 
     def function_wrote(self, output: Output) -> None:
-        self._unwritten.add_output(output)
+        self._buffer.add_output(output)
         self._writer.wake()
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
@@ -93,11 +93,11 @@ class RecordStore(ThreadedStore[Database]):
     ) -> tuple[int, int]:
         """See `Database.span_of_logs`. If it is empty, this waits up to `wait` seconds for more."""
         await self.flush()
-        give_up, find = time.monotonic() + wait, self._db.span_of_logs
+        deadline, find = time.monotonic() + wait, self._db.span_of_logs
         while True:
             logged = self._logged
             after, through = await self._run(find, function, call, after, limit, size)
-            left = give_up - time.monotonic()
+            left = deadline - time.monotonic()
             if after < through or left <= 0 or not await within(left, logged.wait()):
                 return after, through
 
@@ -131,29 +131,29 @@ class RecordStore(ThreadedStore[Database]):
         self._trim_timer = loop.call_later(_TRIM_AT_LEAST_EVERY, self._trim_regularly)
 
     def _linger(self) -> float:
-        return _LINGER if 0 < self._unwritten.size < self._batch_size else 0.0
+        return _LINGER if 0 < self._buffer.size < self._batch_size else 0.0
 
     async def _write(self) -> None:
         """Writes all that has arrived so far. With nothing to write, it still trims."""
-        mark = self._unwritten.mark()
+        mark = self._buffer.mark()
         await self._write_batch()
-        while self._unwritten.has_any_before(mark):
+        while self._buffer.has_any_before(mark):
             await self._write_batch()
-        if self._unwritten.size:  # notes of lost output are added with no waking
+        if self._buffer.size:  # notes of lost output are added with no waking
             self._writer.wake()
 
     async def _write_batch(self) -> None:
-        batch = self._unwritten.oldest(self._batch_size)
+        batch = self._buffer.oldest(self._batch_size)
         try:
             await self._run(self._store, batch)
         except sqlite3.Error as error:
-            if not self._failing:
+            if not self._is_failing:
                 log.error("cannot write records, and will retry: %s", error)
-            self._failing = True
+            self._is_failing = True
             raise Requeue from None
-        self._failing = False
-        self._unwritten.remove(batch)
-        self._unwritten.note_gaps()
+        self._is_failing = False
+        self._buffer.remove(batch)
+        self._buffer.report_gaps()
         if batch.outputs:
             logged, self._logged = self._logged, asyncio.Event()
             logged.set()
@@ -164,7 +164,7 @@ class RecordStore(ThreadedStore[Database]):
             self._db.write(batch.records, batch.outputs, time.time())
         except (UnicodeEncodeError, OverflowError, sqlite3.DataError) as error:
             if len(batch.records) + len(batch.outputs) <= 1:
-                self._unwritten.lost += 1
+                self._buffer.lost += 1
                 log.warning("a record or a log entry cannot be stored: %s", type(error).__name__)
                 return
             for record in batch.records:

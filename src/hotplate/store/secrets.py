@@ -75,7 +75,7 @@ class SecretStore(Store):
         self.values = {name: value for name, _, value in rows}
         self.times = {name: moment for name, moment, _ in rows}
         rows = await self._rows("SELECT * FROM api_keys ORDER BY name")
-        with self._decoding():
+        with self._detecting_damage():
             self.keys = {
                 digest: ApiKey(name, moment, tuple(json.loads(functions)))
                 for name, moment, functions, digest in rows

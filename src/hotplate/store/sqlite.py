@@ -141,7 +141,7 @@ class Store(ThreadedStore[sqlite3.Connection]):
         return sql
 
     @contextlib.contextmanager
-    def _decoding(self) -> Iterator[None]:
+    def _detecting_damage(self) -> Iterator[None]:
         """Around the reading of values, since SQLite does not notice damage inside one."""
         try:
             yield
@@ -158,7 +158,7 @@ class Store(ThreadedStore[sqlite3.Connection]):
     def _rows(self, query: str, *values: object) -> asyncio.Future[list[Any]]:
         return self._transact(lambda sql: sql.execute(query, values).fetchall())
 
-    def _together(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
+    def _group_commit(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
         """Like `_transact`, but all that arrives during one commit shares the next.
 
         It is done even if the caller gives up, and may be begun twice.

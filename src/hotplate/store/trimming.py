@@ -57,8 +57,8 @@ class Trimmer:
         """Bytes by table and function. They are first counted when room is short."""
         self._largest_write = retention.step
         self._shrunk_at = -math.inf
-        self._page = self._number("PRAGMA page_size")
-        sql.execute(f"PRAGMA wal_autocheckpoint = {max(retention.step // self._page, 1)}")
+        self._page_size = self._number("PRAGMA page_size")
+        sql.execute(f"PRAGMA wal_autocheckpoint = {max(retention.step // self._page_size, 1)}")
         sql.execute(f"PRAGMA journal_size_limit = {retention.step}")
         sql.execute("PRAGMA secure_delete = FAST")  # or each freed page is written to the log
 
@@ -70,7 +70,7 @@ class Trimmer:
         room = max(keep.size - 3 * keep.step - self._largest_write, keep.size // 2)
         while (excess := used_size(self._sql) + incoming - room) > 0 and self._trim_largest(excess):
             pass
-        if self._number("PRAGMA page_count") * self._page > max(room, incoming) + keep.step:
+        if self._number("PRAGMA page_count") * self._page_size > max(room, incoming) + keep.step:
             self._shrink()
 
     def count(self, table: str, items: Sequence[Record] | Sequence[Output]) -> None:

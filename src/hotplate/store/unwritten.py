@@ -20,11 +20,11 @@ _ROW_OVERHEAD = 400
 _LOGS_SHARE = 8
 _SHED_SHARE = 32
 """A function with less than this part of `shed_past` waiting is not why writing is behind."""
-_MOST_GAPS = 1000
+_MAX_GAPS = 1000
 _REPORT_EVERY = 60.0
 
 
-class _Queue(Generic[Row]):
+class _RowQueue(Generic[Row]):
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.rows: deque[tuple[Row, int]] = deque()
@@ -35,15 +35,15 @@ class _Queue(Generic[Row]):
         return self.removed + len(self.rows)
 
     def add(self, row: Row, size: int) -> bool:
-        if fitted := self.budget.take(row.function, size):
+        if fits := self.budget.take(row.function, size):
             self.rows.append((row, size))
-        return fitted
+        return fits
 
-    def oldest(self, most_size: int) -> list[Row]:
+    def oldest(self, max_size: int) -> list[Row]:
         """Always one, if there is any."""
         rows: list[Row] = []
         for row, size in self.rows:
-            if (most_size := most_size - size) < 0 and rows:
+            if (max_size := max_size - size) < 0 and rows:
                 break
             rows.append(row)
         return rows
@@ -72,8 +72,8 @@ class Unwritten:
         self.lost = 0
         self._shed_past = shed_past
         for_logs = lose_past // _LOGS_SHARE
-        self._records = _Queue[Record](Budget(lose_past - for_logs, "unwritten records"))
-        self._outputs = _Queue[Output](Budget(for_logs, "unwritten logs"))
+        self._records = _RowQueue[Record](Budget(lose_past - for_logs, "unwritten records"))
+        self._outputs = _RowQueue[Output](Budget(for_logs, "unwritten logs"))
         self._gaps: Counter[tuple[str, str, str]] = Counter()
         """Characters of lost output, by function, sandbox and call, until its log says so."""
         self._reported_at = -math.inf
@@ -101,12 +101,12 @@ class Unwritten:
     def add_output(self, output: Output) -> None:
         if not self._outputs.add(output, _ROW_OVERHEAD + sys.getsizeof(output.text)):
             self._lose("logs", output.function)
-            place = output.function, output.sandbox, output.call
-            if place not in self._gaps and len(self._gaps) >= _MOST_GAPS:
-                place = output.function, "", ""
-            self._gaps[place] += len(output.text)
+            source = output.function, output.sandbox, output.call
+            if source not in self._gaps and len(self._gaps) >= _MAX_GAPS:
+                source = output.function, "", ""
+            self._gaps[source] += len(output.text)
 
-    def note_gaps(self) -> None:
+    def report_gaps(self) -> None:
         """Puts a line in each log that has lost some. Only call it while writing succeeds."""
         for (function, sandbox, call), size in self._gaps.items():
             text = f"{size:,} characters of output were dropped: the disk did not keep up\n"
@@ -122,9 +122,9 @@ class Unwritten:
     def has_any_before(self, mark: tuple[int, int]) -> bool:
         return self._records.removed < mark[0] or self._outputs.removed < mark[1]
 
-    def oldest(self, most_size: int) -> Batch:
+    def oldest(self, max_size: int) -> Batch:
         """They stay here until they are given to `remove`."""
-        return Batch(self._records.oldest(most_size // 2), self._outputs.oldest(most_size // 2))
+        return Batch(self._records.oldest(max_size // 2), self._outputs.oldest(max_size // 2))
 
     def remove(self, batch: Batch) -> None:
         self._records.remove(len(batch.records))

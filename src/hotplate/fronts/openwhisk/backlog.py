@@ -9,7 +9,7 @@ from hotplate.model.units import GIB, MIB
 USUAL_SPOOL_SIZE = 1 * GIB
 
 _IN_MEMORY = 64 * MIB
-_BRIEFLY = 10.0
+_SHORT_WAIT = 10.0
 
 
 class RecordBacklog:
@@ -21,14 +21,14 @@ class RecordBacklog:
     def __init__(self, spool_size: int = USUAL_SPOOL_SIZE) -> None:
         self.in_memory = Budget(_IN_MEMORY, "unwritten records")
         self.on_disk = Budget(spool_size, "spooled records")
-        self.is_stuck = False
+        self.is_store_down = False
         """The store is away, so there may be no more room for long."""
         self._is_closed = False
         self._waiting: dict[str, asyncio.Event] = {}
 
     @property
-    def is_holding_up(self) -> bool:
-        return self.is_stuck and bool(self._waiting)
+    def is_blocking(self) -> bool:
+        return self.is_store_down and bool(self._waiting)
 
     def has_room(self, action: str) -> bool:
         memory, disk = self.in_memory, self.on_disk
@@ -41,7 +41,7 @@ class RecordBacklog:
 
     def refuses(self, action: str) -> bool:
         """For a caller that can be told to go elsewhere."""
-        return self.is_stuck and not self.has_room(action)
+        return self.is_store_down and not self.has_room(action)
 
     async def until_room(self, action: str) -> None:
         if not self.has_room(action):
@@ -49,8 +49,8 @@ class RecordBacklog:
 
     async def has_room_soon(self, action: str) -> bool:
         """For an activation that holds a sandbox, and so must not wait for long."""
-        if not self.is_stuck and not self.has_room(action):
-            await within(_BRIEFLY, self.until_room(action))
+        if not self.is_store_down and not self.has_room(action):
+            await within(_SHORT_WAIT, self.until_room(action))
         return self.has_room(action)
 
     def changed(self) -> None:

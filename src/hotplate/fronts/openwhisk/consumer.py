@@ -35,7 +35,7 @@ class Consumer:
     def __init__(
         self,
         settings: InvokerSettings,
-        broker: Kafka,
+        kafka: Kafka,
         invoker: Invoker,
         metrics: WhiskMetrics,
         bodies: Budget,
@@ -43,16 +43,16 @@ class Consumer:
         self.is_open = asyncio.Event()
         self.activations = Tasks()
         self._settings, self._dialect = settings, settings.dialect
-        self._broker, self._invoker, self._metrics = broker, invoker, metrics
+        self._kafka, self._invoker, self._metrics = kafka, invoker, metrics
         self._acks = Acks(settings)
         self._bodies = bodies
         self._blocked: set[str] = set()
         self._tried_blocklist = asyncio.Event()
         self._may_read = asyncio.Event()
-        self._is_sound_until = 0.0
+        self._is_live_until = 0.0
         """When the reader counts as stuck or dead, unless it gets further before then."""
         self._has_room = asyncio.Event()
-        self._taking = asyncio.Lock()
+        self._dispatching = asyncio.Lock()
         """Held from a commit until its messages are running, so that stopping loses none."""
         self._tasks = Tasks()
 
@@ -75,7 +75,7 @@ class Consumer:
         self._may_read.set()
 
     async def stop_reading(self) -> None:
-        async with self._taking:
+        async with self._dispatching:
             await self._tasks.cancel()
         if self._dialect.pings and self.is_open.is_set():
             await self._ping(is_enabled=False)
@@ -83,7 +83,7 @@ class Consumer:
     async def close(self) -> None:
         await self._tasks.cancel()
         await self.activations.cancel()
-        await self._broker.close()
+        await self._kafka.close()
 
     async def _follow_blocklist(self, blocklist: Callable[[], Awaitable[set[str]]]) -> None:
         while True:
@@ -96,24 +96,24 @@ class Consumer:
             await asyncio.sleep(_BLOCKLIST_EVERY)
 
     async def _read(self) -> None:
-        broker = self._broker
+        kafka = self._kafka
         await self._tried_blocklist.wait()  # or a blocked message could slip through
-        await broker.open()
-        log.info("reading %s", broker.topic)
+        await kafka.open()
+        log.info("reading %s", kafka.topic)
         self.is_open.set()
         await self._may_read.wait()
         try:
             while True:
                 # Full of activations that wait for the store, it should be sent no more.
-                if (room := self._room()) > 0 or not self._invoker.is_held_up:
-                    self._is_sound_until = time.monotonic() + _STUCK_AFTER
+                if (room := self._room()) > 0 or not self._invoker.is_blocked:
+                    self._is_live_until = time.monotonic() + _STUCK_AFTER
                 if room > 0:
                     await self._read_some(room)
                 else:
                     self._has_room.clear()
                     await within(_LOOK_FOR_ROOM_EVERY, self._has_room.wait())
         finally:
-            self._is_sound_until = 0.0
+            self._is_live_until = 0.0
 
     def _room(self) -> int:
         """How many messages may be taken, should each be as large as one can be."""
@@ -123,24 +123,24 @@ class Consumer:
         fitting = max(share // largest, 0 if self.activations else 1)
         return min(fitting, self._settings.capacity - len(self.activations))
 
-    async def _read_some(self, most: int) -> None:
-        broker = self._broker
-        if messages := await broker.read(most):
-            async with self._taking:
-                await broker.commit()
+    async def _read_some(self, limit: int) -> None:
+        kafka = self._kafka
+        if messages := await kafka.read(limit):
+            async with self._dispatching:
+                await kafka.commit()
                 for each in messages:
                     try:
-                        self._take(each.value or b"", each.timestamp)
+                        self._dispatch(each.value or b"", each.timestamp)
                     except ValueError as error:
                         log.error("a message from Kafka was dropped: %s", error)
                     except Exception:  # the rest are committed too, and would be lost with it
                         log.exception("a message from Kafka was dropped")
-        self._metrics.lags[broker.topic] = await broker.lag()
+        self._metrics.lags[kafka.topic] = await kafka.lag()
 
-    def _take(self, data: bytes, sent_at: int | None) -> None:
+    def _dispatch(self, data: bytes, sent_at: int | None) -> None:
         """Raises `ValueError`."""
         waited = max(time.time() - sent_at / 1000, 0) if sent_at else 0
-        self._metrics.observe("kafka_topic_start_seconds", waited, self._broker.topic)
+        self._metrics.observe("kafka_topic_start_seconds", waited, self._kafka.topic)
         message = parse_message(data)
         if message.root_controller_index is None:
             raise ValueError("it has no rootControllerIndex")
@@ -193,11 +193,11 @@ class Consumer:
         topic = f"completed{message.root_controller_index.as_string}"
         try:
             try:
-                await self._broker.send(topic, ack(record))
+                await self._kafka.send(topic, ack(record))
             except TooLarge:
                 if record:
                     self._invoker.store_for_the_controller(message, record)
-                await self._broker.send(topic, ack(None))
+                await self._kafka.send(topic, ack(None))
         except (TimeoutError, TooLarge):
             log.error("the activation %s could not be acknowledged", message.activation_id)
 
@@ -206,13 +206,13 @@ class Consumer:
         await self._may_read.wait()
         was_enabled = False
         while True:
-            is_sound = time.monotonic() < self._is_sound_until and not current_health().problems()
+            is_live = time.monotonic() < self._is_live_until and not current_health().problems()
             # One ping says that it is disabled, and silence says the rest.
-            if (now_enabled := is_sound and is_enabled()) or was_enabled:
+            if (now_enabled := is_live and is_enabled()) or was_enabled:
                 await self._ping(is_enabled=now_enabled)
             was_enabled = now_enabled
             await asyncio.sleep(_PING_EVERY)
 
     async def _ping(self, *, is_enabled: bool) -> None:
         with contextlib.suppress(TimeoutError):
-            await self._broker.send("health", self._acks.ping(is_enabled=is_enabled), _PING_EVERY)
+            await self._kafka.send("health", self._acks.ping(is_enabled=is_enabled), _PING_EVERY)

@@ -28,11 +28,11 @@ from hotplate.model.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = aiohttp.ClientTimeout(total=60, connect=5, sock_read=20)
+_TIMEOUT = aiohttp.ClientTimeout(total=60, connect=5, sock_read=20)
 _BACKOFF = Backoff(0.1, 5.0)
 _BLOCKED = "_design/namespaceThrottlings/_view/blockedNamespaces?reduce=false"
 _TOO_LARGE = 413
-_HOPELESS = ("forbidden", "bad_request", "doc_validation", "illegal_docid", "document_too_large")
+_PERMANENT = ("forbidden", "bad_request", "doc_validation", "illegal_docid", "document_too_large")
 
 
 class Couch:
@@ -40,7 +40,7 @@ class Couch:
         self,
         settings: CouchSettings,
         dialect: Dialect,
-        trust: ssl.SSLContext,
+        tls: ssl.SSLContext,
         metrics: WhiskMetrics,
     ) -> None:
         self._settings, self._dialect, self._metrics = settings, dialect, metrics
@@ -48,9 +48,9 @@ class Couch:
         if settings.login:
             login = base64.b64encode(":".join(settings.login).encode()).decode()
             headers["Authorization"] = f"Basic {login}"
-        connector = aiohttp.TCPConnector(ssl=trust)
+        connector = aiohttp.TCPConnector(ssl=tls)
         self._session = aiohttp.ClientSession(
-            connector=connector, headers=headers, timeout=_PATIENCE
+            connector=connector, headers=headers, timeout=_TIMEOUT
         )
 
     async def close(self) -> None:
@@ -88,8 +88,8 @@ class Couch:
             log.error("CouchDB refused a record: status %s", status)
             return [True]
         try:
-            verdicts = msgspec.json.decode(reply, type=list[dict[str, Any]])
-            return [_is_settled(each) for each, _ in zip(verdicts, documents, strict=True)]
+            results = msgspec.json.decode(reply, type=list[dict[str, Any]])
+            return [_is_settled(each) for each, _ in zip(results, documents, strict=True)]
         except ValueError:
             raise Unfetchable("CouchDB's verdicts cannot be read") from None
 
@@ -125,7 +125,7 @@ class Couch:
     async def _get(self, operation: str, path: str, revision: str | None) -> bytes:
         path += f"?rev={quote(revision, safe='')}" if revision else ""
         request = partial(self._request, "GET", self._settings.actions, path)
-        timeout = self._dialect.fetch_patience
+        timeout = self._dialect.fetch_timeout
         with self._metrics.timing(operation):
             status, body = await retry(request, Unfetchable, _BACKOFF, timeout=timeout)
             # A missing database is the operator's fault, and only CouchDB's `reason` tells of it.
@@ -156,8 +156,8 @@ def is_base64(code: str) -> bool:
 
 
 def _is_settled(result: dict[str, Any]) -> bool:
-    if (error := result.get("error")) in _HOPELESS:
+    if (error := result.get("error")) in _PERMANENT:
         why = f"{result.get('id')}: {error}: {result.get('reason')}"
         log.error("CouchDB refused a record: %s", why)
     # A conflict means that an earlier attempt got through.
-    return error in (None, "conflict", *_HOPELESS)
+    return error in (None, "conflict", *_PERMANENT)

@@ -61,7 +61,7 @@ class Dialect:
     serves_after_signal: float
 
     # CouchDB
-    fetch_patience: float
+    fetch_timeout: float
     stores_blocking_calls: bool
     stored_extras: bool
     """`entityType` and `updated`."""
@@ -200,7 +200,7 @@ APACHE = Dialect(
     message_overhead=6068,
     oldest_blocking_message=None,
     serves_after_signal=0.0,
-    fetch_patience=3.0,
+    fetch_timeout=3.0,
     stores_blocking_calls=True,
     stored_extras=True,
     takes_arrays=True,
@@ -273,7 +273,7 @@ DIGITALOCEAN = Dialect(
     message_overhead=MIB,
     oldest_blocking_message=600.0,
     serves_after_signal=5.0,
-    fetch_patience=120.0,
+    fetch_timeout=120.0,
     stores_blocking_calls=False,
     stored_extras=False,
     takes_arrays=False,

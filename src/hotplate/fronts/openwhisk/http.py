@@ -105,7 +105,7 @@ class InvokerPort:
             with Claim(self._bodies, owner) as arriving:
                 body = await read_body(request, self._limits, arriving)
         message = parse_message(body)
-        activation = Activation(message, labels, self._invoker.unlock(message))
+        activation = Activation(message, labels, self._invoker.decrypt(message))
         if self._invoker.has_no_room_for(message):
             raise CallError(Reason.QUEUE_FULL, f"too many records of {message.action} wait")
         admit(claim := Claim(self._bodies, str(message.action)), len(body))

@@ -65,14 +65,14 @@ class Invoker:
     def __init__(self, settings: InvokerSettings, parts: Parts) -> None:
         self._settings, self._dialect, self._parts = settings, settings.dialect, parts
 
-    def unlock(self, message: Message) -> Parameters:
+    def decrypt(self, message: Message) -> Parameters:
         """Raises `Undecryptable`."""
         return Parameters.of(message, self._dialect, self._settings.keys)
 
     @property
-    def is_held_up(self) -> bool:
+    def is_blocked(self) -> bool:
         """Whether some activation waits for a store that is away."""
-        return self._parts.backlog.is_holding_up
+        return self._parts.backlog.is_blocking
 
     def has_no_room_for(self, message: Message) -> bool:
         """Whether the activation would wait for long, as its record could not be kept."""
@@ -89,7 +89,7 @@ class Invoker:
             log.exception("the activation %s failed", message.activation_id)
             response = Response.failure(Status.SYSTEM_ERROR, dialect.texts.not_provisioned)
         if activation.response is None:
-            self._conclude(activation, response)
+            self._set_response(activation, response)
         assert activation.response is not None
         record = activation.record
         if activation.run:
@@ -98,7 +98,7 @@ class Invoker:
         try:
             if self._needs_storing(message):
                 self.store(message, record)
-            self._account_for(activation, activation.response)
+            self._report(activation, activation.response)
         except Exception:  # it is still owed its acknowledgement
             log.exception("the activation %s was not recorded", message.activation_id)
         if activation.run:
@@ -141,7 +141,7 @@ class Invoker:
     async def _respond(self, activation: Activation) -> Response:
         message, texts = activation.message, self._dialect.texts
         try:
-            parameters = activation.parameters or self.unlock(message)
+            parameters = activation.parameters or self.decrypt(message)
             action = await self._parts.actions.get(str(message.action), message.revision)
         except Undecryptable as error:
             return self._refuse(message, Status.DEVELOPER_ERROR, texts.not_decrypted, error)
@@ -205,7 +205,7 @@ class Invoker:
         def judge(answer: Answer) -> str | None:
             prefix = _size(message.limit("truncationSize"), settings.result_prefix)
             activation.run, response = run, responses.of_answer(answer, run, dialect, prefix)
-            self._conclude(activation, response)
+            self._set_response(activation, response)
             return response.cause if response.status >= Status.DEVELOPER_ERROR else None
 
         timeout, log_limit = (
@@ -234,7 +234,7 @@ class Invoker:
             run.may_begin = partial(self._parts.backlog.has_room_soon, str(message.action))
         return run
 
-    def _conclude(self, activation: Activation, response: Response) -> None:
+    def _set_response(self, activation: Activation, response: Response) -> None:
         run, activation.response = activation.run, response
         activation.record = records.record_of(
             activation.message, activation.action, run, response, self._dialect
@@ -249,7 +249,7 @@ class Invoker:
         self._parts.engine.refuse(Invocation(str(message.action)), error)
         return Response.failure(status, text)
 
-    def _account_for(self, activation: Activation, response: Response) -> None:
+    def _report(self, activation: Activation, response: Response) -> None:
         message, metrics, run = activation.message, self._parts.metrics, activation.run
         metrics.count("activations_status_counter", STATUSES[response.status])
         metrics.observe("activations_resultSize_counter_bytes", len(response.result))

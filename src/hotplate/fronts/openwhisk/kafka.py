@@ -24,9 +24,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _BACKOFF = Backoff(0.1, 2.0)
-_SEND_FOR = 120.0
+_SEND_TIMEOUT = 120.0
 """By then the controller has given up on the activation."""
-_STOP_WITHIN = 2.5
+_STOP_TIMEOUT = 2.5
 _FETCH_WAIT_MILLISECONDS = 20
 _TOPIC = {"segment.bytes": 512 * MIB, "retention.bytes": GIB, "retention.ms": 48 * 3600 * 1000}
 
@@ -37,14 +37,14 @@ class TooLarge(Exception):
 
 class Kafka:
     def __init__(
-        self, settings: KafkaSettings, dialect: Dialect, topic: str, trust: ssl.SSLContext
+        self, settings: KafkaSettings, dialect: Dialect, topic: str, tls: ssl.SSLContext
     ) -> None:
         self.topic = settings.prefix + topic
         self._settings, self._dialect = settings, dialect
-        self._access: dict[str, Any] = {"bootstrap_servers": settings.hosts, "client_id": topic}
+        self._options: dict[str, Any] = {"bootstrap_servers": settings.hosts, "client_id": topic}
         if settings.uses_tls:
-            self._access |= {"security_protocol": "SSL", "ssl_context": trust}
-        self._problem = ""
+            self._options |= {"security_protocol": "SSL", "ssl_context": tls}
+        self._last_error = ""
         self._producer: Any = None
         self._consumer: Any = None
         self._positions: dict[TopicPartition, int] = {}
@@ -57,13 +57,13 @@ class Kafka:
         await self._stop_consumer()
         self._producer = self._producer or await self._connect(
             lambda: AIOKafkaProducer(
-                **self._access, max_request_size=largest, request_timeout_ms=10_000
+                **self._options, max_request_size=largest, request_timeout_ms=10_000
             )
         )
         await self._create_topic()
         self._consumer = await self._connect(
             lambda: AIOKafkaConsumer(
-                **self._access,
+                **self._options,
                 group_id=self.topic,
                 enable_auto_commit=False,
                 auto_offset_reset=self._dialect.first_offset,
@@ -72,38 +72,38 @@ class Kafka:
             )
         )
         # It is the topic's only reader, so it need not wait for a group to be rebalanced.
-        numbers = await self._insist(lambda: self._producer.partitions_for(self.topic))
+        numbers = await self._retry(lambda: self._producer.partitions_for(self.topic))
         self._partitions = [TopicPartition(self.topic, number) for number in numbers]
         self._consumer.assign(self._partitions)
         for each in self._partitions:
             if each in self._positions:
                 self._consumer.seek(each, self._positions[each])
-        await self._note_positions()
+        await self._save_positions()
 
     async def close(self) -> None:
         try:
             await self._stop_consumer()
         finally:
             if self._producer:
-                await within(_STOP_WITHIN, self._producer.stop())
+                await within(_STOP_TIMEOUT, self._producer.stop())
 
-    async def read(self, most: int) -> Sequence[Any]:
+    async def read(self, limit: int) -> Sequence[Any]:
         """Some messages, not yet committed."""
-        found = await self._insist(
-            lambda: self._consumer.getmany(timeout_ms=1000, max_records=most)
+        found = await self._retry(
+            lambda: self._consumer.getmany(timeout_ms=1000, max_records=limit)
         )
         return [message for messages in found.values() for message in messages]
 
     async def commit(self) -> None:
-        await self._insist(self._consumer.commit)
-        await self._note_positions()
+        await self._retry(self._consumer.commit)
+        await self._save_positions()
 
     async def lag(self) -> int:
         consumer = self._consumer
         ends = {each: consumer.highwater(each) for each in self._partitions}
         return sum([max(end - await consumer.position(p), 0) for p, end in ends.items() if end])
 
-    async def send(self, topic: str, data: bytes, patience: float = _SEND_FOR) -> None:
+    async def send(self, topic: str, data: bytes, timeout: float = _SEND_TIMEOUT) -> None:
         """Raises `TooLarge` and `TimeoutError`."""
 
         async def attempt() -> None:
@@ -112,17 +112,17 @@ class Kafka:
             except MessageSizeTooLargeError:
                 raise TooLarge from None
 
-        async with deadlines.timeout(patience):
-            await self._insist(attempt)
+        async with deadlines.timeout(timeout):
+            await self._retry(attempt)
 
-    async def _note_positions(self) -> None:
+    async def _save_positions(self) -> None:
         position = self._consumer.position
-        self._positions = {p: await self._insist(partial(position, p)) for p in self._partitions}
+        self._positions = {p: await self._retry(partial(position, p)) for p in self._partitions}
 
     async def _stop_consumer(self) -> None:
         consumer, self._consumer = self._consumer, None
         if consumer:
-            await within(_STOP_WITHIN, consumer.stop())
+            await within(_STOP_TIMEOUT, consumer.stop())
 
     async def _connect(self, make: Callable[[], Any]) -> Any:
         async def start() -> Any:
@@ -130,11 +130,11 @@ class Kafka:
             try:
                 await client.start()
             except BaseException:
-                await within(_STOP_WITHIN, client.stop())
+                await within(_STOP_TIMEOUT, client.stop())
                 raise
             return client
 
-        return await self._insist(start)
+        return await self._retry(start)
 
     async def _create_topic(self) -> None:
         """It may be there already, or be made by the broker on first use."""
@@ -145,7 +145,7 @@ class Kafka:
             self._settings.replication,
             topic_configs={k: str(v) for k, v in config.items()},
         )
-        admin = AIOKafkaAdminClient(**self._access, request_timeout_ms=10_000)
+        admin = AIOKafkaAdminClient(**self._options, request_timeout_ms=10_000)
         try:
             await admin.start()
             for _, code, *why in (await admin.create_topics([wanted])).topic_errors:
@@ -156,16 +156,16 @@ class Kafka:
         finally:
             await admin.close()
 
-    async def _insist(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _retry(self, work: Callable[[], Awaitable[T]]) -> T:
         began, has_failed = time.monotonic(), False
 
         def report(error: Exception) -> None:
             nonlocal has_failed
             has_failed = True
-            if str(error) != self._problem and time.monotonic() - began > _BACKOFF.first:
-                self._problem = str(error)
+            if str(error) != self._last_error and time.monotonic() - began > _BACKOFF.first:
+                self._last_error = str(error)
                 log.warning("still trying Kafka at %s: %s", self._settings.hosts, error)
 
         result = await retry(work, (KafkaError, OSError), _BACKOFF, report=report)
-        self._problem = "" if has_failed else self._problem
+        self._last_error = "" if has_failed else self._last_error
         return result

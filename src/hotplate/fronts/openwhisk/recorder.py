@@ -26,13 +26,13 @@ log = logging.getLogger(__name__)
 _LINGER = 0.05
 _BACKOFF = Backoff(0.5, 2.0)
 _MOST_IN_A_BATCH, _LARGEST_BATCH = 500, 5 * MIB
-_SLOW = 3.0
+_SAVE_TIMEOUT = 3.0
 """A batch that takes longer goes to the disk, so that little is ever in memory alone."""
 _EARLIER_RUN = ""
 """The owner of what was in the spool at the start, which is too much to read through."""
 
 
-class _Fresh(NamedTuple):
+class _Pending(NamedTuple):
     action: str
     body: bytes
 
@@ -44,11 +44,11 @@ class _Annotated(msgspec.Struct):
 class Recorder:
     def __init__(self, couch: Couch, documents: Documents, backlog: RecordBacklog) -> None:
         self._couch, self._documents, self._backlog = couch, documents, backlog
-        self._fresh: deque[_Fresh] = deque()
+        self._pending: deque[_Pending] = deque()
         """Each stays here until CouchDB or the disk has it, whatever fails meanwhile."""
-        self._is_away = False
+        self._is_couch_down = False
         self._writer = BatchWriter(
-            "write records", self._write_fresh, linger=lambda: _LINGER, backoff=_BACKOFF
+            "write records", self._write_pending, linger=lambda: _LINGER, backoff=_BACKOFF
         )
         self._unspooler = BatchWriter(
             "write spooled records", self._write_spooled, backoff=_BACKOFF
@@ -64,44 +64,44 @@ class Recorder:
 
     def add(self, record: dict[str, Any]) -> None:
         identity = {"_id": f"{record['namespace']}/{record['activationId']}"}
-        fresh = _Fresh(action_of(record), msgspec.json.encode(identity | record))
-        self._fresh.append(fresh)
-        self._backlog.in_memory.charge(fresh.action, len(fresh.body))
+        pending = _Pending(action_of(record), msgspec.json.encode(identity | record))
+        self._pending.append(pending)
+        self._backlog.in_memory.charge(pending.action, len(pending.body))
         self._writer.wake()
 
     async def close(self) -> None:
         await self._writer.close()
         await self._unspooler.cancel()
-        if self._fresh:
+        if self._pending:
             log.error(
-                "%d records are lost: neither CouchDB nor the disk took them", len(self._fresh)
+                "%d records are lost: neither CouchDB nor the disk took them", len(self._pending)
             )
 
-    async def _write_fresh(self) -> None:
-        left = len(self._fresh)
+    async def _write_pending(self) -> None:
+        left = len(self._pending)
         while left:
-            batch = _first_batch(self._fresh)
+            batch = _first_batch(self._pending)
             saved = [False] * len(batch)
-            if not self._is_away:
-                saved = await self._save([each.body for each in batch], _SLOW)
+            if not self._is_couch_down:
+                saved = await self._save([each.body for each in batch], _SAVE_TIMEOUT)
             unsaved = [each for each, is_saved in zip(batch, saved, strict=True) if not is_saved]
             is_taken = not unsaved or await self._spool(unsaved)
             for each, is_saved in zip(batch, saved, strict=True):
-                self._fresh.popleft()
+                self._pending.popleft()
                 if is_saved or is_taken:
                     self._backlog.in_memory.release(each.action, len(each.body))
             if not is_taken:
-                self._fresh.extendleft(reversed(unsaved))
+                self._pending.extendleft(reversed(unsaved))
                 raise Requeue
             self._backlog.changed()
             left = max(left - len(batch), 0)
 
-    async def _spool(self, records: Sequence[_Fresh]) -> bool:
+    async def _spool(self, records: Sequence[_Pending]) -> bool:
         try:
             await self._documents.spool([each.body for each in records])
         except sqlite3.Error as error:
             log.error("cannot spool %d records, which wait in memory: %s", len(records), error)
-            self._is_away = False  # so that CouchDB is tried again
+            self._is_couch_down = False  # so that CouchDB is tried again
             return False
         for each in records:
             self._backlog.on_disk.charge(each.action, len(each.body))
@@ -128,23 +128,23 @@ class Recorder:
         on_disk.release(action, own)
         on_disk.release(_EARLIER_RUN, min(len(body) - own, on_disk.held(_EARLIER_RUN)))
 
-    async def _save(self, batch: Sequence[bytes], patience: float | None) -> list[bool]:
+    async def _save(self, batch: Sequence[bytes], timeout: float | None) -> list[bool]:
         """Says which need not be tried again."""
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 saved = await self._couch.save(batch)
         except (Unfetchable, TimeoutError) as error:
-            if not self._backlog.is_stuck:
+            if not self._backlog.is_store_down:
                 log.warning("records are spooled for now: %s", str(error) or "CouchDB is slow")
-            self._is_away = self._backlog.is_stuck = True
+            self._is_couch_down = self._backlog.is_store_down = True
             return [False] * len(batch)
-        if self._backlog.is_stuck:
+        if self._backlog.is_store_down:
             log.info("CouchDB takes records again")
-        self._is_away = self._backlog.is_stuck = False
+        self._is_couch_down = self._backlog.is_store_down = False
         return saved
 
 
-def _first_batch(records: deque[_Fresh]) -> list[_Fresh]:
+def _first_batch(records: deque[_Pending]) -> list[_Pending]:
     batch, size = [], 0
     for each in itertools.islice(records, _MOST_IN_A_BATCH):
         batch.append(each)

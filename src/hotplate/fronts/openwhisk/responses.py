@@ -15,7 +15,7 @@ from hotplate.model.errors import CallError, Fault, Reason
 _NOT_PULLED = re.compile(r"^pulling |^cannot look up |ImagePull|InvalidImageName|needs containers")
 _NO_EXECUTABLE = re.compile(r"has no entrypoint|was not found|is not executable")
 _LONGEST_CAUSE = 500
-_NEVER_THE_ACTION_S = (Reason.SHUTTING_DOWN, Reason.START_FAILED)
+_PLATFORM_REASONS = (Reason.SHUTTING_DOWN, Reason.START_FAILED)
 
 _decode_any = msgspec.json.Decoder(Raw).decode
 
@@ -83,7 +83,7 @@ def of_failure(error: CallError, run: Run, action: Action, dialect: Dialect) -> 
         return response
     if reason is Reason.OUT_OF_MEMORY:
         text = texts.out_of_memory
-    elif (run.run_began or run.init_began) and reason not in _NEVER_THE_ACTION_S:
+    elif (run.run_began or run.init_began) and reason not in _PLATFORM_REASONS:
         text = texts.exited_in_run if run.run_began else texts.exited_in_init
     elif action.image and _NOT_PULLED.search(error.message):
         text = texts.not_pulled.format(image=action.image)

@@ -57,7 +57,7 @@ class Log:
         self.open_streams = set(_STREAMS)
         self._run, self._copy = run, copy
         self._room = run.log_policy.limit
-        self._heard_at = 0.0
+        self._last_output_at = 0.0
         self._ended: asyncio.Future[None] | None = None
 
     def add(self, stream: str, line: bytes | None) -> None:
@@ -67,7 +67,7 @@ class Log:
             if self._ended and not self.open_streams:
                 self._wake()
             return
-        self._heard_at = time.monotonic()
+        self._last_output_at = time.monotonic()
         self._copy(stream, line + b"\n")
         run = self._run
         if self._room is None or run.logs_are_cut:
@@ -84,8 +84,8 @@ class Log:
     async def wait_for_markers(self, silence: float, longest: float) -> bool:
         loop, began = asyncio.get_running_loop(), time.monotonic()
         while self.open_streams:
-            give_up = min(max(self._heard_at, began) + silence, began + longest)
-            if (left := give_up - time.monotonic()) <= 0:
+            deadline = min(max(self._last_output_at, began) + silence, began + longest)
+            if (left := deadline - time.monotonic()) <= 0:
                 return False
             self._ended = loop.create_future()
             timer = deadlines.call_later(left, self._wake)
@@ -103,11 +103,11 @@ class Log:
 class Output:
     """What is written between two activations belongs to the second, as in OpenWhisk."""
 
-    def __init__(self, stray: Sink) -> None:
+    def __init__(self, unattributed: Sink) -> None:
         self.lines = Lines(self._add)
         self.is_shared = False
         """Activations overlap, and a marker does not say whose it is, so none gets a line."""
-        self._stray = stray
+        self._unattributed = unattributed
         self._log: Log | None = None
         self._early: deque[tuple[str, bytes]] = deque()
         self._early_size = 0
@@ -126,7 +126,7 @@ class Output:
         self.end()
         self.lines.flush()
         while self._early:
-            self._give_up_on_one()
+            self._evict_oldest()
 
     def _add(self, stream: str, line: bytes | None) -> None:
         if self._log and stream in self._log.open_streams:
@@ -136,9 +136,9 @@ class Output:
             self._early_size += len(line)
             most = 0 if self.is_shared else _MOST_EARLY_PIECES
             while len(self._early) > most or self._early_size > _MOST_EARLY_BYTES:
-                self._give_up_on_one()
+                self._evict_oldest()
 
-    def _give_up_on_one(self) -> None:
+    def _evict_oldest(self) -> None:
         stream, line = self._early.popleft()
         self._early_size -= len(line)
-        self._stray(stream, line + b"\n")
+        self._unattributed(stream, line + b"\n")

@@ -15,9 +15,9 @@ from hotplate.runtimes.openwhisk.logs import Lines, Log, Output, Sink
 from hotplate.runtimes.openwhisk.request import Request, Undelivered
 
 _UNAVAILABLE = 503
-_STRAGGLERS = 0.05
-_LAST_WORDS = 1.0
-_OUR_FAULT = "the invoker failed while it ran the action; its log says why"
+_LATE_OUTPUT_WAIT = 0.05
+_LAST_OUTPUT_WAIT = 1.0
+_INTERNAL_ERROR = "the invoker failed while it ran the action; its log says why"
 
 
 class WhiskRuntime:
@@ -69,7 +69,7 @@ class WhiskSession:
         """An activation that raised still holds its slot, in a sandbox whose state is unknown."""
         if not self._is_closed and (task.cancelled() or task.exception()):
             self._listener.spoil("the invoker failed")
-            exchange.fail(CallError(Reason.START_FAILED, _OUR_FAULT))
+            exchange.fail(CallError(Reason.START_FAILED, _INTERNAL_ERROR))
 
     async def _activate(self, exchange: Exchange) -> None:
         run = exchange.invocation.extra
@@ -85,7 +85,7 @@ class WhiskSession:
             failure = await self._attempt(exchange, run, own_lines.write)
             if failure:
                 self._listener.spoil("its action failed")
-            await self._collect(run, log, has_failed=failure is not None)
+            await self._collect_logs(run, log, has_failed=failure is not None)
         except Undelivered:
             self._listener.spoil("it turned an activation away")
             run.run_began = 0.0
@@ -104,7 +104,7 @@ class WhiskSession:
         """Returns how it failed. Raises `Undelivered`, but only if it found the sandbox warm."""
         is_warm = self._init is not None and self._init.done()
         try:
-            answer = await self._initialised(exchange, run, log)
+            answer = await self._initialize(exchange, run, log)
             if answer.status == 200:
                 run.run_began = time.time()
                 request = Request(self._inner, exchange, run.result_limit, log)
@@ -134,7 +134,7 @@ class WhiskSession:
         self._trace = dict.fromkeys(self._trace, "") | given
         return self._trace
 
-    async def _initialised(self, exchange: Exchange, run: Run, log: Sink) -> Answer:
+    async def _initialize(self, exchange: Exchange, run: Run, log: Sink) -> Answer:
         """Those that come while it is under way share its outcome."""
         if self._init is None:
             self._init = asyncio.get_running_loop().create_future()
@@ -148,7 +148,7 @@ class WhiskSession:
             finally:
                 run.init_took = time.time() - run.init_began
                 if not self._init.done():
-                    self._init.set_result(CallError(Reason.START_FAILED, _OUR_FAULT))
+                    self._init.set_result(CallError(Reason.START_FAILED, _INTERNAL_ERROR))
         elif not self._init.done():
             run.init_began = time.time()
             await asyncio.shield(self._init)
@@ -156,17 +156,17 @@ class WhiskSession:
             raise outcome
         return outcome
 
-    async def _collect(self, run: Run, log: Log, *, has_failed: bool) -> None:
+    async def _collect_logs(self, run: Run, log: Log, *, has_failed: bool) -> None:
         policy = run.log_policy
         self._instance.flush_output()
         if not self._is_server or self._output.is_shared or policy.limit is None:
             run.logs_are_whole = True
         elif has_failed:
-            run.logs_are_whole = await log.wait_for_markers(_LAST_WORDS, _LAST_WORDS)
+            run.logs_are_whole = await log.wait_for_markers(_LAST_OUTPUT_WAIT, _LAST_OUTPUT_WAIT)
         elif policy.has_markers:
             run.logs_are_whole = await log.wait_for_markers(policy.silence, policy.longest_wait)
         else:
-            await log.wait_for_markers(_STRAGGLERS, policy.longest_wait)
+            await log.wait_for_markers(_LATE_OUTPUT_WAIT, policy.longest_wait)
             run.logs_are_whole = True
         run.logs_took = time.time() - run.ended
         is_too_long = run.logs_are_cut and self._is_server and not policy.survives_truncation

@@ -71,7 +71,7 @@ class ActionStore:
 
     async def open(self) -> None:
         for name in await self._documents.action_names():
-            self._entries[name] = _entry(name, await self.whole(name))
+            self._entries[name] = _entry(name, await self.document(name))
 
     def entry(self, name: str) -> Entry:
         if name not in self._entries:
@@ -85,7 +85,7 @@ class ActionStore:
         """The newest first."""
         return [e for e in reversed(self._entries.values()) if e.name.startswith(package)]
 
-    async def whole(self, name: str) -> Object:
+    async def document(self, name: str) -> Object:
         if (body := await self._documents.action(name)) is None:
             raise Refusal(404, NOT_FOUND)
         return msgspec.json.decode(body, type=Object)
@@ -93,17 +93,18 @@ class ActionStore:
     async def action(self, action_id: str, revision: str | None) -> Action:
         name = action_id.partition("/")[2]
         try:
-            whole = await self.whole(name)
+            document = await self.document(name)
         except Refusal:
             raise actions.Missing from None
-        document = msgspec.convert(whole | {"_rev": _entry(name, whole).revision}, actions.Document)
-        return Action.of(action_id, document, whole["exec"].get("code", ""))
+        revised = document | {"_rev": _entry(name, document).revision}
+        typed = msgspec.convert(revised, actions.Document)
+        return Action.of(action_id, typed, document["exec"].get("code", ""))
 
     async def put(self, name: str, update: Update, *, overwrite: bool) -> Object:
         async with self._writing:
             if name in self._entries and not overwrite:
                 raise Refusal(409, "resource already exists")
-            old = await self.whole(name) if name in self._entries else None
+            old = await self.document(name) if name in self._entries else None
             new = self._updated(name, old, update)
             await self._documents.put_action(name, new["updated"], msgspec.json.encode(new))
             self._entries.pop(name, None)
@@ -112,10 +113,10 @@ class ActionStore:
 
     async def delete(self, name: str) -> Object:
         async with self._writing:
-            whole = await self.whole(name)
+            document = await self.document(name)
             await self._documents.delete_action(name)
             del self._entries[name]
-        return whole
+        return document
 
     def _updated(self, name: str, old: Object | None, update: Update) -> Object:
         if old is None and update.exec is None:
@@ -171,11 +172,11 @@ class ActionStore:
         return dict(msgspec.to_builtins(given))
 
 
-def _entry(name: str, whole: Object) -> Entry:
-    bare = {key: value for key, value in whole["exec"].items() if key != "code"}
-    public = whole | {"exec": bare}
+def _entry(name: str, document: Object) -> Entry:
+    bare = {key: value for key, value in document["exec"].items() if key != "code"}
+    public = document | {"exec": bare}
     return Entry(
-        name, public, len(msgspec.json.encode(public)) + len(whole["exec"].get("code", ""))
+        name, public, len(msgspec.json.encode(public)) + len(document["exec"].get("code", ""))
     )
 
 

@@ -39,16 +39,16 @@ _ID = "x-openwhisk-activation-id"
 class Controller:
     def __init__(
         self,
-        library: ActionStore,
+        actions: ActionStore,
         history: History,
         key: str,
         limits: Limits,
         payload_limit: int,
         bodies: Budget,
     ) -> None:
-        self._library, self._history, self._key = library, history, key
-        self._for_code = replace(limits, request_size=LARGEST_UPDATE)
-        self._for_calls = replace(limits, request_size=payload_limit)
+        self._actions, self._history, self._key = actions, history, key
+        self._update_limits = replace(limits, request_size=LARGEST_UPDATE)
+        self._call_limits = replace(limits, request_size=payload_limit)
         self._bodies = bodies
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -93,7 +93,7 @@ class Controller:
             case _, ["actions", *name] if name:
                 full_name = rest.action_name(name)
                 with Claim(self._bodies, owner_of(full_name)) as claim:
-                    return await _sent(request, await self._action(request, full_name, claim))
+                    return await _send(request, await self._action(request, full_name, claim))
             case "GET", ["activations", *more]:
                 with Claim(self._bodies, _LISTS) as claim:
                     return await self._activations(request, list(filter(None, more)), claim)
@@ -102,7 +102,7 @@ class Controller:
         raise Refusal(405, "HTTP method not allowed.")
 
     async def _list(self, request: web.BaseRequest, package: str) -> web.StreamResponse:
-        entries, (limit, skip) = self._library.listed(package), rest.page(request.query)
+        entries, (limit, skip) = self._actions.listed(package), rest.page(request.query)
         if rest.is_set(request.query, "count"):
             return reply({"actions": len(entries)})
         with Claim(self._bodies, _LISTS) as claim:
@@ -115,32 +115,32 @@ class Controller:
                     yield piece
 
             claim.need(1)
-            return await _sent_as_a_list(request, pieces())
+            return await _send_list(request, pieces())
 
     async def _action(self, request: web.BaseRequest, name: str, claim: Claim) -> web.Response:
-        library, query = self._library, request.query
+        actions, query = self._actions, request.query
         match request.method:
             case "GET" if rest.is_set(query, "code", usually=True):
-                claim.need(library.size_of(name))
-                return reply(await library.whole(name))
+                claim.need(actions.size_of(name))
+                return reply(await actions.document(name))
             case "GET":
-                response = reply(library.entry(name).public)
+                response = reply(actions.entry(name).public)
                 claim.need(response.content_length or 0)
                 return response
             case "PUT":
-                update = rest.decoded(await read_body(request, self._for_code, claim), Update)
-                claim.need(max(library.size_of(name) - claim.size, 0))  # the reply has all of it
-                writing = library.put(name, update, overwrite=rest.is_set(query, "overwrite"))
+                update = rest.decoded(await read_body(request, self._update_limits, claim), Update)
+                claim.need(max(actions.size_of(name) - claim.size, 0))  # the reply has all of it
+                writing = actions.put(name, update, overwrite=rest.is_set(query, "overwrite"))
                 return reply(await asyncio.shield(writing))
             case "DELETE":
-                claim.charge(library.size_of(name))  # a busy action can still be deleted
-                return reply(await asyncio.shield(library.delete(name)))
+                claim.charge(actions.size_of(name))  # a busy action can still be deleted
+                return reply(await asyncio.shield(actions.delete(name)))
             case "POST":
-                return await self._invoke(request, library.entry(name), claim)
+                return await self._invoke(request, actions.entry(name), claim)
         raise Refusal(405, "HTTP method not allowed.")
 
     async def _invoke(self, request: web.BaseRequest, entry: Entry, claim: Claim) -> web.Response:
-        query, body = request.query, await read_body(request, self._for_calls, claim)
+        query, body = request.query, await read_body(request, self._call_limits, claim)
         parameters, size = rest.decoded(body, dict[str, Any] | None) or {}, len(body)
         del body
         if entry.immutable & parameters.keys():
@@ -170,7 +170,7 @@ class Controller:
             case [] if rest.is_set(request.query, "count"):
                 response = reply({"activations": await history.count(request.query)})
             case []:
-                return await _sent_as_a_list(request, await history.in_pieces(request.query, claim))
+                return await _send_list(request, await history.listed(request.query, claim))
             case [activation_id]:
                 response = reply(await history.one(activation_id, claim))
             case [activation_id, "logs"]:
@@ -179,7 +179,7 @@ class Controller:
                 response = reply((await history.one(activation_id, claim))["response"])
             case _:
                 raise Refusal(404, NOT_FOUND)
-        return await _sent(request, response)
+        return await _send(request, response)
 
     async def _web(self, request: web.BaseRequest, names: list[str], path: str) -> web.Response:
         namespace, package, name = names
@@ -187,7 +187,7 @@ class Controller:
         name, extension = (
             (stem, extension) if extension in web_actions.EXTENSIONS else (name, "http")
         )
-        entry = self._library.entry(rest.action_name([package, name]))
+        entry = self._actions.entry(rest.action_name([package, name]))
         if namespace != NAMESPACE or entry.annotation("web-export") is not True:
             raise Refusal(404, NOT_FOUND)
         has_own_cors = entry.annotation("web-custom-options") is True
@@ -201,7 +201,7 @@ class Controller:
                 response = refusal.response()
             for header, value in cors.items():
                 response.headers.setdefault(header, value)
-            return await _sent(request, response)
+            return await _send(request, response)
 
     async def _answer(
         self, request: web.BaseRequest, entry: Entry, path: str, extension: str, claim: Claim
@@ -209,7 +209,7 @@ class Controller:
         is_user = has_login(request, self._key)
         if not web_actions.admits(request, entry, is_user=is_user):
             raise Refusal(401, rest.UNAUTHORIZED)
-        body = await read_body(request, self._for_calls, claim)
+        body = await read_body(request, self._call_limits, claim)
         parameters, size = web_actions.parameters_of(request, body, entry, path), len(body)
         del body
         parameters |= {"__ow_user": NAMESPACE} if is_user else {}
@@ -240,7 +240,7 @@ class Controller:
         return activation
 
 
-async def _sent(request: web.BaseRequest, response: web.Response) -> web.Response:
+async def _send(request: web.BaseRequest, response: web.Response) -> web.Response:
     """Sends it now, so that a claim lasts until the caller has read it."""
     with contextlib.suppress(ConnectionError):
         await response.prepare(request)
@@ -248,9 +248,7 @@ async def _sent(request: web.BaseRequest, response: web.Response) -> web.Respons
     return response
 
 
-async def _sent_as_a_list(
-    request: web.BaseRequest, items: AsyncIterator[bytes]
-) -> web.StreamResponse:
+async def _send_list(request: web.BaseRequest, items: AsyncIterator[bytes]) -> web.StreamResponse:
     response, separator = web.StreamResponse(headers={"Content-Type": "application/json"}), b""
     try:
         await response.prepare(request)

@@ -39,7 +39,7 @@ class History:
         self.activations = Tasks()
         self._store, self._key = store, key
         self._bodies, self._backlog = bodies, backlog
-        self._unwritten: list[documents.Activation] = []
+        self._pending: list[documents.Activation] = []
         self._writer = BatchWriter("write activations", self._write)
 
     def begin(
@@ -71,7 +71,7 @@ class History:
         stored = documents.Activation(
             record["activationId"], path.partition("/")[2], record["start"], body
         )
-        self._unwritten.append(stored)
+        self._pending.append(stored)
         self._backlog.in_memory.charge(owner_of(stored.name), len(body))
         self._writer.wake()
 
@@ -88,13 +88,13 @@ class History:
 
     async def count(self, query: Mapping[str, str]) -> int:
         await self.flush()
-        return await self._store.count_activations(*_wanted(query))
+        return await self._store.count_activations(*_filter_of(query))
 
-    async def in_pieces(self, query: Mapping[str, str], claim: Claim) -> AsyncIterator[bytes]:
+    async def listed(self, query: Mapping[str, str], claim: Claim) -> AsyncIterator[bytes]:
         """Each item of the list, read when it is asked for. The claim gets room for the largest."""
         await self.flush()
         is_whole = rest.is_set(query, "docs")
-        found = await self._store.activation_sizes(*_wanted(query), rest.page(query))
+        found = await self._store.activation_sizes(*_filter_of(query), rest.page(query))
         claim.need(max((size for _, size in found), default=0))
 
         async def pieces() -> AsyncIterator[bytes]:
@@ -105,7 +105,7 @@ class History:
         return pieces()
 
     async def _write(self) -> None:
-        batch, self._unwritten = self._unwritten, []
+        batch, self._pending = self._pending, []
         try:
             await self._store.add_activations(batch)
         except sqlite3.Error as error:
@@ -129,7 +129,7 @@ def public(record: Record) -> Record:
     return kept | {"response": {"status": _STATUSES[code], "success": code == 0, **response}}
 
 
-def _wanted(query: Mapping[str, str]) -> tuple[str | None, tuple[int, int]]:
+def _filter_of(query: Mapping[str, str]) -> tuple[str | None, tuple[int, int]]:
     period = rest.number(query, "since", 0), rest.number(query, "upto", 0) or 2**53
     name = query.get("name", "").lstrip("/").removeprefix("_/").removeprefix(f"{rest.NAMESPACE}/")
     return name or None, period

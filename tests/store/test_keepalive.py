@@ -14,7 +14,7 @@ FORMAT_1 = (
 )
 
 
-def lesson(name, age=0):
+def snapshot(name, age=0):
     return KeepAliveSnapshot(name, float(int(time.time()) - age), 0.5, [(None, [LEVEL])])
 
 
@@ -24,14 +24,14 @@ def path(tmp_path):
 
 
 def test_the_first_format_is_read(path):
-    expected = lesson("f")
+    expected = snapshot("f")
     path.write_text(FORMAT_1 % expected.time)
     assert KeepAliveFile(path).read() == [expected]
 
 
-def test_each_function_keeps_its_last_lesson_until_that_is_too_old(path):
-    kept, new = lesson("kept", age=10), lesson("changed")
-    KeepAliveFile(path).write([lesson("changed", age=20), kept, lesson("old", age=LONGEST_GAP)])
+def test_each_function_keeps_its_last_snapshot_until_that_is_too_old(path):
+    kept, new = snapshot("kept", age=10), snapshot("changed")
+    KeepAliveFile(path).write([snapshot("changed", age=20), kept, snapshot("old", age=LONGEST_GAP)])
     file = KeepAliveFile(path)
     file.read()
     file.write([new])
@@ -43,7 +43,7 @@ def test_each_function_keeps_its_last_lesson_until_that_is_too_old(path):
     [b'{"function":"g","ti', b"\0\xff", b"[]", (FORMAT_1 % -1).splitlines()[1].encode()],
 )
 def test_a_damaged_line_costs_only_itself(path, damage, caplog):
-    KeepAliveFile(path).write([good := lesson("f")])
+    KeepAliveFile(path).write([good := snapshot("f")])
     path.write_bytes(path.read_bytes() + damage)
     assert KeepAliveFile(path).read() == [good]
     assert "is damaged" in caplog.text
@@ -53,7 +53,7 @@ def test_a_newer_format_is_left_as_it_is(path):
     path.write_text(newer := '{"format":2}\nanything\n')
     file = KeepAliveFile(path)
     assert file.read() == []
-    file.write([lesson("f")])
+    file.write([snapshot("f")])
     assert path.read_text() == newer
 
 
@@ -61,13 +61,13 @@ def test_a_file_that_could_not_be_read_is_not_written_over(path, monkeypatch):
     def unreadable(_):
         raise OSError(24, "Too many open files")
 
-    KeepAliveFile(path).write([lesson("old")])
+    KeepAliveFile(path).write([snapshot("old")])
     file = KeepAliveFile(path)
     with monkeypatch.context() as patch:
         patch.setattr(type(path), "read_bytes", unreadable)
         assert file.read() == []
-        file.write([lesson("f")])
-    file.write([lesson("g")])
+        file.write([snapshot("f")])
+    file.write([snapshot("g")])
     assert {each.function for each in KeepAliveFile(path).read()} == {"old", "f", "g"}
 
 
@@ -75,8 +75,8 @@ def test_a_failed_write_is_made_good_by_the_next(path, caplog):
     path.mkdir()
     file = KeepAliveFile(path)
     assert file.read() == []
-    file.write([lesson("f")])
+    file.write([snapshot("f")])
     assert "cannot write" in caplog.text
     path.rmdir()
-    file.write([lesson("g")])
+    file.write([snapshot("g")])
     assert [each.function for each in KeepAliveFile(path).read()] == ["f", "g"]
