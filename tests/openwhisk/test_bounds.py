@@ -13,9 +13,9 @@ from hotplate.clients.openwhisk import LogPolicy, Run
 from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.recorder import Recorder
 from hotplate.model.units import MIB
-from hotplate.runtimes.openwhisk.logs import MARKER, Log, Output
+from hotplate.runtimes.openwhisk.logs import MARKER, Log, OutputRouter
 from hotplate.store.database import Retention
-from hotplate.store.documents import Activation, Documents
+from hotplate.store.documents import ActivationRow, Documents
 from tests.openwhisk.test_standalone import ECHO, Standalone
 from tests.support.cable import Cable
 from tests.support.openwhisk import Controller, Couch, W
@@ -195,7 +195,7 @@ async def test_an_earlier_run_s_spool_counts_and_no_exception_loses_a_record(tmp
 def test_a_flood_of_lines_is_passed_on_in_pieces_and_kept_up_to_the_limit():
     copy, stray = MagicMock(), MagicMock()
     run = Run(None, None, 1, 1, 1, LogPolicy(7200, 71, True, 1, 1, True), None)
-    output, log = Output(stray), Log(run, copy)
+    output, log = OutputRouter(stray), Log(run, copy)
     output.begin(log)
     for _ in range(3):
         output.lines.write("stdout", b"y\n" * 100_000)
@@ -249,8 +249,8 @@ async def test_the_history_keeps_to_its_size_at_the_cost_of_the_largest_action(t
     now = int(time.time() * 1000)
     async with Documents(tmp_path / "db", Retention(size=4 * MIB)) as documents:
         await documents.put_action("large", now, bytes(5 * MIB))
-        await documents.add_activations([Activation("quiet", "quiet", now, b"{}")])
+        await documents.add_activations([ActivationRow("quiet", "quiet", now, b"{}")])
         for number in range(30):
-            await documents.add_activations([Activation(str(number), "busy", now, bytes(MIB))])
+            await documents.add_activations([ActivationRow(str(number), "busy", now, bytes(MIB))])
         kept = await documents.activation_sizes(None, (0, now), (200, 0))
     assert [name for name, _ in kept] == ["29", "28", "27", "quiet"]

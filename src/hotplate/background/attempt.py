@@ -28,7 +28,7 @@ _NEVER_TRIED = (Reason.QUEUE_FULL, Reason.SHUTTING_DOWN, Reason.NOT_STORED)
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class AttemptOutcome:
     result: JobResult | None = None
     error: CallError | None = None
     counts: bool = True
@@ -46,7 +46,9 @@ def invocation_of(job: Job, request: JobRequest) -> Invocation:
     return Invocation(job.function, request.body, request.method, request.path, query, headers)
 
 
-async def outcome_of(call: Call, status: Status, largest: int, overdraft: asyncio.Lock) -> Outcome:
+async def outcome_of(
+    call: Call, status: Status, largest: int, overdraft: asyncio.Lock
+) -> AttemptOutcome:
     """`call` has just been submitted. A stream that outgrows its claim waits for `overdraft`."""
     was_refused = call.answer.done()
     try:
@@ -59,13 +61,13 @@ async def outcome_of(call: Call, status: Status, largest: int, overdraft: asynci
         is_backing_off = was_refused and error.retry_after is not None
         is_crowded = error.reason is Reason.START_TIMEOUT and status.instances(call.record.function)
         counts = not (is_backing_off or is_crowded or error.reason in _NEVER_TRIED)
-        return Outcome(error=error, counts=counts)
+        return AttemptOutcome(error=error, counts=counts)
     result = JobResult(reply.status, reply.headers, body)
     if reply.status >= 500 or reply.status == 429:
         fits = len(body) + len(str(reply.headers)) <= LARGEST_FAILURE - 2 * _LONGEST_CAUSE
         failure = CallError(Reason.HANDLER_ERROR, f"it answered {reply.status}")
-        return Outcome(result if fits else None, failure)
-    return Outcome(result)
+        return AttemptOutcome(result if fits else None, failure)
+    return AttemptOutcome(result)
 
 
 async def _collect(
@@ -87,7 +89,7 @@ async def _collect(
     return body.getvalue()
 
 
-def apply_outcome(job: Job, outcome: Outcome, retries: int) -> None:
+def apply_outcome(job: Job, outcome: AttemptOutcome, retries: int) -> None:
     now, error = time.time(), outcome.error
     job.attempts += outcome.counts
     job.reason, job.cause = (

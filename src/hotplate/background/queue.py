@@ -19,7 +19,7 @@ from hotplate.aio.tasks import Tasks, finish, within
 from hotplate.background import listing
 from hotplate.background.attempt import (
     LARGEST_FAILURE,
-    Outcome,
+    AttemptOutcome,
     apply_outcome,
     invocation_of,
     outcome_of,
@@ -295,7 +295,7 @@ class BackgroundQueue:
             # Or it would be said to be running until the next start.
             log.exception("an attempt at %s failed", job.id)
             message = "the server failed to make the call; its log says why"
-            outcome, retries = Outcome(error=CallError(Reason.START_FAILED, message)), 0
+            outcome, retries = AttemptOutcome(error=CallError(Reason.START_FAILED, message)), 0
         apply_outcome(job, outcome, retries)
         if not outcome.counts and self._fair_queue.pause(job.function):
             loop = asyncio.get_running_loop()
@@ -303,11 +303,13 @@ class BackgroundQueue:
         # The turn is held meanwhile, or on a full disk results would pile up in memory.
         await self._retry_on_disk(lambda: self._record(job, outcome))
 
-    async def _run(self, job: Job, request: JobRequest | None, claim: Claim) -> tuple[Outcome, int]:
+    async def _run(
+        self, job: Job, request: JobRequest | None, claim: Claim
+    ) -> tuple[AttemptOutcome, int]:
         if request is None:
-            return Outcome(error=CallError(Reason.NOT_STORED, _LOST_REQUEST)), 0
+            return AttemptOutcome(error=CallError(Reason.NOT_STORED, _LOST_REQUEST)), 0
         if (function := self._engine.function(job.function)) is None:
-            return Outcome(error=CallError(Reason.NOT_FOUND, "its function is gone")), 0
+            return AttemptOutcome(error=CallError(Reason.NOT_FOUND, "its function is gone")), 0
         invocation = invocation_of(job, request)
         invocation.claim = claim
         call = self._calls[job.id] = self._engine.submit(invocation)
@@ -321,7 +323,7 @@ class BackgroundQueue:
             del self._calls[job.id]
         return outcome, function.retries
 
-    async def _record(self, job: Job, outcome: Outcome) -> None:
+    async def _record(self, job: Job, outcome: AttemptOutcome) -> None:
         async with self._lock_of(job.id):
             if job.id in self._backlog.jobs:  # or else it has been cancelled
                 await self._save(job, outcome.result)

@@ -15,7 +15,7 @@ _AFTER_TRIMMING = 0.9
 """Of the size that may be kept. Trimming reads every row, so it is done seldom."""
 
 
-class Activation(NamedTuple):
+class ActivationRow(NamedTuple):
     id: str
     name: str
     """With its package."""
@@ -80,7 +80,7 @@ class Documents(Store):
         """The oldest first."""
         return [name for (name,) in await self._rows("SELECT name FROM actions ORDER BY updated")]
 
-    async def add_activations(self, activations: Sequence[Activation]) -> None:
+    async def add_activations(self, activations: Sequence[ActivationRow]) -> None:
         def add(sql: sqlite3.Connection) -> None:
             sql.executemany("REPLACE INTO activations VALUES (NULL, ?, ?, ?, ?)", activations)
             keep, trim = self._retention, "DELETE FROM activations WHERE"

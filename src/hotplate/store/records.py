@@ -13,8 +13,8 @@ from hotplate.aio.work_queue import Requeue
 from hotplate.model.record import Output, Record, SandboxEvent
 from hotplate.model.units import MIB
 from hotplate.store.database import Database, Retention, Which
+from hotplate.store.record_buffer import Batch, RecordBuffer
 from hotplate.store.sqlite import ThreadedStore
-from hotplate.store.unwritten import Batch, Unwritten
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class RecordStore(ThreadedStore[Database]):
         """The last two are sizes of the backlog in memory."""
         super().__init__(path)
         self._retention = retention or Retention()
-        self._buffer = Unwritten(shed_past, lose_past)
+        self._buffer = RecordBuffer(shed_past, lose_past)
         self._batch_size = min(self._retention.step, _LARGEST_BATCH)
         self._is_failing = False
         self._logged = asyncio.Event()

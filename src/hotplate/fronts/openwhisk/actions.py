@@ -23,26 +23,26 @@ _RANGE_TEXTS = {
 }
 
 
-class Missing(Exception):
+class ActionNotFound(Exception):
     """The document or its attachment."""
 
 
-class Unfetchable(Exception):
+class StoreUnavailable(Exception):
     """The store has failed."""
 
 
-class Incompatible(Exception):
+class InvalidAction(Exception):
     """The document is not an action that can be run."""
 
 
-class Attachment(Struct, rename="camel"):
+class AttachmentStub(Struct, rename="camel"):
     attachment_name: str
     attachment_type: str = ""
 
 
 class Exec(Struct, omit_defaults=True):
     kind: str
-    code: str | Attachment | None = None
+    code: str | AttachmentStub | None = None
     binary: bool | None = None
     main: str | None = None
     image: str | None = None
@@ -86,11 +86,11 @@ class Action(Struct, frozen=True):
 
     @classmethod
     def of(cls, action_id: str, document: Document, code: str) -> "Action":
-        """Raises `Incompatible`."""
+        """Raises `InvalidAction`."""
         given, limits = document.exec, (document.limits or ActionLimits()).filled()
         is_action = document.entity_type in (None, "action") and given.kind != "sequence"
         if not is_action or (given.kind == BLACKBOX and not given.image):
-            raise Incompatible
+            raise InvalidAction
         provides = {each.key: each.value for each in document.annotations or ()}
         return cls(
             action_id,
@@ -123,7 +123,7 @@ def out_of_range(
 
 class ActionSource(Protocol):
     async def action(self, action_id: str, revision: str | None) -> Action:
-        """Raises `Missing`, `Unfetchable` and `Incompatible`."""
+        """Raises `ActionNotFound`, `StoreUnavailable` and `InvalidAction`."""
 
 
 class Actions:

@@ -9,13 +9,13 @@ from functools import partial
 
 from hotplate.aio.supervision import current_health
 from hotplate.aio.tasks import Tasks, within
-from hotplate.fronts.openwhisk.actions import Unfetchable
+from hotplate.fronts.openwhisk.actions import StoreUnavailable
 from hotplate.fronts.openwhisk.invoker import Activation, Invoker
-from hotplate.fronts.openwhisk.kafka import Kafka, TooLarge
+from hotplate.fronts.openwhisk.kafka import Kafka, MessageTooLarge
 from hotplate.fronts.openwhisk.message import Message, parse_message
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.records import Acks, Record
-from hotplate.fronts.openwhisk.responses import Status
+from hotplate.fronts.openwhisk.responses import StatusCode
 from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.model.admission import CALL_OVERHEAD
 from hotplate.model.budget import Budget, Claim
@@ -89,7 +89,7 @@ class Consumer:
         while True:
             try:
                 self._blocked = await blocklist()
-            except Unfetchable as error:
+            except StoreUnavailable as error:
                 log.warning("the blocklist stays as it was: %s", error)
             finally:
                 self._tried_blocklist.set()
@@ -155,7 +155,7 @@ class Consumer:
         if why := self._reason_to_skip(message):
             log.warning("the activation %s was not run: %s", message.activation_id, why)
             await self._send(
-                message, partial(acks.combined, message, status=Status.APPLICATION_ERROR)
+                message, partial(acks.combined, message, status=StatusCode.APPLICATION_ERROR)
             )
             return
         results: list[asyncio.Task[None]] = []
@@ -194,11 +194,11 @@ class Consumer:
         try:
             try:
                 await self._kafka.send(topic, ack(record))
-            except TooLarge:
+            except MessageTooLarge:
                 if record:
                     self._invoker.store_for_the_controller(message, record)
                 await self._kafka.send(topic, ack(None))
-        except (TimeoutError, TooLarge):
+        except (TimeoutError, MessageTooLarge):
             log.error("the activation %s could not be acknowledged", message.activation_id)
 
     async def _keep_pinging(self, is_enabled: Callable[[], bool]) -> None:

@@ -15,11 +15,11 @@ from yarl import URL
 from hotplate.aio.retry import retry
 from hotplate.fronts.openwhisk.actions import (
     Action,
-    Attachment,
+    ActionNotFound,
+    AttachmentStub,
     Document,
-    Incompatible,
-    Missing,
-    Unfetchable,
+    InvalidAction,
+    StoreUnavailable,
 )
 from hotplate.fronts.openwhisk.dialects import Dialect
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
@@ -59,27 +59,29 @@ class Couch:
     async def action(self, action_id: str, revision: str | None) -> Action:
         try:
             return await self._action(action_id, revision)
-        except Missing:
+        except ActionNotFound:
             # The revision has been compacted away, or replaced between the two requests.
             return await self._action(action_id, None)
 
     async def blocked_namespaces(self) -> set[str]:
-        """Raises `Unfetchable`."""
+        """Raises `StoreUnavailable`."""
         status, body = await self._request("GET", self._settings.subjects, _BLOCKED)
         try:
             return {row["key"] for row in msgspec.json.decode(body)["rows"]}
         except (ValueError, LookupError, TypeError):
-            raise Unfetchable(f"CouchDB answered {status}") from None
+            raise StoreUnavailable(f"CouchDB answered {status}") from None
 
     async def save(self, documents: Sequence[bytes]) -> list[bool]:
-        """Says which documents are stored, or can never be. Raises `Unfetchable`."""
+        """Says which documents are stored, or can never be. Raises `StoreUnavailable`."""
         body = b'{"docs":[%b]}' % b",".join(documents)
         with self._metrics.timing("saveDocumentBulk"):
             status, reply = await self._request(
                 "POST", self._settings.activations, "_bulk_docs", body
             )
             if status not in (201, 202, 400, _TOO_LARGE):
-                raise Unfetchable(f"CouchDB answered {status} for {self._settings.activations}")
+                raise StoreUnavailable(
+                    f"CouchDB answered {status} for {self._settings.activations}"
+                )
         self._metrics.observe("database_batchSize_counter", len(documents))
         if status >= 400 and len(documents) > 1:  # one of them has spoiled it for all
             half = len(documents) // 2
@@ -91,7 +93,7 @@ class Couch:
             results = msgspec.json.decode(reply, type=list[dict[str, Any]])
             return [_is_settled(each) for each, _ in zip(results, documents, strict=True)]
         except ValueError:
-            raise Unfetchable("CouchDB's verdicts cannot be read") from None
+            raise StoreUnavailable("CouchDB's verdicts cannot be read") from None
 
     async def _action(self, action_id: str, revision: str | None) -> Action:
         path = quote(action_id, safe="")
@@ -99,9 +101,9 @@ class Couch:
         try:
             document = msgspec.json.decode(body, type=Document)
         except (ValueError, RecursionError):
-            raise Incompatible from None
+            raise InvalidAction from None
         code = document.exec.code or ""
-        if isinstance(code, Attachment):
+        if isinstance(code, AttachmentStub):
             data = await self._attachment(path, document.revision, code.attachment_name)
             is_binary = code.attachment_type.startswith("application/octet-stream")
             document.exec.binary = document.exec.binary or is_binary
@@ -116,9 +118,9 @@ class Couch:
             try:
                 return base64.urlsafe_b64decode(rest)
             except ValueError:
-                raise Incompatible from None
+                raise InvalidAction from None
         if colon and scheme != "couch":
-            raise Unfetchable(f"attachments in {scheme} are not supported")
+            raise StoreUnavailable(f"attachments in {scheme} are not supported")
         file = quote(rest if colon else name, safe="")
         return await self._get("getDocumentAttachment", f"{path}/{file}", revision)
 
@@ -127,13 +129,13 @@ class Couch:
         request = partial(self._request, "GET", self._settings.actions, path)
         timeout = self._dialect.fetch_timeout
         with self._metrics.timing(operation):
-            status, body = await retry(request, Unfetchable, _BACKOFF, timeout=timeout)
+            status, body = await retry(request, StoreUnavailable, _BACKOFF, timeout=timeout)
             # A missing database is the operator's fault, and only CouchDB's `reason` tells of it.
             is_missing = status in (400, 404) and b"Database does not exist" not in body
             if status != 200 and not is_missing:
-                raise Unfetchable(f"CouchDB answered {status} for {self._settings.actions}")
+                raise StoreUnavailable(f"CouchDB answered {status} for {self._settings.actions}")
         if is_missing:
-            raise Missing
+            raise ActionNotFound
         return body
 
     async def _request(
@@ -145,7 +147,9 @@ class Couch:
                 return response.status, await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
-            raise Unfetchable(f"cannot reach CouchDB at {self._settings.url}: {cause}") from None
+            raise StoreUnavailable(
+                f"cannot reach CouchDB at {self._settings.url}: {cause}"
+            ) from None
 
 
 def is_base64(code: str) -> bool:

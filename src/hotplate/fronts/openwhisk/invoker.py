@@ -17,7 +17,7 @@ from hotplate.fronts.openwhisk.message import EMPTY, Message, Parameters, Undecr
 from hotplate.fronts.openwhisk.metrics import CONTAINER_STATES, STATUSES, WhiskMetrics
 from hotplate.fronts.openwhisk.payloads import Payloads
 from hotplate.fronts.openwhisk.records import Record
-from hotplate.fronts.openwhisk.responses import Response, Status
+from hotplate.fronts.openwhisk.responses import Response, StatusCode
 from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.model.admission import hold_reply
 from hotplate.model.budget import Claim
@@ -87,7 +87,7 @@ class Invoker:
             response = await self._respond(activation)
         except Exception:
             log.exception("the activation %s failed", message.activation_id)
-            response = Response.failure(Status.SYSTEM_ERROR, dialect.texts.not_provisioned)
+            response = Response.failure(StatusCode.SYSTEM_ERROR, dialect.texts.not_provisioned)
         if activation.response is None:
             self._set_response(activation, response)
         assert activation.response is not None
@@ -144,16 +144,16 @@ class Invoker:
             parameters = activation.parameters or self.decrypt(message)
             action = await self._parts.actions.get(str(message.action), message.revision)
         except Undecryptable as error:
-            return self._refuse(message, Status.DEVELOPER_ERROR, texts.not_decrypted, error)
-        except actions.Missing:
-            return self._refuse(message, Status.APPLICATION_ERROR, texts.not_found)
-        except actions.Unfetchable as error:
-            return self._refuse(message, Status.SYSTEM_ERROR, texts.not_fetched, error)
-        except actions.Incompatible:
-            return self._refuse(message, Status.SYSTEM_ERROR, texts.incompatible)
+            return self._refuse(message, StatusCode.DEVELOPER_ERROR, texts.not_decrypted, error)
+        except actions.ActionNotFound:
+            return self._refuse(message, StatusCode.APPLICATION_ERROR, texts.not_found)
+        except actions.StoreUnavailable as error:
+            return self._refuse(message, StatusCode.SYSTEM_ERROR, texts.not_fetched, error)
+        except actions.InvalidAction:
+            return self._refuse(message, StatusCode.SYSTEM_ERROR, texts.incompatible)
         ranges = self._settings.ranges if self._dialect.checks_limits else {}
         if problem := actions.out_of_range(action.limits, ranges, message.limit):
-            return self._refuse(message, Status.APPLICATION_ERROR, problem)
+            return self._refuse(message, StatusCode.APPLICATION_ERROR, problem)
         while (response := await self._run(activation, action, parameters)) is None:
             await self._until_room(message)
         return response
@@ -167,13 +167,13 @@ class Invoker:
             function = await parts.functions.function_for(action)
         except UnknownKind:
             why = f"the manifest has no {action.kind}"
-            return self._refuse(message, Status.SYSTEM_ERROR, dialect.texts.unknown_kind, why)
+            return self._refuse(message, StatusCode.SYSTEM_ERROR, dialect.texts.unknown_kind, why)
         except ValueError as error:
             text = dialect.texts.not_pulled.format(image=action.image)
-            return self._refuse(message, Status.DEVELOPER_ERROR, text, error)
+            return self._refuse(message, StatusCode.DEVELOPER_ERROR, text, error)
         activation.action = action
         if function.defect and function.defect.reason.fault is Fault.FUNCTION:
-            return self._refuse(message, Status.DEVELOPER_ERROR, function.defect.message)
+            return self._refuse(message, StatusCode.DEVELOPER_ERROR, function.defect.message)
         run = self._plan(activation, action, parameters)
         key = message.user.namespace.name
         if not dialect.shares_across_bindings:
@@ -206,7 +206,7 @@ class Invoker:
             prefix = _size(message.limit("truncationSize"), settings.result_prefix)
             activation.run, response = run, responses.of_answer(answer, run, dialect, prefix)
             self._set_response(activation, response)
-            return response.cause if response.status >= Status.DEVELOPER_ERROR else None
+            return response.cause if response.status >= StatusCode.DEVELOPER_ERROR else None
 
         timeout, log_limit = (
             action.limits["timeout"] / 1000,
@@ -242,9 +242,11 @@ class Invoker:
         if activation.on_result and run and run.log_policy.limit is not None:
             activation.on_result(activation.record.copy())
 
-    def _refuse(self, message: Message, status: Status, text: str, why: object = "") -> Response:
+    def _refuse(
+        self, message: Message, status: StatusCode, text: str, why: object = ""
+    ) -> Response:
         """So that hotplate's own history has it too."""
-        reason = Reason.START_FAILED if status is Status.SYSTEM_ERROR else Reason.LOAD_FAILED
+        reason = Reason.START_FAILED if status is StatusCode.SYSTEM_ERROR else Reason.LOAD_FAILED
         error = CallError(reason, f"{text} ({why})" if why else text)
         self._parts.engine.refuse(Invocation(str(message.action)), error)
         return Response.failure(status, text)

@@ -31,7 +31,7 @@ _FETCH_WAIT_MILLISECONDS = 20
 _TOPIC = {"segment.bytes": 512 * MIB, "retention.bytes": GIB, "retention.ms": 48 * 3600 * 1000}
 
 
-class TooLarge(Exception):
+class MessageTooLarge(Exception):
     pass
 
 
@@ -104,13 +104,13 @@ class Kafka:
         return sum([max(end - await consumer.position(p), 0) for p, end in ends.items() if end])
 
     async def send(self, topic: str, data: bytes, timeout: float = _SEND_TIMEOUT) -> None:
-        """Raises `TooLarge` and `TimeoutError`."""
+        """Raises `MessageTooLarge` and `TimeoutError`."""
 
         async def attempt() -> None:
             try:
                 await self._producer.send_and_wait(self._settings.prefix + topic, data)
             except MessageSizeTooLargeError:
-                raise TooLarge from None
+                raise MessageTooLarge from None
 
         async with deadlines.timeout(timeout):
             await self._retry(attempt)

@@ -58,7 +58,7 @@ class User(Struct):
     limits: dict[str, Any] | None = None
 
 
-class Controller(Struct, rename="camel"):
+class ControllerId(Struct, rename="camel"):
     as_string: Annotated[str, Meta(pattern=r"^[a-zA-Z0-9._-]{1,128}\Z")]
 
 
@@ -67,7 +67,7 @@ class Message(Struct, rename="camel"):
     action: ActionName
     user: User
     activation_id: str
-    root_controller_index: Controller | None = None
+    root_controller_index: ControllerId | None = None
     revision: str | None = None
     blocking: bool = False
     content: Raw = EMPTY

@@ -13,7 +13,7 @@ import msgspec
 
 from hotplate.aio.batching import BatchWriter
 from hotplate.aio.work_queue import Requeue
-from hotplate.fronts.openwhisk.actions import Unfetchable
+from hotplate.fronts.openwhisk.actions import StoreUnavailable
 from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.couch import Couch
 from hotplate.fronts.openwhisk.records import action_of
@@ -133,7 +133,7 @@ class Recorder:
         try:
             async with asyncio.timeout(timeout):
                 saved = await self._couch.save(batch)
-        except (Unfetchable, TimeoutError) as error:
+        except (StoreUnavailable, TimeoutError) as error:
             if not self._backlog.is_store_down:
                 log.warning("records are spooled for now: %s", str(error) or "CouchDB is slow")
             self._is_couch_down = self._backlog.is_store_down = True

@@ -11,7 +11,7 @@ from hotplate.clients.openwhisk import Run, log_entry
 from hotplate.fronts.openwhisk.actions import Action
 from hotplate.fronts.openwhisk.dialects import Dialect
 from hotplate.fronts.openwhisk.message import Message
-from hotplate.fronts.openwhisk.responses import Response, Status
+from hotplate.fronts.openwhisk.responses import Response, StatusCode
 from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.model.units import MIB
 
@@ -64,7 +64,7 @@ def logs_of(run: Run, response: Response, dialect: Dialect) -> list[str]:
         return []
     if run.logs_are_cut:
         notices.append(texts.logs_cut.format(limit))
-    has_failed = response.status >= Status.DEVELOPER_ERROR
+    has_failed = response.status >= StatusCode.DEVELOPER_ERROR
     if has_failed and (dialect.always_warns_on_failure or not run.logs_are_whole):
         notices.append(
             texts.logs_after_failure.format(error=f"{response.error.removesuffix('.')}.")
@@ -139,7 +139,7 @@ class Acks:
         return self._encode(message, response | self._freeing(status))
 
     def _freeing(self, status: int) -> dict[str, Any]:
-        is_ours = status == Status.SYSTEM_ERROR
+        is_ours = status == StatusCode.SYSTEM_ERROR
         return {"isSystemError": is_ours, self._dialect.identity_key: self._identity}
 
     def _encode(self, message: Message, fields: dict[str, Any]) -> bytes:

@@ -20,7 +20,7 @@ _PLATFORM_REASONS = (Reason.SHUTTING_DOWN, Reason.START_FAILED)
 _decode_any = msgspec.json.Decoder(Raw).decode
 
 
-class Status(IntEnum):
+class StatusCode(IntEnum):
     SUCCESS = 0
     APPLICATION_ERROR = 1
     DEVELOPER_ERROR = 2
@@ -28,7 +28,7 @@ class Status(IntEnum):
 
 
 class Response(Struct):
-    status: Status
+    status: StatusCode
     result: Raw
     size: int | None = None
     """Of the runtime's reply, if there was one."""
@@ -36,7 +36,7 @@ class Response(Struct):
     timed_out: bool = False
 
     @classmethod
-    def failure(cls, status: Status, error: str | Raw, size: int | None = None) -> "Response":
+    def failure(cls, status: StatusCode, error: str | Raw, size: int | None = None) -> "Response":
         result = Raw(msgspec.json.encode({"error": error}))
         return cls(status, result, size, error if isinstance(error, str) else _as_text(error))
 
@@ -50,7 +50,7 @@ def of_answer(answer: Answer, run: Run, dialect: Dialect, prefix_size: int) -> R
     if answer.size > run.result_limit:
         prefix = answer.body[:prefix_size].decode(errors="ignore")
         text = texts.too_large.format(size=answer.size, limit=run.result_limit, prefix=prefix)
-        status = Status.APPLICATION_ERROR if is_run else Status.DEVELOPER_ERROR
+        status = StatusCode.APPLICATION_ERROR if is_run else StatusCode.DEVELOPER_ERROR
         return Response.failure(status, text, answer.size)
     text = answer.body.decode(errors="replace")
     size = len(text) if dialect.sizes_in_characters else answer.size
@@ -58,18 +58,20 @@ def of_answer(answer: Answer, run: Run, dialect: Dialect, prefix_size: int) -> R
     error = fields.get("error") if fields else None
     if answer.status != 200:
         if error is not None and (not dialect.errors_are_strings or _is_a_message(error)):
-            return Response.failure(Status.DEVELOPER_ERROR, error, size)
+            return Response.failure(StatusCode.DEVELOPER_ERROR, error, size)
         template = texts.run_refused if is_run else texts.init_refused
     elif error is not None and dialect.keeps_only_the_error:
-        return Response.failure(Status.APPLICATION_ERROR, error, size)
+        return Response.failure(StatusCode.APPLICATION_ERROR, error, size)
     elif fields is not None or (dialect.takes_arrays and bytes(result).startswith(b"[")):
-        return Response(Status.SUCCESS if error is None else Status.APPLICATION_ERROR, result, size)
+        return Response(
+            StatusCode.SUCCESS if error is None else StatusCode.APPLICATION_ERROR, result, size
+        )
     elif dialect.null_is_a_result and bytes(result) == b"null":
-        return Response(Status.SUCCESS, EMPTY, len(EMPTY))
+        return Response(StatusCode.SUCCESS, EMPTY, len(EMPTY))
     else:
         template = texts.invalid_result
     message = template.format(body=text, body_or_stop=f": {text}" if text else ".")
-    return Response.failure(Status.DEVELOPER_ERROR, message, size)
+    return Response.failure(StatusCode.DEVELOPER_ERROR, message, size)
 
 
 def of_failure(error: CallError, run: Run, action: Action, dialect: Dialect) -> Response:
@@ -78,7 +80,7 @@ def of_failure(error: CallError, run: Run, action: Action, dialect: Dialect) -> 
     if reason is Reason.TIMEOUT:
         text = texts.run_timeout if run.run_began else texts.init_timeout
         limit = run.timeout if run.run_began else run.init_timeout
-        response = Response.failure(Status.DEVELOPER_ERROR, text.format(round(limit * 1000)))
+        response = Response.failure(StatusCode.DEVELOPER_ERROR, text.format(round(limit * 1000)))
         response.timed_out = True
         return response
     if reason is Reason.OUT_OF_MEMORY:
@@ -92,8 +94,8 @@ def of_failure(error: CallError, run: Run, action: Action, dialect: Dialect) -> 
     elif action.image and (reason.fault is Fault.FUNCTION or reason is Reason.START_TIMEOUT):
         text = texts.exited_in_init
     else:
-        return Response.failure(Status.SYSTEM_ERROR, texts.not_provisioned)
-    return Response.failure(Status.DEVELOPER_ERROR, text)
+        return Response.failure(StatusCode.SYSTEM_ERROR, texts.not_provisioned)
+    return Response.failure(StatusCode.DEVELOPER_ERROR, text)
 
 
 def _parse(body: bytes) -> tuple[Raw, dict[str, Raw] | None]:

@@ -100,7 +100,7 @@ class Log:
             self._ended.set_result(None)
 
 
-class Output:
+class OutputRouter:
     """What is written between two activations belongs to the second, as in OpenWhisk."""
 
     def __init__(self, unattributed: Sink) -> None:

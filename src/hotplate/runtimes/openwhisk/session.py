@@ -11,7 +11,7 @@ from hotplate.engine.runtime import Exchange, Runtime, Session, SessionListener
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, WebServer
 from hotplate.model.units import format_duration
-from hotplate.runtimes.openwhisk.logs import Lines, Log, Output, Sink
+from hotplate.runtimes.openwhisk.logs import Lines, Log, OutputRouter, Sink
 from hotplate.runtimes.openwhisk.request import Request, Undelivered
 
 _UNAVAILABLE = 503
@@ -31,7 +31,7 @@ class WhiskRuntime:
 class WhiskSession:
     def __init__(self, inner: Session, instance: Instance, listener: SessionListener) -> None:
         self._inner, self._instance, self._listener = inner, instance, listener
-        self._output = Output(listener.wrote_late)
+        self._output = OutputRouter(listener.wrote_late)
         self._is_server = True
         """If not, it is our agent, which says whose each line is, and sends it before the reply."""
         self._init: asyncio.Future[Answer | Exception] | None = None

@@ -13,7 +13,7 @@ from hotplate.fronts.openwhisk.actions import Action, ActionLimits, Exec
 from hotplate.fronts.openwhisk.couch import is_base64
 from hotplate.fronts.openwhisk.message import KeyValue
 from hotplate.fronts.openwhisk.settings import InvokerSettings
-from hotplate.fronts.openwhisk.standalone.rest import NAMESPACE, NOT_FOUND, Refusal, unsupported
+from hotplate.fronts.openwhisk.standalone.rest import NAMESPACE, NOT_FOUND, RestError, unsupported
 from hotplate.model.units import MIB
 from hotplate.store.documents import Documents
 
@@ -60,7 +60,7 @@ class Entry:
 
 
 class ActionStore:
-    """Its methods raise `Refusal`. It is also the invoker's source of actions."""
+    """Its methods raise `RestError`. It is also the invoker's source of actions."""
 
     def __init__(
         self, documents: Documents, settings: InvokerSettings, *, has_agents: bool
@@ -75,7 +75,7 @@ class ActionStore:
 
     def entry(self, name: str) -> Entry:
         if name not in self._entries:
-            raise Refusal(404, NOT_FOUND)
+            raise RestError(404, NOT_FOUND)
         return self._entries[name]
 
     def size_of(self, name: str) -> int:
@@ -87,15 +87,15 @@ class ActionStore:
 
     async def document(self, name: str) -> Object:
         if (body := await self._documents.action(name)) is None:
-            raise Refusal(404, NOT_FOUND)
+            raise RestError(404, NOT_FOUND)
         return msgspec.json.decode(body, type=Object)
 
     async def action(self, action_id: str, revision: str | None) -> Action:
         name = action_id.partition("/")[2]
         try:
             document = await self.document(name)
-        except Refusal:
-            raise actions.Missing from None
+        except RestError:
+            raise actions.ActionNotFound from None
         revised = document | {"_rev": _entry(name, document).revision}
         typed = msgspec.convert(revised, actions.Document)
         return Action.of(action_id, typed, document["exec"].get("code", ""))
@@ -103,7 +103,7 @@ class ActionStore:
     async def put(self, name: str, update: Update, *, overwrite: bool) -> Object:
         async with self._writing:
             if name in self._entries and not overwrite:
-                raise Refusal(409, "resource already exists")
+                raise RestError(409, "resource already exists")
             old = await self.document(name) if name in self._entries else None
             new = self._updated(name, old, update)
             await self._documents.put_action(name, new["updated"], msgspec.json.encode(new))
@@ -120,7 +120,7 @@ class ActionStore:
 
     def _updated(self, name: str, old: Object | None, update: Update) -> Object:
         if old is None and update.exec is None:
-            raise Refusal(400, "The request content was malformed:\nexec undefined")
+            raise RestError(400, "The request content was malformed:\nexec undefined")
         package, _, own_name = name.rpartition("/")
         new: Object = {
             "namespace": f"{NAMESPACE}/{package}".rstrip("/"),
@@ -142,7 +142,7 @@ class ActionStore:
         new["limits"] |= msgspec.to_builtins(update.limits or {})
         fitting = {"maxActionMemory": self._settings.user_memory // MIB}
         if problem := actions.out_of_range(new["limits"], self._settings.ranges, fitting.get):
-            raise Refusal(400, problem)
+            raise RestError(400, problem)
         kept = (e for e in new["annotations"] if e["key"] not in (update.del_annotations or ()))
         given = map(_plain, [*(update.annotations or ()), KeyValue("exec", new["exec"]["kind"])])
         new["annotations"] = [*{each["key"]: each for each in (*kept, *given)}.values()]
@@ -154,20 +154,20 @@ class ActionStore:
             raise unsupported("Sequences are")
         has_agent = self._has_agents and given.kind.startswith(("python:", "nodejs:"))
         if given.kind in kinds and kinds[given.kind].deprecated:
-            raise Refusal(400, _DEPRECATED.format(kinds[given.kind].kind))
+            raise RestError(400, _DEPRECATED.format(kinds[given.kind].kind))
         if given.kind in kinds:
             given.kind = kinds[given.kind].kind
         elif given.kind != actions.BLACKBOX and not has_agent:
             valid = "', '".join([*kinds, actions.BLACKBOX])
             text = f"The specified runtime '{given.kind}' is not supported by this platform."
-            raise Refusal(400, f"{text} Valid values are: '{valid}'.")
+            raise RestError(400, f"{text} Valid values are: '{valid}'.")
         needed, has_it = (
             ("image", given.image) if given.kind == actions.BLACKBOX else ("code", given.code)
         )
         if not isinstance(has_it, str) or not isinstance(code := given.code or "", str):
-            raise Refusal(400, f"The request content was malformed:\n'{needed}' must be a string")
+            raise RestError(400, f"The request content was malformed:\n'{needed}' must be a string")
         if len(code) > _LARGEST_CODE:
-            raise Refusal(413, f"exec larger than allowed: {len(code)} > {_LARGEST_CODE} bytes.")
+            raise RestError(413, f"exec larger than allowed: {len(code)} > {_LARGEST_CODE} bytes.")
         given.binary = is_base64(code)
         return dict(msgspec.to_builtins(given))
 

@@ -14,11 +14,11 @@ from aiohttp import web
 from hotplate import __version__
 from hotplate.fronts.openwhisk.http import has_login
 from hotplate.fronts.openwhisk.invoker import Activation
-from hotplate.fronts.openwhisk.responses import Status
+from hotplate.fronts.openwhisk.responses import StatusCode
 from hotplate.fronts.openwhisk.standalone import rest, web_actions
 from hotplate.fronts.openwhisk.standalone.action_store import ActionStore, Entry, Update
 from hotplate.fronts.openwhisk.standalone.history import History, owner_of, public
-from hotplate.fronts.openwhisk.standalone.rest import NAMESPACE, NOT_FOUND, Refusal, reply
+from hotplate.fronts.openwhisk.standalone.rest import NAMESPACE, NOT_FOUND, RestError, reply
 from hotplate.model.admission import hold_reply
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError
@@ -65,22 +65,22 @@ class Controller:
                 case ["api", "v1", "namespaces", *parts]:
                     return await self._authenticated(request, parts)
             raise rest.unsupported("That route is")
-        except Refusal as refusal:
+        except RestError as refusal:
             return refusal.response()
         except CallError as error:
-            response = Refusal(STATUSES[error.reason], error.message).response()
+            response = RestError(STATUSES[error.reason], error.message).response()
             response.force_close()
             return response
         except sqlite3.Error as error:
-            return Refusal(503, f"The store has failed: {error}").response()
+            return RestError(503, f"The store has failed: {error}").response()
 
     async def _authenticated(
         self, request: web.BaseRequest, parts: list[str]
     ) -> web.StreamResponse:
         if not has_login(request, self._key):
-            raise Refusal(401, rest.UNAUTHORIZED)
+            raise RestError(401, rest.UNAUTHORIZED)
         if parts and parts[0] not in ("_", NAMESPACE, ""):
-            raise Refusal(
+            raise RestError(
                 403, f"The supplied authentication is not authorized to access '{parts[0]}'."
             )
         match request.method, parts[1:]:
@@ -99,7 +99,7 @@ class Controller:
                     return await self._activations(request, list(filter(None, more)), claim)
             case _, [collection, *_] if collection not in ("actions", "activations"):
                 raise rest.unsupported(f"The collection '{collection}' is")
-        raise Refusal(405, "HTTP method not allowed.")
+        raise RestError(405, "HTTP method not allowed.")
 
     async def _list(self, request: web.BaseRequest, package: str) -> web.StreamResponse:
         entries, (limit, skip) = self._actions.listed(package), rest.page(request.query)
@@ -137,14 +137,14 @@ class Controller:
                 return reply(await asyncio.shield(actions.delete(name)))
             case "POST":
                 return await self._invoke(request, actions.entry(name), claim)
-        raise Refusal(405, "HTTP method not allowed.")
+        raise RestError(405, "HTTP method not allowed.")
 
     async def _invoke(self, request: web.BaseRequest, entry: Entry, claim: Claim) -> web.Response:
         query, body = request.query, await read_body(request, self._call_limits, claim)
         parameters, size = rest.decoded(body, dict[str, Any] | None) or {}, len(body)
         del body
         if entry.immutable & parameters.keys():
-            raise Refusal(400, rest.RESERVED)
+            raise RestError(400, rest.RESERVED)
         is_bare = rest.is_set(query, "result")
         wait = rest.number(query, "timeout", _LONGEST_WAIT, _LONGEST_WAIT) / 1000
         activation = await self._run(
@@ -178,7 +178,7 @@ class Controller:
             case [activation_id, "result"]:
                 response = reply((await history.one(activation_id, claim))["response"])
             case _:
-                raise Refusal(404, NOT_FOUND)
+                raise RestError(404, NOT_FOUND)
         return await _send(request, response)
 
     async def _web(self, request: web.BaseRequest, names: list[str], path: str) -> web.Response:
@@ -189,7 +189,7 @@ class Controller:
         )
         entry = self._actions.entry(rest.action_name([package, name]))
         if namespace != NAMESPACE or entry.annotation("web-export") is not True:
-            raise Refusal(404, NOT_FOUND)
+            raise RestError(404, NOT_FOUND)
         has_own_cors = entry.annotation("web-custom-options") is True
         cors = {} if has_own_cors else web_actions.cors_headers(request)
         if request.method == "OPTIONS" and not has_own_cors:
@@ -197,7 +197,7 @@ class Controller:
         with Claim(self._bodies, owner_of(entry.name)) as claim:
             try:
                 response = await self._answer(request, entry, path, extension, claim)
-            except Refusal as refusal:
+            except RestError as refusal:
                 response = refusal.response()
             for header, value in cors.items():
                 response.headers.setdefault(header, value)
@@ -208,7 +208,7 @@ class Controller:
     ) -> web.Response:
         is_user = has_login(request, self._key)
         if not web_actions.admits(request, entry, is_user=is_user):
-            raise Refusal(401, rest.UNAUTHORIZED)
+            raise RestError(401, rest.UNAUTHORIZED)
         body = await read_body(request, self._call_limits, claim)
         parameters, size = web_actions.parameters_of(request, body, entry, path), len(body)
         del body
@@ -217,9 +217,9 @@ class Controller:
         if not activation.is_finished or not hold_reply(
             claim, len(activation.record["response"]["result"]), size
         ):
-            response = Refusal(202, "Response not yet ready.").response()
-        elif activation.status > Status.APPLICATION_ERROR:
-            response = Refusal(400, web_actions.FAILED).response()
+            response = RestError(202, "Response not yet ready.").response()
+        elif activation.status > StatusCode.APPLICATION_ERROR:
+            response = RestError(400, web_actions.FAILED).response()
         else:
             result = msgspec.json.decode(activation.record["response"]["result"])
             response = web_actions.response_to(

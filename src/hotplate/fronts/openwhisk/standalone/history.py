@@ -39,7 +39,7 @@ class History:
         self.activations = Tasks()
         self._store, self._key = store, key
         self._bodies, self._backlog = bodies, backlog
-        self._pending: list[documents.Activation] = []
+        self._pending: list[documents.ActivationRow] = []
         self._writer = BatchWriter("write activations", self._write)
 
     def begin(
@@ -47,7 +47,7 @@ class History:
     ) -> tuple[Activation, asyncio.Task[None]]:
         """`parameters` go over the action's own. Raises `Refusal` and `CallError`."""
         if len(self.activations) >= _MOST_RUNNING:
-            raise rest.Refusal(429, "Too many concurrent requests in flight.")
+            raise rest.RestError(429, "Too many concurrent requests in flight.")
         action = entry.public
         bound = {each["key"]: each["value"] for each in action["parameters"]}
         message = Message(
@@ -68,7 +68,7 @@ class History:
     def add(self, record: Record) -> None:
         path = action_of(record)
         body = msgspec.json.encode(public(record))
-        stored = documents.Activation(
+        stored = documents.ActivationRow(
             record["activationId"], path.partition("/")[2], record["start"], body
         )
         self._pending.append(stored)
@@ -83,7 +83,7 @@ class History:
         await self.flush()
         claim.need(await self._store.activation_size(activation_id))
         if (body := await self._store.activation(activation_id)) is None:
-            raise rest.Refusal(404, rest.NOT_FOUND)
+            raise rest.RestError(404, rest.NOT_FOUND)
         return decode_fields(body)
 
     async def count(self, query: Mapping[str, str]) -> int:

@@ -20,7 +20,7 @@ _USUAL_LIMIT, _MOST_LISTED = 30, 200
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0", "")
 
 
-class Refusal(Exception):
+class RestError(Exception):
     def __init__(self, status: int, text: str) -> None:
         self.status, self.text = status, text
 
@@ -28,8 +28,10 @@ class Refusal(Exception):
         return reply({"error": self.text, "code": secrets.token_hex(16)}, self.status)
 
 
-def unsupported(what: str) -> Refusal:
-    return Refusal(501, f"{what} not supported: hotplate has actions, activations and web actions.")
+def unsupported(what: str) -> RestError:
+    return RestError(
+        501, f"{what} not supported: hotplate has actions, activations and web actions."
+    )
 
 
 def reply(
@@ -44,14 +46,14 @@ def decoded(body: bytes, kind: Any) -> Any:
         body = whole_characters(body.removeprefix(b"\xef\xbb\xbf").strip())
         return msgspec.json.decode(body or b"{}", type=kind)
     except (ValueError, RecursionError) as error:
-        raise Refusal(400, f"The request content was malformed:\n{error}") from None
+        raise RestError(400, f"The request content was malformed:\n{error}") from None
 
 
 def is_set(query: Mapping[str, str], name: str, *, usually: bool = False) -> bool:
     if (text := query.get(name)) is None:
         return usually
     if text.lower() not in (*_YES, *_NO):
-        raise Refusal(
+        raise RestError(
             400,
             f"The query parameter '{name}' was malformed:\n'{text}' is not a valid Boolean value",
         )
@@ -61,7 +63,7 @@ def is_set(query: Mapping[str, str], name: str, *, usually: bool = False) -> boo
 def number(query: Mapping[str, str], name: str, default: int, most: int = 2**53) -> int:
     text = query.get(name) or str(default)
     if not re.fullmatch(r"[0-9]{1,18}", text) or int(text) > most:
-        raise Refusal(400, f"The value '{text}' is not in the range of 0 to {most} for {name}.")
+        raise RestError(400, f"The value '{text}' is not in the range of 0 to {most} for {name}.")
     return int(text)
 
 
@@ -75,5 +77,5 @@ def page(query: Mapping[str, str]) -> tuple[int, int]:
 def action_name(parts: list[str]) -> str:
     """With its package, which need not have been made."""
     if len(parts) > 2 or not all(map(_NAME.fullmatch, parts)):
-        raise Refusal(400, "The name of the entity contains illegal characters.")
+        raise RestError(400, "The name of the entity contains illegal characters.")
     return "/".join(parts[1:] if parts[:-1] == ["default"] else parts)

@@ -13,7 +13,7 @@ from multidict import CIMultiDict
 from hotplate.fronts.openwhisk.couch import is_base64
 from hotplate.fronts.openwhisk.standalone import rest
 from hotplate.fronts.openwhisk.standalone.action_store import Entry
-from hotplate.fronts.openwhisk.standalone.rest import Refusal
+from hotplate.fronts.openwhisk.standalone.rest import RestError
 
 _TYPES = {"text": "text/plain", "html": "text/html", "svg": "image/svg+xml"}
 EXTENSIONS = ("http", "json", *_TYPES)
@@ -50,7 +50,7 @@ def cors_headers(request: web.BaseRequest) -> dict[str, str]:
 
 
 def parameters_of(request: web.BaseRequest, body: bytes, entry: Entry, path: str) -> dict[str, Any]:
-    """Raises `Refusal`."""
+    """Raises `RestError`."""
     headers = {
         name.decode().lower(): text.decode(errors="replace") for name, text in request.raw_headers
     }
@@ -72,12 +72,12 @@ def parameters_of(request: web.BaseRequest, body: bytes, entry: Entry, path: str
     # One of these would stay in the sandbox's environment, for every later caller.
     for_init = {each["key"] for each in entry.public["parameters"] if each.get("init")}
     if given.keys() & (_RESERVED | entry.immutable | for_init):
-        raise Refusal(400, rest.RESERVED)
+        raise RestError(400, rest.RESERVED)
     return own | given
 
 
 def response_to(result: Any, extension: str) -> web.Response:
-    """Raises `Refusal`."""
+    """Raises `RestError`."""
     if extension == "http":
         return _http(result)
     if extension == "json":
@@ -86,7 +86,7 @@ def response_to(result: Any, extension: str) -> web.Response:
         return rest.reply(result)
     if isinstance(result, dict):
         if extension == "text" and not result.keys() & {"body", "text"}:
-            raise Refusal(404, "Response does not include requested property.")
+            raise RestError(404, "Response does not include requested property.")
         result = result.get("body", result.get(extension))
     if extension != "text" and not isinstance(result, str):
         raise _invalid(_TYPES[extension])
@@ -123,7 +123,7 @@ def _encoded(body: object, kind: str) -> bytes:
         return base64.b64decode(body)
     elif is_json:
         return body.encode()
-    raise Refusal(400, _MISMATCH)
+    raise RestError(400, _MISMATCH)
 
 
 def _headers(given: object) -> CIMultiDict[str]:
@@ -148,5 +148,5 @@ def _as_text(value: object) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
-def _invalid(kind: str = "message/http") -> Refusal:
-    return Refusal(400, f"Response is not valid '{kind}'.")
+def _invalid(kind: str = "message/http") -> RestError:
+    return RestError(400, f"Response is not valid '{kind}'.")

@@ -64,7 +64,7 @@ class Batch:
     outputs: Sequence[Output]
 
 
-class Unwritten:
+class RecordBuffer:
     """Logs have a budget of their own, so that a flood of them costs no record."""
 
     def __init__(self, shed_past: int, lose_past: int) -> None:
