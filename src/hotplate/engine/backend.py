@@ -1,15 +1,30 @@
 """The contract for a place where sandboxes live. `tests/backends/contract.py` checks it.
 
-A backend starts sandboxes, reports their ends and stops them. Queues, idle time and scaling are
+A backend starts sandboxes, reports their exits and stops them. Queues, idle time and scaling are
 not its concern. It touches only what it labelled as its own.
+
+The smallest backend is four methods: `Backend.start`, and `connect`, `watch` and `stop` on a
+subclass of `Instance`. Every other member has a default, here and in `BaseBackend`. Pausing and
+the other optional abilities are in `abilities.py`.
 """
 
 import signal
 import socket
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from hotplate.engine.abilities import (
+    Addressed,
+    Detachable,
+    GroupOwner,
+    Metered,
+    Pausable,
+    Replicated,
+    Shared,
+)
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Template
@@ -18,38 +33,38 @@ from hotplate.scheduler.state import Abilities
 __all__ = [
     "Abilities",
     "Addressed",
-    "Backend",
-    "BackendListener",
-    "BuildLog",
-    "ClaimLost",
     "Detachable",
-    "Exit",
     "GroupOwner",
-    "Instance",
-    "InstanceListener",
-    "LoadSpec",
     "Metered",
     "Pausable",
-    "Provider",
+    "Replicated",
     "Shared",
 ]
 
+# A default that a subclass may replace with a property, a class attribute or an assignment.
+if TYPE_CHECKING:
+    _default = property
+else:
+    _default = cached_property
+
 
 class ClaimLost(Exception):
-    """Another server took the sandbox first."""
+    """Another server claimed the sandbox first."""
 
 
 @dataclass(frozen=True, slots=True)
 class Exit:
+    """How a sandbox ended."""
+
     code: int | None = None
     """Negative for a signal, and None when it is not known."""
     out_of_memory: bool = False
     taken: str = ""
-    """How the platform took it away, if it did, as in "was evicted"."""
+    """How the platform took the sandbox away, if it did, as in "was evicted"."""
 
     @classmethod
     def of_container(cls, code: int | None, *, out_of_memory: bool, taken: str = "") -> "Exit":
-        """Its process 1 reports a signal as a shell does."""
+        """Reads a container's exit code, in which a signal is 128 plus its number."""
         if code is not None and code - 128 in set(signal.Signals):
             code = 128 - code
         return cls(code, out_of_memory and code == -signal.SIGKILL, taken)
@@ -65,12 +80,12 @@ class Exit:
 
 @dataclass(frozen=True, slots=True)
 class LoadSpec:
-    """What a claimed sandbox needs to be told."""
+    """What the runtime needs from the backend to load a function in a claimed sandbox."""
 
     code_path: str | None
-    """None leaves it in the image's working directory."""
+    """Where the sandbox sees the code. None leaves the image's working directory in force."""
     own_limits: Mapping[str, object] = field(default_factory=dict)
-    """Those that the backend cannot set from outside, for the agent to put on itself."""
+    """Limits that the backend cannot set from outside, for the agent to put on itself."""
     port: int | None = None
     """Where a web server is to listen."""
     argv: tuple[str, ...] | None = None
@@ -78,191 +93,174 @@ class LoadSpec:
     link_code_in: str | None = None
     """The environment's `code_at`, if the code could not be put there."""
     connection: socket.socket | None = None
-    """If another agent has taken the place of the first. The runtime then owns it."""
+    """A socket to another agent that has replaced the first one. The runtime then owns it."""
     on_loaded: Callable[[float], None] | None = None
-    """Is told how many seconds the load took, if it succeeds."""
+    """Called with how many seconds the load took, if it succeeds."""
 
 
 class InstanceListener(Protocol):
+    """What an instance reports to the engine."""
+
     def wrote(self, stream: str, data: bytes) -> None:
         """Something in the sandbox wrote to `stdout` or `stderr`."""
 
     def leaving(self) -> None:
-        """Somebody else is removing it. Its calls may still finish."""
+        """Somebody else is removing the sandbox. Its calls may still finish."""
 
     def exited(self) -> None:
-        """It ended without being asked to. `stop` is still called, and says how."""
+        """The sandbox ended without being asked to. `stop` is still called, and says how."""
 
 
 class Instance(Protocol):
-    """One running sandbox."""
+    """One running sandbox. A subclass needs only `connect`, `watch` and `stop`."""
 
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def location(self) -> str:
-        """How an operator finds it: a pid, a container, a pod."""
-
-    @property
-    def output_delay(self) -> float:
-        """Seconds by which its output may come later than the reply that followed it."""
-
-    def watch(self, listener: InstanceListener) -> None:
-        """Called once. Output and an exit from before the call are reported too."""
-
+    @abstractmethod
     async def connect(self) -> socket.socket:
         """A non-blocking stream socket to the agent inside, which the caller then owns."""
 
-    async def dial(self, port: int) -> socket.socket:
-        """A non-blocking connection to a port inside. Raises `OSError`."""
+    @abstractmethod
+    def watch(self, listener: InstanceListener) -> None:
+        """Reports output and the exit to `listener`, those that came earlier too. Called once."""
 
-    async def claim(self, function: Function) -> LoadSpec:
-        """Gives it the function's limits and code.
-
-        Called at most once. Raises `ClaimLost`, or `CallError` with the cause.
-        """
-
-    def flush_output(self) -> None:
-        """Reports at once any output that is known to be on its way. It never waits."""
-
-    def ran_out_of_memory(self) -> bool:
-        """Whether a process in it was killed for its memory since this was last asked."""
-
+    @abstractmethod
     async def stop(self) -> Exit:
-        """Returns once it and its children are gone and its output is reported.
+        """Returns once the sandbox and its children are gone and its output is reported.
 
         It never fails, works on a paused sandbox, and gives the same answer if called again.
         """
 
+    @_default
+    def id(self) -> str:
+        """The sandbox's id. Only one that is reported with `BackendListener.found` needs it."""
+        return ""
 
-@runtime_checkable
-class Pausable(Protocol):
-    """An instance of a backend that has `Abilities.pause`."""
+    @_default
+    def location(self) -> str:
+        """How an operator finds the sandbox: a pid, a container, a pod."""
+        return ""
 
-    async def pause(self) -> None: ...
+    @_default
+    def output_delay(self) -> float:
+        """Seconds by which output may come later than the reply that followed it."""
+        return 0.0
 
-    async def resume(self) -> None: ...
+    async def claim(self, function: Function) -> LoadSpec:
+        """Gives the sandbox the function's limits and code. Called at most once.
 
+        The default sets no limits, and expects the sandbox to see the server's files. Raises
+        `ClaimLost`, or `CallError` with the cause.
+        """
+        return LoadSpec(function.code.path if function.code else None)
 
-@runtime_checkable
-class Metered(Protocol):
-    """An instance whose CPU use can be read, which `target_cpu` needs."""
+    async def dial(self, port: int) -> socket.socket:
+        """A non-blocking connection to the `LoadSpec.port` that `claim` gave. Raises `OSError`."""
+        raise OSError("this backend cannot connect to a port in a sandbox")
 
-    async def cpu_seconds(self) -> float:
-        """Used since it started, its children included."""
+    def flush_output(self) -> None:
+        """Reports at once any output that is known to be on its way. It never waits."""
+        return
 
-
-@runtime_checkable
-class Detachable(Protocol):
-    """An instance of a backend that has `Abilities.detach`."""
-
-    async def detach(self) -> None:
-        """Stops watching it and leaves it running."""
-
-
-@runtime_checkable
-class Addressed(Protocol):
-    """An instance that others can reach, and that may have a server in place of an agent."""
-
-    @property
-    def host(self) -> str:
-        """Once it has been connected to."""
-
-    async def address(self) -> tuple[str, int]:
-        """Once that listens. Raises `CallError`."""
-
-
-@runtime_checkable
-class Shared(Protocol):
-    """An instance that other servers may be using too."""
-
-    def loaded(self, function: Function) -> None:
-        """It can serve them from now on. It never waits."""
-
-    def first_used(self) -> None:
-        """We have sent it a call. It never waits."""
-
-    async def release(self) -> None:
-        """In place of `stop` if nothing is wrong with it. It goes unless somebody else wants it."""
+    def ran_out_of_memory(self) -> bool:
+        """Whether a process in the sandbox was killed for its memory since this was last asked."""
+        return False
 
 
 class BuildLog(Protocol):
+    """Where a backend sends the output and the outcome of one build or image pull."""
+
     def write(self, stream: str, data: bytes) -> None: ...
 
     def finish(self, failure: str | None, reason: Reason | None = None) -> CallError | None:
-        """Given why it failed, returns the error for whatever was waiting on it."""
+        """Ends the build. Given why it failed, returns the error for whatever was waiting on it."""
 
 
 class BackendListener(Protocol):
+    """What a backend reports to the engine. A simple backend reports nothing."""
+
     def building(self, what: str) -> BuildLog:
-        """A build has begun."""
+        """A build of dependencies has begun."""
 
     def pulling(self, image: str) -> BuildLog:
-        """A pull has begun."""
+        """A pull of an image has begun."""
 
     def found(self, instance: Instance, holds: Template | Function, *, ready: bool = True) -> None:
-        """A sandbox that nobody asked for: generic, or with that function already loaded.
+        """Reports a sandbox that the engine did not start: generic, or with that function loaded.
 
         If it is not known to be `ready`, it is connected to, claimed and loaded like a new one. One
         that is known already, as after a relisting, is ignored.
         """
 
-    def scale_failed(self, function: str, error: CallError) -> None: ...
+    def scale_failed(self, function: str, error: CallError) -> None:
+        """The backend could not start what `GroupOwner.scale` asked for."""
 
 
 class Backend(Protocol):
-    @property
-    def name(self) -> str: ...
+    """All that an engine requires of a backend. It may also have any member of `BaseBackend`."""
 
-    @property
-    def abilities(self) -> Abilities: ...
+    @abstractmethod
+    async def start(
+        self, sandbox_id: str, template: Template, function: Function | None = None
+    ) -> Instance:
+        """Starts a generic sandbox, which is meant for `function` if that is given.
+
+        Raises `CallError`. If it fails or is cancelled, it leaves nothing behind.
+        """
+
+
+class BaseBackend(Backend, Protocol):
+    """A backend's optional members, with their defaults. `Engine.backend` always has them all."""
+
+    @_default
+    def name(self) -> str:
+        """What messages call the backend."""
+        return "custom"
+
+    @_default
+    def abilities(self) -> Abilities:
+        return Abilities()
+
+    @_default
+    def protections(self) -> Sequence[Facility]:
+        """How sandboxes are isolated, as the banner reports it. Known once the backend is open."""
+        return [Facility("isolation", False, "the backend reports none", required=True)]
 
     async def open(self, listener: BackendListener) -> None:
         """Removes or reports what an earlier server left. Raises `SetupError`."""
+        return
+
+    async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
+        """Resolves functions to what can run here. `afresh` looks image tags up again."""
+        return [function.without_a_cluster() for function in functions]
 
     async def prepare(
         self, environments: Collection[Environment], functions: Collection[Function]
     ) -> None:
         """A hint that these, and no others, are in use. Failures are left for `start` to report."""
-
-    async def start(
-        self, sandbox_id: str, template: Template, function: Function | None = None
-    ) -> Instance:
-        """A generic sandbox, which is meant for `function` if that is given.
-
-        Raises `CallError`. Failing or cancelled, it leaves nothing.
-        """
-
-    async def close(self) -> None:
-        """Called once every instance is stopped or detached."""
-
-
-class Provider(Backend, Protocol):
-    """What the commands need of a backend, besides what the engine does."""
-
-    @property
-    def protections(self) -> Sequence[Facility]:
-        """Known once it is open."""
-
-    async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
-        """The functions as they can run here. `afresh` asks again what each tag stands for."""
+        return
 
     async def ready_for(self, environment: Environment) -> None:
-        """Waits for pulls and builds, which no `start_timeout` should cut short."""
+        """Waits for the environment's pulls and builds, which no `start_timeout` should limit."""
+        return
+
+    async def close(self) -> None:
+        """Frees what the backend holds. Called once every instance is stopped or detached."""
+        return
 
 
-@runtime_checkable
-class Replicated(Protocol):
-    """A backend whose sandboxes several servers may use."""
-
-    def replicas(self) -> int:
-        """How many others do."""
+Provider = BaseBackend
 
 
-@runtime_checkable
-class GroupOwner(Protocol):
-    """A backend that has `Abilities.own_groups`."""
+def with_defaults(backend: Backend) -> BaseBackend:
+    """The backend itself if it has every optional member, or else a proxy that adds the rest."""
+    is_whole = all(hasattr(backend, name) for name in vars(BaseBackend) if name[0] != "_")
+    return cast(BaseBackend, backend if is_whole else _WithDefaults(backend))
 
-    def scale(self, group: Template | Function, size: int) -> None:
-        """Sets the wanted size and returns at once. See `scheduler.actions.Scale`."""
+
+class _WithDefaults:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(self._backend, name) or name not in vars(BaseBackend):
+            return getattr(self._backend, name)
+        return vars(BaseBackend)[name].__get__(self)

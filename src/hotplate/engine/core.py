@@ -9,9 +9,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 from hotplate.aio.tasks import Tasks, within
-from hotplate.engine.backend import Backend, GroupOwner, Instance
+from hotplate.engine.abilities import GroupOwner, Replicated
+from hotplate.engine.backend import Backend, Instance, with_defaults
 from hotplate.engine.builds import BUILD, PULL, BuildRecorder
 from hotplate.engine.call import Call
 from hotplate.engine.cpu_meter import CpuMeter
@@ -60,12 +62,13 @@ class Engine:
         observers: Iterable[Observer] = (),
         settings: EngineSettings | None = None,
     ) -> None:
-        self.backend = backend
+        self.backend = with_defaults(backend)
+        self._replicated = backend if isinstance(backend, Replicated) else None
         self._runtime = runtime
         self._settings = settings = settings or EngineSettings()
         self._node = secrets.token_hex(2)
         self._scheduler = Scheduler(
-            backend.abilities,
+            self.backend.abilities,
             settings.memory_budget,
             f"{self._node}-",
             auto_idle=settings.auto_idle,
@@ -204,6 +207,10 @@ class Engine:
     def expects_calls(self, name: str) -> bool:
         """From its habits. Removing it now would cost it a sandbox that is started ahead."""
         return self._scheduler.foresight.foresees(name)
+
+    def replicas(self) -> int:
+        """How many other servers use the backend's sandboxes."""
+        return self._replicated.replicas() if self._replicated else 0
 
     # Calls
 
@@ -353,8 +360,7 @@ class Engine:
             case actions.Start():
                 self._supervise(action.sandbox, None)
             case actions.Scale():
-                assert isinstance(self.backend, GroupOwner)
-                self.backend.scale(action.group, action.size)
+                cast(GroupOwner, self.backend).scale(action.group, action.size)
             case _:
                 self._instruct(self._supervisors[action.sandbox], action)
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Mapping
 
-from hotplate.engine.backend import Metered
+from hotplate.engine.abilities import Metered
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.supervisor import Supervisor
 from hotplate.scheduler.state import Sandbox

@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from hotplate.engine.backend import Backend, ClaimLost, Detachable, Exit, Instance, Pausable, Shared
+from hotplate.engine.abilities import Detachable, Pausable, Shared
+from hotplate.engine.backend import Backend, ClaimLost, Exit, Instance
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.log_lines import LogLines
 from hotplate.engine.redaction import NO_SECRETS, Redactor

@@ -8,7 +8,8 @@ import grpc
 
 from hotplate.aio.tasks import Tasks
 from hotplate.clients import krm
-from hotplate.engine.backend import Addressed, Instance, LoadSpec
+from hotplate.engine.abilities import Addressed
+from hotplate.engine.backend import Instance, LoadSpec
 from hotplate.engine.runtime import Exchange, SessionListener
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
