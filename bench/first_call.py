@@ -1,4 +1,8 @@
-"""The time to the first reply of a function that has never been loaded."""
+"""The time to the first reply of a function that has never been loaded.
+
+hotplate is running already, and either has a fork waiting in its pool or has to make one. The peer
+is timed from the launch of its whole server, which is how it starts an instance of a function.
+"""
 
 import sys
 import time
@@ -17,12 +21,12 @@ NUMPY = 'import numpy\n\ndef handler(request):\n    return f"sum {numpy.arange(1
 CASES = {
     # environment: its settings, the handler, the kind of start, the measure, the target
     "pool": ({}, PLAIN, "pool", "from the pool", 100),
-    "cold": ({"pool_size": 0}, PLAIN, "cold", "with pool_size 0", 12),
+    "cold": ({"pool_size": 0}, PLAIN, "cold", "with no pool", 12),
     "numpy": (
         {"pool_size": 0, "python": sys.executable, "preload": ["numpy"]},
         NUMPY,
         "cold",
-        "with pool_size 0 and numpy",
+        "with no pool, and numpy",
         12,
     ),
 }

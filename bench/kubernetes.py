@@ -20,7 +20,7 @@ CALLERS = 4
 FUNCTIONS = 4
 
 _WINDOW = 30.0
-"""One renewal of the holds."""
+"""Long enough for the pods' leases to be renewed once."""
 _WHERE = "import socket\nasync def handler(request):\n    return socket.gethostname()\n"
 
 

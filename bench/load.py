@@ -27,7 +27,7 @@ def rate(target: Target, seconds: int) -> float:
 def median_rates(
     targets: dict[str, Target], plan: Plan, settle: Callable[[], object] = int
 ) -> dict[str, float]:
-    """The cases take turns, so that the machine's moods fall on all of them alike."""
+    """The cases take turns, so that changes in the machine's speed affect all of them alike."""
     for target in targets.values():
         rate(target, 1)
         settle()

@@ -64,9 +64,9 @@ def request(
     raise ConnectionResetError
 
 
-def status(port: int, path: str, patience: str = "60s") -> int:
+def status(port: int, path: str, timeout: str = "60s") -> int:
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("GET", path, headers={"Hotplate-Timeout": patience})
+        connection.request("GET", path, headers={"Hotplate-Timeout": timeout})
         return connection.getresponse().status
 
 

@@ -4,15 +4,24 @@ from collections.abc import Iterator
 
 from bench import servers
 from bench.load import ASYNC_ECHO, SYNC_ECHO, median_rates
-from bench.results import Plan, Result
+from bench.results import Plan, Result, require
 
+# An empty request is answered with the protocol class of the connection that it came on.
 _ASGI_PEER = """
+import asyncio, gc
 import functions_framework.aio
 from starlette.responses import Response
 
+def protocols():
+    kinds = {type(each) for each in gc.get_objects()}
+    return " ".join(
+        kind.__name__ for kind in kinds
+        if issubclass(kind, asyncio.Protocol) and kind.__module__.startswith("uvicorn.")
+    )
+
 @functions_framework.aio.http
 async def handler(request):
-    return Response(await request.body())
+    return Response(await request.body() or protocols())
 """
 
 
@@ -28,7 +37,7 @@ def run(plan: Plan) -> Iterator[Result]:
         servers.bare_aiohttp(plan.folder) as bare,
     ):
         servers.first_reply(framework)
-        servers.first_reply(asgi_framework)
+        require_httptools(asgi_framework)
         targets = {
             "sync": (ours.port, ["/fn/sync"]),
             "functions-framework": (framework, ["/"]),
@@ -46,3 +55,12 @@ def run(plan: Plan) -> Iterator[Result]:
     ):
         figures = f"{rates[kind]:,.0f} against {rates[peer]:,.0f} calls/s"
         yield Result(f"Warm echo, {kind}, to {peer}", rates[kind] / rates[peer], target, figures)
+
+
+def require_httptools(port: int) -> None:
+    """Without httptools, uvicorn silently parses HTTP in Python, at about half the rate."""
+    protocol = servers.first_reply(port).decode()
+    require(
+        protocol == "HttpToolsProtocol",
+        f"functions-framework --asgi serves with {protocol}, and has to use httptools",
+    )

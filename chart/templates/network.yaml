@@ -9,7 +9,7 @@ spec:
   ports:
     - {name: {{ eq .Values.mode "porch" | ternary "grpc" "http" }}, port: {{ include "hotplate.port" . }}, targetPort: functions}
 ---
-# Apart from the other, so that making that a LoadBalancer does not publish this.
+# A Service of its own, so that making the main one a LoadBalancer does not publish the admin port.
 apiVersion: v1
 kind: Service
 metadata:

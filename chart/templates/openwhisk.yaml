@@ -64,7 +64,7 @@ spec:
           livenessProbe: {httpGet: {path: /healthz, port: admin}, timeoutSeconds: 5, failureThreshold: 6}
           resources: {{ toJson .Values.resources }}
           securityContext:
-            runAsUser: 0 # whose the socket is
+            runAsUser: 0 # root owns Docker's socket
             {{- include "hotplate.confined" . | nindent 12 }}
           volumeMounts:
             - {name: docker, mountPath: /docker.sock}
@@ -78,7 +78,7 @@ spec:
             {{- end }}
       volumes:
         - {name: docker, hostPath: {path: {{ quote $own.dockerSocket }}, type: Socket}}
-        # On the node, as the containers are: it holds the spool, and says which of those are ours.
+        # The state folder stays on the node with the containers: it identifies them, and holds the spool.
         - {name: state, hostPath: {path: "{{ $own.stateFolder }}/{{ .Release.Namespace }}-{{ $name }}", type: DirectoryOrCreate}}
         - {name: tmp, emptyDir: {}}
         {{- with $own.tlsSecret }}
