@@ -34,7 +34,7 @@ from hotplate.model.backoff import Backoff
 hotplate.aio.supervision._BACKOFF, hotplate.aio.supervision._RECOVERED_AFTER = Backoff(0.02, 10), 1
 flag, where = sys.argv.pop(1), sys.argv.pop(1)
 owner, _, name = where.rpartition(".")
-real = getattr(owner := pkgutil.resolve_name(f"hotplate.fronts.fission.{owner}"), name)
+real = getattr(owner := pkgutil.resolve_name(f"hotplate.{owner}"), name)
 def failing(self, first, *more):
     if os.path.exists(flag) and "'bad'" in repr(first):
         raise KeyError("unforeseen")
@@ -60,9 +60,9 @@ def health(server):
 @pytest.mark.parametrize(
     "where",
     [
-        "namespace_engine.NamespaceEngine.apply",
-        "functions.translation.Translator.base_of",
-        "router.triggers.Triggers.update",
+        "functions.registry.FunctionRegistry.apply",
+        "fronts.fission.functions.translation.Translator.base_of",
+        "fronts.fission.router.triggers.Triggers.update",
     ],
 )
 def test_a_change_that_fails_holds_up_no_other_fails_health_and_is_tried_again(tmp_path, where):

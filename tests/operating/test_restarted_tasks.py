@@ -13,7 +13,7 @@ FAILING_ONCE = """
 from hotplate.background.cron import Cron
 from hotplate.background.queue import BackgroundQueue
 from hotplate.cli.main import main
-from hotplate.fronts.native.served import Lineup
+from hotplate.fronts.native.served import ServedFunctions
 from hotplate.store.jobs import JobStore
 
 def fail_once(owner, name):
@@ -23,7 +23,7 @@ def fail_once(owner, name):
         raise RuntimeError(name)
     setattr(owner, name, failing)
 
-for each in (Cron, "_plan"), (JobStore, "trim"), (BackgroundQueue, "_run"), (Lineup, "_roll_out"):
+for each in (Cron, "_plan"), (JobStore, "trim"), (BackgroundQueue, "_run"), (ServedFunctions, "_follow_rollouts"):
     fail_once(*each)
 import logging
 logging.Logger.error = lambda self, text, *values, **_: self.warning(text, *values)

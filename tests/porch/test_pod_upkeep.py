@@ -10,18 +10,29 @@ from hotplate.fronts.porch.names import ImageRef
 from hotplate.fronts.porch.pod_evaluator import PodEvaluator
 from hotplate.fronts.porch.pod_spec import AsContainers, AsPods
 from hotplate.fronts.porch.templates import Templates
+from hotplate.functions.registry import FunctionRegistry
 from hotplate.model.function import Command, Environment, Function
 from tests.support.porch import PREFIX
 from tests.support.waiting import soon
 
 
-async def test_one_failure_does_not_stop_functions_being_kept_up_to_date():
-    engine, backend, configs = MagicMock(), AsyncMock(), Configs("p")
-    engine.provide_for = lambda *_: asyncio.gather()
+@pytest.fixture
+async def running():
+    engine, configs, defined = MagicMock(backend=AsyncMock()), Configs("p"), {}
+    engine.function = defined.get
+    engine.define.side_effect = lambda function: defined.update({function.name: function})
+    engine.provide_for.side_effect = lambda *_: asyncio.gather()
+    engine.backend.fit.side_effect = lambda functions, **_: functions
     settings = MagicMock(image_refresh=600, scan_interval=600)
-    evaluator = PodEvaluator((engine, backend), AsContainers(), MagicMock(), configs, settings)
+    registry = FunctionRegistry(engine)
+    evaluator = PodEvaluator(registry, AsContainers(), MagicMock(), configs, settings)
     await evaluator.open()
-    backend.fit.return_value = [MagicMock()]
+    yield evaluator, engine, configs
+    await evaluator.close()
+
+
+async def test_one_failure_does_not_stop_functions_being_kept_up_to_date(running):
+    evaluator, engine, configs = running
     await evaluator.find(ImageRef("r.example", "f", "1"), "")
     tried = asyncio.Event()
 
@@ -29,30 +40,22 @@ async def test_one_failure_does_not_stop_functions_being_kept_up_to_date():
         tried.set()
         raise AttributeError
 
-    backend.fit.side_effect = fail
+    engine.backend.fit.side_effect = fail
     for _ in range(2):
         tried.clear()
         configs.changed()
         await soon(tried.is_set)
-    await evaluator.close()
 
 
-async def test_a_refresh_goes_through_the_functions_once_however_many_there_are():
-    engine, backend, configs = MagicMock(), AsyncMock(), Configs("p")
-    engine.provide_for.side_effect = lambda *_: asyncio.gather()
-    backend.fit.side_effect = lambda functions, **_: functions
-    settings = MagicMock(image_refresh=600, scan_interval=600)
-    evaluator = PodEvaluator((engine, backend), AsContainers(), MagicMock(), configs, settings)
-    await evaluator.open()
+async def test_a_refresh_goes_through_the_functions_once_however_many_there_are(running):
+    evaluator, engine, configs = running
     await asyncio.gather(
         *(evaluator.find(ImageRef("r.example", "f", str(n)), "") for n in range(50))
     )
-    for each in (engine, backend):
-        each.reset_mock()
+    engine.reset_mock()
     configs.changed()
     await soon(lambda: engine.define.call_count == 50)
-    await evaluator.close()
-    assert (backend.fit.call_count, engine.provide_for.call_count) == (1, 1)
+    assert (engine.backend.fit.call_count, engine.provide_for.call_count) == (1, 1)
 
 
 @pytest.mark.parametrize(("prefix", "needed"), [(PREFIX, False), (f"{PREFIX}-not", True)])

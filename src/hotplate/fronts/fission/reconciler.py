@@ -1,4 +1,4 @@
-"""Keeps the engines and the routes in step with the inventory. It redoes only what has changed."""
+"""Keeps the engines and the routes in step with the resources, redoing only what has changed."""
 
 import asyncio
 import logging
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from hotplate.aio.pacing import in_steps
 from hotplate.aio.supervision import keep_running
 from hotplate.artifacts.snapshots import Snapshots
+from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.functions.translation import Base, Translator
-from hotplate.fronts.fission.namespace_engine import NamespaceEngine
 from hotplate.fronts.fission.packages.fetcher import Fetcher
 from hotplate.fronts.fission.packages.package_cache import PackageCache
 from hotplate.fronts.fission.resources import schema
@@ -24,8 +24,9 @@ from hotplate.fronts.fission.resources.resource_cache import (
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.settings import FissionSettings
 from hotplate.fronts.fission.targets import Target
+from hotplate.functions.registry import FunctionRegistry, RolloutPolicy
 from hotplate.model.errors import CallError
-from hotplate.model.function import Code, Command, Environment, Function
+from hotplate.model.function import Code, Command, Environment, Function, Strategy
 from hotplate.model.record import SandboxEvent
 
 log = logging.getLogger(__name__)
@@ -35,37 +36,48 @@ class _NotYet(Exception):
     """The function stays as it is for now."""
 
 
+class RollingUpdate(RolloutPolicy):
+    """As in a Deployment, a dedicated function's sandboxes serve until a successor is ready."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._status = engine.status
+
+    def needs_candidate(self, old: Function, new: Function, changing: int) -> bool:
+        is_dedicated = old.scaling.strategy is new.scaling.strategy is Strategy.DEDICATED
+        return is_dedicated and bool(self._status.instances(old.name))
+
+
 @dataclass(frozen=True, slots=True)
 class Parts:
     translator: Translator
     fetcher: Fetcher
     snapshots: Snapshots
-    sites: Mapping[str, NamespaceEngine]
-    """By namespace, or under the empty one for all."""
+    registries: Mapping[str, FunctionRegistry]
+    """By namespace. One under the empty name serves every namespace."""
     kept: frozenset[Code]
     """Snapshots that are never pruned."""
 
-    def site_of(self, namespace: str) -> NamespaceEngine:
-        return self.sites.get(namespace) or self.sites[""]
+    def registry_of(self, namespace: str) -> FunctionRegistry:
+        return self.registries.get(namespace) or self.registries[""]
 
 
 class Reconciler(Observer):
-    """Also an observer of the engines."""
+    """Translates changed resources into functions. It is also an observer of the engines."""
 
     _parts: Parts
-    _deliveries: PackageCache
+    _package_cache: PackageCache
 
-    def __init__(self, inventory: ResourceCache, settings: FissionSettings) -> None:
+    def __init__(self, resources: ResourceCache, settings: FissionSettings) -> None:
         self.targets: dict[Key, Target] = {}
         self.on_change: list[Callable[[set[Key]], None]] = []
         """These hear which resources have changed, once that has taken effect."""
-        self._inventory, self._settings = inventory, settings
+        self._resources, self._settings = resources, settings
         self._readers: defaultdict[Key, set[Key]] = defaultdict(set)
         self._read_by: dict[Key, set[Key]] = {}
         self._packages: dict[Key, tuple[object, schema.Package]] = {}
         self._fetching: set[Key] = set()
         self._outliving: dict[str, Key] = {}
-        """Functions that could not be made afresh, and last as long as their sandboxes."""
+        """Functions that could not be made again, and last as long as their sandboxes."""
         self._passed = asyncio.Condition()
         self._applying = asyncio.Lock()
         self._failed: set[Key] = set()
@@ -73,7 +85,7 @@ class Reconciler(Observer):
 
     async def open(self, parts: Parts) -> None:
         self._parts = parts
-        self._deliveries = PackageCache(parts.fetcher, self._inventory.touch)
+        self._package_cache = PackageCache(parts.fetcher, self._resources.touch)
         await self._apply(self._take_due())
 
     async def run(self) -> None:
@@ -82,10 +94,10 @@ class Reconciler(Observer):
             group.create_task(keep_running(self._retry, "deploy what failed"))
 
     async def close(self) -> None:
-        await self._deliveries.close()
+        await self._package_cache.close()
 
     def has_site(self, key: Key) -> bool:
-        return bool({key.namespace, ""} & self._parts.sites.keys())
+        return bool({key.namespace, ""} & self._parts.registries.keys())
 
     async def until_fetched(self) -> None:
         async with self._passed:
@@ -94,14 +106,14 @@ class Reconciler(Observer):
     async def until_known(self, key: Key) -> None:
         """Waits for the resource to arrive in the resource cache."""
         async with self._passed:
-            await self._passed.wait_for(lambda: key in self._inventory.items)
+            await self._passed.wait_for(lambda: key in self._resources.items)
 
     async def settled(self, key: Key) -> Target | None:
-        """Waits for the function to be as the inventory has it."""
+        """Waits for the function to be as the resource cache has it."""
 
         def is_settled() -> bool:
             target = self.targets.get(key)
-            is_current = (target and target.resource) == self._inventory.items.get(key)
+            is_current = (target and target.resource) == self._resources.items.get(key)
             return is_current and key not in self._fetching
 
         if not is_settled():
@@ -109,22 +121,18 @@ class Reconciler(Observer):
                 await self._passed.wait_for(is_settled)
         return self.targets.get(key)
 
-    def look_up_images(self) -> None:
+    async def look_up_images(self) -> None:
         """Moves functions to what their images' tags now stand for."""
-        if not self._settings.runs_images:
-            return
-        for site in self._parts.sites.values():
-            site.has_stale_tags = True
-        for key in self._inventory.items:
-            if key.kind in (schema.Function.kind, schema.Environment.kind):
-                self._inventory.touch(key)
+        if self._settings.runs_images:
+            for registry in self._parts.registries.values():
+                await registry.refresh(retry=True)
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
         if event.state == "gone" and (key := self._outliving.get(event.function)):
-            self._inventory.touch(key)
+            self._resources.touch(key)
 
     async def _follow(self) -> None:
-        while await self._inventory.has_news.wait():
+        while await self._resources.has_news.wait():
             due = self._take_due()
             try:
                 await self._apply(due)
@@ -157,7 +165,7 @@ class Reconciler(Observer):
         return await self._apply_in_halves(due[len(due) // 2 :]) or first
 
     def _take_due(self) -> set[Key]:
-        changed = self._inventory.take_changes()
+        changed = self._resources.take_changes()
         return changed.union(*(self._readers.get(key, ()) for key in changed))
 
     def _note_reads(self, look: Lookup) -> None:
@@ -176,38 +184,45 @@ class Reconciler(Observer):
 
     async def _catch_up(self, due: set[Key]) -> None:
         parts = self._parts
-        functions: defaultdict[NamespaceEngine, dict[str, Function | None]] = defaultdict(dict)
-        pools: defaultdict[NamespaceEngine, dict[str, Function | None]] = defaultdict(dict)
+        functions: defaultdict[FunctionRegistry, dict[str, Function | None]] = defaultdict(dict)
+        pools: defaultdict[FunctionRegistry, dict[str, Function | None]] = defaultdict(dict)
         resources, fetching = {}, set[Key]()
         async for key in in_steps(sorted(due)):
-            look, site = Lookup(self._inventory, key), parts.site_of(key.namespace)
+            look, registry = Lookup(self._resources, key), parts.registry_of(key.namespace)
             if key.kind == schema.Environment.kind:
-                pools[site][f"pool:{key.short}"] = self._pool(look)
+                pools[registry][f"pool:{key.short}"] = self._pool(look)
             elif key.kind == schema.Function.kind:
-                resources[key] = self._inventory.get(schema.Function, key)
+                resources[key] = self._resources.get(schema.Function, key)
                 try:
-                    functions[site][key.short] = self._function(resources[key], look)
+                    functions[registry][key.short] = self._function(resources[key], look)
                 except _NotYet:
                     fetching |= set() if key.short in self._outliving else {key}
             self._note_reads(look)
-        for site in functions.keys() | pools.keys():
-            await site.apply(functions[site], pools[site])
+        for registry in functions.keys() | pools.keys():
+            before = {name: registry.engine.function(name) for name in functions[registry]}
+            await registry.apply(functions[registry], pools[registry])
+            for name, old in before.items():
+                new = registry.engine.function(name)
+                if new and new.defect and str(new.defect) != str(old and old.defect):
+                    log.warning("%s cannot run: %s", name, new.defect)
         for key, resource in resources.items():
             self.targets.pop(key, None)
             if resource:
-                self.targets[key] = Target.of(resource, parts.site_of(key.namespace).engine)
+                self.targets[key] = Target.of(resource, parts.registry_of(key.namespace).engine)
         self._fetching = (self._fetching - due) | fetching
-        self._inventory.report_unread()
+        self._resources.report_unread()
         for listener in self.on_change:
             listener(due)
         async with self._passed:
             self._passed.notify_all()
         if functions:
-            in_use = parts.kept.union(*(site.snapshots() for site in parts.sites.values()))
-            await self._deliveries.prune(parts.snapshots, in_use)
+            in_use = parts.kept.union(
+                *(registry.snapshots() for registry in parts.registries.values())
+            )
+            await self._package_cache.prune(parts.snapshots, in_use)
 
     def _pool(self, look: Lookup) -> Function | None:
-        environment = self._inventory.get(schema.Environment, look.owner)
+        environment = self._resources.get(schema.Environment, look.owner)
         try:
             return self._parts.translator.pool_of(environment, look) if environment else None
         except CallError as error:
@@ -218,7 +233,7 @@ class Reconciler(Observer):
         key = look.owner
         self._outliving.pop(key.short, None)
         if resource is None:
-            self._deliveries.forget(key)
+            self._package_cache.forget(key)
             self._packages.pop(key, None)
             return None
         try:
@@ -241,7 +256,9 @@ class Reconciler(Observer):
         last_stamp, package = self._packages.get(key, (None, None))
         if package is None or stamp != last_stamp or not self._settings.is_live:
             package = look.find(schema.Package, reference.name, reference.namespace)
-        delivery = self._deliveries.get(key, self._parts.translator.order(resource, package, base))
+        delivery = self._package_cache.get(
+            key, self._parts.translator.order(resource, package, base)
+        )
         if delivery is None:
             raise _NotYet
         self._packages[key] = stamp, package

@@ -128,7 +128,6 @@ class NativeFront:
         stack, tasks = self._context.stack, self._context.tasks
         self._served = served = ServedFunctions(
             self._engine,
-            backend,
             Snapshots(state.snapshots),
             lambda function: with_stored_secrets(function, secrets.values, key),
             self._functions_changed,

@@ -32,12 +32,12 @@ class Deployer:
 
     def __init__(
         self,
-        lineup: ServedFunctions,
+        served: ServedFunctions,
         store: DeployStore,
         uploads: Uploads,
         load: Callable[[Path], Project],
         progress: Progress,
-        statefulness: SingleReplica,
+        single_replica: SingleReplica,
         on_incomplete: Callable[[float], None] = lambda _: None,
     ) -> None:
         """`on_incomplete` hears of `incomplete_since` before any function is served."""
@@ -45,11 +45,11 @@ class Deployer:
         self.uploads = uploads
         self.incomplete_since: float | None = None
         """When it was found that deployed functions may be missing, or cannot be read."""
-        self._lineup = lineup
+        self._served = served
         self._store = store
         self._load = load
         self._progress = progress
-        self._statefulness = statefulness
+        self._single_replica = single_replica
         self._dropped: set[str] = set()
         """Uploads whose last versions have gone, until they are removed."""
 
@@ -67,14 +67,14 @@ class Deployer:
             for upload, names in by_upload.items()
             for function in await finish_in_thread(self._read_or_mark, upload, names)
         ]
-        self._lineup.deployed = {function.name: function for function in functions}
+        self._served.deployed = {function.name: function for function in functions}
         if at_start and self.incomplete_since:
             self._on_incomplete(self.incomplete_since)
 
     async def versions(self, name: str | None = None) -> list[Version]:
         versions = await self._store.versions(name)
         if name and not versions:
-            if name in self._lineup.own:
+            if name in self._served.own:
                 message = f"{name} was not deployed: it comes from the folder that is being served"
                 raise CallError(Reason.CONFLICT, message)
             raise CallError(Reason.NOT_FOUND, f"no function named {name!r} has been deployed")
@@ -84,7 +84,7 @@ class Deployer:
         if PurePosixPath(entry).name != entry or entry == ".." or "\0" in entry:
             raise CallError(Reason.BAD_REQUEST, "entry must be a file at the top of the folder")
         self._announce_a_wait(say)
-        async with self._lineup.turn:
+        async with self._served.lock:
             try:
                 upload = Upload(await finish_in_thread(self.uploads.stage, received), entry)
                 project = await finish_in_thread(self._read, upload)
@@ -98,7 +98,7 @@ class Deployer:
     async def roll_back(self, name: str, to: str | None, say: Say) -> list[Version]:
         """To a number or a revision, or else to the version that the current one replaced."""
         self._announce_a_wait(say)
-        async with self._lineup.turn:
+        async with self._served.lock:
             target = _choose(await self.versions(name), to)
 
             def again(function: Function) -> Version:
@@ -111,16 +111,16 @@ class Deployer:
             finally:
                 await finish(self._prune())
 
-    async def delete(self, name: str, patience: float) -> None:
-        """Calls that are waiting get `patience` to begin. Those that are running go on."""
-        async with self._lineup.turn:
+    async def delete(self, name: str, timeout: float) -> None:
+        """Calls that are waiting get `timeout` to begin. Those that are running go on."""
+        async with self._served.lock:
             await self.versions(name)
-            await finish(self._delete(name, patience))
+            await finish(self._delete(name, timeout))
 
-    async def _delete(self, name: str, patience: float) -> None:
+    async def _delete(self, name: str, timeout: float) -> None:
         self._dropped |= await self._store.delete(name)
         log.info("%s is deleted", name)
-        await self._lineup.withdraw(name, patience)
+        await self._served.withdraw(name, timeout)
         await self._prune()
 
     async def _make_current(
@@ -132,28 +132,28 @@ class Deployer:
     ) -> list[Version]:
         versions: list[Version] = []
 
-        async def commit(fitted: list[Function]) -> None:
-            self._statefulness.need("deploys")  # another server may have come since it began
-            versions.extend(map(version_of, fitted))
+        async def commit(resolved: list[Function]) -> None:
+            self._single_replica.need("deploys")  # another server may have come since it began
+            versions.extend(map(version_of, resolved))
             if staged:
                 await finish_in_thread(self.uploads.commit, staged.digest)
             self._dropped |= await self._store.make_current(versions)
             for each in versions:
                 log.info("%s is deployed: version %d", each.function, each.number)
 
-        before = self._lineup.as_read
+        before = self._served.as_read
         for function in functions:
             if function.auth is Auth.NONE and before.get(function.name, function).auth != Auth.NONE:
                 say(f"warning: {function.name} will no longer need an API key")
         say(f"loading {', '.join(function.name for function in functions)}")
         with self._progress.to(say):
-            await self._lineup.deploy(functions, commit)
-        for name in self._lineup.own.keys() & {function.name for function in functions}:
+            await self._served.deploy(functions, commit)
+        for name in self._served.own.keys() & {function.name for function in functions}:
             say(f"{name} takes the place of the one in the served folder, until it is deleted")
         return versions
 
     def _announce_a_wait(self, say: Say) -> None:
-        if self._lineup.turn.locked():
+        if self._served.lock.locked():
             say("waiting for another change to finish")
 
     def _read(self, upload: Upload) -> Project:
@@ -186,7 +186,7 @@ class Deployer:
                 *(", ".join(names), self.uploads.folder / upload.digest, error.message),
             )
             self.incomplete_since = time.time()
-            read, defect = dict(self._lineup.deployed), error
+            read, defect = dict(self._served.deployed), error
         return [
             read.get(name)
             or Function(name, "", Handler(name), Environment("python"), defect=defect)

@@ -1,4 +1,4 @@
-"""Keeps the lineup in step with the project's folder, on SIGHUP or as files change."""
+"""Keeps the served functions in step with the project's folder, on SIGHUP or as files change."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ from hotplate.project.load import Project
 
 log = logging.getLogger(__name__)
 
-_DOUBT = 0.5
+_RECHECK_AFTER = 0.5
 """An editor may remove or empty a file before it writes the new one, so a loss is checked twice."""
 
 
@@ -25,17 +25,17 @@ class Reloader:
     def __init__(
         self,
         load: Callable[[], Project],
-        lineup: ServedFunctions,
+        served: ServedFunctions,
         deployer: Deployer,
         asked: asyncio.Event,
     ) -> None:
         self._load = load
-        self._lineup = lineup
+        self._served = served
         self._deployer = deployer
         self._asked = asked
         self._files: FileWatch | None = None
         self._files_changed = False
-        self._said: list[str] = []
+        self._warned: list[str] = []
 
     async def begin(self, project: Project, unwatched: list[Path] | None) -> None:
         """It watches the project's files, other than those, unless that is None."""
@@ -43,7 +43,7 @@ class Reloader:
             self._files = FileWatch(unwatched, self._on_files_changed)
         await self._deployer.restore(at_start=True)
         self._take(project)
-        await self._lineup.begin()
+        await self._served.begin()
         await self._watch(project)
 
     async def run(self) -> None:
@@ -52,7 +52,7 @@ class Reloader:
             while await self._asked.wait():
                 self._asked.clear()
                 try:
-                    async with self._lineup.turn:
+                    async with self._served.lock:
                         await self._reload()
                 except SetupError as error:
                     log.error("not reloaded: %s", error)
@@ -71,31 +71,31 @@ class Reloader:
         by_watcher, self._files_changed = self._files_changed, False
         project = await finish_in_thread(self._load)
         if self._looks_half_saved(project):
-            await asyncio.sleep(_DOUBT)
+            await asyncio.sleep(_RECHECK_AFTER)
             project = await finish_in_thread(self._load)
         await self._watch(project)
         if not by_watcher:
             await self._deployer.restore()
         self._take(self._keep_what_lost_its_handler(project))
         # A build or a load that failed may have had a passing cause, so SIGHUP tries again.
-        await self._lineup.update(began, afresh=not by_watcher)
+        await self._served.update(began, refresh=not by_watcher)
 
     def _take(self, project: Project) -> None:
-        lineup, self._project = self._lineup, project
-        lineup.own = {function.name: function for function in project.functions}
-        lineup.environments = project.environments
+        served, self._project = self._served, project
+        served.own = {function.name: function for function in project.functions}
+        served.environments = project.environments
         warnings = project.warnings + [
             f"{name} is served as it was deployed; `hotplate delete {name}` returns to the folder's"
-            for name in sorted(lineup.own.keys() & lineup.deployed.keys())
+            for name in sorted(served.own.keys() & served.deployed.keys())
         ]
         warnings += [
-            f"{name} does not get the route {lineup.own[name].route}: a deployed function has it"
-            for name in lineup.lost_routes()
+            f"{name} does not get the route {served.own[name].route}: a deployed function has it"
+            for name in served.lost_routes()
         ]
         for warning in warnings:
-            if warning not in self._said:
+            if warning not in self._warned:
                 log.warning("%s", warning)
-        self._said = warnings
+        self._warned = warnings
 
     def _looks_half_saved(self, project: Project) -> bool:
         names = {function.name for function in project.functions}
@@ -105,7 +105,7 @@ class Reloader:
     def _keep_what_lost_its_handler(self, project: Project) -> Project:
         names = {function.name for function in project.functions}
         kept = [
-            self._lineup.last_good(function)
+            self._served.last_good(function)
             for function in self._project.functions
             if project.discovered and self._project.discovered and function.name not in names
             if isinstance(function.entry, Handler)

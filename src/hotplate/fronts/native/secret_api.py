@@ -62,12 +62,12 @@ class SecretApi:
         return self._describe(name, users) | {"behind": behind}
 
     async def _set(self, name: str, value: str) -> None:
-        async with self._lineup.turn:
+        async with self._lineup.lock:
             await self._store.set(name, value)
             await self._lineup.update(time.monotonic())
 
     async def _delete_secret(self, _: web.BaseRequest, name: str) -> object:
-        async with self._lineup.turn:
+        async with self._lineup.lock:
             if name not in self._store.values:
                 raise CallError(Reason.NOT_FOUND, f"there is no secret named {name!r}")
             if users := self._users_by_secret().get(name):

@@ -1,18 +1,18 @@
-"""Every function that is served: the project's and the deployed ones, which take their place."""
+"""What `serve` serves: the project's functions, and the deployed ones that take their place."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
 from hotplate.aio.tasks import Tasks, finish_in_thread
 from hotplate.artifacts.snapshots import Snapshots
-from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine
-from hotplate.engine.rollout import roll_out, roll_out_together
+from hotplate.functions.registry import FunctionRegistry, RolloutPolicy
+from hotplate.functions.rollout import MOST_COLD_CANDIDATES
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Auth, Environment, Function
+from hotplate.model.function import Environment, Function
 
 log = logging.getLogger(__name__)
 
@@ -22,13 +22,15 @@ _STILL_RELOADING = (
 )
 
 
-class ServedFunctions:
-    """It keeps functions as they were read, so a new secret or digest needs no file read again."""
+class ServedFunctions(RolloutPolicy):
+    """Keeps functions as they were read, so that a new secret needs no file to be read again.
+
+    Whoever changes anything here holds `lock`, from taking snapshots until they are named here.
+    """
 
     def __init__(
         self,
         engine: Engine,
-        backend: Provider,
         snapshots: Snapshots,
         with_secrets: Callable[[Function], Function],
         on_change: Callable[[list[Function]], None],
@@ -36,15 +38,16 @@ class ServedFunctions:
         self.own: Mapping[str, Function] = {}
         self.deployed: Mapping[str, Function] = {}
         self.environments: Sequence[Environment] = ()
-        self.turn = asyncio.Lock()
-        """For any change. It is held from taking snapshots until they are named here."""
         self._engine = engine
-        self._backend = backend
+        self._registry = FunctionRegistry(engine, self)
+        self.lock = self._registry.lock
         self._snapshots = snapshots
         self._with_secrets = with_secrets
         self._on_change = on_change
-        self._rollouts = Tasks()
-        self._wanted: tuple[list[Function], Sequence[Environment]] = [], ()
+        self._reports = Tasks()
+        self._report: asyncio.Task[None] | None = None
+        self._reload_began: float | None = None
+        self._has_failures = False
 
     @property
     def as_read(self) -> dict[str, Function]:
@@ -57,73 +60,72 @@ class ServedFunctions:
         return [n for n, each in self.own.items() if each.route in taken and n not in self.deployed]
 
     def last_good(self, own: Function) -> Function:
-        """The revision of one of the project's functions that is serving."""
+        """The serving revision of one of the project's functions."""
         return own if own.name in self.deployed else self._engine.function(own.name) or own
 
     async def begin(self) -> None:
-        self._wanted = await self._fit(self.as_read.values()), self.environments
-        self._engine.configure(*self._wanted)
+        await self._configure(refresh=False)
         self._on_change(self._engine.functions())
         await self._prune()
 
     async def close(self) -> None:
-        await self._rollouts.close()
+        await self._reports.close()
+        await self._registry.close()
 
     async def follow_tags(self, every: float) -> None:
-        """Moves functions to what their images' tags now stand for."""
-        while True:
-            await asyncio.sleep(every)
-            async with self.turn:
-                began = time.monotonic()
-                functions = await self._fit(self.as_read.values(), afresh=True)
-                if _revisions(functions) != _revisions(self._wanted[0]):
-                    await self._adopt(functions, began)
+        await self._registry.follow_tags(every, moved=lambda: self._changed(time.monotonic()))
 
-    async def update(self, began: float, *, afresh: bool = False) -> None:
-        """Begins a rollout if anything has changed, or `afresh`. The caller has the `turn`."""
-        functions = await self._fit(self.as_read.values(), afresh=afresh)
-        if afresh or (functions, self.environments) != self._wanted:
-            await self._adopt(functions, began)
+    async def update(self, began: float, *, refresh: bool = False) -> None:
+        """Rolls out what has changed. `refresh` also looks tags up, and retries what had failed."""
+        known = {each.name for each in self._engine.functions()}
+        if await self._configure(refresh=refresh):
+            for name in (each for each in self.as_read if each not in known):
+                log.info("%s is new: /fn/%s", name, name)
+            self._changed(began)
 
     async def settled(self) -> None:
-        await self._rollouts.join()
+        await self._reports.join()
 
     async def deploy(
         self, functions: Sequence[Function], commit: Callable[[list[Function]], Awaitable[None]]
     ) -> None:
-        """All or none. The caller has the `turn`. Raises `CallError`."""
+        """Deploys all the functions or none. Raises `CallError`."""
         self._check_routes(functions)
-        fitted = await self._fit(functions, afresh=True)
 
-        async def committing() -> None:
-            await commit(fitted)
-            self.deployed = {**self.deployed, **_named(functions)}
-            wanted = _named(self._wanted[0]) | _named(fitted)
-            self._wanted = list(wanted.values()), self.environments
+        async def committing(resolved: list[Function]) -> None:
+            await commit(resolved)
+            self.deployed = {**self.deployed, **{each.name: each for each in functions}}
 
-        await self._rollouts.cancel()
         try:
-            await roll_out_together(self._engine, fitted, self.environments, committing)
+            specs = list(map(self._with_secrets, functions))
+            await self._registry.apply_together(specs, committing)
         finally:
-            self._on_change(self._engine.functions())
-            # It finishes what was interrupted, and clears away pools and snapshots that are spare.
-            self._begin_rollout(None)
+            self._changed(None)
 
-    async def withdraw(self, name: str, patience: float) -> None:
-        """A deployed function. The caller has the `turn`."""
-        await self._rollouts.cancel()
+    async def withdraw(self, name: str, timeout: float) -> None:
+        """Removes a deployed function. The project's function of that name takes its place."""
         self.deployed = {other: each for other, each in self.deployed.items() if other != name}
-        # All of them, since one of the project's may get its route back.
-        self._wanted = await self._fit(self.as_read.values()), self.environments
-        successors = [each for each in self._wanted[0] if each.name == name]
-        for function in successors:
-            self._engine.define(function)
+        own = self.as_read.get(name)
         try:
-            if not successors:
-                await self._engine.withdraw(name, patience)
+            await self._registry.withdraw(name, timeout, own and self._with_secrets(own))
+            await self._configure(refresh=False)  # one of the project's may get its route back
         finally:
+            self._changed(None)
+
+    def needs_candidate(self, old: Function, new: Function, changing: int) -> bool:
+        status = self._engine.status.function(old.name)
+        return bool(changing <= MOST_COLD_CANDIDATES or new.defect or (status and status.sandboxes))
+
+    def rolled_out(self, old: Function, new: Function, error: CallError | None) -> None:
+        if error:
+            self._has_failures = True
+            log.error("%s was not reloaded: %s", new.name, error.message)
+            return
+        if new.route != old.route:
             self._on_change(self._engine.functions())
-            self._begin_rollout(None)
+        began = self._reload_began
+        taken = f" after {(time.monotonic() - began) * 1000:.0f}ms" if began else ""
+        log.info("%s is at revision %s%s", new.name, new.revision, taken)
 
     def _check_routes(self, functions: Sequence[Function]) -> None:
         names = {function.name for function in functions}
@@ -133,64 +135,30 @@ class ServedFunctions:
                 message = f"the route {function.route} belongs to {taken[function.route]} already"
                 raise CallError(Reason.CONFLICT, f"{function.name}: {message}")
 
-    async def _fit(
-        self, functions: Collection[Function], *, afresh: bool = False
-    ) -> list[Function]:
-        return await self._backend.fit(list(map(self._with_secrets, functions)), afresh=afresh)
+    async def _configure(self, *, refresh: bool) -> bool:
+        specs = map(self._with_secrets, self.as_read.values())
+        return await self._registry.configure(specs, self.environments, refresh=refresh)
 
-    async def _adopt(self, functions: list[Function], began: float) -> None:
-        self._wanted = functions, self.environments
-        await self._rollouts.cancel()
-        self._begin_rollout(began)
+    def _changed(self, reload_began: float | None) -> None:
+        """Follows a change to its end. The log hears of that end only if it is a reload."""
+        self._reload_began, self._has_failures = reload_began, False
+        self._on_change(self._engine.functions())
+        if self._report:
+            self._report.cancel()
+        self._report = self._reports.keep(self._follow_rollouts, "roll out")
 
-    def _begin_rollout(self, began: float | None) -> None:
-        self._rollouts.keep(lambda: self._roll_out(began), "roll out")
-
-    async def _roll_out(self, began: float | None) -> None:
-        """With no time, it is no news."""
-        functions, environments = self._wanted
-        failed = []
-
-        def report(function: Function, error: CallError | None) -> None:
-            if error:
-                failed.append(function.name)
-                log.error("%s was not reloaded: %s", function.name, error.message)
-                return
-            if function.route != current[function.name].route:
-                self._on_change(self._engine.functions())
-            taken = f" after {(time.monotonic() - began) * 1000:.0f}ms" if began else ""
-            log.info("%s is at revision %s%s", function.name, function.revision, taken)
-
-        current = _named(self._engine.functions())
-        for function in functions:
-            if function.name not in current:
-                log.info("%s is new: /fn/%s", function.name, function.name)
-            elif function.auth is not Auth.NONE and current[function.name].auth is Auth.NONE:
-                # Whether or not the revision that comes with it loads.
-                self._engine.define(replace(current[function.name], auth=function.auth))
-        self._on_change([current.get(each.name, each) for each in functions])
+    async def _follow_rollouts(self) -> None:
         slow = asyncio.get_running_loop().call_later(_SLOW, log.info, _STILL_RELOADING)
         try:
-            await roll_out(self._engine, functions, environments, report)
+            await self._registry.settled()
         finally:
             slow.cancel()
         self._on_change(self._engine.functions())
-        if began:
-            log.info("the reload failed in part" if failed else "reloaded")
+        if self._reload_began:
+            log.info("the reload failed in part" if self._has_failures else "reloaded")
         await self._prune()
 
     async def _prune(self) -> None:
-        async with self.turn:
-            functions = (*self._engine.functions(), *self.own.values(), *self.deployed.values())
-            environments = (*self.environments, *(each.environment for each in functions))
-            keep = {each.code for each in functions if each.code}
-            keep |= {each.inputs for used in environments for each in used.dependencies}
+        async with self.lock:
+            keep = self._registry.snapshots([*self.own.values(), *self.deployed.values()])
             await finish_in_thread(self._snapshots.prune, keep)
-
-
-def _named(functions: Collection[Function]) -> dict[str, Function]:
-    return {function.name: function for function in functions}
-
-
-def _revisions(functions: list[Function]) -> dict[str, str]:
-    return {function.name: function.revision for function in functions}

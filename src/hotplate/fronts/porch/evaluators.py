@@ -17,6 +17,7 @@ from hotplate.engine.core import Engine
 from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.names import CATALOGS, ImageRef
 from hotplate.fronts.porch.settings import PorchSettings
+from hotplate.functions.registry import FunctionRegistry
 from hotplate.guest.porch.result import Refusal
 from hotplate.model.function import (
     UNLIMITED,
@@ -29,16 +30,16 @@ from hotplate.model.function import (
 )
 
 NO_TIMEOUT = 7 * 24 * 3600.0
-"""The caller's deadline takes its place."""
-PATIENT = Scaling(max_queue=UNLIMITED, start_timeout=60.0, queue_timeout=math.inf)
-"""The runner bounds waiting calls in bytes."""
+"""A function needs no timeout, since each call has its caller's deadline."""
+UNBOUNDED_WAIT = Scaling(max_queue=UNLIMITED, start_timeout=60.0, queue_timeout=math.inf)
+"""Calls may wait for ever, since the runner bounds them in bytes."""
 
 _BUILTINS = {
     "apply-replacements": ("apply_replacements", ["latest", "v0.1", "v0.1.1", "v0.1.5", "~0.1.1"]),
     "set-namespace": ("set_namespace", ["latest", "v0.4", "v0.4.1", "v0.4.5", "~0.4.1"]),
     "starlark": ("starlark_run", ["latest", "v0.4", "v0.4.3", "v0.5", "v0.5.5", "~0.5.0"]),
 }
-"""Each one's module, and the tags that it stands for."""
+"""Each builtin's module, and the tags that it stands for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,25 +49,15 @@ class Target:
 
 
 class Evaluator(Protocol):
-    async def find(self, wanted: ImageRef, exec_path: str) -> Target | None:
-        """None passes the call on to the next. Raises `Refusal` and `CallError`, which do not."""
-
-
-class Local:
-    """The functions of the process engine, which two evaluators share."""
-
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self._functions: dict[str, list[Function]] = {}
-
-    def set(self, owner: str, functions: list[Function]) -> None:
-        self._functions[owner] = functions
-        self.engine.configure([each for own in self._functions.values() for each in own])
+    async def find(self, image: ImageRef, exec_path: str) -> Target | None:
+        """None passes the call to the next evaluator. Raises `Refusal` and `CallError`."""
 
 
 class BuiltinEvaluator:
-    def __init__(self, local: Local, snapshots: Snapshots, settings: PorchSettings) -> None:
-        self._engine = local.engine
+    def __init__(
+        self, registry: FunctionRegistry, snapshots: Snapshots, settings: PorchSettings
+    ) -> None:
+        self._engine = registry.engine
         self._prefixes = (*CATALOGS, settings.default_image_prefix.rstrip("/"))
         files = sorted((guest.FOLDER / "porch/builtins").glob("*.py"))
         code = snapshots.take([SourceFile(f"krm/{each.name}", str(each), 0) for each in files])
@@ -77,35 +68,37 @@ class BuiltinEvaluator:
         common = Function(
             "", code.digest[:12], Handler(""), environment, code, settings.function_memory
         )
-        scaling = replace(PATIENT, idle_timeout=settings.pod_ttl, min_instances=1)
+        scaling = replace(UNBOUNDED_WAIT, idle_timeout=settings.pod_ttl, min_instances=1)
         common = replace(common, network=Network.NONE, timeout=NO_TIMEOUT, scaling=scaling)
         functions = [
             replace(common, name=f"builtin/{name}", entry=Handler(f"krm/{module}.py"))
             for name, (module, _) in _BUILTINS.items()
         ]
-        local.set("builtin", functions)
+        registry.define({each.name: each for each in functions})
 
-    async def find(self, wanted: ImageRef, exec_path: str) -> Target | None:
+    async def find(self, image: ImageRef, exec_path: str) -> Target | None:
         if (
-            wanted.prefix in self._prefixes
-            and wanted.base in _BUILTINS
-            and wanted.is_among(_BUILTINS[wanted.base][1])
+            image.prefix in self._prefixes
+            and image.base in _BUILTINS
+            and image.is_among(_BUILTINS[image.base][1])
         ):
-            return Target(self._engine, f"builtin/{wanted.base}")
+            return Target(self._engine, f"builtin/{image.base}")
         return None
 
 
 class ExecEvaluator:
-    def __init__(self, local: Local, configs: Configs, settings: PorchSettings) -> None:
-        self._local, self._configs, self._settings = local, configs, settings
+    def __init__(
+        self, registry: FunctionRegistry, configs: Configs, settings: PorchSettings
+    ) -> None:
+        self._registry, self._configs, self._settings = registry, configs, settings
         self._folder = Path(os.path.abspath(settings.functions))
         self._functions: dict[Path, Function] = {}
         self._asked_for: set[Path] = set()
         configs.on_change.append(self._define)
         self._define()
 
-    async def find(self, wanted: ImageRef, exec_path: str) -> Target | None:
-        if not (given := exec_path or self._configs.binary_for(wanted)):
+    async def find(self, image: ImageRef, exec_path: str) -> Target | None:
+        if not (given := exec_path or self._configs.binary_for(image)):
             return None
         path = self._place(given)
         if exec_path and not path.is_relative_to(self._folder):
@@ -115,21 +108,22 @@ class ExecEvaluator:
             self._asked_for |= {path} if exec_path else set()
             self._define()
         function = self._functions.get(path)
-        return Target(self._local.engine, function.name) if function else None
+        return Target(self._registry.engine, function.name) if function else None
 
     def _place(self, given: str) -> Path:
         return Path(os.path.normpath(self._folder / given))
 
     def _define(self) -> None:
-        """One that this image lacks is left to a pod."""
+        """Defines a function for each binary. A binary that is missing is left to a pod."""
         paths = {*map(self._place, self._configs.binaries()), *self._asked_for}
+        removed = dict.fromkeys(each.name for each in self._functions.values())
         self._functions = {
             path: self._function(path, revision)
             for path in paths
             if (revision := _revision_of(path))
         }
         self._asked_for &= self._functions.keys()
-        self._local.set("exec", list(self._functions.values()))
+        self._registry.define(removed | {each.name: each for each in self._functions.values()})
 
     def _function(self, path: Path, revision: str) -> Function:
         # In place, since a script may need what lies beside it.
@@ -145,12 +139,12 @@ class ExecEvaluator:
             environment,
             memory=self._settings.function_memory,
             timeout=NO_TIMEOUT,
-            scaling=replace(PATIENT, idle_timeout=self._settings.pod_ttl),
+            scaling=replace(UNBOUNDED_WAIT, idle_timeout=self._settings.pod_ttl),
         )
 
 
 def _revision_of(path: Path) -> str | None:
-    """An edit changes it, since a process that was started ahead has the old code."""
+    """A binary's revision. An edit changes it, since a process started ahead has the old code."""
     with contextlib.suppress(OSError, ValueError):
         if stat.S_ISREG((found := path.stat()).st_mode):
             marks = (found.st_ino, found.st_mode, found.st_size, found.st_ctime_ns)

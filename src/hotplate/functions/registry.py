@@ -1,0 +1,325 @@
+"""The function registry: what one engine is to serve, and the steps that take it there.
+
+A front gives the registry *specs*, which are functions as the front has read them. The backend
+*resolves* a spec into what can run there, for example by pinning its image to a digest. The
+registry defines the result in the engine, at once or through a rollout, and keeps the pools and the
+backend in step. It keeps the specs, so it can follow a tag without asking the front again.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from hotplate.aio.single_flight import SingleFlight
+from hotplate.aio.work_queue import WorkQueue
+from hotplate.engine.core import Engine
+from hotplate.functions.rollout import roll_out, roll_out_together
+from hotplate.model.errors import CallError
+from hotplate.model.function import Auth, Code, Environment, Function
+
+log = logging.getLogger(__name__)
+
+Changes = Mapping[str, Function | None]
+"""Specs by name. None removes a function."""
+
+_ROUND_EVERY = 0.05
+"""Telling the backend takes a pass over every function, so those made on demand share a round."""
+
+
+class RolloutPolicy:
+    """How a front's functions change revision. This one gives each new revision calls at once."""
+
+    def needs_candidate(self, old: Function, new: Function, changing: int) -> bool:
+        """Whether `new` must load before it gets calls. `changing` functions change together."""
+        return False
+
+    def rolled_out(self, old: Function, new: Function, error: CallError | None) -> None:
+        """Hears how a candidate has fared."""
+        if error:
+            log.error("%s keeps its last revision: %s", new.name, error.message)
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    spec: Function
+    resolved: Function
+
+
+class FunctionRegistry:
+    def __init__(self, engine: Engine, policy: RolloutPolicy | None = None) -> None:
+        self.engine = engine
+        self.lock = asyncio.Lock()
+        """Keeps `follow_tags` out of a change that takes a front several steps."""
+        self._policy = policy or RolloutPolicy()
+        self._functions: dict[str, _Entry] = {}
+        self._pools: dict[str, _Entry] = {}
+        self._environments: Sequence[Environment] = ()
+        self._candidates: dict[str, Function] = {}
+        self._rollouts = WorkQueue("roll out", self._roll_out)
+        self._making: SingleFlight[str, None] = SingleFlight(most=0)
+        self._asked_at: dict[str, float] = {}
+        self._next_round: dict[str, _Entry] = {}
+        self._last_round_at = -math.inf
+        self._is_deferred = False
+        self._preparing: Awaitable[None] | None = None
+
+    async def close(self) -> None:
+        """Stops the rollouts. Every function goes on serving."""
+        await self._rollouts.close()
+        await self._making.close()
+
+    # Functions that a front declares
+
+    async def apply(
+        self, functions: Changes, pools: Changes | None = None, *, refresh: bool = False
+    ) -> None:
+        """Changes the named functions and pools, and returns without waiting for rollouts.
+
+        A pool is given as a function that would draw on it, which is never defined. `refresh`
+        asks again what the images' tags stand for.
+        """
+        self._adopt(*await self._resolve(functions, pools or {}, refresh=refresh))
+
+    async def configure(
+        self, specs: Iterable[Function], environments: Sequence[Environment], *, refresh: bool
+    ) -> bool:
+        """Makes these the only functions, and keeps pools for these environments as well.
+
+        It does nothing, and returns False, if nothing has changed and this is no `refresh`.
+        """
+        wanted = dict.fromkeys(self._functions) | {each.name: each for each in specs}
+        entries, _ = await self._resolve(wanted, {}, refresh=refresh)
+        is_same = entries == self._functions and _sized(environments) == _sized(self._environments)
+        if is_same and self._preparing and not refresh:
+            return False
+        self._environments = environments
+        self._adopt(entries)
+        return True
+
+    def define(self, functions: Changes) -> None:
+        """Like `apply`, for functions that have nothing for the backend to resolve."""
+        self._adopt(
+            {name: _Entry(each, each) if each else None for name, each in functions.items()}
+        )
+
+    async def apply_together(
+        self, specs: Sequence[Function], commit: Callable[[list[Function]], Awaitable[None]]
+    ) -> None:
+        """Changes all these functions or none. Raises `CallError`.
+
+        `commit` is given them, resolved, when all have loaded and before any of them serves.
+        """
+        resolved = await self.engine.backend.fit(specs, afresh=True)
+
+        async def committing() -> None:
+            await commit(resolved)
+            self._functions |= {each.spec.name: each for each in map(_Entry, specs, resolved)}
+
+        try:
+            for name in list(self._candidates):
+                self._abandon(name)
+            await self._rollouts.join()
+            prepare = partial(self._prepare, resolved)
+            await roll_out_together(self.engine, resolved, prepare, committing)
+        finally:
+            self._adopt(dict(self._functions))  # resumes rollouts, and drops pools that are spare
+
+    async def withdraw(self, name: str, timeout: float, successor: Function | None) -> None:
+        """Removes a function, or replaces it whether or not its successor loads.
+
+        Before a removal, the calls that are waiting get `timeout` seconds to begin.
+        """
+        entries, _ = await self._resolve({name: successor}, {}, refresh=False)
+        self._abandon(name)
+        try:
+            if entry := entries[name]:
+                self.engine.define(entry.resolved)
+            else:
+                await self.engine.withdraw(name, timeout)
+        finally:
+            self._adopt(entries)
+
+    async def settled(self) -> None:
+        """Waits until no rollout is under way."""
+        await self._rollouts.join()
+
+    # Functions that callers ask for
+
+    async def ensure(
+        self, name: str, make: Callable[[], Awaitable[Function]], *, prepare: bool = True
+    ) -> Function:
+        """The function of that name, which `make` gives the spec of when it is first asked for.
+
+        Without `prepare` the backend hears of it only with the next change, which is quicker.
+        """
+        while (function := self.engine.function(name)) is None:
+            await self._making.get(name, partial(self._make, make, prepare=prepare))
+        self._asked_at[name] = time.monotonic()
+        return function
+
+    def forget_unused(self, idle_for: float) -> list[str]:
+        """Removes functions made by `ensure` that have been idle that long, and names them."""
+        busy, long_ago = self.engine.status.waiting(), time.monotonic() - idle_for
+        unused = [
+            name
+            for name, asked_at in self._asked_at.items()
+            if asked_at < long_ago and name not in busy and not self.engine.expects_calls(name)
+        ]
+        if unused:
+            self._adopt(dict.fromkeys(unused))
+        return unused
+
+    async def _make(self, make: Callable[[], Awaitable[Function]], *, prepare: bool) -> None:
+        [resolved] = await self.engine.backend.fit([spec := await make()])
+        self._next_round[spec.name] = _Entry(spec, resolved)
+        if prepare:
+            await asyncio.sleep(max(self._last_round_at + _ROUND_EVERY - time.monotonic(), 0))
+        if entries := self._next_round:
+            self._next_round, self._last_round_at = {}, time.monotonic()
+            self._asked_at |= dict.fromkeys(entries, time.monotonic())
+            self._adopt(entries, prepare=prepare)
+
+    # Tags
+
+    async def follow_tags(
+        self, every: float, *, moved: Callable[[], object] = list, forget_after: float = math.inf
+    ) -> None:
+        """Calls `forget_unused` and `refresh` for ever, and `moved` whenever a tag has moved."""
+        while True:
+            await asyncio.sleep(every)
+            async with self.lock:
+                self.forget_unused(forget_after)
+                if await self.refresh():
+                    moved()
+
+    async def refresh(self, *, retry: bool = False) -> bool:
+        """Moves functions and pools to what their tags now stand for, and says if any has moved.
+
+        With `retry`, the rollouts that have failed are tried again too.
+        """
+        before = dict(self._functions), dict(self._pools)
+        specs = ({name: each.spec for name, each in table.items()} for table in before)
+        after = await self._resolve(*specs, refresh=True)
+        functions, pools = (
+            {
+                name: entry
+                for name, entry in new.items()
+                if now.get(name) is old[name]  # or it was changed meanwhile, and that stands
+                and (retry or (entry and entry.resolved.revision != old[name].resolved.revision))
+            }
+            for old, new, now in zip(before, after, (self._functions, self._pools), strict=True)
+        )
+        if functions or pools:
+            self._adopt(functions, pools)
+        return bool(functions or pools)
+
+    # What is in use
+
+    @contextlib.contextmanager
+    def deferring(self) -> Iterator[None]:
+        """Tells the backend what is in use only at the end, so that it removes nothing before.
+
+        This is for a start, while some functions are not known yet.
+        """
+        self._is_deferred = True
+        try:
+            yield
+        finally:
+            self._is_deferred = False
+        self._prepare()
+
+    async def prepared(self) -> None:
+        """Waits for the backend to have acted on what it was last told."""
+        if self._preparing:
+            await asyncio.shield(self._preparing)
+
+    def snapshots(self, more: Collection[Function] = ()) -> set[Code]:
+        """The snapshots that the registry's functions, and `more`, may yet need."""
+        functions = [*self._in_use(), *(each.spec for each in self._functions.values()), *more]
+        environments = {*self._environments, *(each.environment for each in functions)}
+        inputs = {each.inputs for used in environments for each in used.dependencies}
+        return inputs | {each.code for each in functions if each.code}
+
+    def _in_use(self) -> list[Function]:
+        pools = (each.resolved for each in self._pools.values())
+        return [*self.engine.functions(), *self._candidates.values(), *pools]
+
+    def _prepare(self, more: Collection[Function] = ()) -> Awaitable[None]:
+        self._preparing = self.engine.provide_for([*self._in_use(), *more], self._environments)
+        return self._preparing
+
+    # Steps that every change shares
+
+    async def _resolve(self, *tables: Changes, refresh: bool) -> list[dict[str, _Entry | None]]:
+        specs = [spec for table in tables for spec in table.values() if spec]
+        resolved = iter(await self.engine.backend.fit(specs, afresh=refresh))
+        return [
+            {name: _Entry(spec, next(resolved)) if spec else None for name, spec in table.items()}
+            for table in tables
+        ]
+
+    def _adopt(
+        self,
+        functions: Mapping[str, _Entry | None],
+        pools: Mapping[str, _Entry | None] | None = None,
+        *,
+        prepare: bool = True,
+    ) -> None:
+        for table, changes in (self._functions, functions), (self._pools, pools or {}):
+            for name, entry in changes.items():
+                if entry:
+                    table[name] = entry
+                else:
+                    table.pop(name, None)
+        for name in functions.keys() - self._functions.keys():
+            self._abandon(name)
+            self._asked_at.pop(name, None)
+            self.engine.remove(name)
+        pairs = [(self.engine.function(n), e.resolved) for n, e in functions.items() if e]
+        changing = sum(bool(old and old.revision != new.revision) for old, new in pairs)
+        for old, new in pairs:
+            if self._candidates.get(new.name) != new:
+                self._change(old, new, changing)
+        if prepare and not self._is_deferred:
+            self._prepare()
+
+    def _change(self, old: Function | None, new: Function, changing: int) -> None:
+        self._abandon(new.name)
+        if (
+            old
+            and old.revision != new.revision
+            and self._policy.needs_candidate(old, new, changing)
+        ):
+            if old.auth is Auth.NONE and new.auth is not Auth.NONE:
+                self.engine.define(replace(old, auth=new.auth))  # whether or not `new` loads
+            self._candidates[new.name] = new
+            self._rollouts.add(new.name)
+        else:
+            self.engine.define(new)
+
+    def _abandon(self, name: str) -> None:
+        self._candidates.pop(name, None)
+        self._rollouts.cancel(name)
+
+    async def _roll_out(self, name: str) -> None:
+        if (new := self._candidates.get(name)) is None:
+            return
+        old, failure = self.engine.function(name), None
+        try:
+            await roll_out(self.engine, new)
+        except CallError as error:
+            failure = error
+        del self._candidates[name]
+        if not self._candidates and not self._is_deferred:
+            self._prepare()
+        self._policy.rolled_out(old or new, new, failure)
+
+
+def _sized(environments: Iterable[Environment]) -> list[tuple[Environment, int]]:
+    """For comparing, since two environments that differ only in `pool_size` are equal."""
+    return [(each, each.pool_size) for each in environments]
