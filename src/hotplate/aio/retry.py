@@ -20,7 +20,7 @@ async def retry(
     timeout: float = math.inf,
     report: Callable[[Exception], object] | None = None,
 ) -> T:
-    """Returns the first result. `report` hears of each failure that is to be retried.
+    """Returns the first result. `report` hears of each failure before a retry, and may raise.
 
     No attempt begins after `timeout` seconds: the last error is raised instead.
     """

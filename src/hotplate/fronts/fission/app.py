@@ -22,10 +22,9 @@ from hotplate.fronts.fission.functions.translation import Translator
 from hotplate.fronts.fission.gateway import FissionGateway
 from hotplate.fronts.fission.hmac_auth import HmacAuth
 from hotplate.fronts.fission.metrics import FissionMetrics
-from hotplate.fronts.fission.namespace_engine import NamespaceEngine
 from hotplate.fronts.fission.packages import sources
 from hotplate.fronts.fission.packages.fetcher import Fetcher
-from hotplate.fronts.fission.reconciler import Parts, Reconciler
+from hotplate.fronts.fission.reconciler import Parts, Reconciler, RollingUpdate
 from hotplate.fronts.fission.resources.cluster_source import ClusterSource
 from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.spec_folder import read_specs
@@ -34,6 +33,7 @@ from hotplate.fronts.fission.router.login import Login
 from hotplate.fronts.fission.router.triggers import Triggers
 from hotplate.fronts.fission.settings import FissionSettings, FissionSetup
 from hotplate.fronts.fission.signing import Signer
+from hotplate.functions.registry import FunctionRegistry
 from hotplate.model.errors import SetupError
 from hotplate.model.units import MIB
 from hotplate.terminal import printable
@@ -87,9 +87,9 @@ class FissionFront:
             self._addresses.functions_changed,
             writer.changed,
         )
-        engines = await self._open_engines([self._metrics, reconciler, self._addresses, writer])
+        registries = await self._open_engines([self._metrics, reconciler, self._addresses, writer])
         self._at_close(self._addresses.close)
-        await self._deploy(reconciler, translation, engines)
+        await self._deploy(reconciler, translation, registries)
         self._context.tasks.spawn(writer.run(), "write to the cluster")
         await self._context.warm_up()
         return await self._serve(reconciler)
@@ -151,18 +151,20 @@ class FissionFront:
         self._resources.replace_all(specs.resources)
         await self._watch.follow(specs.trees, specs.folders)
 
-    async def _open_engines(self, observers: Sequence[Observer]) -> dict[str, NamespaceEngine]:
+    async def _open_engines(self, observers: Sequence[Observer]) -> dict[str, FunctionRegistry]:
         """Opens an engine for each namespace of a cluster, or else one for all, under ""."""
-        engines = {}
+        registries = {}
         for namespace in (self._sources if self._context.backend.is_cluster else ()) or [""]:
             settings = replace(self._settings, namespace=namespace or self._settings.namespace)
-            opened = await self._context.open_engine(settings, observers=observers, part=namespace)
-            engines[namespace] = NamespaceEngine(*opened)
-            self._at_close(engines[namespace].close)
-        return engines
+            engine, _ = await self._context.open_engine(
+                settings, observers=observers, part=namespace
+            )
+            registries[namespace] = FunctionRegistry(engine, RollingUpdate(engine))
+            self._at_close(registries[namespace].close)
+        return registries
 
     async def _deploy(
-        self, reconciler: Reconciler, own: FissionSettings, engines: dict[str, NamespaceEngine]
+        self, reconciler: Reconciler, own: FissionSettings, registries: dict[str, FunctionRegistry]
     ) -> None:
         snapshots, tasks = Snapshots(self._state.snapshots), self._context.tasks
         needs_flask = not own.runs_images and not own.python
@@ -174,9 +176,11 @@ class FissionFront:
         self._at_close(reconciler.close)
         with contextlib.ExitStack() as stack:
             # A function is unknown until its package is here, and its dependencies would be pruned.
-            for engine in engines.values():
-                stack.enter_context(engine.holding_back())
-            await reconciler.open(Parts(Translator(own, flask), fetcher, snapshots, engines, kept))
+            for registry in registries.values():
+                stack.enter_context(registry.deferring())
+            await reconciler.open(
+                Parts(Translator(own, flask), fetcher, snapshots, registries, kept)
+            )
             tasks.spawn(reconciler.run(), "deploy")
             tasks.keep(partial(self._reload_continually, reconciler), "reload")
             await within(_FETCH_TIMEOUT, reconciler.until_fetched())
@@ -185,14 +189,14 @@ class FissionFront:
         requested = self._context.reload_requested
         while True:
             if not await within(self._settings.image_refresh, requested.wait()):
-                reconciler.look_up_images()
+                await reconciler.look_up_images()
                 continue
             requested.clear()
             try:
                 if self._settings.specs:
                     await self._read_folder(self._settings.specs)
                 else:
-                    reconciler.look_up_images()
+                    await reconciler.look_up_images()
             except SetupError as error:
                 log.error("not reloaded: %s", error)
             except Exception:

@@ -13,7 +13,7 @@ from hotplate.backends.plugin import private_paths
 from hotplate.background.completions import Completions
 from hotplate.background.cron import Cron
 from hotplate.background.queue import BackgroundQueue
-from hotplate.engine.backend import Provider, Replicated
+from hotplate.engine.backend import Replicated
 from hotplate.engine.core import Engine
 from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.native.api_keys import ApiKeys
@@ -86,7 +86,7 @@ class NativeFront:
         self._check_schedules(project.functions)
         endpoints = {
             **await self._open_gateway(secrets),
-            **await self._define_functions(project, backend, secrets),
+            **await self._define_functions(project, secrets),
         }
         await context.warm_up()
         await self._queue.open()
@@ -121,9 +121,7 @@ class NativeFront:
         self._gateway = NativeGateway(self._engine, limits, self._keys, background, bodies)
         return BackgroundApi(self._queue, background).endpoints
 
-    async def _define_functions(
-        self, project: Project, backend: Provider, secrets: SecretStore
-    ) -> Endpoints:
+    async def _define_functions(self, project: Project, secrets: SecretStore) -> Endpoints:
         settings, state, key = self._settings, self._state, self._state.key()
         stack, tasks = self._context.stack, self._context.tasks
         self._served = served = ServedFunctions(

@@ -31,6 +31,7 @@ from hotplate.fronts.openwhisk.settings import InvokerSettings, read_settings, w
 from hotplate.fronts.openwhisk.standalone.action_store import ActionStore
 from hotplate.fronts.openwhisk.standalone.controller import Controller
 from hotplate.fronts.openwhisk.standalone.history import History
+from hotplate.functions.registry import FunctionRegistry
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.units import MIB
 from hotplate.runtimes.agent.session import AgentRuntime
@@ -167,16 +168,20 @@ class OpenWhiskFront:
         # More than an activation keeps, so that it can tell when its logs are cut.
         log_size = max(limits.log_size, own.log_limit + MIB)
         runtime = WhiskRuntime(HttpRuntime(AgentRuntime(replace(limits, log_size=log_size))))
-        engine, backend = await context.open_engine(settings, observers=[metrics], runtime=runtime)
+        engine, _ = await context.open_engine(settings, observers=[metrics], runtime=runtime)
         actions, snapshots = Actions(source, metrics), Snapshots(context.state.snapshots)
+        registry = FunctionRegistry(engine)
         functions = ActionFunctions(
-            engine, backend, own, snapshots, runs_images=context.backend.runs_images
+            registry, own, snapshots, runs_images=context.backend.runs_images
         )
         self._at_close(actions.close)
-        self._at_close(functions.close)
+        self._at_close(registry.close)
         await functions.open()
         context.tasks.keep(functions.follow_demand, "follow demand")
-        context.tasks.keep(partial(functions.follow_tags, settings.image_refresh), "follow tags")
+        follow = partial(
+            registry.follow_tags, settings.image_refresh, forget_after=own.idle_timeout
+        )
+        context.tasks.keep(follow, "follow tags")
         level = settings.dialect_variables.text("log_level", "info").lower()
         report = (lambda *_: None) if level in ("warn", "warning", "error", "off") else context.note
         invoker = Invoker(

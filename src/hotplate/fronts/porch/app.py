@@ -12,13 +12,14 @@ from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.porch import reflection
 from hotplate.fronts.porch.admin_invoke import AdminInvoke
 from hotplate.fronts.porch.configs import Configs
-from hotplate.fronts.porch.evaluators import BuiltinEvaluator, Evaluator, ExecEvaluator, Local
+from hotplate.fronts.porch.evaluators import BuiltinEvaluator, Evaluator, ExecEvaluator
 from hotplate.fronts.porch.live_configs import LiveConfigs
 from hotplate.fronts.porch.pod_evaluator import PodEvaluator
 from hotplate.fronts.porch.pod_spec import AsContainers, AsPods, PodSpec
 from hotplate.fronts.porch.runner import Runner
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.fronts.porch.templates import Templates
+from hotplate.functions.registry import FunctionRegistry
 from hotplate.guest.porch import service
 from hotplate.model.errors import SetupError
 from hotplate.runtimes.krm.session import KrmRuntime
@@ -108,11 +109,11 @@ class PorchFront:
         context, settings = self._context, self._settings
         if {"builtin", "exec"} & set(self._enabled):
             engine, _ = await context.open_engine(replace(settings, backend="process"))
-            local, snapshots = Local(engine), Snapshots(context.state.snapshots)
+            registry, snapshots = FunctionRegistry(engine), Snapshots(context.state.snapshots)
             if "builtin" in self._enabled:
-                self._evaluators.append(BuiltinEvaluator(local, snapshots, settings))
+                self._evaluators.append(BuiltinEvaluator(registry, snapshots, settings))
             if "exec" in self._enabled:
-                self._evaluators.append(ExecEvaluator(local, self._configs, settings))
+                self._evaluators.append(ExecEvaluator(registry, self._configs, settings))
             await context.warm_up()
         if "pod" in self._enabled:
             self._evaluators.append(await self._pod_evaluator(api))
@@ -127,11 +128,13 @@ class PorchFront:
             self._at_close(templates.close)
             await templates.open(settings.function_pod_template)
             pod_spec = AsPods(api, templates, catalog, settings)
-        opened = await self._context.open_engine(
+        engine, _ = await self._context.open_engine(
             replace(settings, needs_agent=not api),
             runtime=KrmRuntime(settings.max_request_body_size) if api else None,
         )
-        evaluator = PodEvaluator(opened, pod_spec, catalog, self._configs, settings)
+        registry = FunctionRegistry(engine)
+        self._at_close(registry.close)
+        evaluator = PodEvaluator(registry, pod_spec, catalog, self._configs, settings)
         self._at_close(evaluator.close)
         await evaluator.open()
         return evaluator
