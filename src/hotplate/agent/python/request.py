@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import json
+import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
-from urllib.parse import parse_qsl, unquote
+from typing import Any, Union
+from urllib.parse import parse_qsl, quote, unquote, urlencode
+
+Fields = Union[Mapping[str, object], Iterable[tuple[str, object]]]
+
+_MADE_UP_TIMEOUT = 60.0
+"""Seconds to the deadline of a request that a test has made."""
 
 
 class InvalidJSON(json.JSONDecodeError):
-    """Left uncaught, this is the caller's fault and not the function's."""
+    """The body is not JSON. Left uncaught, this is the caller's fault, not the function's."""
 
 
 class MultiDict(Mapping[str, str]):
@@ -47,8 +54,28 @@ class Headers(MultiDict):
 
 
 class Request:
-    def __init__(self, meta: bytes, body: bytes) -> None:
-        self.body = body
+    """What a handler is called with. A test makes one by keyword, as `Request(json={"n": 1})`.
+
+    The method is POST with a body, and GET without. The agent gives `meta` instead, which is the
+    lines of a CALL frame.
+    """
+
+    def __init__(
+        self,
+        meta: bytes | None = None,
+        body: bytes | str | None = None,
+        *,
+        json: object = None,
+        method: str | None = None,
+        path: str = "/",
+        query: Fields | None = None,
+        headers: Fields | None = None,
+    ) -> None:
+        if meta is None:
+            method = method or ("GET" if body is None and json is None else "POST")
+            body, fields = encode_body(body, json, pairs(headers))
+            meta = _encode_meta(method, path, pairs(query), fields)
+        self.body: bytes = body  # type: ignore[assignment]
         self._meta = meta
         self._fields: list[str] | None = None
         self._query: MultiDict | None = None
@@ -102,11 +129,7 @@ class Request:
 
     @property
     def text(self) -> str:
-        _, _, charset = self.headers.get("content-type", "").lower().partition("charset=")
-        try:
-            return self.body.decode(charset.split(";")[0].strip('" ') or "utf-8", "replace")
-        except (LookupError, ValueError):
-            return self.body.decode("utf-8", "replace")
+        return body_text(self.body, self.headers)
 
     def json(self) -> Any:
         try:
@@ -118,3 +141,66 @@ class Request:
 
     def __repr__(self) -> str:
         return f"<Request {self.method} {self.path}>"
+
+
+def body_text(body: bytes, headers: Headers) -> str:
+    """The body in the charset of its Content-Type, or else in UTF-8."""
+    _, _, charset = headers.get("content-type", "").lower().partition("charset=")
+    try:
+        return body.decode(charset.split(";")[0].strip('" ') or "utf-8", "replace")
+    except (LookupError, ValueError):
+        return body.decode("utf-8", "replace")
+
+
+# The client encodes with the following too, so a request that a test makes is what a call delivers.
+
+
+def pairs(fields: Fields | None) -> list[tuple[str, str]]:
+    """Query parameters or headers as text. A list repeats its name, and None leaves it out."""
+    if isinstance(fields, (str, bytes)):
+        raise TypeError(f"give a query or headers as a dict or as pairs, not as {fields!r}")
+    if isinstance(fields, MultiDict):
+        fields = {name: fields.getall(name) for name in fields}
+    return [
+        (name, value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value))
+        for name, values in (fields.items() if isinstance(fields, Mapping) else fields or ())
+        for value in (values if isinstance(values, (list, tuple)) else [values])
+        if value is not None
+    ]
+
+
+def encode_body(
+    body: object, value: object, headers: list[tuple[str, str]]
+) -> tuple[bytes, list[tuple[str, str]]]:
+    """The bytes of a body or of a JSON value, and the headers with a Content-Type to suit."""
+    if value is not None:
+        if body is not None:
+            raise TypeError("give either body or json, not both")
+        data, kind = json.dumps(value, allow_nan=False).encode(), "application/json"
+    elif isinstance(body, str):
+        data, kind = body.encode(errors="surrogateescape"), "text/plain; charset=utf-8"
+    elif body is None or isinstance(body, (bytes, bytearray, memoryview)):
+        return bytes(body or b""), headers
+    else:
+        raise TypeError(f"body takes bytes or text; give a {type(body).__name__} as json")
+    return data, headers if "content-type" in Headers(headers) else [
+        *headers,
+        ("Content-Type", kind),
+    ]
+
+
+def encode_target(path: str, query: list[tuple[str, str]]) -> tuple[str, str]:
+    """A path and a query string, escaped so that a handler reads the given text."""
+    path = quote("/" + path.removeprefix("/"), "/:@!$&'()*+,;=", errors="surrogateescape")
+    return path, urlencode(query, errors="surrogateescape")
+
+
+def _encode_meta(
+    method: str, path: str, query: list[tuple[str, str]], headers: list[tuple[str, str]]
+) -> bytes:
+    deadline = int((time.time() + _MADE_UP_TIMEOUT) * 1000)
+    lines = [os.urandom(10).hex(), str(deadline), method.upper(), *encode_target(path, query)]
+    lines += [f"{name}:{value}" for name, value in headers]
+    if any("\n" in line or "\r" in line for line in lines):
+        raise ValueError("neither a method nor a header can hold a line break")
+    return "\n".join(lines).encode(errors="surrogateescape")
