@@ -1,16 +1,22 @@
 """Prints what functions and callers wrote as text, never as commands to the terminal."""
 
+import json
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 _CONTROLS = re.compile(
     r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029"
     r"\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"  # these reorder the text around them
     r"\u180e\u200b\u2060-\u2064\u206a-\u206f\ufeff\ufff9-\ufffb\U000e0000-\U000e007f]"  # unseen
 )
-"""Not the two joiners, which Persian, Indic scripts and emoji need."""
+"""What is escaped. The two joiners are not, since Persian, Indic scripts and emoji need them."""
+
+Columns = Mapping[str, Callable[[Any], object]]
+"""A table's headings, each with the function that gives a row's cell."""
 
 
 def printable(line: str) -> str:
@@ -28,6 +34,26 @@ def clock(moment: float) -> str:
 
 def date_and_time(moment: float) -> str:
     return time.strftime("%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_rows(rows: list[Any], columns: Columns, as_json: bool) -> None:
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(list(columns), ([cell(row) for cell in columns.values()] for row in rows))
+
+
+def keys(*names: str, show: Callable[[Any], object] = str) -> Columns:
+    """Columns that show those keys of a row, under their names in capitals."""
+    return {name.upper(): partial(_cell, name, show) for name in names}
+
+
+def _cell(name: str, show: Callable[[Any], object], row: Any) -> object:
+    return "" if row[name] is None else show(row[name])
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

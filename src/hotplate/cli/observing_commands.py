@@ -2,7 +2,6 @@
 
 import contextlib
 import html
-import json
 import sys
 import tempfile
 import time
@@ -12,8 +11,10 @@ from urllib.parse import quote
 
 import click
 
-from hotplate.cli.client import Client, server_flags
+from hotplate.cli.client import server_flags
 from hotplate.cli.options import DURATION, json_flag
+from hotplate.client.blocking import Client
+from hotplate.terminal import print_json
 
 _SORTS = ("calls", "errors", "p95", "cold", "name")
 _BROWSER_READS_WITHIN = 5.0
@@ -27,41 +28,23 @@ _BROWSER_READS_WITHIN = 5.0
 @click.option("--interval", type=DURATION, default="2s", show_default=True)
 @json_flag
 @server_flags
-def top(
-    search: str | None,
-    sort: str,
-    window: str,
-    limit: int | None,
-    interval: float,
-    as_json: bool,
-    **server: Any,
-) -> None:
+def top(client: Client, limit: int | None, interval: float, as_json: bool, **query: Any) -> None:
     """Watch functions' rates, errors and latency: all, or those with SEARCH in their names.
 
     With --json, or when not on a terminal, it prints once.
     """
     from hotplate.cli import top_screen
 
-    client = Client(**server)
-
     def read(room: int = 50) -> Any:
-        return client.get("overview", search=search, sort=sort, window=window, limit=limit or room)
+        return client.admin.get("overview", limit=limit or room, **query)
 
     if as_json:
-        print(json.dumps(read(), indent=2))
+        print_json(read())
     elif sys.stdout.isatty():
         with contextlib.suppress(KeyboardInterrupt):
             top_screen.watch(read, interval)
     else:
         top_screen.print_once(read())
-
-
-class _DashboardClient(Client):
-    @property
-    def address(self) -> str:
-        """A browser sends the fragment to no server, so the token is in nobody's log."""
-        token = self._authorization.removeprefix("Bearer ")
-        return f"{self._url.rstrip('/')}/#token={quote(token, safe='')}"
 
 
 @click.command()
@@ -72,18 +55,19 @@ class _DashboardClient(Client):
     help="Whether to open it in a browser. By default it does on a terminal.",
 )
 @server_flags
-def dashboard(opens: bool | None, **server: Any) -> None:
+def dashboard(client: Client, opens: bool | None) -> None:
     """Print the dashboard's address, which holds the admin token, and open it."""
-    client = _DashboardClient(**server)
-    client.get("status")  # so that a wrong address or token is reported here
-    print(client.address, flush=True)
+    client.admin.get("status")  # so that a wrong address or token is reported here
+    # A browser sends the fragment to no server, so the token is in nobody's log.
+    address = f"{client.admin.url}/#token={quote(client.admin.token, safe='')}"
+    print(address, flush=True)
     if sys.stdout.isatty() if opens is None else opens:
         with contextlib.suppress(KeyboardInterrupt):
-            open_privately(client.address, _BROWSER_READS_WITHIN)
+            open_privately(address, _BROWSER_READS_WITHIN)
 
 
 def open_privately(address: str, keep_for: float) -> None:
-    """Through a file that only this user can read, since anyone can read a browser's argv."""
+    """Opens an address through a private file, since anyone can read a browser's arguments."""
     import webbrowser
 
     with tempfile.TemporaryDirectory(prefix="hotplate-") as folder:

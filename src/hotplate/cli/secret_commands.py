@@ -2,16 +2,16 @@
 
 import json
 import sys
-from typing import Any
 
 import click
 
-from hotplate.cli.client import Client, segment, server_flags
+from hotplate.cli.client import server_flags
 from hotplate.cli.options import json_flag
-from hotplate.terminal import date_and_time, print_table
+from hotplate.client.blocking import Client
+from hotplate.terminal import Columns, date_and_time, print_rows
 
-_MOST_READ = 128 * 1024
-"""More than a secret may be, so the server refuses what is cut short here."""
+_MAX_READ = 128 * 1024
+"""The most that is read from stdin. A secret is smaller, so the server refuses one cut short."""
 
 
 @click.group()
@@ -22,17 +22,16 @@ def secret() -> None:
 @secret.command("set", context_settings={"allow_extra_args": True})
 @click.argument("name")
 @server_flags
-def set_secret(name: str, **server: Any) -> None:
+def set_secret(client: Client, name: str) -> None:
     """Store what is piped in or typed, and move the functions that use it to the new value."""
     if click.get_current_context().args or "=" in name:
         # Not click's own message, which would repeat it.
         raise click.UsageError("pipe the value in, or type it when asked: others can see arguments")
-    client = Client(**server)
     if sys.stdin.isatty():
         value = click.prompt(name, hide_input=True, err=True).encode(errors="surrogateescape")
     else:
-        value = sys.stdin.buffer.read(_MOST_READ)
-    done = client.send("PUT", f"secrets/{segment(name)}", value)
+        value = sys.stdin.buffer.read(_MAX_READ)
+    done = client.admin.send("PUT", "secrets", name, body=value)
     if behind := ", ".join(done["behind"]):
         raise click.ClickException(
             f"{name} is stored, but {behind} did not load with it; the server's log says why"
@@ -44,17 +43,17 @@ def set_secret(name: str, **server: Any) -> None:
 @secret.command("list")
 @json_flag
 @server_flags
-def list_secrets(as_json: bool, **server: Any) -> None:
+def list_secrets(client: Client, as_json: bool) -> None:
     """List their names, and the functions that use them."""
-    _list(Client(**server).get("secrets"), "SET", "", as_json=as_json)
+    print_rows(client.admin.get("secrets"), _columns("SET", ""), as_json)
 
 
 @secret.command("delete")
 @click.argument("name")
 @server_flags
-def delete_secret(name: str, **server: Any) -> None:
+def delete_secret(client: Client, name: str) -> None:
     """Remove one that no function uses."""
-    Client(**server).send("DELETE", f"secrets/{segment(name)}")
+    client.admin.send("DELETE", "secrets", name)
     print(f"{name} is deleted")
 
 
@@ -67,40 +66,37 @@ def key() -> None:
 @click.argument("name")
 @click.option("--function", "functions", multiple=True, help="One that it opens. By default, all.")
 @server_flags
-def create_key(name: str, functions: tuple[str, ...], **server: Any) -> None:
+def create_key(client: Client, name: str, functions: tuple[str, ...]) -> None:
     """Make a key and print it. It is never shown again."""
-    client, body = Client(**server), json.dumps({"functions": functions}).encode()
-    print(client.send("POST", f"keys/{segment(name)}", body)["key"])
-    for absent in set(functions) - {each["name"] for each in client.get("functions")}:
+    body = json.dumps({"functions": functions}).encode()
+    print(client.admin.send("POST", "keys", name, body=body)["key"])
+    for absent in set(functions) - {each["name"] for each in client.admin.get("functions")}:
         print(f"warning: there is no function named {absent} yet", file=sys.stderr)
 
 
 @key.command("list")
 @json_flag
 @server_flags
-def list_keys(as_json: bool, **server: Any) -> None:
+def list_keys(client: Client, as_json: bool) -> None:
     """List their names, and the functions that they open."""
-    _list(Client(**server).get("keys"), "MADE", "all", as_json=as_json)
+    print_rows(client.admin.get("keys"), _columns("MADE", "all"), as_json)
 
 
 @key.command("delete")
 @click.argument("name")
 @server_flags
-def delete_key(name: str, **server: Any) -> None:
+def delete_key(client: Client, name: str) -> None:
     """Revoke a key, at once."""
-    Client(**server).send("DELETE", f"keys/{segment(name)}")
+    client.admin.send("DELETE", "keys", name)
     print(f"{name} is deleted")
 
 
-def _list(found: list[dict[str, Any]], when: str, if_none: str, *, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(found, indent=2))
-        return
-    rows = (
-        (each["name"], date_and_time(each["time"]), ", ".join(each["functions"]) or if_none)
-        for each in found
-    )
-    print_table(("NAME", when, "FUNCTIONS"), rows)
+def _columns(time_heading: str, if_none: str) -> Columns:
+    return {
+        "NAME": lambda row: row["name"],
+        time_heading: lambda row: date_and_time(row["time"]),
+        "FUNCTIONS": lambda row: ", ".join(row["functions"]) or if_none,
+    }
 
 
 COMMANDS = (secret, key)

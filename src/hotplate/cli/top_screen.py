@@ -16,7 +16,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from hotplate.model.errors import SetupError
+from hotplate.cli.client import explain
+from hotplate.model.errors import CallError
 from hotplate.model.units import format_duration, format_size
 from hotplate.terminal import print_table, printable
 
@@ -42,22 +43,22 @@ def print_once(overview: Json) -> None:
 
 
 def watch(read: Callable[[int], Json], interval: float) -> None:
-    """`read` is told how many functions there is room for. It raises `SetupError`."""
+    """Redraws until `q`. `read` is told how many functions fit, and may raise `CallError`."""
     console = Console()
 
     def fetch() -> Json:
         return read(min(max(console.height - _OTHER_LINES, 1), 500))
 
-    overview, trouble = fetch(), ""
+    overview, problem = fetch(), ""
     with _keys() as wait_for_key, Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
-            live.update(_screen(overview, trouble, console), refresh=True)
+            live.update(_screen(overview, problem, console), refresh=True)
             if wait_for_key(interval).lower() == b"q":
                 return
             try:
-                overview, trouble = fetch(), ""
-            except SetupError as error:
-                trouble = printable(str(error))
+                overview, problem = fetch(), ""
+            except CallError as error:
+                problem = explain(error)
 
 
 @contextlib.contextmanager
@@ -86,7 +87,7 @@ def _no_key(seconds: float) -> bytes:
     return b""
 
 
-def _screen(overview: Json, trouble: str, console: Console) -> Group:
+def _screen(overview: Json, problem: str, console: Console) -> Group:
     is_wide = console.width >= _WIDE
     has_trend = is_wide and console.encoding.startswith("utf")
     shown = [each for each in _FIGURES if is_wide or each not in _DROPPED_WHEN_NARROW]
@@ -105,7 +106,7 @@ def _screen(overview: Json, trouble: str, console: Console) -> Group:
         cells = [Text(figures[each], styles.get(each) or "") for each in shown]
         table.add_row(name, *cells, *([_trend(row["trend"])] if has_trend else []))
     clock = time.strftime("%H:%M:%S", time.localtime(overview["time"]))
-    state = Text.assemble(("hotplate", "bold"), f"  {clock}  ", (trouble, "bold red"))
+    state = Text.assemble(("hotplate", "bold"), f"  {clock}  ", (problem, "bold red"))
     lines = [state, *map(Text, _heading(overview))]
     for line in lines:
         line.truncate(console.width, overflow="ellipsis")
@@ -144,13 +145,13 @@ def _figures(row: Json) -> dict[str, str]:
 
 
 def _duration(seconds: float) -> str:
-    """Two figures, which is all that a bucket knows."""
+    """A duration to two figures, which is as precise as a histogram's bucket is."""
     rounded = float(f"{seconds:.2g}")
     return f"{rounded * 1000:g}ms" if rounded < 1 else format_duration(rounded)
 
 
 def _trend(points: list[list[float]]) -> str:
-    """Two points to a character, the newest last."""
+    """A sparkline with two points to a character, the newest last."""
     rates = [0.0] * (2 * _TREND_WIDTH - len(points)) + [rate for rate, _ in points]
     pairs = list(map(max, rates[::2], rates[1::2]))
     top = max(pairs)
