@@ -1,11 +1,22 @@
-"""Histograms that cost little to add to, and are dressed up for Prometheus only when scraped."""
+"""Counts and histograms that cost little to add to, and become Prometheus's only when scraped."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, islice
+from typing import TypeVar
 
-from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 
+T = TypeVar("T")
+Series = Iterable[tuple[Sequence[str], T]]
+"""The values of a metric's labels, each with what was measured for them."""
+
+_SERIES_IN_A_FAMILY = 8
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
@@ -26,8 +37,33 @@ class Histogram:
         self.total += other.total
 
 
+def families(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    text: str,
+    labels: list[str],
+    series: Series[float],
+) -> Iterator[Metric]:
+    """One counter or gauge as several small families, between which a scrape can yield to calls.
+
+    `series` is read bit by bit, so it must not iterate over something that calls change.
+    """
+    for batch in _batches(series):
+        family = kind(name, text, labels=labels)
+        for values, value in batch:
+            family.add_metric(values, value)
+        yield family
+
+
+def histogram_families(
+    name: str, text: str, labels: list[str], series: Series[Histogram]
+) -> Iterator[Metric]:
+    """Like `families`, for a histogram."""
+    return (histogram_family(name, text, labels, batch) for batch in _batches(series))
+
+
 def histogram_family(
-    name: str, text: str, labels: list[str], histograms: Iterable[tuple[Sequence[str], Histogram]]
+    name: str, text: str, labels: list[str], histograms: Series[Histogram]
 ) -> HistogramMetricFamily:
     family = HistogramMetricFamily(name, text, labels=labels)
     for values, each in histograms:
@@ -36,3 +72,11 @@ def histogram_family(
             values, list(zip(bounds, accumulate(each.counts), strict=True)), each.total
         )
     return family
+
+
+def _batches(items: Iterable[T]) -> Iterator[list[T]]:
+    """Yields at least one batch, so that a metric with no series is still described."""
+    rest = iter(items)
+    yield list(islice(rest, _SERIES_IN_A_FAMILY))
+    while batch := list(islice(rest, _SERIES_IN_A_FAMILY)):
+        yield batch

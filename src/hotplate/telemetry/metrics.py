@@ -1,9 +1,8 @@
-"""Prometheus metrics. Calls add to plain numbers, which are dressed up only when scraped."""
+"""Prometheus metrics. Calls add to plain numbers, which are formatted only when scraped."""
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -14,19 +13,14 @@ from hotplate.engine.status import Statuses
 from hotplate.model.record import Record, SandboxEvent
 from hotplate.store.records import RecordStore
 from hotplate.telemetry.activity import NOT_CALLS, Activity
-from hotplate.telemetry.exposition import pieces
-from hotplate.telemetry.histograms import Histogram, histogram_family
+from hotplate.telemetry.histograms import Histogram, families, histogram_families
 
-T = TypeVar("T")
-
-_AT_A_TIME = 8
-"""Functions in one family. A scrape can give way to calls only between families."""
 _MOST_WITHOUT_A_FUNCTION = 100
-"""Builds and pulls, and environments that are unused, whose series are kept."""
+"""How many builds and pulls, and how many unused environments, keep their series."""
 
 
 @dataclass(slots=True)
-class _Calls:
+class _CallStats:
     counts: defaultdict[tuple[str, str], int] = field(default_factory=lambda: defaultdict(int))
     """By outcome and start."""
     durations: Histogram = field(default_factory=Histogram)
@@ -34,7 +28,7 @@ class _Calls:
 
 
 @dataclass(slots=True)
-class _Environment:
+class _EnvironmentStats:
     events: Counter[str] = field(default_factory=Counter)
     sandboxes: set[str] = field(default_factory=set)
     functions: set[str] = field(default_factory=set)
@@ -46,11 +40,11 @@ class Metrics(Observer):
 
     def __init__(self) -> None:
         self.collectors: list[Callable[[], Iterable[Metric]]] = []
-        """For those that a front has of its own. Each family that they yield should be small."""
+        """A front's own metrics. Each family that a collector yields should be small."""
         self.activity = Activity()
-        self._calls: defaultdict[str, _Calls] = defaultdict(_Calls)
+        self._calls: defaultdict[str, _CallStats] = defaultdict(_CallStats)
         self._starts: defaultdict[str, Histogram] = defaultdict(Histogram)
-        self._environments: defaultdict[str, _Environment] = defaultdict(_Environment)
+        self._environments: defaultdict[str, _EnvironmentStats] = defaultdict(_EnvironmentStats)
         self._environments_of: defaultdict[str, set[str]] = defaultdict(set)
         self._builds: OrderedDict[str, None] = OrderedDict()
         self._unused: OrderedDict[str, None] = OrderedDict()
@@ -64,7 +58,7 @@ class Metrics(Observer):
         calls.queued.observe(record.queued)
         if record.starting:
             self._starts[record.start].observe(record.starting)
-        if record.function.startswith(NOT_CALLS) and (old := _note(self._builds, record.function)):
+        if record.function.startswith(NOT_CALLS) and (old := _touch(self._builds, record.function)):
             self._calls.pop(old, None)
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
@@ -88,88 +82,63 @@ class Metrics(Observer):
             self._environments[environment].functions.discard(name)
             self._forget_if_unused(environment)
 
-    def collect(self, status: Statuses, store: RecordStore) -> list[Metric]:
-        """All at once, but for the process's own, which `render` adds."""
-        return list(self._of_hotplate(status, store))
-
     def families(self, status: Statuses, store: RecordStore) -> Iterator[Metric]:
-        """Each takes little time to make, and calls may go on between them."""
+        """Every metric, in families that are quick to make, so that calls go on between them."""
         yield from self._process.collect()
-        yield from self._of_hotplate(status, store)
-
-    def _forget_if_unused(self, name: str) -> None:
-        environment = self._environments[name]
-        if environment.sandboxes or environment.functions:
-            return
-        # One that has had no function may be a pool that keeps failing, which is worth seeing.
-        if gone := name if environment.had_functions else _note(self._unused, name):
-            del self._environments[gone]
-
-    def _of_hotplate(self, status: Statuses, store: RecordStore) -> Iterator[Metric]:
         yield from self._of_calls()
         yield from _of_state(status)
         yield from _of_the_server(store)
         for collect in self.collectors:
             yield from collect()
 
+    def _forget_if_unused(self, name: str) -> None:
+        environment = self._environments[name]
+        if environment.sandboxes or environment.functions:
+            return
+        # One that has had no function may be a pool that keeps failing, which is worth seeing.
+        if gone := name if environment.had_functions else _touch(self._unused, name):
+            del self._environments[gone]
+
     def _of_calls(self) -> Iterator[Metric]:
-        calls = list(self._calls.items())
-        for some in _batches(calls):
-            labels = ["function", "outcome", "start"]
-            counter = CounterMetricFamily("hotplate_calls", "Calls that ended", labels=labels)
-            for name, each in some:
-                for values, count in each.counts.items():
-                    counter.add_metric([name, *values], count)
-            yield counter
-        for environments in _batches(list(self._environments.items())):
-            labels = ["environment", "state"]
-            events = CounterMetricFamily("hotplate_sandbox_events", "States entered", labels=labels)
-            for name, environment in environments:
-                for state, count in environment.events.items():
-                    events.add_metric([name, state], count)
-            yield events
-        for some in _batches(calls):
-            text = "From a call's arrival to its end"
-            durations = (([name], each.durations) for name, each in some)
-            yield histogram_family("hotplate_call_seconds", text, ["function"], durations)
-        for some in _batches(calls):
-            text = "Waiting for a free slot"
-            queued = (([name], each.queued) for name, each in some)
-            yield histogram_family("hotplate_queue_seconds", text, ["function"], queued)
+        calls, environments = list(self._calls.items()), list(self._environments.items())
+        ended = (([name, *key], n) for name, each in calls for key, n in [*each.counts.items()])
+        labels = ["function", "outcome", "start"]
+        yield from families(
+            CounterMetricFamily, "hotplate_calls", "Calls that ended", labels, ended
+        )
+        events = (([name, s], n) for name, each in environments for s, n in [*each.events.items()])
+        text, labels = "States entered", ["environment", "state"]
+        yield from families(CounterMetricFamily, "hotplate_sandbox_events", text, labels, events)
+        text = "From a call's arrival to its end"
+        durations = (([name], each.durations) for name, each in calls)
+        yield from histogram_families("hotplate_call_seconds", text, ["function"], durations)
+        text = "Waiting for a free slot"
+        queued = (([name], each.queued) for name, each in calls)
+        yield from histogram_families("hotplate_queue_seconds", text, ["function"], queued)
         text = "Waiting for a sandbox to start and load"
-        starts = (([start], each) for start, each in self._starts.items())
-        yield histogram_family("hotplate_start_seconds", text, ["start"], starts)
+        starts = [([start], each) for start, each in self._starts.items()]
+        yield from histogram_families("hotplate_start_seconds", text, ["start"], starts)
 
 
-def _note(recent: OrderedDict[str, None], name: str) -> str | None:
-    """Returns the name that has had to make room, if one has."""
+def _touch(recent: OrderedDict[str, None], name: str) -> str | None:
+    """Makes a name the most recent, and returns the name that this has evicted, if any."""
     recent[name] = None
     recent.move_to_end(name)
     return recent.popitem(last=False)[0] if len(recent) > _MOST_WITHOUT_A_FUNCTION else None
 
 
-def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """At least one, so that a family with no series is still described."""
-    return (items[start : start + _AT_A_TIME] for start in range(0, len(items) or 1, _AT_A_TIME))
-
-
 def _of_state(status: Statuses) -> Iterator[Metric]:
-    for states in _batches(list(status.states().items())):
-        labels = ["environment", "state"]
-        sandboxes = GaugeMetricFamily("hotplate_sandboxes", "Sandboxes that exist", labels=labels)
-        for values, count in states:
-            sandboxes.add_metric(values, count)
-        yield sandboxes
+    labels, states = ["environment", "state"], list(status.states().items())
+    yield from families(
+        GaugeMetricFamily, "hotplate_sandboxes", "Sandboxes that exist", labels, states
+    )
     running, waiting = status.running(), status.waiting()
     for name, text, counts in (
-        ("running", "Calls in flight", running),
-        ("waiting", "Calls queued", waiting),
+        ("hotplate_calls_running", "Calls in flight", running),
+        ("hotplate_calls_waiting", "Calls queued", waiting),
     ):
-        for functions in _batches(list(waiting)):
-            gauge = GaugeMetricFamily(f"hotplate_calls_{name}", text, labels=["function"])
-            for function in functions:
-                gauge.add_metric([function], counts.get(function, 0))
-            yield gauge
+        series = (([function], counts.get(function, 0)) for function in list(waiting))
+        yield from families(GaugeMetricFamily, name, text, ["function"], series)
     yield GaugeMetricFamily("hotplate_memory_used_bytes", "Declared limits", status.memory_used)
     if status.memory_budget is not None:
         yield GaugeMetricFamily("hotplate_memory_budget_bytes", "The budget", status.memory_budget)
@@ -179,11 +148,5 @@ def _of_the_server(store: RecordStore) -> Iterator[Metric]:
     yield CounterMetricFamily("hotplate_records_shed", "Quiet successes not stored", store.shed)
     yield CounterMetricFamily("hotplate_records_lost", "Other rows not stored", store.lost)
     text = "Times that a long-lived task failed and was started again"
-    restarts = CounterMetricFamily("hotplate_task_restarts", text, labels=["task"])
-    for task, count in current_health().restarts.items():
-        restarts.add_metric([task], count)
-    yield restarts
-
-
-def render(metrics: list[Metric]) -> bytes:
-    return "".join(pieces([*ProcessCollector(registry=None).collect(), *metrics])).encode()
+    restarts = [([task], count) for task, count in current_health().restarts.items()]
+    yield from families(CounterMetricFamily, "hotplate_task_restarts", text, ["task"], restarts)
