@@ -3,10 +3,10 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
-from hotplate.aio.supervision import keep_running
+from hotplate.aio.work_queue import Requeue, WorkQueue
 from hotplate.clients.kubernetes.api import SERVICES, ApiError, Object, allowing
 from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.functions import pod_options
@@ -16,12 +16,13 @@ from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.cluster_source import ClusterSource, path_of
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.router.triggers import Triggers
+from hotplate.model.backoff import Backoff
 from hotplate.model.pods import REVISION_LABEL
 from hotplate.model.record import SandboxEvent
 
 log = logging.getLogger(__name__)
 
-_RETRY_AFTER = 5.0
+_BACKOFF = Backoff(1.0, 10.0)
 
 Conditions = dict[str, tuple[bool, str, str]]
 """By type: whether it holds, the reason and a message."""
@@ -41,54 +42,47 @@ class ClusterWriter(Observer):
         """Without `triggers`, their conditions are for Fission's router to write."""
         self._sources, self._deployer, self._triggers = sources, deployer, triggers
         self._function_services = function_services
-        self._due: dict[Key, None] = {}
         self._written: dict[Key, object] = {}
-        self._has_work = asyncio.Event()
+        self._queue = WorkQueue("write to the cluster", self._write, workers=1, backoff=_BACKOFF)
 
     def changed(self, keys: set[Key]) -> None:
         functions = {key for key in keys if key.kind == schema.Function.kind}
-        self._add(set(filter(self._has_served, functions)))
+        self._add(filter(self._has_served, functions))
         if triggers := self._triggers:
-            self._add({key for key in keys if key.kind == schema.Trigger.kind})
+            self._add(key for key in keys if key.kind == schema.Trigger.kind)
             routes = triggers.routes.values() if functions else ()
-            self._add({each.trigger for each in routes if functions.intersection(each.functions)})
+            self._add(each.trigger for each in routes if functions.intersection(each.functions))
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
         if event.state == "ready":
-            self._add({schema.function_key(event.function)})
+            self._add([schema.function_key(event.function)])
 
     async def run(self) -> None:
-        await keep_running(self._write_all, "write to the cluster")
+        try:
+            await asyncio.Future()
+        finally:
+            await self.close()
 
-    async def _write_all(self) -> None:
-        while await self._has_work.wait():
-            while self._due:
-                key = next(iter(self._due))
-                del self._due[key]
-                await self._write(key)
-            self._has_work.clear()
+    async def close(self) -> None:
+        await self._queue.close()
 
     async def _write(self, key: Key) -> None:
-        """One that may work later goes to the back of the queue."""
         try:
             await (self._trigger if key.kind == schema.Trigger.kind else self._function)(key)
         except ApiError as error:
             log.warning("the %s was not updated: %s", key, error)
-            if error.status is None or error.status >= 429:
-                self._due[key] = None
-                await asyncio.sleep(_RETRY_AFTER)
-        except Exception:
-            self._due[key] = None
-            raise
+            if error.is_transient:
+                raise Requeue from error
 
     def _has_served(self, key: Key) -> bool:
         """Under an earlier server too, whose pods its Service may still select."""
         item = self._sources[key.namespace].item(key) if key.namespace in self._sources else None
         return key in self._written or bool(item and (item.get("status") or {}).get("conditions"))
 
-    def _add(self, keys: set[Key]) -> None:
-        self._due |= dict.fromkeys(key for key in keys if key.namespace in self._sources)
-        self._has_work.set()
+    def _add(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            if key.namespace in self._sources:
+                self._queue.add(key)
 
     async def _trigger(self, key: Key) -> None:
         assert self._triggers is not None
@@ -98,13 +92,14 @@ class ClusterWriter(Observer):
         await self._set(key, {"RouteAdmitted": state, "Ready": state})
 
     async def _function(self, key: Key) -> None:
-        target = self._deployer.targets.get(key)
-        if target is None:  # its Service goes with it
+        if not self._sources[key.namespace].item(key):  # its Service goes with it
             self._written.pop(key, None)
             return
-        metadata, running = target.resource.metadata, target.engine.function(target.name)
-        if running is None or not self._sources[key.namespace].item(key):
+        target = self._deployer.targets.get(key)
+        if target is None or (running := target.engine.function(target.name)) is None:
+            self._written.setdefault(key, None)  # so that it is queued again once it is defined
             return
+        metadata = target.resource.metadata
         state = metadata.uid, metadata.generation, running.revision
         if self._written.get(key) == state:
             return

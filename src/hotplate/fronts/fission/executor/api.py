@@ -10,6 +10,7 @@ from typing import Any
 from aiohttp import web
 
 from hotplate.aio.supervision import current_health
+from hotplate.aio.tasks import within
 from hotplate.fronts.fission import failures
 from hotplate.fronts.fission.executor.addresses import Addresses
 from hotplate.fronts.fission.hmac_auth import HmacAuth, turned_away
@@ -21,7 +22,8 @@ from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.targets import Target
 from hotplate.model.errors import CallError, Reason
 
-_WATCH_LAG = 1.0
+_ARRIVAL_TIMEOUT = 1.0
+"""The router's watch may see a new function before ours does."""
 _POSTED_LASTS = 600.0
 _LONGEST_FETCH = 120.0
 
@@ -131,7 +133,7 @@ class Executor:
         if posted.spec.executor == schema.POOLMGR and self._deployer.has_site(key):
             self._inventory.hear_of(posted, max(_POSTED_LASTS, posted.spec.idletimeout))
         elif key not in self._inventory.items:
-            await asyncio.sleep(_WATCH_LAG)
+            await within(_ARRIVAL_TIMEOUT, self._deployer.until_known(key))
         try:
             async with asyncio.timeout(_LONGEST_FETCH):
                 target = await self._deployer.settled(key)

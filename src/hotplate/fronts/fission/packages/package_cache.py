@@ -5,24 +5,23 @@ import logging
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 
-from hotplate.aio.tasks import Tasks, finish_in_thread
+from hotplate.aio.tasks import finish_in_thread
+from hotplate.aio.work_queue import Requeue, WorkQueue
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.fronts.fission.packages.fetcher import Delivery, Fetcher, Order
 from hotplate.fronts.fission.resources.resource_cache import Unusable
 from hotplate.fronts.fission.resources.schema import Key
+from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Code
 
 log = logging.getLogger(__name__)
-
-_FIRST_DELAY, _LONGEST_DELAY = 1.0, 15.0
 
 
 @dataclass(slots=True)
 class _Progress:
     functions: set[Key] = field(default_factory=set)
     outcome: Delivery | CallError | None = None
-    task: asyncio.Task[None] | None = None
 
 
 class PackageCache:
@@ -32,16 +31,17 @@ class PackageCache:
         self._orders: dict[Key, Order] = {}
         self._under_way = 0
         self._pruning = asyncio.Lock()
-        self._tasks = Tasks()
+        self._queue = WorkQueue("fetch packages", self._fetch, backoff=Backoff(1.0, 15.0))
 
     def get(self, function: Key, order: Order) -> Delivery | None:
         """None while it is on its way. Raises `CallError`."""
         if self._orders.get(function) != order:
             self.forget(function)
         self._orders[function] = order
+        if order not in self._progress:
+            self._queue.add(order)
         progress = self._progress.setdefault(order, _Progress())
         progress.functions.add(function)
-        progress.task = progress.task or self._tasks.spawn(self._fetch(order, progress), "fetch")
         if isinstance(progress.outcome, CallError):
             raise progress.outcome.copy()
         return progress.outcome
@@ -50,8 +50,8 @@ class PackageCache:
         if order := self._orders.pop(function, None):
             progress = self._progress[order]
             progress.functions.discard(function)
-            if not progress.functions and progress.task:
-                progress.task.cancel()
+            if not progress.functions:
+                self._queue.cancel(order)
                 del self._progress[order]
 
     def snapshots(self) -> set[Code] | None:
@@ -69,18 +69,15 @@ class PackageCache:
                 await finish_in_thread(snapshots.prune, needed | in_use)
 
     async def close(self) -> None:
-        await self._tasks.cancel()
+        await self._queue.close()
 
-    async def _fetch(self, order: Order, progress: _Progress) -> None:
-        delay = _FIRST_DELAY
-        while True:
-            progress.outcome = await self._attempt(order)
-            for function in progress.functions:
-                self._on_news(function)
-            if isinstance(progress.outcome, Delivery | Unusable):
-                return
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, _LONGEST_DELAY)
+    async def _fetch(self, order: Order) -> None:
+        progress = self._progress[order]
+        progress.outcome = await self._attempt(order)
+        for function in progress.functions:
+            self._on_news(function)
+        if not isinstance(progress.outcome, Delivery | Unusable):
+            raise Requeue
 
     async def _attempt(self, order: Order) -> Delivery | CallError:
         async with self._pruning:

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from hotplate.artifacts.packages import Packages
 from hotplate.artifacts.snapshots import Snapshots
-from hotplate.artifacts.source import Source, SourceFile, decode_text
+from hotplate.artifacts.source import Source, SourceFile
+from hotplate.documents.text import decode_text
 from hotplate.model.function import Dependencies
+from hotplate.model.language import LANGUAGES, PYTHON
 
 _IN_THE_IMAGE = ("flask>=3,<4", "httplib2", "python-dateutil", "redis", "requests")
 """What functions can import in Fission's Python environment without asking for it."""
@@ -19,7 +21,6 @@ _OVERRULED = re.compile(
     re.IGNORECASE,
 )
 """There the image's versions come first on the path, so a function's own pins have no effect."""
-_REQUIREMENTS = "requirements.txt"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,15 +38,15 @@ def dependencies(
     folder: Path, package: str, build: Build, snapshots: Snapshots
 ) -> Dependencies | None:
     """`folder` is the unpacked source. Raises `SetupError`, `ValueError` and `OSError`."""
-    manifest = folder / ("package.json" if build.language == "node" else _REQUIREMENTS)
+    manifest = folder / LANGUAGES[build.language].manifests[0]
     if not manifest.is_file():
         return None
     label = f"{package}/{manifest.name}"
-    if build.language == "python" and build.lacks_the_image:
+    if build.language == PYTHON.name and build.lacks_the_image:
         text = decode_text(manifest.read_bytes())
         if not (own := [line for line in text.splitlines() if not _OVERRULED.match(line)]):
             return None
-        manifest = manifest.with_name(f".hotplate-{_REQUIREMENTS}")
+        manifest = manifest.with_name(f".hotplate-{manifest.name}")
         manifest.write_text("\n".join([*_IN_THE_IMAGE, *own]))
 
     def list_files(source: Source) -> list[SourceFile]:
@@ -63,7 +64,7 @@ def dependencies(
 def of_the_image(snapshots: Snapshots) -> Dependencies:
     """For a Python function that asks for nothing more."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, _REQUIREMENTS).write_text("\n".join(_IN_THE_IMAGE))
-        found = dependencies(Path(folder), "python-env", Build("python"), snapshots)
+        Path(folder, PYTHON.manifests[0]).write_text("\n".join(_IN_THE_IMAGE))
+        found = dependencies(Path(folder), "python-env", Build(PYTHON.name), snapshots)
     assert found is not None
     return found
