@@ -55,24 +55,6 @@ async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> b
     return whole.getvalue()
 
 
-class Buffers:
-    """Reads bodies that belong to no one function, within one limit for all that are held."""
-
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._budget = body_budget(limits)
-
-    async def read(self, request: web.BaseRequest) -> bytes:
-        """Raises `CallError`. Whatever it returns must be given to `release`."""
-        with Claim(self._budget, "") as claim:
-            body = await read_body(request, self._limits, claim)
-        self._budget.charge("", len(body))
-        return body
-
-    def release(self, body: bytes) -> None:
-        self._budget.release("", len(body))
-
-
 def stream_body(
     request: web.BaseRequest, limits: Limits, claim: Claim | None = None
 ) -> AsyncIterator[bytes]:

@@ -43,6 +43,11 @@ def wrong_method(message: str, allowed: Collection[str]) -> web.Response:
     return response
 
 
+def retry_header(error: CallError) -> dict[str, str]:
+    seconds = error.retry_after
+    return {} if seconds is None else {"Retry-After": str(max(math.ceil(seconds), 1))}
+
+
 def problem(error: CallError, call_id: str | None = None, *, status: int = 0) -> web.Response:
     status = status or STATUSES[error.reason]
     document = {
@@ -56,8 +61,7 @@ def problem(error: CallError, call_id: str | None = None, *, status: int = 0) ->
     if call_id:
         document["id"] = call_id
     headers = {"Content-Type": CONTENT_TYPE, "Hotplate-Error": error.reason.value}
-    if error.retry_after is not None:
-        headers["Retry-After"] = str(max(math.ceil(error.retry_after), 1))
+    headers |= retry_header(error)
     if error.reason is Reason.UNAUTHORIZED:
         headers["WWW-Authenticate"] = "Bearer"
     return web.Response(body=f"{json.dumps(document)}\n".encode(), status=status, headers=headers)

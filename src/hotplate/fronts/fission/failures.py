@@ -1,15 +1,15 @@
 """How each way for a call to fail is told, in Fission's terms."""
 
 import json
-import math
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from aiohttp import web
 
 from hotplate.aio.supervision import Health
 from hotplate.model.errors import CallError, Fault, Reason
-from hotplate.web.problems import STATUSES
+from hotplate.web.problems import STATUSES, retry_header
 
 _COMPLAINT = re.compile(r"^.*(?:Error|Exception|panic)\b.*$", re.MULTILINE)
 _LONGEST_CAUSE = 500
@@ -60,7 +60,7 @@ def for_a_client(
         text=f"{json.dumps(document)}\n",
         status=verdict.status,
         content_type="application/json",
-        headers=headers | _when_to_retry(error),
+        headers=headers | retry_header(error),
     )
 
 
@@ -68,7 +68,16 @@ def for_a_router(error: CallError) -> web.Response:
     """It is one of Fission's own parts, so it gets all that the runtime has said."""
     text = f"{error.message}\n{error.detail}".strip()
     status = verdict_on(error).status
-    return web.Response(text=f"{text}\n", status=status, headers=_when_to_retry(error))
+    return web.Response(text=f"{text}\n", status=status, headers=retry_header(error))
+
+
+def not_found(headers: Mapping[str, str] | None = None) -> web.Response:
+    """In the words of Go's HTTP server, like `wrong_method`."""
+    return web.Response(status=404, text="404 page not found\n", headers=headers)
+
+
+def wrong_method(headers: Mapping[str, str] | None = None) -> web.Response:
+    return web.Response(status=405, text="405 method not allowed\n", headers=headers)
 
 
 def for_a_probe(health: Health) -> web.Response:
@@ -83,7 +92,3 @@ def _with_cause(error: CallError) -> str:
     cause = said[-1].strip()[:_LONGEST_CAUSE] if said and error.reason is Reason.LOAD_FAILED else ""
     is_known = cause in error.message or _COMPLAINT.match(error.message)
     return error.message if is_known else f"{error.message}: {cause}"
-
-
-def _when_to_retry(error: CallError) -> dict[str, str]:
-    return {"Retry-After": str(max(math.ceil(error.retry_after), 1))} if error.retry_after else {}

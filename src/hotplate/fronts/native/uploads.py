@@ -24,17 +24,13 @@ _UNLISTED, _REDEPLOYED = ".unlisted", ".redeployed"
 
 class Uploads:
     def __init__(self, folder: Path, limits: Limits) -> None:
-        self._folder = folder
+        self.folder = folder
         self._limits = limits
-
-    @property
-    def folder(self) -> Path:
-        return self._folder
 
     def receiving(self) -> IO[bytes]:
         """A file that leaves nothing behind, unless it is given to `keep`."""
-        self._folder.mkdir(0o700, exist_ok=True)
-        return tempfile.NamedTemporaryFile(suffix=".partial", dir=self._folder)
+        self.folder.mkdir(0o700, exist_ok=True)
+        return tempfile.NamedTemporaryFile(suffix=".partial", dir=self.folder)
 
     def stage(self, received: IO[bytes]) -> str:
         """Returns its digest. It can then be unpacked, and goes at the next `prune` unless kept."""
@@ -55,7 +51,7 @@ class Uploads:
         """Keeps one that is staged. It takes the place of an earlier copy, which may be damaged."""
         self._staged(digest).replace(self._archive(digest))
         self._rename_mark(digest, is_listed=True)
-        for folder in (self._folder, self._folder.parent):
+        for folder in (self.folder, self.folder.parent):
             descriptor = os.open(folder, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
@@ -64,11 +60,11 @@ class Uploads:
 
     def unpacked(self, digest: str) -> Path:
         """It stays, so that a start needs no free space. Raises `ValueError` and `OSError`."""
-        archive, folder = self._staged(digest), self._folder / digest
+        archive, folder = self._staged(digest), self.folder / digest
         archive = archive if archive.exists() else self._archive(digest)
         if not (folder.exists() and zips.is_unpacked(archive, folder)):
             # Beside the folder, which is the only copy of the code if the zip is damaged.
-            fresh = self._folder / f"{digest}{_UNPACKING}"
+            fresh = self.folder / f"{digest}{_UNPACKING}"
             try:
                 remove_tree(fresh)
                 zips.unpack(archive, fresh, self._limits)
@@ -84,7 +80,7 @@ class Uploads:
         One stays marked even if it is deployed again, until a backup that lists it is put back.
         """
         unlisted = {}
-        for digest in (each.stem for each in self._folder.glob("*.zip")):
+        for digest in (each.stem for each in self.folder.glob("*.zip")):
             mark = self._mark(digest)
             if digest not in listed and not mark.exists():
                 unlisted[digest] = time.time()
@@ -100,7 +96,7 @@ class Uploads:
     def remove(self, digests: Collection[str]) -> None:
         for digest in digests:
             if not self._mark(digest).exists():
-                remove_tree(self._folder / digest)
+                remove_tree(self.folder / digest)
                 self._archive(digest).unlink(missing_ok=True)
 
     def prune(self, kept: Collection[str], serving: Collection[str], *, partials: bool) -> None:
@@ -108,11 +104,11 @@ class Uploads:
 
         `partials` are those being received, which at the start are a killed server's.
         """
-        for path in list(self._folder.glob("*")):
+        for path in list(self.folder.glob("*")):
             digest, has_zip = path.stem, self._archive(path.stem).exists()
             if path.suffix == _STAGED:
                 if not has_zip and digest not in kept:
-                    remove_tree(self._folder / digest)
+                    remove_tree(self.folder / digest)
                 path.unlink()
             elif path.suffix == _UNPACKING:
                 remove_tree(path)
@@ -122,14 +118,14 @@ class Uploads:
                 remove_tree(path)
 
     def _archive(self, digest: str) -> Path:
-        return self._folder / f"{digest}.zip"
+        return self.folder / f"{digest}.zip"
 
     def _staged(self, digest: str) -> Path:
-        return self._folder / f"{digest}{_STAGED}"
+        return self.folder / f"{digest}{_STAGED}"
 
     def _mark(self, digest: str) -> Path:
-        redeployed = self._folder / f"{digest}{_REDEPLOYED}"
-        return redeployed if redeployed.exists() else self._folder / f"{digest}{_UNLISTED}"
+        redeployed = self.folder / f"{digest}{_REDEPLOYED}"
+        return redeployed if redeployed.exists() else self.folder / f"{digest}{_UNLISTED}"
 
     def _rename_mark(self, digest: str, *, is_listed: bool) -> None:
         """Users are told that they may delete what is marked as unlisted, so it must not serve."""

@@ -29,39 +29,31 @@ _PLATFORM = Platform.of_machine(platform.machine())
 
 
 class PodSpec(Protocol):
+    """Completes a function for its backend. By default there is nothing to add."""
+
     async def left_running(self) -> list[str]:
         """The images that have pods already."""
-
-    async def give(self, function: Function, wanted: ImageRef, overrides: Object) -> Function:
-        """Raises `CallError`."""
-
-    async def mend(self) -> None:
-        """Puts back what the next pod will need, should somebody have removed it."""
-
-
-class AsContainers:
-    """The agent runs the entrypoint, so the function is complete as it is."""
-
-    async def left_running(self) -> list[str]:
         return []
 
     async def give(self, function: Function, wanted: ImageRef, overrides: Object) -> Function:
+        """The function with all that its sandboxes need. Raises `CallError`."""
         return function
 
     async def mend(self) -> None:
-        pass
+        """Puts back what the next pod will need, should somebody have removed it."""
+        return
+
+
+class AsContainers(PodSpec):
+    """The agent runs the entrypoint, so the function is complete as it is."""
 
 
 class AsPods:
     def __init__(
         self, api: Api, templates: Templates, catalog: ImageCatalog, settings: PorchSettings
     ) -> None:
-        self._api, self._templates, self._catalog, self._settings = (
-            api,
-            templates,
-            catalog,
-            settings,
-        )
+        self._api, self._templates = api, templates
+        self._catalog, self._settings = catalog, settings
         self._needs_login = False
 
     async def left_running(self) -> list[str]:
@@ -77,15 +69,9 @@ class AsPods:
             raise CallError(Reason.START_FAILED, str(error)) from None
         if not (entrypoint := image.entrypoint or image.command):
             raise CallError(Reason.START_FAILED, "the image has no entrypoint and no command")
-        limit = str(settings.max_request_body_size)
-        arguments = [
-            "--port",
-            str(krm.WRAPPER_PORT),
-            "--max-request-body-size",
-            limit,
-            "--",
-            *entrypoint,
-        ]
+        limit = settings.max_request_body_size
+        flags = f"--port {krm.WRAPPER_PORT} --max-request-body-size {limit}"
+        arguments = [*flags.split(), "--", *entrypoint]
         pod = self._templates.pod(
             str(wanted), arguments, settings.wrapper_server_image or "", overrides
         )

@@ -68,10 +68,10 @@ class Executor:
         try:
             async with self._guard.body_of(request) as body:
                 if path not in self._routes:
-                    return web.Response(status=404, text="404 page not found\n")
+                    return failures.not_found()
                 method, route = self._routes[path]
                 if request.method != method:
-                    return web.Response(status=405, text="405 method not allowed\n")
+                    return failures.wrong_method()
                 response = await _answer(route, request, body)
         except CallError as error:
             return turned_away(error)

@@ -92,7 +92,7 @@ class Router:
         except CallError as error:
             return turned_away(error)
         if found is None:
-            return _not_found({"X-Fission-Route-Miss": "1"})
+            return failures.not_found({"X-Fission-Route-Miss": "1"})
         target, base = found
         passage = _passage(request, target, path[len(base) :] or "/", base)
         passage.body = body  # which the gateway counts from here on
@@ -123,10 +123,8 @@ class Router:
 
     def _unrouted(self, routes: list[Route]) -> web.Response:
         methods = {method for each in routes if self._is_served(each) for method in each.methods}
-        if not methods:
-            return _not_found({})
         allow = {"Allow": ", ".join(sorted(methods))}
-        return web.Response(status=405, text="405 method not allowed\n", headers=allow)
+        return failures.wrong_method(allow) if methods else failures.not_found()
 
     def _by_name(self, path: str) -> tuple[Target, str] | None:
         """The function, and the part of the path that names it."""
@@ -142,7 +140,7 @@ class Router:
             return cors.refusal()
         if path == login.PATH:
             if not self._login or request.method != "POST":
-                return _not_found({})
+                return failures.not_found()
             try:
                 async with self._login_guard.body_of(request) as body:
                     return self._login.answer(body)
@@ -151,7 +149,7 @@ class Router:
         if self._login and path not in _HEALTH and (refusal := self._login.refusal(request)):
             return refusal
         if request.method not in ("GET", "HEAD", "OPTIONS"):
-            return web.Response(status=405, text="405 method not allowed\n")
+            return failures.wrong_method()
         if path == "/_version":
             return web.json_response({"Build": {"Version": f"hotplate {__version__}"}})
         return failures.for_a_probe(self._health) if path in _HEALTH else web.Response()
@@ -205,10 +203,6 @@ def _rest(route: Route, raw: str, path: str) -> str:
     length = len(route.pattern)
     rest = raw[length:] if raw.startswith(route.pattern) else quote(path[length:], errors="replace")
     return rest if rest.startswith("/") else f"/{rest}"
-
-
-def _not_found(headers: dict[str, str]) -> web.Response:
-    return web.Response(status=404, text="404 page not found\n", headers=headers)
 
 
 async def _at_once(response: web.StreamResponse) -> web.StreamResponse:

@@ -16,9 +16,8 @@ def apply_replacements(resources: ResourceList) -> None:
     if not resources.config_is("fn.kpt.dev/v1alpha1", "ApplyReplacements"):
         raise Failed("the functionConfig has to be an ApplyReplacements of fn.kpt.dev/v1alpha1")
     for replacement in _list_of(dict, resources.config, "replacements"):
-        if not any(
-            dig(replacement, key) is not None for key in ("source", "sourceValue")
-        ) or not dig(replacement, "targets"):
+        has_source = any(dig(replacement, key) is not None for key in ("source", "sourceValue"))
+        if not has_source or not dig(replacement, "targets"):
             raise Failed("replacements must specify a source and at least one target")
         value = _value(resources.items, replacement)
         for target in _list_of(dict, replacement, "targets"):

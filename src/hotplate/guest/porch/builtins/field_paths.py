@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .values import Raw, typed
+from .values import dig
 
 Slot = tuple[Any, Any]
 """A map or a list, and a key or an index in it."""
@@ -42,9 +42,7 @@ def targets(value: Any, parts: list[str], *, create: bool) -> Iterator[Slot]:
         if not rest:
             yield holder, key
             continue
-        if create and (
-            holder[key] is None or (isinstance(holder[key], Raw) and typed(holder[key]) is None)
-        ):
+        if create and dig(holder[key]) is None:
             holder[key] = [] if _is_of_a_list(rest[0]) else {}
         yield from targets(holder[key], rest, create=create)
 

@@ -10,14 +10,9 @@ from .values import dig
 _ORIGIN = "internal.kpt.dev/upstream-identifier"
 _DEPENDS_ON = "config.kubernetes.io/depends-on"
 _NO_NAMESPACE = "~C"
+_CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 _SERVICES = {
-    ("apiextensions.k8s.io/v1", "CustomResourceDefinition"): (
-        "spec",
-        "conversion",
-        "webhook",
-        "clientConfig",
-        "service",
-    ),
+    _CRD: ("spec", "conversion", "webhook", "clientConfig", "service"),
     ("apiregistration.k8s.io/v1", "APIService"): ("spec", "service"),
 }
 

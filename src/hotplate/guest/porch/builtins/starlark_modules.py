@@ -14,6 +14,8 @@ import yaml
 from .values import dig, parse, typed
 from .yaml_errors import explain
 
+_FROM_MATH = "ceil floor sqrt pow exp log fabs hypot sin cos tan pi e"
+
 
 def _hash(name: str) -> Callable[[str], str]:
     return lambda text: hashlib.new(name, text.encode()).hexdigest()
@@ -61,24 +63,7 @@ _MODULES: dict[str, dict[str, Any]] = {
     },
     "hash.star": {name: _hash(name) for name in ("md5", "sha1", "sha256")},
     "math.star": {
-        **{
-            name: getattr(math, name)
-            for name in [
-                "ceil",
-                "floor",
-                "sqrt",
-                "pow",
-                "exp",
-                "log",
-                "fabs",
-                "hypot",
-                "sin",
-                "cos",
-                "tan",
-                "pi",
-                "e",
-            ]
-        },
+        **{name: getattr(math, name) for name in _FROM_MATH.split()},
         "round": lambda number: math.copysign(math.floor(abs(number) + 0.5), number),
     },
     "re.star": {
