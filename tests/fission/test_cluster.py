@@ -229,11 +229,11 @@ def test_newdeploy_is_a_deployment_a_service_and_an_autoscaler(cluster):
     def autoscaler():
         return next((each["spec"] for each in labelled(cluster, "hpa", "functionName=scaled")), {})
 
-    wanted = eventually(autoscaler)
-    assert [each["containerResource"]["name"] for each in wanted["metrics"]] == ["cpu", "memory"]
+    desired = eventually(autoscaler)
+    assert [each["containerResource"]["name"] for each in desired["metrics"]] == ["cpu", "memory"]
     assert (
-        wanted["maxReplicas"],
-        wanted["behavior"]["scaleDown"]["stabilizationWindowSeconds"],
+        desired["maxReplicas"],
+        desired["behavior"]["scaleDown"]["stabilizationWindowSeconds"],
     ) == (3, 7)
     first = cluster.request("/scaled").json()[1]
     cluster.namespace.kubectl("scale", "deployment", group["metadata"]["name"], "--replicas=2")

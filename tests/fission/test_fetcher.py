@@ -24,7 +24,7 @@ from tests.support.waiting import soon
 LIMITS = Limits(archive_size=10_000, source_size=100_000, source_files=10)
 
 
-def order(keep=False, **archive):
+def fetch_request(keep=False, **archive):
     return Order("p", Archive(**archive), "", "deployarchive", keep, None, ())
 
 
@@ -59,15 +59,15 @@ async def storage():
         yield server
 
 
-async def placed(fetcher, **more):
-    return Path((await fetcher.fetch(order(**more))).code.path, "deployarchive")
+async def fetched(fetcher, **more):
+    return Path((await fetcher.fetch(fetch_request(**more))).code.path, "deployarchive")
 
 
 async def test_a_zip_becomes_a_folder_unless_it_is_kept_and_anything_else_is_a_file(fetcher):
     archive = one_member("bin/run", 0o755)
-    assert (await placed(fetcher, literal=archive) / "bin/run").stat().st_mode & stat.S_IXOTH
-    assert (await placed(fetcher, literal=archive, keep=True)).read_bytes() == archive
-    assert (await placed(fetcher, literal=b"#!" + archive)).is_file()
+    assert (await fetched(fetcher, literal=archive) / "bin/run").stat().st_mode & stat.S_IXOTH
+    assert (await fetched(fetcher, literal=archive, keep=True)).read_bytes() == archive
+    assert (await fetched(fetcher, literal=b"#!" + archive)).is_file()
 
 
 @pytest.mark.parametrize(
@@ -85,13 +85,13 @@ async def test_a_zip_becomes_a_folder_unless_it_is_kept_and_anything_else_is_a_f
 )
 async def test_an_unsafe_zip_is_refused(fetcher, archive, said):
     with pytest.raises(Unusable, match=said):
-        await fetcher.fetch(order(literal=archive))
+        await fetcher.fetch(fetch_request(literal=archive))
 
 
 async def test_only_requests_to_the_storage_service_are_signed(fetcher, storage):
     checksum = Checksum("sha256", hashlib.sha256(b"code").hexdigest())
     for path in ("/v1/archive?id=a%2Fb", "/other"):
-        found = await placed(
+        found = await fetched(
             fetcher, url=f"http://127.0.0.1:{storage.port}{path}", checksum=checksum
         )
         assert found.read_bytes() == b"code"
@@ -114,42 +114,45 @@ async def test_a_wrong_or_large_download_is_refused(fetcher, storage):
         ({"url": "file:///etc/passwd"}, "must begin with http"),
     ):
         with pytest.raises(Unusable, match=said):
-            await fetcher.fetch(order(**archive))
+            await fetcher.fetch(fetch_request(**archive))
 
 
 async def test_a_download_is_shared_and_tried_again_until_it_works(fetcher, storage):
-    news, storage.is_down = [], True
-    deliveries, wanted = PackageCache(fetcher, news.append), order(url=str(storage.make_url("/a")))
-    assert (deliveries.get("f", wanted), deliveries.get("g", wanted)) == (None, None)
-    await soon(lambda: news)
+    changes, storage.is_down = [], True
+    cache, request = (
+        PackageCache(fetcher, changes.append),
+        fetch_request(url=str(storage.make_url("/a"))),
+    )
+    assert (cache.get("f", request), cache.get("g", request)) == (None, None)
+    await soon(lambda: changes)
     with pytest.raises(CallError, match="answered 503"):
-        deliveries.get("f", wanted)
+        cache.get("f", request)
     storage.is_down = False
-    await soon(lambda: len(news) == 4)
-    assert deliveries.get("f", wanted).code == deliveries.get("g", wanted).code
+    await soon(lambda: len(changes) == 4)
+    assert cache.get("f", request).code == cache.get("g", request).code
     assert len(storage.seen) == 2
 
 
 async def test_a_fetch_that_fails_in_an_unforeseen_way_is_tried_again(fetcher, monkeypatch):
-    news, wanted = [], order(literal=b"x")
-    deliveries = PackageCache(fetcher, news.append)
+    changes, request = [], fetch_request(literal=b"x")
+    cache = PackageCache(fetcher, changes.append)
     with monkeypatch.context() as patch:
-        patch.setattr(Fetcher, "_deliver", lambda *_: {}["unforeseen"])
-        deliveries.get("f", wanted)
-        await soon(lambda: news)
+        patch.setattr(Fetcher, "_make_snapshot", lambda *_: {}["unforeseen"])
+        cache.get("f", request)
+        await soon(lambda: changes)
     with pytest.raises(CallError, match="KeyError"):
-        deliveries.get("f", wanted)
-    await soon(lambda: len(news) == 2)
-    assert deliveries.get("f", wanted).code
+        cache.get("f", request)
+    await soon(lambda: len(changes) == 2)
+    assert cache.get("f", request).code
 
 
 async def test_old_code_is_pruned_while_a_download_keeps_failing(fetcher, storage, tmp_path):
-    news, storage.is_down = [], True
-    old, deliveries = await placed(fetcher, literal=b"old"), PackageCache(fetcher, news.append)
-    deliveries.get("f", order(url=str(storage.make_url("/a"))))
-    await soon(lambda: news and deliveries.snapshots() is not None)
-    await deliveries.prune(Snapshots(tmp_path / "code"), set())
-    await deliveries.close()
+    changes, storage.is_down = [], True
+    old, cache = await fetched(fetcher, literal=b"old"), PackageCache(fetcher, changes.append)
+    cache.get("f", fetch_request(url=str(storage.make_url("/a"))))
+    await soon(lambda: changes and cache.snapshots() is not None)
+    await cache.prune(Snapshots(tmp_path / "code"), set())
+    await cache.close()
     assert not old.exists()
 
 
@@ -157,9 +160,9 @@ async def test_slow_downloads_hold_up_no_package_that_needs_none(fetcher):
     asked = []
     async with await asyncio.start_server(lambda _, to: asked.append(to), "127.0.0.1", 0) as silent:
         url = f"http://127.0.0.1:{silent.sockets[0].getsockname()[1]}"
-        slow = [asyncio.create_task(fetcher.fetch(order(url=url))) for _ in range(4)]
+        slow = [asyncio.create_task(fetcher.fetch(fetch_request(url=url))) for _ in range(4)]
         await soon(lambda: len(asked) == 4)
-        await placed(fetcher, literal=b"x")
+        await fetched(fetcher, literal=b"x")
         assert not any(each.done() for each in slow)
         for connection in asked:
             connection.close()

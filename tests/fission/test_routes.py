@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotplate.fronts.fission.resources import reading, schema
-from hotplate.fronts.fission.router.routes import Route, Routes
+from hotplate.fronts.fission.router.routes import Route, RouteTable
 from tests.support.fission import trigger
 
 
@@ -20,7 +20,7 @@ def names(routes):
 
 
 def test_precedence_is_host_then_whole_path_then_length_then_age_then_name():
-    table = Routes(
+    table = RouteTable(
         [
             route("short", prefix="/a"),
             route("long", prefix="/a/b"),
@@ -76,11 +76,13 @@ def test_the_table_finds_what_trying_each_pattern_would(patterns, segments):
         rest = "" if not is_prefix else ".*" if pattern.endswith("/") else "(/.*)?"
         if re.fullmatch("".join(f"/{SEGMENTS[part]}" for part in parts) + rest, path):
             expected.add(f"r{number}")
-    assert sorted(names(Routes(routes).match("", path))) == sorted(expected)
+    assert sorted(names(RouteTable(routes).match("", path))) == sorted(expected)
 
 
 def test_thousands_of_expressions_can_hang_in_one_place():
-    table = Routes(route(f"r{n}", relativeurl=f"/{{id:[0-9]+}}/thing-{n}") for n in range(10_000))
+    table = RouteTable(
+        route(f"r{n}", relativeurl=f"/{{id:[0-9]+}}/thing-{n}") for n in range(10_000)
+    )
     assert names(table.match("", "/12/thing-9876")) == ["r9876"]
 
 

@@ -146,9 +146,9 @@ def test_load_adds_pods_which_then_take_turns_and_a_killed_one_costs_no_call(
     for each in slow:
         each.cancel()
     eventually(lambda: not porch.running(image))
-    turns = [pod_of(porch, image) for _ in range(30)]
-    assert list(Counter(turns).values()) == [10, 10, 10]
-    busy = turns[0]
+    served_by = [pod_of(porch, image) for _ in range(30)]
+    assert list(Counter(served_by).values()) == [10, 10, 10]
+    busy = served_by[0]
     hang_there = f"#![ $(cat /etc/hostname) = {busy} ] && sleep 600;".encode()
     running = porch.client.begin(image, hang_there + WHERE[2:])
     eventually(lambda: porch.running(image))

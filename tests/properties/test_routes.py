@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hotplate.fronts.fission.router.routes import Routes as FissionRoutes
+from hotplate.fronts.fission.router.routes import RouteTable
 from hotplate.fronts.native.routes import Routes
 from hotplate.model.function import Environment, Function, Handler
 from tests.fission.test_routes import route
@@ -29,5 +29,5 @@ def test_a_fission_pattern_is_refused_or_gives_parameters_from_the_path(pattern,
         accepted = route("r", **{kind: f"/{pattern}"})
     except ValueError:
         return
-    for found in FissionRoutes([accepted]).match("", path):
+    for found in RouteTable([accepted]).match("", path):
         assert all(value in path for _, value in found.parameters(path))

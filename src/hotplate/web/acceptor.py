@@ -12,8 +12,8 @@ from collections.abc import Awaitable, Callable
 
 from hotplate import descriptors
 
-_AT_A_TIME = 32
-_LOOK_AGAIN_AFTER = 0.02
+_ACCEPT_BATCH = 32
+_POLL_INTERVAL = 0.02
 
 Serve = Callable[[socket.socket, bool], Awaitable[object]]
 """Takes over a connection. The flag says that descriptors are short."""
@@ -39,7 +39,7 @@ class Acceptor:
 
     def _accept(self) -> None:
         shared = descriptors.shared()
-        for _ in range(_AT_A_TIME):
+        for _ in range(_ACCEPT_BATCH):
             try:
                 connection, _address = self._socket.accept()
             except (BlockingIOError, ConnectionError):
@@ -69,7 +69,7 @@ class Acceptor:
     def _pause(self) -> None:
         descriptors.report_shortage()
         self._loop.remove_reader(self._socket.fileno())
-        self._timer = self._loop.call_later(_LOOK_AGAIN_AFTER, self._resume_if_there_is_room)
+        self._timer = self._loop.call_later(_POLL_INTERVAL, self._resume_if_there_is_room)
 
     def _resume_if_there_is_room(self) -> None:
         with contextlib.suppress(OSError):

@@ -11,7 +11,7 @@ _MOST_LINES = 2048
 """In one read that is parsed at once. A body in tiny chunks costs by the chunk, not by the byte."""
 
 
-class Connection(RequestHandler):
+class ServerConnection(RequestHandler):
     _unparsed = b""
 
     def data_received(self, data: bytes) -> None:

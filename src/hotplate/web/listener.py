@@ -13,7 +13,7 @@ from aiohttp import web
 
 from hotplate.model.errors import SetupError
 from hotplate.web.acceptor import Acceptor
-from hotplate.web.connection import Connection
+from hotplate.web.connection import ServerConnection
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -65,12 +65,12 @@ class Listener:
         if hasattr(socket, "TCP_NOTSENT_LOWAT"):
             # Otherwise the kernel takes megabytes at a time, which hides a slow reader's progress.
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
-        keeping = web.Server(handler, handler_cancellation=True)
+        keep_alive = web.Server(handler, handler_cancellation=True)
         closing = web.Server(handler, handler_cancellation=True, request_factory=_last_request)
-        self._servers = [keeping, closing]
+        self._servers = [keep_alive, closing]
 
-        def connection(server: web.Server) -> Connection:
-            return Connection(
+        def connection(server: web.Server) -> ServerConnection:
+            return ServerConnection(
                 server,
                 loop=loop,
                 access_log=None,  # type: ignore[arg-type]
@@ -80,23 +80,23 @@ class Listener:
                 max_field_size=_LONGEST_LINE,
             )
 
-        def take_over(accepted: socket.socket, is_short: bool) -> Awaitable[object]:
+        def accept(accepted: socket.socket, is_short: bool) -> Awaitable[object]:
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return loop.connect_accepted_socket(
-                partial(connection, closing if is_short else keeping),
+                partial(connection, closing if is_short else keep_alive),
                 accepted,
                 ssl=self._tls,
                 ssl_handshake_timeout=stall_timeout if self._tls else None,
             )
 
-        self._accepting = Acceptor(self._socket, take_over, uses_reserve=uses_reserve)
+        self._accepting = Acceptor(self._socket, accept, uses_reserve=uses_reserve)
 
     def stop_accepting(self) -> None:
         (self._accepting or self._socket).close()
 
-    async def close(self, patience: float = 0.1) -> None:
+    async def close(self, timeout: float = 0.1) -> None:
         """Gives replies that are being written this long to finish."""
         self.stop_accepting()
         for server in self._servers:
             server.pre_shutdown()
-        await asyncio.gather(*(server.shutdown(patience) for server in self._servers))
+        await asyncio.gather(*(server.shutdown(timeout) for server in self._servers))

@@ -13,7 +13,7 @@ class LongReplies:
     """However many are under way, they take one short step in each turn of the loop."""
 
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     def text(self, pieces: Iterable[str], content_type: str) -> web.Response:
         encoded = (each.encode(errors="replace") for each in pieces)
@@ -22,7 +22,7 @@ class LongReplies:
     async def _in_steps(self, pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
         is_done = False
         while not is_done:
-            async with self._turn:
+            async with self._lock:
                 await asyncio.sleep(0)
                 made, until = [], time.monotonic() + _STEP
                 for piece in pieces:

@@ -34,13 +34,13 @@ class ClusterWriter(Observer):
     def __init__(
         self,
         sources: Mapping[str, ClusterSource],
-        deployer: Reconciler,
+        reconciler: Reconciler,
         triggers: Triggers | None,
         *,
         function_services: bool,
     ) -> None:
         """Without `triggers`, their conditions are for Fission's router to write."""
-        self._sources, self._deployer, self._triggers = sources, deployer, triggers
+        self._sources, self._reconciler, self._triggers = sources, reconciler, triggers
         self._function_services = function_services
         self._written: dict[Key, object] = {}
         self._queue = WorkQueue("write to the cluster", self._write, workers=1, backoff=_BACKOFF)
@@ -68,7 +68,9 @@ class ClusterWriter(Observer):
 
     async def _write(self, key: Key) -> None:
         try:
-            await (self._trigger if key.kind == schema.Trigger.kind else self._function)(key)
+            await (
+                self._write_trigger if key.kind == schema.Trigger.kind else self._write_function
+            )(key)
         except ApiError as error:
             log.warning("the %s was not updated: %s", key, error)
             if error.is_transient:
@@ -84,18 +86,18 @@ class ClusterWriter(Observer):
             if key.namespace in self._sources:
                 self._queue.add(key)
 
-    async def _trigger(self, key: Key) -> None:
+    async def _write_trigger(self, key: Key) -> None:
         assert self._triggers is not None
         problem = self._triggers.problem(key)
-        why = "InvalidSpec" if key in self._triggers.refused else "FunctionNotFound"
-        state = (False, why, problem) if problem else (True, "RouteAdmitted", "")
-        await self._set(key, {"RouteAdmitted": state, "Ready": state})
+        reason = "InvalidSpec" if key in self._triggers.refused else "FunctionNotFound"
+        state = (False, reason, problem) if problem else (True, "RouteAdmitted", "")
+        await self._set_conditions(key, {"RouteAdmitted": state, "Ready": state})
 
-    async def _function(self, key: Key) -> None:
+    async def _write_function(self, key: Key) -> None:
         if not self._sources[key.namespace].item(key):  # its Service goes with it
             self._written.pop(key, None)
             return
-        target = self._deployer.targets.get(key)
+        target = self._reconciler.targets.get(key)
         if target is None or (running := target.engine.function(target.name)) is None:
             self._written.setdefault(key, None)  # so that it is queued again once it is defined
             return
@@ -104,16 +106,16 @@ class ClusterWriter(Observer):
         if self._written.get(key) == state:
             return
         if self._function_services:
-            await self._keep_service(target.resource, running.revision)
+            await self._reconcile_service(target.resource, running.revision)
         if running.defect:
-            await self._set(key, {"Ready": (False, "Unusable", running.defect.message)})
+            await self._set_conditions(key, {"Ready": (False, "Unusable", running.defect.message)})
         elif target.engine.status.instances(target.name):
-            await self._set(key, {"Ready": (True, "Available", "")})
+            await self._set_conditions(key, {"Ready": (True, "Available", "")})
         else:
             state = metadata.uid, metadata.generation, ""  # to be written once it serves
         self._written[key] = state
 
-    async def _keep_service(self, function: schema.Function, revision: str) -> None:
+    async def _reconcile_service(self, function: schema.Function, revision: str) -> None:
         """It takes over one that Fission's executor made, since the router knows only that name."""
         api, service = self._sources[function.metadata.namespace].api, _service(function, revision)
         name = service["metadata"]["name"]
@@ -126,18 +128,22 @@ class ClusterWriter(Observer):
             return
         await api.patch(SERVICES, name, service)
 
-    async def _set(self, key: Key, wanted: Conditions) -> None:
+    async def _set_conditions(self, key: Key, desired: Conditions) -> None:
         source = self._sources[key.namespace]
         if (item := source.item(key)) is None:
             return
         given = (item.get("status") or {}).get("conditions") or ()
         current = {each.get("type"): each for each in given}
         conditions = dict(current)
-        for kind, (holds, reason, message) in wanted.items():
-            condition = {"type": kind, "status": str(holds), "reason": reason, "message": message}
+        for kind, (is_true, reason, message) in desired.items():
+            condition = {"type": kind, "status": str(is_true), "reason": reason, "message": message}
             condition["observedGeneration"] = item["metadata"]["generation"]
-            was = current.get(kind, {})
-            since = was.get("lastTransitionTime") if was.get("status") == str(holds) else None
+            previous = current.get(kind, {})
+            since = (
+                previous.get("lastTransitionTime")
+                if previous.get("status") == str(is_true)
+                else None
+            )
             now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             conditions[kind] = condition | {"lastTransitionTime": since or now}
         if conditions != current:
@@ -148,12 +154,12 @@ class ClusterWriter(Observer):
 
 def _service(function: schema.Function, revision: str) -> Object:
     metadata = function.metadata
-    ending = hashlib.sha256(metadata.uid.encode()).hexdigest()[:8]
+    suffix = hashlib.sha256(metadata.uid.encode()).hexdigest()[:8]
     owner = {"apiVersion": "fission.io/v1", "kind": function.kind, "name": metadata.name}
     selector = {"functionUid": metadata.uid, pod_options.GENERATION: str(metadata.generation)}
     return {
         "metadata": {
-            "name": f"fn-{metadata.name[:51]}-{ending}",
+            "name": f"fn-{metadata.name[:51]}-{suffix}",
             "labels": pod_options.function_labels(function) | pod_options.MANAGED_BY,
             "ownerReferences": [owner | {"uid": metadata.uid}],
         },

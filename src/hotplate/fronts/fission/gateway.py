@@ -78,7 +78,7 @@ class FissionGateway(Gateway[RoutedRequest]):
         if routed.path != "/" and _is_a_load_route(routed.path, routed.target.resource):
             raise CallError(Reason.NOT_FOUND, "that path is the runtime's own")
         invocation.headers, invocation.body = routed.headers, routed.body
-        invocation.patience, invocation.upgrade = routed.target.patience, wants_websocket(request)
+        invocation.patience, invocation.upgrade = routed.target.timeout, wants_websocket(request)
         if isinstance(function.entry, WebServer):
             # Not a body of unknown length, which some of Fission's runtimes would take for empty.
             if request.content_length and not invocation.upgrade:
@@ -90,19 +90,19 @@ class FissionGateway(Gateway[RoutedRequest]):
     def error_response(
         self, request: web.BaseRequest, error: CallError, call_id: str, routed: RoutedRequest
     ) -> web.Response:
-        return failures.for_a_client(error, _classify(error, routed), request, routed.request_id)
+        return failures.router_response(error, _classify(error, routed), request, routed.request_id)
 
     def observe(
         self, request: web.BaseRequest, outcome: int | CallError, routed: RoutedRequest
     ) -> None:
         if routed.pattern is not None:
             end = outcome if isinstance(outcome, int) else _classify(outcome, routed)
-            taken = time.monotonic() - routed.began
-            self._metrics.routed(routed.target.key, routed.pattern, request.method, end, taken)
+            seconds = time.monotonic() - routed.began
+            self._metrics.routed(routed.target.key, routed.pattern, request.method, end, seconds)
 
 
-def _classify(error: CallError, routed: RoutedRequest) -> failures.Verdict:
-    return failures.verdict_on(error, streams=bool(routed.target.resource.spec.streaming))
+def _classify(error: CallError, routed: RoutedRequest) -> failures.ErrorClass:
+    return failures.classify(error, streams=bool(routed.target.resource.spec.streaming))
 
 
 def _is_a_load_route(path: str, function: schema.Function) -> bool:

@@ -36,7 +36,7 @@ class HmacAuth:
 
     @contextlib.asynccontextmanager
     async def body_of(self, request: web.BaseRequest, function: str = "") -> AsyncIterator[bytes]:
-        """Raises `CallError`, for `turned_away`."""
+        """Raises `CallError`, for `auth_error`."""
         signer = self._signer
         if signer.masters and not signer.is_timely(request.headers):
             raise CallError(Reason.UNAUTHORIZED, "")
@@ -53,7 +53,7 @@ class HmacAuth:
         return self._signer.is_signed(*parts)
 
 
-def turned_away(error: CallError) -> web.Response:
+def auth_error(error: CallError) -> web.Response:
     response = web.Response(status=STATUSES[error.reason], text=error.message)
     response.force_close()
     return response

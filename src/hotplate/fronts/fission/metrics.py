@@ -10,7 +10,7 @@ from typing import TypeVar
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from hotplate.engine.observer import Observer
-from hotplate.fronts.fission.failures import Verdict
+from hotplate.fronts.fission.failures import ErrorClass
 from hotplate.fronts.fission.resources.schema import Key, function_key
 from hotplate.model.record import Record, SandboxEvent
 from hotplate.telemetry.histograms import Histogram, histogram_family
@@ -31,17 +31,17 @@ _EVENTS = {
 _LATENCY = "Until the reply begins"
 _LIFETIMES = (1, 10, 30, 60, 300, 900, 3600, 4 * 3600, 86400)
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
-_AT_ONCE = 25
+_SERIES_IN_A_FAMILY = 25
 """Series in a family, so that no step of a scrape is long."""
 
-_Answers = dict[tuple[str, int], Histogram]
+_Latencies = dict[tuple[str, int], Histogram]
 """By method and status."""
 
 
 @dataclass(slots=True)
 class _Path:
-    total: _Answers = field(default_factory=lambda: defaultdict(Histogram))
-    by_function: dict[Key, _Answers] = field(default_factory=dict)
+    total: _Latencies = field(default_factory=lambda: defaultdict(Histogram))
+    by_function: dict[Key, _Latencies] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -65,23 +65,25 @@ class FissionMetrics(Observer):
         self._serving: dict[str, list[float]] = {}
         """When each sandbox became ready, and when it was last used."""
 
-    def routed(self, key: Key, path: str, method: str, end: int | Verdict, taken: float) -> None:
+    def routed(
+        self, key: Key, path: str, method: str, end: int | ErrorClass, seconds: float
+    ) -> None:
         """Counts a request to a function. `end` is its reply's status, or why it has none."""
         if not isinstance(end, int):
             self._failures[end.component, end.reason] += 1
             end = end.status
         if not self.exists(key):
             return
-        series, answer = self._paths[path], (method if method in _METHODS else "OTHER", end)
+        series, outcome = self._paths[path], (method if method in _METHODS else "OTHER", end)
         if (own := series.by_function.get(key)) is None:
             own = series.by_function[key] = defaultdict(Histogram)
             self._functions[key].paths.add(path)
-        own[answer].observe(taken)
-        series.total[answer].observe(taken)
+        own[outcome].observe(seconds)
+        series.total[outcome].observe(seconds)
 
-    def answered(self, path: str, method: str, status: int, taken: float) -> None:
+    def answered(self, path: str, method: str, status: int, seconds: float) -> None:
         """For the executor's API."""
-        self._paths[path].total[method, status].observe(taken)
+        self._paths[path].total[method, status].observe(seconds)
 
     def rejected(self, key: Key) -> None:
         if self.exists(key):
@@ -152,8 +154,8 @@ class FissionMetrics(Observer):
 
     def _calls(self) -> Iterator[tuple[Labels, Histogram]]:
         for path, series in self._paths.copy().items():
-            for key, answers in list(series.by_function.items()):
-                for (method, status), histogram in list(answers.items()):
+            for key, latencies in list(series.by_function.items()):
+                for (method, status), histogram in list(latencies.items()):
                     yield (key.name, key.namespace, "", path, method, str(status)), histogram
 
     def _requests(self) -> Iterator[tuple[Labels, Histogram]]:
@@ -189,6 +191,6 @@ def _counters(
 def _batches(items: Iterable[T]) -> Iterator[list[T]]:
     """At least one, so that a metric with no series is still described."""
     rest = iter(items)
-    yield list(islice(rest, _AT_ONCE))
-    while batch := list(islice(rest, _AT_ONCE)):
+    yield list(islice(rest, _SERIES_IN_A_FAMILY))
+    while batch := list(islice(rest, _SERIES_IN_A_FAMILY)):
         yield batch

@@ -16,7 +16,7 @@ class Target:
     """In the engine."""
     headers: RawHeaders
     """Those that tell it who it is."""
-    patience: float | None
+    timeout: float | None
 
     @classmethod
     def of(cls, resource: schema.Function, engine: Engine) -> "Target":
@@ -27,5 +27,5 @@ class Target:
             (b"X-Fission-Function-Namespace", metadata.namespace.encode()),
             (b"X-Fission-Function-ResourceVersion", (metadata.resource_version or "1").encode()),
         ]
-        patience = (streaming and streaming.max_duration_seconds) or None
-        return cls(resource, resource.key, engine, resource.key.short, headers, patience)
+        timeout = (streaming and streaming.max_duration_seconds) or None
+        return cls(resource, resource.key, engine, resource.key.short, headers, timeout)

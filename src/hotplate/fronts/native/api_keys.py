@@ -17,29 +17,29 @@ class ApiKeys:
 
     def opens(self, function: str) -> bool:
         """Whether any key does."""
-        return any(self._fits(digest, function) for digest in (*self._given, *self._store.keys))
+        return any(self._grants(digest, function) for digest in (*self._given, *self._store.keys))
 
     def admit(self, request: web.BaseRequest, function: str) -> str:
         """Returns the key's digest. Raises `CallError`."""
         if (key := request.headers.get("X-API-Key")) is None:
             scheme, _, token = request.headers.get("Authorization", "").partition(" ")
             key = token if scheme.lower() == "bearer" else ""
-        if not self._fits(digest := key_digest(key.strip()), function):
+        if not self._grants(digest := key_digest(key.strip()), function):
             advice = "as a bearer token or in X-API-Key"
             message = f"that key does not open {function}" if key else f"send an API key, {advice}"
             raise CallError(Reason.UNAUTHORIZED, message)
         return digest
 
     def without_keys(self, headers: RawHeaders) -> RawHeaders:
-        return [each for each in headers if not self._holds_a_key(*each)]
+        return [each for each in headers if not self._carries_a_key(*each)]
 
-    def _holds_a_key(self, name: bytes, value: bytes) -> bool:
+    def _carries_a_key(self, name: bytes, value: bytes) -> bool:
         if name.lower() not in (b"x-api-key", b"authorization"):
             return False
         digest = key_digest(value.strip().rpartition(b" ")[2].decode(errors="surrogateescape"))
         return digest in self._given or digest in self._store.keys
 
-    def _fits(self, digest: str, function: str) -> bool:
+    def _grants(self, digest: str, function: str) -> bool:
         if key := self._store.keys.get(digest):
             return not key.functions or function in key.functions
         return digest in self._given

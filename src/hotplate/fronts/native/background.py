@@ -56,8 +56,10 @@ class BackgroundGateway:
             invocation.body,
         )
         key = request.headers.get("Idempotency-Key")
-        once = None if key is None else _idempotency(f"{invocation.function} {caller}", key, kept)
-        job = await self._queue.accept(invocation.function, kept, once)
+        idempotency = (
+            None if key is None else _idempotency(f"{invocation.function} {caller}", key, kept)
+        )
+        job = await self._queue.accept(invocation.function, kept, idempotency)
         more = f"Location: {self.address(job)}\r\nPreference-Applied: respond-async\r\n"
         return respond(request, 202, _OWN_HEADERS + more, msgspec.json.encode(self.describe(job)))
 
@@ -77,7 +79,7 @@ class BackgroundGateway:
             return wrong_method("GET reads a background call, and DELETE cancels it", allowed)
         with self._queue.claim_for_reading(job.function) as claim:
             if wants_result and not job.is_pending:
-                reply = _as_it_answered(job, await self._result(job, claim))
+                reply = _stored_reply(job, await self._result(job, claim))
                 return await send_body(request, *reply, stall_timeout)
             body = msgspec.json.encode(await self._describe_fully(job, claim))
             if job.is_pending:
@@ -153,7 +155,7 @@ def _inline(body: bytes) -> dict[str, Any]:
         return {"body_base64": base64.b64encode(body).decode()}
 
 
-def _as_it_answered(job: Job, result: JobResult | None) -> tuple[int, str, bytes]:
+def _stored_reply(job: Job, result: JobResult | None) -> tuple[int, str, bytes]:
     """The status, header lines and body of the function's own reply."""
     if result is None and job.reason and job.status is JobStatus.DEAD:
         raise CallError(Reason(job.reason), job.cause)

@@ -12,16 +12,16 @@ class Progress(Observer):
     """An observer of the engine. One deploy runs at a time."""
 
     def __init__(self) -> None:
-        self._say: Callable[[str], None] | None = None
+        self._write: Callable[[str], None] | None = None
 
     @contextlib.contextmanager
-    def to(self, say: Callable[[str], None]) -> Iterator[None]:
-        self._say = say
+    def to(self, write: Callable[[str], None]) -> Iterator[None]:
+        self._write = write
         try:
             yield
         finally:
-            self._say = None
+            self._write = None
 
     def function_wrote(self, output: Output) -> None:
-        if self._say and output.function.startswith((BUILD.prefix, PULL.prefix)):
-            self._say(output.text.removesuffix("\n"))
+        if self._write and output.function.startswith((BUILD.prefix, PULL.prefix)):
+            self._write(output.text.removesuffix("\n"))

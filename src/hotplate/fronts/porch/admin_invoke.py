@@ -8,8 +8,8 @@ from aiohttp import web
 
 from hotplate.clients import krm
 from hotplate.engine.core import Engine
-from hotplate.fronts.porch.runner import finished_of
-from hotplate.guest.porch.result import Refusal, judge
+from hotplate.fronts.porch.runner import parse_reply
+from hotplate.guest.porch.result import Refusal, check_result
 from hotplate.model.admission import hold_reply
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
@@ -57,10 +57,10 @@ class AdminInvoke:
     async def _output(self, name: str, reply: Reply, claim: Claim, request_size: int) -> bytes:
         """The ResourceList in a function's reply. Raises `CallError`."""
         try:
-            finished = finished_of(name, name, reply)
+            finished = parse_reply(name, name, reply)
             if not hold_reply(claim, len(finished.stdout), request_size):
                 raise self._bodies.refusal(name)
-            message = await asyncio.to_thread(judge, name, finished, self._size_limit)
+            message = await asyncio.to_thread(check_result, name, finished, self._size_limit)
         except Refusal as error:
             raise CallError(Reason.HANDLER_ERROR, str(error)) from None
         return krm.decode(message, 1)[0]

@@ -12,16 +12,16 @@ class AllowList:
         """With none, any image may."""
         self._patterns = [each.strip() for given in patterns for each in given.split(",")]
 
-    def admits(self, wanted: ImageRef) -> bool:
+    def admits(self, image_ref: ImageRef) -> bool:
         """By its repository, or by its whole name if a pattern gives a tag or a digest."""
         if not self._patterns:
             return True
         try:
-            Reference.parse(str(wanted))  # so that `allowed/../other` is no way round
+            Reference.parse(str(image_ref))  # so that `allowed/../other` is no way round
         except ValueError:
             return False
         # A tag beside a digest is not what gets pulled.
-        exact = f"{wanted.name}@{wanted.digest}" if wanted.digest else str(wanted)
+        exact = f"{image_ref.name}@{image_ref.digest}" if image_ref.digest else str(image_ref)
         return any(
-            fnmatchcase(name, each) for each in self._patterns for name in (wanted.name, exact)
+            fnmatchcase(name, each) for each in self._patterns for name in (image_ref.name, exact)
         )

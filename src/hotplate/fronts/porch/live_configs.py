@@ -59,10 +59,10 @@ class LiveConfigs:
 
     async def _write(self, name: str, item: Object, problem: str) -> None:
         metadata = item["metadata"]
-        finalizers, is_going = metadata.get("finalizers") or [], "deletionTimestamp" in metadata
-        if (FINALIZER in finalizers) == is_going:
+        finalizers, is_deleting = metadata.get("finalizers") or [], "deletionTimestamp" in metadata
+        if (FINALIZER in finalizers) == is_deleting:
             others = [each for each in finalizers if each != FINALIZER]
-            changes = {"finalizers": others if is_going else [*others, FINALIZER]}
+            changes = {"finalizers": others if is_deleting else [*others, FINALIZER]}
             changes["resourceVersion"] = metadata["resourceVersion"]
             await self._api.patch(_KIND, name, {"metadata": changes})
         status = {
@@ -70,7 +70,7 @@ class LiveConfigs:
             "error": problem or None,
         }
         current = item.get("status") or {}
-        if not is_going and any(
+        if not is_deleting and any(
             (current.get(key) or None) != value for key, value in status.items()
         ):
             await self._api.patch(_KIND, f"{name}/status", {"status": status})

@@ -23,14 +23,14 @@ class ImageRef:
         name, _, digest = image.partition("@")
         prefix, slash, last = name.rpartition("/")
         base, _, own_tag = last.partition(":")
-        wanted = cls(prefix if slash else default_prefix.rstrip("/"), base)
+        image_ref = cls(prefix if slash else default_prefix.rstrip("/"), base)
         if tag:
             return (
-                replace(wanted, constraint=tag)
+                replace(image_ref, constraint=tag)
                 if versions.is_constraint(tag)
-                else replace(wanted, tag=tag)
+                else replace(image_ref, tag=tag)
             )
-        return replace(wanted, tag=own_tag or ("" if digest else "latest"), digest=digest)
+        return replace(image_ref, tag=own_tag or ("" if digest else "latest"), digest=digest)
 
     @property
     def name(self) -> str:

@@ -35,7 +35,7 @@ class PodSpec(Protocol):
         """The images that have pods already."""
         return []
 
-    async def give(self, function: Function, wanted: ImageRef, overrides: Object) -> Function:
+    async def give(self, function: Function, image_ref: ImageRef, overrides: Object) -> Function:
         """The function with all that its sandboxes need. Raises `CallError`."""
         return function
 
@@ -54,15 +54,15 @@ class AsPods:
     ) -> None:
         self._api, self._templates = api, templates
         self._catalog, self._settings = catalog, settings
-        self._needs_login = False
+        self._needs_pull_secret = False
 
     async def left_running(self) -> list[str]:
         pods = await self._api.call("GET", self._api.path("api/v1/pods"), labelSelector=IMAGE_LABEL)
         annotations = (pod["metadata"].get("annotations") or {} for pod in pods["items"])
         return [each[REFERENCE] for each in annotations if REFERENCE in each]
 
-    async def give(self, function: Function, wanted: ImageRef, overrides: Object) -> Function:
-        settings, reference = self._settings, Reference.parse(str(wanted))
+    async def give(self, function: Function, image_ref: ImageRef, overrides: Object) -> Function:
+        settings, reference = self._settings, Reference.parse(str(image_ref))
         try:
             image = await self._catalog.describe(reference, _PLATFORM)
         except RegistryError as error:
@@ -73,19 +73,19 @@ class AsPods:
         flags = f"--port {krm.WRAPPER_PORT} --max-request-body-size {limit}"
         arguments = [*flags.split(), "--", *entrypoint]
         pod = self._templates.pod(
-            str(wanted), arguments, settings.wrapper_server_image or "", overrides
+            str(image_ref), arguments, settings.wrapper_server_image or "", overrides
         )
-        if settings.enable_private_registries and wanted.prefix not in CATALOGS:
-            self._needs_login = True
-            await self._mirror_login()
+        if settings.enable_private_registries and image_ref.prefix not in CATALOGS:
+            self._needs_pull_secret = True
+            await self._sync_pull_secret()
             secrets = pod["spec"].setdefault("imagePullSecrets", [])
             if (ours := {"name": settings.registry_auth_secret_name}) not in secrets:
                 secrets.append(ours)
-        name = legal(f"{wanted.base}-{wanted.tag.replace('.', '')}")
+        name = legal(f"{image_ref.base}-{image_ref.tag.replace('.', '')}")
         options = PodOptions(
             name,
             labels=((IMAGE_LABEL, f"{name}-{image.digest.partition(':')[2][:8]}"),),
-            annotations=((REFERENCE, str(wanted)),),
+            annotations=((REFERENCE, str(image_ref)),),
             pod=json.dumps(pod, sort_keys=True),
             service=json.dumps(self._templates.service(), sort_keys=True),
             port=krm.WRAPPER_PORT,
@@ -97,12 +97,12 @@ class AsPods:
 
     async def mend(self) -> None:
         try:
-            if self._needs_login:
-                await self._mirror_login()
+            if self._needs_pull_secret:
+                await self._sync_pull_secret()
         except ApiError as error:
             log.warning("the pull Secret was not checked: %s", error)
 
-    async def _mirror_login(self) -> None:
+    async def _sync_pull_secret(self) -> None:
         """Nodes pull with a Secret in the pods' namespace."""
         settings = self._settings
         try:

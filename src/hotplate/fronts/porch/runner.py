@@ -12,7 +12,7 @@ from hotplate.fronts.porch.allow_list import AllowList
 from hotplate.fronts.porch.evaluators import Evaluator, Target
 from hotplate.fronts.porch.names import ImageRef
 from hotplate.fronts.porch.settings import PorchSettings
-from hotplate.guest.porch.result import Refusal, failure_of, judge
+from hotplate.guest.porch.result import Refusal, failure_of, check_result
 from hotplate.model.admission import admit, hold_reply
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Fault, Reason
@@ -32,7 +32,7 @@ _CODES = {
     Reason.CANCELLED: "CANCELLED",
     Reason.QUEUE_FULL: "RESOURCE_EXHAUSTED",
 }
-_QUICKLY_JUDGED = 64 * KIB
+_SMALL_OUTPUT = 64 * KIB
 _LONGEST_NAME = 1000
 
 
@@ -44,36 +44,36 @@ class Runner:
         self._allowed = AllowList(settings.allow_image)
         self._bodies = bodies or body_budget(Limits())
         # A large list takes seconds of a thread that other work needs too.
-        self._judging = KeyedLimiter(each=1, total=2)
+        self._large_checks = KeyedLimiter(each=1, total=2)
 
     async def evaluate(
-        self, request: krm.Request, patience: float | None, metadata: krm.Metadata
+        self, request: krm.Request, timeout: float | None, metadata: krm.Metadata
     ) -> bytes:
         """The response's message. Raises `Refusal`.
 
         The response counts against its image's share until the task ends, in which gRPC sends it.
         """
         settings = self._settings
-        wanted = ImageRef.parse(request.image, settings.default_image_prefix, request.tag)
-        owner = str(wanted)[:_LONGEST_NAME]
+        image_ref = ImageRef.parse(request.image, settings.default_image_prefix, request.tag)
+        owner = str(image_ref)[:_LONGEST_NAME]
         claim, size = Claim(self._bodies, owner), sum(map(len, request))
         if task := asyncio.current_task():
             task.add_done_callback(lambda _: claim.release())
         try:
             admit(claim, size)
-            target = await self._find(wanted, request)
+            target = await self._find(image_ref, request)
             resends = settings.max_grpc_retries  # a KRM function is pure
             call = Invocation(
                 target.function,
                 request.resource_list,
                 headers=trace_headers(metadata),
-                patience=patience,
+                patience=timeout,
                 resends=resends,
             )
-            finished = finished_of(request.image, target.function, await target.engine.invoke(call))
+            finished = parse_reply(request.image, target.function, await target.engine.invoke(call))
             if not hold_reply(claim, len(finished.stdout) + len(finished.stderr), size):
                 raise self._bodies.refusal(owner)
-            return await self._judge(owner, request.image, finished)
+            return await self._check_result(owner, request.image, finished)
         except CallError as error:
             code = _CODES.get(
                 error.reason, "INTERNAL" if error.reason.fault is Fault.FUNCTION else "UNKNOWN"
@@ -86,27 +86,27 @@ class Runner:
             code, text = error.code, str(error)
             error.__traceback__ = None
         if settings.log_level >= _LOGS_INPUT_FROM:
-            log.info("%s failed on\n%s", wanted, request.resource_list.decode(errors="replace"))
+            log.info("%s failed on\n%s", image_ref, request.resource_list.decode(errors="replace"))
         raise Refusal(code, text)
 
-    async def _judge(self, owner: str, image: str, finished: Finished) -> bytes:
+    async def _check_result(self, owner: str, image: str, finished: Finished) -> bytes:
         limit = self._settings.max_request_body_size
-        if len(finished.stdout) <= _QUICKLY_JUDGED:
-            return await asyncio.to_thread(judge, image, finished, limit)
-        async with self._judging.take(owner):
-            return await finish_in_thread(judge, image, finished, limit)
+        if len(finished.stdout) <= _SMALL_OUTPUT:
+            return await asyncio.to_thread(check_result, image, finished, limit)
+        async with self._large_checks.take(owner):
+            return await finish_in_thread(check_result, image, finished, limit)
 
-    async def _find(self, wanted: ImageRef, request: krm.Request) -> Target:
+    async def _find(self, image_ref: ImageRef, request: krm.Request) -> Target:
         image = request.image[:_LONGEST_NAME]
-        if not self._allowed.admits(wanted):
+        if not self._allowed.admits(image_ref):
             raise Refusal("PERMISSION_DENIED", failure_of(image, "--allow-image does not allow it"))
         for evaluator in self._evaluators:
-            if target := await evaluator.find(wanted, request.exec_path):
+            if target := await evaluator.find(image_ref, request.exec_path):
                 return target
         raise Refusal("NOT_FOUND", failure_of(image, "no enabled evaluator knows it"))
 
 
-def finished_of(image: str, function: str, reply: Reply) -> Finished:
+def parse_reply(image: str, function: str, reply: Reply) -> Finished:
     headers = dict(reply.headers)
     if code := headers.get("Grpc-Status"):
         text, ours = reply.body.decode(), failure_of(function, "")

@@ -27,7 +27,7 @@ _POLICY = "terminationMessagePolicy"
 _CONTAINER_KEYS = ("env", "envFrom")
 
 
-def usual_pod() -> Object:
+def default_pod() -> Object:
     mounts = [{"name": "wrapper-server-tools", "mountPath": MOUNTED_AT}]
     probe = [f"{MOUNTED_AT}/grpc-health-probe", "-addr", f"localhost:{krm.WRAPPER_PORT}"]
     variables = {
@@ -35,8 +35,8 @@ def usual_pod() -> Object:
         "OTEL_TRACES_EXPORTER": "none",
         "OTEL_EXPORTER_PROMETHEUS_HOST": "0.0.0.0",
     }
-    copying = {"name": "copy-wrapper-server", "image": "replaced", "volumeMounts": mounts}
-    copying["command"] = ["cp", "-a", "/home/nonroot/wrapper-server/.", MOUNTED_AT]
+    init = {"name": "copy-wrapper-server", "image": "replaced", "volumeMounts": mounts}
+    init["command"] = ["cp", "-a", "/home/nonroot/wrapper-server/.", MOUNTED_AT]
     function = {
         "name": "function",
         "image": "replaced",
@@ -48,14 +48,14 @@ def usual_pod() -> Object:
     return {
         "metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}},
         "spec": {
-            "initContainers": [copying | {"imagePullPolicy": "IfNotPresent"}],
+            "initContainers": [init | {"imagePullPolicy": "IfNotPresent"}],
             "containers": [function],
             "volumes": [{"name": "wrapper-server-tools", "emptyDir": {}}],
         },
     }
 
 
-def usual_service() -> Object:
+def default_service() -> Object:
     port = {"port": krm.WRAPPER_PORT, "protocol": "TCP", "targetPort": krm.WRAPPER_PORT}
     return {"spec": {"type": "ClusterIP", "ports": [port], "selector": {IMAGE_LABEL: "replaced"}}}
 
@@ -66,7 +66,7 @@ class Templates:
         self._watches = {
             each: Watch(api, each[0], "", lambda *_: on_change()) for each in (_POD, _SERVICE)
         }
-        self._fallbacks = {_POD: usual_pod(), _SERVICE: usual_service()}
+        self._fallbacks = {_POD: default_pod(), _SERVICE: default_service()}
         self._fallback_version = _INLINE
 
     async def open(self, config_map: str | None) -> None:
@@ -78,14 +78,17 @@ class Templates:
             if not await watch.is_offered():
                 log.info("the usual %s is used: %s", name, watch.problem)
             elif name not in watch.items:
-                usual: Object = {
+                default: Object = {
                     "metadata": {"name": name},
                     "template": self._fallbacks[kind, name],
                 }
                 if kind == _SERVICE[0]:
-                    usual |= {"apiVersion": GROUP.removeprefix("apis/"), "kind": "ServiceTemplate"}
+                    default |= {
+                        "apiVersion": GROUP.removeprefix("apis/"),
+                        "kind": "ServiceTemplate",
+                    }
                 with allowing(403, 409):
-                    watch.items[name] = await self._api.create(kind, usual)
+                    watch.items[name] = await self._api.create(kind, default)
 
     async def close(self) -> None:
         for watch in self._watches.values():
@@ -117,9 +120,9 @@ class Templates:
             *function.get("args", ()),
             *(each.replace("$", "$$") for each in arguments),
         ]
-        for copying in spec.get("initContainers", ())[:1]:
-            copying["image"] = wrapper_image
-            _override(copying, overrides.get("initContainer") or {})
+        for init in spec.get("initContainers", ())[:1]:
+            init["image"] = wrapper_image
+            _override(init, overrides.get("initContainer") or {})
         _override(spec["containers"][0], overrides.get("container") or {})
         # Kubernetes writes `File` into every PodTemplate, so there it is nobody's choice.
         is_stored = _POD[1] in self._watches[_POD].items

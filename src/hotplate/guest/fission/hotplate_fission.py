@@ -14,7 +14,7 @@ from flask import Flask, request
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
-class Application(Flask):
+class FissionApp(Flask):
     function: Callable[[], Any]
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Application(Flask):
     _call.provide_automatic_options = False  # type: ignore[attr-defined]
 
 
-def load() -> Application:
+def load() -> FissionApp:
     """From the current folder, which holds the code as Fission would name it."""
     is_first_version = os.path.exists("user")
     path = os.path.abspath("user" if is_first_version else "deployarchive")
@@ -54,12 +54,12 @@ def load() -> Application:
     return _app
 
 
-def _rehearse() -> None:
+def _warm_up() -> None:
     """Flask does much of its work at the first request, which no fork should have to repeat."""
     _app.function = lambda: {"seen": [request.args, request.get_json(), [*request.headers]]}
     _app.test_client().post("/?a=b", json={})
     _app._got_first_request = False  # so that a function may still add a hook as it loads
 
 
-_app = Application()
-_rehearse()
+_app = FissionApp()
+_warm_up()

@@ -15,7 +15,7 @@ ERROR_TRAILER = "hotplate-error"
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DEEPEST = 500
-_SHAPES = {"items": list, "results": list, "functionConfig": dict}
+_FIELD_TYPES = {"items": list, "results": list, "functionConfig": dict}
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -31,21 +31,23 @@ def failure_of(image: str, what: str) -> str:
     return f"function {image} failed: {what}"
 
 
-def judge(image: str, finished: Finished, size_limit: int) -> bytes:
+def check_result(image: str, finished: Finished, size_limit: int) -> bytes:
     """The response's message. This takes long for a large list. Raises `Refusal`."""
     code, stdout, stderr = finished
     if (size := len(krm.encode(stdout))) > size_limit:
         sizes = f"its output of {size} bytes or more is over the limit of {size_limit}"
         raise Refusal("RESOURCE_EXHAUSTED", failure_of(image, sizes))
     try:
-        results, flaw = _results_in(stdout), ""
+        results, problem = _results_in(stdout), ""
     except ValueError as error:
-        results, flaw = [], f"its output is not a ResourceList: {error}"
-    if not code and not flaw:
+        results, problem = [], f"its output is not a ResourceList: {error}"
+    if not code and not problem:
         # A long log is no reason to lose a good result.
         room = max(size_limit - size - 8, 0)
         return krm.encode(stdout, stderr[max(len(stderr) - room, 0) :])
-    what = f"it {describe_end(code)}" + (f", and {flaw}" if flaw and (stdout or not code) else "")
+    what = f"it {describe_end(code)}" + (
+        f", and {problem}" if problem and (stdout or not code) else ""
+    )
     parts = [failure_of(image, what), *map(_render, results)]
     if stderr.strip():
         parts.append(f"stderr:\n{stderr.decode(errors='replace').rstrip()}")
@@ -64,9 +66,9 @@ def _results_in(output: bytes) -> list[Any]:
         raise ValueError("it is not an object")
     if document.get("kind") != "ResourceList":
         raise ValueError(f"its kind is {str(document.get('kind'))[:100]}")
-    for key, shape in _SHAPES.items():
-        if not isinstance(document.get(key), shape | None):
-            raise ValueError(f"{key} is not a {'list' if shape is list else 'map'}")
+    for key, kind in _FIELD_TYPES.items():
+        if not isinstance(document.get(key), kind | None):
+            raise ValueError(f"{key} is not a {'list' if kind is list else 'map'}")
     return list(document.get("results") or ())
 
 
@@ -105,8 +107,8 @@ def _read(first: Any, events: Iterator[Any], depth: int, *, keep: bool) -> Any:
     for event in events:
         if isinstance(event, yaml.CollectionEndEvent):
             break
-        is_wanted = keep and (depth > 0 or parts[-1:] == ["results"])
-        part = _read(event, events, depth + 1, keep=is_wanted)
+        is_kept = keep and (depth > 0 or parts[-1:] == ["results"])
+        part = _read(event, events, depth + 1, keep=is_kept)
         if keep:
             parts.append(part)
     if isinstance(first, yaml.SequenceStartEvent):

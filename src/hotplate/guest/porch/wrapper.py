@@ -11,7 +11,7 @@ from functools import partial
 from hotplate.agent.processes import Process, Program, become_init, kill, restore_locale
 from hotplate.clients import krm
 from hotplate.guest.porch import go_flags
-from hotplate.guest.porch.result import Refusal, failure_of, judge
+from hotplate.guest.porch.result import Refusal, failure_of, check_result
 from hotplate.guest.porch.service import Service
 
 _MOST_AT_ONCE = 1024
@@ -36,7 +36,7 @@ class Wrapper:
                 kill(running[0])
             finished = self._program.run(running[0], request.resource_list, len)
             running.clear()
-            return judge(request.image, finished, self._size_limit)
+            return check_result(request.image, finished, self._size_limit)
 
         loop = asyncio.get_running_loop()
         try:

@@ -30,17 +30,17 @@ from hotplate.model.record import SandboxEvent
 from hotplate.web.listener import Listener
 
 _LONGEST_STREAM = 3600
-_DOOR_OUTLASTS = 60.0
+_PROXY_LINGER = 60.0
 """Its sandbox or its function, by as long as the router keeps an address."""
 
 
 @dataclass(slots=True)
-class _Place:
+class _Endpoint:
     function: Key
     engine: Engine
     sandbox: str | None
     """None for the door to all of a function's sandboxes."""
-    door: Listener | None = None
+    proxy: Listener | None = None
     unused: deque[ExternalLease] = field(default_factory=deque)
     calls_made: int = 0
     """Through its door, with a slot that the call itself has given back. Each awaits an untap."""
@@ -59,40 +59,40 @@ class Addresses(Observer):
 
     gateway: FissionGateway
 
-    def __init__(self, deployer: Reconciler, host: str, stall_timeout: float) -> None:
-        self._deployer, self._host, self._stall_timeout = deployer, host, stall_timeout
-        self._places: dict[str, _Place] = {}
+    def __init__(self, reconciler: Reconciler, host: str, stall_timeout: float) -> None:
+        self._reconciler, self._host, self._stall_timeout = reconciler, host, stall_timeout
+        self._endpoints: dict[str, _Endpoint] = {}
         """By a pod's address, or by a door's `:port`."""
-        self._of: dict[str | Key, str] = {}
+        self._address_of: dict[str | Key, str] = {}
         """By a sandbox or a function."""
         self._tasks = Tasks()
 
-    async def hand_out(self, target: Target, our_host: str) -> tuple[str, str]:
+    async def acquire(self, target: Target, our_host: str) -> tuple[str, str]:
         """An address, and the sandbox that it leads to just now. Raises `CallError`."""
         spec = target.resource.spec
-        longest = (target.patience or _LONGEST_STREAM) if spec.streaming else spec.timeout
-        loan = await target.engine.lend(target.name, longest + LEASE_MARGIN)
+        longest_call = (target.timeout or _LONGEST_STREAM) if spec.streaming else spec.timeout
+        lease = await target.engine.lend(target.name, longest_call + LEASE_MARGIN)
         try:
             is_pooled = spec.executor == schema.POOLMGR
-            address = await self._address(target, loan, loan.sandbox if is_pooled else None)
+            address = await self._address(target, lease, lease.sandbox if is_pooled else None)
             if is_pooled:
-                self._held(self._places[address]).append(loan)
+                self._held(self._endpoints[address]).append(lease)
             else:
-                loan.give_back()
+                lease.give_back()
         except BaseException:
-            loan.give_back()
+            lease.give_back()
             raise
-        return (_bracketed(our_host) + address if address[0] == ":" else address), loan.sandbox
+        return (_bracketed(our_host) + address if address[0] == ":" else address), lease.sandbox
 
     def release(self, address: str) -> None:
         """One that nobody holds is ignored."""
-        if (place := self._find(address)) is None:
+        if (endpoint := self._find(address)) is None:
             return
-        held = self._held(place)
-        if place.awaits_an_untap():
-            place.calls_made -= 1
+        held = self._held(endpoint)
+        if endpoint.awaits_an_untap():
+            endpoint.calls_made -= 1
             if held:
-                self._tasks.spawn(self._release_unused(place, list(held)), "release a slot")
+                self._tasks.spawn(self._release_unused(endpoint, list(held)), "release a slot")
         elif held:
             held.popleft().give_back()
 
@@ -101,121 +101,135 @@ class Addresses(Observer):
 
         One that was read from an EndpointSlice may be of a pod that another server handed out.
         """
-        if (place := self._find(address)) and place.sandbox:
-            engine, sandboxes = place.engine, [place.sandbox]
-        elif target := self._deployer.targets.get(place.function) if place else target:
+        if (endpoint := self._find(address)) and endpoint.sandbox:
+            engine, sandboxes = endpoint.engine, [endpoint.sandbox]
+        elif target := self._reconciler.targets.get(endpoint.function) if endpoint else target:
             engine, sandboxes = target.engine, []
             for sandbox, instance in engine.status.instances(target.name).items():
-                is_there = isinstance(instance, Addressed) and _of_pod(instance.host) == address
-                sandboxes += [sandbox] if place or is_there else []
+                is_there = (
+                    isinstance(instance, Addressed) and _pod_address(instance.host) == address
+                )
+                sandboxes += [sandbox] if endpoint or is_there else []
         else:
             return None
         for sandbox in sandboxes:
             engine.note_use(sandbox)
-        return sandboxes if sandboxes or place else None
+        return sandboxes if sandboxes or endpoint else None
 
     def describe(self) -> list[dict[str, object]]:
         return [
-            {"address": address, "function": place.function.short, "held": len(self._held(place))}
-            for address, place in self._places.items()
+            {
+                "address": address,
+                "function": endpoint.function.short,
+                "held": len(self._held(endpoint)),
+            }
+            for address, endpoint in self._endpoints.items()
         ]
 
     async def stop_lending(self) -> None:
         """Pods run on without us. A door's caller comes at once, if it comes at all."""
-        if any(place.door and self._held(place) for place in self._places.values()):
+        if any(endpoint.proxy and self._held(endpoint) for endpoint in self._endpoints.values()):
             await asyncio.sleep(LEASE_MARGIN)
-        for place in self._places.values():
-            while place.unused:
-                place.unused.pop().give_back()
+        for endpoint in self._endpoints.values():
+            while endpoint.unused:
+                endpoint.unused.pop().give_back()
 
     async def close(self) -> None:
         await self._tasks.cancel()
-        await asyncio.gather(*(each.door.close() for each in self._places.values() if each.door))
+        await asyncio.gather(
+            *(each.proxy.close() for each in self._endpoints.values() if each.proxy)
+        )
 
     def functions_changed(self, changed: set[Key]) -> None:
-        for key in changed - self._deployer.targets.keys():
+        for key in changed - self._reconciler.targets.keys():
             self._forget(key)
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
         if event.state == "gone":
             self._forget(event.sandbox)
 
-    async def _address(self, target: Target, loan: ExternalLease, sandbox: str | None) -> str:
-        if address := self._of.get(sandbox or target.key):
+    async def _address(self, target: Target, lease: ExternalLease, sandbox: str | None) -> str:
+        if address := self._address_of.get(sandbox or target.key):
             return address
-        place = _Place(target.key, target.engine, sandbox)
-        if sandbox and isinstance(loan.instance, Addressed):
-            address = _of_pod(loan.instance.host)
+        endpoint = _Endpoint(target.key, target.engine, sandbox)
+        if sandbox and isinstance(lease.instance, Addressed):
+            address = _pod_address(lease.instance.host)
         else:
             try:
-                place.door = Listener(self._host, 0, "")
+                endpoint.proxy = Listener(self._host, 0, "")
             except SetupError as error:
                 raise CallError(Reason.START_FAILED, str(error)) from None
-            address = f":{place.door.url.rpartition(':')[2]}"
-        self._of[sandbox or target.key], self._places[address] = address, place
-        if place.door:
-            serving = place.door.serve(partial(self._through_door, place), self._stall_timeout)
+            address = f":{endpoint.proxy.url.rpartition(':')[2]}"
+        self._address_of[sandbox or target.key], self._endpoints[address] = address, endpoint
+        if endpoint.proxy:
+            serving = endpoint.proxy.serve(
+                partial(self._handle_proxied, endpoint), self._stall_timeout
+            )
             await asyncio.shield(self._tasks.spawn(serving, f"open {address}"))
         return address
 
-    def _through_door(
-        self, place: _Place, request: web.BaseRequest
+    def _handle_proxied(
+        self, endpoint: _Endpoint, request: web.BaseRequest
     ) -> Awaitable[web.StreamResponse]:
-        if (target := self._deployer.targets.get(place.function)) is None:
-            return _gone(place.function)
+        if (target := self._reconciler.targets.get(endpoint.function)) is None:
+            return _gone(endpoint.function)
         request_id = request.headers.get("X-Fission-Request-ID", "")
         routed = RoutedRequest(target, request.rel_url.raw_path, request.raw_headers, request_id)
-        if held := self._held(place):
-            return self._call_with(held.popleft(), place, request, routed)
+        if held := self._held(endpoint):
+            return self._call_with(held.popleft(), endpoint, request, routed)
         return self.gateway.call(request, routed)
 
     async def _call_with(
-        self, loan: ExternalLease, place: _Place, request: web.BaseRequest, routed: RoutedRequest
+        self,
+        lease: ExternalLease,
+        endpoint: _Endpoint,
+        request: web.BaseRequest,
+        routed: RoutedRequest,
     ) -> web.StreamResponse:
-        place.calls_made = place.calls_made + 1 if place.awaits_an_untap() else 1
-        place.calls_running += 1
+        endpoint.calls_made = endpoint.calls_made + 1 if endpoint.awaits_an_untap() else 1
+        endpoint.calls_running += 1
         try:
-            return await self.gateway.call(request, routed, loan)
+            return await self.gateway.call(request, routed, lease)
         finally:
-            place.calls_running -= 1
-            place.last_call_ended = time.monotonic()
-            loan.give_back()  # which a request that was refused has not used
+            endpoint.calls_running -= 1
+            endpoint.last_call_ended = time.monotonic()
+            lease.give_back()  # which a request that was refused has not used
 
     @staticmethod
-    async def _release_unused(place: _Place, loans: list[ExternalLease]) -> None:
+    async def _release_unused(endpoint: _Endpoint, leases: list[ExternalLease]) -> None:
         """An untap names no slot, so it may have been for one of these, if no call takes that."""
         await asyncio.sleep(LEASE_MARGIN)
-        for loan in loans:
-            if loan in place.unused:
-                place.unused.remove(loan)
-                loan.give_back()
+        for lease in leases:
+            if lease in endpoint.unused:
+                endpoint.unused.remove(lease)
+                lease.give_back()
 
-    def _find(self, address: str) -> _Place | None:
-        return self._places.get(address) or self._places.get(f":{address.rpartition(':')[2]}")
+    def _find(self, address: str) -> _Endpoint | None:
+        return self._endpoints.get(address) or self._endpoints.get(f":{address.rpartition(':')[2]}")
 
     @staticmethod
-    def _held(place: _Place) -> deque[ExternalLease]:
-        while place.unused and not place.unused[0].held:
-            place.unused.popleft()
-        return place.unused
+    def _held(endpoint: _Endpoint) -> deque[ExternalLease]:
+        while endpoint.unused and not endpoint.unused[0].held:
+            endpoint.unused.popleft()
+        return endpoint.unused
 
     def _forget(self, owner: str | Key) -> None:
-        address = self._of.pop(owner, "")
-        place = self._places.get(address)
-        if place and place.door:
-            self._tasks.spawn(self._close_later(address, place.door), f"close {address}")
-        elif place and place.sandbox == owner:  # a later pod may have its address
-            del self._places[address]
+        address = self._address_of.pop(owner, "")
+        endpoint = self._endpoints.get(address)
+        if endpoint and endpoint.proxy:
+            self._tasks.spawn(self._close_later(address, endpoint.proxy), f"close {address}")
+        elif endpoint and endpoint.sandbox == owner:  # a later pod may have its address
+            del self._endpoints[address]
 
-    async def _close_later(self, address: str, door: Listener) -> None:
+    async def _close_later(self, address: str, proxy: Listener) -> None:
         await asyncio.sleep(
-            _DOOR_OUTLASTS if self._places[address].sandbox is None else LEASE_MARGIN
+            _PROXY_LINGER if self._endpoints[address].sandbox is None else LEASE_MARGIN
         )
-        del self._places[address]
-        await door.close(self._stall_timeout)
+        del self._endpoints[address]
+        await proxy.close(self._stall_timeout)
 
 
-def _of_pod(host: str) -> str:
+def _pod_address(host: str) -> str:
     return f"{_bracketed(host)}:{RUNTIME_PORT}"
 
 

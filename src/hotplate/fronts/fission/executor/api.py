@@ -13,7 +13,7 @@ from hotplate.aio.supervision import current_health
 from hotplate.aio.tasks import within
 from hotplate.fronts.fission import failures
 from hotplate.fronts.fission.executor.addresses import Addresses
-from hotplate.fronts.fission.hmac_auth import HmacAuth, turned_away
+from hotplate.fronts.fission.hmac_auth import HmacAuth, auth_error
 from hotplate.fronts.fission.metrics import FissionMetrics
 from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources import reading, schema
@@ -24,10 +24,10 @@ from hotplate.model.errors import CallError, Reason
 
 _ARRIVAL_TIMEOUT = 1.0
 """The router's watch may see a new function before ours does."""
-_POSTED_LASTS = 600.0
-_LONGEST_FETCH = 120.0
+_POSTED_TTL = 600.0
+_FETCH_TIMEOUT = 120.0
 
-Route = Callable[[web.BaseRequest, Any], Awaitable[web.Response]]
+Endpoint = Callable[[web.BaseRequest, Any], Awaitable[web.Response]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,16 +44,16 @@ class _Tap:
 class Executor:
     def __init__(
         self,
-        inventory: ResourceCache,
-        deployer: Reconciler,
+        resources: ResourceCache,
+        reconciler: Reconciler,
         addresses: Addresses,
-        guard: HmacAuth,
+        auth: HmacAuth,
         metrics: FissionMetrics,
     ) -> None:
-        self._inventory, self._deployer, self._addresses = inventory, deployer, addresses
-        self._guard, self._metrics = guard, metrics
+        self._resources, self._reconciler, self._addresses = resources, reconciler, addresses
+        self._auth, self._metrics = auth, metrics
         self._health = current_health()
-        self._routes: dict[str, tuple[str, Route]] = {
+        self._routes: dict[str, tuple[str, Endpoint]] = {
             "/v2/getServiceForFunction": ("POST", self._get_service),
             "/v2/ensureCapacity": ("POST", self._ensure_capacity),
             "/v2/tapServices": ("POST", self._tap),
@@ -64,9 +64,9 @@ class Executor:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, began = request.rel_url.raw_path, time.monotonic()
         if path in ("/healthz", "/readyz"):  # the port is served only once all is loaded
-            return failures.for_a_probe(self._health)
+            return failures.probe_response(self._health)
         try:
-            async with self._guard.body_of(request) as body:
+            async with self._auth.body_of(request) as body:
                 if path not in self._routes:
                     return failures.not_found()
                 method, route = self._routes[path]
@@ -74,18 +74,18 @@ class Executor:
                     return failures.wrong_method()
                 response = await _answer(route, request, body)
         except CallError as error:
-            return turned_away(error)
+            return auth_error(error)
         self._metrics.answered(path, method, response.status, time.monotonic() - began)
         return response
 
     async def _get_service(self, request: web.BaseRequest, posted: Any) -> web.Response:
-        return await self._hand_out(request, await self._target(_function(posted)), is_new=False)
+        return await self._acquire(request, await self._target(_function(posted)), is_new=False)
 
     async def _ensure_capacity(self, request: web.BaseRequest, posted: Any) -> web.Response:
         function = _function(posted.get("function") if isinstance(posted, dict) else None)
         if function.spec.executor != schema.POOLMGR:
             raise reading.Invalid("only poolmgr functions can be given capacity")
-        return await self._hand_out(request, await self._target(function), is_new=True)
+        return await self._acquire(request, await self._target(function), is_new=True)
 
     async def _tap(self, request: web.BaseRequest, posted: Any) -> web.Response:
         taps = reading.read(tuple[_Tap, ...], [] if posted is None else posted, "", [])
@@ -94,7 +94,7 @@ class Executor:
             if tap.fn_executor_type not in schema.EXECUTORS:
                 return web.Response(status=500, text=f"unknown executor {tap.fn_executor_type!r}\n")
             key = Key(schema.Function.kind, tap.fn_metadata.namespace, tap.fn_metadata.name)
-            used = self._addresses.tap(tap.address, self._deployer.targets.get(key))
+            used = self._addresses.tap(tap.address, self._reconciler.targets.get(key))
             unknown += [tap.address] if used is None else []
             for sandbox in used or ():
                 self._metrics.used(sandbox)
@@ -112,7 +112,7 @@ class Executor:
     async def _debug_info(self, request: web.BaseRequest, posted: Any) -> web.Response:
         return web.json_response(self._addresses.describe())
 
-    async def _hand_out(
+    async def _acquire(
         self, request: web.BaseRequest, target: Target, *, is_new: bool
     ) -> web.Response:
         local = request.get_extra_info("sockname") or ("127.0.0.1",)
@@ -120,7 +120,7 @@ class Executor:
         try:
             if is_new and function and not function.scaling.max_calls:
                 await target.engine.add_sandbox(function)
-            address, sandbox = await self._addresses.hand_out(target, local[0])
+            address, sandbox = await self._addresses.acquire(target, local[0])
         except CallError as error:
             if error.reason is Reason.QUEUE_FULL:
                 self._metrics.rejected(target.key)
@@ -130,13 +130,13 @@ class Executor:
 
     async def _target(self, posted: schema.Function) -> Target:
         key = posted.key
-        if posted.spec.executor == schema.POOLMGR and self._deployer.has_site(key):
-            self._inventory.hear_of(posted, max(_POSTED_LASTS, posted.spec.idletimeout))
-        elif key not in self._inventory.items:
-            await within(_ARRIVAL_TIMEOUT, self._deployer.until_known(key))
+        if posted.spec.executor == schema.POOLMGR and self._reconciler.has_site(key):
+            self._resources.hear_of(posted, max(_POSTED_TTL, posted.spec.idletimeout))
+        elif key not in self._resources.items:
+            await within(_ARRIVAL_TIMEOUT, self._reconciler.until_known(key))
         try:
-            async with asyncio.timeout(_LONGEST_FETCH):
-                target = await self._deployer.settled(key)
+            async with asyncio.timeout(_FETCH_TIMEOUT):
+                target = await self._reconciler.settled(key)
         except TimeoutError:
             raise CallError(Reason.START_TIMEOUT, "its package is still being fetched") from None
         if target is None:
@@ -144,13 +144,13 @@ class Executor:
         return target
 
 
-async def _answer(route: Route, request: web.BaseRequest, body: bytes) -> web.Response:
+async def _answer(route: Endpoint, request: web.BaseRequest, body: bytes) -> web.Response:
     try:
         return await route(request, json.loads(body) if request.method == "POST" else None)
     except (ValueError, RecursionError) as error:
         return web.Response(status=400, text=f"cannot read the request: {error}\n")
     except CallError as error:
-        return failures.for_a_router(error)
+        return failures.executor_response(error)
 
 
 def _function(posted: Any) -> schema.Function:

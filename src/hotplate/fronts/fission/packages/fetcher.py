@@ -26,8 +26,8 @@ from hotplate.model.function import Code, Dependencies
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_size
 
-_AT_ONCE = 4
-_PATIENCE = aiohttp.ClientTimeout(total=600, connect=10, sock_read=30)
+_CONCURRENCY = 4
+_TIMEOUT = aiohttp.ClientTimeout(total=600, connect=10, sock_read=30)
 _STORAGE_PATH = "/v1/archive"
 
 
@@ -56,30 +56,33 @@ class Fetcher:
         self._scratch, self._snapshots = scratch, snapshots
         self._signer, self._limits = signer, limits
         # Apart, so that slow servers hold up no package that needs none.
-        self._downloads, self._others = asyncio.Semaphore(_AT_ONCE), asyncio.Semaphore(_AT_ONCE)
-        self._session = aiohttp.ClientSession(timeout=_PATIENCE, trust_env=True)
+        self._downloads, self._local_fetches = (
+            asyncio.Semaphore(_CONCURRENCY),
+            asyncio.Semaphore(_CONCURRENCY),
+        )
+        self._session = aiohttp.ClientSession(timeout=_TIMEOUT, trust_env=True)
         remove_tree(scratch)
         scratch.mkdir(0o700, parents=True)
 
     async def close(self) -> None:
         await self._session.close()
 
-    async def fetch(self, order: Order) -> Delivery:
+    async def fetch(self, request: Order) -> Delivery:
         """Raises `CallError`, which is `Unusable` if asking again would not help."""
-        archive = order.archive
+        archive = request.archive
         is_remote = not archive.literal and not archive.upload
-        async with self._downloads if is_remote else self._others:
+        async with self._downloads if is_remote else self._local_fetches:
             folder = Path(tempfile.mkdtemp(dir=self._scratch))
             try:
                 if is_remote:
                     await self._download(archive, folder / "archive")
-                return await finish_in_thread(self._deliver, order, folder)
+                return await finish_in_thread(self._make_snapshot, request, folder)
             except (aiohttp.ClientError, OSError) as error:
                 cause = getattr(error, "strerror", None) or type(error).__name__
-                message = f"cannot fetch the package {order.package}: {cause}"
+                message = f"cannot fetch the package {request.package}: {cause}"
                 raise CallError(Reason.START_FAILED, message) from None
             except (ValueError, SetupError) as error:
-                raise Unusable(f"the package {order.package} cannot be used: {error}") from None
+                raise Unusable(f"the package {request.package} cannot be used: {error}") from None
             finally:
                 await finish_in_thread(remove_tree, folder)
 
@@ -105,26 +108,26 @@ class Fetcher:
         if archive.checksum.sum and archive.checksum.sum.lower() != digest.hexdigest():
             raise ValueError(f"its checksum is {digest.hexdigest()}, not {archive.checksum.sum}")
 
-    def _deliver(self, order: Order, folder: Path) -> Delivery:
-        file, top = folder / "archive", folder / order.name
-        if upload := order.archive.upload:
+    def _make_snapshot(self, request: Order, folder: Path) -> Delivery:
+        file, top = folder / "archive", folder / request.name
+        if upload := request.archive.upload:
             if upload.problem:
                 raise ValueError(upload.problem)
             if upload.is_one_file:
                 shutil.copyfile(upload.files[0].path, file)
             else:
                 zips.pack(upload.files, file)
-        elif order.archive.literal:
-            file.write_bytes(order.archive.literal)
+        elif request.archive.literal:
+            file.write_bytes(request.archive.literal)
         dependencies = None
-        if zips.is_zip(file) and not order.keep_archive:
+        if zips.is_zip(file) and not request.keep_archive:
             zips.unpack(file, top, self._limits)
             files = sources.files_in(top, folder)
-            if order.build:
+            if request.build:
                 dependencies = sources.dependencies(
-                    top, order.package, order.build, self._snapshots
+                    top, request.package, request.build, self._snapshots
                 )
         else:
             file.chmod(0o755)  # it may be a program
-            files = [SourceFile(order.name, str(file), os.path.getsize(file))]
-        return Delivery(self._snapshots.take([*files, *order.beside]), dependencies)
+            files = [SourceFile(request.name, str(file), os.path.getsize(file))]
+        return Delivery(self._snapshots.take([*files, *request.beside]), dependencies)

@@ -19,45 +19,45 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class _Progress:
+class _Entry:
     functions: set[Key] = field(default_factory=set)
     outcome: Delivery | CallError | None = None
 
 
 class PackageCache:
-    def __init__(self, fetcher: Fetcher, on_news: Callable[[Key], None]) -> None:
-        self._fetcher, self._on_news = fetcher, on_news
-        self._progress: dict[Order, _Progress] = {}
-        self._orders: dict[Key, Order] = {}
-        self._under_way = 0
+    def __init__(self, fetcher: Fetcher, on_change: Callable[[Key], None]) -> None:
+        self._fetcher, self._on_change = fetcher, on_change
+        self._entries: dict[Order, _Entry] = {}
+        self._requests: dict[Key, Order] = {}
+        self._in_flight = 0
         self._pruning = asyncio.Lock()
         self._queue = WorkQueue("fetch packages", self._fetch, backoff=Backoff(1.0, 15.0))
 
-    def get(self, function: Key, order: Order) -> Delivery | None:
+    def get(self, function: Key, request: Order) -> Delivery | None:
         """None while it is on its way. Raises `CallError`."""
-        if self._orders.get(function) != order:
+        if self._requests.get(function) != request:
             self.forget(function)
-        self._orders[function] = order
-        if order not in self._progress:
-            self._queue.add(order)
-        progress = self._progress.setdefault(order, _Progress())
-        progress.functions.add(function)
-        if isinstance(progress.outcome, CallError):
-            raise progress.outcome.copy()
-        return progress.outcome
+        self._requests[function] = request
+        if request not in self._entries:
+            self._queue.add(request)
+        entry = self._entries.setdefault(request, _Entry())
+        entry.functions.add(function)
+        if isinstance(entry.outcome, CallError):
+            raise entry.outcome.copy()
+        return entry.outcome
 
     def forget(self, function: Key) -> None:
-        if order := self._orders.pop(function, None):
-            progress = self._progress[order]
-            progress.functions.discard(function)
-            if not progress.functions:
-                self._queue.cancel(order)
-                del self._progress[order]
+        if request := self._requests.pop(function, None):
+            entry = self._entries[request]
+            entry.functions.discard(function)
+            if not entry.functions:
+                self._queue.cancel(request)
+                del self._entries[request]
 
     def snapshots(self) -> set[Code] | None:
         """Those that are needed, unless more are being made."""
-        outcomes = [each.outcome for each in self._progress.values()]
-        if self._under_way:
+        outcomes = [each.outcome for each in self._entries.values()]
+        if self._in_flight:
             return None
         done = [each for each in outcomes if isinstance(each, Delivery)]
         return {e.code for e in done} | {e.dependencies.inputs for e in done if e.dependencies}
@@ -71,24 +71,24 @@ class PackageCache:
     async def close(self) -> None:
         await self._queue.close()
 
-    async def _fetch(self, order: Order) -> None:
-        progress = self._progress[order]
-        progress.outcome = await self._attempt(order)
-        for function in progress.functions:
-            self._on_news(function)
-        if not isinstance(progress.outcome, Delivery | Unusable):
+    async def _fetch(self, request: Order) -> None:
+        entry = self._entries[request]
+        entry.outcome = await self._attempt(request)
+        for function in entry.functions:
+            self._on_change(function)
+        if not isinstance(entry.outcome, Delivery | Unusable):
             raise Requeue
 
-    async def _attempt(self, order: Order) -> Delivery | CallError:
+    async def _attempt(self, request: Order) -> Delivery | CallError:
         async with self._pruning:
-            self._under_way += 1
+            self._in_flight += 1
         try:
-            return await self._fetcher.fetch(order)
+            return await self._fetcher.fetch(request)
         except CallError as error:
             return error
         except Exception as error:
-            log.exception("the package %s could not be fetched", order.package)
-            message = f"cannot fetch the package {order.package}: {type(error).__name__}"
+            log.exception("the package %s could not be fetched", request.package)
+            message = f"cannot fetch the package {request.package}: {type(error).__name__}"
             return CallError(Reason.START_FAILED, message)
         finally:
-            self._under_way -= 1
+            self._in_flight -= 1

@@ -15,7 +15,7 @@ from hotplate.model.language import LANGUAGES, PYTHON
 
 _IN_THE_IMAGE = ("flask>=3,<4", "httplib2", "python-dateutil", "redis", "requests")
 """What functions can import in Fission's Python environment without asking for it."""
-_OVERRULED = re.compile(
+_SHADOWED = re.compile(
     r"\s*(flask|werkzeug|jinja2|itsdangerous|markupsafe|click|blinker|httplib2|python.dateutil"
     r"|redis|requests|urllib3|idna|certifi|six)\s*($|[=<>~!;#])",
     re.IGNORECASE,
@@ -44,7 +44,7 @@ def dependencies(
     label = f"{package}/{manifest.name}"
     if build.language == PYTHON.name and build.lacks_the_image:
         text = decode_text(manifest.read_bytes())
-        if not (own := [line for line in text.splitlines() if not _OVERRULED.match(line)]):
+        if not (own := [line for line in text.splitlines() if not _SHADOWED.match(line)]):
             return None
         manifest = manifest.with_name(f".hotplate-{manifest.name}")
         manifest.write_text("\n".join([*_IN_THE_IMAGE, *own]))

@@ -25,9 +25,9 @@ def refusal() -> web.Response:
 @dataclass(frozen=True, slots=True)
 class Cors:
     origins: frozenset[str]
-    before: str
+    preflight_lines: str
     """Header lines for a preflight."""
-    with_reply: str
+    reply_lines: str
 
     @classmethod
     def of(cls, config: CorsConfig, methods: Sequence[str]) -> "Cors":
@@ -36,28 +36,28 @@ class Cors:
             raise ValueError("allowCredentials cannot go with an origin of *")
         credentials = {"Allow-Credentials": "true" if config.allow_credentials else ""}
         age = int(parse_go_duration(config.max_age or "0s"))
-        before = credentials | {
+        preflight_lines = credentials | {
             "Allow-Methods": ", ".join(config.allow_methods or methods),
             "Allow-Headers": ", ".join(config.allow_headers),
             "Max-Age": str(age or ""),
         }
-        with_reply = credentials | {"Expose-Headers": ", ".join(config.expose_headers)}
+        reply_lines = credentials | {"Expose-Headers": ", ".join(config.expose_headers)}
         if not "".join(
-            [*config.allow_origins, *before.values(), *with_reply.values()]
+            [*config.allow_origins, *preflight_lines.values(), *reply_lines.values()]
         ).isprintable():
             raise ValueError("its corsConfig has a character that a header cannot")
-        return cls(frozenset(config.allow_origins), _lines(before), _lines(with_reply))
+        return cls(frozenset(config.allow_origins), _lines(preflight_lines), _lines(reply_lines))
 
     def preflight(self, request: web.BaseRequest) -> web.Response:
         if not (allowed := self._allowed(request)):
             return refusal()
         return web.Response(
-            status=204, headers=header_pairs(f"{allowed}{self.before}Vary: Origin\r\n")
+            status=204, headers=header_pairs(f"{allowed}{self.preflight_lines}Vary: Origin\r\n")
         )
 
     def lines_for(self, request: web.BaseRequest) -> str:
         allowed = self._allowed(request)
-        return f"{allowed and allowed + self.with_reply}Vary: Origin\r\n"
+        return f"{allowed and allowed + self.reply_lines}Vary: Origin\r\n"
 
     def _allowed(self, request: web.BaseRequest) -> str:
         origin = request.headers.get("Origin", "")

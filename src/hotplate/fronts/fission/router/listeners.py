@@ -11,7 +11,7 @@ from hotplate import __version__
 from hotplate.aio.supervision import current_health
 from hotplate.fronts.fission import failures
 from hotplate.fronts.fission.gateway import FissionGateway, RoutedRequest
-from hotplate.fronts.fission.hmac_auth import HmacAuth, turned_away
+from hotplate.fronts.fission.hmac_auth import HmacAuth, auth_error
 from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.schema import Key
@@ -28,9 +28,9 @@ from hotplate.web.problems import problem
 
 _BY_NAME = "/fission-function/"
 _HEALTH = ("/router-healthz", "/readyz")
-_OWN = (*_HEALTH, "/", "/_version", login.PATH)
+_OWN_ROUTES = (*_HEALTH, "/", "/_version", login.PATH)
 _REQUEST_ID = re.compile(r"[!-~]{1,192}")
-_UNFIT_FOR_A_HEADER = re.compile(r"^ | $|[\x00-\x1f\x7f]")
+_INVALID_IN_A_HEADER = re.compile(r"^ | $|[\x00-\x1f\x7f]")
 _SET_BY_US = (
     *(b"x-fission-function-", b"x-fission-params-", b"x-fission-full-url"),
     *(b"x-fission-request-id", b"x-fission-auth-", b"x-forwarded-for"),
@@ -42,61 +42,61 @@ _UUID_BITS, _UUID_MASK = 0x4000_8000 << 48, ~(0xF000_C000 << 48)
 class Router:
     def __init__(
         self,
-        deployer: Reconciler,
+        reconciler: Reconciler,
         triggers: Triggers,
         gateway: FissionGateway,
         access: tuple[Signer, login.Login | None],
         limits: Limits,
         bodies: Budget | None = None,
     ) -> None:
-        self._targets, self._triggers, self._gateway = deployer.targets, triggers, gateway
+        self._targets, self._triggers, self._gateway = reconciler.targets, triggers, gateway
         signer, self._login = access
-        self._guard = HmacAuth(signer, "router-internal", limits, 64 * MIB, bodies)
-        self._login_guard = HmacAuth(Signer(), "", limits, MIB, bodies)
+        self._auth = HmacAuth(signer, "router-internal", limits, 64 * MIB, bodies)
+        self._login_auth = HmacAuth(Signer(), "", limits, MIB, bodies)
         self._health = current_health()
 
     def public(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         raw = request.rel_url.raw_path
         path = unquote(raw) if "%" in raw else raw
-        if path in _OWN:
-            return self._own(request, path)
+        if path in _OWN_ROUTES:
+            return self._own_route(request, path)
         routes = self._triggers.table.match(request.headers.get("Host", ""), path)
         route = self._choose(routes, request)
         # A browser sends no token with a preflight.
         if route and route.cors and cors.is_preflight(request):
-            return _at_once(route.cors.preflight(request))
+            return _resolved(route.cors.preflight(request))
         if self._login and (refusal := self._login.refusal(request)):
-            return _at_once(refusal)
+            return _resolved(refusal)
         if route is None:
-            return _at_once(self._unrouted(routes))
+            return _resolved(self._unrouted(routes))
         keys = route.functions
         key = keys[0] if len(keys) == 1 else random.choices(keys, route.weights)[0]
         rest = _rest(route, raw, path) if route.is_prefix else "/"
-        passage = _passage(request, self._targets[key], rest, route.pattern)
+        routed = _routed(request, self._targets[key], rest, route.pattern)
         if route.variables or route.expression:
-            passage.headers = [*passage.headers, *map(_parameter, route.parameters(path))]
+            routed.headers = [*routed.headers, *map(_parameter, route.parameters(path))]
         if route.cors:
-            passage.reply_lines += route.cors.lines_for(request)
-        return self._gateway.call(request, passage)
+            routed.reply_lines += route.cors.lines_for(request)
+        return self._gateway.call(request, routed)
 
     async def internal(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
         if path in (*_HEALTH, "/healthz"):
-            return failures.for_a_probe(self._health)
+            return failures.probe_response(self._health)
         if cors.is_preflight(request):
             return cors.refusal()
         found = self._by_name(path)
         try:
-            async with self._guard.body_of(request, found[0].name if found else "") as body:
+            async with self._auth.body_of(request, found[0].name if found else "") as body:
                 found = self._by_name(path)  # it may have changed meanwhile
         except CallError as error:
-            return turned_away(error)
+            return auth_error(error)
         if found is None:
             return failures.not_found({"X-Fission-Route-Miss": "1"})
         target, base = found
-        passage = _passage(request, target, path[len(base) :] or "/", base)
-        passage.body = body  # which the gateway counts from here on
-        return await self._gateway.call(request, passage)
+        routed = _routed(request, target, path[len(base) :] or "/", base)
+        routed.body = body  # which the gateway counts from here on
+        return await self._gateway.call(request, routed)
 
     async def by_short_name(
         self, request: web.BaseRequest, name: str, path: str
@@ -105,7 +105,7 @@ class Router:
         key = schema.function_key(unquote(name))
         if (target := self._targets.get(key)) is None:
             return problem(CallError(Reason.NOT_FOUND, f"there is no {key}"))
-        return await self._gateway.call(request, _passage(request, target, path, None))
+        return await self._gateway.call(request, _routed(request, target, path, None))
 
     def _choose(self, routes: list[Route], request: web.BaseRequest) -> Route | None:
         method = request.method
@@ -135,27 +135,27 @@ class Router:
                 return target, _BY_NAME + "/".join(named)
         return None
 
-    async def _own(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
+    async def _own_route(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
         if cors.is_preflight(request):
             return cors.refusal()
         if path == login.PATH:
             if not self._login or request.method != "POST":
                 return failures.not_found()
             try:
-                async with self._login_guard.body_of(request) as body:
+                async with self._login_auth.body_of(request) as body:
                     return self._login.answer(body)
             except CallError as error:
-                return turned_away(error)
+                return auth_error(error)
         if self._login and path not in _HEALTH and (refusal := self._login.refusal(request)):
             return refusal
         if request.method not in ("GET", "HEAD", "OPTIONS"):
             return failures.wrong_method()
         if path == "/_version":
             return web.json_response({"Build": {"Version": f"hotplate {__version__}"}})
-        return failures.for_a_probe(self._health) if path in _HEALTH else web.Response()
+        return failures.probe_response(self._health) if path in _HEALTH else web.Response()
 
 
-def _passage(
+def _routed(
     request: web.BaseRequest, target: Target, path: str, pattern: str | None
 ) -> RoutedRequest:
     given = request.headers
@@ -192,7 +192,7 @@ def _new_id() -> str:
 
 def _parameter(found: tuple[str, str]) -> tuple[bytes, bytes]:
     name, value = found
-    value = _UNFIT_FOR_A_HEADER.sub(lambda match: quote(match[0]), value)
+    value = _INVALID_IN_A_HEADER.sub(lambda match: quote(match[0]), value)
     return f"X-Fission-Params-{name}".encode(), value.encode(errors="surrogateescape")
 
 
@@ -205,5 +205,5 @@ def _rest(route: Route, raw: str, path: str) -> str:
     return rest if rest.startswith("/") else f"/{rest}"
 
 
-async def _at_once(response: web.StreamResponse) -> web.StreamResponse:
+async def _resolved(response: web.StreamResponse) -> web.StreamResponse:
     return response

@@ -52,7 +52,7 @@ class Route:
         """Raises `ValueError`."""
         spec, metadata = trigger.spec, trigger.metadata
         pattern, is_prefix = spec.prefix or spec.relativeurl, bool(spec.prefix)
-        if problem := trigger.problem or _refusal(pattern):
+        if problem := trigger.problem or _pattern_problem(pattern):
             raise ValueError(problem)
         weights = _weights(spec.functionref)
         methods = list(dict.fromkeys(m.upper() for m in (*spec.methods, spec.method) if m))
@@ -91,31 +91,31 @@ class Route:
 class _Node:
     children: dict[str, _Node] = field(default_factory=dict)
     variable: _Node | None = None
-    ending: list[Route] = field(default_factory=list)
+    exact_routes: list[Route] = field(default_factory=list)
     """For a path that ends here."""
-    passing: list[Route] = field(default_factory=list)
+    prefix_routes: list[Route] = field(default_factory=list)
     """For one that goes on."""
-    hanging: list[Route] = field(default_factory=list)
+    regex_routes: list[Route] = field(default_factory=list)
     expressions: Any = None
 
 
-class Routes:
+class RouteTable:
     def __init__(self, routes: Iterable[Route] = ()) -> None:
         self._roots: dict[str, _Node] = {}
-        unfinished = []
+        regex_nodes = []
         for route in routes:
             node = self._node_for(route)
             if route.expression:
-                unfinished += [] if node.hanging else [node]
-                node.hanging.append(route)
+                regex_nodes += [] if node.regex_routes else [node]
+                node.regex_routes.append(route)
                 continue
             if route.is_prefix:
-                node.passing.append(route)
+                node.prefix_routes.append(route)
             if not (route.is_prefix and route.pattern.endswith("/")):
-                node.ending.append(route)
-        for node in unfinished:
+                node.exact_routes.append(route)
+        for node in regex_nodes:
             node.expressions = re2.Set.MatchSet(_OPTIONS)
-            for route in node.hanging:
+            for route in node.regex_routes:
                 node.expressions.Add(route.expression.pattern)
             node.expressions.Compile()
 
@@ -126,9 +126,9 @@ class Routes:
         for segment in path.split("/")[1:]:
             reached = []
             for node in nodes:
-                found += node.passing
-                if node.hanging:
-                    found += [node.hanging[n] for n in node.expressions.Match(path) or ()]
+                found += node.prefix_routes
+                if node.regex_routes:
+                    found += [node.regex_routes[n] for n in node.expressions.Match(path) or ()]
                 if child := node.children.get(segment):
                     reached.append(child)
                 if node.variable and segment:
@@ -136,7 +136,7 @@ class Routes:
             if not (nodes := reached):
                 break
         for node in nodes:
-            found += node.ending
+            found += node.exact_routes
         return found if len(found) < 2 else sorted(found, key=_BY_RANK)
 
     def _node_for(self, route: Route) -> _Node:
@@ -149,7 +149,7 @@ class Routes:
         return node
 
 
-def _refusal(pattern: str) -> str | None:
+def _pattern_problem(pattern: str) -> str | None:
     if not pattern.startswith("/") or ".." in pattern.split("/"):
         return "its relativeurl or prefix must begin with /, and have no .."
     if pattern in _RESERVED or pattern.startswith(f"{_RESERVED[-1]}/"):
@@ -166,9 +166,9 @@ def _weights(reference: schema.FunctionReference) -> dict[str, int]:
 
 
 def _compile(pattern: str, *, is_prefix: bool) -> Any:
-    ending = "$" if not is_prefix else "" if pattern.endswith("/") else "(?:/|$)"
+    anchor = "$" if not is_prefix else "" if pattern.endswith("/") else "(?:/|$)"
     try:
-        return re2.compile("".join(_translated(pattern)) + ending, _OPTIONS)
+        return re2.compile("".join(_translated(pattern)) + anchor, _OPTIONS)
     except re2.error as error:
         cause = error.args[0].decode() if isinstance(error.args[0], bytes) else error
         raise ValueError(f"{pattern} is not a valid pattern: {cause}") from None

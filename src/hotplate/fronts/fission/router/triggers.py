@@ -6,20 +6,20 @@ from collections.abc import Callable
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.schema import Key
-from hotplate.fronts.fission.router.routes import Route, Routes
+from hotplate.fronts.fission.router.routes import Route, RouteTable
 
 log = logging.getLogger(__name__)
 
 
 class Triggers:
     def __init__(
-        self, inventory: ResourceCache, on_path_gone: Callable[[str], object] = len
+        self, resources: ResourceCache, on_path_gone: Callable[[str], object] = len
     ) -> None:
         self._on_path_gone = on_path_gone
-        self.table = Routes()
+        self.table = RouteTable()
         self.routes: dict[Key, Route] = {}
         self.refused: dict[Key, str] = {}
-        self._inventory = inventory
+        self._resources = resources
 
     def update(self, changed: set[Key]) -> None:
         keys = sorted(key for key in changed if key.kind == schema.Trigger.kind)
@@ -27,10 +27,10 @@ class Triggers:
         for key in keys:
             self.routes.pop(key, None)
             self.refused.pop(key, None)
-            if trigger := self._inventory.get(schema.Trigger, key):
+            if trigger := self._resources.get(schema.Trigger, key):
                 self._add(trigger)
         if keys:
-            self.table = Routes(self.routes.values())
+            self.table = RouteTable(self.routes.values())
             for path in paths - {each.pattern for each in self.routes.values()}:
                 self._on_path_gone(path)
 
@@ -38,7 +38,7 @@ class Triggers:
         """Why it is not served."""
         if (route := self.routes.get(key)) is None:
             return self.refused.get(key)
-        if missing := [each for each in route.functions if each not in self._inventory.items]:
+        if missing := [each for each in route.functions if each not in self._resources.items]:
             return f"there is no {missing[0]}"
         return None if route.methods else "it names no method"
 

@@ -9,7 +9,7 @@ from .resource_list import Failed, Resource, ResourceList, as_handler
 from .selection import BY_METADATA, IDENTITY, has_identity, has_metadata
 from .values import Raw, dig, plain, typed
 
-_USUAL_PATH = "metadata.name"
+_DEFAULT_PATH = "metadata.name"
 
 
 def apply_replacements(resources: ResourceList) -> None:
@@ -22,7 +22,7 @@ def apply_replacements(resources: ResourceList) -> None:
         value = _value(resources.items, replacement)
         for target in _list_of(dict, replacement, "targets"):
             for item in [each for each in resources.items if _is_selected(each, target)]:
-                for path in _list_of(str, target, "fieldPaths") or [_USUAL_PATH]:
+                for path in _list_of(str, target, "fieldPaths") or [_DEFAULT_PATH]:
                     _put(item, path, value, dig(target, "options") or {})
 
 
@@ -39,7 +39,7 @@ def _value(items: list[Resource], replacement: Resource) -> Any:
     matches = [each for each in items if has_identity(each, source)]
     if len(matches) != 1:
         raise Failed(f"{'multiple matches for' if matches else 'nothing selected by'} {described}")
-    path = str(dig(source, "fieldPath") or _USUAL_PATH)
+    path = str(dig(source, "fieldPath") or _DEFAULT_PATH)
     value = field_paths.source(matches[0], path)
     if typed(value) in (None, {}, []):
         raise Failed(f"fieldPath `{path}` is missing for the source, {described}")

@@ -59,10 +59,10 @@ def _step(value: Any, part: str, *, exact: bool) -> list[Slot]:
     indexes = range(len(value))
     if part.isdecimal():
         return [(value, int(part))] if int(part) < len(value) else []
-    if wanted := _FILTER.fullmatch(part):
-        pattern = rf"\A{re.escape(wanted[2])}\Z" if exact else wanted[2]
+    if condition := _FILTER.fullmatch(part):
+        pattern = rf"\A{re.escape(condition[2])}\Z" if exact else condition[2]
         fields = [
-            each.get(wanted[1]) if isinstance(each, dict) else None if wanted[1] else each
+            each.get(condition[1]) if isinstance(each, dict) else None if condition[1] else each
             for each in value
         ]
         return [
@@ -77,8 +77,14 @@ def _create(value: Any, part: str) -> list[Slot]:
     if isinstance(value, dict) and not _FILTER.fullmatch(part) and part != "*":
         value[part] = None
         return [(value, part)]
-    wanted = _FILTER.fullmatch(part)
-    if isinstance(value, list) and (wanted or part == str(len(value))):
-        value.append(None if not wanted else {wanted[1]: wanted[2]} if wanted[1] else wanted[2])
+    condition = _FILTER.fullmatch(part)
+    if isinstance(value, list) and (condition or part == str(len(value))):
+        value.append(
+            None
+            if not condition
+            else {condition[1]: condition[2]}
+            if condition[1]
+            else condition[2]
+        )
         return [(value, len(value) - 1)]
     return []

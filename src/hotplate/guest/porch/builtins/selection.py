@@ -35,13 +35,13 @@ def has_metadata(resource: Resource, selector: Resource) -> bool:
 
 
 def _meets(labels: dict[str, str], selector: str) -> bool:
-    position, verdicts = 0, []
+    position, matches = 0, []
     while position < len(selector):
         if (found := _REQUIREMENT.match(selector, position)) is None:
             raise Failed(f"{selector!r} is not a selector")
         absent, key, sign, value, word, values = found.groups()
-        wanted = [value] if sign else [each.strip() for each in (values or "").split(",")]
-        is_there = labels.get(key) in wanted if sign or word else key in labels
-        verdicts.append(is_there != bool(absent or sign == "!=" or word == "notin"))
+        accepted = [value] if sign else [each.strip() for each in (values or "").split(",")]
+        is_there = labels.get(key) in accepted if sign or word else key in labels
+        matches.append(is_there != bool(absent or sign == "!=" or word == "notin"))
         position = found.end()
-    return all(verdicts)
+    return all(matches)

@@ -16,7 +16,7 @@ _SERVICES = {
     ("apiregistration.k8s.io/v1", "APIService"): ("spec", "service"),
 }
 
-Place = tuple[dict[str, Any], str, str]
+NamespaceField = tuple[dict[str, Any], str, str]
 """Where a namespace stands, under which key, and what it was upstream."""
 
 
@@ -30,7 +30,7 @@ def set_namespace(resources: ResourceList) -> None:
         return
     names = {_dependency_name(each) for each in items if is_namespaced(each)}
     changed = []
-    for holder, key, origin in (place for each in items for place in _places(each)):
+    for holder, key, origin in (field for each in items for field in _namespace_fields(each)):
         old = dig(holder, key) or "default"
         if origin != _NO_NAMESPACE and (not matcher or matcher in (old, origin)):
             changed += [old] if old != new else []
@@ -77,7 +77,7 @@ def _check_origins(items: list[Resource], resources: ResourceList, *, has_matche
         )
 
 
-def _places(item: Resource) -> Iterator[Place]:
+def _namespace_fields(item: Resource) -> Iterator[NamespaceField]:
     namespace, name = _origin(item) or ("", "")
     kind = item.get("apiVersion"), item.get("kind")
     if not isinstance(metadata := item.get("metadata"), dict):

@@ -15,7 +15,7 @@ def print(*values, sep = " "):
 ctx = struct(resource_list = hotplate_list, environment = {})
 """
 _MODULE = "|".join(map(starlark_modules.name_of, starlark_modules.OFFERED))
-_LACKING = {
+_UNSUPPORTED = {
     r"`while`|'while'": "`while` loops",
     r"Variable `(set|bytes)` not found": r"`\1`",
     r"attribute `open_api`": "`ctx.open_api`",
@@ -42,12 +42,12 @@ def run_starlark(resources: ResourceList) -> None:
             str(dig(resources.config, "metadata", "name") or "source"), source, resources
         )
     except (starlark.StarlarkError, ValueError, TypeError) as error:
-        lacks = [
+        unsupported = [
             found.expand(what)
-            for sign, what in _LACKING.items()
-            if (found := re.search(sign, str(error)))
+            for pattern, what in _UNSUPPORTED.items()
+            if (found := re.search(pattern, str(error)))
         ]
-        raise Failed("\n".join([*map(_ADVICE.format, lacks), str(error).rstrip()])) from None
+        raise Failed("\n".join([*map(_ADVICE.format, unsupported), str(error).rstrip()])) from None
     if not isinstance(items, list) or not all(isinstance(each, dict) for each in items):
         raise Failed("the script has to leave a list of resources in `items`")
     resources.items = items
@@ -58,9 +58,9 @@ def _evaluate(name: str, source: str, resources: ResourceList) -> object:
         resources.log += f"{line}\n"
 
     script = starlark.parse(name, source, starlark.Dialect.extended())
-    for wanted in script.loads():
-        if wanted.module_id not in starlark_modules.OFFERED:
-            raise Failed(_ADVICE.format(wanted.module_id))
+    for load in script.loads():
+        if load.module_id not in starlark_modules.OFFERED:
+            raise Failed(_ADVICE.format(load.module_id))
     module = starlark.Module()
     module.add_callable("hotplate_print", write)
     given = {"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList"}
