@@ -21,6 +21,8 @@ class ErrorClass(NamedTuple):
     reason: str
 
 
+CLIENT_LEFT = ErrorClass(499, "router", "client_disconnect")
+
 _NOT_SPECIALIZED = ErrorClass(500, "executor", "specialization_failed")
 _FUNCTION_ERROR = ErrorClass(500, "function", "function_error")
 _CLASSES = {
@@ -31,7 +33,7 @@ _CLASSES = {
     Reason.LOAD_FAILED: _NOT_SPECIALIZED,
     Reason.START_FAILED: _NOT_SPECIALIZED,
     Reason.START_TIMEOUT: _NOT_SPECIALIZED,
-    Reason.CANCELLED: ErrorClass(499, "router", "client_disconnect"),
+    Reason.CANCELLED: CLIENT_LEFT,
 }
 
 

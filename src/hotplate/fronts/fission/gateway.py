@@ -95,10 +95,14 @@ class FissionGateway(Gateway[RoutedRequest]):
     def observe(
         self, request: web.BaseRequest, outcome: int | CallError, routed: RoutedRequest
     ) -> None:
-        if routed.pattern is not None:
-            end = outcome if isinstance(outcome, int) else _classify(outcome, routed)
-            seconds = time.monotonic() - routed.began
-            self._metrics.routed(routed.target.key, routed.pattern, request.method, end, seconds)
+        if routed.pattern is None:
+            return
+        if isinstance(outcome, int):
+            status, error = outcome, None
+        else:
+            status = (error := _classify(outcome, routed)).status
+        took = time.monotonic() - routed.began
+        self._metrics.routed(routed.target.key, routed.pattern, request.method, status, error, took)
 
 
 def _classify(error: CallError, routed: RoutedRequest) -> failures.ErrorClass:

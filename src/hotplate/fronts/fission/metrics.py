@@ -66,20 +66,19 @@ class FissionMetrics(Observer):
         """When each sandbox became ready, and when it was last used."""
 
     def routed(
-        self, key: Key, path: str, method: str, end: int | ErrorClass, seconds: float
+        self, key: Key, path: str, method: str, status: int, error: ErrorClass | None, took: float
     ) -> None:
-        """Counts a request to a function. `end` is its reply's status, or why it has none."""
-        if not isinstance(end, int):
-            self._failures[end.component, end.reason] += 1
-            end = end.status
+        """Counts a request to a function."""
+        if error:
+            self._failures[error.component, error.reason] += 1
         if not self.exists(key):
             return
-        series, outcome = self._paths[path], (method if method in _METHODS else "OTHER", end)
+        series, outcome = self._paths[path], (method if method in _METHODS else "OTHER", status)
         if (own := series.by_function.get(key)) is None:
             own = series.by_function[key] = defaultdict(Histogram)
             self._functions[key].paths.add(path)
-        own[outcome].observe(seconds)
-        series.total[outcome].observe(seconds)
+        own[outcome].observe(took)
+        series.total[outcome].observe(took)
 
     def answered(self, path: str, method: str, status: int, seconds: float) -> None:
         """For the executor's API."""
