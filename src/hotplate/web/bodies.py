@@ -32,7 +32,7 @@ def body_budget(limits: Limits) -> Budget:
 
 
 def count_head(request: web.BaseRequest, claim: Claim) -> None:
-    """Raises `CallError` if it does not fit, or if the function's replies have overdrawn it."""
+    """Adds the request's head to the claim. Raises `CallError` if the function has no room."""
     size = len(request.raw_path) + len(b"".join(_flat(request.raw_headers)))
     claim.need(2 * size if size > NEGLIGIBLE else 0)  # it is kept as bytes and as text
 
@@ -44,7 +44,7 @@ async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> b
             claim.need(len(body))
         return body
     incoming = stream_body(request, limits)
-    # One that cannot fit is refused at once. But only what has come is held, or a few callers
+    # A body that cannot fit is refused at once. But only what has come is held, or a few callers
     # could keep out all others by promising much.
     claim.need(declared := request.content_length or 0)
     claim.charge(-declared)
@@ -58,7 +58,7 @@ async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> b
 def stream_body(
     request: web.BaseRequest, limits: Limits, claim: Claim | None = None
 ) -> AsyncIterator[bytes]:
-    """Raises `CallError`: at once if the declared length is too much, or else as it is read."""
+    """The body as it comes. Raises `CallError`, at once if its declared length is too much."""
     if (request.content_length or 0) > limits.request_size:
         raise _too_large(limits)
     if claim:

@@ -8,7 +8,7 @@ from hotplate.web.problems import problem
 
 _SLICE = 1024
 _MOST_LINES = 2048
-"""In one read that is parsed at once. A body in tiny chunks costs by the chunk, not by the byte."""
+"""The most lines that are parsed in one go, since a body in tiny chunks costs by the chunk."""
 
 
 class ServerConnection(RequestHandler):

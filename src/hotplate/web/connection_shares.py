@@ -5,14 +5,14 @@ from hotplate.model.errors import CallError, Reason
 
 
 class ConnectionShares:
-    """By the rule of `Budget`, but with little to do for each call."""
+    """Counts each function's connections by the rule of `Budget`, with less work for each call."""
 
     def __init__(self) -> None:
         self._capacity = self._free = descriptors.shared()
         self._held: dict[str, int] = {}
 
     def take(self, function: str) -> CallError | None:
-        """Returns the refusal if it is one too many. Either way, the caller calls `release`."""
+        """Counts a connection, and returns an error if it is one too many. Always `release` it."""
         held = self._held[function] = self._held.get(function, 0) + 1
         self._free -= 1
         if held == 1 or held <= self._free + 1:

@@ -20,9 +20,10 @@ from hotplate.web.rows import PAGE_ROWS, Rows, in_pages, send_rows
 T = TypeVar("T")
 
 Endpoints = Mapping[str, Callable[..., Awaitable[object]]]
-"""By method and path, like `GET calls/{id}`. Each takes the request and the parts in braces.
+"""Handlers by method and path, like `GET calls/{id}`.
 
-It returns a response, `Rows` or a value to send as JSON, or raises `CallError`.
+Each takes the request and the parts in braces. It returns a response, `Rows` or a value to send as
+JSON, or raises `CallError`.
 """
 
 MOST_ROWS = 100_000
@@ -42,7 +43,7 @@ class Router:
         ]
 
     async def answer(self, request: web.BaseRequest, path: str) -> web.StreamResponse | None:
-        """None if there is no such path."""
+        """The endpoint's response, or None if there is no such path. Raises `CallError`."""
         offered = {
             method: (endpoint, found)
             for method, pattern, endpoint in self._table

@@ -23,14 +23,14 @@ _LONGEST_LINE = 16 * 1024
 
 
 def _last_request(message: Any, *parts: Any) -> web.BaseRequest:
-    """One after which its connection is closed, so that the descriptor goes to the next caller."""
+    """A request after which its connection closes, leaving the descriptor to the next caller."""
     loop = asyncio.get_running_loop()
     return web.BaseRequest(message._replace(should_close=True), *parts, loop=loop)  # type: ignore[misc]
 
 
 class Listener:
     def __init__(self, host: str, port: int, flag: str, tls: ssl.SSLContext | None = None) -> None:
-        """`flag` is how the user would choose another port."""
+        """Binds the port. `flag` is how the user would choose another. Raises `SetupError`."""
         try:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
             family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
@@ -56,7 +56,7 @@ class Listener:
     async def serve(
         self, handler: Handler, stall_timeout: float, *, uses_reserve: bool = False
     ) -> None:
-        """`uses_reserve` is for the admin port, which has to answer when descriptors run short."""
+        """Begins to accept. With `uses_reserve`, it goes on when descriptors run short."""
         loop = asyncio.get_running_loop()
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Drops a caller that has stopped reading. Accepted sockets inherit it.
@@ -95,7 +95,7 @@ class Listener:
         (self._accepting or self._socket).close()
 
     async def close(self, timeout: float = 0.1) -> None:
-        """Gives replies that are being written this long to finish."""
+        """Closes the port, and gives replies that are being written `timeout` to finish."""
         self.stop_accepting()
         for server in self._servers:
             server.pre_shutdown()

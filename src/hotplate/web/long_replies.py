@@ -10,7 +10,7 @@ _STEP = 0.0005
 
 
 class LongReplies:
-    """However many are under way, they take one short step in each turn of the loop."""
+    """All the replies under way together take one short step in each turn of the loop."""
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()

@@ -17,7 +17,7 @@ def wants_websocket(request: web.BaseRequest) -> bool:
 
 
 def forwarded_headers(request: web.BaseRequest, sent: Invocation) -> RawHeaders:
-    """`sent` has the app's path and headers. Only a proxy on this machine is believed."""
+    """The headers of `sent`, with X-Forwarded ones. Only a proxy on this machine is believed."""
     whole, path = request.rel_url.raw_path, sent.path
     own = {
         "for": request.remote or "",

@@ -45,7 +45,7 @@ def own_headers(record: Record) -> str:
 
 @functools.lru_cache(64)
 def function_headers(headers: Headers) -> tuple[str, str]:
-    """Those that are passed on, and apart from them any length that it has promised."""
+    """A function's headers as lines: those that are passed on, and any Content-Length."""
     lengths = [
         (name, value)
         for name, value in headers
@@ -63,7 +63,7 @@ async def send_reply(
     tunnel: Tunnel | None,
     stall_timeout: float,
 ) -> web.StreamResponse:
-    """`own_lines` are headers of ours, from `header_lines`."""
+    """Sends a function's reply. `own_lines` are headers of ours, from `header_lines`."""
     headers, length = function_headers(reply.headers)
     lines = own_lines + headers
     if stream := reply.stream:
@@ -79,7 +79,7 @@ async def send_reply(
 async def send_body(
     request: web.BaseRequest, status: int, lines: str, body: bytes, stall_timeout: float
 ) -> web.StreamResponse:
-    """A long body has been sent when this returns, so a claim on it lasts while it is held."""
+    """Sends a whole body. A long one has gone when this returns, so its claim can end then."""
     if len(body) <= _STEP:
         return respond(request, status, lines, body)
     lines += f"Content-Length: {len(body)}\r\n"
@@ -128,7 +128,7 @@ async def _copy(
     write: Callable[[bytes], Awaitable[None]],
     stall_timeout: float,
 ) -> int:
-    """In small steps, so that a slow reader is not taken for one that has stopped."""
+    """Writes the stream in small steps, so that a slow reader is not taken for a stalled one."""
     sent = 0
     async for chunk in stream:
         sent += len(chunk)

@@ -34,7 +34,7 @@ WRITTEN = _Written()
 
 
 def header_lines(headers: Iterable[tuple[str, str]]) -> str:
-    """The caller has checked that no name or value holds a line break."""
+    """Headers as the lines of a response. No name or value may hold a line break."""
     return "".join([f"{name}: {value}\r\n" for name, value in headers])
 
 
@@ -43,7 +43,7 @@ def header_pairs(lines: str) -> list[tuple[str, str]]:
 
 
 def respond(request: web.BaseRequest, status: int, lines: str, body: bytes) -> web.StreamResponse:
-    """`lines` is from `header_lines`, without Date or Content-Length."""
+    """Sends a whole response. `lines` is from `header_lines`, without Date or Content-Length."""
     transport = request.transport
     if (
         0 < len(body) <= _LARGEST_BODY

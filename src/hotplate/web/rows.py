@@ -32,7 +32,7 @@ class Rows:
     pages: Pages
     name: str = ""
     beside: Callable[[], Mapping[str, object]] = dict
-    """The object's other fields. It is called after the last page."""
+    """Gives the object's other fields, after the last page."""
 
 
 async def in_pages(rows: Iterable[object]) -> Pages:
@@ -42,7 +42,7 @@ async def in_pages(rows: Iterable[object]) -> Pages:
 
 
 async def send_rows(request: web.BaseRequest, rows: Rows, budget: Budget) -> web.StreamResponse:
-    """Once a long reply has begun, a failure can only cut its connection."""
+    """Sends rows as JSON. Once a long reply has begun, a failure can only cut its connection."""
     response = web.StreamResponse(headers={"Content-Type": _JSON})
     async with contextlib.aclosing(rows.pages), contextlib.aclosing(_encoded(rows)) as parts:
         beginning = bytearray()
@@ -88,7 +88,7 @@ async def _encoded(rows: Rows) -> AsyncGenerator[bytes, None]:
 
 
 async def _write(response: web.StreamResponse, part: bytes | bytearray, claim: Claim) -> None:
-    """The claim is for the page's rows as well as for their JSON."""
+    """Writes one page. The claim counts the page's rows as well as their JSON."""
     claim.charge(2 * len(part) - claim.size)
     for start in range(0, len(part), _PIECE):
         await response.write(part[start : start + _PIECE])

@@ -12,7 +12,7 @@ def server_context(
     client_authority: Path | None = None,
     flags: str = "--tls",
 ) -> ssl.SSLContext | None:
-    """With an authority, callers need a certificate that it has signed. Raises `SetupError`."""
+    """A port's TLS. Callers need a certificate from any authority given. Raises `SetupError`."""
     if not (certificate or key or client_authority):
         return None
     if not (certificate and key):
@@ -50,7 +50,7 @@ class _Renaming(ssl.SSLContext):
 
 
 def client_context(authority: Path | None, server_name: str | None = None) -> ssl.SSLContext:
-    """It trusts the system's authorities too. Raises `SetupError`."""
+    """A client's TLS, trusting `authority` and the system's own. Raises `SetupError`."""
     context = _Renaming(ssl.PROTOCOL_TLS_CLIENT)
     context.name = server_name
     context.load_default_certs()

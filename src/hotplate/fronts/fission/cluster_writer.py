@@ -25,11 +25,11 @@ log = logging.getLogger(__name__)
 _BACKOFF = Backoff(1.0, 10.0)
 
 Conditions = dict[str, tuple[bool, str, str]]
-"""By type: whether it holds, the reason and a message."""
+"""Conditions by their type: whether each holds, its reason and a message."""
 
 
 class ClusterWriter(Observer):
-    """Also an observer of the engines."""
+    """Writes to the cluster when a resource changes or a sandbox becomes ready."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class ClusterWriter(Observer):
                 raise Requeue from error
 
     def _has_served(self, key: Key) -> bool:
-        """Under an earlier server too, whose pods its Service may still select."""
+        """Whether the function has served, even under an earlier server whose pods may remain."""
         item = self._sources[key.namespace].item(key) if key.namespace in self._sources else None
         return key in self._written or bool(item and (item.get("status") or {}).get("conditions"))
 
@@ -116,7 +116,7 @@ class ClusterWriter(Observer):
         self._written[key] = state
 
     async def _reconcile_service(self, function: schema.Function, revision: str) -> None:
-        """It takes over one that Fission's executor made, since the router knows only that name."""
+        """Makes the Service, or takes over Fission's own, since the router knows only that name."""
         api, service = self._sources[function.metadata.namespace].api, _service(function, revision)
         name = service["metadata"]["name"]
         if function.spec.executor != schema.POOLMGR or function.spec.once_only:

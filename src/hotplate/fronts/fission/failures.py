@@ -67,14 +67,14 @@ def router_response(
 
 
 def executor_response(error: CallError) -> web.Response:
-    """It is one of Fission's own parts, so it gets all that the runtime has said."""
+    """An error for Fission's router, which is trusted with all that the runtime has said."""
     text = f"{error.message}\n{error.detail}".strip()
     status = classify(error).status
     return web.Response(text=f"{text}\n", status=status, headers=retry_header(error))
 
 
 def not_found(headers: Mapping[str, str] | None = None) -> web.Response:
-    """In the words of Go's HTTP server, like `wrong_method`."""
+    """A 404 in the words of Go's HTTP server."""
     return web.Response(status=404, text="404 page not found\n", headers=headers)
 
 
@@ -89,7 +89,7 @@ def probe_response(health: Health) -> web.Response:
 
 
 def _with_cause(error: CallError) -> str:
-    """A runtime answers a failed load with a bare 500, and prints why."""
+    """The error's message, with what the runtime printed: a failed load answers a bare 500."""
     lines = _ERROR_LINE.findall(error.detail) or error.detail.strip().splitlines()
     cause = (
         lines[-1].strip()[:_LONGEST_CAUSE] if lines and error.reason is Reason.LOAD_FAILED else ""

@@ -27,7 +27,7 @@ class HmacAuth:
         largest: int,
         bodies: Budget | None = None,
     ) -> None:
-        """It has a budget of its own unless `bodies` has room for the largest request."""
+        """Bodies count against `bodies`, or a budget of their own if `largest` would not fit it."""
         self._signer, self._service = signer, service
         self._limits = replace(limits, request_size=largest)
         self._bodies = (
@@ -36,7 +36,7 @@ class HmacAuth:
 
     @contextlib.asynccontextmanager
     async def body_of(self, request: web.BaseRequest, function: str = "") -> AsyncIterator[bytes]:
-        """Raises `CallError`, for `auth_error`."""
+        """The body of a signed request. Raises `CallError`, which `auth_error` answers."""
         signer = self._signer
         if signer.masters and not signer.is_timely(request.headers):
             raise CallError(Reason.UNAUTHORIZED, "")

@@ -32,10 +32,10 @@ _LATENCY = "Until the reply begins"
 _LIFETIMES = (1, 10, 30, 60, 300, 900, 3600, 4 * 3600, 86400)
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 _SERIES_IN_A_FAMILY = 25
-"""Series in a family, so that no step of a scrape is long."""
+"""Few, so that no step of a scrape is long."""
 
 _Latencies = dict[tuple[str, int], Histogram]
-"""By method and status."""
+"""Histograms by method and status."""
 
 
 @dataclass(slots=True)
@@ -52,13 +52,13 @@ class _Function:
 
 
 class FissionMetrics(Observer):
-    """Also an observer of the engines. A series goes with its function, or with its path."""
+    """Counts requests and sandboxes. A series is dropped with its function, or with its path."""
 
     def __init__(self) -> None:
         self.routes: Callable[[], int] = int
         self.in_flight: Callable[[], int] = int
         self.exists: Callable[[Key], bool] = bool
-        """A request can end after its function has gone."""
+        """Whether a function exists. A request can end after its function has gone."""
         self._paths: defaultdict[str, _Path] = defaultdict(_Path)
         self._functions: defaultdict[Key, _Function] = defaultdict(_Function)
         self._failures: Counter[Labels] = Counter()
@@ -81,7 +81,7 @@ class FissionMetrics(Observer):
         series.total[outcome].observe(took)
 
     def answered(self, path: str, method: str, status: int, seconds: float) -> None:
-        """For the executor's API."""
+        """Counts a request to the executor's API."""
         self._paths[path].total[method, status].observe(seconds)
 
     def rejected(self, key: Key) -> None:
@@ -112,7 +112,7 @@ class FissionMetrics(Observer):
         self._forget(function_key(name))
 
     def functions_changed(self, changed: set[Key]) -> None:
-        """For those that no engine reports as removed, because none ever had them."""
+        """Forgets deleted functions that no engine reports as removed, because none had them."""
         for key in changed:
             if not self.exists(key):
                 self._forget(key)
@@ -188,7 +188,7 @@ def _counters(
 
 
 def _batches(items: Iterable[T]) -> Iterator[list[T]]:
-    """At least one, so that a metric with no series is still described."""
+    """At least one batch, so that a metric with no series is still described."""
     rest = iter(items)
     yield list(islice(rest, _SERIES_IN_A_FAMILY))
     while batch := list(islice(rest, _SERIES_IN_A_FAMILY)):

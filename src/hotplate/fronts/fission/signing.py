@@ -17,7 +17,7 @@ _SKEW = 60
 
 @dataclass(frozen=True, slots=True)
 class Signer:
-    """With no masters it signs nothing and accepts everything. The first is the current one."""
+    """Signs with the first master secret, and accepts any. With none, nothing is signed."""
 
     masters: tuple[bytes, ...] = field(default=(), repr=False)
 
@@ -31,7 +31,7 @@ class Signer:
         return cls(tuple(each.encode(errors="surrogateescape") for each in given))
 
     def headers(self, service: str, method: str, target: str, now: int) -> dict[str, str]:
-        """For a request with no body."""
+        """The headers that sign a request with no body."""
         if not self.masters:
             return {}
         digest = hashlib.sha256().hexdigest()
@@ -39,7 +39,7 @@ class Signer:
         return {TIMESTAMP: str(now), SIGNATURE: signature}
 
     def is_timely(self, headers: Mapping[str, str]) -> bool:
-        """As much as can be checked before the body is read."""
+        """Whether a request has a signature and a recent timestamp, which needs no body."""
         stamp = headers.get(TIMESTAMP, "")
         is_number = re.fullmatch(r"[0-9]{1,12}", stamp)
         return bool(is_number and SIGNATURE in headers and abs(time.time() - int(stamp)) <= _SKEW)
@@ -47,7 +47,7 @@ class Signer:
     def is_signed(
         self, service: str, method: str, target: str, headers: Mapping[str, str], body: bytes
     ) -> bool:
-        """Of a request that `is_timely`."""
+        """Whether the signature is right, for a request that `is_timely`."""
         digest, stamp = hashlib.sha256(body).hexdigest(), int(headers[TIMESTAMP])
         given = headers[SIGNATURE].encode(errors="surrogateescape")
         return any(

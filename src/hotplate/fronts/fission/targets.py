@@ -13,9 +13,9 @@ class Target:
     key: schema.Key
     engine: Engine
     name: str
-    """In the engine."""
+    """The function's name in the engine."""
     headers: RawHeaders
-    """Those that tell it who it is."""
+    """The headers that tell the function who it is."""
     timeout: float | None
 
     @classmethod

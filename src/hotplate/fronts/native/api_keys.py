@@ -16,11 +16,11 @@ class ApiKeys:
         self._given = set(map(key_digest, given))
 
     def opens(self, function: str) -> bool:
-        """Whether any key does."""
+        """Whether any key opens the function."""
         return any(self._grants(digest, function) for digest in (*self._given, *self._store.keys))
 
     def admit(self, request: web.BaseRequest, function: str) -> str:
-        """Returns the key's digest. Raises `CallError`."""
+        """Checks the request's API key, and returns its digest. Raises `CallError`."""
         if (key := request.headers.get("X-API-Key")) is None:
             scheme, _, token = request.headers.get("Authorization", "").partition(" ")
             key = token if scheme.lower() == "bearer" else ""

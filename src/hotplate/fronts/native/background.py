@@ -34,7 +34,7 @@ def prefers_async(request: web.BaseRequest) -> bool:
 
 
 class BackgroundGateway:
-    """Its methods raise `CallError`."""
+    """Accepts background calls, and answers at their addresses. Its methods raise `CallError`."""
 
     def __init__(
         self, queue: BackgroundQueue, key: bytes, need_state: Callable[[str], None]
@@ -46,7 +46,7 @@ class BackgroundGateway:
     async def accept(
         self, request: web.BaseRequest, invocation: Invocation, caller: str
     ) -> web.StreamResponse:
-        """One `caller`'s idempotency keys are not another's."""
+        """Queues the call, and answers 202. Each `caller` has idempotency keys of its own."""
         self._need_state("background calls")
         kept = JobRequest(
             invocation.method,

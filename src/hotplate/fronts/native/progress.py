@@ -9,7 +9,7 @@ from hotplate.model.record import Output
 
 
 class Progress(Observer):
-    """An observer of the engine. One deploy runs at a time."""
+    """Sends the engine's build output to the one deploy that is under way."""
 
     def __init__(self) -> None:
         self._write: Callable[[str], None] | None = None

@@ -6,7 +6,7 @@ from hotplate.model.function import Function
 
 PREFIX = "/fn/"
 JOBS = "_calls"
-"""Background calls are found under this, which cannot be a function's name."""
+"""The name under which background calls are found. No function can have it."""
 
 
 class Routes:

@@ -10,10 +10,10 @@ from hotplate.model.errors import CallError, Reason
 class SingleReplica:
     is_stateless: bool
     replicas: Callable[[], int]
-    """How many other servers are seen to share its sandboxes."""
+    """How many other servers are seen to share this one's sandboxes."""
 
     def need(self, what: str) -> None:
-        """Raises `CallError`."""
+        """Raises `CallError`, naming `what`, unless this is the only server and keeps state."""
         if self.is_stateless:
             cause = "this one runs with --stateless"
         elif self.replicas():

@@ -33,7 +33,7 @@ class Uploads:
         return tempfile.NamedTemporaryFile(suffix=".partial", dir=self.folder)
 
     def stage(self, received: IO[bytes]) -> str:
-        """Returns its digest. It can then be unpacked, and goes at the next `prune` unless kept."""
+        """Returns the upload's digest. It can be unpacked until `prune`, or kept by `commit`."""
         received.flush()
         os.fsync(received.fileno())
         with open(received.name, "rb") as content:
@@ -43,12 +43,12 @@ class Uploads:
         return digest
 
     def keep(self, received: IO[bytes]) -> str:
-        """Returns its digest, once it would survive a power cut."""
+        """Keeps an upload, and returns its digest once it would survive a power cut."""
         self.commit(digest := self.stage(received))
         return digest
 
     def commit(self, digest: str) -> None:
-        """Keeps one that is staged. It takes the place of an earlier copy, which may be damaged."""
+        """Keeps a staged upload, in place of any earlier copy, which may be damaged."""
         self._staged(digest).replace(self._archive(digest))
         self._rename_mark(digest, is_listed=True)
         for folder in (self.folder, self.folder.parent):
@@ -59,7 +59,7 @@ class Uploads:
                 os.close(descriptor)
 
     def unpacked(self, digest: str) -> Path:
-        """It stays, so that a start needs no free space. Raises `ValueError` and `OSError`."""
+        """The folder, kept so that a start needs no space. Raises `ValueError`, `OSError`."""
         archive, folder = self._staged(digest), self.folder / digest
         archive = archive if archive.exists() else self._archive(digest)
         if not (folder.exists() and zips.is_unpacked(archive, folder)):
@@ -77,7 +77,7 @@ class Uploads:
     def mark_unlisted(self, listed: Mapping[str, float]) -> dict[str, float]:
         """Takes when each upload was first deployed, and returns when each unlisted one was found.
 
-        One stays marked even if it is deployed again, until a backup that lists it is put back.
+        A mark stays even if its upload is deployed again, until a backup that lists it is put back.
         """
         unlisted = {}
         for digest in (each.stem for each in self.folder.glob("*.zip")):
@@ -128,7 +128,7 @@ class Uploads:
         return redeployed if redeployed.exists() else self.folder / f"{digest}{_UNLISTED}"
 
     def _rename_mark(self, digest: str, *, is_listed: bool) -> None:
-        """Users are told that they may delete what is marked as unlisted, so it must not serve."""
+        """Users are told that they may delete unlisted uploads, so one in use has another mark."""
         mark = self._mark(digest)
         with contextlib.suppress(FileNotFoundError):
             mark.rename(mark.with_suffix(_REDEPLOYED if is_listed else _UNLISTED))

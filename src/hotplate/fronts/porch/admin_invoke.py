@@ -22,7 +22,7 @@ from hotplate.web.responses import header_pairs
 
 
 class AdminInvoke:
-    """Only to functions that are defined already, by the names that the admin port lists."""
+    """Calls functions that are defined already, by the names that the admin port lists."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class AdminInvoke:
         self._bodies = bodies or body_budget(limits)
 
     async def call(self, request: web.BaseRequest, name: str, _: str) -> web.StreamResponse:
-        """Raises `CallError` if it is refused before it becomes a call."""
+        """Answers the request. Raises `CallError` if it is refused before it becomes a call."""
         name = unquote(name)
         engine = next((each for each in self._engines if each.function(name)), None)
         if engine is None:

@@ -9,11 +9,11 @@ from hotplate.model.image import Reference
 
 class AllowList:
     def __init__(self, patterns: Collection[str]) -> None:
-        """With none, any image may."""
+        """With no patterns, every image is allowed."""
         self._patterns = [each.strip() for given in patterns for each in given.split(",")]
 
     def admits(self, image_ref: ImageRef) -> bool:
-        """By its repository, or by its whole name if a pattern gives a tag or a digest."""
+        """Whether a pattern matches the image's repository, or its name with tag or digest."""
         if not self._patterns:
             return True
         try:

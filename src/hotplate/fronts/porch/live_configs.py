@@ -28,7 +28,7 @@ class LiveConfigs:
         )
 
     async def open(self) -> None:
-        """Raises `ApiError`."""
+        """Begins to watch, if the cluster has FunctionConfigs. Raises `ApiError`."""
         if not await self._watch.is_offered():
             log.info("FunctionConfigs are not read: %s", self._watch.problem)
 

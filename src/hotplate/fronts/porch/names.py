@@ -15,11 +15,11 @@ class ImageRef:
     tag: str = ""
     digest: str = ""
     constraint: str = ""
-    """In place of a tag."""
+    """A range of versions, in place of a tag."""
 
     @classmethod
     def parse(cls, image: str, default_prefix: str, tag: str = "") -> "ImageRef":
-        """A `tag` replaces whatever the image says."""
+        """Reads an image's name. A `tag` replaces any tag or digest in it."""
         name, _, digest = image.partition("@")
         prefix, slash, last = name.rpartition("/")
         base, _, own_tag = last.partition(":")
@@ -37,7 +37,7 @@ class ImageRef:
         return f"{self.prefix}/{self.base}" if self.prefix else self.base
 
     def is_among(self, tags: list[str]) -> bool:
-        """An entry may be a constraint too. No tag says what a digest stands for."""
+        """Whether the tag is in a list of tags and constraints. A digest is in no list."""
         ranges = filter(versions.is_range, tags)
         if self.constraint:
             return versions.highest(self.constraint, tags) is not None or any(

@@ -103,7 +103,7 @@ class AsPods:
             log.warning("the pull Secret was not checked: %s", error)
 
     async def _sync_pull_secret(self) -> None:
-        """Nodes pull with a Secret in the pods' namespace."""
+        """Copies the registries' logins to a Secret in the pods' namespace, for nodes to use."""
         settings = self._settings
         try:
             logins = settings.registry_auth_secret_path.read_bytes()
@@ -128,7 +128,7 @@ class AsPods:
 
 
 def _memory_of(pod: Object) -> int:
-    """For messages alone. Zero if it has no limit."""
+    """The pod's memory limit, which is only for messages. Zero if it has none."""
     with contextlib.suppress(KeyError, ValueError):
         return parse_size(str(pod["spec"]["containers"][0]["resources"]["limits"]["memory"]))
     return 0

@@ -12,7 +12,7 @@ from hotplate.fronts.porch.allow_list import AllowList
 from hotplate.fronts.porch.evaluators import Evaluator, Target
 from hotplate.fronts.porch.names import ImageRef
 from hotplate.fronts.porch.settings import PorchSettings
-from hotplate.guest.porch.result import Refusal, failure_of, check_result
+from hotplate.guest.porch.result import Refusal, check_result, failure_of
 from hotplate.model.admission import admit, hold_reply
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Fault, Reason
@@ -110,7 +110,7 @@ def parse_reply(image: str, function: str, reply: Reply) -> Finished:
     headers = dict(reply.headers)
     if code := headers.get("Grpc-Status"):
         text, ours = reply.body.decode(), failure_of(function, "")
-        # Our own wrapper has put it in the usual words already.
+        # Our own wrapper's message has the prefix already, which is not to be said twice.
         what = (
             text.removeprefix(ours) if text.startswith(ours) else f"its pod answered {code}: {text}"
         )

@@ -70,7 +70,7 @@ class Templates:
         self._fallback_version = _INLINE
 
     async def open(self, config_map: str | None) -> None:
-        """`config_map` is where an older Porch kept them. Raises `ApiError` and `SetupError`."""
+        """Reads the templates, or an older Porch's ConfigMap. Raises `ApiError`, `SetupError`."""
         if config_map:
             await self._read_config_map(config_map)
             return
@@ -102,7 +102,7 @@ class Templates:
     def pod(
         self, image: str, arguments: list[str], wrapper_image: str, overrides: Object
     ) -> Object:
-        """Raises `CallError`."""
+        """The pod for an image, from the current template. Raises `CallError`."""
         pod, version = self._current(_POD)
         pod["metadata"].setdefault("annotations", {})[VERSION] = version
         spec = pod["spec"]

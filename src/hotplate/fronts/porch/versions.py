@@ -21,18 +21,18 @@ Test = Callable[[Version], bool]
 
 
 def is_constraint(text: str) -> bool:
-    """An exact version is not: like any other text, it is a tag as it stands."""
+    """Whether the text is a constraint. An exact version is not: it is a tag as it stands."""
     is_exact = re.fullmatch(r"v?\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]+)?", text)
     return not is_exact and _parse(text) is not None
 
 
 def is_range(entry: str) -> bool:
-    """Of an entry in a list of tags. `v0.4` is not, since images have tags like it."""
+    """Whether an entry in a list of tags is a range. `v0.4` is not: images have such tags."""
     return _version_of(entry) is None and is_constraint(entry)
 
 
 def overlap(one: str, other: str) -> bool:
-    """If a version meets both, so does one that they name or one just past it."""
+    """Whether a version meets both constraints. If any does, so does one at a named bound."""
     candidates = {"0.0.0"}
     for named in re.finditer(_VERSION, f"{one[:_LONGEST]} {other[:_LONGEST]}", re.ASCII):
         major, minor, patch = (

@@ -14,7 +14,7 @@ _LAUNCHER = "lib:none"
 
 
 def make(target: Path, mounted_at: str = MOUNTED_AT) -> None:
-    """Raises `CallError`.
+    """Writes the wrapper, the probe and their Python to `target`. Raises `CallError`.
 
     The programs have to start with no shell and no arguments of ours, and a `#!` line has room for
     one argument. But its interpreter may be a script too, and a library path is a list. So the

@@ -70,7 +70,7 @@ def _check(connection: socket.socket, service: str, *, secure: bool) -> bytes:
 
 
 def _secured(connection: socket.socket) -> socket.socket:
-    """It sends nothing, and believes only that the server is up, so any certificate will do."""
+    """Adds TLS. The probe sends no secret and learns only health, so any certificate will do."""
     import ssl
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,4 +1,4 @@
-"""Judges a function's run, in the same words whichever evaluator ran it."""
+"""Checks a function's result, in the same words whichever evaluator ran it."""
 
 import json
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def failure_of(image: str, what: str) -> str:
 
 
 def check_result(image: str, finished: Finished, size_limit: int) -> bytes:
-    """The response's message. This takes long for a large list. Raises `Refusal`."""
+    """The gRPC response for a good result. It is slow for a large list. Raises `Refusal`."""
     code, stdout, stderr = finished
     if (size := len(krm.encode(stdout))) > size_limit:
         sizes = f"its output of {size} bytes or more is over the limit of {size_limit}"
@@ -55,7 +55,7 @@ def check_result(image: str, finished: Finished, size_limit: int) -> bytes:
 
 
 def _results_in(output: bytes) -> list[Any]:
-    """Raises `ValueError` unless it is a ResourceList."""
+    """The `results` of a ResourceList. Raises `ValueError` if the output is not one."""
     if not output.strip():
         raise ValueError("it is empty")
     try:
@@ -73,7 +73,7 @@ def _results_in(output: bytes) -> list[Any]:
 
 
 def _outline(output: bytes) -> Any:
-    """With only `results` filled in. By events, as libyaml's composer would overflow its stack."""
+    """The document with only `results` filled in, read by events so that no stack overflows."""
     try:
         events = _content(output)
         documents = [_read(first, events, 0, keep=True) for first in events]

@@ -16,14 +16,14 @@ from hotplate.clients import krm
 from hotplate.guest.porch.result import ERROR_TRAILER, Refusal
 
 Evaluate = Callable[[krm.Request, float | None, krm.Metadata], Awaitable[bytes]]
-"""Given the seconds that are left, if the caller has a deadline. Raises `Refusal`."""
+"""Answers a request, given the seconds until the caller's deadline, if any. Raises `Refusal`."""
 
 _PERMIT_PINGS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
     ("grpc.keepalive_permit_without_calls", 1),
 ]
 _FIXED_WINDOW = ("grpc.http2.bdp_probe", 0)
-"""Otherwise gRPC widens its window, and takes in megabytes of each request that is not read yet."""
+"""Without this, gRPC widens its window, and takes in megabytes of each unread request."""
 _MOST_UNREAD = 1024
 
 
@@ -51,7 +51,7 @@ class Service:
         )
 
     async def serve_metrics(self, variables: Mapping[str, str]) -> asyncio.Server | None:
-        """Where OpenTelemetry's variables ask for them. Raises `OSError` and `ValueError`."""
+        """Serves metrics where OpenTelemetry's variables say. Raises `OSError`, `ValueError`."""
         if variables.get("OTEL_METRICS_EXPORTER") != "prometheus":
             return None
         host = variables.get("OTEL_EXPORTER_PROMETHEUS_HOST", "localhost")
@@ -79,7 +79,7 @@ class Service:
             self._seconds[code.value[0]] += time.monotonic() - began
 
     async def _read(self, context: Any) -> krm.Request:
-        """Raises `Refusal`."""
+        """Reads a call's request, when its turn comes. Raises `Refusal`."""
         if self._reads.wanted >= _MOST_UNREAD:
             raise Refusal("RESOURCE_EXHAUSTED", "too many requests wait to be read; try again")
         try:

@@ -11,12 +11,12 @@ from functools import partial
 from hotplate.agent.processes import Process, Program, become_init, kill, restore_locale
 from hotplate.clients import krm
 from hotplate.guest.porch import go_flags
-from hotplate.guest.porch.result import Refusal, failure_of, check_result
+from hotplate.guest.porch.result import Refusal, check_result, failure_of
 from hotplate.guest.porch.service import Service
 
 _MOST_AT_ONCE = 1024
 _DRAIN_TIMEOUT = 3600.0
-"""Its pod's grace period is the real limit."""
+"""Long, because the pod's grace period is the real limit."""
 
 
 class Wrapper:
@@ -26,7 +26,7 @@ class Wrapper:
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)
 
     async def evaluate(self, request: krm.Request, _: float | None, __: krm.Metadata) -> bytes:
-        """gRPC cancels this at the caller's deadline."""
+        """Runs the entrypoint once. gRPC cancels this at the caller's deadline."""
         running: list[Process] = []
         is_cancelled = False
 

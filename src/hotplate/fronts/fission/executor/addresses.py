@@ -1,6 +1,6 @@
 """The addresses that Fission's router is given, and the leases behind them.
 
-A pool's pod is called at its own address. Anything else is called at a *door*, a port of ours:
+A pool's pod is called at its own address. Anything else is called at a proxy port of ours:
 an agent speaks no HTTP, and a Deployment at zero has nothing that listens.
 """
 
@@ -14,7 +14,7 @@ from functools import partial
 from aiohttp import web
 
 from hotplate.aio.tasks import Tasks
-from hotplate.engine.backend import Addressed
+from hotplate.engine.abilities import Addressed
 from hotplate.engine.core import Engine
 from hotplate.engine.external_lease import ExternalLease
 from hotplate.engine.observer import Observer
@@ -31,7 +31,7 @@ from hotplate.web.listener import Listener
 
 _LONGEST_STREAM = 3600
 _PROXY_LINGER = 60.0
-"""Its sandbox or its function, by as long as the router keeps an address."""
+"""How long a proxy port outlasts its function: as long as the router keeps an address."""
 
 
 @dataclass(slots=True)
@@ -39,32 +39,32 @@ class _Endpoint:
     function: Key
     engine: Engine
     sandbox: str | None
-    """None for the door to all of a function's sandboxes."""
+    """None for the proxy to all of a function's sandboxes."""
     proxy: Listener | None = None
     unused: deque[ExternalLease] = field(default_factory=deque)
     calls_made: int = 0
-    """Through its door, with a slot that the call itself has given back. Each awaits an untap."""
+    """Proxied calls that release their own slot, and whose untap has yet to come."""
     calls_running: int = 0
     last_call_ended: float = 0.0
 
     def awaits_an_untap(self) -> bool:
-        """One follows its call at once, or else has been lost."""
+        """Whether an untap is due. One that does not follow its call at once has been lost."""
         if not self.calls_running and time.monotonic() - self.last_call_ended > LEASE_MARGIN:
             self.calls_made = 0
         return self.calls_made > 0
 
 
 class Addresses(Observer):
-    """Also an observer of the engines."""
+    """Gives out addresses, and holds a lease for each until it is released or expires."""
 
     gateway: FissionGateway
 
     def __init__(self, reconciler: Reconciler, host: str, stall_timeout: float) -> None:
         self._reconciler, self._host, self._stall_timeout = reconciler, host, stall_timeout
         self._endpoints: dict[str, _Endpoint] = {}
-        """By a pod's address, or by a door's `:port`."""
+        """Endpoints by a pod's address, or by a proxy's `:port`."""
         self._address_of: dict[str | Key, str] = {}
-        """By a sandbox or a function."""
+        """Addresses by sandbox or by function."""
         self._tasks = Tasks()
 
     async def acquire(self, target: Target, our_host: str) -> tuple[str, str]:
@@ -85,7 +85,7 @@ class Addresses(Observer):
         return (_bracketed(our_host) + address if address[0] == ":" else address), lease.sandbox
 
     def release(self, address: str) -> None:
-        """One that nobody holds is ignored."""
+        """Releases a slot at the address. An address that nobody holds is ignored."""
         if (endpoint := self._find(address)) is None:
             return
         held = self._held(endpoint)
@@ -99,7 +99,7 @@ class Addresses(Observer):
     def tap(self, address: str, target: Target | None) -> list[str] | None:
         """The sandboxes that count as used, or None for an unknown address.
 
-        One that was read from an EndpointSlice may be of a pod that another server handed out.
+        An address read from an EndpointSlice may be of a pod that another server handed out.
         """
         if (endpoint := self._find(address)) and endpoint.sandbox:
             engine, sandboxes = endpoint.engine, [endpoint.sandbox]
@@ -127,7 +127,7 @@ class Addresses(Observer):
         ]
 
     async def stop_lending(self) -> None:
-        """Pods run on without us. A door's caller comes at once, if it comes at all."""
+        """Releases unused leases, after a moment for callers on their way to a proxy port."""
         if any(endpoint.proxy and self._held(endpoint) for endpoint in self._endpoints.values()):
             await asyncio.sleep(LEASE_MARGIN)
         for endpoint in self._endpoints.values():
@@ -197,7 +197,7 @@ class Addresses(Observer):
 
     @staticmethod
     async def _release_unused(endpoint: _Endpoint, leases: list[ExternalLease]) -> None:
-        """An untap names no slot, so it may have been for one of these, if no call takes that."""
+        """Releases those leases that no call takes. An untap names no slot, so it may be theirs."""
         await asyncio.sleep(LEASE_MARGIN)
         for lease in leases:
             if lease in endpoint.unused:

@@ -52,7 +52,7 @@ class Delivery:
 
 class Fetcher:
     def __init__(self, scratch: Path, snapshots: Snapshots, signer: Signer, limits: Limits) -> None:
-        """`scratch` is for it alone."""
+        """`scratch` is a folder for the fetcher alone, which it empties."""
         self._scratch, self._snapshots = scratch, snapshots
         self._signer, self._limits = signer, limits
         # Apart, so that slow servers hold up no package that needs none.
@@ -68,7 +68,7 @@ class Fetcher:
         await self._session.close()
 
     async def fetch(self, request: Order) -> Delivery:
-        """Raises `CallError`, which is `Unusable` if asking again would not help."""
+        """Makes a package's snapshot. Raises `CallError`, or `Unusable` if no retry would help."""
         archive = request.archive
         is_remote = not archive.literal and not archive.upload
         async with self._downloads if is_remote else self._local_fetches:

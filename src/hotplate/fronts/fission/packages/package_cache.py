@@ -34,7 +34,7 @@ class PackageCache:
         self._queue = WorkQueue("fetch packages", self._fetch, backoff=Backoff(1.0, 15.0))
 
     def get(self, function: Key, request: Order) -> Delivery | None:
-        """None while it is on its way. Raises `CallError`."""
+        """The function's package, or None while it is being fetched. Raises `CallError`."""
         if self._requests.get(function) != request:
             self.forget(function)
         self._requests[function] = request
@@ -55,7 +55,7 @@ class PackageCache:
                 del self._entries[request]
 
     def snapshots(self) -> set[Code] | None:
-        """Those that are needed, unless more are being made."""
+        """The snapshots that are needed, or None while more are being made."""
         outcomes = [each.outcome for each in self._entries.values()]
         if self._in_flight:
             return None
@@ -63,7 +63,7 @@ class PackageCache:
         return {e.code for e in done} | {e.dependencies.inputs for e in done if e.dependencies}
 
     async def prune(self, snapshots: Snapshots, in_use: Set[Code]) -> None:
-        """No fetch begins meanwhile, since its snapshot would look unneeded."""
+        """Removes unneeded snapshots. No fetch begins meanwhile, since its own would look so."""
         async with self._pruning:
             if (needed := self.snapshots()) is not None:
                 await finish_in_thread(snapshots.prune, needed | in_use)

@@ -20,7 +20,7 @@ _SHADOWED = re.compile(
     r"|redis|requests|urllib3|idna|certifi|six)\s*($|[=<>~!;#])",
     re.IGNORECASE,
 )
-"""There the image's versions come first on the path, so a function's own pins have no effect."""
+"""Requirements that have no effect in Fission, where the image's versions come first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ def files_in(folder: Path, base: Path) -> list[SourceFile]:
 def dependencies(
     folder: Path, package: str, build: Build, snapshots: Snapshots
 ) -> Dependencies | None:
-    """`folder` is the unpacked source. Raises `SetupError`, `ValueError` and `OSError`."""
+    """What the source in `folder` depends on. Raises `SetupError`, `ValueError` and `OSError`."""
     manifest = folder / LANGUAGES[build.language].manifests[0]
     if not manifest.is_file():
         return None
@@ -62,7 +62,7 @@ def dependencies(
 
 
 def of_the_image(snapshots: Snapshots) -> Dependencies:
-    """For a Python function that asks for nothing more."""
+    """The packages of Fission's Python image, for a function that asks for no others."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, PYTHON.manifests[0]).write_text("\n".join(_IN_THE_IMAGE))
         found = dependencies(Path(folder), "python-env", Build(PYTHON.name), snapshots)

@@ -26,12 +26,11 @@ def refusal() -> web.Response:
 class Cors:
     origins: frozenset[str]
     preflight_lines: str
-    """Header lines for a preflight."""
     reply_lines: str
 
     @classmethod
     def of(cls, config: CorsConfig, methods: Sequence[str]) -> "Cors":
-        """Raises `ValueError`."""
+        """The policy of a trigger's corsConfig. Raises `ValueError`."""
         if config.allow_credentials and "*" in config.allow_origins:
             raise ValueError("allowCredentials cannot go with an origin of *")
         credentials = {"Allow-Credentials": "true" if config.allow_credentials else ""}

@@ -101,7 +101,7 @@ class Router:
     async def by_short_name(
         self, request: web.BaseRequest, name: str, path: str
     ) -> web.StreamResponse:
-        """For `hotplate invoke`."""
+        """Calls a function from the admin port, for `hotplate invoke`."""
         key = schema.function_key(unquote(name))
         if (target := self._targets.get(key)) is None:
             return problem(CallError(Reason.NOT_FOUND, f"there is no {key}"))
@@ -197,7 +197,7 @@ def _parameter(found: tuple[str, str]) -> tuple[bytes, bytes]:
 
 
 def _rest(route: Route, raw: str, path: str) -> str:
-    """A prefix with variables is never the path's beginning, so it stays, as in Fission."""
+    """The path without its prefix. A prefix with variables is not removed, as in Fission."""
     if route.keeps_prefix or not path.startswith(route.pattern):
         return raw
     length = len(route.pattern)

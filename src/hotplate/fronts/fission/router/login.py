@@ -26,7 +26,7 @@ class Login:
 
     @classmethod
     def from_variables(cls, variables: Mapping[str, str], lifetime: float) -> "Login | None":
-        """Fission's chart sets them only when authentication is on."""
+        """None without the variables, which Fission's chart sets only if authentication is on."""
         if "JWT_SIGNING_KEY" not in variables:
             return None
         if not all(variables.get(name) for name in _VARIABLES):

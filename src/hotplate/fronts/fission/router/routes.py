@@ -1,7 +1,7 @@
 """Which trigger a request is for. The time that takes does not grow with their number.
 
-Paths lie in a tree of segments. A pattern that is more than whole segments hangs where its plain
-part ends, and all that hang there are matched in one pass, by RE2 as in Fission.
+Paths lie in a tree of segments. A pattern that needs a regular expression is kept at the node where
+its plain part ends, and all those at a node are matched in one pass, by RE2 as in Fission.
 """
 
 from __future__ import annotations
@@ -42,14 +42,14 @@ class Route:
     cors: Cors | None
     rank: tuple[object, ...]
     segments: tuple[str, ...]
-    """Those that the tree holds."""
+    """The pattern's leading plain segments, which the tree holds."""
     variables: tuple[tuple[str, int], ...]
     expression: Any
-    """If the segments are not all of it."""
+    """The compiled pattern, if the segments are not all of it."""
 
     @classmethod
     def of(cls, trigger: schema.Trigger) -> Route:
-        """Raises `ValueError`."""
+        """The trigger's route. Raises `ValueError`."""
         spec, metadata = trigger.spec, trigger.metadata
         pattern, is_prefix = spec.prefix or spec.relativeurl, bool(spec.prefix)
         if problem := trigger.problem or _pattern_problem(pattern):
@@ -92,9 +92,7 @@ class _Node:
     children: dict[str, _Node] = field(default_factory=dict)
     variable: _Node | None = None
     exact_routes: list[Route] = field(default_factory=list)
-    """For a path that ends here."""
     prefix_routes: list[Route] = field(default_factory=list)
-    """For one that goes on."""
     regex_routes: list[Route] = field(default_factory=list)
     expressions: Any = None
 
@@ -120,7 +118,7 @@ class RouteTable:
             node.expressions.Compile()
 
     def match(self, host: str, path: str) -> list[Route]:
-        """Whatever their methods, the best first. `path` is decoded."""
+        """The routes for a decoded path, whatever their methods, with the best first."""
         found: list[Route] = []
         nodes = [root for each in {host, ""} if (root := self._roots.get(each))]
         for segment in path.split("/")[1:]:

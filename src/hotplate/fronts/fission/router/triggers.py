@@ -35,7 +35,7 @@ class Triggers:
                 self._on_path_gone(path)
 
     def problem(self, key: Key) -> str | None:
-        """Why it is not served."""
+        """Why the trigger is not served, or None if it is."""
         if (route := self.routes.get(key)) is None:
             return self.refused.get(key)
         if missing := [each for each in route.functions if each not in self._resources.items]:

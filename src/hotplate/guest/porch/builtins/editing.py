@@ -24,7 +24,7 @@ Edit = tuple[int, int, str]
 
 
 def rewrite(text: str, root: yaml.Node, new: Any) -> str:
-    """`root` was composed from `text`."""
+    """`text`, edited to say `new`. `root` was composed from `text`."""
     # An edit to an anchor changes its aliases too. So check, and then write out more of it.
     for deepest in (sys.maxsize, _ITEM_DEPTH):
         editor = _Editor(text, deepest)
@@ -50,7 +50,7 @@ class _Editor:
         return "".join([*parts, self._text[position:]])
 
     def patch(self, node: Any, new: Any, depth: int, *, in_flow: bool = False) -> bool:
-        """False leaves it to the parent to write the whole entry again."""
+        """Edits a node in place. False means that its parent has to write the whole entry."""
         old = read(node)
         if same(old, new):
             return True
@@ -132,7 +132,7 @@ class _Editor:
         self._edits.append((node.start_mark.index, node.end_mark.index, text))
 
     def _dash(self, item: Any) -> int:
-        """The one that introduces it. Comments may lie between."""
+        """Where the dash of a list's item is. Comments may lie between the two."""
         position = item.start_mark.index
         while True:
             start = self._text.rfind("\n", 0, position) + 1
@@ -142,7 +142,7 @@ class _Editor:
             position = start - 1
 
     def _end_of_line(self, node: Any) -> int:
-        """Just past the last line that it is on. A collection's own mark lies past any comments."""
+        """Where the node's last line ends. A collection's own mark lies past any comments."""
         while not isinstance(node, yaml.ScalarNode) and not node.flow_style:
             last = node.value[-1]
             # An alias has the marks of its anchor, which came earlier.
@@ -183,7 +183,7 @@ def _quoted(text: str) -> str:
 
 
 def _flow(value: Any) -> str:
-    """It is JSON too."""
+    """A value in flow style, which is JSON too."""
     if isinstance(value, dict):
         return (
             "{"
@@ -196,7 +196,7 @@ def _flow(value: Any) -> str:
 
 
 def _block(value: Any, column: int) -> str:
-    """Whole lines, for a collection that is not empty."""
+    """A collection that is not empty, as whole lines in block style."""
     margin, lines = " " * column, []
     if isinstance(value, list):
         for each in value:

@@ -14,7 +14,7 @@ _FILTER = re.compile(r"\[([^=]*)=(.*)\]")
 
 
 def split(path: str) -> list[str]:
-    """Brackets or a backslash keep a dot within a key."""
+    """A path's parts. Brackets or a backslash keep a dot within a key."""
     parts = (part.replace("\\.", ".").strip() for part in _PART.findall(path))
     return [
         part.strip("[]") if part.startswith("[") and "=" not in part else part for part in parts
@@ -22,7 +22,7 @@ def split(path: str) -> list[str]:
 
 
 def source(resource: Any, path: str) -> Any:
-    """None if it is not there. A filter takes the first element that is equal."""
+    """The value at a path, or None. A filter takes the first element that is equal."""
     value = resource
     for part in split(path):
         slots = _step(value, part, exact=True) if part != "*" else []
@@ -33,7 +33,7 @@ def source(resource: Any, path: str) -> Any:
 
 
 def targets(value: Any, parts: list[str], *, create: bool) -> Iterator[Slot]:
-    """A field that is created holds None. A filter is a regular expression here."""
+    """The fields at a path, where a filter is a regular expression. A new field holds None."""
     part, rest = parts[0], parts[1:]
     slots = _step(value, part, exact=False)
     if not slots and create:

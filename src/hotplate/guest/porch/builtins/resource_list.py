@@ -14,7 +14,7 @@ Answer = tuple[bytes, int, dict[str, str]]
 
 
 class Failed(Exception):
-    """It becomes an error result, and the exit code is 1."""
+    """A built-in function's failure, which becomes an error result and an exit code of 1."""
 
 
 class ResourceList:

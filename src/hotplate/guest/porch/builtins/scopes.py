@@ -43,7 +43,7 @@ _KNOWN = {
 
 
 def is_namespaced(resource: Resource) -> bool:
-    """Any other kind is, if it has a namespace already."""
+    """Whether a resource is namespaced. One of an unknown kind is if it has a namespace."""
     has_one = bool(dig(resource, "metadata", "namespace"))
     return _KNOWN.get((group_of(resource), str(resource.get("kind"))), has_one)
 

@@ -1,4 +1,4 @@
-"""set-namespace."""
+"""The built-in set-namespace, which moves resources and references to them to a namespace."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -95,7 +95,7 @@ def _namespace_fields(item: Resource) -> Iterator[NamespaceField]:
 
 
 def _origin(item: Resource) -> tuple[str, str] | None:
-    """Its namespace and its name."""
+    """The namespace and the name that a resource had upstream."""
     parts = str(dig(item, "metadata", "annotations", _ORIGIN) or "").split("|")
     return (parts[2], parts[3]) if len(parts) == 4 else None
 

@@ -24,7 +24,7 @@ _UNSUPPORTED = {
     rf"(?s)`struct` has no attribute `(\w+)`.*\b({_MODULE})\.\1\b": r"`\2.\1`",
     r"(?s)Key `.*` was not found.*\bctx\.environment\[": "variables in `ctx.environment`",
 }
-"""The sign of each in an error, and its name."""
+"""The features that this interpreter lacks, by how its errors show them. They have no types."""
 _ADVICE = "the built-in starlark does not have {}; name the image by its digest to run it in a pod"
 
 

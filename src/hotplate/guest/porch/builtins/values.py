@@ -27,7 +27,7 @@ class Raw(str):
 
 
 def plain(text: str) -> str:
-    """What this means with no quotes, by YAML 1.2, as Go reads it."""
+    """What the text means with no quotes, by YAML 1.2, as Go reads it."""
     is_typed = text in _BOOLEANS or any(each.fullmatch(text) for each in (_NULL, _INTEGER, _FLOAT))
     return Raw(text) if is_typed else str(text)
 
@@ -71,7 +71,7 @@ def typed(value: Any) -> Any:
 
 
 def spell(value: Any) -> str:
-    """Of anything but a collection or a string."""
+    """The YAML for a value that is not a collection or a string."""
     if isinstance(value, Raw):
         return value or "null"
     return {"Infinity": ".inf", "-Infinity": "-.inf", "NaN": ".nan"}.get(
@@ -80,7 +80,7 @@ def spell(value: Any) -> str:
 
 
 def same(one: Any, other: Any) -> bool:
-    """Whatever the order of keys. A value that has lost its spelling is the same as it was."""
+    """Whether two values are equal, whatever their keys' order, even if one lost its spelling."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):

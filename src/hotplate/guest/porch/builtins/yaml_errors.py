@@ -1,4 +1,4 @@
-"""PyYAML's own words name a file that does not exist, such as `<unicode string>`."""
+"""Describes a YAML error without the made-up file name, like `<unicode string>`, of PyYAML."""
 
 import yaml
 
