@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 
 from hotplate.model.record import LOWEST_ERROR_STATUS, OK, Output, Record
 from hotplate.model.units import KIB
-from hotplate.store.sqlite import connect, number
+from hotplate.store.sqlite import connect, number, up_to_size
 from hotplate.store.trimming import ROW_SIZE, SIZES, Retention, Trimmer, stored_size
 
 __all__ = ["MIGRATIONS", "Database", "Retention"]
@@ -139,13 +139,8 @@ class Database:
     ) -> list[tuple[Any, ...]]:
         """Each row begins with its `seq` and its size."""
         query = f"SELECT seq, {SIZES[table.name]}, {table.columns} FROM {source} LIMIT ?"
-        rows, room = [], _PAGE_SIZE
         with contextlib.closing(self._sql.execute(query, [*values, limit])) as cursor:
-            for row in cursor:
-                rows.append(row)
-                if (room := room - (row[1] or ROW_SIZE)) <= 0:
-                    break
-        return rows
+            return list(up_to_size(cursor, _PAGE_SIZE, lambda row: row[1] or ROW_SIZE))
 
     def _insert(self, table: _Table, items: Sequence[Any]) -> None:
         """Many rows a statement: after each one, this thread takes the GIL from the event loop."""

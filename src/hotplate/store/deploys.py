@@ -67,17 +67,9 @@ class DeployStore(Store):
             for each in versions:
                 name = each.function
                 sql.execute("UPDATE versions SET is_current = 0 WHERE function = ?", (name,))
-                sql.execute(
-                    "REPLACE INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, 1)",
-                    (
-                        name,
-                        each.number,
-                        each.time,
-                        each.revision,
-                        *astuple(each.upload),
-                        each.previous,
-                    ),
-                )
+                row = name, each.number, each.time, each.revision, *astuple(each.upload)
+                query = "REPLACE INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, 1)"
+                sql.execute(query, (*row, each.previous))
                 sql.execute(
                     "DELETE FROM versions WHERE function = ?1 AND number NOT IN ("
                     " SELECT number FROM versions WHERE function = ?1"

@@ -4,11 +4,12 @@ import heapq
 import sqlite3
 import time
 from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from hotplate.store.database import Retention
-from hotplate.store.sqlite import Store, number, used_size
+from hotplate.store.sqlite import Store, number, up_to_size, used_size
 
 _PAGE = "ORDER BY start DESC, seq DESC LIMIT ? OFFSET ?"
 _AFTER_TRIMMING = 0.9
@@ -41,10 +42,8 @@ class Documents(Store):
         self._retention = retention
 
     async def spool(self, bodies: Sequence[bytes]) -> None:
-        rows = [(body,) for body in bodies]
-        await self._transact(
-            lambda sql: sql.executemany("INSERT INTO spool (body) VALUES (?)", rows)
-        )
+        query = "INSERT INTO spool (body) VALUES (?)"
+        await self._transact(lambda sql: sql.executemany(query, zip(bodies)))
 
     async def spool_size(self) -> int:
         return await self._transact(lambda sql: _bytes_in(sql, "spool"))
@@ -53,18 +52,14 @@ class Documents(Store):
         """The oldest, and always one if there is any."""
 
         def read(sql: sqlite3.Connection) -> list[tuple[int, bytes]]:
-            rows, size = [], 0
-            for row in sql.execute("SELECT seq, body FROM spool ORDER BY seq LIMIT ?", [limit]):
-                rows.append(row)
-                if (size := size + len(row[1])) > max_size:
-                    break
-            return rows
+            rows = sql.execute("SELECT seq, body FROM spool ORDER BY seq LIMIT ?", [limit])
+            return list(up_to_size(rows, max_size, lambda row: len(row[1])))
 
         return await self._transact(read)
 
     async def unspool(self, seqs: Sequence[int]) -> None:
-        rows = [(seq,) for seq in seqs]
-        await self._transact(lambda sql: sql.executemany("DELETE FROM spool WHERE seq = ?", rows))
+        query = "DELETE FROM spool WHERE seq = ?"
+        await self._transact(lambda sql: sql.executemany(query, zip(seqs)))
 
     async def action(self, name: str) -> bytes | None:
         rows = await self._rows("SELECT body FROM actions WHERE name = ?", name)
@@ -125,13 +120,11 @@ def _trim(sql: sqlite3.Connection, excess: int) -> None:
     heapq.heapify(sizes)
     while excess > 0 and sizes:
         negative, name = heapq.heappop(sizes)
-        victims, freed = [], 0
         oldest = f"SELECT seq, length(body) {older} AND name = ? ORDER BY start"
-        for seq, size in sql.execute(oldest, [name]):
-            victims.append((seq,))
-            if (freed := freed + size) >= min(excess, -negative // 8):
-                break
-        sql.executemany("DELETE FROM activations WHERE seq = ?", victims)
+        wanted = min(excess, -negative // 8)
+        victims = dict(up_to_size(sql.execute(oldest, [name]), wanted, itemgetter(1)))
+        sql.executemany("DELETE FROM activations WHERE seq = ?", zip(victims))
+        freed = sum(victims.values())
         excess -= freed
         if freed and negative + freed:
             heapq.heappush(sizes, (negative + freed, name))

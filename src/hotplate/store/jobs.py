@@ -5,6 +5,7 @@ import os
 import re
 import sqlite3
 from collections import Counter
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct, convert, msgpack
@@ -13,7 +14,7 @@ from msgspec.structs import astuple
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.units import KIB, MIB
 from hotplate.store.failures import StoreError, disk_full
-from hotplate.store.sqlite import Store, used_size
+from hotplate.store.sqlite import Store, up_to_size, used_size
 
 _COLUMNS = ", ".join(Job.__struct_fields__)
 _PLACEHOLDERS = ", ".join("?" * len(Job.__struct_fields__))
@@ -173,13 +174,10 @@ class JobStore(Store):
         )
 
         def write(sql: sqlite3.Connection) -> int:
-            freed = 0
-            for job_id, size in sql.execute(query, (value,)).fetchall():
-                sql.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
-                sql.execute("DELETE FROM results WHERE id = ?", (job_id,))
-                if (freed := freed + size) >= wanted:
-                    break
-            return freed
+            sizes = dict(up_to_size(sql.execute(query, (value,)).fetchall(), wanted, itemgetter(1)))
+            for table in ("jobs", "results"):
+                sql.executemany(f"DELETE FROM {table} WHERE id = ?", zip(sizes))
+            return sum(sizes.values())
 
         return await self._transact(write)
 

@@ -7,7 +7,7 @@ import os
 import sqlite3
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
@@ -63,6 +63,14 @@ def used_size(sql: sqlite3.Connection) -> int:
     """The bytes of a database, without its free pages."""
     pages = number(sql, "PRAGMA page_count") - number(sql, "PRAGMA freelist_count")
     return pages * number(sql, "PRAGMA page_size")
+
+
+def up_to_size(rows: Iterable[T], size: int, size_of: Callable[[T], int]) -> Iterator[T]:
+    """The first rows, up to and with the one that brings their total to `size`."""
+    for row in rows:
+        yield row
+        if (size := size - size_of(row)) <= 0:
+            return
 
 
 def _rescue_log(path: Path) -> None:

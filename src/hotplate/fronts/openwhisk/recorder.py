@@ -20,6 +20,7 @@ from hotplate.fronts.openwhisk.records import action_of
 from hotplate.model.backoff import Backoff
 from hotplate.model.units import MIB
 from hotplate.store.documents import Documents
+from hotplate.store.sqlite import up_to_size
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +51,7 @@ class Recorder:
         self._writer = BatchWriter(
             "write records", self._write_pending, linger=lambda: _LINGER, backoff=_BACKOFF
         )
-        self._unspooler = BatchWriter(
-            "write spooled records", self._write_spooled, backoff=_BACKOFF
-        )
+        self._unspooler = BatchWriter("write spooled records", self._unspool, backoff=_BACKOFF)
 
     async def open(self) -> None:
         """Counts what an earlier run has spooled, and begins to send it."""
@@ -80,7 +79,8 @@ class Recorder:
     async def _write_pending(self) -> None:
         left = len(self._pending)
         while left:
-            batch = _first_batch(self._pending)
+            oldest = itertools.islice(self._pending, _MOST_IN_A_BATCH)
+            batch = list(up_to_size(oldest, _LARGEST_BATCH, lambda each: len(each.body)))
             saved = [False] * len(batch)
             if not self._is_couch_down:
                 saved = await self._save([each.body for each in batch], _SAVE_TIMEOUT)
@@ -108,7 +108,7 @@ class Recorder:
         self._unspooler.wake()
         return True
 
-    async def _write_spooled(self) -> None:
+    async def _unspool(self) -> None:
         while rows := await self._documents.spooled(_MOST_IN_A_BATCH, _LARGEST_BATCH):
             saved = await self._save([body for _, body in rows], None)
             if not (done := list(itertools.compress(rows, saved))):
@@ -142,12 +142,3 @@ class Recorder:
             log.info("CouchDB takes records again")
         self._is_couch_down = self._backlog.is_store_down = False
         return saved
-
-
-def _first_batch(records: deque[_Pending]) -> list[_Pending]:
-    batch, size = [], 0
-    for each in itertools.islice(records, _MOST_IN_A_BATCH):
-        batch.append(each)
-        if (size := size + len(each.body)) >= _LARGEST_BATCH:
-            break
-    return batch

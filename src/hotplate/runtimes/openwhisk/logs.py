@@ -58,14 +58,14 @@ class Log:
         self._run, self._copy = run, copy
         self._room = run.log_policy.limit
         self._last_output_at = 0.0
-        self._ended: asyncio.Future[None] | None = None
+        self._woken = asyncio.Event()
 
     def add(self, stream: str, line: bytes | None) -> None:
         """`line` may be several, with breaks between."""
         if line is None:
             self.open_streams.discard(stream)
-            if self._ended and not self.open_streams:
-                self._wake()
+            if not self.open_streams:
+                self._woken.set()
             return
         self._last_output_at = time.monotonic()
         self._copy(stream, line + b"\n")
@@ -82,22 +82,18 @@ class Log:
             run.logs.append(head + each.decode(errors="replace"))
 
     async def wait_for_markers(self, silence: float, longest: float) -> bool:
-        loop, began = asyncio.get_running_loop(), time.monotonic()
+        began = time.monotonic()
         while self.open_streams:
             deadline = min(max(self._last_output_at, began) + silence, began + longest)
             if (left := deadline - time.monotonic()) <= 0:
                 return False
-            self._ended = loop.create_future()
-            timer = deadlines.call_later(left, self._wake)
+            self._woken.clear()
+            timer = deadlines.call_later(left, self._woken.set)
             try:
-                await self._ended
+                await self._woken.wait()
             finally:
                 timer.cancel()
         return True
-
-    def _wake(self) -> None:
-        if self._ended and not self._ended.done():
-            self._ended.set_result(None)
 
 
 class OutputRouter:

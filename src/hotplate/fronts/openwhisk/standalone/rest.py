@@ -69,9 +69,8 @@ def number(query: Mapping[str, str], name: str, default: int, most: int = 2**53)
 
 def page(query: Mapping[str, str]) -> tuple[int, int]:
     """A limit, and how many to skip."""
-    return number(query, "limit", _USUAL_LIMIT, _MOST_LISTED) or _MOST_LISTED, number(
-        query, "skip", 0
-    )
+    limit = number(query, "limit", _USUAL_LIMIT, _MOST_LISTED) or _MOST_LISTED
+    return limit, number(query, "skip", 0)
 
 
 def action_name(parts: list[str]) -> str:
