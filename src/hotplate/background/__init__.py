@@ -1,1 +1,1 @@
-"""Calls that are kept on disk and run later: see docs/background.md."""
+"""Calls that are kept on disk and run later: see docs/functions/background.md."""

@@ -21,7 +21,7 @@ _BACKOFF = Backoff(1.25 * FIRST_DELAY, 1.25 * LONGEST_DELAY, jitter=0.4)
 """Each delay lies within a quarter of its nominal length, on either side."""
 
 LARGEST_FAILURE = 4096
-"""What is kept of a failed attempt. The backlog allows each call this much besides its request."""
+"""The most bytes kept of a failed attempt. The backlog reserves this much for each call."""
 
 _LONGEST_CAUSE = 500
 _NEVER_TRIED = (Reason.QUEUE_FULL, Reason.SHUTTING_DOWN, Reason.NOT_STORED)
@@ -32,7 +32,7 @@ class AttemptOutcome:
     result: JobResult | None = None
     error: CallError | None = None
     counts: bool = True
-    """Whether it uses up an attempt. If not, the function's other calls would fare no better."""
+    """Whether an attempt is used up. If not, the function's other calls would fare no better."""
 
 
 def invocation_of(job: Job, request: JobRequest) -> Invocation:
@@ -49,7 +49,7 @@ def invocation_of(job: Job, request: JobRequest) -> Invocation:
 async def outcome_of(
     call: Call, status: Status, largest: int, overdraft: asyncio.Lock
 ) -> AttemptOutcome:
-    """`call` has just been submitted. A stream that outgrows its claim waits for `overdraft`."""
+    """Awaits a call that is just submitted. A reply that outgrows its claim takes `overdraft`."""
     was_refused = call.answer.done()
     try:
         reply = await call.result()
@@ -73,7 +73,7 @@ async def outcome_of(
 async def _collect(
     stream: BodyStream, largest: int, claim: Claim | None, overdraft: asyncio.Lock | None
 ) -> bytes:
-    """One of a function's replies at a time goes past its share, or none might ever end."""
+    """Reads a streamed reply. One per function may pass its share, or none might ever end."""
     body = io.BytesIO()
     async with contextlib.AsyncExitStack() as stack:
         async for chunk in stream:

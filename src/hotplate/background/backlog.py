@@ -16,9 +16,9 @@ _RETRY_AFTER = 5.0
 class BackgroundSettings:
     concurrency: int = 64
     backlog: int = 100_000
-    """Calls per function."""
+    """The most background calls and dead letters that one function may have."""
     backlog_size: int = GIB
-    """Of all their requests, shared fairly. Results may take as much again."""
+    """The most bytes of all stored requests, shared fairly. Results may take as much again."""
     keep_results: float = 7 * 86400.0
 
 

@@ -8,13 +8,13 @@ from hotplate.model.record import Record
 
 
 class Completions(Observer):
-    """An observer of the engine."""
+    """An observer of the engine that wakes those who wait for a call to end."""
 
     def __init__(self) -> None:
         self._running: dict[str, asyncio.Event] = {}
 
     def watch(self, call: Call) -> None:
-        """`call` has just been submitted. If it was refused, it has ended already."""
+        """Follows a call that has just been submitted. One that was refused has ended already."""
         if not call.answer.done():
             self._running[call.id] = asyncio.Event()
 

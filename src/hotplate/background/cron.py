@@ -21,12 +21,12 @@ from hotplate.store.jobs import Idempotency, JobStore
 log = logging.getLogger(__name__)
 
 _LONGEST_SLEEP = 15.0
-"""The wall clock may be set, or the machine suspended."""
+"""Sleeps are short, because the wall clock may be set or the machine suspended."""
 _DISK_BACKOFF = Backoff(1.0, _LONGEST_SLEEP)
 
 
 class Cron:
-    """Times that were missed, while it was stopped or the queue refused, make one call."""
+    """Fires schedules. Times missed while the server was down or the queue full make one call."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class Cron:
         store: JobStore,
         is_incomplete: Callable[[], bool] = lambda: False,
     ) -> None:
-        """While `is_incomplete`, a function that is not followed may only be missing for now."""
+        """While `is_incomplete`, functions may be missing for now, so no schedule is deleted."""
         self._is_incomplete = is_incomplete
         self._queue = queue
         self._store = store

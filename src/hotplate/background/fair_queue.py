@@ -1,4 +1,4 @@
-"""Which background call runs next. They get half of what there is, and direct calls the rest."""
+"""Picks the next background call to run, leaving half of the slots and memory for direct calls."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
@@ -17,7 +17,7 @@ class FairQueue:
         memory_budget: int | None,
         admit: Callable[[Job], bool] = lambda _: True,
     ) -> None:
-        """`admit` has the last word. A function that it refuses is passed over until `wake`."""
+        """`admit` may refuse a job, whose function is then passed over until `wake`."""
         self._admit = admit
         self._function = function
         self._concurrency = concurrency
@@ -27,7 +27,7 @@ class FairQueue:
         self._paused: set[str] = set()
         self._running: Counter[str] = Counter()
         self._memory: dict[str, int] = {}
-        """Taken by each running job: a sandbox's, if it is the first in one."""
+        """The memory charged to each running job: a whole sandbox's, if it is the first in one."""
 
     def add(self, job: Job) -> None:
         self._due.setdefault(job.function, OrderedDict())[job.id] = job
@@ -40,7 +40,7 @@ class FairQueue:
             self._rotation.pop(job.function, None)
 
     def pause(self, name: str) -> bool:
-        """Until `resume`. Says whether it was free."""
+        """Passes over a function until `resume`. Returns False if it was paused already."""
         was_free = name not in self._paused
         self._paused.add(name)
         return was_free
@@ -54,12 +54,12 @@ class FairQueue:
             self._rotation.setdefault(name)
 
     def take(self) -> Job | None:
-        """It has to be given to `done`."""
+        """The next job to run, if any may. The caller has to give it to `done` afterwards."""
         while self._rotation and len(self._memory) < self._concurrency:
             name = next(iter(self._rotation))
             function, running = self._function(name), self._running[name]
             if function and (name in self._paused or running >= _share(function)):
-                del self._rotation[name]  # until it is released, or one of its calls is done
+                del self._rotation[name]  # until it is resumed, or one of its calls is done
                 continue
             is_first = function and running % function.scaling.concurrency == 0
             memory = function.memory if function and is_first else 0

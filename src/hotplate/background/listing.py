@@ -11,14 +11,14 @@ Jobs = AsyncGenerator[Job, None]
 
 
 async def from_memory(jobs: list[Job], matches: Callable[[Job], bool]) -> Jobs:
-    """`jobs` are in the order of their acceptance."""
+    """Yields the jobs that match, newest first. `jobs` are in the order of their acceptance."""
     async for job in in_steps(reversed(jobs)):
         if matches(job):
             yield job
 
 
 async def from_disk(read: Callable[[int, str | None], Awaitable[list[Job]]], limit: int) -> Jobs:
-    """`read` takes how many, and the id that they must lie before."""
+    """Yields stored jobs, newest first. `read` takes a count, and the id that they lie before."""
     before, size = None, min(limit, _PAGE)
     while page := await read(size, before):
         for job in page:
@@ -29,7 +29,7 @@ async def from_disk(read: Callable[[int, str | None], Awaitable[list[Job]]], lim
 
 
 async def merged(unfinished: Jobs, finished: Jobs, limit: int) -> AsyncGenerator[list[Job], None]:
-    """Newest first. A call that finishes meanwhile is in both, and is listed once."""
+    """Merges the two into pages, newest first. A job that finishes meanwhile is listed once."""
     page: list[Job] = []
     one, other = await anext(unfinished, None), await anext(finished, None)
     for _ in range(limit):

@@ -1,6 +1,6 @@
 """Accepts background calls, and sees each through to a result or a dead letter.
 
-What is said of a job has been on the disk first, except that it is running.
+Each status of a job is on the disk before it is reported, except for `running`.
 """
 
 import asyncio
@@ -50,7 +50,7 @@ _LOST_REQUEST = "its request is missing from background.db, or damaged; send the
 
 
 class BackgroundQueue:
-    """Its methods raise `CallError`."""
+    """The durable queue of background calls. Its methods raise `CallError`."""
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class BackgroundQueue:
         self._tasks.keep(self._trim, "trim results")
 
     def stop_beginning(self) -> None:
-        """What has not begun waits on the disk for the next server."""
+        """Starts no more attempts. The other jobs wait on the disk for the next server."""
         self._is_open = False
 
     async def drain(self) -> None:
@@ -109,7 +109,7 @@ class BackgroundQueue:
         await self._attempts.cancel()
 
     def functions_changed(self) -> None:
-        """Those of a function that is gone become dead letters now, and not when they fall due."""
+        """Makes the jobs of a removed function dead letters at once, and not when they fall due."""
         gone = {name for name in self._backlog.functions if self._engine.function(name) is None}
         for job in [self._backlog.jobs[job_id] for job_id in self._timers] if gone else ():
             if job.function in gone:
@@ -119,7 +119,7 @@ class BackgroundQueue:
     async def accept(
         self, function: str, request: JobRequest, once: Idempotency | None = None
     ) -> Job:
-        """Returns once it is on the disk. For a key that is known, it returns the earlier job."""
+        """Returns a new job once it is on the disk, or the earlier job if the key is known."""
         parts = (request.path, request.query, request.body, *itertools.chain(*request.headers))
         size = sum(map(len, parts)) + LARGEST_FAILURE
         now = time.time()
@@ -151,11 +151,11 @@ class BackgroundQueue:
         return None if job.is_pending else await self._on_disk(self._store.result_head(job.id))
 
     def claim_for_reading(self, function: str) -> Claim:
-        """Under a name apart, so that calls that are running leave room for their readers."""
+        """A claim for reading results. It has a share of its own, apart from running calls'."""
         return Claim(self._bodies, f"the reading of {function}'s results")
 
     def need(self, claim: Claim, size: int) -> None:
-        """For what is stored, which has to be readable even if it is larger than the budget."""
+        """Claims room for a stored body, which has to be readable even if it is over the budget."""
         claim.need(min(size, self._bodies.capacity // 2))
         claim.charge(size - claim.size)
 
@@ -174,11 +174,11 @@ class BackgroundQueue:
         return listing.merged(unfinished, listing.from_disk(read, limit), limit)
 
     async def cancel(self, job_id: str) -> Job:
-        """It also discards a dead letter. Cancelling twice does no harm."""
+        """Cancels a job, or discards a dead letter. Cancelling twice does no harm."""
         return await finish(self._cancel(job_id))
 
     async def send_again(self, job_id: str) -> Job:
-        """A dead letter, with all its attempts before it again."""
+        """Queues a dead letter again, with its count of attempts reset."""
         return await finish(self._send_again(job_id))
 
     async def _add(
@@ -223,7 +223,7 @@ class BackgroundQueue:
         return self._locks.setdefault(job_id, asyncio.Lock())
 
     async def _save(self, job: Job, result: JobResult | None = None) -> None:
-        """`job` is a changed copy, which takes the place of the one in the backlog."""
+        """Stores a changed copy of a job, which then takes the place of the one in the backlog."""
         await self._store.save(job, result)
         self._untrimmed += len(result.body) if result else 0
         if self._untrimmed > self._settings.backlog_size // _TRIM_SHARE:

@@ -1,4 +1,4 @@
-"""The SQL. Everything here blocks, and runs on the store's one thread."""
+"""The SQL of `records.db`. Everything here blocks, and runs on the record store's thread."""
 
 import contextlib
 import itertools
@@ -67,7 +67,7 @@ class Database:
         self._sql.close()
 
     def write(self, records: Sequence[Record], outputs: Sequence[Output], now: float) -> None:
-        """All or none. To keep within the retention's size, give it at most a `step` at a time."""
+        """Writes all the rows or none. More than a `Retention.step` of them may pass its size."""
         self._trimmer.expire(now)
         self._trimmer.make_room(sum(map(stored_size, records)) + sum(map(stored_size, outputs)))
         with self._sql:
@@ -137,13 +137,13 @@ class Database:
     def _page(
         self, table: _Table, source: str, values: list[Any], limit: int
     ) -> list[tuple[Any, ...]]:
-        """Each row begins with its `seq` and its size."""
+        """Reads a page of rows. Each begins with its `seq` and its size."""
         query = f"SELECT seq, {SIZES[table.name]}, {table.columns} FROM {source} LIMIT ?"
         with contextlib.closing(self._sql.execute(query, [*values, limit])) as cursor:
             return list(up_to_size(cursor, _PAGE_SIZE, lambda row: row[1] or ROW_SIZE))
 
     def _insert(self, table: _Table, items: Sequence[Any]) -> None:
-        """Many rows a statement: after each one, this thread takes the GIL from the event loop."""
+        """Inserts many rows a statement, since each statement takes the GIL from the event loop."""
         allowed = self._sql.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // len(table.fields)
         row = f"({', '.join('?' * len(table.fields))})"
         start = 0

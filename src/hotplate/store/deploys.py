@@ -14,7 +14,7 @@ VERSIONS_KEPT = 20
 class Upload(Struct, frozen=True):
     digest: str
     entry: str
-    """The file within it that was asked for, if it was not the whole folder."""
+    """The file in the upload that was deployed, if it was not the whole folder."""
 
 
 class Version(Struct, frozen=True):
@@ -22,15 +22,15 @@ class Version(Struct, frozen=True):
     number: int
     time: float
     revision: str
-    """As it was when it was deployed. A change to a secret gives it another."""
+    """The function's revision when it was deployed. A change to a secret gives it another."""
     upload: Upload
     previous: int
-    """The number that was current when it was deployed, or 0."""
+    """The number of the version that was current when this one was deployed, or 0."""
     is_current: bool = True
 
 
 class DeployStore(Store):
-    """A change returns the digests of the uploads whose last version it has removed."""
+    """Deployed versions. A change returns the digests of the uploads that it has left unused."""
 
     is_small = True
     migrations = (
@@ -44,7 +44,7 @@ class DeployStore(Store):
     )
 
     async def versions(self, function: str | None = None) -> list[Version]:
-        """By function, and then newest first."""
+        """The versions, by function and then newest first."""
         query = (
             "SELECT * FROM versions WHERE function = coalesce(?, function)"
             " ORDER BY function, number DESC"
@@ -60,7 +60,7 @@ class DeployStore(Store):
         return await self._transact(read)
 
     async def make_current(self, versions: Sequence[Version]) -> set[str]:
-        """All or none. Each may be new. The version that a rollback would return to is kept."""
+        """Makes all the versions current, or none. The one that a rollback needs is always kept."""
 
         def write(sql: sqlite3.Connection) -> set[str]:
             before = _uploads(sql)

@@ -13,13 +13,13 @@ from hotplate.store.sqlite import Store, number, up_to_size, used_size
 
 _PAGE = "ORDER BY start DESC, seq DESC LIMIT ? OFFSET ?"
 _AFTER_TRIMMING = 0.9
-"""Of the size that may be kept. Trimming reads every row, so it is done seldom."""
+"""The share of the size limit that trimming leaves. It reads every row, so it is done seldom."""
 
 
 class ActivationRow(NamedTuple):
     id: str
     name: str
-    """With its package."""
+    """The action's name, with its package."""
     start: int
     body: bytes
 
@@ -49,7 +49,7 @@ class Documents(Store):
         return await self._transact(lambda sql: _bytes_in(sql, "spool"))
 
     async def spooled(self, limit: int, max_size: int) -> list[tuple[int, bytes]]:
-        """The oldest, and always one if there is any."""
+        """The oldest spooled records with their numbers, and at least one if there is any."""
 
         def read(sql: sqlite3.Connection) -> list[tuple[int, bytes]]:
             rows = sql.execute("SELECT seq, body FROM spool ORDER BY seq LIMIT ?", [limit])
@@ -72,7 +72,7 @@ class Documents(Store):
         await self._rows("DELETE FROM actions WHERE name = ?", name)
 
     async def action_names(self) -> list[str]:
-        """The oldest first."""
+        """The names of all actions, oldest first."""
         return [name for (name,) in await self._rows("SELECT name FROM actions ORDER BY updated")]
 
     async def add_activations(self, activations: Sequence[ActivationRow]) -> None:

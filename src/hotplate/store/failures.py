@@ -29,7 +29,7 @@ class StoreError(sqlite3.OperationalError, SetupError):
     def __init__(self, path: Path, problem: str) -> None:
         super().__init__(f"{path} {problem}")
         self.public = f"{path.name} {problem}"
-        """For callers of functions, who are not told where the state folder is."""
+        """The message for callers of functions, who are not told where the state folder is."""
 
 
 def damaged(path: Path, cause: object) -> StoreError:

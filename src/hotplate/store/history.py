@@ -15,7 +15,7 @@ _COLUMNS = ("id", "time", "function", "sandbox", "start", "queued", "starting", 
 
 
 def calls_that_ran(path: Path) -> Iterator[Record]:
-    """With their timings only. Builds, pulls and calls that got no sandbox are left out."""
+    """Records with only their timings. Builds, pulls and calls with no sandbox are left out."""
     # With no log beside it, even a reader would make one, and needs the right to.
     mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     query = f"SELECT {', '.join(_COLUMNS)} FROM calls WHERE start != '' ORDER BY time"

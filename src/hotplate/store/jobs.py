@@ -24,7 +24,7 @@ _TRIMMED_AT_ONCE = 1000
 _TRIMMED_SIZE_AT_ONCE = 8 * MIB
 _FINISHED = "status IN ('succeeded', 'cancelled')"
 _SIZES = f"coalesce(length(result), 0) + {KIB // 2}"
-"""Of a finished job, with about what its rows take."""
+"""SQL for the size of a finished job: its result, and about what its rows take."""
 _LONGEST_HEAD = 256 * KIB
 _LONG_BODY = re.compile(rb"\xa4body\xc6(....)", re.DOTALL)
 """In MessagePack: the last key of a result, and the length of its value."""
@@ -34,7 +34,7 @@ _NO_BODY = b"\xa4body\xc4\x00"
 class Idempotency(Struct, frozen=True):
     key: str
     fingerprint: str
-    """Of the request, to tell a repeat from a key that was used again by mistake."""
+    """A digest of the request, to tell a repeat from a key that was used again by mistake."""
 
 
 class JobStore(Store):
@@ -59,7 +59,7 @@ class JobStore(Store):
     async def add(
         self, job: Job, request: JobRequest, once: Idempotency | None
     ) -> tuple[Job, str] | None:
-        """Unless its key is known. Then it returns the earlier job, with its fingerprint."""
+        """Stores a job, unless its key is known: then returns the earlier job and fingerprint."""
 
         def write(sql: sqlite3.Connection) -> tuple[Job, str] | None:
             if once and (earlier := self._by_key(sql, once.key)):
@@ -76,7 +76,7 @@ class JobStore(Store):
         return await self._group_commit(lambda sql: self._by_key(sql, key))
 
     async def save(self, job: Job, result: JobResult | None = None) -> None:
-        """Only a job that may run again keeps its request."""
+        """Stores a job's status and result. Only a job that may run again keeps its request."""
         row = job.due, job.status, job.attempts, job.ended, job.call, job.reason, job.cause, job.id
         is_over = job.status in (JobStatus.SUCCEEDED, JobStatus.CANCELLED)
 
@@ -100,7 +100,7 @@ class JobStore(Store):
         return self._job(row) if row else None
 
     async def request(self, job_id: str) -> JobRequest | None:
-        """None if it is missing or damaged."""
+        """A job's request, or None if that is missing or damaged."""
         row = await self._row("SELECT request FROM requests WHERE id = ?", job_id)
         with contextlib.suppress(StoreError), self._detecting_damage():
             return msgpack.decode(row[0], type=JobRequest) if row else None
@@ -112,7 +112,7 @@ class JobStore(Store):
             return msgpack.decode(row[0], type=JobResult) if row else None
 
     async def result_head(self, job_id: str) -> tuple[JobResult, int] | None:
-        """With the size of its body, which is left out if it is long, and is then not read."""
+        """A job's result and the size of its body. A long body is left out, and is not read."""
 
         def read(sql: sqlite3.Connection) -> tuple[bytes, int] | None:
             row = sql.execute("SELECT rowid FROM results WHERE id = ?", (job_id,)).fetchone()
@@ -138,7 +138,7 @@ class JobStore(Store):
     async def finished(
         self, function: str | None, status: str | None, limit: int, before: str | None = None
     ) -> list[Job]:
-        """The latest to have been accepted, or to have been before that id."""
+        """Finished jobs, the latest to be accepted first, and only those before the id `before`."""
         query = (
             f"SELECT {_COLUMNS} FROM jobs WHERE +{_FINISHED} AND id < ?"
             " AND function = coalesce(?, function) AND status = coalesce(?, status)"
@@ -167,7 +167,7 @@ class JobStore(Store):
                 del held[function]
 
     async def _delete_oldest(self, which: str, value: object, wanted: int) -> int:
-        """The oldest finished jobs that match, up to the one that frees that many bytes."""
+        """Deletes the oldest finished jobs that match, about `wanted` bytes. Returns the bytes."""
         query = (
             f"SELECT id, {_SIZES} FROM jobs LEFT JOIN results USING (id)"
             f" WHERE {_FINISHED} AND {which} ORDER BY ended LIMIT {_TRIMMED_AT_ONCE}"
@@ -196,7 +196,7 @@ class JobStore(Store):
         return await self._group_commit(lambda sql: sql.execute(query, values).fetchone())
 
     def _check_free_space(self, size: int) -> None:
-        """The last of the disk is left for results, records and sandboxes."""
+        """Refuses a job that would leave too little disk for results, records and sandboxes."""
         disk = os.statvfs(self.path.parent)
         reserve = min(_RESERVE, disk.f_blocks * disk.f_frsize * _RESERVED_SHARE)
         # It is written twice: to the log, and from there to the database.

@@ -21,12 +21,12 @@ class _Header(msgspec.Struct):
 
 
 class KeepAliveFile:
-    """The engine's `Notebook`. Whatever goes wrong with it is a warning."""
+    """The engine's `KeepAliveStore`, in a file. A failure is logged, and never raised."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lines: dict[str, tuple[float, bytes]] = {}
-        """By function, with their times."""
+        """Each function's line of the file, with its time."""
         self._is_newer = False
         self._is_unread = False
         """A file that could not be read is not written over."""

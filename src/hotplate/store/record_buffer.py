@@ -40,7 +40,7 @@ class _RowQueue(Generic[Row]):
         return fits
 
     def oldest(self, max_size: int) -> list[Row]:
-        """Always one, if there is any."""
+        """The oldest rows that fit in the size, and at least one if there is any."""
         rows: list[Row] = []
         for row, size in self.rows:
             if (max_size := max_size - size) < 0 and rows:
@@ -65,7 +65,7 @@ class Batch:
 
 
 class RecordBuffer:
-    """Logs have a budget of their own, so that a flood of them costs no record."""
+    """Rows that wait for the disk. Logs have their own budget, so a flood costs no record."""
 
     def __init__(self, shed_past: int, lose_past: int) -> None:
         self.shed = 0
@@ -116,14 +116,14 @@ class RecordBuffer:
         self._gaps.clear()
 
     def mark(self) -> tuple[int, int]:
-        """Stands for all that has arrived so far."""
+        """A position after all that has arrived so far, for `has_any_before`."""
         return self._records.added, self._outputs.added
 
     def has_any_before(self, mark: tuple[int, int]) -> bool:
         return self._records.removed < mark[0] or self._outputs.removed < mark[1]
 
     def oldest(self, max_size: int) -> Batch:
-        """They stay here until they are given to `remove`."""
+        """The next batch to write. Its rows stay here until it is given to `remove`."""
         return Batch(self._records.oldest(max_size // 2), self._outputs.oldest(max_size // 2))
 
     def remove(self, batch: Batch) -> None:

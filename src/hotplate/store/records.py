@@ -36,7 +36,7 @@ class RecordStore(ThreadedStore[Database]):
         shed_past: int = 32 * MIB,
         lose_past: int = 512 * MIB,
     ) -> None:
-        """The last two are sizes of the backlog in memory."""
+        """Past `shed_past` bytes of buffer, quiet successes are dropped; past `lose_past`, any."""
         super().__init__(path)
         self._retention = retention or Retention()
         self._buffer = RecordBuffer(shed_past, lose_past)
@@ -51,7 +51,7 @@ class RecordStore(ThreadedStore[Database]):
 
     @property
     def lost(self) -> int:
-        """Anything else that was dropped, because its function had used up its share of memory."""
+        """Other rows that were dropped, because their function had used up its share of memory."""
         return self._buffer.lost
 
     async def __aenter__(self) -> Self:
@@ -72,7 +72,7 @@ class RecordStore(ThreadedStore[Database]):
         self._writer.wake()
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
-        """Not stored."""
+        """Sandbox events are not stored."""
 
     async def flush(self) -> None:
         """Writes what has arrived so far. If that fails, it is kept for the next time."""
@@ -112,7 +112,7 @@ class RecordStore(ThreadedStore[Database]):
     async def pages_of_calls(
         self, function: str | None, which: Which, limit: int
     ) -> AsyncGenerator[list[Record], None]:
-        """The latest, newest first."""
+        """Pages of the latest calls, newest first."""
         await self.flush()
         before, read = None, self._db.page_of_calls
         while limit > 0:
@@ -139,7 +139,7 @@ class RecordStore(ThreadedStore[Database]):
         await self._write_batch()
         while self._buffer.has_any_before(mark):
             await self._write_batch()
-        if self._buffer.size:  # notes of lost output are added with no waking
+        if self._buffer.size:  # notes of lost output are added without a wake
             self._writer.wake()
 
     async def _write_batch(self) -> None:
@@ -159,7 +159,7 @@ class RecordStore(ThreadedStore[Database]):
             logged.set()
 
     def _store(self, batch: Batch) -> None:
-        """A row that SQLite can never take is left out, or it would hold up all the others."""
+        """Writes a batch, without any row that SQLite can never take and would hold up the rest."""
         try:
             self._db.write(batch.records, batch.outputs, time.time())
         except (UnicodeEncodeError, OverflowError, sqlite3.DataError) as error:

@@ -18,11 +18,11 @@ class ApiKey(Struct, frozen=True):
     name: str
     time: float
     functions: tuple[str, ...]
-    """Those that it opens. Empty for all."""
+    """The functions that the key may call. Empty means all of them."""
 
 
 def key_digest(key: str) -> str:
-    """A key is too long to guess, so a quick hash will do."""
+    """The digest by which an API key is stored. A key is too long to guess, so SHA-256 will do."""
     return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()
 
 
@@ -40,7 +40,7 @@ class SecretStore(Store):
     values: dict[str, str]
     times: dict[str, float]
     keys: dict[str, ApiKey]
-    """By their digests."""
+    """The API keys, by their digests."""
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
@@ -55,7 +55,7 @@ class SecretStore(Store):
         await self._change("DELETE FROM secrets WHERE name = ?", name)
 
     async def create_key(self, name: str, functions: Sequence[str]) -> str:
-        """This is the only time that the key is known. Raises `sqlite3.IntegrityError` if taken."""
+        """Returns a new key, only this once. Raises `sqlite3.IntegrityError` for a name in use."""
         key = f"hp_{secrets.token_urlsafe(32)}"
         row = name, time.time(), json.dumps(functions), key_digest(key)
         await self._change("INSERT INTO api_keys VALUES (?, ?, ?, ?)", *row)

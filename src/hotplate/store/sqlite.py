@@ -30,7 +30,7 @@ _LOG_SIZE_AT_REST = 8 * MIB
 
 
 def connect(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
-    """Step N takes the schema from version N to N + 1. A released step never changes."""
+    """Opens a file. Migration N takes it from version N to N + 1, and once released is fixed."""
     with explaining(path), contextlib.ExitStack() as on_failure:
         _rescue_log(path)
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
@@ -74,7 +74,7 @@ def up_to_size(rows: Iterable[T], size: int, size_of: Callable[[T], int]) -> Ite
 
 
 def _rescue_log(path: Path) -> None:
-    """SQLite would delete the write-ahead log of a missing or empty database."""
+    """Sets aside the write-ahead log of a missing or empty database, which SQLite would delete."""
     wal = Path(f"{path}-wal")
     if _size(wal) and not _size(path):
         target = path.parent / SET_ASIDE / f"{time.time_ns()}-{wal.name}"
@@ -150,7 +150,7 @@ class Store(ThreadedStore[sqlite3.Connection]):
 
     @contextlib.contextmanager
     def _detecting_damage(self) -> Iterator[None]:
-        """Around the reading of values, since SQLite does not notice damage inside one."""
+        """Reports a value that cannot be decoded as damage, which SQLite itself does not notice."""
         try:
             yield
         except (ValueError, TypeError, RecursionError, msgspec.DecodeError):

@@ -1,4 +1,4 @@
-"""The state folder. docs/architecture.md describes its format."""
+"""The state folder. docs/contributing/architecture.md describes its format."""
 
 import contextlib
 import fcntl

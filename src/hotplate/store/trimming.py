@@ -23,7 +23,7 @@ SIZES = {
     "calls": f"length(CAST(cause AS BLOB)) + length(CAST(detail AS BLOB)) + {ROW_SIZE}",
     "logs": f"length(CAST(text AS BLOB)) + {ROW_SIZE}",
 }
-"""By table, as SQL."""
+"""SQL for the size of a row, by table."""
 
 _SMALLEST_STEP, _LARGEST_STEP = 16 * KIB, 4 * MIB
 _SHRINK_AT_MOST_EVERY = 60.0
@@ -42,13 +42,13 @@ class Retention:
 
 
 def stored_size(item: Record | Output) -> int:
-    """The same as `SIZES` gives for its row."""
+    """The size of a record or a log entry, the same as `SIZES` gives for its row."""
     text = item.text if isinstance(item, Output) else item.cause + item.detail
     return ROW_SIZE + (len(text) if text.isascii() else len(text.encode()))
 
 
 class Trimmer:
-    """Each deletion is a transaction of its own, so that the write-ahead log stays small."""
+    """Deletes old rows, each lot in its own transaction so that the write-ahead log stays small."""
 
     def __init__(self, sql: sqlite3.Connection, retention: Retention) -> None:
         self._sql, self._number = sql, partial(number, sql)
@@ -63,7 +63,7 @@ class Trimmer:
         sql.execute("PRAGMA secure_delete = FAST")  # or each freed page is written to the log
 
     def make_room(self, incoming: int) -> None:
-        """Before a write, since the file never shrinks by itself."""
+        """Frees room for `incoming` bytes before a write, since the file would not shrink."""
         keep = self._keep
         # The largest so far, or a mix of sizes would have the file grow and shrink by turns.
         self._largest_write = max(self._largest_write, incoming)
@@ -74,7 +74,7 @@ class Trimmer:
             self._shrink()
 
     def count(self, table: str, items: Sequence[Record] | Sequence[Output]) -> None:
-        """Those that have been written."""
+        """Adds rows that have been written to their functions' totals."""
         if self._held is not None:
             for item in items:
                 self._held[table, item.function] += stored_size(item)
@@ -105,7 +105,7 @@ class Trimmer:
         return True
 
     def _delete_oldest(self, table: str, which: str, value: object, size: int) -> bool:
-        """About that many bytes of the rows that match, and at least one row if any does."""
+        """Deletes about `size` bytes of the oldest rows that match. Says whether any matched."""
         rows = (
             f"SELECT seq, {SIZES[table]} AS size FROM {table} WHERE {which} ORDER BY seq LIMIT -1"
         )
@@ -124,7 +124,7 @@ class Trimmer:
         return bool(sizes)
 
     def _shrink(self) -> None:
-        """For a file that grew under a larger limit. It takes as much free space as it keeps."""
+        """Vacuums a file that grew under a larger limit. It needs free space for what is kept."""
         if time.monotonic() >= self._shrunk_at + _SHRINK_AT_MOST_EVERY:
             self._shrunk_at = time.monotonic()
             with contextlib.suppress(sqlite3.OperationalError):

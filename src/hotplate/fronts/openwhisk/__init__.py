@@ -1,1 +1,1 @@
-"""Stands in for OpenWhisk's invoker: see docs/openwhisk.md."""
+"""Stands in for OpenWhisk's invoker: see docs/migrating/openwhisk.md."""

@@ -24,11 +24,11 @@ _RANGE_TEXTS = {
 
 
 class ActionNotFound(Exception):
-    """The document or its attachment."""
+    """The store has no such action document, or lacks its attachment."""
 
 
 class StoreUnavailable(Exception):
-    """The store has failed."""
+    """The store of actions or records cannot be reached, or has failed."""
 
 
 class InvalidAction(Exception):
@@ -110,7 +110,7 @@ class Action(Struct, frozen=True):
 def out_of_range(
     limits: Mapping[str, int], ranges: Mapping[str, Range], narrowing: Callable[[str], Any]
 ) -> str | None:
-    """`narrowing` gives the user's own bounds."""
+    """The error for the first limit that is out of range. `narrowing` gives the user's bounds."""
     for name, (least, most) in ranges.items():
         own_least, own_most = (narrowing(f"{end}Action{name.title()}") for end in ("min", "max"))
         most = min(most, own_most) if isinstance(own_most, int) else most
@@ -134,7 +134,7 @@ class Actions:
         self._fetches: SingleFlight[tuple[str, str | None], Action] = SingleFlight()
 
     async def get(self, action_id: str, revision: str | None) -> Action:
-        """With no revision, or one that is gone, it is the newest. Raises as its source does."""
+        """That revision, or the newest if none is given or it is gone. Raises as `source` does."""
         key = action_id, revision
         if action := self._cached.get(key):
             self._metrics.count("database_cacheHit_counter")

@@ -13,16 +13,16 @@ _SHORT_WAIT = 10.0
 
 
 class RecordBacklog:
-    """A record cannot be refused, so it is charged, and its action's next activation waits.
+    """The budgets of unstored records. Whoever releases bytes from one then calls `changed`.
 
-    Whoever releases bytes from a budget then calls `changed`.
+    A record cannot be refused, so it is charged, and its action's next activation waits.
     """
 
     def __init__(self, spool_size: int = USUAL_SPOOL_SIZE) -> None:
         self.in_memory = Budget(_IN_MEMORY, "unwritten records")
         self.on_disk = Budget(spool_size, "spooled records")
         self.is_store_down = False
-        """The store is away, so there may be no more room for long."""
+        """Whether the store is unreachable, so that room may not come back for a long time."""
         self._is_closed = False
         self._waiting: dict[str, asyncio.Event] = {}
 
@@ -40,7 +40,7 @@ class RecordBacklog:
         )
 
     def refuses(self, action: str) -> bool:
-        """For a caller that can be told to go elsewhere."""
+        """Whether to refuse the action's activations, where the caller can go elsewhere."""
         return self.is_store_down and not self.has_room(action)
 
     async def until_room(self, action: str) -> None:
@@ -48,7 +48,7 @@ class RecordBacklog:
             await self._waiting.setdefault(action, asyncio.Event()).wait()
 
     async def has_room_soon(self, action: str) -> bool:
-        """For an activation that holds a sandbox, and so must not wait for long."""
+        """Waits briefly for room, for an activation that holds a sandbox and cannot wait long."""
         if not self.is_store_down and not self.has_room(action):
             await within(_SHORT_WAIT, self.until_room(action))
         return self.has_room(action)
@@ -58,6 +58,6 @@ class RecordBacklog:
             self._waiting.pop(action).set()
 
     def close(self) -> None:
-        """Holds nothing back from here on."""
+        """Releases the activations that wait, and holds back no more."""
         self._is_closed = True
         self.changed()

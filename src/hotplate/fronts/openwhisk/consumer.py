@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _PING_EVERY = 1.0
 _BLOCKLIST_EVERY = 300.0
 _STUCK_AFTER = 10.0
-"""A read takes a second at most while Kafka answers."""
+"""The reader counts as stuck after this. A read takes a second at most while Kafka answers."""
 _LOOK_FOR_ROOM_EVERY = 0.1
 _OWNER = "Kafka"
 """A topic cannot be read for one action and not for another, so its messages have one share."""
@@ -63,7 +63,7 @@ class Consumer:
         *,
         waits: bool = False,
     ) -> None:
-        """With `waits` it connects, but takes no message until `begin`."""
+        """Connects to Kafka. With `waits`, no message is taken until `begin`."""
         if not waits:
             self.begin()
         self._tasks.keep(partial(self._follow_blocklist, blocklist), "follow the blocklist")
@@ -138,7 +138,7 @@ class Consumer:
         self._metrics.lags[kafka.topic] = await kafka.lag()
 
     def _dispatch(self, data: bytes, sent_at: int | None) -> None:
-        """Raises `ValueError`."""
+        """Starts a message's activation. Raises `ValueError` if the message is not valid."""
         waited = max(time.time() - sent_at / 1000, 0) if sent_at else 0
         self._metrics.observe("kafka_topic_start_seconds", waited, self._kafka.topic)
         message = parse_message(data)

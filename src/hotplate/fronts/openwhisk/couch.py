@@ -64,7 +64,7 @@ class Couch:
             return await self._action(action_id, None)
 
     async def blocked_namespaces(self) -> set[str]:
-        """Raises `StoreUnavailable`."""
+        """The namespaces whose activations are not run. Raises `StoreUnavailable`."""
         status, body = await self._request("GET", self._settings.subjects, _BLOCKED)
         try:
             return {row["key"] for row in msgspec.json.decode(body)["rows"]}

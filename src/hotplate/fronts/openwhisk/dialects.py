@@ -8,7 +8,7 @@ from hotplate.model.units import KIB, MIB
 
 @dataclass(frozen=True, slots=True)
 class Texts:
-    """Wire values. `{body_or_stop}` is a colon and the reply, or for an empty one a full stop."""
+    """A dialect's error texts. `{body_or_stop}` is a colon and the reply, or else a full stop."""
 
     not_found: str
     not_fetched: str
@@ -26,7 +26,7 @@ class Texts:
     too_large: str
     logs_missing: str
     logs_after_failure: str
-    """`{error}` is the activation's."""
+    """The notice in a failed activation's logs. `{error}` is that activation's error."""
     not_pulled: str = "Failed to pull container image '{image}'."
     no_executable: str = "executable file not found in image {image}"
     logs_cut: str = (
@@ -39,24 +39,24 @@ class Texts:
 class Dialect:
     texts: Texts
     variables: Mapping[str, str]
-    """From our name for a setting to the variable that holds it."""
+    """The variable that holds each setting, by our name for the setting."""
     defaults: Mapping[str, str]
     prefix: str
-    """Of variables that are surely meant for the invoker."""
+    """The prefix of the variables that are surely meant for the invoker."""
     is_hocon: bool
-    """A bare duration is in milliseconds, and `$NAME` stands for that variable."""
+    """Whether a bare duration is in milliseconds, and `$NAME` stands for that variable."""
 
     # Acknowledgements and Kafka
     identity_key: str
     has_full_identity: bool
     splits_acks: bool
-    """Into a result at once and a completion after the logs, which are then only in the store."""
+    """Whether a result is sent at once, and a completion once the logs are ready to be stored."""
     transid_parts: int
     pings: bool
     ping_reply: str
     first_offset: str
     message_overhead: int
-    """What the largest message may have beyond the largest payload."""
+    """The bytes that the largest message may have beyond the largest payload."""
     oldest_blocking_message: float | None
     serves_after_signal: float
 
@@ -64,17 +64,20 @@ class Dialect:
     fetch_timeout: float
     stores_blocking_calls: bool
     stored_extras: bool
-    """`entityType` and `updated`."""
+    """Whether a stored record also has `entityType` and `updated`."""
 
     # Running
     takes_arrays: bool
     null_is_a_result: bool
     keeps_only_the_error: bool
-    """Of a result that has one."""
+    """Whether a result with an `error` field loses its other fields."""
     errors_are_strings: bool
     sizes_in_characters: bool
     billing_annotations: bool
-    """`entry`, `gbs` and the namespace's own, sorted, and no `waitTime` in a sequence."""
+    """Whether a record's annotations are sorted, with `entry`, `gbs` and its namespace's own.
+
+    In a sequence they then have no `waitTime`.
+    """
     null_variable: str
     parameters_override_context: bool
     shortest_init_timeout: float
@@ -82,7 +85,7 @@ class Dialect:
     shares_across_bindings: bool
     passes_unknown_keys: bool
     is_confined: bool
-    """With a read-only root and no capabilities, in /tmp."""
+    """Whether actions run in /tmp, with a read-only root and no capabilities."""
 
     # Logs
     log_unit: int

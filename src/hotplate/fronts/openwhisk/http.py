@@ -53,10 +53,10 @@ class InvokerPort:
     ) -> None:
         self.is_enabled = True
         self.is_closed = False
-        """A connection that is kept alive could otherwise bring work for ever."""
+        """Whether requests are refused. A kept-alive connection could else bring work for ever."""
         self.activations = Tasks()
         self.in_place_of_invoke: Handler | None = None
-        """If set, it gets every path but the invoker's own, and there is no /invoke."""
+        """A handler for every path but /ping and /metrics. With one, there is no /invoke."""
         self._settings, self._invoker, self._limits = settings, invoker, limits
         self._metrics = metrics
         self._acks = Acks(settings)
@@ -97,7 +97,7 @@ class InvokerPort:
     async def _begin(
         self, request: web.BaseRequest, labels: dict[str, str]
     ) -> tuple[Activation, asyncio.Task[None], int]:
-        """Also gives the request's size. Raises `CallError`, `ValueError` and `Undecryptable`."""
+        """Starts an activation. Raises `CallError`, `ValueError` and `Undecryptable`."""
         if (body := arrived_body(request, self._limits)) is None:
             # Only the whole message says for certain whose it is.
             is_small = (request.content_length or ALLOWANCE) < ALLOWANCE

@@ -33,10 +33,10 @@ _STEPS = {"initTime": "activationInit", "runTime": "activationRun", "logTime": "
 class Activation:
     message: Message
     labels: dict[str, str]
-    """For its line in the log."""
+    """Fields for the activation's line in the server's log."""
     parameters: Parameters | None = None
     on_result: Callable[[Record], None] | None = None
-    """Hears of it before the logs, if it reaches a sandbox and logs are collected."""
+    """Gets the record before its logs, if the action ran and logs are collected."""
 
     # The invoker fills these in.
     action: Action | None = None
@@ -66,12 +66,12 @@ class Invoker:
         self._settings, self._dialect, self._parts = settings, settings.dialect, parts
 
     def decrypt(self, message: Message) -> Parameters:
-        """Raises `Undecryptable`."""
+        """The message's parameters, decrypted. Raises `Undecryptable`."""
         return Parameters.of(message, self._dialect, self._settings.keys)
 
     @property
     def is_blocked(self) -> bool:
-        """Whether some activation waits for a store that is away."""
+        """Whether some activation waits for a store that is unreachable."""
         return self._parts.backlog.is_blocking
 
     def has_no_room_for(self, message: Message) -> bool:
@@ -79,7 +79,7 @@ class Invoker:
         return self._needs_storing(message) and self._parts.backlog.refuses(str(message.action))
 
     async def activate(self, activation: Activation) -> None:
-        """It never fails, and always ends with a record."""
+        """Runs an activation and fills in its record. This never raises."""
         dialect, message = self._dialect, activation.message
         self._parts.metrics.count("invoker_activation_start")
         try:
@@ -117,7 +117,7 @@ class Invoker:
         claim: Claim,
         request_size: int,
     ) -> bytes:
-        """The last acknowledgement, in the claim. It has only the id if the record does not fit."""
+        """Makes the last acknowledgement, with only the id if the claim has no room for more."""
         message = activation.message
         data = ack(activation.record if message.blocking else None)
         if not hold_reply(claim, len(data), request_size):
@@ -126,7 +126,7 @@ class Invoker:
         return data
 
     def store_for_the_controller(self, message: Message, record: Record) -> None:
-        """An acknowledgement that has only the id sends the controller to the store."""
+        """Stores a record whose acknowledgement has only the id, for the controller to look up."""
         if message.blocking and not self._dialect.stores_blocking_calls:
             self.store(message, record)
 
@@ -161,7 +161,7 @@ class Invoker:
     async def _run(
         self, activation: Activation, action: Action, parameters: Parameters
     ) -> Response | None:
-        """None if it was held back before it began."""
+        """Runs the action. Returns None if it did not begin, for want of room for its record."""
         message, dialect, parts = activation.message, self._dialect, self._parts
         try:
             function = await parts.functions.function_for(action)
@@ -245,7 +245,7 @@ class Invoker:
     def _refuse(
         self, message: Message, status: StatusCode, text: str, why: object = ""
     ) -> Response:
-        """So that hotplate's own history has it too."""
+        """Fails an activation that never ran, and enters it in hotplate's own history too."""
         reason = Reason.START_FAILED if status is StatusCode.SYSTEM_ERROR else Reason.LOAD_FAILED
         error = CallError(reason, f"{text} ({why})" if why else text)
         self._parts.engine.refuse(Invocation(str(message.action)), error)
@@ -277,7 +277,7 @@ class Invoker:
 
 
 def _size(own: object, most: int) -> int:
-    """A user's own limit can only narrow the system's."""
+    """A size limit: the user's own if that is valid and smaller, or else the system's."""
     try:
         return min(parse_size(own), most) if isinstance(own, str) else most
     except ValueError:

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 _BACKOFF = Backoff(0.1, 2.0)
 _SEND_TIMEOUT = 120.0
-"""By then the controller has given up on the activation."""
+"""Seconds to keep trying a send. By then the controller has given up on the activation."""
 _STOP_TIMEOUT = 2.5
 _FETCH_WAIT_MILLISECONDS = 20
 _TOPIC = {"segment.bytes": 512 * MIB, "retention.bytes": GIB, "retention.ms": 48 * 3600 * 1000}
@@ -48,11 +48,11 @@ class Kafka:
         self._producer: Any = None
         self._consumer: Any = None
         self._positions: dict[TopicPartition, int] = {}
-        """Of the first messages that have not been committed."""
+        """By partition, the offset of the first message that has not been committed."""
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
     async def open(self) -> None:
-        """Returns once it is connected. Opening it again reads on from the last commit."""
+        """Returns once Kafka is connected. After opening again, reading resumes at the commit."""
         largest = self._settings.largest_message
         await self._stop_consumer()
         self._producer = self._producer or await self._connect(
@@ -88,7 +88,7 @@ class Kafka:
                 await within(_STOP_TIMEOUT, self._producer.stop())
 
     async def read(self, limit: int) -> Sequence[Any]:
-        """Some messages, not yet committed."""
+        """Reads up to `limit` messages, and does not commit them."""
         found = await self._retry(
             lambda: self._consumer.getmany(timeout_ms=1000, max_records=limit)
         )
@@ -104,7 +104,7 @@ class Kafka:
         return sum([max(end - await consumer.position(p), 0) for p, end in ends.items() if end])
 
     async def send(self, topic: str, data: bytes, timeout: float = _SEND_TIMEOUT) -> None:
-        """Raises `MessageTooLarge` and `TimeoutError`."""
+        """Sends a message, with retries. Raises `MessageTooLarge` and `TimeoutError`."""
 
         async def attempt() -> None:
             try:
@@ -137,7 +137,7 @@ class Kafka:
         return await self._retry(start)
 
     async def _create_topic(self) -> None:
-        """It may be there already, or be made by the broker on first use."""
+        """Tries to create the topic, which may exist already or be made on its first use."""
         config = _TOPIC | {"max.message.bytes": self._settings.largest_message}
         wanted = NewTopic(
             self.topic,

@@ -101,7 +101,7 @@ _decode = msgspec.json.Decoder(Message).decode
 
 
 def parse_message(data: bytes) -> Message:
-    """Raises `ValueError`."""
+    """Decodes an activation message. Raises `ValueError`."""
     try:
         return _decode(whole_characters(data))
     except RecursionError:
@@ -114,7 +114,7 @@ class Parameters(Struct):
 
     @classmethod
     def of(cls, message: Message, dialect: Dialect, keys: Mapping[str, bytes]) -> "Parameters":
-        """Raises `Undecryptable`."""
+        """Decrypts parameters, and parts those of /init from /run's. Raises `Undecryptable`."""
         opening = bytes(memoryview(message.content)[:1])
         if opening != b"{":
             return cls(message.content if opening == b"[" and dialect.takes_arrays else EMPTY, {})

@@ -43,7 +43,7 @@ _STEPS = {("starting", "generic"): "run", ("draining", "gone"): "rm"}
 
 
 class WhiskMetrics(Observer):
-    """Also an observer of the engine."""
+    """The invoker's counters and histograms. Some come from observing the engine."""
 
     def __init__(self) -> None:
         self.lags: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Writes records to CouchDB in batches, by way of the disk while CouchDB is away."""
+"""Writes records to CouchDB in batches, and spools them on the disk while CouchDB is down."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ _MOST_IN_A_BATCH, _LARGEST_BATCH = 500, 5 * MIB
 _SAVE_TIMEOUT = 3.0
 """A batch that takes longer goes to the disk, so that little is ever in memory alone."""
 _EARLIER_RUN = ""
-"""The owner of what was in the spool at the start, which is too much to read through."""
+"""The budget's owner for what was spooled before the start, which is too much to read through."""
 
 
 class _Pending(NamedTuple):
@@ -46,7 +46,7 @@ class Recorder:
     def __init__(self, couch: Couch, documents: Documents, backlog: RecordBacklog) -> None:
         self._couch, self._documents, self._backlog = couch, documents, backlog
         self._pending: deque[_Pending] = deque()
-        """Each stays here until CouchDB or the disk has it, whatever fails meanwhile."""
+        """Each record stays here until CouchDB or the disk has it, whatever fails meanwhile."""
         self._is_couch_down = False
         self._writer = BatchWriter(
             "write records", self._write_pending, linger=lambda: _LINGER, backoff=_BACKOFF
@@ -129,7 +129,7 @@ class Recorder:
         on_disk.release(_EARLIER_RUN, min(len(body) - own, on_disk.held(_EARLIER_RUN)))
 
     async def _save(self, batch: Sequence[bytes], timeout: float | None) -> list[bool]:
-        """Says which need not be tried again."""
+        """Sends a batch to CouchDB, and says which of its records need not be sent again."""
         try:
             async with asyncio.timeout(timeout):
                 saved = await self._couch.save(batch)

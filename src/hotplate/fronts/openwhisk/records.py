@@ -23,7 +23,7 @@ _FREE_OF_CHARGE = "fnsystem/builder"
 def record_of(
     message: Message, action: Action | None, run: Run | None, response: Response, dialect: Dialect
 ) -> Record:
-    """With no logs. `run` is None if it never reached a sandbox."""
+    """An activation's record, without its logs. `run` is None if it never reached a sandbox."""
     start = end = int(time.time() * 1000)
     if run:
         began = run.run_began - (run.init_took or 0) if run.run_began else run.init_began
@@ -54,7 +54,7 @@ def record_of(
 
 
 def action_of(record: Record) -> str:
-    """With its namespace and package."""
+    """The name of a record's action, with its namespace and package."""
     return str(next((e["value"] for e in record["annotations"] if e["key"] == "path"), ""))
 
 
@@ -109,7 +109,7 @@ def _for_billing(
 
 
 class Acks:
-    """A controller tells the three kinds apart by which keys they have."""
+    """Encodes pings and acknowledgements. A controller tells the kinds apart by their keys."""
 
     def __init__(self, settings: InvokerSettings) -> None:
         dialect = self._dialect = settings.dialect
@@ -126,7 +126,7 @@ class Acks:
         return msgspec.json.encode({"name": self._identity, "isEnabled": is_enabled})
 
     def result(self, message: Message, record: Record | None) -> bytes:
-        """Without a record it has the id, which sends the controller to the store."""
+        """A result. With no record it has the id, which the controller looks up in the store."""
         return self._encode(message, {"response": record or message.activation_id})
 
     def completion(self, message: Message, status: int) -> bytes:

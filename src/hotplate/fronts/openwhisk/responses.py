@@ -31,7 +31,7 @@ class Response(Struct):
     status: StatusCode
     result: Raw
     size: int | None = None
-    """Of the runtime's reply, if there was one."""
+    """The size of the runtime's reply, if there was one."""
     error: str = ""
     timed_out: bool = False
 
@@ -75,7 +75,7 @@ def of_answer(answer: Answer, run: Run, dialect: Dialect, prefix_size: int) -> R
 
 
 def of_failure(error: CallError, run: Run, action: Action, dialect: Dialect) -> Response:
-    """Status 3 counts against the invoker's health, so it is only for what no user can cause."""
+    """A failed call's response. Status 3 marks the invoker unhealthy, so no user may cause it."""
     texts, reason = dialect.texts, error.reason
     if reason is Reason.TIMEOUT:
         text = texts.run_timeout if run.run_began else texts.init_timeout
@@ -99,7 +99,7 @@ def of_failure(error: CallError, run: Run, action: Action, dialect: Dialect) -> 
 
 
 def _parse(body: bytes) -> tuple[Raw, dict[str, Raw] | None]:
-    """Its JSON, which is empty if it is not valid, and its fields if it is an object."""
+    """A body's JSON, which is empty if it is not valid, and its fields if it is an object."""
     try:
         if body.lstrip().startswith(b"{"):
             return Raw(body), decode_fields(body)

@@ -48,10 +48,10 @@ class InvokerSettings:
     kafka: KafkaSettings | None
     keys: Mapping[str, bytes] = field(repr=False)
     login: str | None = field(repr=False)
-    """As in basic authentication, for enabling and disabling."""
+    """The `user:password` that /enable and /disable ask for."""
     user_memory: int
     ranges: Mapping[str, Range]
-    """Of an action's limits, in their own units."""
+    """The allowed range of each of an action's limits, in that limit's own unit."""
     result_limit: int
     result_prefix: int
     pause_grace: float
@@ -76,7 +76,7 @@ class InvokerSettings:
 
 
 class Variables:
-    """By our names for them. `overrides` are from flags."""
+    """A dialect's environment variables, by our names for them. `overrides` are from flags."""
 
     def __init__(
         self, dialect: Dialect, given: Mapping[str, str], overrides: Mapping[str, str]
@@ -96,7 +96,7 @@ class Variables:
             raise SetupError(f"{self.dialect.variables.get(name, name)}: {error}") from None
 
     def listed(self, name: str) -> list[str]:
-        """From NAME_0, NAME_1 and so on."""
+        """The values of NAME_0, NAME_1 and so on."""
         stem = self.dialect.variables.get(name, "")
         numbered = (self._value(f"{stem}_{number}") for number in itertools.count())
         return list(itertools.takewhile(bool, numbered))
@@ -107,7 +107,7 @@ class Variables:
         return self.parsed(name, lambda text: parse_duration(text + unit), default)
 
     def unread(self) -> list[str]:
-        """Once the settings have been read."""
+        """The invoker's variables that nothing has read. Ask after the settings have been read."""
         meant = (name for name in self._given if name.startswith(self.dialect.prefix))
         return sorted(name for name in meant if self._given[name] and name not in self._read)
 

@@ -51,7 +51,7 @@ class Lines:
 
 
 class Log:
-    """One activation's."""
+    """One activation's log."""
 
     def __init__(self, run: Run, copy: Sink) -> None:
         self.open_streams = set(_STREAMS)
@@ -61,7 +61,7 @@ class Log:
         self._woken = asyncio.Event()
 
     def add(self, stream: str, line: bytes | None) -> None:
-        """`line` may be several, with breaks between."""
+        """Adds one or more lines, with breaks between. None is a marker, and ends the stream."""
         if line is None:
             self.open_streams.discard(stream)
             if not self.open_streams:
@@ -97,12 +97,12 @@ class Log:
 
 
 class OutputRouter:
-    """What is written between two activations belongs to the second, as in OpenWhisk."""
+    """Routes a sandbox's output. What comes between two activations belongs to the second."""
 
     def __init__(self, unattributed: Sink) -> None:
         self.lines = Lines(self._add)
         self.is_shared = False
-        """Activations overlap, and a marker does not say whose it is, so none gets a line."""
+        """Whether activations overlap. A marker does not say whose it is, so none gets a line."""
         self._unattributed = unattributed
         self._log: Log | None = None
         self._early: deque[tuple[str, bytes]] = deque()

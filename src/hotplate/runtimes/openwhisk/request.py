@@ -13,7 +13,7 @@ _HEADERS = [(b"Content-Type", b"application/json")]
 
 
 class Undelivered(Exception):
-    """It certainly never reached the action."""
+    """The request certainly never reached the action."""
 
 
 class Request:
@@ -28,7 +28,7 @@ class Request:
         self._kept = bytearray()
 
     async def post(self, path: str, body: bytes, timeout: float) -> Answer:
-        """Raises `CallError`, `TimeoutError` and `Undelivered`."""
+        """Returns the runtime's answer. Raises `CallError`, `TimeoutError` and `Undelivered`."""
         self.invocation = Invocation(self.invocation.function, body, "POST", path, "", _HEADERS)
         timer = deadlines.call_later(timeout, lambda: self.fail(TimeoutError()))
         try:
@@ -60,7 +60,7 @@ class Request:
             self._answer.set_result(Answer(self._status, bytes(self._kept), self._size))
 
     def progressed(self) -> None:
-        """Its timeout is for the whole of it."""
+        """Progress does not extend the timeout, which is for the whole request."""
 
     def fail(self, error: CallError | TimeoutError | Undelivered) -> None:
         if not self._answer.done():

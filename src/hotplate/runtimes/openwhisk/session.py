@@ -33,7 +33,7 @@ class WhiskSession:
         self._inner, self._instance, self._listener = inner, instance, listener
         self._output = OutputRouter(listener.wrote_late)
         self._is_server = True
-        """If not, it is our agent, which says whose each line is, and sends it before the reply."""
+        """False for our agent, which says whose each line is and sends it before the reply."""
         self._init: asyncio.Future[Answer | Exception] | None = None
         self._trace: dict[str, str] = {}
         self._is_closed = False
@@ -101,7 +101,7 @@ class WhiskSession:
             exchange.reply(200, (), b"")
 
     async def _attempt(self, exchange: Exchange, run: Run, log: Sink) -> CallError | None:
-        """Returns how it failed. Raises `Undelivered`, but only if it found the sandbox warm."""
+        """Runs the action, and returns any failure. Raises `Undelivered` if it may be resent."""
         is_warm = self._init is not None and self._init.done()
         try:
             answer = await self._initialize(exchange, run, log)
@@ -129,13 +129,13 @@ class WhiskSession:
         return None if why is None else CallError(Reason.HANDLER_ERROR, why)
 
     def _trace_of(self, exchange: Exchange) -> dict[str, str]:
-        """A runtime keeps its variables, so those that an earlier activation had are emptied."""
+        """The trace variables. A runtime keeps them, so an earlier activation's are emptied."""
         given = {name.decode(): value.decode() for name, value in exchange.invocation.headers}
         self._trace = dict.fromkeys(self._trace, "") | given
         return self._trace
 
     async def _initialize(self, exchange: Exchange, run: Run, log: Sink) -> Answer:
-        """Those that come while it is under way share its outcome."""
+        """Posts /init once. Activations that come while it is under way share its outcome."""
         if self._init is None:
             self._init = asyncio.get_running_loop().create_future()
             run.init_began = time.time()

@@ -39,11 +39,11 @@ class Update(Struct, rename="camel"):
 @dataclass(frozen=True, slots=True)
 class Entry:
     name: str
-    """With its package."""
+    """The action's name, with its package."""
     public: Object
-    """As the API gives it, without its code."""
+    """The action as the API gives it, without its code."""
     size: int = 0
-    """About that of its whole document."""
+    """About the size of the action's whole document."""
 
     @property
     def revision(self) -> str:
@@ -54,13 +54,13 @@ class Entry:
 
     @property
     def immutable(self) -> set[str]:
-        """A parameter that is null is there to be filled in."""
+        """The parameters that a caller may not override. A null one is there to be filled in."""
         bound = self.public["parameters"] if self.annotation("final") is True else ()
         return {each["key"] for each in bound if each["value"] is not None}
 
 
 class ActionStore:
-    """Its methods raise `RestError`. It is also the invoker's source of actions."""
+    """The controller's actions, and the invoker's source of them. Methods raise `RestError`."""
 
     def __init__(
         self, documents: Documents, settings: InvokerSettings, *, has_agents: bool
@@ -82,7 +82,7 @@ class ActionStore:
         return self._entries[name].size if name in self._entries else 0
 
     def listed(self, package: str) -> list[Entry]:
-        """The newest first."""
+        """The actions in a package, newest first."""
         return [e for e in reversed(self._entries.values()) if e.name.startswith(package)]
 
     async def document(self, name: str) -> Object:

@@ -231,7 +231,7 @@ class Controller:
     async def _run(
         self, entry: Entry, parameters: dict[str, Any], wait: float, claim: Claim
     ) -> Activation:
-        """It empties `parameters` and the claim: the activation has a copy, and a claim for it."""
+        """Starts an activation. It has its own copy and claim, so the caller's are emptied."""
         claim.release()
         activation, running = self._history.begin(entry, parameters)
         parameters.clear()
@@ -241,7 +241,7 @@ class Controller:
 
 
 async def _send(request: web.BaseRequest, response: web.Response) -> web.Response:
-    """Sends it now, so that a claim lasts until the caller has read it."""
+    """Sends a response at once, so that its claim lasts until the caller has read it."""
     with contextlib.suppress(ConnectionError):
         await response.prepare(request)
         await response.write_eof()

@@ -45,7 +45,7 @@ class History:
     def begin(
         self, entry: Entry, parameters: Mapping[str, Any]
     ) -> tuple[Activation, asyncio.Task[None]]:
-        """`parameters` go over the action's own. Raises `Refusal` and `CallError`."""
+        """Starts an activation of the action. Raises `RestError` and `CallError`."""
         if len(self.activations) >= _MOST_RUNNING:
             raise rest.RestError(429, "Too many concurrent requests in flight.")
         action = entry.public
@@ -91,7 +91,7 @@ class History:
         return await self._store.count_activations(*_filter_of(query))
 
     async def listed(self, query: Mapping[str, str], claim: Claim) -> AsyncIterator[bytes]:
-        """Each item of the list, read when it is asked for. The claim gets room for the largest."""
+        """Lists records, reading each when it is asked for. The claim gets room for the largest."""
         await self.flush()
         is_whole = rest.is_set(query, "docs")
         found = await self._store.activation_sizes(*_filter_of(query), rest.page(query))

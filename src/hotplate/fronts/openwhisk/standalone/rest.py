@@ -68,13 +68,13 @@ def number(query: Mapping[str, str], name: str, default: int, most: int = 2**53)
 
 
 def page(query: Mapping[str, str]) -> tuple[int, int]:
-    """A limit, and how many to skip."""
+    """The page that a query asks for: a limit, and how many to skip."""
     limit = number(query, "limit", _USUAL_LIMIT, _MOST_LISTED) or _MOST_LISTED
     return limit, number(query, "skip", 0)
 
 
 def action_name(parts: list[str]) -> str:
-    """With its package, which need not have been made."""
+    """An action's name from a path's parts, with its package, which need not exist."""
     if len(parts) > 2 or not all(map(_NAME.fullmatch, parts)):
         raise RestError(400, "The name of the entity contains illegal characters.")
     return "/".join(parts[1:] if parts[:-1] == ["default"] else parts)
