@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import shutil
@@ -12,8 +11,7 @@ from typing import Any, NoReturn
 
 from ..processes import become_init, restore_locale
 from . import capture
-
-SETTINGS = "HOTPLATE_AGENT"
+from .bootstrap import SETTINGS, listen
 
 
 def main() -> NoReturn:
@@ -43,12 +41,6 @@ def _restore_variables(settings: dict[str, Any]) -> None:
         os.environ["PATH"] = ":".join([*settings["path"], os.environ.get("PATH", os.defpath)])
 
 
-def listen(port: int) -> socket.socket:
-    if socket.has_dualstack_ipv6():
-        return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
-    return socket.create_server(("", port))
-
-
 def _refuse_new_sockets() -> None:
     from ..isolation import linux, seccomp
 
@@ -65,4 +57,7 @@ def _become_worker(settings: dict[str, Any], descriptors: list[int]) -> NoReturn
         agent = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__main__.py")
         options = ["-I", "-S", "-X", "utf8"]
         os.execv(python, [python, *options, agent, "container.worker", "image", *arguments])
-    sys.exit(importlib.import_module(".worker", __package__).main("bundle", *arguments))
+    from . import worker  # here, so that process 1 never loads it
+
+    worker.main("bundle", *arguments)
+    sys.exit()

@@ -18,7 +18,7 @@ from ..python.preload import preload
 from ..python.serve import serve
 from ..python.web_server import WebServer
 from . import node_relay, rpc
-from .init import SETTINGS, listen
+from .bootstrap import SETTINGS, listen
 from .listener import Door
 from .mux import Switchboard
 
