@@ -4,18 +4,17 @@ A call is driven by callbacks, so a slot passes to the next call in the same ste
 and nothing is left to clean up in a task that may have been cancelled.
 """
 
-from __future__ import annotations
-
 import asyncio
 import time
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from hotplate.aio.deadlines import Deadline
 from hotplate.engine.driver import Driver, now
+from hotplate.engine.external_lease import ExternalLease
 from hotplate.engine.log_lines import LogLines
 from hotplate.engine.runtime import STREAM_WINDOW
+from hotplate.engine.slots import Slots
 from hotplate.engine.stream import ReplyStream
 from hotplate.model.budget import NEGLIGIBLE
 from hotplate.model.errors import CallError, Fault, Reason
@@ -23,10 +22,6 @@ from hotplate.model.invocation import Headers, Invocation, Reply
 from hotplate.model.record import Output, Record
 from hotplate.model.units import format_duration
 from hotplate.scheduler.state import Lease
-
-if TYPE_CHECKING:
-    from hotplate.engine.external_lease import ExternalLease
-    from hotplate.engine.supervisor import Supervisor
 
 _MOST_DELIVERIES = 5
 _KILLED = ("Was-Killed", "1")
@@ -45,7 +40,7 @@ class Call:
         "deadline",
         "_driver",
         "_lease",
-        "_supervisor",
+        "_slots",
         "_arrived",
         "_granted",
         "_timeout",
@@ -70,7 +65,7 @@ class Call:
         self.deadline = 0.0
         self._driver = driver
         self._lease = Lease(self, invocation.function, invocation.sharing_key)
-        self._supervisor: Supervisor | None = None
+        self._slots: Slots | None = None
         self._arrived = self._granted = now()
         self._timeout = 0.0
         self._deliveries = self._resent = 0
@@ -89,13 +84,11 @@ class Call:
         if loan is None or not loan.held:
             driver.apply(driver.scheduler.submit(self._lease, self._arrived))
             return
-        self._lease, supervisor = loan.hand_over()
+        self._lease, slots = loan.hand_over()
         self._lease.owner, self._lease.term = self, None
-        assert supervisor.sandbox.function is not None
-        driver.apply(
-            driver.scheduler.renew(self._lease, supervisor.sandbox.function.timeout, now())
-        )
-        self.granted(supervisor)
+        assert slots.sandbox.function is not None
+        driver.apply(driver.scheduler.renew(self._lease, slots.sandbox.function.timeout, now()))
+        self.granted(slots)
 
     async def result(self) -> Reply:
         """Raises `CallError`. Cancelling this cancels the call."""
@@ -111,17 +104,17 @@ class Call:
             return
         self._abandoned = error or CallError(Reason.CANCELLED, "the caller went away")
         self._tell_caller(self._abandoned)
-        if self._supervisor is None or not self._supervisor.cancel(self):
+        if self._slots is None or not self._slots.cancel(self):
             self._end(self._abandoned)
 
     # For the engine
 
-    def granted(self, supervisor: Supervisor) -> None:
+    def granted(self, slots: Slots) -> None:
         if self._ended:
             return
-        record, sandbox, start = self.record, supervisor.sandbox, self._lease.start
+        record, sandbox, start = self.record, slots.sandbox, self._lease.start
         assert sandbox.function is not None
-        self._supervisor = supervisor
+        self._slots = slots
         self._granted = now()
         self._timeout = sandbox.function.timeout
         waited = self._granted - self._arrived
@@ -133,11 +126,11 @@ class Call:
         self.deadline = record.time + waited + self._timeout
         if self.invocation.patience is not None:
             self.deadline = min(self.deadline, record.time + self.invocation.patience)
-        supervisor.send(self)
+        slots.send(self)
 
     def revoked(self, error: CallError) -> None:
-        if self._supervisor and not self._ended:
-            self._supervisor.cancel(self)
+        if self._slots and not self._ended:
+            self._slots.cancel(self)
             if (
                 error.reason in _DEATHS
                 and self._resent < self.invocation.resends
@@ -151,19 +144,19 @@ class Call:
     # For the runtime: see `Exchange`
 
     def log(self, stream: str, data: bytes) -> None:
-        assert self._supervisor is not None
+        assert self._slots is not None
         if self._ended:
-            self._supervisor.wrote_late(stream, data)
+            self._slots.output.write_late(stream, data)
             return
         if self._logs is None:
             limit = self._driver.limits.log_size
-            self._logs = LogLines(self._emit, self._supervisor.redactor, limit)
+            self._logs = LogLines(self._emit, self._slots.output.redactor, limit)
         self._logs.write(stream, data)
 
     def reply(self, status: int, headers: Headers, body: bytes) -> None:
-        supervisor = self._supervisor
+        slots = self._slots
         is_killed = status == 500 and _KILLED in headers and not self._ended
-        if is_killed and supervisor and supervisor.instance.ran_out_of_memory():
+        if is_killed and slots and slots.instance.ran_out_of_memory():
             self.fail(CallError(Reason.OUT_OF_MEMORY, ""))
             return
         if not self.answer.done():
@@ -193,11 +186,11 @@ class Call:
         self._renew()
 
     def fail(self, error: CallError) -> None:
-        assert self._supervisor is not None
-        if error.reason is Reason.CRASHED and self._supervisor.is_dying:
+        assert self._slots is not None
+        if error.reason is Reason.CRASHED and self._slots.died.is_set():
             return  # how it ended says more, and is on its way
         # Stopping early is what a cancelled call was asked to do.
-        self._end(None if self._abandoned else self._supervisor.diagnose(error))
+        self._end(None if self._abandoned else self._slots.diagnose(error))
 
     def undelivered(self) -> None:
         self._deliveries += 1
@@ -213,23 +206,23 @@ class Call:
             self._driver.apply(self._driver.scheduler.release(old, now()))
 
     def turned_away(self) -> None:
-        supervisor = self._supervisor
-        assert supervisor is not None
-        assert supervisor.sandbox.function is not None
-        patience = supervisor.sandbox.function.scaling.start_timeout
+        slots = self._slots
+        assert slots is not None
+        assert slots.sandbox.function is not None
+        patience = slots.sandbox.function.scaling.start_timeout
         if self._ended or self._abandoned:
             self._end(None)
         elif now() - self._arrived > patience:
             message = f"other servers' calls filled its sandboxes for {format_duration(patience)}"
             self._end(CallError(Reason.START_TIMEOUT, message))
         else:
-            supervisor.hold_slot(self._queue_again())
+            slots.mark_taken(self._queue_again())
 
     def _queue_again(self) -> Lease:
         """Returns the lease that it had, which still holds its slot."""
-        assert self._supervisor is not None
-        self._supervisor.forget(self)
-        self._supervisor = None
+        assert self._slots is not None
+        self._slots.forget(self)
+        self._slots = None
         driver, old = self._driver, self._lease
         self._lease = Lease(self, old.function, old.sharing_key)
         old.owner = None
@@ -237,8 +230,8 @@ class Call:
         return old
 
     def _read(self, size: int) -> None:
-        if not self._ended and self._supervisor:
-            self._supervisor.consumed(self, size)
+        if not self._ended and self._slots:
+            self._slots.consumed(self, size)
             self._renew()
 
     def _renew(self) -> None:
@@ -268,9 +261,9 @@ class Call:
         if self._ended:
             return
         record, driver, ended = self.record, self._driver, now()
-        if self._supervisor:
-            self._supervisor.collect_output(self)
-            self._supervisor.forget(self)
+        if self._slots:
+            self._slots.collect_output(self)
+            self._slots.forget(self)
             record.running = ended - self._granted
         else:
             record.queued = ended - self._arrived

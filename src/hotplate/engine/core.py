@@ -268,7 +268,7 @@ class Engine:
         """By somebody who holds no lease."""
         sandbox = self._scheduler.fleet.sandboxes.get(sandbox_id)
         if sandbox and sandbox.is_serving:
-            self._supervisors[sandbox].note_use()
+            self._supervisors[sandbox].slots.note_use()
             self._driver.apply(self._scheduler.used(sandbox, now()))
 
     def _new_call(self, invocation: Invocation) -> Call:
@@ -347,7 +347,7 @@ class Engine:
         if isinstance(action, actions.Grant):
             # A lease that has ended since the action was queued has no owner left.
             if owner := action.lease.owner:
-                owner.granted(self._supervisors[action.sandbox])
+                owner.granted(self._supervisors[action.sandbox].slots)
             return
         match action:
             case actions.Revoke():
@@ -379,9 +379,9 @@ class Engine:
                 supervisor.stop(detach=True)
 
     def _supervise(self, sandbox: Sandbox, found: Instance | None) -> None:
-        supervisor = Supervisor(self._driver, self.backend, self._runtime, sandbox, found)
-        self._supervisors[sandbox] = supervisor
-        task = self._sandbox_tasks.spawn(supervisor.run(), f"sandbox {sandbox.id}")
+        supervisor = self._supervisors[sandbox] = Supervisor(self._driver, sandbox, found)
+        running = supervisor.run(self.backend, self._runtime)
+        task = self._sandbox_tasks.spawn(running, f"sandbox {sandbox.id}")
         task.add_done_callback(lambda _: self._supervisors.pop(sandbox))
 
     async def _watch_memory(self, is_short: Callable[[], bool]) -> None:

@@ -40,9 +40,7 @@ class CpuMeter:
         self, sandbox: Sandbox, readings: dict[Sandbox, tuple[float, float]]
     ) -> float | None:
         supervisor = self._supervisors.get(sandbox)
-        if not supervisor or not sandbox.ready_at or not supervisor.started:
-            return None
-        if not isinstance(supervisor.instance, Metered):
+        if not supervisor or not sandbox.ready_at or not isinstance(supervisor.instance, Metered):
             return None
         try:
             used, at = readings[sandbox] = await supervisor.instance.cpu_seconds(), now()

@@ -27,6 +27,6 @@ class DescriptorMeter:
                 await self.measure()
 
     async def measure(self) -> None:
-        running = sum(each.started for each in self._supervisors.values())
+        running = sum(each.instance is not None for each in self._supervisors.values())
         most = await asyncio.to_thread(descriptors.most_sandboxes, running)
         self._driver.apply(self._driver.scheduler.limit_sandboxes(most, now()))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from hotplate.engine.backend import Instance
 from hotplate.engine.driver import Driver, now
-from hotplate.engine.supervisor import Supervisor
+from hotplate.engine.slots import Slots
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function
 from hotplate.scheduler.state import Lease
@@ -18,7 +18,7 @@ class ExternalLease:
         self._driver = driver
         self._term = term
         self._lease = Lease(self, function, sharing_key, term)
-        self._supervisor: asyncio.Future[Supervisor] = driver.loop.create_future()
+        self._slots: asyncio.Future[Slots] = driver.loop.create_future()
 
     @property
     def held(self) -> bool:
@@ -26,18 +26,18 @@ class ExternalLease:
 
     @property
     def instance(self) -> Instance:
-        return self._supervisor.result().instance
+        return self._slots.result().instance
 
     @property
     def sandbox(self) -> str:
-        return self._supervisor.result().sandbox.id
+        return self._slots.result().sandbox.id
 
     async def take(self) -> None:
         """Raises `CallError`."""
         self._driver.apply(self._driver.scheduler.submit(self._lease, now()))
-        supervisor = await self._supervisor
-        await supervisor.until_running()
-        supervisor.note_use()
+        slots = await self._slots
+        await slots.until_running()
+        slots.note_use()
 
     async def try_out(
         self, function: Function, is_wanted: Callable[[], bool] = lambda: True
@@ -56,15 +56,15 @@ class ExternalLease:
         driver.apply(
             driver.scheduler.begin_trial(self._lease, function, now(), may_be_new=may_be_new)
         )
-        await self._supervisor
+        await self._slots
 
     def end_trial(self, promote: Function | None) -> None:
         self._driver.apply(self._driver.scheduler.end_trial(self._lease, promote, now()))
 
-    def hand_over(self) -> tuple[Lease, Supervisor]:
+    def hand_over(self) -> tuple[Lease, Slots]:
         """The slot becomes the caller's to release. The loan must be `held`."""
         lease, self._lease = self._lease, Lease(self, self._lease.function)
-        return lease, self._supervisor.result()
+        return lease, self._slots.result()
 
     def renew(self) -> None:
         self._driver.apply(self._driver.scheduler.renew(self._lease, self._term, now()))
@@ -72,10 +72,10 @@ class ExternalLease:
     def give_back(self) -> None:
         self._driver.apply(self._driver.scheduler.release(self._lease, now()))
 
-    def granted(self, supervisor: Supervisor) -> None:
-        if not self._supervisor.done():
-            self._supervisor.set_result(supervisor)
+    def granted(self, slots: Slots) -> None:
+        if not self._slots.done():
+            self._slots.set_result(slots)
 
     def revoked(self, error: CallError) -> None:
-        if not self._supervisor.done():
-            self._supervisor.set_exception(error.copy())
+        if not self._slots.done():
+            self._slots.set_exception(error.copy())

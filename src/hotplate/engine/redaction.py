@@ -44,7 +44,9 @@ class Redactor:
         if len(detail) > _LONGEST_DETAIL:
             half = _LONGEST_DETAIL // 2
             detail = f"{detail[:half]}\n...\n{detail[-half:]}"
-        return CallError(error.reason, message, detail, error.retry_after)
+        redacted = error.copy()  # which keeps its type
+        redacted.message, redacted.detail, redacted.args = message, detail, (message,)
+        return redacted
 
 
 def _spellings(secret: str) -> set[str]:

@@ -74,6 +74,9 @@ class SessionListener(Protocol):
     def broke(self, why: str = "") -> None:
         """The connection is gone. `why` is given if the runtime ended it."""
 
+    async def until_dead(self) -> None:
+        """Returns once the sandbox is known to have exited, or `broke` has been called."""
+
 
 class Session(Protocol):
     """A connection to one sandbox."""

@@ -73,7 +73,7 @@ class Status:
         """Those that are serving it, by their sandboxes' ids."""
         family = self._fleet.families.get(function)
         live = (each for group in family.groups.values() for each in group.live) if family else ()
-        return {each.id: self._supervisors[each].instance for each in live if each.is_serving}
+        return {each.id: self._supervisors[each].slots.instance for each in live if each.is_serving}
 
     def functions(self) -> list[FunctionStatus]:
         return list(self.each_function())
@@ -162,7 +162,7 @@ class Status:
             environment=sandbox.template.environment.name,
             function=function.name if function else "",
             revision=function.revision if function else "",
-            location=supervisor.instance.location if supervisor and supervisor.started else "",
+            location=supervisor.instance.location if supervisor and supervisor.instance else "",
             running=len(sandbox.leases),
             calls=sandbox.calls,
             memory=sandbox.memory,

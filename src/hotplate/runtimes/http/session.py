@@ -7,7 +7,7 @@ from functools import partial
 
 import h11
 
-from hotplate.aio.tasks import Tasks
+from hotplate.aio.tasks import Tasks, within
 from hotplate.engine.backend import Instance, LoadSpec
 from hotplate.engine.runtime import Exchange, Runtime, Session, SessionListener
 from hotplate.model.errors import CallError, Reason
@@ -15,7 +15,7 @@ from hotplate.model.function import Function
 from hotplate.runtimes.http.connections import Connections
 from hotplate.runtimes.http.relay import Relay
 
-_WAIT_FOR_AN_EXIT = 1.0
+_EXIT_TIMEOUT = 1.0
 """A server that hangs up has often died, and its exit says more than a closed connection does."""
 
 
@@ -84,7 +84,7 @@ class HttpSession:
         try:
             connection = await self._connections.take()
         except OSError:
-            await asyncio.sleep(_WAIT_FOR_AN_EXIT)
+            await within(_EXIT_TIMEOUT, self._listener.until_dead())
             self._listener.broke("stopped listening on its port")
             exchange.undelivered()
             return
@@ -96,7 +96,7 @@ class HttpSession:
         except CallError as error:
             exchange.fail(error)
         except (OSError, h11.ProtocolError) as error:
-            await asyncio.sleep(_WAIT_FOR_AN_EXIT)
+            await within(_EXIT_TIMEOUT, self._listener.until_dead())
             hung_up = isinstance(error, OSError) or connection.reader.at_eof()
             what = "hung up before its reply was complete" if hung_up else f"broke HTTP: {error}"
             exchange.fail(CallError(Reason.CRASHED, f"the web server {what}"))
