@@ -380,7 +380,7 @@ async def test_output_that_comes_with_the_head_or_after_it_is_read(tmp_path, chu
         await reader.readuntil(b"\r\n\r\n")
         encoding = b"Transfer-Encoding: chunked\r\n" * chunked
         writer.write(b"HTTP/1.1 200 OK\r\n%s\r\n%s" % (encoding, framed(b"early ")))
-        await soon(lambda: attachment.unheard)
+        await soon(lambda: attachment.tail)
         writer.write(framed(b"late") + b"0\r\n\r\n" * chunked)
         writer.close()
 
@@ -395,7 +395,7 @@ async def test_output_that_comes_with_the_head_or_after_it_is_read(tmp_path, chu
         api = Api(Endpoint(address, tmp_path if secure else None))
         await (await attachment.attach(api, "container"))
         await api.close()
-    assert attachment.unheard == b"early late"
+    assert attachment.tail == b"early late"
 
 
 def test_the_engine_is_found_by_variable_then_by_context(tmp_path):

@@ -5,14 +5,14 @@ import os
 import platform
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from hotplate.artifacts.archives import pack
-from hotplate.artifacts.trees import remove_tree
+from hotplate.artifacts.trees import scratch_folder
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.image import Platform
+from hotplate.model.language import SUFFIXES
 
 AGENT = Path(__file__).parents[1] / "agent"
 
@@ -51,19 +51,16 @@ class Bundles:
                 f"{sys.version} {hashlib.file_digest(program, 'sha256').hexdigest()}"
             )
         if not archive.exists():
-            scratch = Path(tempfile.mkdtemp(prefix="hotplate-"))
-            try:
+            with scratch_folder(prefix="hotplate-") as scratch:
                 make(scratch)
                 pack(archive, {each.name: str(each) for each in scratch.iterdir()})
-            finally:
-                remove_tree(scratch)
         return archive
 
     def place_for(self, interpreter: str) -> Path:
         """Where the bundle of this agent and that interpreter belongs. Any other is removed."""
         content = hashlib.sha256(interpreter.encode())
         for file in sorted(AGENT.rglob("*")):
-            if file.name.endswith((".py", "js")):
+            if file.name.endswith(SUFFIXES):
                 content.update(file.read_bytes())
         archive = self._folder / f"{content.hexdigest()[:24]}.tar"
         for other in set(self._folder.glob("*.tar")) - {archive}:

@@ -2,30 +2,14 @@
 
 import contextlib
 import fcntl
-import os
 import shutil
-import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from hotplate.artifacts.trees import remove_tree
+from hotplate.artifacts.trees import FolderLock, remove_tree, scratch_folder
 from hotplate.model.function import Dependencies
 
-
-class HeldFolder:
-    """It is not pruned until this is released."""
-
-    def __init__(self, path: Path, how: int = fcntl.LOCK_SH) -> None:
-        self.path = path
-        self._lock = os.open(path, os.O_RDONLY)
-        try:
-            fcntl.flock(self._lock, how | fcntl.LOCK_NB)
-        except OSError:
-            self.release()
-            raise
-
-    def release(self) -> None:
-        os.close(self._lock)
+_SHARED, _EXCLUSIVE = (how | fcntl.LOCK_NB for how in (fcntl.LOCK_SH, fcntl.LOCK_EX))
 
 
 class DependencySets:
@@ -34,9 +18,10 @@ class DependencySets:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def hold(self, dependencies: Dependencies, platform: str) -> HeldFolder | None:
+    def hold(self, dependencies: Dependencies, platform: str) -> FolderLock | None:
+        """Keeps the set from being pruned until the lock is released. None if it is not built."""
         try:
-            return HeldFolder(self._folder / f"{dependencies.digest}-{platform}")
+            return FolderLock(self._folder / f"{dependencies.digest}-{platform}", _SHARED)
         except (FileNotFoundError, BlockingIOError):
             return None
 
@@ -47,36 +32,32 @@ class DependencySets:
             for path in self._folder.glob("*"):
                 with contextlib.suppress(OSError):  # it is being removed
                     if not path.suffix and path.stat().st_mtime <= built_before:
-                        stack.callback(HeldFolder(path).release)
+                        stack.enter_context(FolderLock(path, _SHARED))
             yield
 
     def add(self, dependencies: Dependencies, platform: str, built: Path) -> None:
         self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._folder.mkdir(0o700, exist_ok=True)
-        partial = HeldFolder(Path(tempfile.mkdtemp(suffix=".partial", dir=self._folder)))
-        try:
+        with (
+            scratch_folder(self._folder, suffix=".partial") as partial,
+            FolderLock(partial, _SHARED),
+        ):
             # The build made this, and a link would have us mount whatever it pleased.
             if built.is_symlink() or not built.is_dir():
                 raise NotADirectoryError(0, "the build left no folder of packages")
             try:
-                moved = Path(shutil.move(built, partial.path))
+                moved = Path(shutil.move(built, partial))
             except RecursionError:  # in copying to another file system
                 raise OSError(0, "the build's folders are nested too deeply") from None
             moved.chmod(0o755)
             target = self._folder / f"{dependencies.digest}-{platform}"
             with contextlib.suppress(OSError) if target.exists() else contextlib.nullcontext():
                 moved.rename(target)  # another process may have built the same
-        finally:
-            remove_tree(partial.path)
-            partial.release()
 
     def prune(self, keep: Collection[Dependencies]) -> None:
         wanted = {each.digest for each in keep}
         for path in self._folder.glob("*"):
             if path.suffix or path.name.partition("-")[0] not in wanted:
-                with contextlib.suppress(OSError):  # it is in use
-                    held = HeldFolder(path, fcntl.LOCK_EX)
-                    try:
-                        remove_tree(path.rename(path.with_suffix(".old")))
-                    finally:
-                        held.release()
+                # The lock is refused for a set that is in use.
+                with contextlib.suppress(OSError), FolderLock(path, _EXCLUSIVE):
+                    remove_tree(path.rename(path.with_suffix(".old")))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from hotplate.model.function import Dependencies
+from hotplate.model.language import LANGUAGES, NODE, PYTHON
 
 RESULT = "set"
 """Where in its folder a build leaves what it has made."""
@@ -21,7 +22,7 @@ mkdir -p "work/$3" {RESULT}
 cd "work/$3"
 """
 _SCRIPTS = {
-    "python": f"""
+    PYTHON.name: f"""
 export UV_PYTHON="$6" UV_PYTHON_DOWNLOADS=never UV_CACHE_DIR="$2/cache"
 locked=
 if [ "$4" = pyproject.toml ] && [ -f uv.lock ]; then
@@ -32,7 +33,7 @@ fi
 "$5" pip install --target "$2/{RESULT}" --compile-bytecode --no-editable -r "./$4" $locked
 """,
     # The project's own scripts would look for its source, which is not here.
-    "node": f"""
+    NODE.name: f"""
 export npm_config_update_notifier=false npm_config_audit=false npm_config_fund=false
 npm pkg delete scripts
 if [ -f package-lock.json ] || [ -f npm-shrinkwrap.json ]; then action=ci; else action=install; fi
@@ -63,9 +64,8 @@ def command(
 
 def packages_within(dependencies: Dependencies) -> str:
     """Where in the finished set the packages are."""
-    if dependencies.runtime == "node":
-        return str(PurePosixPath(dependencies.manifest).with_name("node_modules"))
-    return "."
+    folder = LANGUAGES[dependencies.runtime].packages_folder
+    return str(PurePosixPath(dependencies.manifest).with_name(folder)) if folder else "."
 
 
 def variables_for_builds(variables: Mapping[str, str]) -> dict[str, str]:

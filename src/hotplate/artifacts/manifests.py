@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from hotplate.artifacts.source import decode_text
+from hotplate.documents.text import decode_text
 from hotplate.model.errors import SetupError
+from hotplate.model.language import LANGUAGES, NODE, PYTHON
 
 INLINE = "script.py"
 
@@ -45,11 +46,10 @@ class Manifest:
 
 def find(runtime: str, folder: Path, root: Path) -> Manifest | None:
     """The nearest in `folder` or above it, up to `root`, that asks for anything."""
-    names = ("package.json",) if runtime == "node" else ("requirements.txt", "pyproject.toml")
     for place in (folder, *folder.parents):
         if not place.is_relative_to(root):
             break
-        for path in (place / name for name in names):
+        for path in (place / name for name in LANGUAGES[runtime].manifests):
             if path.is_file() and (manifest := read(path)):
                 return manifest
     return None
@@ -62,7 +62,7 @@ def read(path: Path) -> Manifest | None:
             return _package_json(path)
         if path.suffix == ".toml":
             return _pyproject(path)
-        manifest = Manifest("python", path, beside=[path])
+        manifest = Manifest(PYTHON.name, path, beside=[path])
         return manifest if _follow_requirements(manifest, path) else None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise SetupError(f"{path} is not valid: {error}") from None
@@ -70,11 +70,11 @@ def read(path: Path) -> Manifest | None:
 
 def read_inline(script: Path) -> Manifest | None:
     """PEP 723."""
-    lines = script.read_text("utf-8-sig", "replace").splitlines()
+    lines = decode_text(script.read_bytes(), "replace").splitlines()
     block = _INLINE_BLOCK.search("\n".join(map(str.rstrip, lines)))
     if not block:
         return None
-    manifest = Manifest("python", script, inline=f"{block[0]}\n".encode())
+    manifest = Manifest(PYTHON.name, script, inline=f"{block[0]}\n".encode())
     try:
         metadata = tomllib.loads("\n".join(line[2:] for line in block[1].splitlines()))
         for requirement in metadata.get("dependencies", ()):
@@ -110,7 +110,7 @@ def _follow_requirement(manifest: Manifest, requirement: str, folder: Path) -> N
 def _pyproject(path: Path) -> Manifest | None:
     document = tomllib.loads(decode_text(path.read_bytes()))
     project, tools = document.get("project", {}), document.get("tool", {})
-    manifest = Manifest("python", path, beside=[path])
+    manifest = Manifest(PYTHON.name, path, beside=[path])
     poetry = tools.get("poetry", {})
     if poetry.get("package-mode") is False and not project.get("dependencies"):
         if poetry.get("dependencies", {}).keys() <= {"python"}:
@@ -123,7 +123,7 @@ def _pyproject(path: Path) -> Manifest | None:
         return manifest
     settings = tools.get("uv", {})
     sources = _values(settings.get("sources", {}).values(), "path")
-    for target in ("uv.lock", "uv.toml", *settings.get("find-links", ()), *sources):
+    for target in (*PYTHON.install_files, *settings.get("find-links", ()), *sources):
         manifest.refer(target, path.parent)
     for requirement in project.get("dependencies", ()):
         _follow_requirement(manifest, requirement, path.parent)
@@ -141,9 +141,9 @@ def _values(tables: Any, key: str) -> Iterator[str]:
 def _package_json(path: Path) -> Manifest | None:
     package = json.loads(path.read_bytes())
     wanted = package.get("dependencies", {}) | package.get("optionalDependencies", {})
-    manifest = Manifest("node", path, beside=[path])
+    manifest = Manifest(NODE.name, path, beside=[path])
     local = [each for each in wanted.values() if each.startswith(("file:", ".", "/"))]
-    for target in ("package-lock.json", "npm-shrinkwrap.json", ".npmrc", *local):
+    for target in (*NODE.install_files, *local):
         manifest.refer(target, path.parent)
     if package.get("workspaces"):
         manifest.refer(".", path.parent)

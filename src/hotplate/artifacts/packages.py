@@ -11,25 +11,22 @@ from hotplate.artifacts.manifests import Manifest
 from hotplate.artifacts.snapshots import digest
 from hotplate.artifacts.source import Source, SourceFile
 from hotplate.model.function import Code, Dependencies
+from hotplate.model.language import LANGUAGES, language_of_program
 
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
-_RUNTIMES_OF_PROGRAMS = {
-    **dict.fromkeys(("python", "python3"), ("python",)),
-    **dict.fromkeys(("node", "npm", "npx"), ("node",)),
-    **dict.fromkeys(("sh", "bash", "env"), ("python", "node")),
-}
+_SHELLS = ("sh", "bash", "env")
 
 
 def runtimes_of(program: str) -> tuple[str, ...]:
     """Whose packages a command may need. A tool such as `tr` should not wait for any build."""
-    if name := _RUNTIMES_OF_PROGRAMS.get(os.path.basename(program)):
-        return name
-    found = shutil.which(program, path=_SYSTEM_PATH) if "/" not in program else None
-    if found:
+    if language := language_of_program(program):
+        return (language.name,)
+    may_be_a_tool = "/" not in program and program not in _SHELLS
+    if may_be_a_tool and (found := shutil.which(program, path=_SYSTEM_PATH)):
         with open(found, "rb") as file:
             if file.read(2) != b"#!":
                 return ()
-    return ("python", "node")
+    return tuple(LANGUAGES)
 
 
 class Packages:

@@ -6,12 +6,11 @@ import hashlib
 import io
 import os
 import shutil
-import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from hotplate.artifacts.source import SourceFile
-from hotplate.artifacts.trees import folders_of, make_folder, remove_tree
+from hotplate.artifacts.trees import folders_of, make_folder, remove_tree, scratch_folder
 from hotplate.model.function import Code
 
 
@@ -52,8 +51,7 @@ class Snapshots:
 
     def _copy(self, files: Sequence[SourceFile]) -> str:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(suffix=".partial", dir=self._folder))
-        try:
+        with scratch_folder(self._folder, suffix=".partial") as partial:
             partial.chmod(0o755)
             for folder in folders_of(file.name for file in files):
                 make_folder(partial / folder, 0o755)
@@ -71,8 +69,6 @@ class Snapshots:
             if not (self._folder / name).exists():
                 partial.rename(self._folder / name)
             return name
-        finally:
-            remove_tree(partial)
 
 
 def _mode(file: SourceFile) -> int:

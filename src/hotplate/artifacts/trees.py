@@ -1,18 +1,53 @@
 """Making, linking and removing trees of files."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 DEEPEST = 500
 """Of the folders in a function's code. Parts of the standard library recurse once for each."""
 
 _AS_A_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class FolderLock:
+    """An `flock` on a folder, held until `release` or the end of a `with` block."""
+
+    def __init__(self, path: Path, how: int) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(self._descriptor, how)
+        except OSError:
+            self.release()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        os.close(self._descriptor)
+
+
+@contextlib.contextmanager
+def scratch_folder(
+    parent: Path | None = None, *, prefix: str | None = None, suffix: str | None = None
+) -> Iterator[Path]:
+    """Like `TemporaryDirectory`, but removed by `remove_tree`, which copes with any depth."""
+    folder = Path(tempfile.mkdtemp(suffix, prefix, parent))
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
 
 
 def make_folder(path: Path | str, mode: int) -> None:

@@ -1,6 +1,5 @@
 """Zip archives: unpacking one that cannot be trusted, and making one that is always the same."""
 
-import contextlib
 import io
 import itertools
 import os
@@ -8,7 +7,7 @@ import shutil
 import stat
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from hotplate.artifacts.source import SourceFile
@@ -24,22 +23,15 @@ _LEAST_ROOM = Limits().source_files
 class _Guarded(io.BufferedReader):
     """zipfile reads the list of members in one go, and then takes ten times its size in memory."""
 
-    most_members: int | None = None
+    def __init__(self, file: Path, most_members: int) -> None:
+        super().__init__(io.FileIO(file))
+        self.most_members: int | None = most_members
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = super().read(size)
         if self.most_members and data.count(_MEMBER) > self.most_members:
             raise ValueError(f"unpacked, it has over {self.most_members:,} files")
         return data
-
-
-@contextlib.contextmanager
-def _opened(file: Path, limits: Limits) -> Iterator[zipfile.ZipFile]:
-    with _Guarded(io.FileIO(file)) as content:
-        content.most_members = max(limits.source_files, _LEAST_ROOM)
-        with zipfile.ZipFile(content) as archive:
-            content.most_members = None
-            yield archive
 
 
 def is_zip(file: Path) -> bool:
@@ -50,8 +42,10 @@ def is_zip(file: Path) -> bool:
 
 def unpack(file: Path, target: Path, limits: Limits) -> None:
     """Into a new folder. Raises `ValueError` and `OSError`."""
+    most_members = max(limits.source_files, _LEAST_ROOM)
     try:
-        with _opened(file, limits) as archive:
+        with _Guarded(file, most_members) as content, zipfile.ZipFile(content) as archive:
+            content.most_members = None  # the list has been read
             _check(archive.infolist(), limits)
             target.mkdir()
             for member in archive.infolist():

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hotplate.aio.tasks import Tasks, finish_in_thread
-from hotplate.artifacts.dependency_sets import DependencySets, HeldFolder
+from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.trees import FolderLock
 from hotplate.engine.backend import BackendListener, BuildLog
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Dependencies
@@ -42,7 +43,7 @@ class Builds:
         self._pruning = asyncio.Lock()
         self._tasks = Tasks()
 
-    async def hold(self, dependencies: Dependencies, platform: str, install: Install) -> HeldFolder:
+    async def hold(self, dependencies: Dependencies, platform: str, install: Install) -> FolderLock:
         """Builds the set if need be. Raises `CallError`."""
         key = dependencies, platform
         while (held := self.sets.hold(*key)) is None:

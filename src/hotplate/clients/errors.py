@@ -1,7 +1,6 @@
 """How a request to Docker's or Kubernetes' API fails."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from typing import Self
 
@@ -33,10 +32,3 @@ class ServiceError(CallError):
         except cls as error:
             if error.status not in statuses:
                 raise
-
-
-def complaint_in(body: bytes) -> str | None:
-    try:
-        return str(json.loads(body)["message"])
-    except (ValueError, LookupError, TypeError):
-        return None

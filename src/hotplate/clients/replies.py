@@ -1,6 +1,8 @@
 """Reads a service's reply without trusting it to end."""
 
+import contextlib
 import io
+import json
 
 import aiohttp
 
@@ -25,9 +27,11 @@ async def read_reply(response: aiohttp.ClientResponse, limit: int = LARGEST_REPL
     return body.getvalue()
 
 
-async def read_complaint(response: aiohttp.ClientResponse) -> bytes:
-    """The body of an error. One that is too large is left out, since the status still counts."""
-    try:
-        return await read_reply(response, _LARGEST_COMPLAINT)
-    except TooLarge:
-        return b""
+async def read_complaint(response: aiohttp.ClientResponse, *, plain: bool = False) -> str:
+    """The `message` of an error reply or, if `plain`, its text. Failing that, its status."""
+    body = b""
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        body = await read_reply(response, _LARGEST_COMPLAINT)
+        return str(json.loads(body)["message"]) or f"status {response.status}"
+    text = body.decode(errors="replace").strip() if plain else ""
+    return text or f"status {response.status}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from hotplate.model.errors import CallError, Reason
+from hotplate.model.language import PYTHON
 from hotplate.model.schedule import Schedule
 from hotplate.model.units import MIB
 
@@ -93,7 +94,7 @@ class Environment:
     """What sandboxes hold before any function's code arrives."""
 
     name: str
-    runtime: str = "python"
+    runtime: str = PYTHON.name
     interpreter: str | None = None
     preload: tuple[str, ...] = ()
     """Modules by name or, for Python processes, by the path of a file."""

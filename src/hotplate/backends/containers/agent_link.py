@@ -15,6 +15,7 @@ import msgspec
 
 from hotplate.agent import frames, handshake
 from hotplate.aio.pacing import Pacer
+from hotplate.backends.sandbox import connect_to
 from hotplate.model.errors import CallError, Reason
 
 _CONNECT_TIMEOUT = 5.0
@@ -151,13 +152,8 @@ async def connect(host: str, port: int) -> socket.socket:
     loop = asyncio.get_running_loop()
     async with asyncio.timeout(_CONNECT_TIMEOUT):
         family, _, _, _, address = (await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))[0]
-        connection = socket.socket(family)
-        try:
-            connection.setblocking(False)
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            await loop.sock_connect(connection, address)
-        except BaseException:
-            connection.close()
-            raise
+        connection = await connect_to(family, address)
+    with contextlib.suppress(OSError):  # it has been reset already, which its first read reports
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     return connection

@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import hashlib
 import os
-import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
@@ -18,15 +17,17 @@ from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts import installers
 from hotplate.artifacts.archives import pack
 from hotplate.artifacts.dependency_sets import DependencySets
-from hotplate.artifacts.trees import remove_tree
+from hotplate.artifacts.trees import remove_tree, scratch_folder
 from hotplate.backends import builds
 from hotplate.backends.builds import Builds
-from hotplate.backends.containers import layout as layout
+from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink
 from hotplate.backends.containers.image_resolution import DefaultImages
+from hotplate.backends.sandbox import CODE
 from hotplate.engine.backend import BuildLog, Exit, Instance
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import NO_RUNTIME, Code, Dependencies, Environment, Function, Template
+from hotplate.model.language import NODE, PYTHON
 from hotplate.model.units import GIB, format_size
 
 _ARCHIVE = "packages.tar"
@@ -45,6 +46,9 @@ Builder = Callable[[], AbstractAsyncContextManager[AgentLink]]
 
 class Linked(Instance, Protocol):
     link: AgentLink
+
+
+Start = Callable[[str, Template], Awaitable[Linked]]
 
 
 class Archives:
@@ -102,11 +106,11 @@ class Archives:
         code, packages, is_bare = key = _key(function.code, function.environment)
         target = self._folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.tar"
         # Node.js looks for packages in each folder above a module.
-        links = {"node_modules": packages} if packages else {}
+        links = {str(NODE.packages_folder): packages} if packages else {}
 
         def pack_code() -> Path:
             tops = {name: f"{code.path}/{name}" for name in os.listdir(code.path)}
-            return pack(target, tops if is_bare else {layout.CODE: code.path}, links)
+            return pack(target, tops if is_bare else {CODE: code.path}, links)
 
         return await self._code.get(key, lambda: finish_in_thread(pack_code))
 
@@ -140,7 +144,7 @@ class Archives:
         own_uv: bool,
         log: BuildLog,
     ) -> str | None:
-        with self._scratch() as scratch:
+        with scratch_folder(self._folder) as scratch:
             entries, variables = await asyncio.to_thread(self._inputs, dependencies, own_uv)
             inputs = await finish_in_thread(pack, scratch / "inputs.tar", entries)
             folders = (f"{_WORK}/inputs", _WORK)
@@ -164,9 +168,9 @@ class Archives:
         self, dependencies: Dependencies, own_uv: bool
     ) -> tuple[dict[str, str | bytes], dict[str, str]]:
         entries: dict[str, str | bytes] = {"inputs": dependencies.inputs.path}
-        if dependencies.runtime == "python":
+        if dependencies.runtime == PYTHON.name:
             entries["run-uv"] = (_UV if own_uv else _UV_FROM_PIP).encode()
-        if dependencies.runtime == "python" and own_uv:
+        if dependencies.runtime == PYTHON.name and own_uv:
             uv = installers.own_uv()
             needed = {"uv": uv, "ld.so": bundling.loader(), **bundling.libraries_of([uv])}
             entries |= {f"uv/{name}": path for name, path in needed.items()}
@@ -181,20 +185,10 @@ class Archives:
         }
         return entries, variables
 
-    @contextlib.contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
-        try:
-            yield folder
-        finally:
-            remove_tree(folder)
-
 
 @contextlib.asynccontextmanager
 async def builder_for(
-    environment: Environment,
-    images: DefaultImages,
-    start: Callable[[str, Template], Awaitable[Linked]],
+    environment: Environment, images: DefaultImages, start: Start
 ) -> AsyncIterator[AgentLink]:
     """A container of the environment's image, with its /tmp on disk."""
     bare = Environment(
@@ -217,7 +211,7 @@ async def builder_for(
 
 
 def _key(code: Code, environment: Environment) -> _CodeKey:
-    return code, layout.packages_folder(environment, "node"), environment.code_at is not None
+    return code, layout.packages_folder(environment, NODE.name), environment.code_at is not None
 
 
 def _add(archive: BinaryIO, data: bytes) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import posixpath
 from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,9 +9,9 @@ from hotplate.aio.tasks import Tasks
 from hotplate.backends.containers.layout import AGENT_PORT, AUTO_PORT, LOADED_PORT
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import NO_RUNTIME, Environment, Function, Handler, Network, WebServer
+from hotplate.model.language import NODE, PYTHON, language_of_program
 from hotplate.model.units import MIB, format_size
 
-_NODE_PROGRAMS = ("node", "npm", "npx")
 _SMALLEST_MEMORY = 32 * MIB
 
 Pin = Callable[[str], Awaitable[str | None]]
@@ -21,11 +20,13 @@ Pin = Callable[[str], Awaitable[str | None]]
 
 @dataclass(frozen=True, slots=True)
 class DefaultImages:
+    """Each field has the name of a language."""
+
     python: str
     node: str
 
     def of(self, environment: Environment) -> str:
-        return environment.image or (self.node if environment.runtime == "node" else self.python)
+        return environment.image or getattr(self, environment.runtime, self.python)
 
 
 class DigestCache:
@@ -109,13 +110,11 @@ def _for_a_command(
     if environment.image:  # which need not have Python
         return replace(environment, runtime=NO_RUNTIME, preload=())
     runtimes = {each.runtime for each in environment.dependencies}
-    program = posixpath.basename(argv[0])
-    wants_node = program in _NODE_PROGRAMS or runtimes == {"node"} or environment.name == "node"
-    # A default image has one of the two.
-    kept = tuple(
-        each for each in environment.dependencies if (each.runtime == "node") == wants_node
-    )
-    if wants_node:
+    is_for_node = runtimes == {NODE.name} or environment.name == NODE.name
+    language = NODE if is_for_node or language_of_program(argv[0]) is NODE else PYTHON
+    # A default image has only one language.
+    kept = tuple(each for each in environment.dependencies if each.runtime == language.name)
+    if language is NODE:
         environment = replace(environment, runtime=NO_RUNTIME, preload=(), image=defaults.node)
     return replace(environment, dependencies=kept)
 

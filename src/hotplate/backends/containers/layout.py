@@ -5,6 +5,7 @@ import posixpath
 from typing import Any
 
 from hotplate.artifacts.installers import packages_within
+from hotplate.backends.sandbox import CODE, SLOT
 from hotplate.engine.backend import LoadSpec
 from hotplate.model.errors import NoExecutableError, Reason
 from hotplate.model.function import (
@@ -19,15 +20,13 @@ from hotplate.model.function import (
     WebServer,
 )
 from hotplate.model.image import Image
+from hotplate.model.language import LANGUAGES, PYTHON
 
 AGENT_PORT = 19447
 LOADED_PORT = 19448
 AUTO_PORT = 8080
-NOBODY = 65534
 
 BUNDLE = "/.hotplate/bundle"
-SLOT = "/function"
-CODE = "code"
 
 _LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT")
 _USUAL_VARIABLES = {"HOME": "/tmp", "LANG": "C.UTF-8"}
@@ -58,19 +57,17 @@ def container_variables(template: Template, image: Image, **more: Any) -> dict[s
     variables, path = dict(withheld), []
     if environment.runtime != NO_RUNTIME:
         variables |= {name: own.get(name, value) for name, value in _USUAL_VARIABLES.items()}
-    for runtime, variable, programs in (
-        ("python", "PYTHONPATH", "bin"),
-        ("node", "NODE_PATH", ".bin"),
-    ):
-        if packages := packages_folder(environment, runtime):
+    for language in LANGUAGES.values():
+        if packages := packages_folder(environment, language.name):
+            variable = language.path_variable
             variables[variable] = ":".join(filter(None, (packages, own.get(variable))))
-            path.append(f"{packages}/{programs}")
+            path.append(f"{packages}/{language.programs_folder}")
     settings = {
         "port": AGENT_PORT,
         "loaded_port": LOADED_PORT,
         "runtime": environment.runtime,
         "preload": environment.preload,
-        "python_packages": packages_folder(environment, "python"),
+        "python_packages": packages_folder(environment, PYTHON.name),
         "variables": variables,
         "path": path,
         "offline": template.network is Network.NONE and not template.own_ports,

@@ -8,7 +8,7 @@ from typing import IO, Any
 import aiohttp
 
 from hotplate.backends.docker.endpoint import Endpoint
-from hotplate.clients.errors import ServiceError, complaint_in
+from hotplate.clients.errors import ServiceError
 from hotplate.clients.replies import read_complaint, read_reply
 
 OLDEST_VERSION = (1, 41)
@@ -92,8 +92,8 @@ class Api:
                 method, url, params=given, headers=headers, timeout=timeout, **content
             ) as response:
                 if response.status >= 400:
-                    said = _complaint(await read_complaint(response))
-                    raise DockerError(response.status, f"Docker: {said or response.status}")
+                    said = await read_complaint(response, plain=True)
+                    raise DockerError(response.status, f"Docker: {said}")
                 yield response
 
     @contextlib.contextmanager
@@ -102,7 +102,3 @@ class Api:
             yield
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise DockerError.unreachable(f"Docker at {self.address}", error) from None
-
-
-def _complaint(body: bytes) -> str:
-    return complaint_in(body) or body.decode(errors="replace").strip()

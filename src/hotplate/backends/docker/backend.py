@@ -11,8 +11,7 @@ from typing import Any
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.bundle import Bundles, runs_here
 from hotplate.artifacts.images import ImageCatalog
-from hotplate.backends.containers import image_resolution
-from hotplate.backends.containers import layout as layout
+from hotplate.backends.containers import image_resolution, layout
 from hotplate.backends.containers.archives import Archives, builder_for
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import Api, DockerError

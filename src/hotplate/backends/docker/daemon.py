@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import ipaddress
+import itertools
 import logging
 import os
-import random
 import secrets
 import socket
 import time
@@ -15,10 +15,12 @@ from typing import Any
 
 import psutil
 
+from hotplate.aio.retry import retry
 from hotplate.aio.single_flight import SingleFlight
 from hotplate.aio.tasks import Tasks
 from hotplate.backends.docker.api import Api, DockerError
 from hotplate.backends.docker.settings import ConnectMode, DockerSettings
+from hotplate.model.backoff import Backoff
 from hotplate.model.image import Platform
 
 log = logging.getLogger(__name__)
@@ -30,9 +32,11 @@ CONTAINER = "hotplate.container"
 
 _NETWORK_LABEL = "hotplate.network"
 _NO_NEIGHBOURS = {"com.docker.network.bridge.enable_icc": "false"}
-_RECONNECT_AFTER = 0.5
+_RECONNECT_BACKOFF = Backoff(0.25, 1.0)
+_NETWORK_BACKOFF = Backoff(1.0, 1.0, jitter=1.0)
+_VOLUME_BACKOFF = Backoff(0.01, 0.1)
 _PARALLEL_REMOVALS = 2
-_RELEASED_WITHIN, _ASK_AGAIN_AFTER = 10.0, 0.1
+_RELEASED_WITHIN = 10.0
 
 OnEvent = Callable[[str, dict[str, str]], None]
 
@@ -129,13 +133,12 @@ class Daemon:
         # The engine lets go of a container's volumes only after it has stopped listing it.
         # While we have containers of our own, one of them may be what holds a volume.
         give_up = time.monotonic() + (0 if self.in_use else _RELEASED_WITHIN)
-        left = await self._left_volumes()
-        while left:
+        for attempt in itertools.count(1):
+            left = await self._left_volumes()
             await asyncio.gather(*(self._remove(name, "volumes") for name in left))
-            if time.monotonic() >= give_up:
+            if not left or time.monotonic() >= give_up:
                 return
-            if left := await self._left_volumes():
-                await asyncio.sleep(_ASK_AGAIN_AFTER)
+            await asyncio.sleep(_VOLUME_BACKOFF.delay(attempt))
 
     async def _left_volumes(self) -> list[str]:
         volumes = (await self.api.call("GET", "volumes", filters=self._filters))["Volumes"] or ()
@@ -182,7 +185,7 @@ class Daemon:
             # Another server has made one too. Both may give way, and one is then first next time.
             with contextlib.suppress(DockerError):
                 await self.api.call("DELETE", f"networks/{made['Id']}")
-            await asyncio.sleep(random.random())
+            await asyncio.sleep(_NETWORK_BACKOFF.delay(1))
         for network in sorted(found, key=lambda each: each["Id"]):
             if (
                 _NO_NEIGHBOURS.items() <= network["Options"].items()
@@ -193,13 +196,14 @@ class Daemon:
 
     async def _follow_events(self) -> None:
         filters = self._filters | {"type": ["container"], "event": ["die", "kill", "oom"]}
-        was_away = False
         while True:
             try:
                 await self.about()
-                if was_away:
-                    log.info("Docker is back")
-                was_away = False
+            except DockerError as error:
+                log.warning("%s; no container can start until it is back", error)
+                await retry(self.about, DockerError, _RECONNECT_BACKOFF)
+                log.info("Docker is back")
+            with contextlib.suppress(DockerError):
                 # From the last one seen, so that none is missed while the stream was down.
                 since = f"{max(self._last_event // 10**9, 1)}"
                 async for event in self.api.lines("GET", "events", since=since, filters=filters):
@@ -207,12 +211,8 @@ class Daemon:
                         self._dispatch(event)
                     except Exception:  # a new stream would begin with the same event
                         log.exception("an event of Docker's could not be acted on")
-            except DockerError as error:
-                if not was_away and not self._about.done:
-                    log.warning("%s; no container can start until it is back", error)
-                    was_away = True
             self._about.done.clear()
-            await asyncio.sleep(_RECONNECT_AFTER)
+            await asyncio.sleep(_RECONNECT_BACKOFF.delay(1))
 
     def _dispatch(self, event: dict[str, Any]) -> None:
         self._last_event = max(self._last_event, event["timeNano"])

@@ -8,23 +8,26 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from hotplate.aio.retry import retry
 from hotplate.aio.tasks import Tasks, finish
 from hotplate.artifacts.archives import open_to_all
-from hotplate.backends.containers import layout as layout
+from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink, has_hung_up
 from hotplate.backends.containers.archives import Archives
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import CONTAINER, Daemon
 from hotplate.backends.docker.output import Attachment
+from hotplate.backends.sandbox import SLOT, with_last_line
 from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
+from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
 from hotplate.model.image import Image
 from hotplate.model.units import MIB, format_size
 
 _LARGEST_IN_MEMORY = 4 * MIB
-_KNOCK_EVERY = 0.005
+_CONNECT_BACKOFF = Backoff(0.005, 0.005)
 _UNREACHABLE_AFTER = 20.0
 _EVENT_DELAY = 2.0
 """How long the engine usually takes, at most, to report an end that has happened."""
@@ -34,7 +37,7 @@ _LONGEST_CUT = 30.0
 """How long a container is kept while the engine cannot be reached."""
 _LONGEST_LAG = 5.0
 """Of a busy engine's idea of whether a container is paused."""
-_ASK_AGAIN_AFTER = 0.25
+_API_BACKOFF = Backoff(0.25, 0.25)
 _LOST = "was lost with the connection to Docker"
 
 
@@ -90,23 +93,12 @@ class DockerInstance:
 
     async def greet(self) -> None:
         """Waits for the agent to be ready."""
-        give_up = time.monotonic() + _UNREACHABLE_AFTER
-        while self._connection is None:
-            try:
-                self._connection = await self.link.serve()
-            except OSError as error:
-                await asyncio.wait([self._died], timeout=_KNOCK_EVERY)
-                if self._died.done() or self._output.has_ended:
-                    raise await self._early_end() from None
-                if time.monotonic() > give_up:
-                    message = "cannot reach a new container at {}:{}".format(*self.link.address)
-                    why = f"{error.strerror or 'no answer'}; see --docker-reach"
-                    raise CallError(Reason.START_FAILED, f"{message}: {why}") from None
-            except CallError as error:
-                message = f"environment {self._template.environment.name}: {error.message}"
-                await self.stop()  # for the rest of its output
-                output = self._output.unheard.decode(errors="replace")
-                raise type(error)(error.reason, message, output + error.detail) from None
+        try:
+            await retry(self._connect, OSError, _CONNECT_BACKOFF, timeout=_UNREACHABLE_AFTER)
+        except OSError as error:
+            message = "cannot reach a new container at {}:{}".format(*self.link.address)
+            why = f"{error.strerror or 'no answer'}; see --docker-reach"
+            raise CallError(Reason.START_FAILED, f"{message}: {why}") from None
 
     def watch(self, listener: InstanceListener) -> None:
         self._listener = listener
@@ -125,7 +117,7 @@ class DockerInstance:
         try:
             if (function.memory, function.cpu) != (self._template.memory, self._template.cpu):
                 await self._resize(function)
-            slot = await self._deliver(function) if function.code else layout.SLOT
+            slot = await self._deliver(function) if function.code else SLOT
         except (OSError, DockerError) as error:
             # If it has died in the pool, that cancels this, and the call gets another.
             await asyncio.wait([self._died], timeout=_EVENT_DELAY)
@@ -168,23 +160,36 @@ class DockerInstance:
         await self._api.call("POST", f"{self._path}/start")
         self._is_running = True
 
+    async def _connect(self) -> None:
+        try:
+            self._connection = await self.link.serve()
+        except OSError:
+            if self._died.done() or self._output.has_ended:
+                raise await self._early_end() from None
+            raise
+        except CallError as error:
+            message = f"environment {self._template.environment.name}: {error.message}"
+            await self.stop()  # for the rest of its output
+            output = self._output.tail.decode(errors="replace")
+            raise type(error)(error.reason, message, output + error.detail) from None
+
     async def _set_paused(self, paused: bool) -> None:
         """It outlasts a brief cut, and a busy engine whose idea of the state lags behind."""
         began, may_have_worked = time.monotonic(), False
-        path = f"{self._path}/{'pause' if paused else 'unpause'}"
-        while True:
-            try:
-                if not may_have_worked or (await self._state())["Paused"] != paused:
-                    await finish(self._api.call("POST", path))
-            except DockerError as error:
-                may_have_worked |= error.status is None
-                lag = _LONGEST_LAG if "paused" in error.message else 0
-                patience = _LONGEST_CUT if may_have_worked else lag
-                if error.status == 404 or time.monotonic() - began >= patience:
-                    raise
-                await asyncio.sleep(_ASK_AGAIN_AFTER)
-            else:
-                return
+
+        async def attempt() -> None:
+            if not may_have_worked or (await self._state())["Paused"] != paused:
+                action = "pause" if paused else "unpause"
+                await finish(self._api.call("POST", f"{self._path}/{action}"))
+
+        def check(error: Any) -> None:
+            nonlocal may_have_worked
+            may_have_worked |= error.status is None
+            is_lagging = "paused" in error.message and time.monotonic() - began < _LONGEST_LAG
+            if error.status == 404 or not (may_have_worked or is_lagging):
+                raise error
+
+        await retry(attempt, DockerError, _API_BACKOFF, timeout=_LONGEST_CUT, report=check)
 
     async def _state(self) -> dict[str, Any]:
         return dict((await self._api.call("GET", f"{self._path}/json"))["State"])
@@ -204,8 +209,8 @@ class DockerInstance:
         async with self._supplies.holding_code(function) as archive:
             folder = function.environment.code_at
             if folder or archive.stat().st_size <= _LARGEST_IN_MEMORY:
-                await self.link.unpack(contextlib.nullcontext(archive), folder or layout.SLOT)
-                return layout.SLOT
+                await self.link.unpack(contextlib.nullcontext(archive), folder or SLOT)
+                return SLOT
             with archive.open("rb") as file:
                 await self._api.upload(self._name, spec.LARGE_SLOT, file)
         return spec.LARGE_SLOT
@@ -213,14 +218,13 @@ class DockerInstance:
     async def _early_end(self) -> CallError:
         await asyncio.wait([self._died], timeout=_EVENT_DELAY)
         ended = await self.stop()
-        output = self._output.unheard.decode(errors="replace").strip()
+        output = self._output.tail.decode(errors="replace").strip()
         if ended.out_of_memory:
             limit = format_size(self._template.memory)
             return CallError(
                 Reason.OUT_OF_MEMORY, f"a new container went past its limit of {limit}", output
             )
-        last_line = output.rpartition("\n")[2]
-        message = f"a new container {ended}" + (f": {last_line}" if last_line else "")
+        message = with_last_line(f"a new container {ended}", output)
         return CallError(Reason.START_FAILED, message, output)
 
     def _on_event(self, action: str, attributes: dict[str, str]) -> None:
@@ -240,28 +244,32 @@ class DockerInstance:
 
     async def _output_ended(self) -> None:
         """If no event follows to say that it has ended, the engine has, or our connection."""
-        await asyncio.wait([self._died], timeout=_ASK_AGAIN_AFTER)
+        await asyncio.wait([self._died], timeout=_API_BACKOFF.first)
         await self._attach_again()
 
     async def _attach_again(self) -> None:
         """If its output has ended while it runs on."""
+        errors = DockerError, TimeoutError
         async with self._attaching:
-            give_up = time.monotonic() + _LONGEST_CUT
-            while self._output.has_ended and not (
-                self._died.done() or self._stopping or self._is_paused
-            ):
-                if time.monotonic() > give_up:
-                    self._lose(_LOST)
-                    return
-                try:
-                    async with asyncio.timeout(_LONGEST_CUT):
-                        if (await self._state())["Running"]:
-                            await self._attach()
-                            return
-                except (DockerError, TimeoutError) as error:
-                    if getattr(error, "status", None) == 404:
-                        give_up = min(give_up, time.monotonic() + _EVENT_DELAY)
-                await asyncio.wait([self._died], timeout=_ASK_AGAIN_AFTER)
+            with contextlib.suppress(*errors):
+                await retry(self._try_to_attach, errors, _API_BACKOFF, timeout=_LONGEST_CUT)
+            if self._is_detached():
+                self._lose(_LOST)
+
+    async def _try_to_attach(self) -> None:
+        if not self._is_detached():
+            return
+        with DockerError.allowing(404):
+            async with asyncio.timeout(_LONGEST_CUT):
+                if not (await self._state())["Running"]:
+                    raise DockerError(409, "its `die` event has not come yet")
+                await self._attach()
+            return
+        await asyncio.wait([self._died], timeout=_EVENT_DELAY)
+
+    def _is_detached(self) -> bool:
+        is_running = not (self._died.done() or self._stopping or self._is_paused)
+        return is_running and self._output.has_ended
 
     def _lose(self, how: str) -> None:
         self._taken = self._taken or how

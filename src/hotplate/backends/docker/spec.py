@@ -4,23 +4,22 @@ import posixpath
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from hotplate.backends.containers import layout as layout
+from hotplate.backends.containers import layout
+from hotplate.backends.sandbox import CPU_PERIOD, MOST_PROCESSES, NOBODY, OOM_SCORE, SLOT, cpu_quota
 from hotplate.model.function import Template
 from hotplate.model.image import Image
 
-MOST_PROCESSES = 1024
 LARGE_SLOT = "/.hotplate/function"
 """On disk, for code that would take too much of the memory limit in the slot's tmpfs."""
 PORT = f"{layout.AGENT_PORT}/tcp"
 
-_CPU_PERIOD = 100_000
 _TMPFS = "rw,exec,nosuid,nodev,mode=1777"
 
 
 def limits(memory: int, cpu: float | None) -> dict[str, int]:
     wanted = {"Memory": memory, "MemorySwap": memory}
     if cpu:
-        wanted |= {"CpuPeriod": _CPU_PERIOD, "CpuQuota": max(int(cpu * _CPU_PERIOD), 1000)}
+        wanted |= {"CpuPeriod": CPU_PERIOD, "CpuQuota": cpu_quota(cpu)}
     return wanted
 
 
@@ -40,13 +39,11 @@ def container(
     as_it_is = environment.is_function
     is_root = image.user.partition(":")[0] in ("", "0", "root")
     on_disk = [*environment.writable, *([] if as_it_is else [LARGE_SLOT])]
-    in_memory = [
-        each for each in ("/tmp", *([] if as_it_is else [layout.SLOT])) if each not in on_disk
-    ]
+    in_memory = [each for each in ("/tmp", *([] if as_it_is else [SLOT])) if each not in on_disk]
     host = {
         **limits(template.memory, template.cpu),
         "PidsLimit": MOST_PROCESSES,
-        "OomScoreAdj": 500,
+        "OomScoreAdj": OOM_SCORE,
         "CapDrop": ["ALL" if environment.is_confined else "NET_RAW"],
         "SecurityOpt": ["no-new-privileges"],
         "ReadonlyRootfs": environment.is_confined,
@@ -64,7 +61,7 @@ def container(
         "Entrypoint": layout.agent_command(),
         "Cmd": [],
         "Env": [f"{name}={value}" for name, value in variables.items()],
-        "User": f"{layout.NOBODY}:{layout.NOBODY}" if is_root and not as_it_is else "",
+        "User": f"{NOBODY}:{NOBODY}" if is_root and not as_it_is else "",
         "ExposedPorts": {PORT: {}},
         "Healthcheck": {"Test": ["NONE"]},
         "StopSignal": "SIGTERM",

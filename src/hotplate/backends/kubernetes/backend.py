@@ -120,8 +120,7 @@ class KubernetesBackend:
         self._groups = Groups(cluster, self._pods)
         self._supplies.builds.listener = listener
         tending = Tasks()
-        at_close(self._pods.retirements.close)
-        at_close(self._pods.stragglers.close)
+        at_close(self._pods.reaper.close)
         for close in (self._pods.watch.close, cluster.chores.join, self._supplies.close):
             at_close(close)
         at_close(self._groups.close)

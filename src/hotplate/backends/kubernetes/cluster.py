@@ -82,12 +82,13 @@ class Cluster:
     def selector(self) -> str:
         return f"{names.INSTALLATION}={self.settings.installation}"
 
-    def agent_of(self, pod: Object) -> AgentLink:
-        """At the pod's own address. Raises `OSError` if it has none."""
-        if not (host := status.address(pod)):
+    def agent_of(self, pod: Object, service: str = "", port: int | None = None) -> AgentLink:
+        """A link to the pod, or through its Service. Raises `OSError` while it has no address."""
+        if not (address := status.address(pod)):
             raise ConnectionRefusedError("it has no address")
+        host = f"{service}.{self.api.namespace}" if service else address
         secret = derive(self.installation.key, pod["metadata"]["uid"])
-        return AgentLink(host, AGENT_PORT, secret, direct=True)
+        return AgentLink(host, port or AGENT_PORT, secret, direct=not service)
 
     async def pin(self, name: str) -> str | None:
         reference = Reference.parse(name)

@@ -1,28 +1,22 @@
 """Gives pods their packages and their code, over the connection to the agent."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 
 from hotplate.artifacts.bundle import runs_here
-from hotplate.backends.containers import layout as layout
+from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink
-from hotplate.backends.containers.archives import Archives, builder_for
+from hotplate.backends.containers.archives import Archives, Start, builder_for
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.kubernetes.cluster import PLATFORM
-from hotplate.backends.kubernetes.instance import PodInstance
+from hotplate.backends.sandbox import SLOT
 from hotplate.model.function import Dependencies, Environment, Function, Template
 
 
 class Furnishing:
-    def __init__(
-        self,
-        supplies: Archives,
-        images: DefaultImages,
-        start: Callable[[str, Template], Awaitable[PodInstance]],
-    ) -> None:
+    def __init__(self, supplies: Archives, images: DefaultImages, start: Start) -> None:
         self._supplies, self._images, self._start = supplies, images, start
 
     async def furnish(self, link: AgentLink, template: Template) -> None:
@@ -32,7 +26,7 @@ class Furnishing:
     async def deliver(self, link: AgentLink, function: Function) -> None:
         if function.code:
             async with self._supplies.holding_code(function) as archive:
-                folder = function.environment.code_at or layout.SLOT
+                folder = function.environment.code_at or SLOT
                 await link.unpack(contextlib.nullcontext(archive), folder)
 
     def packages(

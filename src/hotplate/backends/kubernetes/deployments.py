@@ -1,12 +1,12 @@
 """Deployments: for pools, and with a Service and an autoscaler for dedicated functions."""
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 
-from hotplate.aio.tasks import Tasks
+from hotplate.aio.work_queue import WorkQueue
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.backends.kubernetes.pods import Pods
@@ -15,16 +15,16 @@ from hotplate.clients.kubernetes.api import (
     DEPLOYMENTS,
     SERVICES,
     ApiError,
+    Conflict,
     Object,
     allowing,
+    retry_on_conflict,
 )
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Strategy, Template
 
 log = logging.getLogger(__name__)
-
-_ATTEMPTS = 5
 
 
 @dataclass(slots=True)
@@ -37,22 +37,17 @@ class _Group:
     written: object = None
     """What its objects were last made from."""
     problem: str = ""
-    task: asyncio.Task[None] | None = None
 
 
 class Groups:
     def __init__(self, cluster: Cluster, pods: Pods) -> None:
-        self._cluster, self._api, self._holds, self._pods = (
-            cluster,
-            cluster.api,
-            cluster.holds,
-            pods,
-        )
+        self._cluster, self._pods = cluster, pods
+        self._api, self._holds = cluster.api, cluster.holds
         self._groups: dict[str, _Group] = {}
         self._watch = Watch(cluster.api, DEPLOYMENTS, cluster.selector, self._changed)
         self._may_list = True
         self._knows_its_functions = False
-        self._tasks = Tasks()
+        self._queue: WorkQueue[str] = WorkQueue("reconcile Deployments", self._reconcile)
 
     @property
     def deployments(self) -> Iterable[Object]:
@@ -81,7 +76,7 @@ class Groups:
                 self._want(name, function, None)
 
     async def settle(self) -> None:
-        await self._tasks.join()
+        await self._queue.join()
 
     async def tend(self) -> None:
         """Tries again what failed, renews our holds, and deletes what nobody holds.
@@ -105,8 +100,12 @@ class Groups:
                     await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
 
     async def close(self) -> None:
+        """Waits only for the removals that have been asked for."""
         await self._watch.close()
-        await self._tasks.cancel()
+        for name in self._groups:
+            self._queue.cancel(name)
+        await self._queue.join()
+        await self._queue.close()
 
     def _want(self, name: str, holds: Template | Function, size: int | None) -> None:
         group = self._groups.setdefault(name, _Group(holds))
@@ -115,41 +114,43 @@ class Groups:
         self._schedule(name, group)
 
     def _drop(self, name: str) -> None:
-        if group := self._groups.pop(name, None):
+        if self._groups.pop(name, None):
             del self._pods.groups[name]
-            self._cluster.chores.spawn(self._remove(name, group), f"remove {name}")
+            self._queue.add(name)
 
     def _schedule(self, name: str, group: _Group) -> None:
         group.is_due = True
-        if group.task is None or group.task.done():
-            group.task = self._tasks.spawn(self._reconcile(name, group), f"reconcile {name}")
+        self._queue.add(name)
 
-    async def _reconcile(self, name: str, group: _Group) -> None:
-        while group.is_due and self._groups.get(name) is group:
-            group.is_due, size = False, group.size
-            if size != 0:
-                self._pods.offer_group(name)
-            try:
-                await self._watch.ready()
-                replicas = await self._bring_about(name, group, size)
-                if size and isinstance(group.holds, Function):
-                    await self._pods.retry_group(name)
-            except CallError as error:
-                self._failed(group, error)
-                continue
-            except Exception as error:
-                log.exception("the Deployment %s could not be brought about", name)
-                cause = f"{type(error).__name__}: {error}"
-                self._failed(group, CallError(Reason.START_FAILED, cause))
-                continue
-            group.problem = ""
-            # A step to zero that had to wait is tried again when holds are renewed.
-            group.is_waiting = size == 0 and replicas > 0 and not group.is_due
-            if isinstance(group.holds, Function) and not (group.is_due or group.is_waiting):
-                group.size = None
-            if size:
-                self._pods.offer_group(name)
-                self._report_failure(self._watch.items.get(name))
+    async def _reconcile(self, name: str) -> None:
+        if (group := self._groups.get(name)) is None:
+            with contextlib.suppress(ApiError):  # it then goes once all leases have lapsed
+                await retry_on_conflict(partial(self._remove, name))
+            return
+        group.is_due, size = False, group.size
+        if size != 0:
+            self._pods.offer_group(name)
+        try:
+            await self._watch.ready()
+            replicas = await retry_on_conflict(partial(self._bring_about, name, group, size))
+            if size and isinstance(group.holds, Function):
+                await self._pods.retry_group(name)
+        except CallError as error:
+            self._failed(group, error)
+            return
+        except Exception as error:
+            log.exception("the Deployment %s could not be brought about", name)
+            cause = f"{type(error).__name__}: {error}"
+            self._failed(group, CallError(Reason.START_FAILED, cause))
+            return
+        group.problem = ""
+        # A step to zero that had to wait is tried again when holds are renewed.
+        group.is_waiting = size == 0 and replicas > 0 and not group.is_due
+        if isinstance(group.holds, Function) and not (group.is_due or group.is_waiting):
+            group.size = None
+        if size:
+            self._pods.offer_group(name)
+            self._report_failure(self._watch.items.get(name))
 
     async def _bring_about(self, name: str, group: _Group, size: int | None) -> int:
         """Returns how many replicas it is to have."""
@@ -162,23 +163,19 @@ class Groups:
         wanted = manifests.deployment(self._cluster, name, role, pod, size or 0)
         if name not in self._watch.items:
             await self._cluster.installation.verify(self._api)
-        for attempt in reversed(range(_ATTEMPTS)):
-            with allowing(*([404, 409] if attempt else [])):
-                item = await self._api.get(DEPLOYMENTS, name) or await self._api.create(
-                    DEPLOYMENTS, wanted
-                )
-                version = {"resourceVersion": item["metadata"]["resourceVersion"]}
-                replicas = self._replicas(item, group, size)
-                spec = {"replicas": replicas}
-                if group.written != (holds, item["metadata"]["uid"]):
-                    spec["template"] = wanted["spec"]["template"]
-                changes = self._holds.renewal(item)
-                changes["metadata"] |= version
-                await self._api.patch(DEPLOYMENTS, name, changes | {"spec": spec})
-                break
-        if function and group.written != (holds, item["metadata"]["uid"]):
+        item = await self._api.get(DEPLOYMENTS, name) or await self._api.create(DEPLOYMENTS, wanted)
+        replicas, written = self._replicas(item, group, size), (holds, item["metadata"]["uid"])
+        changes = self._holds.renewal(item) | {"spec": {"replicas": replicas}}
+        changes["metadata"]["resourceVersion"] = item["metadata"]["resourceVersion"]
+        if group.written != written:
+            changes["spec"]["template"] = wanted["spec"]["template"]
+        try:
+            await self._api.patch(DEPLOYMENTS, name, changes)
+        except ApiError as error:  # one that has just been deleted is made again
+            raise Conflict(error.status, error.message) if error.status == 404 else error from None
+        if function and group.written != written:
             await self._add_companions(item, function)
-        group.written = holds, item["metadata"]["uid"]
+        group.written = written
         return replicas
 
     def _replicas(self, item: Object, group: _Group, size: int | None) -> int:
@@ -203,18 +200,15 @@ class Groups:
             return
         await self._api.patch(AUTOSCALERS, names.name_of(item), autoscaler)
 
-    async def _remove(self, name: str, group: _Group) -> None:
-        """If this fails, or another server has a hold on it, it goes once all holds have lapsed."""
-        if group.task:
-            await asyncio.wait([group.task])
-        for _ in range(_ATTEMPTS):
-            with contextlib.suppress(ApiError):
-                item = await self._api.get(DEPLOYMENTS, name)
-                if item and name not in self._groups and not self._holds.by_others(item):
-                    await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
-                elif item and name not in self._groups:
-                    await self._api.patch(DEPLOYMENTS, name, self._holds.withdrawal(item))
-                return
+    async def _remove(self, name: str) -> None:
+        """Deletes the Deployment or, if another server has a lease on it, withdraws only ours."""
+        item = await self._api.get(DEPLOYMENTS, name)
+        if not item or name in self._groups:
+            return
+        if self._holds.by_others(item):
+            await self._api.patch(DEPLOYMENTS, name, self._holds.withdrawal(item))
+        else:
+            await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
         name = names.name_of(new or old or {})

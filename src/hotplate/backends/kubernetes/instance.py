@@ -5,17 +5,25 @@ import contextlib
 import logging
 import socket
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
 
-from hotplate.agent.handshake import derive
-from hotplate.aio.tasks import finish
-from hotplate.backends.containers import layout as layout
+from hotplate.aio.tasks import finish, within
+from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink, connect, has_hung_up
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
-from hotplate.backends.kubernetes.draining import retirement
-from hotplate.clients.kubernetes.api import PODS, SERVICES, ApiError, Object, allowing
+from hotplate.backends.kubernetes.delivery import Furnishing
+from hotplate.backends.kubernetes.reaper import retirement
+from hotplate.clients.kubernetes.api import (
+    PODS,
+    SERVICES,
+    ApiError,
+    Conflict,
+    Object,
+    allowing,
+    retry_on_conflict,
+)
 from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, LoadSpec
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template, WebServer
@@ -29,24 +37,14 @@ _UNREACHABLE_AFTER = 20.0
 _STATUS_DELAY = 10.0
 """How long a node may take to report an end that has happened."""
 _GRACE_WHEN_SPOILED = 2
-_CLAIM_ATTEMPTS = 5
+_LEFT_BEHIND = "%s; the pod %s is left until its hold lapses"
+_EXIT_DELAY = 1.0
+"""How long a claim that cannot reach its pod waits to hear that the pod has died."""
 
 
 class PodGone(CallError):
     def __init__(self, name: str) -> None:
         super().__init__(Reason.START_FAILED, f"the pod {name} was deleted while it was starting")
-
-
-class Keeper(Protocol):
-    """Whoever knows of all the pods."""
-
-    async def furnish(self, link: AgentLink, template: Template) -> None:
-        """Gives a pod its packages, unless it has them."""
-
-    async def deliver(self, link: AgentLink, function: Function) -> None:
-        """Gives a pod its code, unless it has that."""
-
-    def let_go(self, instance: "PodInstance") -> None: ...
 
 
 class PodInstance:
@@ -60,7 +58,8 @@ class PodInstance:
         name: str,
         holds: Template | Function,
         cluster: Cluster,
-        keeper: Keeper,
+        furnishing: Furnishing,
+        on_end: Callable[["PodInstance"], None],
     ) -> None:
         self.id, self.name = sandbox_id, name
         self.is_known = False
@@ -73,7 +72,7 @@ class PodInstance:
         self._template = holds if isinstance(holds, Template) else holds.template()
         self._options = manifests.options_in(getattr(holds, "own_options", None))
         self._own_port = self._options.port
-        self._cluster, self._keeper = cluster, keeper
+        self._cluster, self._furnishing, self._on_end = cluster, furnishing, on_end
         self._api = cluster.api
         self._listener: InstanceListener | None = None
         self._connection: socket.socket | None = None
@@ -123,7 +122,7 @@ class PodInstance:
         if not self.was_reached:
             await self._keep_service()
         while not self.was_reached:
-            if self._is_gone or names.is_leaving(self.pod):
+            if self._is_leaving:
                 raise PodGone(self.name)
             is_late = time.monotonic() - began > _UNSCHEDULABLE_FOR
             if problem := status.obstacle(self.pod) or (is_late and status.unschedulable(self.pod)):
@@ -131,18 +130,15 @@ class PodInstance:
             try:
                 await self._knock()
             except OSError as error:
-                running_since = (
-                    (running_since or time.monotonic()) if status.is_running(self.pod) else None
-                )
-                if running_since and time.monotonic() - running_since > _UNREACHABLE_AFTER:
+                now = time.monotonic()
+                running_since = (running_since or now) if status.is_running(self.pod) else None
+                if running_since and now - running_since > _UNREACHABLE_AFTER:
                     where = f"cannot reach the pod {self.name} at {self.link.address[0]}"
                     why = (
                         f"{error.strerror or error or 'no answer'}; is hotplate inside the cluster?"
                     )
                     raise CallError(Reason.START_FAILED, f"{where}: {why}") from None
-                await self._until(
-                    self._changed.is_set, _KNOCK_EVERY if status.address(self.pod) else 1
-                )
+                await within(_KNOCK_EVERY if self.host else 1, self._changed.wait())
                 self._changed.clear()
 
     # For the engine
@@ -170,10 +166,11 @@ class PodInstance:
         if self.was_generic:
             await finish(self._take_from_pool(function))
         try:
-            await self._keeper.deliver(self.link, function)
+            await self._furnishing.deliver(self.link, function)
         except OSError as error:
-            # If it has died in the pool, that cancels this, and the call gets another.
-            await self._until(lambda: False, 1.0)
+            # If it has died in the pool, the report of that cancels this claim, and the call gets
+            # another sandbox.
+            await self._until(self._has_ended, _EXIT_DELAY)
             raise CallError(Reason.START_FAILED, f"cannot give the pod its code: {error}") from None
         return provision
 
@@ -205,31 +202,32 @@ class PodInstance:
         await self._end(self._leave_running)
 
     @property
+    def _is_leaving(self) -> bool:
+        return self._is_gone or names.is_leaving(self.pod)
+
+    def _has_ended(self) -> bool:
+        return self._is_gone or bool(status.ending(self.pod, self._restarts))
+
+    @property
     def _has_service(self) -> bool:
         return self._cluster.settings.pod_services and bool(names.label(self.pod, names.POD))
 
     async def _keep_service(self) -> None:
         """Somebody may have deleted it."""
-        if self._has_service and not self._is_gone and not names.is_leaving(self.pod):
+        if self._has_service and not self._is_leaving:
             with allowing(409):
                 service = manifests.pod_service(self._cluster, self.pod, self._options)
                 await self._api.create(SERVICES, service)
 
     async def _knock(self) -> None:
-        if not (host := status.address(self.pod)):
-            raise ConnectionRefusedError("it has no address")
-        if self._has_service:
-            host = f"{manifests.service_name(self.pod)}.{self._api.namespace}"
-        secret = derive(self._cluster.installation.key, self.pod["metadata"]["uid"])
-        self.link = AgentLink(
-            host, self._own_port or layout.AGENT_PORT, secret, direct=not self._has_service
-        )
+        service = manifests.service_name(self.pod) if self._has_service else ""
+        self.link = self._cluster.agent_of(self.pod, service, self._own_port)
         if self._own_port:
             (await connect(*self.link.address)).close()
             self.was_reached = True
             return
         try:
-            await self._keeper.furnish(self.link, self._template)
+            await self._furnishing.furnish(self.link, self._template)
             self._connection = await self.link.serve()
         except CallError:
             self.was_reached = True
@@ -241,24 +239,40 @@ class PodInstance:
 
     async def _take_from_pool(self, function: Function) -> None:
         """Out of its Deployment's selector, so Kubernetes replaces it. Only one server can win."""
-        self._is_claiming, pod, cluster = True, self.pod, self._cluster
-        for _ in range(_CLAIM_ATTEMPTS):
-            if not names.label(pod, names.POOL) or names.is_leaving(pod):
-                break
-            metadata = manifests.marks_of(function)
-            metadata["labels"] |= {names.POOL: None, "pod-template-hash": None}
-            metadata["annotations"] |= cluster.holds.new()
-            metadata["ownerReferences"] = cluster.installation.as_owner
-            metadata["resourceVersion"] = pod["metadata"]["resourceVersion"]
-            with allowing(404, 409):
+        self._is_claiming = True
+
+        async def take(pod: Object) -> None:
+            if names.label(pod, names.POOL):
+                metadata = manifests.marks_of(function)
+                metadata["labels"] |= {names.POOL: None, "pod-template-hash": None}
+                metadata["annotations"] |= self._cluster.holds.new()
+                metadata["ownerReferences"] = self._cluster.installation.as_owner
+                metadata["resourceVersion"] = pod["metadata"]["resourceVersion"]
                 self.pod = await self._api.patch(PODS, self.name, {"metadata": metadata})
                 self.is_wanted, self.was_generic = True, False
-                return
-            # It may have been only its status that changed.
-            if (current := await self._api.get(PODS, self.name)) is None:
-                break
-            pod = current
-        raise ClaimLost
+
+        with allowing(404, 409):
+            await self._update(take)
+        if self.was_generic:
+            raise ClaimLost
+
+    async def _update(self, write: Callable[[Object], Awaitable[None]]) -> None:
+        """Makes a write that depends on the pod's version, unless the pod is leaving.
+
+        After a conflict it is tried with the latest version: often only the status has changed.
+        """
+        pod: Object | None = self.pod
+
+        async def attempt() -> None:
+            nonlocal pod
+            if pod and names.is_same(pod, self.pod) and not names.is_leaving(pod):
+                try:
+                    await write(pod)
+                except Conflict:
+                    pod = await self._api.get(PODS, self.name)
+                    raise
+
+        await retry_on_conflict(attempt)
 
     async def _label(self, labels: dict[str, str]) -> None:
         metadata = {"uid": self.pod["metadata"]["uid"], "labels": labels}
@@ -290,11 +304,11 @@ class PodInstance:
         is_taken = (
             self.was_generic and not self._is_claiming and not names.label(self.pod, names.POOL)
         )
-        if self.was_reached and (self._is_gone or status.ending(self.pod, self._restarts)):
+        if self.was_reached and self._has_ended():
             if not self._said_exit:
                 self._said_exit = True
                 self._listener.exited()
-        elif is_taken or self._is_gone or names.is_leaving(self.pod):
+        elif is_taken or self._is_leaving:
             self._listener.leaving()
 
     async def _until(self, condition: Callable[[], object], patience: float) -> None:
@@ -309,11 +323,11 @@ class PodInstance:
             try:
                 return (await how() if self.is_known else None) or Exit()
             except ApiError as error:
-                log.warning("%s; the pod %s is left until its hold lapses", error, self.name)
+                log.warning(_LEFT_BEHIND, error, self.name)
                 return Exit()
             finally:
                 self._hang_up()
-                self._keeper.let_go(self)
+                self._on_end(self)
 
         self._ending = self._ending or asyncio.create_task(end(), name=f"end {self.id}")
         return await asyncio.shield(self._ending)
@@ -332,38 +346,31 @@ class PodInstance:
             await self.renew()
 
     async def _withdraw(self) -> None:
-        holds, pod = self._cluster.holds, self.pod
-        self._hang_up()
-        for _ in range(_CLAIM_ATTEMPTS):
-            if self._is_gone or names.is_leaving(pod):
-                return
+        holds = self._cluster.holds
+
+        async def withdraw(pod: Object) -> None:
             # One that lingers is safe to retire under another server, whose hold may be stale.
-            if self._is_a_member() or (holds.by_others(pod) and not self._lingers):
-                break
-            with allowing(409):
+            if not self._is_a_member() and (self._lingers or not holds.by_others(pod)):
                 await self._remove(pod, if_unchanged=True)
                 await self._until_removed()
-                return
-            current = await self._api.get(PODS, self.name)
-            if not current or current["metadata"]["uid"] != pod["metadata"]["uid"]:
-                return
-            pod = current
-        if self.is_wanted:
-            with allowing(404, 409, 422):
-                await self._api.patch(PODS, self.name, holds.withdrawal(pod))
+            elif self.is_wanted:
+                with allowing(404, 409, 422):
+                    await self._api.patch(PODS, self.name, holds.withdrawal(pod))
+
+        self._hang_up()
+        if not self._is_gone:
+            await self._update(withdraw)
 
     async def _destroy(self) -> Exit:
-        def end() -> Object | None:
-            return status.ending(self.pod, self._restarts)
-
         hung_up = bool(self._connection and has_hung_up(self._connection))
         if hung_up or (self._own_port and self.was_reached):
             patience = _STATUS_DELAY if hung_up else _STATUS_DELAY / 4
-            await self._until(lambda: end() or self._is_gone, patience)
-        has_died = self.was_reached and end() is not None
-        was_deleted = self._is_gone or names.is_leaving(self.pod)
-        ended = status.exit_of(self.pod, end(), deleted=was_deleted)
-        if has_died and self._listener and (said := (end() or {}).get("message", "")).strip():
+            await self._until(self._has_ended, patience)
+        end = status.ending(self.pod, self._restarts)
+        has_died = self.was_reached and end is not None
+        was_deleted = self._is_leaving
+        ended = status.exit_of(self.pod, end, deleted=was_deleted)
+        if has_died and self._listener and (said := (end or {}).get("message", "")).strip():
             self._listener.wrote("stderr", said.encode())
         self._hang_up()
         if status.unschedulable(self.pod) and self._cluster.settings.leaves_pods:
@@ -391,4 +398,4 @@ class PodInstance:
             with allowing(409):
                 await self._remove(self.pod, if_unchanged=False, grace=grace)
         except ApiError as error:
-            log.warning("%s; the pod %s is left until its hold lapses", error, self.name)
+            log.warning(_LEFT_BEHIND, error, self.name)

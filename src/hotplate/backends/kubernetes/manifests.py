@@ -6,10 +6,11 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from hotplate import __version__
-from hotplate.backends.containers import layout as layout
+from hotplate.backends.containers import layout
 from hotplate.backends.kubernetes import names
 from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.backends.kubernetes.overlay import overlay
+from hotplate.backends.sandbox import NOBODY, SLOT
 from hotplate.clients.kubernetes.api import Object
 from hotplate.model.function import Function, Strategy, Template, WebServer
 from hotplate.model.image import Image
@@ -33,7 +34,9 @@ _CONFINED = {
     "capabilities": {"drop": ["ALL"]},
 }
 _USUAL = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW"]}}
-_AS_NOBODY = {"runAsUser": layout.NOBODY, "runAsGroup": layout.NOBODY}
+_POD = {"apiVersion": "v1", "kind": "Pod"}
+_DEPLOYMENT = {"apiVersion": "apps/v1", "kind": "Deployment"}
+_AS_NOBODY = {"runAsUser": NOBODY, "runAsGroup": NOBODY}
 
 
 def options_in(given: Hashable) -> PodOptions:
@@ -117,7 +120,7 @@ def pod_service(cluster: Cluster, pod: Object, options: PodOptions) -> Object:
     port = {"name": "tcp", "port": options.port or layout.AGENT_PORT, "appProtocol": "tcp"}
     selector = cluster.labels | {names.POD: names.name_of(pod)}
     ours = {
-        "metadata": _beneath(cluster, pod, "v1", "Pod") | {"name": service_name(pod)},
+        "metadata": _beneath(cluster, pod, _POD) | {"name": service_name(pod)},
         "spec": {"selector": selector, "publishNotReadyAddresses": True},
     }
     return overlay({"spec": {"ports": [port]}}, json.loads(options.service), ours)
@@ -158,7 +161,7 @@ def group_service(cluster: Cluster, group: Object, function: Function) -> Object
     if isinstance(entry, WebServer):
         port = {"name": "http", "port": 80, "targetPort": entry.port or layout.AUTO_PORT}
     ours = {
-        "metadata": _beneath(cluster, group, "apps/v1", "Deployment"),
+        "metadata": _beneath(cluster, group, _DEPLOYMENT),
         "spec": {"selector": group["spec"]["selector"]["matchLabels"], "ports": [port]},
     }
     return overlay(ours, json.loads(options_in(function.own_options).service))
@@ -172,11 +175,7 @@ def autoscaler(cluster: Cluster, group: Object, function: Function) -> Object:
     }
     calm = min(round(scaling.scale_down_after), 3600)
     spec = {
-        "scaleTargetRef": {
-            "apiVersion": "apps/v1",
-            "kind": "Deployment",
-            "name": names.name_of(group),
-        },
+        "scaleTargetRef": _DEPLOYMENT | {"name": names.name_of(group)},
         "minReplicas": max(scaling.min_instances, 1),
         "maxReplicas": scaling.max_instances,
         "metrics": [
@@ -191,13 +190,13 @@ def autoscaler(cluster: Cluster, group: Object, function: Function) -> Object:
         ],
         "behavior": {"scaleDown": {"stabilizationWindowSeconds": calm}},
     }
-    ours = {"metadata": _beneath(cluster, group, "apps/v1", "Deployment"), "spec": spec}
+    ours = {"metadata": _beneath(cluster, group, _DEPLOYMENT), "spec": spec}
     return overlay(ours, json.loads(options_in(function.own_options).autoscaler))
 
 
-def _beneath(cluster: Cluster, owner: Object, version: str, kind: str) -> Object:
+def _beneath(cluster: Cluster, owner: Object, kind: Object) -> Object:
     name = names.name_of(owner)
-    reference = {"apiVersion": version, "kind": kind, "name": name, "uid": owner["metadata"]["uid"]}
+    reference = kind | {"name": name, "uid": owner["metadata"]["uid"]}
     return {"name": name, "labels": cluster.labels, "ownerReferences": [reference]}
 
 
@@ -246,7 +245,7 @@ def _essentials(cluster: Cluster, template: Template, image: Image) -> Object:
     environment, settings = template.environment, cluster.settings
     packages = [layout.set_folder(each) for each in environment.dependencies]
     folders: Object = {"/tmp": {"medium": "Memory"}} | {
-        folder: {} for folder in (layout.SLOT, *packages, *environment.writable)
+        folder: {} for folder in (SLOT, *packages, *environment.writable)
     }
     variables = layout.container_variables(
         template, image, shared=True, secret_file=f"{layout.BUNDLE}/secret", awaited=packages

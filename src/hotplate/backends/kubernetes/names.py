@@ -37,6 +37,15 @@ def label(item: Object | None, key: str) -> str | None:
     return value
 
 
+def deployment_of(pod: Object) -> str | None:
+    return label(pod, POOL) or label(pod, GROUP)
+
+
+def is_same(item: Object, other: Object) -> bool:
+    """Whether they are versions of one object, and not two that have had the same name."""
+    return bool(item["metadata"]["uid"] == other["metadata"]["uid"])
+
+
 def is_deleted(item: Object) -> bool:
     return "deletionTimestamp" in item["metadata"]
 

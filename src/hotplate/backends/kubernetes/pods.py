@@ -11,9 +11,8 @@ from hotplate.aio.tasks import finish
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import UNKNOWN_IMAGE, Cluster
 from hotplate.backends.kubernetes.delivery import Furnishing
-from hotplate.backends.kubernetes.draining import Retirements
 from hotplate.backends.kubernetes.instance import PodGone, PodInstance
-from hotplate.backends.kubernetes.terminating import Stragglers
+from hotplate.backends.kubernetes.reaper import PodReaper
 from hotplate.clients.kubernetes.api import PODS, ApiError, Object, allowing
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.model.function import Function, Strategy, Template
@@ -27,8 +26,8 @@ class Pods:
         self.watch = Watch(cluster.api, PODS, cluster.selector, self._changed)
         self.groups: dict[str, Template | Function] = {}
         """The Deployments whose pods are wanted, by name."""
-        self.furnish, self.deliver = furnishing.furnish, furnishing.deliver
-        self.retirements, self.stragglers = Retirements(cluster), Stragglers(cluster)
+        self.reaper = PodReaper(cluster, self.watch.items)
+        self._furnishing = furnishing
         self._cluster, self._api, self._holds = cluster, cluster.api, cluster.holds
         self._functions: dict[str, Function] | None = None
         self._held: dict[str, PodInstance] = {}
@@ -75,9 +74,7 @@ class Pods:
             while (name := self._free_name(function)) is None:
                 self._news.clear()
                 await self._news.wait()
-            instance = self._held[name] = PodInstance(
-                sandbox_id, name, function or template, self._cluster, self
-            )
+            instance = self._track(sandbox_id, name, function or template)
             instance.is_wanted = True
             try:
                 await self._make_or_join(instance, template, function)
@@ -97,12 +94,19 @@ class Pods:
                 break
         return instance
 
-    def let_go(self, instance: PodInstance) -> None:
+    def _track(self, sandbox_id: str, name: str, holds: Template | Function) -> PodInstance:
+        instance = PodInstance(
+            sandbox_id, name, holds, self._cluster, self._furnishing, self._let_go
+        )
+        self._held[name] = instance
+        return instance
+
+    def _let_go(self, instance: PodInstance) -> None:
         del self._held[instance.name]
         self._news.set()
         if not instance.is_known or (pod := self.watch.items.get(instance.name)) is None:
             return
-        if instance.is_spoiled and pod["metadata"]["uid"] == instance.pod["metadata"]["uid"]:
+        if instance.is_spoiled and names.is_same(pod, instance.pod):
             self._shunned[instance.name] = status.is_running(pod) or instance.was_reached
         elif instance.was_generic and not names.label(pod, names.POOL):
             # Once the scheduler has heard that it is no longer in the pool.
@@ -117,7 +121,7 @@ class Pods:
             *(each.renew() for each in self._held.values() if each.is_known and each.is_wanted)
         )
         for name, pod in list(self.watch.items.items()) if not self.watch.problem else ():
-            is_member = names.label(pod, names.POOL) or names.label(pod, names.GROUP)
+            is_member = names.deployment_of(pod)
             is_ours = name in self._held and self._held[name].is_wanted
             has_lapsed = not (is_member or is_ours or self._holds.by_anyone(pod))
             if (has_lapsed or self._shunned.get(name)) and not names.is_leaving(pod):
@@ -129,9 +133,8 @@ class Pods:
         for kin, function in (self._functions or {}).items():
             if kept := max(function.scaling.min_instances, function.scaling.keep_instances):
                 ours = [self._held[name] for name in self._kin.get(kin, ()) if name in self._held]
-                for instance in sorted(ours, key=lambda each: (not each.is_wanted, each.name))[
-                    :kept
-                ]:
+                ours.sort(key=lambda each: (not each.is_wanted, each.name))
+                for instance in ours[:kept]:
                     instance.is_wanted = True
 
     def _free_name(self, function: Function | None) -> str | None:
@@ -139,7 +142,7 @@ class Pods:
         if function is None:
             return f"{legal(self._cluster.settings.installation)}-{secrets.token_hex(5)}"
         stem = manifests.function_name(self._cluster, function)
-        if _is_exclusive(function) or function.scaling.strategy is Strategy.DEDICATED:
+        if not _is_shared(function):
             return f"{stem}-x{secrets.token_hex(2)}"
         running = map(names.name_of, self._eldest(function, held_only=False))
         unretired = (
@@ -163,13 +166,12 @@ class Pods:
     ) -> None:
         if instance.name not in self.watch.items:
             await self.watch.ready()
-            has_agent = function and not manifests.options_in(function.own_options).port
-            if function and has_agent:
-                image = await self._cluster.image_for(function)
+            if function is None:
+                image = await self._cluster.image(template.environment)
+            elif manifests.options_in(function.own_options).port:
+                image = UNKNOWN_IMAGE  # it has no agent to tell of its image
             else:
-                image = (
-                    UNKNOWN_IMAGE if function else await self._cluster.image(template.environment)
-                )
+                image = await self._cluster.image_for(function)
             spec = manifests.pod_template(self._cluster, template, image, function)
             # A request that was abandoned could still take effect, after the clearing up.
             await finish(
@@ -189,14 +191,13 @@ class Pods:
     def _bind(self, instance: PodInstance, pod: Object) -> None:
         """The watch may have been quicker than the answer, or slower."""
         seen = self.watch.items.get(instance.name)
-        instance.bind(seen if seen and seen["metadata"]["uid"] == pod["metadata"]["uid"] else pod)
+        instance.bind(seen if seen and names.is_same(seen, pod) else pod)
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
         pod = new or old
         assert pod is not None
         name = names.name_of(pod)
-        self.retirements.changed(pod, is_gone=new is None)
-        self.stragglers.changed(pod, is_gone=new is None)
+        self.reaper.changed(name)
         if old and (kin := _kin_of(old)):
             self._kin[kin].pop(name)
             if not self._kin[kin]:
@@ -207,27 +208,19 @@ class Pods:
         if new is None or (self._shunned.get(name) is False and status.is_running(new)):
             self._shunned.pop(name, None)
         instance = self._held.get(name)
-        if (
-            instance
-            and instance.is_known
-            and instance.pod["metadata"]["uid"] == pod["metadata"]["uid"]
-        ):
+        if instance and instance.is_known and names.is_same(instance.pod, pod):
             instance.changed(new)
         self._news.set()
         if new:
             self._consider(new)
 
     def _consider(self, pod: Object, *, adopt: bool = False) -> None:
-        if group := names.label(pod, names.POOL) or names.label(pod, names.GROUP):
+        if group := names.deployment_of(pod):
             if holds := self.groups.get(group):
                 self._offer(pod, holds, adopt=adopt)
             return
         function = (self._functions or {}).get(names.label(pod, names.HOLDS) or "")
-        if (
-            not function
-            or _is_exclusive(function)
-            or function.scaling.strategy is Strategy.DEDICATED
-        ):
+        if not function or not _is_shared(function):
             return
         # Servers that have each taken pods from a pool agree on which to keep: the eldest.
         pods, most = self._eldest(function, held_only=not adopt), function.scaling.max_instances
@@ -253,7 +246,7 @@ class Pods:
         name = names.name_of(pod)
         if name in self._held or name in self._shunned or names.is_leaving(pod):
             return
-        instance = self._held[name] = PodInstance(next(self._ids), name, holds, self._cluster, self)
+        instance = self._track(next(self._ids), name, holds)
         instance.bind(pod)
         if adopt and isinstance(holds, Function):
             instance.want()
@@ -261,16 +254,14 @@ class Pods:
 
 
 def _kin_of(pod: Object) -> str | None:
-    return (
-        names.label(pod, names.POOL)
-        or names.label(pod, names.GROUP)
-        or names.label(pod, names.HOLDS)
-    )
+    return names.deployment_of(pod) or names.label(pod, names.HOLDS)
 
 
-def _is_exclusive(function: Function) -> bool:
-    """Calls in a sandbox's lifetime can be counted only if one server makes them all."""
-    return (
-        function.scaling.max_calls is not None
-        or manifests.options_in(function.own_options).exclusive
-    )
+def _is_shared(function: Function) -> bool:
+    """Whether servers use each other's bare pods of the function.
+
+    Calls in a sandbox's lifetime can be counted only if one server makes them all.
+    """
+    if function.scaling.strategy is Strategy.DEDICATED or function.scaling.max_calls is not None:
+        return False
+    return not manifests.options_in(function.own_options).exclusive

@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from hotplate.artifacts.source import decode_text
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.clients.kubernetes.api import Object
+from hotplate.documents.text import decode_text
 from hotplate.model.errors import SetupError
 
 

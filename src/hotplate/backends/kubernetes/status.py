@@ -1,6 +1,7 @@
 """Reads what has become of a pod from its status."""
 
 from hotplate.backends.kubernetes import names
+from hotplate.backends.sandbox import with_last_line
 from hotplate.clients.kubernetes.api import Object
 from hotplate.engine.backend import Exit
 from hotplate.model.errors import CallError, ImagePullError, Reason
@@ -41,9 +42,8 @@ def obstacle(pod: Object) -> CallError | None:
             said = end.get("message", "").strip()
             how = f"{end.get('reason')}, code {end['exitCode']}"
             how += ", CrashLoopBackOff" if waiting.get("reason") == "CrashLoopBackOff" else ""
-            last_line = said.rpartition("\n")[2]
             what = f"cannot start: its container {each['name']} ended ({how})"
-            return _failure(pod, f"{what}: {last_line}" if said else what, said)
+            return _failure(pod, with_last_line(what, said), said)
         if (reason := waiting.get("reason")) not in _PASSING:
             kind = ImagePullError if reason in _PULL_FAILURES else CallError
             return _failure(pod, f"cannot start: {reason}: {waiting.get('message')}", kind=kind)

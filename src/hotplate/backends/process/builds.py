@@ -9,28 +9,19 @@ from pathlib import Path
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts import installers
 from hotplate.artifacts.bundle import AGENT
-from hotplate.artifacts.dependency_sets import DependencySets, HeldFolder
-from hotplate.artifacts.trees import make_folder
+from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.trees import FolderLock, make_folder
 from hotplate.backends.builds import Builds
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.tools import Tools
-from hotplate.backends.process.zygote import NOBODY, can_drop_root
+from hotplate.backends.process.zygote import can_drop_root
 from hotplate.backends.process.zygote_spec import Contents, Gather, Shelf
+from hotplate.backends.sandbox import NOBODY
 from hotplate.engine.backend import BuildLog
 from hotplate.model.function import Dependencies, Environment
+from hotplate.model.language import LANGUAGES, NODE, PYTHON
 
 RunSandbox = Callable[[Gather], AbstractAsyncContextManager[ProcessInstance]]
-
-
-class _ToLog:
-    def __init__(self, log: BuildLog) -> None:
-        self.wrote = log.write
-
-    def leaving(self) -> None:
-        """Nobody else removes a process."""
-
-    def exited(self) -> None:
-        """The build waits for this itself."""
 
 
 class ProcessBuilds(Builds):
@@ -39,7 +30,7 @@ class ProcessBuilds(Builds):
         self._tools = tools
         self._run_sandbox = run_sandbox
 
-    async def hold_for(self, dependencies: Dependencies, environment: Environment) -> HeldFolder:
+    async def hold_for(self, dependencies: Dependencies, environment: Environment) -> FolderLock:
         platform = self._tools.platform_of(dependencies.runtime, environment)
         install = partial(self._install, dependencies, platform, environment)
         return await self.hold(dependencies, platform, install)
@@ -55,7 +46,7 @@ class ProcessBuilds(Builds):
             return await self._for_a_build(dependencies, environment, shelf, folder)
 
         async with self._run_sandbox(gather) as sandbox:
-            sandbox.watch(_ToLog(log))
+            sandbox.output.listen(log.write)
             await sandbox.wait()
             ended = await sandbox.stop()
             if ended.code != 0:
@@ -81,7 +72,7 @@ class ProcessBuilds(Builds):
         contents.writable.append(inside)
         inputs = await shelf.add(contents, "inputs", dependencies.inputs.path)
         uv = ""
-        if dependencies.runtime == "python":
+        if dependencies.runtime == PYTHON.name:
             uv = await shelf.add(contents, "uv", installers.own_uv())
         contents.program = installers.command(dependencies, inputs, inside, uv, contents.python)
         return contents
@@ -99,14 +90,11 @@ async def for_functions(
         inside = await shelf.add(contents, f"{dependencies.runtime}-packages", shelf.held[-1].path)
         packages = os.path.normpath(f"{inside}/{installers.packages_within(dependencies)}")
         # The variables are for commands, and for whatever a handler starts.
-        if dependencies.runtime == "node":
-            contents.node_packages = contents.variables["NODE_PATH"] = packages
-            contents.put_first_on_path(f"{packages}/.bin")
-        else:
-            contents.python_packages = contents.variables["PYTHONPATH"] = packages
-            contents.put_first_on_path(f"{packages}/bin")
-    if environment.runtime == "node":
-        agent = await shelf.add(contents, "agent", AGENT / "node")
+        language = LANGUAGES[dependencies.runtime]
+        contents.packages[language.name] = contents.variables[language.path_variable] = packages
+        contents.put_first_on_path(f"{packages}/{language.programs_folder}")
+    if environment.runtime == NODE.name:
+        agent = await shelf.add(contents, "agent", AGENT / NODE.name)
         contents.agent = [tools.required_node(), f"{agent}/main.cjs"]
         contents.variables["HOTPLATE_PRELOAD"] = ",".join(environment.preload)
     else:

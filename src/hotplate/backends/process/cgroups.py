@@ -7,16 +7,17 @@ import os
 import secrets
 import signal
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-MOST_PROCESSES = 1024
+from hotplate.artifacts.trees import FolderLock
+from hotplate.backends.sandbox import MOST_PROCESSES, cpu_quota
+
 CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
 
 _PREFIX = "hotplate-"
 _SERVER = "hotplate.server"
-_CPU_PERIOD = 100_000
+_LOCK_IF_FREE = fcntl.LOCK_EX | fcntl.LOCK_NB
 _REMOVAL_ATTEMPTS = 200
 
 
@@ -63,7 +64,7 @@ class Cgroups:
     def __init__(self, own: dict[str, Place]) -> None:
         self.places: dict[str, Place] = {}
         self.problems = {name: "no hierarchy offers it" for name in CONTROLLERS if name not in own}
-        self._locks: list[int] = []
+        self._locks: list[FolderLock] = []
         name = f"{_PREFIX}{os.getpid()}-{secrets.token_hex(2)}"
         for parent in set(own.values()):
             controllers = [each for each, place in own.items() if place == parent]
@@ -80,7 +81,7 @@ class Cgroups:
         for place in set(self.places.values()):
             _remove_tree(place.path)
         while self._locks:
-            os.close(self._locks.pop())
+            self._locks.pop().release()
 
     def _make(self, parent: Place, name: str, controllers: list[str]) -> Path:
         enable = " ".join(f"+{each}" for each in controllers)
@@ -88,13 +89,12 @@ class Cgroups:
         if parent.unified:
             _delegate(parent.path, enable)
         # So that no other server takes the folder for a leftover before it is locked.
-        with _locked(parent.path, fcntl.LOCK_EX):
+        with FolderLock(parent.path, fcntl.LOCK_EX):
             for leftover in parent.path.glob(f"{_PREFIX}*"):
-                with contextlib.suppress(OSError), _locked(leftover, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                with contextlib.suppress(OSError), FolderLock(leftover, _LOCK_IF_FREE):
                     _remove_tree(leftover)
             folder.mkdir()
-            self._locks.append(os.open(folder, os.O_RDONLY))
-            fcntl.flock(self._locks[-1], fcntl.LOCK_EX)
+            self._locks.append(FolderLock(folder, fcntl.LOCK_EX))
         if parent.unified:
             _write(folder / "cgroup.subtree_control", enable)
         return folder
@@ -148,8 +148,7 @@ class Cgroup:
                 self._make(place)
                 _write(place.path / "cgroup.procs", pid)
         if cores and (cpu := self._places.get("cpu")):
-            quota = max(int(cores * _CPU_PERIOD), 1000)
-            _write(cpu.path / ("cpu.max" if cpu.unified else "cpu.cfs_quota_us"), quota)
+            _write(cpu.path / ("cpu.max" if cpu.unified else "cpu.cfs_quota_us"), cpu_quota(cores))
 
     def cpu_seconds(self) -> float | None:
         if (place := self._places.get("cpuacct")) in self._made and place:
@@ -186,16 +185,6 @@ def _delegate(own: Path, enable: str) -> None:
         (own / _SERVER).mkdir(exist_ok=True)
         _write(own / _SERVER / "cgroup.procs", os.getpid())
         _write(own / "cgroup.subtree_control", enable)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path, how: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, how)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _remove_tree(folder: Path) -> None:

@@ -26,15 +26,14 @@ from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.process_limits import limits_without_cgroups, set_from_outside
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Zygote
+from hotplate.backends.sandbox import CODE, OOM_SCORE, SLOT, with_last_line
 from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Code, Function, Network, Template, WebServer
+from hotplate.model.language import NODE
 
-_SLOT_INSIDE = "/function"
-_CODE = "code"
 _CREDENTIALS = struct.Struct("iII")
 _STOP_TIMEOUT = 30.0
-_OOM_SCORE = "500"
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
@@ -51,7 +50,7 @@ class ProcessInstance:
         self._cgroup = cgroup
         self._workspace = space
         self._slot = zygote.folders.slots / sandbox_id
-        self._pipes = OutputPipes()
+        self.output = OutputPipes()
         self._connection: socket.socket | None = None
         self._dialler: Dialler | None = None
         self._uplink: Uplink | None = None
@@ -80,8 +79,7 @@ class ProcessInstance:
         async with self._zygote.forking:
             await self._fork(uplink, role)
         with contextlib.suppress(OSError):
-            # If the whole machine runs out, the kernel should take a sandbox and not the server.
-            Path(f"/proc/{self.pid}/oom_score_adj").write_text(_OOM_SCORE)
+            Path(f"/proc/{self.pid}/oom_score_adj").write_text(str(OOM_SCORE))
         if uplink:
             self._uplink = Uplink(uplink, self.pid, self._zygote.pid)
             await self._uplink.until_up()
@@ -93,7 +91,7 @@ class ProcessInstance:
         if sys.platform == "linux":
             # The kernel then tells us the fork's pid as we know it, outside its namespace.
             self._connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        descriptors = self._pipes.write_ends
+        descriptors = self.output.write_ends
         descriptors.insert(0, theirs.detach())
         offline = self._template.network is Network.NONE
         if self._zygote.namespaces and (offline or uplink):
@@ -101,7 +99,7 @@ class ProcessInstance:
             descriptors.append(self._dialler.other_end)
         for door in doors:
             descriptors.append(os.open(door, os.O_WRONLY))
-        self._pipes.write_ends = []
+        self.output.write_ends = []
         self._exited = asyncio.get_running_loop().create_future()
         request = {
             "id": self.id,
@@ -125,13 +123,13 @@ class ProcessInstance:
 
     def watch(self, listener: InstanceListener) -> None:
         self._listener = listener
-        self._pipes.listen(listener.wrote)
+        self.output.listen(listener.wrote)
         if self.has_ended:
             asyncio.get_running_loop().call_soon(listener.exited)
 
     def unwatch(self) -> None:
         self._listener = None
-        self._pipes.listen(lambda *_: None)
+        self.output.listen(lambda *_: None)
 
     async def connect(self) -> socket.socket:
         connection, self._connection = self._connection, None
@@ -146,10 +144,10 @@ class ProcessInstance:
                 await finish_in_thread(self._cgroup.limit_cpu, function.cpu, self.pid)
             if function.code:
                 self._code = function.code
-                await self._workspace.place(function.code, self._slot / _CODE)
-            if packages := self._zygote.contents.node_packages:
+                await self._workspace.place(function.code, self._slot / CODE)
+            if packages := self._zygote.contents.packages.get(NODE.name):
                 # Node.js looks for packages in each folder above a module.
-                (self._slot / "node_modules").symlink_to(packages)
+                (self._slot / str(NODE.packages_folder)).symlink_to(packages)
         except OSError as error:
             message = f"cannot give the sandbox its limits and code: {error}"
             raise CallError(Reason.START_FAILED, message) from None
@@ -159,12 +157,12 @@ class ProcessInstance:
         if isinstance(function.entry, WebServer):
             self._port = self._port or function.entry.port or free_port()
         if not self._zygote.namespaces:
-            return LoadSpec(f"{self._slot}/{_CODE}", limits, self._port)
+            return LoadSpec(f"{self._slot}/{CODE}", limits, self._port)
         code_at = function.environment.code_at
-        return LoadSpec(f"{_SLOT_INSIDE}/{_CODE}", limits, self._port, link_code_in=code_at)
+        return LoadSpec(f"{SLOT}/{CODE}", limits, self._port, link_code_in=code_at)
 
     def flush_output(self) -> None:
-        self._pipes.flush()
+        self.output.flush()
 
     def ran_out_of_memory(self) -> bool:
         return self._cgroup.had_memory_kill()
@@ -198,7 +196,7 @@ class ProcessInstance:
 
     def _make_room(self) -> list[Path]:
         make_folder(self._slot, 0o755)
-        make_folder(self._slot / _CODE, 0o755)
+        make_folder(self._slot / CODE, 0o755)
         return self._cgroup.make(self._template.memory)
 
     async def _greeting(self, connection: socket.socket) -> int:
@@ -208,10 +206,9 @@ class ProcessInstance:
             assert self._exited is not None
             ended = Exit(await asyncio.shield(self._exited))
             cause = "ran out of memory" if self.ran_out_of_memory() else str(ended)
-            complaint = self._pipes.unheard.strip()
-            last_line = complaint.rpartition("\n")[2]
-            message = f"a new sandbox {cause}" + (f": {last_line}" if last_line else "")
-            raise CallError(Reason.START_FAILED, message, complaint)
+            output = self.output.read_tail().strip()
+            message = with_last_line(f"a new sandbox {cause}", output)
+            raise CallError(Reason.START_FAILED, message, output)
         if sys.platform == "linux":
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 0)
             return int(_CREDENTIALS.unpack(extras[0][2])[0])
@@ -239,7 +236,7 @@ class ProcessInstance:
             code = await self._exited
         taken = "was lost with its zygote" if self._exited and code is None else ""
         ended = Exit(code, code in _KILLED and self.ran_out_of_memory(), taken)
-        self._pipes.close()
+        self.output.close()
         if self._connection:
             self._connection.close()
         if self._dialler:

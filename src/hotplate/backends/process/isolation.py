@@ -6,8 +6,9 @@ import re
 import sys
 from pathlib import Path
 
-from hotplate.backends.process.cgroups import MOST_PROCESSES, Cgroups
+from hotplate.backends.process.cgroups import Cgroups
 from hotplate.backends.process.zygote import Confinement
+from hotplate.backends.sandbox import MOST_PROCESSES
 from hotplate.model.facility import Facility
 
 _LANDLOCK_SCOPES_SINCE = 6

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from hotplate.backends.sandbox import connect_to
 from hotplate.model.errors import CallError, Reason
 
 RESOLVER = "10.0.2.3"
@@ -37,20 +38,9 @@ async def until_readable(connection: socket.socket) -> None:
 
 async def dial_loopback(port: int) -> socket.socket:
     try:
-        return await _connect(socket.AF_INET, "127.0.0.1", port)
+        return await connect_to(socket.AF_INET, ("127.0.0.1", port))
     except OSError:
-        return await _connect(socket.AF_INET6, "::1", port)
-
-
-async def _connect(family: socket.AddressFamily, host: str, port: int) -> socket.socket:
-    connection = socket.socket(family)
-    try:
-        connection.setblocking(False)
-        await asyncio.get_running_loop().sock_connect(connection, (host, port))
-    except BaseException:
-        connection.close()
-        raise
-    return connection
+        return await connect_to(socket.AF_INET6, ("::1", port))
 
 
 class Dialler:

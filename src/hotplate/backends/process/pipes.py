@@ -3,24 +3,20 @@
 import asyncio
 import os
 import select
-from collections.abc import Callable
 
 from hotplate.aio.pacing import Pacer
+from hotplate.backends.sandbox import OutputRelay
 
 _STREAMS = ("stdout", "stderr")
 _PIECE = 65536
-_KEPT_UNHEARD = 16 * 1024
 
 
-class OutputPipes:
-    """Until somebody listens, the end of the output is kept, to explain a failed start."""
-
+class OutputPipes(OutputRelay):
     def __init__(self) -> None:
+        super().__init__()
         self._loop = asyncio.get_running_loop()
         self._streams: dict[int, str] = {}
         self._poll = select.poll()
-        self._listener: Callable[[str, bytes], None] | None = None
-        self._unheard = b""
         self._pacer = Pacer(rate=500, burst=1000)
         self.write_ends: list[int] = []
         try:
@@ -30,16 +26,9 @@ class OutputPipes:
             self.close()
             raise
 
-    @property
-    def unheard(self) -> str:
+    def read_tail(self) -> str:
         self.flush()
-        return self._unheard.decode(errors="replace")
-
-    def listen(self, listener: Callable[[str, bytes], None]) -> None:
-        self._listener = listener
-        if self._unheard:
-            listener("stderr", self._unheard)
-            self._unheard = b""
+        return self.tail.decode(errors="replace")
 
     def flush(self) -> None:
         """One read empties a pipe of the usual size."""
@@ -82,12 +71,10 @@ class OutputPipes:
             data = os.read(descriptor, _PIECE)
         except BlockingIOError:
             return
-        if not data:
-            self._forget(descriptor)
-        elif self._listener:
-            self._listener(self._streams[descriptor], data)
+        if data:
+            self.write(self._streams[descriptor], data)
         else:
-            self._unheard = (self._unheard + data)[-_KEPT_UNHEARD:]
+            self._forget(descriptor)
 
     def _forget(self, descriptor: int) -> None:
         self._loop.remove_reader(descriptor)

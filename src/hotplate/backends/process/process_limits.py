@@ -10,8 +10,9 @@ from typing import Any
 
 import psutil
 
-from hotplate.backends.process.cgroups import MOST_PROCESSES, Cgroup
+from hotplate.backends.process.cgroups import Cgroup
 from hotplate.backends.process.isolation import counts_processes_by_namespace
+from hotplate.backends.sandbox import MOST_PROCESSES
 from hotplate.model.function import Function
 
 

@@ -14,6 +14,7 @@ from hotplate.artifacts.bundle import base_python
 from hotplate.artifacts.installers import variables_for_builds
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Environment
+from hotplate.model.language import NODE
 
 
 class Tools:
@@ -26,12 +27,12 @@ class Tools:
 
     @functools.cached_property
     def node(self) -> str | None:
-        found = shutil.which("node", path=self._path)
+        found = shutil.which(NODE.programs[0], path=self._path)
         if found is None:
             return None
         found = os.path.realpath(found)
         with open(found, "rb") as program:
-            if program.read(2) != b"#!" and os.path.basename(found).startswith("node"):
+            if program.read(2) != b"#!" and os.path.basename(found).startswith(NODE.programs[0]):
                 return found
         # A version manager's shim, which would not work away from the home folder.
         asked = subprocess.run([found, "-p", "process.execPath"], capture_output=True, check=False)
@@ -54,7 +55,7 @@ class Tools:
 
     def platform_of(self, runtime: str, environment: Environment) -> str:
         """Changes when packages that were built here may no longer work."""
-        program = self.required_node() if runtime == "node" else self.python(environment)
+        program = self.required_node() if runtime == NODE.name else self.python(environment)
         status = os.stat(program)
         facts = (os.path.realpath(program), status.st_size, status.st_mtime, platform.libc_ver())
         return hashlib.sha256(

@@ -19,12 +19,12 @@ from hotplate.backends.process.control import Control
 from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.workspace import ZygoteFolders
 from hotplate.backends.process.zygote_spec import Contents
+from hotplate.backends.sandbox import NOBODY
 from hotplate.engine.backend import Exit
 from hotplate.model.errors import CallError, Reason
+from hotplate.model.language import PYTHON
 
 log = logging.getLogger(__name__)
-
-NOBODY = 65534
 
 _AGENT = AGENT / "__main__.py"
 _START_TIMEOUT = 120.0
@@ -142,7 +142,7 @@ class Zygote:
             ended = await _reap(process, _STOP_TIMEOUT if self._outcome.done() or died else 0.2)
             if died and self._outcome.done() and isinstance(self._outcome.result(), Confinement):
                 log.warning("the zygote of %s %s", self.name, ended)
-            self._fail(Reason.START_FAILED, f"its zygote {ended}", pipes.unheard)
+            self._fail(Reason.START_FAILED, f"its zygote {ended}", pipes.read_tail())
 
     def _spawn(self, control: socket.socket, pipes: OutputPipes) -> subprocess.Popen[bytes]:
         interpreter = self.contents.python
@@ -170,7 +170,7 @@ class Zygote:
             "writable": self.contents.writable,
             "own_folders": self.contents.own_folders,
             "own_packages": self.contents.own_packages,
-            "packages": self.contents.python_packages,
+            "packages": self.contents.packages.get(PYTHON.name),
             "preload": self.contents.preload,
             "learned": self.contents.learned,
             "learned_with": self.contents.learned_with,

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hotplate.aio.tasks import finish_in_thread
-from hotplate.artifacts.dependency_sets import HeldFolder
 from hotplate.artifacts.import_prefix import Import
-from hotplate.artifacts.trees import link_file, link_tree
+from hotplate.artifacts.trees import FolderLock, link_file, link_tree
 from hotplate.backends.process.tools import Tools
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
@@ -32,8 +31,8 @@ class Contents:
     own_folders: Sequence[str] = ()
     """Those that each fork has to itself."""
     own_packages: bool = False
-    python_packages: str | None = None
-    node_packages: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)
+    """The folder of installed packages, by language."""
     preload: Sequence[str] = ()
     learned: Sequence[Import] = ()
     """Imported after `preload`, once the variables in `learned_with` are set."""
@@ -59,7 +58,7 @@ class Shelf:
 
     def __init__(self, folder: Path, *, mounted: bool) -> None:
         self.folder = folder
-        self.held: list[HeldFolder] = []
+        self.held: list[FolderLock] = []
         self._mounted = mounted
 
     async def add(self, contents: Contents, name: str, source: Path | str) -> str:

@@ -3,17 +3,20 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 
 import aiohttp
 
-from hotplate.clients.errors import ServiceError, complaint_in
+from hotplate.aio.retry import retry
+from hotplate.clients.errors import ServiceError
 from hotplate.clients.kubernetes.access import Access, find_access
 from hotplate.clients.replies import read_complaint, read_reply
+from hotplate.model.backoff import Backoff
 from hotplate.model.errors import SetupError
 
 Object = dict[str, Any]
+T = TypeVar("T")
 
 PODS = "api/v1/pods"
 SERVICES = "api/v1/services"
@@ -29,6 +32,8 @@ _WATCHING = aiohttp.ClientTimeout(total=WATCH_SECONDS + 15, connect=15)
 _LARGEST_EVENT = 4 * 1024 * 1024
 _PAGE = 32
 """Objects in one reply. Each may take 1.5 MiB, and a page must stay within `LARGEST_REPLY`."""
+_CONFLICT_BACKOFF = Backoff(0.01, 0.5)
+_CONFLICT_TIMEOUT = 15.0
 _MOST_DEFERRALS, _LONGEST_DEFERRAL = 10, 3
 
 
@@ -36,7 +41,16 @@ class ApiError(ServiceError):
     pass
 
 
+class Conflict(ApiError):
+    """A write was refused because the object exists already, or has changed since it was read."""
+
+
 allowing = ApiError.allowing
+
+
+async def retry_on_conflict(write: Callable[[], Awaitable[T]]) -> T:
+    """Repeats a read and write while others get there first, as client-go's does."""
+    return await retry(write, Conflict, _CONFLICT_BACKOFF, timeout=_CONFLICT_TIMEOUT)
 
 
 class Api:
@@ -147,7 +161,9 @@ class Api:
                         deferrals += 1
                         await asyncio.sleep(_deferral(response))
                     elif response.status >= 300:
-                        raise ApiError(response.status, f"Kubernetes: {await _complaint(response)}")
+                        error_type = Conflict if response.status == 409 else ApiError
+                        message = await read_complaint(response)
+                        raise error_type(response.status, f"Kubernetes: {message}")
                     else:
                         yield response
                         return
@@ -164,7 +180,3 @@ class Api:
 def _deferral(response: aiohttp.ClientResponse) -> int:
     seconds = response.headers.get("Retry-After", "")
     return min(int(seconds), _LONGEST_DEFERRAL) if seconds.isdecimal() else 1
-
-
-async def _complaint(response: aiohttp.ClientResponse) -> str:
-    return complaint_in(await read_complaint(response)) or f"status {response.status}"

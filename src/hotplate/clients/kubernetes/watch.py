@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 from hotplate.aio.supervision import keep_running
 from hotplate.clients.kubernetes.api import Api, ApiError, Object, allowing
+from hotplate.model.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-_FIRST_DELAY, _LONGEST_DELAY = 0.25, 5.0
+_BACKOFF = Backoff(0.25, 5.0)
 _GONE = 410
 
 OnChange = Callable[[Object | None, Object | None], None]
@@ -56,7 +57,7 @@ class Watch:
                 self._failed(ApiError(None, f"the watch on {self._plural} was closed"))
 
     async def _run(self) -> None:
-        delay = 0.0
+        failures = 0
         while True:
             began = time.monotonic()
             try:
@@ -72,9 +73,8 @@ class Watch:
                 self._failed(ApiError(None, f"cannot read Kubernetes' {self._plural}: {cause}"))
                 raise
             # Even a watch that ends cleanly may do so at once, each time.
-            lasted = time.monotonic() - began > _LONGEST_DELAY
-            delay = 0.0 if lasted else min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
-            await asyncio.sleep(delay)
+            failures = 0 if time.monotonic() - began > _BACKOFF.longest else failures + 1
+            await asyncio.sleep(_BACKOFF.delay(failures) if failures else 0)
 
     def _failed(self, error: ApiError) -> None:
         if self._tried.is_set() and not self.problem:

@@ -12,6 +12,7 @@ import msgspec
 from hotplate.artifacts.import_prefix import Import, modules_among, read_opening, third_party
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.model.function import Function, Handler, Network, Template
+from hotplate.model.language import PYTHON
 
 WORTH_SAVING = 0.01
 """Seconds. A quicker load does not pay for a zygote."""
@@ -58,7 +59,7 @@ def can_learn_in(template: Template) -> bool:
     return (
         sys.platform == "linux"
         and environment.learn_preload
-        and environment.runtime == "python"
+        and environment.runtime == PYTHON.name
         and bool(environment.dependencies or environment.interpreter)
         and not (environment.server or environment.code_at or template.own_ports)
         # A zygote has the host's network, so these functions' packages must never run in one.

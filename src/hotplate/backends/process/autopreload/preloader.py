@@ -5,7 +5,8 @@ import logging
 import time
 from collections.abc import Callable, Collection
 
-from hotplate.aio.tasks import Tasks, finish, finish_in_thread
+from hotplate.aio.tasks import finish, finish_in_thread
+from hotplate.aio.work_queue import WorkQueue
 from hotplate.artifacts.import_prefix import third_party
 from hotplate.backends.process.autopreload.index import Roster
 from hotplate.backends.process.autopreload.plan import (
@@ -47,17 +48,15 @@ class Preloader:
         self._nurseries: dict[Lesson, Nursery] = {}
         self._waiting: dict[_Revision, Function] = {}
         self._in_use: set[_Revision] = set()
-        self._untidy = False
-        self._worker = Tasks()
-        self._is_working = False
+        self._quiet_until = 0.0
+        self._queue = WorkQueue("learn imports", self._work, workers=1)
 
     async def open(self, machine: Machine) -> None:
         self._machine = machine
         await asyncio.to_thread(self._roster.load)
 
     async def close(self) -> None:
-        self._is_working = True  # so that nothing more is begun
-        await self._worker.cancel()
+        await self._queue.close()
         while self._nurseries:
             await self._nurseries.popitem()[1].close()
 
@@ -67,15 +66,13 @@ class Preloader:
         for function in functions:
             if function.name in self._roster:
                 await self._propose(function)
-                self._waiting[_revision(function)] = function
-        self._untidy = True
-        self._work()
+                self._enqueue(function)
+        self._enqueue(None)
 
     def loaded(self, function: Function, seconds: float) -> None:
         """It has made its imports by itself, and so within its limits."""
         if seconds >= WORTH_SAVING:
-            self._waiting[_revision(function)] = function
-            self._work()
+            self._enqueue(function)
 
     async def take(self, function: Function) -> ProcessInstance | None:
         """A generic sandbox that has made this function's opening imports, if there is a way."""
@@ -89,25 +86,23 @@ class Preloader:
         verdict = self._verdicts.get(proposal) if proposal else None
         return verdict.lesson if verdict else None
 
-    def _work(self) -> None:
-        if not self._is_working:
-            self._is_working = True
-            self._worker.keep(self._work_through, "learn imports")
+    def _enqueue(self, function: Function | None) -> None:
+        """Queues the function's analysis or, for None, the removal of what is not in use."""
+        self._quiet_until = time.monotonic() + HEAD_START
+        if function:
+            self._waiting[_revision(function)] = function
+        self._queue.add(_revision(function) if function else None)
 
-    async def _work_through(self) -> None:
-        """One at a time. Nothing else adds or removes a verdict or a nursery."""
-        await asyncio.sleep(HEAD_START)
-        while self._waiting or self._untidy:
-            if self._waiting:
-                function = self._waiting.pop(next(iter(self._waiting)))
-                try:
-                    await self._learn(function)
-                except (CallError, OSError) as error:
-                    log.info("%s: nothing is preloaded: %s", function.name, error)
-            else:
-                self._untidy = False
-                await self._tidy()
-        self._is_working = False
+    async def _work(self, revision: _Revision | None) -> None:
+        """Runs for one key at a time. Nothing else adds or removes a verdict or a nursery."""
+        await asyncio.sleep(self._quiet_until - time.monotonic())
+        if revision is None:
+            await self._tidy()
+        elif function := self._waiting.pop(revision, None):
+            try:
+                await self._learn(function)
+            except (CallError, OSError) as error:
+                log.info("%s: nothing is preloaded: %s", function.name, error)
 
     async def _propose(self, function: Function) -> Proposal | None:
         if (revision := _revision(function)) not in self._proposals:
