@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from hotplate.backends.process.cgroups import Place, own_places
+from hotplate.backends.process.cgroups import CgroupDir, own_places
 from tests.support.files import write_files
 
 
@@ -13,8 +13,8 @@ def test_under_v2_the_controllers_are_those_that_our_cgroup_was_given(tmp_path, 
         "proc/mountinfo": f"35 24 0:30 / {tmp_path}/fs rw,nosuid shared:9 - cgroup2 cgroup2 rw\n",
         "fs/app.scope/cgroup.controllers": "memory pids\n",
     }
-    place = Place(write_files(tmp_path, files) / "fs/app.scope", unified=True)
-    assert own_places(tmp_path / "proc") == {"memory": place, "pids": place}
+    cgroup = CgroupDir(write_files(tmp_path, files) / "fs/app.scope", unified=True)
+    assert own_places(tmp_path / "proc") == {"memory": cgroup, "pids": cgroup}
 
 
 def test_under_v1_a_container_s_mount_may_begin_at_its_own_cgroup(tmp_path):
@@ -25,5 +25,5 @@ def test_under_v1_a_container_s_mount_may_begin_at_its_own_cgroup(tmp_path):
             "2 0 0:2 /docker/abc /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n"
         ),
     }
-    place = Place(Path("/sys/fs/cgroup/cpu"), unified=False)
-    assert own_places(write_files(tmp_path, files)) == {"cpu": place, "cpuacct": place}
+    cgroup = CgroupDir(Path("/sys/fs/cgroup/cpu"), unified=False)
+    assert own_places(write_files(tmp_path, files)) == {"cpu": cgroup, "cpuacct": cgroup}

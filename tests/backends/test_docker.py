@@ -16,11 +16,11 @@ from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers.archives import Archives
 from hotplate.backends.containers.image_resolution import DefaultImages
-from hotplate.backends.docker.api import Api, DockerError
+from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.backend import DockerBackend
 from hotplate.backends.docker.daemon import Daemon
 from hotplate.backends.docker.endpoint import Endpoint, find_endpoint
-from hotplate.backends.docker.output import Attachment, Demultiplexer
+from hotplate.backends.docker.output import AttachStream, Demultiplexer
 from hotplate.backends.docker.settings import DockerSettings
 from hotplate.clients.registry import Registries, RegistrySettings
 from hotplate.engine.core import Engine
@@ -106,7 +106,7 @@ class TestFailures(FailureSuite):
     ):
         held, usual_delay, dispatch = [], 0.1, Daemon._dispatch
 
-        async def kill_slowly(api, method, path, *more, real=Api.call, **query):
+        async def kill_slowly(api, method, path, *more, real=DockerApi.call, **query):
             if path.endswith("/kill"):
                 await soon(lambda: held)
                 await asyncio.sleep(2 * usual_delay)
@@ -118,7 +118,7 @@ class TestFailures(FailureSuite):
         with monkeypatch.context() as patch:
             patch.setattr("hotplate.backends.docker.instance._EVENT_DELAY", usual_delay)
             patch.setattr(Daemon, "_dispatch", lambda *event: held.append(event))
-            patch.setattr(Api, "call", kill_slowly)
+            patch.setattr(DockerApi, "call", kill_slowly)
             with pytest.raises(CallError, match="exited with code 3"):
                 await call(engine, b"crash")
 
@@ -141,13 +141,13 @@ class TestFailures(FailureSuite):
             assert [each.calls for each in engine.status.sandboxes()] == [2]
 
     async def test_a_volume_that_was_never_filled_is_removed(self, site, monkeypatch):
-        async def lose_the_answer(api, method, path, *more, real=Api.call, **query):
+        async def lose_the_answer(api, method, path, *more, real=DockerApi.call, **query):
             answer = await real(api, method, path, *more, **query)
             if path == "containers/create":
                 raise DockerError(None, "cut off")
             return answer
 
-        monkeypatch.setattr(Api, "call", lose_the_answer)
+        monkeypatch.setattr(DockerApi, "call", lose_the_answer)
         async with Engine(site.backend(sweep_every=0.1), AgentRuntime(Limits())) as engine:
             engine.define(site.function(ECHO))
             with pytest.raises(CallError, match="cut off"):
@@ -159,7 +159,7 @@ class TestFailures(FailureSuite):
     ):
         refusals = [DockerError(409, "volume is in use")] * 2
 
-        async def hold_on(api, method, path, *more, real=Api.call, **query):
+        async def hold_on(api, method, path, *more, real=DockerApi.call, **query):
             if refusals and method == "DELETE" and path.startswith("volumes/"):
                 raise refusals.pop()
             return await real(api, method, path, *more, **query)
@@ -167,7 +167,7 @@ class TestFailures(FailureSuite):
         async with Engine(site.backend(), AgentRuntime(Limits())) as engine:
             engine.define(site.function(ECHO))
             await call(engine)
-            monkeypatch.setattr(Api, "call", hold_on)
+            monkeypatch.setattr(DockerApi, "call", hold_on)
         assert (refusals, site.leftovers()) == ([], [])
 
     async def test_what_was_pruned_is_made_again(self, site, engine, seen):
@@ -191,16 +191,16 @@ async def backend(site):
 async def test_a_brief_cut_from_the_engine_costs_no_container(site, monkeypatch, pause_after):
     refused, seen = [], Recorder()
 
-    async def noting(api, method, path, *more, real=Api.call, **query):
+    async def noting(api, method, path, *more, real=DockerApi.call, **query):
         try:
             return await real(api, method, path, *more, **query)
         except DockerError:
             refused.append(path)
             raise
 
-    monkeypatch.setattr(Api, "call", noting)
+    monkeypatch.setattr(DockerApi, "call", noting)
     monkeypatch.setattr("hotplate.backends.docker.instance._EVENT_DELAY", 0.1)
-    monkeypatch.setattr("hotplate.backends.docker.instance._LONGEST_CUT", 3600)
+    monkeypatch.setattr("hotplate.backends.docker.instance._DISCONNECT_TIMEOUT", 3600)
     cable = Cable(os.environ["DOCKER_HOST"].removeprefix("unix://")).plug_in()
     backend = site.backend(variables={"DOCKER_HOST": f"tcp://127.0.0.1:{cable.port}"})
     code = "import os\ndef handler(request): os.write(1, request.body + b'\\n')"
@@ -233,7 +233,7 @@ async def test_every_volume_of_a_container_is_labelled_and_swept_only_after_it(s
     volumes = {each["Destination"]: each["Name"] for each in inspect(instance)["Mounts"]}
     assert {"/data", "/work"} <= volumes.keys()
     assert set(volumes.values()) <= set(site.leftovers())
-    assert await backend._daemon._left_volumes() == []
+    assert await backend._daemon._orphaned_volumes() == []
     await instance.stop()
 
 
@@ -242,7 +242,7 @@ async def test_a_late_prepare_keeps_the_volume_of_a_newer_revision(site, backend
     began, may_end = asyncio.Event(), asyncio.Event()
 
     @contextlib.asynccontextmanager
-    async def build(supplies, dependencies, *_, **__):
+    async def build(archives, dependencies, *_, **__):
         if dependencies.digest == "old":
             began.set()
             await may_end.wait()
@@ -263,7 +263,7 @@ async def test_a_late_prepare_keeps_the_volume_of_a_newer_revision(site, backend
     newer = volumes()
     may_end.set()
     await late
-    await backend._daemon.settle()
+    await backend._daemon.wait_for_removals()
     assert len(newer) == 3
     assert newer <= volumes()
     assert {key[0].digest for key in backend._volumes.filled if key != "bundle"} == {
@@ -277,14 +277,14 @@ async def test_what_is_known_of_an_image_goes_with_its_last_function(site, backe
     absent = replace(site.environment, image="127.0.0.1:1/absent")
     [usual, _] = await backend.fit([site.function(ECHO), site.function(ECHO, environment=absent)])
     await backend.prepare([usual.environment], [usual])
-    pins, images = backend._pins, backend._images
-    assert all((pins._known, images._advice, images._present.done))
+    digests, images = backend._digests, backend._images
+    assert all((digests._known, images._registry_errors, images._present.done))
     await backend.prepare([], [])
-    assert not any((pins._known, images._advice, images._present.done))
+    assert not any((digests._known, images._registry_errors, images._present.done))
 
 
 @needs("docker")
-@pytest.mark.parametrize("task", ["_follow_events", "_keep_sweeping"])
+@pytest.mark.parametrize("task", ["_follow_events", "_sweep_periodically"])
 async def test_a_task_that_fails_is_started_again(site, monkeypatch, task):
     starts = []
 
@@ -322,7 +322,7 @@ async def test_a_flood_of_output_is_left_unread_for_as_long_as_the_pacer_says(mo
     async def flood(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         writer.write(b"HTTP/1.1 200 OK\r\n%s\r\n" % (b"Transfer-Encoding: chunked\r\n" * chunked))
-        await soon(lambda: attachment.reading)
+        await soon(lambda: attached.reading)
         for _ in range(20):
             writer.write(piece)
             await asyncio.sleep(0.001)
@@ -331,13 +331,13 @@ async def test_a_flood_of_output_is_left_unread_for_as_long_as_the_pacer_says(mo
             await reader.read()
 
     monkeypatch.setattr(Pacer, "count", lambda *_: 3600.0)
-    attachment, sent = Attachment(), asyncio.Event()
-    attachment.listen(lambda _, data: heard.append(data))
+    attached, sent = AttachStream(), asyncio.Event()
+    attached.listen(lambda _, data: heard.append(data))
     async with await asyncio.start_server(flood, "127.0.0.1", 0) as engine:
-        api = Api(Endpoint(f"tcp://127.0.0.1:{engine.sockets[0].getsockname()[1]}"))
-        await attachment.attach(api, "container")
+        api = DockerApi(Endpoint(f"tcp://127.0.0.1:{engine.sockets[0].getsockname()[1]}"))
+        await attached.attach(api, "container")
         await sent.wait()
-        await attachment.close(0)
+        await attached.close(0)
         await api.close()
     assert len(heard) == 1
 
@@ -347,7 +347,7 @@ async def test_servers_that_make_the_network_at_the_same_moment_leave_one(monkey
     label = f"hotplate.test-{secrets.token_hex(4)}"  # so that none finds the usual one
     monkeypatch.setattr("hotplate.backends.docker.daemon._NETWORK_LABEL", label)
     settings = DockerSettings(label, DefaultImages(PYTHON_IMAGE, NODE_IMAGE), os.environ)
-    daemons = [Daemon(Api(find_endpoint(os.environ)), settings) for _ in range(2)]
+    daemons = [Daemon(DockerApi(find_endpoint(os.environ)), settings) for _ in range(2)]
     try:
         await asyncio.gather(*(each.network(internal=False) for each in daemons))
     finally:
@@ -380,11 +380,11 @@ async def test_output_that_comes_with_the_head_or_after_it_is_read(tmp_path, chu
         await reader.readuntil(b"\r\n\r\n")
         encoding = b"Transfer-Encoding: chunked\r\n" * chunked
         writer.write(b"HTTP/1.1 200 OK\r\n%s\r\n%s" % (encoding, framed(b"early ")))
-        await soon(lambda: attachment.tail)
+        await soon(lambda: attached.tail)
         writer.write(framed(b"late") + b"0\r\n\r\n" * chunked)
         writer.close()
 
-    authority, attachment = trustme.CA(), Attachment()
+    authority, attached = trustme.CA(), AttachStream()
     own = authority.issue_cert("127.0.0.1")
     files = {"ca": authority.cert_pem, "cert": own.cert_chain_pems[0], "key": own.private_key_pem}
     for name, blob in files.items():
@@ -392,10 +392,10 @@ async def test_output_that_comes_with_the_head_or_after_it_is_read(tmp_path, chu
     context = server_context(tmp_path / "cert.pem", tmp_path / "key.pem") if secure else None
     async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=context) as engine:
         address = f"tcp://127.0.0.1:{engine.sockets[0].getsockname()[1]}"
-        api = Api(Endpoint(address, tmp_path if secure else None))
-        await (await attachment.attach(api, "container"))
+        api = DockerApi(Endpoint(address, tmp_path if secure else None))
+        await (await attached.attach(api, "container"))
         await api.close()
-    assert attachment.tail == b"early late"
+    assert attached.tail == b"early late"
 
 
 def test_the_engine_is_found_by_variable_then_by_context(tmp_path):

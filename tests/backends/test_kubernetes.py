@@ -15,7 +15,7 @@ from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers.archives import Archives
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.kubernetes.backend import KubernetesBackend
-from hotplate.backends.kubernetes.deployments import Groups
+from hotplate.backends.kubernetes.deployments import Deployments
 from hotplate.backends.kubernetes.overlay import overlay
 from hotplate.backends.kubernetes.pod_leases import PREFIX
 from hotplate.backends.kubernetes.settings import KubernetesSettings, read_pod_template
@@ -208,21 +208,21 @@ async def test_a_step_to_zero_waits_for_another_server_s_hold_to_lapse(site):
 
         await soon(is_renewed)
 
-    def hold_until(year):
-        hold = f"{PREFIX}other={year}-01-01T00:00:00+00:00"
-        site.namespace.kubectl("annotate", "--overwrite", "pod", pod, hold)
+    def lease_until(year):
+        lease = f"{PREFIX}other={year}-01-01T00:00:00+00:00"
+        site.namespace.kubectl("annotate", "--overwrite", "pod", pod, lease)
 
     function = site.function(ECHO, strategy=Strategy.DEDICATED)
     async with engine_on(site, hold_for=3) as engine:
         engine.configure([function])
         await call(engine)
         [pod] = site.namespace.pods("f")
-        hold_until(2999)
+        lease_until(2999)
         engine.configure([replace(function, scaling=replace(function.scaling, idle_timeout=0.1))])
         await engine.until(lambda: not engine.status.sandboxes())
         await two_renewals()
         assert (replicas(), list(site.namespace.pods("f"))) == (1, [pod])
-        hold_until(2000)
+        lease_until(2000)
         await soon(lambda: replicas() == 0)
 
 
@@ -230,15 +230,15 @@ async def test_a_step_to_zero_waits_for_another_server_s_hold_to_lapse(site):
 async def test_no_deployment_is_deleted_before_the_server_knows_its_functions(site, monkeypatch):
     rounds = []
 
-    async def tend(groups, real=Groups.tend):
+    async def resync(groups, real=Deployments.resync):
         rounds.append(await real(groups))
 
     async with engine_on(site) as engine:
         await engine.provide_for([site.function(ECHO, strategy=Strategy.DEDICATED)], [])
     [made] = site.namespace.get("deployments")
-    holds = [f"{key}-" for key in made["metadata"]["annotations"] if key.startswith(PREFIX)]
-    site.namespace.kubectl("annotate", "deployment", made["metadata"]["name"], *holds)
-    monkeypatch.setattr(Groups, "tend", tend)
+    leases = [f"{key}-" for key in made["metadata"]["annotations"] if key.startswith(PREFIX)]
+    site.namespace.kubectl("annotate", "deployment", made["metadata"]["name"], *leases)
+    monkeypatch.setattr(Deployments, "resync", resync)
     async with engine_on(site, hold_for=0.3) as engine:
         await soon(lambda: len(rounds) > 1)
         assert len(site.namespace.get("deployments")) == 1
@@ -259,8 +259,8 @@ async def test_holds_are_renewed_and_a_deployment_is_made_after_an_unforeseen_fa
         real, failures = getattr(owner, name), [KeyError("unforeseen")]
         monkeypatch.setattr(owner, name, fail)
 
-    fail_once(Groups, "tend")
-    fail_once(Groups, "_bring_about")
+    fail_once(Deployments, "resync")
+    fail_once(Deployments, "_apply")
     async with engine_on(site, hold_for=0.3) as engine:
         engine.configure([site.function(ECHO, strategy=Strategy.DEDICATED)])
         await soon(lambda: site.namespace.get("deployments"))
@@ -396,5 +396,5 @@ async def test_a_key_in_a_kubeconfig_is_left_in_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     for _ in range(2):  # as when a token has run out
         access = await find_access({"KUBECONFIG": str(tmp_path / "config")})
-        assert len(access.trust.get_ca_certs()) == 1
+        assert len(access.ssl_context.get_ca_certs()) == 1
     assert os.listdir(tmp_path) == ["config"]

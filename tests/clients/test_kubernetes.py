@@ -9,8 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from hotplate.aio.supervision import Health
-from hotplate.backends.docker.api import Api as DockerApi
-from hotplate.backends.docker.api import DockerError
+from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.endpoint import Endpoint
 from hotplate.clients.kubernetes.api import PODS, Api, ApiError
 from hotplate.clients.kubernetes.watch import Watch

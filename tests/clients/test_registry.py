@@ -12,7 +12,7 @@ import trustme
 from aiohttp import web
 
 from hotplate.artifacts.images import ImageCatalog
-from hotplate.clients.credentials import Login
+from hotplate.clients.credentials import RegistryLogin
 from hotplate.clients.registry import Registries, RegistryError, RegistrySettings
 from hotplate.model.image import Platform, Reference
 from tests.support.files import write_files
@@ -153,7 +153,7 @@ async def test_a_token_is_fetched_and_never_follows_a_redirect(tmp_path, front, 
     assert given["scope"] == "repository:lab/busybox:pull"
     assert given.get("refresh_token") == stored.get("identitytoken")
     assert asked.headers.get("Authorization") == (
-        Login("a", "b").basic if "auth" in stored else None
+        RegistryLogin("a", "b").basic if "auth" in stored else None
     )
     assert "Authorization" not in followed.headers
 
@@ -256,8 +256,8 @@ async def test_a_listing_of_tags_is_bounded_over_all_its_pages(tmp_path, front):
 
 @real
 async def test_the_catalog_keeps_only_so_many_answers(tmp_path, front, monkeypatch):
-    monkeypatch.setattr("hotplate.artifacts.images._MOST_IN_MEMORY", 2)
-    monkeypatch.setattr("hotplate.artifacts.images._MOST_ON_DISK", 4 * 4096)
+    monkeypatch.setattr("hotplate.artifacts.images._MAX_IN_MEMORY", 2)
+    monkeypatch.setattr("hotplate.artifacts.images._MAX_ON_DISK", 4 * 4096)
     catalog = ImageCatalog(registries(tmp_path), tmp_path / "cache")
     for _ in range(5):
         await catalog.describe(Reference.parse((await front()).image), HERE)

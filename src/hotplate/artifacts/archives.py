@@ -5,7 +5,7 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from hotplate.artifacts.trees import written_whole
+from hotplate.artifacts.trees import atomic_write
 
 
 def pack(
@@ -13,7 +13,7 @@ def pack(
 ) -> Path:
     """An entry is the path of a file or a folder, or a script's text. All is read-only for all."""
     with (
-        written_whole(target) as file,
+        atomic_write(target) as file,
         # In the GNU format, because the agent reads its headers twice as fast as PAX's.
         tarfile.open(
             fileobj=file, mode="w", format=tarfile.GNU_FORMAT, dereference=True
@@ -25,7 +25,7 @@ def pack(
                 script.size, script.mode = len(source), 0o555
                 archive.addfile(script, io.BytesIO(source))
             else:
-                archive.add(source, name, filter=_anonymous)
+                archive.add(source, name, filter=_normalized)
         for name, destination in (links or {}).items():
             link = tarfile.TarInfo(name)
             link.type, link.linkname = tarfile.SYMTYPE, destination
@@ -33,14 +33,14 @@ def pack(
     return target
 
 
-def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+def _normalized(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.mode = 0o555 if member.mode & 0o100 else 0o444
     member.uid = member.gid = 0
     member.uname = member.gname = ""
     return member
 
 
-def open_to_all() -> io.BytesIO:
+def world_writable_folder() -> io.BytesIO:
     """Unpacked by Docker in a folder, this lets anyone write there."""
     folder = tarfile.TarInfo("/")  # it would pass over "."
     folder.type, folder.mode = tarfile.DIRTYPE, 0o1777

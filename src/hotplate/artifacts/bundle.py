@@ -22,7 +22,7 @@ def base_python() -> str:
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
-def runs_here(wanted: Platform) -> bool:
+def matches_host(wanted: Platform) -> bool:
     """Whether this machine's programs would run there, given their libraries."""
     return sys.platform == "linux" and Platform.of_machine(platform.machine()) == wanted
 
@@ -47,7 +47,7 @@ class Bundles:
 
     def own(self) -> Path:
         with open(base_python(), "rb") as program:
-            archive = self.place_for(
+            archive = self.path_for(
                 f"{sys.version} {hashlib.file_digest(program, 'sha256').hexdigest()}"
             )
         if not archive.exists():
@@ -56,7 +56,7 @@ class Bundles:
                 pack(archive, {each.name: str(each) for each in scratch.iterdir()})
         return archive
 
-    def place_for(self, interpreter: str) -> Path:
+    def path_for(self, interpreter: str) -> Path:
         """Where the bundle of this agent and that interpreter belongs. Any other is removed."""
         content = hashlib.sha256(interpreter.encode())
         for file in sorted(AGENT.rglob("*")):

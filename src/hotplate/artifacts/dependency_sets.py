@@ -18,7 +18,7 @@ class DependencySets:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def hold(self, dependencies: Dependencies, platform: str) -> FolderLock | None:
+    def acquire(self, dependencies: Dependencies, platform: str) -> FolderLock | None:
         """Keeps the set from being pruned until the lock is released. None if it is not built."""
         try:
             return FolderLock(self._folder / f"{dependencies.digest}-{platform}", _SHARED)

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from hotplate.aio.single_flight import SingleFlight
-from hotplate.artifacts.trees import written_whole
+from hotplate.artifacts.trees import atomic_write
 from hotplate.clients.registry import Registries, RegistryDown
 from hotplate.model.image import Image, Platform, Reference
 from hotplate.model.units import KIB, MIB
@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 
 TAG_LIFETIME = 300.0
 
-_MOST_IN_MEMORY = 1000
-_MOST_ON_DISK = 64 * MIB
+_MAX_IN_MEMORY = 1000
+_MAX_ON_DISK = 64 * MIB
 _BLOCK = 4 * KIB
 
 Key = tuple[Reference, Platform]
@@ -36,8 +36,8 @@ class ImageCatalog:
         self.registries = registries
         self._folder = folder
         self._lifetime = lifetime
-        self._answers: SingleFlight[Key, tuple[Image, float]] = SingleFlight(_MOST_IN_MEMORY)
-        self._tags: SingleFlight[Reference, list[str]] = SingleFlight(_MOST_IN_MEMORY)
+        self._images: SingleFlight[Key, tuple[Image, float]] = SingleFlight(_MAX_IN_MEMORY)
+        self._tags: SingleFlight[Reference, list[str]] = SingleFlight(_MAX_IN_MEMORY)
         self._last_tags: dict[Reference, list[str]] = {}
         self._until_trim = 0
         """Bytes that may be written before the folder is measured again."""
@@ -47,10 +47,10 @@ class ImageCatalog:
         if reference.digest:
             reference = reference.pinned(reference.digest)
         key = reference, platform
-        known = self._answers.done.get(key)
+        known = self._images.done.get(key)
         if known and not reference.digest and time.monotonic() - known[1] >= self._lifetime:
-            del self._answers.done[key]
-        return (await self._answers.get(key, lambda: self._look_up(key)))[0]
+            del self._images.done[key]
+        return (await self._images.get(key, lambda: self._look_up(key)))[0]
 
     async def tags(self, repository: Reference) -> list[str]:
         """Kept until `forget_tags`, or longer if the registry is down. Raises `RegistryError`."""
@@ -64,7 +64,7 @@ class ImageCatalog:
                 tags = self._last_tags[repository]
             self._last_tags.pop(repository, None)
             self._last_tags[repository] = tags
-            if len(self._last_tags) > _MOST_IN_MEMORY:
+            if len(self._last_tags) > _MAX_IN_MEMORY:
                 del self._last_tags[next(iter(self._last_tags))]
             return tags
 
@@ -72,10 +72,10 @@ class ImageCatalog:
 
     def forget_tags(self) -> None:
         self._tags.done.clear()
-        self._answers.done.clear()  # a digest's is read from the folder again
+        self._images.done.clear()  # a digest's is read from the folder again
 
     async def close(self) -> None:
-        await self._answers.close()
+        await self._images.close()
         await self._tags.close()
 
     async def _look_up(self, key: Key) -> tuple[Image, float]:
@@ -90,16 +90,16 @@ class ImageCatalog:
             log.warning("%s; keeping to the last digest of %s", error, reference)
             return last, asked
         for each in {reference, reference.pinned(image.digest)}:
-            with contextlib.suppress(OSError), written_whole(self._file((each, platform))) as file:
+            with contextlib.suppress(OSError), atomic_write(self._file((each, platform))) as file:
                 self._until_trim -= _BLOCK + file.write(msgspec.json.encode(image))
         if self._until_trim < 0:
-            self._until_trim = _MOST_ON_DISK // 16
+            self._until_trim = _MAX_ON_DISK // 16
             await asyncio.to_thread(self._trim)
         return image, asked
 
     def _trim(self) -> None:
         """Removes the answers that were used longest ago."""
-        room = _MOST_ON_DISK
+        room = _MAX_ON_DISK
         with contextlib.suppress(OSError):  # another process may be doing the same
             files = [(file.stat(), file) for file in self._folder.glob("*.json")]
             for status, file in sorted(files, key=lambda each: -each[0].st_mtime):

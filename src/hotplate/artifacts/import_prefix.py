@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _SUFFIXES = (".py", ".pyc", ".so")
-_MOST_FILES = 32
-_MOST_IMPORTS = 128
-_LARGEST_FILE = 128 * 1024
+_MAX_FILES = 32
+_MAX_IMPORTS = 128
+_MAX_FILE_SIZE = 128 * 1024
 _HARMLESS_CALLS = ("logging.getLogger", "time.time", "time.monotonic", "time.perf_counter")
 _NEVER_TRUE = ("TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'")
 
@@ -47,8 +47,8 @@ def read_opening(root: Path, file: str) -> ImportPrefix:
     entry = root / file
     is_src_layout = file.startswith("src/") and not (root / "src/__init__.py").exists()
     top = root / "src" if is_src_layout else root
-    reader = _Reader(root, [root, top, entry.parent])
-    with contextlib.suppress(_End):
+    reader = _PrefixReader(root, [root, top, entry.parent])
+    with contextlib.suppress(_PrefixEnd):
         for folder in reversed(entry.relative_to(top).parents[:-1]):
             if (package := top / folder / "__init__.py").exists():
                 reader.read(package)
@@ -56,11 +56,11 @@ def read_opening(root: Path, file: str) -> ImportPrefix:
     return ImportPrefix(tuple(reader.imports), frozenset().union(*reader.folders.values()))
 
 
-class _End(Exception):
+class _PrefixEnd(Exception):
     """Of the opening."""
 
 
-class _Reader:
+class _PrefixReader:
     def __init__(self, root: Path, folders: list[Path]) -> None:
         self.imports: dict[Import, None] = {}
         self.folders = {folder: os.listdir(folder) for folder in folders}
@@ -72,10 +72,10 @@ class _Reader:
         if file in self._finished:
             if self._finished[file] or file.name == "__init__.py":
                 return
-            raise _End  # under another name, it would run a second time
+            raise _PrefixEnd  # under another name, it would run a second time
         self._finished[file] = False
-        if len(self._finished) > _MOST_FILES or file.is_symlink():
-            raise _End
+        if len(self._finished) > _MAX_FILES or file.is_symlink():
+            raise _PrefixEnd
         for statement in _parse(file):
             self._follow(statement, file)
         self._finished[file] = True
@@ -92,13 +92,13 @@ class _Reader:
                 elif level < len(file.relative_to(self._root).parts):
                     self._import_own(file.parents[level - 1], module or "", names)
                 else:
-                    raise _End
+                    raise _PrefixEnd
             # If one of these fails, so does its trial, and nothing after it is imported ahead.
             case ast.Try(body=body, orelse=[], finalbody=[]) if all(map(self._is_foreign, body)):
                 for each in body:
                     self._follow(each, file)
             case _ if not _is_inert(statement):
-                raise _End
+                raise _PrefixEnd
 
     def _is_foreign(self, statement: ast.stmt) -> bool:
         match statement:
@@ -114,27 +114,27 @@ class _Reader:
 
     def _import(self, module: str, names: tuple[str, ...]) -> None:
         folder = self._folder_of(module)
-        if folder is None and len(self.imports) < _MOST_IMPORTS:
+        if folder is None and len(self.imports) < _MAX_IMPORTS:
             self.imports[module, names] = None
         elif folder and module.partition(".")[0] not in sys.stdlib_module_names:
             self._import_own(folder, module, names)
         else:
-            raise _End
+            raise _PrefixEnd
 
-    def _import_own(self, place: Path, module: str, names: tuple[str, ...]) -> None:
+    def _import_own(self, parent: Path, module: str, names: tuple[str, ...]) -> None:
         for part in filter(None, module.split(".")):
-            place /= part
-            self.read(_file_of(place))
-        if not place.is_dir():
+            parent /= part
+            self.read(_file_of(parent))
+        if not parent.is_dir():
             return
-        package = place / "__init__.py"
+        package = parent / "__init__.py"
         for name in names:
-            submodule = _file_of(place / name)
+            submodule = _file_of(parent / name)
             if name == "*":
-                raise _End
+                raise _PrefixEnd
             if submodule.exists() and submodule not in self._finished:
                 if package.exists() and name.encode() in package.read_bytes():
-                    raise _End  # the package may have something else by that name
+                    raise _PrefixEnd  # the package may have something else by that name
                 self.read(submodule)
 
 
@@ -145,12 +145,12 @@ def _file_of(module: Path) -> Path:
 
 def _parse(file: Path) -> list[ast.stmt]:
     try:
-        if file.stat().st_size > _LARGEST_FILE:
-            raise _End
+        if file.stat().st_size > _MAX_FILE_SIZE:
+            raise _PrefixEnd
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(file.read_bytes()).body
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-        raise _End from None
+        raise _PrefixEnd from None
 
 
 def _is_inert(statement: ast.stmt) -> bool:
@@ -165,21 +165,21 @@ def _is_inert(statement: ast.stmt) -> bool:
         case ast.ClassDef(bases=[], keywords=[], decorator_list=[], body=body):
             return all(map(_is_inert, body))
         case ast.If(test=test, orelse=[]):
-            return _spelling(test) in _NEVER_TRUE
+            return _source_text(test) in _NEVER_TRUE
     return False
 
 
 def _only_reads(tree: ast.AST) -> bool:
     for node in ast.walk(tree):
         match node:
-            case ast.Call(func=called) if _spelling(called) not in _HARMLESS_CALLS:
+            case ast.Call(func=called) if _source_text(called) not in _HARMLESS_CALLS:
                 return False
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
                 return False
     return True
 
 
-def _spelling(expression: ast.expr) -> str:
+def _source_text(expression: ast.expr) -> str:
     try:
         return ast.unparse(expression)
     except RecursionError:

@@ -44,7 +44,7 @@ mv work {RESULT}
 """,
 }
 
-_PASSED_ON = {
+_FORWARDED = {
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_OFFLINE"),
     *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST", "UV_HTTP_TIMEOUT"),
@@ -74,7 +74,7 @@ def variables_for_builds(variables: Mapping[str, str]) -> dict[str, str]:
     return chosen | {
         name: value
         for name, value in variables.items()
-        if name.upper() in _PASSED_ON or name.startswith("UV_INDEX_")
+        if name.upper() in _FORWARDED or name.startswith("UV_INDEX_")
     }
 
 

@@ -24,7 +24,7 @@ _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
 @dataclass(slots=True)
-class Manifest:
+class DependencyManifest:
     runtime: str
     path: Path
     inline: bytes | None = None
@@ -44,37 +44,37 @@ class Manifest:
             (self.outside if os.path.isabs(target) else self.beside).append(path)
 
 
-def find(runtime: str, folder: Path, root: Path) -> Manifest | None:
+def find(runtime: str, folder: Path, root: Path) -> DependencyManifest | None:
     """The nearest in `folder` or above it, up to `root`, that asks for anything."""
-    for place in (folder, *folder.parents):
-        if not place.is_relative_to(root):
+    for parent in (folder, *folder.parents):
+        if not parent.is_relative_to(root):
             break
-        for path in (place / name for name in LANGUAGES[runtime].manifests):
+        for path in (parent / name for name in LANGUAGES[runtime].manifests):
             if path.is_file() and (manifest := read(path)):
                 return manifest
     return None
 
 
-def read(path: Path) -> Manifest | None:
+def read(path: Path) -> DependencyManifest | None:
     """None if it asks for nothing. Raises `SetupError` and `OSError`."""
     try:
         if path.suffix == ".json":
             return _package_json(path)
         if path.suffix == ".toml":
             return _pyproject(path)
-        manifest = Manifest(PYTHON.name, path, beside=[path])
+        manifest = DependencyManifest(PYTHON.name, path, beside=[path])
         return manifest if _follow_requirements(manifest, path) else None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise SetupError(f"{path} is not valid: {error}") from None
 
 
-def read_inline(script: Path) -> Manifest | None:
+def read_inline(script: Path) -> DependencyManifest | None:
     """PEP 723."""
     lines = decode_text(script.read_bytes(), "replace").splitlines()
     block = _INLINE_BLOCK.search("\n".join(map(str.rstrip, lines)))
     if not block:
         return None
-    manifest = Manifest(PYTHON.name, script, inline=f"{block[0]}\n".encode())
+    manifest = DependencyManifest(PYTHON.name, script, inline=f"{block[0]}\n".encode())
     try:
         metadata = tomllib.loads("\n".join(line[2:] for line in block[1].splitlines()))
         for requirement in metadata.get("dependencies", ()):
@@ -84,7 +84,7 @@ def read_inline(script: Path) -> Manifest | None:
     return manifest if metadata.get("dependencies") else None
 
 
-def _follow_requirements(manifest: Manifest, path: Path) -> bool:
+def _follow_requirements(manifest: DependencyManifest, path: Path) -> bool:
     text = re.sub(r"\\\r?\n", " ", decode_text(path.read_bytes()))
     lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines()]
     for line in filter(None, lines):
@@ -101,16 +101,16 @@ def _follow_requirements(manifest: Manifest, path: Path) -> bool:
     return any(lines)
 
 
-def _follow_requirement(manifest: Manifest, requirement: str, folder: Path) -> None:
+def _follow_requirement(manifest: DependencyManifest, requirement: str, folder: Path) -> None:
     target = re.split(r"\s*;|\s+--", requirement.split(" @ ")[-1])[0].partition("[")[0].strip()
     if target.startswith((".", "/", "file:")) or "/" in target or target.endswith(_ARCHIVES):
         manifest.refer(target, folder)
 
 
-def _pyproject(path: Path) -> Manifest | None:
+def _pyproject(path: Path) -> DependencyManifest | None:
     document = tomllib.loads(decode_text(path.read_bytes()))
     project, tools = document.get("project", {}), document.get("tool", {})
-    manifest = Manifest(PYTHON.name, path, beside=[path])
+    manifest = DependencyManifest(PYTHON.name, path, beside=[path])
     poetry = tools.get("poetry", {})
     if poetry.get("package-mode") is False and not project.get("dependencies"):
         if poetry.get("dependencies", {}).keys() <= {"python"}:
@@ -138,10 +138,10 @@ def _values(tables: Any, key: str) -> Iterator[str]:
             yield table[key]
 
 
-def _package_json(path: Path) -> Manifest | None:
+def _package_json(path: Path) -> DependencyManifest | None:
     package = json.loads(path.read_bytes())
     wanted = package.get("dependencies", {}) | package.get("optionalDependencies", {})
-    manifest = Manifest(NODE.name, path, beside=[path])
+    manifest = DependencyManifest(NODE.name, path, beside=[path])
     local = [each for each in wanted.values() if each.startswith(("file:", ".", "/"))]
     for target in (*NODE.install_files, *local):
         manifest.refer(target, path.parent)

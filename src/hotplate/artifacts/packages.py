@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hotplate.artifacts import manifests
-from hotplate.artifacts.manifests import Manifest
+from hotplate.artifacts.manifests import DependencyManifest
 from hotplate.artifacts.snapshots import digest
 from hotplate.artifacts.source import Source, SourceFile
 from hotplate.model.function import Code, Dependencies
@@ -38,7 +38,7 @@ class Packages:
         list_files: Callable[[Source], list[SourceFile]],
         snapshot: Callable[[Sequence[SourceFile]], Code],
     ) -> None:
-        self.manifests: list[Manifest] = []
+        self.manifests: list[DependencyManifest] = []
         self._folder = folder
         self._list_files = list_files
         self._snapshot = snapshot
@@ -54,13 +54,15 @@ class Packages:
         key = runtime, folder, root
         return self._once(key, lambda: manifests.find(runtime, _absolute(folder), _absolute(root)))
 
-    def _once(self, key: object, read: Callable[[], Manifest | None]) -> Dependencies | None:
+    def _once(
+        self, key: object, read: Callable[[], DependencyManifest | None]
+    ) -> Dependencies | None:
         if key not in self._known:
             manifest = read()
             self._known[key] = self._resolve(manifest) if manifest else None
         return self._known[key]
 
-    def _resolve(self, manifest: Manifest) -> Dependencies:
+    def _resolve(self, manifest: DependencyManifest) -> Dependencies:
         self.manifests.append(manifest)
         folders = [path if path.is_dir() else path.parent for path in manifest.beside]
         base = Path(os.path.commonpath([manifest.path.parent, *folders]))

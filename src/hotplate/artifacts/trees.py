@@ -13,7 +13,7 @@ from typing import BinaryIO, Self
 DEEPEST = 500
 """Of the folders in a function's code. Parts of the standard library recurse once for each."""
 
-_AS_A_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class FolderLock:
@@ -86,7 +86,7 @@ def remove_tree(path: Path) -> None:
                 here = below
                 levels.append((os.fstat(here), _remove_files(here)))
             else:
-                above = os.open("..", _AS_A_FOLDER, dir_fd=here)
+                above = os.open("..", _OPEN_FOLDER, dir_fd=here)
                 os.close(here)
                 here = above
                 levels.pop()
@@ -106,7 +106,7 @@ def _enter(name: str, parent: int | None) -> int:
     if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
         with contextlib.suppress(OSError):
             os.chmod(name, stat.S_IRWXU, dir_fd=parent)
-    return os.open(name, _AS_A_FOLDER, dir_fd=parent)
+    return os.open(name, _OPEN_FOLDER, dir_fd=parent)
 
 
 def _remove_files(folder: int) -> list[str]:
@@ -156,7 +156,7 @@ def link_file(source: str, target: str) -> None:
 
 
 @contextlib.contextmanager
-def written_whole(target: Path) -> Iterator[BinaryIO]:
+def atomic_write(target: Path) -> Iterator[BinaryIO]:
     """The file gets its name only once it is complete."""
     target.parent.mkdir(0o700, parents=True, exist_ok=True)
     descriptor, partial = tempfile.mkstemp(suffix=".partial", dir=target.parent)

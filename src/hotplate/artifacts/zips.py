@@ -16,21 +16,21 @@ from hotplate.model.limits import Limits
 from hotplate.model.units import MIB, format_size
 
 _MEMBER = b"PK\x01\x02"
-_LEAST_ROOM = Limits().source_files
+_MIN_ENTRY_LIMIT = Limits().source_files
 """For members and folders. The exact limit on files is checked once their list has been read."""
 
 
-class _Guarded(io.BufferedReader):
+class _LimitedReader(io.BufferedReader):
     """zipfile reads the list of members in one go, and then takes ten times its size in memory."""
 
-    def __init__(self, file: Path, most_members: int) -> None:
+    def __init__(self, file: Path, max_members: int) -> None:
         super().__init__(io.FileIO(file))
-        self.most_members: int | None = most_members
+        self.max_members: int | None = max_members
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = super().read(size)
-        if self.most_members and data.count(_MEMBER) > self.most_members:
-            raise ValueError(f"unpacked, it has over {self.most_members:,} files")
+        if self.max_members and data.count(_MEMBER) > self.max_members:
+            raise ValueError(f"unpacked, it has over {self.max_members:,} files")
         return data
 
 
@@ -42,10 +42,10 @@ def is_zip(file: Path) -> bool:
 
 def unpack(file: Path, target: Path, limits: Limits) -> None:
     """Into a new folder. Raises `ValueError` and `OSError`."""
-    most_members = max(limits.source_files, _LEAST_ROOM)
+    max_members = max(limits.source_files, _MIN_ENTRY_LIMIT)
     try:
-        with _Guarded(file, most_members) as content, zipfile.ZipFile(content) as archive:
-            content.most_members = None  # the list has been read
+        with _LimitedReader(file, max_members) as content, zipfile.ZipFile(content) as archive:
+            content.max_members = None  # the list has been read
             _check(archive.infolist(), limits)
             target.mkdir()
             for member in archive.infolist():
@@ -86,7 +86,7 @@ def _check(members: list[zipfile.ZipInfo], limits: Limits) -> None:
         if member.header_offset < 0:
             raise zipfile.BadZipFile(f"{member.filename!r} lies before its start")
     folders = folders_of(str(PurePosixPath(member.filename)) for member in members)
-    room = max(limits.source_files, _LEAST_ROOM)
+    room = max(limits.source_files, _MIN_ENTRY_LIMIT)
     if next(itertools.islice(folders, room, None), None):
         raise ValueError(f"unpacked, it has over {room:,} folders")
 

@@ -43,10 +43,12 @@ class Builds:
         self._pruning = asyncio.Lock()
         self._tasks = Tasks()
 
-    async def hold(self, dependencies: Dependencies, platform: str, install: Install) -> FolderLock:
+    async def acquire(
+        self, dependencies: Dependencies, platform: str, install: Install
+    ) -> FolderLock:
         """Builds the set if need be. Raises `CallError`."""
         key = dependencies, platform
-        while (held := self.sets.hold(*key)) is None:
+        while (lock := self.sets.acquire(*key)) is None:
             build = self._builds.get(key)
             # A failure stands for a while, so that a pool's retries do not pester a registry.
             if build is None or (build.ended and time.monotonic() - build.ended > RETRY_AFTER):
@@ -62,7 +64,7 @@ class Builds:
                 del self._builds[key]
             if failure:
                 raise failure.copy()
-        return held
+        return lock
 
     def keep(self, wanted: set[Dependencies]) -> None:
         """Stops the builds of any others, and has their sets removed once nothing uses them."""
@@ -82,7 +84,7 @@ class Builds:
     async def _build(self, dependencies: Dependencies, install: Install) -> CallError | None:
         assert self.listener is not None
         log = self.listener.building(dependencies.label)
-        reporting = self._tasks.spawn(_report_slowness(log), "report on a build")
+        reporting = self._tasks.spawn(_report_progress(log), "report on a build")
         try:
             async with asyncio.timeout(TIMEOUT):
                 failure = await install(log)
@@ -105,7 +107,7 @@ class Builds:
         return log.finish(failure)
 
 
-async def _report_slowness(log: BuildLog) -> None:
+async def _report_progress(log: BuildLog) -> None:
     for turn in itertools.count(1):
         await asyncio.sleep(_REPORT_EVERY)
         so_far = format_duration(turn * _REPORT_EVERY)

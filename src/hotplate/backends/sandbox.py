@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 NOBODY = 65534
-MOST_PROCESSES = 1024
+MAX_PROCESSES = 1024
 OOM_SCORE = 500
 """If the whole machine runs out of memory, the kernel should take a sandbox and not the server."""
 CPU_PERIOD = 100_000

@@ -18,7 +18,7 @@ _HELPER_TIMEOUT = 30.0
 
 
 @dataclass(frozen=True, slots=True)
-class Login:
+class RegistryLogin:
     user: str = ""
     password: str = field(default="", repr=False)
     refresh_token: str = field(default="", repr=False)
@@ -55,7 +55,7 @@ class DockerLogins:
     def __init__(self, variables: Mapping[str, str], first: Path | None = None) -> None:
         self._variables, self._first = variables, first
 
-    async def find(self, registry: str) -> Login | None:
+    async def find(self, registry: str) -> RegistryLogin | None:
         """Raises `SetupError`."""
         config = read_docker_config(self._variables)
         first = _read_config(self._first) if self._first else {}
@@ -63,12 +63,12 @@ class DockerLogins:
             if found := _stored(_entry(first.get("auths"), registry) or {}):
                 return found
             helper = _entry(config.get("credHelpers"), registry) or config.get("credsStore")
-            found = await self._ask(str(helper), registry) if helper else None
+            found = await self._run_helper(str(helper), registry) if helper else None
             return found or _stored(_entry(config.get("auths"), registry) or {})
         except (ValueError, TypeError, AttributeError, KeyError):
             raise SetupError(f"Docker's login for {registry} is not valid; log in again") from None
 
-    async def _ask(self, helper: str, registry: str) -> Login | None:
+    async def _run_helper(self, helper: str, registry: str) -> RegistryLogin | None:
         program, pipe = f"docker-credential-{helper}", asyncio.subprocess.PIPE
         try:
             process = await asyncio.create_subprocess_exec(
@@ -79,7 +79,7 @@ class DockerLogins:
         try:
             asked = HUB_LOGIN if registry == DOCKER_HUB else registry
             async with asyncio.timeout(_HELPER_TIMEOUT):
-                said, _ = await process.communicate(asked.encode())
+                output, _ = await process.communicate(asked.encode())
         except TimeoutError:
             raise SetupError(f"{program} did not answer") from None
         finally:
@@ -87,13 +87,13 @@ class DockerLogins:
                 process.kill()
                 await process.wait()
         if process.returncode:
-            if b"not found" in said:
+            if b"not found" in output:
                 return None
             raise SetupError(f"{program} exited with code {process.returncode}")
-        answer = json.loads(said)
+        answer = json.loads(output)
         if answer["Username"] == "<token>":
-            return Login(refresh_token=answer["Secret"])
-        return Login(answer["Username"], answer["Secret"]) if answer["Secret"] else None
+            return RegistryLogin(refresh_token=answer["Secret"])
+        return RegistryLogin(answer["Username"], answer["Secret"]) if answer["Secret"] else None
 
 
 def _entry(table: Mapping[str, Any] | None, registry: str) -> Any:
@@ -105,9 +105,9 @@ def _entry(table: Mapping[str, Any] | None, registry: str) -> Any:
     return None
 
 
-def _stored(entry: Mapping[str, str]) -> Login | None:
+def _stored(entry: Mapping[str, str]) -> RegistryLogin | None:
     user, password = entry.get("username", ""), entry.get("password", "")
     if entry.get("auth"):
         user, _, password = base64.b64decode(entry["auth"]).decode().partition(":")
     tokens = [entry.get(key, "") for key in ("identitytoken", "registrytoken")]
-    return Login(user, password, *tokens) if password or any(tokens) else None
+    return RegistryLogin(user, password, *tokens) if password or any(tokens) else None

@@ -15,8 +15,8 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from hotplate.clients.credentials import DockerLogins, Login, docker_folder
-from hotplate.clients.replies import TooLarge, read_reply
+from hotplate.clients.credentials import DockerLogins, RegistryLogin, docker_folder
+from hotplate.clients.replies import ReplyTooLarge, read_reply
 from hotplate.model.errors import SetupError
 from hotplate.model.image import DOCKER_HUB, Image, Platform, Reference, is_digest
 
@@ -26,10 +26,10 @@ _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json"
 )
 _REDIRECTS = (301, 302, 303, 307, 308)
-_MOST_REDIRECTS = 5
-_MOST_PAGES = 100
-_LARGEST_DOCUMENT = 8 * 1024 * 1024
-_LARGEST_LISTING = 16 * 1024 * 1024
+_MAX_REDIRECTS = 5
+_MAX_PAGES = 100
+_MAX_DOCUMENT_SIZE = 8 * 1024 * 1024
+_MAX_LISTING_SIZE = 16 * 1024 * 1024
 _TIMEOUT = aiohttp.ClientTimeout(total=15, sock_connect=4)
 _PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^,\s]*))')
 
@@ -84,7 +84,7 @@ class _Token(msgspec.Struct):
 
 
 @dataclass(frozen=True, slots=True)
-class _Answer:
+class _Response:
     url: URL
     status: int
     headers: Mapping[str, str]
@@ -108,26 +108,28 @@ class Registries:
         self, reference: Reference, platform: Platform, last: Image | None = None
     ) -> Image:
         """`last` is what a tag stood for before. Raises `RegistryError`."""
-        async with self._visit(reference) as visit:
-            if last and await visit.current_digest() == last.digest:
+        async with self._client_for(reference) as client:
+            if last and await client.current_digest() == last.digest:
                 return last
-            return await visit.describe(platform)
+            return await client.describe(platform)
 
     async def tags(self, reference: Reference) -> list[str]:
         """Raises `RegistryError`."""
-        async with self._visit(reference) as visit:
-            return await visit.tags()
+        async with self._client_for(reference) as client:
+            return await client.tags()
 
     @contextlib.asynccontextmanager
-    async def _visit(self, reference: Reference) -> AsyncIterator["_Visit"]:
+    async def _client_for(self, reference: Reference) -> AsyncIterator["_ImageClient"]:
         registry = reference.registry
         try:
-            connector = aiohttp.TCPConnector(ssl=await asyncio.to_thread(self._trust, registry))
+            connector = aiohttp.TCPConnector(
+                ssl=await asyncio.to_thread(self._ssl_context, registry)
+            )
             jar = aiohttp.DummyCookieJar()
             async with aiohttp.ClientSession(
                 connector=connector, timeout=_TIMEOUT, cookie_jar=jar
             ) as session:
-                yield _Visit(session, reference, self.logins, self._settings)
+                yield _ImageClient(session, reference, self.logins, self._settings)
         except aiohttp.ClientConnectorCertificateError as error:
             why = getattr(error.certificate_error, "verify_message", error)
             message = f"the certificate of {error.host} is not trusted ({why}); see --registry-ca"
@@ -143,7 +145,7 @@ class Registries:
         except ValueError:
             raise RegistryError(f"{registry} gave an answer that is not valid") from None
 
-    def _trust(self, registry: str) -> ssl.SSLContext:
+    def _ssl_context(self, registry: str) -> ssl.SSLContext:
         context = ssl.create_default_context()
         folders = (Path("/etc/docker"), docker_folder(self._settings.variables))
         own = [file for each in folders for file in (each / "certs.d" / registry).glob("*.crt")]
@@ -151,7 +153,7 @@ class Registries:
         return context
 
 
-class _Visit:
+class _ImageClient:
     """The requests for one image."""
 
     def __init__(
@@ -170,8 +172,8 @@ class _Visit:
 
     async def current_digest(self) -> str | None:
         """Docker Hub counts a GET of a manifest as a pull, but not this."""
-        answer = await self._ask("HEAD", "manifests", self._reference.tag or "")
-        return answer.headers.get("Docker-Content-Digest") if answer.status == 200 else None
+        response = await self._call("HEAD", "manifests", self._reference.tag or "")
+        return response.headers.get("Docker-Content-Digest") if response.status == 200 else None
 
     async def describe(self, platform: Platform) -> Image:
         reference = self._reference
@@ -189,16 +191,16 @@ class _Visit:
     async def tags(self) -> list[str]:
         tags: list[str] = []
         size = 0
-        for _ in range(_MOST_PAGES):
-            answer = await self._ask(
+        for _ in range(_MAX_PAGES):
+            response = await self._call(
                 "GET", "tags", "list", {"n": "1000"} | ({"last": tags[-1]} if tags else {})
             )
-            if answer.status != 200:
-                raise self._refusal(answer.status)
-            if (size := size + len(answer.body)) > _LARGEST_LISTING:
+            if response.status != 200:
+                raise self._error_for(response.status)
+            if (size := size + len(response.body)) > _MAX_LISTING_SIZE:
                 break
-            tags += (page := msgspec.json.decode(answer.body, type=_Tags).tags or [])
-            if not page or "next" not in answer.headers.get("Link", ""):
+            tags += (page := msgspec.json.decode(response.body, type=_Tags).tags or [])
+            if not page or "next" not in response.headers.get("Link", ""):
                 return tags
         raise RegistryError(f"{self._reference.name} has too many tags to list")
 
@@ -218,34 +220,36 @@ class _Visit:
         return await self._fetch(kind, descriptor.digest)
 
     async def _fetch(self, kind: str, name: str) -> bytes:
-        answer = await self._ask("GET", kind, name)
-        if answer.status != 200:
-            raise self._refusal(answer.status)
+        response = await self._call("GET", kind, name)
+        if response.status != 200:
+            raise self._error_for(response.status)
         # For a tag, all that there is to check against is the registry's own word.
-        claimed = name if is_digest(name) else answer.headers.get("Docker-Content-Digest", "")
+        claimed = name if is_digest(name) else response.headers.get("Docker-Content-Digest", "")
         algorithm, _, expected = claimed.partition(":")
-        if is_digest(claimed) and hashlib.new(algorithm, answer.body).hexdigest() != expected:
+        if is_digest(claimed) and hashlib.new(algorithm, response.body).hexdigest() != expected:
             raise RegistryError(f"what {self._registry} sent does not match its digest, {claimed}")
-        return answer.body
+        return response.body
 
-    async def _ask(
+    async def _call(
         self, method: str, kind: str, name: str, query: Mapping[str, str] | None = None
-    ) -> _Answer:
+    ) -> _Response:
         url = (self._origin / f"v2/{self._reference.repository}/{kind}/{name}").with_query(query)
         try:
-            answer = await self._request(method, url, self._authorization)
+            response = await self._request(method, url, self._authorization)
         except aiohttp.ClientConnectorError as error:
             is_untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
             if is_untrusted or self._origin.scheme == "http" or not self._may_be_plain():
                 raise
             self._origin = URL(f"http://{self._origin.authority}")
-            return await self._ask(method, kind, name, query)
+            return await self._call(method, kind, name, query)
         # A challenge from where a redirect has led is not the registry's.
-        if answer.status == 401 and answer.url.origin() == self._origin.origin():
-            self._authorization = await self._authorize(answer.headers.get("WWW-Authenticate", ""))
+        if response.status == 401 and response.url.origin() == self._origin.origin():
+            self._authorization = await self._authorize(
+                response.headers.get("WWW-Authenticate", "")
+            )
             if self._authorization:
                 return await self._request(method, url, self._authorization)
-        return answer
+        return response
 
     async def _authorize(self, challenge: str) -> str | None:
         try:
@@ -261,15 +265,17 @@ class _Visit:
         if realm.scheme not in ("https", self._origin.scheme):
             raise RegistryError(f"{self._registry} asks for a login without TLS")
         scope = f"repository:{self._reference.repository}:pull"
-        answer = await self._token(
+        response = await self._token(
             realm, {"service": given.get("service", ""), "scope": scope}, login
         )
-        if answer.status != 200:
-            raise self._refusal(answer.status)
-        token = msgspec.json.decode(answer.body, type=_Token)
+        if response.status != 200:
+            raise self._error_for(response.status)
+        token = msgspec.json.decode(response.body, type=_Token)
         return f"Bearer {token.token or token.access_token}"
 
-    async def _token(self, realm: URL, query: dict[str, str], login: Login | None) -> _Answer:
+    async def _token(
+        self, realm: URL, query: dict[str, str], login: RegistryLogin | None
+    ) -> _Response:
         if login and login.refresh_token:
             grant = {"grant_type": "refresh_token", "refresh_token": login.refresh_token}
             return await self._request(
@@ -279,9 +285,9 @@ class _Visit:
 
     async def _request(
         self, method: str, url: URL, authorization: str | None, form: dict[str, str] | None = None
-    ) -> _Answer:
+    ) -> _Response:
         home = url.origin()
-        for _ in range(_MOST_REDIRECTS + 1):
+        for _ in range(_MAX_REDIRECTS + 1):
             headers, at_home = {"Accept": _MANIFEST_TYPES}, url.origin() == home
             if authorization and at_home:
                 headers["Authorization"] = authorization
@@ -294,7 +300,7 @@ class _Visit:
                 proxy=self._proxy(url),
             ) as response:
                 if response.status not in _REDIRECTS:
-                    return _Answer(url, response.status, response.headers, await _read(response))
+                    return _Response(url, response.status, response.headers, await _read(response))
                 # As it came, since the address of a blob is often signed.
                 url = url.join(URL(response.headers.get("Location", ""), encoded=True))
         raise RegistryError(f"{self._registry} redirects without end")
@@ -309,7 +315,7 @@ class _Visit:
     def _may_be_plain(self) -> bool:
         return _is_loopback(self._origin) or self._registry in self._settings.insecure
 
-    def _refusal(self, status: int) -> RegistryError:
+    def _error_for(self, status: int) -> RegistryError:
         registry, reference = self._registry, self._reference
         if status in (401, 403):
             message = f"{registry} refused access to {reference.repository}"
@@ -330,8 +336,8 @@ def _add_authorities(context: ssl.SSLContext, files: Collection[Path]) -> None:
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:
     try:
-        return await read_reply(response, _LARGEST_DOCUMENT)
-    except TooLarge:
+        return await read_reply(response, _MAX_DOCUMENT_SIZE)
+    except ReplyTooLarge:
         raise RegistryError(f"{response.url.host} sent a document of over 8 MiB") from None
 
 

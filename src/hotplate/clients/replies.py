@@ -10,28 +10,28 @@ from hotplate.model.units import KIB, MIB, format_size
 
 LARGEST_REPLY = 64 * MIB
 
-_LARGEST_COMPLAINT = 64 * KIB
+_MAX_ERROR_SIZE = 64 * KIB
 
 
-class TooLarge(ValueError):
+class ReplyTooLarge(ValueError):
     pass
 
 
 async def read_reply(response: aiohttp.ClientResponse, limit: int = LARGEST_REPLY) -> bytes:
-    """Raises `TooLarge`."""
+    """Raises `ReplyTooLarge`."""
     body = io.BytesIO()
     async for piece in response.content.iter_any():
         if body.tell() + len(piece) > limit:
-            raise TooLarge(f"its reply is over {format_size(limit)}")
+            raise ReplyTooLarge(f"its reply is over {format_size(limit)}")
         body.write(piece)
     return body.getvalue()
 
 
-async def read_complaint(response: aiohttp.ClientResponse, *, plain: bool = False) -> str:
+async def read_error_message(response: aiohttp.ClientResponse, *, plain: bool = False) -> str:
     """The `message` of an error reply or, if `plain`, its text. Failing that, its status."""
     body = b""
     with contextlib.suppress(ValueError, LookupError, TypeError):
-        body = await read_reply(response, _LARGEST_COMPLAINT)
+        body = await read_reply(response, _MAX_ERROR_SIZE)
         return str(json.loads(body)["message"]) or f"status {response.status}"
     text = body.decode(errors="replace").strip() if plain else ""
     return text or f"status {response.status}"

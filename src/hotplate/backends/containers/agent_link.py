@@ -19,7 +19,7 @@ from hotplate.backends.sandbox import connect_to
 from hotplate.model.errors import CallError, Reason
 
 _CONNECT_TIMEOUT = 5.0
-_PIECE = 256 * 1024
+_CHUNK_SIZE = 256 * 1024
 _WANTS_INPUT: dict[str, Any] = {}
 _decode_failure = msgspec.json.Decoder(tuple[str, str, str]).decode
 
@@ -55,44 +55,44 @@ class AgentLink:
     async def unpack(self, archive: AbstractAsyncContextManager[Path], folder: str) -> None:
         """The archive is fetched only if the folder has not been filled yet."""
         loop = asyncio.get_running_loop()
-        async with self._errand("unpack", folder=folder) as connection:
-            if await _outcome(connection) is not _WANTS_INPUT:
+        async with self._rpc("unpack", folder=folder) as connection:
+            if await _read_result(connection) is not _WANTS_INPUT:
                 return
             async with archive as path:
                 with path.open("rb") as file:
                     size = os.fstat(file.fileno()).st_size
-                    await loop.sock_sendall(connection, size.to_bytes(8) + file.read(_PIECE))
-                    while piece := file.read(_PIECE):
-                        await loop.sock_sendall(connection, piece)
-            await _outcome(connection)
+                    await loop.sock_sendall(connection, size.to_bytes(8) + file.read(_CHUNK_SIZE))
+                    while chunk := file.read(_CHUNK_SIZE):
+                        await loop.sock_sendall(connection, chunk)
+            await _read_result(connection)
 
     async def pack(self, folder: str, write: Callable[[bytes], object]) -> None:
-        async with self._errand("pack", folder=folder) as connection:
-            await _outcome(connection, write)
+        async with self._rpc("pack", folder=folder) as connection:
+            await _read_result(connection, write)
 
     async def run(
         self, argv: list[str], variables: dict[str, str], output: Callable[[bytes], object]
     ) -> object:
         """Returns the program's exit code."""
-        async with self._errand("run", argv=argv, variables=variables) as connection:
-            return (await _outcome(connection, output, Pacer())).get("code")
+        async with self._rpc("run", argv=argv, variables=variables) as connection:
+            return (await _read_result(connection, output, Pacer())).get("code")
 
     async def has_callers(self, port: int) -> bool:
-        async with self._errand("count_callers", port=port) as connection:
-            return bool((await _outcome(connection)).get("count"))
+        async with self._rpc("count_callers", port=port) as connection:
+            return bool((await _read_result(connection)).get("count"))
 
-    async def dismiss(self) -> None:
+    async def request_exit(self) -> None:
         """It ends, unless it has a function or a server."""
-        async with self._errand("dismiss") as connection:
-            await _outcome(connection)
+        async with self._rpc("dismiss") as connection:
+            await _read_result(connection)
 
-    async def _open(self, errand: str, **arguments: object) -> socket.socket:
-        async with self._errand(errand, **arguments) as connection:
-            await _outcome(connection)
+    async def _open(self, method: str, **arguments: object) -> socket.socket:
+        async with self._rpc(method, **arguments) as connection:
+            await _read_result(connection)
             return connection.dup()
 
     @contextlib.asynccontextmanager
-    async def _errand(self, errand: str, **arguments: object) -> AsyncIterator[socket.socket]:
+    async def _rpc(self, method: str, **arguments: object) -> AsyncIterator[socket.socket]:
         loop = asyncio.get_running_loop()
         with await connect(*self.address) as connection:
             theirs = await _read(connection, handshake.NONCE_SIZE)
@@ -102,7 +102,7 @@ class AgentLink:
             given = await _read(connection, handshake.PROOF_SIZE)
             if not hmac.compare_digest(given, handshake.proof(self._secret, "agent", theirs, ours)):
                 raise AgentAuthError(f"{self.address[0]} does not know the sandbox's secret")
-            request = json.dumps({"errand": errand, **arguments}).encode()
+            request = json.dumps({"errand": method, **arguments}).encode()
             await loop.sock_sendall(connection, frames.encode(frames.ERRAND, 0, request))
             yield connection
 
@@ -116,7 +116,7 @@ def has_hung_up(connection: socket.socket) -> bool:
         return True
 
 
-async def _outcome(
+async def _read_result(
     connection: socket.socket, sink: Callable[[bytes], object] = len, pacer: Pacer | None = None
 ) -> dict[str, Any]:
     """Reads not a byte past the errand's last frame."""
@@ -142,9 +142,9 @@ async def _outcome(
 async def _read(connection: socket.socket, size: int) -> bytes:
     data, loop = b"", asyncio.get_running_loop()
     while len(data) < size:
-        if not (piece := await loop.sock_recv(connection, size - len(data))):
+        if not (chunk := await loop.sock_recv(connection, size - len(data))):
             raise ConnectionResetError("the agent hung up")
-        data += piece
+        data += chunk
     return data
 
 

@@ -32,7 +32,7 @@ from hotplate.model.units import GIB, format_size
 
 _ARCHIVE = "packages.tar"
 _WORK = "/tmp"
-_LARGEST_SET = 16 * GIB
+_MAX_SET_SIZE = 16 * GIB
 _UV = f'#!/bin/sh\nexec {_WORK}/uv/ld.so --library-path {_WORK}/uv {_WORK}/uv/uv "$@"\n'
 _UV_FROM_PIP = f"""#!/bin/sh
 [ -d {_WORK}/uv ] || python3 -m pip install --quiet --target {_WORK}/uv uv >&2 || exit
@@ -77,16 +77,16 @@ class Archives:
         self.builds.keep({each for wanted in environments for each in wanted.dependencies})
         wanted = {_key(each.code, each.environment): each for each in functions if each.code}
         self._wanted = wanted
-        self._let_go(list(self._code.done))
+        self._evict(list(self._code.done))
         for function in wanted.values():
             if self._wanted is not wanted:
                 return  # a later call has taken over
             with contextlib.suppress(OSError):  # a claim meets the error itself
-                async with self.holding_code(function):
+                async with self.using_code(function):
                     pass
 
     @contextlib.asynccontextmanager
-    async def holding_code(self, function: Function) -> AsyncIterator[Path]:
+    async def using_code(self, function: Function) -> AsyncIterator[Path]:
         """Like `code`, and the archive stays until the end, whatever `keep` is told meanwhile."""
         assert function.code is not None
         self._in_use[key := _key(function.code, function.environment)] += 1
@@ -98,7 +98,7 @@ class Archives:
             if not self._in_use[key]:
                 del self._in_use[key]
             if self._wanted is not wanted:
-                self._let_go([key])
+                self._evict([key])
 
     async def code(self, function: Function) -> Path:
         """An archive to unpack in the slot, or at `code_at`. Raises `OSError`."""
@@ -124,13 +124,13 @@ class Archives:
         """
         platform = hashlib.sha256(image_id.encode()).hexdigest()[:12]
         install = partial(self._install, dependencies, platform, builder, own_uv)
-        held = await self.builds.hold(dependencies, platform, install)
+        lock = await self.builds.acquire(dependencies, platform, install)
         try:
-            yield held.path / _ARCHIVE
+            yield lock.path / _ARCHIVE
         finally:
-            held.release()
+            lock.release()
 
-    def _let_go(self, keys: list[_CodeKey]) -> None:
+    def _evict(self, keys: list[_CodeKey]) -> None:
         for key in keys:
             is_needed = key in self._wanted or key in self._in_use
             if not is_needed and (archive := self._code.done.pop(key, None)):
@@ -215,6 +215,6 @@ def _key(code: Code, environment: Environment) -> _CodeKey:
 
 
 def _add(archive: BinaryIO, data: bytes) -> None:
-    if archive.tell() > _LARGEST_SET:
-        raise OSError(f"the packages take over {format_size(_LARGEST_SET)}")
+    if archive.tell() > _MAX_SET_SIZE:
+        raise OSError(f"the packages take over {format_size(_MAX_SET_SIZE)}")
     archive.write(data)

@@ -12,9 +12,9 @@ from hotplate.model.function import NO_RUNTIME, Environment, Function, Handler, 
 from hotplate.model.language import NODE, PYTHON, language_of_program
 from hotplate.model.units import MIB, format_size
 
-_SMALLEST_MEMORY = 32 * MIB
+_MIN_MEMORY = 32 * MIB
 
-Pin = Callable[[str], Awaitable[str | None]]
+DigestLookup = Callable[[str], Awaitable[str | None]]
 """Gives what an image's name stands for now, or nothing if that cannot be learned."""
 
 
@@ -32,9 +32,9 @@ class DefaultImages:
 class DigestCache:
     """What each name was last found to stand for, which holds while nobody can say otherwise."""
 
-    def __init__(self, look_up: Pin, patience: float | None) -> None:
-        """A look-up that takes longer than `patience` goes on, for the next time."""
-        self._look_up, self._patience = look_up, patience
+    def __init__(self, look_up: DigestLookup, timeout: float | None) -> None:
+        """A look-up that takes longer than `timeout` goes on, for the next time."""
+        self._look_up, self._timeout = look_up, timeout
         self._known: dict[str, str | None] = {}
         self._recent: set[str] = set()
         self._tasks = Tasks()
@@ -42,61 +42,65 @@ class DigestCache:
     def __contains__(self, name: object) -> bool:
         return name in self._known
 
-    async def get(self, name: str, *, afresh: bool) -> str | None:
+    async def get(self, name: str, *, refresh: bool) -> str | None:
         self._recent.add(name)
         is_new = name not in self._known
         last = self._known.setdefault(name, None)
-        if afresh or is_new:
-            learning = self._tasks.spawn(self._learn(name), f"look up {name}")
-            await asyncio.wait([learning], timeout=self._patience)
-            if learning.done() and not learning.cancelled() and not learning.exception():
-                return learning.result() or last
+        if refresh or is_new:
+            lookup = self._tasks.spawn(self._refresh(name), f"look up {name}")
+            await asyncio.wait([lookup], timeout=self._timeout)
+            if lookup.done() and not lookup.cancelled() and not lookup.exception():
+                return lookup.result() or last
         return self._known.get(name, last)
 
     def keep(self, names: Container[str]) -> None:
         """Forgets the others, but for those asked for since the last time, whose use may follow."""
         recent, self._recent = self._recent, set()
         self._known = {
-            name: pin for name, pin in self._known.items() if name in names or name in recent
+            name: digest for name, digest in self._known.items() if name in names or name in recent
         }
 
     async def close(self) -> None:
         await self._tasks.cancel()
 
-    async def _learn(self, name: str) -> str | None:
-        if (pin := await self._look_up(name)) and name in self._known:
-            self._known[name] = pin
-        return pin
+    async def _refresh(self, name: str) -> str | None:
+        if (digest := await self._look_up(name)) and name in self._known:
+            self._known[name] = digest
+        return digest
 
 
-async def fit(functions: Sequence[Function], defaults: DefaultImages, pin: Pin) -> list[Function]:
+async def resolve(
+    functions: Sequence[Function], defaults: DefaultImages, look_up: DigestLookup
+) -> list[Function]:
     """One that is pinned already stays as it is. One whose image is not found fails to start."""
-    placed = [each if each.environment.pinned else _place(each, defaults) for each in functions]
-    names = list({each.environment.image or "" for each in placed if _needs_a_pin(each)})
-    pins = dict(zip(names, await asyncio.gather(*map(pin, names)), strict=True))
+    with_images = [
+        each if each.environment.pinned else _with_image(each, defaults) for each in functions
+    ]
+    names = list({each.environment.image or "" for each in with_images if _needs_digest(each)})
+    digests = dict(zip(names, await asyncio.gather(*map(look_up, names)), strict=True))
     return [
-        _pinned(each, pins[each.environment.image or ""]) if _needs_a_pin(each) else each
-        for each in placed
+        _with_digest(each, digests[each.environment.image or ""]) if _needs_digest(each) else each
+        for each in with_images
     ]
 
 
-def _needs_a_pin(function: Function) -> bool:
+def _needs_digest(function: Function) -> bool:
     return not function.defect and not function.environment.pinned
 
 
-def _pinned(function: Function, pinned: str | None) -> Function:
+def _with_digest(function: Function, pinned: str | None) -> Function:
     image = pinned or function.environment.image
     revision = hashlib.sha256(f"{function.revision} {image}".encode()).hexdigest()[:12]
     environment = replace(function.environment, pinned=pinned)
     return replace(function, revision=revision, environment=environment)
 
 
-def _place(function: Function, defaults: DefaultImages) -> Function:
+def _with_image(function: Function, defaults: DefaultImages) -> Function:
     entry, environment = function.entry, function.environment
     if problem := _problem(function):
         return replace(function, defect=function.defect or CallError(Reason.LOAD_FAILED, problem))
     if not isinstance(entry, Handler):
-        environment = _for_a_command(entry.argv, environment, defaults)
+        environment = _for_command(entry.argv, environment, defaults)
     if isinstance(entry, WebServer) and function.network is Network.NONE:
         # With a port of its own it gets a pool of its own, whose sandboxes may still listen.
         entry = replace(entry, port=entry.port or AUTO_PORT)
@@ -104,7 +108,7 @@ def _place(function: Function, defaults: DefaultImages) -> Function:
     return replace(function, entry=entry, environment=environment)
 
 
-def _for_a_command(
+def _for_command(
     argv: tuple[str, ...], environment: Environment, defaults: DefaultImages
 ) -> Environment:
     if environment.image:  # which need not have Python
@@ -128,8 +132,8 @@ def _problem(function: Function) -> str | None:
         )
     if isinstance(function.entry, WebServer) and function.entry.port in (AGENT_PORT, LOADED_PORT):
         return f"port {function.entry.port} is the agent's; choose another"
-    if function.memory < _SMALLEST_MEMORY:
-        return f"a container needs a `memory` of {format_size(_SMALLEST_MEMORY)} or more"
+    if function.memory < _MIN_MEMORY:
+        return f"a container needs a `memory` of {format_size(_MIN_MEMORY)} or more"
     for each in environment.dependencies:
         if each.outside:
             return (

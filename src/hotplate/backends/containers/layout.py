@@ -29,7 +29,7 @@ AUTO_PORT = 8080
 BUNDLE = "/.hotplate/bundle"
 
 _LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT")
-_USUAL_VARIABLES = {"HOME": "/tmp", "LANG": "C.UTF-8"}
+_DEFAULT_VARIABLES = {"HOME": "/tmp", "LANG": "C.UTF-8"}
 
 
 def agent_command(module: str = "hosted.init", bundle: str = BUNDLE) -> list[str]:
@@ -56,7 +56,7 @@ def container_variables(template: Template, image: Image, **more: Any) -> dict[s
     withheld = {name: own[name] for name in _LOADER_VARIABLES if name in own}
     variables, path = dict(withheld), []
     if environment.runtime != NO_RUNTIME:
-        variables |= {name: own.get(name, value) for name, value in _USUAL_VARIABLES.items()}
+        variables |= {name: own.get(name, value) for name, value in _DEFAULT_VARIABLES.items()}
     for language in LANGUAGES.values():
         if packages := packages_folder(environment, language.name):
             variable = language.path_variable
@@ -77,7 +77,7 @@ def container_variables(template: Template, image: Image, **more: Any) -> dict[s
     return dict.fromkeys(withheld, "") | {"HOTPLATE_AGENT": json.dumps(settings)}
 
 
-def provision(function: Function, image: Image, slot: str = SLOT) -> LoadSpec:
+def load_spec(function: Function, image: Image, slot: str = SLOT) -> LoadSpec:
     """Raises `CallError`."""
     entry, environment = function.entry, function.environment
     code = f"{slot}/{CODE}" if function.code and not environment.code_at else None

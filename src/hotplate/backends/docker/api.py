@@ -9,21 +9,21 @@ import aiohttp
 
 from hotplate.backends.docker.endpoint import Endpoint
 from hotplate.clients.errors import ServiceError
-from hotplate.clients.replies import read_complaint, read_reply
+from hotplate.clients.replies import read_error_message, read_reply
 
 OLDEST_VERSION = (1, 41)
 
 _NEWEST_VERSION = (1, 47)
-_BRIEF = aiohttp.ClientTimeout(total=60)
-_ENDLESS = aiohttp.ClientTimeout(total=None, sock_connect=10)
-_GREETING = aiohttp.ClientTimeout(total=20, sock_connect=5)
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60)
+_STREAM_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
+_VERSION_TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)
 
 
 class DockerError(ServiceError):
     pass
 
 
-class Api:
+class DockerApi:
     """Its methods raise `DockerError`. Values in a query are sent as JSON unless they are text."""
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -34,23 +34,23 @@ class Api:
     async def close(self) -> None:
         await self._session.close()
 
-    async def agree_on_a_version(self) -> dict[str, Any]:
+    async def negotiate_version(self) -> dict[str, Any]:
         """Returns what the engine says of itself."""
         with self._errors():
-            async with self._session.get("/version", timeout=_GREETING) as response:
-                about: dict[str, Any] = json.loads(await read_reply(response))
+            async with self._session.get("/version", timeout=_VERSION_TIMEOUT) as response:
+                version: dict[str, Any] = json.loads(await read_reply(response))
             newest, oldest = (
-                tuple(map(int, about.get(key, "0").split(".")))
+                tuple(map(int, version.get(key, "0").split(".")))
                 for key in ("ApiVersion", "MinAPIVersion")
             )
-        if newest < OLDEST_VERSION or about.get("Os") != "linux":
+        if newest < OLDEST_VERSION or version.get("Os") != "linux":
             wanted = "Docker 20.10 or later, running Linux containers"
             raise DockerError(None, f"the engine at {self.address} is not {wanted}")
         self._prefix = "/v{}.{}".format(*max(oldest, min(newest, _NEWEST_VERSION)))
-        return about
+        return version
 
     async def call(self, method: str, path: str, body: object = None, **query: object) -> Any:
-        async with self.stream(method, path, body, _BRIEF, **query) as response:
+        async with self.stream(method, path, body, _REQUEST_TIMEOUT, **query) as response:
             return json.loads(await read_reply(response) or b"null")
 
     async def find(self, path: str) -> Any:
@@ -65,7 +65,7 @@ class Api:
     async def lines(
         self, method: str, path: str, headers: Mapping[str, str] | None = None, **query: object
     ) -> AsyncIterator[dict[str, Any]]:
-        async with self.stream(method, path, None, _ENDLESS, headers, **query) as response:
+        async with self.stream(method, path, None, _STREAM_TIMEOUT, headers, **query) as response:
             async for line in response.content:
                 if line.strip():
                     yield json.loads(line)
@@ -76,7 +76,7 @@ class Api:
         method: str,
         path: str,
         body: object = None,
-        timeout: aiohttp.ClientTimeout = _ENDLESS,
+        timeout: aiohttp.ClientTimeout = _STREAM_TIMEOUT,
         headers: Mapping[str, str] | None = None,
         /,
         **query: object,
@@ -92,8 +92,8 @@ class Api:
                 method, url, params=given, headers=headers, timeout=timeout, **content
             ) as response:
                 if response.status >= 400:
-                    said = await read_complaint(response, plain=True)
-                    raise DockerError(response.status, f"Docker: {said}")
+                    message = await read_error_message(response, plain=True)
+                    raise DockerError(response.status, f"Docker: {message}")
                 yield response
 
     @contextlib.contextmanager

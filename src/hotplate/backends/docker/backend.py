@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from hotplate.aio.tasks import finish_in_thread
-from hotplate.artifacts.bundle import Bundles, runs_here
+from hotplate.artifacts.bundle import Bundles, matches_host
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers import image_resolution, layout
 from hotplate.backends.containers.archives import Archives, builder_for
 from hotplate.backends.docker import spec
-from hotplate.backends.docker.api import Api, DockerError
+from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.bundle import make_in_a_container
 from hotplate.backends.docker.daemon import Daemon
 from hotplate.backends.docker.endpoint import find_endpoint
 from hotplate.backends.docker.images import Images
 from hotplate.backends.docker.instance import DockerInstance
-from hotplate.backends.docker.preflight import assess, away
+from hotplate.backends.docker.preflight import assess, unreachable
 from hotplate.backends.docker.settings import DockerSettings
 from hotplate.backends.docker.volumes import Volumes
 from hotplate.engine.backend import Abilities, BackendListener
@@ -30,7 +30,7 @@ from hotplate.model.function import Environment, Function, Network, Template
 from hotplate.model.image import Image
 
 _BUNDLE = "bundle"
-_LOOK_UP_PATIENCE = 4.0
+_LOOKUP_TIMEOUT = 4.0
 
 
 class DockerBackend:
@@ -45,12 +45,12 @@ class DockerBackend:
         """Raises `SetupError`."""
         self.protections: list[Facility] = []
         self._settings = settings
-        self._supplies, self._catalog, self._bundles = supplies, catalog, bundles
-        self._daemon = Daemon(Api(find_endpoint(settings.variables)), settings)
+        self._archives, self._catalog, self._bundles = supplies, catalog, bundles
+        self._daemon = Daemon(DockerApi(find_endpoint(settings.variables)), settings)
         self._volumes = Volumes(self._daemon)
         self._starting = asyncio.Semaphore(settings.parallel_starts)
-        self._pins = image_resolution.DigestCache(
-            lambda name: self._images.look_up(name), _LOOK_UP_PATIENCE
+        self._digests = image_resolution.DigestCache(
+            lambda name: self._images.look_up(name), _LOOKUP_TIMEOUT
         )
         self._opened = False
         self._wanted: set[Environment] | None = None
@@ -59,7 +59,7 @@ class DockerBackend:
     async def memory(self) -> int | None:
         """The engine's, which under Docker Desktop is less than the machine's."""
         try:
-            return int((await self._daemon.about()).info["MemTotal"])
+            return int((await self._daemon.info()).raw["MemTotal"])
         except DockerError:
             return None
         except asyncio.CancelledError:
@@ -70,12 +70,12 @@ class DockerBackend:
     async def open(self, listener: BackendListener) -> None:
         """An engine that is away is no reason not to serve: it may be starting too."""
         self._images, self._opened = Images(self._daemon, self._catalog, listener), True
-        self._supplies.builds.listener = listener
-        await self._supplies.open()
+        self._archives.builds.listener = listener
+        await self._archives.open()
         try:
-            self.protections = assess((await self._daemon.about()).info, self._settings.runtime)
+            self.protections = assess((await self._daemon.info()).raw, self._settings.runtime)
         except DockerError as error:
-            self.protections = [away(error)]
+            self.protections = [unreachable(error)]
         self._daemon.listen()
 
     async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
@@ -83,24 +83,26 @@ class DockerBackend:
             self._catalog.forget_tags()
             self._images.forget()
         functions = [function.without_a_cluster() for function in functions]
-        return await image_resolution.fit(
-            functions, self._settings.images, partial(self._pins.get, afresh=afresh)
+        return await image_resolution.resolve(
+            functions, self._settings.images, partial(self._digests.get, refresh=afresh)
         )
 
     async def ready_for(self, environment: Environment) -> None:
         self._want(environment)
-        await self._provide(environment)
+        await self._prepare_environment(environment)
 
     async def prepare(
         self, environments: Collection[Environment], functions: Collection[Function]
     ) -> None:
         self._wanted = wanted = set(environments)
         name_of = self._settings.images.of
-        self._pins.keep(set(map(name_of, wanted)))
-        self._images.keep(self._pins, {each.pinned or name_of(each) for each in wanted})
-        await self._supplies.keep(environments, functions)
+        self._digests.keep(set(map(name_of, wanted)))
+        self._images.keep(self._digests, {each.pinned or name_of(each) for each in wanted})
+        await self._archives.keep(environments, functions)
         if self._wanted is wanted:  # or it would begin builds that a later one has stopped
-            await asyncio.gather(*map(self._provide, environments), return_exceptions=True)
+            await asyncio.gather(
+                *map(self._prepare_environment, environments), return_exceptions=True
+            )
         await self._volumes.keep(self._needed_volumes())
 
     async def start(
@@ -115,14 +117,14 @@ class DockerBackend:
         # Somebody may have pruned the image, the network or a volume.
         self._images.forget()
         self._daemon.forget_networks()
-        await self._daemon.settle()
+        await self._daemon.wait_for_removals()
         await self._volumes.remove_unwanted()
         return await self._start(sandbox_id, template)
 
     async def close(self) -> None:
-        await self._pins.close()
+        await self._digests.close()
         await self._volumes.close()
-        await self._supplies.close()
+        await self._archives.close()
         if self._opened:
             await self._images.close()
         await self._catalog.close()
@@ -132,7 +134,7 @@ class DockerBackend:
         if self._wanted is not None and environment.dependencies:
             self._wanted.add(environment)
 
-    async def _provide(self, environment: Environment) -> None:
+    async def _prepare_environment(self, environment: Environment) -> None:
         await self._mounts(environment, await self._image(environment))
 
     def _needed_volumes(self) -> set[Hashable]:
@@ -146,9 +148,9 @@ class DockerBackend:
         return needed
 
     async def _start(self, sandbox_id: str, template: Template) -> DockerInstance:
-        about = await self._daemon.about()
+        info = await self._daemon.info()
         offline = template.network is Network.NONE
-        if offline and template.own_ports and not about.routable:
+        if offline and template.own_ports and not info.routable:
             message = "a port with `network: none` needs an engine whose containers are routable"
             raise CallError(Reason.START_FAILED, message)
         image, secret = await self._image(template.environment), secrets.token_hex(16)
@@ -160,25 +162,25 @@ class DockerBackend:
             secret=secret,
             mounts=mounts,
             # An internal network cannot publish a port. There, the agent's filter is all there is.
-            network=await self._daemon.network(internal=offline and about.routable),
-            publish=not about.routable,
+            network=await self._daemon.network(internal=offline and info.routable),
+            publish=not info.routable,
             runtime=self._settings.runtime,
         )
         config["HostConfig"] |= self._settings.host_config
-        instance = DockerInstance(sandbox_id, template, image, self._daemon, self._supplies)
+        instance = DockerInstance(sandbox_id, template, image, self._daemon, self._archives)
         try:
             async with self._starting:
                 await instance.create(config, declared)
                 await self._volumes.verify(mounts)  # only now can they not be pruned
                 await instance.launch(secret)
-            await instance.greet()
+            await instance.wait_ready()
         except BaseException:
             await instance.stop()
             raise
         return instance
 
     async def _image(self, environment: Environment) -> Image:
-        await self._daemon.about()
+        await self._daemon.info()
         return await self._images.get(self._settings.images.of(environment), environment.pinned)
 
     async def _mounts(self, environment: Environment, image: Image) -> list[dict[str, Any]]:
@@ -187,11 +189,11 @@ class DockerBackend:
             mounts = [await mount(_BUNDLE, layout.BUNDLE, source=self._bundle)]
             builder, own_uv = (
                 partial(builder_for, environment, self._settings.images, self.start),
-                await self._runs_our_programs(),
+                await self._can_run_host_programs(),
             )
             for each in environment.dependencies:
                 packages = partial(
-                    self._supplies.packages, each, image.digest, builder, own_uv=own_uv
+                    self._archives.packages, each, image.digest, builder, own_uv=own_uv
                 )
                 mounts.append(
                     await mount((each, image.digest), layout.set_folder(each), source=packages)
@@ -200,12 +202,12 @@ class DockerBackend:
             raise CallError(Reason.START_FAILED, f"cannot fill a volume: {error}") from None
         return mounts
 
-    async def _runs_our_programs(self) -> bool:
-        return self._settings.own_programs and runs_here((await self._daemon.about()).platform)
+    async def _can_run_host_programs(self) -> bool:
+        return self._settings.own_programs and matches_host((await self._daemon.info()).platform)
 
     @contextlib.asynccontextmanager
     async def _bundle(self) -> AsyncIterator[Path]:
-        if await self._runs_our_programs():
+        if await self._can_run_host_programs():
             yield await finish_in_thread(self._bundles.own)
         else:
             python = await self._images.get(self._settings.images.python, None)

@@ -5,16 +5,18 @@ from pathlib import Path
 
 from hotplate.artifacts.archives import pack
 from hotplate.artifacts.bundle import AGENT, Bundles
-from hotplate.artifacts.trees import written_whole
-from hotplate.backends.docker.api import Api, DockerError
+from hotplate.artifacts.trees import atomic_write
+from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.volumes import Volumes
 
 _MAKE = ["python3", "-I", "-S", "-B", "/agent/__main__.py", "bundling", "/tmp/bundle"]
 
 
-async def make_in_a_container(api: Api, volumes: Volumes, bundles: Bundles, image_id: str) -> Path:
+async def make_in_a_container(
+    api: DockerApi, volumes: Volumes, bundles: Bundles, image_id: str
+) -> Path:
     """From an image's Python, for where this machine's would not run, as on macOS."""
-    archive = await asyncio.to_thread(bundles.place_for, image_id)
+    archive = await asyncio.to_thread(bundles.path_for, image_id)
     if archive.exists():
         return archive
     host = {"NetworkMode": "none", "CapDrop": ["ALL"], "LogConfig": {"Type": "none"}}
@@ -27,7 +29,7 @@ async def make_in_a_container(api: Api, volumes: Volumes, bundles: Bundles, imag
         if (await api.call("POST", f"containers/{helper}/wait"))["StatusCode"]:
             raise DockerError(500, "cannot make the portable bundle from --python-image")
         async with api.stream("GET", f"containers/{helper}/archive", path="/tmp/bundle/.") as made:
-            with written_whole(archive) as file:
+            with atomic_write(archive) as file:
                 async for piece in made.content.iter_any():
                     file.write(piece)
     return archive

@@ -18,7 +18,7 @@ import psutil
 from hotplate.aio.retry import retry
 from hotplate.aio.single_flight import SingleFlight
 from hotplate.aio.tasks import Tasks
-from hotplate.backends.docker.api import Api, DockerError
+from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.settings import ConnectMode, DockerSettings
 from hotplate.model.backoff import Backoff
 from hotplate.model.image import Platform
@@ -31,12 +31,12 @@ CONTAINER = "hotplate.container"
 """On a volume that belongs to one container: its name."""
 
 _NETWORK_LABEL = "hotplate.network"
-_NO_NEIGHBOURS = {"com.docker.network.bridge.enable_icc": "false"}
+_NO_ICC = {"com.docker.network.bridge.enable_icc": "false"}
 _RECONNECT_BACKOFF = Backoff(0.25, 1.0)
 _NETWORK_BACKOFF = Backoff(1.0, 1.0, jitter=1.0)
 _VOLUME_BACKOFF = Backoff(0.01, 0.1)
 _PARALLEL_REMOVALS = 2
-_RELEASED_WITHIN = 10.0
+_VOLUME_TIMEOUT = 10.0
 
 OnEvent = Callable[[str, dict[str, str]], None]
 
@@ -44,20 +44,20 @@ OnEvent = Callable[[str, dict[str, str]], None]
 @dataclass(frozen=True, slots=True)
 class DaemonInfo:
     platform: Platform
-    info: dict[str, Any]
+    raw: dict[str, Any]
     routable: bool
     """Whether containers' addresses can be reached from here."""
 
 
 class Daemon:
-    def __init__(self, api: Api, settings: DockerSettings) -> None:
+    def __init__(self, api: DockerApi, settings: DockerSettings) -> None:
         self.api = api
         self.labels = {OWNER: settings.owner, PROCESS: str(os.getpid())}
         self.in_use: set[str] = set()
         """The names of our containers and volumes. Any other with our label is a leftover."""
         self.watchers: dict[str, OnEvent] = {}
         self._settings = settings
-        self._about: SingleFlight[None, DaemonInfo] = SingleFlight()
+        self._info: SingleFlight[None, DaemonInfo] = SingleFlight()
         self._networks: SingleFlight[bool, dict[str, Any]] = SingleFlight()
         self._filters = {"label": [f"{OWNER}={settings.owner}"]}
         self._last_event = 0
@@ -67,11 +67,11 @@ class Daemon:
 
     def listen(self) -> None:
         self._listening.keep(self._follow_events, "Docker's events")
-        self._listening.keep(self._keep_sweeping, "remove leftovers")
+        self._listening.keep(self._sweep_periodically, "remove leftovers")
 
-    async def about(self) -> DaemonInfo:
+    async def info(self) -> DaemonInfo:
         """Raises `DockerError` while the engine is away."""
-        return await self._about.get(None, self._meet)
+        return await self._info.get(None, self._connect)
 
     async def network(self, *, internal: bool) -> str:
         return str((await self._networks.get(internal, lambda: self._find_network(internal)))["Id"])
@@ -88,63 +88,63 @@ class Daemon:
         """In the background. What the engine does not remove now is a leftover for later."""
         return self._removals.spawn(self._remove(name, kind), f"remove {name}")
 
-    async def settle(self) -> None:
+    async def wait_for_removals(self) -> None:
         await self._removals.join()
 
     async def close(self) -> None:
         await self._listening.cancel()
-        await self._about.close()
+        await self._info.close()
         await self._networks.close()
-        await self.settle()
-        if self._about.done:
+        await self.wait_for_removals()
+        if self._info.done:
             self.in_use.clear()
             with contextlib.suppress(DockerError):
-                await self._remove_leftovers()
+                await self._remove_orphans()
         await self.api.close()
 
-    async def _meet(self) -> DaemonInfo:
-        version = await self.api.agree_on_a_version()
+    async def _connect(self) -> DaemonInfo:
+        version = await self.api.negotiate_version()
         info = await self.api.call("GET", "info")
-        await self._remove_leftovers()
+        await self._remove_orphans()
         self.forget_networks()
         network = await self._networks.get(False, lambda: self._find_network(False))
         reach = self._settings.reach
         routable = reach is ConnectMode.ADDRESS or (
-            reach is ConnectMode.AUTO and _is_here(info, network)
+            reach is ConnectMode.AUTO and _is_local(info, network)
         )
         return DaemonInfo(Platform(version["Arch"]), info, routable)
 
-    async def _keep_sweeping(self) -> None:
+    async def _sweep_periodically(self) -> None:
         """A request that was cut off, ours or a killed server's, can take effect at any time."""
         while True:
             await asyncio.sleep(self._settings.sweep_every)
-            if self._about.done:
+            if self._info.done:
                 with contextlib.suppress(DockerError):
-                    await self._remove_leftovers()
+                    await self._remove_orphans()
 
-    async def _remove_leftovers(self) -> None:
+    async def _remove_orphans(self) -> None:
         containers = await self.api.call("GET", "containers/json", all=True, filters=self._filters)
         named = (
             (each["Names"][0].lstrip("/"), each["Labels"]) for each in containers if each["Names"]
         )
         await asyncio.gather(
-            *(self._remove(name) for name, labels in named if self._is_left(name, labels))
+            *(self._remove(name) for name, labels in named if self._is_orphan(name, labels))
         )
         # The engine lets go of a container's volumes only after it has stopped listing it.
         # While we have containers of our own, one of them may be what holds a volume.
-        give_up = time.monotonic() + (0 if self.in_use else _RELEASED_WITHIN)
+        give_up = time.monotonic() + (0 if self.in_use else _VOLUME_TIMEOUT)
         for attempt in itertools.count(1):
-            left = await self._left_volumes()
+            left = await self._orphaned_volumes()
             await asyncio.gather(*(self._remove(name, "volumes") for name in left))
             if not left or time.monotonic() >= give_up:
                 return
             await asyncio.sleep(_VOLUME_BACKOFF.delay(attempt))
 
-    async def _left_volumes(self) -> list[str]:
+    async def _orphaned_volumes(self) -> list[str]:
         volumes = (await self.api.call("GET", "volumes", filters=self._filters))["Volumes"] or ()
-        return [each["Name"] for each in volumes if self._is_left(each["Name"], each["Labels"])]
+        return [each["Name"] for each in volumes if self._is_orphan(each["Name"], each["Labels"])]
 
-    def _is_left(self, name: str, labels: dict[str, str]) -> bool:
+    def _is_orphan(self, name: str, labels: dict[str, str]) -> bool:
         process = labels.get(PROCESS, "")
         if self._settings.shares_owner and process != self.labels[PROCESS] and process.isdigit():
             return not psutil.pid_exists(int(process))
@@ -176,7 +176,7 @@ class Daemon:
                 "Name": f"{kind}-{secrets.token_hex(3)}",
                 "Driver": "bridge",
                 "Internal": internal,
-                "Options": _NO_NEIGHBOURS,
+                "Options": _NO_ICC,
                 "Labels": {_NETWORK_LABEL: kind},
             }
             made = await self.api.call("POST", "networks/create", wanted)
@@ -187,10 +187,7 @@ class Daemon:
                 await self.api.call("DELETE", f"networks/{made['Id']}")
             await asyncio.sleep(_NETWORK_BACKOFF.delay(1))
         for network in sorted(found, key=lambda each: each["Id"]):
-            if (
-                _NO_NEIGHBOURS.items() <= network["Options"].items()
-                and network["Internal"] == internal
-            ):
+            if _NO_ICC.items() <= network["Options"].items() and network["Internal"] == internal:
                 return dict(network)
         raise DockerError(409, f"a Docker network with the label {label} is not ours; remove it")
 
@@ -198,10 +195,10 @@ class Daemon:
         filters = self._filters | {"type": ["container"], "event": ["die", "kill", "oom"]}
         while True:
             try:
-                await self.about()
+                await self.info()
             except DockerError as error:
                 log.warning("%s; no container can start until it is back", error)
-                await retry(self.about, DockerError, _RECONNECT_BACKOFF)
+                await retry(self.info, DockerError, _RECONNECT_BACKOFF)
                 log.info("Docker is back")
             with contextlib.suppress(DockerError):
                 # From the last one seen, so that none is missed while the stream was down.
@@ -211,7 +208,7 @@ class Daemon:
                         self._dispatch(event)
                     except Exception:  # a new stream would begin with the same event
                         log.exception("an event of Docker's could not be acted on")
-            self._about.done.clear()
+            self._info.done.clear()
             await asyncio.sleep(_RECONNECT_BACKOFF.delay(1))
 
     def _dispatch(self, event: dict[str, Any]) -> None:
@@ -221,7 +218,7 @@ class Daemon:
             watcher(event["Action"], attributes)
 
 
-def _is_here(info: dict[str, Any], network: dict[str, Any]) -> bool:
+def _is_local(info: dict[str, Any], network: dict[str, Any]) -> bool:
     """Whether the network's bridge is one of this machine's own interfaces."""
     rootless = "name=rootless" in (info.get("SecurityOptions") or ())
     if rootless or "Docker Desktop" in info.get("OperatingSystem", ""):

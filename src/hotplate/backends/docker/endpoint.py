@@ -13,7 +13,7 @@ from hotplate.clients.credentials import docker_folder, read_docker_config
 from hotplate.model.errors import SetupError
 from hotplate.model.image import is_host
 
-_USUAL = "unix:///var/run/docker.sock"
+_DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,11 +32,13 @@ class Endpoint:
             raise SetupError(
                 f"cannot use Docker at {self.address}: give a unix:// or tcp:// address"
             )
-        connector = aiohttp.TCPConnector(limit=0, ssl=self._trust() if self.certificates else True)
+        connector = aiohttp.TCPConnector(
+            limit=0, ssl=self._ssl_context() if self.certificates else True
+        )
         url = f"{'https' if self.certificates else 'http'}://{rest.rstrip('/')}"
         return aiohttp.ClientSession(url, connector=connector)
 
-    def _trust(self) -> ssl.SSLContext:
+    def _ssl_context(self) -> ssl.SSLContext:
         assert self.certificates is not None
         try:
             context = ssl.create_default_context(cafile=self.certificates / "ca.pem")
@@ -55,7 +57,7 @@ def find_endpoint(variables: Mapping[str, str]) -> Endpoint:
         return Endpoint(address, certificates if variables.get("DOCKER_TLS_VERIFY") else None)
     context = variables.get("DOCKER_CONTEXT") or read_docker_config(variables).get("currentContext")
     if not context or context == "default":
-        return Endpoint(_USUAL)
+        return Endpoint(_DEFAULT_ADDRESS)
     name = hashlib.sha256(str(context).encode()).hexdigest()
     try:
         described = json.loads((folder / "contexts/meta" / name / "meta.json").read_bytes())

@@ -28,7 +28,7 @@ class Images:
         self._catalog = catalog
         self._listener = listener
         self._present: SingleFlight[str, Image] = SingleFlight()
-        self._advice: dict[str, str] = {}
+        self._registry_errors: dict[str, str] = {}
         """What the registry itself said of an image that it would not describe."""
         self._volumes: dict[str, tuple[str, ...]] = {}
 
@@ -38,7 +38,7 @@ class Images:
         if reference.digest:
             return str(reference.pinned(reference.digest))
         try:
-            platform = (await self._daemon.about()).platform
+            platform = (await self._daemon.info()).platform
             local = await self._api.find(f"images/{reference}/json")
         except DockerError:
             return None
@@ -54,7 +54,7 @@ class Images:
         except RegistryError as error:
             # The engine may have a mirror, a proxy or a certificate that we do not.
             log.info("%s; leaving %s to Docker", error, name)
-            self._advice[name] = str(error)
+            self._registry_errors[name] = str(error)
             return str(pushed[0]) if pushed else None
 
     async def get(self, name: str, pinned: str | None) -> Image:
@@ -70,7 +70,9 @@ class Images:
 
     def keep(self, names: Container[str], exact: Container[str]) -> None:
         """Forgets what was learned of any other name or pin. The images stay on the engine."""
-        self._advice = {name: said for name, said in self._advice.items() if name in names}
+        self._registry_errors = {
+            name: message for name, message in self._registry_errors.items() if name in names
+        }
         present = {key: image for key, image in self._present.done.items() if key in exact}
         self._present.done = present
         ids = {image.digest for image in present.values()}
@@ -94,21 +96,23 @@ class Images:
         return image_from(found["Id"], found["Config"])
 
     async def _pull(self, name: str, reference: Reference) -> None:
-        record, failure = self._listener.pulling(name), "it was interrupted"
+        build_log, failure = self._listener.pulling(name), "it was interrupted"
         try:
-            failure = await self._download(reference, record)
+            failure = await self._download(reference, build_log)
         except DockerError as error:
             failure = (
-                f"{error.message} ({self._advice[name]})" if name in self._advice else error.message
+                f"{error.message} ({self._registry_errors[name]})"
+                if name in self._registry_errors
+                else error.message
             )
         finally:
-            error_for_calls = record.finish(failure or None)
+            error_for_calls = build_log.finish(failure or None)
         if error_for_calls:
             raise error_for_calls
 
-    async def _download(self, reference: Reference, record: BuildLog) -> str:
+    async def _download(self, reference: Reference, build_log: BuildLog) -> str:
         """Returns why it failed, if it did."""
-        progress, headers = _Progress(record), await self._login(reference, record)
+        progress, headers = _PullProgress(build_log), await self._login(reference, build_log)
         which = {"fromImage": reference.name, "tag": reference.digest or reference.tag}
         async for report in self._api.lines("POST", "images/create", headers, **which):
             if "error" in report:
@@ -116,11 +120,11 @@ class Images:
             progress.note(report)
         return ""
 
-    async def _login(self, reference: Reference, record: BuildLog) -> dict[str, str]:
+    async def _login(self, reference: Reference, build_log: BuildLog) -> dict[str, str]:
         try:
             login = await self._catalog.registries.logins.find(reference.registry)
         except SetupError as error:
-            record.write("hotplate", f"{error}; trying without a login\n".encode())
+            build_log.write("hotplate", f"{error}; trying without a login\n".encode())
             return {}
         if login is None:
             return {}
@@ -130,14 +134,14 @@ class Images:
         return {"X-Registry-Auth": base64.urlsafe_b64encode(json.dumps(given).encode()).decode()}
 
 
-class _Progress:
+class _PullProgress:
     """Sums up the engine's reports on each layer, in a line a second."""
 
-    def __init__(self, record: BuildLog) -> None:
-        self._record = record
+    def __init__(self, build_log: BuildLog) -> None:
+        self._build_log = build_log
         self._layers: dict[str, bool] = {}
         self._sizes: dict[str, tuple[int, int]] = {}
-        self._said_at = time.monotonic()
+        self._reported_at = time.monotonic()
 
     def note(self, report: dict[str, Any]) -> None:
         layer, status, detail = report.get("id"), report.get("status"), report.get("progressDetail")
@@ -149,10 +153,10 @@ class _Progress:
         elif layer in self._sizes:
             self._sizes[layer] = (max(self._sizes[layer]),) * 2
         finished = status == "Pull complete" and all(self._layers.values())
-        if finished or time.monotonic() - self._said_at >= _PROGRESS_EVERY:
-            self._said_at = time.monotonic()
+        if finished or time.monotonic() - self._reported_at >= _PROGRESS_EVERY:
+            self._reported_at = time.monotonic()
             got, total = (
                 format_size(sum(each[n] for each in self._sizes.values())) for n in (0, 1)
             )
             layers = f"{sum(self._layers.values())} of {len(self._layers)} layers"
-            self._record.write("hotplate", f"{got} of {total}, {layers}\n".encode())
+            self._build_log.write("hotplate", f"{got} of {total}, {layers}\n".encode())

@@ -10,14 +10,14 @@ from typing import Any
 
 from hotplate.aio.retry import retry
 from hotplate.aio.tasks import Tasks, finish
-from hotplate.artifacts.archives import open_to_all
+from hotplate.artifacts.archives import world_writable_folder
 from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink, has_hung_up
 from hotplate.backends.containers.archives import Archives
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import CONTAINER, Daemon
-from hotplate.backends.docker.output import Attachment
+from hotplate.backends.docker.output import AttachStream
 from hotplate.backends.sandbox import SLOT, with_last_line
 from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
 from hotplate.model.backoff import Backoff
@@ -26,16 +26,16 @@ from hotplate.model.function import Function, Template
 from hotplate.model.image import Image
 from hotplate.model.units import MIB, format_size
 
-_LARGEST_IN_MEMORY = 4 * MIB
+_MAX_IN_MEMORY = 4 * MIB
 _CONNECT_BACKOFF = Backoff(0.005, 0.005)
 _UNREACHABLE_AFTER = 20.0
 _EVENT_DELAY = 2.0
 """How long the engine usually takes, at most, to report an end that has happened."""
-_LONGEST_DEATH = 30.0
+_DIE_EVENT_TIMEOUT = 30.0
 """From a kill to its `die` event, which a busy engine sends only once it has cleared up."""
-_LONGEST_CUT = 30.0
+_DISCONNECT_TIMEOUT = 30.0
 """How long a container is kept while the engine cannot be reached."""
-_LONGEST_LAG = 5.0
+_PAUSE_LAG = 5.0
 """Of a busy engine's idea of whether a container is paused."""
 _API_BACKOFF = Backoff(0.25, 0.25)
 _LOST = "was lost with the connection to Docker"
@@ -46,14 +46,14 @@ class DockerInstance:
     link: AgentLink
 
     def __init__(
-        self, sandbox_id: str, template: Template, image: Image, daemon: Daemon, supplies: Archives
+        self, sandbox_id: str, template: Template, image: Image, daemon: Daemon, archives: Archives
     ) -> None:
         self.id = sandbox_id
         self._name = daemon.new_name(sandbox_id)
         self._path = f"containers/{self._name}"
         self._template, self._image = template, image
-        self._daemon, self._api, self._supplies = daemon, daemon.api, supplies
-        self._output = Attachment()
+        self._daemon, self._api, self._archives = daemon, daemon.api, archives
+        self._output = AttachStream()
         self._listener: InstanceListener | None = None
         self._connection: socket.socket | None = None
         self._is_running = self._is_paused = False
@@ -71,13 +71,13 @@ class DockerInstance:
         return f"container {self._name}"
 
     async def create(self, config: dict[str, Any], declared: Iterable[str] = ()) -> None:
-        """The caller calls `stop` if this, `launch` or `greet` fails."""
+        """The caller calls `stop` if this, `launch` or `wait_ready` fails."""
         config = spec.with_labels(config, self._daemon.labels, {CONTAINER: self._name}, declared)
         # A request that was abandoned could still take effect, after the clearing up.
         await finish(self._api.call("POST", "containers/create", config, name=self._name))
         for folder in self._template.environment.writable:
             # The engine makes it root's, unless the image has it.
-            await self._api.upload(self._name, folder, open_to_all())
+            await self._api.upload(self._name, folder, world_writable_folder())
 
     async def launch(self, secret: str) -> None:
         await self._attach()
@@ -89,9 +89,9 @@ class DockerInstance:
         elif any(addresses):
             self.link = AgentLink(addresses[0], layout.AGENT_PORT, secret, direct=True)
         else:
-            raise await self._early_end()
+            raise await self._start_error()
 
-    async def greet(self) -> None:
+    async def wait_ready(self) -> None:
         """Waits for the agent to be ready."""
         try:
             await retry(self._connect, OSError, _CONNECT_BACKOFF, timeout=_UNREACHABLE_AFTER)
@@ -117,13 +117,13 @@ class DockerInstance:
         try:
             if (function.memory, function.cpu) != (self._template.memory, self._template.cpu):
                 await self._resize(function)
-            slot = await self._deliver(function) if function.code else SLOT
+            slot = await self._send_code(function) if function.code else SLOT
         except (OSError, DockerError) as error:
             # If it has died in the pool, that cancels this, and the call gets another.
             await asyncio.wait([self._died], timeout=_EVENT_DELAY)
             message = f"cannot give the container its limits and code: {error}"
             raise CallError(Reason.START_FAILED, message) from None
-        return layout.provision(function, self._image, slot)
+        return layout.load_spec(function, self._image, slot)
 
     def flush_output(self) -> None:
         """What is on its way is still with the engine."""
@@ -165,7 +165,7 @@ class DockerInstance:
             self._connection = await self.link.serve()
         except OSError:
             if self._died.done() or self._output.has_ended:
-                raise await self._early_end() from None
+                raise await self._start_error() from None
             raise
         except CallError as error:
             message = f"environment {self._template.environment.name}: {error.message}"
@@ -185,11 +185,11 @@ class DockerInstance:
         def check(error: Any) -> None:
             nonlocal may_have_worked
             may_have_worked |= error.status is None
-            is_lagging = "paused" in error.message and time.monotonic() - began < _LONGEST_LAG
+            is_lagging = "paused" in error.message and time.monotonic() - began < _PAUSE_LAG
             if error.status == 404 or not (may_have_worked or is_lagging):
                 raise error
 
-        await retry(attempt, DockerError, _API_BACKOFF, timeout=_LONGEST_CUT, report=check)
+        await retry(attempt, DockerError, _API_BACKOFF, timeout=_DISCONNECT_TIMEOUT, report=check)
 
     async def _state(self) -> dict[str, Any]:
         return dict((await self._api.call("GET", f"{self._path}/json"))["State"])
@@ -205,17 +205,17 @@ class DockerInstance:
                 raise CallError(Reason.OUT_OF_MEMORY, message) from None
             raise
 
-    async def _deliver(self, function: Function) -> str:
-        async with self._supplies.holding_code(function) as archive:
+    async def _send_code(self, function: Function) -> str:
+        async with self._archives.using_code(function) as archive:
             folder = function.environment.code_at
-            if folder or archive.stat().st_size <= _LARGEST_IN_MEMORY:
+            if folder or archive.stat().st_size <= _MAX_IN_MEMORY:
                 await self.link.unpack(contextlib.nullcontext(archive), folder or SLOT)
                 return SLOT
             with archive.open("rb") as file:
                 await self._api.upload(self._name, spec.LARGE_SLOT, file)
         return spec.LARGE_SLOT
 
-    async def _early_end(self) -> CallError:
+    async def _start_error(self) -> CallError:
         await asyncio.wait([self._died], timeout=_EVENT_DELAY)
         ended = await self.stop()
         output = self._output.tail.decode(errors="replace").strip()
@@ -231,9 +231,9 @@ class DockerInstance:
         if action == "oom":
             self._memory_kill_at = time.monotonic()
         elif action == "kill" and not self._is_killed:
-            self._lose("was stopped from outside hotplate")
+            self._mark_lost("was stopped from outside hotplate")
         elif action == "die" and not self._died.done():
-            was_memory = self.ran_out_of_memory(_EVENT_DELAY if self._taken else _LONGEST_DEATH)
+            was_memory = self.ran_out_of_memory(_EVENT_DELAY if self._taken else _DIE_EVENT_TIMEOUT)
             self._died.set_result((int(attributes["exitCode"]), was_memory))
             if self._listener and not self._stopping:
                 self._listener.exited()
@@ -252,15 +252,15 @@ class DockerInstance:
         errors = DockerError, TimeoutError
         async with self._attaching:
             with contextlib.suppress(*errors):
-                await retry(self._try_to_attach, errors, _API_BACKOFF, timeout=_LONGEST_CUT)
+                await retry(self._try_to_attach, errors, _API_BACKOFF, timeout=_DISCONNECT_TIMEOUT)
             if self._is_detached():
-                self._lose(_LOST)
+                self._mark_lost(_LOST)
 
     async def _try_to_attach(self) -> None:
         if not self._is_detached():
             return
         with DockerError.allowing(404):
-            async with asyncio.timeout(_LONGEST_CUT):
+            async with asyncio.timeout(_DISCONNECT_TIMEOUT):
                 if not (await self._state())["Running"]:
                     raise DockerError(409, "its `die` event has not come yet")
                 await self._attach()
@@ -271,7 +271,7 @@ class DockerInstance:
         is_running = not (self._died.done() or self._stopping or self._is_paused)
         return is_running and self._output.has_ended
 
-    def _lose(self, how: str) -> None:
+    def _mark_lost(self, how: str) -> None:
         self._taken = self._taken or how
         if self._listener and not self._stopping:
             self._listener.leaving()

@@ -8,12 +8,12 @@ from itertools import groupby
 from operator import itemgetter
 
 from hotplate.aio.pacing import Pacer
-from hotplate.backends.docker.api import Api, DockerError
+from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.sandbox import OutputRelay
 
 _HEADER = struct.Struct(">BxxxI")
-_BYTES_LIKE_A_READ = 16 * 1024
-_READS_FOR_A_CALL = 4
+_BYTES_PER_READ = 16 * 1024
+_READS_PER_CALL = 4
 
 
 class Demultiplexer:
@@ -47,7 +47,7 @@ class Demultiplexer:
                 start += _HEADER.size
 
 
-class Attachment(OutputRelay):
+class AttachStream(OutputRelay):
     def __init__(self) -> None:
         super().__init__()
         self.reading: asyncio.Task[None] | None = None
@@ -57,7 +57,7 @@ class Attachment(OutputRelay):
     def has_ended(self) -> bool:
         return bool(self.reading and self.reading.done())
 
-    async def attach(self, api: Api, container: str) -> asyncio.Task[None]:
+    async def attach(self, api: DockerApi, container: str) -> asyncio.Task[None]:
         """Returns once nothing can be missed. The task ends with the container or the engine."""
         stack = contextlib.AsyncExitStack()
         asked = api.stream(
@@ -72,17 +72,17 @@ class Attachment(OutputRelay):
                     while data := await response.content.readany():
                         demultiplexer.feed(data)
                         # Meanwhile aiohttp fills its buffer, and then stops reading the socket.
-                        await self._pacer.wait(1 + len(data) // _BYTES_LIKE_A_READ)
+                        await self._pacer.wait(1 + len(data) // _BYTES_PER_READ)
 
         self.reading = asyncio.create_task(read(), name=f"output of {container}")
         return self.reading
 
     def expect(self) -> None:
         """A call has ended. So a line or two for each call is never taken for a flood."""
-        self._pacer.allow(_READS_FOR_A_CALL)
+        self._pacer.allow(_READS_PER_CALL)
 
-    async def close(self, patience: float) -> None:
+    async def close(self, timeout: float) -> None:
         if self.reading:
-            await asyncio.wait([self.reading], timeout=patience)
+            await asyncio.wait([self.reading], timeout=timeout)
             self.reading.cancel()
             await asyncio.wait([self.reading])

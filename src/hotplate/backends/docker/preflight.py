@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hotplate.backends.docker.api import Api, DockerError
+from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.endpoint import find_endpoint
 from hotplate.model.errors import SetupError
 from hotplate.model.facility import Facility
@@ -18,17 +18,17 @@ _LIMITS = {
 async def examine(variables: Mapping[str, str]) -> list[Facility]:
     """It only reads."""
     try:
-        api = Api(find_endpoint(variables))
+        api = DockerApi(find_endpoint(variables))
         try:
-            await api.agree_on_a_version()
+            await api.negotiate_version()
             return assess(await api.call("GET", "info"), None)
         finally:
             await api.close()
     except (SetupError, DockerError) as error:
-        return [away(error)]
+        return [unreachable(error)]
 
 
-def away(error: Exception) -> Facility:
+def unreachable(error: Exception) -> Facility:
     remedy = "start Docker, or say where it is with DOCKER_HOST"
     return Facility("Docker", False, str(error), remedy, required=True)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hotplate.backends.containers import layout
-from hotplate.backends.sandbox import CPU_PERIOD, MOST_PROCESSES, NOBODY, OOM_SCORE, SLOT, cpu_quota
+from hotplate.backends.sandbox import CPU_PERIOD, MAX_PROCESSES, NOBODY, OOM_SCORE, SLOT, cpu_quota
 from hotplate.model.function import Template
 from hotplate.model.image import Image
 
@@ -36,13 +36,13 @@ def container(
     environment = template.environment
     variables = layout.container_variables(template, image, secret=secret, shared=False)
     # An image that is a function keeps its own user. Code of ours never runs as root.
-    as_it_is = environment.is_function
+    is_function = environment.is_function
     is_root = image.user.partition(":")[0] in ("", "0", "root")
-    on_disk = [*environment.writable, *([] if as_it_is else [LARGE_SLOT])]
-    in_memory = [each for each in ("/tmp", *([] if as_it_is else [SLOT])) if each not in on_disk]
+    on_disk = [*environment.writable, *([] if is_function else [LARGE_SLOT])]
+    in_memory = [each for each in ("/tmp", *([] if is_function else [SLOT])) if each not in on_disk]
     host = {
         **limits(template.memory, template.cpu),
-        "PidsLimit": MOST_PROCESSES,
+        "PidsLimit": MAX_PROCESSES,
         "OomScoreAdj": OOM_SCORE,
         "CapDrop": ["ALL" if environment.is_confined else "NET_RAW"],
         "SecurityOpt": ["no-new-privileges"],
@@ -61,7 +61,7 @@ def container(
         "Entrypoint": layout.agent_command(),
         "Cmd": [],
         "Env": [f"{name}={value}" for name, value in variables.items()],
-        "User": f"{NOBODY}:{NOBODY}" if is_root and not as_it_is else "",
+        "User": f"{NOBODY}:{NOBODY}" if is_root and not is_function else "",
         "ExposedPorts": {PORT: {}},
         "Healthcheck": {"Test": ["NONE"]},
         "StopSignal": "SIGTERM",

@@ -14,11 +14,11 @@ from hotplate.backends.containers import image_resolution
 from hotplate.backends.containers.archives import Archives
 from hotplate.backends.kubernetes import manifests, preflight
 from hotplate.backends.kubernetes.cluster import Cluster, Installation
-from hotplate.backends.kubernetes.delivery import Furnishing
-from hotplate.backends.kubernetes.deployments import Groups
+from hotplate.backends.kubernetes.delivery import Delivery
+from hotplate.backends.kubernetes.deployments import Deployments
 from hotplate.backends.kubernetes.instance import PodInstance
-from hotplate.backends.kubernetes.pod_leases import Holds
-from hotplate.backends.kubernetes.pods import Pods
+from hotplate.backends.kubernetes.pod_leases import PodLeases
+from hotplate.backends.kubernetes.pods import PodRegistry
 from hotplate.backends.kubernetes.secrets import ClusterSecrets
 from hotplate.backends.kubernetes.settings import KubernetesSettings
 from hotplate.clients.kubernetes.api import Api, ApiError
@@ -37,8 +37,8 @@ class KubernetesBackend:
     ) -> None:
         self.abilities = Abilities(own_groups=True, detach=settings.leaves_pods)
         self.protections: list[Facility] = []
-        self._settings, self._supplies, self._catalog = settings, supplies, catalog
-        self._furnishing = Furnishing(supplies, settings.images, self.start)
+        self._settings, self._archives, self._catalog = settings, supplies, catalog
+        self._delivery = Delivery(supplies, settings.images, self.start)
         self._closing = contextlib.AsyncExitStack()
         self._replicas, self._replicas_counted = 0, -math.inf
         self._preparations = 0
@@ -56,26 +56,26 @@ class KubernetesBackend:
         functions = list(map(_checked, await self._secrets.resolve(functions)))
         # A front that supplies a pod's server supplies its image too.
         if not any(manifests.options_in(each.own_options).port for each in functions):
-            pin = partial(self._pins.get, afresh=afresh)
-            functions = await image_resolution.fit(functions, self._settings.images, pin)
+            look_up = partial(self._digests.get, refresh=afresh)
+            functions = await image_resolution.resolve(functions, self._settings.images, look_up)
         # By the installation's key and not this server's, so that replicas agree.
-        key = f"{cluster.installation.key} {manifests.shape_of(cluster)}".encode()
+        key = f"{cluster.installation.key} {manifests.settings_hash(cluster)}".encode()
         return [revise(function, key) for function in functions]
 
     async def ready_for(self, environment: Environment) -> None:
         for each in environment.dependencies:
-            async with self._furnishing.packages(each, environment):
+            async with self._delivery.packages(each, environment):
                 pass
 
     async def prepare(
         self, environments: Collection[Environment], functions: Collection[Function]
     ) -> None:
         self._preparations = turn = self._preparations + 1
-        self._groups.use_for(functions)
-        self._pods.use_for(functions)
-        self._pins.keep(set(map(self._settings.images.of, environments)))
-        await self._supplies.keep(environments, functions)
-        await self._groups.settle()
+        self._deployments.set_functions(functions)
+        self._pods.set_functions(functions)
+        self._digests.keep(set(map(self._settings.images.of, environments)))
+        await self._archives.keep(environments, functions)
+        await self._deployments.join()
         if turn == self._preparations:  # or it would begin builds that a later one has stopped
             await asyncio.gather(*map(self.ready_for, environments), return_exceptions=True)
 
@@ -85,14 +85,14 @@ class KubernetesBackend:
         return await self._pods.start(sandbox_id, template, function)
 
     def scale(self, group: Template | Function, size: int) -> None:
-        self._groups.scale(group, size)
+        self._deployments.scale(group, size)
 
     def replicas(self) -> int:
         """How many other servers hold something of this installation's."""
         now = time.monotonic()
         if now - self._replicas_counted > 1:  # it is asked for each background call
-            items = (*self._pods.watch.items.values(), *self._groups.deployments)
-            self._replicas = len(self._cluster.holds.other_servers(items))
+            items = (*self._pods.watch.items.values(), *self._deployments.items)
+            self._replicas = len(self._cluster.leases.other_servers(items))
             self._replicas_counted = now
         return self._replicas
 
@@ -105,36 +105,38 @@ class KubernetesBackend:
         api = await Api.connect(settings.variables, settings.namespace)
         at_close(api.close)
         self.protections = [await preflight.describe(api)]
-        if not (rights := await preflight.rights(api, "pods")).active:
-            raise SetupError(f"in the namespace {api.namespace}, this account {rights.detail}")
+        if not (permissions := await preflight.permissions(api, "pods")).active:
+            raise SetupError(f"in the namespace {api.namespace}, this account {permissions.detail}")
         installation = await Installation.find(api, settings.installation)
-        holds = Holds(settings.hold_for, settings.server)
+        leases = PodLeases(settings.hold_for, settings.server)
         self._cluster = cluster = Cluster(
-            api, settings, installation, holds, self._catalog, listener
+            api, settings, installation, leases, self._catalog, listener
         )
         self._secrets = ClusterSecrets(api)
         # However long it takes, or this server's revisions would not be those of the warm pods.
-        self._pins = image_resolution.DigestCache(cluster.pin, None)
-        at_close(self._pins.close)
-        self._pods = Pods(cluster, self._furnishing)
-        self._groups = Groups(cluster, self._pods)
-        self._supplies.builds.listener = listener
-        tending = Tasks()
+        self._digests = image_resolution.DigestCache(cluster.look_up_digest, None)
+        at_close(self._digests.close)
+        self._pods = PodRegistry(cluster, self._delivery)
+        self._deployments = Deployments(cluster, self._pods)
+        self._archives.builds.listener = listener
+        resyncs = Tasks()
         at_close(self._pods.reaper.close)
-        for close in (self._pods.watch.close, cluster.chores.join, self._supplies.close):
+        for close in (self._pods.watch.close, cluster.background.join, self._archives.close):
             at_close(close)
-        at_close(self._groups.close)
-        at_close(tending.cancel)
+        at_close(self._deployments.close)
+        at_close(resyncs.cancel)
         self._closing.callback(self._pods.stop_offering)
-        await self._supplies.open()
+        await self._archives.open()
         await self._pods.watch.ready()
-        tending.keep(partial(self._every_so_often, self._pods.tend), "renew holds on pods")
-        tending.keep(partial(self._every_so_often, self._groups.tend), "renew holds on deployments")
+        resyncs.keep(partial(self._periodically, self._pods.resync), "renew holds on pods")
+        resyncs.keep(
+            partial(self._periodically, self._deployments.resync), "renew holds on deployments"
+        )
 
-    async def _every_so_often(self, tend: Callable[[], Awaitable[None]]) -> None:
+    async def _periodically(self, resync: Callable[[], Awaitable[None]]) -> None:
         while True:
             await asyncio.sleep(self._settings.hold_for / 3)
-            await tend()
+            await resync()
 
 
 def _checked(function: Function) -> Function:

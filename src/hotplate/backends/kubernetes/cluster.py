@@ -12,7 +12,7 @@ from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers.agent_link import AgentLink
 from hotplate.backends.containers.layout import AGENT_PORT
 from hotplate.backends.kubernetes import names, status
-from hotplate.backends.kubernetes.pod_leases import Holds
+from hotplate.backends.kubernetes.pod_leases import PodLeases
 from hotplate.backends.kubernetes.settings import KubernetesSettings
 from hotplate.clients.kubernetes.api import SECRETS, Api, Object, allowing
 from hotplate.clients.registry import RegistryError
@@ -68,10 +68,10 @@ class Cluster:
     api: Api
     settings: KubernetesSettings
     installation: Installation
-    holds: Holds
+    leases: PodLeases
     catalog: ImageCatalog
     listener: BackendListener
-    chores: Tasks = field(default_factory=Tasks)
+    background: Tasks = field(default_factory=Tasks)
     """Requests that nobody waits for, until the server stops."""
 
     @property
@@ -90,7 +90,7 @@ class Cluster:
         secret = derive(self.installation.key, pod["metadata"]["uid"])
         return AgentLink(host, port or AGENT_PORT, secret, direct=not service)
 
-    async def pin(self, name: str) -> str | None:
+    async def look_up_digest(self, name: str) -> str | None:
         reference = Reference.parse(name)
         try:
             return str(reference.pinned((await self.catalog.describe(reference, PLATFORM)).digest))

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 
-from hotplate.artifacts.bundle import runs_here
+from hotplate.artifacts.bundle import matches_host
 from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink
 from hotplate.backends.containers.archives import Archives, Start, builder_for
@@ -15,17 +15,17 @@ from hotplate.backends.sandbox import SLOT
 from hotplate.model.function import Dependencies, Environment, Function, Template
 
 
-class Furnishing:
-    def __init__(self, supplies: Archives, images: DefaultImages, start: Start) -> None:
-        self._supplies, self._images, self._start = supplies, images, start
+class Delivery:
+    def __init__(self, archives: Archives, images: DefaultImages, start: Start) -> None:
+        self._archives, self._images, self._start = archives, images, start
 
-    async def furnish(self, link: AgentLink, template: Template) -> None:
+    async def send_packages(self, link: AgentLink, template: Template) -> None:
         for each in template.environment.dependencies:
             await link.unpack(self.packages(each, template.environment), layout.set_folder(each))
 
-    async def deliver(self, link: AgentLink, function: Function) -> None:
+    async def send_code(self, link: AgentLink, function: Function) -> None:
         if function.code:
-            async with self._supplies.holding_code(function) as archive:
+            async with self._archives.using_code(function) as archive:
                 folder = function.environment.code_at or SLOT
                 await link.unpack(contextlib.nullcontext(archive), folder)
 
@@ -34,4 +34,4 @@ class Furnishing:
     ) -> AbstractAsyncContextManager[Path]:
         image = environment.pinned or self._images.of(environment)
         builder = partial(builder_for, environment, self._images, self._start)
-        return self._supplies.packages(dependencies, image, builder, own_uv=runs_here(PLATFORM))
+        return self._archives.packages(dependencies, image, builder, own_uv=matches_host(PLATFORM))

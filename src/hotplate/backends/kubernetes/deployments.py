@@ -9,7 +9,7 @@ from functools import partial
 from hotplate.aio.work_queue import WorkQueue
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
-from hotplate.backends.kubernetes.pods import Pods
+from hotplate.backends.kubernetes.pods import PodRegistry
 from hotplate.clients.kubernetes.api import (
     AUTOSCALERS,
     DEPLOYMENTS,
@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class _Group:
-    holds: Template | Function
+class _GroupState:
+    workload: Template | Function
     size: int | None = None
     """What a function has asked for and not yet got. For a pool it stands."""
     is_due: bool = True
@@ -39,49 +39,49 @@ class _Group:
     problem: str = ""
 
 
-class Groups:
-    def __init__(self, cluster: Cluster, pods: Pods) -> None:
+class Deployments:
+    def __init__(self, cluster: Cluster, pods: PodRegistry) -> None:
         self._cluster, self._pods = cluster, pods
-        self._api, self._holds = cluster.api, cluster.holds
-        self._groups: dict[str, _Group] = {}
+        self._api, self._leases = cluster.api, cluster.leases
+        self._groups: dict[str, _GroupState] = {}
         self._watch = Watch(cluster.api, DEPLOYMENTS, cluster.selector, self._changed)
         self._may_list = True
-        self._knows_its_functions = False
+        self._has_functions = False
         self._queue: WorkQueue[str] = WorkQueue("reconcile Deployments", self._reconcile)
 
     @property
-    def deployments(self) -> Iterable[Object]:
+    def items(self) -> Iterable[Object]:
         return self._watch.items.values()
 
-    def scale(self, holds: Template | Function, size: int) -> None:
-        if isinstance(holds, Function):
-            self._want(manifests.function_name(self._cluster, holds), holds, size)
+    def scale(self, workload: Template | Function, size: int) -> None:
+        if isinstance(workload, Function):
+            self._want(manifests.function_name(self._cluster, workload), workload, size)
         elif size:
-            self._want(manifests.pool_name(self._cluster, holds), holds, size)
+            self._want(manifests.pool_name(self._cluster, workload), workload, size)
         else:
-            self._drop(manifests.pool_name(self._cluster, holds))
+            self._drop(manifests.pool_name(self._cluster, workload))
 
-    def use_for(self, functions: Collection[Function]) -> None:
-        self._knows_its_functions = True
+    def set_functions(self, functions: Collection[Function]) -> None:
+        self._has_functions = True
         dedicated = {
             manifests.function_name(self._cluster, each): each
             for each in functions
             if each.scaling.strategy is Strategy.DEDICATED
         }
         for name, group in list(self._groups.items()):
-            if isinstance(group.holds, Function) and name not in dedicated:
+            if isinstance(group.workload, Function) and name not in dedicated:
                 self._drop(name)
         for name, function in dedicated.items():
-            if name not in self._groups or self._groups[name].holds != function:
+            if name not in self._groups or self._groups[name].workload != function:
                 self._want(name, function, None)
 
-    async def settle(self) -> None:
+    async def join(self) -> None:
         await self._queue.join()
 
-    async def tend(self) -> None:
+    async def resync(self) -> None:
         """Tries again what failed, renews our holds, and deletes what nobody holds.
 
-        Nothing is deleted before `use_for`, since until then any Deployment may be wanted.
+        Nothing is deleted before `set_functions`, since until then any Deployment may be wanted.
         """
         for name, group in self._groups.items():
             if group.problem or group.size == 0:
@@ -95,8 +95,8 @@ class Groups:
         for name, item in list(self._watch.items.items()):
             with contextlib.suppress(ApiError):
                 if name in self._groups:
-                    await self._api.patch(DEPLOYMENTS, name, self._holds.renewal(item))
-                elif self._knows_its_functions and not self._holds.by_anyone(item):
+                    await self._api.patch(DEPLOYMENTS, name, self._leases.renewal(item))
+                elif self._has_functions and not self._leases.is_held(item):
                     await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
 
     async def close(self) -> None:
@@ -107,10 +107,10 @@ class Groups:
         await self._queue.join()
         await self._queue.close()
 
-    def _want(self, name: str, holds: Template | Function, size: int | None) -> None:
-        group = self._groups.setdefault(name, _Group(holds))
-        group.holds, group.size = holds, group.size if size is None else size
-        self._pods.groups[name] = holds
+    def _want(self, name: str, workload: Template | Function, size: int | None) -> None:
+        group = self._groups.setdefault(name, _GroupState(workload))
+        group.workload, group.size = workload, group.size if size is None else size
+        self._pods.groups[name] = workload
         self._schedule(name, group)
 
     def _drop(self, name: str) -> None:
@@ -118,7 +118,7 @@ class Groups:
             del self._pods.groups[name]
             self._queue.add(name)
 
-    def _schedule(self, name: str, group: _Group) -> None:
+    def _schedule(self, name: str, group: _GroupState) -> None:
         group.is_due = True
         self._queue.add(name)
 
@@ -132,8 +132,8 @@ class Groups:
             self._pods.offer_group(name)
         try:
             await self._watch.ready()
-            replicas = await retry_on_conflict(partial(self._bring_about, name, group, size))
-            if size and isinstance(group.holds, Function):
+            replicas = await retry_on_conflict(partial(self._apply, name, group, size))
+            if size and isinstance(group.workload, Function):
                 await self._pods.retry_group(name)
         except CallError as error:
             self._failed(group, error)
@@ -146,17 +146,17 @@ class Groups:
         group.problem = ""
         # A step to zero that had to wait is tried again when holds are renewed.
         group.is_waiting = size == 0 and replicas > 0 and not group.is_due
-        if isinstance(group.holds, Function) and not (group.is_due or group.is_waiting):
+        if isinstance(group.workload, Function) and not (group.is_due or group.is_waiting):
             group.size = None
         if size:
             self._pods.offer_group(name)
             self._report_failure(self._watch.items.get(name))
 
-    async def _bring_about(self, name: str, group: _Group, size: int | None) -> int:
+    async def _apply(self, name: str, group: _GroupState, size: int | None) -> int:
         """Returns how many replicas it is to have."""
-        holds = group.holds
-        function = holds if isinstance(holds, Function) else None
-        template = holds.template() if isinstance(holds, Function) else holds
+        workload = group.workload
+        function = workload if isinstance(workload, Function) else None
+        template = workload.template() if isinstance(workload, Function) else workload
         image = await self._cluster.image(template.environment)
         pod = manifests.pod_template(self._cluster, template, image, function)
         role = names.GROUP if function else names.POOL
@@ -164,8 +164,8 @@ class Groups:
         if name not in self._watch.items:
             await self._cluster.installation.verify(self._api)
         item = await self._api.get(DEPLOYMENTS, name) or await self._api.create(DEPLOYMENTS, wanted)
-        replicas, written = self._replicas(item, group, size), (holds, item["metadata"]["uid"])
-        changes = self._holds.renewal(item) | {"spec": {"replicas": replicas}}
+        replicas, written = self._replicas(item, group, size), (workload, item["metadata"]["uid"])
+        changes = self._leases.renewal(item) | {"spec": {"replicas": replicas}}
         changes["metadata"]["resourceVersion"] = item["metadata"]["resourceVersion"]
         if group.written != written:
             changes["spec"]["template"] = wanted["spec"]["template"]
@@ -174,24 +174,24 @@ class Groups:
         except ApiError as error:  # one that has just been deleted is made again
             raise Conflict(error.status, error.message) if error.status == 404 else error from None
         if function and group.written != written:
-            await self._add_companions(item, function)
+            await self._apply_service_and_autoscaler(item, function)
         group.written = written
         return replicas
 
-    def _replicas(self, item: Object, group: _Group, size: int | None) -> int:
+    def _replicas(self, item: Object, group: _GroupState, size: int | None) -> int:
         """A function's autoscaler has the say, but for the steps to zero and back."""
-        if isinstance(group.holds, Template):
+        if isinstance(group.workload, Template):
             return size or 0
-        # At first our own holds are still being withdrawn. Later, one would be a new use.
-        is_held = self._holds.by_anyone if group.is_waiting else self._holds.by_others
+        # At first our own workload are still being withdrawn. Later, one would be a new use.
+        is_leased = self._leases.is_held if group.is_waiting else self._leases.held_by_others
         members = self._pods.members(names.name_of(item))
         # A cluster autoscaler needs a while to see a pod that has no node.
         is_pending = not group.is_waiting and any(map(status.unschedulable, members))
-        if size == 0 and not is_pending and not any(map(is_held, members)):
+        if size == 0 and not is_pending and not any(map(is_leased, members)):
             return 0
         return max(int(item["spec"]["replicas"]), size or 0)
 
-    async def _add_companions(self, item: Object, function: Function) -> None:
+    async def _apply_service_and_autoscaler(self, item: Object, function: Function) -> None:
         with allowing(409):
             await self._api.create(SERVICES, manifests.group_service(self._cluster, item, function))
         autoscaler = manifests.autoscaler(self._cluster, item, function)
@@ -205,8 +205,8 @@ class Groups:
         item = await self._api.get(DEPLOYMENTS, name)
         if not item or name in self._groups:
             return
-        if self._holds.by_others(item):
-            await self._api.patch(DEPLOYMENTS, name, self._holds.withdrawal(item))
+        if self._leases.held_by_others(item):
+            await self._api.patch(DEPLOYMENTS, name, self._leases.withdrawal(item))
         else:
             await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
 
@@ -227,14 +227,14 @@ class Groups:
                     group, CallError(Reason.START_FAILED, f"Kubernetes: {condition['message']}")
                 )
 
-    def _failed(self, group: _Group, error: CallError) -> None:
+    def _failed(self, group: _GroupState, error: CallError) -> None:
         is_new, group.problem = not group.problem, error.message
-        if isinstance(group.holds, Function):
-            self._cluster.listener.scale_failed(group.holds.name, error)
+        if isinstance(group.workload, Function):
+            self._cluster.listener.scale_failed(group.workload.name, error)
         if is_new:
             what = (
-                group.holds.name
-                if isinstance(group.holds, Function)
-                else f"the pool of {group.holds.environment.name}"
+                group.workload.name
+                if isinstance(group.workload, Function)
+                else f"the pool of {group.workload.environment.name}"
             )
             log.warning("%s cannot be scaled: %s", what, error.message)

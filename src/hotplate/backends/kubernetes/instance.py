@@ -13,7 +13,7 @@ from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink, connect, has_hung_up
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
-from hotplate.backends.kubernetes.delivery import Furnishing
+from hotplate.backends.kubernetes.delivery import Delivery
 from hotplate.backends.kubernetes.reaper import retirement
 from hotplate.clients.kubernetes.api import (
     PODS,
@@ -31,12 +31,12 @@ from hotplate.model.pods import PodOptions
 
 log = logging.getLogger(__name__)
 
-_KNOCK_EVERY = 0.05
+_CONNECT_INTERVAL = 0.05
 _UNSCHEDULABLE_FOR = 3.0
 _UNREACHABLE_AFTER = 20.0
 _STATUS_DELAY = 10.0
 """How long a node may take to report an end that has happened."""
-_GRACE_WHEN_SPOILED = 2
+_GRACE_WHEN_BROKEN = 2
 _LEFT_BEHIND = "%s; the pod %s is left until its hold lapses"
 _EXIT_DELAY = 1.0
 """How long a claim that cannot reach its pod waits to hear that the pod has died."""
@@ -56,29 +56,29 @@ class PodInstance:
         self,
         sandbox_id: str,
         name: str,
-        holds: Template | Function,
+        workload: Template | Function,
         cluster: Cluster,
-        furnishing: Furnishing,
+        delivery: Delivery,
         on_end: Callable[["PodInstance"], None],
     ) -> None:
         self.id, self.name = sandbox_id, name
-        self.is_known = False
-        self.is_wanted = False
+        self.is_bound = False
+        self.is_leased = False
         """Whether we renew a hold on it. One that another server started is just at hand."""
         self.was_generic = False
-        self.is_spoiled = False
+        self.is_broken = False
         self.was_reached = False
         """Whether what is in it has answered, even if only to say that it has failed."""
-        self._template = holds if isinstance(holds, Template) else holds.template()
-        self._options = manifests.options_in(getattr(holds, "own_options", None))
+        self._template = workload if isinstance(workload, Template) else workload.template()
+        self._options = manifests.options_in(getattr(workload, "own_options", None))
         self._own_port = self._options.port
-        self._cluster, self._furnishing, self._on_end = cluster, furnishing, on_end
+        self._cluster, self._delivery, self._on_end = cluster, delivery, on_end
         self._api = cluster.api
         self._listener: InstanceListener | None = None
         self._connection: socket.socket | None = None
         self._changed = asyncio.Event()
         self._restarts = 0
-        self._is_gone = self._is_claiming = self._has_served = self._said_exit = False
+        self._is_gone = self._is_claiming = self._has_served = self._has_reported_exit = False
         self._lingers: tuple[PodOptions, int] | None = None
         self._labelling: asyncio.Task[None] | None = None
         self._ending: asyncio.Task[Exit] | None = None
@@ -93,13 +93,13 @@ class PodInstance:
 
     # For the keeper
 
-    def want(self) -> None:
-        if not self.is_wanted:
-            self.is_wanted = True
-            self._cluster.chores.spawn(self.renew(), f"hold {self.name}")
+    def take_lease(self) -> None:
+        if not self.is_leased:
+            self.is_leased = True
+            self._cluster.background.spawn(self.renew(), f"hold {self.name}")
 
     def bind(self, pod: Object) -> None:
-        self.pod, self.is_known = pod, True
+        self.pod, self.is_bound = pod, True
         self.was_generic = names.label(pod, names.POOL) is not None
 
     def changed(self, pod: Object | None) -> None:
@@ -107,16 +107,16 @@ class PodInstance:
         self._changed.set()
         self._report()
 
-    def give_way(self) -> None:
+    def drain(self) -> None:
         if self._listener and not self._ending:
             self._listener.leaving()
 
     async def renew(self) -> None:
         with contextlib.suppress(ApiError):  # the next renewal comes well within the term
-            await self._api.patch(PODS, self.name, self._cluster.holds.renewal(self.pod))
+            await self._api.patch(PODS, self.name, self._cluster.leases.renewal(self.pod))
             await self._keep_service()
 
-    async def greet(self) -> None:
+    async def wait_ready(self) -> None:
         """Waits for the agent to be ready. Raises `CallError` once it is known not to come."""
         began, running_since = time.monotonic(), None
         if not self.was_reached:
@@ -125,10 +125,12 @@ class PodInstance:
             if self._is_leaving:
                 raise PodGone(self.name)
             is_late = time.monotonic() - began > _UNSCHEDULABLE_FOR
-            if problem := status.obstacle(self.pod) or (is_late and status.unschedulable(self.pod)):
+            if problem := status.start_error(self.pod) or (
+                is_late and status.unschedulable(self.pod)
+            ):
                 raise problem
             try:
-                await self._knock()
+                await self._try_to_connect()
             except OSError as error:
                 now = time.monotonic()
                 running_since = (running_since or now) if status.is_running(self.pod) else None
@@ -138,7 +140,7 @@ class PodInstance:
                         f"{error.strerror or error or 'no answer'}; is hotplate inside the cluster?"
                     )
                     raise CallError(Reason.START_FAILED, f"{where}: {why}") from None
-                await within(_KNOCK_EVERY if self.host else 1, self._changed.wait())
+                await within(_CONNECT_INTERVAL if self.host else 1, self._changed.wait())
                 self._changed.clear()
 
     # For the engine
@@ -148,12 +150,12 @@ class PodInstance:
         asyncio.get_running_loop().call_soon(self._report)
 
     async def connect(self) -> socket.socket:
-        await self.greet()
+        await self.wait_ready()
         assert self._connection is not None
         return self._connection.dup()
 
     async def address(self) -> tuple[str, int]:
-        await self.greet()
+        await self.wait_ready()
         return self.link.address
 
     async def dial(self, port: int) -> socket.socket:
@@ -162,28 +164,30 @@ class PodInstance:
     async def claim(self, function: Function) -> LoadSpec:
         if self._own_port:
             return LoadSpec(None)
-        provision = layout.provision(function, await self._cluster.image_for(function))
+        load_spec = layout.load_spec(function, await self._cluster.image_for(function))
         if self.was_generic:
             await finish(self._take_from_pool(function))
         try:
-            await self._furnishing.deliver(self.link, function)
+            await self._delivery.send_code(self.link, function)
         except OSError as error:
             # If it has died in the pool, the report of that cancels this claim, and the call gets
             # another sandbox.
             await self._until(self._has_ended, _EXIT_DELAY)
             raise CallError(Reason.START_FAILED, f"cannot give the pod its code: {error}") from None
-        return provision
+        return load_spec
 
     def loaded(self, function: Function) -> None:
         options = manifests.options_in(function.own_options)
         if options.linger and isinstance(function.entry, WebServer):
             self._lingers = options, function.entry.port or layout.AUTO_PORT
         if labels := dict(options.serving_labels):
-            self._labelling = self._cluster.chores.spawn(self._label(labels), f"label {self.name}")
+            self._labelling = self._cluster.background.spawn(
+                self._label(labels), f"label {self.name}"
+            )
 
     def first_used(self) -> None:
         self._has_served = True
-        self.want()
+        self.take_lease()
 
     def flush_output(self) -> None:
         """Its agent sends that ahead of each reply."""
@@ -206,7 +210,7 @@ class PodInstance:
         return self._is_gone or names.is_leaving(self.pod)
 
     def _has_ended(self) -> bool:
-        return self._is_gone or bool(status.ending(self.pod, self._restarts))
+        return self._is_gone or bool(status.termination(self.pod, self._restarts))
 
     @property
     def _has_service(self) -> bool:
@@ -219,7 +223,7 @@ class PodInstance:
                 service = manifests.pod_service(self._cluster, self.pod, self._options)
                 await self._api.create(SERVICES, service)
 
-    async def _knock(self) -> None:
+    async def _try_to_connect(self) -> None:
         service = manifests.service_name(self.pod) if self._has_service else ""
         self.link = self._cluster.agent_of(self.pod, service, self._own_port)
         if self._own_port:
@@ -227,14 +231,14 @@ class PodInstance:
             self.was_reached = True
             return
         try:
-            await self._furnishing.furnish(self.link, self._template)
+            await self._delivery.send_packages(self.link, self._template)
             self._connection = await self.link.serve()
         except CallError:
             self.was_reached = True
             raise
         self.was_reached = True
         # The status may not say yet that it has been restarted.
-        is_behind = not status.is_running(self.pod) and status.ending(self.pod, 0) is not None
+        is_behind = not status.is_running(self.pod) and status.termination(self.pod, 0) is not None
         self._restarts = status.restarts(self.pod) + is_behind
 
     async def _take_from_pool(self, function: Function) -> None:
@@ -243,13 +247,13 @@ class PodInstance:
 
         async def take(pod: Object) -> None:
             if names.label(pod, names.POOL):
-                metadata = manifests.marks_of(function)
+                metadata = manifests.metadata_of(function)
                 metadata["labels"] |= {names.POOL: None, "pod-template-hash": None}
-                metadata["annotations"] |= self._cluster.holds.new()
+                metadata["annotations"] |= self._cluster.leases.new()
                 metadata["ownerReferences"] = self._cluster.installation.as_owner
                 metadata["resourceVersion"] = pod["metadata"]["resourceVersion"]
                 self.pod = await self._api.patch(PODS, self.name, {"metadata": metadata})
-                self.is_wanted, self.was_generic = True, False
+                self.is_leased, self.was_generic = True, False
 
         with allowing(404, 409):
             await self._update(take)
@@ -305,15 +309,15 @@ class PodInstance:
             self.was_generic and not self._is_claiming and not names.label(self.pod, names.POOL)
         )
         if self.was_reached and self._has_ended():
-            if not self._said_exit:
-                self._said_exit = True
+            if not self._has_reported_exit:
+                self._has_reported_exit = True
                 self._listener.exited()
         elif is_taken or self._is_leaving:
             self._listener.leaving()
 
-    async def _until(self, condition: Callable[[], object], patience: float) -> None:
+    async def _until(self, condition: Callable[[], object], timeout: float) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 while not condition():
                     self._changed.clear()
                     await self._changed.wait()
@@ -321,71 +325,75 @@ class PodInstance:
     async def _end(self, how: Callable[[], Coroutine[Any, Any, Exit | None]]) -> Exit:
         async def end() -> Exit:
             try:
-                return (await how() if self.is_known else None) or Exit()
+                return (await how() if self.is_bound else None) or Exit()
             except ApiError as error:
                 log.warning(_LEFT_BEHIND, error, self.name)
                 return Exit()
             finally:
-                self._hang_up()
+                self._disconnect()
                 self._on_end(self)
 
         self._ending = self._ending or asyncio.create_task(end(), name=f"end {self.id}")
         return await asyncio.shield(self._ending)
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._connection:
             with self._connection, contextlib.suppress(OSError):
                 self._connection.shutdown(socket.SHUT_WR)  # the session has it open too
 
-    def _is_a_member(self) -> bool:
+    def _has_deployment(self) -> bool:
         """Whether a Deployment owns it."""
         return self.was_generic or names.label(self.pod, names.GROUP) is not None
 
     async def _leave_running(self) -> None:
-        if self.is_wanted:
+        if self.is_leased:
             await self.renew()
 
     async def _withdraw(self) -> None:
-        holds = self._cluster.holds
+        leases = self._cluster.leases
 
         async def withdraw(pod: Object) -> None:
             # One that lingers is safe to retire under another server, whose hold may be stale.
-            if not self._is_a_member() and (self._lingers or not holds.by_others(pod)):
+            if not self._has_deployment() and (self._lingers or not leases.held_by_others(pod)):
                 await self._remove(pod, if_unchanged=True)
                 await self._until_removed()
-            elif self.is_wanted:
+            elif self.is_leased:
                 with allowing(404, 409, 422):
-                    await self._api.patch(PODS, self.name, holds.withdrawal(pod))
+                    await self._api.patch(PODS, self.name, leases.withdrawal(pod))
 
-        self._hang_up()
+        self._disconnect()
         if not self._is_gone:
             await self._update(withdraw)
 
     async def _destroy(self) -> Exit:
         hung_up = bool(self._connection and has_hung_up(self._connection))
         if hung_up or (self._own_port and self.was_reached):
-            patience = _STATUS_DELAY if hung_up else _STATUS_DELAY / 4
-            await self._until(self._has_ended, patience)
-        end = status.ending(self.pod, self._restarts)
+            timeout = _STATUS_DELAY if hung_up else _STATUS_DELAY / 4
+            await self._until(self._has_ended, timeout)
+        end = status.termination(self.pod, self._restarts)
         has_died = self.was_reached and end is not None
         was_deleted = self._is_leaving
         ended = status.exit_of(self.pod, end, deleted=was_deleted)
-        if has_died and self._listener and (said := (end or {}).get("message", "")).strip():
-            self._listener.wrote("stderr", said.encode())
-        self._hang_up()
+        if has_died and self._listener and (output := (end or {}).get("message", "")).strip():
+            self._listener.wrote("stderr", output.encode())
+        self._disconnect()
         if status.unschedulable(self.pod) and self._cluster.settings.leaves_pods:
             return ended  # it stays until our hold lapses, for a cluster autoscaler to see
-        is_our_trouble = (
+        is_connection_fault = (
             (hung_up or not self.was_reached) and status.is_running(self.pod) and not has_died
         )
-        if is_our_trouble and (self._cluster.holds.by_others(self.pod) or self.was_generic):
+        if is_connection_fault and (
+            self._cluster.leases.held_by_others(self.pod) or self.was_generic
+        ):
             await self._withdraw()
             return ended
-        self.is_spoiled = True
+        self.is_broken = True
         # Its Deployment would at once replace one that never worked with another that does not.
-        if was_deleted or (self._is_a_member() and not self._has_served and not self._is_claiming):
+        if was_deleted or (
+            self._has_deployment() and not self._has_served and not self._is_claiming
+        ):
             return ended
-        deletion = self._cluster.chores.spawn(self._delete(), f"delete {self.name}")
+        deletion = self._cluster.background.spawn(self._delete(), f"delete {self.name}")
         if not has_died and not hung_up:  # otherwise its callers are waiting to hear of it
             await deletion
             await self._until_removed()
@@ -393,7 +401,7 @@ class PodInstance:
 
     async def _delete(self) -> None:
         """Other servers finish their calls in it first."""
-        grace = None if self._cluster.holds.by_others(self.pod) else _GRACE_WHEN_SPOILED
+        grace = None if self._cluster.leases.held_by_others(self.pod) else _GRACE_WHEN_BROKEN
         try:
             with allowing(409):
                 await self._remove(self.pod, if_unchanged=False, grace=grace)

@@ -25,15 +25,15 @@ from hotplate.model.pods import (
 BUNDLE_IN_IMAGE = "/opt/hotplate/bundle"
 
 _GRACE = 300
-_USUAL_REQUEST = 0.1
-_USUAL_TARGET = 80
+_DEFAULT_CPU_REQUEST = 0.1
+_DEFAULT_CPU_TARGET = 80
 _KEY_FOLDER = "/.hotplate/key"
 _CONFINED = {
     "allowPrivilegeEscalation": False,
     "readOnlyRootFilesystem": True,
     "capabilities": {"drop": ["ALL"]},
 }
-_USUAL = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW"]}}
+_UNCONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW"]}}
 _POD = {"apiVersion": "v1", "kind": "Pod"}
 _DEPLOYMENT = {"apiVersion": "apps/v1", "kind": "Deployment"}
 _AS_NOBODY = {"runAsUser": NOBODY, "runAsGroup": NOBODY}
@@ -49,17 +49,17 @@ def pool_name(cluster: Cluster, template: Template) -> str:
     same = replace(environment, pool_size=0, dependencies=())
     digests = [each.digest for each in environment.dependencies]
     whole = (replace(template, environment=same), digests, settings.images.of(environment))
-    return f"{legal(stem)}-{names.fingerprint(whole, shape_of(cluster))}"
+    return f"{legal(stem)}-{names.fingerprint(whole, settings_hash(cluster))}"
 
 
 def function_name(cluster: Cluster, function: Function) -> str:
     """Of its Deployment, and the beginning of those of its pods."""
     installation = cluster.settings.installation
     stem = options_in(function.own_options).name or f"{installation}-{function.name}"
-    return f"{legal(stem)}-{names.fingerprint(installation, names.holds(function))}"
+    return f"{legal(stem)}-{names.fingerprint(installation, names.revision_key(function))}"
 
 
-def shape_of(cluster: Cluster) -> str:
+def settings_hash(cluster: Cluster) -> str:
     """Changes with anything in the settings that makes a running pod out of date."""
     settings = cluster.settings
     template = json.dumps(settings.pod_template, sort_keys=True)
@@ -68,10 +68,13 @@ def shape_of(cluster: Cluster) -> str:
     )
 
 
-def marks_of(function: Function) -> Object:
+def metadata_of(function: Function) -> Object:
     """The metadata of a pod that is for this function."""
     own = options_in(function.own_options)
-    ours = {names.HOLDS: names.holds(function), names.FUNCTION: legal(function.name, 63)}
+    ours = {
+        names.REVISION_KEY: names.revision_key(function),
+        names.FUNCTION: legal(function.name, 63),
+    }
     ours[REVISION_LABEL] = function.revision
     return {"labels": dict(own.labels) | ours, "annotations": dict(own.annotations)}
 
@@ -83,7 +86,7 @@ def pod_template(
     if function and (own := options_in(function.own_options)).port:
         return overlay(
             json.loads(own.pod),
-            {"metadata": marks_of(function)},
+            {"metadata": metadata_of(function)},
             {"metadata": {"labels": cluster.labels}},
         )
     shared = options_in(template.options)
@@ -96,16 +99,16 @@ def pod_template(
     if function:
         layers += [
             json.loads(options_in(function.own_options).pod),
-            {"metadata": marks_of(function)},
+            {"metadata": metadata_of(function)},
         ]
-    return overlay(*layers, _essentials(cluster, template, image))
+    return overlay(*layers, _required(cluster, template, image))
 
 
-def own_pod(cluster: Cluster, name: str, template: Object) -> Object:
+def bare_pod(cluster: Cluster, name: str, template: Object) -> Object:
     metadata = {
         "name": name,
         "labels": {names.POD: name},
-        "annotations": cluster.holds.new(),
+        "annotations": cluster.leases.new(),
         "ownerReferences": cluster.installation.as_owner,
     }
     return overlay(template, {"metadata": metadata, "spec": {"restartPolicy": "Never"}})
@@ -120,7 +123,7 @@ def pod_service(cluster: Cluster, pod: Object, options: PodOptions) -> Object:
     port = {"name": "tcp", "port": options.port or layout.AGENT_PORT, "appProtocol": "tcp"}
     selector = cluster.labels | {names.POD: names.name_of(pod)}
     ours = {
-        "metadata": _beneath(cluster, pod, _POD) | {"name": service_name(pod)},
+        "metadata": _owned_by(cluster, pod, _POD) | {"name": service_name(pod)},
         "spec": {"selector": selector, "publishNotReadyAddresses": True},
     }
     return overlay({"spec": {"ports": [port]}}, json.loads(options.service), ours)
@@ -143,7 +146,7 @@ def deployment(cluster: Cluster, name: str, role: str, template: Object, replica
         "metadata": {
             "name": name,
             "labels": template["metadata"]["labels"],
-            "annotations": cluster.holds.new(),
+            "annotations": cluster.leases.new(),
             "ownerReferences": cluster.installation.as_owner,
         },
         "spec": {
@@ -161,7 +164,7 @@ def group_service(cluster: Cluster, group: Object, function: Function) -> Object
     if isinstance(entry, WebServer):
         port = {"name": "http", "port": 80, "targetPort": entry.port or layout.AUTO_PORT}
     ours = {
-        "metadata": _beneath(cluster, group, _DEPLOYMENT),
+        "metadata": _owned_by(cluster, group, _DEPLOYMENT),
         "spec": {"selector": group["spec"]["selector"]["matchLabels"], "ports": [port]},
     }
     return overlay(ours, json.loads(options_in(function.own_options).service))
@@ -171,9 +174,9 @@ def autoscaler(cluster: Cluster, group: Object, function: Function) -> Object:
     scaling = function.scaling
     target = {
         "type": "Utilization",
-        "averageUtilization": round(scaling.target_cpu or _USUAL_TARGET),
+        "averageUtilization": round(scaling.target_cpu or _DEFAULT_CPU_TARGET),
     }
-    calm = min(round(scaling.scale_down_after), 3600)
+    window = min(round(scaling.scale_down_after), 3600)
     spec = {
         "scaleTargetRef": _DEPLOYMENT | {"name": names.name_of(group)},
         "minReplicas": max(scaling.min_instances, 1),
@@ -188,13 +191,13 @@ def autoscaler(cluster: Cluster, group: Object, function: Function) -> Object:
                 },
             }
         ],
-        "behavior": {"scaleDown": {"stabilizationWindowSeconds": calm}},
+        "behavior": {"scaleDown": {"stabilizationWindowSeconds": window}},
     }
-    ours = {"metadata": _beneath(cluster, group, _DEPLOYMENT), "spec": spec}
+    ours = {"metadata": _owned_by(cluster, group, _DEPLOYMENT), "spec": spec}
     return overlay(ours, json.loads(options_in(function.own_options).autoscaler))
 
 
-def _beneath(cluster: Cluster, owner: Object, kind: Object) -> Object:
+def _owned_by(cluster: Cluster, owner: Object, kind: Object) -> Object:
     name = names.name_of(owner)
     reference = kind | {"name": name, "uid": owner["metadata"]["uid"]}
     return {"name": name, "labels": cluster.labels, "ownerReferences": [reference]}
@@ -205,7 +208,7 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
     scaling = function.scaling if function else None
     request = (scaling and scaling.cpu_request) or template.cpu
     if not request and scaling and scaling.strategy is Strategy.DEDICATED:
-        request = _USUAL_REQUEST  # or its autoscaler would have nothing to measure against
+        request = _DEFAULT_CPU_REQUEST  # or its autoscaler would have nothing to measure against
     limits = {"memory": str(template.memory), "cpu": _cores(template.cpu)}
     resources = {"limits": limits, "requests": limits | {"cpu": _cores(request)}}
     # Kubernetes can tell that a user is not root only from its number.
@@ -233,7 +236,7 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
         "containers": [
             {
                 "name": FUNCTION_CONTAINER,
-                "securityContext": _CONFINED if is_confined else _USUAL,
+                "securityContext": _CONFINED if is_confined else _UNCONFINED,
                 **each,
             }
         ],
@@ -241,7 +244,7 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
     return {"metadata": {"labels": {"app.kubernetes.io/managed-by": "hotplate"}}, "spec": spec}
 
 
-def _essentials(cluster: Cluster, template: Template, image: Image) -> Object:
+def _required(cluster: Cluster, template: Template, image: Image) -> Object:
     environment, settings = template.environment, cluster.settings
     packages = [layout.set_folder(each) for each in environment.dependencies]
     folders: Object = {"/tmp": {"medium": "Memory"}} | {

@@ -8,7 +8,7 @@ from hotplate.model.function import Function
 INSTALLATION = "hotplate.dev/installation"
 POOL = "hotplate.dev/pool"
 """On a generic pod: its Deployment's name."""
-HOLDS = "hotplate.dev/holds"
+REVISION_KEY = "hotplate.dev/holds"
 """On any other: which revision of which function it is for."""
 GROUP = "hotplate.dev/group"
 """On a dedicated function's pod: its Deployment's name."""
@@ -24,7 +24,7 @@ def fingerprint(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:10]
 
 
-def holds(function: Function) -> str:
+def revision_key(function: Function) -> str:
     return fingerprint(function.name, function.revision)
 
 

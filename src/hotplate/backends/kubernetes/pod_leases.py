@@ -10,7 +10,7 @@ from hotplate.clients.kubernetes.api import Object
 PREFIX = "used-until.hotplate.dev/"
 
 
-class Holds:
+class PodLeases:
     def __init__(self, term: float, server: str = "") -> None:
         self._server = server
         self._own = PREFIX + secrets.token_hex(4) + (f".{server}" if server else "")
@@ -22,13 +22,13 @@ class Holds:
 
     def renewal(self, item: Object) -> Object:
         """A patch, which also clears away what has lapsed."""
-        lapsed = _holds(item).keys() - _live(item)
+        lapsed = _leases(item).keys() - _live(item)
         return _patch(item, dict.fromkeys(lapsed) | self.new())
 
     def withdrawal(self, item: Object) -> Object:
         return _patch(item, {self._own: None})
 
-    def by_others(self, item: Object) -> bool:
+    def held_by_others(self, item: Object) -> bool:
         return bool(_live(item) - {self._own})
 
     def other_servers(self, items: Iterable[Object]) -> set[str]:
@@ -37,7 +37,7 @@ class Holds:
         return {key.partition(".")[2] for key in keys} - {"", self._server}
 
     @staticmethod
-    def by_anyone(item: Object) -> bool:
+    def is_held(item: Object) -> bool:
         return bool(_live(item))
 
 
@@ -46,16 +46,16 @@ def _patch(item: Object, annotations: Object) -> Object:
     return {"metadata": {"uid": item["metadata"]["uid"], "annotations": annotations}}
 
 
-def _holds(item: Object) -> dict[str, str]:
+def _leases(item: Object) -> dict[str, str]:
     annotations = item["metadata"].get("annotations") or {}
     return {key: value for key, value in annotations.items() if key.startswith(PREFIX)}
 
 
 def _live(item: Object) -> set[str]:
-    return {key for key, until in _holds(item).items() if _is_ahead(until)}
+    return {key for key, until in _leases(item).items() if _is_future(until)}
 
 
-def _is_ahead(until: str) -> bool:
+def _is_future(until: str) -> bool:
     try:
         return datetime.fromisoformat(until).timestamp() > time.time()
     except ValueError:

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from hotplate.aio.tasks import finish
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import UNKNOWN_IMAGE, Cluster
-from hotplate.backends.kubernetes.delivery import Furnishing
+from hotplate.backends.kubernetes.delivery import Delivery
 from hotplate.backends.kubernetes.instance import PodGone, PodInstance
 from hotplate.backends.kubernetes.reaper import PodReaper
 from hotplate.clients.kubernetes.api import PODS, ApiError, Object, allowing
@@ -18,30 +18,30 @@ from hotplate.clients.kubernetes.watch import Watch
 from hotplate.model.function import Function, Strategy, Template
 from hotplate.model.pods import legal
 
-_MOST_VANISHINGS = 3
+_MAX_DELETIONS = 3
 
 
-class Pods:
-    def __init__(self, cluster: Cluster, furnishing: Furnishing) -> None:
+class PodRegistry:
+    def __init__(self, cluster: Cluster, delivery: Delivery) -> None:
         self.watch = Watch(cluster.api, PODS, cluster.selector, self._changed)
         self.groups: dict[str, Template | Function] = {}
         """The Deployments whose pods are wanted, by name."""
         self.reaper = PodReaper(cluster, self.watch.items)
-        self._furnishing = furnishing
-        self._cluster, self._api, self._holds = cluster, cluster.api, cluster.holds
+        self._delivery = delivery
+        self._cluster, self._api, self._leases = cluster, cluster.api, cluster.leases
         self._functions: dict[str, Function] | None = None
-        self._held: dict[str, PodInstance] = {}
-        self._kin: dict[str, dict[str, None]] = defaultdict(dict)
+        self._instances: dict[str, PodInstance] = {}
+        self._by_owner: dict[str, dict[str, None]] = defaultdict(dict)
         """The names of the pods that can stand in for each other."""
-        self._shunned: dict[str, bool] = {}
+        self._quarantined: dict[str, bool] = {}
         """Those that failed us, and whether their container was running then."""
-        self._news = asyncio.Event()
+        self._pods_changed = asyncio.Event()
         self._ids = (f"{secrets.token_hex(2)}-{number}" for number in itertools.count(1))
 
-    def use_for(self, functions: Collection[Function]) -> None:
+    def set_functions(self, functions: Collection[Function]) -> None:
         """What is running at the first call is adopted, and has its idle time afresh."""
         is_first = self._functions is None
-        self._functions = {names.holds(each): each for each in functions}
+        self._functions = {names.revision_key(each): each for each in functions}
         for pod in list(self.watch.items.values()):
             self._consider(pod, adopt=is_first)
 
@@ -55,15 +55,15 @@ class Pods:
     async def retry_group(self, name: str) -> None:
         """Its members that failed are replaced or, if they never ran, are looked at again."""
         for pod in self.members(name):
-            if self._shunned.get(names.name_of(pod)):
+            if self._quarantined.get(names.name_of(pod)):
                 with allowing(409):
                     await self._api.delete(PODS, pod, if_unchanged=False)
             else:
-                self._shunned.pop(names.name_of(pod), None)
+                self._quarantined.pop(names.name_of(pod), None)
                 self._consider(pod)
 
-    def members(self, kin: str) -> list[Object]:
-        pods = (self.watch.items[name] for name in self._kin.get(kin, ()))
+    def members(self, owner: str) -> list[Object]:
+        pods = (self.watch.items[name] for name in self._by_owner.get(owner, ()))
         return [pod for pod in pods if not names.is_leaving(pod)]
 
     async def start(
@@ -72,17 +72,17 @@ class Pods:
         """Makes a pod, or joins one that another server has made for the same function."""
         for attempt in itertools.count():
             while (name := self._free_name(function)) is None:
-                self._news.clear()
-                await self._news.wait()
+                self._pods_changed.clear()
+                await self._pods_changed.wait()
             instance = self._track(sandbox_id, name, function or template)
-            instance.is_wanted = True
+            instance.is_leased = True
             try:
                 await self._make_or_join(instance, template, function)
-                await instance.greet()
+                await instance.wait_ready()
             except PodGone:
                 await instance.release()
                 await self._cluster.installation.verify(self._api)
-                if attempt >= _MOST_VANISHINGS:
+                if attempt >= _MAX_DELETIONS:
                     raise
             except asyncio.CancelledError:
                 await instance.release()
@@ -94,48 +94,52 @@ class Pods:
                 break
         return instance
 
-    def _track(self, sandbox_id: str, name: str, holds: Template | Function) -> PodInstance:
+    def _track(self, sandbox_id: str, name: str, workload: Template | Function) -> PodInstance:
         instance = PodInstance(
-            sandbox_id, name, holds, self._cluster, self._furnishing, self._let_go
+            sandbox_id, name, workload, self._cluster, self._delivery, self._untrack
         )
-        self._held[name] = instance
+        self._instances[name] = instance
         return instance
 
-    def _let_go(self, instance: PodInstance) -> None:
-        del self._held[instance.name]
-        self._news.set()
-        if not instance.is_known or (pod := self.watch.items.get(instance.name)) is None:
+    def _untrack(self, instance: PodInstance) -> None:
+        del self._instances[instance.name]
+        self._pods_changed.set()
+        if not instance.is_bound or (pod := self.watch.items.get(instance.name)) is None:
             return
-        if instance.is_spoiled and names.is_same(pod, instance.pod):
-            self._shunned[instance.name] = status.is_running(pod) or instance.was_reached
+        if instance.is_broken and names.is_same(pod, instance.pod):
+            self._quarantined[instance.name] = status.is_running(pod) or instance.was_reached
         elif instance.was_generic and not names.label(pod, names.POOL):
             # Once the scheduler has heard that it is no longer in the pool.
             asyncio.get_running_loop().call_soon(self._consider, pod)
 
-    async def tend(self) -> None:
+    async def resync(self) -> None:
         """Renews our holds, and deletes what nobody holds."""
         if self._functions is None:
             return
         self._keep_minimums()
         await asyncio.gather(
-            *(each.renew() for each in self._held.values() if each.is_known and each.is_wanted)
+            *(each.renew() for each in self._instances.values() if each.is_bound and each.is_leased)
         )
         for name, pod in list(self.watch.items.items()) if not self.watch.problem else ():
             is_member = names.deployment_of(pod)
-            is_ours = name in self._held and self._held[name].is_wanted
-            has_lapsed = not (is_member or is_ours or self._holds.by_anyone(pod))
-            if (has_lapsed or self._shunned.get(name)) and not names.is_leaving(pod):
+            is_ours = name in self._instances and self._instances[name].is_leased
+            has_lapsed = not (is_member or is_ours or self._leases.is_held(pod))
+            if (has_lapsed or self._quarantined.get(name)) and not names.is_leaving(pod):
                 with contextlib.suppress(ApiError):
                     await self._api.delete(PODS, pod, if_unchanged=True)
 
     def _keep_minimums(self) -> None:
         """Takes over what a server that has gone was keeping warm."""
-        for kin, function in (self._functions or {}).items():
+        for owner, function in (self._functions or {}).items():
             if kept := max(function.scaling.min_instances, function.scaling.keep_instances):
-                ours = [self._held[name] for name in self._kin.get(kin, ()) if name in self._held]
-                ours.sort(key=lambda each: (not each.is_wanted, each.name))
+                ours = [
+                    self._instances[name]
+                    for name in self._by_owner.get(owner, ())
+                    if name in self._instances
+                ]
+                ours.sort(key=lambda each: (not each.is_leased, each.name))
                 for instance in ours[:kept]:
-                    instance.is_wanted = True
+                    instance.is_leased = True
 
     def _free_name(self, function: Function | None) -> str | None:
         """Names that every server would choose make a function's maximum exact."""
@@ -144,7 +148,7 @@ class Pods:
         stem = manifests.function_name(self._cluster, function)
         if not _is_shared(function):
             return f"{stem}-x{secrets.token_hex(2)}"
-        running = map(names.name_of, self._eldest(function, held_only=False))
+        running = map(names.name_of, self._oldest_first(function, leased_only=False))
         unretired = (
             name
             for name in (f"{stem}-{number}" for number in itertools.count())
@@ -154,8 +158,8 @@ class Pods:
         for name in itertools.chain(running, numbered):
             pod = self.watch.items.get(name)
             if (
-                name not in self._held
-                and name not in self._shunned
+                name not in self._instances
+                and name not in self._quarantined
                 and not (pod and names.is_leaving(pod))
             ):
                 return name
@@ -175,9 +179,9 @@ class Pods:
             spec = manifests.pod_template(self._cluster, template, image, function)
             # A request that was abandoned could still take effect, after the clearing up.
             await finish(
-                self._create(instance, manifests.own_pod(self._cluster, instance.name, spec))
+                self._create(instance, manifests.bare_pod(self._cluster, instance.name, spec))
             )
-        if not instance.is_known:
+        if not instance.is_bound:
             pod = self.watch.items.get(instance.name) or await self._api.get(PODS, instance.name)
             if pod is None:
                 raise PodGone(instance.name)
@@ -198,63 +202,66 @@ class Pods:
         assert pod is not None
         name = names.name_of(pod)
         self.reaper.changed(name)
-        if old and (kin := _kin_of(old)):
-            self._kin[kin].pop(name)
-            if not self._kin[kin]:
-                del self._kin[kin]
-        if new and (kin := _kin_of(new)):
-            self._kin[kin][name] = None
+        if old and (owner := _owner_of(old)):
+            self._by_owner[owner].pop(name)
+            if not self._by_owner[owner]:
+                del self._by_owner[owner]
+        if new and (owner := _owner_of(new)):
+            self._by_owner[owner][name] = None
         # Its node has got further with it, so it is worth another try.
-        if new is None or (self._shunned.get(name) is False and status.is_running(new)):
-            self._shunned.pop(name, None)
-        instance = self._held.get(name)
-        if instance and instance.is_known and names.is_same(instance.pod, pod):
+        if new is None or (self._quarantined.get(name) is False and status.is_running(new)):
+            self._quarantined.pop(name, None)
+        instance = self._instances.get(name)
+        if instance and instance.is_bound and names.is_same(instance.pod, pod):
             instance.changed(new)
-        self._news.set()
+        self._pods_changed.set()
         if new:
             self._consider(new)
 
     def _consider(self, pod: Object, *, adopt: bool = False) -> None:
         if group := names.deployment_of(pod):
-            if holds := self.groups.get(group):
-                self._offer(pod, holds, adopt=adopt)
+            if workload := self.groups.get(group):
+                self._offer(pod, workload, adopt=adopt)
             return
-        function = (self._functions or {}).get(names.label(pod, names.HOLDS) or "")
+        function = (self._functions or {}).get(names.label(pod, names.REVISION_KEY) or "")
         if not function or not _is_shared(function):
             return
         # Servers that have each taken pods from a pool agree on which to keep: the eldest.
-        pods, most = self._eldest(function, held_only=not adopt), function.scaling.max_instances
+        pods, most = (
+            self._oldest_first(function, leased_only=not adopt),
+            function.scaling.max_instances,
+        )
         for surplus in pods[most:]:
-            if instance := self._held.get(names.name_of(surplus)):
-                instance.give_way()
+            if instance := self._instances.get(names.name_of(surplus)):
+                instance.drain()
         for each in pods[:most]:
-            is_news = each is pod or len(pods) > most
-            if is_news and (adopt or self._holds.by_others(each)):
+            is_new = each is pod or len(pods) > most
+            if is_new and (adopt or self._leases.held_by_others(each)):
                 self._offer(each, function, adopt=adopt)
 
-    def _eldest(self, function: Function, *, held_only: bool) -> list[Object]:
+    def _oldest_first(self, function: Function, *, leased_only: bool) -> list[Object]:
         pods = [
             each
-            for each in self.members(names.holds(function))
-            if not held_only or self._holds.by_anyone(each)
+            for each in self.members(names.revision_key(function))
+            if not leased_only or self._leases.is_held(each)
         ]
         return sorted(
             pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], names.name_of(pod))
         )
 
-    def _offer(self, pod: Object, holds: Template | Function, *, adopt: bool) -> None:
+    def _offer(self, pod: Object, workload: Template | Function, *, adopt: bool) -> None:
         name = names.name_of(pod)
-        if name in self._held or name in self._shunned or names.is_leaving(pod):
+        if name in self._instances or name in self._quarantined or names.is_leaving(pod):
             return
-        instance = self._track(next(self._ids), name, holds)
+        instance = self._track(next(self._ids), name, workload)
         instance.bind(pod)
-        if adopt and isinstance(holds, Function):
-            instance.want()
-        self._cluster.listener.found(instance, holds, ready=False)
+        if adopt and isinstance(workload, Function):
+            instance.take_lease()
+        self._cluster.listener.found(instance, workload, ready=False)
 
 
-def _kin_of(pod: Object) -> str | None:
-    return names.deployment_of(pod) or names.label(pod, names.HOLDS)
+def _owner_of(pod: Object) -> str | None:
+    return names.deployment_of(pod) or names.label(pod, names.REVISION_KEY)
 
 
 def _is_shared(function: Function) -> bool:

@@ -24,7 +24,7 @@ async def examine(variables: Mapping[str, str]) -> list[Facility]:
         api = await Api.connect(variables, variables.get("HOTPLATE_NAMESPACE"))
         try:
             async with asyncio.timeout(5):
-                return [await describe(api), *[await rights(api, name) for name in _NEEDS]]
+                return [await describe(api), *[await permissions(api, name) for name in _NEEDS]]
         finally:
             await api.close()
     except (SetupError, ApiError, TimeoutError) as error:
@@ -37,7 +37,7 @@ async def describe(api: Api) -> Facility:
     return Facility("Kubernetes", True, f"{version} at {api.url}, namespace {api.namespace}")
 
 
-async def rights(api: Api, name: str) -> Facility:
+async def permissions(api: Api, name: str) -> Facility:
     lacking = []
     for group, resource, verbs in _NEEDS[name]:
         for verb in verbs.split():

@@ -39,7 +39,7 @@ class PodReaper:
         """`pods` is the watch's live copy, by name."""
         self._cluster, self._pods = cluster, pods
         self._retired = WorkQueue("remove a retired pod", self._remove, backoff=_BACKOFF)
-        self._terminating = WorkQueue("dismiss a deleted pod", self._dismiss)
+        self._terminating = WorkQueue("dismiss a deleted pod", self._request_exit)
 
     def changed(self, name: str) -> None:
         if (pod := self._pods.get(name)) is None:
@@ -72,9 +72,9 @@ class PodReaper:
                 return await link.has_callers(int(names.label(pod, names.RETIRED) or ""))
         return False
 
-    async def _dismiss(self, name: str) -> None:
+    async def _request_exit(self, name: str) -> None:
         while True:
             await asyncio.sleep(_POLL_INTERVAL)
             with contextlib.suppress(OSError, CallError):
                 async with asyncio.timeout(_POLL_INTERVAL):
-                    await self._cluster.agent_of(self._pods[name]).dismiss()
+                    await self._cluster.agent_of(self._pods[name]).request_exit()

@@ -53,15 +53,15 @@ class _Metadata(msgspec.Struct):
     annotations: dict[str, str] | None = None
 
 
-class _Container(msgspec.Struct):
+class _TemplateContainer(msgspec.Struct):
     name: str
     env: list[Object] = []
     volumeMounts: list[Object] = []
 
 
 class _Spec(msgspec.Struct):
-    containers: list[_Container] = []
-    initContainers: list[_Container] = []
+    containers: list[_TemplateContainer] = []
+    initContainers: list[_TemplateContainer] = []
     volumes: list[Object] = []
 
 

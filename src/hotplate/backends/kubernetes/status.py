@@ -7,7 +7,7 @@ from hotplate.engine.backend import Exit
 from hotplate.model.errors import CallError, ImagePullError, Reason
 from hotplate.model.pods import FUNCTION_CONTAINER
 
-_PASSING = ("PodInitializing", "ContainerCreating")
+_STARTING = ("PodInitializing", "ContainerCreating")
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
 _WHEN_STOPPED = (None, 0, 137, 143)
 
@@ -17,11 +17,11 @@ def address(pod: Object) -> str | None:
 
 
 def is_running(pod: Object) -> bool:
-    return "running" in _ours(pod).get("state", {})
+    return "running" in _function_container(pod).get("state", {})
 
 
 def restarts(pod: Object) -> int:
-    return int(_ours(pod).get("restartCount", 0))
+    return int(_function_container(pod).get("restartCount", 0))
 
 
 def unschedulable(pod: Object) -> CallError | None:
@@ -31,20 +31,20 @@ def unschedulable(pod: Object) -> CallError | None:
     return None
 
 
-def obstacle(pod: Object) -> CallError | None:
+def start_error(pod: Object) -> CallError | None:
     """Why it is not going to start, if that is known."""
     status = _status(pod)
     for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
-        waiting = each.get("state", {}).get("waiting") or {"reason": _PASSING[0]}
+        waiting = each.get("state", {}).get("waiting") or {"reason": _STARTING[0]}
         end = each.get("state", {}).get("terminated") or each.get("lastState", {}).get("terminated")
         is_up = "running" in each.get("state", {}) or each.get("ready")
         if end and not is_up and (end["exitCode"] or each["name"] == FUNCTION_CONTAINER):
-            said = end.get("message", "").strip()
+            output = end.get("message", "").strip()
             how = f"{end.get('reason')}, code {end['exitCode']}"
             how += ", CrashLoopBackOff" if waiting.get("reason") == "CrashLoopBackOff" else ""
             what = f"cannot start: its container {each['name']} ended ({how})"
-            return _failure(pod, with_last_line(what, said), said)
-        if (reason := waiting.get("reason")) not in _PASSING:
+            return _failure(pod, with_last_line(what, output), output)
+        if (reason := waiting.get("reason")) not in _STARTING:
             kind = ImagePullError if reason in _PULL_FAILURES else CallError
             return _failure(pod, f"cannot start: {reason}: {waiting.get('message')}", kind=kind)
     if status.get("phase") in ("Failed", "Succeeded"):
@@ -52,9 +52,9 @@ def obstacle(pod: Object) -> CallError | None:
     return None
 
 
-def ending(pod: Object, restarts_before: int) -> Object | None:
+def termination(pod: Object, restarts_before: int) -> Object | None:
     """How its container ended, if it has since it had been restarted that often."""
-    ours = _ours(pod)
+    ours = _function_container(pod)
     state = ours.get("state", {})
     was_restarted = restarts(pod) > restarts_before or "waiting" in state
     earlier = ours.get("lastState", {}).get("terminated") if was_restarted else None
@@ -87,6 +87,6 @@ def _status(pod: Object) -> Object:
     return dict(pod.get("status") or {})
 
 
-def _ours(pod: Object) -> Object:
+def _function_container(pod: Object) -> Object:
     statuses = _status(pod).get("containerStatuses", ())
     return next((each for each in statuses if each["name"] == FUNCTION_CONTAINER), {})

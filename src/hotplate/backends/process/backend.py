@@ -16,18 +16,18 @@ from hotplate.aio.tasks import Tasks
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.trees import remove_tree
 from hotplate.backends import builds
-from hotplate.backends.process.autopreload.index import Roster
-from hotplate.backends.process.autopreload.instance import LearningInstance
-from hotplate.backends.process.autopreload.plan import Lesson, Machine, can_learn_in
+from hotplate.backends.process.autopreload.index import PreloadIndex
+from hotplate.backends.process.autopreload.instance import AutopreloadInstance
+from hotplate.backends.process.autopreload.plan import HostFeatures, PreloadPlan, can_autopreload
 from hotplate.backends.process.autopreload.preloader import Preloader
-from hotplate.backends.process.builds import ProcessBuilds, for_functions
+from hotplate.backends.process.builds import ProcessBuilds, function_spec
 from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_places
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.isolation import assess
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Confinement, Zygote
-from hotplate.backends.process.zygote_spec import Contents, Gather, Shelf
+from hotplate.backends.process.zygote_spec import MakeSpec, MountSet, ZygoteSpec
 from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.model.errors import CallError, ImagePullError, Reason, SetupError
 from hotplate.model.facility import Facility
@@ -70,8 +70,8 @@ class ProcessBackend:
         self._builds = ProcessBuilds(
             sets or DependencySets(folder / "sets"), self._tools, self._run_build
         )
-        self._uplink: asyncio.Task[str | None] | None = None
-        self._preloader = Preloader(self._fork, self._launch_having, Roster(learners))
+        self._network_tool: asyncio.Task[str | None] | None = None
+        self._preloader = Preloader(self._fork, self._launch_preloaded, PreloadIndex(learners))
 
     async def open(self, listener: BackendListener | None = None) -> None:
         self._builds.listener = listener
@@ -81,7 +81,9 @@ class ProcessBackend:
             # Before any child exists, because under cgroup v2 the server may have to move.
             self._cgroups = await asyncio.to_thread(Cgroups, own_places())
             self.protections = await self._assess()
-            await self._preloader.open(Machine(self._namespaces, "cpu" in self._cgroups.places))
+            await self._preloader.open(
+                HostFeatures(self._namespaces, "cpu" in self._cgroups.places)
+            )
         except (OSError, CallError) as error:
             raise SetupError(f"cannot start a sandbox on this machine: {error}") from None
 
@@ -102,7 +104,7 @@ class ProcessBackend:
 
     async def optional_tools(self) -> list[Facility]:
         """What only some functions need."""
-        node, uplink = self._tools.node, await self._find_uplink()
+        node, network_tool = self._tools.node, await self._find_network_tool()
         return [
             Facility(
                 "Node.js",
@@ -112,8 +114,9 @@ class ProcessBackend:
             ),
             Facility(
                 "fixed ports",
-                bool(uplink),
-                uplink or "a server with a fixed port runs as one instance, on the host's network",
+                bool(network_tool),
+                network_tool
+                or "a server with a fixed port runs as one instance, on the host's network",
                 "with namespaces, install passt or slirp4netns and allow the use of /dev/net/tun",
             ),
         ]
@@ -122,9 +125,9 @@ class ProcessBackend:
         await self._zygote(environment).ready()
 
     async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
-        return [await self._fit(function.without_a_cluster()) for function in functions]
+        return [await self._resolve(function.without_a_cluster()) for function in functions]
 
-    async def _fit(self, function: Function) -> Function:
+    async def _resolve(self, function: Function) -> Function:
         """Without a network each, a fixed port allows only one sandbox."""
         if function.environment.is_function:
             message = "an `image` needs containers: use --backend docker or --backend kubernetes"
@@ -137,7 +140,11 @@ class ProcessBackend:
         if function.network is Network.NONE and not self._namespaces:
             message = "a port with `network: none` needs namespaces; see `hotplate doctor`"
             return replace(function, defect=CallError(Reason.START_FAILED, message))
-        if not function.entry.port or function.network is Network.NONE or await self._find_uplink():
+        if (
+            not function.entry.port
+            or function.network is Network.NONE
+            or await self._find_network_tool()
+        ):
             return function
         lack = "a working pasta or slirp4netns" if self._namespaces else "namespaces"
         if function.name not in self._warned:
@@ -153,21 +160,23 @@ class ProcessBackend:
 
     async def start(
         self, sandbox_id: str, template: Template, function: Function | None = None
-    ) -> ProcessInstance | LearningInstance:
-        if can_learn_in(template):
-            ahead = await self._preloader.take(function) if function else None
-            first = ahead or await self._fork(sandbox_id, template, None)
-            return LearningInstance(sandbox_id, first, self._preloader, is_preloaded=bool(ahead))
-        needs_uplink = template.own_ports and template.network is Network.OUTBOUND
-        uplink = await self._find_uplink() if needs_uplink else None
-        return await self._fork(sandbox_id, template, None, uplink)
+    ) -> ProcessInstance | AutopreloadInstance:
+        if can_autopreload(template):
+            preloaded = await self._preloader.take(function) if function else None
+            first = preloaded or await self._fork(sandbox_id, template, None)
+            return AutopreloadInstance(
+                sandbox_id, first, self._preloader, is_preloaded=bool(preloaded)
+            )
+        needs_network = template.own_ports and template.network is Network.OUTBOUND
+        network_tool = await self._find_network_tool() if needs_network else None
+        return await self._fork(sandbox_id, template, None, network_tool)
 
     async def _fork(
         self,
         sandbox_id: str,
         template: Template,
         zygote: Zygote | None,
-        uplink: str | None = None,
+        network_tool: str | None = None,
         **role: object,
     ) -> ProcessInstance:
         instance = None
@@ -175,7 +184,7 @@ class ProcessBackend:
             zygote = zygote or self._zygote(template.environment)
             cgroup = Cgroup(self._cgroups, sandbox_id)
             instance = ProcessInstance(sandbox_id, template, zygote, cgroup, self._workspace)
-            await instance.start(uplink, **role)
+            await instance.start(network_tool, **role)
         except BaseException as error:
             if instance:
                 await instance.stop()
@@ -187,8 +196,8 @@ class ProcessBackend:
     async def close(self) -> None:
         await self._preloader.close()
         await self._builds.close()
-        if self._uplink:
-            await asyncio.wait([self._uplink])
+        if self._network_tool:
+            await asyncio.wait([self._network_tool])
         for zygote in self._running:
             zygote.stop()
         await self._tasks.join()
@@ -199,43 +208,43 @@ class ProcessBackend:
         zygote = self._zygotes.get(environment)
         if zygote is None or not zygote.alive:
             zygote = self._zygotes[environment] = self._launch(
-                environment.name, partial(for_functions, environment, self._tools, self._builds)
+                environment.name, partial(function_spec, environment, self._tools, self._builds)
             )
         return zygote
 
-    def _launch_having(self, lesson: Lesson) -> Zygote:
-        environment = lesson.template.environment
+    def _launch_preloaded(self, plan: PreloadPlan) -> Zygote:
+        environment = plan.template.environment
 
-        async def gather(shelf: Shelf) -> Contents:
-            contents = await for_functions(environment, self._tools, self._builds, shelf)
-            return replace(contents, learned=lesson.imports, learned_with=dict(lesson.variables))
+        async def make_spec(mounts: MountSet) -> ZygoteSpec:
+            spec = await function_spec(environment, self._tools, self._builds, mounts)
+            return replace(spec, learned=plan.imports, learned_with=dict(plan.variables))
 
-        return self._launch(environment.name, gather)
+        return self._launch(environment.name, make_spec)
 
-    def _launch(self, name: str, gather: Gather) -> Zygote:
+    def _launch(self, name: str, make_spec: MakeSpec) -> Zygote:
         folders = self._workspace.zygote_folders()
         zygote = Zygote(name, folders, self._private, namespaces=self._namespaces)
         self._running.add(zygote)
-        self._tasks.spawn(self._run(zygote, gather), f"zygote of {name}")
+        self._tasks.spawn(self._run(zygote, make_spec), f"zygote of {name}")
         return zygote
 
-    async def _run(self, zygote: Zygote, gather: Gather) -> None:
-        shelf = Shelf(zygote.folders.base, mounted=zygote.namespaces)
+    async def _run(self, zygote: Zygote, make_spec: MakeSpec) -> None:
+        mounts = MountSet(zygote.folders.base, mounted=zygote.namespaces)
         try:
-            await zygote.run(partial(gather, shelf))
+            await zygote.run(partial(make_spec, mounts))
         finally:
             self._running.remove(zygote)
-            shelf.release()
+            mounts.release()
         await asyncio.to_thread(remove_tree, zygote.folders.base)
         await self._builds.prune()
 
     @contextlib.asynccontextmanager
-    async def _run_build(self, gather: Gather) -> AsyncIterator[ProcessInstance]:
-        zygote = self._launch(_BUILD.environment.name, gather)
+    async def _run_build(self, make_spec: MakeSpec) -> AsyncIterator[ProcessInstance]:
+        zygote = self._launch(_BUILD.environment.name, make_spec)
         try:
             await zygote.ready()
             name = f"build-{zygote.pid}"
-            instance = await self._fork(name, _BUILD, zygote, program=zygote.contents.program)
+            instance = await self._fork(name, _BUILD, zygote, program=zygote.spec.program)
             try:
                 yield instance
             finally:
@@ -243,17 +252,19 @@ class ProcessBackend:
         finally:
             zygote.retire()
 
-    async def _find_uplink(self) -> str | None:
-        self._uplink = self._uplink or self._tasks.spawn(self._try_uplinks(), "find an uplink")
-        return await asyncio.shield(self._uplink)
+    async def _find_network_tool(self) -> str | None:
+        self._network_tool = self._network_tool or self._tasks.spawn(
+            self._try_network_tools(), "find an uplink"
+        )
+        return await asyncio.shield(self._network_tool)
 
-    async def _try_uplinks(self) -> str | None:
+    async def _try_network_tools(self) -> str | None:
         """Being installed is not enough: each needs /dev/net/tun, among other things."""
         zygote = self._launch(
-            "probe", partial(for_functions, _PROBE.environment, self._tools, self._builds)
+            "probe", partial(function_spec, _PROBE.environment, self._tools, self._builds)
         )
         try:
-            for tool in self._tools.uplinks() if self._namespaces else ():
+            for tool in self._tools.network_tools() if self._namespaces else ():
                 with contextlib.suppress(CallError):
                     await (await self._fork("uplink", _PROBE, zygote, tool)).stop()
                     return tool

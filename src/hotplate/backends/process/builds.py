@@ -15,13 +15,13 @@ from hotplate.backends.builds import Builds
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.zygote import can_drop_root
-from hotplate.backends.process.zygote_spec import Contents, Gather, Shelf
+from hotplate.backends.process.zygote_spec import MakeSpec, MountSet, ZygoteSpec
 from hotplate.backends.sandbox import NOBODY
 from hotplate.engine.backend import BuildLog
 from hotplate.model.function import Dependencies, Environment
 from hotplate.model.language import LANGUAGES, NODE, PYTHON
 
-RunSandbox = Callable[[Gather], AbstractAsyncContextManager[ProcessInstance]]
+RunSandbox = Callable[[MakeSpec], AbstractAsyncContextManager[ProcessInstance]]
 
 
 class ProcessBuilds(Builds):
@@ -30,22 +30,22 @@ class ProcessBuilds(Builds):
         self._tools = tools
         self._run_sandbox = run_sandbox
 
-    async def hold_for(self, dependencies: Dependencies, environment: Environment) -> FolderLock:
+    async def acquire_for(self, dependencies: Dependencies, environment: Environment) -> FolderLock:
         platform = self._tools.platform_of(dependencies.runtime, environment)
         install = partial(self._install, dependencies, platform, environment)
-        return await self.hold(dependencies, platform, install)
+        return await self.acquire(dependencies, platform, install)
 
     async def _install(
         self, dependencies: Dependencies, platform: str, environment: Environment, log: BuildLog
     ) -> str | None:
         folder = Path()
 
-        async def gather(shelf: Shelf) -> Contents:
+        async def make_spec(mounts: MountSet) -> ZygoteSpec:
             nonlocal folder
-            folder = shelf.folder / "build"
-            return await self._for_a_build(dependencies, environment, shelf, folder)
+            folder = mounts.folder / "build"
+            return await self._build_spec(dependencies, environment, mounts, folder)
 
-        async with self._run_sandbox(gather) as sandbox:
+        async with self._run_sandbox(make_spec) as sandbox:
             sandbox.output.listen(log.write)
             await sandbox.wait()
             ended = await sandbox.stop()
@@ -56,50 +56,50 @@ class ProcessBuilds(Builds):
             )
         return None
 
-    async def _for_a_build(
-        self, dependencies: Dependencies, environment: Environment, shelf: Shelf, folder: Path
-    ) -> Contents:
+    async def _build_spec(
+        self, dependencies: Dependencies, environment: Environment, mounts: MountSet, folder: Path
+    ) -> ZygoteSpec:
         tools = self._tools
-        contents = Contents.basic(tools.python(environment), tools)
-        contents.variables |= tools.build_variables
-        contents.show += [*dependencies.outside, *installers.paths_named_by(tools.build_variables)]
+        spec = ZygoteSpec.basic(tools.python(environment), tools)
+        spec.variables |= tools.build_variables
+        spec.show += [*dependencies.outside, *installers.paths_named_by(tools.build_variables)]
         make_folder(folder, 0o755)
         if can_drop_root():
             # Root keeps the group's rights, for where it cannot become nobody.
             os.chown(folder, NOBODY, -1)
             folder.chmod(0o775)
-        inside = await shelf.add(contents, folder.name, folder)
-        contents.writable.append(inside)
-        inputs = await shelf.add(contents, "inputs", dependencies.inputs.path)
+        inside = await mounts.add(spec, folder.name, folder)
+        spec.writable.append(inside)
+        inputs = await mounts.add(spec, "inputs", dependencies.inputs.path)
         uv = ""
         if dependencies.runtime == PYTHON.name:
-            uv = await shelf.add(contents, "uv", installers.own_uv())
-        contents.program = installers.command(dependencies, inputs, inside, uv, contents.python)
-        return contents
+            uv = await mounts.add(spec, "uv", installers.own_uv())
+        spec.program = installers.command(dependencies, inputs, inside, uv, spec.python)
+        return spec
 
 
-async def for_functions(
-    environment: Environment, tools: Tools, builds: ProcessBuilds, shelf: Shelf
-) -> Contents:
-    contents = Contents.basic(tools.python(environment), tools)
-    contents.show += environment.shown
-    contents.own_folders = environment.writable
-    contents.own_packages = environment.interpreter is not None
+async def function_spec(
+    environment: Environment, tools: Tools, builds: ProcessBuilds, mounts: MountSet
+) -> ZygoteSpec:
+    spec = ZygoteSpec.basic(tools.python(environment), tools)
+    spec.show += environment.shown
+    spec.own_folders = environment.writable
+    spec.own_packages = environment.interpreter is not None
     for dependencies in environment.dependencies:
-        shelf.held.append(await builds.hold_for(dependencies, environment))
-        inside = await shelf.add(contents, f"{dependencies.runtime}-packages", shelf.held[-1].path)
+        mounts.locks.append(await builds.acquire_for(dependencies, environment))
+        inside = await mounts.add(spec, f"{dependencies.runtime}-packages", mounts.locks[-1].path)
         packages = os.path.normpath(f"{inside}/{installers.packages_within(dependencies)}")
         # The variables are for commands, and for whatever a handler starts.
         language = LANGUAGES[dependencies.runtime]
-        contents.packages[language.name] = contents.variables[language.path_variable] = packages
-        contents.put_first_on_path(f"{packages}/{language.programs_folder}")
+        spec.packages[language.name] = spec.variables[language.path_variable] = packages
+        spec.put_first_on_path(f"{packages}/{language.programs_folder}")
     if environment.runtime == NODE.name:
-        agent = await shelf.add(contents, "agent", AGENT / NODE.name)
-        contents.agent = [tools.required_node(), f"{agent}/main.cjs"]
-        contents.variables["HOTPLATE_PRELOAD"] = ",".join(environment.preload)
+        agent = await mounts.add(spec, "agent", AGENT / NODE.name)
+        spec.agent = [tools.required_node(), f"{agent}/main.cjs"]
+        spec.variables["HOTPLATE_PRELOAD"] = ",".join(environment.preload)
     else:
-        contents.preload = [
-            await shelf.add(contents, os.path.basename(each), each) if os.path.isabs(each) else each
+        spec.preload = [
+            await mounts.add(spec, os.path.basename(each), each) if os.path.isabs(each) else each
             for each in environment.preload
         ]
-    return contents
+    return spec

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hotplate.artifacts.trees import FolderLock
-from hotplate.backends.sandbox import MOST_PROCESSES, cpu_quota
+from hotplate.backends.sandbox import MAX_PROCESSES, cpu_quota
 
 CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
 
@@ -22,14 +22,14 @@ _REMOVAL_ATTEMPTS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class CgroupDir:
     """A folder in the hierarchy that holds some controller."""
 
     path: Path
     unified: bool
 
 
-def own_places(proc: Path = Path("/proc/self")) -> dict[str, Place]:
+def own_places(proc: Path = Path("/proc/self")) -> dict[str, CgroupDir]:
     """This process's cgroup, for each controller that we use."""
     try:
         memberships = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]
@@ -37,7 +37,7 @@ def own_places(proc: Path = Path("/proc/self")) -> dict[str, Place]:
     except OSError:
         return {}
     paths = {name: path for _, names, path in memberships for name in names.split(",")}
-    places: dict[str, Place] = {}
+    places: dict[str, CgroupDir] = {}
     for fields in mounts:
         root, mount_point, kind = fields[3], fields[4], fields[fields.index("-") + 1]
         for controller in CONTROLLERS if kind in ("cgroup", "cgroup2") else ():
@@ -51,7 +51,7 @@ def own_places(proc: Path = Path("/proc/self")) -> dict[str, Place]:
                 _read(path / "cgroup.controllers") if unified else fields[-1].replace(",", " ")
             )
             if controller in offered.split():
-                places[controller] = Place(path, unified)
+                places[controller] = CgroupDir(path, unified)
     return places
 
 
@@ -61,13 +61,13 @@ class Cgroups:
     It holds a lock on each. One that nobody holds is a dead server's, for the next to remove.
     """
 
-    def __init__(self, own: dict[str, Place]) -> None:
-        self.places: dict[str, Place] = {}
+    def __init__(self, own: dict[str, CgroupDir]) -> None:
+        self.places: dict[str, CgroupDir] = {}
         self.problems = {name: "no hierarchy offers it" for name in CONTROLLERS if name not in own}
         self._locks: list[FolderLock] = []
         name = f"{_PREFIX}{os.getpid()}-{secrets.token_hex(2)}"
         for parent in set(own.values()):
-            controllers = [each for each, place in own.items() if place == parent]
+            controllers = [each for each, cgroup in own.items() if cgroup == parent]
             try:
                 folder = self._make(parent, name, controllers)
             except OSError as error:
@@ -75,15 +75,15 @@ class Cgroups:
                 why = "it holds other processes" if busy else error.strerror
                 self.problems |= dict.fromkeys(controllers, f"cannot use {parent.path}: {why}")
             else:
-                self.places |= dict.fromkeys(controllers, Place(folder, parent.unified))
+                self.places |= dict.fromkeys(controllers, CgroupDir(folder, parent.unified))
 
     def close(self) -> None:
-        for place in set(self.places.values()):
-            _remove_tree(place.path)
+        for cgroup in set(self.places.values()):
+            _remove_tree(cgroup.path)
         while self._locks:
             self._locks.pop().release()
 
-    def _make(self, parent: Place, name: str, controllers: list[str]) -> Path:
+    def _make(self, parent: CgroupDir, name: str, controllers: list[str]) -> Path:
         enable = " ".join(f"+{each}" for each in controllers)
         folder = parent.path / name
         if parent.unified:
@@ -104,15 +104,15 @@ class Cgroup:
     """One sandbox's. Making, joining late and removing can take milliseconds: use a thread."""
 
     def __init__(self, cgroups: Cgroups, name: str) -> None:
-        self._places = {
-            controller: Place(place.path / name, place.unified)
-            for controller, place in cgroups.places.items()
+        self._dirs = {
+            controller: CgroupDir(cgroup.path / name, cgroup.unified)
+            for controller, cgroup in cgroups.places.items()
         }
-        self._made: set[Place] = set()
+        self._made: set[CgroupDir] = set()
         self._kills_seen = 0
 
     def has(self, controller: str) -> bool:
-        return controller in self._places
+        return controller in self._dirs
 
     def make(self, memory: int) -> list[Path]:
         """Returns the files to which a process writes 0 to join.
@@ -120,15 +120,15 @@ class Cgroup:
         Under v1 the CPU hierarchies wait for `limit_cpu`: most functions never need them.
         """
         early = {
-            place
-            for controller, place in self._places.items()
-            if place.unified or controller in ("memory", "pids")
+            cgroup
+            for controller, cgroup in self._dirs.items()
+            if cgroup.unified or controller in ("memory", "pids")
         }
-        for place in early:
-            self._make(place)
-        if pids := self._places.get("pids"):
-            _write(pids.path / "pids.max", MOST_PROCESSES)
-        if limited := self._places.get("memory"):
+        for cgroup in early:
+            self._make(cgroup)
+        if pids := self._dirs.get("pids"):
+            _write(pids.path / "pids.max", MAX_PROCESSES)
+        if limited := self._dirs.get("memory"):
             self.limit_memory(memory)
             with contextlib.suppress(FileNotFoundError):  # no swap accounting
                 swap = "memory.swap.max" if limited.unified else "memory.swappiness"
@@ -137,32 +137,32 @@ class Cgroup:
         return [each.path / ("cgroup.procs" if each.unified else "tasks") for each in early]
 
     def limit_memory(self, memory: int) -> None:
-        if place := self._places.get("memory"):
+        if cgroup := self._dirs.get("memory"):
             _write(
-                place.path / ("memory.max" if place.unified else "memory.limit_in_bytes"), memory
+                cgroup.path / ("memory.max" if cgroup.unified else "memory.limit_in_bytes"), memory
             )
 
     def limit_cpu(self, cores: float | None, pid: int) -> None:
-        for place in {self._places[each] for each in ("cpu", "cpuacct") if self.has(each)}:
-            if place not in self._made:
-                self._make(place)
-                _write(place.path / "cgroup.procs", pid)
-        if cores and (cpu := self._places.get("cpu")):
+        for cgroup in {self._dirs[each] for each in ("cpu", "cpuacct") if self.has(each)}:
+            if cgroup not in self._made:
+                self._make(cgroup)
+                _write(cgroup.path / "cgroup.procs", pid)
+        if cores and (cpu := self._dirs.get("cpu")):
             _write(cpu.path / ("cpu.max" if cpu.unified else "cpu.cfs_quota_us"), cpu_quota(cores))
 
     def cpu_seconds(self) -> float | None:
-        if (place := self._places.get("cpuacct")) in self._made and place:
-            return int((place.path / "cpuacct.usage").read_text()) / 1e9
-        if place := next((each for each in self._made if each.unified), None):
-            return _counter(place.path / "cpu.stat", "usage_usec") / 1e6
+        if (cgroup := self._dirs.get("cpuacct")) in self._made and cgroup:
+            return int((cgroup.path / "cpuacct.usage").read_text()) / 1e9
+        if cgroup := next((each for each in self._made if each.unified), None):
+            return _counter(cgroup.path / "cpu.stat", "usage_usec") / 1e6
         return None
 
     def had_memory_kill(self) -> bool:
         """Since this was last asked."""
-        place = self._places.get("memory")
-        if place is None:
+        cgroup = self._dirs.get("memory")
+        if cgroup is None:
             return False
-        events = place.path / ("memory.events" if place.unified else "memory.oom_control")
+        events = cgroup.path / ("memory.events" if cgroup.unified else "memory.oom_control")
         seen, self._kills_seen = self._kills_seen, _counter(events, "oom_kill")
         return self._kills_seen > seen
 
@@ -170,9 +170,9 @@ class Cgroup:
         while self._made:
             _remove(self._made.pop().path)
 
-    def _make(self, place: Place) -> None:
-        place.path.mkdir()
-        self._made.add(place)
+    def _make(self, cgroup: CgroupDir) -> None:
+        cgroup.path.mkdir()
+        self._made.add(cgroup)
 
 
 def _delegate(own: Path, enable: str) -> None:

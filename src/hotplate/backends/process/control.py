@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-_LONGEST_LINE = 1024 * 1024
+_MAX_LINE_LENGTH = 1024 * 1024
 
 
-class Control:
+class ZygoteControl:
     def __init__(
         self,
         connection: socket.socket,
@@ -80,7 +80,7 @@ class Control:
         except (OSError, ValueError, LookupError, TypeError):
             # A zygote runs the code that it preloads, so it may say anything.
             data = b""
-        if not data or len(self._unread) > _LONGEST_LINE:
+        if not data or len(self._unread) > _MAX_LINE_LENGTH:
             self.close()
 
     def _drop_unsent(self) -> None:

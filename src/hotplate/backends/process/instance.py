@@ -16,8 +16,8 @@ from hotplate.artifacts.trees import make_folder, remove_tree
 from hotplate.backends.process.cgroups import Cgroup
 from hotplate.backends.process.network import (
     RESOLVER,
-    Dialler,
-    Uplink,
+    Dialer,
+    UserNetwork,
     dial_loopback,
     free_port,
     until_readable,
@@ -41,19 +41,24 @@ class ProcessInstance:
     output_delay = 0.0
 
     def __init__(
-        self, sandbox_id: str, template: Template, zygote: Zygote, cgroup: Cgroup, space: Workspace
+        self,
+        sandbox_id: str,
+        template: Template,
+        zygote: Zygote,
+        cgroup: Cgroup,
+        workspace: Workspace,
     ) -> None:
         self.id = sandbox_id
         self.pid = 0
         self._template = template
         self._zygote = zygote
         self._cgroup = cgroup
-        self._workspace = space
+        self._workspace = workspace
         self._slot = zygote.folders.slots / sandbox_id
         self.output = OutputPipes()
         self._connection: socket.socket | None = None
-        self._dialler: Dialler | None = None
-        self._uplink: Uplink | None = None
+        self._dialer: Dialer | None = None
+        self._user_network: UserNetwork | None = None
         self._port: int | None = None
         self._code: Code | None = None
         self._listener: InstanceListener | None = None
@@ -69,23 +74,23 @@ class ProcessInstance:
     def has_ended(self) -> bool:
         return self._exited is not None and self._exited.done()
 
-    async def start(self, uplink: str | None = None, **role: object) -> None:
+    async def start(self, network_tool: str | None = None, **role: object) -> None:
         """The caller calls `stop` if this fails.
 
-        `uplink` is the tool that connects a network of its own to the outside. `role` is what to
+        `network_tool` connects a network of its own to the outside. `role` is what to
         run in place of an agent: a `program`, or a `trial` of imports.
         """
         await self._zygote.ready()
         async with self._zygote.forking:
-            await self._fork(uplink, role)
+            await self._fork(network_tool, role)
         with contextlib.suppress(OSError):
             Path(f"/proc/{self.pid}/oom_score_adj").write_text(str(OOM_SCORE))
-        if uplink:
-            self._uplink = Uplink(uplink, self.pid, self._zygote.pid)
-            await self._uplink.until_up()
+        if network_tool:
+            self._user_network = UserNetwork(network_tool, self.pid, self._zygote.pid)
+            await self._user_network.until_up()
 
-    async def _fork(self, uplink: str | None, role: dict[str, object]) -> None:
-        doors = await finish_in_thread(self._make_room)
+    async def _fork(self, network_tool: str | None, role: dict[str, object]) -> None:
+        join_files = await finish_in_thread(self._make_slot_and_cgroup)
         self._connection, theirs = socket.socketpair()
         self._connection.setblocking(False)
         if sys.platform == "linux":
@@ -94,32 +99,32 @@ class ProcessInstance:
         descriptors = self.output.write_ends
         descriptors.insert(0, theirs.detach())
         offline = self._template.network is Network.NONE
-        if self._zygote.namespaces and (offline or uplink):
-            self._dialler = Dialler()
-            descriptors.append(self._dialler.other_end)
-        for door in doors:
-            descriptors.append(os.open(door, os.O_WRONLY))
+        if self._zygote.namespaces and (offline or network_tool):
+            self._dialer = Dialer()
+            descriptors.append(self._dialer.other_end)
+        for join_file in join_files:
+            descriptors.append(os.open(join_file, os.O_WRONLY))
         self.output.write_ends = []
         self._exited = asyncio.get_running_loop().create_future()
         request = {
             "id": self.id,
-            "network": "own" if uplink else "none" if offline else "host",
-            "resolver": RESOLVER if uplink else None,
-            "dialler": self._dialler is not None,
-            "agent": self._zygote.contents.agent,
+            "network": "own" if network_tool else "none" if offline else "host",
+            "resolver": RESOLVER if network_tool else None,
+            "dialler": self._dialer is not None,
+            "agent": self._zygote.spec.agent,
             "server": self._server_to_start(),
             # A cgroup counts files in /tmp as memory.
             "tmp_size": None if self._cgroup.has("memory") else self._template.memory,
         }
         self._zygote.fork(request | role, descriptors, self._on_exit)
-        self.pid = await self._greeting(self._connection)
+        self.pid = await self._read_pid(self._connection)
 
     async def wait(self) -> None:
         assert self._exited is not None
         await asyncio.shield(self._exited)
 
     async def dial(self, port: int) -> socket.socket:
-        return await (self._dialler.dial() if self._dialler else dial_loopback(port))
+        return await (self._dialer.dial() if self._dialer else dial_loopback(port))
 
     def watch(self, listener: InstanceListener) -> None:
         self._listener = listener
@@ -145,14 +150,14 @@ class ProcessInstance:
             if function.code:
                 self._code = function.code
                 await self._workspace.place(function.code, self._slot / CODE)
-            if packages := self._zygote.contents.packages.get(NODE.name):
+            if packages := self._zygote.spec.packages.get(NODE.name):
                 # Node.js looks for packages in each folder above a module.
                 (self._slot / str(NODE.packages_folder)).symlink_to(packages)
         except OSError as error:
             message = f"cannot give the sandbox its limits and code: {error}"
             raise CallError(Reason.START_FAILED, message) from None
         limits = limits_without_cgroups(function, self._cgroup, namespaces=self._zygote.namespaces)
-        if self._zygote.contents.agent:
+        if self._zygote.spec.agent:
             set_from_outside(self.pid, limits)
         if isinstance(function.entry, WebServer):
             self._port = self._port or function.entry.port or free_port()
@@ -194,15 +199,15 @@ class ProcessInstance:
         variables = dict(environment.server_variables)
         return {"argv": server.argv, "port": self._port, "variables": variables}
 
-    def _make_room(self) -> list[Path]:
+    def _make_slot_and_cgroup(self) -> list[Path]:
         make_folder(self._slot, 0o755)
         make_folder(self._slot / CODE, 0o755)
         return self._cgroup.make(self._template.memory)
 
-    async def _greeting(self, connection: socket.socket) -> int:
+    async def _read_pid(self, connection: socket.socket) -> int:
         await until_readable(connection)
-        greeting, extras, _, _ = connection.recvmsg(32, socket.CMSG_SPACE(_CREDENTIALS.size))
-        if not greeting:
+        hello, extras, _, _ = connection.recvmsg(32, socket.CMSG_SPACE(_CREDENTIALS.size))
+        if not hello:
             assert self._exited is not None
             ended = Exit(await asyncio.shield(self._exited))
             cause = "ran out of memory" if self.ran_out_of_memory() else str(ended)
@@ -212,7 +217,7 @@ class ProcessInstance:
         if sys.platform == "linux":
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 0)
             return int(_CREDENTIALS.unpack(extras[0][2])[0])
-        return int(greeting[1:])
+        return int(hello[1:])
 
     def _on_exit(self, code: int | None) -> None:
         assert self._exited is not None
@@ -239,15 +244,15 @@ class ProcessInstance:
         self.output.close()
         if self._connection:
             self._connection.close()
-        if self._dialler:
-            self._dialler.close()
-        await self._workspace.clear_up(self._code, self._clear_up)
+        if self._dialer:
+            self._dialer.close()
+        await self._workspace.clean_up(self._code, self._clean_up)
         self._zygote.release()
         return ended
 
-    def _clear_up(self) -> None:
-        if self._uplink:
-            self._uplink.close()
+    def _clean_up(self) -> None:
+        if self._user_network:
+            self._user_network.close()
         self._cgroup.remove()
         remove_tree(self._slot)
         if not self._zygote.namespaces:

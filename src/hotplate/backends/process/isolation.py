@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hotplate.backends.process.cgroups import Cgroups
 from hotplate.backends.process.zygote import Confinement
-from hotplate.backends.sandbox import MOST_PROCESSES
+from hotplate.backends.sandbox import MAX_PROCESSES
 from hotplate.model.facility import Facility
 
 _LANDLOCK_SCOPES_SINCE = 6
@@ -107,12 +107,12 @@ def _limits(namespaces: bool, cgroups: Cgroups) -> list[Facility]:
     fallbacks = {
         "memory": ("memory limits", linux and "each process is limited by RLIMIT_DATA instead"),
         "cpu": ("CPU limits", linux and "`cpu` is rounded up and set as affinity instead"),
-        "pids": ("process limits", counted and f"RLIMIT_NPROC allows {MOST_PROCESSES} instead"),
+        "pids": ("process limits", counted and f"RLIMIT_NPROC allows {MAX_PROCESSES} instead"),
     }
     protections = []
     for controller, (name, fallback) in fallbacks.items():
-        if place := cgroups.places.get(controller):
-            protections.append(Facility(name, True, f"cgroup v{2 if place.unified else 1}"))
+        if cgroup := cgroups.places.get(controller):
+            protections.append(Facility(name, True, f"cgroup v{2 if cgroup.unified else 1}"))
         else:
             detail = f"no cgroup ({cgroups.problems[controller]}); {fallback or 'not enforced'}"
             remedy = _CGROUP_REMEDY if linux else _namespace_remedy()

@@ -18,9 +18,9 @@ class MachineMemory:
     def __init__(self) -> None:
         self.usable: int = psutil.virtual_memory().total
         self._limited_by: Path | None = None
-        place = own_places().get("memory")
-        self._unified = bool(place and place.unified)
-        for folder in (place.path, *place.path.parents) if place else ():
+        cgroup = own_places().get("memory")
+        self._unified = bool(cgroup and cgroup.unified)
+        for folder in (cgroup.path, *cgroup.path.parents) if cgroup else ():
             with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
                 file = folder / ("memory.max" if self._unified else "memory.limit_in_bytes")
                 if (limit := int(file.read_text())) < self.usable:

@@ -43,18 +43,18 @@ async def dial_loopback(port: int) -> socket.socket:
         return await connect_to(socket.AF_INET6, ("::1", port))
 
 
-class Dialler:
+class Dialer:
     """Has the agent connect inside its network, and pass the connection out."""
 
     def __init__(self) -> None:
         self._agent, theirs = socket.socketpair()
         self._agent.setblocking(False)
         self.other_end = theirs.detach()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._asked = False
 
     async def dial(self) -> socket.socket:
-        async with self._turn:
+        async with self._lock:
             # A dial that was cancelled leaves its answer for the next.
             if not self._asked:
                 self._agent.send(b"?")
@@ -76,7 +76,7 @@ class Dialler:
         self._agent.close()
 
 
-class Uplink:
+class UserNetwork:
     """pasta or slirp4netns, carrying one sandbox's outbound traffic."""
 
     def __init__(self, tool: str, pid: int, launcher: int) -> None:

@@ -8,7 +8,7 @@ from hotplate.aio.pacing import Pacer
 from hotplate.backends.sandbox import OutputRelay
 
 _STREAMS = ("stdout", "stderr")
-_PIECE = 65536
+_CHUNK_SIZE = 65536
 
 
 class OutputPipes(OutputRelay):
@@ -58,9 +58,9 @@ class OutputPipes(OutputRelay):
 
     def _watch(self, descriptor: int) -> None:
         if descriptor in self._streams:
-            self._loop.add_reader(descriptor, self._read_at_a_pace, descriptor)
+            self._loop.add_reader(descriptor, self._read_paced, descriptor)
 
-    def _read_at_a_pace(self, descriptor: int) -> None:
+    def _read_paced(self, descriptor: int) -> None:
         if delay := self._pacer.count():
             self._loop.remove_reader(descriptor)
             self._loop.call_later(delay, self._watch, descriptor)
@@ -68,7 +68,7 @@ class OutputPipes(OutputRelay):
 
     def _read(self, descriptor: int) -> None:
         try:
-            data = os.read(descriptor, _PIECE)
+            data = os.read(descriptor, _CHUNK_SIZE)
         except BlockingIOError:
             return
         if data:

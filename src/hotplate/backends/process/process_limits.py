@@ -12,7 +12,7 @@ import psutil
 
 from hotplate.backends.process.cgroups import Cgroup
 from hotplate.backends.process.isolation import counts_processes_by_namespace
-from hotplate.backends.sandbox import MOST_PROCESSES
+from hotplate.backends.sandbox import MAX_PROCESSES
 from hotplate.model.function import Function
 
 
@@ -25,7 +25,7 @@ def limits_without_cgroups(
     if not cgroup.has("memory"):
         limits["memory"] = function.memory
     if not cgroup.has("pids") and namespaces and counts_processes_by_namespace():
-        limits["processes"] = MOST_PROCESSES
+        limits["processes"] = MAX_PROCESSES
     if function.cpu and not cgroup.has("cpu"):
         cores = list(os.sched_getaffinity(0))
         limits["cores"] = random.sample(cores, min(math.ceil(function.cpu), len(cores)))

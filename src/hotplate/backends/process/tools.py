@@ -49,7 +49,7 @@ class Tools:
         prefix = Path(self.node).parent.parent if self.node else None
         return [str(prefix / part) for part in ("bin", "lib", "include")] if prefix else []
 
-    def uplinks(self) -> list[str]:
+    def network_tools(self) -> list[str]:
         found = (shutil.which(name, path=self._path) for name in ("pasta", "slirp4netns"))
         return list(filter(None, found))
 

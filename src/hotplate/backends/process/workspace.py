@@ -22,8 +22,8 @@ from hotplate.model.function import Code
 _SMALL_TREE = 16
 _SPARE_DELAY = 0.01
 _OUTSIDE = "outside"
-_MOST_THREADS = 16
-_PLACING, _SPARING, _REMOVING = "placing", "sparing", "removing"
+_MAX_THREADS = 16
+_PLACING, _PREPARING, _REMOVING = "placing", "sparing", "removing"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +52,9 @@ class Workspace:
         self._numbers = itertools.count(1)
         self._spares: dict[Code, Path | None] = {}
         self._tasks = Tasks()
-        self._threads = ThreadPoolExecutor(_MOST_THREADS, "trees")
-        self._turns: WeakValueDictionary[tuple[str, Code | None], asyncio.Lock]
-        self._turns = WeakValueDictionary()
+        self._threads = ThreadPoolExecutor(_MAX_THREADS, "trees")
+        self._locks: WeakValueDictionary[tuple[str, Code | None], asyncio.Lock]
+        self._locks = WeakValueDictionary()
 
     def open(self) -> None:
         self._clear()
@@ -86,7 +86,7 @@ class Workspace:
                 self._spares[code] = None
                 self._tasks.spawn(self._make_spare(code), "link a spare tree")
         for spare in filter(None, unwanted):
-            await self._in_turn(_REMOVING, None, remove_tree, spare)
+            await self._run_in_thread(_REMOVING, None, remove_tree, spare)
         await self._tasks.join()
 
     async def place(self, code: Code, target: Path) -> None:
@@ -98,30 +98,30 @@ class Workspace:
         elif code.entries <= _SMALL_TREE:
             link_contents(code.path, str(target))
         else:
-            await self._in_turn(_PLACING, code, link_contents, code.path, str(target))
+            await self._run_in_thread(_PLACING, code, link_contents, code.path, str(target))
 
-    async def clear_up(self, code: Code | None, work: Callable[[], None]) -> None:
+    async def clean_up(self, code: Code | None, work: Callable[[], None]) -> None:
         """Runs the work of removing a slot that holds this code."""
-        await self._in_turn(_REMOVING, code, work)
+        await self._run_in_thread(_REMOVING, code, work)
 
-    async def _in_turn(
+    async def _run_in_thread(
         self, kind: str, code: Code | None, work: Callable[..., object], *arguments: object
     ) -> None:
         """A large tree takes one thread for each kind of work, and none that starts rely on."""
         is_large = code is not None and code.entries > _SMALL_TREE
-        turn = self._turns.setdefault((kind, code), asyncio.Lock()) if is_large else None
-        async with turn or contextlib.nullcontext():
+        lock = self._locks.setdefault((kind, code), asyncio.Lock()) if is_large else None
+        async with lock or contextlib.nullcontext():
             await finish(asyncio.wrap_future(self._threads.submit(work, *arguments)))
 
     async def _make_spare(self, code: Code) -> None:
         await asyncio.sleep(_SPARE_DELAY)  # the call that took the last one goes first
         spare = self._folder / f"spare-{next(self._numbers)}"
         with contextlib.suppress(OSError):  # `place` meets the error itself
-            await self._in_turn(_SPARING, code, link_tree, code.path, str(spare))
+            await self._run_in_thread(_PREPARING, code, link_tree, code.path, str(spare))
             if self._spares.get(code, spare) is None:
                 self._spares[code] = spare
                 return
-        await self._in_turn(_REMOVING, code, remove_tree, spare)
+        await self._run_in_thread(_REMOVING, code, remove_tree, spare)
 
     def _clear(self) -> None:
         with contextlib.suppress(OSError):

@@ -15,10 +15,10 @@ from typing import Any
 
 from hotplate.aio import deadlines
 from hotplate.artifacts.bundle import AGENT
-from hotplate.backends.process.control import Control
+from hotplate.backends.process.control import ZygoteControl
 from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.workspace import ZygoteFolders
-from hotplate.backends.process.zygote_spec import Contents
+from hotplate.backends.process.zygote_spec import ZygoteSpec
 from hotplate.backends.sandbox import NOBODY
 from hotplate.engine.backend import Exit
 from hotplate.model.errors import CallError, Reason
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _AGENT = AGENT / "__main__.py"
 _START_TIMEOUT = 120.0
 _STOP_TIMEOUT = 5.0
-_MOST_FORKING = 32
+_MAX_FORKING = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,35 +48,35 @@ class Zygote:
         self.name = name
         self.folders = folders
         self.namespaces = namespaces
-        self.contents = Contents("")
+        self.spec = ZygoteSpec("")
         self._private = private
         self._outcome: asyncio.Future[Confinement | CallError]
         self._outcome = asyncio.get_running_loop().create_future()
         self._ended = asyncio.Event()
         self._forks: dict[str, Callable[[int | None], None]] = {}
         self._drop_root = can_drop_root()
-        self._control: Control | None = None
+        self._control: ZygoteControl | None = None
         self.pid = 0
         self._retired = False
         self.users = 0
-        self.forking = asyncio.Semaphore(_MOST_FORKING)
+        self.forking = asyncio.Semaphore(_MAX_FORKING)
         """Descriptors that are on their way to a fork count against the server's limit."""
 
     @property
     def alive(self) -> bool:
         return not self._ended.is_set()
 
-    async def run(self, gather: Callable[[], Coroutine[Any, Any, Contents]]) -> None:
+    async def run(self, make_spec: Callable[[], Coroutine[Any, Any, ZygoteSpec]]) -> None:
         """Starts the process once it has its contents, and returns when all its forks are gone."""
         try:
-            gathering = asyncio.create_task(gather())
+            making_spec = asyncio.create_task(make_spec())
             stopped = asyncio.create_task(self._ended.wait())
-            await asyncio.wait([gathering, stopped], return_when=asyncio.FIRST_COMPLETED)
-            for task in (gathering, stopped):
+            await asyncio.wait([making_spec, stopped], return_when=asyncio.FIRST_COMPLETED)
+            for task in (making_spec, stopped):
                 task.cancel()
-            await asyncio.wait([gathering, stopped])
-            if not gathering.cancelled():
-                self.contents = gathering.result()
+            await asyncio.wait([making_spec, stopped])
+            if not making_spec.cancelled():
+                self.spec = making_spec.result()
                 await self._run()
         except CallError as error:
             self._outcome.set_result(error)
@@ -131,11 +131,11 @@ class Zygote:
             theirs.close()
             pipes.close_write_ends()
             self.pid = process.pid
-            self._control = Control(ours, self._on_message, self._ended.set)
+            self._control = ZygoteControl(ours, self._on_message, self._ended.set)
             self._control.send(self._settings())
-            too_slow = deadlines.call_later(_START_TIMEOUT, self._too_slow)
+            timer = deadlines.call_later(_START_TIMEOUT, self._on_start_timeout)
             await self._ended.wait()
-            too_slow.cancel()
+            timer.cancel()
             died = self._control.closed
             self._control.close()
             # Before it is ready it may be stuck in an import, and has no fork to clear up.
@@ -145,10 +145,10 @@ class Zygote:
             self._fail(Reason.START_FAILED, f"its zygote {ended}", pipes.read_tail())
 
     def _spawn(self, control: socket.socket, pipes: OutputPipes) -> subprocess.Popen[bytes]:
-        interpreter = self.contents.python
+        interpreter = self.spec.python
         return subprocess.Popen(
             [interpreter, "-I", "-S", "-X", "utf8", _AGENT, "zygote", str(control.fileno())],
-            env=self.contents.variables,
+            env=self.spec.variables,
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=pipes.write_ends[0],
@@ -165,15 +165,15 @@ class Zygote:
             "slots": str(self.folders.slots),
             "scratch": str(self.folders.scratch),
             "private": [str(path) for path in self._private],
-            "show": self.contents.show,
-            "mounts": self.contents.mounts,
-            "writable": self.contents.writable,
-            "own_folders": self.contents.own_folders,
-            "own_packages": self.contents.own_packages,
-            "packages": self.contents.packages.get(PYTHON.name),
-            "preload": self.contents.preload,
-            "learned": self.contents.learned,
-            "learned_with": self.contents.learned_with,
+            "show": self.spec.show,
+            "mounts": self.spec.mounts,
+            "writable": self.spec.writable,
+            "own_folders": self.spec.own_folders,
+            "own_packages": self.spec.own_packages,
+            "packages": self.spec.packages.get(PYTHON.name),
+            "preload": self.spec.preload,
+            "learned": self.spec.learned,
+            "learned_with": self.spec.learned_with,
         }
 
     def _on_message(self, message: dict[str, Any]) -> None:
@@ -208,7 +208,7 @@ class Zygote:
         else:
             self._control.send({})
 
-    def _too_slow(self) -> None:
+    def _on_start_timeout(self) -> None:
         if not self._outcome.done():
             self._fail(Reason.START_TIMEOUT, f"its zygote took over {_START_TIMEOUT:g}s to start")
             self.stop()
@@ -230,9 +230,9 @@ def can_drop_root() -> bool:
     return any(int(first) <= NOBODY < int(first) + int(count) for first, _, count in ranges)
 
 
-async def _reap(process: subprocess.Popen[bytes], patience: float) -> Exit:
+async def _reap(process: subprocess.Popen[bytes], timeout: float) -> Exit:
     """By polling, as `Popen.wait` would, but without taking one of the shared threads."""
-    give_up = time.monotonic() + patience
+    give_up = time.monotonic() + timeout
     while (code := process.poll()) is None:
         if time.monotonic() > give_up:
             process.kill()

@@ -20,7 +20,7 @@ _SINGLE_THREADED = {
 
 
 @dataclass(slots=True)
-class Contents:
+class ZygoteSpec:
     """Its paths are as the sandbox sees them."""
 
     python: str
@@ -43,7 +43,7 @@ class Contents:
     """For a build, what its one fork runs."""
 
     @classmethod
-    def basic(cls, python: str, tools: Tools) -> "Contents":
+    def basic(cls, python: str, tools: Tools) -> "ZygoteSpec":
         own = [os.path.dirname(each) for each in (python, tools.node) if each]
         path = ":".join(dict.fromkeys([*own, *_SYSTEM_PATH]))
         variables = {"PATH": path, "HOME": "/tmp", "LANG": "C.UTF-8"}
@@ -53,28 +53,28 @@ class Contents:
         self.variables["PATH"] = f"{folder}:{self.variables['PATH']}"
 
 
-class Shelf:
+class MountSet:
     """Puts things where one zygote can reach them: by a mount, or else by links in its folder."""
 
     def __init__(self, folder: Path, *, mounted: bool) -> None:
         self.folder = folder
-        self.held: list[FolderLock] = []
+        self.locks: list[FolderLock] = []
         self._mounted = mounted
 
-    async def add(self, contents: Contents, name: str, source: Path | str) -> str:
+    async def add(self, spec: ZygoteSpec, name: str, source: Path | str) -> str:
         if self._mounted:
-            contents.mounts[f"/hotplate/{name}"] = str(source)
+            spec.mounts[f"/hotplate/{name}"] = str(source)
             return f"/hotplate/{name}"
         target = str(self.folder / name)
         if str(source) != target:
             link = link_tree if os.path.isdir(source) else link_file
             await finish_in_thread(link, str(source), target)
-        contents.show.append(target)
+        spec.show.append(target)
         return target
 
     def release(self) -> None:
-        while self.held:
-            self.held.pop().release()
+        while self.locks:
+            self.locks.pop().release()
 
 
-Gather = Callable[[Shelf], Coroutine[Any, Any, Contents]]
+MakeSpec = Callable[[MountSet], Coroutine[Any, Any, ZygoteSpec]]

@@ -26,7 +26,7 @@ _EMBEDDED = (
 class Access:
     url: str
     namespace: str
-    trust: ssl.SSLContext
+    ssl_context: ssl.SSLContext
     authorization: str | None = field(repr=False)
     server_name: str | None = None
     proxy: str | None = None
@@ -49,10 +49,10 @@ def _of_this_pod(variables: Mapping[str, str]) -> Access:
         namespace, token = (
             (_ACCOUNT / name).read_text().strip() for name in ("namespace", "token")
         )
-        trust = ssl.create_default_context(cafile=_ACCOUNT / "ca.crt")
+        ssl_context = ssl.create_default_context(cafile=_ACCOUNT / "ca.crt")
     except OSError as error:
         raise SetupError(f"cannot read this pod's service account: {error.strerror}") from None
-    return Access(str(url), namespace, trust, f"Bearer {token}")
+    return Access(str(url), namespace, ssl_context, f"Bearer {token}")
 
 
 async def _from_kubeconfig(files: str) -> Access:
@@ -70,21 +70,21 @@ async def _from_kubeconfig(files: str) -> Access:
             _move_into_files(merged, Path(folder))
             loader = KubeConfigLoader(merged, config_base_path=None)
             await loader.load_and_set(found)
-            trust = ssl.create_default_context(cafile=found.ssl_ca_cert)
+            ssl_context = ssl.create_default_context(cafile=found.ssl_ca_cert)
             if found.cert_file:
-                trust.load_cert_chain(found.cert_file, found.key_file)
+                ssl_context.load_cert_chain(found.cert_file, found.key_file)
     except Exception as error:
         # Not a parser's message, which would quote the file.
         why = error if isinstance(error, config.ConfigException | OSError) else "it is not valid"
         raise SetupError(f"cannot use the kubeconfig {files}: {why}") from None
     # Python 3.13 asks more of a certificate than older clusters' authorities have.
-    trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    ssl_context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if not found.verify_ssl:
-        trust.check_hostname, trust.verify_mode = False, ssl.CERT_NONE
+        ssl_context.check_hostname, ssl_context.verify_mode = False, ssl.CERT_NONE
     namespace = (loader.current_context or {})["context"].get("namespace", "default")
     authorization = found.api_key.get("BearerToken")
     return Access(
-        str(found.host), namespace, trust, authorization, found.tls_server_name, found.proxy
+        str(found.host), namespace, ssl_context, authorization, found.tls_server_name, found.proxy
     )
 
 

@@ -11,7 +11,7 @@ import aiohttp
 from hotplate.aio.retry import retry
 from hotplate.clients.errors import ServiceError
 from hotplate.clients.kubernetes.access import Access, find_access
-from hotplate.clients.replies import read_complaint, read_reply
+from hotplate.clients.replies import read_error_message, read_reply
 from hotplate.model.backoff import Backoff
 from hotplate.model.errors import SetupError
 
@@ -27,14 +27,14 @@ AUTOSCALERS = "apis/autoscaling/v2/horizontalpodautoscalers"
 WATCH_SECONDS = 30
 """Brief, since only its overrunning shows that a connection has gone silent. Resuming is cheap."""
 
-_BRIEF = aiohttp.ClientTimeout(total=15)
-_WATCHING = aiohttp.ClientTimeout(total=WATCH_SECONDS + 15, connect=15)
-_LARGEST_EVENT = 4 * 1024 * 1024
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=15)
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=WATCH_SECONDS + 15, connect=15)
+_MAX_EVENT_SIZE = 4 * 1024 * 1024
 _PAGE = 32
 """Objects in one reply. Each may take 1.5 MiB, and a page must stay within `LARGEST_REPLY`."""
 _CONFLICT_BACKOFF = Backoff(0.01, 0.5)
 _CONFLICT_TIMEOUT = 15.0
-_MOST_DEFERRALS, _LONGEST_DEFERRAL = 10, 3
+_MAX_THROTTLED, _MAX_RETRY_AFTER = 10, 3
 
 
 class ApiError(ServiceError):
@@ -63,7 +63,7 @@ class Api:
         self._access = access
         self._variables = variables
         self._renewing = asyncio.Lock()
-        self._session = aiohttp.ClientSession(read_bufsize=_LARGEST_EVENT)
+        self._session = aiohttp.ClientSession(read_bufsize=_MAX_EVENT_SIZE)
 
     @classmethod
     async def connect(cls, variables: Mapping[str, str], namespace: str | None) -> "Api":
@@ -111,7 +111,7 @@ class Api:
     async def call(
         self, method: str, path: str, body: Object | None = None, **query: str
     ) -> Object:
-        async with self._request(method, path, body, query, _BRIEF) as response:
+        async with self._request(method, path, body, query, _REQUEST_TIMEOUT) as response:
             if not isinstance(reply := json.loads(await read_reply(response)), dict):
                 raise ValueError("its reply is not an object")
             return reply
@@ -119,7 +119,7 @@ class Api:
     @contextlib.asynccontextmanager
     async def watch(self, kind: str, **query: str) -> AsyncIterator[AsyncIterator[Object]]:
         query |= {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_SECONDS)}
-        async with self._request("GET", self.path(kind), None, query, _WATCHING) as response:
+        async with self._request("GET", self.path(kind), None, query, _WATCH_TIMEOUT) as response:
             yield (json.loads(line) async for line in response.content)
 
     def path(self, kind: str, name: str | None = None) -> str:
@@ -136,7 +136,7 @@ class Api:
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        may_renew, deferrals = True, 0
+        may_renew, throttled = True, 0
         try:
             while True:
                 access = self._access
@@ -148,7 +148,7 @@ class Api:
                     data=body and json.dumps(body),
                     headers={"Content-Type": kind, "User-Agent": "hotplate", **login},
                     timeout=timeout,
-                    ssl=access.trust,
+                    ssl=access.ssl_context,
                     server_hostname=access.server_name,
                     proxy=access.proxy,
                     allow_redirects=False,
@@ -156,13 +156,13 @@ class Api:
                     if response.status == 401 and may_renew:
                         may_renew = False
                         await self._renew(access)
-                    elif response.status == 429 and deferrals < _MOST_DEFERRALS:
+                    elif response.status == 429 and throttled < _MAX_THROTTLED:
                         # It has done nothing: it is busy, or a new kind's cache is not ready.
-                        deferrals += 1
-                        await asyncio.sleep(_deferral(response))
+                        throttled += 1
+                        await asyncio.sleep(_retry_after(response))
                     elif response.status >= 300:
                         error_type = Conflict if response.status == 409 else ApiError
-                        message = await read_complaint(response)
+                        message = await read_error_message(response)
                         raise error_type(response.status, f"Kubernetes: {message}")
                     else:
                         yield response
@@ -177,6 +177,6 @@ class Api:
                 self._access = await find_access(self._variables)
 
 
-def _deferral(response: aiohttp.ClientResponse) -> int:
+def _retry_after(response: aiohttp.ClientResponse) -> int:
     seconds = response.headers.get("Retry-After", "")
-    return min(int(seconds), _LONGEST_DEFERRAL) if seconds.isdecimal() else 1
+    return min(int(seconds), _MAX_RETRY_AFTER) if seconds.isdecimal() else 1

@@ -9,7 +9,7 @@ import msgspec
 log = logging.getLogger(__name__)
 
 _FORMAT = 1
-_MOST_NAMES = 256
+_MAX_NAMES = 256
 
 
 class _Stored(msgspec.Struct):
@@ -17,7 +17,7 @@ class _Stored(msgspec.Struct):
     functions: list[str] = []
 
 
-class Roster:
+class PreloadIndex:
     """Only names are kept, so nothing stale is ever trusted. `load` and `add` block."""
 
     def __init__(self, file: Path | None) -> None:
@@ -32,14 +32,14 @@ class Roster:
             with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
                 stored = msgspec.json.decode(self._file.read_bytes(), type=_Stored)
                 if stored.format == _FORMAT:
-                    self._names = tuple(stored.functions[-_MOST_NAMES:])
+                    self._names = tuple(stored.functions[-_MAX_NAMES:])
                 else:
                     self._file = None  # it is a newer release's
 
     def add(self, name: str) -> None:
         if name in self:
             return
-        self._names = (*self._names, name)[-_MOST_NAMES:]
+        self._names = (*self._names, name)[-_MAX_NAMES:]
         if self._file:
             try:
                 self._file.write_bytes(msgspec.json.encode(_Stored(_FORMAT, list(self._names))))

@@ -13,7 +13,7 @@ from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
 from hotplate.model.function import Function
 
 
-class LearningInstance:
+class AutopreloadInstance:
     """A pool is filled before anyone knows for which function, so the swap waits for the claim."""
 
     output_delay = 0.0
@@ -26,23 +26,23 @@ class LearningInstance:
         self._process = process
         self._preloader = preloader
         self._is_preloaded = is_preloaded
-        self._clearing = Tasks()
+        self._cleanup = Tasks()
 
     async def claim(self, function: Function) -> LoadSpec:
         if self._is_preloaded:
             return await self._process.claim(function)
-        if not (better := await self._preloader.take(function)):
-            provision = await self._process.claim(function)
-            return replace(provision, on_loaded=partial(self._preloader.loaded, function))
-        first, self._process = self._process, better
+        if not (preloaded := await self._preloader.take(function)):
+            load_spec = await self._process.claim(function)
+            return replace(load_spec, on_loaded=partial(self._preloader.loaded, function))
+        first, self._process = self._process, preloaded
         first.unwatch()
-        self._clearing.spawn(_stop_soon(first), f"stop the first process of {self.id}")
-        better.watch(self._listener)
-        return replace(await better.claim(function), connection=await better.connect())
+        self._cleanup.spawn(_stop_soon(first), f"stop the first process of {self.id}")
+        preloaded.watch(self._listener)
+        return replace(await preloaded.claim(function), connection=await preloaded.connect())
 
     async def stop(self) -> Exit:
         ended = await self._process.stop()
-        await self._clearing.join()
+        await self._cleanup.join()
         return ended
 
     def watch(self, listener: InstanceListener) -> None:

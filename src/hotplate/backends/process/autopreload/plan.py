@@ -14,23 +14,23 @@ from hotplate.backends.process.instance import ProcessInstance
 from hotplate.model.function import Function, Handler, Network, Template
 from hotplate.model.language import PYTHON
 
-WORTH_SAVING = 0.01
+MIN_SAVING = 0.01
 """Seconds. A quicker load does not pay for a zygote."""
 
-_TRIAL_TIMEOUT = 60.0
-_LONGEST_REASON = 100
+_PROBE_TIMEOUT = 60.0
+_MAX_REASON_LENGTH = 100
 
-_decode_verdict = msgspec.json.Decoder(float | str).decode
+_decode_reply = msgspec.json.Decoder(float | str).decode
 
 
 @dataclass(frozen=True, slots=True)
-class Machine:
+class HostFeatures:
     has_namespaces: bool = False
     has_cpu_cgroup: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class Lesson:
+class PreloadPlan:
     """All that sets a zygote and its forks apart. Functions with equal ones share it."""
 
     template: Template
@@ -42,19 +42,19 @@ class Lesson:
 class Proposal:
     """A function's whole opening, and what its imports must not depend on."""
 
-    lesson: Lesson
+    plan: PreloadPlan
     own_names: frozenset[str]
     unknown_variables: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
-    lesson: Lesson | None
+class ProbeResult:
+    plan: PreloadPlan | None
     """As much of the proposal as is safe, if that is worth having."""
-    objection: str = ""
+    stop_reason: str = ""
 
 
-def can_learn_in(template: Template) -> bool:
+def can_autopreload(template: Template) -> bool:
     environment = template.environment
     return (
         sys.platform == "linux"
@@ -67,32 +67,32 @@ def can_learn_in(template: Template) -> bool:
     )
 
 
-def propose(function: Function, machine: Machine) -> Proposal | None:
+def propose(function: Function, host: HostFeatures) -> Proposal | None:
     """This blocks."""
     if not isinstance(function.entry, Handler) or not function.code:
         return None
-    if function.files or function.secret_files or not can_learn_in(function.template()):
+    if function.files or function.secret_files or not can_autopreload(function.template()):
         return None
-    if function.cpu and not machine.has_cpu_cgroup:
+    if function.cpu and not host.has_cpu_cgroup:
         return None  # it is pinned to some cores, which libraries count as they are imported
     try:
-        opening = read_opening(Path(function.code.path), function.entry.file)
+        prefix = read_opening(Path(function.code.path), function.entry.file)
     except OSError:
         return None
-    if not third_party(opening.imports):
+    if not third_party(prefix.imports):
         return None
     variables = frozenset(each for each in function.env.items() if each[0] not in function.secrets)
-    unknown = {*function.secrets, *(() if machine.has_namespaces else ("HOME", "TMPDIR"))}
-    lesson = Lesson(function.template(), variables, opening.imports)
-    return Proposal(lesson, opening.own_names, frozenset(unknown))
+    unknown = {*function.secrets, *(() if host.has_namespaces else ("HOME", "TMPDIR"))}
+    plan = PreloadPlan(function.template(), variables, prefix.imports)
+    return Proposal(plan, prefix.own_names, frozenset(unknown))
 
 
-async def try_out(proposal: Proposal, sandbox: ProcessInstance) -> Verdict:
+async def run_probe(proposal: Proposal, sandbox: ProcessInstance) -> ProbeResult:
     """`sandbox` runs `agent/autopreload/probe.py`. All that it can do is cut the imports short."""
-    imports = proposal.lesson.imports
+    imports = proposal.plan.imports
     request = {
         "imports": imports,
-        "variables": dict(proposal.lesson.variables),
+        "variables": dict(proposal.plan.variables),
         "own_names": list(proposal.own_names),
         "own_modules": list(modules_among(proposal.own_names)),
         "unknown": list(proposal.unknown_variables),
@@ -102,15 +102,15 @@ async def try_out(proposal: Proposal, sandbox: ProcessInstance) -> Verdict:
     reader, writer = await asyncio.open_connection(sock=await sandbox.connect())
     with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
         writer.write(json.dumps(request).encode() + b"\n")
-        async with asyncio.timeout(_TRIAL_TIMEOUT):
+        async with asyncio.timeout(_PROBE_TIMEOUT):
             for _ in imports:
-                if isinstance(said := _decode_verdict(await reader.readline()), str):
-                    reason = "".join(filter(str.isprintable, said[:_LONGEST_REASON]))
+                if isinstance(reply := _decode_reply(await reader.readline()), str):
+                    reason = "".join(filter(str.isprintable, reply[:_MAX_REASON_LENGTH]))
                     break
-                seconds.append(said)
+                seconds.append(reply)
     safe, rest = imports[: len(seconds)], imports[len(seconds) :]
-    is_worth_it = third_party(safe) and sum(seconds) >= WORTH_SAVING
-    return Verdict(
-        replace(proposal.lesson, imports=safe) if is_worth_it else None,
+    is_worth_it = third_party(safe) and sum(seconds) >= MIN_SAVING
+    return ProbeResult(
+        replace(proposal.plan, imports=safe) if is_worth_it else None,
         f"importing {rest[0][0]} {reason}" if rest else "",
     )

@@ -8,17 +8,17 @@ from collections.abc import Callable, Collection
 from hotplate.aio.tasks import finish, finish_in_thread
 from hotplate.aio.work_queue import WorkQueue
 from hotplate.artifacts.import_prefix import third_party
-from hotplate.backends.process.autopreload.index import Roster
+from hotplate.backends.process.autopreload.index import PreloadIndex
 from hotplate.backends.process.autopreload.plan import (
-    WORTH_SAVING,
-    Lesson,
-    Machine,
+    MIN_SAVING,
+    HostFeatures,
+    PreloadPlan,
+    ProbeResult,
     Proposal,
-    Verdict,
     propose,
-    try_out,
+    run_probe,
 )
-from hotplate.backends.process.autopreload.warm_zygote import HEAD_START, Fork, Nursery
+from hotplate.backends.process.autopreload.warm_zygote import HEAD_START, Fork, WarmZygote
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.zygote import Zygote
 from hotplate.model.errors import CallError
@@ -38,53 +38,55 @@ def _revision(function: Function) -> _Revision:
 
 
 class Preloader:
-    def __init__(self, fork: Fork, launch: Callable[[Lesson], Zygote], roster: Roster) -> None:
+    def __init__(
+        self, fork: Fork, launch: Callable[[PreloadPlan], Zygote], index: PreloadIndex
+    ) -> None:
         self._fork = fork
         self._launch = launch
-        self._roster = roster
-        self._machine = Machine()
+        self._index = index
+        self._host = HostFeatures()
         self._proposals: dict[_Revision, Proposal | None] = {}
-        self._verdicts: dict[Proposal, Verdict] = {}
-        self._nurseries: dict[Lesson, Nursery] = {}
+        self._results: dict[Proposal, ProbeResult] = {}
+        self._warm_zygotes: dict[PreloadPlan, WarmZygote] = {}
         self._waiting: dict[_Revision, Function] = {}
         self._in_use: set[_Revision] = set()
         self._quiet_until = 0.0
         self._queue = WorkQueue("learn imports", self._work, workers=1)
 
-    async def open(self, machine: Machine) -> None:
-        self._machine = machine
-        await asyncio.to_thread(self._roster.load)
+    async def open(self, host: HostFeatures) -> None:
+        self._host = host
+        await asyncio.to_thread(self._index.load)
 
     async def close(self) -> None:
         await self._queue.close()
-        while self._nurseries:
-            await self._nurseries.popitem()[1].close()
+        while self._warm_zygotes:
+            await self._warm_zygotes.popitem()[1].close()
 
     async def keep(self, functions: Collection[Function]) -> None:
         """These are all that are in use. After an edit or a restart, none waits for a slow load."""
         self._in_use = set(map(_revision, functions))
         for function in functions:
-            if function.name in self._roster:
+            if function.name in self._index:
                 await self._propose(function)
                 self._enqueue(function)
         self._enqueue(None)
 
     def loaded(self, function: Function, seconds: float) -> None:
         """It has made its imports by itself, and so within its limits."""
-        if seconds >= WORTH_SAVING:
+        if seconds >= MIN_SAVING:
             self._enqueue(function)
 
     async def take(self, function: Function) -> ProcessInstance | None:
         """A generic sandbox that has made this function's opening imports, if there is a way."""
-        if function.name in self._roster:
+        if function.name in self._index:
             await self._propose(function)  # a reload may ask before `keep` has read the edit
-        lesson = self._lesson(self._proposals.get(_revision(function)))
-        nursery = self._nurseries.get(lesson) if lesson else None
-        return await nursery.take() if nursery and nursery.is_usable else None
+        plan = self._plan(self._proposals.get(_revision(function)))
+        warm = self._warm_zygotes.get(plan) if plan else None
+        return await warm.take() if warm and warm.is_usable else None
 
-    def _lesson(self, proposal: Proposal | None) -> Lesson | None:
-        verdict = self._verdicts.get(proposal) if proposal else None
-        return verdict.lesson if verdict else None
+    def _plan(self, proposal: Proposal | None) -> PreloadPlan | None:
+        result = self._results.get(proposal) if proposal else None
+        return result.plan if result else None
 
     def _enqueue(self, function: Function | None) -> None:
         """Queues the function's analysis or, for None, the removal of what is not in use."""
@@ -97,74 +99,74 @@ class Preloader:
         """Runs for one key at a time. Nothing else adds or removes a verdict or a nursery."""
         await asyncio.sleep(self._quiet_until - time.monotonic())
         if revision is None:
-            await self._tidy()
+            await self._prune()
         elif function := self._waiting.pop(revision, None):
             try:
-                await self._learn(function)
+                await self._preload(function)
             except (CallError, OSError) as error:
                 log.info("%s: nothing is preloaded: %s", function.name, error)
 
     async def _propose(self, function: Function) -> Proposal | None:
         if (revision := _revision(function)) not in self._proposals:
-            self._proposals[revision] = await asyncio.to_thread(propose, function, self._machine)
+            self._proposals[revision] = await asyncio.to_thread(propose, function, self._host)
         return self._proposals[revision]
 
-    async def _learn(self, function: Function) -> None:
+    async def _preload(self, function: Function) -> None:
         if _revision(function) not in self._in_use or not (
             proposal := await self._propose(function)
         ):
             return
-        if proposal not in self._verdicts:
-            verdict = self._verdicts[proposal] = await self._try_out(proposal)
-            if verdict.objection:
-                log.info("%s: preloading stops short, as %s", function.name, verdict.objection)
-        if not (lesson := self._lesson(proposal)):
+        if proposal not in self._results:
+            result = self._results[proposal] = await self._probe(proposal)
+            if result.stop_reason:
+                log.info("%s: preloading stops short, as %s", function.name, result.stop_reason)
+        if not (plan := self._plan(proposal)):
             return
-        nursery = self._nurseries.get(lesson)
-        is_new = not (nursery and nursery.is_usable)
+        warm = self._warm_zygotes.get(plan)
+        is_new = not (warm and warm.is_usable)
         if is_new:
             if not await self._make_room():
                 return
-            await self._open_nursery(proposal, lesson)
-        if is_new or function.name not in self._roster:
-            await finish_in_thread(self._roster.add, function.name)
-            log.info("%s: preloaded %s", function.name, ", ".join(third_party(lesson.imports)))
+            await self._open_warm_zygote(proposal, plan)
+        if is_new or function.name not in self._index:
+            await finish_in_thread(self._index.add, function.name)
+            log.info("%s: preloaded %s", function.name, ", ".join(third_party(plan.imports)))
 
-    async def _try_out(self, proposal: Proposal) -> Verdict:
-        sandbox = await self._fork("imports.trial", proposal.lesson.template, None, trial=True)
+    async def _probe(self, proposal: Proposal) -> ProbeResult:
+        sandbox = await self._fork("imports.trial", proposal.plan.template, None, trial=True)
         try:
-            return await try_out(proposal, sandbox)
+            return await run_probe(proposal, sandbox)
         finally:
             await finish(sandbox.stop())
 
-    async def _open_nursery(self, proposal: Proposal, lesson: Lesson) -> None:
-        nursery = Nursery(self._launch(lesson), lesson.template, self._fork)
-        self._nurseries[lesson] = nursery
+    async def _open_warm_zygote(self, proposal: Proposal, plan: PreloadPlan) -> None:
+        warm = WarmZygote(self._launch(plan), plan.template, self._fork)
+        self._warm_zygotes[plan] = warm
         try:
-            await nursery.open()
+            await warm.open()
         except CallError:
-            self._verdicts[proposal] = Verdict(None)
-            await self._drop(lesson)
+            self._results[proposal] = ProbeResult(None)
+            await self._drop(plan)
             raise
 
     async def _make_room(self) -> bool:
-        await self._tidy()
-        if len(self._nurseries) >= MOST_ZYGOTES:
-            oldest = min(self._nurseries, key=lambda each: self._nurseries[each].used_at)
-            if time.monotonic() - self._nurseries[oldest].used_at < _KEPT_FOR:
+        await self._prune()
+        if len(self._warm_zygotes) >= MOST_ZYGOTES:
+            oldest = min(self._warm_zygotes, key=lambda each: self._warm_zygotes[each].used_at)
+            if time.monotonic() - self._warm_zygotes[oldest].used_at < _KEPT_FOR:
                 return False
             await self._drop(oldest)
         return True
 
-    async def _tidy(self) -> None:
+    async def _prune(self) -> None:
         for revision in self._proposals.keys() - self._in_use:
             del self._proposals[revision]
-        for proposal in self._verdicts.keys() - set(self._proposals.values()):
-            del self._verdicts[proposal]
-        wanted = {verdict.lesson for verdict in self._verdicts.values()}
-        for lesson, nursery in list(self._nurseries.items()):
-            if lesson not in wanted or not nursery.is_usable:
-                await self._drop(lesson)
+        for proposal in self._results.keys() - set(self._proposals.values()):
+            del self._results[proposal]
+        wanted = {result.plan for result in self._results.values()}
+        for plan, warm in list(self._warm_zygotes.items()):
+            if plan not in wanted or not warm.is_usable:
+                await self._drop(plan)
 
-    async def _drop(self, lesson: Lesson) -> None:
-        await finish(self._nurseries.pop(lesson).close())
+    async def _drop(self, plan: PreloadPlan) -> None:
+        await finish(self._warm_zygotes.pop(plan).close())

@@ -26,7 +26,7 @@ class Fork(Protocol):
     ) -> ProcessInstance: ...
 
 
-class Nursery:
+class WarmZygote:
     def __init__(self, zygote: Zygote, template: Template, fork: Fork) -> None:
         self.used_at = time.monotonic()
         self._zygote = zygote

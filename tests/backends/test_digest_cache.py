@@ -10,14 +10,14 @@ async def digest_of(name):
 
 
 async def test_a_name_is_forgotten_once_it_is_neither_kept_nor_asked_for():
-    pins, names = DigestCache(digest_of, None), ("kept", "asked", "dropped")
+    digests, names = DigestCache(digest_of, None), ("kept", "asked", "dropped")
     for name in names:
-        await pins.get(name, afresh=False)
-    pins.keep({"kept"})
-    assert [name in pins for name in names] == [True, True, True]
-    await pins.get("asked", afresh=False)
-    pins.keep({"kept"})
-    assert [name in pins for name in names] == [True, True, False]
+        await digests.get(name, refresh=False)
+    digests.keep({"kept"})
+    assert [name in digests for name in names] == [True, True, True]
+    await digests.get("asked", refresh=False)
+    digests.keep({"kept"})
+    assert [name in digests for name in names] == [True, True, False]
 
 
 async def test_a_look_up_that_outlasts_its_name_answers_and_leaves_nothing():
@@ -28,13 +28,13 @@ async def test_a_look_up_that_outlasts_its_name_answers_and_leaves_nothing():
         await may_end.wait()
         return await digest_of(name)
 
-    pins = DigestCache(slowly, None)
-    asking = asyncio.create_task(pins.get("image", afresh=True))
+    digests = DigestCache(slowly, None)
+    asking = asyncio.create_task(digests.get("image", refresh=True))
     await began.wait()
-    pins.keep(())
-    pins.keep(())
+    digests.keep(())
+    digests.keep(())
     may_end.set()
-    assert (await asking, "image" in pins) == ("image@1", False)
+    assert (await asking, "image" in digests) == ("image@1", False)
 
 
 async def test_the_last_digest_holds_while_the_registry_gives_none():
@@ -43,6 +43,6 @@ async def test_the_last_digest_holds_while_the_registry_gives_none():
     async def look_up(_):
         return answers.pop(0)
 
-    pins = DigestCache(look_up, None)
-    found = [await pins.get("image", afresh=True) for _ in range(3)]
+    digests = DigestCache(look_up, None)
+    found = [await digests.get("image", refresh=True) for _ in range(3)]
     assert found == ["image@1", "image@1", "image@2"]
