@@ -11,7 +11,7 @@ from hotplate.artifacts.trees import atomic_write
 def pack(
     target: Path, entries: Mapping[str, str | bytes], links: Mapping[str, str] | None = None
 ) -> Path:
-    """An entry is the path of a file or a folder, or a script's text. All is read-only for all."""
+    """Writes a read-only archive. An entry is the path of a file or folder, or a script's text."""
     with (
         atomic_write(target) as file,
         # In the GNU format, because the agent reads its headers twice as fast as PAX's.
@@ -41,7 +41,7 @@ def _normalized(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def world_writable_folder() -> io.BytesIO:
-    """Unpacked by Docker in a folder, this lets anyone write there."""
+    """An archive that, unpacked by Docker in a folder, lets anyone write there."""
     folder = tarfile.TarInfo("/")  # it would pass over "."
     folder.type, folder.mode = tarfile.DIRTYPE, 0o1777
     return io.BytesIO(folder.tobuf() + bytes(2 * tarfile.BLOCKSIZE))

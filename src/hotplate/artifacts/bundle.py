@@ -18,17 +18,17 @@ AGENT = Path(__file__).parents[1] / "agent"
 
 
 def base_python() -> str:
-    """Not hotplate's virtual environment: functions do not see what is installed there."""
+    """The Python outside hotplate's virtual environment, whose packages functions do not see."""
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
 def matches_host(wanted: Platform) -> bool:
-    """Whether this machine's programs would run there, given their libraries."""
+    """Whether this machine's programs would run on that platform, given their libraries."""
     return sys.platform == "linux" and Platform.of_machine(platform.machine()) == wanted
 
 
 def make(target: Path, modules: Sequence[str] = ()) -> None:
-    """A folder, from this Python: for the agent, or for `modules`. Raises `CallError`."""
+    """Makes a bundle from this Python, for the agent or for `modules`. Raises `CallError`."""
     command = [base_python(), "-I", "-S", "-B", str(AGENT / "__main__.py"), "bundling", str(target)]
     if modules:
         command += [os.pathsep.join([str(AGENT.parents[1]), *filter(None, sys.path)]), *modules]
@@ -40,7 +40,7 @@ def make(target: Path, modules: Sequence[str] = ()) -> None:
 
 
 class Bundles:
-    """These methods block."""
+    """A folder that keeps the current bundle's archive. Its methods block."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

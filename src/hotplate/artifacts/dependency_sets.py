@@ -13,7 +13,7 @@ _SHARED, _EXCLUSIVE = (how | fcntl.LOCK_NB for how in (fcntl.LOCK_SH, fcntl.LOCK
 
 
 class DependencySets:
-    """A set's folder has its name only once it is whole. These methods block."""
+    """A folder of installed sets, each named only once it is whole. Its methods block."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -27,7 +27,7 @@ class DependencySets:
 
     @contextlib.contextmanager
     def holding_all(self, built_before: float) -> Iterator[None]:
-        """For when it is not known which functions there are, and so which sets they need."""
+        """Locks every older set, for when it is not known which ones the functions need."""
         with contextlib.ExitStack() as stack:
             for path in self._folder.glob("*"):
                 with contextlib.suppress(OSError):  # it is being removed

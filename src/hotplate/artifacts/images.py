@@ -28,7 +28,7 @@ Key = tuple[Reference, Platform]
 
 
 class ImageCatalog:
-    """Answers are also kept in `folder`, so that a restart does not need the registry."""
+    """A cache of registries' answers. They are also kept in `folder`, to outlast a restart."""
 
     def __init__(
         self, registries: Registries, folder: Path, lifetime: float = TAG_LIFETIME
@@ -43,7 +43,7 @@ class ImageCatalog:
         """Bytes that may be written before the folder is measured again."""
 
     async def describe(self, reference: Reference, platform: Platform) -> Image:
-        """Raises `RegistryError`."""
+        """The image that a reference stands for. Raises `RegistryError`."""
         if reference.digest:
             reference = reference.pinned(reference.digest)
         key = reference, platform
@@ -53,7 +53,7 @@ class ImageCatalog:
         return (await self._images.get(key, lambda: self._look_up(key)))[0]
 
     async def tags(self, repository: Reference) -> list[str]:
-        """Kept until `forget_tags`, or longer if the registry is down. Raises `RegistryError`."""
+        """Lists tags, cached until `forget_tags` or through an outage. Raises `RegistryError`."""
 
         async def ask() -> list[str]:
             try:

@@ -1,7 +1,7 @@
 """Reads which imports a Python function makes before any code of its own can have an effect.
 
 Only those can be made ahead of it. Whatever might set a variable, change `sys.path` or patch a
-module ends the opening, as does whatever cannot be told from the text.
+module ends the prefix, as does whatever cannot be told from the text.
 """
 
 import ast
@@ -27,9 +27,9 @@ Import = tuple[str, tuple[str, ...]]
 @dataclass(frozen=True, slots=True)
 class ImportPrefix:
     imports: tuple[Import, ...]
-    """In order, and none of them the function's own."""
+    """The imports in their order. None is of the function's own modules."""
     own_names: frozenset[str]
-    """What is in its folders on `sys.path`, which come before the packages."""
+    """The names in the function's folders on `sys.path`, which come before the packages."""
 
 
 def third_party(imports: Iterable[Import]) -> list[str]:
@@ -43,7 +43,7 @@ def modules_among(names: Iterable[str]) -> set[str]:
 
 
 def read_opening(root: Path, file: str) -> ImportPrefix:
-    """It follows `agent/python/loader.py`. This blocks, and raises `OSError`."""
+    """Reads the prefix as `agent/python/loader.py` would run it. Blocks, and raises `OSError`."""
     entry = root / file
     is_src_layout = file.startswith("src/") and not (root / "src/__init__.py").exists()
     top = root / "src" if is_src_layout else root
@@ -57,7 +57,7 @@ def read_opening(root: Path, file: str) -> ImportPrefix:
 
 
 class _PrefixEnd(Exception):
-    """Of the opening."""
+    """The import prefix ends at the statement that is being read."""
 
 
 class _PrefixReader:
@@ -93,7 +93,7 @@ class _PrefixReader:
                     self._import_own(file.parents[level - 1], module or "", names)
                 else:
                     raise _PrefixEnd
-            # If one of these fails, so does its trial, and nothing after it is imported ahead.
+            # If one of these fails, so does its probe, and nothing after it is imported ahead.
             case ast.Try(body=body, orelse=[], finalbody=[]) if all(map(self._is_foreign, body)):
                 for each in body:
                     self._follow(each, file)
@@ -154,7 +154,7 @@ def _parse(file: Path) -> list[ast.stmt]:
 
 
 def _is_inert(statement: ast.stmt) -> bool:
-    """Whether all that it does is to bind names in its own module."""
+    """Whether all that a statement does is to bind names in its own module."""
     match statement:
         case ast.Pass() | ast.Expr(value=ast.Constant()):
             return True

@@ -8,7 +8,7 @@ from hotplate.model.function import Dependencies
 from hotplate.model.language import LANGUAGES, NODE, PYTHON
 
 RESULT = "set"
-"""Where in its folder a build leaves what it has made."""
+"""The name of the folder, within a build's own, in which it leaves what it has made."""
 
 # The arguments are the inputs, the build's folder, the manifest's folder and name, uv and Python.
 _BEGIN = f"""
@@ -69,7 +69,7 @@ def packages_within(dependencies: Dependencies) -> str:
 
 
 def variables_for_builds(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those of the server's that say how to reach a registry."""
+    """Those of the server's variables that say how to reach a package registry."""
     chosen = {new: variables[old] for old, new in _FROM_PIP.items() if old in variables}
     return chosen | {
         name: value

@@ -28,9 +28,9 @@ class DependencyManifest:
     runtime: str
     path: Path
     inline: bytes | None = None
-    """The metadata of a script, which then stands in for the file."""
+    """A script's inline metadata, which then stands in for the file."""
     beside: list[Path] = field(default_factory=list)
-    """Files and folders that it refers to by relative path."""
+    """The files and folders that the manifest refers to by relative path."""
     outside: list[Path] = field(default_factory=list)
 
     def refer(self, target: str, folder: Path) -> None:
@@ -45,7 +45,7 @@ class DependencyManifest:
 
 
 def find(runtime: str, folder: Path, root: Path) -> DependencyManifest | None:
-    """The nearest in `folder` or above it, up to `root`, that asks for anything."""
+    """The nearest manifest that asks for any package, in `folder` or above it, up to `root`."""
     for parent in (folder, *folder.parents):
         if not parent.is_relative_to(root):
             break
@@ -56,7 +56,7 @@ def find(runtime: str, folder: Path, root: Path) -> DependencyManifest | None:
 
 
 def read(path: Path) -> DependencyManifest | None:
-    """None if it asks for nothing. Raises `SetupError` and `OSError`."""
+    """Reads a manifest, or gives None if it asks for nothing. Raises `SetupError` and `OSError`."""
     try:
         if path.suffix == ".json":
             return _package_json(path)
@@ -69,7 +69,7 @@ def read(path: Path) -> DependencyManifest | None:
 
 
 def read_inline(script: Path) -> DependencyManifest | None:
-    """PEP 723."""
+    """Reads a script's inline metadata (PEP 723), or gives None if it asks for nothing."""
     lines = decode_text(script.read_bytes(), "replace").splitlines()
     block = _INLINE_BLOCK.search("\n".join(map(str.rstrip, lines)))
     if not block:

@@ -18,7 +18,7 @@ _SHELLS = ("sh", "bash", "env")
 
 
 def runtimes_of(program: str) -> tuple[str, ...]:
-    """Whose packages a command may need. A tool such as `tr` should not wait for any build."""
+    """The languages whose packages a program may need. A tool such as `tr` waits for no build."""
     if language := language_of_program(program):
         return (language.name,)
     may_be_a_tool = "/" not in program and program not in _SHELLS
@@ -30,7 +30,7 @@ def runtimes_of(program: str) -> tuple[str, ...]:
 
 
 class Packages:
-    """Its methods raise `SetupError` and `OSError`. Each manifest is read once."""
+    """Finds dependencies, reading each manifest once. Raises `SetupError` and `OSError`."""
 
     def __init__(
         self,

@@ -41,7 +41,7 @@ class Snapshots:
         return Code(name, str(self._folder / name), len(files) + folders)
 
     def prune(self, keep: Collection[Code]) -> None:
-        """Running sandboxes hold links of their own, so they do not miss what is removed."""
+        """Removes all other snapshots. Running sandboxes have hard links, and so miss nothing."""
         wanted = {code.digest for code in keep}
         for snapshot in self._folder.glob("*"):
             if snapshot.name not in wanted:

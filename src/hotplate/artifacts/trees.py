@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 DEEPEST = 500
-"""Of the folders in a function's code. Parts of the standard library recurse once for each."""
+"""How deep a function's folders may nest. Parts of the standard library recurse once for each."""
 
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -67,7 +67,7 @@ def folders_of(names: Iterable[str]) -> Iterator[str]:
 
 
 def remove_tree(path: Path) -> None:
-    """As much as can be removed. It follows no link, and needs two descriptors at any depth."""
+    """Removes what it can of a tree. It follows no link, and needs two descriptors at any depth."""
     try:
         here = _enter(str(path), None)
     except OSError:
@@ -101,7 +101,7 @@ def remove_tree(path: Path) -> None:
 
 
 def _enter(name: str, parent: int | None) -> int:
-    """A function may have made a folder that even its owner cannot read or write."""
+    """Opens a folder, unlocking it first: a function may make one that its owner cannot use."""
     mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
     if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
         with contextlib.suppress(OSError):
@@ -110,7 +110,7 @@ def _enter(name: str, parent: int | None) -> int:
 
 
 def _remove_files(folder: int) -> list[str]:
-    """Returns the names of the folders in it."""
+    """Removes the files in a folder, and returns the names of the folders in it."""
     folders = []
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in list(entries):
@@ -157,7 +157,7 @@ def link_file(source: str, target: str) -> None:
 
 @contextlib.contextmanager
 def atomic_write(target: Path) -> Iterator[BinaryIO]:
-    """The file gets its name only once it is complete."""
+    """Opens a file for writing that gets its name only once it is complete."""
     target.parent.mkdir(0o700, parents=True, exist_ok=True)
     descriptor, partial = tempfile.mkstemp(suffix=".partial", dir=target.parent)
     try:

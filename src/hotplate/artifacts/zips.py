@@ -17,11 +17,11 @@ from hotplate.model.units import MIB, format_size
 
 _MEMBER = b"PK\x01\x02"
 _MIN_ENTRY_LIMIT = Limits().source_files
-"""For members and folders. The exact limit on files is checked once their list has been read."""
+"""The least limit on members and folders. The exact one is checked once their list is read."""
 
 
 class _LimitedReader(io.BufferedReader):
-    """zipfile reads the list of members in one go, and then takes ten times its size in memory."""
+    """Refuses too long a member list, which would take zipfile ten times its size in memory."""
 
     def __init__(self, file: Path, max_members: int) -> None:
         super().__init__(io.FileIO(file))
@@ -35,13 +35,13 @@ class _LimitedReader(io.BufferedReader):
 
 
 def is_zip(file: Path) -> bool:
-    """By how it begins, since a program may have one appended."""
+    """Whether a file begins as a zip does. Its end would mislead: a program may have one appended."""
     with file.open("rb") as content:
         return content.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
 
 
 def unpack(file: Path, target: Path, limits: Limits) -> None:
-    """Into a new folder. Raises `ValueError` and `OSError`."""
+    """Unpacks an untrusted zip into a new folder. Raises `ValueError` and `OSError`."""
     max_members = max(limits.source_files, _MIN_ENTRY_LIMIT)
     try:
         with _LimitedReader(file, max_members) as content, zipfile.ZipFile(content) as archive:
@@ -99,7 +99,7 @@ def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> N
 
 
 def is_unpacked(file: Path, folder: Path) -> bool:
-    """Whether the folder holds all of it, unharmed."""
+    """Whether the folder holds every file of the zip, unchanged."""
     try:
         with zipfile.ZipFile(file) as archive:
             members = (each for each in archive.infolist() if not each.is_dir())

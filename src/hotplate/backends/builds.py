@@ -46,7 +46,7 @@ class Builds:
     async def acquire(
         self, dependencies: Dependencies, platform: str, install: Install
     ) -> FolderLock:
-        """Builds the set if need be. Raises `CallError`."""
+        """Returns a lock on the set's folder, building it first if need be. Raises `CallError`."""
         key = dependencies, platform
         while (lock := self.sets.acquire(*key)) is None:
             build = self._builds.get(key)
@@ -67,7 +67,7 @@ class Builds:
         return lock
 
     def keep(self, wanted: set[Dependencies]) -> None:
-        """Stops the builds of any others, and has their sets removed once nothing uses them."""
+        """Cancels the builds of other sets, and removes those sets once nothing uses them."""
         self._wanted = wanted
         for key in [key for key in self._builds if key[0] not in wanted]:
             self._builds.pop(key).task.cancel()

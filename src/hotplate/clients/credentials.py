@@ -34,7 +34,7 @@ def docker_folder(variables: Mapping[str, str]) -> Path:
 
 
 def read_docker_config(variables: Mapping[str, str]) -> dict[str, Any]:
-    """Raises `SetupError`."""
+    """Docker's config.json, which is empty if there is none. Raises `SetupError`."""
     return _read_config(docker_folder(variables) / "config.json")
 
 
@@ -50,13 +50,13 @@ def _read_config(file: Path) -> dict[str, Any]:
 
 
 class DockerLogins:
-    """The file is read each time, so that a new `docker login` needs no restart."""
+    """Finds logins. It reads the file each time, so that a new `docker login` needs no restart."""
 
     def __init__(self, variables: Mapping[str, str], first: Path | None = None) -> None:
         self._variables, self._first = variables, first
 
     async def find(self, registry: str) -> RegistryLogin | None:
-        """Raises `SetupError`."""
+        """The login for a registry, if there is one. Raises `SetupError`."""
         config = read_docker_config(self._variables)
         first = _read_config(self._first) if self._first else {}
         try:
@@ -97,7 +97,7 @@ class DockerLogins:
 
 
 def _entry(table: Mapping[str, Any] | None, registry: str) -> Any:
-    """Keys are hosts, or URLs as older clients wrote them."""
+    """A registry's entry in a table whose keys are hosts, or URLs as older clients wrote them."""
     for key, value in (table or {}).items():
         host = key.rpartition("://")[2].partition("/")[0].lower()
         if (DOCKER_HUB if host in _HUB_NAMES else host) == registry.lower():

@@ -32,13 +32,13 @@ class Request(NamedTuple):
 
     @classmethod
     def decode(cls, message: bytes) -> "Request":
-        """Raises `ValueError`."""
+        """Reads a request from its protobuf encoding. Raises `ValueError`."""
         resource_list, *texts = decode(message, 4)
         return cls(resource_list, *(each.decode() for each in texts))
 
 
 def channel_options(size_limit: int) -> list[tuple[str, int]]:
-    """A status may hold all of a function's stderr, far more than gRPC allows by default."""
+    """Options for gRPC. A status may hold all of a function's stderr, far over the default."""
     return [
         ("grpc.max_receive_message_length", size_limit),
         ("grpc.max_metadata_size", _LONGEST_STATUS),
@@ -49,7 +49,7 @@ def channel_options(size_limit: int) -> list[tuple[str, int]]:
 
 
 def encode(*fields: bytes) -> bytes:
-    """Numbered from 1."""
+    """A protobuf message that has these fields, numbered from 1."""
     parts = []
     for number, value in enumerate(fields, 1):
         if value:
@@ -58,7 +58,7 @@ def encode(*fields: bytes) -> bytes:
 
 
 def decode(message: bytes, count: int) -> list[bytes]:
-    """The first `count` fields. Raises `ValueError`."""
+    """The first `count` fields of a protobuf message. Raises `ValueError`."""
     fields, position = [b""] * count, 0
     while position < len(message):
         key, position = _read_varint(message, position)

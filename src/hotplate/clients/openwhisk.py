@@ -12,30 +12,30 @@ from hotplate.model.errors import CallError, Reason
 class Answer(NamedTuple):
     status: int
     body: bytes
-    """Only its beginning, if it is over the limit."""
+    """The reply's body, or only its beginning if it is over the limit."""
     size: int
 
 
 @dataclass(frozen=True, slots=True)
 class LogPolicy:
     limit: int | None
-    """None collects nothing."""
+    """The most bytes of logs to collect. None collects nothing."""
     overhead: int
     """What each line counts for besides its text."""
     has_markers: bool
     silence: float
-    """After which a marker is taken to be missing."""
+    """The seconds of silence after which a marker is taken to be missing."""
     longest_wait: float
     survives_truncation: bool
 
 
 @dataclass(slots=True)
 class Run:
-    """An invocation's `extra`. Times are seconds since the epoch."""
+    """One activation, as its invocation's `extra`. Times are seconds since the epoch."""
 
     init_body: Callable[[float], bytes]
     run_body: Callable[[float, Mapping[str, str]], bytes]
-    """Both are given their deadline, and this one the trace context."""
+    """Both bodies are made from their deadline, and that of /run from the trace context too."""
     init_timeout: float
     timeout: float
     result_limit: int
@@ -54,10 +54,10 @@ class Run:
     logs_took: float = 0.0
 
     may_begin: Callable[[], Awaitable[bool]] | None = None
-    """Asked once it has a sandbox. If it may not, the call fails with `Reason.NOT_STORED`."""
+    """Asked once the call has a sandbox. If it says no, the call fails with `Reason.NOT_STORED`."""
 
     def let_go(self) -> None:
-        """Once it is over. Its callbacks refer back to it, so only a collection would free it."""
+        """Drops the callbacks of a finished run. They refer back to it, and keep it alive."""
         self.init_body = self.run_body = _too_late
         self.judge, self.logs = lambda _: None, []
 

@@ -35,22 +35,22 @@ _PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^,\s]*))')
 
 
 class RegistryError(Exception):
-    """Its message names the registry and the cause."""
+    """A look-up has failed. The message names the registry and the cause."""
 
 
 class RegistryDown(RegistryError):
-    """It gave no verdict, so an earlier answer is still the best there is."""
+    """The registry gave no usable answer, so an earlier one is still the best there is."""
 
 
 @dataclass(frozen=True, slots=True)
 class RegistrySettings:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """For Docker's configuration, credential helpers and proxies."""
+    """The server's environment, for Docker's configuration, credential helpers and proxies."""
     authorities: Collection[Path] = ()
     insecure: Collection[str] = ()
     """Hosts that may speak plain HTTP, as those on loopback may."""
     logins: Path | None = None
-    """A file like Docker's, which is tried before it."""
+    """A file like Docker's config.json, which is tried before that."""
 
 
 class _Descriptor(msgspec.Struct):
@@ -92,14 +92,14 @@ class _Response:
 
 
 def image_from(digest: str, process: object) -> Image:
-    """`process` is the `config` of an image's configuration, as JSON values."""
+    """Makes an `Image` from the `config` of an image's configuration, given as JSON values."""
     given = process if isinstance(process, _Process) else msgspec.convert(process or {}, _Process)
     return Image(digest, given.entrypoint or (), given.cmd or (), given.env or (), given.user or "")
 
 
 class Registries:
     def __init__(self, settings: RegistrySettings) -> None:
-        """Raises `SetupError`."""
+        """Raises `SetupError` if an authority's certificate cannot be read."""
         _add_authorities(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), settings.authorities)
         self.logins = DockerLogins(settings.variables, settings.logins)
         self._settings = settings
@@ -107,14 +107,14 @@ class Registries:
     async def describe(
         self, reference: Reference, platform: Platform, last: Image | None = None
     ) -> Image:
-        """`last` is what a tag stood for before. Raises `RegistryError`."""
+        """Looks up an image. `last` is what its tag stood for before. Raises `RegistryError`."""
         async with self._client_for(reference) as client:
             if last and await client.current_digest() == last.digest:
                 return last
             return await client.describe(platform)
 
     async def tags(self, reference: Reference) -> list[str]:
-        """Raises `RegistryError`."""
+        """Lists a repository's tags. Raises `RegistryError`."""
         async with self._client_for(reference) as client:
             return await client.tags()
 
@@ -171,7 +171,7 @@ class _ImageClient:
         self._advice = f"check the name, and `docker login {self._registry}`"
 
     async def current_digest(self) -> str | None:
-        """Docker Hub counts a GET of a manifest as a pull, but not this."""
+        """The tag's digest, by HEAD, since Docker Hub counts a GET of a manifest as a pull."""
         response = await self._call("HEAD", "manifests", self._reference.tag or "")
         return response.headers.get("Docker-Content-Digest") if response.status == 200 else None
 

@@ -18,7 +18,7 @@ class ReplyTooLarge(ValueError):
 
 
 async def read_reply(response: aiohttp.ClientResponse, limit: int = LARGEST_REPLY) -> bytes:
-    """Raises `ReplyTooLarge`."""
+    """Reads a whole body. Raises `ReplyTooLarge` once it is past the limit."""
     body = io.BytesIO()
     async for piece in response.content.iter_any():
         if body.tell() + len(piece) > limit:

@@ -8,7 +8,7 @@ CALL_OVERHEAD = 24 * KIB
 
 
 def admit(claim: Claim, size: int) -> None:
-    """Makes the claim that of a call whose request has this size. Raises `CallError`."""
+    """Sets the claim to that of a call whose request has this size. Raises `CallError`."""
     claim.release()
     claim.need(max(size, 1))
     claim.charge(CALL_OVERHEAD)

@@ -10,31 +10,31 @@ from hotplate.model.invocation import Headers
 class JobStatus(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
-    """Never stored: after a restart, it is queued again."""
+    """This status is never stored: after a restart, a job that was running is queued again."""
     SUCCEEDED = "succeeded"
     DEAD = "dead"
     CANCELLED = "cancelled"
 
 
 class Job(Struct, gc=False):
-    """Times are seconds since the epoch."""
+    """The state of a background call. Times are seconds since the epoch."""
 
     id: str
     function: str
     accepted: float
     size: int
-    """What it counts for in the backlog."""
+    """The bytes that the job counts for in the backlog."""
     due: float = 0.0
-    """Of its next attempt."""
+    """The time of the next attempt."""
     status: JobStatus = JobStatus.QUEUED
     attempts: int = 0
-    """Those that have ended."""
+    """The number of attempts that have ended."""
     ended: float | None = None
     call: str = ""
-    """The id of its latest attempt's record."""
+    """The id of the latest attempt's record."""
     reason: str = ""
     cause: str = ""
-    """Why that attempt failed."""
+    """Why the latest attempt failed."""
 
     @property
     def is_pending(self) -> bool:

@@ -17,7 +17,7 @@ NEGLIGIBLE = 4 * KIB
 
 
 class Budget:
-    """Not for several threads. Nothing is kept of an owner that holds nothing."""
+    """Counts bytes by owner, for one thread only. An owner that holds nothing is forgotten."""
 
     def __init__(self, capacity: int, what: str) -> None:
         """`what` names the bytes in an error, as in "requests and replies"."""
@@ -33,7 +33,7 @@ class Budget:
         return self._held.get(owner, 0)
 
     def take(self, owner: str, size: int, part: int = 0) -> bool:
-        """Says whether it fitted. `part` is what the owner holds already of the same item."""
+        """Takes bytes if they fit. `part` is what the owner holds already of the same item."""
         held = self._held.get(owner, 0) + size
         if self.used + size <= self._half and held:  # as it nearly always is
             self.used += size
@@ -100,7 +100,7 @@ class Claim:
         self._has_ended = True
 
     def take(self, size: int) -> bool:
-        """Says whether that much more fitted."""
+        """Takes that many more bytes if they fit, and says whether they did."""
         if fitted := not self._has_ended and self._budget.take(self._owner, size, self.size):
             self.size += size
         return fitted
@@ -117,6 +117,6 @@ class Claim:
             self.size += size
 
     def release(self) -> None:
-        """Releasing twice does no harm."""
+        """Gives back all the claim's bytes. Releasing twice does no harm."""
         if self.size:
             self.charge(-self.size)

@@ -10,4 +10,4 @@ class Facility:
     detail: str
     remedy: str = ""
     required: bool = False
-    """By --require-isolation."""
+    """Whether --require-isolation refuses to serve without this."""

@@ -12,7 +12,7 @@ from hotplate.model.units import MIB
 DEFAULT_MEMORY = 256 * MIB
 UNLIMITED = 2**31
 NO_RUNTIME = "none"
-"""Of an environment that is an image alone, in which only commands run."""
+"""The runtime of an environment that is an image alone, in which only commands run."""
 
 _THE_IMAGES = "its image's entrypoint"
 
@@ -44,7 +44,7 @@ class Code:
     digest: str
     path: str
     entries: int = 0
-    """Files and folders in it."""
+    """The number of files and folders in the snapshot."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +56,11 @@ class Dependencies:
     inputs: Code = field(compare=False)
     """The manifest, and the files that it refers to."""
     manifest: str = field(compare=False)
-    """Its path within `inputs`."""
+    """The manifest's path within `inputs`."""
     label: str = field(compare=False)
     """The manifest as the user knows it."""
     outside: tuple[str, ...] = field(default=(), compare=False)
-    """What it refers to by absolute path, which a build has to see in place."""
+    """What the manifest refers to by absolute path, which a build has to see in place."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,9 +81,9 @@ class WebServer:
     args: tuple[str, ...] | None = None
     load: LoadRequest | None = None
     report_port: int | None = None
-    """It reports to a sidecar here, on loopback. The agent answers, and does nothing more."""
+    """The loopback port of a sidecar that the server reports to. The agent answers in its place."""
     folder: str | None = None
-    """To run in, though what the command names is still found where the image has it."""
+    """The folder to run in. What the command names is still found where the image has it."""
 
     def __str__(self) -> str:
         return " ".join(self.argv) or _THE_IMAGES
@@ -97,7 +97,7 @@ class Environment:
     runtime: str = PYTHON.name
     interpreter: str | None = None
     preload: tuple[str, ...] = ()
-    """Modules by name or, for Python processes, by the path of a file."""
+    """The modules to import ahead, by name or, for Python processes, by the path of a file."""
     learn_preload: bool = True
     """Whether Python processes may have their functions' own imports made ahead too."""
     dependencies: tuple[Dependencies, ...] = ()
@@ -111,16 +111,16 @@ class Environment:
     shown: tuple[str, ...] = ()
     """Files and folders of this machine that a process may read."""
     is_function: bool = False
-    """Its image is all that there is to run, and keeps its own user."""
+    """Whether the image is all that there is to run. It then keeps its own user."""
     is_confined: bool = True
-    """If not, a container keeps a writable root and the usual capabilities."""
+    """Whether a container has a read-only root and no capabilities."""
     code_at: str | None = None
-    """One of `writable`, in which the code's top entries are to be found."""
+    """The folder, one of `writable`, in which the code's top entries are to be found."""
     server: WebServer | None = None
-    """Started while the sandbox is generic, and used for the function's entry."""
+    """A server that starts while the sandbox is generic, and serves the function's entry."""
     server_variables: tuple[tuple[str, str], ...] = ()
     pool_size: int = field(default=2, compare=False)
-    """Not part of the identity, so that a pool can be resized and keep its sandboxes."""
+    """The generic sandboxes to keep. It is not compared, so a resized pool keeps its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,9 +132,9 @@ class Template:
     memory: int = DEFAULT_MEMORY
     cpu: float | None = None
     options: Hashable = None
-    """For the backend alone: labels, pod templates and the like."""
+    """Options for the backend alone: labels, pod templates and the like."""
     own_ports: bool = False
-    """It listens on a fixed port, so it cannot share a network with others like it."""
+    """Whether the sandbox listens on a fixed port, and so cannot share a network with its like."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,20 +147,20 @@ class Scaling:
     min_instances: int = 0
     max_instances: int = 16
     keep_instances: int = 0
-    """Kept however long they idle, but never started ahead."""
+    """Sandboxes that are kept however long they idle, but are never started ahead."""
     warm_up: int = 0
-    """Started ahead once. They then expire like any other."""
+    """Sandboxes that are started ahead once, and then expire like any other."""
     max_calls: int | None = None
-    """Calls in one sandbox's lifetime."""
+    """The most calls in one sandbox's lifetime."""
     strategy: Strategy = Strategy.POOL
     placement: Placement = Placement.PACK
     idle_timeout: float = 600.0
     auto_idle: bool = False
-    """Learn when to hold sandboxes. `idle_timeout` is then for those of which nothing is known."""
+    """Whether to learn when to keep sandboxes. `idle_timeout` applies while nothing is known."""
     pause_after: float | None = None
     start_timeout: float = 120.0
     queue_timeout: float | None = None
-    """For a call's wait, in place of `start_timeout`, which then limits only each start."""
+    """The limit on a call's wait. With it, `start_timeout` limits only each start."""
     busy_timeout: float | None = None
     """A shorter limit on a call's wait, which holds while none of its sandboxes is starting."""
     max_queue: int = 1000
@@ -183,12 +183,12 @@ class Handler:
 @dataclass(frozen=True, slots=True)
 class Command:
     argv: tuple[str, ...]
-    """Empty for an image's own entrypoint and command."""
+    """The command, which is empty for an image's own entrypoint and command."""
     prestart: bool = False
     args: tuple[str, ...] | None = None
-    """For an image's entrypoint, in place of its command."""
+    """The arguments for an image's entrypoint, in place of its command."""
     reports: bool = False
-    """Whatever its exit, the reply is its stdout and stderr, with `Exit-Code` and `Stdout-Size`."""
+    """Whether any exit gives a reply of stdout and stderr, with `Exit-Code` and `Stdout-Size`."""
 
     def __str__(self) -> str:
         return " ".join(self.argv) or _THE_IMAGES
@@ -206,7 +206,7 @@ Entry = Handler | App | Command | WebServer
 class Function:
     name: str
     revision: str
-    """Changes with anything that a loaded sandbox cannot take on: code, variables, limits."""
+    """A hash of all that a loaded sandbox cannot take on: code, variables, limits."""
     entry: Entry
     environment: Environment
     code: Code | None = None
@@ -218,11 +218,11 @@ class Function:
     env: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     cluster_secrets: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    """Those still to be fetched from Kubernetes, each by a Secret's name and a key."""
+    """The secrets still to be fetched from Kubernetes, each by a Secret's name and a key."""
     stored_secrets: Mapping[str, str] = field(default_factory=dict)
-    """Those that come from the server's store, each by its name there."""
+    """The secrets that come from the server's store, each by its name there."""
     files: Mapping[str, bytes] = field(default_factory=dict)
-    """By their paths, within the environment's `writable` folders."""
+    """Files to write, by their paths, which lie within the environment's `writable` folders."""
     secret_files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     route: str | None = None
     auth: Auth = Auth.NONE
@@ -231,13 +231,13 @@ class Function:
     schedule: Schedule | None = None
     options: Hashable = None
     own_options: Hashable = None
-    """For the backend too, but no part of the template, so it does not split a pool."""
+    """Options for the backend that are no part of the template, and so do not split a pool."""
     defect: CallError | None = None
-    """Why it cannot run, if that is known already. Its calls are refused with this."""
+    """Why the function cannot run, if that is known already. Its calls are refused with this."""
 
     @property
     def is_web(self) -> bool:
-        """Whether it expects what a reverse proxy gives: forwarding headers and upgrades."""
+        """Whether the function expects a reverse proxy's forwarding headers and upgrades."""
         return isinstance(self.entry, (App, WebServer))
 
     def secret_texts(self) -> list[str]:
@@ -249,7 +249,7 @@ class Function:
         return self.pool_template(resizable=False)
 
     def pool_template(self, *, resizable: bool) -> Template:
-        """The template of the pool that it draws on."""
+        """The template of the pool that this function draws on."""
         limits = self.environment if resizable else self
         own_ports = isinstance(self.entry, WebServer) and self.entry.port is not None
         return Template(
@@ -257,7 +257,7 @@ class Function:
         )
 
     def without_a_cluster(self) -> "Function":
-        """For a backend that cannot fetch its secrets from Kubernetes."""
+        """The function, with a defect if it needs secrets that only Kubernetes could give."""
         if not self.cluster_secrets or self.defect:
             return self
         message = (

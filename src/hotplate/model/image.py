@@ -22,7 +22,7 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
-        """By Docker's rules. Raises `ValueError`."""
+        """Reads an image's name by Docker's rules. Raises `ValueError`."""
         name, at, digest = text[:_LONGEST].partition("@")
         registry, slash, path = name.partition("/")
         if not slash or not (set(registry) & set(".:") or registry == "localhost"):
@@ -56,7 +56,7 @@ class Reference:
 
 
 def is_host(text: str) -> bool:
-    """With a port or without."""
+    """Whether the text is a host, with a port or without."""
     match = _HOST.fullmatch(text)
     return bool(match and int(match[1] or 0) < 2**16)
 
@@ -68,12 +68,12 @@ def is_digest(text: str) -> bool:
 @dataclass(frozen=True, slots=True)
 class Platform:
     architecture: str
-    """As images spell it: amd64, arm64."""
+    """The architecture as images spell it: amd64, arm64."""
     os: str = "linux"
 
     @classmethod
     def of_machine(cls, machine: str) -> "Platform":
-        """From what `uname -m` says."""
+        """The platform of a machine whose `uname -m` is given."""
         spellings = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
         return cls(spellings.get(machine, machine))
 
@@ -84,7 +84,7 @@ class Platform:
 @dataclass(frozen=True, slots=True)
 class Image:
     digest: str
-    """What its tag stands for, which may be an index of several platforms."""
+    """The digest that the tag stands for, which may be of an index of several platforms."""
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from hotplate.model.budget import Claim
 
 Headers = tuple[tuple[str, str], ...]
 RawHeaders = Sequence[tuple[bytes, bytes]]
-"""As they came. Like a method, a path and a query, they never hold a line break."""
+"""Headers as they came. Like a method, a path and a query, they never hold a line break."""
 
 _TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
 
@@ -40,7 +40,7 @@ class Invocation(Struct):
     body: bytes = b""
     method: str = "POST"
     path: str = "/"
-    """Still percent-encoded, like `query`."""
+    """The path, which like `query` is still percent-encoded."""
     query: str = ""
     headers: RawHeaders = ()
     patience: float | None = None
@@ -48,13 +48,13 @@ class Invocation(Struct):
     sharing_key: str | None = None
     """Calls with different keys never share a sandbox."""
     incoming: AsyncIterator[bytes] | None = None
-    """In place of `body`, for a web server. It raises `CallError` if the caller fails."""
+    """A stream in place of `body`, for a web server. It raises `CallError` if the caller fails."""
     resends: int = 0
-    """For a pure call: how often it may be sent again after its sandbox has died with it."""
+    """How often a pure call may be sent again after its sandbox has died with it."""
     upgrade: bool = False
     """The caller wants a WebSocket. After a 101 reply, `incoming` is the connection's bytes."""
     extra: object = None
-    """For a runtime that needs more than a request."""
+    """Whatever a runtime needs besides the request."""
     claim: Claim | None = None
     """Counts what is held of the reply. A large reply that does not fit it comes as a stream."""
 

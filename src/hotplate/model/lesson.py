@@ -5,15 +5,15 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 LONGEST_GAP = 8 * 86400.0
-"""The longest that is learned, so that a weekly job is still foreseen."""
+"""The longest gap between calls that is learned, so that a weekly job is still predicted."""
 MOST_UNDEFINED = 10_000
-"""Functions that are remembered although they are not defined at present."""
+"""The most functions that are remembered although they are not defined at present."""
 
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class LevelSnapshot(Struct, frozen=True, gc=False):
-    """Named as in `scheduler.habits.Level`."""
+    """The fields of one demand level, as `scheduler/keepalive/demand.py` keeps them."""
 
     idle: Amount
     gaps: list[Amount]
@@ -26,10 +26,10 @@ class LevelSnapshot(Struct, frozen=True, gc=False):
 class KeepAliveSnapshot(Struct, frozen=True):
     function: str
     time: Amount
-    """When it was taken, in seconds since the epoch."""
+    """When the snapshot was taken, in seconds since the epoch."""
     start_cost: Amount
     habits: list[tuple[str | None, list[LevelSnapshot]]]
-    """By sharing key."""
+    """The demand levels of each sharing key."""
 
 
 # The names that these were released under. Those of `hotplate.model` are never deprecated.

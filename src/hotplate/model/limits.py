@@ -9,7 +9,7 @@ from hotplate.model.units import GIB, MIB
 class Limits:
     request_size: int = 32 * MIB
     buffered_size: int = 512 * MIB
-    """Of all the requests and replies that are held in memory at once."""
+    """The limit on all the requests and replies that are held in memory at once."""
     reply_size: int = 32 * MIB
     log_size: int = 1 * MIB
     archive_size: int = 256 * MIB

@@ -4,11 +4,11 @@ from msgspec import Struct, structs
 
 OK = "ok"
 LOWEST_ERROR_STATUS = 500
-"""Such a reply's outcome is `ok`, but to an operator it is an error."""
+"""From this status up, a reply is an error to an operator, though its outcome is `ok`."""
 
 
 class Record(Struct, gc=False):
-    """Filled in as the call goes. Times are seconds; `time` is the arrival, since the epoch."""
+    """One call, filled in as it goes. Times are seconds; `time` is the arrival, since the epoch."""
 
     id: str
     time: float
@@ -27,7 +27,7 @@ class Record(Struct, gc=False):
     running: float = 0.0
     log_size: int = 0
     trace: str = ""
-    """The id of its trace, if that was sampled."""
+    """The id of the call's trace, if that was sampled."""
 
     def without_detail(self) -> "Record":
         return structs.replace(self, detail="")

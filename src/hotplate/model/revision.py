@@ -9,7 +9,7 @@ from hotplate.model.function import Function
 
 
 def revise(function: Function, key: bytes) -> Function:
-    """Leaves out what the scheduler can change under a running sandbox, such as its minimum.
+    """Sets a function's revision, which leaves out what can change under a running sandbox.
 
     The key keeps a revision from giving away a secret that could be guessed.
     """

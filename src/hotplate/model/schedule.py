@@ -27,12 +27,12 @@ class Schedule:
         return f"{self.cron} {self.timezone}"
 
     def after(self, moment: float) -> float | None:
-        """The first time that it names, in seconds since the epoch."""
+        """The first scheduled time after a moment, in seconds since the epoch."""
         # In the hour that comes twice, the first may be one that passed the first time round.
         return next((each for each in self._times(moment, backwards=False) if each > moment), None)
 
     def latest(self, moment: float) -> float | None:
-        """The last time that it names, up to and including this one."""
+        """The last scheduled time up to and including a moment."""
         times = self._times(int(moment) + 1, backwards=True)
         return next((each for each in times if each <= moment), None)
 
@@ -42,7 +42,7 @@ class Schedule:
 
 
 def parse_cron(text: str) -> str:
-    """Raises `ValueError`."""
+    """Checks a cron expression, and returns it in its usual form. Raises `ValueError`."""
     cron = _NICKNAMES.get(text.lower()) or " ".join(text.split())
     try:
         if Schedule(cron).after(0) is None:

@@ -29,7 +29,7 @@ def _tidy(text: str) -> str:
 
 
 def parse_size(text: str) -> int:
-    """Bytes. `Mi` and `MiB` count in 1024s, `M` and `MB` in 1000s."""
+    """Reads a size as bytes. `Mi` and `MiB` count in 1024s, `M` and `MB` in 1000s."""
     match = _SIZE.fullmatch(_tidy(text))
     if not match:
         raise ValueError(f"{text!r} is not a size; write it like 512Mi, 512 MB or 2GiB")
@@ -40,7 +40,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds. A bare number is seconds already."""
+    """Reads a duration as seconds. A bare number is seconds already."""
     tidy = _tidy(text)
     if re.fullmatch(_NUMBER, tidy, re.ASCII):
         return float(tidy)
@@ -54,7 +54,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_idle_timeout(text: str) -> float | None:
-    """Seconds, or None for one that is to be learned."""
+    """Reads an idle timeout as seconds, or as None if it is to be learned."""
     try:
         return None if _tidy(text) == AUTO else parse_duration(text)
     except ValueError as error:
@@ -62,7 +62,7 @@ def parse_idle_timeout(text: str) -> float | None:
 
 
 def parse_go_duration(text: str) -> float:
-    """Seconds, and zero for one that is negative."""
+    """Reads a duration in Go's spelling as seconds. A negative one gives zero."""
     if small := re.fullmatch(rf"{_NUMBER}(ns|us|\u00b5s)", unsigned := text.strip().lstrip("+-")):
         seconds = float(small[1]) / (1e9 if small[2] == "ns" else 1e6)
     else:
@@ -71,7 +71,7 @@ def parse_go_duration(text: str) -> float:
 
 
 def parse_cpu(text: str) -> float:
-    """Cores. `500m` is half of one."""
+    """Reads an amount of CPU as cores. `500m` is half of one."""
     match = _CPU.fullmatch(_tidy(text))
     if not match:
         raise ValueError(f"{text!r} is not an amount of CPU; write it like 2, 0.5 or 500m")

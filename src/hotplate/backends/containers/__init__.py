@@ -1,1 +1,1 @@
-"""What several backends need in order to give a sandbox its agent, its packages and its code."""
+"""What the Docker and Kubernetes backends share, to put an agent and a function in a container."""

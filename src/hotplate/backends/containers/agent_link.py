@@ -1,4 +1,4 @@
-"""Connections to the agent in a container, and the errands that it runs. See `agent.hosted`."""
+"""Connections to the agent in a container, and requests to it. See `agent/container/rpc.py`."""
 
 import asyncio
 import contextlib
@@ -25,11 +25,11 @@ _decode_failure = msgspec.json.Decoder(tuple[str, str, str]).decode
 
 
 class AgentAuthError(OSError):
-    """Whatever answered does not know the sandbox's secret."""
+    """The peer at an agent's address does not know the sandbox's secret."""
 
 
 class AgentLink:
-    """Its methods raise `OSError` if the agent cannot be reached, and `CallError` if it objects."""
+    """An agent's client. It raises `OSError` if that is unreachable, `CallError` if it refuses."""
 
     def __init__(self, host: str, port: int, secret: str, *, direct: bool) -> None:
         """`direct` says that the sandbox's other ports can be reached at `host` as well."""
@@ -53,7 +53,7 @@ class AgentLink:
         return tunnel
 
     async def unpack(self, archive: AbstractAsyncContextManager[Path], folder: str) -> None:
-        """The archive is fetched only if the folder has not been filled yet."""
+        """Fills a folder in the sandbox. `archive` is entered only if it is not filled yet."""
         loop = asyncio.get_running_loop()
         async with self._rpc("unpack", folder=folder) as connection:
             if await _read_result(connection) is not _WANTS_INPUT:
@@ -73,7 +73,7 @@ class AgentLink:
     async def run(
         self, argv: list[str], variables: dict[str, str], output: Callable[[bytes], object]
     ) -> object:
-        """Returns the program's exit code."""
+        """Runs a program in the sandbox, and returns its exit code."""
         async with self._rpc("run", argv=argv, variables=variables) as connection:
             return (await _read_result(connection, output, Pacer())).get("code")
 
@@ -82,7 +82,7 @@ class AgentLink:
             return bool((await _read_result(connection)).get("count"))
 
     async def request_exit(self) -> None:
-        """It ends, unless it has a function or a server."""
+        """Asks the agent to exit, which it does unless it has a function or a server."""
         async with self._rpc("dismiss") as connection:
             await _read_result(connection)
 
@@ -119,7 +119,7 @@ def has_hung_up(connection: socket.socket) -> bool:
 async def _read_result(
     connection: socket.socket, sink: Callable[[bytes], object] = len, pacer: Pacer | None = None
 ) -> dict[str, Any]:
-    """Reads not a byte past the errand's last frame."""
+    """Reads an RPC's frames, and not a byte past the last. Their bodies go to `sink`."""
     while True:
         kind, _, meta_size, size = frames.HEADER.unpack(await _read(connection, frames.HEADER.size))
         if max(meta_size, size) > frames.LARGEST_META:

@@ -53,7 +53,7 @@ Start = Callable[[str, Template], Awaitable[Linked]]
 
 class Archives:
     def __init__(self, folder: Path, sets: DependencySets, variables: Mapping[str, str]) -> None:
-        """`folder` is for it alone. `variables` are the server's, for reaching registries."""
+        """Takes `folder` for itself. `variables` are the server's, for reaching registries."""
         self.builds = Builds(sets)
         self._folder = folder
         self._variables = installers.variables_for_builds(variables)
@@ -73,7 +73,7 @@ class Archives:
     async def keep(
         self, environments: Collection[Environment], functions: Collection[Function]
     ) -> None:
-        """Gets the code of these ready, and lets go of everything else."""
+        """Packs the code of these functions, and drops all other archives and builds."""
         self.builds.keep({each for wanted in environments for each in wanted.dependencies})
         wanted = {_key(each.code, each.environment): each for each in functions if each.code}
         self._wanted = wanted
@@ -87,7 +87,7 @@ class Archives:
 
     @contextlib.asynccontextmanager
     async def using_code(self, function: Function) -> AsyncIterator[Path]:
-        """Like `code`, and the archive stays until the end, whatever `keep` is told meanwhile."""
+        """Like `code`, but the archive stays until the block ends, whatever `keep` is told."""
         assert function.code is not None
         self._in_use[key := _key(function.code, function.environment)] += 1
         wanted = self._wanted
@@ -101,7 +101,7 @@ class Archives:
                 self._evict([key])
 
     async def code(self, function: Function) -> Path:
-        """An archive to unpack in the slot, or at `code_at`. Raises `OSError`."""
+        """The archive of a function's code, for the slot or `code_at`. Raises `OSError`."""
         assert function.code is not None
         code, packages, is_bare = key = _key(function.code, function.environment)
         target = self._folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.tar"
@@ -190,7 +190,7 @@ class Archives:
 async def builder_for(
     environment: Environment, images: DefaultImages, start: Start
 ) -> AsyncIterator[AgentLink]:
-    """A container of the environment's image, with its /tmp on disk."""
+    """Starts a container of the environment's image to build in, with its /tmp on disk."""
     bare = Environment(
         "build",
         NO_RUNTIME,

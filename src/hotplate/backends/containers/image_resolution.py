@@ -1,4 +1,4 @@
-"""Makes a function what it has to be in a container: it gets an image, pinned by digest."""
+"""Fits functions to containers: each gets an image, which is pinned by its digest."""
 
 import asyncio
 import hashlib
@@ -15,12 +15,12 @@ from hotplate.model.units import MIB, format_size
 _MIN_MEMORY = 32 * MIB
 
 DigestLookup = Callable[[str], Awaitable[str | None]]
-"""Gives what an image's name stands for now, or nothing if that cannot be learned."""
+"""Gives the digest that an image's name stands for, or None if that cannot be found out."""
 
 
 @dataclass(frozen=True, slots=True)
 class DefaultImages:
-    """Each field has the name of a language."""
+    """The image for an environment that names none. Each field has the name of a language."""
 
     python: str
     node: str
@@ -30,10 +30,10 @@ class DefaultImages:
 
 
 class DigestCache:
-    """What each name was last found to stand for, which holds while nobody can say otherwise."""
+    """The last digest found for each image's name, which stands while look-ups give none."""
 
     def __init__(self, look_up: DigestLookup, timeout: float | None) -> None:
-        """A look-up that takes longer than `timeout` goes on, for the next time."""
+        """A look-up that outlasts `timeout` goes on in the background, for the next caller."""
         self._look_up, self._timeout = look_up, timeout
         self._known: dict[str, str | None] = {}
         self._recent: set[str] = set()
@@ -54,7 +54,7 @@ class DigestCache:
         return self._known.get(name, last)
 
     def keep(self, names: Container[str]) -> None:
-        """Forgets the others, but for those asked for since the last time, whose use may follow."""
+        """Forgets other names, except those asked for since the last call, whose use may follow."""
         recent, self._recent = self._recent, set()
         self._known = {
             name: digest for name, digest in self._known.items() if name in names or name in recent
@@ -72,7 +72,7 @@ class DigestCache:
 async def resolve(
     functions: Sequence[Function], defaults: DefaultImages, look_up: DigestLookup
 ) -> list[Function]:
-    """One that is pinned already stays as it is. One whose image is not found fails to start."""
+    """Gives each function a pinned image, if it has none. An image not found fails at the start."""
     with_images = [
         each if each.environment.pinned else _with_image(each, defaults) for each in functions
     ]

@@ -49,7 +49,7 @@ def packages_folder(environment: Environment, runtime: str) -> str | None:
 
 
 def container_variables(template: Template, image: Image, **more: Any) -> dict[str, str]:
-    """What is set on top of the image's own. `more` goes into the agent's settings."""
+    """The variables to set on top of the image's own. `more` goes into the agent's settings."""
     environment = template.environment
     own = {name: value for name, _, value in (each.partition("=") for each in image.variables)}
     # These are meant for the image's programs, and would break the bundle's loader.
@@ -78,7 +78,7 @@ def container_variables(template: Template, image: Image, **more: Any) -> dict[s
 
 
 def load_spec(function: Function, image: Image, slot: str = SLOT) -> LoadSpec:
-    """Raises `CallError`."""
+    """What a container's agent needs in order to load the function. Raises `CallError`."""
     entry, environment = function.entry, function.environment
     code = f"{slot}/{CODE}" if function.code and not environment.code_at else None
     if isinstance(entry, Handler):

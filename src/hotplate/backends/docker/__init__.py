@@ -1,1 +1,1 @@
-"""Sandboxes as containers, on one Docker engine."""
+"""Sandboxes as containers, on one Docker daemon."""

@@ -24,7 +24,7 @@ class DockerError(ServiceError):
 
 
 class DockerApi:
-    """Its methods raise `DockerError`. Values in a query are sent as JSON unless they are text."""
+    """The daemon's client. It raises `DockerError`, and sends query values as text or as JSON."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.address = endpoint.address
@@ -35,7 +35,7 @@ class DockerApi:
         await self._session.close()
 
     async def negotiate_version(self) -> dict[str, Any]:
-        """Returns what the engine says of itself."""
+        """Chooses the API version, and returns the daemon's `/version` reply."""
         with self._errors():
             async with self._session.get("/version", timeout=_VERSION_TIMEOUT) as response:
                 version: dict[str, Any] = json.loads(await read_reply(response))
@@ -54,7 +54,7 @@ class DockerApi:
             return json.loads(await read_reply(response) or b"null")
 
     async def find(self, path: str) -> Any:
-        """None if there is no such thing."""
+        """Gets the object at a path, or None if there is none."""
         with DockerError.allowing(404):
             return await self.call("GET", path)
 

@@ -42,7 +42,7 @@ class DockerBackend:
     def __init__(
         self, settings: DockerSettings, supplies: Archives, catalog: ImageCatalog, bundles: Bundles
     ) -> None:
-        """Raises `SetupError`."""
+        """Raises `SetupError` if the daemon's address or certificates are not usable."""
         self.protections: list[Facility] = []
         self._settings = settings
         self._archives, self._catalog, self._bundles = supplies, catalog, bundles
@@ -54,10 +54,10 @@ class DockerBackend:
         )
         self._opened = False
         self._wanted: set[Environment] | None = None
-        """Those of the latest `prepare`, and any that have been asked for since."""
+        """The environments of the latest `prepare`, and any that have been asked for since."""
 
     async def memory(self) -> int | None:
-        """The engine's, which under Docker Desktop is less than the machine's."""
+        """The daemon's memory, which under Docker Desktop is less than the machine's."""
         try:
             return int((await self._daemon.info()).raw["MemTotal"])
         except DockerError:
@@ -68,7 +68,7 @@ class DockerBackend:
             raise
 
     async def open(self, listener: BackendListener) -> None:
-        """An engine that is away is no reason not to serve: it may be starting too."""
+        """Opens even if the daemon cannot be reached, since that may be starting too."""
         self._images, self._opened = Images(self._daemon, self._catalog, listener), True
         self._archives.builds.listener = listener
         await self._archives.open()
@@ -138,7 +138,7 @@ class DockerBackend:
         await self._mounts(environment, await self._image(environment))
 
     def _needed_volumes(self) -> set[Hashable]:
-        """It never waits, so that no later `prepare` can make its answer wrong."""
+        """The keys of the volumes to keep. It never waits, so no `prepare` can outdate them."""
         needed: set[Hashable] = {_BUNDLE}
         for each in self._wanted or ():
             if image := self._images.known(self._settings.images.of(each), each.pinned):

@@ -1,4 +1,4 @@
-"""Gets the portable bundle for the engine's platform."""
+"""Gets the portable bundle for the daemon's platform."""
 
 import asyncio
 from pathlib import Path
@@ -15,7 +15,7 @@ _MAKE = ["python3", "-I", "-S", "-B", "/agent/__main__.py", "bundling", "/tmp/bu
 async def make_in_a_container(
     api: DockerApi, volumes: Volumes, bundles: Bundles, image_id: str
 ) -> Path:
-    """From an image's Python, for where this machine's would not run, as on macOS."""
+    """Makes the bundle from an image's Python, where this machine's would not run, as on macOS."""
     archive = await asyncio.to_thread(bundles.path_for, image_id)
     if archive.exists():
         return archive

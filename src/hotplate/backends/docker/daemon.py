@@ -1,4 +1,4 @@
-"""The engine, which may come and go: what it is, its events, and what we own on it."""
+"""The Docker daemon, which may come and go: its facts, its events, and what we own on it."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 OWNER = "hotplate.owner"
 PROCESS = "hotplate.process"
 CONTAINER = "hotplate.container"
-"""On a volume that belongs to one container: its name."""
+"""The label of a volume that belongs to one container. Its value is the container's name."""
 
 _NETWORK_LABEL = "hotplate.network"
 _NO_ICC = {"com.docker.network.bridge.enable_icc": "false"}
@@ -54,7 +54,7 @@ class Daemon:
         self.api = api
         self.labels = {OWNER: settings.owner, PROCESS: str(os.getpid())}
         self.in_use: set[str] = set()
-        """The names of our containers and volumes. Any other with our label is a leftover."""
+        """The names of our containers and volumes. Any other with our label is an orphan."""
         self.watchers: dict[str, OnEvent] = {}
         self._settings = settings
         self._info: SingleFlight[None, DaemonInfo] = SingleFlight()
@@ -70,7 +70,7 @@ class Daemon:
         self._listening.keep(self._sweep_periodically, "remove leftovers")
 
     async def info(self) -> DaemonInfo:
-        """Raises `DockerError` while the engine is away."""
+        """Connects if need be. Raises `DockerError` while the daemon cannot be reached."""
         return await self._info.get(None, self._connect)
 
     async def network(self, *, internal: bool) -> str:
@@ -85,7 +85,7 @@ class Daemon:
         return name
 
     def remove(self, name: str, kind: str = "containers") -> asyncio.Task[None]:
-        """In the background. What the engine does not remove now is a leftover for later."""
+        """Removes a container or volume in the background. If that fails, a later sweep does."""
         return self._removals.spawn(self._remove(name, kind), f"remove {name}")
 
     async def wait_for_removals(self) -> None:
@@ -115,7 +115,7 @@ class Daemon:
         return DaemonInfo(Platform(version["Arch"]), info, routable)
 
     async def _sweep_periodically(self) -> None:
-        """A request that was cut off, ours or a killed server's, can take effect at any time."""
+        """Removes orphans. A request cut off, ours or a dead server's, can make one at any time."""
         while True:
             await asyncio.sleep(self._settings.sweep_every)
             if self._info.done:
@@ -130,7 +130,7 @@ class Daemon:
         await asyncio.gather(
             *(self._remove(name) for name, labels in named if self._is_orphan(name, labels))
         )
-        # The engine lets go of a container's volumes only after it has stopped listing it.
+        # The daemon lets go of a container's volumes only after it has stopped listing it.
         # While we have containers of our own, one of them may be what holds a volume.
         give_up = time.monotonic() + (0 if self.in_use else _VOLUME_TIMEOUT)
         for attempt in itertools.count(1):
@@ -158,7 +158,7 @@ class Daemon:
                 except DockerError as error:
                     if error.status != 409 or kind != "containers":
                         raise
-                    # The engine is removing it already, as it does with any that has ended.
+                    # The daemon is removing it already, as it does with any that has ended.
                     await self.api.call("POST", f"containers/{name}/wait", condition="removed")
         except DockerError as error:
             log.debug("%s was not removed: %s", name, error)
@@ -166,13 +166,13 @@ class Daemon:
             self.in_use.discard(name)
 
     async def _find_network(self, internal: bool) -> dict[str, Any]:
-        """All installations share these two, as an engine has addresses for only some thirty."""
+        """Finds or makes a network for all installations: a daemon has room for about thirty."""
         kind = "hotplate-offline" if internal else "hotplate"
         label = f"{_NETWORK_LABEL}={kind}"
         filters = {"label": [label]}
         while not (found := await self.api.call("GET", "networks", filters=filters)):
             wanted = {
-                # Two servers may both make one. Under one name, the engine would then use neither.
+                # Two servers may both make one. Under one name, the daemon would then use neither.
                 "Name": f"{kind}-{secrets.token_hex(3)}",
                 "Driver": "bridge",
                 "Internal": internal,

@@ -1,4 +1,4 @@
-"""Finds the engine as the `docker` command does: by variable, by context, or at its socket."""
+"""Finds the daemon as the `docker` command does: by variable, by context, or at its socket."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ class Endpoint:
     certificates: Path | None = None
 
     def session(self) -> aiohttp.ClientSession:
-        """With no limit on connections, since each container's output holds one."""
+        """A session with no limit on connections, since each container's output holds one."""
         scheme, _, rest = self.address.partition("://")
         if scheme == "unix":
             return aiohttp.ClientSession(
@@ -50,7 +50,7 @@ class Endpoint:
 
 
 def find_endpoint(variables: Mapping[str, str]) -> Endpoint:
-    """Raises `SetupError`."""
+    """The daemon that these variables point to. Raises `SetupError`."""
     folder = docker_folder(variables)
     if address := variables.get("DOCKER_HOST"):
         certificates = Path(variables.get("DOCKER_CERT_PATH") or folder)

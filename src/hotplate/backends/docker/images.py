@@ -1,4 +1,4 @@
-"""Which image a name stands for, and getting it onto the engine."""
+"""Which image a name stands for, and getting it onto the daemon."""
 
 import base64
 import json
@@ -29,11 +29,11 @@ class Images:
         self._listener = listener
         self._present: SingleFlight[str, Image] = SingleFlight()
         self._registry_errors: dict[str, str] = {}
-        """What the registry itself said of an image that it would not describe."""
+        """The registry's own error, for each image that it would not describe."""
         self._volumes: dict[str, tuple[str, ...]] = {}
 
     async def look_up(self, name: str) -> str | None:
-        """An image that was built on the engine wins. Otherwise the registry has the last word."""
+        """The digest for a name: the id of an image built locally, or else the registry's."""
         reference = Reference.parse(name)
         if reference.digest:
             return str(reference.pinned(reference.digest))
@@ -52,24 +52,24 @@ class Images:
         try:
             return str(reference.pinned((await self._catalog.describe(reference, platform)).digest))
         except RegistryError as error:
-            # The engine may have a mirror, a proxy or a certificate that we do not.
+            # The daemon may have a mirror, a proxy or a certificate that we do not.
             log.info("%s; leaving %s to Docker", error, name)
             self._registry_errors[name] = str(error)
             return str(pushed[0]) if pushed else None
 
     async def get(self, name: str, pinned: str | None) -> Image:
-        """Pulls it if need be. Its `digest` is its id on the engine. Raises `CallError`."""
+        """The image, pulled if need be, with its local id as `digest`. Raises `CallError`."""
         return await self._present.get(pinned or name, lambda: self._fetch(name, pinned or name))
 
     def known(self, name: str, pinned: str | None) -> Image | None:
         return self._present.done.get(pinned or name)
 
     def volumes_of(self, image: Image) -> tuple[str, ...]:
-        """The folders that it declares as volumes."""
+        """The folders that the image declares as volumes."""
         return self._volumes.get(image.digest, ())
 
     def keep(self, names: Container[str], exact: Container[str]) -> None:
-        """Forgets what was learned of any other name or pin. The images stay on the engine."""
+        """Forgets what is known of other names and digests. The images stay on the daemon."""
         self._registry_errors = {
             name: message for name, message in self._registry_errors.items() if name in names
         }
@@ -111,7 +111,7 @@ class Images:
             raise error_for_calls
 
     async def _download(self, reference: Reference, build_log: BuildLog) -> str:
-        """Returns why it failed, if it did."""
+        """Pulls the image. Returns the cause of a failure, or an empty string."""
         progress, headers = _PullProgress(build_log), await self._login(reference, build_log)
         which = {"fromImage": reference.name, "tag": reference.digest or reference.tag}
         async for report in self._api.lines("POST", "images/create", headers, **which):
@@ -135,7 +135,7 @@ class Images:
 
 
 class _PullProgress:
-    """Sums up the engine's reports on each layer, in a line a second."""
+    """Sums up the daemon's reports on each layer, in a line a second."""
 
     def __init__(self, build_log: BuildLog) -> None:
         self._build_log = build_log

@@ -30,13 +30,13 @@ _MAX_IN_MEMORY = 4 * MIB
 _CONNECT_BACKOFF = Backoff(0.005, 0.005)
 _UNREACHABLE_AFTER = 20.0
 _EVENT_DELAY = 2.0
-"""How long the engine usually takes, at most, to report an end that has happened."""
+"""How long the daemon usually takes, at most, to report an end that has happened."""
 _DIE_EVENT_TIMEOUT = 30.0
-"""From a kill to its `die` event, which a busy engine sends only once it has cleared up."""
+"""The longest time from a kill to its `die` event, which a busy daemon sends after cleaning up."""
 _DISCONNECT_TIMEOUT = 30.0
-"""How long a container is kept while the engine cannot be reached."""
+"""How long a container is kept while the daemon cannot be reached."""
 _PAUSE_LAG = 5.0
-"""Of a busy engine's idea of whether a container is paused."""
+"""How long a busy daemon may be wrong about whether a container is paused."""
 _API_BACKOFF = Backoff(0.25, 0.25)
 _LOST = "was lost with the connection to Docker"
 
@@ -71,12 +71,12 @@ class DockerInstance:
         return f"container {self._name}"
 
     async def create(self, config: dict[str, Any], declared: Iterable[str] = ()) -> None:
-        """The caller calls `stop` if this, `launch` or `wait_ready` fails."""
+        """Creates the container. The caller calls `stop` if this or a later step fails."""
         config = spec.with_labels(config, self._daemon.labels, {CONTAINER: self._name}, declared)
         # A request that was abandoned could still take effect, after the clearing up.
         await finish(self._api.call("POST", "containers/create", config, name=self._name))
         for folder in self._template.environment.writable:
-            # The engine makes it root's, unless the image has it.
+            # The daemon makes it root's, unless the image has it.
             await self._api.upload(self._name, folder, world_writable_folder())
 
     async def launch(self, secret: str) -> None:
@@ -126,11 +126,11 @@ class DockerInstance:
         return layout.load_spec(function, self._image, slot)
 
     def flush_output(self) -> None:
-        """What is on its way is still with the engine."""
+        """Only tells the reader to expect output, since any that is on its way is with Docker."""
         self._output.expect()
 
     def ran_out_of_memory(self, within: float = _EVENT_DELAY) -> bool:
-        """Only just now, since an earlier kill may have been of a child that nobody missed."""
+        """Whether it had an OOM kill just now. An older one may have been of a mere child."""
         at, self._memory_kill_at = self._memory_kill_at, -math.inf
         return time.monotonic() - at < within
 
@@ -141,7 +141,7 @@ class DockerInstance:
     async def resume(self) -> None:
         await self._set_paused(False)
         self._is_paused = False
-        await self._attach_again()  # which the engine refuses while it is paused
+        await self._attach_again()  # which the daemon refuses while it is paused
 
     async def cpu_seconds(self) -> float:
         try:
@@ -174,7 +174,7 @@ class DockerInstance:
             raise type(error)(error.reason, message, output + error.detail) from None
 
     async def _set_paused(self, paused: bool) -> None:
-        """It outlasts a brief cut, and a busy engine whose idea of the state lags behind."""
+        """Pauses or resumes, retrying through a brief disconnection or a busy daemon's lag."""
         began, may_have_worked = time.monotonic(), False
 
         async def attempt() -> None:
@@ -243,12 +243,12 @@ class DockerInstance:
         reading.add_done_callback(lambda _: self._tasks.spawn(self._output_ended(), "attach"))
 
     async def _output_ended(self) -> None:
-        """If no event follows to say that it has ended, the engine has, or our connection."""
+        """Attaches again, unless a `die` event follows: else only the stream was lost."""
         await asyncio.wait([self._died], timeout=_API_BACKOFF.first)
         await self._attach_again()
 
     async def _attach_again(self) -> None:
-        """If its output has ended while it runs on."""
+        """Attaches to a running container whose stream has ended, or gives it up as lost."""
         errors = DockerError, TimeoutError
         async with self._attaching:
             with contextlib.suppress(*errors):
@@ -296,10 +296,10 @@ class DockerInstance:
     async def _kill(self) -> None:
         self._is_killed = True
         with contextlib.suppress(DockerError):
-            # However busy the engine is, it answers only once it has sent the event.
+            # However busy the daemon is, it answers only once it has sent the event.
             with DockerError.allowing(404, 409):
                 await self._api.call("POST", f"{self._path}/kill")
             await asyncio.wait([self._died], timeout=_EVENT_DELAY)
         if not self._died.done():
-            # Its agent ends when we hang up, and the engine's return clears up the rest.
+            # Its agent ends when we hang up, and the daemon's return clears up the rest.
             self._taken = self._taken or _LOST

@@ -1,4 +1,4 @@
-"""A container's output, from its attach stream. The engine itself keeps none."""
+"""A container's output, from its attach stream. The daemon itself keeps none."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ _READS_PER_CALL = 4
 
 
 class Demultiplexer:
-    """Takes the stream in any pieces. It never holds back more than a header."""
+    """Splits an attach stream, fed in any pieces, by stream. It buffers at most a header."""
 
     def __init__(self, emit: Callable[[str, bytes], None]) -> None:
         self._emit = emit
@@ -58,7 +58,7 @@ class AttachStream(OutputRelay):
         return bool(self.reading and self.reading.done())
 
     async def attach(self, api: DockerApi, container: str) -> asyncio.Task[None]:
-        """Returns once nothing can be missed. The task ends with the container or the engine."""
+        """Returns, once no output can be missed, a task that ends when the stream does."""
         stack = contextlib.AsyncExitStack()
         asked = api.stream(
             "POST", f"containers/{container}/attach", stream=True, stdout=True, stderr=True
@@ -78,7 +78,7 @@ class AttachStream(OutputRelay):
         return self.reading
 
     def expect(self) -> None:
-        """A call has ended. So a line or two for each call is never taken for a flood."""
+        """Allows some more reads after a call, so that a line or two for each is not a flood."""
         self._pacer.allow(_READS_PER_CALL)
 
     async def close(self, timeout: float) -> None:

@@ -1,4 +1,4 @@
-"""What protects functions on this engine, and what is missing."""
+"""What protects functions on this daemon, and what is missing."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,7 @@ _LIMITS = {
 
 
 async def examine(variables: Mapping[str, str]) -> list[Facility]:
-    """It only reads."""
+    """Reports on the daemon for `hotplate doctor`, and changes nothing."""
     try:
         api = DockerApi(find_endpoint(variables))
         try:

@@ -1,4 +1,4 @@
-"""What the Docker backend can be told."""
+"""The settings of the Docker backend."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,18 +18,18 @@ class ConnectMode(StrEnum):
 @dataclass(frozen=True, slots=True)
 class DockerSettings:
     owner: str
-    """Labels whatever this installation makes."""
+    """The value of the label on everything that this installation makes."""
     images: DefaultImages
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The server's, for finding the engine and reaching package registries."""
+    """The server's environment, for finding the daemon and reaching package registries."""
     runtime: str | None = None
     reach: ConnectMode = ConnectMode.AUTO
     host_config: Mapping[str, object] = field(default_factory=dict)
-    """Laid over each container's, in the API's own terms."""
+    """Fields of the API's HostConfig, laid over those of each container."""
     parallel_starts: int = 4
     sweep_every: float = 15.0
-    """Seconds between looks for what has our label and is not in use."""
+    """Seconds between sweeps for orphans, which have our label and are not in use."""
     shares_owner: bool = False
-    """Other processes here use the same `owner`, so only what dead ones left is removed."""
+    """Whether other processes use this `owner`, so that only dead ones' orphans are removed."""
     own_programs: bool = True
-    """Whether the bundle and uv may come from this machine, if they would run on the engine."""
+    """Whether the bundle and uv may come from this machine, if they would run on the daemon."""

@@ -10,7 +10,7 @@ from hotplate.model.function import Template
 from hotplate.model.image import Image
 
 LARGE_SLOT = "/.hotplate/function"
-"""On disk, for code that would take too much of the memory limit in the slot's tmpfs."""
+"""A slot on disk, for code that would take too much of the memory limit in the usual tmpfs."""
 PORT = f"{layout.AGENT_PORT}/tcp"
 
 _TMPFS = "rw,exec,nosuid,nodev,mode=1777"
@@ -75,9 +75,9 @@ def with_labels(
     own: Mapping[str, str],
     declared: Iterable[str],
 ) -> dict[str, Any]:
-    """`own` labels the volumes that go with the container, which an engine that restarts forgets.
+    """`own` labels the volumes that go with the container, which a daemon that restarts forgets.
 
-    Those that the image has `declared` are asked for here, or the engine would make them bare.
+    Those that the image has `declared` are asked for here, or the daemon would make them bare.
     """
     host = config["HostConfig"]
     mounts = list(host.get("Mounts") or ())

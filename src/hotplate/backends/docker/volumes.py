@@ -1,6 +1,6 @@
 """Volumes that many containers mount read-only: the bundle, and each set of packages.
 
-They are filled through the API, so the engine need not see this machine's files.
+They are filled through the API, so the daemon need not see this machine's files.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ class Volumes:
     async def mount(
         self, key: Hashable, target: str, image_id: str, source: Source
     ) -> dict[str, Any]:
-        """`image_id` is any image that the engine has. Raises `CallError`."""
+        """A volume's mount, filled if need be by way of any local image. Raises `CallError`."""
         name = await self._filled.get(key, lambda: self._fill(image_id, source))
         return self._mount(name, target, {}) | {"ReadOnly": True}
 
@@ -44,12 +44,12 @@ class Volumes:
         await self.remove_unwanted()
 
     async def remove_unwanted(self) -> None:
-        """One that a container still has mounted is a leftover for later."""
+        """Removes unwanted volumes. One that is still mounted is left for a later sweep."""
         while self._unwanted:
             await self._daemon.remove(self._unwanted.pop(), "volumes")
 
     async def verify(self, mounts: list[dict[str, Any]]) -> None:
-        """For one that has been pruned, the engine makes an empty one. Raises `DockerError`."""
+        """Raises `DockerError` if a volume was pruned, in which case Docker made an empty one."""
         names = {each["Source"] for each in mounts}
         lost = {
             name
@@ -87,7 +87,7 @@ class Volumes:
                     with archive.open("rb") as file:
                         await self._api.upload(helper, _FILLED_AT, file)
             except BaseException:
-                self._daemon.in_use.discard(name)  # which makes it a leftover
+                self._daemon.in_use.discard(name)  # which makes it an orphan
                 raise
         return name
 

@@ -88,7 +88,7 @@ class KubernetesBackend:
         self._deployments.scale(group, size)
 
     def replicas(self) -> int:
-        """How many other servers hold something of this installation's."""
+        """How many other servers have a lease on a pod or a Deployment of this installation."""
         now = time.monotonic()
         if now - self._replicas_counted > 1:  # it is asked for each background call
             items = (*self._pods.watch.items.values(), *self._deployments.items)

@@ -24,7 +24,7 @@ from hotplate.model.image import Image, Platform, Reference
 log = logging.getLogger(__name__)
 
 PLATFORM = Platform.of_machine(platform.machine())
-"""Nodes are taken to be like the one that the server runs on."""
+"""The platform of the nodes, which is taken to be that of the server."""
 UNKNOWN_IMAGE = Image("")
 
 
@@ -36,7 +36,7 @@ class Installation:
 
     @classmethod
     async def find(cls, api: Api, name: str) -> "Installation":
-        """The first server makes its Secret. Raises `ApiError` and `SetupError`."""
+        """Reads the installation's Secret, or makes it. Raises `ApiError` and `SetupError`."""
         secret = f"{name}-key"
         if (found := await api.get(SECRETS, secret)) is None:
             metadata = {"name": secret, "labels": {names.INSTALLATION: name}}
@@ -51,7 +51,7 @@ class Installation:
         return cls(secret, key.decode(), found["metadata"]["uid"])
 
     async def verify(self, api: Api) -> None:
-        """Once it is gone, Kubernetes deletes whatever we make. Raises `CallError`."""
+        """Raises `CallError` if the Secret is gone: Kubernetes would delete whatever we make."""
         found = await api.get(SECRETS, self.secret)
         if not found or found["metadata"]["uid"] != self.uid:
             message = f"the Secret {self.secret} has been deleted or replaced; restart the server"
@@ -59,7 +59,7 @@ class Installation:
 
     @property
     def as_owner(self) -> list[Object]:
-        """So that deleting the Secret has Kubernetes remove everything else."""
+        """Owner references to the Secret, so that deleting it removes everything else."""
         return [{"apiVersion": "v1", "kind": "Secret", "name": self.secret, "uid": self.uid}]
 
 
@@ -105,7 +105,7 @@ class Cluster:
         )
 
     async def image(self, environment: Environment, *, needed: bool = False) -> Image:
-        """Nodes may be able to pull an image that we cannot look up, which is often enough."""
+        """Describes an environment's image, if pinned or `needed`. Nodes may pull one we cannot."""
         needed = needed or bool(environment.server and not environment.server.argv)
         if not environment.pinned and not needed:
             return UNKNOWN_IMAGE

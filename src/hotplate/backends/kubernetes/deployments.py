@@ -31,11 +31,11 @@ log = logging.getLogger(__name__)
 class _GroupState:
     workload: Template | Function
     size: int | None = None
-    """What a function has asked for and not yet got. For a pool it stands."""
+    """The size that a function has asked for and not yet got. A pool's is never cleared."""
     is_due: bool = True
     is_waiting: bool = False
     written: object = None
-    """What its objects were last made from."""
+    """The workload and the Deployment's uid that the objects were last written for."""
     problem: str = ""
 
 
@@ -79,7 +79,7 @@ class Deployments:
         await self._queue.join()
 
     async def resync(self) -> None:
-        """Tries again what failed, renews our holds, and deletes what nobody holds.
+        """Retries what failed, renews our leases, and deletes Deployments that have no lease.
 
         Nothing is deleted before `set_functions`, since until then any Deployment may be wanted.
         """
@@ -100,7 +100,7 @@ class Deployments:
                     await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
 
     async def close(self) -> None:
-        """Waits only for the removals that have been asked for."""
+        """Cancels reconciling, but waits for the removals that have been asked for."""
         await self._watch.close()
         for name in self._groups:
             self._queue.cancel(name)
@@ -144,7 +144,7 @@ class Deployments:
             self._failed(group, CallError(Reason.START_FAILED, cause))
             return
         group.problem = ""
-        # A step to zero that had to wait is tried again when holds are renewed.
+        # A step to zero that had to wait is tried again when leases are renewed.
         group.is_waiting = size == 0 and replicas > 0 and not group.is_due
         if isinstance(group.workload, Function) and not (group.is_due or group.is_waiting):
             group.size = None
@@ -153,7 +153,7 @@ class Deployments:
             self._report_failure(self._watch.items.get(name))
 
     async def _apply(self, name: str, group: _GroupState, size: int | None) -> int:
-        """Returns how many replicas it is to have."""
+        """Creates or updates the Deployment, and returns how many replicas it is to have."""
         workload = group.workload
         function = workload if isinstance(workload, Function) else None
         template = workload.template() if isinstance(workload, Function) else workload
@@ -179,10 +179,10 @@ class Deployments:
         return replicas
 
     def _replicas(self, item: Object, group: _GroupState, size: int | None) -> int:
-        """A function's autoscaler has the say, but for the steps to zero and back."""
+        """The replicas to ask for. An autoscaler decides a function's, except to zero and back."""
         if isinstance(group.workload, Template):
             return size or 0
-        # At first our own workload are still being withdrawn. Later, one would be a new use.
+        # At first our own leases are still being withdrawn. Later, one would be a new use.
         is_leased = self._leases.is_held if group.is_waiting else self._leases.held_by_others
         members = self._pods.members(names.name_of(item))
         # A cluster autoscaler needs a while to see a pod that has no node.
@@ -217,7 +217,7 @@ class Deployments:
         self._report_failure(new)
 
     def _report_failure(self, item: Object | None) -> None:
-        """A pod that is refused, as for a quota, shows only here."""
+        """Reports pods that are refused, as for a quota, which only the Deployment shows."""
         group = item and self._groups.get(names.name_of(item))
         if not item or not group or not item["spec"]["replicas"]:
             return
@@ -230,11 +230,8 @@ class Deployments:
     def _failed(self, group: _GroupState, error: CallError) -> None:
         is_new, group.problem = not group.problem, error.message
         if isinstance(group.workload, Function):
-            self._cluster.listener.scale_failed(group.workload.name, error)
+            self._cluster.listener.scale_failed(what := group.workload.name, error)
+        else:
+            what = f"the pool of {group.workload.environment.name}"
         if is_new:
-            what = (
-                group.workload.name
-                if isinstance(group.workload, Function)
-                else f"the pool of {group.workload.environment.name}"
-            )
             log.warning("%s cannot be scaled: %s", what, error.message)

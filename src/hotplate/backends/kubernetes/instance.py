@@ -37,7 +37,7 @@ _UNREACHABLE_AFTER = 20.0
 _STATUS_DELAY = 10.0
 """How long a node may take to report an end that has happened."""
 _GRACE_WHEN_BROKEN = 2
-_LEFT_BEHIND = "%s; the pod %s is left until its hold lapses"
+_LEFT_BEHIND = "%s; the pod %s is left until its lease lapses"
 _EXIT_DELAY = 1.0
 """How long a claim that cannot reach its pod waits to hear that the pod has died."""
 
@@ -64,16 +64,16 @@ class PodInstance:
         self.id, self.name = sandbox_id, name
         self.is_bound = False
         self.is_leased = False
-        """Whether we renew a hold on it. One that another server started is just at hand."""
+        """Whether we renew a lease on the pod. Another server's needs none until we use it."""
         self.was_generic = False
         self.is_broken = False
         self.was_reached = False
-        """Whether what is in it has answered, even if only to say that it has failed."""
+        """Whether the pod's agent or server has answered, even if only to say that it failed."""
         self._template = workload if isinstance(workload, Template) else workload.template()
         self._options = manifests.options_in(getattr(workload, "own_options", None))
         self._own_port = self._options.port
         self._cluster, self._delivery, self._on_end = cluster, delivery, on_end
-        self._api = cluster.api
+        self._api, self._leases, self._background = cluster.api, cluster.leases, cluster.background
         self._listener: InstanceListener | None = None
         self._connection: socket.socket | None = None
         self._changed = asyncio.Event()
@@ -91,12 +91,12 @@ class PodInstance:
     def host(self) -> str:
         return status.address(self.pod) or ""
 
-    # For the keeper
+    # For the pod registry
 
     def take_lease(self) -> None:
         if not self.is_leased:
             self.is_leased = True
-            self._cluster.background.spawn(self.renew(), f"hold {self.name}")
+            self._background.spawn(self.renew(), f"lease {self.name}")
 
     def bind(self, pod: Object) -> None:
         self.pod, self.is_bound = pod, True
@@ -113,7 +113,7 @@ class PodInstance:
 
     async def renew(self) -> None:
         with contextlib.suppress(ApiError):  # the next renewal comes well within the term
-            await self._api.patch(PODS, self.name, self._cluster.leases.renewal(self.pod))
+            await self._api.patch(PODS, self.name, self._leases.renewal(self.pod))
             await self._keep_service()
 
     async def wait_ready(self) -> None:
@@ -125,9 +125,8 @@ class PodInstance:
             if self._is_leaving:
                 raise PodGone(self.name)
             is_late = time.monotonic() - began > _UNSCHEDULABLE_FOR
-            if problem := status.start_error(self.pod) or (
-                is_late and status.unschedulable(self.pod)
-            ):
+            problem = status.start_error(self.pod) or (is_late and status.unschedulable(self.pod))
+            if problem:
                 raise problem
             try:
                 await self._try_to_connect()
@@ -181,19 +180,17 @@ class PodInstance:
         if options.linger and isinstance(function.entry, WebServer):
             self._lingers = options, function.entry.port or layout.AUTO_PORT
         if labels := dict(options.serving_labels):
-            self._labelling = self._cluster.background.spawn(
-                self._label(labels), f"label {self.name}"
-            )
+            self._labelling = self._background.spawn(self._label(labels), f"label {self.name}")
 
     def first_used(self) -> None:
         self._has_served = True
         self.take_lease()
 
     def flush_output(self) -> None:
-        """Its agent sends that ahead of each reply."""
+        """Does nothing, since the agent sends its output ahead of each reply."""
 
     def ran_out_of_memory(self) -> bool:
-        """Its agent can see that for itself."""
+        """Always false, since the agent sees and reports OOM kills itself."""
         return False
 
     async def stop(self) -> Exit:
@@ -217,7 +214,7 @@ class PodInstance:
         return self._cluster.settings.pod_services and bool(names.label(self.pod, names.POD))
 
     async def _keep_service(self) -> None:
-        """Somebody may have deleted it."""
+        """Creates the pod's Service, if it is to have one and that is missing."""
         if self._has_service and not self._is_leaving:
             with allowing(409):
                 service = manifests.pod_service(self._cluster, self.pod, self._options)
@@ -242,14 +239,14 @@ class PodInstance:
         self._restarts = status.restarts(self.pod) + is_behind
 
     async def _take_from_pool(self, function: Function) -> None:
-        """Out of its Deployment's selector, so Kubernetes replaces it. Only one server can win."""
+        """Relabels the pod out of its Deployment, which replaces it. Only one server can win."""
         self._is_claiming = True
 
         async def take(pod: Object) -> None:
             if names.label(pod, names.POOL):
                 metadata = manifests.metadata_of(function)
                 metadata["labels"] |= {names.POOL: None, "pod-template-hash": None}
-                metadata["annotations"] |= self._cluster.leases.new()
+                metadata["annotations"] |= self._leases.new()
                 metadata["ownerReferences"] = self._cluster.installation.as_owner
                 metadata["resourceVersion"] = pod["metadata"]["resourceVersion"]
                 self.pod = await self._api.patch(PODS, self.name, {"metadata": metadata})
@@ -342,7 +339,7 @@ class PodInstance:
                 self._connection.shutdown(socket.SHUT_WR)  # the session has it open too
 
     def _has_deployment(self) -> bool:
-        """Whether a Deployment owns it."""
+        """Whether a Deployment owns the pod."""
         return self.was_generic or names.label(self.pod, names.GROUP) is not None
 
     async def _leave_running(self) -> None:
@@ -350,16 +347,17 @@ class PodInstance:
             await self.renew()
 
     async def _withdraw(self) -> None:
-        leases = self._cluster.leases
 
         async def withdraw(pod: Object) -> None:
-            # One that lingers is safe to retire under another server, whose hold may be stale.
-            if not self._has_deployment() and (self._lingers or not leases.held_by_others(pod)):
+            # One that lingers is safe to retire under another server, whose lease may be stale.
+            if not self._has_deployment() and (
+                self._lingers or not self._leases.held_by_others(pod)
+            ):
                 await self._remove(pod, if_unchanged=True)
                 await self._until_removed()
             elif self.is_leased:
                 with allowing(404, 409, 422):
-                    await self._api.patch(PODS, self.name, leases.withdrawal(pod))
+                    await self._api.patch(PODS, self.name, self._leases.withdrawal(pod))
 
         self._disconnect()
         if not self._is_gone:
@@ -378,30 +376,27 @@ class PodInstance:
             self._listener.wrote("stderr", output.encode())
         self._disconnect()
         if status.unschedulable(self.pod) and self._cluster.settings.leaves_pods:
-            return ended  # it stays until our hold lapses, for a cluster autoscaler to see
+            return ended  # it stays until our lease lapses, for a cluster autoscaler to see
         is_connection_fault = (
             (hung_up or not self.was_reached) and status.is_running(self.pod) and not has_died
         )
-        if is_connection_fault and (
-            self._cluster.leases.held_by_others(self.pod) or self.was_generic
-        ):
+        if is_connection_fault and (self._leases.held_by_others(self.pod) or self.was_generic):
             await self._withdraw()
             return ended
         self.is_broken = True
         # Its Deployment would at once replace one that never worked with another that does not.
-        if was_deleted or (
-            self._has_deployment() and not self._has_served and not self._is_claiming
-        ):
+        has_never_worked = not self._has_served and not self._is_claiming
+        if was_deleted or (self._has_deployment() and has_never_worked):
             return ended
-        deletion = self._cluster.background.spawn(self._delete(), f"delete {self.name}")
+        deletion = self._background.spawn(self._delete(), f"delete {self.name}")
         if not has_died and not hung_up:  # otherwise its callers are waiting to hear of it
             await deletion
             await self._until_removed()
         return ended
 
     async def _delete(self) -> None:
-        """Other servers finish their calls in it first."""
-        grace = None if self._cluster.leases.held_by_others(self.pod) else _GRACE_WHEN_BROKEN
+        """Deletes the pod, with time for other servers to finish their calls in it."""
+        grace = None if self._leases.held_by_others(self.pod) else _GRACE_WHEN_BROKEN
         try:
             with allowing(409):
                 await self._remove(self.pod, if_unchanged=False, grace=grace)

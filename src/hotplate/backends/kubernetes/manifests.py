@@ -53,14 +53,14 @@ def pool_name(cluster: Cluster, template: Template) -> str:
 
 
 def function_name(cluster: Cluster, function: Function) -> str:
-    """Of its Deployment, and the beginning of those of its pods."""
+    """The name of a function's Deployment, and the prefix of its pods' names."""
     installation = cluster.settings.installation
     stem = options_in(function.own_options).name or f"{installation}-{function.name}"
     return f"{legal(stem)}-{names.fingerprint(installation, names.revision_key(function))}"
 
 
 def settings_hash(cluster: Cluster) -> str:
-    """Changes with anything in the settings that makes a running pod out of date."""
+    """A hash of those settings whose change makes a running pod out of date."""
     settings = cluster.settings
     template = json.dumps(settings.pod_template, sort_keys=True)
     return names.fingerprint(
@@ -71,18 +71,15 @@ def settings_hash(cluster: Cluster) -> str:
 def metadata_of(function: Function) -> Object:
     """The metadata of a pod that is for this function."""
     own = options_in(function.own_options)
-    ours = {
-        names.REVISION_KEY: names.revision_key(function),
-        names.FUNCTION: legal(function.name, 63),
-    }
-    ours[REVISION_LABEL] = function.revision
+    ours = {names.REVISION_KEY: names.revision_key(function), REVISION_LABEL: function.revision}
+    ours[names.FUNCTION] = legal(function.name, 63)
     return {"labels": dict(own.labels) | ours, "annotations": dict(own.annotations)}
 
 
 def pod_template(
     cluster: Cluster, template: Template, image: Image, function: Function | None = None
 ) -> Object:
-    """An operator's template wins over our defaults, but not over what the agent needs."""
+    """A pod's template. The operator's wins over our defaults, but not over the agent's needs."""
     if function and (own := options_in(function.own_options)).port:
         return overlay(
             json.loads(own.pod),
@@ -115,7 +112,7 @@ def bare_pod(cluster: Cluster, name: str, template: Object) -> Object:
 
 
 def service_name(pod: Object) -> str:
-    """With part of the uid, because an earlier pod's Service lingers a moment after it."""
+    """The name of a pod's Service. It has part of the uid, as an earlier pod's may linger."""
     return f"{names.name_of(pod)[:56].rstrip('-')}-{pod['metadata']['uid'][:6]}"
 
 
@@ -130,7 +127,7 @@ def pod_service(cluster: Cluster, pod: Object, options: PodOptions) -> Object:
 
 
 def deployment(cluster: Cluster, name: str, role: str, template: Object, replicas: int) -> Object:
-    """`role` is the label that ties its pods to it."""
+    """A Deployment, whose pods are tied to it by the label `role`."""
     containers = template["spec"]["containers"]
     has_probe = any(
         each["name"] == FUNCTION_CONTAINER and "readinessProbe" in each for each in containers
@@ -204,7 +201,7 @@ def _owned_by(cluster: Cluster, owner: Object, kind: Object) -> Object:
 
 
 def _defaults(template: Template, image: Image, function: Function | None) -> Object:
-    """These meet the `restricted` Pod Security Standard or, unconfined, the `baseline` one."""
+    """A pod's defaults, at the Pod Security Standard `restricted` or, unconfined, `baseline`."""
     scaling = function.scaling if function else None
     request = (scaling and scaling.cpu_request) or template.cpu
     if not request and scaling and scaling.strategy is Strategy.DEDICATED:

@@ -7,15 +7,15 @@ from hotplate.model.function import Function
 
 INSTALLATION = "hotplate.dev/installation"
 POOL = "hotplate.dev/pool"
-"""On a generic pod: its Deployment's name."""
+"""The label of a generic pod. Its value is the name of the pool's Deployment."""
 REVISION_KEY = "hotplate.dev/holds"
-"""On any other: which revision of which function it is for."""
+"""The label of a pod that is for a function. Its value is from `revision_key`."""
 GROUP = "hotplate.dev/group"
-"""On a dedicated function's pod: its Deployment's name."""
+"""The label of a dedicated function's pod. Its value is the name of the Deployment."""
 POD = "hotplate.dev/pod"
-"""On one that we made ourselves: its name, for its Service to select."""
+"""The label of a pod with no Deployment. Its value is the pod's name, for a Service to select."""
 RETIRED = "hotplate.dev/retired"
-"""On one that stays a while for callers who reach it without us: the port that they call."""
+"""The label of a pod that lingers for callers who bypass us. Its value is the port they call."""
 FUNCTION = "hotplate.dev/function"
 NETWORK = "hotplate.dev/network"
 
@@ -42,7 +42,7 @@ def deployment_of(pod: Object) -> str | None:
 
 
 def is_same(item: Object, other: Object) -> bool:
-    """Whether they are versions of one object, and not two that have had the same name."""
+    """Whether two objects are versions of one, and not two that have had the same name."""
     return bool(item["metadata"]["uid"] == other["metadata"]["uid"])
 
 

@@ -13,7 +13,7 @@ _JOINED_BY = {
 
 
 def overlay(*layers: Object) -> Object:
-    """Later ones win, and null removes a key. Lists are replaced, but for those of named things."""
+    """Merges layers. Later ones win, null removes a key, and only lists of named items join."""
     return reduce(_over, layers, {})
 
 

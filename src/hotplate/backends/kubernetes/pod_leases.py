@@ -1,4 +1,4 @@
-"""How replicas tell each other what they use: an annotation each, which says until when."""
+"""Leases on pods and Deployments: each server that uses one annotates it with an expiry time."""
 
 import secrets
 import time
@@ -21,7 +21,7 @@ class PodLeases:
         return {self._own: until.isoformat(timespec="milliseconds")}
 
     def renewal(self, item: Object) -> Object:
-        """A patch, which also clears away what has lapsed."""
+        """A patch that renews our lease on the object, and removes those that have lapsed."""
         lapsed = _leases(item).keys() - _live(item)
         return _patch(item, dict.fromkeys(lapsed) | self.new())
 
@@ -32,7 +32,7 @@ class PodLeases:
         return bool(_live(item) - {self._own})
 
     def other_servers(self, items: Iterable[Object]) -> set[str]:
-        """Not counting what this one held before it was restarted."""
+        """The servers that have leases on the objects, except this one and its earlier runs."""
         keys = (key.removeprefix(PREFIX) for item in items for key in _live(item))
         return {key.partition(".")[2] for key in keys} - {"", self._server}
 

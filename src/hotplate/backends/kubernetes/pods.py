@@ -32,14 +32,14 @@ class PodRegistry:
         self._functions: dict[str, Function] | None = None
         self._instances: dict[str, PodInstance] = {}
         self._by_owner: dict[str, dict[str, None]] = defaultdict(dict)
-        """The names of the pods that can stand in for each other."""
+        """The names of interchangeable pods, by their Deployment or their revision's key."""
         self._quarantined: dict[str, bool] = {}
-        """Those that failed us, and whether their container was running then."""
+        """The names of pods that have failed, and whether each one's container was running."""
         self._pods_changed = asyncio.Event()
         self._ids = (f"{secrets.token_hex(2)}-{number}" for number in itertools.count(1))
 
     def set_functions(self, functions: Collection[Function]) -> None:
-        """What is running at the first call is adopted, and has its idle time afresh."""
+        """Offers these functions' pods. The first call adopts all that run, as if just used."""
         is_first = self._functions is None
         self._functions = {names.revision_key(each): each for each in functions}
         for pod in list(self.watch.items.values()):
@@ -53,7 +53,7 @@ class PodRegistry:
             self._consider(pod)
 
     async def retry_group(self, name: str) -> None:
-        """Its members that failed are replaced or, if they never ran, are looked at again."""
+        """Replaces a Deployment's failed pods, and offers again those that never ran."""
         for pod in self.members(name):
             if self._quarantined.get(names.name_of(pod)):
                 with allowing(409):
@@ -113,7 +113,7 @@ class PodRegistry:
             asyncio.get_running_loop().call_soon(self._consider, pod)
 
     async def resync(self) -> None:
-        """Renews our holds, and deletes what nobody holds."""
+        """Renews our leases, and deletes pods that have no lease or have failed."""
         if self._functions is None:
             return
         self._keep_minimums()
@@ -129,7 +129,7 @@ class PodRegistry:
                     await self._api.delete(PODS, pod, if_unchanged=True)
 
     def _keep_minimums(self) -> None:
-        """Takes over what a server that has gone was keeping warm."""
+        """Leases each function's minimum of pods, which a server that has gone may have left."""
         for owner, function in (self._functions or {}).items():
             if kept := max(function.scaling.min_instances, function.scaling.keep_instances):
                 ours = [
@@ -142,7 +142,7 @@ class PodRegistry:
                     instance.is_leased = True
 
     def _free_name(self, function: Function | None) -> str | None:
-        """Names that every server would choose make a function's maximum exact."""
+        """A name for a pod to start or join. All servers pick alike, so a maximum is exact."""
         if function is None:
             return f"{legal(self._cluster.settings.installation)}-{secrets.token_hex(5)}"
         stem = manifests.function_name(self._cluster, function)
@@ -156,12 +156,8 @@ class PodRegistry:
         )
         numbered = itertools.islice(unretired, function.scaling.max_instances)
         for name in itertools.chain(running, numbered):
-            pod = self.watch.items.get(name)
-            if (
-                name not in self._instances
-                and name not in self._quarantined
-                and not (pod and names.is_leaving(pod))
-            ):
+            is_leaving = (pod := self.watch.items.get(name)) and names.is_leaving(pod)
+            if not (is_leaving or name in self._instances or name in self._quarantined):
                 return name
         return None
 
@@ -193,7 +189,7 @@ class PodRegistry:
             self._bind(instance, await self._api.create(PODS, pod))
 
     def _bind(self, instance: PodInstance, pod: Object) -> None:
-        """The watch may have been quicker than the answer, or slower."""
+        """Gives the instance its pod: the watch's copy if it has one, or else the API's reply."""
         seen = self.watch.items.get(instance.name)
         instance.bind(seen if seen and names.is_same(seen, pod) else pod)
 
@@ -226,11 +222,9 @@ class PodRegistry:
         function = (self._functions or {}).get(names.label(pod, names.REVISION_KEY) or "")
         if not function or not _is_shared(function):
             return
-        # Servers that have each taken pods from a pool agree on which to keep: the eldest.
-        pods, most = (
-            self._oldest_first(function, leased_only=not adopt),
-            function.scaling.max_instances,
-        )
+        # Servers that have each taken pods from a pool agree on which to keep: the oldest.
+        pods = self._oldest_first(function, leased_only=not adopt)
+        most = function.scaling.max_instances
         for surplus in pods[most:]:
             if instance := self._instances.get(names.name_of(surplus)):
                 instance.drain()

@@ -19,7 +19,7 @@ _NEEDS = {
 
 
 async def examine(variables: Mapping[str, str]) -> list[Facility]:
-    """It changes nothing."""
+    """Reports on the cluster for `hotplate doctor`, and changes nothing."""
     try:
         api = await Api.connect(variables, variables.get("HOTPLATE_NAMESPACE"))
         try:

@@ -1,4 +1,4 @@
-"""What the Kubernetes backend can be told."""
+"""The settings of the Kubernetes backend."""
 
 import json
 from collections.abc import Mapping
@@ -17,24 +17,24 @@ from hotplate.model.errors import SetupError
 @dataclass(frozen=True, slots=True)
 class KubernetesSettings:
     agent_image: str | None
-    """It has the portable bundle. Only pods with a server of their own can do without."""
+    """The image with the portable bundle. Only pods with their own server can do without."""
     images: DefaultImages
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     namespace: str | None = None
     installation: str = "hotplate"
-    """Servers that have the same one are replicas."""
+    """The name that makes servers replicas of each other, if they share it."""
     pod_template: Object = field(default_factory=dict)
     pod_services: bool = False
     hold_for: float = 90.0
-    """How far ahead a used-until annotation is set. It is renewed three times in that."""
+    """Seconds that a lease on a pod or a Deployment lasts. It is renewed three times in that."""
     server: str = ""
-    """The same across restarts with one state folder. A single run has none."""
+    """The server's id, the same across restarts with one state folder. A single run has none."""
     leaves_pods: bool = True
-    """For the next server, when this one stops."""
+    """Whether pods are left running for the next server when this one stops."""
 
 
 def read_pod_template(file: Path) -> Object:
-    """From a Pod, a PodTemplate, or just `metadata` and `spec`. Raises `SetupError`."""
+    """Reads a Pod, a PodTemplate, or just `metadata` and `spec`. Raises `SetupError`."""
     try:
         document = yaml.safe_load(decode_text(file.read_bytes())) or {}
         document = json.loads(json.dumps(document.get("template", document), default=str))
@@ -66,7 +66,7 @@ class _Spec(msgspec.Struct):
 
 
 class _Template(msgspec.Struct, forbid_unknown_fields=True):
-    """As much as has to be right for it to be laid over a pod. The API server checks the rest."""
+    """The parts of a template that must be right for overlaying. The API server checks the rest."""
 
     apiVersion: str = ""
     kind: str = ""

@@ -32,7 +32,7 @@ def unschedulable(pod: Object) -> CallError | None:
 
 
 def start_error(pod: Object) -> CallError | None:
-    """Why it is not going to start, if that is known."""
+    """Why the pod is not going to start, if that is known."""
     status = _status(pod)
     for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         waiting = each.get("state", {}).get("waiting") or {"reason": _STARTING[0]}
@@ -53,7 +53,7 @@ def start_error(pod: Object) -> CallError | None:
 
 
 def termination(pod: Object, restarts_before: int) -> Object | None:
-    """How its container ended, if it has since it had been restarted that often."""
+    """How the function's container ended, if it has since its restart count was that given."""
     ours = _function_container(pod)
     state = ours.get("state", {})
     was_restarted = restarts(pod) > restarts_before or "waiting" in state
@@ -63,7 +63,7 @@ def termination(pod: Object, restarts_before: int) -> Object | None:
 
 
 def exit_of(pod: Object, end: Object | None, *, deleted: bool) -> Exit:
-    """`deleted` says that somebody else has deleted it."""
+    """The pod's end as an `Exit`. `deleted` says that somebody else has deleted it."""
     code, out_of_memory = end and end["exitCode"], bool(end and end.get("reason") == "OOMKilled")
     by_itself = out_of_memory or code not in _WHEN_STOPPED
     taken = "was deleted from outside hotplate" if deleted and not by_itself else ""

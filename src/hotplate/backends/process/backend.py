@@ -52,7 +52,7 @@ class ProcessBackend:
         variables: Mapping[str, str] | None = None,
         learners: Path | None = None,
     ) -> None:
-        """`folder` is for it alone. `private` paths stay hidden even within what sandboxes see.
+        """Takes `folder` for itself. `private` paths are hidden even within what sandboxes see.
 
         `variables` are the server's, for finding tools and reaching registries. `learners` is a
         file in which to keep, across restarts, which functions have their imports preloaded.
@@ -81,9 +81,8 @@ class ProcessBackend:
             # Before any child exists, because under cgroup v2 the server may have to move.
             self._cgroups = await asyncio.to_thread(Cgroups, own_places())
             self.protections = await self._assess()
-            await self._preloader.open(
-                HostFeatures(self._namespaces, "cpu" in self._cgroups.places)
-            )
+            host = HostFeatures(self._namespaces, "cpu" in self._cgroups.places)
+            await self._preloader.open(host)
         except (OSError, CallError) as error:
             raise SetupError(f"cannot start a sandbox on this machine: {error}") from None
 
@@ -103,8 +102,8 @@ class ProcessBackend:
         await asyncio.gather(*(zygote.ready() for zygote in zygotes), return_exceptions=True)
 
     async def optional_tools(self) -> list[Facility]:
-        """What only some functions need."""
-        node, network_tool = self._tools.node, await self._find_network_tool()
+        """Reports on the programs that only some functions need."""
+        node, tool = self._tools.node, await self._find_network_tool()
         return [
             Facility(
                 "Node.js",
@@ -114,9 +113,8 @@ class ProcessBackend:
             ),
             Facility(
                 "fixed ports",
-                bool(network_tool),
-                network_tool
-                or "a server with a fixed port runs as one instance, on the host's network",
+                bool(tool),
+                tool or "a server with a fixed port runs as one instance, on the host's network",
                 "with namespaces, install passt or slirp4netns and allow the use of /dev/net/tun",
             ),
         ]
@@ -128,7 +126,7 @@ class ProcessBackend:
         return [await self._resolve(function.without_a_cluster()) for function in functions]
 
     async def _resolve(self, function: Function) -> Function:
-        """Without a network each, a fixed port allows only one sandbox."""
+        """Marks a function that cannot run here, and limits one whose fixed port is the host's."""
         if function.environment.is_function:
             message = "an `image` needs containers: use --backend docker or --backend kubernetes"
             return replace(function, defect=ImagePullError(Reason.START_FAILED, message))
@@ -140,11 +138,8 @@ class ProcessBackend:
         if function.network is Network.NONE and not self._namespaces:
             message = "a port with `network: none` needs namespaces; see `hotplate doctor`"
             return replace(function, defect=CallError(Reason.START_FAILED, message))
-        if (
-            not function.entry.port
-            or function.network is Network.NONE
-            or await self._find_network_tool()
-        ):
+        needs_network = function.entry.port and function.network is not Network.NONE
+        if not needs_network or await self._find_network_tool():
             return function
         lack = "a working pasta or slirp4netns" if self._namespaces else "namespaces"
         if function.name not in self._warned:
@@ -162,11 +157,9 @@ class ProcessBackend:
         self, sandbox_id: str, template: Template, function: Function | None = None
     ) -> ProcessInstance | AutopreloadInstance:
         if can_autopreload(template):
-            preloaded = await self._preloader.take(function) if function else None
-            first = preloaded or await self._fork(sandbox_id, template, None)
-            return AutopreloadInstance(
-                sandbox_id, first, self._preloader, is_preloaded=bool(preloaded)
-            )
+            warm = await self._preloader.take(function) if function else None
+            first = warm or await self._fork(sandbox_id, template, None)
+            return AutopreloadInstance(sandbox_id, first, self._preloader, is_preloaded=bool(warm))
         needs_network = template.own_ports and template.network is Network.OUTBOUND
         network_tool = await self._find_network_tool() if needs_network else None
         return await self._fork(sandbox_id, template, None, network_tool)
@@ -253,13 +246,12 @@ class ProcessBackend:
             zygote.retire()
 
     async def _find_network_tool(self) -> str | None:
-        self._network_tool = self._network_tool or self._tasks.spawn(
-            self._try_network_tools(), "find an uplink"
-        )
+        if self._network_tool is None:
+            self._network_tool = self._tasks.spawn(self._try_network_tools(), "find a network tool")
         return await asyncio.shield(self._network_tool)
 
     async def _try_network_tools(self) -> str | None:
-        """Being installed is not enough: each needs /dev/net/tun, among other things."""
+        """Finds a tool that works. Each needs /dev/net/tun, among other things."""
         zygote = self._launch(
             "probe", partial(function_spec, _PROBE.environment, self._tools, self._builds)
         )
@@ -273,7 +265,7 @@ class ProcessBackend:
             zygote.retire()
 
     async def _assess(self) -> list[Facility]:
-        """Only starting a sandbox shows what this machine allows."""
+        """Finds what isolation this machine allows, which only starting a sandbox shows."""
         problem = "they need Linux"
         if self._namespaces:
             try:
@@ -306,7 +298,7 @@ class ProcessBackend:
 
 
 def _fixed_path(function: Function) -> str | None:
-    """One that it cannot do without, and that only a root of our own making can have."""
+    """An absolute path that the function needs, which only a mount namespace can provide."""
     is_told_where = isinstance(function.entry, WebServer) and function.entry.load
     code_at = function.environment.code_at if is_told_where else None
     return min((*function.files, *function.secret_files), default=code_at)

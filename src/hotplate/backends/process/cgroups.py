@@ -88,7 +88,7 @@ class Cgroups:
         folder = parent.path / name
         if parent.unified:
             _delegate(parent.path, enable)
-        # So that no other server takes the folder for a leftover before it is locked.
+        # So that no other server takes the folder for an orphan before it is locked.
         with FolderLock(parent.path, fcntl.LOCK_EX):
             for leftover in parent.path.glob(f"{_PREFIX}*"):
                 with contextlib.suppress(OSError), FolderLock(leftover, _LOCK_IF_FREE):
@@ -101,7 +101,7 @@ class Cgroups:
 
 
 class Cgroup:
-    """One sandbox's. Making, joining late and removing can take milliseconds: use a thread."""
+    """A sandbox's cgroup. Making, joining late and removing can take milliseconds: use a thread."""
 
     def __init__(self, cgroups: Cgroups, name: str) -> None:
         self._dirs = {
@@ -158,7 +158,7 @@ class Cgroup:
         return None
 
     def had_memory_kill(self) -> bool:
-        """Since this was last asked."""
+        """Whether the kernel has killed a process for its memory since this was last asked."""
         cgroup = self._dirs.get("memory")
         if cgroup is None:
             return False
@@ -176,7 +176,7 @@ class Cgroup:
 
 
 def _delegate(own: Path, enable: str) -> None:
-    """Under v2, a cgroup hands controllers down only while it holds no process itself."""
+    """Enables controllers below `own`. Under v2 that must hold no process, so the server moves."""
     try:
         _write(own / "cgroup.subtree_control", enable)
     except OSError as error:
@@ -193,7 +193,7 @@ def _remove_tree(folder: Path) -> None:
 
 
 def _remove(folder: Path) -> None:
-    """Kills whatever is still in it. The kernel lets go of a cgroup a moment after that."""
+    """Removes a cgroup, killing whatever is in it. The kernel lets go a moment after the kill."""
     for _ in range(_REMOVAL_ATTEMPTS):
         try:
             return folder.rmdir()

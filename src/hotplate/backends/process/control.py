@@ -29,7 +29,7 @@ class ZygoteControl:
         self._loop.add_reader(connection.fileno(), self._read)
 
     def send(self, message: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
-        """Takes over the descriptors, and closes them once they are sent."""
+        """Sends a message. It takes over the descriptors, and closes them once they are sent."""
         self._unsent.append((json.dumps(message).encode() + b"\n", list(descriptors)))
         if self.closed:
             self._drop_unsent()
@@ -46,7 +46,7 @@ class ZygoteControl:
             self._on_close()
 
     def _write(self) -> bool:
-        """Says whether nothing is left."""
+        """Sends what it can without blocking, and says whether nothing is left."""
         while self._unsent:
             data, descriptors = self._unsent[0]
             try:

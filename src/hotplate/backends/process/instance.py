@@ -75,7 +75,7 @@ class ProcessInstance:
         return self._exited is not None and self._exited.done()
 
     async def start(self, network_tool: str | None = None, **role: object) -> None:
-        """The caller calls `stop` if this fails.
+        """Forks the sandbox. The caller calls `stop` if this fails.
 
         `network_tool` connects a network of its own to the outside. `role` is what to
         run in place of an agent: a `program`, or a `trial` of imports.

@@ -29,12 +29,12 @@ _NAMESPACE_SWITCHES = {
 
 @functools.cache
 def counts_processes_by_namespace() -> bool:
-    """Before Linux 5.14, RLIMIT_NPROC counted all of a user's processes together."""
+    """Whether RLIMIT_NPROC counts by user namespace, as it does from Linux 5.14."""
     return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
 
 
 def assess(no_namespaces: str, confinement: Confinement, cgroups: Cgroups) -> list[Facility]:
-    """`no_namespaces` is why they could not be used, or empty if they could."""
+    """The protections in force. `no_namespaces` is why namespaces cannot be used, or empty."""
     return [
         _namespaces(no_namespaces),
         _files(not no_namespaces, confinement),

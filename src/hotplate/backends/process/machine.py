@@ -13,7 +13,7 @@ _SHORT_BELOW_AT_MOST = 512 * MIB
 
 
 class MachineMemory:
-    """The machine's, or less where a cgroup above us (a container's, say) has a limit."""
+    """The machine's memory, or less where a cgroup above us (a container's, say) has a limit."""
 
     def __init__(self) -> None:
         self.usable: int = psutil.virtual_memory().total

@@ -13,7 +13,7 @@ from hotplate.backends.sandbox import connect_to
 from hotplate.model.errors import CallError, Reason
 
 RESOLVER = "10.0.2.3"
-"""Where both tools answer DNS queries."""
+"""The address at which both pasta and slirp4netns answer DNS queries."""
 
 _UP_TIMEOUT = 10.0
 # The shell ends the tool when its input closes, which it does however the server ends.
@@ -123,5 +123,5 @@ class UserNetwork:
         raise CallError(Reason.START_FAILED, f"{self._name} could not give the sandbox a network")
 
     def close(self) -> None:
-        """This blocks."""
+        """Ends the tool, and blocks until it has gone."""
         self._shell.communicate()

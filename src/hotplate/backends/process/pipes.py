@@ -31,7 +31,7 @@ class OutputPipes(OutputRelay):
         return self.tail.decode(errors="replace")
 
     def flush(self) -> None:
-        """One read empties a pipe of the usual size."""
+        """Passes on what has been written so far. One read empties a pipe of the usual size."""
         for descriptor, _ in self._poll.poll(0):
             self._read(descriptor)
 

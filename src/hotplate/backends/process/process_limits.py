@@ -33,7 +33,7 @@ def limits_without_cgroups(
 
 
 def set_from_outside(pid: int, limits: dict[str, Any]) -> None:
-    """For Node.js, which has no way to put them on itself."""
+    """Sets the limits on another process, since Node.js has no way to set its own."""
     with contextlib.suppress(OSError, psutil.Error):
         process = psutil.Process(pid)
         if "memory" in limits:

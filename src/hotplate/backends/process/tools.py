@@ -54,7 +54,7 @@ class Tools:
         return list(filter(None, found))
 
     def platform_of(self, runtime: str, environment: Environment) -> str:
-        """Changes when packages that were built here may no longer work."""
+        """A hash that changes when packages that were built here may have stopped working."""
         program = self.required_node() if runtime == NODE.name else self.python(environment)
         status = os.stat(program)
         facts = (os.path.realpath(program), status.st_size, status.st_mtime, platform.libc_ver())

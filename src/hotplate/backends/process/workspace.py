@@ -40,12 +40,12 @@ class ZygoteFolders:
 
     @property
     def scratch(self) -> Path:
-        """Stands in for a private /tmp where there are no namespaces."""
+        """The folder that stands in for a private /tmp where there are no namespaces."""
         return self.base / "scratch"
 
 
 class Workspace:
-    """`folder` is this server's alone. Whatever is in it at the start is a leftover."""
+    """A folder that is this server's alone. Whatever is in it at the start is removed."""
 
     def __init__(self, folder: Path) -> None:
         self._own = self._folder = folder
@@ -61,7 +61,7 @@ class Workspace:
         self._own.mkdir(0o700, parents=True)
 
     def move_outside(self) -> None:
-        """Without mounts, a sandbox needs a path to its slot that is not in a private folder."""
+        """Moves to a temporary folder: without mounts, a slot cannot be in a private one."""
         self._folder = Path(tempfile.mkdtemp(prefix="hotplate-")).resolve()
         (self._own / _OUTSIDE).symlink_to(self._folder)
         self._folder.chmod(0o711)
@@ -90,7 +90,7 @@ class Workspace:
         await self._tasks.join()
 
     async def place(self, code: Code, target: Path) -> None:
-        """`target` is an empty folder, made ahead because that takes longer than the rest."""
+        """Links the code into `target`, an empty folder made ahead because that is slow."""
         if spare := self._spares.get(code):
             spare.rename(target)
             self._spares[code] = None
@@ -107,7 +107,7 @@ class Workspace:
     async def _run_in_thread(
         self, kind: str, code: Code | None, work: Callable[..., object], *arguments: object
     ) -> None:
-        """A large tree takes one thread for each kind of work, and none that starts rely on."""
+        """Runs work off the default pool, with one thread per large tree and kind of work."""
         is_large = code is not None and code.entries > _SMALL_TREE
         lock = self._locks.setdefault((kind, code), asyncio.Lock()) if is_large else None
         async with lock or contextlib.nullcontext():

@@ -34,7 +34,7 @@ _MAX_FORKING = 32
 
 @dataclass(frozen=True, slots=True)
 class Confinement:
-    """What a zygote found that it could do."""
+    """The isolation that a zygote found that it could apply."""
 
     missing_seccomp: str
     landlock: int
@@ -60,14 +60,14 @@ class Zygote:
         self._retired = False
         self.users = 0
         self.forking = asyncio.Semaphore(_MAX_FORKING)
-        """Descriptors that are on their way to a fork count against the server's limit."""
+        """Bounds forks in progress, whose descriptors count against the server's limit."""
 
     @property
     def alive(self) -> bool:
         return not self._ended.is_set()
 
     async def run(self, make_spec: Callable[[], Coroutine[Any, Any, ZygoteSpec]]) -> None:
-        """Starts the process once it has its contents, and returns when all its forks are gone."""
+        """Starts the process once it has its spec, and returns when all its forks are gone."""
         try:
             making_spec = asyncio.create_task(make_spec())
             stopped = asyncio.create_task(self._ended.wait())
@@ -97,7 +97,7 @@ class Zygote:
     def fork(
         self, request: dict[str, Any], descriptors: list[int], on_exit: Callable[[int | None], None]
     ) -> None:
-        """Takes over the descriptors. `on_exit` gets no code if the zygote itself has died."""
+        """Asks for a fork, and takes the descriptors. `on_exit` gets None if the zygote dies."""
         assert self._control is not None
         self._forks[request["id"]] = on_exit
         self._control.send(request | {"descriptors": len(descriptors)}, descriptors)
@@ -105,7 +105,7 @@ class Zygote:
             on_exit(None)
 
     def signal(self, sandbox_id: str, number: signal.Signals) -> None:
-        """The zygote sends it, because only a parent knows that a pid has not been reused."""
+        """Has the zygote signal a fork, since only a parent knows that a pid is not reused."""
         assert self._control is not None
         self._control.send({"id": sandbox_id, "signal": int(number)})
 
@@ -115,7 +115,7 @@ class Zygote:
             self.stop()
 
     def retire(self) -> None:
-        """It stops once its last sandbox has."""
+        """Has the zygote stop once its last sandbox has."""
         self._retired = True
         if not self.users:
             self.stop()
@@ -231,7 +231,7 @@ def can_drop_root() -> bool:
 
 
 async def _reap(process: subprocess.Popen[bytes], timeout: float) -> Exit:
-    """By polling, as `Popen.wait` would, but without taking one of the shared threads."""
+    """Waits for a process, and kills it after `timeout`. It polls, so as to take no thread."""
     give_up = time.monotonic() + timeout
     while (code := process.poll()) is None:
         if time.monotonic() > give_up:

@@ -21,7 +21,7 @@ _SINGLE_THREADED = {
 
 @dataclass(slots=True)
 class ZygoteSpec:
-    """Its paths are as the sandbox sees them."""
+    """A zygote's interpreter, files and imports. Its paths are as the sandbox sees them."""
 
     python: str
     variables: dict[str, str] = field(default_factory=dict)
@@ -29,18 +29,18 @@ class ZygoteSpec:
     mounts: dict[str, str] = field(default_factory=dict)
     writable: list[str] = field(default_factory=list)
     own_folders: Sequence[str] = ()
-    """Those that each fork has to itself."""
+    """The folders of which each fork has an empty one to itself."""
     own_packages: bool = False
     packages: dict[str, str] = field(default_factory=dict)
     """The folder of installed packages, by language."""
     preload: Sequence[str] = ()
     learned: Sequence[Import] = ()
-    """Imported after `preload`, once the variables in `learned_with` are set."""
+    """The imports to make after `preload`, once the variables in `learned_with` are set."""
     learned_with: dict[str, str] = field(default_factory=dict)
     agent: list[str] | None = None
-    """What forks run, if not the Python agent."""
+    """The command that forks run, if not the Python agent."""
     program: list[str] | None = None
-    """For a build, what its one fork runs."""
+    """The command that a build's one fork runs."""
 
     @classmethod
     def basic(cls, python: str, tools: Tools) -> "ZygoteSpec":

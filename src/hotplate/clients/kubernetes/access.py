@@ -1,4 +1,4 @@
-"""Where the API server is, and how to be known to it."""
+"""Where the API server is, and how to authenticate to it."""
 
 import base64
 import logging
@@ -33,7 +33,7 @@ class Access:
 
 
 async def find_access(variables: Mapping[str, str]) -> Access:
-    """By KUBECONFIG, or the pod's own account, or ~/.kube/config. Raises `SetupError`."""
+    """Uses KUBECONFIG, the pod's own account, or ~/.kube/config. Raises `SetupError`."""
     if not variables.get("KUBECONFIG") and variables.get("KUBERNETES_SERVICE_HOST"):
         return _of_this_pod(variables)
     files = variables.get("KUBECONFIG") or f"{variables.get('HOME', '')}/.kube/config"
@@ -56,7 +56,7 @@ def _of_this_pod(variables: Mapping[str, str]) -> Access:
 
 
 async def _from_kubeconfig(files: str) -> Access:
-    """The library knows every kind of login, and takes 60 MB, which a pod is spared."""
+    """Logs in by the library, which knows every kind of login. A pod is spared its 60 MB."""
     try:
         from kubernetes_asyncio import client, config
         from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
@@ -89,7 +89,7 @@ async def _from_kubeconfig(files: str) -> Access:
 
 
 def _move_into_files(merged: Any, folder: Path) -> None:
-    """The library would put these in files that stay until it exits, and so outlast a kill."""
+    """Writes embedded keys to `folder`. The library's own files for them would outlast a kill."""
     for kind, key in _EMBEDDED:
         for number, entry in enumerate(merged.value[f"{kind}s"]):
             fields = entry.value.get(kind) or {}

@@ -25,7 +25,7 @@ DEPLOYMENTS = "apis/apps/v1/deployments"
 AUTOSCALERS = "apis/autoscaling/v2/horizontalpodautoscalers"
 
 WATCH_SECONDS = 30
-"""Brief, since only its overrunning shows that a connection has gone silent. Resuming is cheap."""
+"""How long one watch lasts. It is brief, since only an overrun shows a silent connection."""
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=15)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=WATCH_SECONDS + 15, connect=15)
@@ -54,7 +54,7 @@ async def retry_on_conflict(write: Callable[[], Awaitable[T]]) -> T:
 
 
 class Api:
-    """Its methods raise `ApiError`. A kind is an API's path and a plural, like `PODS`."""
+    """The API server's client. It raises `ApiError`. A kind is a path such as `PODS`."""
 
     def __init__(self, access: Access, variables: Mapping[str, str], namespace: str | None) -> None:
         self.namespace = namespace or access.namespace
@@ -67,7 +67,7 @@ class Api:
 
     @classmethod
     async def connect(cls, variables: Mapping[str, str], namespace: str | None) -> "Api":
-        """Raises `SetupError`."""
+        """A client of the cluster that the variables point to. Raises `SetupError`."""
         return cls(await find_access(variables), variables, namespace)
 
     async def close(self) -> None:
@@ -88,17 +88,17 @@ class Api:
             query["continue"] = rest
 
     async def create(self, kind: str, body: Object) -> Object:
-        """A misspelt field is an error. By default it would be dropped."""
+        """Creates an object. A misspelt field is an error, where by default it would be dropped."""
         return await self.call("POST", self.path(kind), body, fieldValidation="Strict")
 
     async def patch(self, kind: str, name: str, changes: Object) -> Object:
-        """With a resourceVersion among the changes, it fails with 409 if that is not current."""
+        """Applies a merge patch. It raises `Conflict` if that has a stale resourceVersion."""
         return await self.call("PATCH", self.path(kind, name), changes)
 
     async def delete(
         self, kind: str, of: Object, *, if_unchanged: bool, grace: int | None = None
     ) -> None:
-        """One that is gone already is no failure."""
+        """Deletes an object. One that is gone already is no failure."""
         metadata = of["metadata"]
         keys = ("uid", "resourceVersion") if if_unchanged else ("uid",)
         options = {
@@ -171,7 +171,7 @@ class Api:
             raise ApiError.unreachable(f"Kubernetes at {self.url}", error) from None
 
     async def _renew(self, expired: Access) -> None:
-        """Tokens run out, those of a pod and those from a login plug-in alike."""
+        """Logs in again, since a pod's tokens and those of a login plug-in both expire."""
         async with self._renewing:
             if self._access is expired:
                 self._access = await find_access(self._variables)

@@ -15,7 +15,7 @@ _BACKOFF = Backoff(0.25, 5.0)
 _GONE = 410
 
 OnChange = Callable[[Object | None, Object | None], None]
-"""Given an object as it was and as it is. One that is replaced by its name goes and then comes."""
+"""Is given an object as it was and as it is. One replaced under its name goes and then comes."""
 
 
 class Watch:
@@ -31,7 +31,7 @@ class Watch:
         self._task: asyncio.Task[None] | None = None
 
     async def ready(self) -> None:
-        """Begins if need be. Raises `ApiError` while it is failing, though it keeps trying."""
+        """Starts the watch and waits for a listing. Raises `ApiError` while it is retrying."""
         if self._task is None:
             name = f"watch {self._plural}"
             self._task = asyncio.create_task(keep_running(self._run, name), name=name)
@@ -83,7 +83,7 @@ class Watch:
         self._tried.set()
 
     async def _list(self) -> str:
-        """Only a whole listing counts, since whatever it lacks is taken to have been deleted."""
+        """Lists the objects. Only a whole listing counts, as what it lacks is taken as deleted."""
         current, version = dict[str, Object](), ""
         async for page in self._api.pages(self._kind, labelSelector=self._selector):
             if not isinstance(page.get("items"), list):

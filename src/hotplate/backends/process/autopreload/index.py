@@ -18,7 +18,7 @@ class _Stored(msgspec.Struct):
 
 
 class PreloadIndex:
-    """Only names are kept, so nothing stale is ever trusted. `load` and `add` block."""
+    """A set of function names. It keeps no imports, which go stale. `load` and `add` block."""
 
     def __init__(self, file: Path | None) -> None:
         self._file = file

@@ -14,7 +14,7 @@ from hotplate.model.function import Function
 
 
 class AutopreloadInstance:
-    """A pool is filled before anyone knows for which function, so the swap waits for the claim."""
+    """Swaps its process at the claim, since a pool is filled before the function is known."""
 
     output_delay = 0.0
     _listener: InstanceListener

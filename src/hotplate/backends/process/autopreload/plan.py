@@ -1,4 +1,4 @@
-"""What can be imported ahead of a function, and the trial that decides it."""
+"""What can be imported ahead of a function, and the probe that decides it."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from hotplate.model.function import Function, Handler, Network, Template
 from hotplate.model.language import PYTHON
 
 MIN_SAVING = 0.01
-"""Seconds. A quicker load does not pay for a zygote."""
+"""The seconds that preloading must save to be worth a zygote."""
 
 _PROBE_TIMEOUT = 60.0
 _MAX_REASON_LENGTH = 100
@@ -31,7 +31,7 @@ class HostFeatures:
 
 @dataclass(frozen=True, slots=True)
 class PreloadPlan:
-    """All that sets a zygote and its forks apart. Functions with equal ones share it."""
+    """All that sets a warm zygote and its forks apart. Functions with equal plans share one."""
 
     template: Template
     variables: frozenset[tuple[str, str]]
@@ -40,7 +40,7 @@ class PreloadPlan:
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
-    """A function's whole opening, and what its imports must not depend on."""
+    """A plan for a function's whole import prefix, and what those imports must not depend on."""
 
     plan: PreloadPlan
     own_names: frozenset[str]
@@ -68,7 +68,7 @@ def can_autopreload(template: Template) -> bool:
 
 
 def propose(function: Function, host: HostFeatures) -> Proposal | None:
-    """This blocks."""
+    """What might be preloaded for the function, judged from its source. This blocks."""
     if not isinstance(function.entry, Handler) or not function.code:
         return None
     if function.files or function.secret_files or not can_autopreload(function.template()):
@@ -88,7 +88,7 @@ def propose(function: Function, host: HostFeatures) -> Proposal | None:
 
 
 async def run_probe(proposal: Proposal, sandbox: ProcessInstance) -> ProbeResult:
-    """`sandbox` runs `agent/autopreload/probe.py`. All that it can do is cut the imports short."""
+    """Tries the imports in `agent/autopreload/probe.py`, which can only shorten their list."""
     imports = proposal.plan.imports
     request = {
         "imports": imports,

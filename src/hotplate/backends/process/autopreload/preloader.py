@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 MOST_ZYGOTES = 8
 _KEPT_FOR = 1800.0
-"""Until it has been unused for this long, one is not given up for another. They would churn."""
+"""Seconds that a warm zygote must be unused before it is evicted for another, lest they churn."""
 
 _Revision = tuple[str, str, Environment]
 
@@ -63,7 +63,7 @@ class Preloader:
             await self._warm_zygotes.popitem()[1].close()
 
     async def keep(self, functions: Collection[Function]) -> None:
-        """These are all that are in use. After an edit or a restart, none waits for a slow load."""
+        """Sets the functions in use. Any that was preloaded before is at once preloaded again."""
         self._in_use = set(map(_revision, functions))
         for function in functions:
             if function.name in self._index:
@@ -72,12 +72,12 @@ class Preloader:
         self._enqueue(None)
 
     def loaded(self, function: Function, seconds: float) -> None:
-        """It has made its imports by itself, and so within its limits."""
+        """Considers a function that has made its imports by itself, and so within its limits."""
         if seconds >= MIN_SAVING:
             self._enqueue(function)
 
     async def take(self, function: Function) -> ProcessInstance | None:
-        """A generic sandbox that has made this function's opening imports, if there is a way."""
+        """A generic sandbox that has made the function's first imports, if one can be had."""
         if function.name in self._index:
             await self._propose(function)  # a reload may ask before `keep` has read the edit
         plan = self._plan(self._proposals.get(_revision(function)))
@@ -96,7 +96,7 @@ class Preloader:
         self._queue.add(_revision(function) if function else None)
 
     async def _work(self, revision: _Revision | None) -> None:
-        """Runs for one key at a time. Nothing else adds or removes a verdict or a nursery."""
+        """Runs for one key at a time. Nothing else adds or removes a result or a warm zygote."""
         await asyncio.sleep(self._quiet_until - time.monotonic())
         if revision is None:
             await self._prune()

@@ -41,7 +41,7 @@ class WarmZygote:
         return self._is_open and self._zygote.alive
 
     async def open(self) -> None:
-        """Raises `CallError`. Either way, the caller calls `close`."""
+        """Waits for the zygote's first fork, or raises `CallError`. Either way, call `close`."""
         await self._zygote.ready()
         self._spare = await self._new_fork()
         self._is_open = True
@@ -49,7 +49,7 @@ class WarmZygote:
             await self._stop_spare()
 
     async def take(self) -> ProcessInstance | None:
-        """None if the zygote has let us down, after which it is not asked again."""
+        """A fork, or None if the zygote has failed, after which it is not used again."""
         self.used_at = time.monotonic()
         if self._spare and self._spare.has_ended:
             await self._stop_spare()
@@ -63,7 +63,7 @@ class WarmZygote:
             return None
 
     async def close(self) -> None:
-        """The zygote stays for as long as any of its sandboxes does."""
+        """Stops the spare fork and retires the zygote, which stays while it has sandboxes."""
         self._is_open = False
         await self._refilling.cancel()
         await self._stop_spare()
