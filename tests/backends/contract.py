@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from hotplate.agent import frames
-from hotplate.engine.backend import Metered, Pausable
+from hotplate.engine.abilities import Metered, Pausable
 from hotplate.model.errors import CallError
 from hotplate.model.function import Template
 from hotplate.model.limits import Limits

@@ -35,7 +35,7 @@ class _LimitedReader(io.BufferedReader):
 
 
 def is_zip(file: Path) -> bool:
-    """Whether a file begins as a zip does. Its end would mislead: a program may have one appended."""
+    """Whether a file begins as a zip does, since a program may have one appended."""
     with file.open("rb") as content:
         return content.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
 

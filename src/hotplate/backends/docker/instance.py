@@ -19,7 +19,7 @@ from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import CONTAINER, Daemon
 from hotplate.backends.docker.output import AttachStream
 from hotplate.backends.sandbox import SLOT, with_last_line
-from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
+from hotplate.engine.backend import Exit, Instance, InstanceListener, LoadSpec
 from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
@@ -41,8 +41,9 @@ _API_BACKOFF = Backoff(0.25, 0.25)
 _LOST = "was lost with the connection to Docker"
 
 
-class DockerInstance:
+class DockerInstance(Instance):
     output_delay = 0.25
+    id: str
     link: AgentLink
 
     def __init__(

@@ -24,7 +24,7 @@ from hotplate.clients.kubernetes.api import (
     allowing,
     retry_on_conflict,
 )
-from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, LoadSpec
+from hotplate.engine.backend import ClaimLost, Exit, Instance, InstanceListener, LoadSpec
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template, WebServer
 from hotplate.model.pods import PodOptions
@@ -47,8 +47,11 @@ class PodGone(CallError):
         super().__init__(Reason.START_FAILED, f"the pod {name} was deleted while it was starting")
 
 
-class PodInstance:
+class PodInstance(Instance):
+    """The pod's agent itself sends output ahead of each reply, and reports OOM kills."""
+
     output_delay = 0.25
+    id: str
     link: AgentLink
     pod: Object
 
@@ -185,13 +188,6 @@ class PodInstance:
     def first_used(self) -> None:
         self._has_served = True
         self.take_lease()
-
-    def flush_output(self) -> None:
-        """Does nothing, since the agent sends its output ahead of each reply."""
-
-    def ran_out_of_memory(self) -> bool:
-        """Always false, since the agent sees and reports OOM kills itself."""
-        return False
 
     async def stop(self) -> Exit:
         return await self._end(self._destroy)

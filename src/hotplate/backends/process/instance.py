@@ -27,7 +27,7 @@ from hotplate.backends.process.process_limits import limits_without_cgroups, set
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Zygote
 from hotplate.backends.sandbox import CODE, OOM_SCORE, SLOT, with_last_line
-from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
+from hotplate.engine.backend import Exit, Instance, InstanceListener, LoadSpec
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Code, Function, Network, Template, WebServer
 from hotplate.model.language import NODE
@@ -37,8 +37,8 @@ _STOP_TIMEOUT = 30.0
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
-class ProcessInstance:
-    output_delay = 0.0
+class ProcessInstance(Instance):
+    id: str
 
     def __init__(
         self,

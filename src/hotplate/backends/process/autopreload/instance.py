@@ -9,14 +9,14 @@ from hotplate.aio.tasks import Tasks
 from hotplate.backends.process.autopreload.preloader import Preloader
 from hotplate.backends.process.autopreload.warm_zygote import HEAD_START
 from hotplate.backends.process.instance import ProcessInstance
-from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
+from hotplate.engine.backend import Exit, Instance, InstanceListener, LoadSpec
 from hotplate.model.function import Function
 
 
-class AutopreloadInstance:
+class AutopreloadInstance(Instance):
     """Swaps its process at the claim, since a pool is filled before the function is known."""
 
-    output_delay = 0.0
+    id: str
     _listener: InstanceListener
 
     def __init__(
