@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from hotplate import moved
 
 __version__ = "0.1.0"
-__all__ = ["AsyncClient", "CallError", "Client", "Reply", "Request", "SetupError"]
+__all__ = ["AsyncClient", "CallError", "Client", "Reply", "Request", "Server", "SetupError"]
 
 _MODULES = {
     "AsyncClient": "hotplate.client.asynchronous",
@@ -18,6 +18,7 @@ _MODULES = {
     "Client": "hotplate.client.blocking",
     "Reply": "hotplate.client.messages",
     "Request": "hotplate.agent.python.request",
+    "Server": "hotplate.app.embedded",
     "SetupError": "hotplate.model.errors",
 }
 
@@ -27,6 +28,7 @@ if "_hotplate_agent.python.request" in sys.modules:
 
 if TYPE_CHECKING:
     from hotplate.agent.python.request import Request
+    from hotplate.app.embedded import Server
     from hotplate.client.asynchronous import AsyncClient
     from hotplate.client.blocking import Client
     from hotplate.client.messages import Reply

@@ -14,6 +14,7 @@ import hotplate
         ("import hotplate", {"aiohttp", "asyncio", "click"}),
         ("from hotplate import CallError, Request", {"aiohttp", "asyncio", "click"}),
         ("from hotplate import AsyncClient, Client, Reply", {"aiohttp", "click"}),
+        ("import hotplate.pytest_plugin", {"aiohttp", "click", "hotplate.client"}),
         ("import hotplate.cli.main", {"aiohttp"}),
     ],
 )
