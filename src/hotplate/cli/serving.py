@@ -8,8 +8,9 @@ import signal
 
 import uvloop
 
-from hotplate import descriptors, plugins
+from hotplate import descriptors
 from hotplate.app.server import Application
+from hotplate.fronts.base import front_plugin
 from hotplate.settings import ServeSettings
 from hotplate.telemetry.log_sink import LogSink
 
@@ -29,7 +30,7 @@ async def _serve(name: str, settings: ServeSettings) -> None:
         logging.getLogger().addHandler(sink)
         logging.getLogger("hotplate").setLevel(logging.INFO)
         try:
-            front = plugins.load(plugins.FRONTS, name)
+            front = front_plugin(name)
             app = Application(front, settings, log_sink=sink, on_warmed_up=_freeze_heap)
             _handle_signals(app)
             if await app.start():

@@ -10,11 +10,11 @@ import ssl
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from aiohttp import web
 
-from hotplate import factory
+from hotplate import factory, plugins
 from hotplate.admin.api import Caller
 from hotplate.aio.tasks import Tasks
 from hotplate.backends.plugin import BackendPlugin, Folders
@@ -23,7 +23,7 @@ from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
 from hotplate.engine.runtime import Runtime
 from hotplate.model.budget import Budget
-from hotplate.model.errors import CallError, Reason
+from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.facility import Facility
 from hotplate.settings import RunSettings, ServeSettings
 from hotplate.store.state_folder import StateFolder
@@ -113,6 +113,7 @@ class FrontInfo:
     """Called once the server's start can no longer fail or be cancelled."""
 
 
+@runtime_checkable
 class Front(Protocol):
     def bind(self) -> None:
         """Takes the front's ports, so that one in use is reported before anything is started."""
@@ -125,3 +126,14 @@ class Front(Protocol):
 
     async def stop(self) -> None:
         """Ends the calls that are left, and sees that their callers hear of it."""
+
+
+def front_plugin(name: str) -> Callable[[FrontContext[Any]], Front]:
+    """The class of the installed front of that name. Raises `SetupError`."""
+    front = plugins.load(plugins.FRONTS, name)
+    if not (isinstance(front, type) and issubclass(front, Front)):
+        methods = "bind, start, drain and stop"
+        raise SetupError(
+            f"the entry point of the front {name!r} does not name a class with {methods}"
+        )
+    return front
