@@ -7,7 +7,6 @@ from pathlib import Path
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.backends.plugin import Folders, backend_plugin, private_paths
 from hotplate.backends.process.machine import MachineMemory
-from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine, EngineSettings
 from hotplate.engine.observer import Observer
 from hotplate.engine.runtime import Runtime
@@ -38,7 +37,7 @@ async def running_engine(
     folders: Folders,
     observers: Iterable[Observer],
     runtime: Runtime | None = None,
-) -> AsyncIterator[tuple[Engine, Provider]]:
+) -> AsyncIterator[Engine]:
     """An open engine, on the backend that the settings name. Raises `SetupError`."""
     plugin, machine = backend_plugin(settings.backend), MachineMemory()
     backend = plugin.create(settings, folders)
@@ -53,10 +52,11 @@ async def running_engine(
     )
     runtime = runtime or HttpRuntime(AgentRuntime(settings.limits))
     async with Engine(backend, runtime, observers, own) as engine:
-        missing = [each for each in backend.protections if each.required and not each.active]
+        protections = engine.backend.protections
+        missing = [each for each in protections if each.required and not each.active]
         if missing and settings.require_isolation:
             lines = (
                 f"\n  {each.name}: {each.detail}\n    remedy: {each.remedy}" for each in missing
             )
             raise SetupError("--require-isolation is set, but this is missing:" + "".join(lines))
-        yield engine, backend
+        yield engine

@@ -46,7 +46,8 @@ async def single_function(
         in_use = [each for used in project.functions for each in used.environment.dependencies]
         DependencySets(caches.dependency_sets).prune(in_use)
         folders = Folders(state, caches, project.private)
-        async with factory.running_engine(settings, folders, [observer]) as (engine, backend):
+        async with factory.running_engine(settings, folders, [observer]) as engine:
+            backend = engine.backend
             [function] = await backend.fit([function])
             for each in backend.protections:
                 if each.required and not each.active:

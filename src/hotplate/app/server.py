@@ -177,7 +177,8 @@ class Application:
         context = self._context
         settings, state = context.settings, context.state
         token = settings.token or state.make_token()
-        status = {"version": __version__, "url": info.url, "isolation": context.protections}
+        protections = list(dict.fromkeys(p for e in context.engines for p in e.backend.protections))
+        status = {"version": __version__, "url": info.url, "isolation": protections}
         offer = Offer(info.call, {**status, **info.status}, info.endpoints)
         origins = Origins((settings.admin_host, *settings.admin_name))
         self._admin = Admin(context.engines, store, context.metrics, token, origins, offer)
@@ -190,7 +191,7 @@ class Application:
         await port.serve(self._admin.handle, settings.stall_timeout, uses_reserve=True)
         self._admin.ready = True
         self.url, self.admin_url, self.token = info.url, port.url, token
-        self.banner = banner(info.banner, context.protections, port.url, state.path)
+        self.banner = banner(info.banner, protections, port.url, state.path)
 
 
 async def _until(work: Coroutine[Any, Any, None], event: asyncio.Event, timeout: float) -> None:

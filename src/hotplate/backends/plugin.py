@@ -10,7 +10,7 @@ from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers.archives import Archives
 from hotplate.clients.registry import Registries, RegistrySettings
-from hotplate.engine.backend import Provider
+from hotplate.engine.backend import Backend
 from hotplate.model.errors import SetupError
 from hotplate.model.facility import Facility
 from hotplate.settings import RunSettings
@@ -39,7 +39,7 @@ class Folders:
 class BackendPlugin:
     """What an entry point in `hotplate.backends` names. Only `create` is required."""
 
-    create: Callable[[RunSettings, Folders], Provider]
+    create: Callable[[RunSettings, Folders], Backend]
     """Makes the backend, which the engine then opens. It may raise `SetupError`."""
     runs_images: bool = False
     """Sandboxes are containers, so a function may be given as an image."""

@@ -18,13 +18,11 @@ from hotplate import factory, plugins
 from hotplate.admin.api import Caller
 from hotplate.aio.tasks import Tasks
 from hotplate.backends.plugin import BackendPlugin, Folders
-from hotplate.engine.backend import Provider
 from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
 from hotplate.engine.runtime import Runtime
 from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason, SetupError
-from hotplate.model.facility import Facility
 from hotplate.settings import RunSettings, ServeSettings
 from hotplate.store.state_folder import StateFolder
 from hotplate.telemetry.metrics import Metrics
@@ -61,8 +59,6 @@ class FrontContext(Generic[S]):
     note: Callable[[str, dict[str, str]], None]
     """Logs a message with fields, cheaply enough to be used for every call."""
     engines: list[Engine] = field(default_factory=list)
-    protections: list[Facility] = field(default_factory=list)
-    """Those of all the engines' backends."""
 
     def listen(
         self, host: str, port: int, tls: ssl.SSLContext | None = None, flag: str = "--port"
@@ -80,16 +76,15 @@ class FrontContext(Generic[S]):
         runtime: Runtime | None = None,
         private: Sequence[Path] = (),
         part: str = "",
-    ) -> tuple[Engine, Provider]:
+    ) -> Engine:
         """Opens an engine, which the admin port reports on. See `Folders` for the last two."""
         folders = Folders(self.state, self.state, private, part)
         running = factory.running_engine(
             settings or self.settings, folders, [*self.observers, *observers], runtime
         )
-        engine, backend = await self.stack.enter_async_context(running)
+        engine = await self.stack.enter_async_context(running)
         self.engines.append(engine)
-        self.protections.extend([p for p in backend.protections if p not in self.protections])
-        return engine, backend
+        return engine
 
 
 async def _no_direct_calls(request: web.BaseRequest, name: str, path: str) -> web.StreamResponse:

@@ -89,8 +89,8 @@ class FissionFront:
         )
         registries = await self._open_engines([self._metrics, reconciler, self._addresses, writer])
         self._at_close(self._addresses.close)
+        self._at_close(writer.close)
         await self._deploy(reconciler, translation, registries)
-        self._context.tasks.spawn(writer.run(), "write to the cluster")
         await self._context.warm_up()
         return await self._serve(reconciler)
 
@@ -156,9 +156,7 @@ class FissionFront:
         registries = {}
         for namespace in (self._sources if self._context.backend.is_cluster else ()) or [""]:
             settings = replace(self._settings, namespace=namespace or self._settings.namespace)
-            engine, _ = await self._context.open_engine(
-                settings, observers=observers, part=namespace
-            )
+            engine = await self._context.open_engine(settings, observers=observers, part=namespace)
             registries[namespace] = FunctionRegistry(engine, RollingUpdate(engine))
             self._at_close(registries[namespace].close)
         return registries

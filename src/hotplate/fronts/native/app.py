@@ -13,7 +13,6 @@ from hotplate.backends.plugin import private_paths
 from hotplate.background.completions import Completions
 from hotplate.background.cron import Cron
 from hotplate.background.queue import BackgroundQueue
-from hotplate.engine.backend import Replicated
 from hotplate.engine.core import Engine
 from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.native.api_keys import ApiKeys
@@ -77,12 +76,11 @@ class NativeFront:
         project = await finish_in_thread(self._load)
         secrets = await context.stack.enter_async_context(SecretStore(self._state.secrets))
         context.stack.enter_context(self._held_sets)  # the engine prunes sets until it has closed
-        self._engine, backend = await context.open_engine(
+        self._engine = await context.open_engine(
             observers=[self._progress, self._completions],
             private=project.private if settings.path else (),
         )
-        replicas = backend.replicas if isinstance(backend, Replicated) else lambda: 0
-        self._single_replica = SingleReplica(settings.stateless, replicas)
+        self._single_replica = SingleReplica(settings.stateless, self._engine.replicas)
         self._check_schedules(project.functions)
         endpoints = {
             **await self._open_gateway(secrets),

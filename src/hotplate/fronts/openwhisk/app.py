@@ -168,7 +168,7 @@ class OpenWhiskFront:
         # More than an activation keeps, so that it can tell when its logs are cut.
         log_size = max(limits.log_size, own.log_limit + MIB)
         runtime = WhiskRuntime(HttpRuntime(AgentRuntime(replace(limits, log_size=log_size))))
-        engine, _ = await context.open_engine(settings, observers=[metrics], runtime=runtime)
+        engine = await context.open_engine(settings, observers=[metrics], runtime=runtime)
         actions, snapshots = Actions(source, metrics), Snapshots(context.state.snapshots)
         registry = FunctionRegistry(engine)
         functions = ActionFunctions(

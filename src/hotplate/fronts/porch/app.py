@@ -108,7 +108,7 @@ class PorchFront:
     async def _add_evaluators(self, api: Api | None) -> None:
         context, settings = self._context, self._settings
         if {"builtin", "exec"} & set(self._enabled):
-            engine, _ = await context.open_engine(replace(settings, backend="process"))
+            engine = await context.open_engine(replace(settings, backend="process"))
             registry, snapshots = FunctionRegistry(engine), Snapshots(context.state.snapshots)
             if "builtin" in self._enabled:
                 self._evaluators.append(BuiltinEvaluator(registry, snapshots, settings))
@@ -128,7 +128,7 @@ class PorchFront:
             self._at_close(templates.close)
             await templates.open(settings.function_pod_template)
             pod_spec = AsPods(api, templates, catalog, settings)
-        engine, _ = await self._context.open_engine(
+        engine = await self._context.open_engine(
             replace(settings, needs_agent=not api),
             runtime=KrmRuntime(settings.max_request_body_size) if api else None,
         )

@@ -4,17 +4,14 @@ import asyncio
 import contextlib
 import socket
 import sys
+from pathlib import Path
 
+from hotplate import agent
 from hotplate.backends.plugin import BackendPlugin
 from hotplate.engine.backend import Backend, Exit, Instance
 
-AGENT = """
-import socket, sys
-from hotplate.agent.python.channel import SocketChannel
-from hotplate.agent.python.serve import serve
-serve(SocketChannel(socket.socket(fileno=int(sys.argv[1]))), None)
-"""
-"""Runs hotplate's Python agent on an inherited socket. It loads a function and serves its calls."""
+AGENT = sys.executable, "-I", Path(agent.__file__).with_name("__main__.py"), "python.standalone"
+"""hotplate's Python agent, which loads a function and serves its calls on an inherited socket."""
 
 
 class SubprocessBackend(Backend):
@@ -22,7 +19,7 @@ class SubprocessBackend(Backend):
         ours, theirs = socket.socketpair()
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                sys.executable, "-c", AGENT, str(theirs.fileno()), pass_fds=[theirs.fileno()]
+                *AGENT, str(theirs.fileno()), pass_fds=[theirs.fileno()]
             )
         ours.setblocking(False)
         return SubprocessInstance(process, ours)

@@ -17,8 +17,8 @@ class PlainFront:
 
     async def start(self):
         project = await asyncio.to_thread(factory.load, self._settings, self._context.state)
-        self._engine, backend = await self._context.open_engine(private=project.private)
-        self._engine.configure(await backend.fit(project.functions))
+        self._engine = await self._context.open_engine(private=project.private)
+        self._engine.configure(await self._engine.backend.fit(project.functions))
         await self._context.warm_up()
         await self._port.serve(self._handle, self._settings.stall_timeout)
         url = self._port.url
