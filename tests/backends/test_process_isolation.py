@@ -62,7 +62,7 @@ def as_a_user():
         pytest.skip("this needs root, and a Python that other users can run")
     with tempfile.TemporaryDirectory() as folder:
         libraries = Path(folder, "libraries")
-        skip = shutil.ignore_patterns("*mypy*", "numpy*", "pip*", "hypothesis*", "hotplate*")
+        skip = shutil.ignore_patterns("*mypy*", "numpy*", "pip*", "hypothesis*", "hotplate")
         shutil.copytree(sysconfig.get_path("purelib"), libraries, ignore=skip)
         shutil.copytree(Path(package.__file__).parent, libraries / "hotplate")
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)

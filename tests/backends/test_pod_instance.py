@@ -1,0 +1,69 @@
+"""A pod's claim, in races that a real cluster cannot be made to lose on cue."""
+
+import asyncio
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from hotplate.backends.kubernetes import names
+from hotplate.backends.kubernetes.instance import PodInstance
+from hotplate.backends.kubernetes.pod_leases import PodLeases
+from hotplate.clients.kubernetes.api import Conflict
+from hotplate.engine.backend import ClaimLost
+from hotplate.model.errors import CallError
+from hotplate.model.function import Environment, Function, Handler
+from tests.support.waiting import soon
+
+FUNCTION = Function("f", "1", Handler("f.py"), Environment("python"))
+
+
+def pod(version, *, in_pool=True, uid="a"):
+    labels = {names.POOL: "pool"} if in_pool else {}
+    return {"metadata": {"name": "p", "uid": uid, "resourceVersion": version, "labels": labels}}
+
+
+def pooled(api, delivery):
+    cluster = SimpleNamespace(
+        api=api, leases=PodLeases(90), background=Mock(), installation=Mock(), image_for=AsyncMock()
+    )
+    instance = PodInstance("one", "p", FUNCTION.template(), cluster, delivery, Mock())
+    instance.bind(pod("1"))
+    instance.link, instance.was_reached = Mock(), True
+    return instance
+
+
+async def test_a_claim_that_conflicts_with_a_change_of_status_is_made_on_the_new_version():
+    api = AsyncMock()
+    api.patch.side_effect = [Conflict(409, "changed"), pod("3", in_pool=False)]
+    api.get.return_value = pod("2")
+    await pooled(api, AsyncMock()).claim(FUNCTION)
+    versions = [each.args[2]["metadata"]["resourceVersion"] for each in api.patch.call_args_list]
+    assert versions == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    "latest", [pod("2", in_pool=False), pod("2", uid="b"), None], ids=["taken", "replaced", "gone"]
+)
+async def test_a_claim_is_lost_once_the_pod_is_not_in_the_pool(latest):
+    api = AsyncMock()
+    api.patch.side_effect, api.get.return_value = Conflict(409, "changed"), latest
+    with pytest.raises(ClaimLost):
+        await pooled(api, AsyncMock()).claim(FUNCTION)
+    assert api.patch.call_count == 1
+
+
+async def test_a_claim_that_cannot_reach_its_pod_ends_when_the_pod_is_reported_gone(monkeypatch):
+    monkeypatch.setattr("hotplate.backends.kubernetes.instance._EXIT_DELAY", 3600)
+    api, delivery, listener = AsyncMock(), AsyncMock(), Mock()
+    api.patch.return_value = pod("2", in_pool=False)
+    delivery.send_code.side_effect = ConnectionRefusedError
+    (instance := pooled(api, delivery)).watch(listener)
+    claiming = asyncio.create_task(instance.claim(FUNCTION))
+    await soon(lambda: delivery.send_code.called)
+    assert not claiming.done()
+    instance.changed(None)
+    assert listener.exited.called
+    await soon(claiming.done)
+    with pytest.raises(CallError, match="cannot give the pod its code"):
+        claiming.result()
