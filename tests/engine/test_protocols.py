@@ -11,8 +11,8 @@ import pytest
 import hotplate.agent
 from hotplate.engine.backend import Abilities, BaseBackend, Exit, Instance, LoadSpec
 from hotplate.engine.core import Engine
-from hotplate.model.errors import CallError
-from hotplate.model.function import Code, Environment, Function, Handler, Scaling
+from hotplate.model.errors import CallError, ImagePullError, NoExecutableError
+from hotplate.model.function import Code, Command, Environment, Function, Handler, Scaling
 from hotplate.model.invocation import Invocation
 from hotplate.model.limits import Limits
 from hotplate.runtimes.agent.session import AgentRuntime
@@ -76,6 +76,21 @@ async def test_four_methods_make_a_backend(tmp_path, backend, name):
         assert [(each.active, each.required) for each in engine.backend.protections] == [
             (False, True)
         ]
+
+
+async def test_errors_that_fronts_tell_apart_reach_the_caller_with_their_types():
+    class Unpullable:
+        async def start(self, *_):
+            raise engine.pulling("image").finish("denied")
+
+    missing = Function("f", "1", Command(("no-such-program",)), ENVIRONMENT, secrets={"A": "such"})
+    for backend, kind in ((MinimalBackend(), NoExecutableError), (Unpullable(), ImagePullError)):
+        async with Engine(backend, AgentRuntime(Limits())) as engine:
+            engine.define(missing)
+            for _ in ("waits for the start", "is refused during the back-off"):
+                with pytest.raises(kind) as raised:
+                    await engine.invoke(Invocation("f"))
+                assert "such" not in f"{raised.value} {raised.value.message}"
 
 
 class Released:

@@ -34,6 +34,8 @@ LARGE_REPLY = 27
 
 BUSY = b"busy"
 """The meta part of a refusal, if other servers' calls have taken every slot."""
+NO_EXECUTABLE = b"no executable"
+"""The body of a FAILED frame, if the function's program is missing or not executable."""
 
 NO_CALL = 0
 LARGEST_CHUNK = 64 * 1024

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.log_lines import LogLines
 from hotplate.engine.redaction import MASK, NO_SECRETS
-from hotplate.model.errors import CallError, Reason
+from hotplate.model.errors import CallError, ImagePullError, Reason
 from hotplate.model.record import Output, Record
 from hotplate.model.units import format_duration
 
@@ -19,10 +19,11 @@ class BuildKind:
     doing: str
     done: str
     failure: Reason
+    error: type[CallError]
 
 
-BUILD = BuildKind("build:", "installing", "installed", Reason.LOAD_FAILED)
-PULL = BuildKind("pull:", "pulling", "pulled", Reason.START_FAILED)
+BUILD = BuildKind("build:", "installing", "installed", Reason.LOAD_FAILED, CallError)
+PULL = BuildKind("pull:", "pulling", "pulled", Reason.START_FAILED, ImagePullError)
 
 _TAIL = 4_000
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+(?=@)")
@@ -52,7 +53,8 @@ class BuildRecorder:
             self._emit("hotplate", f"{self._chore.done} in {taken}\n")
         else:
             message = f"{self._chore.doing} {self._what} failed: {self._complaint() or failure}"
-            error = CallError(reason or self._chore.failure, message, f"{self._tail}{failure}\n")
+            detail = f"{self._tail}{failure}\n"
+            error = self._chore.error(reason or self._chore.failure, message, detail)
             record.outcome, record.fault = error.reason.value, error.reason.fault.value
             record.cause, record.detail = error.message, error.detail
         self._observer.call_ended(record)

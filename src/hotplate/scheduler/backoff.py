@@ -1,13 +1,15 @@
 """Growing delays between starts that keep failing."""
 
+from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError
 
 FIRST_DELAY = 0.25
 LONGEST_DELAY = 30.0
+_DELAYS = Backoff(FIRST_DELAY, LONGEST_DELAY, jitter=0)  # the scheduler is deterministic
 
 
 class StartBackoff:
-    __slots__ = ("until", "error", "_delay")
+    __slots__ = ("until", "error", "_failures")
 
     def __init__(self) -> None:
         self.reset()
@@ -15,7 +17,7 @@ class StartBackoff:
     def reset(self) -> None:
         self.until = float("-inf")
         self.error: CallError | None = None
-        self._delay = 0.0
+        self._failures = 0
 
     def active(self, now: float) -> bool:
         return now < self.until
@@ -25,9 +27,10 @@ class StartBackoff:
         self.error = error
         if self.active(now):
             return self.until - now
-        self._delay = min(max(2 * self._delay, FIRST_DELAY), LONGEST_DELAY)
-        self.until = now + self._delay
-        return self._delay
+        self._failures += 1
+        delay = _DELAYS.delay(self._failures)
+        self.until = now + delay
+        return delay
 
     def refusal(self, now: float) -> CallError | None:
         """The last failure, for a call that would otherwise only wait for the next."""

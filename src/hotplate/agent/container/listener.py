@@ -33,7 +33,7 @@ class Door:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def open(self, failure: bytes | None) -> None:
-        """Servers wait until this is called, and are then served or told why not."""
+        """Servers wait until this is called. They are then served, or sent the `failure` frame."""
         self._failure = failure
         self._ready.set()
 
@@ -64,7 +64,8 @@ class Door:
             try:
                 getattr(rpc, request.pop("errand"))(connection, **request)
             except Exception as error:
-                _fail(connection, failures.describe(failures.Failure(error), "load_failed"))
+                failure = failures.describe(failures.Failure(error), "load_failed")
+                connection.sendall(frames.encode(frames.FAILED, frames.NO_CALL, failure))
 
     def _admit(self, connection: socket.socket) -> dict[str, Any]:
         connection.settimeout(_PATIENCE)
@@ -84,7 +85,7 @@ class Door:
     def _serve(self, connection: socket.socket) -> None:
         self._ready.wait()
         if self._failure:
-            _fail(connection, self._failure)
+            connection.sendall(self._failure)
             return
         # A server whose machine has gone never hangs up.
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -95,7 +96,3 @@ class Door:
                 connection.setsockopt(socket.IPPROTO_TCP, option, _SILENCE_MILLISECONDS)
         rpc.succeed(connection)
         self._switchboard.add(socket.socket(fileno=connection.detach()))
-
-
-def _fail(connection: socket.socket, failure: bytes) -> None:
-    connection.sendall(frames.encode(frames.FAILED, frames.NO_CALL, failure))

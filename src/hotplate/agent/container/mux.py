@@ -64,7 +64,7 @@ class Switchboard:
         self._numbers = itertools.count()
         self._function: dict[str, Any] | None = None
         self._loaders: list[_Peer] = []
-        self._load_ended: tuple[int, int, bytes] | None = None
+        self._load_ended: frames.Frame | None = None
         self._turned_away: dict[_Peer, None] = {}
         self._reserved: dict[_Peer, float] = {}
         self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -105,9 +105,9 @@ class Switchboard:
             elif kind == frames.LOG:
                 self._log_to_anyone(call, meta, body)
             else:
-                self._report_load(kind, meta)
+                self._report_load(kind, meta, body)
         elif call == frames.NO_CALL:
-            self._report_load(kind, meta)
+            self._report_load(kind, meta, body)
         else:
             with self._lock:
                 peer, number = self._calls.pop(call)
@@ -228,14 +228,14 @@ class Switchboard:
         else:
             self._loaders.append(peer)
 
-    def _report_load(self, kind: int, meta: bytes) -> None:
+    def _report_load(self, kind: int, meta: bytes, body: bytes) -> None:
         with self._lock:
             if kind != frames.LOADING:
-                self._load_ended = kind, frames.NO_CALL, meta
+                self._load_ended = kind, frames.NO_CALL, meta, body
             if kind == frames.LOADED:
                 self.on_loaded()
             for peer in self._loaders:
-                peer.send(kind, frames.NO_CALL, meta)
+                peer.send(kind, frames.NO_CALL, meta, body)
 
     def _log_raw(self, stream: bytes, data: bytes) -> None:
         calls = list(self._calls)

@@ -12,6 +12,7 @@ import threading
 from functools import partial
 from typing import Any, Callable
 
+from .. import frames
 from ..python import failures
 from ..python.channel import leave
 from ..python.preload import preload
@@ -45,7 +46,8 @@ def main(whose_python: str, *descriptors: str) -> None:
         run = _prepare(settings, switchboard, own_python=whose_python == "image")
     except BaseException as error:
         reason, message, detail = json.loads(failures.describe(error, "load_failed"))
-        door.open(json.dumps([reason, message, switchboard.raw_output() + detail]).encode())
+        failure = json.dumps([reason, message, switchboard.raw_output() + detail]).encode()
+        door.open(frames.encode(frames.FAILED, frames.NO_CALL, failure, failures.code_of(error)))
         threading.Event().wait()
     gc.enable()
     door.open(None)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from ..processes import KEPT_STDERR, Process, Program, describe_end, kill
 from . import failures
-from .failures import Failure, Killed
+from .failures import Failure, Killed, NoExecutable
 from .jobs import Job
 
 _STDERR_IN_MESSAGE = 500
@@ -79,7 +79,7 @@ def _count_memory_kills() -> int | None:
 def check_program(program: str) -> None:
     if shutil.which(program) is None:
         problem = "is not executable" if os.path.isfile(program) else "was not found"
-        raise Failure(f"the command {program!r} {problem} (PATH is {os.environ['PATH']})")
+        raise NoExecutable(f"the command {program!r} {problem} (PATH is {os.environ['PATH']})")
 
 
 def follow_out(process: Process) -> NoReturn:

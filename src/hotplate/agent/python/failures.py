@@ -7,6 +7,7 @@ import os
 import traceback
 from typing import Callable
 
+from .. import frames
 from .request import InvalidJSON
 
 _AGENT = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -22,6 +23,15 @@ class Failure(Exception):
 
 class Killed(Failure):
     """A process was killed. That may have been for its memory."""
+
+
+class NoExecutable(Failure):
+    """The function's program is missing or not executable."""
+
+
+def code_of(error: BaseException) -> bytes:
+    """The body of a FAILED frame, for what its reason does not tell apart."""
+    return frames.NO_EXECUTABLE if isinstance(error, NoExecutable) else b""
 
 
 def describe(error: BaseException, reason: str) -> bytes:

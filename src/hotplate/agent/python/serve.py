@@ -36,7 +36,8 @@ def serve(channel: Channel, dialler: int | None, ahead: WebServer | None = None)
     try:
         run = _load(Jobs(channel, settings), settings, dialler, ahead)
     except BaseException as error:
-        channel.send(frames.FAILED, frames.NO_CALL, failures.describe(error, "load_failed"))
+        failure = failures.describe(error, "load_failed")
+        channel.send(frames.FAILED, frames.NO_CALL, failure, failures.code_of(error))
         while True:
             await_load(channel)
     channel.send(frames.LOADED, frames.NO_CALL)

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from hotplate.agent.frames import FrameError
+from hotplate.agent.frames import NO_EXECUTABLE, FrameError
 from hotplate.engine.backend import LoadSpec
 from hotplate.engine.log_lines import most_input
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange
-from hotplate.model.errors import CallError, Reason
+from hotplate.model.errors import CallError, NoExecutableError, Reason
 from hotplate.model.function import App, Command, Function, Handler, WebServer
 from hotplate.model.invocation import Headers
 from hotplate.model.limits import Limits
@@ -105,9 +105,10 @@ def parse_size(body: bytes, largest: int) -> int:
     return int(body)
 
 
-def parse_failure(meta: bytes) -> CallError:
+def parse_failure(meta: bytes, body: bytes = b"") -> CallError:
     try:
         reason, message, detail = _decode_failure(meta)
     except ValueError as error:
         raise FrameError(f"a failure that cannot be read: {error}") from None
-    return CallError(reason if reason in _AGENT_REASONS else Reason.HANDLER_ERROR, message, detail)
+    kind = NoExecutableError if body == NO_EXECUTABLE else CallError
+    return kind(reason if reason in _AGENT_REASONS else Reason.HANDLER_ERROR, message, detail)

@@ -159,7 +159,7 @@ class AgentSession(asyncio.Protocol):
                     unasked += 1
                     self._listener.has_room()
                 elif number == frames.NO_CALL:
-                    self._load_ended(kind, meta)
+                    self._load_ended(kind, meta, body)
                 elif number in self._exchanges:
                     unasked += kind == frames.CHUNK and len(body) < _SMALL_CHUNK
                     self._progress(kind, number, meta, body)
@@ -204,10 +204,10 @@ class AgentSession(asyncio.Protocol):
         else:
             self._listener.wrote_late(stream, data)
 
-    def _load_ended(self, kind: int, meta: bytes) -> None:
+    def _load_ended(self, kind: int, meta: bytes, body: bytes) -> None:
         if self._loaded is None or kind not in (frames.LOADED, frames.FAILED):
             raise FrameError(f"a frame of kind {kind} for no call")
-        failure = messages.parse_failure(meta) if kind == frames.FAILED else None
+        failure = messages.parse_failure(meta, body) if kind == frames.FAILED else None
         with contextlib.suppress(asyncio.InvalidStateError):  # the load was cancelled
             if failure:
                 self._loaded.set_exception(failure)

@@ -6,11 +6,13 @@ from typing import TypeAlias
 
 import grpc
 
+from hotplate.aio.retry import retry
 from hotplate.aio.tasks import Tasks
 from hotplate.clients import krm
 from hotplate.engine.abilities import Addressed
 from hotplate.engine.backend import Instance, LoadSpec
 from hotplate.engine.runtime import Exchange, SessionListener
+from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
 
@@ -18,7 +20,7 @@ _RECONNECTING = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
-_ASK_AGAIN_AFTER = 0.1
+_HEALTH_BACKOFF = Backoff(0.1, 0.1)
 
 _Method: TypeAlias = "grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]"
 
@@ -45,15 +47,8 @@ class KrmSession:
 
     async def load(self, function: Function, provision: LoadSpec) -> "KrmSession":
         """There is nothing to load. But behind a mesh's proxy, an open port proves nothing."""
-        while True:
-            try:
-                await self._check(b"", wait_for_ready=True)
-                return self
-            except grpc.aio.AioRpcError as error:
-                if error.code() is not grpc.StatusCode.UNAVAILABLE:
-                    message = f"the wrapper server is not healthy: {error.details()}"
-                    raise CallError(Reason.START_FAILED, message) from None
-            await asyncio.sleep(_ASK_AGAIN_AFTER)
+        await retry(self._check_health, grpc.aio.AioRpcError, _HEALTH_BACKOFF)
+        return self
 
     def send(self, exchange: Exchange) -> None:
         task = self._running[exchange] = self._tasks.spawn(
@@ -75,6 +70,15 @@ class KrmSession:
         self._running.clear()  # the engine ends these, with the cause
         await self._tasks.cancel()
         await self._channel.close()
+
+    async def _check_health(self) -> None:
+        try:
+            await self._check(b"", wait_for_ready=True)
+        except grpc.aio.AioRpcError as error:
+            if error.code() is grpc.StatusCode.UNAVAILABLE:
+                raise
+            message = f"the wrapper server is not healthy: {error.details()}"
+            raise CallError(Reason.START_FAILED, message) from None
 
     async def _run(self, exchange: Exchange) -> None:
         call = exchange.invocation
