@@ -10,7 +10,7 @@ import site
 import sys
 from collections.abc import Iterable
 
-from . import output
+from . import output, stand_in
 from .warmup import rehearse
 
 
@@ -23,6 +23,7 @@ def preload(packages: str | None, modules: Iterable[str], *, own_packages: bool)
     else:
         site.setquit()
     output.install()
+    stand_in.install()
     faulthandler.enable(2)
     for name in modules:
         if name.startswith("/"):
