@@ -16,7 +16,7 @@ import msgspec
 from hotplate.agent import frames, handshake
 from hotplate.aio.pacing import Pacer
 from hotplate.backends.sandbox import connect_to
-from hotplate.model.errors import CallError, Reason
+from hotplate.model.errors import CallError, NoExecutableError, Reason
 
 _CONNECT_TIMEOUT = 5.0
 _CHUNK_SIZE = 256 * 1024
@@ -131,7 +131,8 @@ async def _read_result(
             if kind == frames.END:
                 return msgspec.json.decode(meta, type=dict[str, Any])
             if kind == frames.FAILED:
-                raise CallError(Reason.LOAD_FAILED, *_decode_failure(meta)[1:])
+                error_type = NoExecutableError if body == frames.NO_EXECUTABLE else CallError
+                raise error_type(Reason.LOAD_FAILED, *_decode_failure(meta)[1:])
         except ValueError:
             raise ConnectionAbortedError("the agent sent a frame that cannot be read") from None
         sink(body)
