@@ -11,6 +11,7 @@ import socket
 from collections.abc import Awaitable, Callable
 
 from hotplate import descriptors
+from hotplate.aio.tasks import Tasks
 
 _ACCEPT_BATCH = 32
 _POLL_INTERVAL = 0.02
@@ -25,7 +26,7 @@ class Acceptor:
         self._serve = serve
         self._uses_reserve = uses_reserve
         self._loop = asyncio.get_running_loop()
-        self._opening: set[asyncio.Task[None]] = set()
+        self._opening = Tasks()
         self._timer: asyncio.TimerHandle | None = None
         listening.setblocking(False)
         self._loop.add_reader(listening.fileno(), self._accept)
@@ -49,9 +50,7 @@ class Acceptor:
                 return
             # The kernel gives out the lowest free number, so all those below it are in use.
             number = connection.fileno()
-            task = self._loop.create_task(self._open(connection, number >= shared))
-            self._opening.add(task)
-            task.add_done_callback(self._opening.discard)
+            self._opening.spawn(self._open(connection, number >= shared), "open a connection")
             if number >= shared:
                 descriptors.report_shortage()
                 if number >= self._ceiling():

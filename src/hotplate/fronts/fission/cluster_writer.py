@@ -1,6 +1,5 @@
 """What the rest of Fission reads back from the cluster: conditions, and each function's Service."""
 
-import asyncio
 import hashlib
 import logging
 from collections.abc import Iterable, Mapping
@@ -56,12 +55,6 @@ class ClusterWriter(Observer):
     def sandbox_changed(self, event: SandboxEvent) -> None:
         if event.state == "ready":
             self._add([schema.function_key(event.function)])
-
-    async def run(self) -> None:
-        try:
-            await asyncio.Future()
-        finally:
-            await self.close()
 
     async def close(self) -> None:
         await self._queue.close()

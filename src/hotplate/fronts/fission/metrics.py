@@ -4,8 +4,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import TypeVar
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
@@ -13,26 +11,23 @@ from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.failures import ErrorClass
 from hotplate.fronts.fission.resources.schema import Key, function_key
 from hotplate.model.record import Record, SandboxEvent
-from hotplate.telemetry.histograms import Histogram, histogram_family
+from hotplate.telemetry.histograms import Histogram, families, histogram_families
 
 Labels = tuple[str, ...]
-T = TypeVar("T")
 
 _FUNCTION = ["function_name", "function_namespace"]
 _CALL = [*_FUNCTION, "function_version", "path", "method", "code"]
 _REQUEST = ["path", "method", "code"]
 _FAILURE = ["component", "reason"]
 _EVENTS = {
-    "function_cold_starts": "Sandboxes loaded",
-    "function_cold_start_errors": "Failed loads",
-    "executor_specializations_rejected": "At the cap",
+    "fission_function_cold_starts": "Sandboxes loaded",
+    "fission_function_cold_start_errors": "Failed loads",
+    "fission_executor_specializations_rejected": "At the cap",
 }
 """The counters that are kept for each function."""
 _LATENCY = "Until the reply begins"
 _LIFETIMES = (1, 10, 30, 60, 300, 900, 3600, 4 * 3600, 86400)
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
-_SERIES_IN_A_FAMILY = 25
-"""Few, so that no step of a scrape is long."""
 
 _Latencies = dict[tuple[str, int], Histogram]
 """Histograms by method and status."""
@@ -86,7 +81,7 @@ class FissionMetrics(Observer):
 
     def rejected(self, key: Key) -> None:
         if self.exists(key):
-            self._functions[key].counts["executor_specializations_rejected"] += 1
+            self._functions[key].counts["fission_executor_specializations_rejected"] += 1
 
     def used(self, sandbox: str) -> None:
         if times := self._serving.get(sandbox):
@@ -98,7 +93,7 @@ class FissionMetrics(Observer):
     def sandbox_changed(self, event: SandboxEvent) -> None:
         key, is_known = function_key(event.function), event.sandbox in self._serving
         if event.state == "ready" and not is_known:
-            self._functions[key].counts["function_cold_starts"] += 1
+            self._functions[key].counts["fission_function_cold_starts"] += 1
             self._serving[event.sandbox] = [time.monotonic()] * 2
         elif event.state == "gone" and is_known:
             ready, last_used = self._serving.pop(event.sandbox)
@@ -106,7 +101,7 @@ class FissionMetrics(Observer):
             function.lifetimes = function.lifetimes or Histogram(_LIFETIMES)
             function.lifetimes.observe(last_used - ready)
         elif event.failure and key.name and not is_known:
-            self._functions[key].counts["function_cold_start_errors"] += 1
+            self._functions[key].counts["fission_function_cold_start_errors"] += 1
 
     def function_removed(self, name: str) -> None:
         self._forget(function_key(name))
@@ -123,23 +118,22 @@ class FissionMetrics(Observer):
 
     def collect(self) -> Iterator[Metric]:
         errors = (each for each in self._calls() if int(each[0][-1]) >= 400)
+        requests = _counts(self._requests())
         for name, text, names, counts in (
-            ("function_calls", "Calls", _CALL, _counts(self._calls())),
-            ("function_errors", "Calls with a status from 400", _CALL, _counts(errors)),
-            ("invocation_failures", "No reply", _FAILURE, list(self._failures.items())),
-            ("router_tap_flush_errors", "None: this router needs no taps", [], [((), 0)]),
+            ("fission_function_calls", "Calls", _CALL, _counts(self._calls())),
+            ("fission_function_errors", "Calls with a status from 400", _CALL, _counts(errors)),
+            ("fission_invocation_failures", "No reply", _FAILURE, list(self._failures.items())),
             *((name, text, _FUNCTION, self._count(name)) for name, text in _EVENTS.items()),
+            ("fission_router_tap_flush_errors", "None: this router needs no taps", [], [((), 0)]),
+            ("http_requests", "To functions and to the executor", _REQUEST, requests),
         ):
-            yield from _counters(f"fission_{name}", text, names, counts)
-        text = "To functions and to the executor"
-        yield from _counters("http_requests", text, _REQUEST, _counts(self._requests()))
+            yield from families(CounterMetricFamily, name, text, names, counts)
         for name, text, names, histograms in (
             ("fission_function_overhead_seconds", _LATENCY, _CALL, self._calls()),
             ("fission_function_running_seconds", "Until last use", _FUNCTION, self._lifetimes()),
             ("http_requests_duration_seconds", _LATENCY, _REQUEST, self._requests()),
         ):
-            for batch in _batches(histograms):
-                yield histogram_family(name, text, names, batch)
+            yield from histogram_families(name, text, names, histograms)
         yield GaugeMetricFamily("fission_router_routes", "Triggers with a route", self.routes())
         yield GaugeMetricFamily("http_requests_in_flight", "Running or queued", self.in_flight())
 
@@ -175,21 +169,3 @@ class FissionMetrics(Observer):
 
 def _counts(histograms: Iterable[tuple[Labels, Histogram]]) -> Iterator[tuple[Labels, int]]:
     return ((labels, sum(each.counts)) for labels, each in histograms)
-
-
-def _counters(
-    name: str, text: str, names: list[str], counts: Iterable[tuple[Labels, int]]
-) -> Iterator[Metric]:
-    for batch in _batches(counts):
-        counter = CounterMetricFamily(name, text, labels=names)
-        for labels, count in batch:
-            counter.add_metric(labels, count)
-        yield counter
-
-
-def _batches(items: Iterable[T]) -> Iterator[list[T]]:
-    """At least one batch, so that a metric with no series is still described."""
-    rest = iter(items)
-    yield list(islice(rest, _SERIES_IN_A_FAMILY))
-    while batch := list(islice(rest, _SERIES_IN_A_FAMILY)):
-        yield batch

@@ -45,9 +45,9 @@ def check_result(image: str, finished: Finished, size_limit: int) -> bytes:
         # A long log is no reason to lose a good result.
         room = max(size_limit - size - 8, 0)
         return krm.encode(stdout, stderr[max(len(stderr) - room, 0) :])
-    what = f"it {describe_end(code)}" + (
-        f", and {problem}" if problem and (stdout or not code) else ""
-    )
+    what = f"it {describe_end(code)}"
+    if problem and (stdout or not code):
+        what += f", and {problem}"
     parts = [failure_of(image, what), *map(_render, results)]
     if stderr.strip():
         parts.append(f"stderr:\n{stderr.decode(errors='replace').rstrip()}")

@@ -7,7 +7,6 @@ an agent speaks no HTTP, and a Deployment at zero has nothing that listens.
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -106,10 +105,8 @@ class Addresses(Observer):
         elif target := self._reconciler.targets.get(endpoint.function) if endpoint else target:
             engine, sandboxes = target.engine, []
             for sandbox, instance in engine.status.instances(target.name).items():
-                is_there = (
-                    isinstance(instance, Addressed) and _pod_address(instance.host) == address
-                )
-                sandboxes += [sandbox] if endpoint or is_there else []
+                pod = _pod_address(instance.host) if isinstance(instance, Addressed) else None
+                sandboxes += [sandbox] if endpoint or pod == address else []
         else:
             return None
         for sandbox in sandboxes:
@@ -136,9 +133,8 @@ class Addresses(Observer):
 
     async def close(self) -> None:
         await self._tasks.cancel()
-        await asyncio.gather(
-            *(each.proxy.close() for each in self._endpoints.values() if each.proxy)
-        )
+        proxies = [each.proxy for each in self._endpoints.values() if each.proxy]
+        await asyncio.gather(*(each.close() for each in proxies))
 
     def functions_changed(self, changed: set[Key]) -> None:
         for key in changed - self._reconciler.targets.keys():
@@ -162,30 +158,18 @@ class Addresses(Observer):
             address = f":{endpoint.proxy.url.rpartition(':')[2]}"
         self._address_of[sandbox or target.key], self._endpoints[address] = address, endpoint
         if endpoint.proxy:
-            serving = endpoint.proxy.serve(
-                partial(self._handle_proxied, endpoint), self._stall_timeout
-            )
+            serving = endpoint.proxy.serve(partial(self._proxy, endpoint), self._stall_timeout)
             await asyncio.shield(self._tasks.spawn(serving, f"open {address}"))
         return address
 
-    def _handle_proxied(
-        self, endpoint: _Endpoint, request: web.BaseRequest
-    ) -> Awaitable[web.StreamResponse]:
+    async def _proxy(self, endpoint: _Endpoint, request: web.BaseRequest) -> web.StreamResponse:
         if (target := self._reconciler.targets.get(endpoint.function)) is None:
-            return _gone(endpoint.function)
+            return web.Response(status=404, text=f"there is no {endpoint.function}\n")
         request_id = request.headers.get("X-Fission-Request-ID", "")
         routed = RoutedRequest(target, request.rel_url.raw_path, request.raw_headers, request_id)
-        if held := self._held(endpoint):
-            return self._call_with(held.popleft(), endpoint, request, routed)
-        return self.gateway.call(request, routed)
-
-    async def _call_with(
-        self,
-        lease: ExternalLease,
-        endpoint: _Endpoint,
-        request: web.BaseRequest,
-        routed: RoutedRequest,
-    ) -> web.StreamResponse:
+        if not (held := self._held(endpoint)):
+            return await self.gateway.call(request, routed)
+        lease = held.popleft()
         endpoint.calls_made = endpoint.calls_made + 1 if endpoint.awaits_an_untap() else 1
         endpoint.calls_running += 1
         try:
@@ -236,7 +220,3 @@ def _pod_address(host: str) -> str:
 def _bracketed(host: str) -> str:
     host = host.removeprefix("::ffff:")
     return f"[{host}]" if ":" in host else host
-
-
-async def _gone(function: Key) -> web.StreamResponse:
-    return web.Response(status=404, text=f"there is no {function}\n")

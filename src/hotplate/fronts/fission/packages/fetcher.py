@@ -56,10 +56,8 @@ class Fetcher:
         self._scratch, self._snapshots = scratch, snapshots
         self._signer, self._limits = signer, limits
         # Apart, so that slow servers hold up no package that needs none.
-        self._downloads, self._local_fetches = (
-            asyncio.Semaphore(_CONCURRENCY),
-            asyncio.Semaphore(_CONCURRENCY),
-        )
+        self._downloads = asyncio.Semaphore(_CONCURRENCY)
+        self._local_fetches = asyncio.Semaphore(_CONCURRENCY)
         self._session = aiohttp.ClientSession(timeout=_TIMEOUT, trust_env=True)
         remove_tree(scratch)
         scratch.mkdir(0o700, parents=True)

@@ -79,12 +79,7 @@ def _create(value: Any, part: str) -> list[Slot]:
         return [(value, part)]
     condition = _FILTER.fullmatch(part)
     if isinstance(value, list) and (condition or part == str(len(value))):
-        value.append(
-            None
-            if not condition
-            else {condition[1]: condition[2]}
-            if condition[1]
-            else condition[2]
-        )
+        field, text = condition.groups() if condition else ("", None)
+        value.append({field: text} if field else text)
         return [(value, len(value) - 1)]
     return []
