@@ -19,7 +19,7 @@ from tests.support.waiting import TIMEOUT, eventually, soon
 
 SABOTAGE = """
 import os, runpy
-from hotplate.fronts.openwhisk import broker, payloads, recorder
+from hotplate.fronts.openwhisk import kafka, payloads, recorder
 
 def sabotage(kind, name):
     usual = getattr(kind, name)
@@ -31,13 +31,13 @@ def sabotage(kind, name):
 
     setattr(kind, name, method)
 
-for each in (broker.Broker, "commit"), (recorder.Recorder, "add"):
+for each in (kafka.Kafka, "commit"), (recorder.Recorder, "add"):
     sabotage(*each)
 for name in "init", "run":
     sabotage(payloads.Payloads, name)
 runpy.run_module("hotplate", run_name="__main__")
 """
-PATIENT = (
+WAITS_FOR_KAFKA = (
     sys.executable,
     "-c",
     "import runpy, hotplate.fronts.openwhisk.app as server; server._KAFKA_TIMEOUT = 600;"
@@ -103,7 +103,7 @@ def test_a_signal_ends_a_start_that_waits_for_a_service(tmp_path, silent):
             couch,
             env=given | {"RUNTIMES_MANIFEST": manifest()},
             backend=backend,
-            command=PATIENT,
+            command=WAITS_FOR_KAFKA,
         )
         with listener.accept()[0]:
             invoker.process.terminate()

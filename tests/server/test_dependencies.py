@@ -139,8 +139,8 @@ def test_a_build_runs_isolated(serve, tmp_path):
 
 
 def test_an_interrupted_build_leaves_nothing_half_made(serve):
-    patient = ("--drain-timeout", str(OUTLASTS_ANY_WAIT))
-    with serve(source_package("time.sleep(600)"), *patient, env=OFFLINE) as first:
+    long_drain = ("--drain-timeout", str(OUTLASTS_ANY_WAIT))
+    with serve(source_package("time.sleep(600)"), *long_drain, env=OFFLINE) as first:
         eventually(lambda: "Building" in first.log or "installing" in first.log)
     assert sets(first) == []
     server = serve(source_package("pass"), env=OFFLINE)

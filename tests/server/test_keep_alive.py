@@ -32,12 +32,12 @@ def test_a_restarted_server_starts_a_sandbox_for_the_call_that_is_due(tmp_path):
 
     # As if it had been called on the hour, and the last time was an hour ago.
     file = server.state / "learned" / "process.jsonl"
-    header, lesson = map(json.loads, file.read_text().splitlines())
-    lesson["habits"][0][1][0] |= {"idle": 3600, "gaps": [3600, 3660, 3720] * 3}
-    due = json.dumps(lesson)
+    header, snapshot = map(json.loads, file.read_text().splitlines())
+    snapshot["habits"][0][1][0] |= {"idle": 3600, "gaps": [3600, 3660, 3720] * 3}
+    due = json.dumps(snapshot)
     # The minute for which any sandbox is held after a call would start this one too.
-    lesson["function"], lesson["habits"][0][1][0]["idle"] = "not-due", 600
-    file.write_text(f"{json.dumps(header)}\n{json.dumps(lesson)}\n{due}\ndamage")
+    snapshot["function"], snapshot["habits"][0][1][0]["idle"] = "not-due", 600
+    file.write_text(f"{json.dumps(header)}\n{json.dumps(snapshot)}\n{due}\ndamage")
 
     project = HELLO | {"hotplate.yaml": "defaults: {idle_timeout: auto}"}
     project["not-due.py"] = HELLO["hello.py"]

@@ -149,16 +149,16 @@ def test_replicas_under_load_share_one_pod_within_its_limit(replica, namespace, 
 
 
 def test_a_pod_stays_while_any_replica_uses_it(replica, namespace):
-    brief, patient = (
+    brief, lasting = (
         replica(f"{NO_POOL}defaults: {{idle_timeout: {idle}}}", "--hold-for", "2s")
         for idle in ("50ms", "1h")
     )
-    shared = pod_serving(patient)
+    shared = pod_serving(lasting)
     assert pod_serving(brief) == shared
     eventually(lambda: brief.ask("POST", "deploys", b"").status == 501)
     eventually(lambda: "cause=idle" in brief.log)
-    assert (pod_serving(patient), list(namespace.pods("f"))) == (shared, [shared])
-    stop(patient, signal.SIGKILL)
+    assert (pod_serving(lasting), list(namespace.pods("f"))) == (shared, [shared])
+    stop(lasting, signal.SIGKILL)
     eventually(lambda: not namespace.pods("f"))
 
 

@@ -99,11 +99,11 @@ def attempts(seed, function, caller):
         [attempt.size] = dice.choices([100, 20_000, 600_000], [40, 9, 1])
         if deed == "multiply":
             attempt.size = 600_000
-        patience, luck = 0.001 + dice.uniform(0, 1.5 * attempt.seconds), dice.random()
+        timeout, luck = 0.001 + dice.uniform(0, 1.5 * attempt.seconds), dice.random()
         if luck < 0.1:
-            attempt.hangs_up_after = patience
+            attempt.hangs_up_after = timeout
         elif luck < 0.2:
-            attempt.deadline = patience
+            attempt.deadline = timeout
         # Now and then for long enough that sandboxes are paused or expire.
         pause = dice.expovariate(1 / _PAUSE.get(function, _USUAL_PAUSE))
         yield dice.uniform(1, 3) if dice.random() < 0.01 else pause, attempt

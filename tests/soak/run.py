@@ -24,11 +24,11 @@ class Run:
         folder,
         seed,
         seconds,
-        patience=90,
+        recovery_timeout=90,
         program="tests.soak.observed",
         functions=(*MIX, background.FUNCTION),
     ):
-        """`patience` is for things to right themselves, once the faults have stopped."""
+        """`recovery_timeout` is for things to right themselves, once the faults have stopped."""
         self.backend, self.folder, self.seed, self.seconds = backend, folder, seed, seconds
         self.lives, self.attempts, self.faults, self.records = [], [], [], {}
         self.violations = defaultdict(list)
@@ -38,7 +38,7 @@ class Run:
         self.answered = dict.fromkeys(self._functions, 0.0)
         """When each function was last sent a call that it answered."""
         self.grown = 0
-        self._patience, self._program = patience, program
+        self._recovery_timeout, self._program = recovery_timeout, program
         self._serving, self._enough = threading.Event(), threading.Event()
 
     @property
@@ -130,7 +130,7 @@ class Run:
         began = time.monotonic()
         while (found := list(check(self))) and (
             waited := time.monotonic() - began
-        ) < self._patience:
+        ) < self._recovery_timeout:
             time.sleep(_LOOK_EVERY + waited / 10)
         self._note(found)
 

@@ -30,10 +30,10 @@ def test_nothing_goes_astray_under_faults(backend, tmp_path):
 def test_each_bug_that_is_planted_is_found(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr("tests.soak.__main__._SHOWN", 1000)
-    # With no patience, the aftermath of a fault could refuse the calls that set the bugs off.
+    # With no time to recover, the aftermath of a fault could refuse the calls that set the bugs off.
     crash = Attempt("crash", "fragile", "crash")
     monkeypatch.setattr("tests.soak.run.inflict", lambda run: run._make(crash))
-    sabotaged = partial(Run, patience=0, program="tests.soak.sabotaged")
+    sabotaged = partial(Run, recovery_timeout=0, program="tests.soak.sabotaged")
     assert main(["--seed", "7", "--seconds", "0.1", "--backends", "process"], sabotaged) == 1
     report = capsys.readouterr().out
     cgroups = Cgroups(own_places())

@@ -43,7 +43,7 @@ def run_simulation(
     length = format_duration(round(trace.length))
     size = f"{trace.count:,} calls of {len(trace.functions):,} functions over {length}"
     print(f"replaying {size}", file=sys.stderr)
-    outcomes = compare(trace, idle_timeouts, conditions, _Progress().show)
+    outcomes = compare(trace, idle_timeouts, conditions, _ProgressLine().show)
     if as_json:
         print(json.dumps([dataclasses.asdict(each) for each in outcomes], indent=2))
     else:
@@ -86,7 +86,7 @@ def _row(outcome: Outcome) -> dict[str, str]:
     }
 
 
-class _Progress:
+class _ProgressLine:
     """One line that is rewritten on a terminal, and elsewhere a line for each tenth."""
 
     def __init__(self) -> None:

@@ -24,7 +24,7 @@ STEP = 2.0
 _GROWTH = 1.1
 _BOUNDS = tuple(1e-5 * _GROWTH**power for power in range(240))
 """From 10 microseconds to most of a day. A bucket's middle is within 5% of all that it holds."""
-_MOST_TALLIES = 50_000
+_MAX_TALLIES = 50_000
 NOT_CALLS = (BUILD.prefix, PULL.prefix)
 
 
@@ -149,11 +149,11 @@ class Window:
 
 
 class Activity:
-    def __init__(self, most_tallies: int = _MOST_TALLIES) -> None:
+    def __init__(self, most_tallies: int = _MAX_TALLIES) -> None:
         """Past `most_tallies` in a window, each function's history is shortened."""
         self.windows = {"5m": Window(300, STEP, most_tallies), "1h": Window(3600, 30, most_tallies)}
         self._current: defaultdict[str, Tally] = defaultdict(Tally)
-        self._of_the_removed = Tally()
+        self._removed = Tally()
 
     def count(self, record: Record) -> None:
         tally = self._current[record.function]
@@ -171,7 +171,7 @@ class Activity:
 
     def forget(self, function: str) -> None:
         if tally := self._current.pop(function, None):
-            self._of_the_removed.merge(tally)
+            self._removed.merge(tally)
         for window in self.windows.values():
             window.forget(function)
 
@@ -181,7 +181,7 @@ class Activity:
     def _closing_step(self, time: float, seconds: float) -> Iterator[None]:
         current, self._current = self._current, defaultdict(Tally)
         called = {name: each for name, each in current.items() if not name.startswith(NOT_CALLS)}
-        total, self._of_the_removed = self._of_the_removed, Tally()
+        total, self._removed = self._removed, Tally()
         total.slowest = total.slowest and total.slowest.without_detail()
         for tally in called.values():
             if tally.slowest and tally.slowest.detail:

@@ -19,13 +19,13 @@ from hotplate.model.units import MIB
 from hotplate.terminal import clock, printable, printable_lines
 
 _STDOUT, _STDERR = 1, 2
-_MOST_WAITING = 16 * MIB
+_MAX_PENDING_SIZE = 16 * MIB
 _LINE_HEAD = 80
 _SLICE = 512
 _STEP, _REST = 0.0002, 3
 """The thread formats for so many seconds, and then rests for so many times as long."""
 _OUTPUT = ("stdout", "stderr", "hotplate")
-_GATHER_FOR = 0.05
+_WAKE_DELAY = 0.05
 _BARE_VALUE = re.compile(r"[\w./:@+-]+", re.ASCII)
 
 Entry = tuple[float, str, dict[str, str], str]
@@ -38,15 +38,17 @@ class LogSink(logging.Handler):
     def __init__(self, *, as_json: bool) -> None:
         super().__init__(logging.INFO)
         self._format = _as_json if as_json else _as_text
-        self._waiting: deque[tuple[str, int, Entry | str]] = deque()
+        self._pending: deque[tuple[str, int, Entry | str]] = deque()
         """Each with its owner and size in the budget."""
-        self._budget = Budget(_MOST_WAITING, "lines that wait to be printed")
-        self._counting = threading.RLock()
+        self._budget = Budget(_MAX_PENDING_SIZE, "lines that wait to be printed")
+        self._lock = threading.RLock()
         self._dropped = 0
         self._last_detail = ""
         self._closing = self._will_wake = False
         self._arrived = threading.Event()
-        self._thread = threading.Thread(target=self._write_continually, name="journal", daemon=True)
+        self._thread = threading.Thread(
+            target=self._write_continually, name="log sink", daemon=True
+        )
 
     def __enter__(self) -> "LogSink":
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
@@ -113,12 +115,12 @@ class LogSink(logging.Handler):
         elif not self._will_wake:
             # Not now, since the thread would take the GIL in the middle of somebody's first call.
             self._will_wake = True
-            self._loop.call_later(_GATHER_FOR, self._wake)
+            self._loop.call_later(_WAKE_DELAY, self._wake)
 
     def _queue(self, owner: str, size: int, entry: Entry | str) -> None:
-        with self._counting:
+        with self._lock:
             if self._budget.take(owner, size):
-                self._waiting.append((owner, size, entry))
+                self._pending.append((owner, size, entry))
             else:
                 self._dropped += 1 if isinstance(entry, str) else entry[3].count("\n") or 1
 
@@ -127,19 +129,19 @@ class LogSink(logging.Handler):
         self._arrived.set()
 
     def _write_continually(self) -> None:
-        while self._waiting or not self._closing:
+        while self._pending or not self._closing:
             self._arrived.wait()
             if not self._closing:
                 self._arrived.clear()
             try:
-                self._write_waiting()
+                self._write_pending()
             except Exception as error:
                 _write(_STDERR, [f"some lines could not be printed: {error!r}"])
                 self._arrived.set()
             if self._closing:
                 self._arrived.set()
 
-    def _write_waiting(self) -> None:
+    def _write_pending(self) -> None:
         """In short steps with rests between them, which leave the GIL to the event loop."""
         lines: list[str] = []
         began = time.thread_time()
@@ -157,15 +159,15 @@ class LogSink(logging.Handler):
         _write(_STDERR, lines)
 
     def _parts(self) -> Iterator[Entry | str]:
-        for _ in range(len(self._waiting)):
-            owner, size, entry = self._waiting.popleft()
-            with self._counting:
+        for _ in range(len(self._pending)):
+            owner, size, entry = self._pending.popleft()
+            with self._lock:
                 self._budget.release(owner, size)
             if self._format is _as_text and not isinstance(entry, str) and entry[1] in _OUTPUT:
                 yield from ((*entry[:3], text) for text in _slices(entry[3]))
             else:
                 yield entry
-        with self._counting:
+        with self._lock:
             dropped, self._dropped = self._dropped, 0
         if dropped:
             message = f"{dropped} lines were not printed, as they came too fast"

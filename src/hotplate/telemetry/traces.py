@@ -20,7 +20,7 @@ from hotplate.model.invocation import RawHeaders
 from hotplate.model.record import LOWEST_ERROR_STATUS, OK, Record
 
 _PARENT, _STATE = b"traceparent", b"tracestate"
-_FLUSH_AT_MOST = 3.0
+_FLUSH_TIMEOUT = 3.0
 
 
 class _Ids(RandomIdGenerator):
@@ -59,7 +59,7 @@ class Traces(Observer):
         """Sends what is left, but a collector that is down does not hold the exit up for long."""
         flushing = threading.Thread(target=self._provider.shutdown, name="traces", daemon=True)
         flushing.start()
-        await asyncio.to_thread(flushing.join, _FLUSH_AT_MOST)
+        await asyncio.to_thread(flushing.join, _FLUSH_TIMEOUT)
 
     def call_began(self, record: Record, headers: RawHeaders) -> RawHeaders:
         passed_on, carrier = [], dict[str, str]()
@@ -105,10 +105,10 @@ class Traces(Observer):
                 self._tracer.start_span("start", inside, start_time=bound).end(granted)
             self._ids.reserved = run_id
             run = self._tracer.start_span("run", inside, SpanKind.CLIENT, start_time=granted)
-            _judge(run, record)
+            _set_status(run, record)
             run.end(ended)
         call.set_attributes(_attributes(record))
-        _judge(call, record)
+        _set_status(call, record)
         call.end(ended)
 
 
@@ -134,7 +134,7 @@ def _attributes(record: Record) -> dict[str, str | int | bool]:
     }
 
 
-def _judge(span: Span, record: Record) -> None:
+def _set_status(span: Span, record: Record) -> None:
     """As with HTTP, a caller's mistake is not the server's error."""
     if record.outcome != OK and record.fault != Fault.CALLER:
         span.set_attribute("error.type", record.outcome)
