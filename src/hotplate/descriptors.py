@@ -11,15 +11,15 @@ from collections.abc import Callable, Iterator
 import psutil
 
 FOR_A_SANDBOX = 4
-"""Its connection, its two pipes, and one to a web server."""
+"""Descriptors that a sandbox takes: its connection, its two pipes, and one to a web server."""
 _ENOUGH = 2**16
-"""Not more, since sandboxes inherit it, and some programs close every possible descriptor."""
+"""The highest limit to ask for: sandboxes inherit it, and some programs close every descriptor."""
 
 _listeners: list[Callable[[], None]] = []
 
 
 def raise_limit() -> None:
-    """The usual soft limit is 1024, and the hard one far higher."""
+    """Raises the soft limit, which is usually 1024, towards the far higher hard one."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in (hard, _ENOUGH, 10_240):  # the last is the most that macOS may allow
         if 0 <= soft < wanted <= _ENOUGH:
@@ -38,12 +38,12 @@ def reserve() -> int:
 
 
 def shared() -> int:
-    """How many may be in use before idle sandboxes have to go."""
+    """How many descriptors may be in use before idle sandboxes are evicted."""
     return limit() - 2 * reserve()
 
 
 def most_sandboxes(running: int) -> int:
-    """For an engine that has so many now. It blocks, for longer the more descriptors are open."""
+    """How many sandboxes an engine that has `running` may have. Blocks to count descriptors."""
     try:
         in_use = psutil.Process().num_fds()
     except OSError:  # counting takes a descriptor too
@@ -55,7 +55,7 @@ def most_sandboxes(running: int) -> int:
 
 @contextlib.contextmanager
 def on_shortage(listener: Callable[[], None]) -> Iterator[None]:
-    """For each engine, so that it need not wait for its next count."""
+    """Calls an engine's listener when descriptors run short, ahead of its next count."""
     _listeners.append(listener)
     try:
         yield

@@ -42,7 +42,7 @@ GO_DURATION = Parsed("duration", parse_go_duration, TIME_UNITS)
 
 
 class _GoGroup(click.Group):
-    """Reads its flags as Go's do: with one dash or two, and `=false` for a switch."""
+    """Reads flags as Go programs do: with one dash or two, and `=false` for a switch."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]

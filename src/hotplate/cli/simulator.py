@@ -19,7 +19,7 @@ from hotplate.store.state_folder import StateFolder
 from hotplate.terminal import print_table, printable
 
 MOST_CALLS = 20_000_000
-"""Each takes about 80 bytes until the percentiles are known."""
+"""The longest trace to replay. A call takes about 80 bytes until the percentiles are known."""
 
 
 def run_simulation(
@@ -87,7 +87,7 @@ def _row(outcome: Outcome) -> dict[str, str]:
 
 
 class _ProgressLine:
-    """One line that is rewritten on a terminal, and elsewhere a line for each tenth."""
+    """Shows progress: in one line on a terminal, and elsewhere in a line for each tenth."""
 
     def __init__(self) -> None:
         self._in_place = sys.stderr.isatty()

@@ -99,7 +99,7 @@ class FrontInfo:
     banner: Sequence[str] = ()
     """Lines that say what is served, and where."""
     call: Caller = _no_direct_calls
-    """Answers `hotplate call`."""
+    """Answers `hotplate invoke`."""
     status: Mapping[str, Any] = field(default_factory=dict)
     """More fields for /api/v1/status."""
     endpoints: Endpoints = field(default_factory=dict)

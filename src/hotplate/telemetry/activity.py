@@ -38,7 +38,7 @@ class Tally(Struct, gc=False):
     slowest: Record | None = None
 
     def add(self, other: "Tally", sign: int = 1) -> None:
-        """With a `sign` of -1 it takes the counts away again."""
+        """Adds another tally's counts, or with a `sign` of -1 takes them away."""
         self.calls += sign * other.calls
         self.errors += sign * other.errors
         self.cold += sign * other.cold
@@ -56,7 +56,7 @@ class Tally(Struct, gc=False):
             self.longest, self.slowest = other.longest, other.slowest
 
     def quantile(self, share: float) -> float | None:
-        """Seconds from arrival to end."""
+        """A quantile of the calls' latency in seconds, or None if there were no calls."""
         left = math.ceil(self.calls * share)
         for bucket in sorted(self.buckets):
             if (left := left - self.buckets[bucket]) <= 0:
@@ -70,11 +70,11 @@ NOTHING = Tally()
 @dataclass(slots=True)
 class Step:
     time: float
-    """Its end, since the epoch."""
+    """When the step ended, in seconds since the epoch."""
     seconds: float
     total: Tally
     functions: dict[str, Tally] | None
-    """None once they have been forgotten to make room."""
+    """Each function's tally, or None once these have been dropped to make room."""
 
     def of(self, function: str | None) -> Tally | None:
         if function is None:
@@ -92,14 +92,10 @@ class Window:
         self.functions: defaultdict[str, Tally] = defaultdict(Tally)
         self._room = most_tallies
 
-    def add(self, time: float, seconds: float, total: Tally, functions: dict[str, Tally]) -> None:
-        """The last step is topped up until it is long enough."""
-        deque(self.adding(time, seconds, total, functions), 0)
-
     def adding(
         self, time: float, seconds: float, total: Tally, functions: dict[str, Tally]
     ) -> Iterator[None]:
-        """Does `add`, and yields after each function."""
+        """Adds to the last step, or begins one if that is full. Yields after each function."""
         if not self.steps or self.steps[-1].seconds > self.step - STEP / 2:
             self.steps.append(Step(time, 0.0, Tally(), {}))
         last = self.steps[-1]
@@ -123,7 +119,7 @@ class Window:
             yield from self._forget_functions(step)
 
     def forget(self, function: str) -> None:
-        """Its calls stay in the totals."""
+        """Drops a function's history. Its calls stay in the totals."""
         if self.functions.pop(function, None) is not None:
             for step in self.steps:
                 if step.functions and step.functions.pop(function, None) is not None:
@@ -133,7 +129,7 @@ class Window:
         return self.total if function is None else self.functions.get(function, NOTHING)
 
     def slowest(self, function: str | None) -> Iterable[Record]:
-        """Of each step."""
+        """The slowest call of each step."""
         tallies = (step.of(function) for step in self.steps)
         return (each.slowest for each in tallies if each and each.slowest)
 

@@ -13,7 +13,7 @@ _number = functools.lru_cache(1024)(floatToGoString)
 
 
 def pieces(families: Iterable[Metric]) -> Iterator[str]:
-    """Consecutive families of one name are written as one."""
+    """Yields the text of each family. Consecutive families of one name share a heading."""
     last = ""
     for family in families:
         lines = [] if family.name == last else [_heading(family)]

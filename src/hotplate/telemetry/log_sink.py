@@ -33,13 +33,13 @@ Entry = tuple[float, str, dict[str, str], str]
 
 
 class LogSink(logging.Handler):
-    """An observer of the engine. A thread writes, so that a stalled terminal stalls no call."""
+    """A log handler and observer that prints on a thread, so a slow terminal stalls no call."""
 
     def __init__(self, *, as_json: bool) -> None:
         super().__init__(logging.INFO)
         self._format = _as_json if as_json else _as_text
         self._pending: deque[tuple[str, int, Entry | str]] = deque()
-        """Each with its owner and size in the budget."""
+        """What is yet to be printed, each with its owner and its size in the budget."""
         self._budget = Budget(_MAX_PENDING_SIZE, "lines that wait to be printed")
         self._lock = threading.RLock()
         self._dropped = 0
@@ -61,12 +61,12 @@ class LogSink(logging.Handler):
         self._thread.join(2)
 
     def say(self, text: str) -> None:
-        """Prints for a person, on stdout."""
+        """Prints plain text on stdout, after the log lines that came before it."""
         self._queue("", len(text), text)
         self._arrived.set()
 
     def note(self, message: str, fields: dict[str, str]) -> None:
-        """Like a log line, at a fraction of the cost."""
+        """Logs a message with fields, at a fraction of the cost of `logging`."""
         self._add("info", {"message": message, **fields}, "", "notes")
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -142,7 +142,7 @@ class LogSink(logging.Handler):
                 self._arrived.set()
 
     def _write_pending(self) -> None:
-        """In short steps with rests between them, which leave the GIL to the event loop."""
+        """Prints in short steps, with rests between them that leave the GIL to the event loop."""
         lines: list[str] = []
         began = time.thread_time()
         for part in self._parts():
@@ -175,7 +175,7 @@ class LogSink(logging.Handler):
 
 
 def _slices(text: str) -> Iterator[str]:
-    """Of whole lines."""
+    """Cuts a text into short runs of whole lines."""
     start = 0
     while start < len(text):
         end = text.find("\n", start + _SLICE) + 1 or len(text)

@@ -22,7 +22,7 @@ _MOST_WITHOUT_A_FUNCTION = 100
 @dataclass(slots=True)
 class _CallStats:
     counts: defaultdict[tuple[str, str], int] = field(default_factory=lambda: defaultdict(int))
-    """By outcome and start."""
+    """How many calls have ended, by outcome and by kind of start."""
     durations: Histogram = field(default_factory=Histogram)
     queued: Histogram = field(default_factory=Histogram)
 
@@ -36,7 +36,7 @@ class _EnvironmentStats:
 
 
 class Metrics(Observer):
-    """An observer of the engine. A function's series go when it does."""
+    """Counts what the engines report. A function's series are dropped when it is removed."""
 
     def __init__(self) -> None:
         self.collectors: list[Callable[[], Iterable[Metric]]] = []

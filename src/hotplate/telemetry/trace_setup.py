@@ -15,7 +15,7 @@ _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 
 
 def start_traces(variables: Mapping[str, str]) -> "Traces | None":
-    """Such variables are often set for a whole cluster, so a fault in them stops only traces."""
+    """Starts tracing, if asked. A bad variable only warns, since a whole cluster may share it."""
     try:
         if not (names := exporters(variables)):
             return None
@@ -30,7 +30,7 @@ def start_traces(variables: Mapping[str, str]) -> "Traces | None":
 
 
 def exporters(variables: Mapping[str, str]) -> list[str]:
-    """The names of their entry points. Raises `ValueError`."""
+    """The entry points' names of the exporters that are asked for. Raises `ValueError`."""
 
     def first(*names: str) -> str:
         values = (variables.get(f"OTEL_{name}", "").strip().lower() for name in names)

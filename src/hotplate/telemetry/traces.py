@@ -24,7 +24,7 @@ _FLUSH_TIMEOUT = 3.0
 
 
 class _Ids(RandomIdGenerator):
-    """The function is told its run span's id before that span is made."""
+    """Makes span ids. One can be reserved, since a function is told its span's id in advance."""
 
     reserved = 0
 
@@ -40,7 +40,7 @@ class Traces(Observer):
     """
 
     def __init__(self, exporters: Iterable[str]) -> None:
-        """By their entry points' names. The SDK reads its other variables itself."""
+        """`exporters` are entry points' names. The SDK reads its other variables itself."""
         processors = [BatchSpanProcessor(_exporter(name)) for name in exporters]
         own = Resource.create({"service.name": "hotplate", "service.version": __version__})
         self._ids = _Ids()
@@ -56,7 +56,7 @@ class Traces(Observer):
         self._open: dict[str, tuple[Span, int]] = {}
 
     async def close(self) -> None:
-        """Sends what is left, but a collector that is down does not hold the exit up for long."""
+        """Exports the spans that are left, and waits only briefly for a collector that is down."""
         flushing = threading.Thread(target=self._provider.shutdown, name="traces", daemon=True)
         flushing.start()
         await asyncio.to_thread(flushing.join, _FLUSH_TIMEOUT)
@@ -135,7 +135,7 @@ def _attributes(record: Record) -> dict[str, str | int | bool]:
 
 
 def _set_status(span: Span, record: Record) -> None:
-    """As with HTTP, a caller's mistake is not the server's error."""
+    """Marks a failed call's span. As with HTTP, a caller's mistake is not an error."""
     if record.outcome != OK and record.fault != Fault.CALLER:
         span.set_attribute("error.type", record.outcome)
         span.set_status(StatusCode.ERROR, record.cause)

@@ -6,7 +6,7 @@ from hotplate.backends.process.backend import ProcessBackend
 from hotplate.settings import RunSettings
 
 OVERCOMMIT = 4
-"""Forks share most of their pages, and few come near their limit."""
+"""The budget over the machine's memory: forks share most pages, and few come near their limit."""
 
 
 def _create(settings: RunSettings, folders: Folders) -> ProcessBackend:

@@ -48,7 +48,7 @@ class FissionSettings:
 
     function_memory: int
     runs_images: bool = False
-    """If not, environments run on hotplate's own agents or as local commands."""
+    """Without images, environments run on hotplate's own agents or as local commands."""
     in_a_cluster: bool = False
     """Sandboxes are pods, in their functions' namespaces."""
     is_live: bool = False

@@ -50,7 +50,7 @@ class PorchSettings(ServeSettings):
     tls_secret_path: Path = Path("/var/tmp/tls-secret")
     kubeconfig: str = ""
     config: str | None = None
-    """None is the usual file, if it is there, and "" is no file. So too for the next."""
+    """Here and in `pod_cache_config`, None is the usual file if it exists, and "" is no file."""
     pod_cache_config: str | None = None
     function_pod_template: str | None = None
     wrapper_server_image: str | None = None
