@@ -4,9 +4,11 @@ An eighth of the limit is a reserve for the server's own files and for the admin
 leave another eighth free for new connections, and idle ones are evicted to keep it so.
 """
 
+import asyncio
 import contextlib
 import resource
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import psutil
 
@@ -15,7 +17,7 @@ FOR_A_SANDBOX = 4
 _ENOUGH = 2**16
 """The highest limit to ask for: sandboxes inherit it, and some programs close every descriptor."""
 
-_listeners: list[Callable[[], None]] = []
+_listeners: list[Callable[[], object]] = []
 
 
 def raise_limit() -> None:
@@ -56,13 +58,16 @@ def most_sandboxes(running: int) -> int:
 @contextlib.contextmanager
 def on_shortage(listener: Callable[[], None]) -> Iterator[None]:
     """Calls an engine's listener when descriptors run short, ahead of its next count."""
-    _listeners.append(listener)
+    # On its own loop, since servers that are embedded in one process each have a thread.
+    notify = partial(asyncio.get_running_loop().call_soon_threadsafe, listener)
+    _listeners.append(notify)
     try:
         yield
     finally:
-        _listeners.remove(listener)
+        _listeners.remove(notify)
 
 
 def report_shortage() -> None:
-    for listener in _listeners:
-        listener()
+    for notify in _listeners.copy():
+        with contextlib.suppress(RuntimeError):  # its loop has just closed
+            notify()
