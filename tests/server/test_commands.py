@@ -28,7 +28,7 @@ FILES = {
     "slow.py": "import time\ndef handler(request): return eval(request.text) or 'done'",
 }
 
-PATIENT_DRAIN = ("--drain-timeout", str(OUTLASTS_ANY_WAIT))
+LONG_DRAIN = ("--drain-timeout", str(OUTLASTS_ANY_WAIT))
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +131,7 @@ def test_logs_follows_and_shows_control_characters_as_text(server):
 def test_a_signal_drains_running_and_waiting_calls(serve, gate, number):
     server = serve(
         FILES | {"hotplate.yaml": "defaults: {max_instances: 1}"},
-        *PATIENT_DRAIN,
+        *LONG_DRAIN,
         start_new_session=True,
     )
     with ThreadPoolExecutor(2) as callers:
@@ -150,7 +150,7 @@ def test_a_signal_drains_running_and_waiting_calls(serve, gate, number):
 
 
 def test_a_second_signal_ends_calls_with_a_named_error(serve):
-    server = serve(FILES, *PATIENT_DRAIN)
+    server = serve(FILES, *LONG_DRAIN)
     with ThreadPoolExecutor(1) as caller:
         response = caller.submit(server.call, "slow", "time.sleep(600)")
         eventually(lambda: server.running("slow"))

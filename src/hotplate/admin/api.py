@@ -33,7 +33,7 @@ Caller = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
 _API = "/api/v1/"
 _INVOKE = "invoke/"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
-_STOOD_IN_FOR = ("Authorization", "Host", "Origin")
+_RESERVED_HEADERS = ("Authorization", "Host", "Origin")
 """These are the admin port's own. A function's come with `Hotplate-` before their names."""
 
 
@@ -86,7 +86,7 @@ class Admin:
                 return self._health(path)
             self._origins.check(request)
             if not path.startswith(_API):
-                return await self._open(path)
+                return await self._without_token(path)
             self._authenticate(request)
             path = path.removeprefix(_API)
             if path.startswith(_INVOKE):
@@ -111,7 +111,7 @@ class Admin:
             return web.Response(text="draining\n" if draining else "starting\n", status=503)
         return web.Response(text="ready\n")
 
-    async def _open(self, path: str) -> web.Response:
+    async def _without_token(self, path: str) -> web.Response:
         if path == "/metrics":
             return await self.metrics()
         if path in pages():
@@ -129,7 +129,7 @@ class Admin:
     async def _invoke(self, request: web.BaseRequest, target: str) -> web.StreamResponse:
         headers = request.headers.copy()
         del headers["Authorization"]
-        for name in _STOOD_IN_FOR:
+        for name in _RESERVED_HEADERS:
             if own := headers.pop(f"Hotplate-{name}", None):
                 headers[name] = own
         name, _, path = target.partition("/")

@@ -173,7 +173,7 @@ paths:
           schema: {type: string}
       requestBody: {required: true, content: {application/zip: {}}}
       responses:
-        "200": &narrated
+        "200": &progress
           description: A line of JSON for each event. The last has `deployed` or `error`.
           content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/DeployEvent"}}}
         default: *problem
@@ -203,7 +203,7 @@ paths:
           in: query
           description: A number or a revision. By default, the version that the current one replaced.
           schema: {type: string}
-      responses: {"200": *narrated, default: *problem}
+      responses: {"200": *progress, default: *problem}
 
   /secrets:
     get:

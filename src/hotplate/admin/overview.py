@@ -48,19 +48,19 @@ class Overview:
     def __init__(self, status: Statuses, activity: Activity, store: RecordStore) -> None:
         self._status, self._activity, self._store = status, activity, store
         self.endpoints: Endpoints = {
-            "GET overview": self._everything,
+            "GET overview": self._overview,
             "GET overview/calls": self._calls,
         }
 
-    def _read(self, request: web.BaseRequest) -> tuple[Window, Query]:
+    def _parse_query(self, request: web.BaseRequest) -> tuple[Window, Query]:
         try:
             query = msgspec.convert(dict(request.query), Query, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise CallError(Reason.BAD_REQUEST, f"the query is not valid: {error}") from None
         return self._activity.windows[query.window], query
 
-    async def _everything(self, request: web.BaseRequest) -> dict[str, Any]:
-        window, query = self._read(request)
+    async def _overview(self, request: web.BaseRequest) -> dict[str, Any]:
+        window, query = self._parse_query(request)
         status, subject = self._status, query.function
         defined = status.have_problems()
         search = query.search.lower()
@@ -115,7 +115,7 @@ class Overview:
         return {"uses": uses, "found": found, "rows": rows}
 
     async def _calls(self, request: web.BaseRequest) -> list[Record]:
-        window, query = self._read(request)
+        window, query = self._parse_query(request)
         if query.show == "slowest":
             return heapq.nlargest(query.limit, window.slowest(query.function), key=_duration)
         which: Which = "errors" if query.show == "errors" else "all"

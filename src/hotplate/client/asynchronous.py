@@ -9,7 +9,7 @@ from typing import Literal, Self, TypeVar, Unpack, overload
 from hotplate.client.admin import StrPath
 from hotplate.client.blocking import CONCURRENCY, BackgroundCall, Client, mapper, polling_delays
 from hotplate.client.messages import Body, CallOptions, Reply
-from hotplate.client.workers import Window, Work, thread_pool
+from hotplate.client.workers import SlidingWindow, Work, thread_pool
 from hotplate.model.errors import CallError
 
 T = TypeVar("T")
@@ -101,7 +101,7 @@ class AsyncClient:
     ) -> AsyncGenerator[Reply | CallError, None]:
         """`Client.map` for `async for`. `bodies` may be an async iterable too."""
         call = mapper(self._client, name, bodies, return_exceptions, options)
-        return _in_order(call, bodies, Window(concurrency))
+        return _in_order(call, bodies, SlidingWindow(concurrency))
 
     def __repr__(self) -> str:
         return f"<hotplate.AsyncClient {self._client.admin.url}>"
@@ -141,7 +141,7 @@ async def _result(work: Work[T]) -> T:
 
 
 async def _in_order(
-    call: Callable[[object], T], bodies: Bodies, window: Window[T]
+    call: Callable[[object], T], bodies: Bodies, window: SlidingWindow[T]
 ) -> AsyncGenerator[T, None]:
     try:
         async for body in bodies if isinstance(bodies, AsyncIterable) else _each(bodies):

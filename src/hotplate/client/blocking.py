@@ -11,7 +11,7 @@ from hotplate.agent.python.request import pairs
 from hotplate.client.admin import READ_TIMEOUT, AdminClient, StrPath
 from hotplate.client.errors import ClientReason
 from hotplate.client.messages import Body, CallOptions, Reply, encode_call
-from hotplate.client.workers import Window
+from hotplate.client.workers import SlidingWindow
 from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.units import format_duration
@@ -106,7 +106,7 @@ class Client:
         with `return_exceptions` is yielded there. Raising or closing cancels the calls in flight.
         """
         call = mapper(self, name, bodies, return_exceptions, options)
-        return _in_order(call, iter(bodies), Window(concurrency))
+        return _in_order(call, iter(bodies), SlidingWindow(concurrency))
 
     def _send(
         self,
@@ -218,7 +218,7 @@ def mapper(
 def _in_order(
     call: Callable[[object], Reply | CallError],
     bodies: Iterator[object],
-    window: Window[Reply | CallError],
+    window: SlidingWindow[Reply | CallError],
 ) -> Generator[Reply | CallError, None, None]:
     try:
         for body in bodies:

@@ -76,7 +76,7 @@ def _shut_down(connection: socket.socket) -> None:
         socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
-class Window(Generic[T]):
+class SlidingWindow(Generic[T]):
     """The calls of one `map` that have been begun and not yet yielded, oldest first."""
 
     def __init__(self, size: int) -> None:

@@ -1,7 +1,7 @@
 // The admin API. The token lives in this tab's session storage, and never in a cookie.
 
 const KEY = "hotplate-token";
-const PATIENCE = 10_000;
+const TIMEOUT = 10_000;
 
 export const token = {
   get: () => sessionStorage.getItem(KEY),
@@ -29,7 +29,7 @@ export function send(url, { headers = new Headers(), ...options } = {}) {
 export async function get(resource, query = {}) {
   const url = address(resource);
   url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  const response = await send(url, { signal: AbortSignal.timeout(PATIENCE) });
+  const response = await send(url, { signal: AbortSignal.timeout(TIMEOUT) });
   if (response.ok) return response.json();
   const problem = await response.json().catch(() => ({}));
   throw new Refusal(response.status, problem.detail ?? `The server answered ${response.status}`);

@@ -11,14 +11,14 @@ from hotplate.web.rows import Rows
 
 
 class BackgroundApi:
-    def __init__(self, queue: BackgroundQueue, front: BackgroundGateway) -> None:
+    def __init__(self, queue: BackgroundQueue, gateway: BackgroundGateway) -> None:
         self._queue = queue
-        self._front = front
+        self._gateway = gateway
         self.endpoints: Endpoints = {
             "GET background": self._list,
-            "GET background/{id}": self._one,
+            "GET background/{id}": self._get,
             "DELETE background/{id}": self._cancel,
-            "POST background/{id}/retry": self._send_again,
+            "POST background/{id}/retry": self._retry,
         }
 
     async def _list(self, request: web.BaseRequest) -> object:
@@ -28,13 +28,13 @@ class BackgroundApi:
             raise CallError(Reason.BAD_REQUEST, f"status is {' or '.join(JobStatus)}") from None
         limit = number(request, "limit", MOST_ROWS, 20)
         pages = self._queue.pages_of_jobs(request.query.get("function"), status, limit)
-        return Rows(list(map(self._front.describe, page)) async for page in pages)
+        return Rows(list(map(self._gateway.describe, page)) async for page in pages)
 
-    async def _one(self, _: web.BaseRequest, job_id: str) -> object:
-        return await self._front.describe_fully(await self._queue.job(job_id))
+    async def _get(self, _: web.BaseRequest, job_id: str) -> object:
+        return await self._gateway.describe_fully(await self._queue.job(job_id))
 
     async def _cancel(self, _: web.BaseRequest, job_id: str) -> object:
-        return self._front.describe(await self._queue.cancel(job_id))
+        return self._gateway.describe(await self._queue.cancel(job_id))
 
-    async def _send_again(self, _: web.BaseRequest, job_id: str) -> object:
-        return self._front.describe(await self._queue.send_again(job_id))
+    async def _retry(self, _: web.BaseRequest, job_id: str) -> object:
+        return self._gateway.describe(await self._queue.send_again(job_id))

@@ -24,11 +24,11 @@ from hotplate.web.bodies import stream_body
 from hotplate.web.endpoints import Endpoints
 from hotplate.web.rows import Rows, in_pages
 
-_HEARTBEAT = 10.0
+_HEARTBEAT_INTERVAL = 10.0
 """A proxy would take a quiet build for a dead connection."""
 _UNREAD_OUTPUT = 4 * MIB
 _EVENT_OVERHEAD = 300
-_LEFT_OUT = "some output is left out here, as it was read too slowly; `hotplate logs` has it"
+_DROPPED = "some output is left out here, as it was read too slowly; `hotplate logs` has it"
 
 
 class DeployApi:
@@ -36,13 +36,13 @@ class DeployApi:
         self,
         deployer: Deployer,
         engine: Engine,
-        statefulness: SingleReplica,
+        single_replica: SingleReplica,
         limits: Limits,
         drain_timeout: float,
     ) -> None:
         self._deployer = deployer
         self._engine = engine
-        self._need_state = statefulness.need
+        self._need_state = single_replica.need
         self._upload_limits = replace(limits, request_size=limits.archive_size)
         self._drain_timeout = drain_timeout
         self.endpoints: Endpoints = {
@@ -65,8 +65,8 @@ class DeployApi:
                 async for piece in pieces:
                     await asyncio.to_thread(received.write, piece)
                 await asyncio.to_thread(received.flush)
-                return await _narrated(
-                    request, lambda say: self._deployer.deploy(received, entry, say)
+                return await _stream_progress(
+                    request, lambda report: self._deployer.deploy(received, entry, report)
                 )
         except OSError as error:
             raise self._not_kept(error) from None
@@ -79,7 +79,9 @@ class DeployApi:
         self._need_state("deploys")
         await self._deployer.versions(name)
         to = request.query.get("to")
-        return await _narrated(request, lambda say: self._deployer.roll_back(name, to, say))
+        return await _stream_progress(
+            request, lambda report: self._deployer.roll_back(name, to, report)
+        )
 
     async def _delete(self, _: web.BaseRequest, name: str) -> object:
         self._need_state("deploys")
@@ -88,26 +90,26 @@ class DeployApi:
         return {"function": name, "drained": drained}
 
 
-async def _narrated(
+async def _stream_progress(
     request: web.BaseRequest, change: Callable[[Say], Coroutine[Any, Any, list[Version]]]
 ) -> web.StreamResponse:
     """A line of JSON for each piece of output, and a last one for how it ended."""
     events: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
-    unread, is_leaving_out = Budget(_UNREAD_OUTPUT, "unread output"), False
+    unread, is_dropping = Budget(_UNREAD_OUTPUT, "unread output"), False
 
-    def say(text: str) -> None:
-        nonlocal is_leaving_out
-        fitted = unread.take("", len(text) + _EVENT_OVERHEAD, part=unread.used)
-        if fitted:
+    def report(text: str) -> None:
+        nonlocal is_dropping
+        fits = unread.take("", len(text) + _EVENT_OVERHEAD, part=unread.used)
+        if fits:
             events.put_nowait({"output": text})
-        elif not is_leaving_out:
-            unread.charge("", len(_LEFT_OUT) + _EVENT_OVERHEAD)
-            events.put_nowait({"output": _LEFT_OUT})
-        is_leaving_out = not fitted
+        elif not is_dropping:
+            unread.charge("", len(_DROPPED) + _EVENT_OVERHEAD)
+            events.put_nowait({"output": _DROPPED})
+        is_dropping = not fits
 
-    async def carry_out() -> None:
+    async def apply() -> None:
         try:
-            versions = await change(say)
+            versions = await change(report)
             events.put_nowait({"deployed": list(map(_describe, versions))})
         except CallError as error:
             events.put_nowait(_failure(error))
@@ -119,13 +121,13 @@ async def _narrated(
 
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
     async with asyncio.TaskGroup() as group:
-        work = group.create_task(carry_out(), name="deploy")
+        work = group.create_task(apply(), name="deploy")
         try:
             await response.prepare(request)
             while not (work.done() and events.empty()):
                 event: dict[str, Any] = {}
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_HEARTBEAT):
+                    async with asyncio.timeout(_HEARTBEAT_INTERVAL):
                         event = await events.get()
                 if "output" in event:
                     unread.release("", len(event["output"]) + _EVENT_OVERHEAD)

@@ -16,7 +16,7 @@ from hotplate.project.secrets import secret_text, stored_name
 from hotplate.store.secrets import SecretStore
 from hotplate.web.endpoints import Endpoints, json_body, small_body
 
-_ROLLOUT_PATIENCE = 60.0
+_ROLLOUT_TIMEOUT = 60.0
 
 
 class _NewKey(msgspec.Struct, forbid_unknown_fields=True):
@@ -27,14 +27,14 @@ class SecretApi:
     def __init__(
         self,
         store: SecretStore,
-        lineup: ServedFunctions,
+        served: ServedFunctions,
         engine: Engine,
-        statefulness: SingleReplica,
+        single_replica: SingleReplica,
     ) -> None:
         self._store = store
-        self._lineup = lineup
+        self._served = served
         self._engine = engine
-        self._need_state = statefulness.need
+        self._need_state = single_replica.need
         self.endpoints: Endpoints = {
             "GET secrets": self._secrets,
             "PUT secrets/{name}": self._set_secret,
@@ -56,18 +56,20 @@ class SecretApi:
         except ValueError as error:
             raise CallError(Reason.BAD_REQUEST, f"the secret {error}") from None
         await finish(self._set(name, value))
-        await within(_ROLLOUT_PATIENCE, self._lineup.settled())
+        await within(_ROLLOUT_TIMEOUT, self._served.settled())
         users = self._users_by_secret()
-        behind = [each for each in users.get(name, ()) if not self._has(each, name, value)]
+        behind = [
+            each for each in users.get(name, ()) if not self._is_serving_with(each, name, value)
+        ]
         return self._describe(name, users) | {"behind": behind}
 
     async def _set(self, name: str, value: str) -> None:
-        async with self._lineup.lock:
+        async with self._served.lock:
             await self._store.set(name, value)
-            await self._lineup.update(time.monotonic())
+            await self._served.update(time.monotonic())
 
     async def _delete_secret(self, _: web.BaseRequest, name: str) -> object:
-        async with self._lineup.lock:
+        async with self._served.lock:
             if name not in self._store.values:
                 raise CallError(Reason.NOT_FOUND, f"there is no secret named {name!r}")
             if users := self._users_by_secret().get(name):
@@ -107,12 +109,12 @@ class SecretApi:
 
     def _users_by_secret(self) -> dict[str, list[str]]:
         users: dict[str, list[str]] = {}
-        for function in self._lineup.as_read.values():
+        for function in self._served.as_read.values():
             for name in set(function.stored_secrets.values()):
                 users.setdefault(name, []).append(function.name)
         return users
 
-    def _has(self, function: str, name: str, value: str) -> bool:
+    def _is_serving_with(self, function: str, name: str, value: str) -> bool:
         serving = self._engine.function(function)
         return serving is not None and any(
             serving.secrets.get(variable) == value
