@@ -1,4 +1,4 @@
-"""The admin port: see docs/http.md."""
+"""The admin port's routes and authentication. docs/server/http.md describes them."""
 
 import asyncio
 import functools
@@ -34,7 +34,7 @@ _API = "/api/v1/"
 _INVOKE = "invoke/"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _RESERVED_HEADERS = ("Authorization", "Host", "Origin")
-"""These are the admin port's own. A function's come with `Hotplate-` before their names."""
+"""The admin port reads these itself. Those meant for a function have `Hotplate-` in front."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,7 +34,7 @@ def page(path: str) -> web.Response:
 
 @functools.cache
 def pages() -> dict[str, tuple[bytes, str]]:
-    """The content and its type, by path."""
+    """Each static file's content and type, by the path that it is served at."""
     return {
         "/" if file.name == "index.html" else f"/static/{file.name}": (file.read_bytes(), kind)
         for file in (resources.files(__package__) / "static").iterdir()

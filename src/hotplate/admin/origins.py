@@ -1,4 +1,4 @@
-"""Keeps other sites' pages away from the admin port, though a browser on this machine has them."""
+"""Guards the admin port against cross-site requests and DNS rebinding in a local browser."""
 
 import ipaddress
 import socket
@@ -17,7 +17,7 @@ class Origins:
         self._names = {name.lower().rstrip(".") for name in (*names, socket.gethostname())}
 
     def check(self, request: web.BaseRequest) -> None:
-        """Raises `CallError`."""
+        """Raises `CallError` for a request under a foreign name, or from another site's page."""
         host = request.headers.get("Host", "")
         # With TLS, a name that has been pointed at us fails on the certificate.
         if not request.secure and not self._is_ours(name := _name(f"//{host}")):
@@ -27,7 +27,7 @@ class Origins:
             raise CallError(Reason.FORBIDDEN, "the admin port answers no other site's pages")
 
     def _is_ours(self, name: str) -> bool:
-        """DNS rebinding needs a name in the public DNS."""
+        """Whether a host is allowed, or is not a public DNS name, which rebinding needs."""
         if name in self._names or "." not in name or name.endswith(_UNREGISTRABLE):
             return True
         try:

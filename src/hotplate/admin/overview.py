@@ -66,7 +66,7 @@ class Overview:
         search = query.search.lower()
         found = {k: v for k, v in defined.items() if search in k.lower()} if search else defined
         names = _ranked(found, window, query.sort, query.offset + query.limit)[query.offset :]
-        # A function may go between two steps.
+        # A function may be removed while this yields to the event loop.
         rows = [self._row(window, name) async for name in in_steps(names) if status.function(name)]
         pools = sorted(status.pools(), key=lambda pool: not pool.problem)
         return {
@@ -87,7 +87,7 @@ class Overview:
         }
 
     def _summary(self, window: Window, function: str | None) -> dict[str, Any]:
-        """The rate is of the last few seconds, and the rest is of the whole window."""
+        """A function's figures over the whole window, with its rate over the last few seconds."""
         tally, steps = window.of(function), self._activity.windows["5m"].steps
         latest = list(itertools.islice(reversed(steps), _RATE_STEPS))
         return {
@@ -124,7 +124,7 @@ class Overview:
 
 
 def _ranked(problems: Mapping[str, bool], window: Window, sort: str, most: int) -> list[str]:
-    """Those that cannot run, then those that were called, then the rest by name."""
+    """Functions' names: those that cannot run, then those that were called, then the rest."""
     if sort == "name":
         return heapq.nsmallest(most, problems)
     rank = _RANKS[sort]
@@ -155,7 +155,7 @@ def _series(window: Window, function: str | None) -> list[dict[str, float | None
 
 
 def _rates(steps: list[Step], function: str | None) -> tuple[float, float]:
-    """Calls and errors a second."""
+    """A function's calls and errors per second, over those steps."""
     calls = errors = seconds = 0.0
     for step in steps:
         if (tally := step.of(function)) is not None:

@@ -7,9 +7,10 @@ import click
 from hotplate.cli.client import server_flags
 from hotplate.cli.options import json_flag
 from hotplate.client.blocking import Client
+from hotplate.model.background import JobStatus
 from hotplate.terminal import Columns, date_and_time, keys, print_rows, printable
 
-_STATUSES = ("queued", "running", "succeeded", "dead", "cancelled")
+_STATUSES = [each.value for each in JobStatus]
 _MAX_ROWS = 100_000
 _COLUMNS: Columns = {
     **keys("accepted", show=date_and_time),

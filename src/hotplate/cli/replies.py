@@ -1,4 +1,4 @@
-"""Prints a reply's exact bytes."""
+"""Prints a reply's exact bytes, for `run` and `invoke`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Where a project's state folder is when nobody says."""
+"""Finds a project's default state folder, and the state folder of a running server."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ def default_state_folder(project: Path) -> Path:
 
 
 def find_running_server() -> StateFolder:
-    """The one that serves the current folder or one above it, or else the only one there is."""
+    """The state folder of the server for the current folder or a parent, or of the only server."""
     folders = map(StateFolder, sorted(state_home().glob("*")))
     running = {Path(server["project"]): folder for folder in folders if (server := folder.server())}
     for place in (Path.cwd(), *Path.cwd().parents):

@@ -25,7 +25,7 @@ from hotplate.web.endpoints import Endpoints
 from hotplate.web.rows import Rows, in_pages
 
 _HEARTBEAT_INTERVAL = 10.0
-"""A proxy would take a quiet build for a dead connection."""
+"""Seconds between empty events, without which a proxy would take a quiet build for dead."""
 _UNREAD_OUTPUT = 4 * MIB
 _EVENT_OVERHEAD = 300
 _DROPPED = "some output is left out here, as it was read too slowly; `hotplate logs` has it"
@@ -58,10 +58,10 @@ class DeployApi:
 
     async def _deploy(self, request: web.BaseRequest) -> object:
         self._need_state("deploys")
-        entry = request.query.get("entry", "")
+        entry, uploads = request.query.get("entry", ""), self._deployer.uploads
         pieces = stream_body(request, self._upload_limits)
         try:
-            with self._deployer.uploads.receiving() as received:
+            with uploads.receiving() as received:
                 async for piece in pieces:
                     await asyncio.to_thread(received.write, piece)
                 await asyncio.to_thread(received.flush)
@@ -69,11 +69,8 @@ class DeployApi:
                     request, lambda report: self._deployer.deploy(received, entry, report)
                 )
         except OSError as error:
-            raise self._not_kept(error) from None
-
-    def _not_kept(self, error: OSError) -> CallError:
-        message = f"cannot keep the upload in {self._deployer.uploads.folder}: {with_remedy(error)}"
-        return CallError(Reason.NOT_STORED, message)
+            message = f"cannot keep the upload in {uploads.folder}: {with_remedy(error)}"
+            raise CallError(Reason.NOT_STORED, message) from None
 
     async def _roll_back(self, request: web.BaseRequest, name: str) -> object:
         self._need_state("deploys")
@@ -93,7 +90,7 @@ class DeployApi:
 async def _stream_progress(
     request: web.BaseRequest, change: Callable[[Say], Coroutine[Any, Any, list[Version]]]
 ) -> web.StreamResponse:
-    """A line of JSON for each piece of output, and a last one for how it ended."""
+    """Makes a change, and sends a line of JSON for each piece of its output and for its end."""
     events: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
     unread, is_dropping = Budget(_UNREAD_OUTPUT, "unread output"), False
 
@@ -138,7 +135,7 @@ async def _stream_progress(
 
 
 def _failure(error: CallError) -> dict[str, Any]:
-    fields = {"fault": error.reason.fault, "reason": error.reason, "detail": error.message}
+    fields = {"fault": error.fault, "reason": error.reason, "detail": error.message}
     return {"error": fields | {"output": error.detail}}
 
 
