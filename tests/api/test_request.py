@@ -2,12 +2,21 @@
 
 import json
 import time
+from pathlib import Path
 
 import pytest
 
 import hotplate
 from tests.api.conftest import FILES
 from tests.support.files import write_files
+
+TYPED = """
+    from hotplate import Request
+
+    def handler(request: Request):
+        import hotplate
+        return [type(request) is Request, "Client" in dir(hotplate)]
+"""
 
 
 def test_a_request_has_defaults_for_everything():
@@ -41,3 +50,17 @@ def test_a_made_request_reads_as_a_delivered_one_does(server, tmp_path):
 def test_a_line_break_cannot_become_another_header():
     with pytest.raises(ValueError, match="line break"):
         hotplate.Request(headers={"A": "b\nC:d"})
+
+
+def test_a_handler_imports_it_with_no_hotplate_installed(serve):
+    assert serve({"typed.py": TYPED}).call("typed").json() == [True, False]
+
+
+def test_a_handler_that_has_hotplate_gets_the_class_of_its_request(serve):
+    package = Path(hotplate.__file__).parent
+    files = {
+        f"hotplate/{name}": (package / name).read_bytes() for name in ("__init__.py", "moved.py")
+    }
+    config = "functions: {typed: {handler: 'typed.py:handler'}}"
+    server = serve(files | {"typed.py": TYPED, "hotplate.yaml": config})
+    assert server.call("typed").json() == [True, True]
