@@ -29,15 +29,15 @@ def decode_text(data: bytes, errors: str = "strict", unmarked: str = "utf-8") ->
     return text
 
 
-def read_text(file: Path, warn: Warn = log.warning) -> str:
+def read_text(file: Path, warn: Warn = log.warning, max_size: int | None = MAX_FILE_SIZE) -> str:
     """Reads a document. One that is not Unicode is read as Windows-1252, with a warning.
 
-    Raises `OSError`, and `SetupError` if the file is over `MAX_FILE_SIZE`.
+    Raises `OSError`, and `SetupError` if the file is over `max_size` bytes.
     """
     with file.open("rb") as stream:
-        data = stream.read(MAX_FILE_SIZE + 1)
-    if len(data) > MAX_FILE_SIZE:
-        raise SetupError(f"{file} is over the limit of {format_size(MAX_FILE_SIZE)}")
+        data = stream.read(max_size and max_size + 1)
+    if max_size and len(data) > max_size:
+        raise SetupError(f"{file} is over the limit of {format_size(max_size)}")
     try:
         return decode_text(data)
     except UnicodeDecodeError as error:

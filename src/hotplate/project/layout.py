@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hotplate.artifacts.source import Source
+from hotplate.documents.yaml_loader import Node
 from hotplate.model.errors import SetupError
 from hotplate.model.function import App, Handler
-from hotplate.project.document import Node
+from hotplate.model.language import NODE, PYTHON, SUFFIXES
+from hotplate.project.config import Section, Settings
 from hotplate.project.introspect import Outlines, exports_a_handler
 from hotplate.project.readers import NAME
-from hotplate.project.schema import NODE_SUFFIXES, Section, Settings
 
 CONFIG_NAMES = ("hotplate.yaml", "hotplate.yml")
 
-_SUFFIXES = (".py", *NODE_SUFFIXES)
 _APP_FILES = (
     *("asgi.py", "wsgi.py", "app.py", "main.py", "server.py"),
     *("app/main.py", "app/__init__.py", "src/main.py", "src/app.py"),
@@ -35,7 +35,7 @@ class Layout:
             raise SetupError(f"{path} does not exist")
         if path.suffix in (".yaml", ".yml") and path.is_file():
             return cls(path.parent, path, None)
-        if not path.is_dir() and path.suffix not in _SUFFIXES:
+        if not path.is_dir() and path.suffix not in SUFFIXES:
             raise SetupError(
                 f"{path} is not a folder, a Python or JavaScript file, or a hotplate.yaml"
             )
@@ -62,30 +62,30 @@ class Layout:
             if not NAME.fullmatch(name := file.stem.lower()) or name in found:
                 warnings.append(f"{file} is not served: {name!r} is taken, or cannot be a name")
             else:
-                found[name] = Section({"handler": Handler(file.name)}, Node(file, 1, ""))
+                found[name] = Section({"handler": Handler(file.name)}, Node(file, 1))
         # Beside an app, something like `handler = Mangum(app)` is meant for somebody else.
         files = (section.node.file for section in found.values())
         is_doubtful = all(
-            file.suffix == ".py" and outlines[file].made_by("handler") for file in files
+            file.suffix in PYTHON.suffixes and outlines[file].made_by("handler") for file in files
         )
         if is_doubtful and (app := self._python_app(outlines) or self._node_app()):
-            return {"app": Section(app | {"route": "/"}, Node(self.folder, 1, ""))}
+            return {"app": Section(app | {"route": "/"}, Node(self.folder, 1))}
         if (
             not found
             and self.file
-            and self.file.suffix == ".py"
+            and self.file.suffix in PYTHON.suffixes
             and outlines[self.file].syntax_error
         ):
             raise SetupError(outlines[self.file].syntax_error)
         return found
 
     def _scripts(self) -> list[Path]:
-        files = (file for file in sorted(self.folder.iterdir()) if file.suffix in _SUFFIXES)
+        files = (file for file in sorted(self.folder.iterdir()) if file.suffix in SUFFIXES)
         return [file for file in files if not file.name.startswith((".", "_")) and file.is_file()]
 
     def _python_app(self, outlines: Outlines) -> Settings | None:
         for name in [self.file.name] if self.file else _APP_FILES:
-            if name.endswith(".py") and (self.folder / name).is_file():
+            if name.endswith(PYTHON.suffixes) and (self.folder / name).is_file():
                 for attribute in ("app", "application", "create_app()"):
                     if outlines[self.folder / name].defines(attribute.removesuffix("()")):
                         return {"app": App(name, attribute)}
@@ -93,19 +93,24 @@ class Layout:
 
     def _node_app(self) -> Settings | None:
         if self.file:
-            listens = self.file.suffix in NODE_SUFFIXES and b".listen(" in self.file.read_bytes()
-            return {"command": ("node", f"./{self.file.name}"), "port": "auto"} if listens else None
+            listens = self.file.suffix in NODE.suffixes and b".listen(" in self.file.read_bytes()
+            return (
+                {"command": (NODE.programs[0], f"./{self.file.name}"), "port": "auto"}
+                if listens
+                else None
+            )
+        manifest = self.folder / NODE.manifests[0]
         try:
-            starts = "start" in json.loads((self.folder / "package.json").read_bytes())["scripts"]
+            starts = "start" in json.loads(manifest.read_bytes())["scripts"]
         except (ValueError, RecursionError) as error:
-            raise SetupError(f"{self.folder / 'package.json'} is not valid: {error}") from None
+            raise SetupError(f"{manifest} is not valid: {error}") from None
         except (FileNotFoundError, LookupError, TypeError):
             starts = False
         return {"command": ("npm", "start", "--silent"), "port": "auto"} if starts else None
 
 
 def _has_a_handler(file: Path, outlines: Outlines) -> bool:
-    if file.suffix != ".py":
+    if file.suffix not in PYTHON.suffixes:
         return exports_a_handler(file)
     is_for_logging = outlines[file].made_by("handler").endswith("Handler")
     return outlines[file].defines("handler") and not is_for_logging

@@ -25,19 +25,19 @@ from hotplate.model.function import (
     Handler,
     WebServer,
 )
+from hotplate.model.language import LANGUAGES, PYTHON, language_of_file
 from hotplate.model.limits import Limits
 from hotplate.model.revision import revise
-from hotplate.project.introspect import Outlines
-from hotplate.project.layout import Layout
-from hotplate.project.readers import nearest
-from hotplate.project.resolve import entry_of, scaling_of
-from hotplate.project.schema import (
-    NODE_SUFFIXES,
+from hotplate.project.config import (
     Config,
     Section,
     Settings,
     read_config,
 )
+from hotplate.project.introspect import Outlines
+from hotplate.project.layout import Layout
+from hotplate.project.readers import nearest
+from hotplate.project.resolve import entry_of, scaling_of
 from hotplate.project.secrets import MissingSecret, SecretSource
 
 ASYNC_CONCURRENCY = 100
@@ -104,7 +104,9 @@ class _Loader:
         self._default_source = layout.default_source()
         self._snapshots: dict[Source, tuple[Code, set[str]] | str] = {}
         self._handlers: dict[tuple[Handler, Source], tuple[Handler, Path]] = {}
-        self._config = read_config(layout.config, self._warnings) if layout.config else Config()
+        self._config = (
+            read_config(layout.config, self._warnings.append) if layout.config else Config()
+        )
         self._packages = Packages(self._folder, self._list_files, surroundings.snapshot)
         self._requirements: dict[str, Path] = {}
         self._environments = {
@@ -193,7 +195,9 @@ class _Loader:
 
     def _environment(self, name: str, section: Section) -> Environment:
         settings = dict(section.settings)
-        settings["runtime"] = str(settings.get("runtime", "node" if name == "node" else "python"))
+        settings["runtime"] = str(
+            settings.get("runtime", name if name in LANGUAGES else PYTHON.name)
+        )
         if requirements := settings.pop("requirements", None):
             self._requirements[name] = self._folder / requirements
         if python := settings.pop("python", None):
@@ -214,9 +218,9 @@ class _Loader:
             return Environment(
                 image, NO_RUNTIME, image=image, writable=writable, is_function=True, pool_size=0
             )
-        known = {name: Environment(name, name) for name in ("python", "node")} | self._environments
-        is_node = isinstance(entry, Handler) and entry.file.endswith(NODE_SUFFIXES)
-        runtime = "node" if is_node else "python"
+        known = {name: Environment(name, name) for name in LANGUAGES} | self._environments
+        language = language_of_file(entry.file) if isinstance(entry, Handler) else None
+        runtime = (language or PYTHON).name
         name = settings.get("environment", "default" if "default" in known else runtime)
         if name not in known:
             advice = f"the nearest is {nearest(name, known)!r}"
@@ -273,7 +277,9 @@ class _Loader:
             if (entry, source) not in self._handlers:
                 self._handlers[entry, source] = self._locate(entry, source, names)
             entry, path = self._handlers[entry, source]
-            if doubt := path.suffix == ".py" and self._outlines[path].doubt(entry.attribute):
+            if doubt := path.suffix in PYTHON.suffixes and self._outlines[path].doubt(
+                entry.attribute
+            ):
                 self._doubts[function.name] = doubt
         if self._is_concurrent(entry, path):
             settings.setdefault("concurrency", ASYNC_CONCURRENCY)
@@ -294,7 +300,7 @@ class _Loader:
 
     def _lacks(self, program: str, environment: Environment, names: set[str]) -> bool:
         brings_its_own = environment.dependencies or environment.interpreter or environment.image
-        if brings_its_own or program in ("python", "python3"):
+        if brings_its_own or program in PYTHON.programs:
             return False
         path = f"{self._surroundings.variables.get('PATH', '')}:{os.defpath}"
         return os.path.normpath(program) not in names and not shutil.which(program, path=path)
@@ -302,7 +308,7 @@ class _Loader:
     def _is_concurrent(self, entry: Entry, path: Path | None) -> bool:
         if not isinstance(entry, Handler) or path is None:
             return False
-        if path.suffix != ".py":
+        if path.suffix not in PYTHON.suffixes:
             return True
         outline = self._outlines[path]
         ask = outline.is_asgi if isinstance(entry, App) else outline.is_async
@@ -314,7 +320,7 @@ class _Loader:
         environment, packages = function.environment, self._packages
         if named := self._requirements.get(environment.name):
             return [packages.named(named)]
-        if path and path.suffix == ".py" and (inline := packages.inline(path)):
+        if path and path.suffix in PYTHON.suffixes and (inline := packages.inline(path)):
             return [inline]
         entry = function.entry
         runtimes = (
@@ -324,7 +330,7 @@ class _Loader:
             packages.beside(runtime, path.parent if path else source.folder, source.folder)
             for runtime in runtimes
             # A named interpreter brings its own packages, and a lone file has no neighbours.
-            if not source.only and not (runtime == "python" and environment.interpreter)
+            if not source.only and not (runtime == PYTHON.name and environment.interpreter)
         ]
 
     def _list_files(self, source: Source) -> list[SourceFile]:

@@ -12,7 +12,9 @@ from hotplate.model.function import (
     Strategy,
     WebServer,
 )
-from hotplate.project.schema import NODE_SUFFIXES, SCALING_KEYS, Section, Settings
+from hotplate.model.language import SUFFIXES
+from hotplate.project.config import Section, Settings
+from hotplate.project.schema import ScalingKeys
 
 
 def entry_of(name: str, settings: Settings, section: Section, folder: Path) -> Entry:
@@ -27,7 +29,7 @@ def entry_of(name: str, settings: Settings, section: Section, folder: Path) -> E
     if given := [key for key in ("handler", "app") if key in own]:
         entry: Entry = own[given[0]]
         return entry
-    files = (f"{name}{suffix}" for suffix in (".py", *NODE_SUFFIXES))
+    files = (f"{name}{suffix}" for suffix in SUFFIXES)
     return Handler(next((file for file in files if (folder / file).exists()), f"{name}.py"))
 
 
@@ -50,7 +52,7 @@ def _conflict(own: Settings) -> str | None:
 
 
 def scaling_of(function: Function, settings: Settings, section: Section) -> Scaling:
-    values = {key: settings[key] for key in SCALING_KEYS if key in settings}
+    values = {key: settings[key] for key in ScalingKeys.__annotations__ if key in settings}
     values.setdefault("cpu_request", function.cpu)
     if "idle_timeout" in values and values["idle_timeout"] is None:
         del values["idle_timeout"]

@@ -1,96 +1,65 @@
-"""The keys of hotplate.yaml. docs/configuration.md describes each."""
+"""The keys of hotplate.yaml. docs/functions/configuration.md describes each."""
 
 import functools
 import posixpath
 import re
 import zoneinfo
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from pathlib import Path
-from typing import Any
+from typing import Annotated, TypedDict
 
 from hotplate.model.function import App, Auth, Handler, Network, Placement, Strategy
 from hotplate.model.image import Reference
+from hotplate.model.language import LANGUAGES, PYTHON, SUFFIXES
 from hotplate.model.schedule import Schedule, parse_cron
 from hotplate.project import readers as read
-from hotplate.project.document import Node, check_expansion, read_document
-from hotplate.project.readers import Reader
 from hotplate.project.secrets import SecretSource, stored_name
 
-Settings = dict[str, Any]
+_RESERVED_FOLDERS = ("proc", "sys", "dev", "function", ".hotplate")
 
-NODE_SUFFIXES = (".js", ".mjs", ".cjs")
-
-_TAKEN_FOLDERS = ("proc", "sys", "dev", "function", ".hotplate")
+RuntimeName = StrEnum("RuntimeName", [name.upper() for name in LANGUAGES])  # type: ignore[misc]
 
 
-class RuntimeName(StrEnum):
-    PYTHON = "python"
-    NODE = "node"
+def _handler(value: object) -> Handler:
+    return Handler(*_file_and_name(value, "handler", SUFFIXES, "hello.py:handler"))
 
 
-@dataclass(frozen=True, slots=True)
-class Section:
-    settings: Settings
-    node: Node
+def _app(value: object) -> App:
+    return App(*_file_and_name(value, "app", PYTHON.suffixes, "blog.py:app"))
 
 
-@dataclass(frozen=True, slots=True)
-class Config:
-    defaults: Settings = field(default_factory=dict)
-    environments: dict[str, Section] = field(default_factory=dict)
-    functions: dict[str, Section] | None = None
-    """None has them discovered."""
-    defaults_node: Node | None = None
-
-    def check_size(self, functions: Collection[Section]) -> None:
-        """Each function repeats the defaults, as if by an alias."""
-        if node := self.defaults_node:
-            count = sum(node.count + each.node.count for each in functions)
-            size = sum(node.size + each.node.size for each in functions)
-            check_expansion(node, count, size, "`defaults` gives each function")
-
-
-def _handler(node: Node) -> Handler:
-    return Handler(*_file_and_name(node, "handler", (".py", *NODE_SUFFIXES), "hello.py:handler"))
-
-
-def _app(node: Node) -> App:
-    return App(*_file_and_name(node, "app", (".py",), "blog.py:app"))
-
-
-def _file_and_name(node: Node, usual: str, suffixes: tuple[str, ...], like: str) -> tuple[str, str]:
-    file, _, attribute = read.word(node).replace("\\", "/").partition(":")
+def _file_and_name(
+    value: object, usual: str, suffixes: tuple[str, ...], like: str
+) -> tuple[str, str]:
+    file, _, attribute = read.word(value).replace("\\", "/").partition(":")
     attribute = attribute.strip() or usual
     names = (attribute.removesuffix("()") if usual == "app" else attribute).split(".")
     if not file.endswith(suffixes) or not all(map(str.isidentifier, names)):
-        raise ValueError(f"expected a file and a name in it, like {like}, not {node.value!r}")
+        raise ValueError(f"expected a file and a name in it, like {like}, not {value!r}")
     return file, attribute
 
 
-def _port(node: Node) -> int | str:
-    port = read.word(node).lower()
+def _port(value: object) -> int | str:
+    port = read.word(value).lower()
     if port != "auto" and not (re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) < 2**16):
         raise ValueError(f"expected auto or a number from 1 to 65535, not {port!r}")
     return port if port == "auto" else int(port)
 
 
-def _image(node: Node) -> str:
-    Reference.parse(read.word(node))
-    return read.word(node)
+def _image(value: object) -> str:
+    Reference.parse(read.word(value))
+    return read.word(value)
 
 
-def _folders(node: Node) -> tuple[str, ...]:
-    folders = tuple(dict.fromkeys(map(posixpath.normpath, read.words(node))))
+def _folders(value: object) -> tuple[str, ...]:
+    folders = tuple(dict.fromkeys(map(posixpath.normpath, read.words(value))))
     for folder in folders:
-        if not re.fullmatch(r"(/[^/]+)+", folder) or folder.split("/")[1] in _TAKEN_FOLDERS:
+        if not re.fullmatch(r"(/[^/]+)+", folder) or folder.split("/")[1] in _RESERVED_FOLDERS:
             raise ValueError(f"expected folders of the image, like [/var/cache], not {folder!r}")
     return tuple(folder for folder in folders if not f"{folder}/".startswith("/tmp/"))
 
 
-def _route(node: Node) -> str:
-    route = read.word(node)
+def _route(value: object) -> str:
+    route = read.word(value)
     if not re.fullmatch(r"/|(/[\w.~@+-]+)+/?", route, re.ASCII):
         raise ValueError(f"expected a plain path, like /api/hello, not {route!r}")
     if f"{route}/".startswith("/fn/"):
@@ -98,17 +67,17 @@ def _route(node: Node) -> str:
     return route.rstrip("/") or "/"
 
 
-def _schedule(node: Node) -> Schedule:
-    if not isinstance(node.value, dict):
-        return Schedule(_cron(node))
-    given = read.section(node, {"cron": _cron, "timezone": _timezone}, "schedule")
+def _schedule(value: object) -> Schedule:
+    if not isinstance(value, dict):
+        return Schedule(_cron(value))
+    given = read.section(value, _ScheduleKeys)
     if "cron" not in given:
         raise ValueError("say when, like {cron: '30 6 * * *', timezone: Europe/Berlin}")
     return Schedule(**given)
 
 
-def _cron(node: Node) -> str:
-    return parse_cron(read.word(node))
+def _cron(value: object) -> str:
+    return parse_cron(read.word(value))
 
 
 @functools.cache
@@ -116,120 +85,123 @@ def _timezones() -> dict[str, str]:
     return {name.lower(): name for name in zoneinfo.available_timezones()}
 
 
-def _timezone(node: Node) -> str:
+def _timezone(value: object) -> str:
     known = _timezones()
-    if (name := read.word(node).lower().replace(" ", "_")) not in known:
+    if (name := read.word(value).lower().replace(" ", "_")) not in known:
         advice = f"the nearest is {known[read.nearest(name, known)]!r}"
-        raise ValueError(f"there is no time zone named {node.value!r}; {advice}")
+        raise ValueError(f"there is no time zone named {value!r}; {advice}")
     return known[name]
 
 
-def _secret(node: Node) -> SecretSource:
+def _secret(value: object) -> SecretSource:
     # The message must not repeat what is there: it may be the secret itself.
-    if not isinstance(node.value, dict) or len(node.value) != 1:
+    if not isinstance(value, dict) or len(value) != 1:
         raise ValueError("say where it comes from, like {from_env: NAME} or {from_file: PATH}")
-    found = read.section(node, _SECRET_KEYS, "a secret")
+    found = read.section(value, _SecretKeys)
     if not found:
         raise ValueError("name the variable or the file")
     kind, source = found.popitem()
     return SecretSource(kind, *source) if isinstance(source, tuple) else SecretSource(kind, source)
 
 
-def _cluster_secret(node: Node) -> tuple[str, str]:
-    given = read.section(node, {"name": read.word, "key": read.word}, "from_kubernetes")
+def _cluster_secret(value: object) -> tuple[str, str]:
+    given = read.section(value, _ClusterSecretKeys)
     if len(given) < 2 or not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", given["name"]):
         raise ValueError("name a Secret and a key in it, like {name: database, key: password}")
     return given["name"], given["key"]
 
 
-def _modules(node: Node) -> tuple[str, ...]:
-    modules = read.words(node)
+def _modules(value: object) -> tuple[str, ...]:
+    modules = read.words(value)
     for module in modules:
         if not re.fullmatch(r"[\w@][\w./:-]*", module):
             raise ValueError(f"{module!r} is not a module's name; write a list, like [numpy, PIL]")
     return modules
 
 
-_SECRET_KEYS: dict[str, Reader] = {
-    "from_env": read.word,
-    "from_file": read.word,
-    "from_store": lambda node: stored_name(read.word(node)),
-    "from_kubernetes": _cluster_secret,
-}
-
-SCALING_KEYS: dict[str, Reader] = {
-    "concurrency": read.count(1),
-    "scale_at": read.count(1),
-    "min_instances": read.count(0),
-    "max_instances": read.count(1),
-    "keep_instances": read.count(0),
-    "warm_up": read.count(0),
-    "max_calls": read.count(1),
-    "max_queue": read.count(0),
-    "strategy": read.choice(Strategy),
-    "placement": read.choice(Placement),
-    "idle_timeout": read.idle_timeout,
-    "pause_after": read.duration,
-    "start_timeout": read.time_limit,
-    "cpu_request": read.cpu,
-    "target_cpu": read.percentage,
-    "scale_down_after": read.duration,
-}
-
-_DEFAULTS_KEYS: dict[str, Reader] = SCALING_KEYS | {
-    "environment": read.word,
-    "timeout": read.time_limit,
-    "memory": read.memory,
-    "cpu": read.cpu,
-    "source": read.word,
-    "prestart": read.boolean,
-    "env": read.variables(read.text),
-    "secrets": read.variables(_secret),
-    "network": read.choice(Network),
-    "auth": read.choice(Auth),
-    "retries": read.count(0),
-}
-
-FUNCTION_KEYS: dict[str, Reader] = _DEFAULTS_KEYS | {
-    "handler": _handler,
-    "command": read.command,
-    "route": _route,
-    "app": _app,
-    "image": _image,
-    "args": read.arguments,
-    "writable": _folders,
-    "port": _port,
-    "schedule": _schedule,
-}
-
-ENVIRONMENT_KEYS: dict[str, Reader] = {
-    "runtime": read.choice(RuntimeName),
-    "python": read.word,
-    "preload": _modules,
-    "learn_preload": read.boolean,
-    "pool_size": read.count(0),
-    "memory": read.memory,
-    "cpu": read.cpu,
-    "requirements": read.word,
-    "image": _image,
-    "writable": _folders,
-}
+Word = Annotated[str, read.word]
+Flag = Annotated[bool, read.boolean]
+Count = Annotated[int, read.count(0)]
+PositiveCount = Annotated[int, read.count(1)]
+VariableName = Annotated[str, read.variable_name]
 
 
-def _sections(kind: str, keys: dict[str, Reader]) -> Reader:
-    return read.named(lambda name, node: Section(read.section(node, keys, f"{kind} {name}"), node))
+class _ScheduleKeys(TypedDict, total=False):
+    cron: Annotated[str, _cron]
+    timezone: Annotated[str, _timezone]
 
 
-_TOP_KEYS: dict[str, Reader] = {
-    "defaults": lambda node: read.section(node, _DEFAULTS_KEYS, "defaults"),
-    "environments": _sections("environment", ENVIRONMENT_KEYS),
-    "functions": _sections("function", FUNCTION_KEYS),
-}
+class _ClusterSecretKeys(TypedDict, total=False):
+    name: Word
+    key: Word
 
 
-def read_config(file: Path, warnings: list[str]) -> Config:
-    document = read_document(file, warnings)
-    config = Config(**read.section(document, _TOP_KEYS, "the file"))
-    if defaults := read.fields(document).get("defaults"):
-        config = replace(config, defaults_node=defaults.node)
-    return config
+class _SecretKeys(TypedDict, total=False):
+    from_env: Word
+    from_file: Word
+    from_store: Annotated[str, lambda value: stored_name(read.word(value))]
+    from_kubernetes: Annotated[tuple[str, str], _cluster_secret]
+
+
+class ScalingKeys(TypedDict, total=False):
+    concurrency: PositiveCount
+    scale_at: PositiveCount
+    min_instances: Count
+    max_instances: PositiveCount
+    keep_instances: Count
+    warm_up: Count
+    max_calls: PositiveCount
+    max_queue: Count
+    strategy: Annotated[Strategy, read.choice(Strategy)]
+    placement: Annotated[Placement, read.choice(Placement)]
+    idle_timeout: Annotated[float | None, read.idle_timeout]
+    pause_after: Annotated[float, read.duration]
+    start_timeout: Annotated[float, read.time_limit]
+    cpu_request: Annotated[float, read.cpu]
+    target_cpu: Annotated[float, read.percentage]
+    scale_down_after: Annotated[float, read.duration]
+
+
+class DefaultsKeys(ScalingKeys, total=False):
+    environment: Word
+    timeout: Annotated[float, read.time_limit]
+    memory: Annotated[int, read.memory]
+    cpu: Annotated[float, read.cpu]
+    source: Word
+    prestart: Flag
+    env: dict[VariableName, Annotated[str, read.text]]
+    secrets: dict[VariableName, Annotated[SecretSource, _secret]]
+    network: Annotated[Network, read.choice(Network)]
+    auth: Annotated[Auth, read.choice(Auth)]
+    retries: Count
+
+
+class FunctionKeys(DefaultsKeys, total=False):
+    handler: Annotated[Handler, _handler]
+    command: Annotated[tuple[str, ...], read.command]
+    route: Annotated[str, _route]
+    app: Annotated[App, _app]
+    image: Annotated[str, _image]
+    args: Annotated[tuple[str, ...], read.arguments]
+    writable: Annotated[tuple[str, ...], _folders]
+    port: Annotated[int | str, _port]
+    schedule: Annotated[Schedule, _schedule]
+
+
+class EnvironmentKeys(TypedDict, total=False):
+    runtime: Annotated[str, read.choice(RuntimeName)]
+    python: Word
+    preload: Annotated[tuple[str, ...], _modules]
+    learn_preload: Flag
+    pool_size: Count
+    memory: Annotated[int, read.memory]
+    cpu: Annotated[float, read.cpu]
+    requirements: Word
+    image: Annotated[str, _image]
+    writable: Annotated[tuple[str, ...], _folders]
+
+
+class FileKeys(TypedDict, total=False):
+    defaults: DefaultsKeys
+    environments: dict[str, EnvironmentKeys]
+    functions: dict[str, FunctionKeys]

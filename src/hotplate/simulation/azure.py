@@ -56,8 +56,8 @@ def read_azure(folder: Path) -> Trace:
     assert invocations is not None
     warnings: list[str] = []
     counts, minutes = _read_counts(invocations, warnings)
-    durations = _read_durations(durations_file) if durations_file else {}
-    memory = _read_memory(memory_file) if memory_file else {}
+    durations = _read_durations(durations_file, warnings) if durations_file else {}
+    memory = _read_memory(memory_file, warnings) if memory_file else {}
     usual_memory = statistics.median_low(memory.values() or [DEFAULT_MEMORY])
     usual = _Durations(
         statistics.median([each.average for each in durations.values()] or [_USUAL_DURATION])
@@ -102,7 +102,7 @@ def _calls(
 
 def _read_counts(path: Path, warnings: list[str]) -> tuple[dict[_Key, list[tuple[int, int]]], int]:
     """For each function, the minutes that have calls and their numbers. Also the minutes in all."""
-    table = Table(path, "HashFunction")
+    table = Table(path, "HashFunction", warnings.append)
     app, function = table.require("HashApp"), table.require("HashFunction")
     minutes, beside = _find_minutes(table, {app, function})
     first, counts = minutes[0][0], dict[_Key, list[tuple[int, int]]]()
@@ -157,8 +157,8 @@ def _find_minutes(table: Table, names: set[int]) -> tuple[list[tuple[int, int]],
     return minutes, beside
 
 
-def _read_durations(path: Path) -> dict[_Key, _Durations]:
-    table = Table(path, "HashFunction")
+def _read_durations(path: Path, warnings: list[str]) -> dict[_Key, _Durations]:
+    table = Table(path, "HashFunction", warnings.append)
     app, function, average = map(table.require, ("HashApp", "HashFunction", "Average"))
     shares = [
         (int(match[1]) / 100, column)
@@ -180,8 +180,8 @@ def _read_durations(path: Path) -> dict[_Key, _Durations]:
     }
 
 
-def _read_memory(path: Path) -> dict[str, int]:
-    table = Table(path, "HashApp")
+def _read_memory(path: Path, warnings: list[str]) -> dict[str, int]:
+    table = Table(path, "HashApp", warnings.append)
     app, average = map(table.require, ("HashApp", "AverageAllocatedMb"))
     memory = {}
     for row in table.rows():

@@ -1,6 +1,5 @@
 """Reads a CSV file of numbers, however a spreadsheet has saved it."""
 
-import codecs
 import csv
 import itertools
 import math
@@ -9,10 +8,12 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+from hotplate.documents.text import Warn, read_text
 from hotplate.simulation.trace import TraceError
 
 _MOST_TITLE_LINES = 20
 _DELIMITERS = ",;\t|"
+_LINE = re.compile(r"[^\r\n]*(\r\n?|\n)|[^\r\n]+")
 _LARGEST = 1e12
 _DECIMAL_COMMA = re.compile(r"\d+,\d+")
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -25,10 +26,13 @@ def _tidy(heading: str) -> str:
 class Table:
     """Its header is the first line that has the column `key`. Headings ignore case and spacing."""
 
-    def __init__(self, path: Path, key: str) -> None:
+    def __init__(self, path: Path, key: str, warn: Warn) -> None:
         self._path = path
         self._line = 0
-        self._lines = self._read_lines()
+        try:
+            self._lines = self._split_lines(read_text(path, warn, max_size=None))
+        except OSError as error:
+            raise TraceError(f"cannot read {path}: {error.strerror}") from None
         self._delimiter, self._spelled = self._find_header(key)
         self.headings = [_tidy(each) for each in self._spelled]
 
@@ -82,13 +86,6 @@ class Table:
                     return delimiter, cells
         raise TraceError(f"{self._path} has no header with a column named {key}")
 
-    def _read_lines(self) -> Iterator[str]:
-        try:
-            with self._path.open("rb") as file:
-                is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            encoding = "utf-16" if is_wide else "utf-8-sig"
-            with self._path.open(encoding=encoding, errors="backslashreplace") as text:
-                for self._line, line in enumerate(text, 1):
-                    yield unicodedata.normalize("NFC", line.rstrip("\x1a"))
-        except OSError as error:
-            raise TraceError(f"cannot read {self._path}: {error.strerror}") from None
+    def _split_lines(self, text: str) -> Iterator[str]:
+        for self._line, line in enumerate(_LINE.finditer(text), 1):
+            yield unicodedata.normalize("NFC", line[0].rstrip("\x1a"))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from hotplate.documents.typed import Converter
 from hotplate.model.image import DOCKER_HUB, Reference
 from hotplate.model.units import MIB, parse_duration
 
@@ -111,7 +112,8 @@ class Manifest:
     @classmethod
     def parse(cls, text: str) -> "Manifest":
         """Raises `ValueError`."""
-        document = msgspec.json.decode(text.removeprefix("\ufeff"), type=_Document)
+        given = msgspec.json.decode(text.removeprefix("\ufeff"))
+        document = Converter().convert(given, _Document)
         kinds: dict[str, Kind] = {}
         for family, entries in document.runtimes.items():
             kinds |= {each.kind: each for each in entries}

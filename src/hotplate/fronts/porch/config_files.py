@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import yaml
 
-from hotplate.documents.text import decode_text
-from hotplate.fronts.porch.schemas import OldExec, OldPod, Spec, convert, unknown_keys
-from hotplate.guest.porch.builtins.yaml_errors import explain
+from hotplate.documents.typed import Converter, Invalid, format_path
+from hotplate.documents.yaml_loader import YamlOptions, read_yaml
+from hotplate.fronts.porch.schemas import OldExec, OldPod, Spec
 from hotplate.model.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _KIND = "FunctionConfig"
+# Unlike the parser in C, this one takes the surrogate pairs that JSON writes.
+_YAML = YamlOptions(parser=yaml.SafeLoader)
 
 
 def function_configs(file: Path) -> Iterator[tuple[str, object]]:
@@ -58,12 +60,13 @@ def _without_blanks(entry: object) -> object:
 
 
 def _checked(given: object, shape: type[T], place: str) -> T:
+    converter = Converter()
     try:
-        converted = convert(given, shape)
-    except ValueError as error:
+        converted = converter.convert(given, shape)
+    except Invalid as error:
         raise SetupError(f"{place} is not valid: {error}") from None
     # Not an error, since a newer Porch may have more.
-    for key in unknown_keys(given, converted):
+    for key in map(format_path, converter.unknown_keys):
         log.warning("%s has the unknown key %s, which is ignored", place, key)
     return converted
 
@@ -85,8 +88,6 @@ def _resources(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _documents(file: Path) -> list[Any]:
     try:
-        return list(yaml.safe_load_all(decode_text(file.read_bytes())))
+        return [node.value for node in read_yaml(file, _YAML)]
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise SetupError(f"{file} is not valid YAML: {explain(error)}") from None

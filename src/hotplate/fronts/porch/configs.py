@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
+from hotplate.documents.typed import Converter, Invalid
 from hotplate.fronts.porch import config_files, versions
 from hotplate.fronts.porch.names import ImageRef
-from hotplate.fronts.porch.schemas import Spec, convert
+from hotplate.fronts.porch.schemas import Spec
 from hotplate.model.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -39,8 +40,8 @@ class Configs:
         was, problem = self._specs.pop(name, None), ""
         try:
             if spec is not None:
-                self._specs[name] = convert(spec, Spec)
-        except ValueError as error:
+                self._specs[name] = Converter().convert(spec, Spec)
+        except Invalid as error:
             problem = f"the spec is not valid: {error}"
         if self._specs.get(name) != was:
             self.changed()

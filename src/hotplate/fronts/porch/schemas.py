@@ -1,13 +1,10 @@
 """The shapes of a FunctionConfig's spec and of the older files."""
 
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from hotplate.model.units import parse_go_duration
-
-T = TypeVar("T")
 
 
 class _Fields(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -87,32 +84,3 @@ class OldPod(_Timed):
     max_waitlist_length: int = 0
     max_parallel_pods_per_function: int = 0
     resources: _Resources | None = None
-
-
-def convert(given: object, shape: type[T]) -> T:
-    """As in Go, a key with no value is a missing one. Raises `ValueError`."""
-    try:
-        return msgspec.convert(_without_nulls(given), shape)
-    except RecursionError:
-        raise ValueError("it nests too deeply") from None
-
-
-def unknown_keys(given: Any, converted: object, path: str = "") -> Iterator[str]:
-    """The paths of those that `convert` passed over."""
-    if isinstance(converted, list):
-        for index, pair in enumerate(zip(given or (), converted, strict=True)):
-            yield from unknown_keys(*pair, f"{path}[{index}]")
-    elif isinstance(converted, _Fields):
-        names = {each.encode_name: each.name for each in msgspec.structs.fields(converted)}
-        for key, value in given.items():
-            inner = f"{path}.{key}".removeprefix(".")
-            if key in names:
-                yield from unknown_keys(value, getattr(converted, names[key]), inner)
-            else:
-                yield inner
-
-
-def _without_nulls(given: object) -> object:
-    if isinstance(given, dict):
-        return {key: _without_nulls(value) for key, value in given.items() if value is not None}
-    return [_without_nulls(each) for each in given] if isinstance(given, list) else given

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from hotplate.documents.typed import Invalid
 from hotplate.fronts.fission.resources import reading, schema
 from hotplate.fronts.fission.resources.resource_cache import Unusable
 from hotplate.fronts.fission.resources.schema import Object
@@ -48,7 +49,7 @@ def _split(below: Object, podspec: Object, name: str, path: str) -> Pod:
         own: Object = next((each for each in containers if each["name"] == name), {})
         rest = spec | {"containers": [each for each in containers if each is not own]}
         container = reading.read(schema.Container, own, f"{path}.container", unread)
-    except reading.Invalid as error:
+    except Invalid as error:
         raise Unusable(str(error)) from None
     except (TypeError, AttributeError, KeyError):
         raise Unusable(f"{path}.podspec does not have the shape of a pod's spec") from None

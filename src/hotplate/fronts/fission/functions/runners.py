@@ -24,6 +24,7 @@ from hotplate.model.function import (
     WebServer,
 )
 from hotplate.model.image import Reference
+from hotplate.model.language import LANGUAGES, NODE, PYTHON
 
 RUNTIME_PORT = 8888
 
@@ -60,7 +61,7 @@ def code_name(environment: schema.Environment) -> str:
 
 def language_of(environment: schema.Environment, settings: FissionSettings) -> str | None:
     """If it is one whose dependencies we can install."""
-    if (chosen := _chosen(environment, settings)) in ("python", "node"):
+    if (chosen := _chosen(environment, settings)) in LANGUAGES:
         return chosen
     images = (environment.spec.runtime.image, environment.spec.builder.image)
     return next(filter(None, map(_stock_language, images)), None)
@@ -98,15 +99,15 @@ def for_environment(
         return Runner(environment, replace(runner.entry, report_port=_FETCHER_PORT))
     local = Environment(name, writable=_WRITABLE, code_at=_CODE)
     match _chosen(resource, settings) or _stock_language(container.image):
-        case "python":
+        case PYTHON.name:
             adapter = str(_CONVENTIONS / "hotplate_fission.py")
             entry = SourceFile("hotplate_entry.py", os.devnull, len(_PYTHON_ENTRY), _PYTHON_ENTRY)
             local = replace(local, interpreter=settings.python, preload=(adapter,))
             return Runner(local, App(entry.name, "app"), (entry,))
-        case "node":
+        case NODE.name:
             paths = sorted(_CONVENTIONS.glob("*js"))
             files = tuple(SourceFile(each.name, str(each), each.stat().st_size) for each in paths)
-            return Runner(replace(local, runtime="node"), Handler("hotplate_entry.mjs"), files)
+            return Runner(replace(local, runtime=NODE.name), Handler("hotplate_entry.mjs"), files)
         case str(command):
             return _local_command(local, command)
     raise Unusable(

@@ -6,6 +6,7 @@ from functools import partial
 
 from hotplate.clients.kubernetes.api import SECRETS, Api, ApiError, Object
 from hotplate.clients.kubernetes.watch import Watch
+from hotplate.documents.typed import Invalid
 from hotplate.fronts.fission.resources import reading, schema
 from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.schema import Key
@@ -66,7 +67,7 @@ class ClusterSource:
         unread: list[str] = []
         try:
             resource = reading.read_resource(kind, new, namespace, unread)
-        except (reading.Invalid, RecursionError) as error:
+        except (Invalid, RecursionError) as error:
             metadata = schema.Metadata(key.name, namespace, new["metadata"]["uid"])
             resource = kind(metadata, problem=str(error))
         self._inventory.note_unread(key, unread)

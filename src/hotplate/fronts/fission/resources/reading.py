@@ -1,43 +1,30 @@
-"""Reads plain values into the shapes of `schema`, as leniently as Go does."""
+"""Reads plain values into the shapes of `schema`, as leniently as Go does.
+
+No error's message holds a value, since that could be a secret.
+"""
 
 import base64
-import binascii
 import dataclasses
 import functools
 import re
-import types
-import typing
 import uuid
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from hotplate.documents.typed import Converter, KeyPath, Scalar, format_path
+from hotplate.documents.typed import Invalid as Invalid
 from hotplate.fronts.fission.resources import schema
 
 T = TypeVar("T")
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,252}")
-_LARGEST_NUMBER = 2**31 - 1
-
-
-class Invalid(ValueError):
-    """Its message never holds a value, which could be a secret."""
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Spelled:
-    """Such as `0755` or `no`, which is a number or a truth only where a field wants one."""
-
-    text: str
-    value: object
-
-    def __str__(self) -> str:
-        return self.text
+_MAX_NUMBER = 2**31 - 1
 
 
 def read_resource(
     kind: type[schema.Resource], document: schema.Object, namespace: str, unread: list[str]
 ) -> schema.Resource:
-    """`namespace` is for one that names none. Raises `Invalid`."""
+    """Reads a resource, which is in `namespace` if it names none. Raises `Invalid`."""
     resource = read(kind, document, "", unread)
     metadata = replace(resource.metadata, namespace=resource.metadata.namespace or namespace)
     for what, name in (("name", metadata.name), ("namespace", metadata.namespace)):
@@ -53,102 +40,85 @@ def read_resource(
 
 
 def read(shape: type[T], value: object, path: str, unread: list[str]) -> T:
-    """Adds to `unread` the path of each key that says something and has no field."""
-    return typing.cast(T, _read(shape, value, path, unread))
+    """Raises `Invalid`. Adds to `unread` the path of each key that is set and has no field."""
+    converter = _GoConverter()
+    try:
+        result = converter.convert(value, shape, (path,) if path else ())
+    except Invalid as error:
+        raise Invalid(f"{format_path(error.path) or 'it'} {error.problem}") from None
+    unread += map(format_path, converter.unknown_keys)
+    return result
 
 
-def says_something(value: object) -> bool:
-    return any(map(says_something, value.values())) if isinstance(value, dict) else bool(value)
+class _GoConverter(Converter):
+    """Keys match in any case, a blank is a missing key, and text may be written as any scalar."""
 
+    def field(self, shape: Any, key: str) -> tuple[str, Any] | None:
+        return _folded_fields(shape).get(key.lower())
 
-def _read(shape: Any, value: Any, path: str, unread: list[str]) -> Any:
-    origin, inner = typing.get_origin(shape), typing.get_args(shape)
-    if isinstance(value, Spelled):
-        value = value.text if shape in (str, bytes) else value.value
-    if shape is Any:
-        return _without_nulls(value)
-    if origin is types.UnionType:
-        return _read(inner[0], value, path, unread)
-    if origin is tuple:
-        items = _expect(value, list, path, "a list")
-        return tuple(_read(inner[0], each, path, unread) for each in items if each is not None)
-    if origin is dict:
-        pairs = _expect(value, dict, path, "a mapping").items()
-        return {
-            _read(str, key, path, unread): _read(
-                inner[1], "" if each is None else each, f"{path}.{key}", unread
-            )
-            for key, each in pairs
-            if each is not None or inner[1] in (str, bytes)
-        }
-    if dataclasses.is_dataclass(shape):
-        return _read_fields(shape, _expect(value, dict, path, "a mapping"), path, unread)
-    return _SCALARS[shape](value, path)
+    def on_unknown_key(self, shape: Any, path: KeyPath, value: object) -> None:
+        ignored = getattr(shape, "ignored_keys", ())
+        if _is_set(value) and "*" not in ignored and str(path[-1]).lower() not in ignored:
+            # Without indexes, one warning covers all the items of a list.
+            self.unknown_keys.append(tuple(step for step in path if isinstance(step, str)))
 
+    def is_missing(self, value: object) -> bool:
+        return value in (None, "")
 
-def _read_fields(shape: Any, given: dict[Any, Any], path: str, unread: list[str]) -> Any:
-    fields, passed_over, values = _fields(shape), getattr(shape, "passed_over", ()), {}
-    for key, value in given.items():
-        folded, where = str(key).lower(), f"{path}.{key}".lstrip(".")
-        if folded in fields and value not in (None, ""):
-            name, kind = fields[folded]
-            values[name] = _read(kind, value, where, unread)
-        elif says_something(value) and folded not in passed_over and "*" not in passed_over:
-            unread.append(where)
-    return shape(**values)
+    def items(self, value: object) -> list[Any]:
+        return [each for each in super().items(value) if each is not None]
+
+    def mapping(self, value: object, item_shape: Any = None) -> dict[str, Any]:
+        pairs = super().mapping(value)
+        if item_shape in (str, bytes):
+            return {key: "" if each is None else each for key, each in pairs.items()}
+        return pairs
+
+    def scalar(self, value: object, shape: Any) -> object:
+        if isinstance(value, Scalar):
+            value = value.text if shape in (str, bytes) else value.value
+        return _SCALARS[shape](value)
 
 
 @functools.cache
-def _fields(shape: Any) -> dict[str, tuple[str, Any]]:
-    return {
-        each.name.replace("_", ""): (each.name, each.type)
-        for each in dataclasses.fields(shape)
-        if "ours" not in each.metadata
-    }
+def _folded_fields(shape: Any) -> dict[str, tuple[str, Any]]:
+    fields = (each for each in dataclasses.fields(shape) if "internal" not in each.metadata)
+    return {each.name.replace("_", ""): (each.name, each.type) for each in fields}
 
 
-def _without_nulls(value: Any) -> Any:
-    """To an overlay, null would mean that a key is to be removed."""
-    if isinstance(value, Spelled):
-        return value.value
-    if isinstance(value, dict):
-        return {str(key): _without_nulls(each) for key, each in value.items() if each is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+def _is_set(value: object) -> bool:
+    return any(map(_is_set, value.values())) if isinstance(value, dict) else bool(value)
 
 
-def _expect(value: object, kind: type[T], path: str, wanted: str) -> T:
-    if not isinstance(value, kind):
-        raise Invalid(f"{path or 'it'} must be {wanted}")
-    return value
-
-
-def _text(value: object, path: str) -> str:
+def _text(value: object) -> str:
     if isinstance(value, bool | int | float):
         return str(value).lower()
-    text = _expect(value, str, path, "text")
-    if not text.isascii() and re.search("[\ud800-\udfff]", text):
-        raise Invalid(f"{path} is not valid Unicode")
-    return text
-
-
-def _number(value: object, path: str) -> int:
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,10}", value):
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value <= _LARGEST_NUMBER:
-        raise Invalid(f"{path} must be a whole number from 0 to {_LARGEST_NUMBER}")
+    if not isinstance(value, str):
+        raise ValueError("must be text")
+    if not value.isascii() and re.search("[\ud800-\udfff]", value):
+        raise ValueError("is not valid Unicode")
     return value
 
 
-def _bytes(value: object, path: str) -> bytes:
+def _number(value: object) -> int:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,10}", value):
+        value = int(value)
+    if type(value) is not int or not 0 <= value <= _MAX_NUMBER:
+        raise ValueError(f"must be a whole number from 0 to {_MAX_NUMBER}")
+    return value
+
+
+def _bytes(value: object) -> bytes:
     try:
-        return base64.b64decode("".join(_text(value, path).split()), validate=True)
-    except (binascii.Error, ValueError):
-        raise Invalid(f"{path} must be base64") from None
+        return base64.b64decode("".join(_text(value).split()), validate=True)
+    except ValueError:
+        raise ValueError("must be base64") from None
 
 
-_SCALARS: dict[type, Any] = {
-    str: _text,
-    int: _number,
-    bytes: _bytes,
-    bool: lambda value, path: _expect(value, bool, path, "true or false"),
-}
+def _boolean(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("must be true or false")
+    return value
+
+
+_SCALARS: dict[type, Any] = {str: _text, int: _number, bytes: _bytes, bool: _boolean}

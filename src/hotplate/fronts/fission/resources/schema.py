@@ -36,7 +36,7 @@ def function_key(short: str) -> Key:
 
 @dataclass(frozen=True, slots=True)
 class Metadata:
-    passed_over: ClassVar = EVERYTHING_ELSE
+    ignored_keys: ClassVar = EVERYTHING_ELSE
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -49,10 +49,10 @@ class Metadata:
 
 @dataclass(frozen=True)
 class Resource:
-    passed_over: ClassVar[tuple[str, ...]] = ("apiversion", "kind", "status")
+    ignored_keys: ClassVar[tuple[str, ...]] = ("apiversion", "kind", "status")
     kind: ClassVar[str]
     metadata: Metadata = Metadata()
-    problem: str = field(default="", metadata={"ours": True})
+    problem: str = field(default="", metadata={"internal": True})
     """Why the rest of it could not be read."""
 
     @property
@@ -62,7 +62,7 @@ class Resource:
 
 @dataclass(frozen=True, slots=True)
 class Reference:
-    passed_over: ClassVar = ("resourceversion",)
+    ignored_keys: ClassVar = ("resourceversion",)
     name: str = ""
     namespace: str = ""
     optional: bool = False
@@ -98,7 +98,7 @@ class Resources:
 
 @dataclass(frozen=True, slots=True)
 class Port:
-    passed_over: ClassVar = ("name", "protocol")
+    ignored_keys: ClassVar = ("name", "protocol")
     container_port: int = 0
 
 
@@ -166,11 +166,11 @@ class Upload:
 
 @dataclass(frozen=True, slots=True)
 class Archive:
-    passed_over: ClassVar = ("type",)
+    ignored_keys: ClassVar = ("type",)
     literal: bytes = field(default=b"", repr=False)
     url: str = ""
     checksum: Checksum = Checksum()
-    upload: Upload | None = field(default=None, metadata={"ours": True})
+    upload: Upload | None = field(default=None, metadata={"internal": True})
 
     def __bool__(self) -> bool:
         return bool(self.literal or self.url)
@@ -178,14 +178,14 @@ class Archive:
 
 @dataclass(frozen=True, slots=True)
 class PackageSpec:
-    passed_over: ClassVar = ("environment",)
+    ignored_keys: ClassVar = ("environment",)
     deployment: Archive = Archive()
     source: Archive = Archive()
 
 
 @dataclass(frozen=True, slots=True)
 class PackageStatus:
-    passed_over: ClassVar = EVERYTHING_ELSE
+    ignored_keys: ClassVar = EVERYTHING_ELSE
     buildstatus: str = ""
 
 
@@ -222,13 +222,13 @@ class ExecutionStrategy:
 
 @dataclass(frozen=True, slots=True)
 class InvokeStrategy:
-    passed_over: ClassVar = ("strategytype",)
+    ignored_keys: ClassVar = ("strategytype",)
     execution_strategy: ExecutionStrategy = ExecutionStrategy()
 
 
 @dataclass(frozen=True, slots=True)
 class Streaming:
-    passed_over: ClassVar = ("protocol",)  # each of them is relayed as it comes
+    ignored_keys: ClassVar = ("protocol",)  # each of them is relayed as it comes
     idle_timeout_seconds: int = 0
     max_duration_seconds: int = 0
 
@@ -308,7 +308,7 @@ class Trigger(Resource):
 
 @dataclass(frozen=True)
 class Secret(Resource):
-    passed_over: ClassVar = EVERYTHING_ELSE
+    ignored_keys: ClassVar = EVERYTHING_ELSE
     kind: ClassVar = "Secret"
     data: dict[str, bytes] = field(default_factory=dict, repr=False)
     string_data: dict[str, str] = field(default_factory=dict, repr=False)
@@ -319,7 +319,7 @@ class Secret(Resource):
 
 @dataclass(frozen=True)
 class ConfigMap(Resource):
-    passed_over: ClassVar = EVERYTHING_ELSE
+    ignored_keys: ClassVar = EVERYTHING_ELSE
     kind: ClassVar = "ConfigMap"
     data: dict[str, str] = field(default_factory=dict)
     binary_data: dict[str, bytes] = field(default_factory=dict)

@@ -1,43 +1,22 @@
 """Reads a folder of specs, as `fission spec apply` does."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-import yaml
 from pathspec import GitIgnoreSpec
 
 from hotplate.documents.text import decode_text
+from hotplate.documents.typed import Invalid
+from hotplate.documents.yaml_loader import YamlOptions, read_yaml
 from hotplate.fronts.fission.resources import reading, schema
 from hotplate.fronts.fission.resources.schema import Key, Package, Resource
 from hotplate.fronts.fission.resources.uploads import Uploads, UploadSpec
 from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
-from hotplate.model.units import MIB, format_size
 
-_LARGEST_FILE = 16 * MIB
-_MOST_VALUES = 2_000_000
-_DEEPEST = 64
 _ARCHIVE = "archive://"
-
-
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Leaves dates, and what else JSON lacks, as they were typed."""
-
-
-for _tag in ("timestamp", "binary", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
-
-
-def _spelled(loader: Any, node: yaml.ScalarNode) -> object:
-    value = yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
-    return value if str(value).lower() == node.value else reading.Spelled(node.value, value)
-
-
-for _tag in ("bool", "int", "float"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _spelled)
 
 
 @dataclass(slots=True)
@@ -69,15 +48,15 @@ def read_specs(folder: Path, namespace: str, private: Collection[Path], limits: 
     places: dict[Key, str] = {}
     try:
         for file in _files(folder):
-            for line, document in _documents(file):
+            for node in read_yaml(file, YamlOptions()):
                 try:
-                    key = _add(specs, uploads, document, namespace)
-                except reading.Invalid as error:
-                    raise SetupError(f"{file}:{line}: {error}") from None
+                    key = _add(specs, uploads, node.value, namespace)
+                except Invalid as error:
+                    raise node.error(str(error)) from None
                 if key in places:
-                    raise SetupError(f"{file}:{line}: the {key} is at {places[key]} already")
+                    raise node.error(f"the {key} is at {places[key]} already")
                 if key:
-                    places[key] = f"{file}:{line}"
+                    places[key] = f"{file}:{node.line}"
     except OSError as error:
         raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
     except RecursionError:
@@ -95,9 +74,11 @@ def read_specs(folder: Path, namespace: str, private: Collection[Path], limits: 
 
 def _add(specs: Specs, uploads: Uploads, document: object, namespace: str) -> Key | None:
     """Returns its key, if there can be only one of it."""
+    if document is None:
+        return None
     if not isinstance(document, dict):
-        raise reading.Invalid("a spec must be a mapping")
-    top = {str(key).lower(): value for key, value in document.items()}
+        raise Invalid("a spec must be a mapping")
+    top = {key.lower(): value for key, value in document.items()}
     kind, unread = str(top.get("kind") or "(no kind)"), list[str]()
     if kind in schema.KINDS:
         resource = reading.read_resource(schema.KINDS[kind], document, namespace, unread)
@@ -148,42 +129,3 @@ def _files(folder: Path) -> list[Path]:
         if path.suffix.lower() in (".yaml", ".yml") and path.is_file()
         if not ignored.match_file(path.relative_to(folder))
     )
-
-
-def _documents(file: Path) -> Iterator[tuple[int, Any]]:
-    if file.stat().st_size > _LARGEST_FILE:
-        raise SetupError(f"{file} is over the limit of {format_size(_LARGEST_FILE)}")
-    data = file.read_bytes()
-    try:
-        text = decode_text(data)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    try:
-        _check_size(file, text)
-        loader = _Loader(text)
-        while loader.check_node():
-            node = loader.get_node()
-            if (document := loader.construct_document(node)) is not None:
-                yield node.start_mark.line + 1, document
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise SetupError(f"{file}:{line}: this is not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, KeyError):
-        raise SetupError(f"{file}: this is not valid YAML") from None
-
-
-def _check_size(file: Path, text: str) -> None:
-    """Before anything is built, because aliases can make a small file endless."""
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    total = 0
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
-            sizes[event.anchor] = _MOST_VALUES
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = total - before
-        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if total > _MOST_VALUES or len(opened) > _DEEPEST:
-            raise SetupError(f"{file} has too many values, or is nested too deeply")

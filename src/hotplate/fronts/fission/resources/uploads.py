@@ -19,7 +19,7 @@ _DEEPEST = 256
 @dataclass(frozen=True, slots=True)
 class UploadSpec:
     kind: ClassVar = "ArchiveUploadSpec"
-    passed_over: ClassVar = ("apiversion", "kind")
+    ignored_keys: ClassVar = ("apiversion", "kind")
     name: str = ""
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
