@@ -94,11 +94,8 @@ class Layout:
     def _node_app(self) -> Settings | None:
         if self.file:
             listens = self.file.suffix in NODE.suffixes and b".listen(" in self.file.read_bytes()
-            return (
-                {"command": (NODE.programs[0], f"./{self.file.name}"), "port": "auto"}
-                if listens
-                else None
-            )
+            command = NODE.programs[0], f"./{self.file.name}"
+            return {"command": command, "port": "auto"} if listens else None
         manifest = self.folder / NODE.manifests[0]
         try:
             starts = "start" in json.loads(manifest.read_bytes())["scripts"]

@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import stat
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hotplate.documents.text import decode_text
+from hotplate.model.errors import SetupError
+from hotplate.model.function import Environment, Function
 
 LARGEST_SECRET = 64 * 1024
 
 
-class MissingSecret(Exception):
+class MissingSecret(SetupError):
     pass
 
 
@@ -42,6 +45,39 @@ class SecretSource:
             return secret_text(data)
         except ValueError as error:
             raise MissingSecret(f"{self.name} {error}") from None
+
+
+def with_secrets(
+    function: Function, sources: dict[str, SecretSource], folder: Path, variables: Mapping[str, str]
+) -> Function:
+    """Fetches the secrets in files and variables, and notes where the others are kept."""
+    values, in_cluster, stored = {}, {}, {}
+    for name, source in sources.items():
+        try:
+            if source.key:
+                in_cluster[name] = source.name, source.key
+            elif source.kind == "from_store":
+                stored[name] = source.name
+            else:
+                values[name] = source.fetch(folder, variables)
+        except MissingSecret as error:
+            raise MissingSecret(f"the secret {name} is missing: {error}") from None
+    return replace(function, secrets=values, cluster_secrets=in_cluster, stored_secrets=stored)
+
+
+def exposure_warnings(
+    files: Iterable[Path], environments: Mapping[str, Environment], folder: Path
+) -> list[str]:
+    """Warns of secret files that sandboxes could come to see. None sees the project's `folder`."""
+    interpreters = [Path(each.interpreter) for each in environments.values() if each.interpreter]
+    visible = [Path("/etc"), Path("/usr"), *(each.parent.parent for each in interpreters)]
+    return [
+        f"{file} is in a folder that sandboxes see, so any function could read it "
+        "once it is replaced; keep it elsewhere, such as under /run or /var"
+        for file in {each.resolve() for each in files if each.is_file()}
+        if os.getuid() != 0 or file.stat().st_mode & stat.S_IROTH
+        if any(map(file.is_relative_to, visible)) and not file.is_relative_to(folder.resolve())
+    ]
 
 
 def secret_text(data: bytes) -> str:
