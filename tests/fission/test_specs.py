@@ -50,13 +50,14 @@ def upload(folder, spec, files):
         f"---\n# caf\xe9\n---\n{FUNCTION}---\n".encode("cp1252"),
     ],
 )
-def test_keys_match_in_any_case_and_blanks_take_the_defaults(tmp_path, saved):
+def test_keys_match_in_any_case_and_blanks_take_the_defaults(tmp_path, caplog, saved):
     specs = read(tmp_path, {"specs/deep/f.yaml": saved}, "team")
     [(key, function)] = specs.resources.items()
     assert key == Key("Function", "team", "f")
     assert (function.spec.concurrency, function.spec.idletimeout) == (5, 0)
     assert function.spec.executor == schema.POOLMGR
     assert specs.unread == [(key, ["spec.versioning"])]
+    assert ("f.yaml:2: this is not UTF-8" in caplog.text) == (b"\xe9" in saved)
 
 
 def test_other_kinds_and_unused_archives_are_noted_and_ignored_files_are_not_read(tmp_path):

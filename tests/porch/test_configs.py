@@ -142,7 +142,12 @@ def read(folder, how, text):
 
 
 def test_a_list_of_function_configs_is_read(tmp_path, caplog):
-    spec = {"image": "f", "prefixes": None, "podExecutor": {"tags": ["1"]}}
+    spec = {
+        "image": "f",
+        "goExecutor": {"id": "😀"},
+        "prefixes": None,
+        "podExecutor": {"tags": ["1"]},
+    }
     item = {"kind": "FunctionConfig", "metadata": {"name": "f"}, "spec": spec}
     configs = read(tmp_path, "resources", json.dumps({"kind": "List", "items": [item]}))
     assert (configs.to_warm_up(), caplog.text) == (["p/f:1"], "")
@@ -155,6 +160,7 @@ def test_a_list_of_function_configs_is_read(tmp_path, caplog):
         ("kind: FunctionConfig", "document 1 needs a metadata.name"),
         ("kind: FunctionConfig\nmetadata: a", "needs a metadata.name"),
         ("kind: List\nitems: [a]", "item 1 is not an object"),
+        ("&a [*a]", "too many values"),
         ("a: b: c", "not allowed here at line 1, column 5$"),
     ],
 )

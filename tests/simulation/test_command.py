@@ -77,6 +77,15 @@ def test_files_read_alike_however_they_were_saved(tmp_path, save):
     assert contents(tmp_path) == clean
 
 
+def test_a_name_in_windows_1252_is_the_same_name_with_a_warning(tmp_path):
+    files = {name: text.replace("a,", "café,") for name, text in FILES.items()}
+    clean = contents(write_files(tmp_path, files))
+    (tmp_path / "memory.csv").write_text(files["memory.csv"], "cp1252")
+    assert contents(tmp_path) == clean
+    [warning] = read_azure(tmp_path).warnings
+    assert "memory.csv:2: this is not UTF-8" in warning
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [

@@ -32,7 +32,8 @@ _TOO_LARGE = "keep large data in a file beside the code"
 
 def json_scalar(event: yaml.ScalarEvent) -> object:
     """The null, boolean or number that YAML sees in a scalar. All else, even a date, is text."""
-    tag = event.tag or _SCHEMA.resolve(yaml.ScalarNode, event.value, event.implicit)
+    if (tag := event.tag) in (None, "!"):
+        tag = _SCHEMA.resolve(yaml.ScalarNode, event.value, event.implicit)
     if tag in _JSON_TAGS:
         with contextlib.suppress(ValueError, LookupError, OverflowError):
             value = _SCHEMA.yaml_constructors[tag](_SCHEMA, yaml.ScalarNode(tag, event.value))
@@ -47,8 +48,8 @@ class YamlOptions:
 
     scalar: Callable[[yaml.ScalarEvent], object] = json_scalar
     parser: Any = _FASTEST_PARSER
-    unique_keys: bool = False
-    """Whether a repeated key is an error. If it is not, the last one wins."""
+    strict: bool = False
+    """Whether to refuse two slips that drop text: a repeated key, and `!` before a value."""
     max_depth: int = 64
     max_written: int = MAX_EXPANDED
     """The most keys and values in a file, with an alias counted as one."""
@@ -135,7 +136,8 @@ class _Builder:
             raise here.error(f"the file has over {limit:,} keys and values; {_TOO_LARGE}")
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event.anchor, here)
-        if (tag := getattr(event, "tag", None)) and not tag.startswith(_STANDARD_TAG):
+        tag = getattr(event, "tag", None) or _STANDARD_TAG
+        if not tag.startswith(_STANDARD_TAG) and (tag != "!" or self._options.strict):
             raise here.error(f"YAML reads {tag} as a tag; quote it if it is text")
         if event.anchor:  # an alias inside its own anchor would repeat without end
             self._anchors.setdefault(event.anchor, Node(self._file, 0, count=MAX_EXPANDED))
@@ -183,11 +185,11 @@ class _Builder:
                 raise key.error("a key must be plain text")
             if name == "<<":
                 merges.append(_merged(key, node))
-            elif name in own and self._options.unique_keys:
+            elif name in own and self._options.strict:
                 raise key.error(f"{name!r} is set already, on line {own[name][0].line}")
             else:
                 own[name] = key, node
-        if self._options.unique_keys:
+        if self._options.strict:
             merges.reverse()  # so that a later `<<` replaces no key
         return {name: pair for each in (*merges, own) for name, pair in each.items()}
 

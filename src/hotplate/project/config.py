@@ -22,9 +22,7 @@ def _as_typed(event: yaml.ScalarEvent) -> object:
     return Scalar(event.value, None) if may_be_null else event.value
 
 
-_YAML = YamlOptions(
-    _as_typed, unique_keys=True, max_depth=32, max_written=500_000, max_list=100_000
-)
+_YAML = YamlOptions(_as_typed, strict=True, max_depth=32, max_written=500_000, max_list=100_000)
 
 
 @dataclass(frozen=True, slots=True)
