@@ -27,8 +27,8 @@ def load(tmp_path):
         write_files(tmp_path, {"f.py": HANDLER} | (files or {}))
         if config is not None:
             write_files(tmp_path, {"hotplate.yaml": config})
-        surroundings = LoadContext(lambda files: Code(digest(files), ""), variables)
-        return load_project(tmp_path / path, surroundings)
+        context = LoadContext(lambda files: Code(digest(files), ""), variables)
+        return load_project(tmp_path / path, context)
 
     return load
 

@@ -15,10 +15,10 @@ from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_size
 
-_MOST_REPEATS = 50_000
+_MAX_REPEATS = 50_000
 """Of folders and ignored files that links lead to again. Their number can grow factorially."""
-_EDITORS_LITTER = ("*.swp", "*.swx", "*~", ".#*", ".DS_Store")
-_ALWAYS_LEFT_OUT = GitIgnoreSpec.from_lines(
+_EDITOR_FILES = ("*.swp", "*.swx", "*~", ".#*", ".DS_Store")
+_ALWAYS_IGNORED = GitIgnoreSpec.from_lines(
     [
         ".git",
         "..*",  # where Kubernetes keeps the files of a mounted ConfigMap, by the time of mounting
@@ -29,7 +29,7 @@ _ALWAYS_LEFT_OUT = GitIgnoreSpec.from_lines(
         ".envrc",
         "__pycache__/",
         "node_modules/",
-        *_EDITORS_LITTER,
+        *_EDITOR_FILES,
     ]
 )
 
@@ -57,7 +57,7 @@ def list_files(source: Source, private: Collection[Path], limits: Limits) -> lis
         path = source.folder / source.only
         return [SourceFile(source.only, str(path), path.stat().st_size)]
     hidden = {os.path.realpath(path) for path in private}
-    rules = [("", _ALWAYS_LEFT_OUT)]
+    rules = [("", _ALWAYS_IGNORED)]
     if source.folder.resolve() == Path.home().resolve():
         rules.append(("", GitIgnoreSpec.from_lines(["/.*"])))
     files, total = [], 0
@@ -76,7 +76,7 @@ def list_files(source: Source, private: Collection[Path], limits: Limits) -> lis
 Rules = list[tuple[str, GitIgnoreSpec]]
 
 
-class _Entry(NamedTuple):
+class _DirEntry(NamedTuple):
     name: str
     path: str
     """Its real one."""
@@ -85,7 +85,7 @@ class _Entry(NamedTuple):
 
 
 class _Listing(NamedTuple):
-    entries: list[_Entry]
+    entries: list[_DirEntry]
     ignored: GitIgnoreSpec | None
 
 
@@ -111,9 +111,9 @@ def _walk(top: Path, rules: Rules, hidden: set[str]) -> Iterator[SourceFile]:
             if entry.size is not None and not _is_ignored(name, rules):
                 yield SourceFile(name, entry.path, entry.size)
                 continue
-            if (repeats := repeats + is_repeat) > _MOST_REPEATS:
+            if (repeats := repeats + is_repeat) > _MAX_REPEATS:
                 raise SetupError(
-                    f"links in {top} lead to the same folders more than {_MOST_REPEATS:,} times, "
+                    f"links in {top} lead to the same folders more than {_MAX_REPEATS:,} times, "
                     f"as at {name}; remove some of the links, or name them in a .gitignore"
                 )
             is_new_folder = entry.size is None and entry.path not in parents
@@ -136,9 +136,9 @@ def _list(folder: str, hidden: set[str]) -> _Listing:
             if path in hidden:
                 continue
             if stat.S_ISREG(status.st_mode):
-                entries.append(_Entry(entry.name, path, status.st_size))
+                entries.append(_DirEntry(entry.name, path, status.st_size))
             elif stat.S_ISDIR(status.st_mode) and not os.path.exists(f"{path}/pyvenv.cfg"):
-                entries.append(_Entry(entry.name, path, None))
+                entries.append(_DirEntry(entry.name, path, None))
     return _Listing(entries, ignored)
 
 
@@ -153,7 +153,7 @@ def _is_valid(pattern: str) -> bool:
 def _is_ignored(name: str, rules: Rules) -> bool:
     """As in git, the deepest rule that has something to say decides."""
     for prefix, spec in reversed(rules):
-        verdict = spec.check_file(name.removeprefix(prefix)).include
-        if verdict is not None:
-            return verdict
+        is_ignored = spec.check_file(name.removeprefix(prefix)).include
+        if is_ignored is not None:
+            return is_ignored
     return False

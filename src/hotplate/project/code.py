@@ -12,7 +12,7 @@ from hotplate.model.errors import SetupError
 from hotplate.model.function import App, Code, Dependencies, Entry, Environment, Function, Handler
 from hotplate.model.language import PYTHON
 from hotplate.project.config import Settings
-from hotplate.project.introspect import Outlines
+from hotplate.project.introspect import ModuleCache
 from hotplate.project.layout import Layout
 
 ASYNC_CONCURRENCY = 100
@@ -28,8 +28,8 @@ class CodeResolver:
         search_path: str,
     ) -> None:
         """`requirements` has the manifest of each environment that names one."""
-        self.outlines = Outlines()
-        self.doubts: dict[str, str] = {}
+        self.modules = ModuleCache()
+        self.load_warnings: dict[str, str] = {}
         self.packages = Packages(layout.folder, list_files, take_snapshot)
         self.snapshots: dict[Source, tuple[Code, set[str]] | str] = {}
         """Each source's code and the names of its files, or why it could not be copied."""
@@ -50,8 +50,8 @@ class CodeResolver:
                 self._handlers[entry, source] = self._locate(entry, source, names)
             entry, path = self._handlers[entry, source]
             is_python = path.suffix in PYTHON.suffixes
-            if is_python and (doubt := self.outlines[path].doubt(entry.attribute)):
-                self.doubts[function.name] = doubt
+            if is_python and (warning := self.modules[path].load_warning(entry.attribute)):
+                self.load_warnings[function.name] = warning
         if self._is_concurrent(entry, path):
             settings.setdefault("concurrency", ASYNC_CONCURRENCY)
         try:
@@ -63,13 +63,13 @@ class CodeResolver:
             environment.image or os.path.isfile(environment.interpreter)
         ):
             raise SetupError(f"the interpreter {environment.interpreter} does not exist")
-        if not isinstance(entry, Handler) and self._lacks(entry.argv[0], environment, names):
-            self.doubts[function.name] = f"the command {entry.argv[0]!r} was not found"
+        if not isinstance(entry, Handler) and self._is_missing(entry.argv[0], environment, names):
+            self.load_warnings[function.name] = f"the command {entry.argv[0]!r} was not found"
         return replace(function, code=code, entry=entry, environment=environment)
 
-    def _lacks(self, program: str, environment: Environment, names: set[str]) -> bool:
-        brings_its_own = environment.dependencies or environment.interpreter or environment.image
-        if brings_its_own or program in PYTHON.programs:
+    def _is_missing(self, program: str, environment: Environment, names: set[str]) -> bool:
+        may_provide_it = environment.dependencies or environment.interpreter or environment.image
+        if may_provide_it or program in PYTHON.programs:
             return False
         path = f"{self._search_path}:{os.defpath}"
         return os.path.normpath(program) not in names and not shutil.which(program, path=path)
@@ -79,9 +79,9 @@ class CodeResolver:
             return False
         if path.suffix not in PYTHON.suffixes:
             return True
-        outline = self.outlines[path]
-        ask = outline.is_asgi if isinstance(entry, App) else outline.is_async
-        return ask(entry.attribute, self.outlines)
+        module = self.modules[path]
+        check = module.is_asgi if isinstance(entry, App) else module.is_async
+        return check(entry.attribute, self.modules)
 
     def _dependencies(
         self, function: Function, path: Path | None, source: Source

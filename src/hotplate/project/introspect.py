@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-_MOST_HOPS = 5
-_ASGI_SIGNS = re.compile(
+_MAX_HOPS = 5
+_ASGI_IMPORTS = re.compile(
     rb"^\s*(from|import)\s+(fastapi|starlette|quart|litestar|falcon\.asgi|django\.core\.asgi)\b",
     re.M,
 )
@@ -23,7 +23,7 @@ def exports_a_handler(script: Path) -> bool:
     return bool(_EXPORTS_A_HANDLER.search(script.read_bytes()))
 
 
-class Outline:
+class ModuleInfo:
     def __init__(self, path: Path, data: bytes) -> None:
         self.syntax_error = ""
         self._path = path
@@ -44,14 +44,17 @@ class Outline:
         pattern = rf"^\W*((async\s+)?def\s+{name}\b|{name}\s*=|from\s.*import.*\b{name}\b)"
         return bool(re.search(pattern, self._data.decode(errors="ignore").replace("\0", ""), re.M))
 
-    def made_by(self, name: str) -> str:
+    def factory_of(self, name: str) -> str:
         """What is called to make it, as in `handler = logging.StreamHandler()`, if anything."""
         match self._bindings.get(name):
-            case ast.Assign(value=ast.Call(func=maker)) | ast.AnnAssign(value=ast.Call(func=maker)):
-                return ast.unparse(maker)
+            case (
+                ast.Assign(value=ast.Call(func=factory))
+                | ast.AnnAssign(value=ast.Call(func=factory))
+            ):
+                return ast.unparse(factory)
         return ""
 
-    def doubt(self, attribute: str) -> str:
+    def load_warning(self, attribute: str) -> str:
         """Why loading this would fail, where that is plain to see."""
         name = attribute.removesuffix("()").partition(".")[0]
         if (
@@ -62,29 +65,29 @@ class Outline:
             return self.syntax_error
         return f"{self._path} has nothing called {name!r}"
 
-    def is_asgi(self, name: str, outlines: "Outlines") -> bool:
-        return self.is_async(name, outlines) or bool(_ASGI_SIGNS.search(self._data))
+    def is_asgi(self, name: str, modules: "ModuleCache") -> bool:
+        return self.is_async(name, modules) or bool(_ASGI_IMPORTS.search(self._data))
 
-    def is_async(self, name: str, outlines: "Outlines", hops: int = _MOST_HOPS) -> bool:
+    def is_async(self, name: str, modules: "ModuleCache", hops: int = _MAX_HOPS) -> bool:
         match self._bindings.get(name):
             case ast.AsyncFunctionDef():
                 return True
             case ast.Assign(value=ast.Name(id=other)) if hops:
-                return self.is_async(other, outlines, hops - 1)
+                return self.is_async(other, modules, hops - 1)
             case ast.ImportFrom(module=str(module), names=names) if hops:
                 original = next(each.name for each in names if (each.asname or each.name) == name)
                 base = self._path.parent.joinpath(*module.split("."))
                 for path in (base.with_suffix(".py"), base / "__init__.py"):
                     if path.is_file():
-                        return outlines[path].is_async(original, outlines, hops - 1)
+                        return modules[path].is_async(original, modules, hops - 1)
         return False
 
 
-class Outlines(dict[Path, Outline]):
+class ModuleCache(dict[Path, ModuleInfo]):
     """Each file is read once, however many functions it serves."""
 
-    def __missing__(self, path: Path) -> Outline:
-        self[path] = Outline(path, path.read_bytes())
+    def __missing__(self, path: Path) -> ModuleInfo:
+        self[path] = ModuleInfo(path, path.read_bytes())
         return self[path]
 
 

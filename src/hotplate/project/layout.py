@@ -11,7 +11,7 @@ from hotplate.model.errors import SetupError
 from hotplate.model.function import App, Handler
 from hotplate.model.language import NODE, PYTHON, SUFFIXES
 from hotplate.project.config import Section, Settings
-from hotplate.project.introspect import Outlines, exports_a_handler
+from hotplate.project.introspect import ModuleCache, exports_a_handler
 from hotplate.project.readers import NAME
 
 CONFIG_NAMES = ("hotplate.yaml", "hotplate.yml")
@@ -53,11 +53,11 @@ class Layout:
         )
         return Source(self.folder, self.file.name if self.file and shared else None)
 
-    def discover(self, outlines: Outlines, warnings: list[str]) -> dict[str, Section]:
+    def discover(self, modules: ModuleCache, warnings: list[str]) -> dict[str, Section]:
         """Each top-level file that has a handler is a function. With none, it may be a web app."""
         found: dict[str, Section] = {}
         for file in [self.file] if self.file else self._scripts():
-            if not _has_a_handler(file, outlines):
+            if not _has_a_handler(file, modules):
                 continue
             if not NAME.fullmatch(name := file.stem.lower()) or name in found:
                 warnings.append(f"{file} is not served: {name!r} is taken, or cannot be a name")
@@ -65,29 +65,29 @@ class Layout:
                 found[name] = Section({"handler": Handler(file.name)}, Node(file, 1))
         # Beside an app, something like `handler = Mangum(app)` is meant for somebody else.
         files = (section.node.file for section in found.values())
-        is_doubtful = all(
-            file.suffix in PYTHON.suffixes and outlines[file].made_by("handler") for file in files
+        may_be_adapters = all(
+            file.suffix in PYTHON.suffixes and modules[file].factory_of("handler") for file in files
         )
-        if is_doubtful and (app := self._python_app(outlines) or self._node_app()):
+        if may_be_adapters and (app := self._python_app(modules) or self._node_app()):
             return {"app": Section(app | {"route": "/"}, Node(self.folder, 1))}
         if (
             not found
             and self.file
             and self.file.suffix in PYTHON.suffixes
-            and outlines[self.file].syntax_error
+            and modules[self.file].syntax_error
         ):
-            raise SetupError(outlines[self.file].syntax_error)
+            raise SetupError(modules[self.file].syntax_error)
         return found
 
     def _scripts(self) -> list[Path]:
         files = (file for file in sorted(self.folder.iterdir()) if file.suffix in SUFFIXES)
         return [file for file in files if not file.name.startswith((".", "_")) and file.is_file()]
 
-    def _python_app(self, outlines: Outlines) -> Settings | None:
+    def _python_app(self, modules: ModuleCache) -> Settings | None:
         for name in [self.file.name] if self.file else _APP_FILES:
             if name.endswith(PYTHON.suffixes) and (self.folder / name).is_file():
                 for attribute in ("app", "application", "create_app()"):
-                    if outlines[self.folder / name].defines(attribute.removesuffix("()")):
+                    if modules[self.folder / name].defines(attribute.removesuffix("()")):
                         return {"app": App(name, attribute)}
         return None
 
@@ -106,8 +106,8 @@ class Layout:
         return {"command": ("npm", "start", "--silent"), "port": "auto"} if starts else None
 
 
-def _has_a_handler(file: Path, outlines: Outlines) -> bool:
+def _has_a_handler(file: Path, modules: ModuleCache) -> bool:
     if file.suffix not in PYTHON.suffixes:
         return exports_a_handler(file)
-    is_for_logging = outlines[file].made_by("handler").endswith("Handler")
-    return outlines[file].defines("handler") and not is_for_logging
+    is_for_logging = modules[file].factory_of("handler").endswith("Handler")
+    return modules[file].defines("handler") and not is_for_logging

@@ -126,7 +126,7 @@ class _Loader:
             list(map(self._with_requirements, declared)),
             self._secret_files,
             self._warnings,
-            self._code.doubts,
+            self._code.load_warnings,
             inputs={self._folder, *self._secret_files, *used, *outside},
             discovered=self._config.functions is None,
             used=used,
@@ -150,7 +150,7 @@ class _Loader:
                 and os.path.normpath(entry.file) == file.name
             } or None
         if declared is None:
-            return self._layout.discover(self._code.outlines, self._warnings)
+            return self._layout.discover(self._code.modules, self._warnings)
         return declared
 
     def _function(self, name: str, section: Section) -> Function:

@@ -28,13 +28,13 @@ def _app(value: object) -> App:
 
 
 def _file_and_name(
-    value: object, usual: str, suffixes: tuple[str, ...], like: str
+    value: object, default_name: str, suffixes: tuple[str, ...], example: str
 ) -> tuple[str, str]:
     file, _, attribute = read.word(value).replace("\\", "/").partition(":")
-    attribute = attribute.strip() or usual
-    names = (attribute.removesuffix("()") if usual == "app" else attribute).split(".")
+    attribute = attribute.strip() or default_name
+    names = (attribute.removesuffix("()") if default_name == "app" else attribute).split(".")
     if not file.endswith(suffixes) or not all(map(str.isidentifier, names)):
-        raise ValueError(f"expected a file and a name in it, like {like}, not {value!r}")
+        raise ValueError(f"expected a file and a name in it, like {example}, not {value!r}")
     return file, attribute
 
 

@@ -16,11 +16,11 @@ def files_to_send(path: Path, private: Sequence[Path], limits: Limits) -> list[S
     """Its source, and whatever else loading it reads, but no secret. Raises `SetupError`."""
     read: set[str] = set()
 
-    def note(files: Sequence[SourceFile]) -> Code:
+    def record(files: Sequence[SourceFile]) -> Code:
         read.update(file.path for file in files)
         return Code("", "")
 
-    project = load_project(path, LoadContext(note, private=private, limits=limits))
+    project = load_project(path, LoadContext(record, private=private, limits=limits))
     check_portable(project)
     layout, folder = Layout.of(path), project.folder.resolve()
     try:

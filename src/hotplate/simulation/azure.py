@@ -20,7 +20,7 @@ _NAMES = {
     "memory.csv": "app_memory_percentiles*.csv",
 }
 """With the names that Microsoft gives them."""
-_USUAL_DURATION = 1.0
+_DEFAULT_DURATION = 1.0
 _COUNT = re.compile(r"0*[1-9][0-9]*([.,]0+)?")
 _LIKE_A_MINUTE = re.compile(r"\W*(min[a-z]*)?\W*[0-9]+[^0-9]{0,2}[0-9]*")
 _NOT_MINUTES = ("hashowner", "trigger")
@@ -40,8 +40,8 @@ class _Durations:
         self._shares = [share for share, _ in points] if mean else [0.0, 1.0]
         self._seconds = [each * average / mean for _, each in points] if mean else [average] * 2
 
-    def draw(self, chance: random.Random) -> float:
-        shares, seconds, share = self._shares, self._seconds, chance.random()
+    def draw(self, rng: random.Random) -> float:
+        shares, seconds, share = self._shares, self._seconds, rng.random()
         above = bisect.bisect(shares, share)
         part = (share - shares[above - 1]) / (shares[above] - shares[above - 1])
         return seconds[above - 1] + part * (seconds[above] - seconds[above - 1])
@@ -58,26 +58,26 @@ def read_azure(folder: Path) -> Trace:
     counts, minutes = _read_counts(invocations, warnings)
     durations = _read_durations(durations_file, warnings) if durations_file else {}
     memory = _read_memory(memory_file, warnings) if memory_file else {}
-    usual_memory = statistics.median_low(memory.values() or [DEFAULT_MEMORY])
-    usual = _Durations(
-        statistics.median([each.average for each in durations.values()] or [_USUAL_DURATION])
+    default_memory = statistics.median_low(memory.values() or [DEFAULT_MEMORY])
+    default = _Durations(
+        statistics.median([each.average for each in durations.values()] or [_DEFAULT_DURATION])
     )
     functions = [
         TracedFunction(
             f"{app}/{function}",
             sum(count for _, count in busy),
-            functools.partial(_calls, busy, durations.get((app, function), usual)),
-            memory.get(app, usual_memory),
+            functools.partial(_calls, busy, durations.get((app, function), default)),
+            memory.get(app, default_memory),
         )
         for (app, function), busy in sorted(counts.items())
     ]
-    lacking = {
-        f"duration, and run for {usual.average:g} s": len(counts.keys() - durations.keys()),
-        f"memory, and take {usual_memory // MIB} MB": sum(app not in memory for app, _ in counts),
+    missing = {
+        f"duration, and run for {default.average:g} s": len(counts.keys() - durations.keys()),
+        f"memory, and take {default_memory // MIB} MB": sum(app not in memory for app, _ in counts),
     }
     warnings += [
         f"{count} of {len(counts)} functions have no {what}"
-        for what, count in lacking.items()
+        for what, count in missing.items()
         if count
     ]
     return Trace(functions, 60.0 * minutes, warnings)
@@ -93,11 +93,11 @@ def _find(folder: Path, name: str) -> Path | None:
 
 
 def _calls(
-    busy: Sequence[tuple[int, int]], durations: _Durations, chance: random.Random
+    busy: Sequence[tuple[int, int]], durations: _Durations, rng: random.Random
 ) -> Iterator[Call]:
     for minute, count in busy:
-        for part in sorted([chance.random() for _ in range(count)]):
-            yield 60 * (minute + part), durations.draw(chance)
+        for part in sorted([rng.random() for _ in range(count)]):
+            yield 60 * (minute + part), durations.draw(rng)
 
 
 def _read_counts(path: Path, warnings: list[str]) -> tuple[dict[_Key, list[tuple[int, int]]], int]:
@@ -106,12 +106,12 @@ def _read_counts(path: Path, warnings: list[str]) -> tuple[dict[_Key, list[tuple
     app, function = table.require("HashApp"), table.require("HashFunction")
     minutes, beside = _find_minutes(table, {app, function})
     first, counts = minutes[0][0], dict[_Key, list[tuple[int, int]]]()
-    doubtful: set[int] = set()
+    with_counts: set[int] = set()
     for row in table.rows():
         for column in (app, function):
             if not row[column]:
                 raise table.cell_error(row, column, "a name")
-        doubtful |= {each for each in beside if each < len(row) and _COUNT.fullmatch(row[each])}
+        with_counts |= {each for each in beside if each < len(row) and _COUNT.fullmatch(row[each])}
         # Microsoft's files give a function a row for each of its triggers.
         busy = counts.setdefault((row[app], row[function]), [])
         for minute, column in minutes:
@@ -125,13 +125,13 @@ def _read_counts(path: Path, warnings: list[str]) -> tuple[dict[_Key, list[tuple
         ]
     warnings += [
         f"{path}: column {column + 1} has counts, but is left out: it is not named as a minute"
-        for column in sorted(doubtful)
+        for column in sorted(with_counts)
     ]
     return counts, minutes[-1][0] - first + 1
 
 
 def _find_minutes(table: Table, names: set[int]) -> tuple[list[tuple[int, int]], set[int]]:
-    """Each minute with its column. Also the unknown columns, which may be mangled minutes."""
+    """Each minute with its column. Also the unknown columns, which may be misnamed minutes."""
     minutes = sorted(
         (int(match[1]), table.require(heading))
         for heading in table.headings
@@ -144,14 +144,14 @@ def _find_minutes(table: Table, names: set[int]) -> tuple[list[tuple[int, int]],
             raise table.error(f"column {column + 1} is a second one for minute {later}")
     columns = {column for _, column in minutes}
     others = set(range(len(table.headings))) - columns - names
-    if strays := others & set(range(min(columns), max(columns))):
+    if unnamed := others & set(range(min(columns), max(columns))):
         raise table.error(
-            f"column {min(strays) + 1} lies among the minutes, but is not named as one"
+            f"column {min(unnamed) + 1} lies among the minutes, but is not named as one"
         )
     beside = {each for each in others if table.headings[each] not in _NOT_MINUTES}
-    if mangled := [each for each in beside if _LIKE_A_MINUTE.fullmatch(table.headings[each])]:
+    if misnamed := [each for each in beside if _LIKE_A_MINUTE.fullmatch(table.headings[each])]:
         raise table.error(
-            f"column {min(mangled) + 1} lies beside the minutes, but is not named as one; "
+            f"column {min(misnamed) + 1} lies beside the minutes, but is not named as one; "
             "name it like the others, or remove it"
         )
     return minutes, beside

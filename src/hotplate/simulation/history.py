@@ -11,7 +11,7 @@ from hotplate.model.invocation import StartKind
 from hotplate.model.record import Record
 from hotplate.simulation.trace import START_COSTS, Call, Trace, TracedFunction
 
-_HANDOVER = 0.001
+_OVERLAP = 0.001
 """By which the recorded times of two calls may overlap, although one ran after the other."""
 
 
@@ -22,7 +22,7 @@ def from_records(records: Iterable[Record]) -> Trace:
     if not by_function:
         return Trace([], 0.0)
     began = min(each.time for own in by_function.values() for each in own)
-    ended = max(_granted(each) + each.running for own in by_function.values() for each in own)
+    ended = max(_granted_at(each) + each.running for own in by_function.values() for each in own)
     return Trace([_function(own, began) for own in by_function.values()], ended - began)
 
 
@@ -32,26 +32,26 @@ def _function(records: Sequence[Record], began: float) -> TracedFunction:
     return TracedFunction(
         records[0].function,
         len(calls),
-        functools.partial(_exactly, calls),
+        functools.partial(_recorded_calls, calls),
         start_cost=statistics.median_high(starts or [START_COSTS["process"]]),
-        concurrency=_most_in_one_sandbox(records),
+        concurrency=_peak_concurrency(records),
     )
 
 
-def _exactly(calls: Sequence[Call], _: random.Random) -> Sequence[Call]:
+def _recorded_calls(calls: Sequence[Call], _: random.Random) -> Sequence[Call]:
     return calls
 
 
-def _granted(record: Record) -> float:
+def _granted_at(record: Record) -> float:
     return record.time + record.queued + record.starting
 
 
-def _most_in_one_sandbox(records: Sequence[Record]) -> int:
-    most, ends_by_sandbox = 1, defaultdict[str, list[float]](list)
-    for record in sorted(records, key=_granted):
+def _peak_concurrency(records: Sequence[Record]) -> int:
+    peak, ends_by_sandbox = 1, defaultdict[str, list[float]](list)
+    for record in sorted(records, key=_granted_at):
         ends = ends_by_sandbox[record.sandbox]
-        while ends and ends[0] <= _granted(record) + _HANDOVER:
+        while ends and ends[0] <= _granted_at(record) + _OVERLAP:
             heapq.heappop(ends)
-        heapq.heappush(ends, _granted(record) + record.running)
-        most = max(most, len(ends))
-    return most
+        heapq.heappush(ends, _granted_at(record) + record.running)
+        peak = max(peak, len(ends))
+    return peak

@@ -11,15 +11,15 @@ from pathlib import Path
 from hotplate.documents.text import Warn, read_text
 from hotplate.simulation.trace import TraceError
 
-_MOST_TITLE_LINES = 20
+_MAX_TITLE_LINES = 20
 _DELIMITERS = ",;\t|"
 _LINE = re.compile(r"[^\r\n]*(\r\n?|\n)|[^\r\n]+")
-_LARGEST = 1e12
+_MAX_NUMBER = 1e12
 _DECIMAL_COMMA = re.compile(r"\d+,\d+")
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
-def _tidy(heading: str) -> str:
+def _normalize(heading: str) -> str:
     return re.sub(r"[\s_-]", "", heading).lower()
 
 
@@ -33,13 +33,13 @@ class Table:
             self._lines = self._split_lines(read_text(path, warn, max_size=None))
         except OSError as error:
             raise TraceError(f"cannot read {path}: {error.strerror}") from None
-        self._delimiter, self._spelled = self._find_header(key)
-        self.headings = [_tidy(each) for each in self._spelled]
+        self._delimiter, self._header = self._find_header(key)
+        self.headings = [_normalize(each) for each in self._header]
 
     def column(self, heading: str) -> int | None:
-        if self.headings.count(tidy := _tidy(heading)) > 1:
+        if self.headings.count(name := _normalize(heading)) > 1:
             raise self.error(f"there are two columns named {heading}")
-        return self.headings.index(tidy) if tidy in self.headings else None
+        return self.headings.index(name) if name in self.headings else None
 
     def require(self, heading: str) -> int:
         if (column := self.column(heading)) is None:
@@ -51,7 +51,7 @@ class Table:
         try:
             for row in csv.reader(self._lines, delimiter=self._delimiter, skipinitialspace=True):
                 cells = [cell.strip() for cell in row]
-                if not any(cells) or cells[0].startswith("#") or cells == self._spelled:
+                if not any(cells) or cells[0].startswith("#") or cells == self._header:
                     continue
                 if len(cells) < width or any(cells[len(self.headings) :]):
                     raise self.error(f"it has {len(cells)} cells, and the header has {width}")
@@ -68,21 +68,21 @@ class Table:
             value = float(plain)
         except ValueError:
             value = math.nan
-        if not abs(value) < _LARGEST:
+        if not abs(value) < _MAX_NUMBER:
             raise self.cell_error(row, column, "a number like 1234.5")
         return value
 
     def cell_error(self, row: list[str], column: int, expected: str) -> TraceError:
-        return self.error(f"{self._spelled[column]} is {row[column]!r}; it should be {expected}")
+        return self.error(f"{self._header[column]} is {row[column]!r}; it should be {expected}")
 
     def error(self, problem: str) -> TraceError:
         return TraceError(f"{self._path}, line {self._line}: {problem}")
 
     def _find_header(self, key: str) -> tuple[str, list[str]]:
-        for line in itertools.islice(self._lines, _MOST_TITLE_LINES):
+        for line in itertools.islice(self._lines, _MAX_TITLE_LINES):
             for delimiter in _DELIMITERS:
                 cells = [cell.strip().strip('"').strip() for cell in line.split(delimiter)]
-                if len(cells) > 1 and _tidy(key) in map(_tidy, cells):
+                if len(cells) > 1 and _normalize(key) in map(_normalize, cells):
                     return delimiter, cells
         raise TraceError(f"{self._path} has no header with a column named {key}")
 

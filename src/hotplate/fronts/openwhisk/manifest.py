@@ -13,7 +13,7 @@ from hotplate.model.units import MIB, parse_duration
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*(?:([kmg])(?:i?b?)|b?)", re.IGNORECASE)
 
 
-def _usual(kind: str, *, default: bool) -> dict[str, object]:
+def _default_kind(kind: str, *, default: bool) -> dict[str, object]:
     image = {"prefix": "openwhisk", "name": f"action-{kind.replace(':', '-v')}", "tag": "nightly"}
     cells = [{"initialCount": 1, "memory": "256 MB"}] if default else []
     return {"kind": kind, "default": default, "image": image, "stemCells": cells}
@@ -22,8 +22,14 @@ def _usual(kind: str, *, default: bool) -> dict[str, object]:
 USUAL = json.dumps(
     {
         "runtimes": {
-            "nodejs": [_usual("nodejs:20", default=True), _usual("nodejs:18", default=False)],
-            "python": [_usual("python:3.11", default=True), _usual("python:3.10", default=False)],
+            "nodejs": [
+                _default_kind("nodejs:20", default=True),
+                _default_kind("nodejs:18", default=False),
+            ],
+            "python": [
+                _default_kind("python:3.11", default=True),
+                _default_kind("python:3.10", default=False),
+            ],
         }
     }
 )

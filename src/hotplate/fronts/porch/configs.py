@@ -37,13 +37,13 @@ class Configs:
 
     def put(self, name: str, spec: object) -> str:
         """Returns what is wrong with it, in which case it has no effect. None removes it."""
-        was, problem = self._specs.pop(name, None), ""
+        previous, problem = self._specs.pop(name, None), ""
         try:
             if spec is not None:
                 self._specs[name] = Converter().convert(spec, Spec)
         except Invalid as error:
             problem = f"the spec is not valid: {error}"
-        if self._specs.get(name) != was:
+        if self._specs.get(name) != previous:
             self.changed()
         if name in self._specs and self._is_shadowed(name):
             problem = (
@@ -52,8 +52,8 @@ class Configs:
         return problem
 
     def changed(self) -> None:
-        for tell in self.on_change:
-            tell()
+        for callback in self.on_change:
+            callback()
 
     def read_resources(self, file: Path) -> None:
         for name, spec in config_files.function_configs(file):
@@ -63,13 +63,13 @@ class Configs:
     def read_binaries(self, file: Path) -> None:
         for binary in config_files.old_binaries(file).functions:
             for image in binary.images:
-                self._old_binaries.setdefault(self._spell(image), binary.function)
+                self._old_binaries.setdefault(self._canonical(image), binary.function)
 
     def read_pod_cache(self, file: Path) -> None:
         """A bad one only warns, as in Porch."""
         try:
             self._old_pods = {
-                self._spell(each.name): PodConfig(
+                self._canonical(each.name): PodConfig(
                     each.seconds_to_live(),
                     each.max_parallel_pods_per_function,
                     each.max_waitlist_length,
@@ -83,31 +83,31 @@ class Configs:
             log.warning("%s is ignored: %s", file, error)
 
     def binaries(self) -> set[str]:
-        configured = (spec.binary_executor for _, spec in self._in_force())
+        configured = (spec.binary_executor for _, spec in self._effective())
         return {*self._old_binaries.values(), *(each.path for each in configured if each)}
 
-    def binary_for(self, wanted: ImageRef) -> str | None:
-        for _, spec in self._in_force():
+    def binary_for(self, image_ref: ImageRef) -> str | None:
+        for _, spec in self._effective():
             binary = spec.binary_executor
             if (
                 binary
-                and spec.image == wanted.base
-                and self._accepts(spec, wanted)
-                and wanted.is_among(binary.tags)
+                and spec.image == image_ref.base
+                and self._accepts(spec, image_ref)
+                and image_ref.is_among(binary.tags)
             ):
                 return binary.path
-        if not wanted.constraint:
-            return self._old_binaries.get(str(wanted))
+        if not image_ref.constraint:
+            return self._old_binaries.get(str(image_ref))
         tags = {
-            image.removeprefix(f"{wanted.name}:"): path
+            image.removeprefix(f"{image_ref.name}:"): path
             for image, path in self._old_binaries.items()
         }
-        return tags.get(versions.highest(wanted.constraint, tags) or "")
+        return tags.get(versions.highest(image_ref.constraint, tags) or "")
 
-    def pod_for(self, wanted: ImageRef) -> PodConfig:
-        spec = self._specs.get(wanted.base)
-        if spec is None or (pod := spec.pod_executor) is None or self._is_shadowed(wanted.base):
-            return self._old_pods.get(str(wanted), PodConfig())
+    def pod_for(self, image_ref: ImageRef) -> PodConfig:
+        spec = self._specs.get(image_ref.base)
+        if spec is None or (pod := spec.pod_executor) is None or self._is_shadowed(image_ref.base):
+            return self._old_pods.get(str(image_ref), PodConfig())
         return PodConfig(
             pod.seconds_to_live(),
             pod.max_parallel_executions,
@@ -117,24 +117,26 @@ class Configs:
 
     def to_warm_up(self) -> list[str]:
         images = list(self._old_pods)
-        for _, spec in self._in_force():
+        for _, spec in self._effective():
             tags = spec.pod_executor.tags if spec.pod_executor else []
             if tags and not versions.is_range(tags[0]):
                 prefix = next(iter(spec.prefixes), "").rstrip("/") or self._default_prefix
                 images.append(str(ImageRef(prefix, spec.image, tags[0])))
         return images
 
-    def _in_force(self) -> Iterator[tuple[str, Spec]]:
+    def _effective(self) -> Iterator[tuple[str, Spec]]:
         return (each for each in self._specs.items() if not self._is_shadowed(each[0]))
 
     def _is_shadowed(self, name: str) -> bool:
         image = self._specs[name].image
         return image != name and image in self._specs
 
-    def _accepts(self, spec: Spec, wanted: ImageRef) -> bool:
+    def _accepts(self, spec: Spec, image_ref: ImageRef) -> bool:
         """A prefix ends at a slash, so that `good` does not let `good-not` in."""
         prefixes = [each.rstrip("/") or self._default_prefix for each in spec.prefixes]
-        return not prefixes or any(f"{wanted.prefix}/".startswith(f"{each}/") for each in prefixes)
+        return not prefixes or any(
+            f"{image_ref.prefix}/".startswith(f"{each}/") for each in prefixes
+        )
 
-    def _spell(self, image: str) -> str:
+    def _canonical(self, image: str) -> str:
         return str(ImageRef.parse(image, self._default_prefix))

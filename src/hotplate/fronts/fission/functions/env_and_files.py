@@ -24,7 +24,7 @@ Holder = type[Secret] | type[ConfigMap]
 class EnvAndFiles:
     """Its methods raise `Unusable`. What is added later wins."""
 
-    look: Lookup
+    lookup: Lookup
     env: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     files: dict[str, bytes] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class EnvAndFiles:
             raise Unusable("env and envFrom are for newdeploy and container functions")
         if reserved := [each.name for each in spec.env if _RESERVED.fullmatch(each.name)]:
             raise Unusable(f"the variable {reserved[0]} is not for a function to set")
-        own = EnvAndFiles(self.look)
+        own = EnvAndFiles(self.lookup)
         own.add_variables(spec.env, spec.env_from)
         for name, value in (own.env | own.secrets).items():
             if not _RESERVED.fullmatch(name):
@@ -69,7 +69,7 @@ class EnvAndFiles:
 
     def _add_files(self, kind: Holder, reference: Reference) -> None:
         place = PurePosixPath(
-            reference.mount_path or f"{self.look.owner.namespace}/{reference.name}"
+            reference.mount_path or f"{self.lookup.owner.namespace}/{reference.name}"
         )
         if place.is_absolute() or ".." in place.parts:
             raise Unusable(f"the mountPath {place} must be relative, and have no ..")
@@ -104,8 +104,8 @@ class EnvAndFiles:
     def _contents(self, kind: Holder, reference: Reference) -> dict[str, bytes]:
         try:
             if kind is Secret:
-                return self.look.find(Secret, reference.name, reference.namespace).contents()
-            return self.look.find(ConfigMap, reference.name, reference.namespace).contents()
+                return self.lookup.find(Secret, reference.name, reference.namespace).contents()
+            return self.lookup.find(ConfigMap, reference.name, reference.namespace).contents()
         except Missing:
             if reference.optional:
                 return {}

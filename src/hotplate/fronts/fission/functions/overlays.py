@@ -44,7 +44,7 @@ def _split(below: Object, podspec: Object, name: str, path: str) -> Pod:
     unread: list[str] = []
     try:
         spec = _merge(below, podspec)
-        _refuse_what_is_unsafe(spec)
+        _check_safety(spec)
         containers = spec.pop("containers", [])
         own: Object = next((each for each in containers if each["name"] == name), {})
         rest = spec | {"containers": [each for each in containers if each is not own]}
@@ -83,7 +83,7 @@ def _appended(key: str, below: list[Any], above: list[Any]) -> list[Any]:
     return below + above
 
 
-def _refuse_what_is_unsafe(spec: Object) -> None:
+def _check_safety(spec: Object) -> None:
     found = [key for key in _REFUSED if spec.get(key)]
     found += ["hostPath" for each in spec.get("volumes", ()) if "hostPath" in each]
     for container in (each for key in _PAIRED for each in spec.get(key, ())):

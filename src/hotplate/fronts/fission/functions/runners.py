@@ -37,22 +37,22 @@ _STOCK_IMAGE = re.compile(r"(?:^|/)(python|node)(?:js)?-(?:env|builder)[^/]*$")
 
 
 @dataclass(frozen=True, slots=True)
-class Runner:
+class RunSpec:
     environment: Environment
     entry: Entry
-    beside: tuple[SourceFile, ...] = ()
+    extra_files: tuple[SourceFile, ...] = ()
     """Files of ours that go with the code."""
 
     @property
     def is_flask(self) -> bool:
         return isinstance(self.entry, App)
 
-    def started_ahead(self, variables: dict[str, str]) -> "Runner":
+    def prestarted(self, variables: dict[str, str]) -> "RunSpec":
         if not isinstance(self.entry, WebServer):
             return self
         pairs = tuple(sorted(variables.items()))
-        ahead = replace(self.environment, server=self.entry, server_variables=pairs)
-        return replace(self, environment=ahead)
+        environment = replace(self.environment, server=self.entry, server_variables=pairs)
+        return replace(self, environment=environment)
 
 
 def code_name(environment: schema.Environment) -> str:
@@ -61,13 +61,13 @@ def code_name(environment: schema.Environment) -> str:
 
 def language_of(environment: schema.Environment, settings: FissionSettings) -> str | None:
     """If it is one whose dependencies we can install."""
-    if (chosen := _chosen(environment, settings)) in LANGUAGES:
+    if (chosen := _configured_runtime(environment, settings)) in LANGUAGES:
         return chosen
     images = (environment.spec.runtime.image, environment.spec.builder.image)
     return next(filter(None, map(_stock_language, images)), None)
 
 
-def for_container(name: str, container: schema.Container, port: int) -> Runner:
+def for_container(name: str, container: schema.Container, port: int) -> RunSpec:
     """Raises `Unusable`."""
     try:
         Reference.parse(container.image)
@@ -82,12 +82,12 @@ def for_container(name: str, container: schema.Container, port: int) -> Runner:
         is_confined=False,
     )
     argv = (*container.command, *(container.args or ())) if container.command else ()
-    return Runner(environment, WebServer(argv, port, None if argv else container.args))
+    return RunSpec(environment, WebServer(argv, port, None if argv else container.args))
 
 
 def for_environment(
     resource: schema.Environment, container: schema.Container, settings: FissionSettings
-) -> Runner:
+) -> RunSpec:
     """Raises `Unusable`."""
     name = resource.key.short
     if resource.spec.version not in (1, 2, 3):
@@ -96,18 +96,18 @@ def for_environment(
         runner = for_container(name, container, RUNTIME_PORT)
         environment = replace(runner.environment, writable=_WRITABLE, code_at=_CODE)
         assert isinstance(runner.entry, WebServer)
-        return Runner(environment, replace(runner.entry, report_port=_FETCHER_PORT))
+        return RunSpec(environment, replace(runner.entry, report_port=_FETCHER_PORT))
     local = Environment(name, writable=_WRITABLE, code_at=_CODE)
-    match _chosen(resource, settings) or _stock_language(container.image):
+    match _configured_runtime(resource, settings) or _stock_language(container.image):
         case PYTHON.name:
             adapter = str(_CONVENTIONS / "hotplate_fission.py")
             entry = SourceFile("hotplate_entry.py", os.devnull, len(_PYTHON_ENTRY), _PYTHON_ENTRY)
             local = replace(local, interpreter=settings.python, preload=(adapter,))
-            return Runner(local, App(entry.name, "app"), (entry,))
+            return RunSpec(local, App(entry.name, "app"), (entry,))
         case NODE.name:
             paths = sorted(_CONVENTIONS.glob("*js"))
             files = tuple(SourceFile(each.name, str(each), each.stat().st_size) for each in paths)
-            return Runner(replace(local, runtime=NODE.name), Handler("hotplate_entry.mjs"), files)
+            return RunSpec(replace(local, runtime=NODE.name), Handler("hotplate_entry.mjs"), files)
         case str(command):
             return _local_command(local, command)
     raise Unusable(
@@ -135,7 +135,7 @@ def load_request(function: schema.Function, environment: schema.Environment) -> 
     return LoadRequest("/v2/specialize", "application/json", json.dumps(request))
 
 
-def _chosen(environment: schema.Environment, settings: FissionSettings) -> str | None:
+def _configured_runtime(environment: schema.Environment, settings: FissionSettings) -> str | None:
     image = environment.spec.runtime.image
     names = (environment.metadata.name, image, re.sub(r"(:[^/:@]*)?(@.*)?$", "", image, count=1))
     return next(filter(None, map(settings.runtimes.get, names)), None)
@@ -146,7 +146,7 @@ def _stock_language(image: str) -> str | None:
     return found[1] if found else None
 
 
-def _local_command(local: Environment, command: str) -> Runner:
+def _local_command(local: Environment, command: str) -> RunSpec:
     """A sandbox sees the folder of each file that the command names."""
     program, *arguments = shlex.split(command)
     words = [shutil.which(program) or program, *arguments]
@@ -160,4 +160,4 @@ def _local_command(local: Environment, command: str) -> Runner:
         '"$PORT"'.join(map(shlex.quote, paths.get(word, word).split("$PORT"))) for word in words
     )
     script = f'export RUNTIME_PORT="$PORT"; exec {" ".join(quoted)}'
-    return Runner(replace(local, shown=tuple(sorted(shown))), WebServer(("/bin/sh", "-c", script)))
+    return RunSpec(replace(local, shown=tuple(sorted(shown))), WebServer(("/bin/sh", "-c", script)))

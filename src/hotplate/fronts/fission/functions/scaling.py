@@ -11,10 +11,10 @@ from hotplate.model.function import UNLIMITED, Placement, Scaling, Strategy
 LEASE_MARGIN = 2.0
 """By which an address's lease outlasts the router's deadline for the call."""
 
-_USUAL_CONCURRENCY = 500
-_USUAL_TARGET = 80
-_SHORTEST_SPECIALIZATION = 120
-_TWO_TAPS = 10.0
+_DEFAULT_CONCURRENCY = 500
+_DEFAULT_TARGET_CPU = 80
+_MIN_SPECIALIZATION_TIMEOUT = 120
+_TWO_TAP_INTERVALS = 10.0
 _QUANTITY = re.compile(r"\+?(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:([KMGT])i|([nmukMGT])|e(-?\d))?")
 _POWERS = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12}
 
@@ -28,25 +28,31 @@ def scaling_of(
 ) -> Scaling:
     """Raises `Unusable`."""
     strategy = spec.strategy
-    start_timeout = max(strategy.specialization_timeout, _SHORTEST_SPECIALIZATION) + 10
+    start_timeout = max(strategy.specialization_timeout, _MIN_SPECIALIZATION_TIMEOUT) + 10
     # Long enough for a slot that was never given back to come free.
     busy_timeout = spec.timeout + LEASE_MARGIN + 1
     if spec.executor == schema.POOLMGR:
         return Scaling(
             concurrency=spec.requests_per_pod or 1,
-            max_instances=spec.concurrency or _USUAL_CONCURRENCY,
+            max_instances=spec.concurrency or _DEFAULT_CONCURRENCY,
             keep_instances=spec.retain_pods,
             max_calls=1 if spec.once_only else None,
-            idle_timeout=max(spec.idletimeout, _TWO_TAPS if settings.function_services else 0),
+            idle_timeout=max(
+                spec.idletimeout, _TWO_TAP_INTERVALS if settings.function_services else 0
+            ),
             start_timeout=start_timeout,
             busy_timeout=busy_timeout,
         )
     if 0 < strategy.max_scale < strategy.min_scale:
         raise Unusable("MinScale is more than MaxScale")
     request = amount(resources.requests, "cpu") or amount(resources.limits, "cpu")
-    target = strategy.target_cpu_percent if 0 < strategy.target_cpu_percent < 100 else _USUAL_TARGET
-    calm = strategy.hpa_behavior.get("scaleDown")
-    window = calm.get("stabilizationWindowSeconds") if isinstance(calm, dict) else None
+    target = (
+        strategy.target_cpu_percent
+        if 0 < strategy.target_cpu_percent < 100
+        else _DEFAULT_TARGET_CPU
+    )
+    scale_down = strategy.hpa_behavior.get("scaleDown")
+    window = scale_down.get("stabilizationWindowSeconds") if isinstance(scale_down, dict) else None
     return Scaling(
         concurrency=UNLIMITED,
         strategy=Strategy.DEDICATED,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from hotplate.fronts.fission.functions import overlays, pod_options, runners, scaling
 from hotplate.fronts.fission.functions.env_and_files import EnvAndFiles, expand
-from hotplate.fronts.fission.functions.runners import Runner
+from hotplate.fronts.fission.functions.runners import RunSpec
 from hotplate.fronts.fission.packages.fetcher import Delivery, Order
 from hotplate.fronts.fission.packages.sources import Build
 from hotplate.fronts.fission.resources import schema
@@ -22,8 +22,8 @@ class Base:
 
     environment: schema.Environment | None
     pod: overlays.Pod
-    runner: Runner
-    provisions: EnvAndFiles
+    runner: RunSpec
+    env_and_files: EnvAndFiles
     resources: schema.Resources
 
 
@@ -32,7 +32,7 @@ class Translator:
         """`flask` is what our Python agent needs, unless its interpreter has that."""
         self._settings, self._flask = settings, flask
 
-    def base_of(self, function: schema.Function, look: Lookup) -> Base:
+    def base_of(self, function: schema.Function, lookup: Lookup) -> Base:
         spec = function.spec
         if function.problem:
             raise Unusable(function.problem)
@@ -40,16 +40,18 @@ class Translator:
             raise Unusable(
                 f"ExecutorType is one of {', '.join(schema.EXECUTORS)}, not {spec.executor}"
             )
-        look.note_unread(function.key, self._without_effect(spec))
+        lookup.note_unread(function.key, self._without_effect(spec))
         if spec.executor != schema.CONTAINER:
-            found = look.find(schema.Environment, spec.environment.name, spec.environment.namespace)
-            return self._base_of_environment(found, look)
-        pod, provisions = overlays.pod_of_container(function), EnvAndFiles(look)
-        container = self._container(function.key, pod, provisions)
+            found = lookup.find(
+                schema.Environment, spec.environment.name, spec.environment.namespace
+            )
+            return self._base_of_environment(found, lookup)
+        pod, env_and_files = overlays.pod_of_container(function), EnvAndFiles(lookup)
+        container = self._container(function.key, pod, env_and_files)
         runner = runners.for_container(
             function.key.short, container, container.ports[0].container_port
         )
-        return Base(None, pod, runner, provisions, container.resources)
+        return Base(None, pod, runner, env_and_files, container.resources)
 
     def order(self, function: schema.Function, package: schema.Package, base: Base) -> Order:
         assert base.environment is not None
@@ -75,15 +77,15 @@ class Translator:
             runners.code_name(base.environment),
             base.environment.spec.keeparchive,
             build,
-            base.runner.beside,
+            base.runner.extra_files,
         )
 
-    def pool_of(self, environment: schema.Environment, look: Lookup) -> Function:
+    def pool_of(self, environment: schema.Environment, lookup: Lookup) -> Function:
         """A function that is never defined, and stands for all that draw on the pool."""
         if environment.problem:
             raise Unusable(environment.problem)
         return self._pooled(
-            f"pool:{environment.key.short}", self._base_of_environment(environment, look), None
+            f"pool:{environment.key.short}", self._base_of_environment(environment, lookup), None
         )
 
     def function(
@@ -96,52 +98,52 @@ class Translator:
             own_options = pod_options.for_specialized(resource, settings)
         else:
             base = replace(base, resources=scaling.combined(base.resources, spec.resources))
-            function = self._plain(name, base, base.runner, delivery)
+            function = self._function(name, base, base.runner, delivery)
             own_options = pod_options.for_deployment(
                 resource, base.environment, base.pod, base.resources
             )
-        given, entry = base.provisions, function.entry
-        given.add_listed(spec)
-        given.add_own_variables(spec)
+        env_and_files, entry = base.env_and_files, function.entry
+        env_and_files.add_listed(spec)
+        env_and_files.add_own_variables(spec)
         if base.environment and isinstance(entry, WebServer):
             entry = replace(entry, load=runners.load_request(resource, base.environment))
         elif base.environment:
-            given.env["FISSION_ENTRYPOINT"] = spec.package.function_name
-        chosen = scaling.scaling_of(spec, base.resources, settings)
+            env_and_files.env["FISSION_ENTRYPOINT"] = spec.package.function_name
+        scaled = scaling.scaling_of(spec, base.resources, settings)
         if base.runner.is_flask and spec.executor != schema.POOLMGR:
-            chosen = replace(chosen, concurrency=1)  # as in the image, so it needs no locks
+            scaled = replace(scaled, concurrency=1)  # as in the image, so it needs no locks
         function = replace(
             function,
             entry=entry,
             timeout=(spec.streaming.idle_timeout_seconds or 60) if spec.streaming else spec.timeout,
-            scaling=chosen,
-            env=given.env,
-            secrets=given.secrets,
-            files=given.files,
-            secret_files=given.secret_files,
+            scaling=scaled,
+            env=env_and_files.env,
+            secrets=env_and_files.secrets,
+            files=env_and_files.files,
+            secret_files=env_and_files.secret_files,
             own_options=own_options if settings.in_a_cluster else None,
         )
         return revise(function, settings.revision_key)
 
-    def _base_of_environment(self, environment: schema.Environment, look: Lookup) -> Base:
-        pod, provisions = overlays.pod_of_environment(environment), EnvAndFiles(look)
+    def _base_of_environment(self, environment: schema.Environment, lookup: Lookup) -> Base:
+        pod, env_and_files = overlays.pod_of_environment(environment), EnvAndFiles(lookup)
         if environment.spec.allowed_functions_per_container not in ("", "single"):
-            look.note_unread(environment.key, ["spec.allowedFunctionsPerContainer"])
+            lookup.note_unread(environment.key, ["spec.allowedFunctionsPerContainer"])
         if environment.spec.imagepullsecret and not self._settings.in_a_cluster:
-            look.note_unread(environment.key, ["spec.imagepullsecret"])
-        container = self._container(environment.key, pod, provisions)
+            lookup.note_unread(environment.key, ["spec.imagepullsecret"])
+        container = self._container(environment.key, pod, env_and_files)
         runner = runners.for_environment(environment, container, self._settings)
         resources = scaling.combined(environment.spec.resources, container.resources)
-        return Base(environment, pod, runner, provisions, resources)
+        return Base(environment, pod, runner, env_and_files, resources)
 
     def _container(
-        self, key: schema.Key, pod: overlays.Pod, given: EnvAndFiles
+        self, key: schema.Key, pod: overlays.Pod, env_and_files: EnvAndFiles
     ) -> schema.Container:
         container = pod.container
         if not self._settings.in_a_cluster:  # where the kubelet would see to these
-            given.look.note_unread(key, pod.unread)
-            given.add_variables(container.env, container.env_from)
-        known = given.env | {each.name: each.value for each in container.env if each.value}
+            env_and_files.lookup.note_unread(key, pod.unread)
+            env_and_files.add_variables(container.env, container.env_from)
+        known = env_and_files.env | {each.name: each.value for each in container.env if each.value}
         return replace(
             container,
             command=tuple(expand(each, known) for each in container.command),
@@ -150,10 +152,10 @@ class Translator:
 
     def _pooled(self, name: str, base: Base, delivery: Delivery | None) -> Function:
         assert base.environment is not None
-        runner, given = base.runner, base.provisions
-        if not given.secrets:  # which a generic container's configuration would show
-            runner = runner.started_ahead(given.env)
-        function = self._plain(name, base, runner, delivery)
+        runner, env_and_files = base.runner, base.env_and_files
+        if not env_and_files.secrets:  # which a generic container's configuration would show
+            runner = runner.prestarted(env_and_files.env)
+        function = self._function(name, base, runner, delivery)
         size = scaling.pool_size(base.environment.spec)
         options = pod_options.for_pool(base.environment, base.pod, base.resources)
         return replace(
@@ -162,7 +164,9 @@ class Translator:
             options=options if self._settings.in_a_cluster else None,
         )
 
-    def _plain(self, name: str, base: Base, runner: Runner, delivery: Delivery | None) -> Function:
+    def _function(
+        self, name: str, base: Base, runner: RunSpec, delivery: Delivery | None
+    ) -> Function:
         limits = base.resources.limits
         memory = int(scaling.amount(limits, "memory") or self._settings.function_memory)
         cpu = scaling.amount(limits, "cpu")

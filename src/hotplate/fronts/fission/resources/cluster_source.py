@@ -13,7 +13,7 @@ from hotplate.fronts.fission.resources.schema import Key
 from hotplate.model.errors import SetupError
 
 _GROUP = "apis/fission.io/v1"
-_LEFT_TO_FISSION = (
+_UNSUPPORTED_KINDS = (
     *("CanaryConfig", "KubernetesWatchTrigger", "MessageQueueTrigger", "TimeTrigger"),
     *("FunctionAlias", "FunctionVersion", "Workflow"),
 )
@@ -25,8 +25,8 @@ def path_of(kind: str) -> str:
 
 
 class ClusterSource:
-    def __init__(self, api: Api, inventory: ResourceCache) -> None:
-        self.api, self._inventory = api, inventory
+    def __init__(self, api: Api, cache: ResourceCache) -> None:
+        self.api, self._cache = api, cache
         self._watches = {
             name: Watch(api, path_of(name), "", partial(self._changed, kind))
             for name, kind in schema.KINDS.items()
@@ -41,7 +41,7 @@ class ClusterSource:
             raise SetupError(
                 f"cannot follow the cluster: {cause}; or name a folder of specs"
             ) from None
-        await asyncio.gather(*map(self._note_others, _LEFT_TO_FISSION))
+        await asyncio.gather(*map(self._note_unsupported, _UNSUPPORTED_KINDS))
 
     async def close(self) -> None:
         for watch in self._watches.values():
@@ -51,18 +51,18 @@ class ClusterSource:
         """As the API server has it."""
         return self._watches[key.kind].items.get(key.name)
 
-    async def _note_others(self, kind: str) -> None:
+    async def _note_unsupported(self, kind: str) -> None:
         with contextlib.suppress(ApiError):  # we need no right to them
             async for page in self.api.pages(path_of(kind)):
                 for each in page.get("items") or ():
                     key = Key(kind, self.api.namespace, each["metadata"]["name"])
-                    self._inventory.note_unread(key, [""])
+                    self._cache.note_unread(key, [""])
 
     def _changed(self, kind: type[schema.Resource], old: Object | None, new: Object | None) -> None:
         namespace = self.api.namespace
         key = Key(kind.kind, namespace, (new or old or {})["metadata"]["name"])
         if new is None or "deletionTimestamp" in new["metadata"]:
-            self._inventory.put(key, None)
+            self._cache.put(key, None)
             return
         unread: list[str] = []
         try:
@@ -70,5 +70,5 @@ class ClusterSource:
         except (Invalid, RecursionError) as error:
             metadata = schema.Metadata(key.name, namespace, new["metadata"]["uid"])
             resource = kind(metadata, problem=str(error))
-        self._inventory.note_unread(key, unread)
-        self._inventory.put(key, resource)
+        self._cache.note_unread(key, unread)
+        self._cache.put(key, resource)

@@ -13,9 +13,9 @@ log = logging.getLogger(__name__)
 
 R = TypeVar("R", bound=Resource)
 
-_MOST_NAMED = 3
-_MOST_REMEMBERED = 1000
-_MOST_HEARSAY = 10_000
+_MAX_NAMED = 3
+_MAX_REMEMBERED = 1000
+_MAX_PROVISIONAL = 10_000
 
 
 class Unusable(CallError):
@@ -32,16 +32,16 @@ class Missing(Unusable):
 class ResourceCache:
     def __init__(self) -> None:
         self.items: dict[Key, Resource] = {}
-        self.deleted: deque[str] = deque(maxlen=_MOST_REMEMBERED)
+        self.deleted: deque[str] = deque(maxlen=_MAX_REMEMBERED)
         """The uids of the latest to go."""
         self.has_news = asyncio.Event()
         self._changed: set[Key] = set()
-        self._hearsay: dict[Key, asyncio.TimerHandle] = {}
+        self._provisional: dict[Key, asyncio.TimerHandle] = {}
         self._unread: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        self._said: set[str] = set()
+        self._reported: set[str] = set()
 
     def put(self, key: Key, resource: Resource | None) -> None:
-        if timer := self._hearsay.pop(key, None):
+        if timer := self._provisional.pop(key, None):
             timer.cancel()
         if self.items.get(key) == resource:
             return
@@ -52,26 +52,26 @@ class ResourceCache:
         self.touch(key)
 
     def replace_all(self, resources: Mapping[Key, Resource]) -> None:
-        for key in (self.items.keys() - self._hearsay.keys()) | resources.keys():
+        for key in (self.items.keys() - self._provisional.keys()) | resources.keys():
             self.put(key, resources.get(key))
 
-    def hear_of(self, resource: Resource, term: float) -> None:
+    def hear_of(self, resource: Resource, ttl: float) -> None:
         """From somebody whose view may be ahead of our source's, or behind it.
 
-        One that the source does not have lasts for `term` from when it was last heard of.
+        One that the source does not have lasts for `ttl` from when it was last heard of.
         """
         key, theirs = resource.key, resource.metadata
         ours = self.items[key].metadata if key in self.items else None
-        if ours and key not in self._hearsay:
+        if ours and key not in self._provisional:
             if ours.uid == theirs.uid and ours.generation < theirs.generation:
                 self.put(key, resource)
-        elif theirs.uid not in self.deleted and (ours or len(self._hearsay) < _MOST_HEARSAY):
+        elif theirs.uid not in self.deleted and (ours or len(self._provisional) < _MAX_PROVISIONAL):
             is_behind = ours and ours.uid == theirs.uid and ours.generation > theirs.generation
             self.put(key, self.items[key] if is_behind else resource)
-            self._hearsay[key] = asyncio.get_running_loop().call_later(term, self._forget, key)
+            self._provisional[key] = asyncio.get_running_loop().call_later(ttl, self._expire, key)
 
-    def _forget(self, key: Key) -> None:
-        del self._hearsay[key], self.items[key]
+    def _expire(self, key: Key) -> None:
+        del self._provisional[key], self.items[key]
         self.touch(key)
 
     def touch(self, key: Key) -> None:
@@ -90,27 +90,27 @@ class ResourceCache:
     def note_unread(self, key: Key, fields: Iterable[str]) -> None:
         """An empty field stands for the whole kind."""
         for field in fields:
-            if (what := f"{key.kind} {field}".strip()) not in self._said:
+            if (what := f"{key.kind} {field}".strip()) not in self._reported:
                 self._unread[what][key.short] = None
 
     def report_unread(self) -> None:
         for what, names in sorted(self._unread.items()):
-            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-            log.warning("not acted on: %s (%s%s)", what, ", ".join([*names][:_MOST_NAMED]), more)
-        if len(self._said) > _MOST_REMEMBERED:
-            self._said.clear()
-        self._said |= self._unread.keys()
+            more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+            log.warning("not acted on: %s (%s%s)", what, ", ".join([*names][:_MAX_NAMED]), more)
+        if len(self._reported) > _MAX_REMEMBERED:
+            self._reported.clear()
+        self._reported |= self._unread.keys()
         self._unread.clear()
 
 
 class Lookup:
-    """The inventory as one resource sees it. It notes what was asked for, found or not."""
+    """The cache as one resource sees it. It notes what was asked for, found or not."""
 
-    def __init__(self, inventory: ResourceCache, owner: Key) -> None:
+    def __init__(self, cache: ResourceCache, owner: Key) -> None:
         self.owner = owner
         self.asked: set[Key] = set()
-        self.note_unread = inventory.note_unread
-        self._inventory = inventory
+        self.note_unread = cache.note_unread
+        self._cache = cache
 
     def find(self, kind: type[R], name: str, namespace: str = "") -> R:
         """Raises `Unusable`."""
@@ -118,7 +118,7 @@ class Lookup:
         if key.namespace != self.owner.namespace:
             raise Unusable(f"the {key} is not in the function's namespace")
         self.asked.add(key)
-        if (found := self._inventory.get(kind, key)) is None:
+        if (found := self._cache.get(kind, key)) is None:
             raise Missing(key)
         if found.problem:
             raise Unusable(f"the {key} is not valid: {found.problem}")

@@ -155,7 +155,7 @@ class Checksum:
 
 
 @dataclass(frozen=True, slots=True)
-class Upload:
+class ArchiveFiles:
     """The files that an `archive://` address stands for."""
 
     files: tuple[SourceFile, ...] = ()
@@ -170,7 +170,7 @@ class Archive:
     literal: bytes = field(default=b"", repr=False)
     url: str = ""
     checksum: Checksum = Checksum()
-    upload: Upload | None = field(default=None, metadata={"internal": True})
+    upload: ArchiveFiles | None = field(default=None, metadata={"internal": True})
 
     def __bool__(self) -> bool:
         return bool(self.literal or self.url)

@@ -12,7 +12,7 @@ from hotplate.documents.typed import Invalid
 from hotplate.documents.yaml_loader import YamlOptions, read_yaml
 from hotplate.fronts.fission.resources import reading, schema
 from hotplate.fronts.fission.resources.schema import Key, Package, Resource
-from hotplate.fronts.fission.resources.uploads import Uploads, UploadSpec
+from hotplate.fronts.fission.resources.uploads import ArchiveResolver, UploadSpec
 from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 
@@ -44,7 +44,7 @@ def find_specs(path: Path) -> Path:
 
 def read_specs(folder: Path, namespace: str, private: Collection[Path], limits: Limits) -> Specs:
     """This blocks. Raises `SetupError`."""
-    specs, uploads = Specs(trees={folder}), Uploads(folder.parent, private, limits)
+    specs, uploads = Specs(trees={folder}), ArchiveResolver(folder.parent, private, limits)
     places: dict[Key, str] = {}
     try:
         for file in _files(folder):
@@ -72,7 +72,7 @@ def read_specs(folder: Path, namespace: str, private: Collection[Path], limits: 
     return specs
 
 
-def _add(specs: Specs, uploads: Uploads, document: object, namespace: str) -> Key | None:
+def _add(specs: Specs, uploads: ArchiveResolver, document: object, namespace: str) -> Key | None:
     """Returns its key, if there can be only one of it."""
     if document is None:
         return None
@@ -98,7 +98,7 @@ def _add(specs: Specs, uploads: Uploads, document: object, namespace: str) -> Ke
     return key
 
 
-def _with_uploads(package: Package, uploads: Uploads) -> Package:
+def _with_uploads(package: Package, uploads: ArchiveResolver) -> Package:
     def resolved(archive: schema.Archive) -> schema.Archive:
         if not archive.url.startswith(_ARCHIVE):
             return archive

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from hotplate.artifacts.source import SourceFile
-from hotplate.fronts.fission.resources.schema import Upload
+from hotplate.fronts.fission.resources.schema import ArchiveFiles
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_size
 
-_DEEPEST = 256
+_MAX_DEPTH = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class UploadSpec:
     rootdir: str = ""
 
 
-class Uploads:
+class ArchiveResolver:
     def __init__(self, root: Path, private: Collection[Path], limits: Limits) -> None:
         self.trees: set[Path] = set()
         self.folders: set[Path] = set()
@@ -34,7 +34,7 @@ class Uploads:
         self._root, self._limits = root, limits
         self._private = {os.path.realpath(path) for path in private}
         self._specs: dict[str, UploadSpec] = {}
-        self._resolved: dict[str, Upload] = {}
+        self._resolved: dict[str, ArchiveFiles] = {}
 
     @property
     def unused(self) -> list[str]:
@@ -43,18 +43,18 @@ class Uploads:
     def add(self, spec: UploadSpec) -> None:
         self._specs[spec.name] = spec
 
-    def resolve(self, name: str) -> Upload:
+    def resolve(self, name: str) -> ArchiveFiles:
         """A fault is kept for the functions that need it, so that the others still run."""
         if name not in self._specs:
-            return Upload(problem=f"there is no ArchiveUploadSpec named {name}")
+            return ArchiveFiles(problem=f"there is no ArchiveUploadSpec named {name}")
         if name not in self._resolved:
             try:
-                self._resolved[name] = self._gather(self._specs[name])
+                self._resolved[name] = self._collect(self._specs[name])
             except (OSError, ValueError) as error:
-                self._resolved[name] = Upload(problem=f"the archive {name}: {error}")
+                self._resolved[name] = ArchiveFiles(problem=f"the archive {name}: {error}")
         return self._resolved[name]
 
-    def _gather(self, spec: UploadSpec) -> Upload:
+    def _collect(self, spec: UploadSpec) -> ArchiveFiles:
         root = self._root / spec.rootdir
         excluded = {path for pattern in spec.exclude for path in _matches(root, pattern)}
         found = {path for pattern in spec.include for path in _matches(root, pattern)}
@@ -65,7 +65,7 @@ class Uploads:
         files: dict[str, SourceFile] = {}
         times, total, folders = [], 0, itertools.count(1)
         for match in matches:
-            for path in self._within(match, os.path.realpath(match), excluded, folders):
+            for path in self._walk(match, os.path.realpath(match), excluded, folders):
                 status, name = os.stat(path), os.path.relpath(path, os.path.dirname(match))
                 files[name] = SourceFile(name, path, status.st_size)
                 times.append(status.st_ctime_ns)
@@ -76,9 +76,9 @@ class Uploads:
         if not files:
             raise ValueError(f"nothing in {root} matches {', '.join(spec.include) or 'it'}")
         is_one_file = len(matches) == 1 and os.path.isfile(matches[0])
-        return Upload(tuple(files.values()), is_one_file, tuple(times))
+        return ArchiveFiles(tuple(files.values()), is_one_file, tuple(times))
 
-    def _within(
+    def _walk(
         self,
         path: str,
         real: str,
@@ -95,13 +95,13 @@ class Uploads:
             # Folders that link to one another can be reached in very many ways.
             if next(folders) > self._limits.source_files:
                 raise ValueError(f"it has over {self._limits.source_files:,} folders, by its links")
-            if len(above) >= _DEEPEST:
-                raise ValueError(f"its folders are nested over {_DEEPEST} deep")
+            if len(above) >= _MAX_DEPTH:
+                raise ValueError(f"its folders are nested over {_MAX_DEPTH} deep")
             with os.scandir(real) as listing:
                 entries = sorted(listing, key=lambda each: each.name)
             for each in entries:
                 inner = os.path.realpath(each.path) if each.is_symlink() else each.path
-                yield from self._within(
+                yield from self._walk(
                     f"{path}/{each.name}", inner, excluded, folders, (*above, real)
                 )
 
