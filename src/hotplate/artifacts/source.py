@@ -16,7 +16,7 @@ from hotplate.model.limits import Limits
 from hotplate.model.units import format_size
 
 _MAX_REPEATS = 50_000
-"""Of folders and ignored files that links lead to again. Their number can grow factorially."""
+"""How often links may lead to the same folders and ignored files, which can grow factorially."""
 _EDITOR_FILES = ("*.swp", "*.swx", "*~", ".#*", ".DS_Store")
 _ALWAYS_IGNORED = GitIgnoreSpec.from_lines(
     [
@@ -38,21 +38,21 @@ _ALWAYS_IGNORED = GitIgnoreSpec.from_lines(
 class Source:
     folder: Path
     only: str | None = None
-    """One file, in place of the whole folder."""
+    """The name of the one file to take, in place of the whole folder."""
 
 
 @dataclass(frozen=True, slots=True)
 class SourceFile:
     name: str
-    """Relative to the folder."""
+    """The file's path, relative to the source's folder."""
     path: str
     size: int
     content: bytes | None = None
-    """In place of the file's own."""
+    """The bytes to use in place of what is at `path`."""
 
 
 def list_files(source: Source, private: Collection[Path], limits: Limits) -> list[SourceFile]:
-    """Sorted by name. `private` paths are left out, by whatever link they are reached."""
+    """Lists a source's files by name, without `private` paths, whatever link leads to them."""
     if source.only:
         path = source.folder / source.only
         return [SourceFile(source.only, str(path), path.stat().st_size)]
@@ -79,9 +79,9 @@ Rules = list[tuple[str, GitIgnoreSpec]]
 class _DirEntry(NamedTuple):
     name: str
     path: str
-    """Its real one."""
+    """The entry's path, with links resolved."""
     size: int | None
-    """None for a folder."""
+    """The file's size, or None for a folder."""
 
 
 class _Listing(NamedTuple):
@@ -90,7 +90,7 @@ class _Listing(NamedTuple):
 
 
 def _walk(top: Path, rules: Rules, hidden: set[str]) -> Iterator[SourceFile]:
-    """Follows links, but none that leads back to a folder that it is in."""
+    """Yields the files under `top`. It follows links, but none back to an enclosing folder."""
     listings: dict[str, _Listing] = {}
     parents: list[str] = []
     waiting, repeats = [(os.path.realpath(top), "", rules)], 0

@@ -117,7 +117,7 @@ class CodeResolver:
         return snapshot
 
     def _locate(self, handler: Handler, source: Source, names: set[str]) -> tuple[Handler, Path]:
-        """The file may be named from the project's folder or from the source's."""
+        """Finds a handler's file, whose path may start at the project's folder or the source's."""
         paths = [self._folder / handler.file, source.folder / handler.file]
         for path in paths:
             if (name := os.path.relpath(path, source.folder)) in names:

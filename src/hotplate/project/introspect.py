@@ -19,11 +19,13 @@ _EXPORTS_A_HANDLER = re.compile(
 
 
 def exports_a_handler(script: Path) -> bool:
-    """For JavaScript, which we can only skim."""
+    """Whether a JavaScript file seems to export a `handler`. It is searched, not parsed."""
     return bool(_EXPORTS_A_HANDLER.search(script.read_bytes()))
 
 
 class ModuleInfo:
+    """The top-level names of one Python file, and the statements that bind them."""
+
     def __init__(self, path: Path, data: bytes) -> None:
         self.syntax_error = ""
         self._path = path
@@ -45,7 +47,7 @@ class ModuleInfo:
         return bool(re.search(pattern, self._data.decode(errors="ignore").replace("\0", ""), re.M))
 
     def factory_of(self, name: str) -> str:
-        """What is called to make it, as in `handler = logging.StreamHandler()`, if anything."""
+        """The callable whose result `name` is, as in `handler = StreamHandler()`, if any."""
         match self._bindings.get(name):
             case (
                 ast.Assign(value=ast.Call(func=factory))
@@ -55,7 +57,7 @@ class ModuleInfo:
         return ""
 
     def load_warning(self, attribute: str) -> str:
-        """Why loading this would fail, where that is plain to see."""
+        """Why loading `attribute` from this file would fail, where that is plain to see."""
         name = attribute.removesuffix("()").partition(".")[0]
         if (
             self.syntax_error
@@ -84,7 +86,7 @@ class ModuleInfo:
 
 
 class ModuleCache(dict[Path, ModuleInfo]):
-    """Each file is read once, however many functions it serves."""
+    """Parses each file once, however many functions it serves."""
 
     def __missing__(self, path: Path) -> ModuleInfo:
         self[path] = ModuleInfo(path, path.read_bytes())

@@ -27,7 +27,7 @@ class Layout:
     folder: Path
     config: Path | None
     file: Path | None
-    """Set when one file was asked for."""
+    """The one script to serve, if a script was named in place of a folder."""
 
     @classmethod
     def of(cls, path: Path) -> "Layout":
@@ -54,7 +54,7 @@ class Layout:
         return Source(self.folder, self.file.name if self.file and shared else None)
 
     def discover(self, modules: ModuleCache, warnings: list[str]) -> dict[str, Section]:
-        """Each top-level file that has a handler is a function. With none, it may be a web app."""
+        """Makes a function of each top-level file with a handler, or else looks for a web app."""
         found: dict[str, Section] = {}
         for file in [self.file] if self.file else self._scripts():
             if not _has_a_handler(file, modules):
@@ -63,7 +63,7 @@ class Layout:
                 warnings.append(f"{file} is not served: {name!r} is taken, or cannot be a name")
             else:
                 found[name] = Section({"handler": Handler(file.name)}, Node(file, 1))
-        # Beside an app, something like `handler = Mangum(app)` is meant for somebody else.
+        # Beside an app, something like `handler = Mangum(app)` is an adapter for another platform.
         files = (section.node.file for section in found.values())
         may_be_adapters = all(
             file.suffix in PYTHON.suffixes and modules[file].factory_of("handler") for file in files

@@ -41,12 +41,12 @@ class Project:
     secret_files: list[Path]
     warnings: list[str]
     doubts: dict[str, str]
-    """By function. What reading its code found wrong. Its sandbox has the last word."""
+    """What seems wrong with each function's code. It is still served, since loading may succeed."""
     inputs: set[Path]
-    """The files and folders whose changes could change it."""
+    """The files and folders whose changes could change the project."""
     discovered: bool
     used: set[Path] = field(default_factory=set)
-    """The folders of its sources, and its manifests with what they refer to by relative paths."""
+    """The source folders, the manifests, and what the manifests refer to by relative paths."""
 
     @classmethod
     def empty(cls) -> "Project":
@@ -133,7 +133,7 @@ class _Loader:
         )
 
     def _with_requirements(self, environment: Environment) -> Environment:
-        """For a pool that no function draws on. A function would report what is wrong."""
+        """Adds an environment's packages for its pool. Its functions report any error."""
         with contextlib.suppress(SetupError, OSError):
             path = self._requirements.get(environment.name)
             if path and (named := self._code.packages.named(path)):

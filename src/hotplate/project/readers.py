@@ -25,7 +25,7 @@ SMALLEST_MEMORY = 8 * MIB
 
 _MAX_COUNT = 1_000_000_000
 _MAX_COMMAND = 131_072
-"""shlex takes quadratic time over a long word."""
+"""The longest command on one line, because shlex takes quadratic time over a long word."""
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 

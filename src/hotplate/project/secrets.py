@@ -23,7 +23,7 @@ class SecretSource:
     kind: str
     name: str
     key: str | None = None
-    """Within a Kubernetes Secret, which is left for that backend to fetch."""
+    """The key in a Kubernetes Secret, which the Kubernetes backend fetches."""
 
     def file(self, folder: Path) -> Path | None:
         return folder / os.path.expanduser(self.name) if self.kind == "from_file" else None
@@ -81,7 +81,7 @@ def exposure_warnings(
 
 
 def secret_text(data: bytes) -> str:
-    """Raises `ValueError`, whose message follows the secret's name."""
+    """Decodes a secret. Raises `ValueError`, whose message is to follow the secret's name."""
     if len(data) > LARGEST_SECRET:
         raise ValueError(f"is over the limit of {LARGEST_SECRET} bytes")
     try:
@@ -97,7 +97,7 @@ def secret_text(data: bytes) -> str:
 
 
 def stored_name(name: str) -> str:
-    """Raises `ValueError`, which does not repeat the name: it may be a value given by mistake."""
+    """Checks a stored secret's name. The `ValueError` omits it, since it may be the value."""
     if not re.fullmatch(r"\w[\w.-]{0,127}", name, re.ASCII):
         raise ValueError("a name has up to 128 letters, digits, and the signs _ . -")
     return name

@@ -1,4 +1,4 @@
-"""What of a project is sent to a server that cannot see its folder."""
+"""Chooses the files of a project that are sent to a server that cannot see its folder."""
 
 import os
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from hotplate.project.load import LoadContext, Project, load_project
 
 
 def files_to_send(path: Path, private: Sequence[Path], limits: Limits) -> list[SourceFile]:
-    """Its source, and whatever else loading it reads, but no secret. Raises `SetupError`."""
+    """A project's source and all else that loading reads, but no secret. Raises `SetupError`."""
     read: set[str] = set()
 
     def record(files: Sequence[SourceFile]) -> Code:
@@ -38,7 +38,7 @@ def files_to_send(path: Path, private: Sequence[Path], limits: Limits) -> list[S
 
 
 def check_portable(project: Project) -> None:
-    """Raises `SetupError` if it depends on where its folder lies."""
+    """Raises `SetupError` if the project depends on where its folder lies."""
     folder = os.path.abspath(project.folder)
     for path in map(os.path.abspath, project.used):
         if not Path(path).is_relative_to(folder):

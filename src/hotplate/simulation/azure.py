@@ -19,7 +19,7 @@ _NAMES = {
     "durations.csv": "function_durations_percentiles*.csv",
     "memory.csv": "app_memory_percentiles*.csv",
 }
-"""With the names that Microsoft gives them."""
+"""Each file's short name, and the pattern of the name that Microsoft gives it."""
 _DEFAULT_DURATION = 1.0
 _COUNT = re.compile(r"0*[1-9][0-9]*([.,]0+)?")
 _LIKE_A_MINUTE = re.compile(r"\W*(min[a-z]*)?\W*[0-9]+[^0-9]{0,2}[0-9]*")
@@ -101,7 +101,7 @@ def _calls(
 
 
 def _read_counts(path: Path, warnings: list[str]) -> tuple[dict[_Key, list[tuple[int, int]]], int]:
-    """For each function, the minutes that have calls and their numbers. Also the minutes in all."""
+    """Reads each function's calls as (minute, count) pairs, and the trace's length in minutes."""
     table = Table(path, "HashFunction", warnings.append)
     app, function = table.require("HashApp"), table.require("HashFunction")
     minutes, beside = _find_minutes(table, {app, function})
@@ -131,7 +131,7 @@ def _read_counts(path: Path, warnings: list[str]) -> tuple[dict[_Key, list[tuple
 
 
 def _find_minutes(table: Table, names: set[int]) -> tuple[list[tuple[int, int]], set[int]]:
-    """Each minute with its column. Also the unknown columns, which may be misnamed minutes."""
+    """Finds the (minute, column) pairs, and the unknown columns, which may be misnamed minutes."""
     minutes = sorted(
         (int(match[1]), table.require(heading))
         for heading in table.headings

@@ -12,7 +12,7 @@ from hotplate.model.record import Record
 from hotplate.simulation.trace import START_COSTS, Call, Trace, TracedFunction
 
 _OVERLAP = 0.001
-"""By which the recorded times of two calls may overlap, although one ran after the other."""
+"""The seconds by which two calls' records may overlap, although one ran after the other."""
 
 
 def from_records(records: Iterable[Record]) -> Trace:

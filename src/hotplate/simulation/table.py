@@ -24,7 +24,7 @@ def _normalize(heading: str) -> str:
 
 
 class Table:
-    """Its header is the first line that has the column `key`. Headings ignore case and spacing."""
+    """A CSV file, whose header is the first line with the column `key`, in any case or spacing."""
 
     def __init__(self, path: Path, key: str, warn: Warn) -> None:
         self._path = path

@@ -12,7 +12,7 @@ START_COSTS = {"process": 0.01, "docker": 0.3, "kubernetes": 2.0}
 """Roughly the seconds that each backend takes to bring up a small function, with no pool."""
 
 Call = tuple[float, float]
-"""When it arrives and how long it runs, in seconds."""
+"""When a call arrives and how long it runs, in seconds."""
 
 
 class TraceError(SetupError):
@@ -24,7 +24,7 @@ class TracedFunction:
     name: str
     count: int
     calls: Callable[[random.Random], Iterable[Call]]
-    """In order. What the trace does not say exactly is drawn at random."""
+    """Yields the calls in order. What the trace does not say exactly is drawn at random."""
     memory: int = DEFAULT_MEMORY
     start_cost: float = START_COSTS["process"]
     concurrency: int = 1
@@ -34,7 +34,7 @@ class TracedFunction:
 class Trace:
     functions: Sequence[TracedFunction]
     length: float
-    """Seconds. Idle memory is counted up to here."""
+    """The trace's length in seconds, up to which idle memory is counted."""
     warnings: Sequence[str] = ()
 
     @property
@@ -42,7 +42,7 @@ class Trace:
         return sum(each.count for each in self.functions)
 
     def calls(self, seed: int) -> Iterator[tuple[float, float, str]]:
-        """In order, each with its function's name. One function's do not depend on the others."""
+        """All calls in order, with their functions' names. Each function has its own generator."""
 
         def named(function: TracedFunction) -> Iterator[tuple[float, float, str]]:
             for arrival, duration in function.calls(random.Random(f"{seed} {function.name}")):

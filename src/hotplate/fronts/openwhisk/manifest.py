@@ -36,7 +36,7 @@ USUAL = json.dumps(
 
 
 def parse_size(text: str) -> int:
-    """OpenWhisk counts in 1024s, however the unit is spelled."""
+    """Parses a size in bytes. OpenWhisk counts in 1024s, however the unit is spelled."""
     if not (match := _SIZE.fullmatch(text.strip())):
         raise ValueError(f"{text!r} is not a size; write it like 256 MB")
     power = " kmg".index((match[2] or " ").lower())
@@ -108,16 +108,16 @@ class _Document(msgspec.Struct):
 @dataclass(frozen=True, slots=True)
 class Manifest:
     kinds: dict[str, Kind]
-    """`family:default` among them."""
+    """Each kind by its name, and the default of each family as `FAMILY:default`."""
     blackboxes: frozenset[str]
     """Images that are known to write the markers."""
     runtimes_registry: str = ""
     users_registry: str = ""
-    """These two are for images that name none."""
+    """The registries of runtimes' and of users' images, for images that name none."""
 
     @classmethod
     def parse(cls, text: str) -> "Manifest":
-        """Raises `ValueError`."""
+        """Reads a manifest from its JSON. Raises `ValueError`."""
         given = msgspec.json.decode(text.removeprefix("\ufeff"))
         document = Converter().convert(given, _Document)
         kinds: dict[str, Kind] = {}
@@ -138,7 +138,7 @@ class Manifest:
         return image.removesuffix(":latest") in self.blackboxes
 
     def located(self, image: str, *, is_blackbox: bool) -> str:
-        """With its registry. Raises `ValueError`."""
+        """The name of `image` with its registry. Raises `ValueError`."""
         is_own = not is_blackbox or self.has_blackbox(image)
         registry = (self.runtimes_registry if is_own else self.users_registry).rstrip("/")
         names_one = Reference.parse(image).registry != DOCKER_HUB or f"{DOCKER_HUB}/" in image

@@ -22,7 +22,7 @@ _YAML = YamlOptions(parser=yaml.SafeLoader)
 
 
 def function_configs(file: Path) -> Iterator[tuple[str, object]]:
-    """Each one's name and spec. Raises `SetupError`."""
+    """Yields the name and spec of each FunctionConfig in `file`. Raises `SetupError`."""
     if not (resources := list(_resources(file))):
         log.warning("%s has no %s", file, _KIND)
     for place, resource in resources:
@@ -39,12 +39,12 @@ def function_configs(file: Path) -> Iterator[tuple[str, object]]:
 
 
 def old_binaries(file: Path) -> OldExec:
-    """Raises `SetupError`."""
+    """Reads the older file that maps images to binaries. Raises `SetupError`."""
     return _checked(next(iter(_documents(file)), None) or {}, OldExec, str(file))
 
 
 def old_pods(file: Path) -> list[OldPod]:
-    """Raises `SetupError`."""
+    """Reads the older file of the pod cache, which is a list or a mapping. Raises `SetupError`."""
     given = next(iter(_documents(file)), None) or []
     if isinstance(given, dict):
         given = [{"name": name, "timeToLive": ttl} for name, ttl in given.items()]
@@ -72,7 +72,7 @@ def _checked(given: object, shape: type[T], place: str) -> T:
 
 
 def _resources(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each with its place. A List gives way to its items."""
+    """Yields each resource in `file` with its place. A List is replaced by its items."""
     for number, document in enumerate(_documents(file), 1):
         place = f"{file}: document {number}"
         found = {} if document is None else {place: document}

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class PodConfig:
-    """Zero takes the flag's value."""
+    """The settings of one function's pods. A zero stands for the flag's value."""
 
     time_to_live: float = 0
     max_pods: int = 0
@@ -36,7 +36,7 @@ class Configs:
         self._old_pods: dict[str, PodConfig] = {}
 
     def put(self, name: str, spec: object) -> str:
-        """Returns what is wrong with it, in which case it has no effect. None removes it."""
+        """Sets a FunctionConfig, or removes it for None. Returns why it has no effect, if so."""
         previous, problem = self._specs.pop(name, None), ""
         try:
             if spec is not None:
@@ -66,7 +66,7 @@ class Configs:
                 self._old_binaries.setdefault(self._canonical(image), binary.function)
 
     def read_pod_cache(self, file: Path) -> None:
-        """A bad one only warns, as in Porch."""
+        """Reads the pod cache's file. As in Porch, a bad file gets only a warning."""
         try:
             self._old_pods = {
                 self._canonical(each.name): PodConfig(
@@ -132,11 +132,10 @@ class Configs:
         return image != name and image in self._specs
 
     def _accepts(self, spec: Spec, image_ref: ImageRef) -> bool:
-        """A prefix ends at a slash, so that `good` does not let `good-not` in."""
+        """Whether an image has one of a spec's prefixes, whole: `good-not` does not have `good`."""
         prefixes = [each.rstrip("/") or self._default_prefix for each in spec.prefixes]
-        return not prefixes or any(
-            f"{image_ref.prefix}/".startswith(f"{each}/") for each in prefixes
-        )
+        own = f"{image_ref.prefix}/"
+        return not prefixes or any(own.startswith(f"{each}/") for each in prefixes)
 
     def _canonical(self, image: str) -> str:
         return str(ImageRef.parse(image, self._default_prefix))

@@ -42,7 +42,7 @@ class _Timed(_Fields, kw_only=True):
         self.seconds_to_live()
 
     def seconds_to_live(self) -> float:
-        """Zero if it is empty or negative."""
+        """The time to live in seconds, or zero if it is empty or negative."""
         return parse_go_duration(str(self.time_to_live or 0))
 
 

@@ -22,7 +22,7 @@ Holder = type[Secret] | type[ConfigMap]
 
 @dataclass(slots=True)
 class EnvAndFiles:
-    """Its methods raise `Unusable`. What is added later wins."""
+    """Collects variables and files, of which later ones win. Its methods raise `Unusable`."""
 
     lookup: Lookup
     env: dict[str, str] = field(default_factory=dict)
@@ -126,5 +126,5 @@ def _text(content: bytes, kind: Holder, reference: Reference, key: str) -> str:
 
 
 def expand(text: str, variables: dict[str, str]) -> str:
-    """`$(NAME)`, as Kubernetes does."""
+    """Replaces each `$(NAME)` in `text`, as Kubernetes does."""
     return _EXPANSION.sub(lambda m: variables.get(m[1], m[0]) if m[1] else "$", text)

@@ -16,12 +16,12 @@ _REFUSED = ("hostNetwork", "hostPID", "hostIPC", "serviceAccountName", "serviceA
 @dataclass(frozen=True, slots=True)
 class Pod:
     container: schema.Container
-    """The function's, as far as it is read."""
+    """The fields of the function's container that hotplate acts on."""
     whole_container: Object
     rest: Object
     """The pod's spec without that container."""
     unread: tuple[str, ...]
-    """What means nothing outside a cluster."""
+    """The paths of the fields that mean nothing outside a cluster."""
 
 
 def pod_of_environment(environment: schema.Environment) -> Pod:

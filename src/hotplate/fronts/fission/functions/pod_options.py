@@ -132,7 +132,7 @@ def _environment_labels(environment: schema.Environment) -> dict[str, str]:
 
 
 def _annotations(metadata: schema.Metadata) -> Pairs:
-    """kubectl's record of the whole resource would replace pods at any change to it."""
+    """A resource's annotations, without kubectl's copy of it, whose changes would replace pods."""
     last_applied = "kubectl.kubernetes.io/last-applied-configuration"
     return tuple(each for each in _pairs(metadata.annotations) if each[0] != last_applied)
 

@@ -41,7 +41,7 @@ class RunSpec:
     environment: Environment
     entry: Entry
     extra_files: tuple[SourceFile, ...] = ()
-    """Files of ours that go with the code."""
+    """The adapter's files, which are delivered beside the function's code."""
 
     @property
     def is_flask(self) -> bool:
@@ -60,7 +60,7 @@ def code_name(environment: schema.Environment) -> str:
 
 
 def language_of(environment: schema.Environment, settings: FissionSettings) -> str | None:
-    """If it is one whose dependencies we can install."""
+    """An environment's language, if it is one whose dependencies hotplate can install."""
     if (chosen := _configured_runtime(environment, settings)) in LANGUAGES:
         return chosen
     images = (environment.spec.runtime.image, environment.spec.builder.image)
@@ -147,7 +147,7 @@ def _stock_language(image: str) -> str | None:
 
 
 def _local_command(local: Environment, command: str) -> RunSpec:
-    """A sandbox sees the folder of each file that the command names."""
+    """Runs `command` as the runtime. Its sandbox sees the folder of each file that it names."""
     program, *arguments = shlex.split(command)
     words = [shutil.which(program) or program, *arguments]
     paths = {word: os.path.abspath(word) for word in words if os.path.exists(word)}

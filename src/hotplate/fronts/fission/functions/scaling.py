@@ -9,7 +9,7 @@ from hotplate.fronts.fission.settings import FissionSettings
 from hotplate.model.function import UNLIMITED, Placement, Scaling, Strategy
 
 LEASE_MARGIN = 2.0
-"""By which an address's lease outlasts the router's deadline for the call."""
+"""The seconds by which an address's lease outlasts the router's deadline for the call."""
 
 _DEFAULT_CONCURRENCY = 500
 _DEFAULT_TARGET_CPU = 80
@@ -70,7 +70,7 @@ def scaling_of(
 
 
 def combined(*layers: schema.Resources) -> schema.Resources:
-    """Each amount that is not zero replaces an earlier one. Raises `Unusable`."""
+    """Merges resources: each amount but zero replaces an earlier one. Raises `Unusable`."""
 
     def over(amounts: list[dict[str, str]]) -> dict[str, str]:
         return {key: each[key] for each in amounts for key in each if amount(each, key)}
@@ -79,7 +79,7 @@ def combined(*layers: schema.Resources) -> schema.Resources:
 
 
 def amount(amounts: dict[str, str], name: str) -> float | None:
-    """In bytes or cores. Raises `Unusable`."""
+    """The quantity of `name` in bytes or cores, or None for zero. Raises `Unusable`."""
     if not (match := _QUANTITY.fullmatch(amounts.get(name, "0").strip() or "0")):
         raise Unusable(f"{amounts[name]!r} is not an amount of {name}; write it like 128Mi or 500m")
     number, binary, decimal, exponent = match.groups()

@@ -1,4 +1,4 @@
-"""Makes a function of hotplate's out of Fission's resources. Its methods raise `CallError`."""
+"""Makes a function of hotplate's out of Fission's resources.  Failures raise `CallError`."""
 
 from dataclasses import dataclass, replace
 
@@ -81,7 +81,7 @@ class Translator:
         )
 
     def pool_of(self, environment: schema.Environment, lookup: Lookup) -> Function:
-        """A function that is never defined, and stands for all that draw on the pool."""
+        """A template function for an environment's pool. It is never defined or called."""
         if environment.problem:
             raise Unusable(environment.problem)
         return self._pooled(
@@ -179,7 +179,7 @@ class Translator:
         )
 
     def _without_effect(self, spec: schema.FunctionSpec) -> list[str]:
-        """Fields that are read, but mean nothing for this executor type or this backend."""
+        """The fields that are read, but mean nothing for this executor type or this backend."""
         is_pooled, strategy = spec.executor == schema.POOLMGR, spec.strategy
         fields = {
             "podspec": spec.podspec and spec.executor != schema.CONTAINER,

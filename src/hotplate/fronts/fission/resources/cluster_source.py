@@ -33,7 +33,7 @@ class ClusterSource:
         }
 
     async def open(self) -> None:
-        """Raises `SetupError`."""
+        """Waits for the first listing of each kind. Raises `SetupError`."""
         try:
             await asyncio.gather(*(watch.ready() for watch in self._watches.values()))
         except ApiError as error:
@@ -48,11 +48,11 @@ class ClusterSource:
             await watch.close()
 
     def item(self, key: Key) -> Object | None:
-        """As the API server has it."""
+        """A resource as the API server has it, with all its fields."""
         return self._watches[key.kind].items.get(key.name)
 
     async def _note_unsupported(self, kind: str) -> None:
-        with contextlib.suppress(ApiError):  # we need no right to them
+        with contextlib.suppress(ApiError):  # the right to list them is optional
             async for page in self.api.pages(path_of(kind)):
                 for each in page.get("items") or ():
                     key = Key(kind, self.api.namespace, each["metadata"]["name"])

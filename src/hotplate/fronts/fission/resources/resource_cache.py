@@ -19,6 +19,8 @@ _MAX_PROVISIONAL = 10_000
 
 
 class Unusable(CallError):
+    """A resource from which no function can be made."""
+
     def __init__(self, message: str) -> None:
         super().__init__(Reason.LOAD_FAILED, message)
 
@@ -33,7 +35,7 @@ class ResourceCache:
     def __init__(self) -> None:
         self.items: dict[Key, Resource] = {}
         self.deleted: deque[str] = deque(maxlen=_MAX_REMEMBERED)
-        """The uids of the latest to go."""
+        """The uids of the resources that were deleted last."""
         self.has_news = asyncio.Event()
         self._changed: set[Key] = set()
         self._provisional: dict[Key, asyncio.TimerHandle] = {}
@@ -56,9 +58,9 @@ class ResourceCache:
             self.put(key, resources.get(key))
 
     def hear_of(self, resource: Resource, ttl: float) -> None:
-        """From somebody whose view may be ahead of our source's, or behind it.
+        """Takes a resource from a router, whose view may be ahead of the source's or behind it.
 
-        One that the source does not have lasts for `ttl` from when it was last heard of.
+        A resource that the source lacks is provisional, and expires `ttl` after its last mention.
         """
         key, theirs = resource.key, resource.metadata
         ours = self.items[key].metadata if key in self.items else None
@@ -88,7 +90,7 @@ class ResourceCache:
         return found if isinstance(found, kind) else None
 
     def note_unread(self, key: Key, fields: Iterable[str]) -> None:
-        """An empty field stands for the whole kind."""
+        """Notes fields that are not acted on, to warn of once. An empty one stands for the kind."""
         for field in fields:
             if (what := f"{key.kind} {field}".strip()) not in self._reported:
                 self._unread[what][key.short] = None
@@ -113,7 +115,7 @@ class Lookup:
         self._cache = cache
 
     def find(self, kind: type[R], name: str, namespace: str = "") -> R:
-        """Raises `Unusable`."""
+        """Finds a resource in the owner's namespace. Raises `Unusable`."""
         key = Key(kind.kind, namespace or self.owner.namespace, name)
         if key.namespace != self.owner.namespace:
             raise Unusable(f"the {key} is not in the function's namespace")

@@ -1,6 +1,7 @@
 """The fields of Fission's resources that hotplate acts on. `reading` reports any other.
 
-A field matches its key with the underscores left out, in any case.
+A field matches its key with the underscores left out, in any case. A shape's `ignored_keys` are
+not reported, and an `internal` field is never read from a document.
 """
 
 from dataclasses import dataclass, field
@@ -53,7 +54,7 @@ class Resource:
     kind: ClassVar[str]
     metadata: Metadata = Metadata()
     problem: str = field(default="", metadata={"internal": True})
-    """Why the rest of it could not be read."""
+    """Why the resource could not be read, if only its metadata is known."""
 
     @property
     def key(self) -> Key:
@@ -104,7 +105,7 @@ class Port:
 
 @dataclass(frozen=True, slots=True)
 class Container:
-    """As much of one as means something outside a cluster."""
+    """The fields of a Kubernetes container that mean something outside a cluster."""
 
     name: str = ""
     image: str = ""
@@ -126,7 +127,7 @@ class Runtime:
 @dataclass(frozen=True, slots=True)
 class Builder:
     image: str = ""
-    """It only tells which language a source package is in."""
+    """The builder's image, which only tells which language a source package is in."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,14 +36,14 @@ class Specs:
 
 
 def find_specs(path: Path) -> Path:
-    """A project's folder stands for the `specs` in it."""
+    """The folder of specs that `path` means: its `specs` if it has one, or else itself."""
     if not path.is_dir():
         raise SetupError(f"{path} is not a folder of Fission specs")
     return Path(os.path.abspath(path / "specs" if (path / "specs").is_dir() else path))
 
 
 def read_specs(folder: Path, namespace: str, private: Collection[Path], limits: Limits) -> Specs:
-    """This blocks. Raises `SetupError`."""
+    """Reads every spec under `folder`. It blocks, and raises `SetupError`."""
     specs, uploads = Specs(trees={folder}), ArchiveResolver(folder.parent, private, limits)
     places: dict[Key, str] = {}
     try:
@@ -73,7 +73,7 @@ def read_specs(folder: Path, namespace: str, private: Collection[Path], limits: 
 
 
 def _add(specs: Specs, uploads: ArchiveResolver, document: object, namespace: str) -> Key | None:
-    """Returns its key, if there can be only one of it."""
+    """Adds one document to `specs`. Returns its key, if no other document may have that key."""
     if document is None:
         return None
     if not isinstance(document, dict):
@@ -117,7 +117,7 @@ def _files(folder: Path) -> list[Path]:
         raise SetupError(f"{ignore} is not valid: {error}") from None
 
     def refuse(error: OSError) -> None:
-        """Otherwise the specs in a folder that cannot be listed would seem to be deleted."""
+        """Fails on a folder that cannot be listed, whose specs would seem to be deleted."""
         if not ignored.match_file(f"{os.path.relpath(error.filename, folder)}/"):
             raise error
 

@@ -30,7 +30,7 @@ class ArchiveResolver:
     def __init__(self, root: Path, private: Collection[Path], limits: Limits) -> None:
         self.trees: set[Path] = set()
         self.folders: set[Path] = set()
-        """Where the files were looked for."""
+        """`trees` and `folders` are where the files were looked for."""
         self._root, self._limits = root, limits
         self._private = {os.path.realpath(path) for path in private}
         self._specs: dict[str, UploadSpec] = {}
@@ -44,7 +44,7 @@ class ArchiveResolver:
         self._specs[spec.name] = spec
 
     def resolve(self, name: str) -> ArchiveFiles:
-        """A fault is kept for the functions that need it, so that the others still run."""
+        """Finds an archive's files. An error is returned, so that only its own functions fail."""
         if name not in self._specs:
             return ArchiveFiles(problem=f"there is no ArchiveUploadSpec named {name}")
         if name not in self._resolved:
@@ -86,7 +86,7 @@ class ArchiveResolver:
         folders: Iterator[int],
         above: tuple[str, ...] = (),
     ) -> Iterator[str]:
-        """Follows links, but not to a folder that it is in already."""
+        """Yields the files at `path`. It follows links, but none back to an enclosing folder."""
         if path in excluded or real in self._private or real in above:
             return
         if os.path.isfile(real):
