@@ -113,6 +113,11 @@ def test_values_arrive_as_typed_however_the_file_was_saved(load, saved):
         ("functions:\n  f: {timeout: 0}", r"more than zero"),
         ("functions:\n  f: {concurrency: 1.5}", r"whole number from 1"),
         ("functions:\n  f: {network: off}", r"outbound or none"),
+        ("functions:\n  f: {network: [a]}", r"network: expected one value and found a list"),
+        (
+            "functions:\n  f:\n    schedule:\n      zone: a",
+            r"yaml:4: unknown key 'zone' in schedule",
+        ),
         ("functions:\n  f: {}\n  f: {}", r"yaml:3: 'f' is set already, on line 2"),
         ("functions:\n  F: {}", r"yaml:2: 'F' cannot be a name"),
         ("functions:\n  f: [1]", r"yaml:2: function f: expected keys"),

@@ -117,7 +117,8 @@ def check_expansion(node: Node, count: int, size: int, cause: str) -> None:
 class _Builder:
     def __init__(self, file: Path, events: Iterator[yaml.Event], options: YamlOptions) -> None:
         self._file, self._events, self._options = file, events, options
-        self._anchors: dict[str | None, Node] = {}
+        self._anchors: dict[str | None, Node | None] = {}
+        """Each anchor's node, or None while that is being built."""
         self._written = self._count = self._size = 0
 
     def documents(self) -> Iterator[Node]:
@@ -139,8 +140,8 @@ class _Builder:
         tag = getattr(event, "tag", None) or _STANDARD_TAG
         if not tag.startswith(_STANDARD_TAG) and (tag != "!" or self._options.strict):
             raise here.error(f"YAML reads {tag} as a tag; quote it if it is text")
-        if event.anchor:  # an alias inside its own anchor would repeat without end
-            self._anchors.setdefault(event.anchor, Node(self._file, 0, count=MAX_EXPANDED))
+        if event.anchor:
+            self._anchors.setdefault(event.anchor, None)
         count, size = self._count, self._size
         self._count += 1
         content: Any
@@ -159,8 +160,10 @@ class _Builder:
         return node
 
     def _alias(self, anchor: str | None, here: Node) -> Node:
-        if (node := self._anchors.get(anchor)) is None:
+        if anchor not in self._anchors:
             raise here.error(f"there is no anchor for *{anchor}; quote it if it is text")
+        if (node := self._anchors[anchor]) is None:
+            raise here.error(f"too many values: *{anchor} is inside its own anchor, so has no end")
         self._count += node.count
         self._size += node.size
         check_expansion(here, self._count, self._size, "its aliases repeat")

@@ -140,8 +140,9 @@ def percentage(value: object) -> float:
 
 def choice(kind: type[Choice]) -> Callable[[object], Choice]:
     def read(value: object) -> Choice:
+        name = word(value).lower()
         try:
-            return kind(word(value).lower())
+            return kind(name)
         except ValueError:
             raise ValueError(f"expected {' or '.join(kind)}, not {value!r}") from None
 
