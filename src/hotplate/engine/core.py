@@ -89,7 +89,7 @@ class Engine:
         self._withdrawn: set[str] = set()
         self._said_cannot_pause = False
         self._closed = False
-        self.status = Status(self._scheduler.fleet, self._supervisors)
+        self.status = Status({self._scheduler.fleet: self._supervisors})
 
     async def __aenter__(self) -> "Engine":
         try:

@@ -60,30 +60,21 @@ class Observers:
             return headers
 
     def call_ended(self, record: Record) -> None:
-        for observer in self._observers:
-            try:
-                observer.call_ended(record)
-            except Exception:
-                self._report(observer)
+        self._notify(self._observers, "call_ended", record)
 
     def function_wrote(self, output: Output) -> None:
-        for observer in self._observers:
-            try:
-                observer.function_wrote(output)
-            except Exception:
-                self._report(observer)
+        self._notify(self._observers, "function_wrote", output)
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
-        for observer in self._observers:
-            try:
-                observer.sandbox_changed(event)
-            except Exception:
-                self._report(observer)
+        self._notify(self._observers, "sandbox_changed", event)
 
     def function_removed(self, name: str) -> None:
-        for observer in self._forgetters:
+        self._notify(self._forgetters, "function_removed", name)
+
+    def _notify(self, observers: Sequence[object], method: str, argument: object) -> None:
+        for observer in observers:
             try:
-                observer.function_removed(name)
+                getattr(observer, method)(argument)
             except Exception:
                 self._report(observer)
 

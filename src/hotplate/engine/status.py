@@ -52,72 +52,72 @@ class SandboxStatus:
 
 
 class Status:
-    def __init__(self, fleet: SchedulerState, supervisors: Mapping[Sandbox, Supervisor]) -> None:
-        self._fleet = fleet
-        self._supervisors = supervisors
+    """A live view of one engine's functions, pools and sandboxes, or of several engines'."""
+
+    def __init__(self, engines: Mapping[SchedulerState, Mapping[Sandbox, Supervisor]]) -> None:
+        self._engines = engines
 
     @property
     def memory_used(self) -> int:
-        return self._fleet.memory.used
+        return sum(each.memory.used for each in self._engines)
 
     @property
     def memory_budget(self) -> int | None:
-        capacity = self._fleet.memory.capacity
+        capacity = sum(each.memory.capacity for each in self._engines)
         return None if capacity == float("inf") else int(capacity)
 
     @property
     def leases(self) -> int:
-        return self._fleet.leases
+        return sum(each.leases for each in self._engines)
 
     def instances(self, function: str) -> dict[str, Instance]:
-        """Those that are serving it, by their sandboxes' ids."""
-        family = self._fleet.families.get(function)
-        live = (each for group in family.groups.values() for each in group.live) if family else ()
-        return {each.id: self._supervisors[each].slots.instance for each in live if each.is_serving}
+        """The instances that are serving the function, by their sandboxes' ids."""
+        return {
+            sandbox.id: supervisors[sandbox].slots.instance
+            for state, supervisors in self._engines.items()
+            if (family := state.families.get(function))
+            for group in family.groups.values()
+            for sandbox in group.live
+            if sandbox.is_serving
+        }
 
     def functions(self) -> list[FunctionStatus]:
         return list(self.each_function())
 
     def each_function(self) -> Iterator[FunctionStatus]:
-        """The engine may go on between one and the next."""
-        running, families = self.running(), list(self._fleet.families.items())
-        return (_of_family(each, running[name]) for name, each in families if not each.removed)
+        """Like `functions`, but the engine may go on between one item and the next."""
+        for state in self._engines:
+            running = _running(state)
+            for name, family in list(state.families.items()):
+                if not family.removed:
+                    yield _of_family(family, running[name])
+
+    def function(self, name: str) -> FunctionStatus | None:
+        """One function's status, which is cheap. Calls on draining sandboxes are left out."""
+        for state in self._engines:
+            if (family := state.families.get(name)) and not family.removed:
+                return _of_family(family, sum(group.running for group in family.groups.values()))
+        return None
 
     def running(self) -> Counter[str]:
         """Calls in flight, by function."""
-        running: Counter[str] = Counter()
-        for sandbox in self._fleet.sandboxes.values():
-            if sandbox.leases and sandbox.function:
-                running[sandbox.function.name] += len(sandbox.leases)
-        return running
+        return sum(map(_running, self._engines), Counter())
 
     def waiting(self) -> dict[str, int]:
         """Calls queued, for each function that has any or has a sandbox."""
         return {
             name: each.waiting
-            for name, each in self._fleet.families.items()
-            if (each.instances.used or each.waiting) and not each.removed
+            for name, each in self._defined()
+            if each.instances.used or each.waiting
         }
+
+    def have_problems(self) -> dict[str, bool]:
+        """By each function's name, whether it is refused or its last start failed."""
+        return {name: bool(each.refusal or each.backoff.error) for name, each in self._defined()}
 
     def states(self) -> Counter[tuple[str, str]]:
         """How many sandboxes there are, by environment and state."""
-        sandboxes = self._fleet.sandboxes.values()
-        return Counter((each.template.environment.name, each.state) for each in sandboxes)
-
-    def function(self, name: str) -> FunctionStatus | None:
-        """It looks at no other function, and leaves out calls on sandboxes that are draining."""
-        family = self._fleet.families.get(name)
-        if family is None or family.removed:
-            return None
-        return _of_family(family, sum(group.running for group in family.groups.values()))
-
-    def have_problems(self) -> dict[str, bool]:
-        """By each function's name."""
-        return {
-            name: bool(family.refusal or family.backoff.error)
-            for name, family in self._fleet.families.items()
-            if not family.removed
-        }
+        return Counter((each.template.environment.name, each.state) for each in self._sandboxes())
 
     def pools(self) -> list[PoolStatus]:
         return [
@@ -128,33 +128,44 @@ class Status:
                 len(pool.spares),
                 str(pool.backoff.error or ""),
             )
-            for template, pool in self._fleet.pools.items()
+            for state in self._engines
+            for template, pool in state.pools.items()
         ]
 
     def sandboxes(self) -> list[SandboxStatus]:
         return list(self.each_sandbox())
 
     def each_sandbox(self) -> Iterator[SandboxStatus]:
-        """The engine may go on between one and the next."""
-        return map(self._describe, list(self._fleet.sandboxes.values()))
+        """Like `sandboxes`, but the engine may go on between one item and the next."""
+        return map(self._describe, self._sandboxes())
 
     def uses(self) -> Iterator[tuple[str, int]]:
         """What each sandbox's memory is held for, and how much that is."""
-        for each in self._fleet.sandboxes.values():
+        for each in self._sandboxes():
             yield "busy" if each.leases else _USES.get(each.state, "changing"), each.memory
 
     def busiest_sandboxes(self, function: str | None, most: int) -> tuple[int, list[SandboxStatus]]:
-        """How many there are, of that function or of any, and the first few."""
+        """How many sandboxes there are, of that function or of any, and the busiest few."""
         found = [
             each
-            for each in self._fleet.sandboxes.values()
+            for each in self._sandboxes()
             if function is None or (each.function and each.function.name == function)
         ]
         first = heapq.nlargest(most, found, key=lambda each: (len(each.leases), each.calls))
         return len(found), list(map(self._describe, first))
 
+    def _defined(self) -> Iterator[tuple[str, FunctionState]]:
+        for state in self._engines:
+            yield from (item for item in state.families.items() if not item[1].removed)
+
+    def _sandboxes(self) -> list[Sandbox]:
+        return [each for state in self._engines for each in state.sandboxes.values()]
+
     def _describe(self, sandbox: Sandbox) -> SandboxStatus:
-        function, supervisor = sandbox.function, self._supervisors.get(sandbox)
+        function = sandbox.function
+        supervisor = next(
+            (each[sandbox] for each in self._engines.values() if sandbox in each), None
+        )
         is_idle = sandbox.is_serving and not sandbox.leases
         return SandboxStatus(
             id=sandbox.id,
@@ -171,6 +182,21 @@ class Status:
         )
 
 
+class Statuses(Status):
+    """The views of several engines, joined into one."""
+
+    def __init__(self, statuses: Sequence[Status]) -> None:
+        super().__init__(dict(item for each in statuses for item in each._engines.items()))
+
+
+def _running(state: SchedulerState) -> Counter[str]:
+    running: Counter[str] = Counter()
+    for sandbox in state.sandboxes.values():
+        if sandbox.leases and sandbox.function:
+            running[sandbox.function.name] += len(sandbox.leases)
+    return running
+
+
 def _of_family(family: FunctionState, running: int) -> FunctionStatus:
     function = family.function
     return FunctionStatus(
@@ -183,61 +209,3 @@ def _of_family(family: FunctionState, running: int) -> FunctionStatus:
         family.waiting,
         str(family.refusal or family.backoff.error or ""),
     )
-
-
-class Statuses:
-    """Those of several engines as one."""
-
-    def __init__(self, statuses: Sequence[Status]) -> None:
-        self._statuses = statuses
-
-    @property
-    def memory_used(self) -> int:
-        return sum(each.memory_used for each in self._statuses)
-
-    @property
-    def memory_budget(self) -> int | None:
-        budgets = [each.memory_budget for each in self._statuses]
-        return None if None in budgets else sum(filter(None, budgets))
-
-    def functions(self) -> list[FunctionStatus]:
-        return list(self.each_function())
-
-    def each_function(self) -> Iterator[FunctionStatus]:
-        return (function for each in self._statuses for function in each.each_function())
-
-    def running(self) -> Counter[str]:
-        return sum((each.running() for each in self._statuses), Counter())
-
-    def waiting(self) -> dict[str, int]:
-        return {name: count for each in self._statuses for name, count in each.waiting().items()}
-
-    def states(self) -> Counter[tuple[str, str]]:
-        return sum((each.states() for each in self._statuses), Counter())
-
-    def function(self, name: str) -> FunctionStatus | None:
-        return next(filter(None, (each.function(name) for each in self._statuses)), None)
-
-    def have_problems(self) -> dict[str, bool]:
-        found: dict[str, bool] = {}
-        for each in self._statuses:
-            found |= each.have_problems()
-        return found
-
-    def pools(self) -> list[PoolStatus]:
-        return [pool for each in self._statuses for pool in each.pools()]
-
-    def sandboxes(self) -> list[SandboxStatus]:
-        return list(self.each_sandbox())
-
-    def each_sandbox(self) -> Iterator[SandboxStatus]:
-        return (sandbox for each in self._statuses for sandbox in each.each_sandbox())
-
-    def uses(self) -> Iterator[tuple[str, int]]:
-        return (use for each in self._statuses for use in each.uses())
-
-    def busiest_sandboxes(self, function: str | None, most: int) -> tuple[int, list[SandboxStatus]]:
-        parts = [each.busiest_sandboxes(function, most) for each in self._statuses]
-        rows = (row for _, part in parts for row in part)
-        first = heapq.nlargest(most, rows, key=lambda each: (each.running, each.calls))
-        return sum(count for count, _ in parts), first
