@@ -116,16 +116,16 @@ async def test_a_backend_that_cannot_pause_says_so_once_and_still_reuses(cluster
     assert ["cannot pause" in record.message for record in warnings] == [True]
 
 
-async def test_a_loan_holds_a_slot_until_its_block_ends(cluster):
+async def test_an_external_lease_holds_a_slot_until_its_block_ends(cluster):
     async with engine_on(cluster) as engine:
         engine.configure([function(max_instances=1)])
-        async with engine.lease("f", term=OUTLASTS_ANY_WAIT) as loan:
+        async with engine.lease("f", term=OUTLASTS_ANY_WAIT) as lease:
             call = engine.submit(Invocation("f"))
-            assert loan.held
+            assert lease.held
             assert engine.status.functions()[0].waiting == 1
-        assert (await call.result()).body.decode() == loan.instance.id
+        assert (await call.result()).body.decode() == lease.instance.id
         async with engine.lease("f", term=0.01) as forgotten:
-            assert await pod_of(engine) == loan.instance.id
+            assert await pod_of(engine) == lease.instance.id
             assert not forgotten.held
 
 

@@ -91,7 +91,7 @@ class CheckedWorld(World):
         assert sandbox not in self.ending, "ended twice"
         assert not self.held(sandbox), "it has a call in flight"
         if isinstance(action, actions.Detach):
-            assert self.fleet.abilities.detach
+            assert self.state.abilities.detach
             assert self.scheduler.draining
             assert sandbox not in self.unusable
             assert not sandbox.spoiled
@@ -100,7 +100,7 @@ class CheckedWorld(World):
         self.unusable.add(sandbox)
 
     def _scale(self, scale):
-        assert self.fleet.abilities.own_groups
+        assert self.state.abilities.own_groups
         if isinstance(scale.group, Function):
             assert scale.group.scaling.strategy is Strategy.DEDICATED
         for member in self.members_of(scale.group) if not scale.size else ():
@@ -140,7 +140,7 @@ class CheckedWorld(World):
         if is_function:
             self.adopted.add(sandbox)
         has_group = not is_function or holds.scaling.strategy is Strategy.DEDICATED
-        if self.fleet.abilities.own_groups and has_group:
+        if self.state.abilities.own_groups and has_group:
             self.members[sandbox] = group_of(holds)
         self.take(new)
         if sandbox in self.ending:

@@ -111,7 +111,7 @@ def test_sharing_keys_never_share_but_share_the_maximum():
     world.release(first)
     world.settle()
     assert second.sandbox not in (None, hers)
-    assert set(world.fleet.families["f"].groups) == {None, "bob"}
+    assert set(world.state.functions["f"].groups) == {None, "bob"}
 
 
 def test_a_timeout_retires_the_sandbox_but_spares_its_other_calls():
@@ -128,18 +128,18 @@ def test_a_timeout_retires_the_sandbox_but_spares_its_other_calls():
     assert sandbox.stopping
 
 
-def test_a_loan_that_is_not_renewed_expires_and_retires_nothing():
+def test_an_external_lease_that_is_not_renewed_expires_and_retires_nothing():
     world = World(function())
-    loan = world.call(term=5)
+    external = world.call(term=5)
     world.settle()
-    sandbox = loan.sandbox
+    sandbox = external.sandbox
     world.wait(4)
-    world.renew(loan, 5)
+    world.renew(external, 5)
     world.wait(4)
-    assert loan.sandbox
+    assert external.sandbox
     world.wait(2)
-    assert world.reason(loan) == "deadline_exceeded"
-    assert world.release(loan) == []
+    assert world.reason(external) == "deadline_exceeded"
+    assert world.release(external) == []
     assert world.call().sandbox is sandbox
 
 
@@ -172,7 +172,7 @@ def test_failing_starts_back_off_and_calls_get_the_cause_at_once():
         world.wait(delays[-1])
     assert delays == [0.25, 0.5, 1, 2, 4, 8, 16, 30, 30]
     world.complete()
-    assert world.fleet.families["f"].backoff.error is None
+    assert world.state.functions["f"].backoff.error is None
 
 
 def test_starts_that_fail_together_count_once():
@@ -232,7 +232,7 @@ def test_removing_a_function_finishes_what_runs_and_refuses_the_rest():
     world.release(running)
     world.settle()
     assert running not in world.errors
-    assert not world.fleet.families
+    assert not world.state.functions
 
 
 def test_draining_serves_accepted_calls_and_refuses_new_ones():
@@ -254,20 +254,20 @@ def test_an_illegal_transition_names_the_sandbox_and_both_states():
         check_transition("s1", State.DRAINING, State.READY)
 
 
-def test_a_trial_waits_for_a_stream_to_end_while_the_old_revision_serves():
+def test_a_candidate_waits_for_a_stream_to_end_while_the_old_revision_serves():
     settings = {"max_instances": 1, "concurrency": 9, "start_timeout": 5}
     world, new = World(function(**settings)), function(revision="2", **settings)
-    stream, trial = world.call(), Lease("test", "f", term=60)
+    stream, candidate = world.call(), Lease("test", "f", term=60)
     world.settle()
     world.renew(stream, 600)
-    world.begin_trial(trial, new)
+    world.begin_trial(candidate, new)
     for _ in range(5):
         world.wait(10)
         assert world.complete().function.revision == "1"
     world.release(stream)
     world.settle()
-    loaded = trial.sandbox
-    world.end_trial(trial, new)
+    loaded = candidate.sandbox
+    world.end_trial(candidate, new)
     assert world.call().sandbox is loaded
 
 

@@ -233,7 +233,7 @@ def _cost_of_events(size):
     return _lines_run(events)
 
 
-def _cost_of_learning(size):
+def _cost_of_predicting(size):
     """With `size` functions idle, and filling the budget."""
     names = [f"other-{number}" for number in range(size)]
     world = World(*(function(name, auto_idle=True) for name in ["f", *names]), budget=size)
@@ -255,8 +255,8 @@ def _cost_of_learning(size):
     return _lines_run(events)
 
 
-def test_the_work_of_learning_and_of_evicting_by_value_does_not_grow_with_functions():
-    assert _cost_of_learning(500) == _cost_of_learning(10)
+def test_the_work_of_predicting_and_evicting_by_value_does_not_grow_with_functions():
+    assert _cost_of_predicting(500) == _cost_of_predicting(10)
 
 
 def test_the_work_per_event_does_not_grow_with_functions_or_waiting_calls():

@@ -69,15 +69,15 @@ class Invariants(RuleBasedStateMachine):
     def begin(self, functions, budget, pool, resize, detach):
         self.settings = dict(zip(NAMES, functions, strict=True))
         self.budget, self.revision, self.ended = budget * UNIT, 0, []
-        self.trials = {}
+        self.candidates = {}
         defined = (function(name, **each) for name, each in self.settings.items())
         abilities = {"resize": resize, "detach": detach, "own_groups": self.own_groups}
         self.new_world = partial(CheckedWorld, budget=budget, pool=pool, **abilities)
         self.world = self.new_world(*defined)
 
     def defined(self):
-        families = self.world.fleet.families
-        return {name: each.function for name, each in families.items() if not each.removed}
+        functions = self.world.state.functions
+        return {name: each.function for name, each in functions.items() if not each.removed}
 
     @rule(name=names, key=st.sampled_from([None, None, "x", "y"]), count=st.integers(1, 4))
     def call(self, name, key, count):
@@ -90,7 +90,9 @@ class Invariants(RuleBasedStateMachine):
 
     @rule(number=picks)
     def finish_or_cancel(self, number):
-        for lease in pick((each for each in self.world.open if each not in self.trials), number):
+        for lease in pick(
+            (each for each in self.world.open if each not in self.candidates), number
+        ):
             self.world.release(lease)
             self.ended.append(lease)
 
@@ -133,7 +135,7 @@ class Invariants(RuleBasedStateMachine):
         self.world.wait(seconds)
 
     @rule(name=names, key=st.sampled_from([None, "x"]), count=st.integers(1, 2))
-    def make_a_habit(self, name, key, count):
+    def make_a_pattern(self, name, key, count):
         """And stop just as the next calls are due, so that sandboxes are started ahead."""
         for _ in range(2):
             leases = [self.world.call(name, key) for _ in range(count)]
@@ -158,8 +160,10 @@ class Invariants(RuleBasedStateMachine):
         self.settings[name] = self.settings[name] | {
             "auto_idle": not self.settings[name]["auto_idle"]
         }
-        if family := self.world.fleet.families.get(name):
-            self.world.define(function(name, family.function.revision, **self.settings[name]))
+        if function_state := self.world.state.functions.get(name):
+            self.world.define(
+                function(name, function_state.function.revision, **self.settings[name])
+            )
 
     @rule(number=picks)
     def use_without_a_lease(self, number):
@@ -178,15 +182,15 @@ class Invariants(RuleBasedStateMachine):
     def begin_trial(self, name):
         self.revision += 1
         lease = Lease("test", name, term=20.0)
-        self.trials[lease] = function(name, str(self.revision), **self.settings[name])
+        self.candidates[lease] = function(name, str(self.revision), **self.settings[name])
         self.world.open[lease] = None
-        self.world.begin_trial(lease, self.trials[lease])
+        self.world.begin_trial(lease, self.candidates[lease])
 
     @rule(number=picks)
     def end_trial(self, number):
-        for lease in pick(self.trials, number):
+        for lease in pick(self.candidates, number):
             loaded = self.world.open.pop(lease, None)
-            candidate = self.trials.pop(lease)
+            candidate = self.candidates.pop(lease)
             self.world.end_trial(lease, candidate if loaded else None)
 
     @rule(size=st.integers(0, 3))
@@ -225,7 +229,7 @@ class Invariants(RuleBasedStateMachine):
         if is_stale or (name and not current):
             assert sandbox in self.world.ending
         elif sandbox in self.world.members and name:
-            assert sandbox.group is self.world.fleet.families[name].groups[None]
+            assert sandbox.group is self.world.state.functions[name].groups[None]
 
     @rule(number=picks)
     def lose_a_claim(self, number):
@@ -233,27 +237,29 @@ class Invariants(RuleBasedStateMachine):
         world = self.world
         claimed = (each for each in world.sandboxes() if each.origin == "pool")
         for sandbox in pick((each for each in claimed if each not in world.were_ready), number):
-            backoff = sandbox.group.family.backoff
+            backoff = sandbox.group.function_state.backoff
             failure = backoff.error
             assert not any(isinstance(each, actions.Revoke) for each in world.claim_lost(sandbox))
             assert backoff.error is failure
 
-    @precondition(lambda self: self.world.fleet.abilities.detach)
+    @precondition(lambda self: self.world.state.abilities.detach)
     @rule(ready=st.booleans())
     def restart(self, ready):
         old, functions = self.world, self.defined().values()
-        serving = (e for e in old.sandboxes() if e.is_serving and not e.group.family.is_trial)
+        serving = (
+            e for e in old.sandboxes() if e.is_serving and not e.group.function_state.is_candidate
+        )
         idle = [each for each in serving if not each.leases]
         self.shut_down()
         assert set(idle) <= {each.sandbox for each in old.done(actions.Detach)}
-        self.trials, self.ended = {}, []
+        self.candidates, self.ended = {}, []
         self.world = self.new_world(*functions)
         for holds in old.detached:
             self.world.find(holds, ready=ready)
 
     @invariant()
     def every_open_call_has_a_place_and_a_deadline(self):
-        assert self.world.fleet.leases == len(self.world.open)
+        assert self.world.state.leases == len(self.world.open)
         for lease, sandbox in self.world.open.items():
             assert lease.sandbox is sandbox
             assert lease in (sandbox.leases if sandbox else lease.group.waiting)
@@ -265,7 +271,7 @@ class Invariants(RuleBasedStateMachine):
         world = self.world
         waiting = [lease for lease, sandbox in world.open.items() if sandbox is None]
         for name, count in Counter(
-            each.function for each in waiting if each not in self.trials
+            each.function for each in waiting if each not in self.candidates
         ).items():
             assert count <= self.settings[name]["max_queue"]
         for lease in waiting:
@@ -276,9 +282,9 @@ class Invariants(RuleBasedStateMachine):
     def limits_hold(self):
         world = self.world
         assert set(world.existing) == set(world.sandboxes())
-        assert memory_of(world.existing) == world.fleet.memory.used
-        assert len(world.existing) == world.fleet.count.used
-        assert memory_of(each for each in world.existing if each.owned) == world.fleet.owned_memory
+        assert memory_of(world.existing) == world.state.memory.used
+        assert len(world.existing) == world.state.count.used
+        assert memory_of(each for each in world.existing if each.owned) == world.state.owned_memory
         assert memory_of(filter(self.is_within_limits, world.existing)) <= self.budget
         for name, given in self.settings.items():
             assert len(self.counted(name)) <= given["max_instances"]
@@ -298,14 +304,16 @@ class Invariants(RuleBasedStateMachine):
         return False
 
     @invariant()
-    def what_is_learned_follows_the_calls(self):
+    def history_follows_the_calls(self):
         calls = Counter(lease.track for lease in self.world.open)
-        for family in self.world.fleet.families.values():
-            for track in family.learned.tracks.values() if family.learned else ():
-                assert track.habits.need <= track.calls == calls[track]
-            for group in family.groups.values():
-                assert group.foreseen <= family.function.scaling.max_instances * bool(
-                    family.learned
+        for function_state in self.world.state.functions.values():
+            for tracker in (
+                function_state.history.trackers.values() if function_state.history else ()
+            ):
+                assert tracker.demand.need <= tracker.calls == calls[tracker]
+            for group in function_state.groups.values():
+                assert group.predicted <= function_state.function.scaling.max_instances * bool(
+                    function_state.history
                 )
 
     def teardown(self):
@@ -313,11 +321,11 @@ class Invariants(RuleBasedStateMachine):
         if not hasattr(self, "world"):
             return
         world = self.world
-        while self.trials:
+        while self.candidates:
             self.end_trial(0)
         waiting = [lease for lease, sandbox in world.open.items() if sandbox is None]
         # Time stands still unless a back-off has to pass, so no timeout can hide a stuck call.
-        backing_off = any(f.backoff.active(world.now) for f in world.fleet.families.values())
+        backing_off = any(f.backoff.active(world.now) for f in world.state.functions.values())
         for _ in range(len(world.open) + 1):
             world.settle()
             for lease in [lease for lease, sandbox in world.open.items() if sandbox]:
@@ -329,14 +337,14 @@ class Invariants(RuleBasedStateMachine):
         for seconds in (30, 2000, 30, 10 * LONGEST_GAP, 30, 700):
             world.settle()
             world.wait(seconds)
-        for family in world.fleet.families.values():
-            scaling = family.function.scaling
-            for group in family.groups.values():
-                assert not group.foreseen
+        for function_state in world.state.functions.values():
+            scaling = function_state.function.scaling
+            for group in function_state.groups.values():
+                assert not group.predicted
                 kept = max(scaling.min_instances, scaling.keep_instances, group.floor)
                 # Above zero, an owned group's size is the backend's to lower.
                 assert len(group.live) <= kept or (group.owned and kept)
-                assert kept or not (group.owned and world.size_asked(family.function))
+                assert kept or not (group.owned and world.size_asked(function_state.function))
         self.shut_down()
 
     def shut_down(self):
@@ -344,7 +352,7 @@ class Invariants(RuleBasedStateMachine):
         world.close()
         world.settle()
         assert not world.open
-        assert (world.fleet.leases, world.fleet.memory.used, world.fleet.memory.returning) == (
+        assert (world.state.leases, world.state.memory.used, world.state.memory.releasing) == (
             0,
             0,
             0,
@@ -363,25 +371,29 @@ class OwnedGroupInvariants(Invariants):
     @rule(name=names)
     def fail_to_scale(self, name):
         world = self.world
-        family = world.fleet.families.get(name)
-        group = family.groups[None] if family else None
-        stranded = list(group.waiting) if group and not group.live else []
+        function_state = world.state.functions.get(name)
+        group = function_state.groups[None] if function_state else None
+        unserved = list(group.waiting) if group and not group.live else []
         revoked = world.scale_failed(name, NO_QUOTA)
-        assert [each.lease for each in revoked if isinstance(each, actions.Revoke)] == stranded
-        assert all(world.errors[lease].message == NO_QUOTA.message for lease in stranded)
+        assert [each.lease for each in revoked if isinstance(each, actions.Revoke)] == unserved
+        assert all(world.errors[lease].message == NO_QUOTA.message for lease in unserved)
 
     @invariant()
     def the_backend_is_asked_for_what_is_needed(self):
         world = self.world
-        pool = world.fleet.pools.get(POOL)
+        pool = world.state.pools.get(POOL)
         assert world.size_asked(POOL) == (pool.size if pool else 0)
         assert not any(each.pool and each not in world.members for each in world.sandboxes())
-        for family in world.fleet.families.values():
-            group, asked = family.groups[None], world.size_asked(family.function)
-            if group.owned and not family.refusal and not family.backoff.active(world.now):
+        for function_state in world.state.functions.values():
+            group, asked = function_state.groups[None], world.size_asked(function_state.function)
+            if (
+                group.owned
+                and not function_state.refusal
+                and not function_state.backoff.active(world.now)
+            ):
                 assert asked or group.live or not group.waiting
-                assert asked >= family.function.scaling.min_instances or world.is_short
-            assert asked <= family.function.scaling.max_instances
+                assert asked >= function_state.function.scaling.min_instances or world.is_short
+            assert asked <= function_state.function.scaling.max_instances
 
     @invariant()
     def the_backend_is_asked_for_nothing_that_has_gone(self):
@@ -390,9 +402,9 @@ class OwnedGroupInvariants(Invariants):
 
     @invariant()
     def no_more_are_adopted_than_the_maximum(self):
-        for family in self.world.fleet.families.values():
-            group = family.groups[None]
-            assert group.owned or len(group.live) <= family.function.scaling.max_instances
+        for function_state in self.world.state.functions.values():
+            group = function_state.groups[None]
+            assert group.owned or len(group.live) <= function_state.function.scaling.max_instances
 
     def counted(self, name):
         """One that is found runs whether it is used or not. A trial beside a group is one more."""
@@ -400,13 +412,16 @@ class OwnedGroupInvariants(Invariants):
             each
             for each in self.world.sandboxes(name)
             if each not in self.world.adopted
-            if not (each.group.family.is_trial and each.function.scaling.strategy == "dedicated")
+            if not (
+                each.group.function_state.is_candidate
+                and each.function.scaling.strategy == "dedicated"
+            )
         ]
 
     def may_be_stuck(self, lease):
         """The backend's members never give way, and may leave no room for the first in line."""
-        first = lease.group.line.first() if lease.group.line else lease.group
-        world, wanted = self.world, first.family.function
+        first = lease.group.queued_for.first() if lease.group.queued_for else lease.group
+        world, wanted = self.world, first.function_state.function
         members = [each for each in world.sandboxes(wanted.name) if each in world.members]
         return not lease.group.owned and (
             memory_of(world.members) + wanted.memory > self.budget

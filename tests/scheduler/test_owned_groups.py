@@ -36,7 +36,7 @@ def test_claims_from_a_pool_that_the_backend_refills_stay_within_the_limits(limi
     if limit == "descriptors":
         world.limit_sandboxes(3)
     for number in range(5):
-        if not world.fleet.pools[POOL].members:
+        if not world.state.pools[POOL].members:
             world.found(f"pod{number}", POOL)
         world.call()
         world.settle()

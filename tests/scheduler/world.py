@@ -31,7 +31,7 @@ class World:
     def __init__(self, *functions, budget=None, pool=0, **abilities):
         abilities = Abilities(**{"pause": True, "resize": True} | abilities)
         self.scheduler = Scheduler(abilities, budget and budget * UNIT)
-        self.fleet = self.scheduler.fleet
+        self.state = self.scheduler.state
         self.now = 0.0
         self.actions = []
         self.errors = {}
@@ -99,7 +99,7 @@ class World:
     def sandboxes(self, name=None, state=None):
         return [
             each
-            for each in self.fleet.sandboxes.values()
+            for each in self.state.sandboxes.values()
             if name is None or (each.function and each.function.name == name)
             if state is None or each.state == state
         ]

@@ -79,7 +79,7 @@ class Program:
         self, process: Process, body: bytes, log: Callable[[bytes], object]
     ) -> tuple[bytes, bytes]:
         stdin, stdout, stderr = _pipes(process)
-        unsent, reply, complaints = memoryview(body), bytearray(), bytearray()
+        unsent, reply, errors = memoryview(body), bytearray(), bytearray()
         os.set_blocking(stdin.fileno(), False)
         with selectors.PollSelector() as selector:
             selector.register(stdin, selectors.EVENT_WRITE)
@@ -101,14 +101,14 @@ class Program:
                         selector.unregister(key.fileobj)
                     elif key.fileobj is stderr:
                         log(data)
-                        complaints += data
-                        del complaints[:-KEPT_STDERR]
+                        errors += data
+                        del errors[:-KEPT_STDERR]
                     else:
                         reply += data
                 if len(reply) > self._largest_output:
                     kill(process)
                     break
-        return bytes(reply), bytes(complaints)
+        return bytes(reply), bytes(errors)
 
 
 def kill(process: Process) -> None:

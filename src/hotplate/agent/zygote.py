@@ -22,15 +22,15 @@ from typing import Any, NoReturn
 
 from . import fork_hooks
 from .autopreload.imports import import_ahead, reseed
-from .autopreload.probe import run_trial
+from .autopreload.probe import run_probe
 from .isolation.fallback import Fallback
 from .isolation.namespaces import Namespaces
 from .python import failures
 from .python.channel import SocketChannel
 from .python.preload import preload
 from .python.serve import serve
-from .python.warmup import rehearse_in_a_fork
-from .python.web_server import WebServer
+from .python.warmup import warm_up_fork
+from .python.web_server import ServerProcess
 
 READY = b"\0"
 
@@ -73,7 +73,7 @@ class Control:
         self.receive_one()
 
 
-class Zygote:
+class ForkServer:
     def __init__(self, control: Control, confinement: Namespaces | Fallback) -> None:
         self._control = control
         self._confinement = confinement
@@ -146,10 +146,10 @@ class Zygote:
             if program := request.get("program"):
                 _execute(program)
             if "trial" in request:
-                run_trial(server)
+                run_probe(server)
                 os._exit(0)
-            ahead = WebServer(**request["server"]) if request.get("server") else None
-            rehearse_in_a_fork(server)
+            ahead = ServerProcess(**request["server"]) if request.get("server") else None
+            warm_up_fork(server)
             serve(SocketChannel(server), dialler, ahead)
         except OSError as error:
             os.write(2, f"{error}\n".encode())
@@ -209,7 +209,7 @@ def main(descriptor: str) -> NoReturn:
             landlock=confinement.landlock,
             is_root=confinement.is_root,
         )
-        Zygote(control, confinement).run()
+        ForkServer(control, confinement).run()
     except ConnectionError:
         pass
     finally:

@@ -27,19 +27,19 @@ PULL = BuildKind("pull:", "pulling", "pulled", Reason.START_FAILED, ImagePullErr
 
 _TAIL = 4_000
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+(?=@)")
-_COMPLAINT = re.compile(r"^\W*(?:npm )?(?:error|ERR!)|^\s*\u00d7", re.MULTILINE)
+_ERROR_LINE = re.compile(r"^\W*(?:npm )?(?:error|ERR!)|^\s*\u00d7", re.MULTILINE)
 _LONGEST_CAUSE = 400
 
 
 class BuildRecorder:
-    def __init__(self, driver: Driver, build_id: str, chore: BuildKind, what: str) -> None:
+    def __init__(self, driver: Driver, build_id: str, kind: BuildKind, what: str) -> None:
         self._observer = driver.observer
-        self._chore, self._what = chore, what
-        self._record = Record(build_id, time.time(), f"{chore.prefix}{what}")
+        self._kind, self._what = kind, what
+        self._record = Record(build_id, time.time(), f"{kind.prefix}{what}")
         self._began = now()
         self._lines = LogLines(self._emit, NO_SECRETS, driver.limits.log_size)
         self._tail = ""
-        self._emit("hotplate", f"{chore.doing} {what}\n")
+        self._emit("hotplate", f"{kind.doing} {what}\n")
 
     def write(self, stream: str, data: bytes) -> None:
         self._lines.write(stream, data)
@@ -50,18 +50,18 @@ class BuildRecorder:
         record.running, record.log_size = now() - self._began, max(self._lines.size, 1)
         if failure is None:
             taken = format_duration(round(record.running, 1))
-            self._emit("hotplate", f"{self._chore.done} in {taken}\n")
+            self._emit("hotplate", f"{self._kind.done} in {taken}\n")
         else:
-            message = f"{self._chore.doing} {self._what} failed: {self._complaint() or failure}"
+            message = f"{self._kind.doing} {self._what} failed: {self._error_summary() or failure}"
             detail = f"{self._tail}{failure}\n"
-            error = self._chore.error(reason or self._chore.failure, message, detail)
+            error = self._kind.error(reason or self._kind.failure, message, detail)
             record.outcome, record.fault = error.reason.value, error.reason.fault.value
             record.cause, record.detail = error.message, error.detail
         self._observer.call_ended(record)
         return error
 
-    def _complaint(self) -> str:
-        found = _COMPLAINT.search(self._tail)
+    def _error_summary(self) -> str:
+        found = _ERROR_LINE.search(self._tail)
         return " ".join(self._tail[found.start() :].split())[:_LONGEST_CAUSE] if found else ""
 
     def _emit(self, stream: str, text: str) -> None:

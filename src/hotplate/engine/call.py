@@ -46,7 +46,7 @@ class Call:
         "_timeout",
         "_deliveries",
         "_resent",
-        "_patience",
+        "_caller_deadline",
         "_stream",
         "_logs",
         "_abandoned",
@@ -69,7 +69,7 @@ class Call:
         self._arrived = self._granted = now()
         self._timeout = 0.0
         self._deliveries = self._resent = 0
-        self._patience: Deadline | None = None
+        self._caller_deadline: Deadline | None = None
         self._stream: ReplyStream | None = None
         self._logs: LogLines | None = None
         self._abandoned: CallError | None = None
@@ -77,14 +77,14 @@ class Call:
 
     # For the caller
 
-    def begin(self, loan: ExternalLease | None = None) -> None:
+    def begin(self, lease: ExternalLease | None = None) -> None:
         driver = self._driver
         if self.invocation.patience is not None:
-            self._patience = Deadline(self.invocation.patience, self._out_of_patience)
-        if loan is None or not loan.held:
+            self._caller_deadline = Deadline(self.invocation.patience, self._deadline_passed)
+        if lease is None or not lease.held:
             driver.apply(driver.scheduler.submit(self._lease, self._arrived))
             return
-        self._lease, slots = loan.hand_over()
+        self._lease, slots = lease.transfer()
         self._lease.owner, self._lease.term = self, None
         assert slots.sandbox.function is not None
         driver.apply(driver.scheduler.renew(self._lease, slots.sandbox.function.timeout, now()))
@@ -103,7 +103,7 @@ class Call:
         if self._ended or self._abandoned:
             return
         self._abandoned = error or CallError(Reason.CANCELLED, "the caller went away")
-        self._tell_caller(self._abandoned)
+        self._notify_caller(self._abandoned)
         if self._slots is None or not self._slots.cancel(self):
             self._end(self._abandoned)
 
@@ -137,7 +137,7 @@ class Call:
                 and not self._abandoned
             ):
                 self._resent += 1
-                self._queue_again()
+                self._requeue()
                 return
         self._end(error.copy())
 
@@ -202,23 +202,23 @@ class Call:
             )
             self._end(CallError(Reason.START_FAILED, message))
         else:
-            old = self._queue_again()
+            old = self._requeue()
             self._driver.apply(self._driver.scheduler.release(old, now()))
 
     def turned_away(self) -> None:
         slots = self._slots
         assert slots is not None
         assert slots.sandbox.function is not None
-        patience = slots.sandbox.function.scaling.start_timeout
+        timeout = slots.sandbox.function.scaling.start_timeout
         if self._ended or self._abandoned:
             self._end(None)
-        elif now() - self._arrived > patience:
-            message = f"other servers' calls filled its sandboxes for {format_duration(patience)}"
+        elif now() - self._arrived > timeout:
+            message = f"other servers' calls filled its sandboxes for {format_duration(timeout)}"
             self._end(CallError(Reason.START_TIMEOUT, message))
         else:
-            slots.mark_taken(self._queue_again())
+            slots.mark_taken(self._requeue())
 
-    def _queue_again(self) -> Lease:
+    def _requeue(self) -> Lease:
         """Returns the lease that it had, which still holds its slot."""
         assert self._slots is not None
         self._slots.forget(self)
@@ -241,16 +241,16 @@ class Call:
             term += driver.limits.stall_timeout
         driver.apply(driver.scheduler.renew(self._lease, term, now()))
 
-    def _out_of_patience(self) -> None:
-        patience = format_duration(self.invocation.patience or 0)
-        self.abandon(CallError(Reason.DEADLINE_EXCEEDED, f"the caller's {patience} have passed"))
+    def _deadline_passed(self) -> None:
+        timeout = format_duration(self.invocation.patience or 0)
+        self.abandon(CallError(Reason.DEADLINE_EXCEEDED, f"the caller's {timeout} have passed"))
 
     def _emit(self, stream: str, text: str) -> None:
         record = self.record
         output = Output(time.time(), record.function, record.sandbox, self.id, stream, text)
         self._driver.observer.function_wrote(output)
 
-    def _tell_caller(self, error: CallError | None) -> None:
+    def _notify_caller(self, error: CallError | None) -> None:
         if self._stream:
             self._stream.end(error)
         elif error and not self.answer.done():
@@ -268,8 +268,8 @@ class Call:
         else:
             record.queued = ended - self._arrived
         self._ended = True
-        if self._patience:
-            self._patience.cancel()
+        if self._caller_deadline:
+            self._caller_deadline.cancel()
         if self._logs:
             self._logs.flush()
             record.log_size = self._logs.size
@@ -280,10 +280,10 @@ class Call:
             record.outcome, record.fault = error.reason.value, error.reason.fault.value
             record.cause, record.detail = error.message, error.detail
         if error or self._stream:
-            self._tell_caller(error)
+            self._notify_caller(error)
         # Without the cycle, this call is freed at once and not by the garbage collector.
         self._lease.owner = None
         driver.apply(driver.scheduler.release(self._lease, ended))
         driver.observer.call_ended(record)
-        if record.function not in driver.scheduler.fleet.families:
+        if record.function not in driver.scheduler.state.functions:
             driver.observer.function_removed(record.function)

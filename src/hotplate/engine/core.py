@@ -37,7 +37,7 @@ from hotplate.scheduler.state import Sandbox
 
 log = logging.getLogger(__name__)
 
-_TRIAL_TERM = 60.0
+_CANDIDATE_TERM = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,21 +81,21 @@ class Engine:
         self._preparations = Tasks()
         self._cpu_meter = CpuMeter(self._driver, self._supervisors)
         self._descriptor_meter = DescriptorMeter(self._driver, self._supervisors)
-        self._notes = settings.notebook and KeepAliveSaver(
-            self._scheduler.foresight, settings.notebook
+        self._saver = settings.notebook and KeepAliveSaver(
+            self._scheduler.predictor, settings.notebook
         )
         # Ids sort by time, across restarts too, which keeps the store's index cheap to add to.
         self._call_numbers = itertools.count(time.time_ns())
         self._withdrawn: set[str] = set()
         self._said_cannot_pause = False
         self._closed = False
-        self.status = Status({self._scheduler.fleet: self._supervisors})
+        self.status = Status({self._scheduler.state: self._supervisors})
 
     async def __aenter__(self) -> "Engine":
         try:
-            if self._notes:
-                await self._notes.recall()
-                self._monitors.keep(self._notes.run, "save what is learned")
+            if self._saver:
+                await self._saver.restore()
+                self._monitors.keep(self._saver.run, "save what is learned")
             await self._descriptor_meter.measure()
             await self.backend.open(self)
         except BaseException:
@@ -139,7 +139,7 @@ class Engine:
     ) -> None:
         """Makes these the only functions, with pools for them and for these environments."""
         wanted = {function.name: function for function in functions}
-        for name in self._scheduler.fleet.families.keys() - wanted.keys():
+        for name in self._scheduler.state.functions.keys() - wanted.keys():
             self.remove(name)
         # First, so that a minimum takes its memory before the pools do.
         for function in wanted.values():
@@ -161,7 +161,7 @@ class Engine:
         pools |= {Template(each, memory=each.memory, cpu=each.cpu): each for each in unused}
         in_use = {*unused, *(function.environment for function in runnable)}
         preparing = self._preparations.spawn(self.backend.prepare(in_use, runnable), "prepare")
-        for template in self._scheduler.fleet.pools.keys() - pools.keys():
+        for template in self._scheduler.state.pools.keys() - pools.keys():
             self.resize_pool(template, 0)
         for template, environment in pools.items():
             self.resize_pool(template, environment.pool_size)
@@ -173,21 +173,23 @@ class Engine:
         self.define(function)
 
     def trial(self, function: Function) -> ExternalLease:
-        return ExternalLease(self._driver, function.name, _TRIAL_TERM, None)
+        return ExternalLease(self._driver, function.name, _CANDIDATE_TERM, None)
 
     async def withdraw(self, name: str, patience: float) -> None:
         """Like `remove`, but calls that are waiting get `patience` to begin."""
-        family = self._scheduler.fleet.families.get(name)
+        function_state = self._scheduler.state.functions.get(name)
         self._withdrawn.add(name)
         try:
-            await within(patience, self.until(lambda: not (family and family.waiting)))
+            await within(
+                patience, self.until(lambda: not (function_state and function_state.waiting))
+            )
         finally:
             self.remove(name)
             self._withdrawn.discard(name)
 
     async def until_retired(self, name: str) -> None:
         """Waits for the function's sandboxes that are draining now to have gone."""
-        sandboxes = self._scheduler.fleet.sandboxes
+        sandboxes = self._scheduler.state.sandboxes
         leaving = [
             each
             for each in sandboxes.values()
@@ -196,17 +198,19 @@ class Engine:
         await self.until(lambda: not any(each.id in sandboxes for each in leaving))
 
     def functions(self) -> list[Function]:
-        families = self._scheduler.fleet.families.values()
-        return [family.function for family in families if not family.removed]
+        functions = self._scheduler.state.functions.values()
+        return [
+            function_state.function for function_state in functions if not function_state.removed
+        ]
 
     def function(self, name: str) -> Function | None:
-        family = self._scheduler.fleet.families.get(name)
-        is_served = family and not family.removed and name not in self._withdrawn
-        return family.function if family and is_served else None
+        function_state = self._scheduler.state.functions.get(name)
+        is_served = function_state and not function_state.removed and name not in self._withdrawn
+        return function_state.function if function_state and is_served else None
 
     def expects_calls(self, name: str) -> bool:
         """From its habits. Removing it now would cost it a sandbox that is started ahead."""
-        return self._scheduler.foresight.foresees(name)
+        return self._scheduler.predictor.expects_calls(name)
 
     def replicas(self) -> int:
         """How many other servers use the backend's sandboxes."""
@@ -238,35 +242,35 @@ class Engine:
         self, function: str, term: float, sharing_key: str | None = None
     ) -> AsyncIterator[ExternalLease]:
         """Holds a slot in a ready sandbox, for `term` seconds at a time."""
-        loan = await self.lend(function, term, sharing_key)
+        lease = await self.lend(function, term, sharing_key)
         try:
-            yield loan
+            yield lease
         finally:
-            loan.give_back()
+            lease.give_back()
 
     async def lend(
         self, function: str, term: float, sharing_key: str | None = None
     ) -> ExternalLease:
         """Like `lease`, for a borrower who may never come back. Raises `CallError`."""
-        loan = ExternalLease(self._driver, function, term, sharing_key)
+        lease = ExternalLease(self._driver, function, term, sharing_key)
         try:
-            await loan.take()
+            await lease.acquire()
         except BaseException:
-            loan.give_back()
+            lease.give_back()
             raise
-        return loan
+        return lease
 
     async def add_sandbox(self, function: Function) -> None:
         """For load that we cannot see. With `pack`, it gets the next call. Raises `CallError`."""
         name = function.name
-        if not self._scheduler.fleet.families[name].instances.fits(1):
+        if not self._scheduler.state.functions[name].instances.fits(1):
             message = f"{name} has all the {function.scaling.max_instances} sandboxes that it may"
             raise CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
         await self.trial(function).try_out(function, lambda: self.function(name) == function)
 
     def note_use(self, sandbox_id: str) -> None:
         """By somebody who holds no lease."""
-        sandbox = self._scheduler.fleet.sandboxes.get(sandbox_id)
+        sandbox = self._scheduler.state.sandboxes.get(sandbox_id)
         if sandbox and sandbox.is_serving:
             self._supervisors[sandbox].slots.note_use()
             self._driver.apply(self._scheduler.used(sandbox, now()))
@@ -289,7 +293,7 @@ class Engine:
 
     async def warm_up(self) -> None:
         """Waits for the starts that are under way to succeed or fail."""
-        pending = [each for each in self._scheduler.fleet.sandboxes.values() if each.is_starting]
+        pending = [each for each in self._scheduler.state.sandboxes.values() if each.is_starting]
 
         def done() -> bool:
             while pending and not pending[-1].is_starting:
@@ -299,7 +303,7 @@ class Engine:
         await self.until(done)
         await self._preparations.join()
         if self.backend.abilities.own_groups:  # whose starts we hear of only as they happen
-            pools = self._scheduler.fleet.pools.values()
+            pools = self._scheduler.state.pools.values()
             await self.until(
                 lambda: all(len(pool.spares) >= pool.size or pool.backoff.error for pool in pools)
             )
@@ -307,7 +311,7 @@ class Engine:
     async def drain(self) -> None:
         """Refuses new calls, and waits for those that were accepted."""
         self._driver.apply(self._scheduler.drain(now()))
-        await self.until(lambda: not self._scheduler.fleet.leases)
+        await self.until(lambda: not self._scheduler.state.leases)
 
     async def close(self) -> None:
         """Ends the calls that are left with an error, and stops or detaches every sandbox."""
@@ -320,13 +324,13 @@ class Engine:
         await self._sandbox_tasks.join()
         self._driver.stop()
         await self.backend.close()
-        if self._notes:
-            await self._notes.save()
+        if self._saver:
+            await self._saver.save()
 
     # What the backend reports
 
     def found(self, instance: Instance, holds: Template | Function, *, ready: bool = True) -> None:
-        if instance.id in self._scheduler.fleet.sandboxes:
+        if instance.id in self._scheduler.state.sandboxes:
             return
         sandbox, found = self._scheduler.found(instance.id, holds, now(), ready=ready)
         self._supervise(sandbox, instance)
@@ -362,10 +366,10 @@ class Engine:
             case actions.Scale():
                 cast(GroupOwner, self.backend).scale(action.group, action.size)
             case _:
-                self._instruct(self._supervisors[action.sandbox], action)
+                self._send_to_supervisor(self._supervisors[action.sandbox], action)
 
     @staticmethod
-    def _instruct(supervisor: Supervisor, action: actions.Action) -> None:
+    def _send_to_supervisor(supervisor: Supervisor, action: actions.Action) -> None:
         match action:
             case actions.Specialize():
                 supervisor.specialize(action.function)

@@ -28,8 +28,8 @@ class CpuMeter:
 
     async def _measure(self, name: str, readings: dict[Sandbox, tuple[float, float]]) -> None:
         scheduler = self._driver.scheduler
-        family = scheduler.fleet.families.get(name)
-        live = list(family.groups[None].live) if family else []
+        function_state = scheduler.state.functions.get(name)
+        live = list(function_state.groups[None].live) if function_state else []
         # Together, because a container's engine can take a second over each.
         rates = await asyncio.gather(*(self._rate(sandbox, readings) for sandbox in live))
         # Load is still shifting to a sandbox that has only one reading.

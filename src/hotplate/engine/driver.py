@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_SLEEP = 0.5
 """A pause of the server is measured by how late the alarm is, and so to within this."""
-_A_PAUSE = 0.05
+_SHORTEST_STALL = 0.05
 
 
 class Driver:
@@ -39,11 +39,11 @@ class Driver:
         self.limits = limits
         self.loop = asyncio.get_running_loop()
         self._carry_out = carry_out
-        self._next_due = scheduler.fleet.timers.next_due
+        self._next_due = scheduler.state.timers.next_due
         self._pending: deque[Action] = deque()
         self._applying = False
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at = self._rings_at = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+        self._due_at = self._fires_at = math.inf
         self._was_late = False
         self._health = current_health()
         self._watchers: list[tuple[Callable[[], bool], asyncio.Future[None]]] = []
@@ -64,8 +64,8 @@ class Driver:
         finally:
             self._applying = False
         # An alarm that is overdue stays, since it measures the pause.
-        if (due := self._next_due()) < self._alarm_at and now() < self._rings_at:
-            self._set_alarm(due)
+        if (due := self._next_due()) < self._due_at and now() < self._fires_at:
+            self._set_timer(due)
         for condition, met in self._watchers:
             try:
                 if not met.done() and condition():
@@ -85,9 +85,9 @@ class Driver:
             self._watchers.remove(watcher)
 
     def stop(self) -> None:
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm_at = -math.inf
+        if self._timer:
+            self._timer.cancel()
+        self._due_at = -math.inf
 
     def _report(self, action: Action, error: Exception) -> None:
         """The other actions go on. A call that this one was for must not be left waiting."""
@@ -98,25 +98,25 @@ class Driver:
             self._pending += self.scheduler.retire(action.sandbox, failure.message, now())
             self._pending += self.scheduler.release(action.lease, now())
 
-    def _set_alarm(self, due: float) -> None:
-        if self._alarm:
-            self._alarm.cancel()
+    def _set_timer(self, due: float) -> None:
+        if self._timer:
+            self._timer.cancel()
         moment = now()
         delay = min(max(due - moment, 0.001), _LONGEST_SLEEP)
-        self._alarm_at, self._rings_at = due, moment + delay
-        self._alarm = self.loop.call_later(delay, self._ring)
+        self._due_at, self._fires_at = due, moment + delay
+        self._timer = self.loop.call_later(delay, self._on_timer)
 
-    def _ring(self) -> None:
-        late = now() - self._rings_at
-        self._alarm_at = self._rings_at = math.inf
+    def _on_timer(self) -> None:
+        late = now() - self._fires_at
+        self._due_at = self._fires_at = math.inf
         actions: list[Action] = []
         try:
-            if late > _A_PAUSE:
+            if late > _SHORTEST_STALL:
                 # The grace lets waiting replies be read. It is not given twice in a row, or nothing
                 # would time out on a loop that is always late.
                 grace = 0 if self._was_late else min(late, _LONGEST_SLEEP)
                 actions += self.scheduler.resumed(late, grace, now())
-            self._was_late = late > _A_PAUSE
+            self._was_late = late > _SHORTEST_STALL
             actions += self.scheduler.tick(now())
         except Exception as error:
             self._health.fail("scheduler", error)

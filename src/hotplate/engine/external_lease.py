@@ -32,7 +32,7 @@ class ExternalLease:
     def sandbox(self) -> str:
         return self._slots.result().sandbox.id
 
-    async def take(self) -> None:
+    async def acquire(self) -> None:
         """Raises `CallError`."""
         self._driver.apply(self._driver.scheduler.submit(self._lease, now()))
         slots = await self._slots
@@ -61,7 +61,7 @@ class ExternalLease:
     def end_trial(self, promote: Function | None) -> None:
         self._driver.apply(self._driver.scheduler.end_trial(self._lease, promote, now()))
 
-    def hand_over(self) -> tuple[Lease, Slots]:
+    def transfer(self) -> tuple[Lease, Slots]:
         """The slot becomes the caller's to release. The loan must be `held`."""
         lease, self._lease = self._lease, Lease(self, self._lease.function)
         return lease, self._slots.result()

@@ -21,19 +21,19 @@ class KeepAliveStore(Protocol):
     def read(self) -> Sequence[KeepAliveSnapshot]:
         """The oldest first."""
 
-    def write(self, lessons: Sequence[KeepAliveSnapshot]) -> None:
+    def write(self, snapshots: Sequence[KeepAliveSnapshot]) -> None:
         """Each replaces the last one of its function."""
 
 
 class KeepAliveSaver:
-    def __init__(self, foresight: Predictor, notebook: KeepAliveStore) -> None:
-        self._foresight = foresight
-        self._notebook = notebook
+    def __init__(self, predictor: Predictor, store: KeepAliveStore) -> None:
+        self._predictor = predictor
+        self._store = store
         self._unwritten: list[KeepAliveSnapshot] = []
 
-    async def recall(self) -> None:
-        lessons = await finish_in_thread(self._notebook.read)
-        self._foresight.recall(lessons, now(), time.time())
+    async def restore(self) -> None:
+        snapshots = await finish_in_thread(self._store.read)
+        self._predictor.restore(snapshots, now(), time.time())
 
     async def run(self) -> None:
         while True:
@@ -42,11 +42,11 @@ class KeepAliveSaver:
 
     async def save(self) -> None:
         # Counted first, or busy functions could keep this going for ever.
-        for number in range(1, self._foresight.unsaved + 1):
-            if lesson := self._foresight.next_lesson(now(), time.time()):
-                self._unwritten.append(lesson)
+        for number in range(1, self._predictor.unsaved + 1):
+            if snapshot := self._predictor.next_snapshot(now(), time.time()):
+                self._unwritten.append(snapshot)
             if not number % _AT_A_TIME:
                 await asyncio.sleep(0)
-        if lessons := self._unwritten:
+        if snapshots := self._unwritten:
             self._unwritten = []
-            await finish_in_thread(self._notebook.write, lessons)
+            await finish_in_thread(self._store.write, snapshots)

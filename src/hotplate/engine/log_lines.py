@@ -54,7 +54,7 @@ class LogLines:
             self._put(stream, self.redactor.text(text))
         self._unfinished.clear()
 
-    def start_over(self) -> None:
+    def reset(self) -> None:
         """Grants the whole limit again."""
         self.size, self._received, self._cut_off = 0, 0, False
 

@@ -36,7 +36,7 @@ class Tracer(Observer, Protocol):
 
 
 @runtime_checkable
-class Forgetter(Protocol):
+class RemovalObserver(Protocol):
     """An observer that keeps something by a function's name."""
 
     def function_removed(self, name: str) -> None:
@@ -48,7 +48,7 @@ class Observers:
 
     def __init__(self, observers: Sequence[Observer]) -> None:
         self._observers = observers
-        self._forgetters = [each for each in observers if isinstance(each, Forgetter)]
+        self._removal_observers = [each for each in observers if isinstance(each, RemovalObserver)]
         self._reported: dict[type, float] = {}
         self.tracer = next((each for each in observers if isinstance(each, Tracer)), None)
 
@@ -69,7 +69,7 @@ class Observers:
         self._notify(self._observers, "sandbox_changed", event)
 
     def function_removed(self, name: str) -> None:
-        self._notify(self._forgetters, "function_removed", name)
+        self._notify(self._removal_observers, "function_removed", name)
 
     def _notify(self, observers: Sequence[object], method: str, argument: object) -> None:
         for observer in observers:

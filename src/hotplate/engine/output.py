@@ -46,7 +46,7 @@ class SandboxOutput:
             self._lines = LogLines(self._emit, self.redactor, self._driver.limits.log_size)
         if now() - self._period_began > _LIMIT_PERIOD:
             self._period_began = now()
-            self._lines.start_over()
+            self._lines.reset()
         self._lines.redactor = self.redactor
         self._lines.write(stream, data)
 

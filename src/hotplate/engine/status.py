@@ -75,8 +75,8 @@ class Status:
         return {
             sandbox.id: supervisors[sandbox].slots.instance
             for state, supervisors in self._engines.items()
-            if (family := state.families.get(function))
-            for group in family.groups.values()
+            if (function_state := state.functions.get(function))
+            for group in function_state.groups.values()
             for sandbox in group.live
             if sandbox.is_serving
         }
@@ -88,15 +88,17 @@ class Status:
         """Like `functions`, but the engine may go on between one item and the next."""
         for state in self._engines:
             running = _running(state)
-            for name, family in list(state.families.items()):
-                if not family.removed:
-                    yield _of_family(family, running[name])
+            for name, function_state in list(state.functions.items()):
+                if not function_state.removed:
+                    yield _function_status(function_state, running[name])
 
     def function(self, name: str) -> FunctionStatus | None:
         """One function's status, which is cheap. Calls on draining sandboxes are left out."""
         for state in self._engines:
-            if (family := state.families.get(name)) and not family.removed:
-                return _of_family(family, sum(group.running for group in family.groups.values()))
+            if (function_state := state.functions.get(name)) and not function_state.removed:
+                return _function_status(
+                    function_state, sum(group.running for group in function_state.groups.values())
+                )
         return None
 
     def running(self) -> Counter[str]:
@@ -156,7 +158,7 @@ class Status:
 
     def _defined(self) -> Iterator[tuple[str, FunctionState]]:
         for state in self._engines:
-            yield from (item for item in state.families.items() if not item[1].removed)
+            yield from (item for item in state.functions.items() if not item[1].removed)
 
     def _sandboxes(self) -> list[Sandbox]:
         return [each for state in self._engines for each in state.sandboxes.values()]
@@ -197,15 +199,15 @@ def _running(state: SchedulerState) -> Counter[str]:
     return running
 
 
-def _of_family(family: FunctionState, running: int) -> FunctionStatus:
-    function = family.function
+def _function_status(function_state: FunctionState, running: int) -> FunctionStatus:
+    function = function_state.function
     return FunctionStatus(
         function.name,
         function.revision,
         str(function.entry),
         function.environment.name,
-        family.instances.used,
+        function_state.instances.used,
         running,
-        family.waiting,
-        str(family.refusal or family.backoff.error or ""),
+        function_state.waiting,
+        str(function_state.refusal or function_state.backoff.error or ""),
     )

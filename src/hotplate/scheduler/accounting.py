@@ -21,8 +21,8 @@ class SchedulerState:
         self.timers = Timers()
         self.actions: list[Action] = []
         self.sandboxes: dict[str, Sandbox] = {}
-        self.families: dict[str, FunctionState] = {}
-        self.trials: dict[Lease, FunctionState] = {}
+        self.functions: dict[str, FunctionState] = {}
+        self.candidates: dict[Lease, FunctionState] = {}
         """Revisions that are being loaded before they take any call."""
         self.pools: dict[Template, Pool] = {}
         self.memory: Limit = Quota(math.inf if memory_budget is None else memory_budget)
@@ -35,8 +35,8 @@ class SchedulerState:
         self.leases = 0
         """Waiting or held."""
         # What an event has touched. `Supply.settle` looks at these and at nothing else.
-        self.changed_groups: OrderedDict[Group, None] = OrderedDict()
-        self.changed_limits: OrderedDict[Limit, None] = OrderedDict()
+        self.dirty_groups: OrderedDict[Group, None] = OrderedDict()
+        self.dirty_limits: OrderedDict[Limit, None] = OrderedDict()
         self.short_pools: OrderedDict[Pool, None] = OrderedDict()
         self._ids = (f"{id_prefix}{number}" for number in itertools.count(1))
 
@@ -63,13 +63,13 @@ class SchedulerState:
     def bind(self, sandbox: Sandbox, group: Group) -> Function:
         """Gives the sandbox to the group's current revision, for the rest of its life."""
         self._leave_pool(sandbox)
-        function = group.family.function
+        function = group.function_state.function
         self.memory.used += function.memory - sandbox.memory
         sandbox.memory = function.memory
         sandbox.group, sandbox.function = group, function
         sandbox.bound_at = self.timers.now
         group.live[sandbox] = None
-        group.family.instances.used += 1
+        group.function_state.instances.used += 1
         return function
 
     def transfer(self, sandbox: Sandbox, group: Group) -> None:
@@ -77,9 +77,9 @@ class SchedulerState:
         assert sandbox.group is not None
         del sandbox.group.live[sandbox]
         sandbox.group.open.pop(sandbox, None)
-        sandbox.group.family.instances.used -= 1
-        group.family.instances.used += 1
-        sandbox.group, sandbox.function = group, group.family.function
+        sandbox.group.function_state.instances.used -= 1
+        group.function_state.instances.used += 1
+        sandbox.group, sandbox.function = group, group.function_state.function
         group.live[sandbox] = None
         group.running += len(sandbox.leases)
 
@@ -126,37 +126,37 @@ class SchedulerState:
         self.owned_memory -= sandbox.memory * sandbox.owned
         for limit, cost in self._charges(sandbox):
             limit.used -= cost
-            limit.returning -= cost
-            self.changed_limits[limit] = None
+            limit.releasing -= cost
+            self.dirty_limits[limit] = None
         if sandbox.group:
-            self.forget_if_unused(sandbox.group.family.function.name)
+            self.forget_if_unused(sandbox.group.function_state.function.name)
 
     def forget_if_unused(self, name: str) -> None:
         # A removed function stays on the books while it has sandboxes, in case it is defined again.
-        family = self.families.get(name)
-        if family and family.removed and not family.instances.used:
-            del self.families[name]
+        function_state = self.functions.get(name)
+        if function_state and function_state.removed and not function_state.instances.used:
+            del self.functions[name]
             self.actions.append(Forgotten(name))
 
-    def group(self, family: FunctionState, sharing_key: str | None) -> Group:
-        group = family.groups.get(sharing_key)
+    def group(self, function_state: FunctionState, sharing_key: str | None) -> Group:
+        group = function_state.groups.get(sharing_key)
         if group is None:
-            group = family.groups[sharing_key] = Group(family, sharing_key)
+            group = function_state.groups[sharing_key] = Group(function_state, sharing_key)
         return group
 
-    def touch(self, group: Group) -> None:
+    def mark_dirty(self, group: Group) -> None:
         """Has the group's need for sandboxes looked at again when this event ends."""
-        self.changed_groups[group] = None
+        self.dirty_groups[group] = None
 
     def _mark_stopping(self, sandbox: Sandbox) -> None:
         sandbox.stopping = True
         for limit, cost in self._charges(sandbox):
-            limit.returning += cost
+            limit.releasing += cost
 
     def _charges(self, sandbox: Sandbox) -> list[tuple[Limit, int]]:
         charges = [(self.memory, sandbox.memory), (self.count, 1)]
         if sandbox.group:
-            charges.append((sandbox.group.family.instances, 1))
+            charges.append((sandbox.group.function_state.instances, 1))
         return charges
 
     def _withdraw(self, sandbox: Sandbox) -> None:
@@ -170,13 +170,13 @@ class SchedulerState:
             group.open.pop(sandbox, None)
             group.running -= len(sandbox.leases)
             # A guess is not tried again at once, or it could fight a crash or an eviction for ever.
-            group.foreseen = min(group.foreseen, len(group.live))
+            group.predicted = min(group.predicted, len(group.live))
             if not group.live:
                 # Somebody else may have emptied an owned group, so ask again when a call comes.
                 group.scale = 0
             self.memory.forget_idle(sandbox)
-            group.family.instances.forget_idle(sandbox)
-            self.touch(group)
+            group.function_state.instances.forget_idle(sandbox)
+            self.mark_dirty(group)
 
     def _leave_pool(self, sandbox: Sandbox) -> None:
         if pool := sandbox.pool:

@@ -34,36 +34,36 @@ class Scheduler:
         auto_idle: bool = False,
     ) -> None:
         """`auto_idle` stands for `Scaling.auto_idle` in every function."""
-        self.fleet = SchedulerState(abilities, memory_budget, id_prefix)
+        self.state = SchedulerState(abilities, memory_budget, id_prefix)
         self.draining = False
         self._short_of_memory = False
         self._closed = False
-        self._timers = self.fleet.timers
-        self._supply = Scaler(self.fleet, self._fail)
-        self._idling = IdleManager(self.fleet)
-        self.foresight = Predictor(self.fleet, self._idling, for_all=auto_idle)
-        self._dispatch = Dispatch(self.fleet, self._supply, self._idling, self.foresight)
-        self._catalog = Definitions(self.fleet, self._dispatch, self._idling, self.foresight)
+        self._timers = self.state.timers
+        self._scaler = Scaler(self.state, self._fail)
+        self._idle = IdleManager(self.state)
+        self.predictor = Predictor(self.state, self._idle, for_all=auto_idle)
+        self._dispatch = Dispatch(self.state, self._scaler, self._idle, self.predictor)
+        self._definitions = Definitions(self.state, self._dispatch, self._idle, self.predictor)
 
     def __repr__(self) -> str:
-        return f"<Scheduler: {len(self.fleet.sandboxes)} sandboxes, {self.fleet.leases} leases>"
+        return f"<Scheduler: {len(self.state.sandboxes)} sandboxes, {self.state.leases} leases>"
 
     # What is defined
 
     def define(self, function: Function, now: float) -> list[Action]:
         """Adds or changes a function. Waiting calls move to a new revision; the old one drains."""
         self._timers.now = now
-        self._catalog.define(function)
+        self._definitions.define(function)
         return self._settle()
 
     def remove(self, name: str, now: float) -> list[Action]:
         self._timers.now = now
-        self._catalog.remove(name)
+        self._definitions.remove(name)
         return self._settle()
 
     def resize_pool(self, template: Template, size: int, now: float) -> list[Action]:
         self._timers.now = now
-        self._catalog.resize_pool(template, size)
+        self._definitions.resize_pool(template, size)
         return self._settle()
 
     def begin_trial(
@@ -73,16 +73,16 @@ class Scheduler:
         self._timers.now = now
         if self.draining:
             return [Revoke(lease, _SHUTTING_DOWN)]
-        self._catalog.begin_trial(lease, function, may_be_new=may_be_new)
+        self._definitions.add_candidate(lease, function, may_be_new=may_be_new)
         return self._settle()
 
     def end_trial(self, lease: Lease, promote: Function | None, now: float) -> list[Action]:
         """Promoting is `define`, but with the trial's sandbox ready for the next call."""
         self._timers.now = now
         if promote:
-            self._catalog.promote(lease, promote)
+            self._definitions.promote(lease, promote)
         else:
-            self._catalog.abandon_trial(lease)
+            self._definitions.discard_candidate(lease)
         return self._settle()
 
     # Calls
@@ -93,12 +93,18 @@ class Scheduler:
         `again` is for a call that never reached the sandbox it was given: it goes to the front.
         """
         self._timers.now = now
-        family = self.fleet.families.get(lease.function)
+        function_state = self.state.functions.get(lease.function)
         if self._closed or (self.draining and not again):
             return [Revoke(lease, _SHUTTING_DOWN)]
-        if family is None or family.refusal:
-            return [Revoke(lease, (family and family.refusal) or not_found(lease.function))]
-        self._dispatch.submit(lease, self.fleet.group(family, lease.sharing_key), again=again)
+        if function_state is None or function_state.refusal:
+            return [
+                Revoke(
+                    lease, (function_state and function_state.refusal) or not_found(lease.function)
+                )
+            ]
+        self._dispatch.submit(
+            lease, self.state.group(function_state, lease.sharing_key), again=again
+        )
         return self._settle()
 
     def release(self, lease: Lease, now: float) -> list[Action]:
@@ -115,8 +121,8 @@ class Scheduler:
         """It has served somebody who holds no lease, so its idle time begins again."""
         self._timers.now = now
         if sandbox.is_serving and not sandbox.leases and sandbox.group:
-            self._idling.begin_again(sandbox, sandbox.group)
-            self.foresight.used(sandbox.group)
+            self._idle.restart(sandbox, sandbox.group)
+            self.predictor.used(sandbox.group)
         return self._settle()
 
     # Sandboxes
@@ -124,12 +130,12 @@ class Scheduler:
     def started(self, sandbox: Sandbox, now: float) -> list[Action]:
         self._timers.now = now
         if sandbox.state is State.STARTING:
-            self.fleet.move(sandbox, State.GENERIC)
+            self.state.move(sandbox, State.GENERIC)
             if sandbox.pool:
                 self._timers.cancel(sandbox.timer)
                 self._add_spare(sandbox, sandbox.pool)
             else:
-                self._supply.specialize(sandbox)
+                self._scaler.specialize(sandbox)
         return self._settle()
 
     def loaded(self, sandbox: Sandbox, now: float) -> list[Action]:
@@ -150,7 +156,7 @@ class Scheduler:
         """It is going away, with no failure to back off from."""
         self._timers.now = now
         sandbox.spoiled |= spoiled
-        self.fleet.retire(sandbox, cause)
+        self.state.retire(sandbox, cause)
         return self._settle()
 
     def lost(self, sandbox: Sandbox, now: float) -> list[Action]:
@@ -158,7 +164,7 @@ class Scheduler:
         self._timers.now = now
         if sandbox.state in (State.GENERIC, State.READY, State.PAUSED):
             self._note_failure(sandbox, _LOST)
-            self.fleet.retire(sandbox, _LOST.message)
+            self.state.retire(sandbox, _LOST.message)
         return self._settle()
 
     def exited(self, sandbox: Sandbox, error: CallError | None, now: float) -> list[Action]:
@@ -166,17 +172,17 @@ class Scheduler:
         self._timers.now = now
         if sandbox.state is not State.GONE:
             self._note_failure(sandbox, error or _LOST)
-            self.fleet.remove(sandbox, error.message if error else "", error)
+            self.state.remove(sandbox, error.message if error else "", error)
             for lease in list(sandbox.leases):
                 self._dispatch.revoke(lease, error or _LOST)
-            self._fail_stranded(sandbox.group)
+            self._fail_if_no_sandbox(sandbox.group)
         return self._settle()
 
     def claim_lost(self, sandbox: Sandbox, now: float) -> list[Action]:
         """Another server took it first. It is theirs, so it is forgotten and not stopped."""
         self._timers.now = now
         if sandbox.state is not State.GONE:
-            self.fleet.remove(sandbox, "claimed by another server")
+            self.state.remove(sandbox, "claimed by another server")
         return self._settle()
 
     def found(
@@ -188,18 +194,18 @@ class Scheduler:
         """
         self._timers.now = now
         template = holds if isinstance(holds, Template) else holds.template()
-        sandbox = self.fleet.add(template, "found", found_as=sandbox_id)
+        sandbox = self.state.add(template, "found", found_as=sandbox_id)
         if isinstance(holds, Template):
-            welcome = self._adopt_generic(sandbox, self.fleet.pools.get(holds))
+            is_wanted = self._adopt_generic(sandbox, self.state.pools.get(holds))
         else:
-            welcome = self._adopt_loaded(sandbox, holds)
-        if not welcome:
-            self.fleet.retire(sandbox, "found, but not wanted")
+            is_wanted = self._adopt_loaded(sandbox, holds)
+        if not is_wanted:
+            self.state.retire(sandbox, "found, but not wanted")
         elif not ready:
-            self.fleet.actions.append(Changed(sandbox, State.STARTING, "found"))
-            self._supply.limit_start(sandbox)
+            self.state.actions.append(Changed(sandbox, State.STARTING, "found"))
+            self._scaler.limit_start(sandbox)
         elif sandbox.pool:
-            self.fleet.move(sandbox, State.GENERIC, "found")
+            self.state.move(sandbox, State.GENERIC, "found")
             self._add_spare(sandbox, sandbox.pool)
         else:
             self._make_ready(sandbox, "found")
@@ -208,12 +214,16 @@ class Scheduler:
     def scale_failed(self, name: str, error: CallError, now: float) -> list[Action]:
         """The backend cannot bring up a function's group."""
         self._timers.now = now
-        family = self.fleet.families.get(name)
-        if family and not family.removed and not (group := family.groups[None]).live:
-            self._back_off(family, error)
-            self._fail_stranded(group)
+        function_state = self.state.functions.get(name)
+        if (
+            function_state
+            and not function_state.removed
+            and not (group := function_state.groups[None]).live
+        ):
+            self._back_off(function_state, error)
+            self._fail_if_no_sandbox(group)
             if group.scale and not policies.minimum(group):
-                self.fleet.actions.append(Scale(family.function, 0))
+                self.state.actions.append(Scale(function_state.function, 0))
             group.scale = 0
         return self._settle()
 
@@ -222,30 +232,30 @@ class Scheduler:
     def cpu_measured(self, name: str, cores: float, now: float) -> list[Action]:
         """`cores` is what the function's sandboxes have lately used between them."""
         self._timers.now = now
-        family = self.fleet.families.get(name)
-        if family and family.function.scaling.target_cpu:
-            self._scale_on_cpu(family.groups[None], cores)
+        function_state = self.state.functions.get(name)
+        if function_state and function_state.function.scaling.target_cpu:
+            self._scale_on_cpu(function_state.groups[None], cores)
         return self._settle()
 
     def memory_measured(self, now: float, *, short: bool) -> list[Action]:
         """While the machine is short of memory, each report evicts a quarter of what is idle."""
         self._timers.now = now
         self._short_of_memory = short
-        self._set_ahead()
-        fleet = self.fleet
-        for _ in range(math.ceil((len(fleet.generic) + len(fleet.memory.idle)) / 4) * short):
-            self._supply.evict_one(fleet.memory, "the machine is short of memory")
+        self._update_prewarm()
+        state = self.state
+        for _ in range(math.ceil((len(state.generic) + len(state.memory.idle)) / 4) * short):
+            self._scaler.evict_one(state.memory, "the machine is short of memory")
         return self._settle()
 
     def limit_sandboxes(self, most: int, now: float) -> list[Action]:
         """There are descriptors for so many. Any that are over it and idle are evicted."""
         self._timers.now = now
-        fleet = self.fleet
-        fleet.count.capacity = most
-        while fleet.count.used - fleet.count.returning > most:
-            if not self._supply.evict_one(fleet.memory, "the server is short of descriptors"):
+        state = self.state
+        state.count.capacity = most
+        while state.count.used - state.count.releasing > most:
+            if not self._scaler.evict_one(state.memory, "the server is short of descriptors"):
                 break
-        fleet.changed_limits[fleet.memory] = None
+        state.dirty_limits[state.memory] = None
         return self._settle()
 
     def resumed(self, pause: float, grace: float, now: float) -> list[Action]:
@@ -261,7 +271,7 @@ class Scheduler:
         """Call this at `next_due()`."""
         self._timers.now = now
         while self._timers.fire_next():
-            self._supply.settle()
+            self._scaler.settle()
         return self._settle()
 
     # Shutdown
@@ -270,102 +280,106 @@ class Scheduler:
         """Refuses new calls. Those already accepted, waiting ones too, run to their end."""
         self._timers.now = now
         self.draining = True
-        self._set_ahead()
+        self._update_prewarm()
         return self._settle()
 
     def close(self, now: float) -> list[Action]:
         """Ends every lease, and stops every sandbox or leaves it for the next server."""
         self._timers.now = now
         self.draining = self._closed = True
-        self._set_ahead()
-        fleet = self.fleet
-        for lease in list(fleet.trials):
-            self._catalog.abandon_trial(lease, _SHUTTING_DOWN)
-        for family in fleet.families.values():
-            for group in family.groups.values():
+        self._update_prewarm()
+        state = self.state
+        for lease in list(state.candidates):
+            self._definitions.discard_candidate(lease, _SHUTTING_DOWN)
+        for function_state in state.functions.values():
+            for group in function_state.groups.values():
                 self._dispatch.fail_waiting(group, _SHUTTING_DOWN)
-        for sandbox in list(fleet.sandboxes.values()):
+        for sandbox in list(state.sandboxes.values()):
             reusable = sandbox.state in (State.GENERIC, State.READY, State.PAUSED)
-            if fleet.abilities.detach and reusable and not sandbox.leases:
-                fleet.detach(sandbox)
+            if state.abilities.detach and reusable and not sandbox.leases:
+                state.detach(sandbox)
                 continue
-            fleet.retire(sandbox, "shutting down")
+            state.retire(sandbox, "shutting down")
             for lease in list(sandbox.leases):
                 self._dispatch.revoke(lease, _SHUTTING_DOWN)
         return self._settle()
 
     def _settle(self) -> list[Action]:
-        fleet = self.fleet
-        if fleet.changed_groups or fleet.changed_limits or fleet.short_pools:
-            self._supply.settle()
-        actions, fleet.actions = fleet.actions, []
+        state = self.state
+        if state.dirty_groups or state.dirty_limits or state.short_pools:
+            self._scaler.settle()
+        actions, state.actions = state.actions, []
         return actions
 
-    def _set_ahead(self) -> None:
-        ahead = not (self.draining or self._short_of_memory)
-        if ahead != self._supply.ahead:
-            self._supply.ahead = ahead
-            for family in self.fleet.families.values():
-                self._touch_all(family)
+    def _update_prewarm(self) -> None:
+        prewarm = not (self.draining or self._short_of_memory)
+        if prewarm != self._scaler.prewarm:
+            self._scaler.prewarm = prewarm
+            for function_state in self.state.functions.values():
+                self._mark_all_dirty(function_state)
 
-    def _touch_all(self, family: FunctionState) -> None:
-        for group in family.groups.values():
-            self.fleet.touch(group)
+    def _mark_all_dirty(self, function_state: FunctionState) -> None:
+        for group in function_state.groups.values():
+            self.state.mark_dirty(group)
 
     def _add_spare(self, sandbox: Sandbox, pool: Pool) -> None:
         pool.spares[sandbox] = None
         pool.backoff.reset()
-        self.fleet.short_pools[pool] = None
-        self.fleet.changed_limits[self.fleet.memory] = None
+        self.state.short_pools[pool] = None
+        self.state.dirty_limits[self.state.memory] = None
 
     def _make_ready(self, sandbox: Sandbox, cause: str) -> None:
         assert sandbox.group is not None
-        self._idling.clear_timers(sandbox)
+        self._idle.clear_timers(sandbox)
         sandbox.ready_at = self._timers.now
-        self.fleet.move(sandbox, State.READY, cause)
-        self.foresight.became_ready(sandbox, sandbox.group)
-        family = sandbox.group.family
-        if family.backoff.error:
-            family.backoff.reset()
-            self._touch_all(family)
-        self.fleet.touch(sandbox.group)
+        self.state.move(sandbox, State.READY, cause)
+        self.predictor.became_ready(sandbox, sandbox.group)
+        function_state = sandbox.group.function_state
+        if function_state.backoff.error:
+            function_state.backoff.reset()
+            self._mark_all_dirty(function_state)
+        self.state.mark_dirty(sandbox.group)
         self._dispatch.offer(sandbox, sandbox.origin)
 
     def _adopt_generic(self, sandbox: Sandbox, pool: Pool | None) -> bool:
-        self.fleet.set_owned(sandbox, self.fleet.abilities.own_groups)
+        self.state.set_owned(sandbox, self.state.abilities.own_groups)
         if pool is None or self._closed:
             return False
         if not sandbox.owned and (len(pool.members) >= pool.size or self._over_budget()):
             return False
-        self.fleet.add_to_pool(sandbox, pool)
+        self.state.add_to_pool(sandbox, pool)
         return True
 
     def _adopt_loaded(self, sandbox: Sandbox, function: Function) -> bool:
-        family = self.fleet.families.get(function.name)
-        if not family or family.refusal or family.function.revision != function.revision:
+        function_state = self.state.functions.get(function.name)
+        if (
+            not function_state
+            or function_state.refusal
+            or function_state.function.revision != function.revision
+        ):
             return False
-        group = family.groups[None]
-        self.fleet.set_owned(sandbox, group.owned)
+        group = function_state.groups[None]
+        self.state.set_owned(sandbox, group.owned)
         # In a cluster it runs whether we use it or not, so it need not wait for ours to drain.
         replaces_one = (
-            self.fleet.abilities.own_groups and len(group.live) < family.instances.capacity
+            self.state.abilities.own_groups and len(group.live) < function_state.instances.capacity
         )
-        has_room = (family.instances.fits(1) or replaces_one) and not self._over_budget()
+        has_room = (function_state.instances.fits(1) or replaces_one) and not self._over_budget()
         if self._closed or not (group.owned or has_room):
             return False
-        self.fleet.bind(sandbox, group)
+        self.state.bind(sandbox, group)
         sandbox.bound_at = -math.inf  # whoever waits for it has been waiting for its start
-        self.fleet.touch(group)
+        self.state.mark_dirty(group)
         return True
 
     def _over_budget(self) -> bool:
-        return self.fleet.memory.used > self.fleet.memory.capacity
+        return self.state.memory.used > self.state.memory.capacity
 
     def _fail(self, sandbox: Sandbox, error: CallError) -> None:
         was_starting, sandbox.spoiled = sandbox.is_starting, True
         self._note_failure(sandbox, error)
-        self.fleet.retire(sandbox, error.message, error)
-        self._fail_stranded(group := sandbox.group)
+        self.state.retire(sandbox, error.message, error)
+        self._fail_if_no_sandbox(group := sandbox.group)
         if (
             was_starting
             and group
@@ -373,27 +387,31 @@ class Scheduler:
             and not group.live
             and not policies.minimum(group)
         ):
-            self.fleet.actions.append(Scale(group.family.function, 0))
+            self.state.actions.append(Scale(group.function_state.function, 0))
 
     def _note_failure(self, sandbox: Sandbox, error: CallError) -> None:
         now, group = self._timers.now, sandbox.group
         if pool := sandbox.pool:
-            self._timers.after(pool.backoff.failed(error, now), self._supply.refill_soon, pool)
+            self._timers.after(pool.backoff.failed(error, now), self._scaler.refill_soon, pool)
         elif group and sandbox.is_starting:
-            self._back_off(group.family, error)
+            self._back_off(group.function_state, error)
         elif group and sandbox.is_serving:
-            group.rest_until = now + RESTART_DELAY
-            self._timers.after(RESTART_DELAY, self.fleet.touch, group)
+            group.restart_at = now + RESTART_DELAY
+            self._timers.after(RESTART_DELAY, self.state.mark_dirty, group)
 
-    def _back_off(self, family: FunctionState, error: CallError) -> None:
-        already = family.backoff.active(self._timers.now)
-        delay = family.backoff.failed(error, self._timers.now)
+    def _back_off(self, function_state: FunctionState, error: CallError) -> None:
+        already = function_state.backoff.active(self._timers.now)
+        delay = function_state.backoff.failed(error, self._timers.now)
         if not already:
-            self._timers.after(delay, self._touch_all, family)
+            self._timers.after(delay, self._mark_all_dirty, function_state)
 
-    def _fail_stranded(self, group: Group | None) -> None:
+    def _fail_if_no_sandbox(self, group: Group | None) -> None:
         """Calls with no sandbox left to wait for get the cause now, and not at their timeout."""
-        if group and not group.live and (error := group.family.backoff.refusal(self._timers.now)):
+        if (
+            group
+            and not group.live
+            and (error := group.function_state.backoff.refusal(self._timers.now))
+        ):
             self._dispatch.fail_waiting(group, error)
 
     def _scale_on_cpu(self, group: Group, cores: float) -> None:
@@ -401,11 +419,13 @@ class Scheduler:
         # A reading taken while some are still starting says little about what is needed.
         if group.owned or not serving or len(serving) < len(group.live):
             return
-        scaling = group.family.function.scaling
+        scaling = group.function_state.function.scaling
         busy = policies.needed_for_calls(group)
-        wanted = group.family.cpu.decide(scaling, len(serving), cores, busy, self._timers.now)
+        wanted = group.function_state.cpu.decide(
+            scaling, len(serving), cores, busy, self._timers.now
+        )
         group.floor = min(max(wanted, scaling.min_instances), scaling.max_instances)
         serving.sort(key=lambda sandbox: len(sandbox.leases), reverse=True)
         for sandbox in serving[max(group.floor, scaling.keep_instances) :]:
-            self.fleet.retire(sandbox, "below the CPU target")
-        self.fleet.touch(group)
+            self.state.retire(sandbox, "below the CPU target")
+        self.state.mark_dirty(group)

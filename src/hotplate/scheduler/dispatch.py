@@ -20,61 +20,59 @@ _WARM, _READY, _PAUSED = StartKind.WARM, State.READY, State.PAUSED
 
 class Dispatch:
     def __init__(
-        self, fleet: SchedulerState, supply: Scaler, idling: IdleManager, foresight: Predictor
+        self, state: SchedulerState, scaler: Scaler, idle: IdleManager, predictor: Predictor
     ) -> None:
-        self._fleet = fleet
-        self._timers = fleet.timers
-        self._supply = supply
-        self._idling = idling
-        self._foresight = foresight
+        self._state = state
+        self._timers = state.timers
+        self._scaler = scaler
+        self._idle = idle
+        self._predictor = predictor
 
     def submit(self, lease: Lease, group: Group, *, again: bool) -> None:
-        fleet, family = self._fleet, group.family
-        scaling = family.function.scaling
+        state, function_state = self._state, group.function_state
+        scaling = function_state.function.scaling
         if group.open:
-            fleet.leases += 1
+            state.leases += 1
             self._grant(lease, group, _WARM)
             # Otherwise a free slot means that there are enough sandboxes.
             if scaling.scale_at or scaling.max_calls:
-                fleet.touch(group)
-            if family.learned:
-                self._foresight.call_began(lease, group, family.learned)
+                state.mark_dirty(group)
+            if function_state.history:
+                self._predictor.call_began(lease, group, function_state.history)
             return
         if len(group.live) < scaling.max_instances:
-            fleet.touch(group)
+            state.mark_dirty(group)
         if refusal := self._refusal(group):
-            fleet.actions.append(Revoke(lease, refusal))
+            state.actions.append(Revoke(lease, refusal))
             return
-        fleet.leases += 1
-        family.waiting += 1
+        state.leases += 1
+        function_state.waiting += 1
         lease.group = group
         group.waiting[lease] = None
         if again:
             group.waiting.move_to_end(lease, last=False)
-        patience = _patience(family)
-        if scaling.busy_timeout and scaling.busy_timeout < patience < math.inf:
-            waiting = lease, patience - scaling.busy_timeout
-            lease.timer = self._timers.deadline(
-                scaling.busy_timeout, self._may_be_too_busy, waiting
-            )
+        timeout = _queue_timeout(function_state)
+        if scaling.busy_timeout and scaling.busy_timeout < timeout < math.inf:
+            waiting = lease, timeout - scaling.busy_timeout
+            lease.timer = self._timers.deadline(scaling.busy_timeout, self._busy_timed_out, waiting)
         else:
-            lease.timer = self._timers.deadline(patience, self._waited_too_long, lease)
-        if family.learned:
-            self._foresight.call_began(lease, group, family.learned)
+            lease.timer = self._timers.deadline(timeout, self._queue_timed_out, lease)
+        if function_state.history:
+            self._predictor.call_began(lease, group, function_state.history)
 
     def release(self, lease: Lease) -> None:
         """Ends a lease, whether it waits or holds a slot. A stray release changes nothing."""
         if lease.track is not None:
-            self._foresight.call_ended(lease, lease.track)
+            self._predictor.call_ended(lease, lease.track)
         if lease.group is not None:
-            self._fleet.touch(lease.group)
+            self._state.mark_dirty(lease.group)
             self._dequeue(lease, lease.group)
-            self._fleet.leases -= 1
+            self._state.leases -= 1
         elif lease.sandbox is not None:
-            self._vacate(lease, lease.sandbox)
+            self._free_slot(lease, lease.sandbox)
 
     def revoke(self, lease: Lease, error: CallError) -> None:
-        self._fleet.actions.append(Revoke(lease, error))
+        self._state.actions.append(Revoke(lease, error))
         self.release(lease)
 
     def fail_waiting(self, group: Group, error: CallError) -> None:
@@ -91,9 +89,9 @@ class Dispatch:
         """Gives a ready sandbox's free slots to waiting calls."""
         group = sandbox.group
         assert group is not None
-        if group.line:
-            self._fleet.touch(group)
-        if len(sandbox.leases) >= group.family.function.scaling.concurrency:
+        if group.queued_for:
+            self._state.mark_dirty(group)
+        if len(sandbox.leases) >= group.function_state.function.scaling.concurrency:
             group.open.pop(sandbox, None)
             return
         group.open[sandbox] = None
@@ -103,93 +101,95 @@ class Dispatch:
             self._dequeue(lease, group)
             self._grant(lease, group, start)
         if not sandbox.leases:
-            self._idling.begin(sandbox, group)
+            self._idle.begin(sandbox, group)
 
     def _refusal(self, group: Group) -> CallError | None:
-        family = group.family
-        if not group.live and (failure := family.backoff.refusal(self._timers.now)):
+        function_state = group.function_state
+        if not group.live and (failure := function_state.backoff.refusal(self._timers.now)):
             return failure
-        scaling = family.function.scaling
-        if family.waiting < scaling.max_queue:
+        scaling = function_state.function.scaling
+        if function_state.waiting < scaling.max_queue:
             return None
         # With no queue at all, the call that brings a sandbox up must still be able to wait for it.
-        if not family.waiting and len(group.live) < scaling.max_instances:
+        if not function_state.waiting and len(group.live) < scaling.max_instances:
             return None
-        message = f"{family.function.name} is busy, and its queue of {scaling.max_queue} is full"
+        message = (
+            f"{function_state.function.name} is busy, and its queue of {scaling.max_queue} is full"
+        )
         return CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
 
     def _dequeue(self, lease: Lease, group: Group) -> None:
         del group.waiting[lease]
-        group.family.waiting -= 1
+        group.function_state.waiting -= 1
         lease.group = None
         self._timers.cancel(lease.timer)
 
     def _grant(self, lease: Lease, group: Group, start: StartKind) -> None:
-        fleet, function = self._fleet, group.family.function
+        state, function = self._state, group.function_state.function
         scaling = function.scaling
         sandbox = policies.PLACEMENTS[scaling.placement](group)
         if not sandbox.leases:
-            fleet.memory.forget_idle(sandbox)
-            group.family.instances.forget_idle(sandbox)
+            state.memory.forget_idle(sandbox)
+            group.function_state.instances.forget_idle(sandbox)
             if sandbox.state is _PAUSED:
-                fleet.move(sandbox, State.READY, "resumed")
-                fleet.actions.append(Resume(sandbox))
+                state.move(sandbox, State.READY, "resumed")
+                state.actions.append(Resume(sandbox))
         lease.sandbox, lease.start = sandbox, start
         lease.timer = self._timers.deadline(lease.term or function.timeout, self._expired, lease)
         sandbox.leases[lease] = None
         sandbox.calls += 1
         group.running += 1
-        fleet.actions.append(Grant(lease, sandbox))
+        state.actions.append(Grant(lease, sandbox))
         if scaling.max_calls is not None and sandbox.calls >= scaling.max_calls:
             sandbox.spoiled = True
-            fleet.retire(sandbox, "took its last call")
+            state.retire(sandbox, "took its last call")
         elif len(sandbox.leases) >= scaling.concurrency:
             del group.open[sandbox]
         else:
             group.open.move_to_end(sandbox)
 
-    def _vacate(self, lease: Lease, sandbox: Sandbox) -> None:
+    def _free_slot(self, lease: Lease, sandbox: Sandbox) -> None:
         self._timers.cancel(lease.timer)
         lease.sandbox = None
         del sandbox.leases[lease]
-        self._fleet.leases -= 1
+        self._state.leases -= 1
         if sandbox.state is _READY:
             group = sandbox.group
             assert group is not None
             group.running -= 1
-            if not self._supply.yields(sandbox, group):
+            if not self._scaler.preempt(sandbox, group):
                 self.offer(sandbox)
         elif sandbox.state is State.DRAINING and not sandbox.leases:
-            self._fleet.stop(sandbox)
+            self._state.stop(sandbox)
 
-    def _may_be_too_busy(self, waiting: tuple[Lease, float]) -> None:
+    def _busy_timed_out(self, waiting: tuple[Lease, float]) -> None:
         lease, left = waiting
         group = lease.group
         assert group is not None
         if not group.live or any(each.is_starting for each in group.live):
-            lease.timer = self._timers.deadline(left, self._waited_too_long, lease)
+            lease.timer = self._timers.deadline(left, self._queue_timed_out, lease)
         else:
-            message = f"{lease.function} had no free slot in time: {self._obstacle(group)}"
+            message = f"{lease.function} had no free slot in time: {self._wait_reason(group)}"
             self.revoke(lease, CallError(Reason.QUEUE_FULL, message, retry_after=1.0))
 
-    def _waited_too_long(self, lease: Lease) -> None:
+    def _queue_timed_out(self, lease: Lease) -> None:
         assert lease.group is not None
-        function = lease.group.family.function
+        function = lease.group.function_state.function
         message = (
             f"{function.name} got no sandbox within its start_timeout of "
-            f"{format_duration(function.scaling.start_timeout)}: {self._obstacle(lease.group)}"
+            f"{format_duration(function.scaling.start_timeout)}: {self._wait_reason(lease.group)}"
         )
         self.revoke(lease, CallError(Reason.START_TIMEOUT, message))
 
-    def _obstacle(self, group: Group) -> str:
-        if group.line is self._fleet.memory and not self._fleet.count.fits(1):
+    def _wait_reason(self, group: Group) -> str:
+        if group.queued_for is self._state.memory and not self._state.count.fits(1):
             return "the limit on open files is taken by callers and busy sandboxes"
-        if group.line is self._fleet.memory:
+        if group.queued_for is self._state.memory:
             return "the memory budget is taken by sandboxes that are busy"
         if any(each.is_starting for each in group.live) or (group.owned and not group.live):
             return "it is still starting"
-        if group.family.backoff.error:
-            return f"its last start failed: {group.family.backoff.error.message}"
+        if group.function_state.backoff.error:
+            return f"its last start failed: {group.function_state.backoff.error.message}"
         return "all that max_instances allows are busy"
 
     def _expired(self, lease: Lease) -> None:
@@ -202,11 +202,13 @@ class Dispatch:
         limit = format_duration(sandbox.function.timeout)
         error = CallError(Reason.TIMEOUT, f"{lease.function} ran past its timeout of {limit}")
         sandbox.spoiled = True
-        self._fleet.retire(sandbox, "a call timed out")
+        self._state.retire(sandbox, "a call timed out")
         self.revoke(lease, error)
 
 
-def _patience(family: FunctionState) -> float:
+def _queue_timeout(function_state: FunctionState) -> float:
     """No caller waits for a trial. Its sandbox's own start is still limited."""
-    scaling = family.function.scaling
-    return math.inf if family.is_trial else scaling.queue_timeout or scaling.start_timeout
+    scaling = function_state.function.scaling
+    return (
+        math.inf if function_state.is_candidate else scaling.queue_timeout or scaling.start_timeout
+    )

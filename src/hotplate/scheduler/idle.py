@@ -10,33 +10,33 @@ from hotplate.scheduler.state import Group, Sandbox
 class IdleManager:
     """Calls leave the timers running. One that fires early sets itself again for the rest."""
 
-    def __init__(self, fleet: SchedulerState) -> None:
-        self._fleet = fleet
-        self._timers = fleet.timers
+    def __init__(self, state: SchedulerState) -> None:
+        self._state = state
+        self._timers = state.timers
 
     def begin(self, sandbox: Sandbox, group: Group) -> None:
-        fleet, timers, scaling = self._fleet, self._timers, group.family.function.scaling
+        state, timers, scaling = self._state, self._timers, group.function_state.function.scaling
         sandbox.idle_since = timers.now
         if not sandbox.owned:
-            for limit in (fleet.memory, group.family.instances):
+            for limit in (state.memory, group.function_state.instances):
                 limit.idle[sandbox] = None
                 if limit.waiting:
-                    fleet.changed_limits[limit] = None
-            if learned := group.family.learned:
-                fleet.memory.set_value(
-                    sandbox, policies.value_when_idle(group, learned, timers.now)
+                    state.dirty_limits[limit] = None
+            if history := group.function_state.history:
+                state.memory.set_value(
+                    sandbox, policies.value_when_idle(group, history, timers.now)
                 )
         if sandbox.timer is None:
             sandbox.timer = timers.after(_timeout(group), self._expire, sandbox)
-        if scaling.pause_after is not None and fleet.abilities.pause and not sandbox.pause_timer:
+        if scaling.pause_after is not None and state.abilities.pause and not sandbox.pause_timer:
             sandbox.pause_timer = timers.after(scaling.pause_after, self._pause, sandbox)
 
-    def begin_again(self, sandbox: Sandbox, group: Group) -> None:
-        self._fleet.memory.forget_idle(sandbox)
-        group.family.instances.forget_idle(sandbox)
+    def restart(self, sandbox: Sandbox, group: Group) -> None:
+        self._state.memory.forget_idle(sandbox)
+        group.function_state.instances.forget_idle(sandbox)
         self.begin(sandbox, group)
 
-    def look_again(self, group: Group) -> None:
+    def recheck(self, group: Group) -> None:
         """At its idle sandboxes, because fewer are foreseen or its timeout has changed."""
         for sandbox in list(group.open):
             if sandbox.is_serving and not sandbox.leases:
@@ -56,14 +56,14 @@ class IdleManager:
     def _pause(self, sandbox: Sandbox) -> None:
         assert sandbox.group is not None
         sandbox.pause_timer = None
-        grace = sandbox.group.family.function.scaling.pause_after
+        grace = sandbox.group.function_state.function.scaling.pause_after
         if grace is None or sandbox.leases or sandbox.state is not State.READY:
             return
         if left := self._left(sandbox, grace):
             sandbox.pause_timer = self._timers.after(left, self._pause, sandbox)
         else:
-            self._fleet.move(sandbox, State.PAUSED, "idle")
-            self._fleet.actions.append(Pause(sandbox))
+            self._state.move(sandbox, State.PAUSED, "idle")
+            self._state.actions.append(Pause(sandbox))
 
     def _expire(self, sandbox: Sandbox) -> None:
         group = sandbox.group
@@ -76,19 +76,19 @@ class IdleManager:
         elif group.owned:
             self._scale_to_zero(group)
         elif policies.may_expire(group):
-            self._fleet.evict(sandbox, "idle")
+            self._state.evict(sandbox, "idle")
 
     def _scale_to_zero(self, group: Group) -> None:
         """The backend owns every step but this one, which waits for the last member to idle."""
-        function = group.family.function
-        if function.scaling.min_instances or function.scaling.keep_instances or group.foreseen:
+        function = group.function_state.function
+        if function.scaling.min_instances or function.scaling.keep_instances or group.predicted:
             return
         if any(member.leases or member.timer for member in group.live):
             return
-        self._fleet.actions.append(Scale(function, 0))
+        self._state.actions.append(Scale(function, 0))
         for member in list(group.live):
-            self._fleet.evict(member, "idle")
+            self._state.evict(member, "idle")
 
 
 def _timeout(group: Group) -> float:
-    return group.idle_timeout or group.family.function.scaling.idle_timeout
+    return group.idle_timeout or group.function_state.function.scaling.idle_timeout

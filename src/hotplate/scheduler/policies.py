@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 
 from hotplate.model.function import Placement, Scaling
-from hotplate.scheduler.keepalive.demand import FADING
-from hotplate.scheduler.quota import Urgency
-from hotplate.scheduler.state import FunctionState, Group, Learned, Sandbox
+from hotplate.scheduler.keepalive.demand import DECAY_TIME
+from hotplate.scheduler.quota import Priority
+from hotplate.scheduler.state import FunctionHistory, FunctionState, Group, Sandbox
 
-TURN = 1.0
+TIME_SLICE = 1.0
 """Seconds that a function keeps its only sandbox before a stranded one may have the room."""
 
 _QUICKEST_START = 0.001
@@ -37,35 +37,37 @@ def calls_per_sandbox(scaling: Scaling) -> int:
 
 def needed_for_calls(group: Group) -> int:
     load = group.running + len(group.waiting)
-    return -(-load // calls_per_sandbox(group.family.function.scaling))
+    return -(-load // calls_per_sandbox(group.function_state.function.scaling))
 
 
 def minimum(group: Group) -> int:
     """Sharing keys cannot be guessed, so only the group without one is started ahead."""
-    return group.family.function.scaling.min_instances if group.sharing_key is None else 0
+    return group.function_state.function.scaling.min_instances if group.sharing_key is None else 0
 
 
-def wanted_ahead(group: Group) -> int:
-    wanted = max(minimum(group), group.floor, group.foreseen)
-    return min(wanted, group.family.function.scaling.max_instances)
+def prewarm_target(group: Group) -> int:
+    wanted = max(minimum(group), group.floor, group.predicted)
+    return min(wanted, group.function_state.function.scaling.max_instances)
 
 
-def urgency(group: Group, now: float, *, ahead: bool) -> Urgency | None:
+def priority(group: Group, now: float, *, prewarm: bool) -> Priority | None:
     """How badly the group needs another sandbox, if it may have one at all."""
-    family, live = group.family, len(group.live)
-    if live >= family.function.scaling.max_instances:
+    function_state, live = group.function_state, len(group.live)
+    if live >= function_state.function.scaling.max_instances:
         return None
-    if family.refusal or family.backoff.active(now):
+    if function_state.refusal or function_state.backoff.active(now):
         return None
     if needed_for_calls(group) > live:
-        return Urgency.CROWDED if live else Urgency.STRANDED
-    if ahead and now >= group.rest_until and wanted_ahead(group) > live:
-        return Urgency.AHEAD
+        return Priority.OVERLOADED if live else Priority.NO_SANDBOX
+    if prewarm and now >= group.restart_at and prewarm_target(group) > live:
+        return Priority.PREWARM
     return None
 
 
 def may_expire(group: Group) -> bool:
-    kept = max(minimum(group), group.family.function.scaling.keep_instances, group.foreseen)
+    kept = max(
+        minimum(group), group.function_state.function.scaling.keep_instances, group.predicted
+    )
     return len(group.live) > kept
 
 
@@ -74,33 +76,33 @@ def may_evict(group: Group) -> bool:
     return len(group.live) > max(minimum(group), needed_for_calls(group))
 
 
-def size(family: FunctionState) -> int:
+def size(function_state: FunctionState) -> int:
     """Its memory, fit to divide by."""
-    return max(family.function.memory, 1)
+    return max(function_state.function.memory, 1)
 
 
-def value_when_idle(group: Group, learned: Learned, now: float) -> float:
+def value_when_idle(group: Group, history: FunctionHistory, now: float) -> float:
     """Of the group's next sandbox to idle: start cost times frequency, for each byte.
 
     Frequency fades at one rate for all. So as a logarithm, with the time added, it can be compared
     with values taken at other times, and no idle sandbox need ever be valued again.
     """
-    frequency, track = 1.0, learned.tracks.get(group.sharing_key)
-    if track and track.habits.need < len(track.habits.levels):
-        level = track.habits.levels[track.habits.need]
-        frequency = max(level.frequency * math.exp((level.since - now) / FADING), frequency)
-    start_cost = max(learned.start_cost, _QUICKEST_START)
-    return math.log(start_cost * frequency / size(group.family)) + now / FADING
+    frequency, tracker = 1.0, history.trackers.get(group.sharing_key)
+    if tracker and tracker.demand.need < len(tracker.demand.levels):
+        level = tracker.demand.levels[tracker.demand.need]
+        frequency = max(level.frequency * math.exp((level.since - now) / DECAY_TIME), frequency)
+    start_cost = max(history.start_cost, _QUICKEST_START)
+    return math.log(start_cost * frequency / size(group.function_state)) + now / DECAY_TIME
 
 
-def should_yield(sandbox: Sandbox, to: Group, now: float) -> bool:
+def should_preempt(sandbox: Sandbox, to: Group, now: float) -> bool:
     """Whether a working sandbox should go, so that calls of a poorer group can run."""
     assert sandbox.group is not None
     if sandbox.owned or not to.waiting:
         return False
-    if to.family.is_trial and any(lease.renewed for lease in sandbox.leases):
+    if to.function_state.is_candidate and any(lease.renewed for lease in sandbox.leases):
         return False  # it might never drain, and would serve nobody in the meantime
     mine, theirs = len(sandbox.group.live), len(to.live)
     if mine > max(theirs + 1, minimum(sandbox.group)):
         return True
-    return theirs == 0 and now - sandbox.ready_at >= TURN
+    return theirs == 0 and now - sandbox.ready_at >= TIME_SLICE

@@ -6,31 +6,31 @@ from collections import OrderedDict
 from enum import IntEnum
 from typing import Generic, TypeVar
 
-Claimant = TypeVar("Claimant")
+Waiter = TypeVar("Waiter")
 Holder = TypeVar("Holder")
 
 
-class Urgency(IntEnum):
-    STRANDED = 0
+class Priority(IntEnum):
+    NO_SANDBOX = 0
     """Calls wait, and there is no sandbox at all."""
-    CROWDED = 1
+    OVERLOADED = 1
     """Calls want more sandboxes than there are."""
-    AHEAD = 2
+    PREWARM = 2
     """No call needs it yet: a minimum, a warm-up or a CPU target."""
 
 
-class Quota(Generic[Claimant, Holder]):
+class Quota(Generic[Waiter, Holder]):
     """Its use, who could give some back, and who is waiting: by urgency, then in turn."""
 
     __slots__ = (
         "capacity",
         "used",
-        "returning",
+        "releasing",
         "idle",
         "reserved",
         "waiting",
-        "_lines",
-        "yielded_at",
+        "_queues",
+        "preempted_at",
         "_values",
         "_by_value",
         "_order",
@@ -39,15 +39,15 @@ class Quota(Generic[Claimant, Holder]):
     def __init__(self, capacity: float) -> None:
         self.capacity = capacity
         self.used = 0
-        self.returning = 0
+        self.releasing = 0
         """The part of `used` whose sandboxes are being stopped."""
         self.idle: OrderedDict[Holder, None] = OrderedDict()
         """Longest idle first."""
         self.reserved: OrderedDict[Holder, None] = OrderedDict()
         """Idle too, but found to be wanted by their group."""
-        self.waiting: dict[Claimant, Urgency] = {}
-        self._lines: list[OrderedDict[Claimant, None]] = [OrderedDict() for _ in Urgency]
-        self.yielded_at = float("-inf")
+        self.waiting: dict[Waiter, Priority] = {}
+        self._queues: list[OrderedDict[Waiter, None]] = [OrderedDict() for _ in Priority]
+        self.preempted_at = float("-inf")
         self._values: dict[Holder, tuple[float, int, Holder]] = {}
         self._by_value: list[tuple[float, int, Holder]] = []
         """A heap, which also has entries that are no longer in `_values`."""
@@ -57,22 +57,22 @@ class Quota(Generic[Claimant, Holder]):
         return cost <= 0 or self.used + cost <= self.capacity
 
     def will_fit(self, cost: int) -> bool:
-        return self.fits(cost - self.returning)
+        return self.fits(cost - self.releasing)
 
-    def join(self, claimant: Claimant, urgency: Urgency) -> None:
-        self.leave(claimant)
-        self.waiting[claimant] = urgency
-        self._lines[urgency][claimant] = None
+    def join(self, waiter: Waiter, priority: Priority) -> None:
+        self.leave(waiter)
+        self.waiting[waiter] = priority
+        self._queues[priority][waiter] = None
 
-    def leave(self, claimant: Claimant) -> None:
-        urgency = self.waiting.pop(claimant, None)
-        if urgency is not None:
-            del self._lines[urgency][claimant]
+    def leave(self, waiter: Waiter) -> None:
+        priority = self.waiting.pop(waiter, None)
+        if priority is not None:
+            del self._queues[priority][waiter]
 
-    def first(self) -> Claimant | None:
-        for line in self._lines:
-            if line:
-                return next(iter(line))
+    def first(self) -> Waiter | None:
+        for queue in self._queues:
+            if queue:
+                return next(iter(queue))
         return None
 
     def set_value(self, holder: Holder, value: float) -> None:
@@ -83,7 +83,7 @@ class Quota(Generic[Claimant, Holder]):
         self._values[holder] = entry = (value, next(self._order), holder)
         heapq.heappush(self._by_value, entry)
 
-    def first_to_go(self) -> Holder:
+    def next_victim(self) -> Holder:
         """The longest idle. If that has a value, then the one of least value goes in its place."""
         if (longest := next(iter(self.idle))) not in self._values:
             return longest

@@ -14,7 +14,7 @@ from hotplate.scheduler import policies
 from hotplate.scheduler.accounting import Limit, SchedulerState
 from hotplate.scheduler.actions import Scale, Specialize, Start
 from hotplate.scheduler.lifecycle import State
-from hotplate.scheduler.quota import Urgency
+from hotplate.scheduler.quota import Priority
 from hotplate.scheduler.state import Group, Pool, Sandbox
 
 REFILL_DELAY = 0.01
@@ -22,203 +22,205 @@ REFILL_DELAY = 0.01
 
 
 class Scaler:
-    def __init__(self, fleet: SchedulerState, fail: Callable[[Sandbox, CallError], None]) -> None:
-        self._fleet = fleet
-        self._timers = fleet.timers
+    def __init__(self, state: SchedulerState, fail: Callable[[Sandbox, CallError], None]) -> None:
+        self._state = state
+        self._timers = state.timers
         self._fail = fail
-        self.ahead = True
+        self.prewarm = True
         """Whether to start sandboxes that no call is waiting for."""
 
     def settle(self) -> None:
         """Acts on whatever the event has changed."""
-        fleet = self._fleet
-        while fleet.changed_groups or fleet.changed_limits:
-            if fleet.changed_groups:
-                self._reconsider(fleet.changed_groups.popitem(last=False)[0])
+        state = self._state
+        while state.dirty_groups or state.dirty_limits:
+            if state.dirty_groups:
+                self._reconcile(state.dirty_groups.popitem(last=False)[0])
             else:
-                self._serve(fleet.changed_limits.popitem(last=False)[0])
-        if fleet.short_pools and self.ahead and not fleet.memory.waiting:
+                self._serve(state.dirty_limits.popitem(last=False)[0])
+        if state.short_pools and self.prewarm and not state.memory.waiting:
             self._refill()
 
     def refill_soon(self, pool: Pool) -> None:
-        self._fleet.short_pools[pool] = None
+        self._state.short_pools[pool] = None
 
     def specialize(self, sandbox: Sandbox) -> None:
         assert sandbox.function is not None
-        self._fleet.move(sandbox, State.LOADING, sandbox.origin)
-        self._fleet.actions.append(Specialize(sandbox, sandbox.function))
+        self._state.move(sandbox, State.LOADING, sandbox.origin)
+        self._state.actions.append(Specialize(sandbox, sandbox.function))
 
     def limit_start(self, sandbox: Sandbox) -> None:
-        sandbox.timer = self._timers.deadline(_start_timeout(sandbox), self._too_slow, sandbox)
+        sandbox.timer = self._timers.deadline(
+            _start_timeout(sandbox), self._start_timed_out, sandbox
+        )
 
-    def yields(self, sandbox: Sandbox, group: Group) -> bool:
+    def preempt(self, sandbox: Sandbox, group: Group) -> bool:
         """Retires a sandbox that has just ended a call, if a poorer group needs the room."""
-        fleet, now = self._fleet, self._timers.now
-        if not fleet.memory.waiting and not group.family.instances.waiting:
+        state, now = self._state, self._timers.now
+        if not state.memory.waiting and not group.function_state.instances.waiting:
             return False
-        for limit in (fleet.memory, group.family.instances):
+        for limit in (state.memory, group.function_state.instances):
             if limit.first() is group:
                 # It cannot gain from itself, and must not hide those behind it.
                 limit.join(group, limit.waiting[group])
-                fleet.changed_limits[limit] = None
+                state.dirty_limits[limit] = None
             other = limit.first()
             if other is None or other is group or self._will_fit(limit, other):
                 continue
             # One with other calls may take long to go; give it a turn before asking another.
-            patient = not sandbox.leases or now - limit.yielded_at >= policies.TURN
-            if patient and policies.should_yield(sandbox, other, now):
-                limit.yielded_at = now
-                fleet.evict(sandbox, f"made room for {other.family.function.name}")
+            is_due = not sandbox.leases or now - limit.preempted_at >= policies.TIME_SLICE
+            if is_due and policies.should_preempt(sandbox, other, now):
+                limit.preempted_at = now
+                state.evict(sandbox, f"made room for {other.function_state.function.name}")
                 return True
         return False
 
     def evict_one(self, limit: Limit, cause: str, to: Group | None = None) -> bool:
         """Evicts a generic sandbox or else an idle one, and says whether there was one."""
-        fleet = self._fleet
-        if limit is fleet.memory and fleet.generic:
-            fleet.evict(next(iter(fleet.generic)), cause)
+        state = self._state
+        if limit is state.memory and state.generic:
+            state.evict(next(iter(state.generic)), cause)
             return True
         while limit.idle:
-            sandbox = limit.first_to_go()
+            sandbox = limit.next_victim()
             assert sandbox.group is not None
             if not policies.may_evict(sandbox.group):
                 limit.reserve(sandbox)
             elif sandbox.group is to:
                 return False  # it would only be started again
             else:
-                fleet.evict(sandbox, cause)
+                state.evict(sandbox, cause)
                 return True
-        if limit.reserved and to and limit.waiting[to] is Urgency.STRANDED:
-            fleet.evict(next(iter(limit.reserved)), cause)
+        if limit.reserved and to and limit.waiting[to] is Priority.NO_SANDBOX:
+            state.evict(next(iter(limit.reserved)), cause)
             return True
         return False
 
-    def _reconsider(self, group: Group) -> None:
+    def _reconcile(self, group: Group) -> None:
         if group.owned:
-            self._leave_line(group)
+            self._dequeue(group)
             self._scale_up(group)
             return
-        urgency = policies.urgency(group, self._timers.now, ahead=self.ahead)
-        if urgency is not None:
-            if group.line is None or group.line.waiting[group] is not urgency:
-                self._join_line(group, group.line or group.family.instances, urgency)
+        priority = policies.priority(group, self._timers.now, prewarm=self.prewarm)
+        if priority is not None:
+            if group.queued_for is None or group.queued_for.waiting[group] is not priority:
+                self._enqueue(group, group.queued_for or group.function_state.instances, priority)
             return
-        if group.line is not None:
-            self._leave_line(group)
+        if group.queued_for is not None:
+            self._dequeue(group)
         if not group.live and not group.waiting and group.sharing_key is not None:
-            groups = group.family.groups
+            groups = group.function_state.groups
             if groups.get(group.sharing_key) is group:
                 del groups[group.sharing_key]
 
-    def _join_line(self, group: Group, limit: Limit, urgency: Urgency) -> None:
-        if group.line is not None:
-            group.line.leave(group)
-        group.line = limit
-        limit.join(group, urgency)
-        self._fleet.changed_limits[limit] = None
+    def _enqueue(self, group: Group, limit: Limit, priority: Priority) -> None:
+        if group.queued_for is not None:
+            group.queued_for.leave(group)
+        group.queued_for = limit
+        limit.join(group, priority)
+        self._state.dirty_limits[limit] = None
 
-    def _leave_line(self, group: Group) -> None:
-        if group.line is not None:
-            group.line.leave(group)
-            group.line = None
-            self._fleet.changed_limits[self._fleet.memory] = None
-            self._fleet.changed_limits[group.family.instances] = None
+    def _dequeue(self, group: Group) -> None:
+        if group.queued_for is not None:
+            group.queued_for.leave(group)
+            group.queued_for = None
+            self._state.dirty_limits[self._state.memory] = None
+            self._state.dirty_limits[group.function_state.instances] = None
 
     def _serve(self, limit: Limit) -> None:
         """Takes one step for the head of the line. Whatever it changes brings us back."""
-        fleet, group = self._fleet, limit.first()
+        state, group = self._state, limit.first()
         if group is None:
             return
-        urgency = policies.urgency(group, self._timers.now, ahead=self.ahead)
-        instances = group.family.instances
-        if urgency is None:
-            self._leave_line(group)
-        elif limit is fleet.memory and not instances.fits(1):
-            self._join_line(group, instances, urgency)
-            fleet.changed_limits[limit] = None
+        priority = policies.priority(group, self._timers.now, prewarm=self.prewarm)
+        instances = group.function_state.instances
+        if priority is None:
+            self._dequeue(group)
+        elif limit is state.memory and not instances.fits(1):
+            self._enqueue(group, instances, priority)
+            state.dirty_limits[limit] = None
         elif not all(each.fits(cost) for each, cost in self._costs(limit, group)):
-            cause = f"made room for {group.family.function.name}"
+            cause = f"made room for {group.function_state.function.name}"
             if not self._will_fit(limit, group) and self.evict_one(limit, cause, group):
-                fleet.changed_limits[limit] = None
+                state.dirty_limits[limit] = None
         elif limit is instances:
-            self._join_line(group, fleet.memory, urgency)
+            self._enqueue(group, state.memory, priority)
         else:
-            self._leave_line(group)
+            self._dequeue(group)
             self._launch(group)
-            fleet.touch(group)
+            state.mark_dirty(group)
 
     def _will_fit(self, limit: Limit, group: Group) -> bool:
         return all(each.will_fit(cost) for each, cost in self._costs(limit, group))
 
-    def _costs(self, line: Limit, group: Group) -> list[tuple[Limit, int]]:
+    def _costs(self, limit: Limit, group: Group) -> list[tuple[Limit, int]]:
         """What one more sandbox would take of each limit that the line is for."""
-        if line is not self._fleet.memory:
-            return [(line, 1)]
-        fleet, memory, spare = self._fleet, group.family.function.memory, self._spare(group)
+        if limit is not self._state.memory:
+            return [(limit, 1)]
+        state, memory, spare = self._state, group.function_state.function.memory, self._spare(group)
         if spare is None:
-            return [(line, memory), (fleet.count, 1)]
+            return [(limit, memory), (state.count, 1)]
         if not spare.owned:
-            return [(line, memory - spare.memory)]
+            return [(limit, memory - spare.memory)]
         # The backend replaces a spare of its own, so claims alone could pass any limit.
-        if line.used - fleet.owned_memory + memory > line.capacity:
-            return [(line, max(memory - fleet.owned_memory, 1)), (fleet.count, 1)]
-        return [(line, memory - spare.memory), (fleet.count, 1)]
+        if limit.used - state.owned_memory + memory > limit.capacity:
+            return [(limit, max(memory - state.owned_memory, 1)), (state.count, 1)]
+        return [(limit, memory - spare.memory), (state.count, 1)]
 
     def _spare(self, group: Group) -> Sandbox | None:
-        template = group.family.pool_template
-        pool = self._fleet.pools.get(template) if template else None
+        template = group.function_state.pool_template
+        pool = self._state.pools.get(template) if template else None
         return next(iter(pool.spares), None) if pool else None
 
     def _launch(self, group: Group) -> None:
-        fleet, function = self._fleet, group.family.function
+        state, function = self._state, group.function_state.function
         if sandbox := self._spare(group):
             assert sandbox.pool is not None
             self._timers.after(REFILL_DELAY, self.refill_soon, sandbox.pool)
             sandbox.origin = StartKind.POOL
-            fleet.set_owned(sandbox, False)
-            fleet.bind(sandbox, group)
+            state.set_owned(sandbox, False)
+            state.bind(sandbox, group)
             self.specialize(sandbox)
         else:
-            is_guess = group.foreseen > len(group.live) >= policies.needed_for_calls(group)
-            sandbox = fleet.add(
-                function.template(), "a call is likely" if is_guess else "cold start"
+            is_predicted = group.predicted > len(group.live) >= policies.needed_for_calls(group)
+            sandbox = state.add(
+                function.template(), "a call is likely" if is_predicted else "cold start"
             )
-            fleet.bind(sandbox, group)
-            fleet.actions.append(Start(sandbox))
+            state.bind(sandbox, group)
+            state.actions.append(Start(sandbox))
         self.limit_start(sandbox)
         if function.scaling.target_cpu and group.sharing_key is None:
-            group.family.cpu.note(len(group.live), self._timers.now)
+            group.function_state.cpu.note(len(group.live), self._timers.now)
 
     def _scale_up(self, group: Group) -> None:
-        family = group.family
-        if family.refusal or family.backoff.active(self._timers.now):
+        function_state = group.function_state
+        if function_state.refusal or function_state.backoff.active(self._timers.now):
             return
-        ahead = policies.wanted_ahead(group) if self.ahead else 0
-        size = max(ahead, 1 if group.waiting and not group.live else 0)
+        prewarm = policies.prewarm_target(group) if self.prewarm else 0
+        size = max(prewarm, 1 if group.waiting and not group.live else 0)
         if size > group.scale:
             group.scale = size
             if not group.live:
                 group.scaled_at = self._timers.now
-            self._fleet.actions.append(Scale(family.function, size))
+            self._state.actions.append(Scale(function_state.function, size))
 
     def _refill(self) -> None:
-        fleet = self._fleet
-        while fleet.short_pools:
-            pool = next(iter(fleet.short_pools))
-            is_short = len(pool.members) < pool.size and not fleet.abilities.own_groups
-            hopeless = pool.template.memory > fleet.memory.capacity
-            if not is_short or hopeless or pool.backoff.active(self._timers.now):
-                del fleet.short_pools[pool]
+        state = self._state
+        while state.short_pools:
+            pool = next(iter(state.short_pools))
+            is_short = len(pool.members) < pool.size and not state.abilities.own_groups
+            never_fits = pool.template.memory > state.memory.capacity
+            if not is_short or never_fits or pool.backoff.active(self._timers.now):
+                del state.short_pools[pool]
                 continue
-            if not fleet.memory.fits(pool.template.memory) or not fleet.count.fits(1):
+            if not state.memory.fits(pool.template.memory) or not state.count.fits(1):
                 return
-            sandbox = fleet.add(pool.template, "for the pool")
-            fleet.add_to_pool(sandbox, pool)
-            fleet.actions.append(Start(sandbox))
+            sandbox = state.add(pool.template, "for the pool")
+            state.add_to_pool(sandbox, pool)
+            state.actions.append(Start(sandbox))
             self.limit_start(sandbox)
-            fleet.short_pools.move_to_end(pool)
+            state.short_pools.move_to_end(pool)
 
-    def _too_slow(self, sandbox: Sandbox) -> None:
+    def _start_timed_out(self, sandbox: Sandbox) -> None:
         name = sandbox.function.name if sandbox.function else sandbox.template.environment.name
         limit = _start_timeout(sandbox)
         message = f"{name} was still {sandbox.state} after {format_duration(limit)}"

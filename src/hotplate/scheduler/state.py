@@ -52,7 +52,7 @@ class Lease(Struct, eq=False):
     renewed: bool = False
     """As a stream's is, so there is no telling when it will end."""
     timer: Timer | None = None
-    track: Track | None = None
+    track: DemandTracker | None = None
     """Set while it counts towards what is being learned."""
 
 
@@ -116,8 +116,8 @@ class FunctionState:
     backoff: StartBackoff = field(default_factory=StartBackoff)
     cpu: CpuScaler = field(default_factory=CpuScaler)
     removed: bool = False
-    is_trial: bool = False
-    learned: Learned | None = None
+    is_candidate: bool = False
+    history: FunctionHistory | None = None
     """Set while its idle timeout is `auto`."""
 
 
@@ -125,7 +125,7 @@ class FunctionState:
 class Group:
     """The sandboxes that can stand in for each other, and the calls waiting for them."""
 
-    family: FunctionState
+    function_state: FunctionState
     sharing_key: str | None
     waiting: OrderedDict[Lease, None] = field(default_factory=OrderedDict)
     live: dict[Sandbox, None] = field(default_factory=dict)
@@ -136,40 +136,40 @@ class Group:
     """Leases held on live sandboxes."""
     floor: int = 0
     """How many were asked for by warm-up or the CPU target. It falls when one is removed."""
-    foreseen: int = 0
+    predicted: int = 0
     """How many its habits say to hold. It too falls when one is removed."""
     idle_timeout: float | None = None
     """In place of the function's, for sandboxes beyond those foreseen."""
-    rest_until: float = 0.0
+    restart_at: float = 0.0
     """After a crash, nothing starts before this unless a call needs it."""
     owned: bool = False
     scale: int = 0
     """The size last asked of the backend, if that owns the group."""
     scaled_at: float = -math.inf
     """When the backend was asked for its first sandbox, until that is ready."""
-    line: Quota[Group, Sandbox] | None = None
+    queued_for: Quota[Group, Sandbox] | None = None
     """The quota at which it waits for another sandbox."""
 
 
 @dataclass(eq=False, slots=True)
-class Learned:
+class FunctionHistory:
     """What is known of one function. It outlasts its revisions, and its removal."""
 
     name: str
     start_cost: float = 0.0
     """Seconds until a sandbox is ready, as lately measured."""
-    tracks: OrderedDict[str | None, Track] = field(default_factory=OrderedDict)
+    trackers: OrderedDict[str | None, DemandTracker] = field(default_factory=OrderedDict)
     """By sharing key, the most recently called last."""
-    family: FunctionState | None = None
+    function_state: FunctionState | None = None
 
 
 @dataclass(eq=False, slots=True)
-class Track:
+class DemandTracker:
     """Follows one group's calls, also while there is no such group."""
 
-    learned: Learned
+    history: FunctionHistory
     sharing_key: str | None
-    habits: Demand
+    demand: Demand
     calls: int = 0
     """Waiting or running."""
     timer: Timer | None = None

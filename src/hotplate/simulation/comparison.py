@@ -11,7 +11,7 @@ from multiprocessing.sharedctypes import Synchronized
 
 from hotplate.model.errors import SetupError
 from hotplate.model.units import GIB, parse_idle_timeout
-from hotplate.simulation.replay import Conditions, Tally, replay
+from hotplate.simulation.replay import Conditions, ReplayResult, replay
 from hotplate.simulation.trace import Trace
 
 CALLS_IN_A_PART = 10_000
@@ -49,11 +49,11 @@ def compare(
         for part in parts
     ]
     if trace.count <= CALLS_IN_A_PART:
-        tallies = iter([replay(*job) for job in jobs])
+        replays = iter([replay(*job) for job in jobs])
     else:
-        tallies = iter(_in_workers(jobs, progress))
+        replays = iter(_in_workers(jobs, progress))
     progress(1.0)
-    return [_sum_up(each, list(itertools.islice(tallies, len(parts)))) for each in idle_timeouts]
+    return [_summarize(each, list(itertools.islice(replays, len(parts)))) for each in idle_timeouts]
 
 
 def _split(trace: Trace) -> list[Trace]:
@@ -62,7 +62,7 @@ def _split(trace: Trace) -> list[Trace]:
     return [replace(trace, functions=ordered[first::count]) for first in range(count)]
 
 
-def _in_workers(jobs: Sequence[_Job], progress: Callable[[float], None]) -> list[Tally]:
+def _in_workers(jobs: Sequence[_Job], progress: Callable[[float], None]) -> list[ReplayResult]:
     context = multiprocessing.get_context("spawn")
     made, total = context.Value("q", 0), sum(part.count for part, _, _ in jobs)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -84,7 +84,7 @@ def _begin(calls_made: "Synchronized[int]") -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
 
 
-def _work(trace: Trace, idle_timeout: float | None, conditions: Conditions) -> Tally:
+def _work(trace: Trace, idle_timeout: float | None, conditions: Conditions) -> ReplayResult:
     return replay(trace, idle_timeout, conditions, _count)
 
 
@@ -96,15 +96,15 @@ def _count(calls: int) -> None:
         _calls_made.value += calls
 
 
-def _sum_up(idle_timeout: str, tallies: Sequence[Tally]) -> Outcome:
+def _summarize(idle_timeout: str, replays: Sequence[ReplayResult]) -> Outcome:
     return Outcome(
         idle_timeout,
-        calls=sum(len(each.waits) for each in tallies),
-        cold_starts=sum(each.cold_starts for each in tallies),
-        idle_gb_hours=round(sum(each.idle_byte_seconds for each in tallies) / GIB / 3600, 6),
-        sandbox_starts=sum(each.sandbox_starts for each in tallies),
-        wait_ms=_percentiles(each.waits for each in tallies),
-        latency_ms=_percentiles(each.latencies for each in tallies),
+        calls=sum(len(each.waits) for each in replays),
+        cold_starts=sum(each.cold_starts for each in replays),
+        idle_gb_hours=round(sum(each.idle_byte_seconds for each in replays) / GIB / 3600, 6),
+        sandbox_starts=sum(each.sandbox_starts for each in replays),
+        wait_ms=_percentiles(each.waits for each in replays),
+        latency_ms=_percentiles(each.latencies for each in replays),
     )
 
 

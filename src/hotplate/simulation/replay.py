@@ -33,7 +33,7 @@ class Conditions:
 
 
 @dataclass(slots=True)
-class Tally:
+class ReplayResult:
     cold_starts: int = 0
     """Calls that waited while a sandbox of their function was starting."""
     sandbox_starts: int = 0
@@ -54,18 +54,18 @@ def replay(
     idle_timeout: float | None,
     conditions: Conditions,
     progress: Callable[[int], None] = lambda calls: None,
-) -> Tally:
+) -> ReplayResult:
     """With no `idle_timeout`, it is learned. `progress` is told of so many more calls made."""
-    world = _World(trace, idle_timeout, conditions)
+    simulation = _Simulation(trace, idle_timeout, conditions)
     for number, (arrival, duration, name) in enumerate(trace.calls(conditions.seed), 1):
-        world.call(arrival, duration, name)
+        simulation.call(arrival, duration, name)
         if not number % _PROGRESS_EVERY:
             progress(_PROGRESS_EVERY)
     progress(trace.count % _PROGRESS_EVERY)
-    return world.finish()
+    return simulation.finish()
 
 
-class _World:
+class _Simulation:
     def __init__(self, trace: Trace, idle_timeout: float | None, conditions: Conditions) -> None:
         self._scheduler = Scheduler(Abilities(), conditions.memory_budget)
         self._end = trace.length
@@ -78,25 +78,25 @@ class _World:
         self._starting: Counter[str] = Counter()
         self._running: dict[Sandbox, int] = {}
         self._idle_since: dict[Sandbox, float] = {}
-        self._tally = Tally()
+        self._result = ReplayResult()
         for each in trace.functions:
-            self._obey(self._scheduler.define(_function(each, idle_timeout, conditions), 0.0))
+            self._apply(self._scheduler.define(_function(each, idle_timeout, conditions), 0.0))
 
     def call(self, arrival: float, duration: float, name: str) -> None:
         self._run_until(arrival)
         call = _Call(arrival, duration)
         lease = Lease(call, name)
-        self._obey(self._scheduler.submit(lease, arrival))
+        self._apply(self._scheduler.submit(lease, arrival))
         call.met_a_start = self._starting[name] > 0
 
-    def finish(self) -> Tally:
+    def finish(self) -> ReplayResult:
         self._run_until(max(self._end, self._now))
-        self._obey(self._scheduler.drain(self._now))
+        self._apply(self._scheduler.drain(self._now))
         while self._events:
             self._run_until(self._events[0][0])
         for sandbox in list(self._idle_since):
-            self._end_idling(sandbox)
-        return self._tally
+            self._end_idle(sandbox)
+        return self._result
 
     def _run_until(self, moment: float) -> None:
         scheduler, events = self._scheduler, self._events
@@ -106,16 +106,16 @@ class _World:
                 self._now = moment
                 return
             if next_event <= due:
-                self._now, _, happen, subject = heapq.heappop(events)
-                happen(subject)
+                self._now, _, callback, subject = heapq.heappop(events)
+                callback(subject)
             else:
                 self._now = due
-                self._obey(scheduler.tick(due))
+                self._apply(scheduler.tick(due))
 
-    def _after(self, delay: float, happen: Callable[[Any], None], subject: object) -> None:
-        heapq.heappush(self._events, (self._now + delay, next(self._order), happen, subject))
+    def _after(self, delay: float, callback: Callable[[Any], None], subject: object) -> None:
+        heapq.heappush(self._events, (self._now + delay, next(self._order), callback, subject))
 
-    def _obey(self, asked: list[actions.Action]) -> None:
+    def _apply(self, asked: list[actions.Action]) -> None:
         for action in asked:
             if isinstance(action, actions.Grant):
                 self._begin_call(action.lease, action.sandbox)
@@ -130,10 +130,10 @@ class _World:
 
     def _begin_call(self, lease: Lease, sandbox: Sandbox) -> None:
         call: _Call = lease.owner
-        self._tally.cold_starts += call.met_a_start or lease.start is not StartKind.WARM
-        self._tally.waits.append(wait := self._now - call.arrival)
-        self._tally.latencies.append(wait + call.duration)
-        self._end_idling(sandbox)
+        self._result.cold_starts += call.met_a_start or lease.start is not StartKind.WARM
+        self._result.waits.append(wait := self._now - call.arrival)
+        self._result.latencies.append(wait + call.duration)
+        self._end_idle(sandbox)
         self._running[sandbox] += 1
         self._after(call.duration, self._end_call, lease)
 
@@ -143,30 +143,30 @@ class _World:
         self._running[sandbox] -= 1
         if not self._running[sandbox]:
             self._idle_since[sandbox] = self._now
-        self._obey(self._scheduler.release(lease, self._now))
+        self._apply(self._scheduler.release(lease, self._now))
 
     def _begin_start(self, sandbox: Sandbox) -> None:
-        self._tally.sandbox_starts += 1
+        self._result.sandbox_starts += 1
         self._starting[_name(sandbox)] += 1
         self._running[sandbox], self._idle_since[sandbox] = 0, self._now
         self._after(self._start_costs[_name(sandbox)], self._started, sandbox)
 
     def _started(self, sandbox: Sandbox) -> None:
         self._starting[_name(sandbox)] -= 1
-        self._obey(self._scheduler.started(sandbox, self._now))
+        self._apply(self._scheduler.started(sandbox, self._now))
 
     def _loaded(self, sandbox: Sandbox) -> None:
-        self._obey(self._scheduler.loaded(sandbox, self._now))
+        self._apply(self._scheduler.loaded(sandbox, self._now))
 
     def _exited(self, sandbox: Sandbox) -> None:
-        self._end_idling(sandbox)
+        self._end_idle(sandbox)
         del self._running[sandbox]
-        self._obey(self._scheduler.exited(sandbox, None, self._now))
+        self._apply(self._scheduler.exited(sandbox, None, self._now))
 
-    def _end_idling(self, sandbox: Sandbox) -> None:
+    def _end_idle(self, sandbox: Sandbox) -> None:
         since = self._idle_since.pop(sandbox, math.inf)
         if since < self._end:
-            self._tally.idle_byte_seconds += (min(self._now, self._end) - since) * sandbox.memory
+            self._result.idle_byte_seconds += (min(self._now, self._end) - since) * sandbox.memory
 
 
 def _name(sandbox: Sandbox) -> str:

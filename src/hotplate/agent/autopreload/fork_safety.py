@@ -20,13 +20,13 @@ class Unsafe(Exception):
     """Its message completes "the import ..."."""
 
 
-class Stock(NamedTuple):
+class ProcessState(NamedTuple):
     state: dict[str, object]
     """Each by what an import has done if it changes."""
     functions: dict[tuple[str, str], object]
 
 
-def take_stock() -> Stock:
+def capture_state() -> ProcessState:
     state = {
         "starts a thread": len(os.listdir("/proc/self/task")),
         "leaves a file or a socket open": os.listdir("/proc/self/fd"),
@@ -49,14 +49,14 @@ def take_stock() -> Stock:
         for name, value in vars(sys.modules[module]).items()
         if callable(value)
     }
-    return Stock(state, functions)
+    return ProcessState(state, functions)
 
 
-def check_nothing_is_left(before: Stock) -> None:
-    after = take_stock()
-    for deed, state in before.state.items():
-        if after.state[deed] != state:
-            raise Unsafe(deed)
+def check_unchanged(before: ProcessState) -> None:
+    after = capture_state()
+    for effect, state in before.state.items():
+        if after.state[effect] != state:
+            raise Unsafe(effect)
     for (module, name), function in before.functions.items():
         if after.functions.get((module, name)) is not function:
             raise Unsafe(f"patches {module}.{name}")

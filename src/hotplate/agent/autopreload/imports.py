@@ -7,7 +7,7 @@ import os
 import sys
 import time
 
-from .fork_safety import check_nothing_is_left, take_stock
+from .fork_safety import capture_state, check_unchanged
 
 Import = tuple[str, list[str]]
 """A module, and the names that are taken from it."""
@@ -29,10 +29,10 @@ def run_import(module: str, names: list[str]) -> None:
 def import_ahead(imports: list[Import], variables: dict[str, str]) -> None:
     """For a zygote. They have passed a trial, but need not do the same twice."""
     set_variables(variables)
-    before = take_stock()
+    before = capture_state()
     for module, names in imports:
         run_import(module, names)
-    check_nothing_is_left(before)
+    check_unchanged(before)
     gc.freeze()
 
 

@@ -11,14 +11,14 @@ import os
 import socket
 import time
 
-from .fork_safety import Unsafe, check_nothing_is_left, take_stock
+from .fork_safety import Unsafe, capture_state, check_unchanged
 from .imports import run_import, set_variables
-from .watch import Watch
+from .watch import ImportMonitor
 
 _NICENESS = 10
 
 
-def run_trial(server: socket.SocketType) -> None:
+def run_probe(server: socket.SocketType) -> None:
     os.nice(_NICENESS)
     with open(server.fileno(), "rb", closefd=False) as lines:
         request = json.loads(lines.readline())
@@ -29,22 +29,22 @@ def run_trial(server: socket.SocketType) -> None:
         os.dup2(output, descriptor)
     # Many libraries have it look up $HOME, for a folder of packages that no sandbox has.
     __import__("sysconfig").get_config_vars()
-    watch = Watch(**request)
-    before = take_stock()
+    monitor = ImportMonitor(**request)
+    before = capture_state()
     for module, names in imports:
         began = time.perf_counter()
-        verdict: float | str
+        result: float | str
         try:
             run_import(module, names)
-            verdict = time.perf_counter() - began
-            check_nothing_is_left(before)
-            watch.check()
+            result = time.perf_counter() - began
+            check_unchanged(before)
+            monitor.check()
             if os.fstat(output).st_size:
                 raise Unsafe("prints something")
         except Unsafe as error:
-            verdict = str(error)
+            result = str(error)
         except BaseException as error:
-            verdict = watch.first_deed or f"raises {type(error).__name__}"
-        server.sendall(json.dumps(verdict).encode() + b"\n")
-        if isinstance(verdict, str):
+            result = monitor.first_effect or f"raises {type(error).__name__}"
+        server.sendall(json.dumps(result).encode() + b"\n")
+        if isinstance(result, str):
             return

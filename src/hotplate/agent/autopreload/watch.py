@@ -15,9 +15,9 @@ from ..isolation.root import SLOTS
 from .fork_safety import Unsafe, mappings
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
-_DEEDS = {
-    event: deed
-    for deed, events in {
+_EFFECTS = {
+    event: effect
+    for effect, events in {
         "uses the network": "socket.connect socket.sendto socket.getaddrinfo socket.gethostbyname",
         "starts a process": "subprocess.Popen os.system os.fork os.forkpty os.posix_spawn",
         "writes files": "os.mkdir os.symlink os.link os.rename",
@@ -28,7 +28,7 @@ _DEEDS = {
 _READY_FOR_FORKS = ("numpy.random.", "multiprocessing.process.", "tempfile.")
 
 
-class Watch:
+class ImportMonitor:
     def __init__(
         self,
         own_names: list[str],
@@ -46,31 +46,31 @@ class Watch:
         self._unknown = unknown
         self._searched = _native_libraries()
         self._random_state = random.getstate()
-        self._deeds: list[str] = []
+        self._effects: list[str] = []
         # It stands for those that the function's opening may have made before the import.
         self._logger = logging.getLogger(__name__)
-        self._before(os, "getcwd", lambda: self._note("depends on the working folder"))
-        self._before(os, "getpid", lambda: self._note("depends on the process id"))
+        self._hook(os, "getcwd", lambda: self._note("depends on the working folder"))
+        self._hook(os, "getpid", lambda: self._note("depends on the process id"))
         for name in ("stat", "lstat", "access"):
-            self._before(os, name, self._look_at)
+            self._hook(os, name, self._access)
         for owner, name in ((os, "urandom"), (os, "getrandom"), (random, "_urandom")):
-            self._before(owner, name, self._draw)
-        self._before(random.Random, "seed", self._seed)
-        self._before(type(os.environ), "__getitem__", self._read_variable)
+            self._hook(owner, name, self._draw)
+        self._hook(random.Random, "seed", self._seed)
+        self._hook(type(os.environ), "__getitem__", self._read_variable)
         for change in ("__setitem__", "__delitem__"):
-            self._before(type(os.environ), change, self._change_variable)
-        self._before(type(os.environ), "__iter__", self._read_variables)
+            self._hook(type(os.environ), change, self._change_variable)
+        self._hook(type(os.environ), "__iter__", self._read_variables)
         sys.meta_path.insert(0, self)
         sys.addaudithook(self._audit)
 
     @property
-    def first_deed(self) -> str | None:
-        return next(iter(self._deeds), None)
+    def first_effect(self) -> str | None:
+        return next(iter(self._effects), None)
 
     def check(self) -> None:
         """Raises `Unsafe` for anything since it began."""
-        if self.first_deed:
-            raise Unsafe(self.first_deed)
+        if self.first_effect:
+            raise Unsafe(self.first_effect)
         for name, value in self._variables.items():
             if os.environ.get(name) != value:
                 raise Unsafe(f"changes the variable {name}")
@@ -88,9 +88,9 @@ class Watch:
 
     def find_spec(self, name: str, *_: object) -> None:
         if name in self._own_modules and name not in getattr(sys, "stdlib_module_names", ()):
-            self._deeds.append(f"would find the function's own {name}")
+            self._effects.append(f"would find the function's own {name}")
 
-    def _before(self, owner: object, name: str, note: Callable[..., object]) -> None:
+    def _hook(self, owner: object, name: str, note: Callable[..., object]) -> None:
         original = getattr(owner, name)
 
         def noting(*arguments: Any, **keywords: Any) -> Any:
@@ -100,30 +100,30 @@ class Watch:
         setattr(owner, name, noting)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _DEEDS:
-            self._deeds.append(_DEEDS[event])
+        if event in _EFFECTS:
+            self._effects.append(_EFFECTS[event])
         elif event in ("open", "os.listdir", "os.scandir"):
             path = arguments[0]
-            self._look_at("." if path is None else path)
+            self._access("." if path is None else path)
             if path in ("/dev/urandom", "/dev/random"):
                 self._draw()
             elif event == "open" and arguments[2] & _WRITING and path != os.devnull:
-                self._deeds.append("writes files")
+                self._effects.append("writes files")
 
-    def _look_at(self, path: Any, *_: object, **__: object) -> None:
+    def _access(self, path: Any, *_: object, **__: object) -> None:
         if isinstance(path, (str, bytes, os.PathLike)):
             path = os.path.normpath(os.fsdecode(path))
             first = path.partition("/")[0]
             if first in (".", "..") or first in self._own_names or path.startswith(SLOTS):
-                self._deeds.append("looks at the function's files")
+                self._effects.append("looks at the function's files")
 
     def _draw(self, *_: object, **__: object) -> None:
         self._note("seeds or draws random numbers")
 
-    def _note(self, deed: str) -> None:
+    def _note(self, effect: str) -> None:
         modules = (frame.f_globals.get("__name__", "") for frame in _callers())
         if not any(f"{module}.".startswith(_READY_FOR_FORKS) for module in modules):
-            self._deeds.append(deed)
+            self._effects.append(effect)
 
     def _seed(self, _: object, a: object = None, *__: object, **___: object) -> None:
         if a is None:
@@ -131,15 +131,15 @@ class Watch:
 
     def _read_variable(self, _: object, name: str | bytes) -> None:
         if os.fsdecode(name) in self._unknown:
-            self._deeds.append(f"reads the variable {os.fsdecode(name)}")
+            self._effects.append(f"reads the variable {os.fsdecode(name)}")
 
     def _change_variable(self, _: object, name: str | bytes, *__: object) -> None:
         if os.fsdecode(name) in self._unknown:
-            self._deeds.append(f"changes the variable {os.fsdecode(name)}")
+            self._effects.append(f"changes the variable {os.fsdecode(name)}")
 
     def _read_variables(self, _: object) -> None:
         if self._unknown:
-            self._deeds.append("goes through every variable")
+            self._effects.append("goes through every variable")
 
     def _search_native_code(self) -> None:
         """Its calls of `getenv` cannot be seen, but the names that it asks for can."""

@@ -15,12 +15,12 @@ import time
 from typing import Callable
 
 _PIECE = 65536
-_ROOM = 1024 * 1024
+_PIPE_SIZE = 1024 * 1024
 """Code that holds the interpreter's lock keeps the pipes from being read until it returns."""
 _GATHER_FOR = 0.002
 """Makes one frame of many small writes. The end of a call does not wait for it."""
 _SET_PIPE_SIZE = 1031
-_LAST_WORDS = "/dev/termination-log"
+_TERMINATION_LOG = "/dev/termination-log"
 
 Pipes = list[tuple[int, int]]
 
@@ -30,7 +30,7 @@ def make_pipes() -> Pipes:
     for read_end, write_end in pipes:
         os.set_blocking(read_end, False)
         with contextlib.suppress(OSError):
-            fcntl.fcntl(write_end, _SET_PIPE_SIZE, _ROOM)
+            fcntl.fcntl(write_end, _SET_PIPE_SIZE, _PIPE_SIZE)
     return pipes
 
 
@@ -43,14 +43,14 @@ def redirect(pipes: Pipes) -> list[int]:
     return kept
 
 
-def leave_last_words(pipes: Pipes) -> None:
+def write_termination_message(pipes: Pipes) -> None:
     """What a dead worker had not read reaches the server in the pod's status."""
     unread = b""
     for read_end, _ in pipes:
         with contextlib.suppress(BlockingIOError):
-            unread += os.read(read_end, _ROOM)
+            unread += os.read(read_end, _PIPE_SIZE)
     os.write(2, unread)
-    with contextlib.suppress(OSError), open(_LAST_WORDS, "wb") as file:
+    with contextlib.suppress(OSError), open(_TERMINATION_LOG, "wb") as file:
         file.write(
             b"".join(unread[-4000:].splitlines(keepends=True)[len(unread) > 4000 :]) or b"\n"
         )
@@ -62,17 +62,17 @@ class Capture:
         self.tail = b""
         self._streams = {stdout: (b"stdout", its_log), stderr: (b"stderr", error_log)}
         self._emit = emit
-        self._turn = threading.Lock()
+        self._flushing = threading.Lock()
         self._poll = select.epoll()
         for descriptor in self._streams:
             self._poll.register(descriptor, select.EPOLLIN)
         threading.Thread(target=self._follow, daemon=True).start()
 
     def flush(self) -> None:
-        with self._turn:
+        with self._flushing:
             for descriptor, _ in self._poll.poll(0, 2):
                 name, log = self._streams[descriptor]
-                data = os.read(descriptor, _ROOM)
+                data = os.read(descriptor, _PIPE_SIZE)
                 self.tail = (self.tail + data)[-4000:]
                 for start in range(0, len(data), _PIECE):
                     self._emit(name, data[start : start + _PIECE])

@@ -29,7 +29,7 @@ def main() -> NoReturn:
     # Not as a signal, which the function's own code could take over.
     code = become_init(worker, lambda _: os.write(ask_to_stop, b"!"))
     if pipes:
-        capture.leave_last_words(pipes)
+        capture.write_termination_message(pipes)
     os._exit(code)
 
 

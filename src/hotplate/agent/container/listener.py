@@ -13,20 +13,20 @@ from typing import Any
 from .. import frames, handshake
 from ..python import failures
 from . import rpc
-from .mux import Switchboard
+from .mux import Multiplexer
 
-_PATIENCE = 10.0
-_MOST_STRANGERS = 32
+_HANDSHAKE_TIMEOUT = 10.0
+_MOST_HANDSHAKES = 32
 _SILENCE_MILLISECONDS = 60_000
 
 
-class Door:
-    def __init__(self, listener: socket.socket, secret: str, switchboard: Switchboard) -> None:
+class AgentListener:
+    def __init__(self, listener: socket.socket, secret: str, mux: Multiplexer) -> None:
         self.was_used = threading.Event()
         self._listener = listener
         self._secret = secret
-        self._switchboard = switchboard
-        self._strangers = threading.Semaphore(_MOST_STRANGERS)
+        self._mux = mux
+        self._handshakes = threading.Semaphore(_MOST_HANDSHAKES)
         self._ready = threading.Event()
         self._failure: bytes | None = None
         os.register_at_fork(after_in_child=listener.close)
@@ -39,27 +39,27 @@ class Door:
 
     def _accept(self) -> None:
         while True:
-            self._strangers.acquire()
+            self._handshakes.acquire()
             try:
                 connection, _ = self._listener.accept()
-                threading.Thread(target=self._attend, args=(connection,), daemon=True).start()
+                threading.Thread(target=self._handle, args=(connection,), daemon=True).start()
             except (OSError, RuntimeError):  # the function has used up its descriptors or threads
-                self._strangers.release()
+                self._handshakes.release()
                 threading.Event().wait(0.1)
 
-    def _attend(self, connection: socket.socket) -> None:
+    def _handle(self, connection: socket.socket) -> None:
         with connection, contextlib.suppress(OSError):
             try:
-                request = self._admit(connection)
+                request = self._authenticate(connection)
             finally:
-                self._strangers.release()
+                self._handshakes.release()
             self.was_used.set()
             if request["errand"] == "serve":
                 self._serve(connection)
                 return
             if request["errand"] == "dismiss":
                 rpc.succeed(connection)
-                self._switchboard.leave_if_vacant()
+                self._mux.exit_if_unused()
                 return
             try:
                 getattr(rpc, request.pop("errand"))(connection, **request)
@@ -67,8 +67,8 @@ class Door:
                 failure = failures.describe(failures.Failure(error), "load_failed")
                 connection.sendall(frames.encode(frames.FAILED, frames.NO_CALL, failure))
 
-    def _admit(self, connection: socket.socket) -> dict[str, Any]:
-        connection.settimeout(_PATIENCE)
+    def _authenticate(self, connection: socket.socket) -> dict[str, Any]:
+        connection.settimeout(_HANDSHAKE_TIMEOUT)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         ours = os.urandom(handshake.NONCE_SIZE)
         connection.sendall(ours)
@@ -91,8 +91,8 @@ class Door:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         with contextlib.suppress(OSError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30)
-            if self._switchboard.shared:
+            if self._mux.shared:
                 option = socket.TCP_USER_TIMEOUT
                 connection.setsockopt(socket.IPPROTO_TCP, option, _SILENCE_MILLISECONDS)
         rpc.succeed(connection)
-        self._switchboard.add(socket.socket(fileno=connection.detach()))
+        self._mux.add(socket.socket(fileno=connection.detach()))

@@ -17,7 +17,7 @@ import time
 from typing import Any, Callable
 
 from .. import frames
-from ..python.channel import leave
+from ..python.channel import exit_now
 from .capture import Capture
 
 _ENDINGS = (frames.REPLY, frames.END, frames.FAILED, frames.REFUSED)
@@ -50,7 +50,7 @@ class _Peer:
             self.connection.shutdown(socket.SHUT_RDWR)
 
 
-class Switchboard:
+class Multiplexer:
     def __init__(self, asked_to_stop: int, output: list[int], *, shared: bool) -> None:
         """Unless it is `shared`, the sandbox ends when its one server leaves."""
         self.shared = shared
@@ -65,27 +65,27 @@ class Switchboard:
         self._function: dict[str, Any] | None = None
         self._loaders: list[_Peer] = []
         self._load_ended: frames.Frame | None = None
-        self._turned_away: dict[_Peer, None] = {}
+        self._refused: dict[_Peer, None] = {}
         self._reserved: dict[_Peer, float] = {}
         self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._near, self._far = select.epoll(), select.epoll()
-        self._near.register(self._woken, select.EPOLLIN)
-        self._far.register(asked_to_stop, select.EPOLLIN)
+        self._foreground, self._background = select.epoll(), select.epoll()
+        self._foreground.register(self._woken, select.EPOLLIN)
+        self._background.register(asked_to_stop, select.EPOLLIN)
         self._capture = Capture(output, self._log_raw) if output else None
         threading.Thread(target=self._read_in_background, daemon=True).start()
 
     # For the function's side: see `Channel`
 
     def fileno(self) -> int:
-        return -1 if self._near.closed else self._near.fileno()
+        return -1 if self._foreground.closed else self._foreground.fileno()
 
     def close(self) -> None:
-        self._near.close()
+        self._foreground.close()
         for peer in self._peers.values():
             peer.connection.close()
 
     def receive(self, *, wait: bool = True) -> list[frames.Frame]:
-        ready = self._near.poll(-1 if wait else 0, 2)
+        ready = self._foreground.poll(-1 if wait else 0, 2)
         with self._lock:
             for descriptor, _ in ready:
                 if descriptor == self._woken:
@@ -112,7 +112,7 @@ class Switchboard:
             with self._lock:
                 peer, number = self._calls.pop(call)
                 del peer.calls[number]
-                next_in_line = self._reserve() if self._turned_away else None
+                next_in_line = self._reserve() if self._refused else None
             peer.send(kind, number, meta, body)
             if next_in_line:
                 next_in_line.send(frames.ROOM)
@@ -128,32 +128,32 @@ class Switchboard:
     def add(self, connection: socket.socket) -> None:
         peer = _Peer(connection)
         with self._lock:
-            self._far.register(peer.descriptor, select.EPOLLRDHUP)
+            self._background.register(peer.descriptor, select.EPOLLRDHUP)
             self._peers[peer.descriptor] = peer
             self._choose_reader()
 
-    def leave_if_vacant(self) -> None:
+    def exit_if_unused(self) -> None:
         with self._lock:
             if self._function is None and not self._peers:
-                leave()
+                exit_now()
 
     def _choose_reader(self) -> None:
         alone = len(self._peers) == 1
         for descriptor in self._peers:
-            self._far.modify(descriptor, select.EPOLLRDHUP if alone else select.EPOLLIN)
+            self._background.modify(descriptor, select.EPOLLRDHUP if alone else select.EPOLLIN)
             with contextlib.suppress(FileExistsError, FileNotFoundError):
                 if alone:
-                    self._near.register(descriptor, select.EPOLLIN)
+                    self._foreground.register(descriptor, select.EPOLLIN)
                 else:
-                    self._near.unregister(descriptor)
+                    self._foreground.unregister(descriptor)
 
     def _read_in_background(self) -> None:
         while True:
-            ready = self._far.poll()
+            ready = self._background.poll()
             with self._lock:
                 for descriptor, _ in ready:
                     if descriptor == self._asked_to_stop:
-                        self._far.unregister(descriptor)
+                        self._background.unregister(descriptor)
                         self._stopping = True
                         self._stop_if_unused()
                     else:
@@ -197,7 +197,7 @@ class Switchboard:
             }
             taken += len(self._reserved)
         if taken >= self._function["concurrency"]:
-            self._turned_away[peer] = None
+            self._refused[peer] = None
             peer.send(frames.REFUSED, number, frames.BUSY)
             return
         ours = peer.calls[number] = next(self._numbers) % (_A_PAST_CALL - 1) + 1
@@ -206,8 +206,8 @@ class Switchboard:
 
     def _reserve(self) -> _Peer:
         """Otherwise the server that has just been answered would take the slot every time."""
-        peer = next(iter(self._turned_away))
-        del self._turned_away[peer]
+        peer = next(iter(self._refused))
+        del self._refused[peer]
         self._reserved[peer] = time.monotonic() + _RESERVED_FOR
         return peer
 
@@ -250,10 +250,10 @@ class Switchboard:
 
     def _drop(self, peer: _Peer) -> None:
         if not self.shared:
-            leave()
+            exit_now()
         del self._peers[peer.descriptor]
-        self._turned_away.pop(peer, None)
-        for poller in (self._near, self._far):
+        self._refused.pop(peer, None)
+        for poller in (self._foreground, self._background):
             with contextlib.suppress(FileNotFoundError):
                 poller.unregister(peer.descriptor)
         peer.hang_up()
@@ -263,7 +263,7 @@ class Switchboard:
         self._inbox += [(frames.CANCEL, ours, b"", b"") for ours in peer.calls.values()]
         if peer.calls and self._function:
             # Its server would have enforced the timeout, and a stuck call holds a slot for ever.
-            timer = threading.Timer(self._function["timeout"], lambda: peer.calls and leave())
+            timer = threading.Timer(self._function["timeout"], lambda: peer.calls and exit_now())
             timer.daemon = True
             timer.start()
         self._stop_if_unused()
@@ -272,5 +272,5 @@ class Switchboard:
         """Servers hear from the platform that the sandbox is going, and finish their calls."""
         if self._stopping and not self._peers:
             if self._calls or not self._is_loaded():
-                leave()
+                exit_now()
             self._inbox.append((frames.STOP, frames.NO_CALL, b"", b""))

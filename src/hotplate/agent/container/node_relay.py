@@ -10,14 +10,14 @@ import threading
 from typing import Callable, NoReturn
 
 from .. import frames
-from ..python.commands import follow_out
+from ..python.commands import exit_with
 from ..python.failures import Failure
-from .mux import Switchboard
+from .mux import Multiplexer
 
 _AGENT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "node", "main.cjs")
 
 
-def start(switchboard: Switchboard, preload: list[str]) -> Callable[[], NoReturn]:
+def start(mux: Multiplexer, preload: list[str]) -> Callable[[], NoReturn]:
     """Returns what relays, once Node.js is ready."""
     if shutil.which("node") is None:
         raise Failure("its image has no node on its PATH")
@@ -36,19 +36,19 @@ def start(switchboard: Switchboard, preload: list[str]) -> Callable[[], NoReturn
         try:
             while data := ours.recv(65536):
                 for frame in decoder.feed(data):
-                    switchboard.send(*frame)
+                    mux.send(*frame)
         finally:
-            follow_out(node)
+            exit_with(node)
 
     def to_node() -> NoReturn:
         threading.Thread(target=from_node, daemon=True).start()
         while True:
-            received = switchboard.receive()
+            received = mux.receive()
             if any(frame[0] == frames.STOP for frame in received):
                 os._exit(0)
             try:
                 ours.sendall(b"".join(frames.encode(*frame) for frame in received))
             except OSError:
-                follow_out(node)
+                exit_with(node)
 
     return to_node

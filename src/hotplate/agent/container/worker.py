@@ -14,14 +14,14 @@ from typing import Any, Callable
 
 from .. import frames
 from ..python import failures
-from ..python.channel import leave
+from ..python.channel import exit_now
 from ..python.preload import preload
 from ..python.serve import serve
-from ..python.web_server import WebServer
+from ..python.web_server import ServerProcess
 from . import node_relay, rpc
 from .bootstrap import SETTINGS, listen
-from .listener import Door
-from .mux import Switchboard
+from .listener import AgentListener
+from .mux import Multiplexer
 
 _UNCLAIMED_FOR = 120.0
 _KILL_COUNTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
@@ -34,23 +34,25 @@ def main(whose_python: str, *descriptors: str) -> None:
     listener, asked_to_stop, *output = inherited = list(map(int, descriptors))
     for descriptor in inherited:
         os.set_inheritable(descriptor, False)
-    switchboard = Switchboard(asked_to_stop, output, shared=settings["shared"])
-    door = Door(socket.socket(fileno=listener), _secret(settings), switchboard)
+    mux = Multiplexer(asked_to_stop, output, shared=settings["shared"])
+    agent_listener = AgentListener(socket.socket(fileno=listener), _secret(settings), mux)
     failures.ran_out_of_memory = _memory_kills()
     if settings["shared"]:
-        switchboard.on_loaded = partial(_answer_probes, settings["loaded_port"])
+        mux.on_loaded = partial(_answer_probes, settings["loaded_port"])
     else:
-        threading.Thread(target=_leave_if_forgotten, args=(door,), daemon=True).start()
+        threading.Thread(target=_exit_if_unclaimed, args=(agent_listener,), daemon=True).start()
     rpc.wait_for(settings.get("awaited", ()))
     try:
-        run = _prepare(settings, switchboard, own_python=whose_python == "image")
+        run = _prepare(settings, mux, own_python=whose_python == "image")
     except BaseException as error:
         reason, message, detail = json.loads(failures.describe(error, "load_failed"))
-        failure = json.dumps([reason, message, switchboard.raw_output() + detail]).encode()
-        door.open(frames.encode(frames.FAILED, frames.NO_CALL, failure, failures.code_of(error)))
+        failure = json.dumps([reason, message, mux.raw_output() + detail]).encode()
+        agent_listener.open(
+            frames.encode(frames.FAILED, frames.NO_CALL, failure, failures.code_of(error))
+        )
         threading.Event().wait()
     gc.enable()
-    door.open(None)
+    agent_listener.open(None)
     run()
 
 
@@ -72,11 +74,9 @@ def _answer_probes(port: int) -> None:
     threading.Thread(target=answer, daemon=True).start()
 
 
-def _prepare(
-    settings: dict[str, Any], switchboard: Switchboard, *, own_python: bool
-) -> Callable[[], None]:
+def _prepare(settings: dict[str, Any], mux: Multiplexer, *, own_python: bool) -> Callable[[], None]:
     if settings["runtime"] == "node":
-        return node_relay.start(switchboard, settings["preload"])
+        return node_relay.start(mux, settings["preload"])
     if own_python:
         # The image's own, which -I has ignored.
         sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(":"))
@@ -85,15 +85,15 @@ def _prepare(
         raise failures.Failure("its image has no python3 on its PATH")
     else:
         preload(None, (), own_packages=False)
-    if ahead := WebServer(**settings["server"]) if settings.get("server") else None:
+    if ahead := ServerProcess(**settings["server"]) if settings.get("server") else None:
         ahead.wait_until_listening()
-    return lambda: serve(switchboard, None, ahead)
+    return lambda: serve(mux, None, ahead)
 
 
-def _leave_if_forgotten(door: Door) -> None:
+def _exit_if_unclaimed(agent_listener: AgentListener) -> None:
     """Its server may have been killed while it was starting."""
-    if not door.was_used.wait(_UNCLAIMED_FOR):
-        leave()
+    if not agent_listener.was_used.wait(_UNCLAIMED_FOR):
+        exit_now()
 
 
 def _memory_kills() -> Callable[[], bool]:

@@ -56,7 +56,7 @@ class Namespaces:
         socket.sethostname("localhost")
         # The zygote is process 1 of its namespace, so when it ends the kernel ends every sandbox.
         if zygote := os.fork():
-            _outlive(zygote, self._control)
+            _watch_zygote(zygote, self._control)
         linux.prctl(linux.SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         linux.mount("proc", "/proc", "proc", _SAFE | linux.NO_EXEC)
         self._own_pid_namespace = os.open("/proc/self/ns/pid", os.O_RDONLY)
@@ -147,7 +147,7 @@ def _enter_user_namespace(others: int, proc_self: int) -> None:
     os.close(proc_self)
 
 
-def _outlive(zygote: int, control: socket.socket) -> NoReturn:
+def _watch_zygote(zygote: int, control: socket.socket) -> NoReturn:
     """Kills the zygote when the server goes, since one that is stuck in an import cannot."""
 
     def follow(*_: object) -> None:

@@ -124,5 +124,5 @@ def _program(socket_families: tuple[int, ...]) -> list[Instruction]:
     ]
 
 
-def _returning(verdict: int) -> Instruction:
-    return (_RETURN, 0, 0, verdict)
+def _returning(action: int) -> Instruction:
+    return (_RETURN, 0, 0, action)

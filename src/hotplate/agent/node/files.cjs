@@ -10,7 +10,7 @@ function make(folder) {
   fs.mkdirSync(`${folder}/`, { recursive: true });
 }
 
-function layOut({ code, link_code_in: folder, files }) {
+function writeFiles({ code, link_code_in: folder, files }) {
   if (folder) {
     make(folder);
     for (const name of fs.readdirSync(code)) fs.symlinkSync(`${code}/${name}`, `${folder}/${name}`);
@@ -21,4 +21,4 @@ function layOut({ code, link_code_in: folder, files }) {
   }
 }
 
-module.exports = { layOut };
+module.exports = { writeFiles };

@@ -8,7 +8,7 @@ const { pathToFileURL } = require("node:url");
 const { Kind, NO_CALL, LARGEST_CHUNK, encode, Decoder } = require("./frames.cjs");
 const { batching } = require("./batching.cjs");
 const { Call, Failure, describe } = require("./call.cjs");
-const { layOut } = require("./files.cjs");
+const { writeFiles } = require("./files.cjs");
 
 const ENDINGS = [Kind.REPLY, Kind.END, Kind.FAILED];
 const currentCall = new AsyncLocalStorage();
@@ -56,7 +56,7 @@ async function load(body) {
     settings = JSON.parse(body);
     Object.assign(process.env, settings.variables);
     process.chdir(settings.code);
-    layOut(settings);
+    writeFiles(settings);
     handler = await findHandler(path.join(settings.code, settings.file), settings.attribute);
     send(Kind.LOADED, NO_CALL);
   } catch (error) {
@@ -89,9 +89,9 @@ async function main() {
   captureOutput("stderr");
   // Node.js sets up its loaders when they are first used, which the first call should not wait for.
   for (const file of ["warmup.mjs", "frames.cjs"]) await import(pathToFileURL(path.join(__dirname, file)));
-  const rehearsal = await findHandler(path.join(__dirname, "warmup.mjs"), "handler");
+  const warmup = await findHandler(path.join(__dirname, "warmup.mjs"), "handler");
   const meta = Buffer.from("id\n0\nGET\n/\na=b\nHost:localhost");
-  await new Call({ window: 1, largest_reply: 99 }, () => {}).answer(rehearsal, meta, Buffer.alloc(0));
+  await new Call({ window: 1, largest_reply: 99 }, () => {}).answer(warmup, meta, Buffer.alloc(0));
   for (const name of (process.env.HOTPLATE_PRELOAD ?? "").split(",").filter(Boolean)) {
     require(name);
   }

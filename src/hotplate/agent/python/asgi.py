@@ -10,9 +10,9 @@ from typing import Any, Callable
 
 from . import asynchronous
 from .asgi_connections import Http, Message, WebSocket
-from .channel import leave
+from .channel import exit_now
 from .failures import Failure
-from .jobs import Job, Jobs
+from .jobs import CallJob, Jobs
 from .output import current_call
 from .web_request import WebRequest
 
@@ -29,7 +29,7 @@ def is_asgi(app: Callable[..., Any]) -> bool:
         return False
 
 
-class Application:
+class AsgiServer:
     """Making one runs the application's start-up."""
 
     def __init__(self, app: Callable[..., Any], jobs: Jobs) -> None:
@@ -45,7 +45,7 @@ class Application:
     def serve(self) -> None:
         asynchronous.serve(self._jobs, self._respond, self._loop)
 
-    async def _respond(self, job: Job) -> None:
+    async def _respond(self, job: CallJob) -> None:
         current_call.set(job.number)
         self._tasks.add(job.task)  # it may go on with background work after its reply
         try:
@@ -76,12 +76,12 @@ class Application:
     async def _start_up(self) -> None:
         self._events: asyncio.Queue[Message] = asyncio.Queue()
         self._answers: asyncio.Queue[Message] = asyncio.Queue()
-        self._lifespan = asyncio.create_task(self._live())
+        self._lifespan = asyncio.create_task(self._run_lifespan())
         answer = await self._announce("lifespan.startup")
         if answer["type"] == "lifespan.startup.failed":
-            complaint = answer.get("message", "").strip()
-            print(complaint)
-            raise Failure("the application's start-up failed: " + complaint.rpartition("\n")[2])
+            message = answer.get("message", "").strip()
+            print(message)
+            raise Failure("the application's start-up failed: " + message.rpartition("\n")[2])
 
     async def _shut_down(self) -> None:
         try:
@@ -90,13 +90,13 @@ class Application:
             if not self._lifespan.done():
                 await self._announce("lifespan.shutdown")
         finally:
-            leave()
+            exit_now()
 
     async def _announce(self, event: str) -> Message:
         self._events.put_nowait({"type": event})
         return await self._answers.get()
 
-    async def _live(self) -> None:
+    async def _run_lifespan(self) -> None:
         scope = {"type": "lifespan", "asgi": {"version": "3.0"}, "state": self._state}
         try:
             await self._app(scope, self._events.get, self._answers.put)

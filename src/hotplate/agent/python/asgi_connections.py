@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 from . import websocket
 from .failures import Failure
-from .jobs import Job
+from .jobs import CallJob
 from .web_request import WebRequest
 
 Message = dict[str, Any]
@@ -22,7 +22,7 @@ def _text_headers(message: Message) -> list[tuple[str, str]]:
 
 
 class _Connection:
-    def __init__(self, job: Job, request: WebRequest, largest_message: int) -> None:
+    def __init__(self, job: CallJob, request: WebRequest, largest_message: int) -> None:
         self._job = job
         self._request = request
         self._largest_message = largest_message
@@ -163,7 +163,7 @@ class WebSocket(_Connection):
             await self._inbox.put({"type": "websocket.disconnect", "code": code})
 
     async def _read_until_closed(self) -> int:
-        decoder = websocket.Decoder(self._largest_message)
+        decoder = websocket.MessageDecoder(self._largest_message)
         while data := await self._next_input():
             decoder.unread += data
             while message := decoder.next_message():

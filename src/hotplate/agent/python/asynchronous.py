@@ -10,10 +10,10 @@ from types import CoroutineType
 from typing import Any, Callable
 
 from . import replies
-from .jobs import Job, Jobs
+from .jobs import CallJob, Jobs
 from .output import current_call
 
-Work = Callable[[Job], Any]
+Work = Callable[[CallJob], Any]
 
 _EXHAUSTED = object()
 
@@ -29,7 +29,7 @@ def loop_of_this_thread() -> asyncio.AbstractEventLoop:
 
 def serve(
     jobs: Jobs,
-    respond: Callable[[Job], Coroutine[Any, Any, None]],
+    respond: Callable[[CallJob], Coroutine[Any, Any, None]],
     loop: asyncio.AbstractEventLoop | None = None,
 ) -> None:
     running = loop or loop_of_this_thread()
@@ -44,7 +44,7 @@ def serve(
     running.run_forever()
 
 
-async def answer(job: Job, work: Work) -> None:
+async def answer(job: CallJob, work: Work) -> None:
     current_call.set(job.number)
     try:
         if job.cancelled:
@@ -62,7 +62,7 @@ async def answer(job: Job, work: Work) -> None:
         job.fail(error)
 
 
-async def _stream(job: Job, body: Any, status: int | None, headers: Any) -> None:
+async def _stream(job: CallJob, body: Any, status: int | None, headers: Any) -> None:
     chunks = body if isinstance(body, AsyncIterator) else _on_a_thread(body)
     changed = asyncio.Event()
     job.on_change = changed.set

@@ -89,9 +89,9 @@ class BatchingChannel:
             if not self._held or not self._timer.acquire(False):
                 return
 
-    def _flush(self, patience: float) -> None:
+    def _flush(self, timeout: float) -> None:
         """A print has limited patience: it may come from a finalizer, within this very flush."""
-        if not (held := self._held) or not self._flushing.acquire(True, patience):
+        if not (held := self._held) or not self._flushing.acquire(True, timeout):
             return
         try:
             self._size = 0

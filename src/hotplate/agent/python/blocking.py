@@ -10,10 +10,10 @@ from types import CoroutineType
 from typing import Any, Callable, NoReturn
 
 from . import replies
-from .jobs import Job, Jobs
+from .jobs import CallJob, Jobs
 from .output import current_call
 
-Work = Callable[[Job], Any]
+Work = Callable[[CallJob], Any]
 """Returns what a handler would."""
 
 _this_thread = threading.local()
@@ -22,7 +22,7 @@ _this_thread = threading.local()
 def serve_inline(jobs: Jobs, work: Work) -> NoReturn:
     """One call at a time, with no thread to wake, and signals reach the handler."""
 
-    def pace(job: Job) -> None:
+    def pace(job: CallJob) -> None:
         jobs.receive(wait=False)
         while job.must_wait:
             jobs.receive()
@@ -33,7 +33,7 @@ def serve_inline(jobs: Jobs, work: Work) -> NoReturn:
 
 
 def serve_on_threads(jobs: Jobs, work: Work) -> NoReturn:
-    def pace(job: Job) -> None:
+    def pace(job: CallJob) -> None:
         if job.must_wait:
             changed = threading.Event()
             job.on_change = changed.set
@@ -47,7 +47,7 @@ def serve_on_threads(jobs: Jobs, work: Work) -> NoReturn:
             threads.submit(answer, job, work, pace)
 
 
-def answer(job: Job, work: Work, pace: Callable[[Job], None]) -> None:
+def answer(job: CallJob, work: Work, pace: Callable[[CallJob], None]) -> None:
     current_call.set(job.number)
     try:
         result = work(job)
@@ -64,7 +64,7 @@ def answer(job: Job, work: Work, pace: Callable[[Job], None]) -> None:
 
 
 def _stream(
-    job: Job, body: Any, status: int | None, headers: Any, pace: Callable[[Job], None]
+    job: CallJob, body: Any, status: int | None, headers: Any, pace: Callable[[CallJob], None]
 ) -> None:
     chunks = _blocking(body) if isinstance(body, AsyncIterator) else body
     try:

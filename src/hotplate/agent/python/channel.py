@@ -38,7 +38,7 @@ class SocketChannel:
             with self._writing:
                 self.connection.sendall(frame)
         except ConnectionError:
-            leave()
+            exit_now()
 
     def receive(self, *, wait: bool = True) -> list[frames.Frame]:
         try:
@@ -46,8 +46,8 @@ class SocketChannel:
         except BlockingIOError:
             return []
         except ConnectionError:
-            leave()
-        return self._decoder.feed(data) if data else leave()
+            exit_now()
+        return self._decoder.feed(data) if data else exit_now()
 
     def fileno(self) -> int:
         return self.connection.fileno()
@@ -56,6 +56,6 @@ class SocketChannel:
         self.connection.close()
 
 
-def leave() -> NoReturn:
+def exit_now() -> NoReturn:
     # A normal exit would wait for the function's threads.
     os._exit(0)

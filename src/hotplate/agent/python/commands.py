@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 from ..processes import KEPT_STDERR, Process, Program, describe_end, kill
 from . import failures
 from .failures import Failure, Killed, NoExecutable
-from .jobs import Job
+from .jobs import CallJob
 
 _STDERR_IN_MESSAGE = 500
 
 
-class Command:
+class CommandRunner:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._name, self._reports = settings["argv"][0], settings["reports"]
         if not self._reports:  # otherwise each call says so, as a wrapper server's does
@@ -29,7 +29,7 @@ class Command:
             settings["argv"], prestart=settings["prestart"], largest_output=self._limit
         )
 
-    def __call__(self, job: Job) -> Any:
+    def __call__(self, job: CallJob) -> Any:
         kills_before = self._memory_kills
         try:
             process = self._program.take()
@@ -82,7 +82,7 @@ def check_program(program: str) -> None:
         raise NoExecutable(f"the command {program!r} {problem} (PATH is {os.environ['PATH']})")
 
 
-def follow_out(process: Process) -> NoReturn:
+def exit_with(process: Process) -> NoReturn:
     """Waits for it, and ends this process in the same way."""
     code = process.wait()
     if code == -signal.SIGKILL:

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 
-def lay_out(settings: dict[str, Any]) -> None:
+def write_files(settings: dict[str, Any]) -> None:
     if folder := settings["link_code_in"]:
         _make(folder)
         for name in os.listdir(settings["code"]):

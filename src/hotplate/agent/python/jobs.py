@@ -9,10 +9,10 @@ from typing import Any, Callable
 
 from .. import frames
 from . import failures, replies
-from .channel import Channel, leave
+from .channel import Channel, exit_now
 
 
-class Job:
+class CallJob:
     task: Any
     """Under asyncio, the task that runs it."""
 
@@ -133,22 +133,22 @@ class Jobs:
         # A server of an earlier release, which may share a pod, says neither of these.
         self.holds_large_replies: bool = settings.get("hold_large_replies", False)
         self._largest_log: int = settings.get("largest_log", 2**62)
-        self.running: dict[int, Job] = {}
+        self.running: dict[int, CallJob] = {}
         self.listen: Callable[[], object] | None = None
         """Under asyncio, blocks until the server says more. A large reply waits for its credit so,
         since whatever runs next on the loop might hold it up."""
-        self.on_stop: Callable[[], object] = leave
+        self.on_stop: Callable[[], object] = exit_now
 
-    def receive(self, *, wait: bool = True) -> list[Job]:
+    def receive(self, *, wait: bool = True) -> list[CallJob]:
         """Reads from the server, steers the jobs that it mentions, and returns the new ones."""
         new = []
         for kind, number, meta, body in self.channel.receive(wait=wait):
             if kind != frames.CALL:
-                self._steer(kind, number, meta, body)
+                self._control(kind, number, meta, body)
             elif len(self.running) >= self.concurrency:
                 self.channel.send(frames.REFUSED, number)
             else:
-                job = self.running[number] = Job(self, number, meta, body)
+                job = self.running[number] = CallJob(self, number, meta, body)
                 new.append(job)
         return new
 
@@ -159,7 +159,7 @@ class Jobs:
             return job.logged - size <= self._largest_log
         return True
 
-    def _steer(self, kind: int, number: int, meta: bytes, body: bytes) -> None:
+    def _control(self, kind: int, number: int, meta: bytes, body: bytes) -> None:
         if kind == frames.STOP:
             self.on_stop()
         job = self.running.get(number)

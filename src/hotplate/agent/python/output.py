@@ -16,7 +16,7 @@ from .channel import Channel
 current_call: ContextVar[int] = ContextVar("current_call", default=frames.NO_CALL)
 
 
-class _Stream(io.RawIOBase):
+class _LogStream(io.RawIOBase):
     """The channel does what buffering there is. Without one it writes to its descriptor."""
 
     channel: Channel | None = None
@@ -35,21 +35,21 @@ class _Stream(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         data = bytes(data)
-        if _Stream.channel is None:
+        if _LogStream.channel is None:
             return os.write(self._descriptor, data)
         call = current_call.get()
         for start in range(0, len(data), frames.LARGEST_CHUNK):
             chunk = data[start : start + frames.LARGEST_CHUNK]
-            if _Stream.may_log and not _Stream.may_log(call, len(chunk)):
+            if _LogStream.may_log and not _LogStream.may_log(call, len(chunk)):
                 break
-            _Stream.channel.send(frames.LOG, call, self._label, chunk)
+            _LogStream.channel.send(frames.LOG, call, self._label, chunk)
         return len(data)
 
 
 def install() -> None:
     """Call before importing anything that might keep hold of `sys.stderr`."""
     for name, descriptor in (("stdout", 1), ("stderr", 2)):
-        raw: Any = _Stream(name, descriptor)
+        raw: Any = _LogStream(name, descriptor)
         setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True))
     _follow_threads()
 
@@ -57,16 +57,16 @@ def install() -> None:
 def connect(channel: Channel) -> None:
     def disconnect() -> None:
         # A forked child must not write into the middle of our frames, or hold the socket open.
-        _Stream.channel = None
+        _LogStream.channel = None
         channel.close()
 
-    _Stream.channel = channel
+    _LogStream.channel = channel
     os.register_at_fork(after_in_child=disconnect)
 
 
 def keep_within(may_log: Callable[[int, int], bool]) -> None:
     """`may_log` is asked before each write, with its call and its size."""
-    _Stream.may_log = may_log
+    _LogStream.may_log = may_log
 
 
 def _follow_threads() -> None:

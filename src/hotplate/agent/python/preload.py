@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable
 
 from . import output, stand_in
-from .warmup import rehearse
+from .warmup import warm_up
 
 
 def preload(packages: str | None, modules: Iterable[str], *, own_packages: bool) -> None:
@@ -30,7 +30,7 @@ def preload(packages: str | None, modules: Iterable[str], *, own_packages: bool)
             _import_file(name)
         else:
             importlib.import_module(name)
-    rehearse()
+    warm_up()
     # The collector would otherwise write to every object, and so copy its page, in every fork.
     gc.freeze()
 

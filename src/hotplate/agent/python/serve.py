@@ -14,17 +14,17 @@ from .. import frames
 from . import asgi, asynchronous, blocking, failures, loader, output, own_limits, wsgi
 from .batching import BatchingChannel
 from .channel import Channel
-from .commands import Command
-from .files import lay_out
-from .jobs import Job, Jobs
+from .commands import CommandRunner
+from .files import write_files
+from .jobs import CallJob, Jobs
 from .request import Request
-from .web_server import WebServer
+from .web_server import ServerProcess
 
 decode = json.JSONDecoder().raw_decode
 _ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-def serve(channel: Channel, dialler: int | None, ahead: WebServer | None = None) -> None:
+def serve(channel: Channel, dialler: int | None, ahead: ServerProcess | None = None) -> None:
     """`dialler` is where the server asks for connections, if it cannot make them itself.
 
     `ahead` is the environment's server, if it has one.
@@ -54,7 +54,7 @@ def await_load(channel: Channel) -> dict[str, Any]:
 
 
 def _load(
-    jobs: Jobs, settings: dict[str, Any], dialler: int | None, ahead: WebServer | None
+    jobs: Jobs, settings: dict[str, Any], dialler: int | None, ahead: ServerProcess | None
 ) -> Callable[[], None]:
     output.keep_within(jobs.may_log)
     for name, value in settings["variables"].items():
@@ -63,20 +63,20 @@ def _load(
         time.tzset()
     if settings["code"]:
         os.chdir(settings["code"])
-    lay_out(settings)
+    write_files(settings)
     own_limits.apply(settings["limits"])
     kind = settings["kind"]
     if kind == "server":
-        server = ahead or WebServer(settings["argv"], settings["port"])
+        server = ahead or ServerProcess(settings["argv"], settings["port"])
         server.load(settings)
         return partial(server.serve, jobs, dialler)
     if kind == "command":
-        return partial(blocking.serve_on_threads, jobs, Command(settings))
+        return partial(blocking.serve_on_threads, jobs, CommandRunner(settings))
     handler = loader.load(settings["code"], settings["file"], settings["attribute"])
     if kind == "app" and asgi.is_asgi(handler):
-        return asgi.Application(handler, jobs).serve
+        return asgi.AsgiServer(handler, jobs).serve
 
-    def work(job: Job) -> Any:
+    def work(job: CallJob) -> Any:
         return handler(Request(job.meta, job.body))
 
     if kind == "handler" and _is_async(handler):

@@ -9,7 +9,7 @@ import time
 
 from .failures import Failure
 
-_LONGEST_COMPLAINT = 2000
+_LONGEST_MESSAGE = 2000
 _OUTPUT_DELAY = 0.1
 
 
@@ -25,13 +25,13 @@ def ask_to_load(server: socket.socket, path: str, content_type: str, body: str) 
             if status.isdigit() and int(status) < 300:
                 return
             server.settimeout(1.0)
-            said = answer.read(8 * _LONGEST_COMPLAINT).partition(b"\r\n\r\n")[2]
+            said = answer.read(8 * _LONGEST_MESSAGE).partition(b"\r\n\r\n")[2]
     time.sleep(_OUTPUT_DELAY)  # what it has printed, or its exit, usually says more
     if not status.isdigit():
         raise Failure(f"the server hung up on {path}")
-    is_telling = said.strip() not in (b"", b"{}") and not said.lstrip().startswith(b"<")
-    complaint = said.decode(errors="replace").strip()[:_LONGEST_COMPLAINT] if is_telling else ""
-    raise Failure(f"the server answered {path} with {int(status)} {complaint}".strip())
+    is_useful = said.strip() not in (b"", b"{}") and not said.lstrip().startswith(b"<")
+    message = said.decode(errors="replace").strip()[:_LONGEST_MESSAGE] if is_useful else ""
+    raise Failure(f"the server answered {path} with {int(status)} {message}".strip())
 
 
 def acknowledge_reports(port: int) -> None:

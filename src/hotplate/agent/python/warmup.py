@@ -32,20 +32,20 @@ _SOURCE = (
 )
 
 
-def rehearse() -> None:
+def warm_up() -> None:
     for _ in range(_ROUNDS):
         contextvars.copy_context().run(_once)
 
 
-def rehearse_in_a_fork(server: socket.SocketType) -> None:
+def warm_up_fork(server: socket.SocketType) -> None:
     """A load copies shared pages as it writes to them. One that waits in a pool does that ahead."""
     if not select.select([server], [], [], _LIKELY_POOLED)[0]:
         decode(_SETTINGS.decode())
         frames.Decoder().feed(frames.encode(frames.LOAD, frames.NO_CALL, b"", _SETTINGS))
         FileIO(os.devnull).close()
-        module = ModuleType("rehearsal")
-        module.__spec__ = ModuleSpec("rehearsal", SourceFileLoader("rehearsal", os.devnull))
-        exec(compile(_SOURCE, "rehearsal", "exec", 0, True), module.__dict__)
+        module = ModuleType("warmup")
+        module.__spec__ = ModuleSpec("warmup", SourceFileLoader("warmup", os.devnull))
+        exec(compile(_SOURCE, "warmup", "exec", 0, True), module.__dict__)
 
 
 def _once() -> None:
@@ -55,7 +55,7 @@ def _once() -> None:
         server.sendall(frames.encode(frames.LOAD, frames.NO_CALL, b"", _SETTINGS))
         jobs = Jobs(channel, await_load(channel))
         module: dict[str, Any] = {}
-        exec(compile(_SOURCE, "rehearsal", "exec", dont_inherit=True), module)
+        exec(compile(_SOURCE, "warmup", "exec", dont_inherit=True), module)
         server.sendall(frames.encode(frames.CALL, 1, _CALL))
         for job in jobs.receive():
             blocking.answer(job, lambda job: module["handler"](Request(job.meta, job.body)), print)

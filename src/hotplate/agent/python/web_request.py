@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from urllib.parse import unquote
 
-from .jobs import Job
+from .jobs import CallJob
 from .request import Request
 
 
 class WebRequest(Request):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: CallJob) -> None:
         super().__init__(job.meta, job.body)
         self.raw_root = self.headers.get("x-forwarded-prefix", "")
         self.root = unquote(self.raw_root)

@@ -13,14 +13,14 @@ import time
 from typing import Any, NoReturn
 
 from . import sidecar
-from .commands import check_program, describe_exit, follow_out
+from .commands import check_program, describe_exit, exit_with
 from .failures import Failure
 from .jobs import Jobs
 
 _HINT_AFTER = 5.0
 
 
-class WebServer:
+class ServerProcess:
     """Making one starts the command."""
 
     def __init__(
@@ -58,7 +58,7 @@ class WebServer:
                 print(f"still waiting for {name} to listen on $PORT ({port})", file=sys.stderr)
             time.sleep(min(0.002 + waited / 50, 0.1))
         self._has_listened = True
-        threading.Thread(target=follow_out, args=(self._process,), daemon=True).start()
+        threading.Thread(target=exit_with, args=(self._process,), daemon=True).start()
 
     def load(self, settings: dict[str, Any]) -> None:
         self.wait_until_listening()

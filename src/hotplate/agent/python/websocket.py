@@ -31,7 +31,7 @@ def encode(opcode: int, data: bytes) -> bytes:
     return bytes((0x80 | opcode, marker)) + _LENGTHS[marker].pack(len(data)) + data
 
 
-class Decoder:
+class MessageDecoder:
     def __init__(self, largest_message: int) -> None:
         self.unread = bytearray()
         self._largest = largest_message

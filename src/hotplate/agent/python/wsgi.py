@@ -9,7 +9,7 @@ from typing import Any, Callable
 from urllib.parse import unquote
 
 from .failures import Failure
-from .jobs import Job
+from .jobs import CallJob
 from .web_request import WebRequest
 
 _LARGEST_BUFFERED = 64 * 1024
@@ -36,7 +36,7 @@ class _Body(Iterator[bytes]):
         return self.ahead.pop(0)
 
 
-def call(app: Callable[..., Iterable[bytes]], job: Job) -> tuple[Any, int, Any]:
+def call(app: Callable[..., Iterable[bytes]], job: CallJob) -> tuple[Any, int, Any]:
     head: list[Any] = []
     written: list[bytes] = []
     sent = False

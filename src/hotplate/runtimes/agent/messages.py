@@ -34,19 +34,19 @@ _decode_head = msgspec.json.Decoder(tuple[int, tuple[tuple[str, str], ...]]).dec
 _decode_failure = msgspec.json.Decoder(tuple[Reason, str, str]).decode
 
 
-def load_request(function: Function, provision: LoadSpec, limits: Limits) -> bytes:
+def load_request(function: Function, spec: LoadSpec, limits: Limits) -> bytes:
     settings: dict[str, Any] = {
         "revision": function.revision,
         "timeout": function.timeout,
-        "code": provision.code_path,
-        "limits": provision.own_limits,
+        "code": spec.code_path,
+        "limits": spec.own_limits,
         "variables": {**function.env, **function.secrets},
         "concurrency": function.scaling.concurrency,
         "window": STREAM_WINDOW,
         "largest_reply": limits.reply_size,
         "hold_large_replies": True,
         "largest_log": most_input(limits.log_size),
-        "link_code_in": provision.link_code_in,
+        "link_code_in": spec.link_code_in,
         "files": {
             path: content.decode("latin-1")
             for path, content in {**function.files, **function.secret_files}.items()
@@ -58,10 +58,10 @@ def load_request(function: Function, provision: LoadSpec, limits: Limits) -> byt
             settings |= {"kind": kind, "file": entry.file, "attribute": entry.attribute}
         case Command():
             settings |= {"kind": "command", "prestart": entry.prestart, "reports": entry.reports}
-            settings["argv"] = provision.argv or entry.argv
+            settings["argv"] = spec.argv or entry.argv
         case WebServer():
-            settings |= {"kind": "server", "port": provision.port, "report_port": entry.report_port}
-            settings["argv"] = provision.argv or entry.argv
+            settings |= {"kind": "server", "port": spec.port, "report_port": entry.report_port}
+            settings["argv"] = spec.argv or entry.argv
             settings["load"] = msgspec.to_builtins(entry.load)
     return json.dumps(settings).encode()
 

@@ -120,18 +120,18 @@ class AgentSession(asyncio.Protocol):
         if number := self._numbers.get(exchange):
             if stream := self._streams.get(number):
                 stream.whole = None
-            self._steer(frames.CANCEL, number)
+            self._send_control(frames.CANCEL, number)
 
     def consumed(self, exchange: Exchange, size: int) -> None:
         number = self._numbers.get(exchange, frames.NO_CALL)
         if stream := self._streams.get(number):
             stream.owed += size
             if stream.owed >= STREAM_WINDOW // 4:
-                self._steer(frames.CREDIT, number, b"%d" % stream.owed)
+                self._send_control(frames.CREDIT, number, b"%d" % stream.owed)
                 stream.credit, stream.owed = stream.credit + stream.owed, 0
 
     async def wind_down(self) -> None:
-        self._steer(frames.STOP, frames.NO_CALL)
+        self._send_control(frames.STOP, frames.NO_CALL)
         await asyncio.wait([self._closed], timeout=_WIND_DOWN_TIMEOUT)
 
     async def close(self, *, read_to_end: bool) -> None:
@@ -146,30 +146,30 @@ class AgentSession(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        unasked = 0
+        unsolicited = 0
         try:
             for kind, number, meta, body in self._decoder.feed(data):
                 if kind == frames.LOG:
-                    unasked += 1
+                    unsolicited += 1
                     self._log(number, meta, body)
                 elif kind == frames.LOADING:
-                    unasked += 1
+                    unsolicited += 1
                     self._listener.began_loading()
                 elif kind == frames.ROOM:
-                    unasked += 1
+                    unsolicited += 1
                     self._listener.has_room()
                 elif number == frames.NO_CALL:
                     self._load_ended(kind, meta, body)
                 elif number in self._exchanges:
-                    unasked += kind == frames.CHUNK and len(body) < _SMALL_CHUNK
+                    unsolicited += kind == frames.CHUNK and len(body) < _SMALL_CHUNK
                     self._progress(kind, number, meta, body)
                 else:
                     raise FrameError("a frame for a call that it does not have")
         except FrameError as error:
             self._listener.broke(f"broke the protocol by sending {error}")
             self._transport.abort()
-        if unasked:
-            self._pacer.pause(self._transport, unasked / (len(self._exchanges) or 1))
+        if unsolicited:
+            self._pacer.pause(self._transport, unsolicited / (len(self._exchanges) or 1))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed.set_result(None)
@@ -188,7 +188,7 @@ class AgentSession(asyncio.Protocol):
             self._transport.write(b"".join(self._unsent.values()))
             self._unsent.clear()
 
-    def _steer(self, kind: int, number: int, meta: bytes = b"", body: bytes = b"") -> None:
+    def _send_control(self, kind: int, number: int, meta: bytes = b"", body: bytes = b"") -> None:
         self._flush()
         self._pacer.allow(_FRAMES_FOR_EACH_SENT)
         if not self._transport.is_closing():
@@ -235,7 +235,7 @@ class AgentSession(asyncio.Protocol):
                     self._begin_large_reply(number, stream, meta, body)
             except CallError as error:
                 stream.failure = error
-                self._steer(frames.CANCEL, number)
+                self._send_control(frames.CANCEL, number)
         elif kind == frames.FAILED:
             failure = messages.parse_failure(meta)
             self._finish(number).fail(failure)
@@ -257,7 +257,7 @@ class AgentSession(asyncio.Protocol):
         else:
             others = (each for each in headers if each[0].lower() != "content-length")
             exchange.begin_stream(status, (*others, ("Content-Length", str(size))))
-        self._steer(frames.CREDIT, number, b"%d" % stream.credit)
+        self._send_control(frames.CREDIT, number, b"%d" % stream.credit)
 
     def _continue_stream(
         self, kind: int, number: int, stream: _Stream, meta: bytes, body: bytes
@@ -305,7 +305,7 @@ class AgentSession(asyncio.Protocol):
             data = await anext(incoming, b"") if incoming else b""
             stream.reading = None
             exchange.progressed()
-            self._steer(frames.INPUT, number, b"", data)
+            self._send_control(frames.INPUT, number, b"", data)
 
     def _finish(self, number: int) -> Exchange:
         exchange = self._exchanges.pop(number)

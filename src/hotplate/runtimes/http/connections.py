@@ -63,7 +63,7 @@ class Connection:
             if not (data := await self.read()):
                 raise ConnectionResetError("the body was cut off")
 
-    def start_over(self) -> bool:
+    def reset(self) -> bool:
         """Says whether both messages were finished cleanly, so that it can take another."""
         protocol = self.protocol
         if self._chunks:
@@ -85,12 +85,12 @@ class Connection:
         self.writer.write(data)
 
 
-class Connections:
+class ConnectionPool:
     def __init__(self, dial: Callable[[], Awaitable[socket.socket]]) -> None:
         self._dial = dial
         self._idle: deque[Connection] = deque()
 
-    async def take(self) -> Connection:
+    async def acquire(self) -> Connection:
         """Raises `OSError`."""
         while self._idle and time.monotonic() - self._idle[0].idle_since > REUSE_WITHIN:
             self._idle.popleft().close()
@@ -101,8 +101,8 @@ class Connections:
             connection.close()
         return Connection(*await asyncio.open_connection(sock=await self._dial()))
 
-    def give_back(self, connection: Connection) -> None:
-        if connection.start_over():
+    def release(self, connection: Connection) -> None:
+        if connection.reset():
             connection.idle_since = time.monotonic()
             self._idle.append(connection)
         else:

@@ -85,7 +85,7 @@ class Relay:
         has_body = exchange.invocation.method != "HEAD" and status not in (204, 304)
         is_chunked = has_body and any(name == b"transfer-encoding" for name, _ in head.headers)
         async for piece in connection.chunked_body() if is_chunked else _body(connection):
-            await self._pass_on(piece)
+            await self._forward(piece)
         if self._caller_failed:
             raise self._caller_failed
         return exchange.end_stream
@@ -93,10 +93,10 @@ class Relay:
     async def _tunnel(self, connection: Connection, head: h11.InformationalResponse) -> Ending:
         self._exchange.begin_stream(101, messages.reply_headers(head))
         self._upload = asyncio.create_task(self._send_raw(connection))
-        await self._pass_on(connection.protocol.trailing_data[0])
+        await self._forward(connection.protocol.trailing_data[0])
         with contextlib.suppress(ConnectionError):  # either side may hang up at any time
             while piece := await connection.read():
-                await self._pass_on(piece)
+                await self._forward(piece)
         return self._exchange.end_stream
 
     async def _send_raw(self, connection: Connection) -> None:
@@ -107,7 +107,7 @@ class Relay:
                 await connection.send_raw(piece)
                 self._exchange.progressed()
 
-    async def _pass_on(self, piece: bytes) -> None:
+    async def _forward(self, piece: bytes) -> None:
         self._unread += len(piece)
         self._exchange.chunk(piece)
         while self._unread >= STREAM_WINDOW:

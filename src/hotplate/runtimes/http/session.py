@@ -12,7 +12,7 @@ from hotplate.engine.backend import Instance, LoadSpec
 from hotplate.engine.runtime import Exchange, Runtime, Session, SessionListener
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
-from hotplate.runtimes.http.connections import Connections
+from hotplate.runtimes.http.connections import ConnectionPool
 from hotplate.runtimes.http.relay import Relay
 
 _EXIT_TIMEOUT = 1.0
@@ -30,7 +30,7 @@ class HttpRuntime:
 
 
 class HttpSession:
-    _connections: Connections | None = None
+    _connections: ConnectionPool | None = None
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class HttpSession:
         loaded = await self._loader.load(function, provision)
         if provision.port is None:
             return loaded
-        self._connections = Connections(partial(self._dial, provision.port))
+        self._connections = ConnectionPool(partial(self._dial, provision.port))
         return self
 
     def send(self, exchange: Exchange) -> None:
@@ -82,7 +82,7 @@ class HttpSession:
     async def _run(self, exchange: Exchange, relay: Relay) -> None:
         assert self._connections is not None
         try:
-            connection = await self._connections.take()
+            connection = await self._connections.acquire()
         except OSError:
             await within(_EXIT_TIMEOUT, self._listener.until_dead())
             self._listener.broke("stopped listening on its port")
@@ -92,7 +92,7 @@ class HttpSession:
             try:
                 end = await relay.run(connection)
             finally:
-                self._connections.give_back(connection)
+                self._connections.release(connection)
         except CallError as error:
             exchange.fail(error)
         except (OSError, h11.ProtocolError) as error:

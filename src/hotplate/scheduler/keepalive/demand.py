@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hotplate.model.lesson import LevelSnapshot
-from hotplate.scheduler.keepalive.interarrival import LINGER, Interarrival
+from hotplate.scheduler.keepalive.interarrival import MIN_KEEP_ALIVE, Interarrival
 
 MOST_LEVELS = 32
-FADING = 3600.0
+DECAY_TIME = 3600.0
 """Seconds in which a past use comes to count for 1/e, when one sandbox must give way."""
 
 _LONGEST_EXPOSURE = 86400.0
-_LATELY = 8
+_AVERAGED_USES = 8
 """Uses over which a share is averaged."""
 
 
@@ -25,7 +25,7 @@ _LATELY = 8
 class Level:
     since: float
     """When it last became needed, or ceased to be."""
-    gaps: Interarrival = field(default_factory=Interarrival)
+    interarrival: Interarrival = field(default_factory=Interarrival)
     frequency: float = 0.0
     """Its uses, faded to the time of `since`."""
     overflows: float = 0.0
@@ -35,16 +35,16 @@ class Level:
     sudden: float = 0.0
     """The share of its uses that came so soon after the level below that a spare would be late."""
 
-    def turn(self, now: float) -> float:
+    def toggle(self, now: float) -> float:
         """Returns how long it has been as it was."""
         lasted, self.since = now - self.since, now
-        self.frequency *= math.exp(-lasted / FADING)
+        self.frequency *= math.exp(-lasted / DECAY_TIME)
         if self.exposure > _LONGEST_EXPOSURE:
             self.overflows, self.exposure = self.overflows / 2, self.exposure / 2
         return lasted
 
-    def wants_spare(self, worth: float) -> bool:
-        return self.overflows * worth > self.exposure
+    def wants_spare(self, break_even: float) -> bool:
+        return self.overflows * break_even > self.exposure
 
 
 class Demand:
@@ -55,9 +55,9 @@ class Demand:
         self.need = 0
 
     @classmethod
-    def recall(cls, lessons: Sequence[LevelSnapshot], taken_at: float) -> "Demand":
-        habits = cls()
-        habits.levels = [
+    def restore(cls, snapshots: Sequence[LevelSnapshot], taken_at: float) -> "Demand":
+        demand = cls()
+        demand.levels = [
             Level(
                 taken_at - e.idle,
                 Interarrival(e.gaps),
@@ -66,15 +66,15 @@ class Demand:
                 e.exposure,
                 e.sudden,
             )
-            for e in lessons[:MOST_LEVELS]
+            for e in snapshots[:MOST_LEVELS]
         ]
-        return habits
+        return demand
 
-    def lessons(self, now: float) -> list[LevelSnapshot]:
+    def snapshots(self, now: float) -> list[LevelSnapshot]:
         return [
             LevelSnapshot(
                 idle=0.0 if number < self.need else round(now - level.since, 3),
-                gaps=level.gaps.recent.copy(),
+                gaps=level.interarrival.recent.copy(),
                 frequency=level.frequency,
                 overflows=level.overflows,
                 exposure=level.exposure,
@@ -86,54 +86,54 @@ class Demand:
     def rise(self, now: float, start_cost: float) -> None:
         if self.need < len(self.levels):
             level = self.levels[self.need]
-            gap = level.turn(now)
+            gap = level.toggle(now)
         else:
             # Calls that have overlapped once are likely to go on piling up.
             level, gap = Level(now, overflows=float(self.need > 0)), math.inf
             self.levels.append(level)
         level.frequency += 1
-        level.exposure += min(gap, LINGER)
-        if gap > LINGER:
-            level.gaps.add(gap)
+        level.exposure += min(gap, MIN_KEEP_ALIVE)
+        if gap > MIN_KEEP_ALIVE:
+            level.interarrival.add(gap)
             if self.need:
                 below = self.levels[self.need - 1]
                 is_sudden = now - below.since <= start_cost
                 below.overflows += not is_sudden
                 level.sudden += (is_sudden - level.sudden) / min(
-                    len(level.gaps.recent) + 1, _LATELY
+                    len(level.interarrival.recent) + 1, _AVERAGED_USES
                 )
         self.need += 1
 
     def fall(self, now: float) -> None:
         self.need -= 1
         level = self.levels[self.need]
-        busy = level.turn(now)
+        busy = level.toggle(now)
         level.exposure += busy
 
-    def outlook(self, now: float, worth: float, lead: float) -> tuple[int, float]:
+    def forecast(self, now: float, break_even: float, lead: float) -> tuple[int, float]:
         """How many sandboxes to hold, and until when if no call comes or ends.
 
-        A cold start is `worth` so many seconds of holding one, and a start takes up to `lead`.
+        A cold start is `break_even` so many seconds of holding one, and a start takes up to `lead`.
         """
         count, until = self.need, math.inf
         while True:
-            start, end = self._next_hold(count, now, worth)
+            start, end = self._next_hold(count, now, break_even)
             if start - lead > now:
                 return count, min(until, start - lead)
             count, until = count + 1, min(until, end)
 
-    def _next_hold(self, number: int, now: float, worth: float) -> tuple[float, float]:
+    def _next_hold(self, number: int, now: float, break_even: float) -> tuple[float, float]:
         levels = self.levels
-        has_spare = 0 < number <= len(levels) and levels[number - 1].wants_spare(worth)
+        has_spare = 0 < number <= len(levels) and levels[number - 1].wants_spare(break_even)
         if has_spare:
-            end = math.inf if number == self.need else levels[number - 1].since + LINGER
+            end = math.inf if number == self.need else levels[number - 1].since + MIN_KEEP_ALIVE
             if now < end:
                 return now, end
         if number < len(levels):
             level = levels[number]
             if has_spare:
                 # Holding saves only what the spare does not. In steps, so that plans last.
-                worth *= math.ceil(4 * level.sudden) / 4
-            if window := level.gaps.window(now - level.since, worth):
+                break_even *= math.ceil(4 * level.sudden) / 4
+            if window := level.interarrival.window(now - level.since, break_even):
                 return level.since + window[0], level.since + window[1]
         return math.inf, math.inf

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator
 
 from hotplate.model.lesson import LONGEST_GAP
 
-LINGER = 60.0
+MIN_KEEP_ALIVE = 60.0
 """Seconds of idling that cost less than a stop and a start. Shorter gaps teach nothing."""
-REMEMBERED = 48
+MOST_SAMPLES = 48
 
 JITTER = 60.0
 """Seconds by which a gap may differ from an earlier one and still repeat it."""
@@ -24,63 +24,65 @@ SPREAD = 3.0
 Window = tuple[float, float]
 """From and until, in seconds of idle time."""
 
-_Guess = tuple[float, float, float]
+_Estimate = tuple[float, float, float]
 """A weight, spread evenly from one length of gap to another."""
 
-_OCTAVES = math.ceil(math.log2(LONGEST_GAP / LINGER))
-_UNSEEN = [(1 / _OCTAVES, LINGER * 2**n, LINGER * 2 ** (n + 1)) for n in range(_OCTAVES)]
+_OCTAVES = math.ceil(math.log2(LONGEST_GAP / MIN_KEEP_ALIVE))
+_UNSEEN = [
+    (1 / _OCTAVES, MIN_KEEP_ALIVE * 2**n, MIN_KEEP_ALIVE * 2 ** (n + 1)) for n in range(_OCTAVES)
+]
 
 
 class Interarrival:
     __slots__ = ("recent", "_windows", "_planned_for", "_unplanned")
 
     def __init__(self, recent: Iterable[float] = ()) -> None:
-        self.recent = [gap for gap in recent if LINGER < gap <= LONGEST_GAP][-REMEMBERED:]
+        self.recent = [gap for gap in recent if MIN_KEEP_ALIVE < gap <= LONGEST_GAP][-MOST_SAMPLES:]
         self._windows: list[Window] = []
         self._planned_for: float | None = None
         self._unplanned = 0
 
     def add(self, gap: float) -> None:
-        if not LINGER < gap <= LONGEST_GAP:
+        if not MIN_KEEP_ALIVE < gap <= LONGEST_GAP:
             return
         self.recent.append(gap)
-        del self.recent[:-REMEMBERED]
+        del self.recent[:-MOST_SAMPLES]
         self._unplanned += 1
         # A gap that was foreseen changes little, and planning costs as much as ten calls.
-        foreseen = any(start <= gap < end for start, end in self._windows)
-        if not foreseen or 4 * self._unplanned > len(self.recent):
+        predicted = any(start <= gap < end for start, end in self._windows)
+        if not predicted or 4 * self._unplanned > len(self.recent):
             self._planned_for = None
 
-    def window(self, idle: float, worth: float) -> Window | None:
-        """The one that `idle` is in, or else the next. A cold start is `worth` so many seconds."""
-        if idle < LINGER / 2:
-            return 0.0, LINGER
-        if worth != self._planned_for:
-            self._windows = plan(self.recent, worth)
-            self._planned_for, self._unplanned = worth, 0
+    def window(self, idle: float, break_even: float) -> Window | None:
+        """The keep-alive window that `idle` is in, or else the next one."""
+        if idle < MIN_KEEP_ALIVE / 2:
+            return 0.0, MIN_KEEP_ALIVE
+        if break_even != self._planned_for:
+            self._windows = plan(self.recent, break_even)
+            self._planned_for, self._unplanned = break_even, 0
         return next((each for each in self._windows if idle < each[1]), None)
 
 
-def plan(gaps: list[float], worth: float) -> list[Window]:
+def plan(gaps: list[float], break_even: float) -> list[Window]:
     changes: list[tuple[float, float]] = []
-    for weight, shortest, longest in _guesses(gaps):
+    for weight, shortest, longest in _estimates(gaps):
         density = weight / (longest - shortest)
         changes += (shortest, density), (longest, -density)
     changes.sort()
-    windows = [(0.0, LINGER)]
+    windows = [(0.0, MIN_KEEP_ALIVE)]
     left, density = len(gaps) + 1.0, 0.0
     for (start, change), (end, _) in itertools.pairwise(changes):
         density += change
         ending = density * (end - start)
-        if density * worth > left - ending / 2 and end > LINGER:
-            if start - windows[-1][1] < LINGER:
+        if density * break_even > left - ending / 2 and end > MIN_KEEP_ALIVE:
+            if start - windows[-1][1] < MIN_KEEP_ALIVE:
                 start = windows.pop()[0]
             windows.append((start, end))
         left -= ending
     return windows
 
 
-def _guesses(gaps: list[float]) -> Iterator[_Guess]:
+def _estimates(gaps: list[float]) -> Iterator[_Estimate]:
     yield from _UNSEEN
     regularity = _regularity(gaps)
     for gap in gaps:

@@ -1,7 +1,7 @@
-"""`idle_timeout: auto`: follows each function's habits, and sets how many sandboxes it holds.
+"""`idle_timeout: auto`: follows each function's demand, and sets how many sandboxes it holds.
 
-It only ever sets `Group.foreseen` and `Group.idle_timeout`. `Supply` and `IdleManager` do the rest,
-within the same limits as always.
+The predictor only sets `Group.predicted` and `Group.idle_timeout`. `Scaler` and `IdleManager` do
+the rest, within the same limits as always.
 """
 
 import math
@@ -14,10 +14,17 @@ from hotplate.scheduler import policies
 from hotplate.scheduler.accounting import SchedulerState
 from hotplate.scheduler.idle import IdleManager
 from hotplate.scheduler.keepalive.demand import MOST_LEVELS, Demand
-from hotplate.scheduler.keepalive.interarrival import LINGER
-from hotplate.scheduler.state import FunctionState, Group, Learned, Lease, Sandbox, Track
+from hotplate.scheduler.keepalive.interarrival import MIN_KEEP_ALIVE
+from hotplate.scheduler.state import (
+    DemandTracker,
+    FunctionHistory,
+    FunctionState,
+    Group,
+    Lease,
+    Sandbox,
+)
 
-COLD_START_WORTH = 8 * 60.0
+COLD_START_BREAK_EVEN = 8 * 60.0
 """Seconds of an idle GiB that are worth spending to save one cold start."""
 MOST_KEYS = 32
 """Sharing keys that are followed for one function: those that called last."""
@@ -27,183 +34,195 @@ _SLACK = 0.001
 
 
 class Predictor:
-    def __init__(self, fleet: SchedulerState, idling: IdleManager, *, for_all: bool) -> None:
-        self._fleet = fleet
-        self._timers = fleet.timers
-        self._idling = idling
+    def __init__(self, state: SchedulerState, idle: IdleManager, *, for_all: bool) -> None:
+        self._state = state
+        self._timers = state.timers
+        self._idle = idle
         self._for_all = for_all
-        self._undefined: OrderedDict[str, Learned] = OrderedDict()
+        self._undefined: OrderedDict[str, FunctionHistory] = OrderedDict()
         """Some fronts define a function only when it is called, and remove it when it rests."""
-        self._unsaved: OrderedDict[Learned, None] = OrderedDict()
+        self._unsaved: OrderedDict[FunctionHistory, None] = OrderedDict()
 
     # What is defined
 
-    def follow(self, family: FunctionState) -> None:
-        function = family.function
+    def follow(self, function_state: FunctionState) -> None:
+        function = function_state.function
         if self._for_all or function.scaling.auto_idle:
-            learned = self._undefined.pop(function.name, None) or Learned(function.name)
-            family.learned, learned.family = learned, family
-            for track in learned.tracks.values():
-                self._review(track)
+            history = self._undefined.pop(function.name, None) or FunctionHistory(function.name)
+            function_state.history, history.function_state = history, function_state
+            for tracker in history.trackers.values():
+                self._replan(tracker)
 
-    def leave(self, family: FunctionState) -> None:
-        if learned := family.learned:
-            for track in learned.tracks.values():
-                self._drop(track)
-            family.learned = learned.family = None
-            self._set_aside(learned)
+    def leave(self, function_state: FunctionState) -> None:
+        if history := function_state.history:
+            for tracker in history.trackers.values():
+                self._drop(tracker)
+            function_state.history = history.function_state = None
+            self._keep_undefined(history)
 
     # What happens
 
-    def call_began(self, lease: Lease, group: Group, learned: Learned) -> None:
-        track = learned.tracks.get(group.sharing_key) or self._add_track(learned, group)
-        learned.tracks.move_to_end(track.sharing_key)
-        lease.track = track
-        track.calls += 1
-        habits, need = track.habits, _need(track, group.family)
-        if habits.need >= need:
+    def call_began(self, lease: Lease, group: Group, history: FunctionHistory) -> None:
+        tracker = history.trackers.get(group.sharing_key) or self._add_tracker(history, group)
+        history.trackers.move_to_end(tracker.sharing_key)
+        lease.track = tracker
+        tracker.calls += 1
+        demand, need = tracker.demand, _need(tracker, group.function_state)
+        if demand.need >= need:
             return
-        while habits.need < need:
-            habits.rise(self._timers.now, learned.start_cost)
-        self._unsaved[learned] = None
-        if need > group.foreseen or (
-            need == group.foreseen and habits.levels[need - 1].wants_spare(_worth(group.family))
+        while demand.need < need:
+            demand.rise(self._timers.now, history.start_cost)
+        self._unsaved[history] = None
+        if need > group.predicted or (
+            need == group.predicted
+            and demand.levels[need - 1].wants_spare(_break_even(group.function_state))
         ):
-            self._review(track)
+            self._replan(tracker)
 
-    def call_ended(self, lease: Lease, track: Track) -> None:
+    def call_ended(self, lease: Lease, tracker: DemandTracker) -> None:
         lease.track = None
-        track.calls -= 1
-        learned, habits, now = track.learned, track.habits, self._timers.now
-        need = _need(track, learned.family) if learned.family else 0
-        if habits.need <= need:
+        tracker.calls -= 1
+        history, demand, now = tracker.history, tracker.demand, self._timers.now
+        need = _need(tracker, history.function_state) if history.function_state else 0
+        if demand.need <= need:
             return
-        while habits.need > need:
-            habits.fall(now)
-        self._unsaved[learned] = None
-        if track.timer is None or track.timer[0] > now + LINGER + _SLACK:
-            self._review_at(track, now + LINGER)
+        while demand.need > need:
+            demand.fall(now)
+        self._unsaved[history] = None
+        if tracker.timer is None or tracker.timer[0] > now + MIN_KEEP_ALIVE + _SLACK:
+            self._replan_at(tracker, now + MIN_KEEP_ALIVE)
 
     def used(self, group: Group) -> None:
         """By somebody who holds no lease, which counts as a call that takes no time."""
-        if learned := group.family.learned:
-            lease = Lease(None, learned.name)
-            self.call_began(lease, group, learned)
+        if history := group.function_state.history:
+            lease = Lease(None, history.name)
+            self.call_began(lease, group, history)
             assert lease.track is not None
             self.call_ended(lease, lease.track)
 
     def became_ready(self, sandbox: Sandbox, group: Group) -> None:
         began, group.scaled_at = group.scaled_at if group.owned else sandbox.bound_at, -math.inf
-        if (learned := group.family.learned) and began > -math.inf:
+        if (history := group.function_state.history) and began > -math.inf:
             cost = self._timers.now - began
-            learned.start_cost = (cost + (learned.start_cost or cost)) / 2
+            history.start_cost = (cost + (history.start_cost or cost)) / 2
 
-    def foresees(self, name: str) -> bool:
+    def expects_calls(self, name: str) -> bool:
         """Whether a sandbox is being held for it, or is yet to be started."""
-        family = self._fleet.families.get(name)
-        learned = family.learned if family else None
-        return learned is not None and any(each.timer for each in learned.tracks.values())
+        function_state = self._state.functions.get(name)
+        history = function_state.history if function_state else None
+        return history is not None and any(each.timer for each in history.trackers.values())
 
     # Across restarts
 
-    def recall(self, lessons: Iterable[KeepAliveSnapshot], now: float, wall_time: float) -> None:
+    def restore(self, snapshots: Iterable[KeepAliveSnapshot], now: float, wall_time: float) -> None:
         """Before any function is defined."""
-        for lesson in lessons:
-            taken_at = now - max(wall_time - lesson.time, 0.0)
-            learned = Learned(lesson.function, lesson.start_cost)
-            for key, levels in lesson.habits[-MOST_KEYS:]:
-                learned.tracks[key] = Track(learned, key, Demand.recall(levels, taken_at))
-            self._set_aside(learned)
+        for snapshot in snapshots:
+            taken_at = now - max(wall_time - snapshot.time, 0.0)
+            history = FunctionHistory(snapshot.function, snapshot.start_cost)
+            for key, levels in snapshot.habits[-MOST_KEYS:]:
+                history.trackers[key] = DemandTracker(
+                    history, key, Demand.restore(levels, taken_at)
+                )
+            self._keep_undefined(history)
 
     @property
     def unsaved(self) -> int:
         """Functions that have been called since their last lesson was taken."""
         return len(self._unsaved)
 
-    def next_lesson(self, now: float, wall_time: float) -> KeepAliveSnapshot | None:
+    def next_snapshot(self, now: float, wall_time: float) -> KeepAliveSnapshot | None:
         if not self._unsaved:
             return None
-        learned = self._unsaved.popitem(last=False)[0]
-        habits = [(key, track.habits.lessons(now)) for key, track in learned.tracks.items()]
-        return KeepAliveSnapshot(learned.name, wall_time, learned.start_cost, habits)
+        history = self._unsaved.popitem(last=False)[0]
+        demand = [(key, tracker.demand.snapshots(now)) for key, tracker in history.trackers.items()]
+        return KeepAliveSnapshot(history.name, wall_time, history.start_cost, demand)
 
-    def _set_aside(self, learned: Learned) -> None:
-        self._undefined[learned.name] = learned
+    def _keep_undefined(self, history: FunctionHistory) -> None:
+        self._undefined[history.name] = history
         if len(self._undefined) > MOST_UNDEFINED:
             self._unsaved.pop(self._undefined.popitem(last=False)[1], None)
 
-    def _add_track(self, learned: Learned, group: Group) -> Track:
-        if len(learned.tracks) >= MOST_KEYS:
-            oldest = learned.tracks.popitem(last=False)[1]
-            if left_behind := self._drop(oldest):
-                self._idling.look_again(left_behind)
-        track = learned.tracks[group.sharing_key] = Track(learned, group.sharing_key, Demand())
-        return track
+    def _add_tracker(self, history: FunctionHistory, group: Group) -> DemandTracker:
+        if len(history.trackers) >= MOST_KEYS:
+            oldest = history.trackers.popitem(last=False)[1]
+            if orphaned := self._drop(oldest):
+                self._idle.recheck(orphaned)
+        tracker = history.trackers[group.sharing_key] = DemandTracker(
+            history, group.sharing_key, Demand()
+        )
+        return tracker
 
-    def _drop(self, track: Track) -> Group | None:
+    def _drop(self, tracker: DemandTracker) -> Group | None:
         """Its group goes back to the fixed timeout."""
-        self._review_at(track, math.inf)
-        assert track.learned.family is not None
-        if group := track.learned.family.groups.get(track.sharing_key):
-            group.foreseen, group.idle_timeout = 0, None
-            self._fleet.touch(group)
+        self._replan_at(tracker, math.inf)
+        assert tracker.history.function_state is not None
+        if group := tracker.history.function_state.groups.get(tracker.sharing_key):
+            group.predicted, group.idle_timeout = 0, None
+            self._state.mark_dirty(group)
         return group
 
-    def _review_at(self, track: Track, moment: float) -> None:
-        self._timers.cancel(track.timer)
-        track.timer = None
-        learned = track.learned
-        if moment < math.inf and learned.family and learned.tracks.get(track.sharing_key) is track:
-            track.timer = self._timers.after(
-                moment + _SLACK - self._timers.now, self._review, track
+    def _replan_at(self, tracker: DemandTracker, moment: float) -> None:
+        self._timers.cancel(tracker.timer)
+        tracker.timer = None
+        history = tracker.history
+        if (
+            moment < math.inf
+            and history.function_state
+            and history.trackers.get(tracker.sharing_key) is tracker
+        ):
+            tracker.timer = self._timers.after(
+                moment + _SLACK - self._timers.now, self._replan, tracker
             )
 
-    def _review(self, track: Track) -> None:
-        family, learned = track.learned.family, track.learned
-        assert family is not None
-        lead = 2 * learned.start_cost
-        wanted, until = track.habits.outlook(self._timers.now, _worth(family), lead)
-        self._review_at(track, until)
-        group, most = self._fleet.group(family, track.sharing_key), _most(family)
-        group.foreseen = min(wanted, most, len(group.live) + self._room(family))
+    def _replan(self, tracker: DemandTracker) -> None:
+        function_state, history = tracker.history.function_state, tracker.history
+        assert function_state is not None
+        lead = 2 * history.start_cost
+        wanted, until = tracker.demand.forecast(self._timers.now, _break_even(function_state), lead)
+        self._replan_at(tracker, until)
+        group, most = self._state.group(function_state, tracker.sharing_key), _most(function_state)
+        group.predicted = min(wanted, most, len(group.live) + self._room(function_state))
         # Of sandboxes past the last level nothing is known, except that they go with it.
-        group.idle_timeout = LINGER if wanted < most else None
-        self._fleet.touch(group)
-        if len(group.live) > group.foreseen:
-            self._idling.look_again(group)
+        group.idle_timeout = MIN_KEEP_ALIVE if wanted < most else None
+        self._state.mark_dirty(group)
+        if len(group.live) > group.predicted:
+            self._idle.recheck(group)
 
-    def _room(self, family: FunctionState) -> int:
+    def _room(self, function_state: FunctionState) -> int:
         """A guess takes only what is free: it evicts nothing, and keeps no call waiting."""
-        memory, instances = self._fleet.memory, family.instances
+        memory, instances = self._state.memory, function_state.instances
         if memory.waiting or instances.waiting:
             return 0
-        fitting = (memory.capacity - memory.used) / policies.size(family)
-        counts = (each.capacity - each.used for each in (instances, self._fleet.count))
+        fitting = (memory.capacity - memory.used) / policies.size(function_state)
+        counts = (each.capacity - each.used for each in (instances, self._state.count))
         return max(int(min(fitting, *counts)), 0)
 
 
-def _worth(family: FunctionState) -> float:
+def _break_even(function_state: FunctionState) -> float:
     """The seconds of holding one of its sandboxes that saving a cold start pays for.
 
     Size counts only up to a GiB, or the largest would not be started even for a punctual timer.
     """
-    assert family.learned is not None
-    times_smaller: float = max(GIB / policies.size(family), 1.0)
+    assert function_state.history is not None
+    times_smaller: float = max(GIB / policies.size(function_state), 1.0)
     # In whole seconds, since each change means planning again.
-    return COLD_START_WORTH * times_smaller + LINGER * round(family.learned.start_cost)
+    return COLD_START_BREAK_EVEN * times_smaller + MIN_KEEP_ALIVE * round(
+        function_state.history.start_cost
+    )
 
 
-def _most(family: FunctionState) -> int:
+def _most(function_state: FunctionState) -> int:
     """Where the backend or a CPU target sizes the group, only its first sandbox is learned."""
-    scaling = family.function.scaling
-    if scaling.target_cpu or family.groups[None].owned:
+    scaling = function_state.function.scaling
+    if scaling.target_cpu or function_state.groups[None].owned:
         return 1
     return min(scaling.max_instances, MOST_LEVELS)
 
 
-def _need(track: Track, family: FunctionState) -> int:
-    if track.calls <= 1:
-        return track.calls
+def _need(tracker: DemandTracker, function_state: FunctionState) -> int:
+    if tracker.calls <= 1:
+        return tracker.calls
     return min(
-        -(-track.calls // policies.calls_per_sandbox(family.function.scaling)), _most(family)
+        -(-tracker.calls // policies.calls_per_sandbox(function_state.function.scaling)),
+        _most(function_state),
     )

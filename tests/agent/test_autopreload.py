@@ -55,7 +55,7 @@ def handler(request):
     import multiprocessing, os, random, sys
     return {"value": eval(request.text)}
 """
-UNLEARNED = {"learn_preload": False, "pool_size": 0}
+NOT_PRELOADED = {"learn_preload": False, "pool_size": 0}
 SECRET = {"secrets": {"TOKEN": {"from_env": "A_SECRET"}}}
 
 
@@ -85,7 +85,7 @@ def is_preloaded(server, function, package="slow"):
     return len({ask(server, function, f"{package}.STAMP") for _ in range(2)}) == 1
 
 
-def learn(server, function):
+def wait_until_preloaded(server, function):
     eventually(lambda: is_preloaded(server, function))
 
 
@@ -104,10 +104,10 @@ def server(tmp_path_factory):
         "two_faced": ("import slow, sly", {}),
         **{f"f{n}": (f"import slow, unsafe{n}", SECRET) for n in range(len(UNSAFE))},
     }
-    files = project(functions, PACKAGES, environments={"unlearned": UNLEARNED})
+    files = project(functions, PACKAGES, environments={"unlearned": NOT_PRELOADED})
     files |= {"own/main.py": "import slow" + HANDLER, "own/slow.py": "MODE = 'shadow'"}
     with Server(tmp_path_factory.mktemp("learning"), files, env={"A_SECRET": "hunter2"}) as server:
-        learn(server, "plain")
+        wait_until_preloaded(server, "plain")
         yield server
 
 
@@ -134,13 +134,13 @@ def test_output_and_crashes_are_those_of_the_process_that_took_over(server):
 
 
 def test_functions_that_open_alike_share_a_zygote_but_not_a_secret(server):
-    learn(server, "twin")
+    wait_until_preloaded(server, "twin")
     assert ask(server, "twin", "slow.STAMP") == ask(server, "plain", "slow.STAMP")
     assert [ask(server, f, "os.getenv('TOKEN')") for f in ("twin", "plain")] == ["hunter2", None]
 
 
 def test_an_import_sees_its_own_functions_variables(server):
-    learn(server, "moded")
+    wait_until_preloaded(server, "moded")
     assert [ask(server, name, "slow.MODE") for name in ("moded", "plain")] == ["given", None]
 
 
@@ -188,7 +188,7 @@ def test_zygotes_may_die_are_bounded_and_outlast_edits_and_restarts(serve):
     first = ask(server, "f0", "slow.STAMP")
     max(zygotes(server), key=psutil.Process.create_time).kill()
     eventually(lambda: "the zygote of python" in server.log)
-    learn(server, "f0")
+    wait_until_preloaded(server, "f0")
     stamp = ask(server, "f0", "slow.STAMP")
     assert stamp != first
 

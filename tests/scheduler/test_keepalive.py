@@ -7,7 +7,7 @@ import pytest
 from hotplate.model.function import Strategy
 from hotplate.scheduler import actions
 from hotplate.scheduler.keepalive.demand import MOST_LEVELS
-from hotplate.scheduler.keepalive.interarrival import LINGER, REMEMBERED
+from hotplate.scheduler.keepalive.interarrival import MIN_KEEP_ALIVE, MOST_SAMPLES
 from hotplate.scheduler.keepalive.predictor import MOST_KEYS
 from hotplate.scheduler.quota import Quota
 from tests.scheduler.world import BROKEN, UNIT, World, function
@@ -61,9 +61,9 @@ def test_a_timer_is_met_by_a_sandbox_that_is_gone_for_most_of_each_period():
 def test_a_function_that_is_no_longer_called_ends_with_no_sandbox_and_no_timer():
     world = World(auto())
     every(world, HOUR, 4)
-    assert world.scheduler.foresight.foresees("f")
+    assert world.scheduler.predictor.expects_calls("f")
     live(world, 4 * HOUR)
-    assert not world.scheduler.foresight.foresees("f")
+    assert not world.scheduler.predictor.expects_calls("f")
     assert not world.sandboxes()
     assert world.scheduler.next_due() == float("inf")
 
@@ -90,10 +90,10 @@ def test_a_function_that_starts_slowly_is_held_for_longer():
     assert [each.function.name for each in world.sandboxes()] == ["slow"]
 
 
-def test_new_habits_replace_old_ones():
+def test_a_new_pattern_replaces_an_old_one():
     world = World(auto())
-    every(world, 10 * MINUTE, REMEMBERED)
-    assert sum(every(world, 47 * MINUTE, 2 * REMEMBERED)) <= 2
+    every(world, 10 * MINUTE, MOST_SAMPLES)
+    assert sum(every(world, 47 * MINUTE, 2 * MOST_SAMPLES)) <= 2
     burst(world)
     live(world, 10 * MINUTE)
     assert not world.sandboxes()
@@ -144,7 +144,7 @@ def test_calls_that_never_overlap_get_no_spare():
     assert len(world.done(actions.Start)) == 1
 
 
-def test_each_sharing_key_has_habits_and_sandboxes_of_its_own():
+def test_each_sharing_key_has_a_history_and_sandboxes_of_its_own():
     world = World(auto())
     for _ in range(3):
         burst(world, key="x")
@@ -158,15 +158,15 @@ def test_what_is_kept_for_a_function_is_bounded():
     world = World(auto(max_instances=100))
     for key in range(2 * MOST_KEYS):
         burst(world, key=str(key))
-    every(world, 2 * MINUTE, 2 * REMEMBERED)
+    every(world, 2 * MINUTE, 2 * MOST_SAMPLES)
     burst(world, 50)
-    tracks = world.fleet.families["f"].learned.tracks
-    assert len(tracks) == MOST_KEYS
-    assert len(tracks[None].habits.levels) == MOST_LEVELS
-    assert len(tracks[None].habits.levels[0].gaps.recent) == REMEMBERED
+    trackers = world.state.functions["f"].history.trackers
+    assert len(trackers) == MOST_KEYS
+    assert len(trackers[None].demand.levels) == MOST_LEVELS
+    assert len(trackers[None].demand.levels[0].interarrival.recent) == MOST_SAMPLES
     live(world, 24 * HOUR)
     assert not world.sandboxes()
-    assert list(world.fleet.families["f"].groups) == [None]
+    assert list(world.state.functions["f"].groups) == [None]
 
 
 def test_a_group_that_the_backend_owns_is_scaled_between_zero_and_one():
@@ -249,7 +249,7 @@ def test_the_least_valued_is_found_however_often_values_change():
         if chance.random() < 0.8:
             quota.idle[holder], values[holder] = None, chance.random()
             quota.set_value(holder, values[holder])
-            assert quota.first_to_go() == min(values, key=values.get)
+            assert quota.next_victim() == min(values, key=values.get)
 
 
 def test_past_frequency_fades():
@@ -262,7 +262,7 @@ def test_past_frequency_fades():
 
 
 @pytest.mark.parametrize("removed", [False, True])
-def test_habits_outlast_a_revision_and_a_removal(removed):
+def test_history_outlasts_a_revision_and_a_removal(removed):
     world = World(auto())
     every(world, HOUR, 3)
     burst(world)
@@ -297,18 +297,18 @@ def test_use_without_a_lease_keeps_a_sandbox():
     world = World(auto())
     sandbox = world.complete()
     for _ in range(100):
-        live(world, 1.5 * LINGER)
+        live(world, 1.5 * MIN_KEEP_ALIVE)
         world.used(sandbox)
     assert world.sandboxes() == [sandbox]
 
 
-def test_a_new_scheduler_carries_on_from_a_lesson():
+def test_a_new_scheduler_carries_on_from_a_snapshot():
     old = World(auto())
     every(old, HOUR, 3)
     burst(old)
-    lesson = old.scheduler.foresight.next_lesson(old.now, wall_time=5000)
+    snapshot = old.scheduler.predictor.next_snapshot(old.now, wall_time=5000)
     new = World()
-    new.scheduler.foresight.recall([lesson], new.now, wall_time=5000 + HOUR / 2)
+    new.scheduler.predictor.restore([snapshot], new.now, wall_time=5000 + HOUR / 2)
     new.define(auto())
     live(new, HOUR / 4)
     assert not new.sandboxes()
