@@ -1,4 +1,4 @@
-"""Learned preloading, through a real server. Every call gets a new sandbox."""
+"""Autopreload, through a real server. Every call gets a new sandbox."""
 
 import json
 import signal

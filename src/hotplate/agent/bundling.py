@@ -30,7 +30,7 @@ _LISTED = re.compile(r"^\s*(\S+) => (/\S+)", re.MULTILINE)
 
 
 def main(target: str, path: str = "", *modules: str) -> None:
-    """Run it in a fresh interpreter, since it takes every module that has been imported.
+    """Makes the bundle. Run it in a fresh interpreter, since it takes every imported module.
 
     With `modules`, which are found on `path`, the bundle is for those and not for the agent.
     """
@@ -61,7 +61,7 @@ def loader() -> str:
 
 
 def libraries_of(programs: list[str]) -> dict[str, str]:
-    """Their paths, by the names that the loader looks for."""
+    """The paths of the programs' shared libraries, by the names that the loader looks for."""
     libraries: dict[str, str] = {}
     for program in programs:
         listing = subprocess.run([loader(), "--list", program], capture_output=True, check=False)
@@ -70,7 +70,7 @@ def libraries_of(programs: list[str]) -> dict[str, str]:
 
 
 def _copy_modules(target: str) -> list[str]:
-    """Returns the extension modules among them."""
+    """Copies the imported modules, and returns the extension modules among them."""
     copy = f"{target}/{sys.platlibdir}/{os.path.basename(os.path.dirname(os.__file__))}"
     os.makedirs(f"{copy}/lib-dynload")
     extensions = []
@@ -96,7 +96,7 @@ def _copy_modules(target: str) -> list[str]:
 
 
 def _copy_agent(target: str) -> None:
-    """With its source, because an image's own Python runs it too."""
+    """Copies the agent with its source, because an image's own Python runs it too."""
     source = os.path.dirname(__file__)
     for folder, _, names in os.walk(source):
         for name in names:

@@ -16,7 +16,7 @@ _held: list[dict[str, Any]] = []
 
 
 def hold_back() -> None:
-    """Call this before anything imports those modules."""
+    """Imports `_MODULES` with their fork hooks held back. Nothing may import them earlier."""
     register = os.register_at_fork
     os.register_at_fork = lambda **hooks: _held.append(hooks)
     try:
@@ -29,6 +29,6 @@ def hold_back() -> None:
 
 
 def release() -> None:
-    """From now on, forks run them as usual."""
+    """Registers the held hooks, so that later forks run them as usual."""
     while _held:
         os.register_at_fork(**_held.pop(0))

@@ -21,9 +21,9 @@ _CHECK_EVERY = 0.1
 
 class Finished(NamedTuple):
     code: int
-    """Negative for a signal."""
+    """The exit code, which is negative for a signal."""
     stdout: bytes
-    """If it is over the limit, the process was killed and this is cut short."""
+    """Output that is over the limit is cut short, and means that the process was killed."""
     stderr: bytes
 
 
@@ -42,7 +42,7 @@ class Program:
                 self._ahead = self._spawn()
 
     def take(self) -> Process:
-        """Raises `OSError`."""
+        """The process that was started ahead, or else a new one. Raises `OSError`."""
         with self._lock:
             process, self._ahead = self._ahead, None
         if process and process.poll() is not None:
@@ -133,7 +133,7 @@ def become_init(child: int, ask_to_stop: Callable[[int], object]) -> int:
 
 
 def restore_locale() -> None:
-    """Python may have set this variable, which a program that we start should not inherit."""
+    """Undoes Python's setting of LC_CTYPE, which a program that we start should not inherit."""
     with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as original:
         given = dict(each.partition(b"=")[::2] for each in original.read().split(b"\0"))
         os.environb.pop(b"LC_CTYPE", None)

@@ -1,4 +1,4 @@
 """The asyncio shell around the scheduler, and the protocols of what plugs into it.
 
-`core.Engine` is the entrance. `backend`, `runtime` and `observer` are the contracts.
+`core.Engine` is the entry point. `backend`, `runtime` and `observer` are the contracts.
 """

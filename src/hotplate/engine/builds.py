@@ -15,7 +15,7 @@ from hotplate.model.units import format_duration
 @dataclass(frozen=True, slots=True)
 class BuildKind:
     prefix: str
-    """Begins its name in records. No function's name has a colon."""
+    """Begins a build's name in records. No function's name has a colon."""
     doing: str
     done: str
     failure: Reason

@@ -25,7 +25,7 @@ from hotplate.scheduler.state import Lease
 
 _MOST_DELIVERIES = 5
 _KILLED = ("Was-Killed", "1")
-"""In a command's report, if that may have been for its memory."""
+"""A header of a command's report, if the command was killed, perhaps for its memory."""
 _DEATHS = (Reason.CRASHED, Reason.SANDBOX_LOST)
 
 
@@ -91,7 +91,7 @@ class Call:
         self.granted(slots)
 
     async def result(self) -> Reply:
-        """Raises `CallError`. Cancelling this cancels the call."""
+        """Waits for the reply, or raises `CallError`. Cancelling this cancels the call."""
         try:
             return await self.answer
         except asyncio.CancelledError:
@@ -99,7 +99,7 @@ class Call:
             raise
 
     def abandon(self, error: CallError | None = None) -> None:
-        """The caller is told at once. The slot stays held until the sandbox has let go."""
+        """Cancels the call. The caller hears at once, but the slot is held until the call stops."""
         if self._ended or self._abandoned:
             return
         self._abandoned = error or CallError(Reason.CANCELLED, "the caller went away")
@@ -219,7 +219,7 @@ class Call:
             slots.mark_taken(self._requeue())
 
     def _requeue(self) -> Lease:
-        """Returns the lease that it had, which still holds its slot."""
+        """Queues the call again. Returns its old lease, which still holds its slot."""
         assert self._slots is not None
         self._slots.forget(self)
         self._slots = None
@@ -235,7 +235,7 @@ class Call:
             self._renew()
 
     def _renew(self) -> None:
-        """A stream is limited in its silence, but not for waiting on a slow reader."""
+        """Restarts the timeout, which limits a stream's silence but not a slow reader's delay."""
         driver, term = self._driver, self._timeout
         if self._stream and self._stream.unread >= STREAM_WINDOW // 2:
             term += driver.limits.stall_timeout

@@ -48,12 +48,12 @@ class EngineSettings:
     reading_period: float = 2.0
     """Seconds between readings of CPU use and of the machine's memory."""
     auto_idle: bool = False
-    """Learn the idle timeout of every function, whatever it is defined with."""
+    """Predict the idle timeout of every function, whatever it is defined with."""
     notebook: KeepAliveStore | None = None
 
 
 class Engine:
-    """Make it inside a running loop, and use it as an async context manager."""
+    """Runs calls in a backend's sandboxes. Make it in a running loop, and use `async with`."""
 
     def __init__(
         self,
@@ -127,7 +127,7 @@ class Engine:
         self._driver.apply(self._scheduler.define(function, now()))
 
     def remove(self, name: str) -> None:
-        """Its calls in flight finish."""
+        """Removes a function. Its calls in flight finish."""
         self._cpu_meter.functions.discard(name)
         self._driver.apply(self._scheduler.remove(name, now()))
 
@@ -149,7 +149,7 @@ class Engine:
     def provide_for(
         self, functions: Collection[Function], environments: Iterable[Environment]
     ) -> asyncio.Task[None]:
-        """Keeps pools for these and no others. The task ends when the backend is ready for them."""
+        """Keeps pools for these functions and environments only. The task is `backend.prepare`."""
         runnable = [function for function in functions if not function.defect]
         pools = {
             function.pool_template(resizable=self.backend.abilities.resize): function.environment
@@ -173,10 +173,11 @@ class Engine:
         self.define(function)
 
     def trial(self, function: Function) -> ExternalLease:
+        """A lease with which to load the function as a candidate, before it gets traffic."""
         return ExternalLease(self._driver, function.name, _CANDIDATE_TERM, None)
 
     async def withdraw(self, name: str, patience: float) -> None:
-        """Like `remove`, but calls that are waiting get `patience` to begin."""
+        """Like `remove`, but calls that are waiting get `patience` seconds to begin."""
         function_state = self._scheduler.state.functions.get(name)
         self._withdrawn.add(name)
         try:
@@ -209,7 +210,7 @@ class Engine:
         return function_state.function if function_state and is_served else None
 
     def expects_calls(self, name: str) -> bool:
-        """From its habits. Removing it now would cost it a sandbox that is started ahead."""
+        """Whether calls are predicted, so that removing the function would lose a warm start."""
         return self._scheduler.predictor.expects_calls(name)
 
     def replicas(self) -> int:
@@ -251,7 +252,7 @@ class Engine:
     async def lend(
         self, function: str, term: float, sharing_key: str | None = None
     ) -> ExternalLease:
-        """Like `lease`, for a borrower who may never come back. Raises `CallError`."""
+        """Like `lease`, for a holder who may never release it. Raises `CallError`."""
         lease = ExternalLease(self._driver, function, term, sharing_key)
         try:
             await lease.acquire()
@@ -261,7 +262,7 @@ class Engine:
         return lease
 
     async def add_sandbox(self, function: Function) -> None:
-        """For load that we cannot see. With `pack`, it gets the next call. Raises `CallError`."""
+        """Starts one more sandbox, for load that the engine cannot see. Raises `CallError`."""
         name = function.name
         if not self._scheduler.state.functions[name].instances.fits(1):
             message = f"{name} has all the {function.scaling.max_instances} sandboxes that it may"
@@ -269,7 +270,7 @@ class Engine:
         await self.trial(function).try_out(function, lambda: self.function(name) == function)
 
     def note_use(self, sandbox_id: str) -> None:
-        """By somebody who holds no lease."""
+        """Notes that somebody who holds no lease has used the sandbox."""
         sandbox = self._scheduler.state.sandboxes.get(sandbox_id)
         if sandbox and sandbox.is_serving:
             self._supervisors[sandbox].slots.note_use()

@@ -1,4 +1,4 @@
-"""Joins the scheduler to the event loop: its clock, and the order in which it is obeyed."""
+"""Joins the scheduler to the event loop: its clock, and the order of its actions."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ now = time.monotonic
 log = logging.getLogger(__name__)
 
 _LONGEST_SLEEP = 0.5
-"""A pause of the server is measured by how late the alarm is, and so to within this."""
+"""A pause of the server is measured by how late the timer fires, and so to within this."""
 _SHORTEST_STALL = 0.05
 
 
@@ -63,7 +63,7 @@ class Driver:
                     self._report(action, error)
         finally:
             self._applying = False
-        # An alarm that is overdue stays, since it measures the pause.
+        # A timer that is overdue stays, since it measures the pause.
         if (due := self._next_due()) < self._due_at and now() < self._fires_at:
             self._set_timer(due)
         for condition, met in self._watchers:

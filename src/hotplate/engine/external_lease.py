@@ -1,4 +1,4 @@
-"""A slot that is lent to someone who talks to the sandbox without the engine."""
+"""A lease on a slot for someone who talks to the sandbox without the engine, or for a candidate."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from hotplate.scheduler.state import Lease
 
 
 class ExternalLease:
-    """It lasts for its term, unless it is renewed or given back."""
+    """A slot that is held for its term, unless it is renewed or released."""
 
     def __init__(self, driver: Driver, function: str, term: float, sharing_key: str | None) -> None:
         self._driver = driver
@@ -33,7 +33,7 @@ class ExternalLease:
         return self._slots.result().sandbox.id
 
     async def acquire(self) -> None:
-        """Raises `CallError`."""
+        """Waits for a slot in a running sandbox. Raises `CallError`."""
         self._driver.apply(self._driver.scheduler.submit(self._lease, now()))
         slots = await self._slots
         await slots.until_running()
@@ -42,7 +42,7 @@ class ExternalLease:
     async def try_out(
         self, function: Function, is_wanted: Callable[[], bool] = lambda: True
     ) -> None:
-        """Makes this the function's revision if it loads, and raises `CallError` if not."""
+        """Loads a candidate and promotes it, or raises `CallError` if it does not load."""
         loaded = None
         try:
             await self.begin_trial(function)
@@ -51,7 +51,7 @@ class ExternalLease:
             self.end_trial(loaded)
 
     async def begin_trial(self, function: Function, *, may_be_new: bool = False) -> None:
-        """Raises `CallError` if it does not load. Either way, `end_trial` has to follow."""
+        """Loads a candidate, or raises `CallError`. Either way, `end_trial` has to follow."""
         driver = self._driver
         driver.apply(
             driver.scheduler.begin_trial(self._lease, function, now(), may_be_new=may_be_new)
@@ -62,7 +62,7 @@ class ExternalLease:
         self._driver.apply(self._driver.scheduler.end_trial(self._lease, promote, now()))
 
     def transfer(self) -> tuple[Lease, Slots]:
-        """The slot becomes the caller's to release. The loan must be `held`."""
+        """Hands the slot, which must be `held`, to the caller, who then has to release it."""
         lease, self._lease = self._lease, Lease(self, self._lease.function)
         return lease, self._slots.result()
 

@@ -1,4 +1,4 @@
-"""Carries what the scheduler has learned from one server to the next."""
+"""Carries the keep-alive predictor's histories from one server to the next."""
 
 import asyncio
 import time
@@ -12,17 +12,17 @@ from hotplate.scheduler.keepalive.predictor import Predictor
 
 _SAVE_EVERY = 30.0
 _AT_A_TIME = 50
-"""Lessons that are taken before calls get their turn on the loop."""
+"""How many snapshots are taken before the saver yields to calls."""
 
 
 class KeepAliveStore(Protocol):
-    """Both methods may block, and neither fails: a server can do without what it had learned."""
+    """Where snapshots are kept. Both methods may block, and neither raises."""
 
     def read(self) -> Sequence[KeepAliveSnapshot]:
-        """The oldest first."""
+        """The saved snapshots, the oldest first."""
 
     def write(self, snapshots: Sequence[KeepAliveSnapshot]) -> None:
-        """Each replaces the last one of its function."""
+        """Saves snapshots. Each replaces the last one of its function."""
 
 
 class KeepAliveSaver:

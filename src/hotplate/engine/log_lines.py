@@ -10,7 +10,7 @@ _LONGEST_LINE = 64 * 1024
 
 
 def most_input(limit: int) -> int:
-    """Output is cut once this much has come, though redaction has left less. Agents stop here."""
+    """The most output that is read under `limit`, however redaction shortens it."""
     return limit + _LONGEST_LINE
 
 
@@ -55,7 +55,7 @@ class LogLines:
         self._unfinished.clear()
 
     def reset(self) -> None:
-        """Grants the whole limit again."""
+        """Starts counting towards the limit from zero."""
         self.size, self._received, self._cut_off = 0, 0, False
 
     def _put(self, stream: str, text: str) -> None:

@@ -15,7 +15,7 @@ _REPORT_EVERY = 60.0
 
 
 class Observer(Protocol):
-    """These run on the request path, so none may wait. A subclass ignores the rest."""
+    """Hears of calls, output and sandboxes. No method may wait, and each has a no-op default."""
 
     def call_ended(self, record: Record) -> None:
         return None
@@ -40,11 +40,11 @@ class RemovalObserver(Protocol):
     """An observer that keeps something by a function's name."""
 
     def function_removed(self, name: str) -> None:
-        """It is not defined, and nothing of it runs. Said again after any later call's end."""
+        """The function is gone, with its sandboxes. This is repeated after any later call of it."""
 
 
 class Observers:
-    """Several as one. An observer that raises is reported, and harms no call and no other one."""
+    """Several observers as one. One that raises is logged, and harms no call or other observer."""
 
     def __init__(self, observers: Sequence[Observer]) -> None:
         self._observers = observers
@@ -79,7 +79,7 @@ class Observers:
                 self._report(observer)
 
     def _report(self, observer: object) -> None:
-        """Seldom, since one that fails may do so at every call."""
+        """Logs an observer's failure, at a limited rate, since it may fail at every call."""
         kind, now = type(observer), time.monotonic()
         if now >= self._reported.get(kind, -math.inf) + _REPORT_EVERY:
             self._reported[kind] = now

@@ -37,7 +37,7 @@ class Redactor:
         return text
 
     def error(self, error: CallError) -> CallError:
-        """Also bounds it, and only afterwards, so that no cut falls inside a secret."""
+        """Redacts an error and then shortens it, so that no cut falls inside a secret."""
         message, detail = self.text(error.message), self.text(error.detail)
         if len(message) > _LONGEST_MESSAGE:
             message = message[:_LONGEST_MESSAGE] + "..."
@@ -50,7 +50,7 @@ class Redactor:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As tracebacks, loggers, URLs, pages and shells write it."""
+    """The ways in which tracebacks, loggers, URLs, pages and shells write a secret."""
     data = secret.encode(errors="surrogateescape")
     found = {secret}
     if len(data) >= _SHORTEST_ENCODED:
@@ -77,7 +77,7 @@ def _spellings(secret: str) -> set[str]:
 
 
 def _quoted(text: str) -> set[str]:
-    """Inside the quotes of JSON and of Python, which escapes ' only in a text that has " too."""
+    """The text as JSON and Python quote it. Python escapes ' only in a text that has " too."""
     found = {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
     for each, end in ((text, -1), (f'{text}"', -2)):
         found |= {repr(each)[1:end], ascii(each)[1:end]}

@@ -28,7 +28,7 @@ class Exchange(Protocol):
 
     @property
     def deadline(self) -> float:
-        """Seconds since the epoch."""
+        """When the call times out, in seconds since the epoch."""
 
     def log(self, stream: str, data: bytes) -> None: ...
 
@@ -46,7 +46,7 @@ class Exchange(Protocol):
     def fail(self, error: CallError) -> None: ...
 
     def undelivered(self) -> None:
-        """It certainly never reached user code, so it is safe to send elsewhere."""
+        """The call certainly never reached user code, so it is safe to send elsewhere."""
 
     def turned_away(self) -> None:
         """Like `undelivered`, but the sandbox is sound: other servers' calls have filled it."""
@@ -63,10 +63,10 @@ class SessionListener(Protocol):
         """From here on, the runtime decides whose the sandbox's untied output is."""
 
     def spoil(self, why: str) -> None:
-        """It is to take no new call, and to go when its last one ends."""
+        """The sandbox is to take no new call, and to go when its last one ends."""
 
     def has_room(self) -> None:
-        """After turning a call away, it has a slot free."""
+        """After turning a call away, the sandbox has a slot free."""
 
     def began_loading(self) -> None:
         """From here on, the sandbox's death may be the function's doing."""
@@ -82,7 +82,7 @@ class Session(Protocol):
     """A connection to one sandbox."""
 
     async def load(self, function: Function, provision: LoadSpec) -> "Session":
-        """Returns the session for its calls, which may be this one.
+        """Loads the function, and returns the session for its calls, which may be this one.
 
         Raises `CallError`. If the sandbox dies, it is cancelled.
         """
@@ -99,7 +99,7 @@ class Session(Protocol):
         """Gives a function that has a way to shut down a moment to do so. It never fails."""
 
     async def close(self, *, read_to_end: bool) -> None:
-        """With `read_to_end` the sandbox is gone, and what it sent before is still reported."""
+        """Disconnects. With `read_to_end`, what a dead sandbox last sent is still reported."""
 
 
 class Runtime(Protocol):

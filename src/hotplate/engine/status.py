@@ -1,4 +1,4 @@
-"""What the engine is doing just now, as plain values for the admin interface."""
+"""What the engine is doing, as plain values for the admin interface."""
 
 import heapq
 from collections import Counter

@@ -10,7 +10,7 @@ _PIECE = 64 * 1024
 
 
 class ReplyStream:
-    """The sandbox may send more only as this is read. The claim counts what is on its way."""
+    """A reply's chunks, with back-pressure. The claim is charged for those not yet read."""
 
     def __init__(
         self,
@@ -20,7 +20,7 @@ class ReplyStream:
     ) -> None:
         self._claim = claim
         self._last_read = 0
-        """Held by the reader until it comes back for more."""
+        """The size of the last chunk, which the reader holds until it comes back for more."""
         self._on_read = on_read
         self._on_close = on_close
         self._unread = bytearray()

@@ -1,4 +1,4 @@
-"""The books on every sandbox. Each change of state goes through here, so they always balance."""
+"""The scheduler's state. Each change to a sandbox goes through here, so the counts always agree."""
 
 import itertools
 import math
@@ -29,12 +29,12 @@ class SchedulerState:
         self.owned_memory = 0
         """The part of `memory.used` that the backend's own members take."""
         self.count: Limit = Quota(math.inf)
-        """Of all sandboxes, for their descriptors. Groups wait for it in the line for memory."""
+        """The number of sandboxes that descriptors allow. Groups wait for it in memory's queue."""
         self.generic: OrderedDict[Sandbox, None] = OrderedDict()
         """Pool members that may be evicted, oldest first."""
         self.leases = 0
-        """Waiting or held."""
-        # What an event has touched. `Supply.settle` looks at these and at nothing else.
+        """How many leases are waiting or held."""
+        # What an event has changed. `Scaler.settle` looks at these and at nothing else.
         self.dirty_groups: OrderedDict[Group, None] = OrderedDict()
         self.dirty_limits: OrderedDict[Limit, None] = OrderedDict()
         self.short_pools: OrderedDict[Pool, None] = OrderedDict()
@@ -73,7 +73,7 @@ class SchedulerState:
         return function
 
     def transfer(self, sandbox: Sandbox, group: Group) -> None:
-        """To another group of the same function."""
+        """Moves the sandbox to another group of the same function."""
         assert sandbox.group is not None
         del sandbox.group.live[sandbox]
         sandbox.group.open.pop(sandbox, None)
@@ -91,7 +91,7 @@ class SchedulerState:
         self.actions.append(Changed(sandbox, state, cause, error))
 
     def retire(self, sandbox: Sandbox, cause: str, error: CallError | None = None) -> None:
-        """It takes no new call, and stops when the last one ends."""
+        """Drains the sandbox: it takes no new call, and stops when its last one ends."""
         if sandbox.state in (State.DRAINING, State.GONE):
             return
         self._withdraw(sandbox)
@@ -100,7 +100,7 @@ class SchedulerState:
             self.stop(sandbox)
 
     def evict(self, sandbox: Sandbox, cause: str) -> None:
-        """Retires it, and sees to it that only a call or a minimum brings it back."""
+        """Retires the sandbox, so that only a call or a minimum brings it back."""
         self.retire(sandbox, cause)
         if group := sandbox.group:
             group.floor = min(group.floor, len(group.live))
@@ -116,7 +116,7 @@ class SchedulerState:
         self.actions.append(Stop(sandbox))
 
     def remove(self, sandbox: Sandbox, cause: str, error: CallError | None = None) -> None:
-        """It is gone, so everything that it counted against is free."""
+        """Forgets a sandbox that is gone, and frees everything that it counted against."""
         if sandbox.state is not State.DRAINING:
             self._withdraw(sandbox)
         if not sandbox.stopping:
@@ -132,7 +132,7 @@ class SchedulerState:
             self.forget_if_unused(sandbox.group.function_state.function.name)
 
     def forget_if_unused(self, name: str) -> None:
-        # A removed function stays on the books while it has sandboxes, in case it is defined again.
+        # A removed function is kept while it has sandboxes, in case it is defined again.
         function_state = self.functions.get(name)
         if function_state and function_state.removed and not function_state.instances.used:
             del self.functions[name]
@@ -169,7 +169,7 @@ class SchedulerState:
             del group.live[sandbox]
             group.open.pop(sandbox, None)
             group.running -= len(sandbox.leases)
-            # A guess is not tried again at once, or it could fight a crash or an eviction for ever.
+            # A prediction is not retried at once, or it could fight a crash or eviction for ever.
             group.predicted = min(group.predicted, len(group.live))
             if not group.live:
                 # Somebody else may have emptied an owned group, so ask again when a call comes.

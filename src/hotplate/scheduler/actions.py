@@ -23,7 +23,7 @@ class Revoke(Struct):
 
 
 class Start(Struct):
-    """Answer with `started` or `failed`."""
+    """Start the sandbox. Answer with `started` or `failed`."""
 
     sandbox: Sandbox
 
@@ -44,7 +44,7 @@ class Resume(Struct):
 
 
 class Stop(Struct):
-    """Answer with `exited`."""
+    """Stop the sandbox. Answer with `exited`."""
 
     sandbox: Sandbox
 
@@ -66,7 +66,7 @@ class Scale(Struct):
 
 
 class Changed(Struct):
-    """Asks for nothing: it is there to be logged and counted."""
+    """Reports a sandbox's new state, to be logged and counted."""
 
     sandbox: Sandbox
     state: State
@@ -75,7 +75,7 @@ class Changed(Struct):
 
 
 class Forgotten(Struct):
-    """Asks for nothing: a removed function's last call and last sandbox have ended."""
+    """Reports that a removed function's last call and last sandbox have ended."""
 
     function: str
 

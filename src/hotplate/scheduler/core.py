@@ -16,14 +16,14 @@ from hotplate.scheduler.scaler import Scaler
 from hotplate.scheduler.state import Abilities, FunctionState, Group, Lease, Pool, Sandbox
 
 RESTART_DELAY = 1.0
-"""Keeps a minimum from restarting, as fast as it can, a function that dies after loading."""
+"""Seconds before `min_instances` restarts a sandbox that crashed, which slows a crash loop."""
 
 _SHUTTING_DOWN = CallError(Reason.SHUTTING_DOWN, "the server is shutting down", retry_after=1.0)
 _LOST = CallError(Reason.CRASHED, "the sandbox stopped answering")
 
 
 class Scheduler:
-    """Reports about a sandbox may come late: one that no longer applies is ignored."""
+    """Takes events and returns actions. A late report that has ceased to apply is ignored."""
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class Scheduler:
         *,
         auto_idle: bool = False,
     ) -> None:
-        """`auto_idle` stands for `Scaling.auto_idle` in every function."""
+        """`auto_idle` turns `Scaling.auto_idle` on for every function."""
         self.state = SchedulerState(abilities, memory_budget, id_prefix)
         self.draining = False
         self._short_of_memory = False
@@ -69,7 +69,7 @@ class Scheduler:
     def begin_trial(
         self, lease: Lease, function: Function, now: float, *, may_be_new: bool = False
     ) -> list[Action]:
-        """Loads a new revision beside the current one. The lease is granted once it has loaded."""
+        """Loads a candidate revision beside the current one, and then grants the lease."""
         self._timers.now = now
         if self.draining:
             return [Revoke(lease, _SHUTTING_DOWN)]
@@ -77,7 +77,7 @@ class Scheduler:
         return self._settle()
 
     def end_trial(self, lease: Lease, promote: Function | None, now: float) -> list[Action]:
-        """Promoting is `define`, but with the trial's sandbox ready for the next call."""
+        """Discards the candidate, or defines `promote` with the candidate's sandbox kept warm."""
         self._timers.now = now
         if promote:
             self._definitions.promote(lease, promote)
@@ -88,7 +88,7 @@ class Scheduler:
     # Calls
 
     def submit(self, lease: Lease, now: float, *, again: bool = False) -> list[Action]:
-        """Ends in a `Grant` or a `Revoke`, now or later, unless the lease is released first.
+        """Queues a lease. A `Grant` or a `Revoke` follows, unless the lease is released first.
 
         `again` is for a call that never reached the sandbox it was given: it goes to the front.
         """
@@ -118,7 +118,7 @@ class Scheduler:
         return self._settle()
 
     def used(self, sandbox: Sandbox, now: float) -> list[Action]:
-        """It has served somebody who holds no lease, so its idle time begins again."""
+        """The sandbox has served somebody who holds no lease, so its idle time begins again."""
         self._timers.now = now
         if sandbox.is_serving and not sandbox.leases and sandbox.group:
             self._idle.restart(sandbox, sandbox.group)
@@ -145,7 +145,7 @@ class Scheduler:
         return self._settle()
 
     def failed(self, sandbox: Sandbox, error: CallError, now: float) -> list[Action]:
-        """It could not start or load, or it has broken since. It takes no new call."""
+        """The sandbox could not start or load, or has broken since. It takes no new call."""
         self._timers.now = now
         self._fail(sandbox, error)
         return self._settle()
@@ -153,14 +153,14 @@ class Scheduler:
     def retire(
         self, sandbox: Sandbox, cause: str, now: float, *, spoiled: bool = False
     ) -> list[Action]:
-        """It is going away, with no failure to back off from."""
+        """Drains the sandbox without counting a failure, so no back-off follows."""
         self._timers.now = now
         sandbox.spoiled |= spoiled
         self.state.retire(sandbox, cause)
         return self._settle()
 
     def lost(self, sandbox: Sandbox, now: float) -> list[Action]:
-        """It has stopped answering. The cause follows with `exited`."""
+        """The sandbox has stopped answering. The cause follows with `exited`."""
         self._timers.now = now
         if sandbox.state in (State.GENERIC, State.READY, State.PAUSED):
             self._note_failure(sandbox, _LOST)
@@ -168,7 +168,7 @@ class Scheduler:
         return self._settle()
 
     def exited(self, sandbox: Sandbox, error: CallError | None, now: float) -> list[Action]:
-        """It is gone: as asked, or else with `error`, which any call that it held is told."""
+        """The sandbox is gone: as asked, or with `error`, which its remaining calls are given."""
         self._timers.now = now
         if sandbox.state is not State.GONE:
             self._note_failure(sandbox, error or _LOST)
@@ -179,7 +179,7 @@ class Scheduler:
         return self._settle()
 
     def claim_lost(self, sandbox: Sandbox, now: float) -> list[Action]:
-        """Another server took it first. It is theirs, so it is forgotten and not stopped."""
+        """Another server claimed the sandbox first, so it is forgotten and not stopped."""
         self._timers.now = now
         if sandbox.state is not State.GONE:
             self.state.remove(sandbox, "claimed by another server")
@@ -248,7 +248,7 @@ class Scheduler:
         return self._settle()
 
     def limit_sandboxes(self, most: int, now: float) -> list[Action]:
-        """There are descriptors for so many. Any that are over it and idle are evicted."""
+        """There are descriptors for `most` sandboxes. Idle ones beyond that are evicted."""
         self._timers.now = now
         state = self.state
         state.count.capacity = most
@@ -259,7 +259,7 @@ class Scheduler:
         return self._settle()
 
     def resumed(self, pause: float, grace: float, now: float) -> list[Action]:
-        """The server has stood still. That counts against no call and no start."""
+        """The server was stalled for `pause` seconds, which count against no call or start."""
         self._timers.now = now
         self._timers.postpone_deadlines(pause, grace)
         return self._settle()
@@ -268,7 +268,7 @@ class Scheduler:
         return self._timers.next_due()
 
     def tick(self, now: float) -> list[Action]:
-        """Call this at `next_due()`."""
+        """Fires the timers that are due. Call it at `next_due()`."""
         self._timers.now = now
         while self._timers.fire_next():
             self._scaler.settle()

@@ -9,7 +9,7 @@ TOLERANCE = 0.1
 
 
 class CpuScaler:
-    """Grows at once, by doubling at most. Shrinks only to the most that was lately needed."""
+    """Scales up at once, by doubling at most, and down only to the recent peak of need."""
 
     __slots__ = ("_peaks",)
 
@@ -18,13 +18,13 @@ class CpuScaler:
         self._peaks: deque[tuple[float, int]] = deque()
 
     def note(self, count: int, now: float) -> None:
-        """Remembers that this many were needed, for the CPU or because all were full."""
+        """Records that `count` sandboxes were needed, for the CPU or because all were full."""
         while self._peaks and self._peaks[-1][1] <= count:
             self._peaks.pop()
         self._peaks.append((now, count))
 
     def decide(self, scaling: Scaling, current: int, cores: float, busy: int, now: float) -> int:
-        """The `current` sandboxes use `cores` between them, and their calls need `busy`."""
+        """The wanted count, if `current` sandboxes use `cores` and their calls need `busy`."""
         assert scaling.cpu_request is not None
         assert scaling.target_cpu is not None
         if not self._peaks:

@@ -75,7 +75,7 @@ class Definitions:
         self._state.forget_if_unused(name)
 
     def add_candidate(self, lease: Lease, function: Function, *, may_be_new: bool) -> None:
-        """A trial is a family of its own, which takes its turn at the function's maximum."""
+        """Gives a candidate a `FunctionState` of its own, which shares the function's maximum."""
         state = self._state
         current = state.functions.get(function.name)
         if current and current.removed:
@@ -87,7 +87,7 @@ class Definitions:
         one_sandbox = replace(function.scaling, min_instances=0, max_calls=None, pause_after=None)
         revision = replace(function, scaling=one_sandbox)
         pool = self._pool_template(function)
-        # The members of an owned group cannot be made to give way, so there it is one more.
+        # The members of an owned group cannot be made to give way, so the candidate is a surge.
         is_apart = current is None or (current.groups[None].owned and not pool)
         instances: Limit = current.instances if current and not is_apart else Quota(1)
         candidate = FunctionState(revision, instances, pool, is_candidate=True)

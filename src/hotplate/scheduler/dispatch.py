@@ -207,7 +207,7 @@ class Dispatch:
 
 
 def _queue_timeout(function_state: FunctionState) -> float:
-    """No caller waits for a trial. Its sandbox's own start is still limited."""
+    """How long a lease may queue. A candidate's has no caller, and only its start is limited."""
     scaling = function_state.function.scaling
     return (
         math.inf if function_state.is_candidate else scaling.queue_timeout or scaling.start_timeout

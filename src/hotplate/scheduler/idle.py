@@ -8,7 +8,7 @@ from hotplate.scheduler.state import Group, Sandbox
 
 
 class IdleManager:
-    """Calls leave the timers running. One that fires early sets itself again for the rest."""
+    """Keeps idle timers. A call leaves them running, and one that fires early is set again."""
 
     def __init__(self, state: SchedulerState) -> None:
         self._state = state
@@ -37,7 +37,7 @@ class IdleManager:
         self.begin(sandbox, group)
 
     def recheck(self, group: Group) -> None:
-        """At its idle sandboxes, because fewer are foreseen or its timeout has changed."""
+        """Checks the group's idle sandboxes again, after its prediction or timeout has changed."""
         for sandbox in list(group.open):
             if sandbox.is_serving and not sandbox.leases:
                 self._timers.cancel(sandbox.timer)
@@ -79,7 +79,7 @@ class IdleManager:
             self._state.evict(sandbox, "idle")
 
     def _scale_to_zero(self, group: Group) -> None:
-        """The backend owns every step but this one, which waits for the last member to idle."""
+        """Empties a group that the backend owns, once its last member has been idle long enough."""
         function = group.function_state.function
         if function.scaling.min_instances or function.scaling.keep_instances or group.predicted:
             return

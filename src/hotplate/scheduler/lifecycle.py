@@ -36,7 +36,7 @@ TRANSITIONS = {
 
 
 class IllegalTransition(RuntimeError):
-    """A mistake of ours, never of a backend or a caller."""
+    """A bug in the scheduler, never the fault of a backend or a caller."""
 
 
 def check_transition(sandbox: str, old: State, new: State) -> None:

@@ -1,4 +1,4 @@
-"""The choices, as small functions of the state. None of them changes anything."""
+"""The scheduler's choices, as small functions of the state. None of them changes anything."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from hotplate.scheduler.quota import Priority
 from hotplate.scheduler.state import FunctionHistory, FunctionState, Group, Sandbox
 
 TIME_SLICE = 1.0
-"""Seconds that a function keeps its only sandbox before a stranded one may have the room."""
+"""Seconds that a function keeps its only sandbox before one with none may preempt it."""
 
 _QUICKEST_START = 0.001
 
@@ -41,7 +41,7 @@ def needed_for_calls(group: Group) -> int:
 
 
 def minimum(group: Group) -> int:
-    """Sharing keys cannot be guessed, so only the group without one is started ahead."""
+    """The group's `min_instances`. Sharing keys cannot be guessed, so their groups have none."""
     return group.function_state.function.scaling.min_instances if group.sharing_key is None else 0
 
 
@@ -72,19 +72,19 @@ def may_expire(group: Group) -> bool:
 
 
 def may_evict(group: Group) -> bool:
-    """Not if it would be wanted again at once, or two groups could evict each other for ever."""
+    """Whether the group has a sandbox to spare. Otherwise two could evict each other for ever."""
     return len(group.live) > max(minimum(group), needed_for_calls(group))
 
 
 def size(function_state: FunctionState) -> int:
-    """Its memory, fit to divide by."""
+    """The function's memory, and at least 1, so that it can be divided by."""
     return max(function_state.function.memory, 1)
 
 
 def value_when_idle(group: Group, history: FunctionHistory, now: float) -> float:
-    """Of the group's next sandbox to idle: start cost times frequency, for each byte.
+    """The value of keeping an idle sandbox of the group: start cost times frequency, for each byte.
 
-    Frequency fades at one rate for all. So as a logarithm, with the time added, it can be compared
+    Frequency decays at one rate for all. So as a logarithm, with the time added, it can be compared
     with values taken at other times, and no idle sandbox need ever be valued again.
     """
     frequency, tracker = 1.0, history.trackers.get(group.sharing_key)
@@ -96,7 +96,7 @@ def value_when_idle(group: Group, history: FunctionHistory, now: float) -> float
 
 
 def should_preempt(sandbox: Sandbox, to: Group, now: float) -> bool:
-    """Whether a working sandbox should go, so that calls of a poorer group can run."""
+    """Whether a busy sandbox should go, to make room for a group that has fewer."""
     assert sandbox.group is not None
     if sandbox.owned or not to.waiting:
         return False

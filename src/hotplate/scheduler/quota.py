@@ -16,11 +16,11 @@ class Priority(IntEnum):
     OVERLOADED = 1
     """Calls want more sandboxes than there are."""
     PREWARM = 2
-    """No call needs it yet: a minimum, a warm-up or a CPU target."""
+    """No call needs a sandbox yet: a minimum, a warm-up or a CPU target."""
 
 
 class Quota(Generic[Waiter, Holder]):
-    """Its use, who could give some back, and who is waiting: by urgency, then in turn."""
+    """A limit's use, its idle holders, and its waiters: by priority, then in arrival order."""
 
     __slots__ = (
         "capacity",
@@ -42,9 +42,9 @@ class Quota(Generic[Waiter, Holder]):
         self.releasing = 0
         """The part of `used` whose sandboxes are being stopped."""
         self.idle: OrderedDict[Holder, None] = OrderedDict()
-        """Longest idle first."""
+        """Holders that could be evicted, the longest idle first."""
         self.reserved: OrderedDict[Holder, None] = OrderedDict()
-        """Idle too, but found to be wanted by their group."""
+        """Idle holders that their group still wants, which are evicted last."""
         self.waiting: dict[Waiter, Priority] = {}
         self._queues: list[OrderedDict[Waiter, None]] = [OrderedDict() for _ in Priority]
         self.preempted_at = float("-inf")
@@ -76,7 +76,7 @@ class Quota(Generic[Waiter, Holder]):
         return None
 
     def set_value(self, holder: Holder, value: float) -> None:
-        """For one that is idle, until it is so no longer."""
+        """Gives an idle holder a value, which lasts until it stops being idle."""
         if len(self._by_value) > 2 * len(self._values) + 64:
             self._by_value = list(self._values.values())
             heapq.heapify(self._by_value)
@@ -84,7 +84,7 @@ class Quota(Generic[Waiter, Holder]):
         heapq.heappush(self._by_value, entry)
 
     def next_victim(self) -> Holder:
-        """The longest idle. If that has a value, then the one of least value goes in its place."""
+        """The holder to evict: the longest idle or, if that has a value, the least valuable."""
         if (longest := next(iter(self.idle))) not in self._values:
             return longest
         while self._values.get((least := self._by_value[0])[2]) is not least:

@@ -1,7 +1,7 @@
 """Gets sandboxes for the groups that want them, within the limits, and refills the pools.
 
-A group that wants a sandbox waits in line twice: for its function's maximum, then for the memory
-budget. Only the head of a line is ever looked at, so the work does not grow with its length.
+A group that wants a sandbox queues twice: for its function's maximum, then for the memory
+budget. Only the head of a queue is ever looked at, so the work does not grow with its length.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from hotplate.scheduler.quota import Priority
 from hotplate.scheduler.state import Group, Pool, Sandbox
 
 REFILL_DELAY = 0.01
-"""A replacement would compete for the CPU with the very call that the pool is there to speed up."""
+"""Seconds before a pool refills. Sooner, it would take CPU from the call that it speeds up."""
 
 
 class Scaler:
@@ -54,7 +54,7 @@ class Scaler:
         )
 
     def preempt(self, sandbox: Sandbox, group: Group) -> bool:
-        """Retires a sandbox that has just ended a call, if a poorer group needs the room."""
+        """Retires a sandbox that has just ended a call, if a group with fewer needs the room."""
         state, now = self._state, self._timers.now
         if not state.memory.waiting and not group.function_state.instances.waiting:
             return False
@@ -66,7 +66,7 @@ class Scaler:
             other = limit.first()
             if other is None or other is group or self._will_fit(limit, other):
                 continue
-            # One with other calls may take long to go; give it a turn before asking another.
+            # One with other calls may take long to go; give it time before asking another.
             is_due = not sandbox.leases or now - limit.preempted_at >= policies.TIME_SLICE
             if is_due and policies.should_preempt(sandbox, other, now):
                 limit.preempted_at = now
@@ -127,7 +127,7 @@ class Scaler:
             self._state.dirty_limits[group.function_state.instances] = None
 
     def _serve(self, limit: Limit) -> None:
-        """Takes one step for the head of the line. Whatever it changes brings us back."""
+        """Takes one step for the head of the queue. Any change marks the limit dirty again."""
         state, group = self._state, limit.first()
         if group is None:
             return
@@ -153,7 +153,7 @@ class Scaler:
         return all(each.will_fit(cost) for each, cost in self._costs(limit, group))
 
     def _costs(self, limit: Limit, group: Group) -> list[tuple[Limit, int]]:
-        """What one more sandbox would take of each limit that the line is for."""
+        """What one more sandbox would take of each limit that this queue waits for."""
         if limit is not self._state.memory:
             return [(limit, 1)]
         state, memory, spare = self._state, group.function_state.function.memory, self._spare(group)

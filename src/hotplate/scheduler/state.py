@@ -26,11 +26,11 @@ class Abilities:
 
     pause: bool = False
     resize: bool = False
-    """It can change a running sandbox's memory and CPU limits."""
+    """The backend can change a running sandbox's memory and CPU limits."""
     own_groups: bool = False
-    """It sizes pools and dedicated functions itself, and scales the latter on CPU."""
+    """The backend sizes pools and dedicated functions itself, and scales the latter on CPU."""
     detach: bool = False
-    """Its sandboxes outlive the server, to be found by the next one."""
+    """Sandboxes outlive the server, to be found by the next one."""
 
 
 class Lease(Struct, eq=False):
@@ -45,15 +45,15 @@ class Lease(Struct, eq=False):
     Without one it lasts the function's timeout, and running past that retires the sandbox.
     """
     group: Group | None = None
-    """Set while it waits."""
+    """The group whose queue the lease waits in, if it waits."""
     sandbox: Sandbox | None = None
-    """Set while it holds a slot."""
+    """The sandbox in which the lease holds a slot, if it does."""
     start: StartKind = StartKind.WARM
     renewed: bool = False
-    """As a stream's is, so there is no telling when it will end."""
+    """The lease has been renewed, as a stream's is, so there is no telling when it will end."""
     timer: Timer | None = None
     track: DemandTracker | None = None
-    """Set while it counts towards what is being learned."""
+    """The tracker that counts the lease, under `idle_timeout: auto`."""
 
 
 @dataclass(eq=False, slots=True)
@@ -63,16 +63,16 @@ class Sandbox:
     memory: int
     state: State = State.STARTING
     pool: Pool | None = None
-    """Set while it is a generic member of one."""
+    """The pool that the sandbox is a generic member of, if any."""
     group: Group | None = None
     function: Function | None = None
-    """The revision that it holds, or is about to."""
+    """The revision that the sandbox holds, or is about to."""
     origin: StartKind = StartKind.COLD
     owned: bool = False
-    """The backend decided that it should exist, so it is never evicted."""
+    """The backend decided that the sandbox should exist, so it is never evicted."""
     stopping: bool = False
     spoiled: bool = False
-    """It has failed or is used up, so no other server should have it either."""
+    """The sandbox has failed or is used up, so no other server should have it either."""
     leases: dict[Lease, None] = field(default_factory=dict)
     calls: int = 0
     created_at: float = 0.0
@@ -80,7 +80,7 @@ class Sandbox:
     ready_at: float = 0.0
     idle_since: float = 0.0
     timer: Timer | None = None
-    """Limits its start, and later its idleness."""
+    """Limits the sandbox's start, and later its idleness."""
     pause_timer: Timer | None = None
 
     @property
@@ -97,9 +97,9 @@ class Pool:
     template: Template
     size: int = 0
     members: OrderedDict[Sandbox, None] = field(default_factory=OrderedDict)
-    """Starting and generic."""
+    """Sandboxes that are starting or generic."""
     spares: OrderedDict[Sandbox, None] = field(default_factory=OrderedDict)
-    """Generic, so ready to be taken."""
+    """Members that are generic, and so ready to be claimed."""
     backoff: StartBackoff = field(default_factory=StartBackoff)
 
 
@@ -118,7 +118,7 @@ class FunctionState:
     removed: bool = False
     is_candidate: bool = False
     history: FunctionHistory | None = None
-    """Set while its idle timeout is `auto`."""
+    """Set while the function's idle timeout is `auto`."""
 
 
 @dataclass(eq=False, slots=True)
@@ -129,17 +129,17 @@ class Group:
     sharing_key: str | None
     waiting: OrderedDict[Lease, None] = field(default_factory=OrderedDict)
     live: dict[Sandbox, None] = field(default_factory=dict)
-    """From starting to paused: those that will take calls."""
+    """Sandboxes that will take calls: those from starting to paused."""
     open: OrderedDict[Sandbox, None] = field(default_factory=OrderedDict)
-    """Those with a free slot, the most recently used last."""
+    """Sandboxes with a free slot, the most recently used last."""
     running: int = 0
     """Leases held on live sandboxes."""
     floor: int = 0
-    """How many were asked for by warm-up or the CPU target. It falls when one is removed."""
+    """How many sandboxes warm-up or the CPU target asked for. It falls when one is removed."""
     predicted: int = 0
-    """How many its habits say to hold. It too falls when one is removed."""
+    """How many sandboxes the predictor says to hold. It too falls when one is removed."""
     idle_timeout: float | None = None
-    """In place of the function's, for sandboxes beyond those foreseen."""
+    """Replaces the function's idle timeout, for sandboxes beyond those predicted."""
     restart_at: float = 0.0
     """After a crash, nothing starts before this unless a call needs it."""
     owned: bool = False
@@ -148,12 +148,12 @@ class Group:
     scaled_at: float = -math.inf
     """When the backend was asked for its first sandbox, until that is ready."""
     queued_for: Quota[Group, Sandbox] | None = None
-    """The quota at which it waits for another sandbox."""
+    """The quota at which the group waits for another sandbox."""
 
 
 @dataclass(eq=False, slots=True)
 class FunctionHistory:
-    """What is known of one function. It outlasts its revisions, and its removal."""
+    """The past demand for one function. It outlasts the function's revisions, and its removal."""
 
     name: str
     start_cost: float = 0.0
@@ -171,6 +171,6 @@ class DemandTracker:
     sharing_key: str | None
     demand: Demand
     calls: int = 0
-    """Waiting or running."""
+    """How many calls are waiting or running."""
     timer: Timer | None = None
-    """For when the number of sandboxes to hold next changes."""
+    """Fires when the number of sandboxes to hold next changes."""

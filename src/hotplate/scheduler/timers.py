@@ -28,13 +28,13 @@ class Timers:
         return timer
 
     def deadline(self, delay: float, callback: Callable[[T], None], argument: T) -> Timer:
-        """Like `after`, for a timer that blames somebody for being slow."""
+        """Like `after`, for a timeout, which a stall of the server postpones."""
         timer = [self.now + delay, next(self._order), callback, argument, self.now]
         heapq.heappush(self._heap, timer)
         return timer
 
     def postpone_deadlines(self, pause: float, grace: float) -> None:
-        """By as much of a pause that has just ended as each has lived through, and the grace."""
+        """Postpones each deadline by as much of the pause as it has lived through, plus `grace`."""
         for timer in self._heap:
             if len(timer) > 4:
                 timer[0] += min(pause, self.now - timer[4]) + grace

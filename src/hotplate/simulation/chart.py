@@ -9,12 +9,12 @@ from hotplate.simulation.comparison import Outcome
 
 _WIDTH, _HEIGHT = 720, 440
 _LEFT, _RIGHT, _TOP, _BOTTOM = 84, 660, 76, 380
-_INK, _GRID, _FIXED, _LEARNED = "#222", "#e2e2e2", "#3b6ea5", "#d1541b"
+_INK, _GRID, _FIXED, _AUTO = "#222", "#e2e2e2", "#3b6ea5", "#d1541b"
 _LINE_HEIGHT, _LETTER_WIDTH = 15, 8
 
 
 class _Axis:
-    """From zero to a round number past `most`, drawn from one coordinate to another."""
+    """An axis from zero to a round number past `most`, drawn from one coordinate to another."""
 
     def __init__(self, most: float, start: int, end: int, least_step: float) -> None:
         rough = max(most / 5, least_step)
@@ -67,7 +67,7 @@ def _points(outcomes: Sequence[Outcome], across: _Axis, up: _Axis) -> Iterator[s
     yield f'<polyline points="{line}" fill="none" stroke="{_FIXED}" stroke-width="1.5"/>'
     labels: list[tuple[float, float]] = []  # where each ends, and its height
     for x, y, name in points:
-        colour = _FIXED if (x, y, name) in fixed else _LEARNED
+        colour = _FIXED if (x, y, name) in fixed else _AUTO
         yield f'<circle cx="{x}" cy="{y}" r="5" fill="{colour}"/>'
         height = y - 7
         while any(end > x and abs(other - height) < _LINE_HEIGHT for end, other in labels):

@@ -21,7 +21,7 @@ _PROGRESS_PERIOD = 0.2
 
 _Job = tuple[Trace, float | None, Conditions]
 _calls_made: "Synchronized[int]"
-"""In a worker: by all of them."""
+"""In a worker process, the count of calls that all workers have replayed."""
 
 
 @dataclass(frozen=True, slots=True)

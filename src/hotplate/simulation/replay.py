@@ -55,7 +55,7 @@ def replay(
     conditions: Conditions,
     progress: Callable[[int], None] = lambda calls: None,
 ) -> ReplayResult:
-    """With no `idle_timeout`, it is learned. `progress` is told of so many more calls made."""
+    """Replays a trace. An `idle_timeout` of None is `auto`. `progress` gets counts of calls."""
     simulation = _Simulation(trace, idle_timeout, conditions)
     for number, (arrival, duration, name) in enumerate(trace.calls(conditions.seed), 1):
         simulation.call(arrival, duration, name)

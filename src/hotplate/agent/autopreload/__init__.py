@@ -1,1 +1,1 @@
-"""Finds out whether imports can be made ahead, in a zygote, with no function any the wiser."""
+"""Finds out whether imports can be made ahead, in a zygote, with no effect on any function."""

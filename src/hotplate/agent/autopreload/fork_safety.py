@@ -17,12 +17,12 @@ _RELIED_ON = ("os", "select", "signal", "socket", "_thread", "threading", "time"
 
 
 class Unsafe(Exception):
-    """Its message completes "the import ..."."""
+    """An import cannot be made ahead. The message completes "the import ..."."""
 
 
 class ProcessState(NamedTuple):
     state: dict[str, object]
-    """Each by what an import has done if it changes."""
+    """Values of the process, each keyed by what an import has done if the value changes."""
     functions: dict[tuple[str, str], object]
 
 
@@ -70,7 +70,7 @@ def _has_children() -> bool:
 
 
 def mappings() -> list[list[str]]:
-    """Each one's addresses, permissions, offset, device, inode and, if it has one, path."""
+    """Each memory mapping's addresses, permissions, offset, device, inode and any path."""
     with open("/proc/self/maps", errors="surrogateescape") as lines:
         return [line.rstrip("\n").split(None, 5) for line in lines]
 

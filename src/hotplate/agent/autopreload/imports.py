@@ -1,4 +1,4 @@
-"""Makes a function's opening imports without the function."""
+"""Runs the imports that a function's file begins with, without the function."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def run_import(module: str, names: list[str]) -> None:
 
 
 def import_ahead(imports: list[Import], variables: dict[str, str]) -> None:
-    """For a zygote. They have passed a trial, but need not do the same twice."""
+    """Runs the imports in a zygote. They passed a probe, but may differ, so they are checked."""
     set_variables(variables)
     before = capture_state()
     for module, names in imports:
@@ -37,7 +37,7 @@ def import_ahead(imports: list[Import], variables: dict[str, str]) -> None:
 
 
 def reseed() -> None:
-    """Forks must not share random numbers."""
+    """Reseeds random generators, so that forks do not share their numbers."""
     for name in ("random", "numpy.random", "torch"):
         if module := sys.modules.get(name):
             module.seed()

@@ -1,7 +1,7 @@
 """Makes imports one by one in a sandbox that is thrown away, and says how far they are safe.
 
 The server sends a line of JSON. Each line of the answer is about one import: the seconds that it
-took, or why it is unsafe, which ends the trial.
+took, or why it is unsafe, which ends the probe.
 """
 
 from __future__ import annotations

@@ -47,7 +47,7 @@ class ImportMonitor:
         self._searched = _native_libraries()
         self._random_state = random.getstate()
         self._effects: list[str] = []
-        # It stands for those that the function's opening may have made before the import.
+        # It stands for those that the function's first lines may have made before the import.
         self._logger = logging.getLogger(__name__)
         self._hook(os, "getcwd", lambda: self._note("depends on the working folder"))
         self._hook(os, "getpid", lambda: self._note("depends on the process id"))
@@ -68,7 +68,7 @@ class ImportMonitor:
         return next(iter(self._effects), None)
 
     def check(self) -> None:
-        """Raises `Unsafe` for anything since it began."""
+        """Raises `Unsafe` for any effect since monitoring began."""
         if self.first_effect:
             raise Unsafe(self.first_effect)
         for name, value in self._variables.items():
@@ -142,7 +142,7 @@ class ImportMonitor:
             self._effects.append("goes through every variable")
 
     def _search_native_code(self) -> None:
-        """Its calls of `getenv` cannot be seen, but the names that it asks for can."""
+        """Searches native libraries for variables' names, since their `getenv` cannot be hooked."""
         import mmap
 
         for path in _native_libraries() - self._searched:
@@ -154,7 +154,7 @@ class ImportMonitor:
 
 
 def _callers() -> Iterator[FrameType]:
-    """As far as the module that is being imported."""
+    """The frames of the stack, as far as the module that is being imported."""
     frame: FrameType | None = sys._getframe()
     while frame:
         yield frame

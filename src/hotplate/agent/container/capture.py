@@ -16,7 +16,7 @@ from typing import Callable
 
 _PIECE = 65536
 _PIPE_SIZE = 1024 * 1024
-"""Code that holds the interpreter's lock keeps the pipes from being read until it returns."""
+"""Large, since code that holds the interpreter's lock keeps the pipes from being read."""
 _GATHER_FOR = 0.002
 """Makes one frame of many small writes. The end of a call does not wait for it."""
 _SET_PIPE_SIZE = 1031
@@ -44,7 +44,7 @@ def redirect(pipes: Pipes) -> list[int]:
 
 
 def write_termination_message(pipes: Pipes) -> None:
-    """What a dead worker had not read reaches the server in the pod's status."""
+    """Puts the output that a dead worker had not read in the pod's status, for the server."""
     unread = b""
     for read_end, _ in pipes:
         with contextlib.suppress(BlockingIOError):

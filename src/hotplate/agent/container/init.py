@@ -34,7 +34,7 @@ def main() -> NoReturn:
 
 
 def _restore_variables(settings: dict[str, Any]) -> None:
-    """An image's entrypoint gets the image's own variables, with nothing of Python's or ours."""
+    """Restores the image's own variables, so that its entrypoint gets none of Python's or ours."""
     restore_locale()
     os.environ.update(settings["variables"])
     if settings["path"]:

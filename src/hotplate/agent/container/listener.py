@@ -1,4 +1,7 @@
-"""Lets in those who know the secret. Each connection names one errand in its first frame."""
+"""Accepts servers that prove the secret. A connection's first frame names one RPC.
+
+On the wire, the RPC's name is under the key `errand`.
+"""
 
 from __future__ import annotations
 

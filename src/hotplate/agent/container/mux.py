@@ -32,7 +32,7 @@ class _Peer:
         self.descriptor = connection.fileno()
         self.decoder = frames.Decoder()
         self.calls: dict[int, int] = {}
-        """From its numbers to ours."""
+        """From this server's call numbers to the agent's."""
         self.writing = threading.RLock()
 
     def send(
@@ -45,14 +45,14 @@ class _Peer:
             self.hang_up()
 
     def hang_up(self) -> None:
-        """Whoever reads from it then drops it."""
+        """Shuts the connection down. The thread that reads from it then drops the peer."""
         with contextlib.suppress(OSError):
             self.connection.shutdown(socket.SHUT_RDWR)
 
 
 class Multiplexer:
     def __init__(self, asked_to_stop: int, output: list[int], *, shared: bool) -> None:
-        """Unless it is `shared`, the sandbox ends when its one server leaves."""
+        """Unless the sandbox is `shared`, it ends when its one server leaves."""
         self.shared = shared
         self.on_loaded: Callable[[], object] = int
         self._asked_to_stop = asked_to_stop
@@ -117,7 +117,7 @@ class Multiplexer:
             if next_in_line:
                 next_in_line.send(frames.ROOM)
 
-    # For the door
+    # For the listener
 
     def raw_output(self) -> str:
         if self._capture is None:
@@ -205,7 +205,7 @@ class Multiplexer:
         self._inbox.append((frames.CALL, ours, meta, body))
 
     def _reserve(self) -> _Peer:
-        """Otherwise the server that has just been answered would take the slot every time."""
+        """Keeps a slot for a server that was refused, or the last one answered would always win."""
         peer = next(iter(self._refused))
         del self._refused[peer]
         self._reserved[peer] = time.monotonic() + _RESERVED_FOR
@@ -215,7 +215,7 @@ class Multiplexer:
         return self._load_ended is not None and self._load_ended[0] == frames.LOADED
 
     def _load(self, peer: _Peer, body: bytes) -> None:
-        """Every server asks for it. Only the first one's request is carried out."""
+        """Answers a LOAD frame. Every server sends one, and only the first is carried out."""
         function = json.loads(body)
         if self._function is None:
             self._function = function
@@ -242,7 +242,7 @@ class Multiplexer:
         self.send(frames.LOG, calls[0] if len(calls) == 1 else frames.NO_CALL, stream, data)
 
     def _log_to_anyone(self, call: int, stream: bytes, data: bytes) -> None:
-        """One server among several must not take it for the output of its own only call."""
+        """Sends output of no running call to one server, marked so that no call is blamed."""
         peers = list(self._peers.values())
         number = _A_PAST_CALL if call or (len(peers) > 1 and self._load_ended) else frames.NO_CALL
         for peer in ([each for each in self._loaders if each in peers] or peers)[:1]:
@@ -269,7 +269,7 @@ class Multiplexer:
         self._stop_if_unused()
 
     def _stop_if_unused(self) -> None:
-        """Servers hear from the platform that the sandbox is going, and finish their calls."""
+        """After SIGTERM, stops once every server has finished its calls and left."""
         if self._stopping and not self._peers:
             if self._calls or not self._is_loaded():
                 exit_now()

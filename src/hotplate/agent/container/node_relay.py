@@ -1,4 +1,4 @@
-"""Runs the Node.js agent as a child, and passes frames between it and the switchboard."""
+"""Runs the Node.js agent as a child, and passes frames between it and the multiplexer."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _AGENT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "node", "main.
 
 
 def start(mux: Multiplexer, preload: list[str]) -> Callable[[], NoReturn]:
-    """Returns what relays, once Node.js is ready."""
+    """Starts Node.js, waits until it is ready, and returns the loop that relays its frames."""
     if shutil.which("node") is None:
         raise Failure("its image has no node on its PATH")
     ours, theirs = socket.socketpair()

@@ -102,7 +102,7 @@ def tunnel(connection: socket.socket, port: int) -> None:
 
 
 def count_callers(connection: socket.socket, port: int) -> None:
-    """How many are connected to a port of the container."""
+    """Counts the connections to a port of the container."""
     rows: list[list[str]] = []
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with contextlib.suppress(OSError), open(table) as file:
@@ -137,7 +137,7 @@ def _pump(source: socket.socket, target: socket.socket) -> None:
 
 class _Archive(tarfile.TarFile):
     def chown(self, *_: Any, **__: Any) -> None:
-        """Root would try to, and has no capability for it."""
+        """Leaves owners alone. Root would try to set them, and has no capability for it."""
 
 
 class _Limited:

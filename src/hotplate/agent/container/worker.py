@@ -1,4 +1,4 @@
-"""Gets the sandbox ready, and then serves its function through the switchboard."""
+"""Gets the sandbox ready, and then serves its function through the multiplexer."""
 
 from __future__ import annotations
 
@@ -91,13 +91,13 @@ def _prepare(settings: dict[str, Any], mux: Multiplexer, *, own_python: bool) ->
 
 
 def _exit_if_unclaimed(agent_listener: AgentListener) -> None:
-    """Its server may have been killed while it was starting."""
+    """Exits if no server connects in time, as when it was killed while the sandbox started."""
     if not agent_listener.was_used.wait(_UNCLAIMED_FOR):
         exit_now()
 
 
 def _memory_kills() -> Callable[[], bool]:
-    """A container's engine reports these too, but later than the call that they end."""
+    """Returns a check for new OOM kills. The container's engine reports them too late."""
     seen = 0
 
     def had_another() -> bool:

@@ -24,7 +24,7 @@ _ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
 
 
 def version() -> int:
-    """Zero where there is none."""
+    """Landlock's ABI version, or zero where there is no Landlock."""
     try:
         return (
             linux.syscall(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
@@ -34,7 +34,7 @@ def version() -> int:
 
 
 def scopes() -> int:
-    """For `enforce`. It shuts out abstract sockets, such as X11's, which come with the network."""
+    """A ruleset that shuts out abstract sockets, such as X11's, which come with the network."""
     return _ruleset(0, _ABSTRACT_SOCKETS_AND_SIGNALS)
 
 

@@ -84,7 +84,7 @@ def switch_root(new_root: str) -> None:
 
 
 def drop_capabilities() -> None:
-    """Drops them all, and with them every way of gaining a privilege."""
+    """Drops all capabilities, and with them every way of gaining a privilege."""
     capability = 0
     # It fails past the last one, or at once for a process that had none to begin with.
     while _libc.prctl(DROP_BOUNDING_CAPABILITY, _Long(capability), None, None, None) == 0:

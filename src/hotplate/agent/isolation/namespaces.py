@@ -104,7 +104,7 @@ class Namespaces:
         return init
 
     def shut_down(self) -> None:
-        """Exiting is enough."""
+        """Does nothing: when the zygote exits, the kernel ends its forks."""
 
     def _mount_tmp(self, size: int | None) -> None:
         kept = {path: os.open(path, os.O_PATH) for path in self._under_tmp}
@@ -115,7 +115,7 @@ class Namespaces:
 
 
 def _use_resolver(address: str) -> None:
-    """The host's may be on the host's loopback, which another network cannot reach."""
+    """Sets the DNS server. The host's may be on a loopback that this network cannot reach."""
     with contextlib.suppress(FileNotFoundError):
         with open("/etc/resolv.conf") as host, open("/tmp/resolv.conf", "w") as own:
             own.writelines(line for line in host if not line.startswith("nameserver"))

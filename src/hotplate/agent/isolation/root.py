@@ -25,7 +25,7 @@ _LINKS = {
 def enter(
     view: View, root: str, mounts: dict[str, str], writable: list[str], own_folders: list[str]
 ) -> None:
-    """`root` is an empty folder to build on. Afterwards the host's tree is out of reach.
+    """Builds a root on the empty folder `root` and enters it, out of reach of the host's tree.
 
     Each fork has its `own_folders` within its /tmp.
     """

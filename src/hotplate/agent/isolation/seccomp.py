@@ -84,7 +84,7 @@ def unavailable() -> str:
 
 
 class Filter:
-    """Built once in the zygote, and installed in each fork."""
+    """A seccomp filter, built once in the zygote, and installed in each fork."""
 
     def __init__(self, socket_families: tuple[int, ...]) -> None:
         code = b"".join(struct.pack("=HBBI", *each) for each in _program(socket_families))

@@ -46,7 +46,7 @@ class View:
         return bool(above) and max(above, key=len) in self.shown
 
     def as_allow_list(self) -> list[str]:
-        """For a mechanism that cannot hide: a folder with something hidden is shown piecemeal."""
+        """The view as allowed paths alone. A folder with something hidden is listed piecemeal."""
         allowed, pending = [], list(self.shown)
         while pending:
             path = pending.pop()

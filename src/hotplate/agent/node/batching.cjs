@@ -8,7 +8,7 @@ const RATE_PER_MS = 0.25;
 const HELD_FOR_MS = 5;
 const FOR_EACH_OTHER_FRAME = 2;
 
-/** Returns what takes the place of `send`. */
+/** Wraps `send` in a function that merges frequent writes. */
 function batching(send) {
   const held = new Map();
   let [allowance, countedAt, size, heldSince, timer] = [BURST, Date.now(), 0, 0, null];

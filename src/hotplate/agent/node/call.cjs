@@ -9,7 +9,7 @@ const JSON_TYPE = "application/json";
 const LONGEST_TEXT = 70_000;
 const nextTurn = () => new Promise(setImmediate);
 
-/** One that needs no stack: its message says it all. */
+/** An error that needs no stack: its message says it all. */
 class Failure extends Error {}
 
 function describe(error, reason) {

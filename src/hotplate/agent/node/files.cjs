@@ -1,4 +1,4 @@
-// The same as ../python/files.py.
+// Puts a function's files, and links to its code, where it expects them, as ../python/files.py does.
 "use strict";
 
 const fs = require("node:fs");

@@ -41,7 +41,7 @@ async function findHandler(file, attribute) {
   throw new Failure(`${path.basename(file)} exports no function called '${attribute}'`);
 }
 
-/** Node.js gives the place of an ES module's syntax error only when it dies of it. */
+/** Prints where an ES module's syntax error is, which Node.js says only when it dies of it. */
 function locateSyntaxError(file) {
   const url = JSON.stringify(pathToFileURL(file));
   const options = { encoding: "utf8", timeout: 10_000 };

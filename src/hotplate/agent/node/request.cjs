@@ -3,7 +3,7 @@
 
 const { unescape } = require("node:querystring");
 
-/** Left uncaught, this is the caller's fault and not the function's. */
+/** A body that is not JSON. Left uncaught, this is the caller's fault and not the function's. */
 class InvalidJSON extends SyntaxError {}
 
 /** `get` gives a key's first value, as does reading it as a property, and `getAll` gives all. */
@@ -30,7 +30,7 @@ class Request {
     this.#lines = meta.toString().split("\n");
     this.#signal = signal;
     [this.id, , this.method, this.rawPath, this.queryString] = this.#lines;
-    /** In seconds since the epoch. */
+    /** When the call times out, in seconds since the epoch. */
     this.deadline = this.#lines[1] / 1000;
     this.path = unescape(this.rawPath);
     this.body = body;
@@ -54,7 +54,7 @@ class Request {
     }
   }
 
-  /** Aborted when the caller leaves. */
+  /** An AbortSignal that is aborted when the caller leaves. */
   get signal() {
     return this.#signal();
   }

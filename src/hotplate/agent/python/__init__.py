@@ -1,1 +1,1 @@
-"""Serves calls to one function: a Python handler or a command. `serve.serve` is the entrance."""
+"""Serves calls to one function: a Python handler or a command. It all begins at `serve.serve`."""

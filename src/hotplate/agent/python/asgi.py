@@ -30,7 +30,7 @@ def is_asgi(app: Callable[..., Any]) -> bool:
 
 
 class AsgiServer:
-    """Making one runs the application's start-up."""
+    """Serves one ASGI application. Making it runs the application's start-up."""
 
     def __init__(self, app: Callable[..., Any], jobs: Jobs) -> None:
         self._app = app

@@ -54,7 +54,7 @@ class _Connection:
         self._changed = asyncio.Event()
 
     def _cancel_soon(self) -> None:
-        """The application is told first. One that does not listen must still free its slot."""
+        """Cancels the task after a grace, so that an app that ignores a disconnect still ends."""
         job = self._job
         asyncio.get_running_loop().call_later(
             _GRACE_AFTER_DISCONNECT, lambda: job.finished or job.task.cancel()

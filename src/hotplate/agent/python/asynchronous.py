@@ -19,7 +19,7 @@ _EXHAUSTED = object()
 
 
 def loop_of_this_thread() -> asyncio.AbstractEventLoop:
-    """The one that the function's module got, if it asked for one: its clients are bound to it."""
+    """The loop that the function's module got, to which its clients are bound, or a new one."""
     with warnings.catch_warnings(), contextlib.suppress(RuntimeError):
         warnings.simplefilter("ignore")
         if not (loop := asyncio.get_event_loop()).is_closed():

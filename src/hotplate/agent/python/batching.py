@@ -17,7 +17,7 @@ from .. import frames
 from .channel import Channel
 
 _BURST, _RATE = 1000, 250
-"""Writes that go at once: so many, and then so many in a second."""
+"""Writes are sent unmerged up to this burst, and after it at this rate per second."""
 _HELD_FOR = 0.005
 _FOR_EACH_OTHER_FRAME = 2
 """Further writes that go at once, so that a WebSocket's answers are not held."""
@@ -90,7 +90,7 @@ class BatchingChannel:
                 return
 
     def _flush(self, timeout: float) -> None:
-        """A print has limited patience: it may come from a finalizer, within this very flush."""
+        """Sends what is held. A print gives a `timeout`: a finalizer may print within a flush."""
         if not (held := self._held) or not self._flushing.acquire(True, timeout):
             return
         try:
@@ -109,7 +109,7 @@ class BatchingChannel:
             self._flushing.release()
 
     def _after_a_flush(self, end: Callable[..., Any]) -> Callable[..., Any]:
-        """For the ways in which a function ends its process with no clearing up."""
+        """Wraps a call that ends the process with no clearing up, so that it flushes first."""
 
         def flush_and_end(*args: Any, **kwargs: Any) -> Any:
             self._flush(10 * _HELD_FOR)

@@ -14,13 +14,13 @@ from .jobs import CallJob, Jobs
 from .output import current_call
 
 Work = Callable[[CallJob], Any]
-"""Returns what a handler would."""
+"""Runs one call, and returns what a handler would."""
 
 _this_thread = threading.local()
 
 
 def serve_inline(jobs: Jobs, work: Work) -> NoReturn:
-    """One call at a time, with no thread to wake, and signals reach the handler."""
+    """Serves one call at a time on the main thread: none has to wake, and signals work."""
 
     def pace(job: CallJob) -> None:
         jobs.receive(wait=False)

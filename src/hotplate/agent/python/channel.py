@@ -14,15 +14,15 @@ _DONT_WAIT = int(socket.MSG_DONTWAIT)
 
 class Channel(Protocol):
     def send(self, kind: int, call: int, meta: bytes = b"", body: bytes = b"") -> None:
-        """It blocks, even under asyncio: the server always reads, and paces streams by credit."""
+        """Sends a frame. It blocks even under asyncio, since the server always reads."""
 
     def receive(self, *, wait: bool = True) -> list[frames.Frame]: ...
 
     def fileno(self) -> int:
-        """Readable when there is something to receive, and negative once it is closed."""
+        """A descriptor that is readable when there is something to receive, or -1 once closed."""
 
     def close(self) -> None:
-        """For a forked child. The server does not notice."""
+        """Closes a forked child's copy of the channel. The server does not notice."""
 
 
 class SocketChannel:

@@ -70,7 +70,7 @@ class CommandRunner:
 
 
 def _count_memory_kills() -> int | None:
-    """On the whole machine, since a sandbox may not see its own cgroup."""
+    """Counts OOM kills on the whole machine, since a sandbox may not see its own cgroup."""
     with contextlib.suppress(OSError, ValueError), open("/proc/vmstat", "rb") as file:
         return int(file.read().partition(b"\noom_kill ")[2].partition(b"\n")[0])
     return None
@@ -83,7 +83,7 @@ def check_program(program: str) -> None:
 
 
 def exit_with(process: Process) -> NoReturn:
-    """Waits for it, and ends this process in the same way."""
+    """Waits for the child, and ends this process in the same way."""
     code = process.wait()
     if code == -signal.SIGKILL:
         os.kill(os.getpid(), signal.SIGKILL)

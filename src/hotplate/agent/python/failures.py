@@ -14,11 +14,11 @@ _AGENT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LONGEST_TEXT = 70_000
 
 ran_out_of_memory: Callable[[], bool] = bool
-"""Replaced where a sandbox can see its own cgroup."""
+"""Whether there has been an OOM kill. It is replaced where a sandbox can see its own cgroup."""
 
 
 class Failure(Exception):
-    """One that needs no traceback: its message says it all."""
+    """An error that needs no traceback: its message says it all."""
 
 
 class Killed(Failure):

@@ -1,4 +1,4 @@
-"""The calls in progress, and the frames that begin, steer and end them."""
+"""The calls in progress, and the frames that begin, control and end them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .channel import Channel, exit_now
 
 class CallJob:
     task: Any
-    """Under asyncio, the task that runs it."""
+    """Under asyncio, the task that runs the call."""
 
     def __init__(self, jobs: Jobs, number: int, meta: bytes, body: bytes) -> None:
         self.number = number
@@ -59,7 +59,7 @@ class CallJob:
             self.on_finish()
 
     def send_unsent(self) -> None:
-        """As far as the credit goes. The server answers a large reply with credit or a cancel."""
+        """Sends as much of a large reply as there is credit for, or ends it if cancelled."""
         with self._announcing:
             pass
         while self.unsent and self.credit > 0 and not self.cancelled:
@@ -83,7 +83,7 @@ class CallJob:
 
     @property
     def finished(self) -> bool:
-        """As far as the function is concerned."""
+        """Whether the function is done with the call. A large reply may still be on its way."""
         return self.unsent is not None or self._jobs.running.get(self.number) is not self
 
     def pieces(self, chunk: Any, status: int | None, headers: Any) -> Iterator[bytes]:
@@ -140,7 +140,7 @@ class Jobs:
         self.on_stop: Callable[[], object] = exit_now
 
     def receive(self, *, wait: bool = True) -> list[CallJob]:
-        """Reads from the server, steers the jobs that it mentions, and returns the new ones."""
+        """Reads from the server, updates the jobs that it mentions, and returns the new ones."""
         new = []
         for kind, number, meta, body in self.channel.receive(wait=wait):
             if kind != frames.CALL:

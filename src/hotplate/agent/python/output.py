@@ -17,7 +17,7 @@ current_call: ContextVar[int] = ContextVar("current_call", default=frames.NO_CAL
 
 
 class _LogStream(io.RawIOBase):
-    """The channel does what buffering there is. Without one it writes to its descriptor."""
+    """Unbuffered stdout or stderr. It writes to the channel or, with none, to its descriptor."""
 
     channel: Channel | None = None
     may_log: Callable[[int, int], bool] | None = None
@@ -47,7 +47,7 @@ class _LogStream(io.RawIOBase):
 
 
 def install() -> None:
-    """Call before importing anything that might keep hold of `sys.stderr`."""
+    """Replaces stdout and stderr. Call it before importing anything that might keep them."""
     for name, descriptor in (("stdout", 1), ("stderr", 2)):
         raw: Any = _LogStream(name, descriptor)
         setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True))

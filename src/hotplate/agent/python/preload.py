@@ -15,7 +15,7 @@ from .warmup import warm_up
 
 
 def preload(packages: str | None, modules: Iterable[str], *, own_packages: bool) -> None:
-    """`own_packages` adds those that were installed with the interpreter."""
+    """Imports `modules` and warms up. `own_packages` adds the interpreter's site-packages."""
     if packages:
         site.addsitedir(packages)
     if own_packages:

@@ -25,9 +25,9 @@ _ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def serve(channel: Channel, dialler: int | None, ahead: ServerProcess | None = None) -> None:
-    """`dialler` is where the server asks for connections, if it cannot make them itself.
+    """Loads one function and serves it. `ahead` is the environment's web server, if it has one.
 
-    `ahead` is the environment's server, if it has one.
+    `dialler` is where the server asks for connections, if it cannot make them itself.
     """
     channel = BatchingChannel(channel)
     output.connect(channel)

@@ -14,7 +14,7 @@ _OUTPUT_DELAY = 0.1
 
 
 def ask_to_load(server: socket.socket, path: str, content_type: str, body: str) -> None:
-    """In HTTP/1.0, so that the answer is not chunked."""
+    """Asks the server to load the function, in HTTP/1.0 so that the answer is not chunked."""
     data = body.encode()
     head = f"Host: localhost\r\nContent-Type: {content_type}\r\nContent-Length: {len(data)}"
     server.sendall(f"POST {path} HTTP/1.0\r\n{head}\r\n\r\n".encode() + data)
@@ -35,7 +35,7 @@ def ask_to_load(server: socket.socket, path: str, content_type: str, body: str) 
 
 
 def acknowledge_reports(port: int) -> None:
-    """Unless a real sidecar has the port."""
+    """Answers every request to the port with 200, unless a real sidecar has the port."""
 
     def answer(listener: socket.socket) -> None:
         while True:

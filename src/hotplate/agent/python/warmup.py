@@ -38,7 +38,7 @@ def warm_up() -> None:
 
 
 def warm_up_fork(server: socket.SocketType) -> None:
-    """A load copies shared pages as it writes to them. One that waits in a pool does that ahead."""
+    """If the fork waits in a pool, copies ahead the shared pages that a load will write to."""
     if not select.select([server], [], [], _LIKELY_POOLED)[0]:
         decode(_SETTINGS.decode())
         frames.Decoder().feed(frames.encode(frames.LOAD, frames.NO_CALL, b"", _SETTINGS))

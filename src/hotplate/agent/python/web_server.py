@@ -21,7 +21,7 @@ _HINT_AFTER = 5.0
 
 
 class ServerProcess:
-    """Making one starts the command."""
+    """A command that serves HTTP. Making one starts the command."""
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ _LARGEST_BUFFERED = 64 * 1024
 
 
 class _Body(Iterator[bytes]):
-    """Not a generator, whose `finally` would never run if it were closed before it began."""
+    """A reply's body. A generator's `finally` would not run if it were closed unstarted."""
 
     def __init__(self, chunks: Iterable[bytes], ahead: list[bytes]) -> None:
         self.ahead = ahead

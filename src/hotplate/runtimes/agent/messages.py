@@ -75,7 +75,7 @@ def call_meta(exchange: Exchange) -> bytes:
 
 
 def parse_head(meta: bytes, may_upgrade: bool = False) -> tuple[int, Headers]:
-    """Raises `CallError` for a reply that the function got wrong."""
+    """A reply's status and headers. Raises `CallError` if the function got them wrong."""
     parse = _parse_common_head if len(meta) <= _LARGEST_CACHED_HEAD else _parse_head
     return parse(meta, may_upgrade)
 

@@ -45,18 +45,18 @@ class AgentRuntime:
 class _Stream:
     credit: int = STREAM_WINDOW
     owed: int = 0
-    """Read by the caller, and not yet credited."""
+    """Bytes that the caller has read, and that the agent has no credit for yet."""
     failure: CallError | None = None
-    """Held until the agent has let go of the call."""
+    """A failure that is reported once the agent has ended the call."""
     reading: asyncio.Task[None] | None = None
     """After an upgrade, the read of the caller's next bytes."""
     missing: int | None = None
-    """Of a large reply, whose size is known."""
+    """Bytes still to come of a large reply, whose size is known."""
     head: tuple[int, Headers] = (0, ())
     whole: io.BytesIO | None = None
     """A large reply for which there is room. One for which there is none goes on as a stream."""
     last: bytes = b""
-    """Its last piece waits for the end, or a caller with the whole reply could still cancel it."""
+    """The last piece, held until the end, or a caller with the whole reply could cancel it."""
 
 
 class AgentSession(asyncio.Protocol):
@@ -299,7 +299,7 @@ class AgentSession(asyncio.Protocol):
             exchange.end_stream()
 
     async def _pass_input(self, number: int, stream: _Stream) -> None:
-        """One piece for each request, so that a caller cannot outrun the function."""
+        """Sends one piece of input when asked, so that a caller cannot outrun the function."""
         if exchange := self._exchanges.get(number):
             incoming = exchange.invocation.incoming
             data = await anext(incoming, b"") if incoming else b""

@@ -20,7 +20,7 @@ class ChunkDecoder:
         self._parser.feed_data(_HEAD)
 
     def feed(self, data: bytes) -> bytes:
-        """Returns the part of the body that it holds. Raises `h11.RemoteProtocolError`."""
+        """Returns the part of the body that `data` holds. Raises `h11.RemoteProtocolError`."""
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserError as error:

@@ -52,7 +52,7 @@ class Connection:
         return data
 
     async def chunked_body(self) -> AsyncIterator[bytes]:
-        """In place of `receive`, once the head has come. A piece is all that one read holds."""
+        """Yields a chunked body, a read at a time. Use it in place of `receive` after the head."""
         chunks = self._chunks = ChunkDecoder()
         data = self.protocol.trailing_data[0]
         while True:
@@ -64,7 +64,7 @@ class Connection:
                 raise ConnectionResetError("the body was cut off")
 
     def reset(self) -> bool:
-        """Says whether both messages were finished cleanly, so that it can take another."""
+        """Readies the connection for another request, and says whether it can take one."""
         protocol = self.protocol
         if self._chunks:
             is_clean = self._chunks.is_complete and not self._chunks.has_excess
@@ -91,7 +91,7 @@ class ConnectionPool:
         self._idle: deque[Connection] = deque()
 
     async def acquire(self) -> Connection:
-        """Raises `OSError`."""
+        """An idle connection, or else a new one. Raises `OSError`."""
         while self._idle and time.monotonic() - self._idle[0].idle_since > REUSE_WITHIN:
             self._idle.popleft().close()
         while self._idle:

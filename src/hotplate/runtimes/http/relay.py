@@ -29,7 +29,7 @@ class Relay:
         self._read.set()
 
     async def run(self, connection: Connection) -> Ending:
-        """Returns what ends the exchange, for once the connection is free for the next call.
+        """Relays the call. Returns what ends the exchange, to call once the connection is free.
 
         Raises `CallError`, `OSError` or `h11.ProtocolError`.
         """

@@ -16,7 +16,7 @@ from hotplate.runtimes.http.connections import ConnectionPool
 from hotplate.runtimes.http.relay import Relay
 
 _EXIT_TIMEOUT = 1.0
-"""A server that hangs up has often died, and its exit says more than a closed connection does."""
+"""How long to wait for an exit after a server hangs up. The exit says more than the hang-up."""
 
 
 class HttpRuntime:
@@ -58,7 +58,7 @@ class HttpSession:
         task.add_done_callback(partial(self._forget, exchange))
 
     def cancel(self, exchange: Exchange) -> None:
-        """HTTP has no way to ask but to hang up, and no way to learn when the work has stopped."""
+        """Hangs up, which is HTTP's only way to cancel. Nothing says when the work has stopped."""
         if entry := self._relays.get(exchange):
             entry[1].cancel()
 

@@ -46,7 +46,7 @@ class KrmSession:
         self._tasks = Tasks()
 
     async def load(self, function: Function, provision: LoadSpec) -> "KrmSession":
-        """There is nothing to load. But behind a mesh's proxy, an open port proves nothing."""
+        """Waits for a health check, since an open port proves nothing behind a mesh's proxy."""
         await retry(self._check_health, grpc.aio.AioRpcError, _HEALTH_BACKOFF)
         return self
 
@@ -64,7 +64,7 @@ class KrmSession:
         """No reply is streamed."""
 
     async def wind_down(self) -> None:
-        """Its pod's deletion sees to that."""
+        """The deletion of the pod shuts the wrapper server down."""
 
     async def close(self, *, read_to_end: bool) -> None:
         self._running.clear()  # the engine ends these, with the cause

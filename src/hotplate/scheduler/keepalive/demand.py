@@ -24,10 +24,10 @@ _AVERAGED_USES = 8
 @dataclass(eq=False, slots=True)
 class Level:
     since: float
-    """When it last became needed, or ceased to be."""
+    """When the level last became needed, or ceased to be."""
     interarrival: Interarrival = field(default_factory=Interarrival)
     frequency: float = 0.0
-    """Its uses, faded to the time of `since`."""
+    """The level's uses, decayed to the time of `since`."""
     overflows: float = 0.0
     """Cold starts on the next level that a spare, started when this one filled, would save."""
     exposure: float = 0.0
@@ -36,7 +36,7 @@ class Level:
     """The share of its uses that came so soon after the level below that a spare would be late."""
 
     def toggle(self, now: float) -> float:
-        """Returns how long it has been as it was."""
+        """Marks the level as needed or not from `now`, and returns how long it was the other."""
         lasted, self.since = now - self.since, now
         self.frequency *= math.exp(-lasted / DECAY_TIME)
         if self.exposure > _LONGEST_EXPOSURE:
@@ -113,7 +113,7 @@ class Demand:
     def forecast(self, now: float, break_even: float, lead: float) -> tuple[int, float]:
         """How many sandboxes to hold, and until when if no call comes or ends.
 
-        A cold start is `break_even` so many seconds of holding one, and a start takes up to `lead`.
+        A cold start costs as much as `break_even` idle seconds, and a start takes up to `lead`.
         """
         count, until = self.need, math.inf
         while True:

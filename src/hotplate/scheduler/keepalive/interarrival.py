@@ -1,9 +1,9 @@
 """When a sandbox is worth holding, judged by how long it went unneeded before.
 
-Each past gap is a guess at the next: partly that it repeats, as a timer's does, and partly only
-that the next is of the same order. One more guess, spread over every order, stands for all that has
-not been seen. Together they give the chance of a call in each stretch of idle time, given that none
-has come yet. A sandbox is held through the stretches where that chance pays for its memory.
+Each past gap is an estimate of the next: partly that it repeats, as a timer's does, and partly only
+that the next is of the same order. One more estimate, spread over every order, stands for all that
+has not been seen. Together they give the chance of a call in each stretch of idle time, given that
+none has come yet. A sandbox is held through the stretches where that chance pays for its memory.
 """
 
 import itertools
@@ -13,16 +13,16 @@ from collections.abc import Iterable, Iterator
 from hotplate.model.lesson import LONGEST_GAP
 
 MIN_KEEP_ALIVE = 60.0
-"""Seconds of idling that cost less than a stop and a start. Shorter gaps teach nothing."""
+"""Seconds of idling that cost less than a stop and a start. Shorter gaps are not recorded."""
 MOST_SAMPLES = 48
 
 JITTER = 60.0
 """Seconds by which a gap may differ from an earlier one and still repeat it."""
 SPREAD = 3.0
-"""The factor by which it may differ and still be of the same order."""
+"""The factor by which a gap may differ and still be of the same order."""
 
 Window = tuple[float, float]
-"""From and until, in seconds of idle time."""
+"""When to hold a sandbox: from and until, in seconds of idle time."""
 
 _Estimate = tuple[float, float, float]
 """A weight, spread evenly from one length of gap to another."""
@@ -48,7 +48,7 @@ class Interarrival:
         self.recent.append(gap)
         del self.recent[:-MOST_SAMPLES]
         self._unplanned += 1
-        # A gap that was foreseen changes little, and planning costs as much as ten calls.
+        # A gap that was predicted changes little, and planning costs as much as ten calls.
         predicted = any(start <= gap < end for start, end in self._windows)
         if not predicted or 4 * self._unplanned > len(self.recent):
             self._planned_for = None

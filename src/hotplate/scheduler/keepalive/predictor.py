@@ -30,7 +30,7 @@ MOST_KEYS = 32
 """Sharing keys that are followed for one function: those that called last."""
 
 _SLACK = 0.001
-"""Keeps rounding from putting a review just before the change that it is for."""
+"""Keeps rounding from putting a new plan just before the change that it is for."""
 
 
 class Predictor:
@@ -40,7 +40,7 @@ class Predictor:
         self._idle = idle
         self._for_all = for_all
         self._undefined: OrderedDict[str, FunctionHistory] = OrderedDict()
-        """Some fronts define a function only when it is called, and remove it when it rests."""
+        """Histories of removed functions. Some fronts define one only while it is being called."""
         self._unsaved: OrderedDict[FunctionHistory, None] = OrderedDict()
 
     # What is defined
@@ -93,7 +93,7 @@ class Predictor:
             self._replan_at(tracker, now + MIN_KEEP_ALIVE)
 
     def used(self, group: Group) -> None:
-        """By somebody who holds no lease, which counts as a call that takes no time."""
+        """Counts a use by somebody who holds no lease, as a call that takes no time."""
         if history := group.function_state.history:
             lease = Lease(None, history.name)
             self.call_began(lease, group, history)
@@ -107,7 +107,7 @@ class Predictor:
             history.start_cost = (cost + (history.start_cost or cost)) / 2
 
     def expects_calls(self, name: str) -> bool:
-        """Whether a sandbox is being held for it, or is yet to be started."""
+        """Whether a sandbox is being held for the function, or is yet to be started."""
         function_state = self._state.functions.get(name)
         history = function_state.history if function_state else None
         return history is not None and any(each.timer for each in history.trackers.values())
@@ -115,7 +115,7 @@ class Predictor:
     # Across restarts
 
     def restore(self, snapshots: Iterable[KeepAliveSnapshot], now: float, wall_time: float) -> None:
-        """Before any function is defined."""
+        """Loads saved histories. Call it before any function is defined."""
         for snapshot in snapshots:
             taken_at = now - max(wall_time - snapshot.time, 0.0)
             history = FunctionHistory(snapshot.function, snapshot.start_cost)
@@ -127,7 +127,7 @@ class Predictor:
 
     @property
     def unsaved(self) -> int:
-        """Functions that have been called since their last lesson was taken."""
+        """How many functions have been called since their last snapshot."""
         return len(self._unsaved)
 
     def next_snapshot(self, now: float, wall_time: float) -> KeepAliveSnapshot | None:
@@ -153,7 +153,7 @@ class Predictor:
         return tracker
 
     def _drop(self, tracker: DemandTracker) -> Group | None:
-        """Its group goes back to the fixed timeout."""
+        """Stops predicting for the tracker's group, which goes back to the fixed timeout."""
         self._replan_at(tracker, math.inf)
         assert tracker.history.function_state is not None
         if group := tracker.history.function_state.groups.get(tracker.sharing_key):
@@ -189,7 +189,7 @@ class Predictor:
             self._idle.recheck(group)
 
     def _room(self, function_state: FunctionState) -> int:
-        """A guess takes only what is free: it evicts nothing, and keeps no call waiting."""
+        """How many more sandboxes fit. A prediction evicts nothing, and keeps no call waiting."""
         memory, instances = self._state.memory, function_state.instances
         if memory.waiting or instances.waiting:
             return 0
@@ -212,7 +212,7 @@ def _break_even(function_state: FunctionState) -> float:
 
 
 def _most(function_state: FunctionState) -> int:
-    """Where the backend or a CPU target sizes the group, only its first sandbox is learned."""
+    """The most sandboxes to predict: one, if the backend or a CPU target sizes the group."""
     scaling = function_state.function.scaling
     if scaling.target_cpu or function_state.groups[None].owned:
         return 1
