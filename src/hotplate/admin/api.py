@@ -69,7 +69,7 @@ class Admin:
         self._long_replies = LongReplies()
         self._router = Router(
             {
-                "GET openapi.json": self._openapi,
+                "GET openapi.json": lambda _: asyncio.to_thread(_document),
                 "GET status": self._describe,
                 "GET functions": self._functions,
                 "GET sandboxes": self._sandboxes,
@@ -134,9 +134,6 @@ class Admin:
                 headers[name] = own
         name, _, path = target.partition("/")
         return await self._offer.call(request.clone(headers=headers), name, f"/{path}")
-
-    async def _openapi(self, _: web.BaseRequest) -> object:
-        return await asyncio.to_thread(_document)
 
     async def _describe(self, _: web.BaseRequest) -> object:
         status = self._status

@@ -90,11 +90,7 @@ class Overview:
         """A function's figures over the whole window, with its rate over the last few seconds."""
         tally, steps = window.of(function), self._activity.windows["5m"].steps
         latest = list(itertools.islice(reversed(steps), _RATE_STEPS))
-        return {
-            "rate": _rates(latest, function)[0],
-            **{name: getattr(tally, name) for name in ("calls", "errors", "cold", "pool")},
-            **{f"p{point}": tally.quantile(point / 100) for point in (50, 95, 99)},
-        }
+        return {"rate": _rates(latest, function)[0], **_figures(tally, 50, 95, 99)}
 
     def _row(self, window: Window, name: str) -> dict[str, Any]:
         steps = list(window.steps)
@@ -137,18 +133,14 @@ def _ranked(problems: Mapping[str, bool], window: Window, sort: str, most: int) 
     return list(dict.fromkeys(names))[:most]
 
 
+def _figures(tally: Tally, *percentiles: int) -> dict[str, float | None]:
+    counts = {"calls": tally.calls, "errors": tally.errors, "cold": tally.cold, "pool": tally.pool}
+    return counts | {f"p{each}": tally.quantile(each / 100) for each in percentiles}
+
+
 def _series(window: Window, function: str | None) -> list[dict[str, float | None]]:
     return [
-        {
-            "time": round(step.time, 3),
-            "seconds": round(step.seconds, 3),
-            "calls": tally.calls,
-            "errors": tally.errors,
-            "cold": tally.cold,
-            "pool": tally.pool,
-            "p50": tally.quantile(0.5),
-            "p95": tally.quantile(0.95),
-        }
+        {"time": round(step.time, 3), "seconds": round(step.seconds, 3), **_figures(tally, 50, 95)}
         for step in window.steps
         if (tally := step.of(function)) is not None
     ]

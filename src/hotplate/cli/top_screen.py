@@ -50,10 +50,13 @@ def watch(read: Callable[[int], Json], interval: float) -> None:
         return read(min(max(console.height - _OTHER_LINES, 1), 500))
 
     overview, problem = fetch(), ""
-    with _keys() as wait_for_key, Live(console=console, screen=True, auto_refresh=False) as live:
+    keyboard = [sys.stdin.fileno()] if sys.stdin.isatty() else []
+    keys = _unbuffered_keys() if keyboard else contextlib.nullcontext()
+    with keys, Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
             live.update(_screen(overview, problem, console), refresh=True)
-            if wait_for_key(interval).lower() == b"q":
+            readable, _, _ = select.select(keyboard, [], [], interval)
+            if readable and os.read(readable[0], 1) in (b"q", b"Q", b""):
                 return
             try:
                 overview, problem = fetch(), ""
@@ -62,29 +65,15 @@ def watch(read: Callable[[int], Json], interval: float) -> None:
 
 
 @contextlib.contextmanager
-def _keys() -> Iterator[Callable[[float], bytes]]:
-    if not sys.stdin.isatty():
-        yield _no_key
-        return
+def _unbuffered_keys() -> Iterator[None]:
     keyboard = sys.stdin.fileno()
-
-    def wait(seconds: float) -> bytes:
-        if not select.select([keyboard], [], [], seconds)[0]:
-            return b""
-        return os.read(keyboard, 1) or b"q"
-
     before = termios.tcgetattr(keyboard)
     tty.setcbreak(keyboard)
     try:
-        yield wait
+        yield
     finally:
         with contextlib.suppress(termios.error):  # the terminal may have closed
             termios.tcsetattr(keyboard, termios.TCSAFLUSH, before)
-
-
-def _no_key(seconds: float) -> bytes:
-    time.sleep(seconds)
-    return b""
 
 
 def _screen(overview: Json, problem: str, console: Console) -> Group:

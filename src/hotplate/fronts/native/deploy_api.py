@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import sqlite3
 from collections.abc import Callable, Coroutine
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -31,21 +32,17 @@ _EVENT_OVERHEAD = 300
 _DROPPED = "some output is left out here, as it was read too slowly; `hotplate logs` has it"
 
 
+@dataclass(frozen=True)
 class DeployApi:
-    def __init__(
-        self,
-        deployer: Deployer,
-        engine: Engine,
-        single_replica: SingleReplica,
-        limits: Limits,
-        drain_timeout: float,
-    ) -> None:
-        self._deployer = deployer
-        self._engine = engine
-        self._need_state = single_replica.need
-        self._upload_limits = replace(limits, request_size=limits.archive_size)
-        self._drain_timeout = drain_timeout
-        self.endpoints: Endpoints = {
+    deployer: Deployer
+    engine: Engine
+    single_replica: SingleReplica
+    limits: Limits
+    drain_timeout: float
+
+    @property
+    def endpoints(self) -> Endpoints:
+        return {
             "GET deploys": self._list,
             "POST deploys": self._deploy,
             "POST deploys/{name}/rollback": self._roll_back,
@@ -53,37 +50,35 @@ class DeployApi:
         }
 
     async def _list(self, request: web.BaseRequest) -> object:
-        versions = await self._deployer.versions(request.query.get("function"))
+        versions = await self.deployer.versions(request.query.get("function"))
         return Rows(in_pages(map(_describe, versions)))
 
     async def _deploy(self, request: web.BaseRequest) -> object:
-        self._need_state("deploys")
-        entry, uploads = request.query.get("entry", ""), self._deployer.uploads
-        pieces = stream_body(request, self._upload_limits)
+        self.single_replica.need("deploys")
+        entry, uploads = request.query.get("entry", ""), self.deployer.uploads
+        pieces = stream_body(request, replace(self.limits, request_size=self.limits.archive_size))
         try:
             with uploads.receiving() as received:
                 async for piece in pieces:
                     await asyncio.to_thread(received.write, piece)
                 await asyncio.to_thread(received.flush)
                 return await _stream_progress(
-                    request, lambda report: self._deployer.deploy(received, entry, report)
+                    request, partial(self.deployer.deploy, received, entry)
                 )
         except OSError as error:
             message = f"cannot keep the upload in {uploads.folder}: {with_remedy(error)}"
             raise CallError(Reason.NOT_STORED, message) from None
 
     async def _roll_back(self, request: web.BaseRequest, name: str) -> object:
-        self._need_state("deploys")
-        await self._deployer.versions(name)
+        self.single_replica.need("deploys")
+        await self.deployer.versions(name)
         to = request.query.get("to")
-        return await _stream_progress(
-            request, lambda report: self._deployer.roll_back(name, to, report)
-        )
+        return await _stream_progress(request, partial(self.deployer.roll_back, name, to))
 
     async def _delete(self, _: web.BaseRequest, name: str) -> object:
-        self._need_state("deploys")
-        await self._deployer.delete(name, self._drain_timeout)
-        drained = await within(self._drain_timeout, self._engine.until_retired(name))
+        self.single_replica.need("deploys")
+        await self.deployer.delete(name, self.drain_timeout)
+        drained = await within(self.drain_timeout, self.engine.until_retired(name))
         return {"function": name, "drained": drained}
 
 
@@ -106,8 +101,7 @@ async def _stream_progress(
 
     async def apply() -> None:
         try:
-            versions = await change(report)
-            events.put_nowait({"deployed": list(map(_describe, versions))})
+            events.put_nowait({"deployed": list(map(_describe, await change(report)))})
         except CallError as error:
             events.put_nowait(_failure(error))
         except sqlite3.Error as error:

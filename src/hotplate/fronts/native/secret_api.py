@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from dataclasses import dataclass
 
 import msgspec
 from aiohttp import web
@@ -23,19 +24,16 @@ class _NewKey(msgspec.Struct, forbid_unknown_fields=True):
     functions: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
 class SecretApi:
-    def __init__(
-        self,
-        store: SecretStore,
-        served: ServedFunctions,
-        engine: Engine,
-        single_replica: SingleReplica,
-    ) -> None:
-        self._store = store
-        self._served = served
-        self._engine = engine
-        self._need_state = single_replica.need
-        self.endpoints: Endpoints = {
+    store: SecretStore
+    served: ServedFunctions
+    engine: Engine
+    single_replica: SingleReplica
+
+    @property
+    def endpoints(self) -> Endpoints:
+        return {
             "GET secrets": self._secrets,
             "PUT secrets/{name}": self._set_secret,
             "DELETE secrets/{name}": self._delete_secret,
@@ -46,76 +44,70 @@ class SecretApi:
 
     async def _secrets(self, _: web.BaseRequest) -> object:
         users = self._users_by_secret()
-        return [self._describe(name, users) for name in self._store.values]
+        return [self._describe(name, users.get(name, [])) for name in self.store.values]
 
     async def _set_secret(self, request: web.BaseRequest, name: str) -> object:
-        self._need_state("stored secrets")
+        self.single_replica.need("stored secrets")
         _check_name(name)
         try:
             value = secret_text(await small_body(request))
         except ValueError as error:
             raise CallError(Reason.BAD_REQUEST, f"the secret {error}") from None
         await finish(self._set(name, value))
-        await within(_ROLLOUT_TIMEOUT, self._served.settled())
-        users = self._users_by_secret()
-        behind = [
-            each for each in users.get(name, ()) if not self._is_serving_with(each, name, value)
-        ]
+        await within(_ROLLOUT_TIMEOUT, self.served.settled())
+        users = self._users_by_secret().get(name, [])
+        behind = [each for each in users if not self._is_serving_with(each, name, value)]
         return self._describe(name, users) | {"behind": behind}
 
     async def _set(self, name: str, value: str) -> None:
-        async with self._served.lock:
-            await self._store.set(name, value)
-            await self._served.update(time.monotonic())
+        async with self.served.lock:
+            await self.store.set(name, value)
+            await self.served.update(time.monotonic())
 
     async def _delete_secret(self, _: web.BaseRequest, name: str) -> object:
-        async with self._served.lock:
-            if name not in self._store.values:
+        async with self.served.lock:
+            if name not in self.store.values:
                 raise CallError(Reason.NOT_FOUND, f"there is no secret named {name!r}")
             if users := self._users_by_secret().get(name):
                 raise CallError(Reason.CONFLICT, f"{name} is in use by {', '.join(users)}")
-            described = self._describe(name, {})
-            await finish(self._store.delete(name))
+            described = self._describe(name, [])
+            await finish(self.store.delete(name))
         return described
 
     async def _keys(self, _: web.BaseRequest) -> object:
-        return list(self._store.keys.values())
+        return list(self.store.keys.values())
 
     async def _create_key(self, request: web.BaseRequest, name: str) -> object:
-        self._need_state("stored keys")
+        self.single_replica.need("stored keys")
         _check_name(name)
         functions = (await json_body(request, _NewKey)).functions
         if not all(map(NAME.fullmatch, functions)):
             raise CallError(Reason.BAD_REQUEST, "each of `functions` must be a function's name")
         try:
-            key = await finish(self._store.create_key(name, functions))
+            key = await finish(self.store.create_key(name, functions))
         except sqlite3.IntegrityError:
             raise CallError(Reason.CONFLICT, f"there is a key named {name} already") from None
         return {"name": name, "functions": functions, "key": key}
 
     async def _delete_key(self, _: web.BaseRequest, name: str) -> object:
-        for key in self._store.keys.values():
+        for key in self.store.keys.values():
             if key.name == name:
-                await finish(self._store.delete_key(name))
+                await finish(self.store.delete_key(name))
                 return key
         raise CallError(Reason.NOT_FOUND, f"there is no key named {name!r}")
 
-    def _describe(self, name: str, users: dict[str, list[str]]) -> dict[str, object]:
-        return {
-            "name": name,
-            "time": self._store.times.get(name, 0),
-            "functions": users.get(name, []),
-        }
+    def _describe(self, name: str, users: list[str]) -> dict[str, object]:
+        return {"name": name, "time": self.store.times.get(name, 0), "functions": users}
 
     def _users_by_secret(self) -> dict[str, list[str]]:
         users: dict[str, list[str]] = {}
-        for function in self._served.as_read.values():
+        for function in self.served.as_read.values():
             for name in set(function.stored_secrets.values()):
                 users.setdefault(name, []).append(function.name)
         return users
 
     def _is_serving_with(self, function: str, name: str, value: str) -> bool:
-        serving = self._engine.function(function)
+        serving = self.engine.function(function)
         return serving is not None and any(
             serving.secrets.get(variable) == value
             for variable, stored in serving.stored_secrets.items()
