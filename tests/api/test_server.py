@@ -16,8 +16,10 @@ import trustme
 
 import hotplate
 from tests.api.conftest import FILES
+from tests.api.test_request import TYPED
 from tests.support.files import write_files
 from tests.support.server import hotplate as command
+from tests.support.services import NODE_IMAGE, PYTHON_IMAGE, needs
 from tests.support.waiting import OUTLASTS_ANY_WAIT, TIMEOUT, eventually, soon
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -243,3 +245,12 @@ async def test_a_start_can_be_cancelled(project):
     with pytest.raises(asyncio.CancelledError):
         await starting
     assert not set(threading.enumerate()) - before
+
+
+@needs("docker")
+def test_a_container_backend_is_a_setting(tmp_path):
+    write_files(tmp_path, {"typed.py": TYPED})
+    with hotplate.Server(
+        tmp_path, backend="docker", python_image=PYTHON_IMAGE, node_image=NODE_IMAGE
+    ) as server:
+        assert server.call("typed").json() == [True, False]
