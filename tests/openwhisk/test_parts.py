@@ -12,9 +12,9 @@ from hotplate.fronts.openwhisk.dialects import APACHE, DIGITALOCEAN
 from hotplate.fronts.openwhisk.manifest import Manifest
 from hotplate.fronts.openwhisk.message import parse_message
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
-from hotplate.fronts.openwhisk.responses import of_answer
+from hotplate.fronts.openwhisk.responses import of_answer, of_failure
 from hotplate.fronts.openwhisk.settings import Variables, read_settings
-from hotplate.model.errors import SetupError
+from hotplate.model.errors import CallError, ImagePullError, NoExecutableError, Reason, SetupError
 from hotplate.runtimes.openwhisk.logs import MARKER, Lines
 from tests.support.openwhisk import W
 
@@ -180,6 +180,22 @@ def test_a_reply_is_judged_as_its_dialect_would(status, body, apache, go):
         response = of_answer(Answer(status, body.encode(), len(body.encode())), run, dialect, 10)
         expected = {"error": result} if isinstance(result, str) else result
         assert (response.status, json.loads(bytes(response.result))) == (code, expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "image", "status", "text"),
+    [
+        (ImagePullError, "i", 2, "Failed to pull container image 'i'."),
+        (NoExecutableError, "i", 2, "executable file not found in image i"),
+        (ImagePullError, None, 3, APACHE.texts.not_provisioned),
+        (CallError, "i", 3, APACHE.texts.not_provisioned),
+    ],
+)
+def test_a_failed_start_is_judged_by_its_type_and_not_its_words(kind, image, status, text):
+    error = kind(Reason.START_FAILED, "pulling something that was not found")
+    action = Action.of("n", Document(Exec("blackbox" if image else "k", image=image), "n"), "")
+    response = of_failure(error, Run(None, None, 1, 1, 100, None, None), action, APACHE)
+    assert (response.status, response.error) == (status, text)
 
 
 @given(

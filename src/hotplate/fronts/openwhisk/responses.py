@@ -1,6 +1,5 @@
 """What an activation's response is, given what its runtime answered or how it failed."""
 
-import re
 from enum import IntEnum
 
 import msgspec
@@ -10,10 +9,8 @@ from hotplate.clients.openwhisk import Answer, Run
 from hotplate.fronts.openwhisk.actions import Action
 from hotplate.fronts.openwhisk.dialects import Dialect
 from hotplate.fronts.openwhisk.message import EMPTY, decode_fields, whole_characters
-from hotplate.model.errors import CallError, Fault, Reason
+from hotplate.model.errors import CallError, Fault, ImagePullError, NoExecutableError, Reason
 
-_NOT_PULLED = re.compile(r"^pulling |^cannot look up |ImagePull|InvalidImageName|needs containers")
-_NO_EXECUTABLE = re.compile(r"has no entrypoint|was not found|is not executable")
 _LONGEST_CAUSE = 500
 _PLATFORM_REASONS = (Reason.SHUTTING_DOWN, Reason.START_FAILED)
 
@@ -87,9 +84,9 @@ def of_failure(error: CallError, run: Run, action: Action, dialect: Dialect) -> 
         text = texts.out_of_memory
     elif (run.run_began or run.init_began) and reason not in _PLATFORM_REASONS:
         text = texts.exited_in_run if run.run_began else texts.exited_in_init
-    elif action.image and _NOT_PULLED.search(error.message):
+    elif action.image and isinstance(error, ImagePullError):
         text = texts.not_pulled.format(image=action.image)
-    elif action.image and _NO_EXECUTABLE.search(error.message):
+    elif action.image and isinstance(error, NoExecutableError):
         text = texts.no_executable.format(image=action.image)
     elif action.image and (reason.fault is Fault.FUNCTION or reason is Reason.START_TIMEOUT):
         text = texts.exited_in_init
