@@ -11,6 +11,7 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from tests.support.docker import inspect
+from tests.support.images import Repository
 from tests.support.kubernetes import Namespace
 from tests.support.openwhisk import Couch, Invoker, W, manifest, runtime_image
 from tests.support.services import BUSYBOX_IMAGE, REGISTRY, needs
@@ -286,6 +287,15 @@ def test_a_user_s_fault_is_status_2_and_costs_the_container(invoker, code, apach
         assert lines(record)[-1] == f"stderr: {error_of(record)[1]} Logs might be missing."
     assert any("Error" in line for line in lines(record)) == apache.endswith("Error")
     eventually(lambda: not invoker.in_use("faulty"))
+
+
+@pytest.mark.parametrize("entrypoint", [[], ["/absent"]], ids=["none", "absent"])
+def test_an_image_without_its_executable_is_named(invoker, entrypoint):
+    repository, tag = Repository("no-executable"), str(len(entrypoint))
+    repository.push(tag, {"file": b""}, Entrypoint=entrypoint)
+    image = f"{repository.name}:{tag}"
+    record = invoker.run(invoker.couch.action("bare", "", "blackbox", exec={"image": image}))
+    assert error_of(record) == (2, f"executable file not found in image {image}")
 
 
 def test_what_cannot_be_run_has_its_status_and_text(invoker):
