@@ -185,17 +185,13 @@ class BackgroundQueue:
         self, job: Job, request: JobRequest, once: Idempotency | None
     ) -> tuple[Job, str] | None:
         self._backlog.add(job)  # now, so that the limits hold among those being written
-        earlier = None
-        try:
-            earlier = await self._on_disk(self._store.add(job, request, once))
-        except BaseException:
-            self._backlog.remove(job)
-            raise
-        if earlier:
-            self._backlog.remove(job)
-        else:
-            self._schedule(job)
-        return earlier
+        with contextlib.ExitStack() as unless_stored:
+            unless_stored.callback(self._backlog.remove, job)
+            if earlier := await self._on_disk(self._store.add(job, request, once)):
+                return earlier
+            unless_stored.pop_all()
+        self._schedule(job)
+        return None
 
     async def _cancel(self, job_id: str) -> Job:
         async with self._lock_of(job_id):
@@ -300,7 +296,7 @@ class BackgroundQueue:
         if not outcome.counts and self._fair_queue.pause(job.function):
             loop = asyncio.get_running_loop()
             loop.call_later(job.due - time.time(), self._resume, job.function)
-        # The turn is held meanwhile, or on a full disk results would pile up in memory.
+        # Its place is held meanwhile, or on a full disk results would pile up in memory.
         await self._retry_on_disk(lambda: self._record(job, outcome))
 
     async def _run(

@@ -47,15 +47,8 @@ _LAST = 2**63 - 1
 Which = Literal["all", "failed", "errors"]
 """`errors` are the calls that failed or answered with a server error."""
 
-
-class _Table:
-    def __init__(self, name: str, kind: type[Record] | type[Output]) -> None:
-        self.name = name
-        self.fields = kind.__struct_fields__
-        self.columns = ", ".join(self.fields)
-
-
-_CALLS, _LOGS = _Table("calls", Record), _Table("logs", Output)
+_FIELDS = {"calls": Record.__struct_fields__, "logs": Output.__struct_fields__}
+_COLUMNS = {table: ", ".join(fields) for table, fields in _FIELDS.items()}
 
 
 class Database:
@@ -71,8 +64,8 @@ class Database:
         self._trimmer.expire(now)
         self._trimmer.make_room(sum(map(stored_size, records)) + sum(map(stored_size, outputs)))
         with self._sql:
-            self._insert(_CALLS, records)
-            self._insert(_LOGS, outputs)
+            self._insert("calls", records)
+            self._insert("logs", outputs)
         self._trimmer.count("calls", records)
         self._trimmer.count("logs", outputs)
         # They are written, so the caller must not try again. The next write reports the fault.
@@ -91,11 +84,11 @@ class Database:
             where += f" AND (outcome != '{OK}' OR status >= {LOWEST_ERROR_STATUS})"
             source += " INDEXED BY errors" if function is None else " INDEXED BY errors_by_function"
         source += f" WHERE {where} AND seq < ? ORDER BY seq DESC"
-        rows = self._page(_CALLS, source, [*values, before or _LAST], limit)
+        rows = self._page("calls", source, [*values, before or _LAST], limit)
         return [Record(*row[2:]) for row in rows], rows[-1][0] if rows else before
 
     def call(self, call_id: str) -> Record | None:
-        query = f"SELECT {_CALLS.columns} FROM calls WHERE id = ?"
+        query = f"SELECT {_COLUMNS['calls']} FROM calls WHERE id = ?"
         row = self._sql.execute(query, [call_id]).fetchone()
         return Record(*row) if row else None
 
@@ -131,28 +124,29 @@ class Database:
         """A page of log entries, oldest first, and the `after` of the next page."""
         where, values = _where(function=function, call=call)
         source = f"logs WHERE {where} AND seq > ? AND seq <= ? ORDER BY seq"
-        rows = self._page(_LOGS, source, [*values, after, through], -1)
+        rows = self._page("logs", source, [*values, after, through], -1)
         return [Output(*row[2:]) for row in rows], rows[-1][0] if rows else through
 
     def _page(
-        self, table: _Table, source: str, values: list[Any], limit: int
+        self, table: str, source: str, values: list[Any], limit: int
     ) -> list[tuple[Any, ...]]:
         """Reads a page of rows. Each begins with its `seq` and its size."""
-        query = f"SELECT seq, {SIZES[table.name]}, {table.columns} FROM {source} LIMIT ?"
+        query = f"SELECT seq, {SIZES[table]}, {_COLUMNS[table]} FROM {source} LIMIT ?"
         with contextlib.closing(self._sql.execute(query, [*values, limit])) as cursor:
             return list(up_to_size(cursor, _PAGE_SIZE, lambda row: row[1] or ROW_SIZE))
 
-    def _insert(self, table: _Table, items: Sequence[Any]) -> None:
+    def _insert(self, table: str, items: Sequence[Any]) -> None:
         """Inserts many rows a statement, since each statement takes the GIL from the event loop."""
-        allowed = self._sql.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // len(table.fields)
-        row = f"({', '.join('?' * len(table.fields))})"
+        width = len(_FIELDS[table])
+        allowed = self._sql.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width
+        row = f"({', '.join('?' * width)})"
         start = 0
         while left := min(len(items) - start, allowed, _MOST_ROWS_PER_STATEMENT):
             # Powers of two, so that few statements are ever compiled.
             count = 1 << left.bit_length() - 1
             rows = map(astuple, items[start : start + count])
             self._sql.execute(
-                f"INSERT INTO {table.name} ({table.columns}) VALUES {','.join([row] * count)}",
+                f"INSERT INTO {table} ({_COLUMNS[table]}) VALUES {','.join([row] * count)}",
                 list(itertools.chain.from_iterable(rows)),
             )
             start += count

@@ -10,7 +10,6 @@ from pathlib import Path
 from hotplate.model.errors import SetupError
 from hotplate.model.units import MIB
 
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NEARLY_FULL = MIB
 _MAKE_SPACE = "free some space on its disk, but delete nothing in the state folder"
 _CHECK_ACCESS = "check its disk, and that the server's user may write to it and to its folder"
@@ -61,11 +60,11 @@ def explaining(path: Path) -> Iterator[None]:
 
 
 def with_remedy(error: OSError) -> str:
-    return f"{error.strerror}; {_MAKE_SPACE if error.errno in _NO_SPACE else _CHECK_ACCESS}"
+    return f"{error.strerror}; {_MAKE_SPACE if is_out_of_space(error) else _CHECK_ACCESS}"
 
 
 def is_out_of_space(error: OSError) -> bool:
-    return error.errno in _NO_SPACE
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _explain(path: Path, error: sqlite3.Error) -> StoreError:

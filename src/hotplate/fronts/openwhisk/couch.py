@@ -37,11 +37,7 @@ _PERMANENT = ("forbidden", "bad_request", "doc_validation", "illegal_docid", "do
 
 class Couch:
     def __init__(
-        self,
-        settings: CouchSettings,
-        dialect: Dialect,
-        tls: ssl.SSLContext,
-        metrics: WhiskMetrics,
+        self, settings: CouchSettings, dialect: Dialect, tls: ssl.SSLContext, metrics: WhiskMetrics
     ) -> None:
         self._settings, self._dialect, self._metrics = settings, dialect, metrics
         headers = {"Content-Type": "application/json"}

@@ -139,12 +139,8 @@ class Kafka:
     async def _create_topic(self) -> None:
         """Tries to create the topic, which may exist already or be made on its first use."""
         config = _TOPIC | {"max.message.bytes": self._settings.largest_message}
-        wanted = NewTopic(
-            self.topic,
-            1,
-            self._settings.replication,
-            topic_configs={k: str(v) for k, v in config.items()},
-        )
+        texts = {name: str(value) for name, value in config.items()}
+        wanted = NewTopic(self.topic, 1, self._settings.replication, topic_configs=texts)
         admin = AIOKafkaAdminClient(**self._options, request_timeout_ms=10_000)
         try:
             await admin.start()

@@ -7,7 +7,7 @@ import logging
 import sqlite3
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,7 +16,8 @@ from hotplate.aio.work_queue import Requeue
 from hotplate.fronts.openwhisk.actions import StoreUnavailable
 from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.couch import Couch
-from hotplate.fronts.openwhisk.records import action_of
+from hotplate.fronts.openwhisk.message import decode_fields
+from hotplate.fronts.openwhisk.records import Record, action_of
 from hotplate.model.backoff import Backoff
 from hotplate.model.units import MIB
 from hotplate.store.documents import Documents
@@ -32,14 +33,12 @@ _SAVE_TIMEOUT = 3.0
 _EARLIER_RUN = ""
 """The budget's owner for what was spooled before the start, which is too much to read through."""
 
+_Objects = list[dict[str, object]]
+
 
 class _Pending(NamedTuple):
     action: str
     body: bytes
-
-
-class _Annotated(msgspec.Struct):
-    annotations: list[dict[str, Any]]
 
 
 class Recorder:
@@ -61,7 +60,7 @@ class Recorder:
             log.error("cannot count the spooled records: %s", error)
         self._unspooler.wake()
 
-    def add(self, record: dict[str, Any]) -> None:
+    def add(self, record: Record) -> None:
         identity = {"_id": f"{record['namespace']}/{record['activationId']}"}
         pending = _Pending(action_of(record), msgspec.json.encode(identity | record))
         self._pending.append(pending)
@@ -71,10 +70,8 @@ class Recorder:
     async def close(self) -> None:
         await self._writer.close()
         await self._unspooler.cancel()
-        if self._pending:
-            log.error(
-                "%d records are lost: neither CouchDB nor the disk took them", len(self._pending)
-            )
+        if lost := len(self._pending):
+            log.error("%d records are lost: neither CouchDB nor the disk took them", lost)
 
     async def _write_pending(self) -> None:
         left = len(self._pending)
@@ -121,8 +118,8 @@ class Recorder:
     def _release(self, body: bytes) -> None:
         on_disk, action = self._backlog.on_disk, _EARLIER_RUN
         with contextlib.suppress(ValueError, LookupError):
-            annotated = msgspec.json.decode(body, type=_Annotated)
-            action = action_of({"annotations": annotated.annotations})
+            annotations = msgspec.json.decode(decode_fields(body)["annotations"], type=_Objects)
+            action = action_of({"annotations": annotations})
         # One from an earlier run may be taken for this run's, which the next then makes up for.
         own = min(len(body), on_disk.held(action))
         on_disk.release(action, own)

@@ -42,7 +42,7 @@ class Entry:
     """The action's name, with its package."""
     public: Object
     """The action as the API gives it, without its code."""
-    size: int = 0
+    size: int
     """About the size of the action's whole document."""
 
     @property

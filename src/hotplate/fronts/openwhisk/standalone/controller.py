@@ -173,10 +173,9 @@ class Controller:
                 return await _send_list(request, await history.listed(request.query, claim))
             case [activation_id]:
                 response = reply(await history.one(activation_id, claim))
-            case [activation_id, "logs"]:
-                response = reply({"logs": (await history.one(activation_id, claim))["logs"]})
-            case [activation_id, "result"]:
-                response = reply((await history.one(activation_id, claim))["response"])
+            case [activation_id, "logs" | "result" as part]:
+                record = await history.one(activation_id, claim)
+                response = reply({"logs": record["logs"]} if part == "logs" else record["response"])
             case _:
                 raise RestError(404, NOT_FOUND)
         return await _send(request, response)

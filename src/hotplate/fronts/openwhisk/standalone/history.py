@@ -20,7 +20,7 @@ from hotplate.fronts.openwhisk.standalone import rest
 from hotplate.fronts.openwhisk.standalone.action_store import Entry
 from hotplate.model.admission import admit
 from hotplate.model.budget import Budget, Claim
-from hotplate.store import documents
+from hotplate.store.documents import ActivationRow, Documents
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +33,11 @@ _MOST_RUNNING = 10_000
 class History:
     invoker: Invoker
 
-    def __init__(
-        self, store: documents.Documents, key: str, bodies: Budget, backlog: RecordBacklog
-    ) -> None:
+    def __init__(self, store: Documents, key: str, bodies: Budget, backlog: RecordBacklog) -> None:
         self.activations = Tasks()
         self._store, self._key = store, key
         self._bodies, self._backlog = bodies, backlog
-        self._pending: list[documents.ActivationRow] = []
+        self._pending: list[ActivationRow] = []
         self._writer = BatchWriter("write activations", self._write)
 
     def begin(
@@ -68,7 +66,7 @@ class History:
     def add(self, record: Record) -> None:
         path = action_of(record)
         body = msgspec.json.encode(public(record))
-        stored = documents.ActivationRow(
+        stored = ActivationRow(
             record["activationId"], path.partition("/")[2], record["start"], body
         )
         self._pending.append(stored)
