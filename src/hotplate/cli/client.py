@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hotplate.cli.options import FILE, PATH, setting
-from hotplate.client.blocking import Client
+from hotplate.client import blocking
 from hotplate.client.errors import ClientReason
 from hotplate.model.errors import CallError, Fault
 from hotplate.terminal import printable, printable_lines
@@ -24,7 +24,7 @@ def server_flags(command: Callable[..., None]) -> Callable[..., None]:
     def with_client(**options: Any) -> None:
         server = {name: options.pop(name) for name in ("url", "token", "state_dir", "ca")}
         try:
-            command(Client(**server), **options)
+            command(blocking.Client(**server), **options)
         except CallError as error:
             raise click.ClickException(explain(error)) from None
 
