@@ -20,7 +20,9 @@ async def archives(tmp_path):
 async def test_a_late_call_leaves_only_the_code_that_the_latest_wants(archives, tmp_path):
     first, second, newest = (Site(tmp_path).function(f"# {number}") for number in range(3))
     await asyncio.gather(archives.keep([], [first, second]), archives.keep([], [newest]))
-    assert list(tmp_path.glob("supplies/*")) == [await archives.code(newest)]
+    left = list(tmp_path.glob("supplies/*"))
+    async with archives.using_code(newest) as archive:
+        assert left == [archive]
 
 
 async def test_code_that_is_being_delivered_stays_until_that_ends(archives, tmp_path):

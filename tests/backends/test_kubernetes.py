@@ -371,7 +371,9 @@ def test_a_pod_template_is_read_however_it_is_wrapped(tmp_path):
     for text in (spec, f"kind: Pod\nmetadata: {{name: x}}\n{spec}", f"template:\r\n  {spec}"):
         file.write_text(text, "utf-16")
         assert read_pod_template(file) == {"metadata": {}, "spec": {"priorityClassName": "a"}}
-    for text in ("tolerations: []", "spec: {containers: [a]}", "[", "a"):
+    file.write_text("spec: {a: 0644, b: no, c: 2020-01-01, d: null}")
+    assert read_pod_template(file)["spec"] == {"a": 0o644, "b": False, "c": "2020-01-01", "d": None}
+    for text in ("tolerations: []", "spec: {containers: [a]}", "[", "a", f"{spec}\n---\n{spec}"):
         file.write_text(text)
         with pytest.raises(SetupError, match="not a pod template"):
             read_pod_template(file)

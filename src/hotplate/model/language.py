@@ -7,8 +7,6 @@ from dataclasses import dataclass
 class Language:
     name: str
     """What `Environment.runtime` and `Dependencies.runtime` hold."""
-    title: str
-    """What messages call the language."""
     suffixes: tuple[str, ...]
     """The suffixes of a handler's file, in the order in which they are looked for."""
     programs: tuple[str, ...]
@@ -29,7 +27,6 @@ class Language:
 
 PYTHON = Language(
     name="python",
-    title="Python",
     suffixes=(".py",),
     programs=("python", "python3"),
     manifests=("requirements.txt", "pyproject.toml"),
@@ -41,7 +38,6 @@ PYTHON = Language(
 )
 NODE = Language(
     name="node",
-    title="Node.js",
     suffixes=(".js", ".mjs", ".cjs"),
     programs=("node", "npm", "npx"),
     manifests=("package.json",),

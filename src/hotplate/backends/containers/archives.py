@@ -87,32 +87,18 @@ class Archives:
 
     @contextlib.asynccontextmanager
     async def using_code(self, function: Function) -> AsyncIterator[Path]:
-        """Like `code`, but the archive stays until the block ends, whatever `keep` is told."""
+        """The archive of a function's code, which no `keep` removes meanwhile. Raises `OSError`."""
         assert function.code is not None
         self._in_use[key := _key(function.code, function.environment)] += 1
         wanted = self._wanted
         try:
-            yield await self.code(function)
+            yield await self._code.get(key, lambda: finish_in_thread(self._pack_code, key))
         finally:
             self._in_use[key] -= 1
             if not self._in_use[key]:
                 del self._in_use[key]
             if self._wanted is not wanted:
                 self._evict([key])
-
-    async def code(self, function: Function) -> Path:
-        """The archive of a function's code, for the slot or `code_at`. Raises `OSError`."""
-        assert function.code is not None
-        code, packages, is_bare = key = _key(function.code, function.environment)
-        target = self._folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.tar"
-        # Node.js looks for packages in each folder above a module.
-        links = {str(NODE.packages_folder): packages} if packages else {}
-
-        def pack_code() -> Path:
-            tops = {name: f"{code.path}/{name}" for name in os.listdir(code.path)}
-            return pack(target, tops if is_bare else {CODE: code.path}, links)
-
-        return await self._code.get(key, lambda: finish_in_thread(pack_code))
 
     @contextlib.asynccontextmanager
     async def packages(
@@ -129,6 +115,14 @@ class Archives:
             yield lock.path / _ARCHIVE
         finally:
             lock.release()
+
+    def _pack_code(self, key: _CodeKey) -> Path:
+        code, packages, is_bare = key
+        target = self._folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.tar"
+        # Node.js looks for packages in each folder above a module.
+        links = {str(NODE.packages_folder): packages} if packages else {}
+        tops = {name: f"{code.path}/{name}" for name in os.listdir(code.path)}
+        return pack(target, tops if is_bare else {CODE: code.path}, links)
 
     def _evict(self, keys: list[_CodeKey]) -> None:
         for key in keys:

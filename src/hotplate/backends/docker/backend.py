@@ -15,10 +15,9 @@ from hotplate.backends.containers import image_resolution, layout
 from hotplate.backends.containers.archives import Archives, builder_for
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerApi, DockerError
-from hotplate.backends.docker.bundle import make_in_a_container
 from hotplate.backends.docker.daemon import Daemon
 from hotplate.backends.docker.endpoint import find_endpoint
-from hotplate.backends.docker.images import Images
+from hotplate.backends.docker.images import Images, LocalImage
 from hotplate.backends.docker.instance import DockerInstance
 from hotplate.backends.docker.preflight import assess, unreachable
 from hotplate.backends.docker.settings import DockerSettings
@@ -154,7 +153,6 @@ class DockerBackend:
             message = "a port with `network: none` needs an engine whose containers are routable"
             raise CallError(Reason.START_FAILED, message)
         image, secret = await self._image(template.environment), secrets.token_hex(16)
-        declared = self._images.volumes_of(image)
         mounts = await self._mounts(template.environment, image)
         config = spec.container(
             template,
@@ -170,7 +168,7 @@ class DockerBackend:
         instance = DockerInstance(sandbox_id, template, image, self._daemon, self._archives)
         try:
             async with self._starting:
-                await instance.create(config, declared)
+                await instance.create(config, image.volumes)
                 await self._volumes.verify(mounts)  # only now can they not be pruned
                 await instance.launch(secret)
             await instance.wait_ready()
@@ -179,25 +177,19 @@ class DockerBackend:
             raise
         return instance
 
-    async def _image(self, environment: Environment) -> Image:
+    async def _image(self, environment: Environment) -> LocalImage:
         await self._daemon.info()
         return await self._images.get(self._settings.images.of(environment), environment.pinned)
 
     async def _mounts(self, environment: Environment, image: Image) -> list[dict[str, Any]]:
-        mount = partial(self._volumes.mount, image_id=image.digest)
+        builder = partial(builder_for, environment, self._settings.images, self.start)
+        own_uv, image_id = await self._can_run_host_programs(), image.digest
         try:
-            mounts = [await mount(_BUNDLE, layout.BUNDLE, source=self._bundle)]
-            builder, own_uv = (
-                partial(builder_for, environment, self._settings.images, self.start),
-                await self._can_run_host_programs(),
-            )
+            mounts = [await self._volumes.mount(_BUNDLE, layout.BUNDLE, image_id, self._bundle)]
             for each in environment.dependencies:
-                packages = partial(
-                    self._archives.packages, each, image.digest, builder, own_uv=own_uv
-                )
-                mounts.append(
-                    await mount((each, image.digest), layout.set_folder(each), source=packages)
-                )
+                source = partial(self._archives.packages, each, image_id, builder, own_uv=own_uv)
+                target = layout.set_folder(each)
+                mounts.append(await self._volumes.mount((each, image_id), target, image_id, source))
         except OSError as error:
             raise CallError(Reason.START_FAILED, f"cannot fill a volume: {error}") from None
         return mounts
@@ -211,5 +203,4 @@ class DockerBackend:
             yield await finish_in_thread(self._bundles.own)
         else:
             python = await self._images.get(self._settings.images.python, None)
-            api = self._daemon.api
-            yield await make_in_a_container(api, self._volumes, self._bundles, python.digest)
+            yield await self._volumes.make_bundle(self._bundles, python.digest)

@@ -5,6 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Container
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from hotplate.aio.single_flight import SingleFlight
@@ -22,15 +23,21 @@ log = logging.getLogger(__name__)
 _PROGRESS_EVERY = 1.0
 
 
+@dataclass(frozen=True, slots=True)
+class LocalImage(Image):
+    """An image on the daemon. Its `digest` is its id there."""
+
+    volumes: tuple[str, ...] = ()
+
+
 class Images:
     def __init__(self, daemon: Daemon, catalog: ImageCatalog, listener: BackendListener) -> None:
         self._daemon, self._api = daemon, daemon.api
         self._catalog = catalog
         self._listener = listener
-        self._present: SingleFlight[str, Image] = SingleFlight()
+        self._present: SingleFlight[str, LocalImage] = SingleFlight()
         self._registry_errors: dict[str, str] = {}
         """The registry's own error, for each image that it would not describe."""
-        self._volumes: dict[str, tuple[str, ...]] = {}
 
     async def look_up(self, name: str) -> str | None:
         """The digest for a name: the id of an image built locally, or else the registry's."""
@@ -57,26 +64,19 @@ class Images:
             self._registry_errors[name] = str(error)
             return str(pushed[0]) if pushed else None
 
-    async def get(self, name: str, pinned: str | None) -> Image:
-        """The image, pulled if need be, with its local id as `digest`. Raises `CallError`."""
+    async def get(self, name: str, pinned: str | None) -> LocalImage:
+        """The image, pulled if need be. Raises `CallError`."""
         return await self._present.get(pinned or name, lambda: self._fetch(name, pinned or name))
 
     def known(self, name: str, pinned: str | None) -> Image | None:
         return self._present.done.get(pinned or name)
-
-    def volumes_of(self, image: Image) -> tuple[str, ...]:
-        """The folders that the image declares as volumes."""
-        return self._volumes.get(image.digest, ())
 
     def keep(self, names: Container[str], exact: Container[str]) -> None:
         """Forgets what is known of other names and digests. The images stay on the daemon."""
         self._registry_errors = {
             name: message for name, message in self._registry_errors.items() if name in names
         }
-        present = {key: image for key, image in self._present.done.items() if key in exact}
-        self._present.done = present
-        ids = {image.digest for image in present.values()}
-        self._volumes = {key: each for key, each in self._volumes.items() if key in ids}
+        self._present.done = {key: each for key, each in self._present.done.items() if key in exact}
 
     def forget(self) -> None:
         self._present.done.clear()
@@ -84,16 +84,16 @@ class Images:
     async def close(self) -> None:
         await self._present.close()
 
-    async def _fetch(self, name: str, exact: str) -> Image:
+    async def _fetch(self, name: str, exact: str) -> LocalImage:
         path = f"images/{exact if is_digest(exact) else Reference.parse(exact)}/json"
         if (found := await self._api.find(path)) is None:
             if is_digest(exact):
                 return await self._fetch(name, name)  # it was built again, and the old one pruned
             await self._pull(name, Reference.parse(exact))
             found = await self._api.call("GET", path)
-        if declared := (found["Config"] or {}).get("Volumes"):
-            self._volumes[found["Id"]] = tuple(declared)
-        return image_from(found["Id"], found["Config"])
+        config = found["Config"] or {}
+        image = image_from(found["Id"], config)
+        return LocalImage(**asdict(image), volumes=tuple(config.get("Volumes") or ()))
 
     async def _pull(self, name: str, reference: Reference) -> None:
         build_log, failure = self._listener.pulling(name), "it was interrupted"

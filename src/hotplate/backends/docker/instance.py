@@ -71,7 +71,7 @@ class DockerInstance(Instance):
     def location(self) -> str:
         return f"container {self._name}"
 
-    async def create(self, config: dict[str, Any], declared: Iterable[str] = ()) -> None:
+    async def create(self, config: dict[str, Any], declared: Iterable[str]) -> None:
         """Creates the container. The caller calls `stop` if this or a later step fails."""
         config = spec.with_labels(config, self._daemon.labels, {CONTAINER: self._name}, declared)
         # A request that was abandoned could still take effect, after the clearing up.
@@ -93,7 +93,6 @@ class DockerInstance(Instance):
             raise await self._start_error()
 
     async def wait_ready(self) -> None:
-        """Waits for the agent to be ready."""
         try:
             await retry(self._connect, OSError, _CONNECT_BACKOFF, timeout=_UNREACHABLE_AFTER)
         except OSError as error:

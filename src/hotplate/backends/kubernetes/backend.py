@@ -14,7 +14,6 @@ from hotplate.backends.containers import image_resolution
 from hotplate.backends.containers.archives import Archives
 from hotplate.backends.kubernetes import manifests, preflight
 from hotplate.backends.kubernetes.cluster import Cluster, Installation
-from hotplate.backends.kubernetes.delivery import Delivery
 from hotplate.backends.kubernetes.deployments import Deployments
 from hotplate.backends.kubernetes.instance import PodInstance
 from hotplate.backends.kubernetes.pod_leases import PodLeases
@@ -38,7 +37,6 @@ class KubernetesBackend:
         self.abilities = Abilities(own_groups=True, detach=settings.leaves_pods)
         self.protections: list[Facility] = []
         self._settings, self._archives, self._catalog = settings, supplies, catalog
-        self._delivery = Delivery(supplies, settings.images, self.start)
         self._closing = contextlib.AsyncExitStack()
         self._replicas, self._replicas_counted = 0, -math.inf
         self._preparations = 0
@@ -64,7 +62,7 @@ class KubernetesBackend:
 
     async def ready_for(self, environment: Environment) -> None:
         for each in environment.dependencies:
-            async with self._delivery.packages(each, environment):
+            async with self._cluster.packages(each, environment):
                 pass
 
     async def prepare(
@@ -75,7 +73,7 @@ class KubernetesBackend:
         self._pods.set_functions(functions)
         self._digests.keep(set(map(self._settings.images.of, environments)))
         await self._archives.keep(environments, functions)
-        await self._deployments.join()
+        await self._deployments.queue.join()
         if turn == self._preparations:  # or it would begin builds that a later one has stopped
             await asyncio.gather(*map(self.ready_for, environments), return_exceptions=True)
 
@@ -91,7 +89,7 @@ class KubernetesBackend:
         """How many other servers have a lease on a pod or a Deployment of this installation."""
         now = time.monotonic()
         if now - self._replicas_counted > 1:  # it is asked for each background call
-            items = (*self._pods.watch.items.values(), *self._deployments.items)
+            items = (*self._pods.watch.items.values(), *self._deployments.watch.items.values())
             self._replicas = len(self._cluster.leases.other_servers(items))
             self._replicas_counted = now
         return self._replicas
@@ -110,13 +108,13 @@ class KubernetesBackend:
         installation = await Installation.find(api, settings.installation)
         leases = PodLeases(settings.hold_for, settings.server)
         self._cluster = cluster = Cluster(
-            api, settings, installation, leases, self._catalog, listener
+            api, settings, installation, leases, self._catalog, listener, self._archives, self.start
         )
         self._secrets = ClusterSecrets(api)
         # However long it takes, or this server's revisions would not be those of the warm pods.
         self._digests = image_resolution.DigestCache(cluster.look_up_digest, None)
         at_close(self._digests.close)
-        self._pods = PodRegistry(cluster, self._delivery)
+        self._pods = PodRegistry(cluster)
         self._deployments = Deployments(cluster, self._pods)
         self._archives.builds.listener = listener
         resyncs = Tasks()
@@ -128,10 +126,8 @@ class KubernetesBackend:
         self._closing.callback(self._pods.stop_offering)
         await self._archives.open()
         await self._pods.watch.ready()
-        resyncs.keep(partial(self._periodically, self._pods.resync), "renew holds on pods")
-        resyncs.keep(
-            partial(self._periodically, self._deployments.resync), "renew holds on deployments"
-        )
+        for kind, part in (("pods", self._pods), ("deployments", self._deployments)):
+            resyncs.keep(partial(self._periodically, part.resync), f"renew holds on {kind}")
 
     async def _periodically(self, resync: Callable[[], Awaitable[None]]) -> None:
         while True:

@@ -1,15 +1,20 @@
-"""What every part of the backend shares: the API, the installation's key, and what images hold."""
+"""What every part of the backend shares: the API, the installation's key, images and packages."""
 
 import base64
 import logging
 import platform
 import secrets
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 from hotplate.agent.handshake import derive
 from hotplate.aio.tasks import Tasks
+from hotplate.artifacts.bundle import matches_host
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers.agent_link import AgentLink
+from hotplate.backends.containers.archives import Archives, Start, builder_for
 from hotplate.backends.containers.layout import AGENT_PORT
 from hotplate.backends.kubernetes import names, status
 from hotplate.backends.kubernetes.pod_leases import PodLeases
@@ -18,7 +23,7 @@ from hotplate.clients.kubernetes.api import SECRETS, Api, Object, allowing
 from hotplate.clients.registry import RegistryError
 from hotplate.engine.backend import BackendListener
 from hotplate.model.errors import CallError, ImagePullError, Reason, SetupError
-from hotplate.model.function import Environment, Function, Handler
+from hotplate.model.function import Dependencies, Environment, Function, Handler
 from hotplate.model.image import Image, Platform, Reference
 
 log = logging.getLogger(__name__)
@@ -71,6 +76,8 @@ class Cluster:
     leases: PodLeases
     catalog: ImageCatalog
     listener: BackendListener
+    archives: Archives
+    start: Start
     background: Tasks = field(default_factory=Tasks)
     """Requests that nobody waits for, until the server stops."""
 
@@ -89,6 +96,14 @@ class Cluster:
         host = f"{service}.{self.api.namespace}" if service else address
         secret = derive(self.installation.key, pod["metadata"]["uid"])
         return AgentLink(host, port or AGENT_PORT, secret, direct=not service)
+
+    def packages(
+        self, dependencies: Dependencies, environment: Environment
+    ) -> AbstractAsyncContextManager[Path]:
+        """The archive of a set of packages, built in a pod if need be."""
+        image = environment.pinned or self.settings.images.of(environment)
+        builder = partial(builder_for, environment, self.settings.images, self.start)
+        return self.archives.packages(dependencies, image, builder, own_uv=matches_host(PLATFORM))
 
     async def look_up_digest(self, name: str) -> str | None:
         reference = Reference.parse(name)

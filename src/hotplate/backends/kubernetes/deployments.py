@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -44,14 +44,10 @@ class Deployments:
         self._cluster, self._pods = cluster, pods
         self._api, self._leases = cluster.api, cluster.leases
         self._groups: dict[str, _GroupState] = {}
-        self._watch = Watch(cluster.api, DEPLOYMENTS, cluster.selector, self._changed)
+        self.watch = Watch(cluster.api, DEPLOYMENTS, cluster.selector, self._changed)
         self._may_list = True
         self._has_functions = False
-        self._queue: WorkQueue[str] = WorkQueue("reconcile Deployments", self._reconcile)
-
-    @property
-    def items(self) -> Iterable[Object]:
-        return self._watch.items.values()
+        self.queue: WorkQueue[str] = WorkQueue("reconcile Deployments", self._reconcile)
 
     def scale(self, workload: Template | Function, size: int) -> None:
         if isinstance(workload, Function):
@@ -75,9 +71,6 @@ class Deployments:
             if name not in self._groups or self._groups[name].workload != function:
                 self._want(name, function, None)
 
-    async def join(self) -> None:
-        await self._queue.join()
-
     async def resync(self) -> None:
         """Retries what failed, renews our leases, and deletes Deployments that have no lease.
 
@@ -89,10 +82,10 @@ class Deployments:
         if not self._groups and not self._may_list:
             return  # under a role that allows only pods
         try:
-            self._may_list = await self._watch.is_offered()
+            self._may_list = await self.watch.is_offered()
         except ApiError:
             return
-        for name, item in list(self._watch.items.items()):
+        for name, item in list(self.watch.items.items()):
             with contextlib.suppress(ApiError):
                 if name in self._groups:
                     await self._api.patch(DEPLOYMENTS, name, self._leases.renewal(item))
@@ -101,11 +94,11 @@ class Deployments:
 
     async def close(self) -> None:
         """Cancels reconciling, but waits for the removals that have been asked for."""
-        await self._watch.close()
+        await self.watch.close()
         for name in self._groups:
-            self._queue.cancel(name)
-        await self._queue.join()
-        await self._queue.close()
+            self.queue.cancel(name)
+        await self.queue.join()
+        await self.queue.close()
 
     def _want(self, name: str, workload: Template | Function, size: int | None) -> None:
         group = self._groups.setdefault(name, _GroupState(workload))
@@ -116,11 +109,11 @@ class Deployments:
     def _drop(self, name: str) -> None:
         if self._groups.pop(name, None):
             del self._pods.groups[name]
-            self._queue.add(name)
+            self.queue.add(name)
 
     def _schedule(self, name: str, group: _GroupState) -> None:
         group.is_due = True
-        self._queue.add(name)
+        self.queue.add(name)
 
     async def _reconcile(self, name: str) -> None:
         if (group := self._groups.get(name)) is None:
@@ -131,7 +124,7 @@ class Deployments:
         if size != 0:
             self._pods.offer_group(name)
         try:
-            await self._watch.ready()
+            await self.watch.ready()
             replicas = await retry_on_conflict(partial(self._apply, name, group, size))
             if size and isinstance(group.workload, Function):
                 await self._pods.retry_group(name)
@@ -150,7 +143,7 @@ class Deployments:
             group.size = None
         if size:
             self._pods.offer_group(name)
-            self._report_failure(self._watch.items.get(name))
+            self._report_failure(self.watch.items.get(name))
 
     async def _apply(self, name: str, group: _GroupState, size: int | None) -> int:
         """Creates or updates the Deployment, and returns how many replicas it is to have."""
@@ -161,7 +154,7 @@ class Deployments:
         pod = manifests.pod_template(self._cluster, template, image, function)
         role = names.GROUP if function else names.POOL
         wanted = manifests.deployment(self._cluster, name, role, pod, size or 0)
-        if name not in self._watch.items:
+        if name not in self.watch.items:
             await self._cluster.installation.verify(self._api)
         item = await self._api.get(DEPLOYMENTS, name) or await self._api.create(DEPLOYMENTS, wanted)
         replicas, written = self._replicas(item, group, size), (workload, item["metadata"]["uid"])

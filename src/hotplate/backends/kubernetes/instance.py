@@ -13,8 +13,8 @@ from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink, connect, has_hung_up
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
-from hotplate.backends.kubernetes.delivery import Delivery
 from hotplate.backends.kubernetes.reaper import retirement
+from hotplate.backends.sandbox import SLOT
 from hotplate.clients.kubernetes.api import (
     PODS,
     SERVICES,
@@ -61,7 +61,6 @@ class PodInstance(Instance):
         name: str,
         workload: Template | Function,
         cluster: Cluster,
-        delivery: Delivery,
         on_end: Callable[["PodInstance"], None],
     ) -> None:
         self.id, self.name = sandbox_id, name
@@ -72,10 +71,10 @@ class PodInstance(Instance):
         self.is_broken = False
         self.was_reached = False
         """Whether the pod's agent or server has answered, even if only to say that it failed."""
-        self._template = workload if isinstance(workload, Template) else workload.template()
+        self._environment = workload.environment
         self._options = manifests.options_in(getattr(workload, "own_options", None))
         self._own_port = self._options.port
-        self._cluster, self._delivery, self._on_end = cluster, delivery, on_end
+        self._cluster, self._on_end = cluster, on_end
         self._api, self._leases, self._background = cluster.api, cluster.leases, cluster.background
         self._listener: InstanceListener | None = None
         self._connection: socket.socket | None = None
@@ -170,7 +169,10 @@ class PodInstance(Instance):
         if self.was_generic:
             await finish(self._take_from_pool(function))
         try:
-            await self._delivery.send_code(self.link, function)
+            if function.code:
+                async with self._cluster.archives.using_code(function) as archive:
+                    folder = function.environment.code_at or SLOT
+                    await self.link.unpack(contextlib.nullcontext(archive), folder)
         except OSError as error:
             # If it has died in the pool, the report of that cancels this claim, and the call gets
             # another sandbox.
@@ -224,7 +226,9 @@ class PodInstance(Instance):
             self.was_reached = True
             return
         try:
-            await self._delivery.send_packages(self.link, self._template)
+            for each in self._environment.dependencies:
+                packages = self._cluster.packages(each, self._environment)
+                await self.link.unpack(packages, layout.set_folder(each))
             self._connection = await self.link.serve()
         except CallError:
             self.was_reached = True
@@ -335,7 +339,6 @@ class PodInstance(Instance):
                 self._connection.shutdown(socket.SHUT_WR)  # the session has it open too
 
     def _has_deployment(self) -> bool:
-        """Whether a Deployment owns the pod."""
         return self.was_generic or names.label(self.pod, names.GROUP) is not None
 
     async def _leave_running(self) -> None:

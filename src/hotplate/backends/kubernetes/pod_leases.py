@@ -36,8 +36,7 @@ class PodLeases:
         keys = (key.removeprefix(PREFIX) for item in items for key in _live(item))
         return {key.partition(".")[2] for key in keys} - {"", self._server}
 
-    @staticmethod
-    def is_held(item: Object) -> bool:
+    def is_held(self, item: Object) -> bool:
         return bool(_live(item))
 
 

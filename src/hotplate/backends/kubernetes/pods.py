@@ -10,7 +10,6 @@ from collections.abc import Collection
 from hotplate.aio.tasks import finish
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import UNKNOWN_IMAGE, Cluster
-from hotplate.backends.kubernetes.delivery import Delivery
 from hotplate.backends.kubernetes.instance import PodGone, PodInstance
 from hotplate.backends.kubernetes.reaper import PodReaper
 from hotplate.clients.kubernetes.api import PODS, ApiError, Object, allowing
@@ -22,12 +21,11 @@ _MAX_DELETIONS = 3
 
 
 class PodRegistry:
-    def __init__(self, cluster: Cluster, delivery: Delivery) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self.watch = Watch(cluster.api, PODS, cluster.selector, self._changed)
         self.groups: dict[str, Template | Function] = {}
         """The Deployments whose pods are wanted, by name."""
         self.reaper = PodReaper(cluster, self.watch.items)
-        self._delivery = delivery
         self._cluster, self._api, self._leases = cluster, cluster.api, cluster.leases
         self._functions: dict[str, Function] | None = None
         self._instances: dict[str, PodInstance] = {}
@@ -95,9 +93,7 @@ class PodRegistry:
         return instance
 
     def _track(self, sandbox_id: str, name: str, workload: Template | Function) -> PodInstance:
-        instance = PodInstance(
-            sandbox_id, name, workload, self._cluster, self._delivery, self._untrack
-        )
+        instance = PodInstance(sandbox_id, name, workload, self._cluster, self._untrack)
         self._instances[name] = instance
         return instance
 

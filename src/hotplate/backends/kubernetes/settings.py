@@ -3,14 +3,14 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
 import msgspec
-import yaml
 
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.clients.kubernetes.api import Object
-from hotplate.documents.text import decode_text
+from hotplate.documents.yaml_loader import YamlOptions, read_yaml
 from hotplate.model.errors import SetupError
 
 
@@ -36,12 +36,15 @@ class KubernetesSettings:
 def read_pod_template(file: Path) -> Object:
     """Reads a Pod, a PodTemplate, or just `metadata` and `spec`. Raises `SetupError`."""
     try:
-        document = yaml.safe_load(decode_text(file.read_bytes())) or {}
-        document = json.loads(json.dumps(document.get("template", document), default=str))
+        document, *more = [node.value for node in read_yaml(file, YamlOptions())] or [None]
+        if more:
+            raise ValueError("it has more than one document")
+        document = json.loads(json.dumps(document or {}, default=attrgetter("value")))
+        document = document.get("template", document)
         msgspec.convert(document, _Template)
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError, AttributeError, RecursionError) as error:
+    except (SetupError, ValueError, AttributeError) as error:
         raise SetupError(f"{file} is not a pod template: {error}") from None
     metadata = document.get("metadata") or {}
     kept = {key: metadata[key] for key in ("labels", "annotations") if metadata.get(key)}

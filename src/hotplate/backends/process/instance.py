@@ -14,6 +14,7 @@ import psutil
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.trees import make_folder, remove_tree
 from hotplate.backends.process.cgroups import Cgroup
+from hotplate.backends.process.isolation import limits_without_cgroups, set_from_outside
 from hotplate.backends.process.network import (
     RESOLVER,
     Dialer,
@@ -23,7 +24,6 @@ from hotplate.backends.process.network import (
     until_readable,
 )
 from hotplate.backends.process.pipes import OutputPipes
-from hotplate.backends.process.process_limits import limits_without_cgroups, set_from_outside
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Zygote
 from hotplate.backends.sandbox import CODE, OOM_SCORE, SLOT, with_last_line
@@ -41,19 +41,14 @@ class ProcessInstance(Instance):
     id: str
 
     def __init__(
-        self,
-        sandbox_id: str,
-        template: Template,
-        zygote: Zygote,
-        cgroup: Cgroup,
-        workspace: Workspace,
+        self, sandbox_id: str, template: Template, zygote: Zygote, cgroup: Cgroup, space: Workspace
     ) -> None:
         self.id = sandbox_id
         self.pid = 0
         self._template = template
         self._zygote = zygote
         self._cgroup = cgroup
-        self._workspace = workspace
+        self._workspace = space
         self._slot = zygote.folders.slots / sandbox_id
         self.output = OutputPipes()
         self._connection: socket.socket | None = None

@@ -1,15 +1,23 @@
-"""What protects functions and the machine here, what is missing, and how to get it."""
+"""What protects functions and the machine here, what stands in for a lack, and how to fix it."""
 
+import contextlib
 import functools
+import math
 import os
+import random
 import re
+import resource
 import sys
 from pathlib import Path
+from typing import Any
 
-from hotplate.backends.process.cgroups import Cgroups
+import psutil
+
+from hotplate.backends.process.cgroups import Cgroup, Cgroups
 from hotplate.backends.process.zygote import Confinement
 from hotplate.backends.sandbox import MAX_PROCESSES
 from hotplate.model.facility import Facility
+from hotplate.model.function import Function
 
 _LANDLOCK_SCOPES_SINCE = 6
 _CGROUP_REMEDY = (
@@ -118,3 +126,34 @@ def _limits(namespaces: bool, cgroups: Cgroups) -> list[Facility]:
             remedy = _CGROUP_REMEDY if linux else _namespace_remedy()
             protections.append(Facility(name, False, detail, remedy))
     return protections
+
+
+def limits_without_cgroups(
+    function: Function, cgroup: Cgroup, *, namespaces: bool
+) -> dict[str, Any]:
+    """The rlimits and affinity that stand in for whichever cgroups the sandbox lacks."""
+    limits: dict[str, Any] = {}
+    if sys.platform != "linux":
+        return limits
+    if not cgroup.has("memory"):
+        limits["memory"] = function.memory
+    if not cgroup.has("pids") and namespaces and counts_processes_by_namespace():
+        limits["processes"] = MAX_PROCESSES
+    if function.cpu and not cgroup.has("cpu"):
+        cores = list(os.sched_getaffinity(0))
+        limits["cores"] = random.sample(cores, min(math.ceil(function.cpu), len(cores)))
+    return limits
+
+
+def set_from_outside(pid: int, limits: dict[str, Any]) -> None:
+    """Sets the limits on another process, since Node.js has no way to set its own."""
+    with contextlib.suppress(OSError, psutil.Error):
+        process = psutil.Process(pid)
+        if "memory" in limits:
+            process.rlimit(
+                resource.RLIMIT_DATA, (process.memory_info().data + limits["memory"],) * 2
+            )
+        if "processes" in limits:
+            process.rlimit(resource.RLIMIT_NPROC, (limits["processes"],) * 2)
+        for thread in process.threads() if "cores" in limits else ():
+            os.sched_setaffinity(thread.id, limits["cores"])

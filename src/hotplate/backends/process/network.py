@@ -84,14 +84,8 @@ class UserNetwork:
         # The launcher is in the user namespace that owns the sandbox's network.
         users, network = f"/proc/{launcher}/ns/user", f"/proc/{pid}/ns/net"
         if self._name == "pasta":
-            no_forwarding = ["-t", "none", "-u", "none", "-T", "none", "-U", "none"]
-            arguments = [
-                "--foreground",
-                "--quiet",
-                "--config-net",
-                "--no-netns-quit",
-                *no_forwarding,
-            ]
+            arguments = ["--foreground", "--quiet", "--config-net", "--no-netns-quit"]
+            arguments += ["-t", "none", "-u", "none", "-T", "none", "-U", "none"]  # forward no port
             arguments += ["--dns-forward", RESOLVER, "--userns", users, "--netns", network]
             arguments += ["--runas", "0"] if os.getuid() == 0 else []
         else:

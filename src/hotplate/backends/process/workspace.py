@@ -11,8 +11,8 @@ import os
 import tempfile
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from hotplate.aio.tasks import Tasks, finish
@@ -26,22 +26,12 @@ _MAX_THREADS = 16
 _PLACING, _PREPARING, _REMOVING = "placing", "sparing", "removing"
 
 
-@dataclass(frozen=True, slots=True)
-class ZygoteFolders:
+class ZygoteFolders(NamedTuple):
     base: Path
-
-    @property
-    def root(self) -> Path:
-        return self.base / "root"
-
-    @property
-    def slots(self) -> Path:
-        return self.base / "slots"
-
-    @property
-    def scratch(self) -> Path:
-        """The folder that stands in for a private /tmp where there are no namespaces."""
-        return self.base / "scratch"
+    root: Path
+    slots: Path
+    scratch: Path
+    """The folder that stands in for a private /tmp where there are no namespaces."""
 
 
 class Workspace:
@@ -72,10 +62,10 @@ class Workspace:
         self._threads.shutdown(wait=False)
 
     def zygote_folders(self) -> ZygoteFolders:
-        folders = ZygoteFolders(self._folder / f"zygote-{next(self._numbers)}")
-        for folder in (folders.base, folders.root, folders.slots):
-            make_folder(folder, 0o711)
-        make_folder(folders.scratch, 0o1733)
+        base = self._folder / f"zygote-{next(self._numbers)}"
+        folders = ZygoteFolders(base, base / "root", base / "slots", base / "scratch")
+        for folder in folders:
+            make_folder(folder, 0o1733 if folder is folders.scratch else 0o711)
         return folders
 
     async def keep_spares(self, codes: Collection[Code]) -> None:

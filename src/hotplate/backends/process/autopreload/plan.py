@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,8 @@ from hotplate.artifacts.import_prefix import Import, modules_among, read_opening
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.model.function import Function, Handler, Network, Template
 from hotplate.model.language import PYTHON
+
+log = logging.getLogger(__name__)
 
 MIN_SAVING = 0.01
 """The seconds that preloading must save to be worth a zygote."""
@@ -45,13 +48,6 @@ class Proposal:
     plan: PreloadPlan
     own_names: frozenset[str]
     unknown_variables: frozenset[str]
-
-
-@dataclass(frozen=True, slots=True)
-class ProbeResult:
-    plan: PreloadPlan | None
-    """As much of the proposal as is safe, if that is worth having."""
-    stop_reason: str = ""
 
 
 def can_autopreload(template: Template) -> bool:
@@ -87,8 +83,8 @@ def propose(function: Function, host: HostFeatures) -> Proposal | None:
     return Proposal(plan, prefix.own_names, frozenset(unknown))
 
 
-async def run_probe(proposal: Proposal, sandbox: ProcessInstance) -> ProbeResult:
-    """Tries the imports in `agent/autopreload/probe.py`, which can only shorten their list."""
+async def run_probe(proposal: Proposal, sandbox: ProcessInstance, name: str) -> PreloadPlan | None:
+    """The safe part of a plan, if worth having. The probe in the sandbox can only shorten it."""
     imports = proposal.plan.imports
     request = {
         "imports": imports,
@@ -109,8 +105,7 @@ async def run_probe(proposal: Proposal, sandbox: ProcessInstance) -> ProbeResult
                     break
                 seconds.append(reply)
     safe, rest = imports[: len(seconds)], imports[len(seconds) :]
+    if rest:
+        log.info("%s: preloading stops short, as importing %s %s", name, rest[0][0], reason)
     is_worth_it = third_party(safe) and sum(seconds) >= MIN_SAVING
-    return ProbeResult(
-        replace(proposal.plan, imports=safe) if is_worth_it else None,
-        f"importing {rest[0][0]} {reason}" if rest else "",
-    )
+    return replace(proposal.plan, imports=safe) if is_worth_it else None

@@ -13,7 +13,6 @@ from hotplate.backends.process.autopreload.plan import (
     MIN_SAVING,
     HostFeatures,
     PreloadPlan,
-    ProbeResult,
     Proposal,
     propose,
     run_probe,
@@ -46,7 +45,8 @@ class Preloader:
         self._index = index
         self._host = HostFeatures()
         self._proposals: dict[_Revision, Proposal | None] = {}
-        self._results: dict[Proposal, ProbeResult] = {}
+        self._plans: dict[Proposal | None, PreloadPlan | None] = {}
+        """What the probe has left of each proposal."""
         self._warm_zygotes: dict[PreloadPlan, WarmZygote] = {}
         self._waiting: dict[_Revision, Function] = {}
         self._in_use: set[_Revision] = set()
@@ -80,13 +80,9 @@ class Preloader:
         """A generic sandbox that has made the function's first imports, if one can be had."""
         if function.name in self._index:
             await self._propose(function)  # a reload may ask before `keep` has read the edit
-        plan = self._plan(self._proposals.get(_revision(function)))
+        plan = self._plans.get(self._proposals.get(_revision(function)))
         warm = self._warm_zygotes.get(plan) if plan else None
         return await warm.take() if warm and warm.is_usable else None
-
-    def _plan(self, proposal: Proposal | None) -> PreloadPlan | None:
-        result = self._results.get(proposal) if proposal else None
-        return result.plan if result else None
 
     def _enqueue(self, function: Function | None) -> None:
         """Queues the function's analysis or, for None, the removal of what is not in use."""
@@ -96,7 +92,7 @@ class Preloader:
         self._queue.add(_revision(function) if function else None)
 
     async def _work(self, revision: _Revision | None) -> None:
-        """Runs for one key at a time. Nothing else adds or removes a result or a warm zygote."""
+        """Runs for one key at a time. Nothing else adds or removes a plan or a warm zygote."""
         await asyncio.sleep(self._quiet_until - time.monotonic())
         if revision is None:
             await self._prune()
@@ -112,15 +108,10 @@ class Preloader:
         return self._proposals[revision]
 
     async def _preload(self, function: Function) -> None:
-        if _revision(function) not in self._in_use or not (
-            proposal := await self._propose(function)
-        ):
-            return
-        if proposal not in self._results:
-            result = self._results[proposal] = await self._probe(proposal)
-            if result.stop_reason:
-                log.info("%s: preloading stops short, as %s", function.name, result.stop_reason)
-        if not (plan := self._plan(proposal)):
+        proposal = await self._propose(function) if _revision(function) in self._in_use else None
+        if proposal and proposal not in self._plans:
+            self._plans[proposal] = await self._probe(proposal, function.name)
+        if not proposal or not (plan := self._plans[proposal]):
             return
         warm = self._warm_zygotes.get(plan)
         is_new = not (warm and warm.is_usable)
@@ -132,20 +123,19 @@ class Preloader:
             await finish_in_thread(self._index.add, function.name)
             log.info("%s: preloaded %s", function.name, ", ".join(third_party(plan.imports)))
 
-    async def _probe(self, proposal: Proposal) -> ProbeResult:
+    async def _probe(self, proposal: Proposal, name: str) -> PreloadPlan | None:
         sandbox = await self._fork("imports.trial", proposal.plan.template, None, trial=True)
         try:
-            return await run_probe(proposal, sandbox)
+            return await run_probe(proposal, sandbox, name)
         finally:
             await finish(sandbox.stop())
 
     async def _open_warm_zygote(self, proposal: Proposal, plan: PreloadPlan) -> None:
-        warm = WarmZygote(self._launch(plan), plan.template, self._fork)
-        self._warm_zygotes[plan] = warm
+        warm = self._warm_zygotes[plan] = WarmZygote(self._launch(plan), plan.template, self._fork)
         try:
             await warm.open()
         except CallError:
-            self._results[proposal] = ProbeResult(None)
+            self._plans[proposal] = None
             await self._drop(plan)
             raise
 
@@ -161,11 +151,10 @@ class Preloader:
     async def _prune(self) -> None:
         for revision in self._proposals.keys() - self._in_use:
             del self._proposals[revision]
-        for proposal in self._results.keys() - set(self._proposals.values()):
-            del self._results[proposal]
-        wanted = {result.plan for result in self._results.values()}
+        for proposal in self._plans.keys() - set(self._proposals.values()):
+            del self._plans[proposal]
         for plan, warm in list(self._warm_zygotes.items()):
-            if plan not in wanted or not warm.is_usable:
+            if plan not in self._plans.values() or not warm.is_usable:
                 await self._drop(plan)
 
     async def _drop(self, plan: PreloadPlan) -> None:
