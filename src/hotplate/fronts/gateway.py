@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from aiohttp import web
 
+from hotplate import descriptors
 from hotplate.engine.core import Engine
 from hotplate.engine.external_lease import ExternalLease
 from hotplate.model.budget import Budget, Claim
@@ -17,7 +18,6 @@ from hotplate.model.function import Function
 from hotplate.model.invocation import Invocation
 from hotplate.model.limits import Limits
 from hotplate.web.bodies import body_budget, count_head, read_body, stream_body
-from hotplate.web.connection_shares import ConnectionShares
 from hotplate.web.problems import problem
 from hotplate.web.proxying import Tunnel
 from hotplate.web.replies import own_headers, send_reply
@@ -117,3 +117,28 @@ class Gateway(Generic[C]):
 
     def observe(self, request: web.BaseRequest, outcome: int | CallError, context: C) -> None:
         """Hears of the reply's status, or of why there is no reply, before anything is sent."""
+
+
+class ConnectionShares:
+    """Shares connections among functions by `Budget`'s rule, so that no queue takes them all."""
+
+    def __init__(self) -> None:
+        self._capacity = self._free = descriptors.shared()
+        self._held: dict[str, int] = {}
+
+    def take(self, function: str) -> CallError | None:
+        """Counts a connection, and returns an error if it is one too many. Always `release` it."""
+        held = self._held[function] = self._held.get(function, 0) + 1
+        self._free -= 1
+        if held == 1 or held <= self._free + 1:
+            return None
+        message = (
+            f"{function} has its share of the {self._capacity} connections that the server's "
+            "limit on open files allows; see `hotplate doctor`"
+        )
+        return CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
+
+    def release(self, function: str) -> None:
+        self._free += 1
+        if held := self._held.pop(function) - 1:
+            self._held[function] = held

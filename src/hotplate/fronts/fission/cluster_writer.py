@@ -61,9 +61,8 @@ class ClusterWriter(Observer):
 
     async def _write(self, key: Key) -> None:
         try:
-            await (
-                self._write_trigger if key.kind == schema.Trigger.kind else self._write_function
-            )(key)
+            is_trigger = key.kind == schema.Trigger.kind
+            await (self._write_trigger(key) if is_trigger else self._write_function(key))
         except ApiError as error:
             log.warning("the %s was not updated: %s", key, error)
             if error.is_transient:
@@ -132,11 +131,8 @@ class ClusterWriter(Observer):
             condition = {"type": kind, "status": str(is_true), "reason": reason, "message": message}
             condition["observedGeneration"] = item["metadata"]["generation"]
             previous = current.get(kind, {})
-            since = (
-                previous.get("lastTransitionTime")
-                if previous.get("status") == str(is_true)
-                else None
-            )
+            is_same = previous.get("status") == str(is_true)
+            since = previous.get("lastTransitionTime") if is_same else None
             now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             conditions[kind] = condition | {"lastTransitionTime": since or now}
         if conditions != current:

@@ -90,9 +90,9 @@ def probe_response(health: Health) -> web.Response:
 
 def _with_cause(error: CallError) -> str:
     """The error's message, with what the runtime printed: a failed load answers a bare 500."""
+    if error.reason is not Reason.LOAD_FAILED or not error.detail.strip():
+        return error.message
     lines = _ERROR_LINE.findall(error.detail) or error.detail.strip().splitlines()
-    cause = (
-        lines[-1].strip()[:_LONGEST_CAUSE] if lines and error.reason is Reason.LOAD_FAILED else ""
-    )
+    cause = lines[-1].strip()[:_LONGEST_CAUSE]
     is_known = cause in error.message or _ERROR_LINE.match(error.message)
     return error.message if is_known else f"{error.message}: {cause}"

@@ -45,11 +45,7 @@ class RoutedRequest:
 
 class FissionGateway(Gateway[RoutedRequest]):
     def __init__(
-        self,
-        reconciler: Reconciler,
-        metrics: FissionMetrics,
-        limits: Limits,
-        bodies: Budget | None = None,
+        self, reconciler: Reconciler, metrics: FissionMetrics, limits: Limits, bodies: Budget
     ) -> None:
         super().__init__(limits, bodies)
         self._reconciler, self._metrics = reconciler, metrics

@@ -20,19 +20,12 @@ _HASHED_ON_THE_LOOP = MIB
 
 class HmacAuth:
     def __init__(
-        self,
-        signer: Signer,
-        service: str,
-        limits: Limits,
-        largest: int,
-        bodies: Budget | None = None,
+        self, signer: Signer, service: str, limits: Limits, largest: int, bodies: Budget
     ) -> None:
         """Bodies count against `bodies`, or a budget of their own if `largest` would not fit it."""
         self._signer, self._service = signer, service
         self._limits = replace(limits, request_size=largest)
-        self._bodies = (
-            bodies if bodies and bodies.capacity >= largest else body_budget(self._limits)
-        )
+        self._bodies = bodies if bodies.capacity >= largest else body_budget(self._limits)
 
     @contextlib.asynccontextmanager
     async def body_of(self, request: web.BaseRequest, function: str = "") -> AsyncIterator[bytes]:

@@ -39,9 +39,7 @@ class BackgroundGateway:
     def __init__(
         self, queue: BackgroundQueue, key: bytes, need_state: Callable[[str], None]
     ) -> None:
-        self._queue = queue
-        self._key = key
-        self._need_state = need_state
+        self._queue, self._key, self._need_state = queue, key, need_state
 
     async def accept(
         self, request: web.BaseRequest, invocation: Invocation, caller: str
@@ -56,9 +54,8 @@ class BackgroundGateway:
             invocation.body,
         )
         key = request.headers.get("Idempotency-Key")
-        idempotency = (
-            None if key is None else _idempotency(f"{invocation.function} {caller}", key, kept)
-        )
+        scope = f"{invocation.function} {caller}"
+        idempotency = None if key is None else _idempotency(scope, key, kept)
         job = await self._queue.accept(invocation.function, kept, idempotency)
         more = f"Location: {self.address(job)}\r\nPreference-Applied: respond-async\r\n"
         return respond(request, 202, _OWN_HEADERS + more, msgspec.json.encode(self.describe(job)))
@@ -79,7 +76,8 @@ class BackgroundGateway:
             return wrong_method("GET reads a background call, and DELETE cancels it", allowed)
         with self._queue.claim_for_reading(job.function) as claim:
             if wants_result and not job.is_pending:
-                reply = _stored_reply(job, await self._result(job, claim))
+                head = await self._queue.result_head(job)
+                reply = _stored_reply(job, await self._whole(job, head, claim) if head else None)
                 return await send_body(request, *reply, stall_timeout)
             body = msgspec.json.encode(await self._describe_fully(job, claim))
             if job.is_pending:
@@ -117,10 +115,6 @@ class BackgroundGateway:
             if size <= _LARGEST_INLINE and (whole := await self._whole(job, head, claim)):
                 shown |= _inline(whole.body)
         return self.describe(job) | {"result": shown}
-
-    async def _result(self, job: Job, claim: Claim) -> JobResult | None:
-        head = await self._queue.result_head(job)
-        return await self._whole(job, head, claim) if head else None
 
     async def _whole(self, job: Job, head: tuple[JobResult, int], claim: Claim) -> JobResult | None:
         result, size = head

@@ -32,7 +32,7 @@ class NativeGateway(Gateway[bool]):
         limits: Limits,
         keys: ApiKeys,
         background: BackgroundGateway,
-        bodies: Budget | None = None,
+        bodies: Budget,
     ) -> None:
         super().__init__(limits, bodies)
         self._engine, self._keys, self._background = engine, keys, background

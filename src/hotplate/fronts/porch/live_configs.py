@@ -70,7 +70,6 @@ class LiveConfigs:
             "error": problem or None,
         }
         current = item.get("status") or {}
-        if not is_deleting and any(
-            (current.get(key) or None) != value for key, value in status.items()
-        ):
+        is_stale = any((current.get(key) or None) != value for key, value in status.items())
+        if is_stale and not is_deleting:
             await self._api.patch(_KIND, f"{name}/status", {"status": status})

@@ -1,6 +1,6 @@
 """A function's image, as Porch names it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hotplate.fronts.porch import versions
 
@@ -23,14 +23,12 @@ class ImageRef:
         name, _, digest = image.partition("@")
         prefix, slash, last = name.rpartition("/")
         base, _, own_tag = last.partition(":")
-        image_ref = cls(prefix if slash else default_prefix.rstrip("/"), base)
+        prefix = prefix if slash else default_prefix.rstrip("/")
+        if tag and versions.is_constraint(tag):
+            return cls(prefix, base, constraint=tag)
         if tag:
-            return (
-                replace(image_ref, constraint=tag)
-                if versions.is_constraint(tag)
-                else replace(image_ref, tag=tag)
-            )
-        return replace(image_ref, tag=own_tag or ("" if digest else "latest"), digest=digest)
+            return cls(prefix, base, tag)
+        return cls(prefix, base, own_tag or ("" if digest else "latest"), digest)
 
     @property
     def name(self) -> str:
@@ -40,16 +38,11 @@ class ImageRef:
         """Whether the tag is in a list of tags and constraints. A digest is in no list."""
         ranges = filter(versions.is_range, tags)
         if self.constraint:
-            return versions.highest(self.constraint, tags) is not None or any(
-                versions.overlap(each, self.constraint) for each in ranges
-            )
-        return not self.digest and (
-            self.tag in tags or any(versions.admits(each, self.tag) for each in ranges)
-        )
+            is_met = versions.highest(self.constraint, tags) is not None
+            return is_met or any(versions.overlap(each, self.constraint) for each in ranges)
+        is_listed = self.tag in tags or any(versions.admits(each, self.tag) for each in ranges)
+        return is_listed and not self.digest
 
     def __str__(self) -> str:
-        return (
-            self.name
-            + (f":{self.tag}" if self.tag else "")
-            + (f"@{self.digest}" if self.digest else "")
-        )
+        tagged = f"{self.name}:{self.tag}" if self.tag else self.name
+        return f"{tagged}@{self.digest}" if self.digest else tagged

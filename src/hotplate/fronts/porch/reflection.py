@@ -17,13 +17,8 @@ def enable(server: grpc.aio.Server) -> None:
     request = {"resource_list": _BYTES, "image": _STRING, "Tag": _STRING, "exec_path": _STRING}
     response = {"resource_list": _BYTES, "log": _BYTES}
     pool.Add(_file(krm.SERVICE, "EvaluateFunction", ["EvaluateFunction"], request, response))
-    health = _file(
-        krm.HEALTH,
-        "HealthCheck",
-        ["Check", "Watch"],
-        {"service": _STRING},
-        {"status": _Field.TYPE_ENUM},
-    )
+    request, response = {"service": _STRING}, {"status": _Field.TYPE_ENUM}
+    health = _file(krm.HEALTH, "HealthCheck", ["Check", "Watch"], request, response)
     health.service[0].method[1].server_streaming = True
     statuses = health.message_type[1].enum_type.add(name="ServingStatus")
     for number, name in enumerate(("UNKNOWN", "SERVING", "NOT_SERVING", "SERVICE_UNKNOWN")):

@@ -17,9 +17,7 @@ from hotplate.model.admission import admit, hold_reply
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Fault, Reason
 from hotplate.model.invocation import Invocation, Reply, trace_headers
-from hotplate.model.limits import Limits
 from hotplate.model.units import KIB
-from hotplate.web.bodies import body_budget
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +36,11 @@ _LONGEST_NAME = 1000
 
 class Runner:
     def __init__(
-        self, evaluators: Sequence[Evaluator], settings: PorchSettings, bodies: Budget | None = None
+        self, evaluators: Sequence[Evaluator], settings: PorchSettings, bodies: Budget
     ) -> None:
         self._evaluators, self._settings = evaluators, settings
         self._allowed = AllowList(settings.allow_image)
-        self._bodies = bodies or body_budget(Limits())
+        self._bodies = bodies
         # A large list takes seconds of a thread that other work needs too.
         self._large_checks = KeyedLimiter(each=1, total=2)
 
@@ -62,22 +60,20 @@ class Runner:
         try:
             admit(claim, size)
             target = await self._find(image_ref, request)
-            resends = settings.max_grpc_retries  # a KRM function is pure
             call = Invocation(
                 target.function,
                 request.resource_list,
                 headers=trace_headers(metadata),
                 patience=timeout,
-                resends=resends,
+                resends=settings.max_grpc_retries,  # a KRM function is pure
             )
             finished = parse_reply(request.image, target.function, await target.engine.invoke(call))
             if not hold_reply(claim, len(finished.stdout) + len(finished.stderr), size):
                 raise self._bodies.refusal(owner)
             return await self._check_result(owner, request.image, finished)
         except CallError as error:
-            code = _CODES.get(
-                error.reason, "INTERNAL" if error.reason.fault is Fault.FUNCTION else "UNKNOWN"
-            )
+            fallback = "INTERNAL" if error.fault is Fault.FUNCTION else "UNKNOWN"
+            code = _CODES.get(error.reason, fallback)
             advice = "; try again" if error.reason is Reason.QUEUE_FULL else ""
             what = f"{error.message}{advice}\n\n{error.detail}".rstrip()
             text = failure_of(request.image, what)
@@ -111,9 +107,7 @@ def parse_reply(image: str, function: str, reply: Reply) -> Finished:
     if code := headers.get("Grpc-Status"):
         text, ours = reply.body.decode(), failure_of(function, "")
         # Our own wrapper's message has the prefix already, which is not to be said twice.
-        what = (
-            text.removeprefix(ours) if text.startswith(ours) else f"its pod answered {code}: {text}"
-        )
+        what = text[len(ours) :] if text.startswith(ours) else f"its pod answered {code}: {text}"
         raise Refusal(code, failure_of(image, what))
     size = int(headers["Stdout-Size"])
     return Finished(int(headers["Exit-Code"]), reply.body[:size], reply.body[size:])

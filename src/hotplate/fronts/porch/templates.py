@@ -78,10 +78,8 @@ class Templates:
             if not await watch.is_offered():
                 log.info("the usual %s is used: %s", name, watch.problem)
             elif name not in watch.items:
-                default: Object = {
-                    "metadata": {"name": name},
-                    "template": self._fallbacks[kind, name],
-                }
+                template = self._fallbacks[kind, name]
+                default: Object = {"metadata": {"name": name}, "template": template}
                 if kind == _SERVICE[0]:
                     default |= {
                         "apiVersion": GROUP.removeprefix("apis/"),
@@ -106,20 +104,16 @@ class Templates:
         pod, version = self._current(_POD)
         pod["metadata"].setdefault("annotations", {})[VERSION] = version
         spec = pod["spec"]
-        function = next(
-            (each for each in spec.get("containers", ()) if each.get("name") == "function"), None
-        )
+        containers = spec.get("containers", ())
+        function = next((each for each in containers if each.get("name") == "function"), None)
         if function is None:
-            raise CallError(
-                Reason.START_FAILED, "the pod template has no container called function"
-            )
+            message = "the pod template has no container called function"
+            raise CallError(Reason.START_FAILED, message)
         function["image"] = image
         if "@" not in image:
             function["imagePullPolicy"] = "Always"  # or a node would keep to what a tag used to be
-        function["args"] = [
-            *function.get("args", ()),
-            *(each.replace("$", "$$") for each in arguments),
-        ]
+        escaped = (each.replace("$", "$$") for each in arguments)
+        function["args"] = [*function.get("args", ()), *escaped]
         for init in spec.get("initContainers", ())[:1]:
             init["image"] = wrapper_image
             _override(init, overrides.get("initContainer") or {})
@@ -153,9 +147,8 @@ class Templates:
                 try:
                     self._fallbacks[which] = dict(yaml.safe_load(text))
                 except (yaml.YAMLError, ValueError, TypeError) as error:
-                    raise SetupError(
-                        f"{key} in the ConfigMap {name} is not valid: {explain(error)}"
-                    ) from None
+                    message = f"{key} in the ConfigMap {name} is not valid: {explain(error)}"
+                    raise SetupError(message) from None
 
 
 def _override(container: dict[str, Any], given: Object) -> None:

@@ -33,11 +33,9 @@ def main() -> int:
         answer = _check(connection, str(flags.get("service", "")), secure=bool(flags.get("tls")))
     except OSError as error:
         return _end(_NO_ANSWER, f"the health check failed: {error}")
-    return (
-        _end(_NOT_SERVING, "status: NOT_SERVING")
-        if answer != krm.SERVING
-        else _end(0, "status: SERVING")
-    )
+    if answer != krm.SERVING:
+        return _end(_NOT_SERVING, "status: NOT_SERVING")
+    return _end(0, "status: SERVING")
 
 
 def _check(connection: socket.socket, service: str, *, secure: bool) -> bytes:

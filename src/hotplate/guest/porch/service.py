@@ -107,10 +107,8 @@ class Service:
             lines = [f"# TYPE {name} summary"]
             for code, count in self._calls.items():
                 labels = f'{{rpc_service="{krm.SERVICE}",rpc_grpc_status_code="{code}"}}'
-                lines += [
-                    f"{name}_count{labels} {count}",
-                    f"{name}_sum{labels} {self._seconds[code]}",
-                ]
+                lines.append(f"{name}_count{labels} {count}")
+                lines.append(f"{name}_sum{labels} {self._seconds[code]}")
             head = "HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4\r\n\r\n"
             writer.write((head + "\n".join(lines) + "\n").encode())
 

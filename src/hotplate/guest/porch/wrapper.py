@@ -14,6 +14,7 @@ from hotplate.guest.porch import go_flags
 from hotplate.guest.porch.result import Refusal, check_result, failure_of
 from hotplate.guest.porch.service import Service
 
+_FLAGS = ("port", "max-request-body-size", "verbosity")
 _MOST_AT_ONCE = 1024
 _DRAIN_TIMEOUT = 3600.0
 """Long, because the pod's grace period is the real limit."""
@@ -42,9 +43,8 @@ class Wrapper:
         try:
             return await loop.run_in_executor(self._threads, work)
         except OSError as error:
-            raise Refusal(
-                "INTERNAL", failure_of(request.image, f"it cannot start: {error}")
-            ) from None
+            message = failure_of(request.image, f"it cannot start: {error}")
+            raise Refusal("INTERNAL", message) from None
         except asyncio.CancelledError:
             is_cancelled = True
             for process in running:
@@ -57,9 +57,7 @@ class Wrapper:
 
 def main() -> int:
     try:
-        given, argv = go_flags.split(
-            sys.argv[1:], (), ("port", "max-request-body-size", "verbosity")
-        )
+        given, argv = go_flags.split(sys.argv[1:], (), _FLAGS)
         flags = {name: int(value) for name, value in given}
         if not argv:
             raise ValueError("name the function's entrypoint after --")

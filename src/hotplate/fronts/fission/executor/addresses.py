@@ -206,9 +206,7 @@ class Addresses(Observer):
             del self._endpoints[address]
 
     async def _close_later(self, address: str, proxy: Listener) -> None:
-        await asyncio.sleep(
-            _PROXY_LINGER if self._endpoints[address].sandbox is None else LEASE_MARGIN
-        )
+        await asyncio.sleep(LEASE_MARGIN if self._endpoints[address].sandbox else _PROXY_LINGER)
         del self._endpoints[address]
         await proxy.close(self._stall_timeout)
 

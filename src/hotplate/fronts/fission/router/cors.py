@@ -12,10 +12,9 @@ from hotplate.web.responses import header_lines, header_pairs
 
 def is_preflight(request: web.BaseRequest) -> bool:
     headers = request.headers
-    is_options = request.method == "OPTIONS"
-    return is_options and bool(
-        headers.get("Origin") and headers.get("Access-Control-Request-Method")
-    )
+    if request.method != "OPTIONS":
+        return False
+    return bool(headers.get("Origin") and headers.get("Access-Control-Request-Method"))
 
 
 def refusal() -> web.Response:
@@ -41,18 +40,16 @@ class Cors:
             "Max-Age": str(age or ""),
         }
         reply_lines = credentials | {"Expose-Headers": ", ".join(config.expose_headers)}
-        if not "".join(
-            [*config.allow_origins, *preflight_lines.values(), *reply_lines.values()]
-        ).isprintable():
+        texts = [*config.allow_origins, *preflight_lines.values(), *reply_lines.values()]
+        if not "".join(texts).isprintable():
             raise ValueError("its corsConfig has a character that a header cannot")
         return cls(frozenset(config.allow_origins), _lines(preflight_lines), _lines(reply_lines))
 
     def preflight(self, request: web.BaseRequest) -> web.Response:
         if not (allowed := self._allowed(request)):
             return refusal()
-        return web.Response(
-            status=204, headers=header_pairs(f"{allowed}{self.preflight_lines}Vary: Origin\r\n")
-        )
+        lines = f"{allowed}{self.preflight_lines}Vary: Origin\r\n"
+        return web.Response(status=204, headers=header_pairs(lines))
 
     def lines_for(self, request: web.BaseRequest) -> str:
         allowed = self._allowed(request)

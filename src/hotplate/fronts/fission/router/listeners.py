@@ -47,7 +47,7 @@ class Router:
         gateway: FissionGateway,
         access: tuple[Signer, login.Login | None],
         limits: Limits,
-        bodies: Budget | None = None,
+        bodies: Budget,
     ) -> None:
         self._targets, self._triggers, self._gateway = reconciler.targets, triggers, gateway
         signer, self._login = access

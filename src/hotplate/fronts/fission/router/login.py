@@ -39,9 +39,7 @@ class Login:
     def answer(self, body: bytes) -> web.Response:
         try:
             given = {name.lower(): value for name, value in json.loads(body).items()}
-            pairs = zip(
-                (given["username"], given["password"]), (self.username, self.password), strict=True
-            )
+            pairs = (given["username"], self.username), (given["password"], self.password)
             matches = [hmac.compare_digest(_bytes(theirs), ours) for theirs, ours in pairs]
         except (ValueError, AttributeError, KeyError, RecursionError):
             return web.Response(status=400, text="send JSON with a username and a password\n")

@@ -12,9 +12,7 @@ log = logging.getLogger(__name__)
 
 
 class Triggers:
-    def __init__(
-        self, resources: ResourceCache, on_path_gone: Callable[[str], object] = len
-    ) -> None:
+    def __init__(self, resources: ResourceCache, on_path_gone: Callable[[str], object]) -> None:
         self._on_path_gone = on_path_gone
         self.table = RouteTable()
         self.routes: dict[Key, Route] = {}

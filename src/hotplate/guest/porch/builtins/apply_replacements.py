@@ -5,11 +5,16 @@ import re
 from typing import Any
 
 from . import field_paths
-from .resource_list import Failed, Resource, ResourceList, as_handler
-from .selection import BY_METADATA, IDENTITY, has_identity, has_metadata
+from .resource_list import Failed, Resource, ResourceList, as_handler, group_of
+from .scopes import is_cluster_wide
 from .values import Raw, dig, plain, typed
 
 _DEFAULT_PATH = "metadata.name"
+_IDENTITY = ("group", "version", "kind", "name", "namespace")
+_BY_METADATA = {"labelSelector": "labels", "annotationSelector": "annotations"}
+_REQUIREMENT = re.compile(
+    r"\s*(!?)\s*([\w./-]+)\s*(?:(==|!=|=)\s*([\w.-]*)|\s(in|notin)\s*\(([^)]*)\))?\s*(?:,|$)"
+)
 
 
 def apply_replacements(resources: ResourceList) -> None:
@@ -32,11 +37,9 @@ def _value(items: list[Resource], replacement: Resource) -> Any:
         if source:
             raise Failed("source and sourceValue are mutually exclusive")
         return plain(str(literal))
-    described = (
-        ", ".join(f"{key} {source[key]}" for key in IDENTITY if dig(source, key))
-        or "an empty source"
-    )
-    matches = [each for each in items if has_identity(each, source)]
+    named = [f"{key} {source[key]}" for key in _IDENTITY if dig(source, key)]
+    described = ", ".join(named) or "an empty source"
+    matches = [each for each in items if _has_identity(each, source)]
     if len(matches) != 1:
         raise Failed(f"{'multiple matches for' if matches else 'nothing selected by'} {described}")
     path = str(dig(source, "fieldPath") or _DEFAULT_PATH)
@@ -53,10 +56,42 @@ def _is_selected(item: Resource, target: Resource) -> bool:
     if not isinstance(select := dig(target, "select"), dict):
         raise Failed("a target must specify resources to select")
     for reject in _list_of(dict, target, "reject"):
-        for keys, matches in ((IDENTITY, has_identity), (BY_METADATA, has_metadata)):
+        for keys, matches in ((_IDENTITY, _has_identity), (_BY_METADATA, _has_metadata)):
             if any(dig(reject, key) for key in keys) and matches(item, reject):
                 return False
-    return has_identity(item, select) and has_metadata(item, select)
+    return _has_identity(item, select) and _has_metadata(item, select)
+
+
+def _has_identity(resource: Resource, selector: Resource) -> bool:
+    namespace = dig(resource, "metadata", "namespace") or "default"
+    own = {
+        "group": group_of(resource),
+        "version": str(resource.get("apiVersion", "")).rpartition("/")[2],
+        "kind": resource.get("kind"),
+        "name": dig(resource, "metadata", "name"),
+        "namespace": "" if is_cluster_wide(resource) else namespace,
+    }
+    return all(own[key] == selector[key] for key in _IDENTITY if dig(selector, key))
+
+
+def _has_metadata(resource: Resource, selector: Resource) -> bool:
+    return all(
+        _meets(dig(resource, "metadata", field) or {}, str(dig(selector, key) or "").strip())
+        for key, field in _BY_METADATA.items()
+    )
+
+
+def _meets(labels: dict[str, str], selector: str) -> bool:
+    position, matches = 0, []
+    while position < len(selector):
+        if (found := _REQUIREMENT.match(selector, position)) is None:
+            raise Failed(f"{selector!r} is not a selector")
+        absent, key, sign, value, word, values = found.groups()
+        accepted = [value] if sign else [each.strip() for each in (values or "").split(",")]
+        is_there = labels.get(key) in accepted if sign or word else key in labels
+        matches.append(is_there != bool(absent or sign == "!=" or word == "notin"))
+        position = found.end()
+    return all(matches)
 
 
 def _put(item: Resource, path: str, value: Any, options: Resource) -> None:
@@ -66,9 +101,8 @@ def _put(item: Resource, path: str, value: Any, options: Resource) -> None:
     except re.error as error:
         raise Failed(f"{path!r} has a filter that is not a regular expression: {error}") from None
     if not slots:
-        raise Failed(
-            f'unable to find {"or create " if create else ""}field "{path}" in replacement target'
-        )
+        verb = "find or create" if create else "find"
+        raise Failed(f'unable to {verb} field "{path}" in replacement target')
     for holder, key in slots:
         holder[key] = _merged(holder[key], value, options)
 

@@ -73,10 +73,8 @@ class _Editor:
     def _patch_flow(self, node: Any, old: Any, new: Any, depth: int, *, may_refuse: bool) -> bool:
         if isinstance(old, dict) and isinstance(new, dict) and old and old.keys() <= new.keys():
             added = "".join(f", {_flow(key)}: {_flow(new[key])}" for key in new if key not in old)
-            pairs, end = (
-                [(value, new[key.value]) for key, value in node.value],
-                node.value[-1][1].end_mark.index,
-            )
+            pairs = [(value, new[key.value]) for key, value in node.value]
+            end = node.value[-1][1].end_mark.index
         elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
             added, pairs, end = "", list(zip(node.value, new, strict=True)), 0
         elif may_refuse and not old and new:
@@ -102,9 +100,8 @@ class _Editor:
             if key.value not in new:
                 self._edits.append((start - column, end, ""))
             elif not self.patch(value, new[key.value], depth + 1):
-                self._edits.append(
-                    (start, end, _block({key.value: new[key.value]}, column)[column:])
-                )
+                entry = _block({key.value: new[key.value]}, column)
+                self._edits.append((start, end, entry[column:]))
         known, end = {key.value for key, _ in entries}, self._end_of_line(node)
         if added := {key: value for key, value in new.items() if key not in known}:
             self._edits.append((end, end, _block(added, column)))
@@ -121,9 +118,8 @@ class _Editor:
                 if index >= first + paired:
                     self._edits.append((dashes[index] - column, ends[index], ""))
                 elif not self.patch(node.value[index], value, depth + 1):
-                    self._edits.append(
-                        (dashes[index], ends[index], _block([value], column)[column:])
-                    )
+                    item = _block([value], column)
+                    self._edits.append((dashes[index], ends[index], item[column:]))
             if added := new[new_first + paired : new_last]:
                 place = ends[last - 1] if last else dashes[0] - column
                 self._edits.append((place, place, _block(added, column)))
@@ -170,11 +166,9 @@ def _scalar(value: Any, style: str | None = None) -> str:
     if style == "'" and "\n" not in value and not _UNPRINTABLE.search(value):
         return "'" + value.replace("'", "''") + "'"
     is_bare = _BARE.fullmatch(value) and ": " not in value and not isinstance(plain(value), Raw)
-    return (
-        value
-        if is_bare and not style and not _TYPED_IN_YAML_1_1.fullmatch(value)
-        else _quoted(value)
-    )
+    if is_bare and not style and not _TYPED_IN_YAML_1_1.fullmatch(value):
+        return value
+    return _quoted(value)
 
 
 def _quoted(text: str) -> str:
@@ -185,11 +179,8 @@ def _quoted(text: str) -> str:
 def _flow(value: Any) -> str:
     """A value in flow style, which is JSON too."""
     if isinstance(value, dict):
-        return (
-            "{"
-            + ", ".join(f"{_quoted(str(key))}: {_flow(each)}" for key, each in value.items())
-            + "}"
-        )
+        entries = (f"{_quoted(str(key))}: {_flow(each)}" for key, each in value.items())
+        return "{" + ", ".join(entries) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_flow, value)) + "]"
     return _scalar(value, '"')
@@ -219,8 +210,6 @@ def _leaf(value: Any, column: int) -> str:
     is_literal = not _is_short(value) and value[0] not in " \t\n" and not value.endswith("\n\n")
     if not is_literal or _UNPRINTABLE.search(value):
         return _scalar(value) + "\n"
-    lines = (
-        f"{' ' * (column + 2)}{line}" if line else ""
-        for line in value.removesuffix("\n").split("\n")
-    )
+    margin = " " * (column + 2)
+    lines = (line and margin + line for line in value.removesuffix("\n").split("\n"))
     return ("|\n" if value.endswith("\n") else "|-\n") + "\n".join(lines) + "\n"

@@ -56,21 +56,15 @@ def _step(value: Any, part: str, *, exact: bool) -> list[Slot]:
         return [(value, part)] if part in value else []
     if not isinstance(value, list):
         return []
-    indexes = range(len(value))
     if part.isdecimal():
         return [(value, int(part))] if int(part) < len(value) else []
     if condition := _FILTER.fullmatch(part):
-        pattern = rf"\A{re.escape(condition[2])}\Z" if exact else condition[2]
-        fields = [
-            each.get(condition[1]) if isinstance(each, dict) else None if condition[1] else each
-            for each in value
-        ]
-        return [
-            (value, n)
-            for n in indexes
-            if isinstance(fields[n], str) and re.search(pattern, str(fields[n]))
-        ]
-    return [(value, n) for n in indexes] if part == "*" else []
+        key, text = condition.groups()
+        pattern = rf"\A{re.escape(text)}\Z" if exact else text
+        fields = [e.get(key) if isinstance(e, dict) else None if key else e for e in value]
+        texts = ((n, field) for n, field in enumerate(fields) if isinstance(field, str))
+        return [(value, n) for n, field in texts if re.search(pattern, field)]
+    return [(value, n) for n in range(len(value))] if part == "*" else []
 
 
 def _create(value: Any, part: str) -> list[Slot]:

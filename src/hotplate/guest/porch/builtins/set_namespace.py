@@ -37,9 +37,8 @@ def set_namespace(resources: ResourceList) -> None:
             holder[key] = new
     for annotations in filter(None, (dig(each, "metadata", "annotations") for each in items)):
         if isinstance(given := dig(annotations, _DEPENDS_ON), str):
-            annotations[_DEPENDS_ON] = ",".join(
-                _moved(each, names, new, matcher) for each in given.split(",")
-            )
+            moved = (_moved(each, names, new, matcher) for each in given.split(","))
+            annotations[_DEPENDS_ON] = ",".join(moved)
     olds = " ".join(sorted(set(changed)))
     summary = f'namespace [{olds}] updated to "{new}", {len(changed)} value(s) changed'
     resources.report("info", summary if changed else f'all matching namespaces are already "{new}"')
@@ -101,9 +100,8 @@ def _origin(item: Resource) -> tuple[str, str] | None:
 
 
 def _is_local(item: Resource) -> bool:
-    return (
-        dig(item, "metadata", "annotations", "config.kubernetes.io/local-config") or "false"
-    ) != "false"
+    mark = dig(item, "metadata", "annotations", "config.kubernetes.io/local-config")
+    return bool(mark) and mark != "false"
 
 
 def _dependency_name(item: Resource) -> str:

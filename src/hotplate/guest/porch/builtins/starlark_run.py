@@ -38,9 +38,8 @@ def run_starlark(resources: ResourceList) -> None:
     if not source or not isinstance(source, str):
         raise Failed("the functionConfig gives no `source`")
     try:
-        items = _evaluate(
-            str(dig(resources.config, "metadata", "name") or "source"), source, resources
-        )
+        name = str(dig(resources.config, "metadata", "name") or "source")
+        items = _evaluate(name, source, resources)
     except (starlark.StarlarkError, ValueError, TypeError) as error:
         unsupported = [
             found.expand(what)
@@ -64,9 +63,8 @@ def _evaluate(name: str, source: str, resources: ResourceList) -> object:
     module = starlark.Module()
     module.add_callable("hotplate_print", write)
     given = {"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList"}
-    module["hotplate_list"] = given | typed(
-        {"items": resources.items, "functionConfig": resources.config}
-    )
+    given |= typed({"items": resources.items, "functionConfig": resources.config})
+    module["hotplate_list"] = given
     starlark.eval(module, starlark.parse("prelude", _PRELUDE), _STANDARD)
     loader = starlark.FileLoader(lambda path: starlark_modules.load(path, _STANDARD))
     starlark.eval(module, script, _STANDARD, loader)

@@ -38,9 +38,8 @@ def read(node: yaml.Node) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return list(map(read, node.value))
     assert isinstance(node, yaml.ScalarNode)
-    is_tagged = node.end_mark.index - node.start_mark.index > len(node.value) and node.tag.endswith(
-        ":str"
-    )
+    has_prefix = node.end_mark.index - node.start_mark.index > len(node.value)
+    is_tagged = has_prefix and node.tag.endswith(":str")
     return node.value if node.style or is_tagged else plain(node.value)
 
 
@@ -59,14 +58,9 @@ def typed(value: Any) -> Any:
         return _BOOLEANS.get(value)
     if _INTEGER.fullmatch(value):
         digits = value.replace("_", "")
-        base = (
-            8
-            if re.fullmatch(r"[-+]?0[0-7]+", digits)
-            else 10
-            if digits.lstrip("+-").isdigit()
-            else 0
-        )
-        return int(digits, base)
+        if re.fullmatch(r"[-+]?0[0-7]+", digits):
+            return int(digits, 8)
+        return int(digits, 10 if digits.lstrip("+-").isdigit() else 0)
     return float(value.lower().replace(".inf", "inf").replace(".nan", "nan"))
 
 
@@ -74,9 +68,8 @@ def spell(value: Any) -> str:
     """The YAML for a value that is not a collection or a string."""
     if isinstance(value, Raw):
         return value or "null"
-    return {"Infinity": ".inf", "-Infinity": "-.inf", "NaN": ".nan"}.get(
-        text := json.dumps(value), text
-    )
+    text = json.dumps(value)
+    return {"Infinity": ".inf", "-Infinity": "-.inf", "NaN": ".nan"}.get(text, text)
 
 
 def same(one: Any, other: Any) -> bool:
