@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import hotplate
-from hotplate.moved import MOVED
+from hotplate.moved import NAMES
 
 _LINES = [each.split() for each in Path(__file__).with_name("import_paths.txt").open()]
 
@@ -33,10 +33,9 @@ def lost():
     for name, *classes in _LINES:
         module = importlib.import_module(name)
         yield from (f"{name}.{e}" for e in classes if not inspect.isclass(getattr(module, e, None)))
-    for old in MOVED:
-        name, _, member = f"hotplate.{old}".partition(":")
-        if member and not hasattr(importlib.import_module(name), member):
-            yield old
+    for name, members in NAMES.items():
+        module = importlib.import_module(f"hotplate.{name}")
+        yield from (f"{name}.{each}" for each in members if not hasattr(module, each))
 
 
 @pytest.mark.parametrize(
@@ -45,7 +44,7 @@ def lost():
         ("import hotplate.engine.tasks", "hotplate.engine.tasks is now hotplate.aio.tasks"),
         ("from hotplate import pacing", "hotplate.pacing is now hotplate.aio.pacing"),
         ("from hotplate.hosting.uploads import Uploads", "is now hotplate.fronts.native.uploads"),
-        ("from hotplate.hosting import lineup", "hotplate.hosting.lineup is now hotplate.fronts."),
+        ("from hotplate.hosting import lineup", "lineup is now hotplate.fronts.native.served"),
         (
             "from hotplate.engine.backend import Provision",
             "is now hotplate.engine.backend.LoadSpec",
