@@ -44,6 +44,11 @@ def test_a_mark_is_no_part_of_text_that_belies_it(read):
     assert read(codecs.BOM_UTF8 + b"caf\xe9")[0] == "café"
 
 
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(SetupError, match=r"cannot read .*gone: No such file"):
+        read_text(tmp_path / "gone")
+
+
 def test_a_file_is_bounded(read):
     assert len(read(b"#" * MAX_FILE_SIZE)[0]) == MAX_FILE_SIZE
     with pytest.raises(SetupError, match=r"notes\.txt is over the limit of 16"):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 from hotplate.artifacts.trees import DEEPEST
-from hotplate.documents.text import decode_text as decode_text
+from hotplate.documents.text import decode_text
 from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_size
@@ -84,9 +84,8 @@ class _DirEntry(NamedTuple):
     """The file's size, or None for a folder."""
 
 
-class _Listing(NamedTuple):
-    entries: list[_DirEntry]
-    ignored: GitIgnoreSpec | None
+_Listing = tuple[list[_DirEntry], GitIgnoreSpec | None]
+"""A folder's entries, and the rules of its .gitignore."""
 
 
 def _walk(top: Path, rules: Rules, hidden: set[str]) -> Iterator[SourceFile]:
@@ -139,7 +138,7 @@ def _list(folder: str, hidden: set[str]) -> _Listing:
                 entries.append(_DirEntry(entry.name, path, status.st_size))
             elif stat.S_ISDIR(status.st_mode) and not os.path.exists(f"{path}/pyvenv.cfg"):
                 entries.append(_DirEntry(entry.name, path, None))
-    return _Listing(entries, ignored)
+    return entries, ignored
 
 
 def _is_valid(pattern: str) -> bool:

@@ -32,10 +32,13 @@ def decode_text(data: bytes, errors: str = "strict", unmarked: str = "utf-8") ->
 def read_text(file: Path, warn: Warn = log.warning, max_size: int | None = MAX_FILE_SIZE) -> str:
     """Reads a document. One that is not Unicode is read as Windows-1252, with a warning.
 
-    Raises `OSError`, and `SetupError` if the file is over `max_size` bytes.
+    Raises `SetupError` if the file cannot be read, or is over `max_size` bytes.
     """
-    with file.open("rb") as stream:
-        data = stream.read(max_size and max_size + 1)
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(max_size and max_size + 1)
+    except OSError as error:
+        raise SetupError(f"cannot read {file}: {error.strerror}") from None
     if max_size and len(data) > max_size:
         raise SetupError(f"{file} is over the limit of {format_size(max_size)}")
     try:

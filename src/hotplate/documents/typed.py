@@ -5,7 +5,7 @@ for what it does not do alone: to report unknown keys, to take a null for a miss
 the key at fault. A format with rules of its own overrides a few methods.
 
 A shape is a Struct, a dataclass, a TypedDict, a list, tuple or dict of shapes, or any other type
-that msgspec knows. `Annotated[T, read]` is left to the function `read`, which raises `ValueError`.
+that msgspec knows. `Annotated[T, f, g]` is read as `g(f(value))`, which may raise ValueError.
 """
 
 import dataclasses
@@ -96,7 +96,7 @@ class Converter:
         origin, inner = _parts(shape)
         if origin is Annotated:
             try:
-                return inner[1](value)
+                return functools.reduce(lambda result, read: read(result), inner[1:], value)
             except Invalid as error:  # from a document within this value
                 error.path = (*path, *error.path)
                 raise

@@ -84,7 +84,7 @@ class Node(Struct, frozen=True, gc=False):
 
 
 def read_yaml(file: Path, options: YamlOptions, warn: Warn = log.warning) -> list[Node]:
-    """Loads each document of a file. Raises `SetupError` and `OSError`."""
+    """Loads each document of a file. Raises `SetupError`."""
     text = read_text(file, warn)
     try:
         return list(_Builder(file, yaml.parse(text, options.parser), options).documents())

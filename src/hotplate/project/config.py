@@ -1,4 +1,4 @@
-"""Reads hotplate.yaml into sections of settings. Each error names its line."""
+"""Reads hotplate.yaml into sections of settings. Each `SetupError` names its line."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -50,7 +50,6 @@ class Config:
 
 
 def read_config(file: Path, warn: Warn) -> Config:
-    """Raises `SetupError` and `OSError`."""
     documents = [each for each in read_yaml(file, _YAML, warn) if not is_null(each.value)]
     if not documents:
         return Config()

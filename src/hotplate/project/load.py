@@ -16,9 +16,8 @@ from hotplate.model.limits import Limits
 from hotplate.model.revision import revise
 from hotplate.project.code import ASYNC_CONCURRENCY, CodeResolver
 from hotplate.project.config import Config, Section, read_config
-from hotplate.project.environments import build_environment, environment_of
 from hotplate.project.layout import Layout
-from hotplate.project.resolve import entry_of, scaling_of
+from hotplate.project.resolve import build_environment, entry_of, environment_of, scaling_of
 from hotplate.project.secrets import exposure_warnings, with_secrets
 
 

@@ -8,15 +8,7 @@ from enum import StrEnum
 from typing import Any, TypeVar
 
 from hotplate.documents.typed import Converter, Invalid, KeyPath, field_shapes, is_null
-from hotplate.model.units import (
-    MIB,
-    above_zero,
-    format_size,
-    parse_cpu,
-    parse_duration,
-    parse_idle_timeout,
-    parse_size,
-)
+from hotplate.model.units import MIB, format_size, parse_size
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
@@ -106,28 +98,12 @@ def count(at_least: int) -> Callable[[object], int]:
     return read
 
 
-def duration(value: object) -> float:
-    return parse_duration(text(value))
-
-
-def idle_timeout(value: object) -> float | None:
-    return parse_idle_timeout(text(value))
-
-
-def time_limit(value: object) -> float:
-    return above_zero(duration(value))
-
-
 def memory(value: object) -> int:
     size = parse_size(text(value))
     if size < SMALLEST_MEMORY:
         least = format_size(SMALLEST_MEMORY)
         raise ValueError(f"{format_size(size)} is less than a sandbox needs ({least}); try 256Mi")
     return size
-
-
-def cpu(value: object) -> float:
-    return above_zero(parse_cpu(text(value)))
 
 
 def percentage(value: object) -> float:

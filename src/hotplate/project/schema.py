@@ -1,16 +1,17 @@
 """The keys of hotplate.yaml. docs/functions/configuration.md describes each."""
 
-import functools
 import posixpath
 import re
 import zoneinfo
 from enum import StrEnum
+from functools import cache, partial
 from typing import Annotated, TypedDict
 
 from hotplate.model.function import App, Auth, Handler, Network, Placement, Strategy
 from hotplate.model.image import Reference
 from hotplate.model.language import LANGUAGES, PYTHON, SUFFIXES
 from hotplate.model.schedule import Schedule, parse_cron
+from hotplate.model.units import above_zero, parse_cpu, parse_duration, parse_idle_timeout
 from hotplate.project import readers as read
 from hotplate.project.secrets import SecretSource, stored_name
 
@@ -19,23 +20,14 @@ _RESERVED_FOLDERS = ("proc", "sys", "dev", "function", ".hotplate")
 RuntimeName = StrEnum("RuntimeName", [name.upper() for name in LANGUAGES])  # type: ignore[misc]
 
 
-def _handler(value: object) -> Handler:
-    return Handler(*_file_and_name(value, "handler", SUFFIXES, "hello.py:handler"))
-
-
-def _app(value: object) -> App:
-    return App(*_file_and_name(value, "app", PYTHON.suffixes, "blog.py:app"))
-
-
-def _file_and_name(
-    value: object, default_name: str, suffixes: tuple[str, ...], example: str
-) -> tuple[str, str]:
+def _entry(kind: type[Handler], suffixes: tuple[str, ...], example: str, value: object) -> Handler:
+    """Reads `FILE:NAME`. With no name, it takes the one in `example`."""
     file, _, attribute = read.word(value).replace("\\", "/").partition(":")
-    attribute = attribute.strip() or default_name
-    names = (attribute.removesuffix("()") if default_name == "app" else attribute).split(".")
+    attribute = attribute.strip() or example.partition(":")[2]
+    names = (attribute.removesuffix("()") if kind is App else attribute).split(".")
     if not file.endswith(suffixes) or not all(map(str.isidentifier, names)):
         raise ValueError(f"expected a file and a name in it, like {example}, not {value!r}")
-    return file, attribute
+    return kind(file, attribute)
 
 
 def _port(value: object) -> int | str:
@@ -69,18 +61,14 @@ def _route(value: object) -> str:
 
 def _schedule(value: object) -> Schedule:
     if not isinstance(value, dict):
-        return Schedule(_cron(value))
+        return Schedule(parse_cron(read.word(value)))
     given = read.section(value, _ScheduleKeys)
     if "cron" not in given:
         raise ValueError("say when, like {cron: '30 6 * * *', timezone: Europe/Berlin}")
     return Schedule(**given)
 
 
-def _cron(value: object) -> str:
-    return parse_cron(read.word(value))
-
-
-@functools.cache
+@cache
 def _timezones() -> dict[str, str]:
     return {name.lower(): name for name in zoneinfo.available_timezones()}
 
@@ -123,11 +111,14 @@ Word = Annotated[str, read.word]
 Flag = Annotated[bool, read.boolean]
 Count = Annotated[int, read.count(0)]
 PositiveCount = Annotated[int, read.count(1)]
+Duration = Annotated[float, read.text, parse_duration]
+TimeLimit = Annotated[Duration, above_zero]
+Cpu = Annotated[float, read.text, parse_cpu, above_zero]
 VariableName = Annotated[str, read.variable_name]
 
 
 class _ScheduleKeys(TypedDict, total=False):
-    cron: Annotated[str, _cron]
+    cron: Annotated[str, read.word, parse_cron]
     timezone: Annotated[str, _timezone]
 
 
@@ -139,7 +130,7 @@ class _ClusterSecretKeys(TypedDict, total=False):
 class _SecretKeys(TypedDict, total=False):
     from_env: Word
     from_file: Word
-    from_store: Annotated[str, lambda value: stored_name(read.word(value))]
+    from_store: Annotated[str, read.word, stored_name]
     from_kubernetes: Annotated[tuple[str, str], _cluster_secret]
 
 
@@ -154,19 +145,19 @@ class ScalingKeys(TypedDict, total=False):
     max_queue: Count
     strategy: Annotated[Strategy, read.choice(Strategy)]
     placement: Annotated[Placement, read.choice(Placement)]
-    idle_timeout: Annotated[float | None, read.idle_timeout]
-    pause_after: Annotated[float, read.duration]
-    start_timeout: Annotated[float, read.time_limit]
-    cpu_request: Annotated[float, read.cpu]
+    idle_timeout: Annotated[float | None, read.text, parse_idle_timeout]
+    pause_after: Duration
+    start_timeout: TimeLimit
+    cpu_request: Cpu
     target_cpu: Annotated[float, read.percentage]
-    scale_down_after: Annotated[float, read.duration]
+    scale_down_after: Duration
 
 
 class DefaultsKeys(ScalingKeys, total=False):
     environment: Word
-    timeout: Annotated[float, read.time_limit]
+    timeout: TimeLimit
     memory: Annotated[int, read.memory]
-    cpu: Annotated[float, read.cpu]
+    cpu: Cpu
     source: Word
     prestart: Flag
     env: dict[VariableName, Annotated[str, read.text]]
@@ -177,10 +168,10 @@ class DefaultsKeys(ScalingKeys, total=False):
 
 
 class FunctionKeys(DefaultsKeys, total=False):
-    handler: Annotated[Handler, _handler]
+    handler: Annotated[Handler, partial(_entry, Handler, SUFFIXES, "hello.py:handler")]
     command: Annotated[tuple[str, ...], read.command]
     route: Annotated[str, _route]
-    app: Annotated[App, _app]
+    app: Annotated[App, partial(_entry, App, PYTHON.suffixes, "blog.py:app")]
     image: Annotated[str, _image]
     args: Annotated[tuple[str, ...], read.arguments]
     writable: Annotated[tuple[str, ...], _folders]
@@ -195,7 +186,7 @@ class EnvironmentKeys(TypedDict, total=False):
     learn_preload: Flag
     pool_size: Count
     memory: Annotated[int, read.memory]
-    cpu: Annotated[float, read.cpu]
+    cpu: Cpu
     requirements: Word
     image: Annotated[str, _image]
     writable: Annotated[tuple[str, ...], _folders]

@@ -29,10 +29,7 @@ class Table:
     def __init__(self, path: Path, key: str, warn: Warn) -> None:
         self._path = path
         self._line = 0
-        try:
-            self._lines = self._split_lines(read_text(path, warn, max_size=None))
-        except OSError as error:
-            raise TraceError(f"cannot read {path}: {error.strerror}") from None
+        self._lines = self._split_lines(read_text(path, warn, max_size=None))
         self._delimiter, self._header = self._find_header(key)
         self.headings = [_normalize(each) for each in self._header]
 

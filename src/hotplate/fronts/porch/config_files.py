@@ -40,12 +40,12 @@ def function_configs(file: Path) -> Iterator[tuple[str, object]]:
 
 def old_binaries(file: Path) -> OldExec:
     """Reads the older file that maps images to binaries. Raises `SetupError`."""
-    return _checked(next(iter(_documents(file)), None) or {}, OldExec, str(file))
+    return _checked(_first_document(file) or {}, OldExec, str(file))
 
 
 def old_pods(file: Path) -> list[OldPod]:
     """Reads the older file of the pod cache, which is a list or a mapping. Raises `SetupError`."""
-    given = next(iter(_documents(file)), None) or []
+    given = _first_document(file) or []
     if isinstance(given, dict):
         given = [{"name": name, "timeToLive": ttl} for name, ttl in given.items()]
     if isinstance(given, list):
@@ -73,8 +73,8 @@ def _checked(given: object, shape: type[T], place: str) -> T:
 
 def _resources(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yields each resource in `file` with its place. A List is replaced by its items."""
-    for number, document in enumerate(_documents(file), 1):
-        place = f"{file}: document {number}"
+    for number, node in enumerate(read_yaml(file, _YAML), 1):
+        place, document = f"{file}: document {number}", node.value
         found = {} if document is None else {place: document}
         if isinstance(document, dict) and document.get("kind") in ("List", f"{_KIND}List"):
             if not isinstance(items := document.get("items") or [], list):
@@ -86,8 +86,5 @@ def _resources(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             yield where, resource
 
 
-def _documents(file: Path) -> list[Any]:
-    try:
-        return [node.value for node in read_yaml(file, _YAML)]
-    except OSError as error:
-        raise SetupError(f"cannot read {file}: {error.strerror}") from None
+def _first_document(file: Path) -> object:
+    return next((node.value for node in read_yaml(file, _YAML)), None)

@@ -83,11 +83,11 @@ class Configs:
             log.warning("%s is ignored: %s", file, error)
 
     def binaries(self) -> set[str]:
-        configured = (spec.binary_executor for _, spec in self._effective())
+        configured = (spec.binary_executor for spec in self._effective())
         return {*self._old_binaries.values(), *(each.path for each in configured if each)}
 
     def binary_for(self, image_ref: ImageRef) -> str | None:
-        for _, spec in self._effective():
+        for spec in self._effective():
             binary = spec.binary_executor
             if (
                 binary
@@ -117,15 +117,15 @@ class Configs:
 
     def to_warm_up(self) -> list[str]:
         images = list(self._old_pods)
-        for _, spec in self._effective():
+        for spec in self._effective():
             tags = spec.pod_executor.tags if spec.pod_executor else []
             if tags and not versions.is_range(tags[0]):
                 prefix = next(iter(spec.prefixes), "").rstrip("/") or self._default_prefix
                 images.append(str(ImageRef(prefix, spec.image, tags[0])))
         return images
 
-    def _effective(self) -> Iterator[tuple[str, Spec]]:
-        return (each for each in self._specs.items() if not self._is_shadowed(each[0]))
+    def _effective(self) -> Iterator[Spec]:
+        return (spec for name, spec in self._specs.items() if not self._is_shadowed(name))
 
     def _is_shadowed(self, name: str) -> bool:
         image = self._specs[name].image

@@ -83,17 +83,22 @@ class EnvAndFiles:
         for key, content in self._contents(kind, reference).items():
             # Kubernetes leaves a ConfigMap's binary keys out, so its users expect no error.
             if kind is Secret or _is_text(content):
-                text = _text(content, kind, reference, key)
-                self._set(prefix + key, text, is_secret=kind is Secret)
+                self._set_from(kind, reference, key, prefix + key, content)
 
     def _add_one(self, kind: Holder, reference: Reference, name: str) -> None:
         content = self._contents(kind, reference).get(reference.key)
         if content is not None:
-            self._set(
-                name, _text(content, kind, reference, reference.key), is_secret=kind is Secret
-            )
+            self._set_from(kind, reference, reference.key, name, content)
         elif not reference.optional:
             raise Unusable(f"the {kind.kind} {reference.name} has no key {reference.key}")
+
+    def _set_from(self, kind: Holder, source: Reference, key: str, name: str, data: bytes) -> None:
+        if not _is_text(data):
+            raise Unusable(
+                f"the key {key} of the {kind.kind} {source.name} is not text, so a variable "
+                "cannot hold it; encode it, or read it from a file"
+            )
+        self._set(name, data.decode(), is_secret=kind is Secret)
 
     def _set(self, name: str, value: str, *, is_secret: bool) -> None:
         if not name or "=" in name or "\0" in name + value:
@@ -114,15 +119,6 @@ class EnvAndFiles:
 
 def _is_text(content: bytes) -> bool:
     return b"\0" not in content and content.decode(errors="ignore").encode() == content
-
-
-def _text(content: bytes, kind: Holder, reference: Reference, key: str) -> str:
-    if _is_text(content):
-        return content.decode()
-    raise Unusable(
-        f"the key {key} of the {kind.kind} {reference.name} is not text, so a variable cannot "
-        "hold it; encode it, or read it from a file"
-    )
 
 
 def expand(text: str, variables: dict[str, str]) -> str:

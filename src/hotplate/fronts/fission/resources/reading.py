@@ -77,7 +77,13 @@ class _GoConverter(Converter):
     def scalar(self, value: object, shape: Any) -> object:
         if isinstance(value, Scalar):
             value = value.text if shape in (str, bytes) else value.value
-        return _SCALARS[shape](value)
+        if shape is int:
+            return _number(value)
+        if shape is bool:
+            if not isinstance(value, bool):
+                raise ValueError("must be true or false")
+            return value
+        return _bytes(value) if shape is bytes else _text(value)
 
 
 @functools.cache
@@ -113,12 +119,3 @@ def _bytes(value: object) -> bytes:
         return base64.b64decode("".join(_text(value).split()), validate=True)
     except ValueError:
         raise ValueError("must be base64") from None
-
-
-def _boolean(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError("must be true or false")
-    return value
-
-
-_SCALARS: dict[type, Any] = {str: _text, int: _number, bytes: _bytes, bool: _boolean}

@@ -58,7 +58,7 @@ class ArchiveResolver:
         root = self._root / spec.rootdir
         excluded = {path for pattern in spec.exclude for path in _matches(root, pattern)}
         found = {path for pattern in spec.include for path in _matches(root, pattern)}
-        matches = [path for path in sorted(found) if self._is_wanted(path, excluded)]
+        matches = sorted(p for p in found - excluded if os.path.realpath(p) not in self._private)
         self.trees |= {Path(path) for path in matches if os.path.isdir(path)}
         self.folders |= {Path(path).parent for path in matches}
         self.folders |= {Path(os.path.normpath(root / each)).parent for each in spec.include}
@@ -104,9 +104,6 @@ class ArchiveResolver:
                 yield from self._walk(
                     f"{path}/{each.name}", inner, excluded, folders, (*above, real)
                 )
-
-    def _is_wanted(self, path: str, excluded: set[str]) -> bool:
-        return path not in excluded and os.path.realpath(path) not in self._private
 
 
 def _matches(root: Path, pattern: str) -> Iterator[str]:
