@@ -7,7 +7,7 @@ collector, so it can run inside another program and on any thread. `cli/serving.
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, Self
 
 from hotplate import __version__
@@ -15,10 +15,10 @@ from hotplate.admin.api import Admin, Offer
 from hotplate.admin.origins import Origins
 from hotplate.aio.supervision import Health
 from hotplate.aio.tasks import Tasks, within
-from hotplate.app.banner import banner
 from hotplate.backends.plugin import backend_plugin
 from hotplate.engine.observer import Observer
 from hotplate.fronts.base import Front, FrontContext, FrontInfo, S
+from hotplate.model.facility import Facility
 from hotplate.settings import ServeSettings
 from hotplate.store.records import RecordStore
 from hotplate.store.state_folder import StateFolder
@@ -191,7 +191,25 @@ class Application:
         await port.serve(self._admin.handle, settings.stall_timeout, uses_reserve=True)
         self._admin.ready = True
         self.url, self.admin_url, self.token = info.url, port.url, token
-        self.banner = banner(info.banner, protections, port.url, state.path)
+        lines = (
+            f"hotplate {__version__} is serving",
+            *info.banner,
+            *describe_isolation(protections),
+            f"admin: {port.url}  (`hotplate dashboard` opens it)",
+            f"state: {state.path}",
+        )
+        self.banner = "\n".join(lines)
+
+
+def describe_isolation(protections: Sequence[Facility]) -> list[str]:
+    active = [
+        f"{each.name} ({each.detail})" if each.detail.startswith("cgroup") else each.name
+        for each in protections
+        if each.active
+    ]
+    missing = [f"  missing {each.name}: {each.detail}" for each in protections if not each.active]
+    advice = ["  `hotplate doctor` gives the remedies"] if missing else []
+    return [f"isolation: {', '.join(dict.fromkeys(active)) or 'none'}", *missing, *advice]
 
 
 async def _until(work: Coroutine[Any, Any, None], event: asyncio.Event, timeout: float) -> None:

@@ -1,4 +1,4 @@
-"""Commands that work on a project or on this machine: serve, run, check, doctor and bundle."""
+"""Commands that work on a project or on this machine: run, check, doctor and bundle."""
 
 import dataclasses
 import json
@@ -11,71 +11,13 @@ from typing import Any
 import click
 
 from hotplate import __version__
-from hotplate.cli.options import (
-    PATH,
-    SIZE,
-    RequestOptions,
-    json_flag,
-    request_options,
-    setting,
-)
-from hotplate.cli.server_options import (
-    address_options,
-    backend_options,
-    background_options,
-    defaults_from,
-    limit_options,
-    make_settings,
-    server_options,
-    serving_options,
-)
+from hotplate.cli.options import PATH, RequestOptions, json_flag, request_options
+from hotplate.cli.server_options import backend_options, defaults_from, limit_options
 from hotplate.extras import require_extra
-from hotplate.fronts.native.settings import NativeSettings
 from hotplate.model.facility import Facility
 from hotplate.model.units import format_size
-from hotplate.settings import FrontSettings, RunSettings
+from hotplate.settings import RunSettings
 from hotplate.terminal import printable
-
-
-@defaults_from(NativeSettings)
-@click.command()
-@click.argument("path", type=PATH, required=False)
-@address_options
-@server_options
-@setting("--watch", is_flag=True, help="Reload when the project's files change.")
-@setting("--stateless", is_flag=True, help="It is one of several, or its state does not last.")
-@backend_options
-@limit_options
-@setting("--max-archive-size", type=SIZE, help="Per deploy, compressed.")
-@serving_options
-@background_options
-def serve(**flags: Any) -> None:
-    """Serve a file or a folder of functions, and those that have been deployed.
-
-    SIGTERM or Ctrl-C lets calls finish, and a second one stops at once. SIGHUP reloads.
-    """
-    from hotplate.cli import serving
-
-    serving.serve("serve", make_settings(NativeSettings, flags))
-
-
-def front_command(name: str) -> click.Command:
-    """The command for a front from another package."""
-
-    @defaults_from(FrontSettings)
-    @click.command(name, help=f"Serve through the {name} front, which another package provides.")
-    @click.argument("path", type=PATH, required=False)
-    @address_options
-    @server_options
-    @backend_options
-    @limit_options
-    @serving_options
-    def command(**flags: Any) -> None:
-        from hotplate.cli import serving
-
-        serving.serve(name, FrontSettings(**flags))
-
-    return command
 
 
 @defaults_from(RunSettings)

@@ -33,10 +33,9 @@ class _Commands(click.Group):
 
     def _complete(self) -> None:
         from hotplate import plugins
-        from hotplate.cli.fission_command import fission
-        from hotplate.cli.local_commands import bundle, check, doctor, front_command, run, serve
-        from hotplate.cli.openwhisk_command import openwhisk
+        from hotplate.cli.local_commands import bundle, check, doctor, run
         from hotplate.cli.porch_commands import porch
+        from hotplate.cli.server_commands import fission, front_command, openwhisk, serve
         from hotplate.cli.simulate_command import simulate
 
         if self._is_complete:

@@ -21,6 +21,7 @@ from hotplate.cli.options import (
     Parsed,
     setting,
 )
+from hotplate.cli.server_commands import serve_front
 from hotplate.cli.server_options import (
     BACKEND,
     defaults_from,
@@ -119,9 +120,7 @@ def porch(context: click.Context, /, **flags: Any) -> None:
     if context.invoked_subcommand:
         return
     require_extra("porch", "grpc", "grpc_reflection", "starlark")
-    from hotplate.cli import serving
-
-    serving.serve("porch", make_settings(PorchSettings, flags))
+    serve_front("porch", make_settings(PorchSettings, flags))
 
 
 @porch.command("eval")

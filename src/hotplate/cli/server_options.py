@@ -136,10 +136,3 @@ serving_options = group(
     setting("--stall-timeout", type=DURATION, help="For a caller that goes silent."),
     setting("--drain-timeout", type=DURATION, help="For calls to finish at shutdown."),
 )
-
-background_options = group(
-    setting("--max-background-calls", type=click.IntRange(1), help="Running at once."),
-    setting("--max-backlog", type=click.IntRange(1), help="Calls per function."),
-    setting("--max-backlog-size", type=SIZE, help="For all background requests."),
-    setting("--keep-results", type=DURATION, help="Those of background calls."),
-)
