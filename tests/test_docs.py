@@ -104,6 +104,19 @@ def test_the_indexes_list_every_page(index):
     assert [short(page) for page in DOCS.glob("*/*.md") if page.resolve() not in listed] == []
 
 
+def test_pages_that_the_source_names_exist():
+    folders = [ROOT / name for name in ("src", "bench", "chart", "examples", "tests")]
+    files = [each for top in folders for each in top.rglob("*") if each.suffix in SOURCE_SUFFIXES]
+    missing = [
+        f"{short(file)}: {page}"
+        for file in [*files, ROOT / "Makefile", ROOT / "pyproject.toml"]
+        if file.is_file()
+        for page in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", file.read_text(errors="replace"))
+        if not (ROOT / page).exists()
+    ]
+    assert missing == []
+
+
 def test_the_checks_find_mistakes(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(

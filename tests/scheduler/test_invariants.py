@@ -1,4 +1,4 @@
-"""Random events, with the invariants of docs/architecture.md checked after each."""
+"""Random events, with the invariants of docs/contributing/architecture.md checked after each."""
 
 from collections import Counter
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The frames that the server and an agent exchange. docs/architecture.md has the protocol.
+"""The frames that the server and an agent exchange: see docs/contributing/agent-protocol.md.
 
 A frame is a header (kind, call number, two lengths), a small `meta` part and a body of raw bytes.
 """

@@ -1,4 +1,4 @@
-"""The state folder. docs/contributing/architecture.md describes its format."""
+"""The state folder. docs/contributing/state-folder.md describes its format."""
 
 import contextlib
 import fcntl

@@ -1,1 +1,1 @@
-"""Confines a zygote and its forks, with whatever the system offers. See docs/security.md."""
+"""Confines a zygote and its forks with whatever the system offers: see docs/server/security.md."""

@@ -1,4 +1,4 @@
-// The agent for Node.js. It speaks the frames of docs/architecture.md on the descriptor it is given.
+// The agent for Node.js. It speaks docs/contributing/agent-protocol.md on the descriptor it is given.
 "use strict";
 
 const { AsyncLocalStorage } = require("node:async_hooks");

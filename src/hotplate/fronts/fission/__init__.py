@@ -1,1 +1,1 @@
-"""Stands in for Fission's executor, fetcher and router: see docs/fission.md."""
+"""Stands in for Fission's executor, fetcher and router: see docs/migrating/fission.md."""

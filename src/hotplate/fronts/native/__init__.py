@@ -1,1 +1,1 @@
-"""hotplate's own HTTP interface: see docs/http.md."""
+"""hotplate's own HTTP interface: see docs/server/http.md."""
