@@ -52,9 +52,11 @@ MODULES = {
     "cli.doctor": "app.doctor",
     "cli.extras": "extras",
     "cli.file_watch": "aio.file_watch",
+    "cli.fission_command": "cli.server_commands",
     "cli.fission_server": "fronts.fission.app",
     "cli.journal": "telemetry.log_sink",
     "cli.one_call": "cli.run",
+    "cli.openwhisk_command": "cli.server_commands",
     "cli.openwhisk_server": "fronts.openwhisk.app",
     "cli.porch_server": "fronts.porch.app",
     "cli.reloader": "fronts.native.reloader",
@@ -129,6 +131,7 @@ MODULES = {
     "scheduler.habits": "scheduler.keepalive.demand",
     "scheduler.idling": "scheduler.idle",
     "scheduler.supply": "scheduler.scaler",
+    "store.documents": "store.openwhisk",
     "store.lessons": "store.keepalive",
     "store.unwritten": "store.record_buffer",
     "supervision": "aio.supervision",
@@ -138,6 +141,7 @@ MODULES = {
 
 # By the module that is asked for it today: an old name, and its new one as NAME or MODULE.NAME.
 NAMES = {
+    "admin.api": {"Caller": "InvokeHandler", "Offer": "AdminExtension"},
     "agent.autopreload.fork_safety": {
         "Stock": "ProcessState",
         "take_stock": "capture_state",
@@ -166,7 +170,7 @@ NAMES = {
     "artifacts.archives": {"open_to_all": "world_writable_folder"},
     "artifacts.bundle": {"runs_here": "matches_host"},
     "artifacts.dependency_sets": {"HeldFolder": "artifacts.trees.FolderLock"},
-    "artifacts.import_prefix": {"Opening": "ImportPrefix"},
+    "artifacts.import_prefix": {"Opening": "ImportPrefix", "read_opening": "read_import_prefix"},
     "artifacts.manifests": {"Manifest": "DependencyManifest"},
     "artifacts.trees": {"written_whole": "atomic_write"},
     "backends.containers.agent_link": {"Impostor": "AgentAuthError"},
@@ -212,6 +216,7 @@ NAMES = {
     "backends.process.cgroups": {
         "MOST_PROCESSES": "backends.sandbox.MAX_PROCESSES",
         "Place": "CgroupDir",
+        "own_places": "own_cgroups",
     },
     "backends.process.control": {"Control": "ZygoteControl"},
     "backends.process.network": {"Dialler": "Dialer", "Uplink": "UserNetwork"},
@@ -229,6 +234,7 @@ NAMES = {
         "with_query": "client.admin.target",
         "segment": "client.admin.target",
     },
+    "cli.local_commands": {"serve": "cli.server_commands.serve"},
     "cli.options": {"Request": "RequestOptions"},
     "cli.porch_commands": {"evaluate": "porch_eval"},
     "clients.credentials": {"Login": "RegistryLogin"},
@@ -241,7 +247,7 @@ NAMES = {
         "MOST_EXPANDED": "MAX_EXPANDED",
         "MOST_EXPANDED_TEXT": "MAX_EXPANDED_TEXT",
     },
-    "engine.backend": {"Provision": "LoadSpec"},
+    "engine.backend": {"Provision": "LoadSpec", "Provider": "BaseBackend"},
     "engine.builds": {"Chore": "BuildKind"},
     "engine.external_lease": {"Loan": "ExternalLease"},
     "engine.keepalive": {"Notebook": "KeepAliveStore", "NoteTaker": "KeepAliveSaver"},
@@ -251,7 +257,10 @@ NAMES = {
         "DOCKER_SHARE": "backends.docker.plugin.MEMORY_SHARE",
         "catalog": "backends.plugin.image_catalog",
     },
-    "fronts.fission.app": {"FissionServer": "FissionFront"},
+    "fronts.fission.app": {
+        "FissionSetup": "fronts.fission.settings.FissionServeSettings",
+        "FissionServer": "FissionFront",
+    },
     "fronts.fission.executor": {
         "Route": "fronts.fission.executor.api.Endpoint",
         "Executor": "fronts.fission.executor.api.Executor",
@@ -265,21 +274,25 @@ NAMES = {
     },
     "fronts.fission.functions.env_and_files": {"Provisions": "EnvAndFiles"},
     "fronts.fission.functions.runners": {"Runner": "RunSpec"},
-    "fronts.fission.gateway": {"Passage": "RoutedRequest"},
+    "fronts.fission.gateway": {"Passage": "RoutedRequest", "Gateway": "FissionGateway"},
     "fronts.fission.hmac_auth": {"Guard": "HmacAuth", "turned_away": "auth_error"},
+    "fronts.fission.packages.fetcher": {"Order": "FetchRequest", "Delivery": "FetchedPackage"},
     "fronts.fission.packages.package_cache": {"Deliveries": "PackageCache"},
-    "fronts.fission.reconciler": {"Deployer": "Reconciler"},
+    "fronts.fission.reconciler": {"Parts": "ReconcilerContext", "Deployer": "Reconciler"},
     "fronts.fission.resources.reading": {"Spelled": "documents.typed.Scalar"},
     "fronts.fission.resources.resource_cache": {"Inventory": "ResourceCache"},
     "fronts.fission.resources.schema": {"Upload": "ArchiveFiles"},
     "fronts.fission.resources.uploads": {"Uploads": "ArchiveResolver"},
     "fronts.fission.router": {"Router": "fronts.fission.router.listeners.Router"},
     "fronts.fission.router.routes": {"Routes": "RouteTable"},
+    "fronts.fission.targets": {"Target": "CallTarget"},
     "fronts.native.app": {"Server": "NativeFront"},
     "fronts.native.background": {"BackgroundFront": "BackgroundGateway"},
     "fronts.native.gateway": {"NativeFront": "NativeGateway"},
+    "fronts.native.progress": {"Progress": "BuildProgress"},
     "fronts.native.served": {"Lineup": "ServedFunctions"},
     "fronts.native.single_replica": {"Statefulness": "SingleReplica"},
+    "fronts.native.uploads": {"Uploads": "UploadStore"},
     "fronts.openwhisk.actions": {
         "Missing": "ActionNotFound",
         "Unfetchable": "StoreUnavailable",
@@ -293,8 +306,10 @@ NAMES = {
     "fronts.openwhisk.backlog": {"Backlog": "RecordBacklog"},
     "fronts.openwhisk.consumer": {"Feed": "Consumer"},
     "fronts.openwhisk.functions": {"Functions": "ActionFunctions"},
+    "fronts.openwhisk.invoker": {"Parts": "InvokerContext"},
     "fronts.openwhisk.kafka": {"TooLarge": "MessageTooLarge", "Broker": "Kafka"},
     "fronts.openwhisk.message": {"Controller": "ControllerId"},
+    "fronts.openwhisk.records": {"Record": "ActivationRecord"},
     "fronts.openwhisk.responses": {"Status": "StatusCode"},
     "fronts.openwhisk.standalone.action_store": {"Library": "ActionStore"},
     "fronts.openwhisk.standalone.rest": {"Refusal": "RestError"},
@@ -308,7 +323,11 @@ NAMES = {
         "Local": "functions.registry.FunctionRegistry",
     },
     "fronts.porch.names": {"Wanted": "ImageRef"},
-    "fronts.porch.pod_spec": {"Shape": "PodSpec"},
+    "fronts.porch.pod_spec": {
+        "Shape": "PodSpec",
+        "AsContainers": "AgentPodSpec",
+        "AsPods": "TemplatePodSpec",
+    },
     "fronts.porch.runner": {"finished_of": "parse_reply"},
     "fronts.porch.templates": {"usual_pod": "default_pod", "usual_service": "default_service"},
     "functions.registry": {"Site": "FunctionRegistry"},
@@ -321,7 +340,8 @@ NAMES = {
         "has_metadata": "_has_metadata",
     },
     "guest.porch.builtins.set_namespace": {"Place": "NamespaceField"},
-    "guest.porch.result": {"judge": "check_result"},
+    "guest.porch.result": {"Refusal": "EvaluationError", "judge": "check_result"},
+    "guest.porch.service": {"Service": "EvaluatorService"},
     "project.introspect": {"Outline": "ModuleInfo", "Outlines": "ModuleCache"},
     "project.load": {"Surroundings": "LoadContext"},
     "project.schema": {
@@ -335,7 +355,9 @@ NAMES = {
     },
     "runtimes.http.connections": {"Connections": "ConnectionPool"},
     "runtimes.openwhisk.logs": {"Output": "OutputRouter"},
+    "runtimes.openwhisk.request": {"Request": "RuntimeRequest"},
     "scheduler.accounting": {"Fleet": "SchedulerState"},
+    "scheduler.backoff": {"Backoff": "StartBackoff"},
     "scheduler.definitions": {"Catalog": "Definitions"},
     "scheduler.idle": {"Idling": "IdleManager"},
     "scheduler.keepalive.demand": {"FADING": "DECAY_TIME", "Habits": "Demand"},
@@ -363,12 +385,13 @@ NAMES = {
     },
     "settings": {"ContainerSettings": "RunSettings"},
     "simulation.replay": {"Tally": "ReplayResult"},
-    "store.documents": {"Activation": "ActivationRow"},
     "store.keepalive": {"LessonFile": "KeepAliveFile"},
+    "store.openwhisk": {"Activation": "ActivationRow", "Documents": "WhiskStore"},
     "store.record_buffer": {"Unwritten": "RecordBuffer"},
     "telemetry.log_sink": {"Journal": "LogSink"},
     "web.bodies": {"Buffers": "model.budget.Budget"},
     "web.connection": {"Connection": "ServerConnection"},
+    "web.endpoints": {"Router": "EndpointRouter"},
 }
 
 
@@ -396,8 +419,7 @@ class Finder:
 
 
 def install() -> None:
-    # In front of the finder of files, which would take a left-over __pycache__ for a package.
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), Finder())
+    sys.meta_path.insert(0, Finder())  # ahead of pytest's, which loads the packages of its plugins
 
 
 def _new_path(old: str) -> str:

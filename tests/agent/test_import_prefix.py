@@ -1,11 +1,11 @@
 import pytest
 
-from hotplate.artifacts.import_prefix import read_opening
+from hotplate.artifacts.import_prefix import read_import_prefix
 from tests.support.files import write_files
 
 
 def modules(folder, files, entry="f.py"):
-    return [module for module, _ in read_opening(write_files(folder, files), entry).imports]
+    return [module for module, _ in read_import_prefix(write_files(folder, files), entry).imports]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,6 @@ def test_own_modules_are_followed_in_the_order_that_they_run(tmp_path):
         "src/app/models.py": b"\xef\xbb\xbfimport b\r\nimport a\r\n",
         "shadow.py": "",
     }
-    opening = read_opening(write_files(tmp_path, files), "src/app/main.py")
+    opening = read_import_prefix(write_files(tmp_path, files), "src/app/main.py")
     assert opening.imports == (("a", ()), ("b", ()), ("c.d", ("e",)), ("g", ()))
     assert {"shadow.py", "app", "models.py"} <= opening.own_names

@@ -6,16 +6,16 @@ import pytest
 
 from hotplate.clients import krm
 from hotplate.fronts.porch.client import evaluate
-from hotplate.guest.porch.result import Refusal
-from hotplate.guest.porch.service import Service
+from hotplate.guest.porch.result import EvaluationError
+from hotplate.guest.porch.service import EvaluatorService
 from hotplate.model.errors import SetupError
 
 
 async def test_a_runner_that_says_it_is_unavailable_is_quoted():
     async def refuse(*_):
-        raise Refusal("UNAVAILABLE", "come back later")
+        raise EvaluationError("UNAVAILABLE", "come back later")
 
-    server = Service(refuse, krm.USUAL_SIZE_LIMIT).server
+    server = EvaluatorService(refuse, krm.USUAL_SIZE_LIMIT).server
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     arguments = address, krm.Request(b"", "image"), None, None
     await server.start()

@@ -8,7 +8,7 @@ import click
 import pytest
 
 from hotplate.cli.main import hotplate as commands
-from hotplate.fronts.fission.settings import FissionSetup
+from hotplate.fronts.fission.settings import FissionServeSettings
 from hotplate.fronts.native.settings import NativeSettings
 from hotplate.fronts.openwhisk.server_settings import OpenWhiskSettings
 from hotplate.fronts.porch.settings import PorchSettings
@@ -18,7 +18,7 @@ from tests.support.server import hotplate
 SETTINGS = {
     "serve": NativeSettings,
     "porch": PorchSettings,
-    "fission": FissionSetup,
+    "fission": FissionServeSettings,
     "openwhisk": OpenWhiskSettings,
 }
 

@@ -9,7 +9,7 @@ import psutil
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.artifacts.source import Source, list_files
 from hotplate.backends.process.backend import ProcessBackend
-from hotplate.backends.process.cgroups import own_places
+from hotplate.backends.process.cgroups import own_cgroups
 from hotplate.model.function import Environment, Function, Handler, Scaling
 from hotplate.model.limits import Limits
 from tests.support.files import write_files
@@ -61,7 +61,7 @@ class ProcessSite(Site):
     def leftovers(self):
         cgroups = [
             path
-            for place in own_places().values()
+            for place in own_cgroups().values()
             for path in place.path.glob(f"hotplate-{os.getpid()}-*/**/")
         ]
         return [*self._processes(), *cgroups, *self.folder.glob("sandboxes/**/slots/*")]

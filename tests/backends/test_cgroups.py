@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from hotplate.backends.process.cgroups import CgroupDir, own_places
+from hotplate.backends.process.cgroups import CgroupDir, own_cgroups
 from tests.support.files import write_files
 
 
@@ -14,7 +14,7 @@ def test_under_v2_the_controllers_are_those_that_our_cgroup_was_given(tmp_path, 
         "fs/app.scope/cgroup.controllers": "memory pids\n",
     }
     cgroup = CgroupDir(write_files(tmp_path, files) / "fs/app.scope", unified=True)
-    assert own_places(tmp_path / "proc") == {"memory": cgroup, "pids": cgroup}
+    assert own_cgroups(tmp_path / "proc") == {"memory": cgroup, "pids": cgroup}
 
 
 def test_under_v1_a_container_s_mount_may_begin_at_its_own_cgroup(tmp_path):
@@ -26,4 +26,4 @@ def test_under_v1_a_container_s_mount_may_begin_at_its_own_cgroup(tmp_path):
         ),
     }
     cgroup = CgroupDir(Path("/sys/fs/cgroup/cpu"), unified=False)
-    assert own_places(write_files(tmp_path, files)) == {"cpu": cgroup, "cpuacct": cgroup}
+    assert own_cgroups(write_files(tmp_path, files)) == {"cpu": cgroup, "cpuacct": cgroup}

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import hotplate as package
-from hotplate.backends.process.cgroups import own_places
+from hotplate.backends.process.cgroups import own_cgroups
 from tests.support.server import HOTPLATE, Server, hotplate, is_running
 from tests.support.waiting import eventually
 
@@ -220,7 +220,7 @@ def test_cpu_is_limited_with_or_without_a_cgroup(server):
 
 def test_processes_are_limited_with_or_without_a_cgroup(server):
     if "process limits" in server.has:
-        folder = next(own_places()["pids"].path.glob(f"hotplate-{server.process.pid}-*"))
+        folder = next(own_cgroups()["pids"].path.glob(f"hotplate-{server.process.pid}-*"))
         ask(server, "1")
         assert (folder / server.sandboxes("a")[0]["id"] / "pids.max").read_text() == "1024\n"
     else:
@@ -236,7 +236,9 @@ def test_orphans_are_reaped(server):
 def test_everything_dies_with_the_server_and_the_next_one_clears_up(launch):
     def cgroups(pid):
         return [
-            path for place in own_places().values() for path in place.path.glob(f"hotplate-{pid}-*")
+            path
+            for place in own_cgroups().values()
+            for path in place.path.glob(f"hotplate-{pid}-*")
         ]
 
     with tempfile.TemporaryDirectory() as folder:

@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from hotplate.artifacts.snapshots import Snapshots
-from hotplate.fronts.fission.packages.fetcher import Fetcher, Order
+from hotplate.fronts.fission.packages.fetcher import Fetcher, FetchRequest
 from hotplate.fronts.fission.packages.package_cache import PackageCache
 from hotplate.fronts.fission.resources.resource_cache import Unusable
 from hotplate.fronts.fission.resources.schema import Archive, Checksum
@@ -25,7 +25,7 @@ LIMITS = Limits(archive_size=10_000, source_size=100_000, source_files=10)
 
 
 def fetch_request(keep=False, **archive):
-    return Order("p", Archive(**archive), "", "deployarchive", keep, None, ())
+    return FetchRequest("p", Archive(**archive), "", "deployarchive", keep, None, ())
 
 
 def one_member(name, mode, content=b"x"):

@@ -15,7 +15,7 @@ from hotplate.fronts.openwhisk.recorder import Recorder
 from hotplate.model.units import MIB
 from hotplate.runtimes.openwhisk.logs import MARKER, Log, OutputRouter
 from hotplate.store.database import Retention
-from hotplate.store.documents import ActivationRow, Documents
+from hotplate.store.openwhisk import ActivationRow, WhiskStore
 from tests.openwhisk.test_standalone import ECHO, Standalone
 from tests.support.cable import Cable
 from tests.support.openwhisk import Controller, Couch, W
@@ -166,7 +166,7 @@ class Store:
 
 async def test_records_stay_counted_in_memory_while_the_disk_is_full_too(tmp_path, caplog):
     store, backlog = Store(*[TimeoutError()] * 1000), RecordBacklog()
-    async with Documents(tmp_path / "db", Retention()) as documents:
+    async with WhiskStore(tmp_path / "db", Retention()) as documents:
         await documents._rows("PRAGMA max_page_count = 20")
         recorder = Recorder(store, documents, backlog)
         for _ in range(33):
@@ -181,7 +181,7 @@ async def test_records_stay_counted_in_memory_while_the_disk_is_full_too(tmp_pat
 
 async def test_an_earlier_run_s_spool_counts_and_no_exception_loses_a_record(tmp_path):
     store, backlog = Store(*[RuntimeError()] * 4), RecordBacklog(MIB)
-    async with Documents(tmp_path / "db", Retention()) as documents:
+    async with WhiskStore(tmp_path / "db", Retention()) as documents:
         await documents.spool([json.dumps(record("n/f", MIB)).encode()])
         recorder = Recorder(store, documents, backlog)
         await recorder.open()
@@ -247,7 +247,7 @@ def test_a_list_is_read_a_record_at_a_time_and_slow_readers_are_counted(whisk):
 
 async def test_the_history_keeps_to_its_size_at_the_cost_of_the_largest_action(tmp_path):
     now = int(time.time() * 1000)
-    async with Documents(tmp_path / "db", Retention(size=4 * MIB)) as documents:
+    async with WhiskStore(tmp_path / "db", Retention(size=4 * MIB)) as documents:
         await documents.put_action("large", now, bytes(5 * MIB))
         await documents.add_activations([ActivationRow("quiet", "quiet", now, b"{}")])
         for number in range(30):

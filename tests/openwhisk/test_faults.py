@@ -11,7 +11,7 @@ import pytest
 
 from hotplate.clients.openwhisk import LogPolicy, Run
 from hotplate.runtimes.openwhisk.logs import Log
-from hotplate.runtimes.openwhisk.request import Request
+from hotplate.runtimes.openwhisk.request import RuntimeRequest
 from tests.openwhisk.test_standalone import ECHO
 from tests.support.openwhisk import Controller, Couch, Invoker, manifest
 from tests.support.services import needs
@@ -129,7 +129,7 @@ async def paused_until_after(seconds, event):
 
 
 async def test_a_reply_that_was_ready_during_a_pause_is_no_timeout():
-    request = Request(MagicMock(), MagicMock(), 10, MagicMock())
+    request = RuntimeRequest(MagicMock(), MagicMock(), 10, MagicMock())
     answer = asyncio.create_task(request.post("/run", b"", 0.05))
     await paused_until_after(0.05, lambda: request.reply(200, (), b"{}"))
     assert (await answer).body == b"{}"

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from hotplate.fronts.native.uploads import Uploads
+from hotplate.fronts.native.uploads import UploadStore
 from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 from hotplate.store.deploys import VERSIONS_KEPT, DeployStore, Upload, Version
@@ -87,7 +87,7 @@ async def test_the_version_to_roll_back_to_outlasts_any_number_of_others(tmp_pat
 
 
 def test_a_damaged_zip_costs_nothing_else_and_is_mended_by_sending_it_again(tmp_path):
-    uploads = Uploads(tmp_path, Limits())
+    uploads = UploadStore(tmp_path, Limits())
 
     def keep():
         with uploads.receiving() as received:

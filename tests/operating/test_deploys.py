@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hotplate.fronts.native.uploads import Uploads
+from hotplate.fronts.native.uploads import UploadStore
 from hotplate.model.limits import Limits
 from tests.support.files import write_files
 from tests.support.packages import wheel
@@ -256,7 +256,7 @@ def test_a_reload_neither_takes_a_deployed_route_nor_waits_with_auth(serve):
 
 
 def test_an_upload_s_folder_is_used_again_only_if_it_is_unharmed(tmp_path):
-    uploads = Uploads(tmp_path, Limits())
+    uploads = UploadStore(tmp_path, Limits())
     with uploads.receiving() as received:
         received.write(zipped({"f.py": "code"}))
         digest = uploads.keep(received)

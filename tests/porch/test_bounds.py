@@ -9,7 +9,7 @@ import pytest
 
 from hotplate.aio.supervision import Health, vital
 from hotplate.clients import krm
-from hotplate.guest.porch.service import Service
+from hotplate.guest.porch.service import EvaluatorService
 from hotplate.model.admission import admit, hold_reply
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError
@@ -61,7 +61,7 @@ async def started(read_timeout=600):
     async def echo(request, *_):
         return request.resource_list
 
-    service = Service(echo, MIB, read_timeout)
+    service = EvaluatorService(echo, MIB, read_timeout)
     address = f"127.0.0.1:{service.server.add_insecure_port('127.0.0.1:0')}"
     await service.server.start()
     return service, address

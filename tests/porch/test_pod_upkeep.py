@@ -8,7 +8,7 @@ import pytest
 from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.names import ImageRef
 from hotplate.fronts.porch.pod_evaluator import PodEvaluator
-from hotplate.fronts.porch.pod_spec import AsContainers, AsPods
+from hotplate.fronts.porch.pod_spec import AgentPodSpec, TemplatePodSpec
 from hotplate.fronts.porch.templates import Templates
 from hotplate.functions.registry import FunctionRegistry
 from hotplate.model.function import Command, Environment, Function
@@ -25,7 +25,7 @@ async def running():
     engine.backend.fit.side_effect = lambda functions, **_: functions
     settings = MagicMock(image_refresh=600, scan_interval=600)
     registry = FunctionRegistry(engine)
-    evaluator = PodEvaluator(registry, AsContainers(), MagicMock(), configs, settings)
+    evaluator = PodEvaluator(registry, AgentPodSpec(), MagicMock(), configs, settings)
     await evaluator.open()
     yield evaluator, engine, configs
     await evaluator.close()
@@ -69,7 +69,7 @@ async def test_the_public_catalog_gets_no_pull_secret(tmp_path, prefix, needed):
         registry_auth_secret_name="login",
         wrapper_server_image="w",
     )
-    shape = AsPods(api, Templates(api, list), catalog, settings)
+    shape = TemplatePodSpec(api, Templates(api, list), catalog, settings)
     function = Function("f", "", Command(()), Environment("f"))
-    given = await shape.give(function, ImageRef(prefix, "f", "1"), {})
+    given = await shape.complete(function, ImageRef(prefix, "f", "1"), {})
     assert ("imagePullSecrets" in given.own_options.pod, api.create.called) == (needed, needed)

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from hotplate.backends.process.cgroups import own_places
+from hotplate.backends.process.cgroups import own_cgroups
 from tests.support.cable import Cable
 from tests.support.docker import container_of, docker, owner_of
 from tests.support.kubernetes import Namespace, kubeconfig, pod_of
@@ -62,7 +62,7 @@ class ProcessSite(Site):
 
     def strays(self, server, sandboxes):
         ids = {each["id"] for each in sandboxes or ()}
-        for place in {each.path for each in own_places().values()}:
+        for place in {each.path for each in own_cgroups().values()}:
             for pid in self._servers:
                 is_live = sandboxes is not None and pid == server.process.pid
                 for path in place.glob(f"hotplate-{pid}-*/{'*/' if is_live else ''}"):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hotplate.backends.process.cgroups import Cgroups, own_places
+from hotplate.backends.process.cgroups import Cgroups, own_cgroups
 from tests.soak import accounts, background
 from tests.soak.__main__ import main
 from tests.soak.callers import Attempt
@@ -36,7 +36,7 @@ def test_each_bug_that_is_planted_is_found(tmp_path, monkeypatch, capsys):
     sabotaged = partial(Run, recovery_timeout=0, program="tests.soak.sabotaged")
     assert main(["--seed", "7", "--seconds", "0.1", "--backends", "process"], sabotaged) == 1
     report = capsys.readouterr().out
-    cgroups = Cgroups(own_places())
+    cgroups = Cgroups(own_cgroups())
     cgroups.close()
     for finding in (
         "answers: sync-last",

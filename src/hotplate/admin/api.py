@@ -22,12 +22,12 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.store.records import RecordStore
 from hotplate.telemetry.exposition import pieces
 from hotplate.telemetry.metrics import Metrics
-from hotplate.web.endpoints import Endpoints, Router
+from hotplate.web.endpoints import EndpointRouter, Endpoints
 from hotplate.web.long_replies import LongReplies
 from hotplate.web.problems import problem
 from hotplate.web.rows import Rows, in_pages
 
-Caller = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
+InvokeHandler = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
 """Answers a request by calling the named function, at the given path."""
 
 _API = "/api/v1/"
@@ -38,10 +38,10 @@ _RESERVED_HEADERS = ("Authorization", "Host", "Origin")
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class AdminExtension:
     """What a front adds to the admin port."""
 
-    call: Caller
+    call: InvokeHandler
     about: Mapping[str, Any]
     """What /api/v1/status says besides what the engine knows."""
     endpoints: Endpoints
@@ -55,7 +55,7 @@ class Admin:
         metrics: Metrics,
         token: str,
         origins: Origins,
-        offer: Offer,
+        offer: AdminExtension,
     ) -> None:
         self.ready = False
         self._engines = engines
@@ -67,7 +67,7 @@ class Admin:
         self._offer = offer
         self._task_health = current_health()
         self._long_replies = LongReplies()
-        self._router = Router(
+        self._router = EndpointRouter(
             {
                 "GET openapi.json": lambda _: asyncio.to_thread(_document),
                 "GET status": self._describe,

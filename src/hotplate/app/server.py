@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, Self
 
 from hotplate import __version__
-from hotplate.admin.api import Admin, Offer
+from hotplate.admin.api import Admin, AdminExtension
 from hotplate.admin.origins import Origins
 from hotplate.aio.supervision import Health
 from hotplate.aio.tasks import Tasks, within
@@ -179,7 +179,7 @@ class Application:
         token = settings.token or state.make_token()
         protections = list(dict.fromkeys(p for e in context.engines for p in e.backend.protections))
         status = {"version": __version__, "url": info.url, "isolation": protections}
-        offer = Offer(info.call, {**status, **info.status}, info.endpoints)
+        offer = AdminExtension(info.call, {**status, **info.status}, info.endpoints)
         origins = Origins((settings.admin_host, *settings.admin_name))
         self._admin = Admin(context.engines, store, context.metrics, token, origins, offer)
         state.announce(

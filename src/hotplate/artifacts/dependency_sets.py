@@ -26,7 +26,7 @@ class DependencySets:
             return None
 
     @contextlib.contextmanager
-    def holding_all(self, built_before: float) -> Iterator[None]:
+    def locking_all(self, built_before: float) -> Iterator[None]:
         """Locks every older set, for when it is not known which ones the functions need."""
         with contextlib.ExitStack() as stack:
             for path in self._folder.glob("*"):

@@ -42,7 +42,7 @@ def modules_among(names: Iterable[str]) -> set[str]:
     return {name.partition(".")[0] for name in importable}
 
 
-def read_opening(root: Path, file: str) -> ImportPrefix:
+def read_import_prefix(root: Path, file: str) -> ImportPrefix:
     """Reads the prefix as `agent/python/loader.py` would run it. Blocks, and raises `OSError`."""
     entry = root / file
     is_src_layout = file.startswith("src/") and not (root / "src/__init__.py").exists()

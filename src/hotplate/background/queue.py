@@ -94,7 +94,7 @@ class BackgroundQueue:
                 self._schedule(job)
         self._tasks.keep(self._trim, "trim results")
 
-    def stop_beginning(self) -> None:
+    def pause(self) -> None:
         """Starts no more attempts. The other jobs wait on the disk for the next server."""
         self._is_open = False
 

@@ -23,7 +23,7 @@ from hotplate.cli.server_options import (
     tls_options,
 )
 from hotplate.extras import require_extra
-from hotplate.fronts.fission.settings import FissionSetup
+from hotplate.fronts.fission.settings import FissionServeSettings
 from hotplate.fronts.native.settings import NativeSettings
 from hotplate.fronts.openwhisk.dialects import DIALECTS
 from hotplate.fronts.openwhisk.server_settings import OpenWhiskSettings
@@ -100,7 +100,7 @@ def _program(text: str) -> str:
 _PORT = Parsed("port", _port)
 
 
-@defaults_from(FissionSetup)
+@defaults_from(FissionServeSettings)
 @click.command()
 @click.argument("specs", type=PATH, required=False)
 @setting("--host", help="The address for the three ports below.")
@@ -141,7 +141,7 @@ def fission(context: click.Context, /, **flags: Any) -> None:
     """
     from hotplate.fronts.fission.resources.spec_folder import find_specs
 
-    settings = make_settings(FissionSetup, flags)
+    settings = make_settings(FissionServeSettings, flags)
     if settings.specs:
         settings = replace(settings, specs=find_specs(settings.specs))
     elif context.get_parameter_source("backend") is click.core.ParameterSource.DEFAULT:

@@ -247,9 +247,6 @@ class BaseBackend(Backend, Protocol):
         return
 
 
-Provider = BaseBackend
-
-
 def with_defaults(backend: Backend) -> BaseBackend:
     """The backend itself if it has every optional member, or else a proxy that adds the rest."""
     is_whole = all(hasattr(backend, name) for name in vars(BaseBackend) if name[0] != "_")

@@ -15,7 +15,7 @@ from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 from aiohttp import web
 
 from hotplate import factory, plugins
-from hotplate.admin.api import Caller
+from hotplate.admin.api import InvokeHandler
 from hotplate.aio.tasks import Tasks
 from hotplate.backends.plugin import BackendPlugin, Folders
 from hotplate.engine.core import Engine
@@ -98,7 +98,7 @@ class FrontInfo:
     url: str
     banner: Sequence[str] = ()
     """Lines that say what is served, and where."""
-    call: Caller = _no_direct_calls
+    call: InvokeHandler = _no_direct_calls
     """Answers `hotplate invoke`."""
     status: Mapping[str, Any] = field(default_factory=dict)
     """More fields for /api/v1/status."""

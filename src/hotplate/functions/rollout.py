@@ -93,4 +93,4 @@ def _kept_warm(functions: list[Function], budget: int | None) -> set[str]:
 
 
 def _naming(function: Function, error: CallError) -> CallError:
-    return CallError(error.reason, f"{function.name}: {error.message}", error.detail)
+    return type(error)(error.reason, f"{function.name}: {error.message}", error.detail)

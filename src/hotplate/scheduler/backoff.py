@@ -1,11 +1,11 @@
 """Growing delays between starts that keep failing."""
 
-from hotplate.model.backoff import Backoff
+from hotplate.model import backoff
 from hotplate.model.errors import CallError
 
 FIRST_DELAY = 0.25
 LONGEST_DELAY = 30.0
-_DELAYS = Backoff(FIRST_DELAY, LONGEST_DELAY, jitter=0)  # the scheduler is deterministic
+_DELAYS = backoff.Backoff(FIRST_DELAY, LONGEST_DELAY, jitter=0)  # the scheduler is deterministic
 
 
 class StartBackoff:

@@ -33,7 +33,7 @@ _UNSENT_REPLIES = 128 * MIB
 _SMALL = Limits(request_size=1024 * 1024)
 
 
-class Router:
+class EndpointRouter:
     def __init__(self, endpoints: Endpoints) -> None:
         self._replies = Budget(_UNSENT_REPLIES, "long replies of the admin API")
         self._table = [

@@ -82,7 +82,7 @@ class Deployments:
         if not self._groups and not self._may_list:
             return  # under a role that allows only pods
         try:
-            self._may_list = await self.watch.is_offered()
+            self._may_list = await self.watch.is_available()
         except ApiError:
             return
         for name, item in list(self.watch.items.items()):

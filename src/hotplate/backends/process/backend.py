@@ -21,7 +21,7 @@ from hotplate.backends.process.autopreload.instance import AutopreloadInstance
 from hotplate.backends.process.autopreload.plan import HostFeatures, PreloadPlan, can_autopreload
 from hotplate.backends.process.autopreload.preloader import Preloader
 from hotplate.backends.process.builds import ProcessBuilds, function_spec
-from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_places
+from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_cgroups
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.isolation import assess
 from hotplate.backends.process.tools import Tools
@@ -79,7 +79,7 @@ class ProcessBackend:
         try:
             await asyncio.to_thread(self._workspace.open)
             # Before any child exists, because under cgroup v2 the server may have to move.
-            self._cgroups = await asyncio.to_thread(Cgroups, own_places())
+            self._cgroups = await asyncio.to_thread(Cgroups, own_cgroups())
             self.protections = await self._assess()
             host = HostFeatures(self._namespaces, "cpu" in self._cgroups.places)
             await self._preloader.open(host)

@@ -29,7 +29,7 @@ class CgroupDir:
     unified: bool
 
 
-def own_places(proc: Path = Path("/proc/self")) -> dict[str, CgroupDir]:
+def own_cgroups(proc: Path = Path("/proc/self")) -> dict[str, CgroupDir]:
     """This process's cgroup, for each controller that we use."""
     try:
         memberships = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]

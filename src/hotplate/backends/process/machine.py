@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from hotplate.backends.process.cgroups import own_places
+from hotplate.backends.process.cgroups import own_cgroups
 from hotplate.model.units import MIB
 
 _SHORT_BELOW_SHARE = 0.05
@@ -18,7 +18,7 @@ class MachineMemory:
     def __init__(self) -> None:
         self.usable: int = psutil.virtual_memory().total
         self._limited_by: Path | None = None
-        cgroup = own_places().get("memory")
+        cgroup = own_cgroups().get("memory")
         self._unified = bool(cgroup and cgroup.unified)
         for folder in (cgroup.path, *cgroup.path.parents) if cgroup else ():
             with contextlib.suppress(OSError, ValueError):  # no such file, or "max"

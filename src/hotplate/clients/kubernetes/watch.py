@@ -39,7 +39,7 @@ class Watch:
         if self.problem:
             raise self.problem.copy()
 
-    async def is_offered(self) -> bool:
+    async def is_available(self) -> bool:
         """Like `ready`, but it stops trying for a kind that is unknown or forbidden."""
         with allowing(403, 404):
             await self.ready()

@@ -24,14 +24,14 @@ from hotplate.fronts.fission.hmac_auth import HmacAuth
 from hotplate.fronts.fission.metrics import FissionMetrics
 from hotplate.fronts.fission.packages import sources
 from hotplate.fronts.fission.packages.fetcher import Fetcher
-from hotplate.fronts.fission.reconciler import Parts, Reconciler, RollingUpdate
+from hotplate.fronts.fission.reconciler import Reconciler, ReconcilerContext, RollingUpdate
 from hotplate.fronts.fission.resources.cluster_source import ClusterSource
 from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.spec_folder import read_specs
 from hotplate.fronts.fission.router.listeners import Router
 from hotplate.fronts.fission.router.login import Login
 from hotplate.fronts.fission.router.triggers import Triggers
-from hotplate.fronts.fission.settings import FissionSettings, FissionSetup
+from hotplate.fronts.fission.settings import FissionServeSettings, FissionSettings
 from hotplate.fronts.fission.signing import Signer
 from hotplate.functions.registry import FunctionRegistry
 from hotplate.model.errors import SetupError
@@ -51,7 +51,7 @@ _RECHECK_DELAY = 0.5
 class FissionFront:
     _addresses: Addresses
 
-    def __init__(self, context: FrontContext[FissionSetup]) -> None:
+    def __init__(self, context: FrontContext[FissionServeSettings]) -> None:
         self._context, self._settings, self._state = context, context.settings, context.state
         self._at_close = context.stack.push_async_callback
         self._signer = Signer.from_variables(self._settings.variables)
@@ -98,7 +98,7 @@ class FissionFront:
         for port in self._ports.values():
             port.stop_accepting()
         drained = (engine.drain() for engine in self._context.engines)
-        await asyncio.gather(*drained, self._addresses.stop_lending())
+        await asyncio.gather(*drained, self._addresses.release_unused_leases())
         for port in self._ports.values():
             await port.close(self._settings.stall_timeout)
 
@@ -177,7 +177,7 @@ class FissionFront:
             for registry in registries.values():
                 stack.enter_context(registry.deferring())
             await reconciler.open(
-                Parts(Translator(own, flask), fetcher, snapshots, registries, kept)
+                ReconcilerContext(Translator(own, flask), fetcher, snapshots, registries, kept)
             )
             tasks.spawn(reconciler.run(), "deploy")
             tasks.keep(partial(self._reload_continually, reconciler), "reload")

@@ -11,12 +11,12 @@ from aiohttp import web
 
 from hotplate.aio.tasks import within
 from hotplate.engine.external_lease import ExternalLease
+from hotplate.fronts import gateway
 from hotplate.fronts.fission import failures
 from hotplate.fronts.fission.metrics import FissionMetrics
 from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources import schema
-from hotplate.fronts.fission.targets import Target
-from hotplate.fronts.gateway import Gateway
+from hotplate.fronts.fission.targets import CallTarget
 from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, WebServer
@@ -31,7 +31,7 @@ _LOAD_ROUTES = ("/specialize", "/v2/specialize")
 class RoutedRequest:
     """What a listener has made of a request."""
 
-    target: Target
+    target: CallTarget
     path: str
     headers: RawHeaders
     request_id: str = ""
@@ -43,7 +43,7 @@ class RoutedRequest:
     began: float = field(default_factory=time.monotonic)
 
 
-class FissionGateway(Gateway[RoutedRequest]):
+class FissionGateway(gateway.Gateway[RoutedRequest]):
     def __init__(
         self, reconciler: Reconciler, metrics: FissionMetrics, limits: Limits, bodies: Budget
     ) -> None:

@@ -23,7 +23,7 @@ from hotplate.fronts.fission.resources.resource_cache import (
 )
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.settings import FissionSettings
-from hotplate.fronts.fission.targets import Target
+from hotplate.fronts.fission.targets import CallTarget
 from hotplate.functions.registry import FunctionRegistry, RolloutPolicy
 from hotplate.model.errors import CallError
 from hotplate.model.function import Code, Command, Environment, Function, Strategy
@@ -48,7 +48,7 @@ class RollingUpdate(RolloutPolicy):
 
 
 @dataclass(frozen=True, slots=True)
-class Parts:
+class ReconcilerContext:
     translator: Translator
     fetcher: Fetcher
     snapshots: Snapshots
@@ -64,11 +64,11 @@ class Parts:
 class Reconciler(Observer):
     """Translates changed resources into functions. It is also an observer of the engines."""
 
-    _parts: Parts
+    _parts: ReconcilerContext
     _package_cache: PackageCache
 
     def __init__(self, resources: ResourceCache, settings: FissionSettings) -> None:
-        self.targets: dict[Key, Target] = {}
+        self.targets: dict[Key, CallTarget] = {}
         self.on_change: list[Callable[[set[Key]], None]] = []
         """These hear which resources have changed, once that has taken effect."""
         self._resources, self._settings = resources, settings
@@ -83,7 +83,7 @@ class Reconciler(Observer):
         self._failed: set[Key] = set()
         self._has_failed = asyncio.Event()
 
-    async def open(self, parts: Parts) -> None:
+    async def open(self, parts: ReconcilerContext) -> None:
         self._parts = parts
         self._package_cache = PackageCache(parts.fetcher, self._resources.touch)
         await self._apply(self._take_due())
@@ -108,7 +108,7 @@ class Reconciler(Observer):
         async with self._passed:
             await self._passed.wait_for(lambda: key in self._resources.items)
 
-    async def settled(self, key: Key) -> Target | None:
+    async def settled(self, key: Key) -> CallTarget | None:
         """Waits for the function to be as the resource cache has it."""
 
         def is_settled() -> bool:
@@ -208,7 +208,7 @@ class Reconciler(Observer):
         for key, resource in resources.items():
             self.targets.pop(key, None)
             if resource:
-                self.targets[key] = Target.of(resource, parts.registry_of(key.namespace).engine)
+                self.targets[key] = CallTarget.of(resource, parts.registry_of(key.namespace).engine)
         self._fetching = (self._fetching - due) | fetching
         self._resources.report_unread()
         for listener in self.on_change:

@@ -9,7 +9,7 @@ from hotplate.settings import FrontSettings, ServeSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class FissionSetup(ServeSettings):
+class FissionServeSettings(ServeSettings):
     specs: Path | None = None
     """The folder that holds the specs. With None, resources come from the cluster."""
     host: str = FrontSettings.host

@@ -8,7 +8,7 @@ from hotplate.model.invocation import RawHeaders
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class CallTarget:
     resource: schema.Function
     key: schema.Key
     engine: Engine
@@ -19,7 +19,7 @@ class Target:
     timeout: float | None
 
     @classmethod
-    def of(cls, resource: schema.Function, engine: Engine) -> "Target":
+    def of(cls, resource: schema.Function, engine: Engine) -> "CallTarget":
         metadata, streaming = resource.metadata, resource.spec.streaming
         headers = [
             (b"X-Fission-Function-Uid", metadata.uid.encode()),

@@ -21,14 +21,14 @@ from hotplate.fronts.native.background_api import BackgroundApi
 from hotplate.fronts.native.deploy_api import DeployApi
 from hotplate.fronts.native.deployer import Deployer
 from hotplate.fronts.native.gateway import NativeGateway
-from hotplate.fronts.native.progress import Progress
+from hotplate.fronts.native.progress import BuildProgress
 from hotplate.fronts.native.reloader import Reloader
 from hotplate.fronts.native.routes import Routes
 from hotplate.fronts.native.secret_api import SecretApi
 from hotplate.fronts.native.served import ServedFunctions
 from hotplate.fronts.native.settings import NativeSettings
 from hotplate.fronts.native.single_replica import SingleReplica
-from hotplate.fronts.native.uploads import Uploads
+from hotplate.fronts.native.uploads import UploadStore
 from hotplate.model.errors import CallError, SetupError
 from hotplate.model.function import Auth, Function
 from hotplate.model.revision import with_stored_secrets
@@ -60,7 +60,7 @@ class NativeFront:
 
     def __init__(self, context: FrontContext[NativeSettings]) -> None:
         self._context, self._settings, self._state = context, context.settings, context.state
-        self._progress = Progress()
+        self._progress = BuildProgress()
         self._completions = Completions()
         self._held_sets = contextlib.ExitStack()
         self._warned: dict[str, set[str]] = {}
@@ -96,7 +96,7 @@ class NativeFront:
     async def drain(self) -> None:
         self._port.stop_accepting()
         await self._served.close()
-        self._queue.stop_beginning()
+        self._queue.pause()
         await self._engine.drain()
         await self._queue.drain()
         await self._port.close(self._settings.stall_timeout)
@@ -131,7 +131,7 @@ class NativeFront:
         self._deployer = deployer = Deployer(
             served,
             await stack.enter_async_context(DeployStore(state.deploys)),
-            Uploads(state.uploads, settings.limits),
+            UploadStore(state.uploads, settings.limits),
             partial(factory.load, settings, state),
             self._progress,
             self._single_replica,
@@ -152,7 +152,7 @@ class NativeFront:
     def _hold_sets(self, built_before: float) -> None:
         """Keeps old dependency sets, since a missing function's packages may be gone for good."""
         sets = DependencySets(self._state.dependency_sets)
-        self._held_sets.enter_context(sets.holding_all(built_before))
+        self._held_sets.enter_context(sets.locking_all(built_before))
 
     def _load(self) -> Project:
         return factory.load(self._settings, self._state) if self._settings.path else Project.empty()

@@ -11,10 +11,10 @@ from typing import IO
 from msgspec.structs import replace
 
 from hotplate.aio.tasks import finish, finish_in_thread
-from hotplate.fronts.native.progress import Progress
+from hotplate.fronts.native.progress import BuildProgress
 from hotplate.fronts.native.served import ServedFunctions
 from hotplate.fronts.native.single_replica import SingleReplica
-from hotplate.fronts.native.uploads import Uploads
+from hotplate.fronts.native.uploads import UploadStore
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import Auth, Environment, Function, Handler
 from hotplate.project.load import Project
@@ -34,9 +34,9 @@ class Deployer:
         self,
         served: ServedFunctions,
         store: DeployStore,
-        uploads: Uploads,
+        uploads: UploadStore,
         load: Callable[[Path], Project],
-        progress: Progress,
+        progress: BuildProgress,
         single_replica: SingleReplica,
         on_incomplete: Callable[[float], None] = lambda _: None,
     ) -> None:

@@ -8,7 +8,7 @@ from hotplate.engine.observer import Observer
 from hotplate.model.record import Output
 
 
-class Progress(Observer):
+class BuildProgress(Observer):
     """Sends the engine's build output to the one deploy that is under way."""
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ _STAGED, _UNPACKING = ".staged", ".unpacking"
 _UNLISTED, _REDEPLOYED = ".unlisted", ".redeployed"
 
 
-class Uploads:
+class UploadStore:
     def __init__(self, folder: Path, limits: Limits) -> None:
         self.folder = folder
         self._limits = limits

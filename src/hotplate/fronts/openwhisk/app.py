@@ -21,11 +21,11 @@ from hotplate.fronts.openwhisk.consumer import Consumer
 from hotplate.fronts.openwhisk.couch import Couch
 from hotplate.fronts.openwhisk.functions import ActionFunctions
 from hotplate.fronts.openwhisk.http import InvokerPort
-from hotplate.fronts.openwhisk.invoker import Invoker, Parts
+from hotplate.fronts.openwhisk.invoker import Invoker, InvokerContext
 from hotplate.fronts.openwhisk.kafka import Kafka
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.recorder import Recorder
-from hotplate.fronts.openwhisk.records import Record
+from hotplate.fronts.openwhisk.records import ActivationRecord
 from hotplate.fronts.openwhisk.server_settings import OpenWhiskSettings
 from hotplate.fronts.openwhisk.settings import InvokerSettings, read_settings, whole
 from hotplate.fronts.openwhisk.standalone.action_store import ActionStore
@@ -37,7 +37,7 @@ from hotplate.model.units import MIB
 from hotplate.runtimes.agent.session import AgentRuntime
 from hotplate.runtimes.http.session import HttpRuntime
 from hotplate.runtimes.openwhisk.session import WhiskRuntime
-from hotplate.store.documents import Documents
+from hotplate.store.openwhisk import WhiskStore
 from hotplate.web import tls
 from hotplate.web.listener import Listener
 
@@ -76,7 +76,7 @@ class OpenWhiskFront:
 
     async def start(self) -> FrontInfo:
         context, settings = self._context, self._settings
-        documents = Documents(context.state.documents, settings.retention)
+        documents = WhiskStore(context.state.documents, settings.retention)
         await context.stack.enter_async_context(documents)
         start = self._start_standalone if settings.standalone else self._start_invoker
         banner = await start(documents)
@@ -114,7 +114,7 @@ class OpenWhiskFront:
         if self._own.ignored:
             log.warning("these variables have no effect: %s", ", ".join(self._own.ignored))
 
-    async def _start_invoker(self, documents: Documents) -> list[str]:
+    async def _start_invoker(self, documents: WhiskStore) -> list[str]:
         own = self._own
         assert own.couch is not None
         couch = Couch(own.couch, own.dialect, self._client_tls(None), self._metrics)
@@ -138,7 +138,7 @@ class OpenWhiskFront:
             log.warning("without --tls-client-ca, whoever reaches the port can run any action")
         return banner
 
-    async def _start_standalone(self, documents: Documents) -> list[str]:
+    async def _start_standalone(self, documents: WhiskStore) -> list[str]:
         state, bodies, limits = self._context.state, self._context.bodies, self._settings.limits
         key = state.make_once("openwhisk-key", lambda secret: f"{uuid.uuid4()}:{secret}")
         variables = dict(self._own.action_variables)
@@ -156,7 +156,7 @@ class OpenWhiskFront:
         return [f"  wsk property set --apihost {self._port.url} --auth {auth}"]
 
     async def _open_invoker(
-        self, own: InvokerSettings, source: ActionSource, store: Callable[[Record], None]
+        self, own: InvokerSettings, source: ActionSource, store: Callable[[ActivationRecord], None]
     ) -> Invoker:
         context, metrics, limits = self._context, self._metrics, self._settings.limits
         settings = replace(
@@ -185,7 +185,7 @@ class OpenWhiskFront:
         level = settings.dialect_variables.text("log_level", "info").lower()
         report = (lambda *_: None) if level in ("warn", "warning", "error", "off") else context.note
         invoker = Invoker(
-            own, Parts(engine, actions, functions, metrics, store, report, self._backlog)
+            own, InvokerContext(engine, actions, functions, metrics, store, report, self._backlog)
         )
         self._http = InvokerPort(own, invoker, limits, context.scrape, context.bodies)
         self._running.append(self._http.activations)

@@ -14,7 +14,7 @@ from hotplate.fronts.openwhisk.invoker import Activation, Invoker
 from hotplate.fronts.openwhisk.kafka import Kafka, MessageTooLarge
 from hotplate.fronts.openwhisk.message import Message, parse_message
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
-from hotplate.fronts.openwhisk.records import Acks, Record
+from hotplate.fronts.openwhisk.records import Acks, ActivationRecord
 from hotplate.fronts.openwhisk.responses import StatusCode
 from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.model.admission import CALL_OVERHEAD
@@ -160,7 +160,7 @@ class Consumer:
             return
         results: list[asyncio.Task[None]] = []
 
-        def send_result(record: Record) -> None:
+        def send_result(record: ActivationRecord) -> None:
             sending = self._send(message, partial(acks.result, message), record)
             results.append(asyncio.create_task(sending, name="send a result"))
 
@@ -187,7 +187,10 @@ class Consumer:
         return "its caller has long since given up" if is_stale else None
 
     async def _send(
-        self, message: Message, ack: Callable[[Record | None], bytes], record: Record | None = None
+        self,
+        message: Message,
+        ack: Callable[[ActivationRecord | None], bytes],
+        record: ActivationRecord | None = None,
     ) -> None:
         assert message.root_controller_index is not None
         topic = f"completed{message.root_controller_index.as_string}"

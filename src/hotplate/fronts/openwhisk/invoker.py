@@ -16,7 +16,7 @@ from hotplate.fronts.openwhisk.manifest import parse_size
 from hotplate.fronts.openwhisk.message import EMPTY, Message, Parameters, Undecryptable
 from hotplate.fronts.openwhisk.metrics import CONTAINER_STATES, STATUSES, WhiskMetrics
 from hotplate.fronts.openwhisk.payloads import Payloads
-from hotplate.fronts.openwhisk.records import Record
+from hotplate.fronts.openwhisk.records import ActivationRecord
 from hotplate.fronts.openwhisk.responses import Response, StatusCode
 from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.model.admission import hold_reply
@@ -35,14 +35,14 @@ class Activation:
     labels: dict[str, str]
     """Fields for the activation's line in the server's log."""
     parameters: Parameters | None = None
-    on_result: Callable[[Record], None] | None = None
+    on_result: Callable[[ActivationRecord], None] | None = None
     """Gets the record before its logs, if the action ran and logs are collected."""
 
     # The invoker fills these in.
     action: Action | None = None
     run: Run | None = None
     response: Response | None = None
-    record: Record = field(default_factory=dict)
+    record: ActivationRecord = field(default_factory=dict)
     is_finished: bool = False
 
     @property
@@ -51,18 +51,18 @@ class Activation:
 
 
 @dataclass(frozen=True, slots=True)
-class Parts:
+class InvokerContext:
     engine: Engine
     actions: Actions
     functions: ActionFunctions
     metrics: WhiskMetrics
-    store: Callable[[Record], None]
+    store: Callable[[ActivationRecord], None]
     report: Callable[[str, dict[str, str]], None]
     backlog: RecordBacklog
 
 
 class Invoker:
-    def __init__(self, settings: InvokerSettings, parts: Parts) -> None:
+    def __init__(self, settings: InvokerSettings, parts: InvokerContext) -> None:
         self._settings, self._dialect, self._parts = settings, settings.dialect, parts
 
     def decrypt(self, message: Message) -> Parameters:
@@ -105,7 +105,7 @@ class Invoker:
             activation.run.let_go()
         message.content, activation.parameters, activation.action = EMPTY, None, None
 
-    def store(self, message: Message, record: Record) -> None:
+    def store(self, message: Message, record: ActivationRecord) -> None:
         if message.limit("storeActivations") is not False:
             extras = {"entityType": "activation", "updated": int(time.time() * 1000)}
             self._parts.store(record | extras if self._dialect.stored_extras else record)
@@ -113,7 +113,7 @@ class Invoker:
     def ack_within(
         self,
         activation: Activation,
-        ack: Callable[[Record | None], bytes],
+        ack: Callable[[ActivationRecord | None], bytes],
         claim: Claim,
         request_size: int,
     ) -> bytes:
@@ -125,7 +125,7 @@ class Invoker:
             claim.charge(len(data := ack(None)))
         return data
 
-    def store_for_the_controller(self, message: Message, record: Record) -> None:
+    def store_for_the_controller(self, message: Message, record: ActivationRecord) -> None:
         """Stores a record whose acknowledgement has only the id, for the controller to look up."""
         if message.blocking and not self._dialect.stores_blocking_calls:
             self.store(message, record)

@@ -17,10 +17,10 @@ from hotplate.fronts.openwhisk.actions import StoreUnavailable
 from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.couch import Couch
 from hotplate.fronts.openwhisk.message import decode_fields
-from hotplate.fronts.openwhisk.records import Record, action_of
+from hotplate.fronts.openwhisk.records import ActivationRecord, action_of
 from hotplate.model.backoff import Backoff
 from hotplate.model.units import MIB
-from hotplate.store.documents import Documents
+from hotplate.store.openwhisk import WhiskStore
 from hotplate.store.sqlite import up_to_size
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class _Pending(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, couch: Couch, documents: Documents, backlog: RecordBacklog) -> None:
+    def __init__(self, couch: Couch, documents: WhiskStore, backlog: RecordBacklog) -> None:
         self._couch, self._documents, self._backlog = couch, documents, backlog
         self._pending: deque[_Pending] = deque()
         """Each record stays here until CouchDB or the disk has it, whatever fails meanwhile."""
@@ -60,7 +60,7 @@ class Recorder:
             log.error("cannot count the spooled records: %s", error)
         self._unspooler.wake()
 
-    def add(self, record: Record) -> None:
+    def add(self, record: ActivationRecord) -> None:
         identity = {"_id": f"{record['namespace']}/{record['activationId']}"}
         pending = _Pending(action_of(record), msgspec.json.encode(identity | record))
         self._pending.append(pending)

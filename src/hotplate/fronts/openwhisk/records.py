@@ -15,14 +15,14 @@ from hotplate.fronts.openwhisk.responses import Response, StatusCode
 from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.model.units import MIB
 
-Record = dict[str, Any]
+ActivationRecord = dict[str, Any]
 
 _FREE_OF_CHARGE = "fnsystem/builder"
 
 
 def record_of(
     message: Message, action: Action | None, run: Run | None, response: Response, dialect: Dialect
-) -> Record:
+) -> ActivationRecord:
     """An activation's record, without its logs. `run` is None if it never reached a sandbox."""
     start = end = int(time.time() * 1000)
     if run:
@@ -53,7 +53,7 @@ def record_of(
     return record | {"cause": message.cause} if message.cause else record
 
 
-def action_of(record: Record) -> str:
+def action_of(record: ActivationRecord) -> str:
     """The name of a record's action, with its namespace and package."""
     return str(next((e["value"] for e in record["annotations"] if e["key"] == "path"), ""))
 
@@ -125,7 +125,7 @@ class Acks:
     def ping(self, *, is_enabled: bool) -> bytes:
         return msgspec.json.encode({"name": self._identity, "isEnabled": is_enabled})
 
-    def result(self, message: Message, record: Record | None) -> bytes:
+    def result(self, message: Message, record: ActivationRecord | None) -> bytes:
         """A result. With no record it has the id, which the controller looks up in the store."""
         return self._encode(message, {"response": record or message.activation_id})
 
@@ -134,7 +134,7 @@ class Acks:
             message, {"activationId": message.activation_id} | self._freeing(status)
         )
 
-    def combined(self, message: Message, record: Record | None, status: int) -> bytes:
+    def combined(self, message: Message, record: ActivationRecord | None, status: int) -> bytes:
         response = {"response": record or message.activation_id}
         return self._encode(message, response | self._freeing(status))
 

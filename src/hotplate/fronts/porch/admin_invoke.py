@@ -10,7 +10,7 @@ from aiohttp import web
 from hotplate.clients import krm
 from hotplate.engine.core import Engine
 from hotplate.fronts.porch.runner import parse_reply
-from hotplate.guest.porch.result import Refusal, check_result
+from hotplate.guest.porch.result import EvaluationError, check_result
 from hotplate.model.admission import hold_reply
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
@@ -58,6 +58,6 @@ class AdminInvoke:
             if not hold_reply(claim, len(finished.stdout), request_size):
                 raise self.bodies.refusal(name)
             message = await asyncio.to_thread(check_result, name, finished, self.size_limit)
-        except Refusal as error:
+        except EvaluationError as error:
             raise CallError(Reason.HANDLER_ERROR, str(error)) from None
         return krm.decode(message, 1)[0]

@@ -15,7 +15,7 @@ from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.evaluators import BuiltinEvaluator, Evaluator, ExecEvaluator
 from hotplate.fronts.porch.live_configs import LiveConfigs
 from hotplate.fronts.porch.pod_evaluator import PodEvaluator
-from hotplate.fronts.porch.pod_spec import AsContainers, AsPods, PodSpec
+from hotplate.fronts.porch.pod_spec import AgentPodSpec, PodSpec, TemplatePodSpec
 from hotplate.fronts.porch.runner import Runner
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.fronts.porch.templates import Templates
@@ -28,7 +28,7 @@ _USUAL_CONFIG, _USUAL_POD_CACHE = "config.yaml", "/pod-cache-config/pod-cache-co
 
 
 class PorchFront:
-    _service: service.Service
+    _service: service.EvaluatorService
     _address: str
 
     def __init__(self, context: FrontContext[PorchSettings]) -> None:
@@ -41,7 +41,7 @@ class PorchFront:
     def bind(self) -> None:
         settings = self._settings
         runner = Runner(self._evaluators, settings, self._context.bodies)
-        self._service = service.Service(runner.evaluate, settings.max_request_body_size)
+        self._service = service.EvaluatorService(runner.evaluate, settings.max_request_body_size)
         host = settings.host or ("::" if settings.in_a_pod else "127.0.0.1")
         server, host = self._service.server, f"[{host}]" if ":" in host else host
         self._at_close(server.stop, None)
@@ -122,12 +122,12 @@ class PorchFront:
         settings = self._settings
         catalog = image_catalog(settings, self._context.state)
         self._at_close(catalog.close)
-        pod_spec: PodSpec = AsContainers()
+        pod_spec: PodSpec = AgentPodSpec()
         if api:
             templates = Templates(api, self._configs.changed)
             self._at_close(templates.close)
             await templates.open(settings.function_pod_template)
-            pod_spec = AsPods(api, templates, catalog, settings)
+            pod_spec = TemplatePodSpec(api, templates, catalog, settings)
         engine = await self._context.open_engine(
             replace(settings, needs_agent=not api),
             runtime=KrmRuntime(settings.max_request_body_size) if api else None,

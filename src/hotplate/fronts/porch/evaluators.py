@@ -18,7 +18,7 @@ from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.names import CATALOGS, ImageRef
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.functions.registry import FunctionRegistry
-from hotplate.guest.porch.result import Refusal
+from hotplate.guest.porch.result import EvaluationError
 from hotplate.model.function import (
     UNLIMITED,
     Command,
@@ -50,7 +50,7 @@ class Target:
 
 class Evaluator(Protocol):
     async def find(self, image: ImageRef, exec_path: str) -> Target | None:
-        """None passes the call to the next evaluator. Raises `Refusal` and `CallError`."""
+        """None passes the call to the next evaluator. Raises `EvaluationError` and `CallError`."""
 
 
 class BuiltinEvaluator:
@@ -102,7 +102,7 @@ class ExecEvaluator:
             return None
         path = self._place(given)
         if exec_path and not path.is_relative_to(self._folder):
-            raise Refusal("UNKNOWN", f"{exec_path} is outside {self._folder}")
+            raise EvaluationError("UNKNOWN", f"{exec_path} is outside {self._folder}")
         known, revision = self._functions.get(path), _revision_of(path)
         if revision != (known.revision if known else None):
             self._asked_for |= {path} if exec_path else set()

@@ -29,7 +29,7 @@ class LiveConfigs:
 
     async def open(self) -> None:
         """Begins to watch, if the cluster has FunctionConfigs. Raises `ApiError`."""
-        if not await self._watch.is_offered():
+        if not await self._watch.is_available():
             log.info("FunctionConfigs are not read: %s", self._watch.problem)
 
     async def close(self) -> None:

@@ -50,7 +50,7 @@ class PodEvaluator:
         with self._registry.deferring():
             adopting = [
                 self._tasks.spawn(self._bring_up(each, warm_up=False), "adopt")
-                for each in set(await self._pod_spec.left_running())
+                for each in set(await self._pod_spec.running_images())
             ]
             if adopting:
                 await asyncio.wait(adopting, timeout=_ADOPTION_AT_MOST)
@@ -113,7 +113,7 @@ class PodEvaluator:
             timeout=NO_TIMEOUT,
             scaling=scaling,
         )
-        return revise(await self._pod_spec.give(function, image, config.overrides), b"")
+        return revise(await self._pod_spec.complete(function, image, config.overrides), b"")
 
     async def _keep_up(self) -> None:
         settings, refreshed = self._settings, time.monotonic()
@@ -129,7 +129,7 @@ class PodEvaluator:
             if refresh or self._outdated.is_set():
                 self._outdated.clear()
                 await self._update(refresh=refresh)
-            await self._pod_spec.mend()
+            await self._pod_spec.reconcile()
 
     async def _update(self, *, refresh: bool) -> None:
         left, functions = iter(list(self._images.values())), dict[str, Function]()

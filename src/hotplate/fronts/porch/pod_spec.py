@@ -31,24 +31,26 @@ _PLATFORM = Platform.of_machine(platform.machine())
 class PodSpec(Protocol):
     """Completes a function for its backend. By default there is nothing to add."""
 
-    async def left_running(self) -> list[str]:
+    async def running_images(self) -> list[str]:
         """The images that have pods already."""
         return []
 
-    async def give(self, function: Function, image_ref: ImageRef, overrides: Object) -> Function:
+    async def complete(
+        self, function: Function, image_ref: ImageRef, overrides: Object
+    ) -> Function:
         """The function with all that its sandboxes need. Raises `CallError`."""
         return function
 
-    async def mend(self) -> None:
+    async def reconcile(self) -> None:
         """Puts back what the next pod will need, should somebody have removed it."""
         return
 
 
-class AsContainers(PodSpec):
+class AgentPodSpec(PodSpec):
     """The agent runs the entrypoint, so the function is complete as it is."""
 
 
-class AsPods:
+class TemplatePodSpec:
     def __init__(
         self, api: Api, templates: Templates, catalog: ImageCatalog, settings: PorchSettings
     ) -> None:
@@ -56,12 +58,14 @@ class AsPods:
         self._catalog, self._settings = catalog, settings
         self._needs_pull_secret = False
 
-    async def left_running(self) -> list[str]:
+    async def running_images(self) -> list[str]:
         pods = await self._api.call("GET", self._api.path("api/v1/pods"), labelSelector=IMAGE_LABEL)
         annotations = (pod["metadata"].get("annotations") or {} for pod in pods["items"])
         return [each[REFERENCE] for each in annotations if REFERENCE in each]
 
-    async def give(self, function: Function, image_ref: ImageRef, overrides: Object) -> Function:
+    async def complete(
+        self, function: Function, image_ref: ImageRef, overrides: Object
+    ) -> Function:
         settings, reference = self._settings, Reference.parse(str(image_ref))
         try:
             image = await self._catalog.describe(reference, _PLATFORM)
@@ -95,7 +99,7 @@ class AsPods:
             function, environment=environment, own_options=options, memory=_memory_of(pod)
         )
 
-    async def mend(self) -> None:
+    async def reconcile(self) -> None:
         try:
             if self._needs_pull_secret:
                 await self._sync_pull_secret()

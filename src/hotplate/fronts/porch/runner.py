@@ -12,7 +12,7 @@ from hotplate.fronts.porch.allow_list import AllowList
 from hotplate.fronts.porch.evaluators import Evaluator, Target
 from hotplate.fronts.porch.names import ImageRef
 from hotplate.fronts.porch.settings import PorchSettings
-from hotplate.guest.porch.result import Refusal, check_result, failure_of
+from hotplate.guest.porch.result import EvaluationError, check_result, failure_of
 from hotplate.model.admission import admit, hold_reply
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Fault, Reason
@@ -47,7 +47,7 @@ class Runner:
     async def evaluate(
         self, request: krm.Request, timeout: float | None, metadata: krm.Metadata
     ) -> bytes:
-        """The response's message. Raises `Refusal`.
+        """The response's message. Raises `EvaluationError`.
 
         The response counts against its image's share until the task ends, in which gRPC sends it.
         """
@@ -78,12 +78,12 @@ class Runner:
             what = f"{error.message}{advice}\n\n{error.detail}".rstrip()
             text = failure_of(request.image, what)
             error.__traceback__ = None  # a cycle, through which the request would stay in memory
-        except Refusal as error:
+        except EvaluationError as error:
             code, text = error.code, str(error)
             error.__traceback__ = None
         if settings.log_level >= _LOGS_INPUT_FROM:
             log.info("%s failed on\n%s", image_ref, request.resource_list.decode(errors="replace"))
-        raise Refusal(code, text)
+        raise EvaluationError(code, text)
 
     async def _check_result(self, owner: str, image: str, finished: Finished) -> bytes:
         limit = self._settings.max_request_body_size
@@ -95,11 +95,13 @@ class Runner:
     async def _find(self, image_ref: ImageRef, request: krm.Request) -> Target:
         image = request.image[:_LONGEST_NAME]
         if not self._allowed.admits(image_ref):
-            raise Refusal("PERMISSION_DENIED", failure_of(image, "--allow-image does not allow it"))
+            raise EvaluationError(
+                "PERMISSION_DENIED", failure_of(image, "--allow-image does not allow it")
+            )
         for evaluator in self._evaluators:
             if target := await evaluator.find(image_ref, request.exec_path):
                 return target
-        raise Refusal("NOT_FOUND", failure_of(image, "no enabled evaluator knows it"))
+        raise EvaluationError("NOT_FOUND", failure_of(image, "no enabled evaluator knows it"))
 
 
 def parse_reply(image: str, function: str, reply: Reply) -> Finished:
@@ -108,6 +110,6 @@ def parse_reply(image: str, function: str, reply: Reply) -> Finished:
         text, ours = reply.body.decode(), failure_of(function, "")
         # Our own wrapper's message has the prefix already, which is not to be said twice.
         what = text[len(ours) :] if text.startswith(ours) else f"its pod answered {code}: {text}"
-        raise Refusal(code, failure_of(image, what))
+        raise EvaluationError(code, failure_of(image, what))
     size = int(headers["Stdout-Size"])
     return Finished(int(headers["Exit-Code"]), reply.body[:size], reply.body[size:])

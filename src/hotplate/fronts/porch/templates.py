@@ -75,7 +75,7 @@ class Templates:
             await self._read_config_map(config_map)
             return
         for (kind, name), watch in self._watches.items():
-            if not await watch.is_offered():
+            if not await watch.is_available():
                 log.info("the usual %s is used: %s", name, watch.problem)
             elif name not in watch.items:
                 template = self._fallbacks[kind, name]

@@ -19,7 +19,7 @@ _FIELD_TYPES = {"items": list, "results": list, "functionConfig": dict}
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
-class Refusal(Exception):
+class EvaluationError(Exception):
     """The end of an evaluation that has no result. `code` names a gRPC status."""
 
     def __init__(self, code: str, text: str) -> None:
@@ -32,11 +32,11 @@ def failure_of(image: str, what: str) -> str:
 
 
 def check_result(image: str, finished: Finished, size_limit: int) -> bytes:
-    """The gRPC response for a good result. It is slow for a large list. Raises `Refusal`."""
+    """The gRPC response for a good result. Slow for a large list. Raises `EvaluationError`."""
     code, stdout, stderr = finished
     if (size := len(krm.encode(stdout))) > size_limit:
         sizes = f"its output of {size} bytes or more is over the limit of {size_limit}"
-        raise Refusal("RESOURCE_EXHAUSTED", failure_of(image, sizes))
+        raise EvaluationError("RESOURCE_EXHAUSTED", failure_of(image, sizes))
     try:
         results, problem = _results_in(stdout), ""
     except ValueError as error:
@@ -51,7 +51,7 @@ def check_result(image: str, finished: Finished, size_limit: int) -> bytes:
     parts = [failure_of(image, what), *map(_render, results)]
     if stderr.strip():
         parts.append(f"stderr:\n{stderr.decode(errors='replace').rstrip()}")
-    raise Refusal("INTERNAL", "\n\n".join(parts).encode(errors="replace").decode())
+    raise EvaluationError("INTERNAL", "\n\n".join(parts).encode(errors="replace").decode())
 
 
 def _results_in(output: bytes) -> list[Any]:

@@ -13,10 +13,10 @@ from hotplate.aio import deadlines
 from hotplate.aio.limiter import KeyedLimiter
 from hotplate.aio.supervision import current_health
 from hotplate.clients import krm
-from hotplate.guest.porch.result import ERROR_TRAILER, Refusal
+from hotplate.guest.porch.result import ERROR_TRAILER, EvaluationError
 
 Evaluate = Callable[[krm.Request, float | None, krm.Metadata], Awaitable[bytes]]
-"""Answers a request, given the seconds until the caller's deadline, if any. Raises `Refusal`."""
+"""Answers a request, given the seconds to the caller's deadline. Raises `EvaluationError`."""
 
 _PERMIT_PINGS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
@@ -27,7 +27,7 @@ _FIXED_WINDOW = ("grpc.http2.bdp_probe", 0)
 _MOST_UNREAD = 1024
 
 
-class Service:
+class EvaluatorService:
     def __init__(self, evaluate: Evaluate, size_limit: int, read_timeout: float = 30.0) -> None:
         self._evaluate, self._read_timeout = evaluate, read_timeout
         # A request's size and image are known only once it is whole, so few are read at once.
@@ -65,7 +65,7 @@ class Service:
             answer = await self._evaluate(
                 await self._read(context), context.time_remaining(), metadata
             )
-        except Refusal as refusal:
+        except EvaluationError as refusal:
             # Not `abort`, whose exception would keep the request until a garbage collection.
             context.set_code(code := grpc.StatusCode[refusal.code])
             context.set_details(str(refusal))
@@ -79,9 +79,11 @@ class Service:
             self._seconds[code.value[0]] += time.monotonic() - began
 
     async def _read(self, context: Any) -> krm.Request:
-        """Reads a call's request, when its turn comes. Raises `Refusal`."""
+        """Reads a call's request, when its turn comes. Raises `EvaluationError`."""
         if self._reads.wanted >= _MOST_UNREAD:
-            raise Refusal("RESOURCE_EXHAUSTED", "too many requests wait to be read; try again")
+            raise EvaluationError(
+                "RESOURCE_EXHAUSTED", "too many requests wait to be read; try again"
+            )
         try:
             async with self._reads.take(context.peer()), deadlines.timeout(self._read_timeout):
                 message = await context.read()
@@ -90,9 +92,9 @@ class Service:
             return krm.Request.decode(message)
         except TimeoutError:
             slow = f"the request did not arrive within {self._read_timeout:g} seconds"
-            raise Refusal("DEADLINE_EXCEEDED", slow) from None
+            raise EvaluationError("DEADLINE_EXCEEDED", slow) from None
         except ValueError as error:
-            raise Refusal("INTERNAL", f"cannot read the request: {error}") from None
+            raise EvaluationError("INTERNAL", f"cannot read the request: {error}") from None
 
     async def _answer_scrape(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -11,8 +11,8 @@ from functools import partial
 from hotplate.agent.processes import Process, Program, become_init, kill, restore_locale
 from hotplate.clients import krm
 from hotplate.guest.porch import go_flags
-from hotplate.guest.porch.result import Refusal, check_result, failure_of
-from hotplate.guest.porch.service import Service
+from hotplate.guest.porch.result import EvaluationError, check_result, failure_of
+from hotplate.guest.porch.service import EvaluatorService
 
 _FLAGS = ("port", "max-request-body-size", "verbosity")
 _MOST_AT_ONCE = 1024
@@ -44,7 +44,7 @@ class Wrapper:
             return await loop.run_in_executor(self._threads, work)
         except OSError as error:
             message = failure_of(request.image, f"it cannot start: {error}")
-            raise Refusal("INTERNAL", message) from None
+            raise EvaluationError("INTERNAL", message) from None
         except asyncio.CancelledError:
             is_cancelled = True
             for process in running:
@@ -73,7 +73,10 @@ def main() -> int:
 
 
 async def _serve(argv: list[str], port: int, size_limit: int) -> None:
-    service, stop = Service(Wrapper(argv, size_limit).evaluate, size_limit), asyncio.Event()
+    service, stop = (
+        EvaluatorService(Wrapper(argv, size_limit).evaluate, size_limit),
+        asyncio.Event(),
+    )
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     service.server.add_insecure_port(f"[::]:{port}")

@@ -16,7 +16,7 @@ class Undelivered(Exception):
     """The request certainly never reached the action."""
 
 
-class Request:
+class RuntimeRequest:
     def __init__(
         self, session: Session, outer: Exchange, limit: int, log: Callable[[str, bytes], None]
     ) -> None:

@@ -12,7 +12,7 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, WebServer
 from hotplate.model.units import format_duration
 from hotplate.runtimes.openwhisk.logs import Lines, Log, OutputRouter, Sink
-from hotplate.runtimes.openwhisk.request import Request, Undelivered
+from hotplate.runtimes.openwhisk.request import RuntimeRequest, Undelivered
 
 _UNAVAILABLE = 503
 _LATE_OUTPUT_WAIT = 0.05
@@ -107,7 +107,7 @@ class WhiskSession:
             answer = await self._initialize(exchange, run, log)
             if answer.status == 200:
                 run.run_began = time.time()
-                request = Request(self._inner, exchange, run.result_limit, log)
+                request = RuntimeRequest(self._inner, exchange, run.result_limit, log)
                 body = run.run_body(run.run_began + run.timeout, self._trace_of(exchange))
                 answer = await request.post("/run", body, run.timeout)
         except TimeoutError:
@@ -139,7 +139,7 @@ class WhiskSession:
         if self._init is None:
             self._init = asyncio.get_running_loop().create_future()
             run.init_began = time.time()
-            request = Request(self._inner, exchange, run.result_limit, log)
+            request = RuntimeRequest(self._inner, exchange, run.result_limit, log)
             try:
                 body = run.init_body(run.init_began + run.init_timeout)
                 self._init.set_result(await request.post("/init", body, run.init_timeout))

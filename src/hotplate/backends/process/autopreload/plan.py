@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from hotplate.artifacts.import_prefix import Import, modules_among, read_opening, third_party
+from hotplate.artifacts.import_prefix import Import, modules_among, read_import_prefix, third_party
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.model.function import Function, Handler, Network, Template
 from hotplate.model.language import PYTHON
@@ -72,7 +72,7 @@ def propose(function: Function, host: HostFeatures) -> Proposal | None:
     if function.cpu and not host.has_cpu_cgroup:
         return None  # it is pinned to some cores, which libraries count as they are imported
     try:
-        prefix = read_opening(Path(function.code.path), function.entry.file)
+        prefix = read_import_prefix(Path(function.code.path), function.entry.file)
     except OSError:
         return None
     if not third_party(prefix.imports):

@@ -23,7 +23,7 @@ from hotplate.fronts.fission.gateway import FissionGateway, RoutedRequest
 from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.schema import Key
-from hotplate.fronts.fission.targets import Target
+from hotplate.fronts.fission.targets import CallTarget
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.record import SandboxEvent
 from hotplate.web.listener import Listener
@@ -66,7 +66,7 @@ class Addresses(Observer):
         """Addresses by sandbox or by function."""
         self._tasks = Tasks()
 
-    async def acquire(self, target: Target, our_host: str) -> tuple[str, str]:
+    async def acquire(self, target: CallTarget, our_host: str) -> tuple[str, str]:
         """An address, and the sandbox that it leads to just now. Raises `CallError`."""
         spec = target.resource.spec
         longest_call = (target.timeout or _LONGEST_STREAM) if spec.streaming else spec.timeout
@@ -95,7 +95,7 @@ class Addresses(Observer):
         elif held:
             held.popleft().give_back()
 
-    def tap(self, address: str, target: Target | None) -> list[str] | None:
+    def tap(self, address: str, target: CallTarget | None) -> list[str] | None:
         """The sandboxes that count as used, or None for an unknown address.
 
         An address read from an EndpointSlice may be of a pod that another server handed out.
@@ -123,7 +123,7 @@ class Addresses(Observer):
             for address, endpoint in self._endpoints.items()
         ]
 
-    async def stop_lending(self) -> None:
+    async def release_unused_leases(self) -> None:
         """Releases unused leases, after a moment for callers on their way to a proxy port."""
         if any(endpoint.proxy and self._held(endpoint) for endpoint in self._endpoints.values()):
             await asyncio.sleep(LEASE_MARGIN)
@@ -144,7 +144,7 @@ class Addresses(Observer):
         if event.state == "gone":
             self._forget(event.sandbox)
 
-    async def _address(self, target: Target, lease: ExternalLease, sandbox: str | None) -> str:
+    async def _address(self, target: CallTarget, lease: ExternalLease, sandbox: str | None) -> str:
         if address := self._address_of.get(sandbox or target.key):
             return address
         endpoint = _Endpoint(target.key, target.engine, sandbox)

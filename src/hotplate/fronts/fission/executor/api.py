@@ -19,7 +19,7 @@ from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources import reading, schema
 from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.schema import Key
-from hotplate.fronts.fission.targets import Target
+from hotplate.fronts.fission.targets import CallTarget
 from hotplate.model.errors import CallError, Reason
 
 _ARRIVAL_TIMEOUT = 1.0
@@ -113,7 +113,7 @@ class Executor:
         return web.json_response(self._addresses.describe())
 
     async def _acquire(
-        self, request: web.BaseRequest, target: Target, *, is_new: bool
+        self, request: web.BaseRequest, target: CallTarget, *, is_new: bool
     ) -> web.Response:
         local = request.get_extra_info("sockname") or ("127.0.0.1",)
         function = target.engine.function(target.name)
@@ -128,7 +128,7 @@ class Executor:
         self._metrics.used(sandbox)
         return web.Response(text=address)
 
-    async def _target(self, posted: schema.Function) -> Target:
+    async def _target(self, posted: schema.Function) -> CallTarget:
         key = posted.key
         if posted.spec.executor == schema.POOLMGR and self._reconciler.has_site(key):
             self._resources.hear_of(posted, max(_POSTED_TTL, posted.spec.idletimeout))

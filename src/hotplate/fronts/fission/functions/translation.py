@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from hotplate.fronts.fission.functions import overlays, pod_options, runners, scaling
 from hotplate.fronts.fission.functions.env_and_files import EnvAndFiles, expand
 from hotplate.fronts.fission.functions.runners import RunSpec
-from hotplate.fronts.fission.packages.fetcher import Delivery, Order
+from hotplate.fronts.fission.packages.fetcher import FetchedPackage, FetchRequest
 from hotplate.fronts.fission.packages.sources import Build
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.resource_cache import Lookup, Unusable
@@ -53,7 +53,7 @@ class Translator:
         )
         return Base(None, pod, runner, env_and_files, container.resources)
 
-    def order(self, function: schema.Function, package: schema.Package, base: Base) -> Order:
+    def order(self, function: schema.Function, package: schema.Package, base: Base) -> FetchRequest:
         assert base.environment is not None
         archive, build = package.spec.deployment, None
         status = package.status.buildstatus or ("none" if archive else "pending")
@@ -70,7 +70,7 @@ class Translator:
             build = Build(language, lacks_the_image=base.runner.is_flask and bool(self._flask))
         if not archive:
             raise Unusable(f"the {package.key} has no literal or url to run")
-        return Order(
+        return FetchRequest(
             package.key.short,
             archive,
             function.spec.package.packageref.resourceversion if archive.url else "",
@@ -89,7 +89,7 @@ class Translator:
         )
 
     def function(
-        self, resource: schema.Function, base: Base, delivery: Delivery | None
+        self, resource: schema.Function, base: Base, delivery: FetchedPackage | None
     ) -> Function:
         spec, name, settings = resource.spec, resource.key.short, self._settings
         own_options: PodOptions
@@ -150,7 +150,7 @@ class Translator:
             args=container.args and tuple(expand(each, known) for each in container.args),
         )
 
-    def _pooled(self, name: str, base: Base, delivery: Delivery | None) -> Function:
+    def _pooled(self, name: str, base: Base, delivery: FetchedPackage | None) -> Function:
         assert base.environment is not None
         runner, env_and_files = base.runner, base.env_and_files
         if not env_and_files.secrets:  # which a generic container's configuration would show
@@ -165,7 +165,7 @@ class Translator:
         )
 
     def _function(
-        self, name: str, base: Base, runner: RunSpec, delivery: Delivery | None
+        self, name: str, base: Base, runner: RunSpec, delivery: FetchedPackage | None
     ) -> Function:
         limits = base.resources.limits
         memory = int(scaling.amount(limits, "memory") or self._settings.function_memory)

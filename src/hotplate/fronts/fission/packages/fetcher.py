@@ -32,7 +32,7 @@ _STORAGE_PATH = "/v1/archive"
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class FetchRequest:
     package: str
     archive: Archive
     stamp: str
@@ -45,7 +45,7 @@ class Order:
 
 
 @dataclass(frozen=True, slots=True)
-class Delivery:
+class FetchedPackage:
     code: Code
     dependencies: Dependencies | None
 
@@ -65,7 +65,7 @@ class Fetcher:
     async def close(self) -> None:
         await self._session.close()
 
-    async def fetch(self, request: Order) -> Delivery:
+    async def fetch(self, request: FetchRequest) -> FetchedPackage:
         """Makes a package's snapshot. Raises `CallError`, or `Unusable` if no retry would help."""
         archive = request.archive
         is_remote = not archive.literal and not archive.upload
@@ -106,7 +106,7 @@ class Fetcher:
         if archive.checksum.sum and archive.checksum.sum.lower() != digest.hexdigest():
             raise ValueError(f"its checksum is {digest.hexdigest()}, not {archive.checksum.sum}")
 
-    def _make_snapshot(self, request: Order, folder: Path) -> Delivery:
+    def _make_snapshot(self, request: FetchRequest, folder: Path) -> FetchedPackage:
         file, top = folder / "archive", folder / request.name
         if upload := request.archive.upload:
             if upload.problem:
@@ -128,4 +128,4 @@ class Fetcher:
         else:
             file.chmod(0o755)  # it may be a program
             files = [SourceFile(request.name, str(file), os.path.getsize(file))]
-        return Delivery(self._snapshots.take([*files, *request.beside]), dependencies)
+        return FetchedPackage(self._snapshots.take([*files, *request.beside]), dependencies)

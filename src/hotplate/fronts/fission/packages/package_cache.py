@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.aio.work_queue import Requeue, WorkQueue
 from hotplate.artifacts.snapshots import Snapshots
-from hotplate.fronts.fission.packages.fetcher import Delivery, Fetcher, Order
+from hotplate.fronts.fission.packages.fetcher import FetchedPackage, Fetcher, FetchRequest
 from hotplate.fronts.fission.resources.resource_cache import Unusable
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.model.backoff import Backoff
@@ -21,19 +21,19 @@ log = logging.getLogger(__name__)
 @dataclass(slots=True)
 class _Entry:
     functions: set[Key] = field(default_factory=set)
-    outcome: Delivery | CallError | None = None
+    outcome: FetchedPackage | CallError | None = None
 
 
 class PackageCache:
     def __init__(self, fetcher: Fetcher, on_change: Callable[[Key], None]) -> None:
         self._fetcher, self._on_change = fetcher, on_change
-        self._entries: dict[Order, _Entry] = {}
-        self._requests: dict[Key, Order] = {}
+        self._entries: dict[FetchRequest, _Entry] = {}
+        self._requests: dict[Key, FetchRequest] = {}
         self._in_flight = 0
         self._pruning = asyncio.Lock()
         self._queue = WorkQueue("fetch packages", self._fetch, backoff=Backoff(1.0, 15.0))
 
-    def get(self, function: Key, request: Order) -> Delivery | None:
+    def get(self, function: Key, request: FetchRequest) -> FetchedPackage | None:
         """The function's package, or None while it is being fetched. Raises `CallError`."""
         if self._requests.get(function) != request:
             self.forget(function)
@@ -59,7 +59,7 @@ class PackageCache:
         outcomes = [each.outcome for each in self._entries.values()]
         if self._in_flight:
             return None
-        done = [each for each in outcomes if isinstance(each, Delivery)]
+        done = [each for each in outcomes if isinstance(each, FetchedPackage)]
         return {e.code for e in done} | {e.dependencies.inputs for e in done if e.dependencies}
 
     async def prune(self, snapshots: Snapshots, in_use: Set[Code]) -> None:
@@ -71,15 +71,15 @@ class PackageCache:
     async def close(self) -> None:
         await self._queue.close()
 
-    async def _fetch(self, request: Order) -> None:
+    async def _fetch(self, request: FetchRequest) -> None:
         entry = self._entries[request]
         entry.outcome = await self._attempt(request)
         for function in entry.functions:
             self._on_change(function)
-        if not isinstance(entry.outcome, Delivery | Unusable):
+        if not isinstance(entry.outcome, FetchedPackage | Unusable):
             raise Requeue
 
-    async def _attempt(self, request: Order) -> Delivery | CallError:
+    async def _attempt(self, request: FetchRequest) -> FetchedPackage | CallError:
         async with self._pruning:
             self._in_flight += 1
         try:

@@ -19,7 +19,7 @@ from hotplate.fronts.fission.router import cors, login
 from hotplate.fronts.fission.router.routes import Route
 from hotplate.fronts.fission.router.triggers import Triggers
 from hotplate.fronts.fission.signing import Signer
-from hotplate.fronts.fission.targets import Target
+from hotplate.fronts.fission.targets import CallTarget
 from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
@@ -126,7 +126,7 @@ class Router:
         allow = {"Allow": ", ".join(sorted(methods))}
         return failures.wrong_method(allow) if methods else failures.not_found()
 
-    def _by_name(self, path: str) -> tuple[Target, str] | None:
+    def _by_name(self, path: str) -> tuple[CallTarget, str] | None:
         """The function, and the part of the path that names it."""
         words = path.removeprefix(_BY_NAME).split("/")[:2] if path.startswith(_BY_NAME) else []
         for named in (words, words[:1]):
@@ -156,7 +156,7 @@ class Router:
 
 
 def _routed(
-    request: web.BaseRequest, target: Target, path: str, pattern: str | None
+    request: web.BaseRequest, target: CallTarget, path: str, pattern: str | None
 ) -> RoutedRequest:
     given = request.headers
     request_id = given.get("X-Fission-Request-ID")

@@ -15,7 +15,7 @@ from hotplate.fronts.openwhisk.message import KeyValue
 from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.fronts.openwhisk.standalone.rest import NAMESPACE, NOT_FOUND, RestError, unsupported
 from hotplate.model.units import MIB
-from hotplate.store.documents import Documents
+from hotplate.store.openwhisk import WhiskStore
 
 _LARGEST_CODE = 48 * MIB
 _DEPRECATED = (
@@ -63,7 +63,7 @@ class ActionStore:
     """The controller's actions, and the invoker's source of them. Methods raise `RestError`."""
 
     def __init__(
-        self, documents: Documents, settings: InvokerSettings, *, has_agents: bool
+        self, documents: WhiskStore, settings: InvokerSettings, *, has_agents: bool
     ) -> None:
         self._documents, self._settings, self._has_agents = documents, settings, has_agents
         self._entries: dict[str, Entry] = {}

@@ -15,12 +15,12 @@ from hotplate.aio.tasks import Tasks
 from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.invoker import Activation, Invoker
 from hotplate.fronts.openwhisk.message import ActionName, Message, Namespace, User, decode_fields
-from hotplate.fronts.openwhisk.records import Record, action_of
+from hotplate.fronts.openwhisk.records import ActivationRecord, action_of
 from hotplate.fronts.openwhisk.standalone import rest
 from hotplate.fronts.openwhisk.standalone.action_store import Entry
 from hotplate.model.admission import admit
 from hotplate.model.budget import Budget, Claim
-from hotplate.store.documents import ActivationRow, Documents
+from hotplate.store.openwhisk import ActivationRow, WhiskStore
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _MOST_RUNNING = 10_000
 class History:
     invoker: Invoker
 
-    def __init__(self, store: Documents, key: str, bodies: Budget, backlog: RecordBacklog) -> None:
+    def __init__(self, store: WhiskStore, key: str, bodies: Budget, backlog: RecordBacklog) -> None:
         self.activations = Tasks()
         self._store, self._key = store, key
         self._bodies, self._backlog = bodies, backlog
@@ -63,7 +63,7 @@ class History:
         running.add_done_callback(lambda _: claim.release())
         return activation, running
 
-    def add(self, record: Record) -> None:
+    def add(self, record: ActivationRecord) -> None:
         path = action_of(record)
         body = msgspec.json.encode(public(record))
         stored = ActivationRow(
@@ -76,7 +76,7 @@ class History:
     async def flush(self) -> None:
         await self._writer.flush()
 
-    async def one(self, activation_id: str, claim: Claim) -> Record:
+    async def one(self, activation_id: str, claim: Claim) -> ActivationRecord:
         """A record, with its fields left encoded. Raises `CallError` if the claim has no room."""
         await self.flush()
         claim.need(await self._store.activation_size(activation_id))
@@ -120,7 +120,7 @@ def owner_of(name: str) -> str:
     return f"{rest.NAMESPACE}/{name}"
 
 
-def public(record: Record) -> Record:
+def public(record: ActivationRecord) -> ActivationRecord:
     response = dict(record["response"])
     code = response.pop("statusCode")
     kept = {key: value for key, value in record.items() if key not in ("entityType", "updated")}

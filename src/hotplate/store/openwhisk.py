@@ -24,7 +24,7 @@ class ActivationRow(NamedTuple):
     body: bytes
 
 
-class Documents(Store):
+class WhiskStore(Store):
     migrations = (
         """
         CREATE TABLE spool (seq INTEGER PRIMARY KEY, body BLOB);
