@@ -111,7 +111,7 @@ class Hotplate:
     def admin(self, path: str) -> str:
         token = (self.state / "token").read_text().strip()
         url = f"http://127.0.0.1:{self.admin_port}{path}"
-        asking = urllib.request.RuntimeRequest(url, headers={"Authorization": f"Bearer {token}"})
+        asking = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(asking) as response:
             return response.read().decode()
 

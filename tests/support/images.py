@@ -114,6 +114,6 @@ class Repository:
         headers = {"Content-Type": media_type, "Authorization": f"Basic {self.auth}"}
         headers["Accept"] = _MANIFESTS
         with urllib.request.urlopen(
-            urllib.request.RuntimeRequest(url, data, headers, method=method)
+            urllib.request.Request(url, data, headers, method=method)
         ) as answer:
             return answer.headers

@@ -66,7 +66,7 @@ class Couch:
         data = None if body is None else json.dumps(body).encode()
         try:
             with urllib.request.urlopen(
-                urllib.request.RuntimeRequest(url, data, headers, method=method)
+                urllib.request.Request(url, data, headers, method=method)
             ) as answer:
                 return json.load(answer)
         except urllib.error.HTTPError as error:
