@@ -10,7 +10,7 @@ import termios
 
 import pytest
 
-from hotplate.cli.observing_commands import open_privately
+from hotplate.cli.remote_commands import open_privately
 from tests.support.server import HOTPLATE
 from tests.support.waiting import eventually
 

@@ -29,11 +29,9 @@ async def single_function(
 ) -> AsyncIterator[tuple[Engine, Function]]:
     """An engine with a temporary state folder, on which one function of the project is defined."""
     with tempfile.TemporaryDirectory(prefix="hotplate-") as folder:
+        state = StateFolder(Path(folder))
         # Caches are the project's, so that the next run need not install anything again.
-        state, caches = (
-            StateFolder(Path(folder)),
-            StateFolder(default_state_folder(settings.project)),
-        )
+        caches = StateFolder(default_state_folder(settings.project))
         project = factory.load(settings, state)
         for warning in project.warnings:
             warn(warning)

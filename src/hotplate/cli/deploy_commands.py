@@ -8,25 +8,17 @@ from typing import Any
 
 import click
 
+from hotplate import terminal
 from hotplate.cli.client import server_flags
 from hotplate.cli.options import PATH, json_flag
 from hotplate.client.admin import target
 from hotplate.client.blocking import Client
 from hotplate.store.state_folder import StateFolder
 from hotplate.store.state_location import state_home
-from hotplate.terminal import (
-    Columns,
-    date_and_time,
-    keys,
-    print_json,
-    print_rows,
-    printable,
-    printable_lines,
-)
 
-_COLUMNS: Columns = {
-    **keys("function", "version", "revision"),
-    "DEPLOYED": lambda row: date_and_time(row["time"]),
+_COLUMNS: terminal.Columns = {
+    **terminal.keys("function", "version", "revision"),
+    "DEPLOYED": lambda row: terminal.date_and_time(row["time"]),
     "SERVING": lambda row: "yes" if row["current"] else "",
 }
 
@@ -68,7 +60,7 @@ def rollback(client: Client, name: str, version: str | None, as_json: bool) -> N
 @server_flags
 def versions(client: Client, name: str | None, as_json: bool) -> None:
     """List what has been deployed, and what can be rolled back to."""
-    print_rows(client.admin.get("deploys", function=name), _COLUMNS, as_json)
+    terminal.print_rows(client.admin.get("deploys", function=name), _COLUMNS, as_json)
 
 
 @click.command()
@@ -86,14 +78,14 @@ def _follow(client: Client, change: str, body: bytes, as_json: bool) -> None:
     with client.admin.open("POST", change, (), body) as response:
         event: dict[str, Any] = {}
         for event in map(json.loads, client.admin.expect_json(response)):
-            for line in printable_lines(event.get("error", event).get("output", "")):
+            for line in terminal.printable_lines(event.get("error", event).get("output", "")):
                 print(line, file=sys.stderr, flush=True)
     if error := event.get("error"):
-        raise click.ClickException(printable(f"nothing has changed: {error['detail']}"))
+        raise click.ClickException(terminal.printable(f"nothing has changed: {error['detail']}"))
     if "deployed" not in event:
         raise click.ClickException("the server stopped; `hotplate versions` says what it has")
     if as_json:
-        print_json(event["deployed"])
+        terminal.print_json(event["deployed"])
         return
     for each in event["deployed"]:
         name = each["function"]

@@ -13,8 +13,6 @@ from hotplate.model.errors import SetupError
 class _Commands(click.Group):
     """Adds the commands that run functions only on demand, so that `ps` need not import them."""
 
-    _is_complete = False
-
     def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
             return super().main(*args, **kwargs)
@@ -38,9 +36,9 @@ class _Commands(click.Group):
         from hotplate.cli.server_commands import fission, front_command, openwhisk, serve
         from hotplate.cli.simulate_command import simulate
 
-        if self._is_complete:
+        if serve.name in self.commands:
             return
-        self._is_complete, fronts = True, (serve, porch, fission, openwhisk)
+        fronts = (serve, porch, fission, openwhisk)
         for command in (*fronts, run, check, doctor, bundle, simulate):
             self.add_command(command)
         for name in plugins.names(plugins.FRONTS):

@@ -12,8 +12,7 @@ from urllib.parse import quote
 
 import click
 
-from hotplate.model.image import Reference, is_host
-from hotplate.model.units import GIB, MIB, above_zero, parse_duration, parse_size
+from hotplate.model.units import GIB, MIB, above_zero, parse_duration, parse_go_duration, parse_size
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,18 +49,11 @@ def _label(text: str) -> str:
     return text
 
 
-def _host(text: str) -> str:
-    if not is_host(text):
-        raise ValueError("write it as in an image's name, like registry.example:5000")
-    return text
-
-
-TIME_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-HOST = Parsed("host", _host)
-IMAGE = Parsed("image", lambda text: Reference.parse(text) and text)
+_TIME_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 LABEL = Parsed("name", _label)
 SIZE = Parsed("size", lambda text: above_zero(parse_size(text)), {"Gi": GIB, "Mi": MIB})
-DURATION = Parsed("duration", lambda text: above_zero(parse_duration(text)), TIME_UNITS)
+DURATION = Parsed("duration", lambda text: above_zero(parse_duration(text)), _TIME_UNITS)
+GO_DURATION = Parsed("duration", parse_go_duration, _TIME_UNITS)
 PORT = click.IntRange(0, 65535)
 PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -2,44 +2,22 @@
 
 import re
 import sys
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from hotplate.cli.options import (
-    DURATION,
-    FILE,
-    IMAGE,
-    LABEL,
-    PATH,
-    PORT,
-    SIZE,
-    TIME_UNITS,
-    F,
-    Parsed,
-    setting,
-)
+from hotplate.cli import server_options as shared
+from hotplate.cli.options import DURATION, FILE, GO_DURATION, LABEL, PATH, PORT, SIZE, setting
 from hotplate.cli.server_commands import serve_front
-from hotplate.cli.server_options import (
-    BACKEND,
-    defaults_from,
-    docker_options,
-    isolation_option,
-    make_settings,
-    registry_options,
-    replica_options,
-    server_options,
-    tls_options,
-)
 from hotplate.clients import krm
 from hotplate.extras import require_extra
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.guest.porch import go_flags
-from hotplate.model.units import parse_go_duration
 
-GO_DURATION = Parsed("duration", parse_go_duration, TIME_UNITS)
+_porch_flag = partial(click.option, show_default=True)
+"""A flag of Porch's own runner, which has no HOTPLATE_ variable."""
 
 
 class _GoGroup(click.Group):
@@ -48,10 +26,9 @@ class _GoGroup(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
         known = {name.lstrip("-"): each for each in options for name in each.opts}
+        switches = [name for name in known if known[name].is_flag]
         try:
-            flags, rest = go_flags.split(
-                args, [name for name in known if known[name].is_flag], known
-            )
+            flags, rest = go_flags.split(args, switches, known)
         except ValueError as error:
             raise click.UsageError(str(error), ctx) from None
         spelled = []
@@ -63,12 +40,7 @@ class _GoGroup(click.Group):
         return super().parse_args(ctx, [*spelled, *rest])
 
 
-def _porch_flag(*names: str, **attributes: Any) -> Callable[[F], F]:
-    """A flag of Porch's own runner, which has no HOTPLATE_ variable."""
-    return click.option(*names, show_default=True, **attributes)
-
-
-@defaults_from(PorchSettings)
+@shared.defaults_from(PorchSettings)
 @click.group(cls=_GoGroup, invoke_without_command=True)
 @_porch_flag("--port", type=PORT)
 @_porch_flag("--disable-runtimes", help="Some of exec and pod, with commas between.")
@@ -96,9 +68,9 @@ def _porch_flag(*names: str, **attributes: Any) -> Callable[[F], F]:
 )
 @_porch_flag("--pod-cache-config", help="The older list of pods.")
 @_porch_flag("--function-pod-template", help="The older ConfigMap of templates.")
-@_porch_flag("--wrapper-server-image", type=IMAGE, envvar="WRAPPER_SERVER_IMAGE")
+@_porch_flag("--wrapper-server-image", type=shared.IMAGE, envvar="WRAPPER_SERVER_IMAGE")
 @setting("--host", help="By default 127.0.0.1, and in a pod every address.")
-@setting("--backend", type=BACKEND, help="For pods.")
+@setting("--backend", type=shared.BACKEND, help="For pods.")
 @setting("--builtins", is_flag=True, help="Run three common functions without their images.")
 @setting("--function-configs", type=FILE, multiple=True, help="FunctionConfigs, with no cluster.")
 @setting("--max-calls-per-pod", type=click.IntRange(0), help="At once. 0 is no limit.")
@@ -107,20 +79,20 @@ def _porch_flag(*names: str, **attributes: Any) -> Callable[[F], F]:
     "--allow-image", multiple=True, help="A pattern, like 'ghcr.io/kptdev/*'. Others are refused."
 )
 @setting("--max-buffered-size", type=SIZE, help="For all requests and replies.")
-@tls_options
+@shared.tls_options
 @setting("--drain-timeout", type=DURATION, help="For calls to finish at shutdown.")
-@server_options
-@isolation_option
-@registry_options
-@docker_options
-@replica_options
+@shared.server_options
+@shared.isolation_option
+@shared.registry_options
+@shared.docker_options
+@shared.replica_options
 @click.pass_context
 def porch(context: click.Context, /, **flags: Any) -> None:
     """Stand in for Porch's function runner. Flags may be written as Go's are."""
     if context.invoked_subcommand:
         return
     require_extra("porch", "grpc", "grpc_reflection", "starlark")
-    serve_front("porch", make_settings(PorchSettings, flags))
+    serve_front("porch", shared.make_settings(PorchSettings, flags))
 
 
 @porch.command("eval")

@@ -49,11 +49,8 @@ async def _call(settings: RunSettings, name: str | None, request: RequestOptions
     async with single_function(
         settings, partial(_choose, name), _LogsToStderr(), lambda why: _to_stderr(f"warning: {why}")
     ) as (engine, function):
-        reply = await engine.invoke(
-            Invocation(
-                function.name, request.body, request.method, request.path, request.query, headers
-            )
-        )
+        sent = request.body, request.method, request.path, request.query, headers
+        reply = await engine.invoke(Invocation(function.name, *sent))
         printer = ReplyPrinter()
         printer.write(reply.body)
         if reply.stream:

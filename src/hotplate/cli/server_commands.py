@@ -9,19 +9,8 @@ from typing import Any
 
 import click
 
+from hotplate.cli import server_options as shared
 from hotplate.cli.options import DURATION, FILE, LABEL, PATH, PORT, SIZE, Parsed, setting
-from hotplate.cli.server_options import (
-    BACKEND,
-    address_options,
-    backend_options,
-    container_options,
-    defaults_from,
-    limit_options,
-    make_settings,
-    server_options,
-    serving_options,
-    tls_options,
-)
 from hotplate.extras import require_extra
 from hotplate.fronts.fission.settings import FissionServeSettings
 from hotplate.fronts.native.settings import NativeSettings
@@ -36,17 +25,17 @@ def serve_front(name: str, settings: ServeSettings) -> None:
     serving.serve(name, settings)
 
 
-@defaults_from(NativeSettings)
+@shared.defaults_from(NativeSettings)
 @click.command()
 @click.argument("path", type=PATH, required=False)
-@address_options
-@server_options
+@shared.address_options
+@shared.server_options
 @setting("--watch", is_flag=True, help="Reload when the project's files change.")
 @setting("--stateless", is_flag=True, help="It is one of several, or its state does not last.")
-@backend_options
-@limit_options
+@shared.backend_options
+@shared.limit_options
 @setting("--max-archive-size", type=SIZE, help="Per deploy, compressed.")
-@serving_options
+@shared.serving_options
 @setting("--max-background-calls", type=click.IntRange(1), help="Running at once.")
 @setting("--max-backlog", type=click.IntRange(1), help="Calls per function.")
 @setting("--max-backlog-size", type=SIZE, help="For all background requests.")
@@ -56,20 +45,20 @@ def serve(**flags: Any) -> None:
 
     SIGTERM or Ctrl-C lets calls finish, and a second one stops at once. SIGHUP reloads.
     """
-    serve_front("serve", make_settings(NativeSettings, flags))
+    serve_front("serve", shared.make_settings(NativeSettings, flags))
 
 
 def front_command(name: str) -> click.Command:
     """The command for a front from another package."""
 
-    @defaults_from(FrontSettings)
+    @shared.defaults_from(FrontSettings)
     @click.command(name, help=f"Serve through the {name} front, which another package provides.")
     @click.argument("path", type=PATH, required=False)
-    @address_options
-    @server_options
-    @backend_options
-    @limit_options
-    @serving_options
+    @shared.address_options
+    @shared.server_options
+    @shared.backend_options
+    @shared.limit_options
+    @shared.serving_options
     def command(**flags: Any) -> None:
         serve_front(name, FrontSettings(**flags))
 
@@ -100,7 +89,7 @@ def _program(text: str) -> str:
 _PORT = Parsed("port", _port)
 
 
-@defaults_from(FissionServeSettings)
+@shared.defaults_from(FissionServeSettings)
 @click.command()
 @click.argument("specs", type=PATH, required=False)
 @setting("--host", help="The address for the three ports below.")
@@ -128,10 +117,10 @@ _PORT = Parsed("port", _port)
 )
 @setting("--token-lifetime", type=DURATION, help="For the router's log-in.")
 @setting("--max-archive-size", type=SIZE, help="Per download.")
-@server_options
-@backend_options
-@limit_options
-@serving_options
+@shared.server_options
+@shared.backend_options
+@shared.limit_options
+@shared.serving_options
 @click.pass_context
 def fission(context: click.Context, /, **flags: Any) -> None:
     """Stand in for Fission's executor, fetcher and router.
@@ -141,7 +130,7 @@ def fission(context: click.Context, /, **flags: Any) -> None:
     """
     from hotplate.fronts.fission.resources.spec_folder import find_specs
 
-    settings = make_settings(FissionServeSettings, flags)
+    settings = shared.make_settings(FissionServeSettings, flags)
     if settings.specs:
         settings = replace(settings, specs=find_specs(settings.specs))
     elif context.get_parameter_source("backend") is click.core.ParameterSource.DEFAULT:
@@ -149,14 +138,14 @@ def fission(context: click.Context, /, **flags: Any) -> None:
     serve_front("fission", settings)
 
 
-@defaults_from(OpenWhiskSettings)
+@shared.defaults_from(OpenWhiskSettings)
 @click.command()
 @setting("--dialect", type=click.Choice(list(DIALECTS)))
 @setting("--standalone", is_flag=True, help="Be the controller too, with no CouchDB or Kafka.")
 @setting("--id", type=click.IntRange(0), help="By default ID, the host name's number, or 0.")
 @setting("--host", help="The address for /invoke, which has no log-in.")
 @setting("--port", type=PORT, help="By default the dialect's, and 3233 with --standalone.")
-@tls_options
+@shared.tls_options
 @setting("--tls-client-ca", type=FILE, help="Require a client certificate that it has signed.")
 @setting("--ca", type=FILE, help="An authority to trust for Kafka and CouchDB.")
 @setting("--kafka-security", type=click.Choice(["PLAINTEXT", "SSL"], case_sensitive=False))
@@ -165,11 +154,11 @@ def fission(context: click.Context, /, **flags: Any) -> None:
 @setting("--idle-timeout", type=DURATION, help="In place of the dialect's.")
 @setting("--confined", type=bool, help="A read-only root, in /tmp. By default as the dialect has.")
 @setting("--max-spool-size", type=SIZE, help="For records that wait for CouchDB.")
-@setting("--backend", type=BACKEND)
-@server_options
-@container_options
-@limit_options
-@serving_options
+@setting("--backend", type=shared.BACKEND)
+@shared.server_options
+@shared.container_options
+@shared.limit_options
+@shared.serving_options
 def openwhisk(**flags: Any) -> None:
     """Stand in for OpenWhisk's invoker. Most settings are the dialect's own variables."""
     require_extra("openwhisk", "aiokafka", "cryptography")

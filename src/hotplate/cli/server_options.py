@@ -6,24 +6,22 @@ from typing import Any, TypeVar
 import click
 
 from hotplate import plugins
-from hotplate.cli.options import (
-    DURATION,
-    FILE,
-    HOST,
-    IMAGE,
-    LABEL,
-    PATH,
-    PORT,
-    SIZE,
-    Parsed,
-    group,
-    setting,
-)
+from hotplate.cli.options import DURATION, FILE, LABEL, PATH, PORT, SIZE, Parsed, group, setting
+from hotplate.model.image import Reference, is_host
 from hotplate.settings import RunSettings
 
 C = TypeVar("C", bound=click.Command)
 S = TypeVar("S", bound=RunSettings)
 
+
+def _host(text: str) -> str:
+    if not is_host(text):
+        raise ValueError("write it as in an image's name, like registry.example:5000")
+    return text
+
+
+HOST = Parsed("host", _host)
+IMAGE = Parsed("image", lambda text: Reference.parse(text) and text)
 BACKEND = click.Choice(plugins.names(plugins.BACKENDS))
 
 
@@ -107,10 +105,7 @@ container_options = group(
     replica_options,
 )
 
-backend_options = group(
-    setting("--backend", type=BACKEND),
-    container_options,
-)
+backend_options = group(setting("--backend", type=BACKEND), container_options)
 
 tls_options = group(
     setting("--tls-cert", type=FILE, help="With --tls-key, serve TLS."),

@@ -43,21 +43,13 @@ def _chart_file(text: str) -> Path:
 @click.option("--seed", type=int, default=0, help="For when in its minute each call falls.")
 @click.option("--plot", type=Parsed("file", _chart_file), help="Also draw a chart, as SVG.")
 @json_flag
-def simulate(
-    trace: Path,
-    idle_timeout: tuple[str, ...],
-    backend: str | None,
-    plot: Path | None,
-    as_json: bool,
-    **conditions: Any,
-) -> None:
+def simulate(backend: str | None, **flags: Any) -> None:
     """Compare idle timeouts on a trace, with the real scheduler and a virtual clock.
 
     TRACE is a server's state folder, or a folder in the layout of the Azure Functions Trace 2019.
     """
     from hotplate.cli.simulator import run_simulation
-    from hotplate.simulation.replay import Conditions
 
-    if backend and not conditions["start_cost"]:
-        conditions["start_cost"] = START_COSTS[backend]
-    run_simulation(trace, idle_timeout, Conditions(**conditions), plot, as_json=as_json)
+    if backend and not flags["start_cost"]:
+        flags["start_cost"] = START_COSTS[backend]
+    run_simulation(flags.pop("trace"), **flags)

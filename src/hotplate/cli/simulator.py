@@ -1,10 +1,10 @@
 """`hotplate simulate`: finds the trace, shows progress, and prints the outcomes."""
 
 import dataclasses
-import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hotplate.model.errors import SetupError
 from hotplate.model.units import format_duration
@@ -16,19 +16,14 @@ from hotplate.simulation.replay import Conditions
 from hotplate.simulation.trace import Trace
 from hotplate.store.history import calls_that_ran
 from hotplate.store.state_folder import StateFolder
-from hotplate.terminal import print_table, printable
+from hotplate.terminal import print_json, print_table, printable
 
 MOST_CALLS = 20_000_000
 """The longest trace to replay. A call takes about 80 bytes until the percentiles are known."""
 
 
 def run_simulation(
-    path: Path,
-    idle_timeouts: Sequence[str],
-    conditions: Conditions,
-    plot: Path | None,
-    *,
-    as_json: bool,
+    path: Path, idle_timeout: Sequence[str], plot: Path | None, as_json: bool, **conditions: Any
 ) -> None:
     trace = _read(path)
     if not trace.count:
@@ -43,9 +38,9 @@ def run_simulation(
     length = format_duration(round(trace.length))
     size = f"{trace.count:,} calls of {len(trace.functions):,} functions over {length}"
     print(f"replaying {size}", file=sys.stderr)
-    outcomes = compare(trace, idle_timeouts, conditions, _ProgressLine().show)
+    outcomes = compare(trace, idle_timeout, Conditions(**conditions), _ProgressLine().show)
     if as_json:
-        print(json.dumps([dataclasses.asdict(each) for each in outcomes], indent=2))
+        print_json([dataclasses.asdict(each) for each in outcomes])
     else:
         rows = [_row(each) for each in outcomes]
         print_table(list(rows[0]), [list(row.values()) for row in rows])
