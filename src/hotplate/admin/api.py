@@ -4,14 +4,14 @@ import asyncio
 import functools
 import hmac
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
+import msgspec
 import yaml
 from aiohttp import web
 
-from hotplate.admin.calls import CallsApi
 from hotplate.admin.dashboard import page, pages
 from hotplate.admin.origins import Origins
 from hotplate.admin.overview import Overview
@@ -22,7 +22,7 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.store.records import RecordStore
 from hotplate.telemetry.exposition import pieces
 from hotplate.telemetry.metrics import Metrics
-from hotplate.web.endpoints import EndpointRouter, Endpoints
+from hotplate.web.endpoints import MOST_ROWS, EndpointRouter, Endpoints, number
 from hotplate.web.long_replies import LongReplies
 from hotplate.web.problems import problem
 from hotplate.web.rows import Rows, in_pages
@@ -33,60 +33,54 @@ InvokeHandler = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamRespon
 _API = "/api/v1/"
 _INVOKE = "invoke/"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+_LONGEST_WAIT = 60
+_LARGEST_NUMBER = 2**62
 _RESERVED_HEADERS = ("Authorization", "Host", "Origin")
 """The admin port reads these itself. Those meant for a function have `Hotplate-` in front."""
 
 
-@dataclass(frozen=True, slots=True)
-class AdminExtension:
-    """What a front adds to the admin port."""
-
+@dataclass(eq=False)
+class Admin:
+    engines: Sequence[Engine]
+    store: RecordStore
+    metrics: Metrics
+    token: str = field(repr=False)
+    origins: Origins
     call: InvokeHandler
     about: Mapping[str, Any]
-    """What /api/v1/status says besides what the engine knows."""
-    endpoints: Endpoints
+    """What /api/v1/status says besides what the engines know."""
+    front_endpoints: Endpoints
 
-
-class Admin:
-    def __init__(
-        self,
-        engines: Sequence[Engine],
-        store: RecordStore,
-        metrics: Metrics,
-        token: str,
-        origins: Origins,
-        offer: AdminExtension,
-    ) -> None:
-        self.ready = False
-        self._engines = engines
-        self._status = Statuses([each.status for each in engines])
-        self._store = store
-        self._metrics = metrics
-        self._token = token.encode(errors="surrogateescape")
-        self._origins = origins
-        self._offer = offer
+    def __post_init__(self) -> None:
+        self._status = Statuses([each.status for each in self.engines])
         self._task_health = current_health()
         self._long_replies = LongReplies()
-        self._router = EndpointRouter(
-            {
-                "GET openapi.json": lambda _: asyncio.to_thread(_document),
-                "GET status": self._describe,
-                "GET functions": self._functions,
-                "GET sandboxes": self._sandboxes,
-                **CallsApi(store).endpoints,
-                **Overview(self._status, metrics.activity, store).endpoints,
-                **offer.endpoints,
-            }
-        )
+        endpoints: Endpoints = {
+            "GET openapi.json": lambda _: asyncio.to_thread(_document),
+            "GET status": self._describe,
+            "GET functions": self._functions,
+            "GET sandboxes": self._sandboxes,
+            "GET calls": self._calls,
+            "GET calls/{id}": self._one_call,
+            "GET logs": self._logs,
+            **Overview(self._status, self.metrics.activity, self.store).endpoints,
+            **self.front_endpoints,
+        }
+        self._router = EndpointRouter(endpoints)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
         try:
             if path in ("/healthz", "/readyz"):
                 return self._health(path)
-            self._origins.check(request)
+            self.origins.check(request)
+            if path == "/metrics":
+                return await self.scrape()
+            if path in pages():
+                return page(path)
             if not path.startswith(_API):
-                return await self._without_token(path)
+                message = f"the admin port has /healthz, /readyz, /metrics and {_API}"
+                raise CallError(Reason.NOT_FOUND, message)
             self._authenticate(request)
             path = path.removeprefix(_API)
             if path.startswith(_INVOKE):
@@ -97,33 +91,23 @@ class Admin:
             return problem(error)
         return response
 
-    async def metrics(self) -> web.Response:
-        families = self._metrics.families(self._status, self._store)
+    async def scrape(self) -> web.Response:
+        families = self.metrics.families(self._status, self.store)
         return self._long_replies.text(pieces(families), _PROMETHEUS_TEXT)
 
     def _health(self, path: str) -> web.Response:
-        draining = any(each.draining for each in self._engines)
         if problems := self._task_health.problems():
             return web.Response(text="".join(f"{each}\n" for each in problems), status=503)
         if path == "/healthz":
             return web.Response(text="ok\n")
-        if draining or not self.ready:
-            return web.Response(text="draining\n" if draining else "starting\n", status=503)
+        if any(each.draining for each in self.engines):
+            return web.Response(text="draining\n", status=503)
         return web.Response(text="ready\n")
-
-    async def _without_token(self, path: str) -> web.Response:
-        if path == "/metrics":
-            return await self.metrics()
-        if path in pages():
-            return page(path)
-        raise CallError(
-            Reason.NOT_FOUND, f"the admin port has /healthz, /readyz, /metrics and {_API}"
-        )
 
     def _authenticate(self, request: web.BaseRequest) -> None:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        given = token.strip().encode(errors="surrogateescape")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(given, self._token):
+        given, own = (each.encode(errors="surrogateescape") for each in (token.strip(), self.token))
+        if scheme.lower() != "bearer" or not hmac.compare_digest(given, own):
             raise CallError(Reason.UNAUTHORIZED, "this needs the admin token, as a bearer token")
 
     async def _invoke(self, request: web.BaseRequest, target: str) -> web.StreamResponse:
@@ -133,18 +117,45 @@ class Admin:
             if own := headers.pop(f"Hotplate-{name}", None):
                 headers[name] = own
         name, _, path = target.partition("/")
-        return await self._offer.call(request.clone(headers=headers), name, f"/{path}")
+        return await self.call(request.clone(headers=headers), name, f"/{path}")
 
     async def _describe(self, _: web.BaseRequest) -> object:
         status = self._status
         memory = {"used": status.memory_used, "budget": status.memory_budget}
-        return {**self._offer.about, "memory": memory, "pools": status.pools()}
+        return {**self.about, "memory": memory, "pools": status.pools()}
 
     async def _functions(self, _: web.BaseRequest) -> object:
         return Rows(in_pages(self._status.each_function()))
 
     async def _sandboxes(self, _: web.BaseRequest) -> object:
         return Rows(in_pages(self._status.each_sandbox()))
+
+    async def _calls(self, request: web.BaseRequest) -> object:
+        failed = request.query.get("failed", "false") not in ("false", "0")
+        limit = number(request, "limit", MOST_ROWS, 20)
+        function = request.query.get("function")
+        return Rows(self.store.pages_of_calls(function, "failed" if failed else "all", limit))
+
+    async def _one_call(self, _: web.BaseRequest, call_id: str) -> object:
+        record = await self.store.call(call_id)
+        if record is None:
+            raise CallError(Reason.NOT_FOUND, f"there is no record of a call {call_id!r}")
+        after, through = await self.store.span_of_logs(None, call_id, 0, -1)
+        pages = self.store.pages_of_logs(None, call_id, after, through)
+        return Rows(pages, "logs", lambda: msgspec.structs.asdict(record))
+
+    async def _logs(self, request: web.BaseRequest) -> object:
+        function, call = request.query.get("function"), request.query.get("call")
+        after, through = await self.store.span_of_logs(
+            function,
+            call,
+            number(request, "after", _LARGEST_NUMBER, 0) if "after" in request.query else None,
+            limit=number(request, "limit", MOST_ROWS, 100),
+            wait=number(request, "wait", _LONGEST_WAIT, 0),
+            size=number(request, "size", _LARGEST_NUMBER, 0),
+        )
+        pages = self.store.pages_of_logs(function, call, after, through)
+        return Rows(pages, "logs", lambda: {"after": through})
 
 
 @functools.cache

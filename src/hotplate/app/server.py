@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, Self
 
 from hotplate import __version__
-from hotplate.admin.api import Admin, AdminExtension
+from hotplate.admin.api import Admin
 from hotplate.admin.origins import Origins
 from hotplate.aio.supervision import Health
 from hotplate.aio.tasks import Tasks, within
@@ -64,7 +64,7 @@ class Application:
             observers=self._observers,
             reload_requested=asyncio.Event(),
             warm_up=self._warm_up,
-            scrape=lambda: self._admin.metrics(),
+            scrape=lambda: self._admin.scrape(),
             note=log_sink.note if log_sink else lambda *parts: log.info("%s %s", *parts),
         )
         self._ready, self._stop, self._stop_now = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -175,13 +175,14 @@ class Application:
 
     async def _serve_admin(self, port: Listener, store: RecordStore, info: FrontInfo) -> None:
         context = self._context
-        settings, state = context.settings, context.state
+        settings, state, engines = context.settings, context.state, context.engines
         token = settings.token or state.make_token()
-        protections = list(dict.fromkeys(p for e in context.engines for p in e.backend.protections))
-        status = {"version": __version__, "url": info.url, "isolation": protections}
-        offer = AdminExtension(info.call, {**status, **info.status}, info.endpoints)
+        protections = list(dict.fromkeys(p for e in engines for p in e.backend.protections))
+        about = {"version": __version__, "url": info.url, "isolation": protections, **info.status}
         origins = Origins((settings.admin_host, *settings.admin_name))
-        self._admin = Admin(context.engines, store, context.metrics, token, origins, offer)
+        self._admin = Admin(
+            engines, store, context.metrics, token, origins, info.call, about, info.endpoints
+        )
         state.announce(
             url=info.url,
             admin_url=port.url,
@@ -189,7 +190,6 @@ class Application:
             certificate=settings.admin_tls_cert and str(settings.admin_tls_cert.absolute()),
         )
         await port.serve(self._admin.handle, settings.stall_timeout, uses_reserve=True)
-        self._admin.ready = True
         self.url, self.admin_url, self.token = info.url, port.url, token
         lines = (
             f"hotplate {__version__} is serving",
