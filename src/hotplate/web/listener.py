@@ -1,8 +1,15 @@
-"""A port that is taken at once, served when all is ready, and closed without losing a reply."""
+"""A port that is taken at once, served when all is ready, and closed without losing a reply.
+
+It accepts connections itself, for as long as there are descriptors for them. The loop's own server
+takes the very last descriptor, and then resets whoever else connects. Here they wait in the
+kernel's backlog while idle sandboxes make room.
+"""
 
 import asyncio
+import contextlib
 import errno
 import ipaddress
+import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
@@ -11,13 +18,16 @@ from typing import Any
 
 from aiohttp import web
 
+from hotplate import descriptors
+from hotplate.aio.tasks import Tasks
 from hotplate.model.errors import SetupError
-from hotplate.web.acceptor import Acceptor
 from hotplate.web.connection import ServerConnection
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 _BACKLOG = 4096
+_ACCEPT_BATCH = 32
+_POLL_INTERVAL = 0.02
 _MOST_UNSENT = 128 * 1024
 _LONGEST_LINE = 16 * 1024
 
@@ -50,14 +60,16 @@ class Listener:
         bound = f"[{bound}]" if ":" in bound else bound
         self.url = f"{'https' if tls else 'http'}://{bound}:{port}"
         self._tls = tls
-        self._accepting: Acceptor | None = None
+        self._opening = Tasks()
+        self._timer: asyncio.TimerHandle | None = None
         self._servers: list[web.Server] = []
 
     async def serve(
         self, handler: Handler, stall_timeout: float, *, uses_reserve: bool = False
     ) -> None:
         """Begins to accept. With `uses_reserve`, it goes on when descriptors run short."""
-        loop = asyncio.get_running_loop()
+        self._loop = asyncio.get_running_loop()
+        self._stall_timeout, self._uses_reserve = stall_timeout, uses_reserve
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Drops a caller that has stopped reading. Accepted sockets inherit it.
             milliseconds = min(int(stall_timeout * 1000), 2**31 - 1)
@@ -68,31 +80,15 @@ class Listener:
         keep_alive = web.Server(handler, handler_cancellation=True)
         closing = web.Server(handler, handler_cancellation=True, request_factory=_last_request)
         self._servers = [keep_alive, closing]
-
-        def connection(server: web.Server) -> ServerConnection:
-            return ServerConnection(
-                server,
-                loop=loop,
-                access_log=None,  # type: ignore[arg-type]
-                auto_decompress=False,
-                keepalive_timeout=stall_timeout,
-                max_line_size=_LONGEST_LINE,
-                max_field_size=_LONGEST_LINE,
-            )
-
-        def accept(accepted: socket.socket, is_short: bool) -> Awaitable[object]:
-            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return loop.connect_accepted_socket(
-                partial(connection, closing if is_short else keep_alive),
-                accepted,
-                ssl=self._tls,
-                ssl_handshake_timeout=stall_timeout if self._tls else None,
-            )
-
-        self._accepting = Acceptor(self._socket, accept, uses_reserve=uses_reserve)
+        self._socket.setblocking(False)
+        self._loop.add_reader(self._socket.fileno(), self._accept)
 
     def stop_accepting(self) -> None:
-        (self._accepting or self._socket).close()
+        if self._timer:
+            self._timer.cancel()
+        if self._servers and self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket.fileno())
+        self._socket.close()
 
     async def close(self, timeout: float = 0.1) -> None:
         """Closes the port, and gives replies that are being written `timeout` to finish."""
@@ -100,3 +96,58 @@ class Listener:
         for server in self._servers:
             server.pre_shutdown()
         await asyncio.gather(*(server.shutdown(timeout) for server in self._servers))
+
+    def _accept(self) -> None:
+        shared = descriptors.shared()
+        for _ in range(_ACCEPT_BATCH):
+            try:
+                connection, _address = self._socket.accept()
+            except (BlockingIOError, ConnectionError):
+                return
+            except OSError:
+                self._pause()
+                return
+            # The kernel gives out the lowest free number, so all those below it are in use.
+            number = connection.fileno()
+            self._opening.spawn(self._open(connection, number >= shared), "open a connection")
+            if number >= shared:
+                descriptors.report_shortage()
+                if number >= self._ceiling():
+                    self._pause()
+                    return
+
+    async def _open(self, accepted: socket.socket, is_short: bool) -> None:
+        keep_alive, closing = self._servers
+        connection = partial(
+            ServerConnection,
+            closing if is_short else keep_alive,
+            loop=self._loop,
+            access_log=None,  # type: ignore[arg-type]
+            auto_decompress=False,
+            keepalive_timeout=self._stall_timeout,
+            max_line_size=_LONGEST_LINE,
+            max_field_size=_LONGEST_LINE,
+        )
+        handshake_timeout = self._stall_timeout if self._tls else None
+        with contextlib.suppress(OSError):  # a caller that has left, or has failed its handshake
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await self._loop.connect_accepted_socket(
+                connection, accepted, ssl=self._tls, ssl_handshake_timeout=handshake_timeout
+            )
+
+    def _ceiling(self) -> int:
+        reserve = descriptors.reserve()
+        return descriptors.limit() - (reserve // 4 if self._uses_reserve else reserve)
+
+    def _pause(self) -> None:
+        descriptors.report_shortage()
+        self._loop.remove_reader(self._socket.fileno())
+        self._timer = self._loop.call_later(_POLL_INTERVAL, self._resume_if_there_is_room)
+
+    def _resume_if_there_is_room(self) -> None:
+        with contextlib.suppress(OSError):
+            os.close(lowest_free := os.dup(self._socket.fileno()))
+            if lowest_free < self._ceiling():
+                self._loop.add_reader(self._socket.fileno(), self._accept)
+                return
+        self._pause()

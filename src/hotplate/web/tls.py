@@ -2,6 +2,7 @@
 
 import ssl
 from pathlib import Path
+from typing import Any
 
 from hotplate.model.errors import SetupError
 
@@ -36,17 +37,10 @@ class _Renaming(ssl.SSLContext):
 
     name: str | None = None
 
-    def wrap_bio(
-        self,
-        incoming: ssl.MemoryBIO,
-        outgoing: ssl.MemoryBIO,
-        server_side: bool = False,
-        server_hostname: str | bytes | None = None,
-        session: ssl.SSLSession | None = None,
-    ) -> ssl.SSLObject:
-        return super().wrap_bio(
-            incoming, outgoing, server_side, self.name or server_hostname, session
-        )
+    def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
+        if self.name:
+            kwargs["server_hostname"] = self.name
+        return super().wrap_bio(*args, **kwargs)
 
 
 def client_context(authority: Path | None, server_name: str | None = None) -> ssl.SSLContext:
