@@ -127,8 +127,6 @@ def front_plugin(name: str) -> Callable[[FrontContext[Any]], Front]:
     """The class of the installed front of that name. Raises `SetupError`."""
     front = plugins.load(plugins.FRONTS, name)
     if not (isinstance(front, type) and issubclass(front, Front)):
-        methods = "bind, start, drain and stop"
-        raise SetupError(
-            f"the entry point of the front {name!r} does not name a class with {methods}"
-        )
+        wanted = "a class with bind, start, drain and stop"
+        raise SetupError(f"the entry point of the front {name!r} does not name {wanted}")
     return front

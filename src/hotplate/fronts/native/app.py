@@ -15,13 +15,10 @@ from hotplate.background.cron import Cron
 from hotplate.background.queue import BackgroundQueue
 from hotplate.engine.core import Engine
 from hotplate.fronts.base import FrontContext, FrontInfo
-from hotplate.fronts.native.api_keys import ApiKeys
 from hotplate.fronts.native.background import BackgroundGateway
-from hotplate.fronts.native.background_api import BackgroundApi
 from hotplate.fronts.native.deploy_api import DeployApi
-from hotplate.fronts.native.deployer import Deployer
-from hotplate.fronts.native.gateway import NativeGateway
-from hotplate.fronts.native.progress import BuildProgress
+from hotplate.fronts.native.deployer import BuildProgress, Deployer
+from hotplate.fronts.native.gateway import ApiKeys, NativeGateway
 from hotplate.fronts.native.reloader import Reloader
 from hotplate.fronts.native.routes import Routes
 from hotplate.fronts.native.secret_api import SecretApi
@@ -116,8 +113,8 @@ class NativeFront:
         self._cron = Cron(self._queue, jobs, lambda: bool(self._deployer.incomplete_since))
         background = BackgroundGateway(self._queue, self._state.key(), self._single_replica.need)
         self._keys = ApiKeys(secrets, self._settings.api_keys)
-        self._gateway = NativeGateway(self._engine, limits, self._keys, background, bodies)
-        return BackgroundApi(self._queue, background).endpoints
+        self._gateway = NativeGateway(self._context, self._engine, self._keys, background)
+        return background.endpoints
 
     async def _define_functions(self, project: Project, secrets: SecretStore) -> Endpoints:
         settings, state, key = self._settings, self._state, self._state.key()
@@ -135,24 +132,20 @@ class NativeFront:
             partial(factory.load, settings, state),
             self._progress,
             self._single_replica,
-            self._hold_sets,
         )
         stack.push_async_callback(served.close)
+        await deployer.start()
+        if built_before := deployer.incomplete_since:
+            # Keeps old dependency sets, since a missing function's packages may be gone for good.
+            sets = DependencySets(state.dependency_sets)
+            self._held_sets.enter_context(sets.locking_all(built_before))
         reloader = Reloader(self._load, served, deployer, self._context.reload_requested)
         stack.push_async_callback(reloader.close)
         await reloader.begin(project, private_paths(state) if settings.watch else None)
         tasks.keep(reloader.run, "reload")
         tasks.keep(partial(served.follow_tags, settings.image_refresh), "follow tags")
-        deploys = DeployApi(
-            deployer, self._engine, self._single_replica, settings.limits, settings.drain_timeout
-        )
-        stored = SecretApi(secrets, served, self._engine, self._single_replica)
-        return {**deploys.endpoints, **stored.endpoints}
-
-    def _hold_sets(self, built_before: float) -> None:
-        """Keeps old dependency sets, since a missing function's packages may be gone for good."""
-        sets = DependencySets(self._state.dependency_sets)
-        self._held_sets.enter_context(sets.locking_all(built_before))
+        stored = SecretApi(secrets, served, self._single_replica)
+        return {**DeployApi(deployer, settings).endpoints, **stored.endpoints}
 
     def _load(self) -> Project:
         return factory.load(self._settings, self._state) if self._settings.path else Project.empty()
@@ -180,13 +173,10 @@ class NativeFront:
                 "call these, which have no `auth: api_key`",
                 [each.name for each in functions if each.auth is Auth.NONE],
             )
+        keyed = (each.name for each in functions if each.auth is Auth.API_KEY)
         self._warn(
             "these need an API key and there is none; make one with `hotplate key create`",
-            [
-                each.name
-                for each in functions
-                if each.auth is Auth.API_KEY and not self._keys.opens(each.name)
-            ],
+            [name for name in keyed if not self._keys.opens(name)],
         )
 
     def _warn(self, warning: str, names: list[str]) -> None:
@@ -200,17 +190,14 @@ class NativeFront:
 def describe_functions(engine: Engine, doubts: Mapping[str, str], url: str) -> list[str]:
     """The banner's lines: each function with its addresses, and any problem."""
     functions, status = engine.functions(), engine.status
-    problems = {
-        **doubts,
-        **{each.name: each.problem for each in status.functions() if each.problem},
-    }
+    failing = {each.name: each.problem for each in status.functions() if each.problem}
     width = max((len(function.name) for function in functions), default=0)
     lines = [] if functions else [f"  nothing yet at {url}; send functions with `hotplate deploy`"]
     for function in functions:
         line = f"  {function.name:<{width}}  {url}/fn/{function.name}"
         if function.route:
             line += f"  {url}{function.route}"
-        if problem := problems.get(function.name):
+        if problem := failing.get(function.name) or doubts.get(function.name):
             line += f"  cannot run: {printable(problem)}"
         lines.append(line)
     return lines + [f"  {printable(pool.problem)}" for pool in status.pools() if pool.problem]

@@ -1,4 +1,4 @@
-"""Background calls over HTTP: `Prefer: respond-async`, and the address that it is answered with."""
+"""Background calls over HTTP: `Prefer: respond-async`, their addresses, and their admin API."""
 
 import base64
 import hashlib
@@ -17,9 +17,11 @@ from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import Invocation
 from hotplate.store.jobs import Idempotency
+from hotplate.web.endpoints import MOST_ROWS, Endpoints, number
 from hotplate.web.problems import wrong_method
 from hotplate.web.replies import function_headers, send_body
 from hotplate.web.responses import respond
+from hotplate.web.rows import Rows
 
 _PREFERENCE = re.compile(r"(?:^|,)\s*respond-async\s*(?:$|[,;])", re.IGNORECASE)
 _ADDRESS = re.compile(r"/(bg[0-9a-f]+)-([0-9a-f]{32})(/result)?")
@@ -40,6 +42,12 @@ class BackgroundGateway:
         self, queue: BackgroundQueue, key: bytes, need_state: Callable[[str], None]
     ) -> None:
         self._queue, self._key, self._need_state = queue, key, need_state
+        self.endpoints: Endpoints = {
+            "GET background": self._list,
+            "GET background/{id}": self._get,
+            "DELETE background/{id}": self._cancel,
+            "POST background/{id}/retry": self._retry,
+        }
 
     async def accept(
         self, request: web.BaseRequest, invocation: Invocation, caller: str
@@ -57,8 +65,8 @@ class BackgroundGateway:
         scope = f"{invocation.function} {caller}"
         idempotency = None if key is None else _idempotency(scope, key, kept)
         job = await self._queue.accept(invocation.function, kept, idempotency)
-        more = f"Location: {self.address(job)}\r\nPreference-Applied: respond-async\r\n"
-        return respond(request, 202, _OWN_HEADERS + more, msgspec.json.encode(self.describe(job)))
+        more = f"Location: {self._address(job)}\r\nPreference-Applied: respond-async\r\n"
+        return respond(request, 202, _OWN_HEADERS + more, msgspec.json.encode(self._describe(job)))
 
     async def handle(
         self, request: web.BaseRequest, path: str, stall_timeout: float
@@ -86,15 +94,35 @@ class BackgroundGateway:
             claim.charge(len(body))
             return await send_body(request, 200, _OWN_HEADERS, body, stall_timeout)
 
-    def address(self, job: Job) -> str:
+    async def _list(self, request: web.BaseRequest) -> object:
+        try:
+            status = JobStatus(request.query["status"]) if "status" in request.query else None
+        except ValueError:
+            raise CallError(Reason.BAD_REQUEST, f"status is {' or '.join(JobStatus)}") from None
+        limit = number(request, "limit", MOST_ROWS, 20)
+        pages = self._queue.pages_of_jobs(request.query.get("function"), status, limit)
+        return Rows(list(map(self._describe, page)) async for page in pages)
+
+    async def _get(self, _: web.BaseRequest, job_id: str) -> object:
+        job = await self._queue.job(job_id)
+        with self._queue.claim_for_reading(job.function) as claim:
+            return await self._describe_fully(job, claim)
+
+    async def _cancel(self, _: web.BaseRequest, job_id: str) -> object:
+        return self._describe(await self._queue.cancel(job_id))
+
+    async def _retry(self, _: web.BaseRequest, job_id: str) -> object:
+        return self._describe(await self._queue.send_again(job_id))
+
+    def _address(self, job: Job) -> str:
         return f"{PREFIX}{JOBS}/{job.id}-{self._signature(job.id)}"
 
-    def describe(self, job: Job) -> dict[str, Any]:
+    def _describe(self, job: Job) -> dict[str, Any]:
         return {
             "id": job.id,
             "function": job.function,
             "status": job.status,
-            "location": self.address(job),
+            "location": self._address(job),
             "accepted": job.accepted,
             "ended": job.ended,
             "attempts": job.attempts,
@@ -103,10 +131,6 @@ class BackgroundGateway:
             "error": _error(job),
         }
 
-    async def describe_fully(self, job: Job) -> dict[str, Any]:
-        with self._queue.claim_for_reading(job.function) as claim:
-            return await self._describe_fully(job, claim)
-
     async def _describe_fully(self, job: Job, claim: Claim) -> dict[str, Any]:
         shown = None
         if head := await self._queue.result_head(job):
@@ -114,7 +138,7 @@ class BackgroundGateway:
             shown = {"status": result.status, "headers": result.headers}
             if size <= _LARGEST_INLINE and (whole := await self._whole(job, head, claim)):
                 shown |= _inline(whole.body)
-        return self.describe(job) | {"result": shown}
+        return self._describe(job) | {"result": shown}
 
     async def _whole(self, job: Job, head: tuple[JobResult, int], claim: Claim) -> JobResult | None:
         result, size = head

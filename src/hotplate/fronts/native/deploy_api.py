@@ -12,12 +12,10 @@ import msgspec
 from aiohttp import web
 
 from hotplate.aio.tasks import within
-from hotplate.engine.core import Engine
 from hotplate.fronts.native.deployer import Deployer, Say
-from hotplate.fronts.native.single_replica import SingleReplica
+from hotplate.fronts.native.settings import NativeSettings
 from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.limits import Limits
 from hotplate.model.units import MIB
 from hotplate.store.deploys import Version
 from hotplate.store.failures import with_remedy
@@ -35,10 +33,7 @@ _DROPPED = "some output is left out here, as it was read too slowly; `hotplate l
 @dataclass(frozen=True)
 class DeployApi:
     deployer: Deployer
-    engine: Engine
-    single_replica: SingleReplica
-    limits: Limits
-    drain_timeout: float
+    settings: NativeSettings
 
     @property
     def endpoints(self) -> Endpoints:
@@ -54,31 +49,32 @@ class DeployApi:
         return Rows(in_pages(map(_describe, versions)))
 
     async def _deploy(self, request: web.BaseRequest) -> object:
-        self.single_replica.need("deploys")
+        self.deployer.single_replica.need("deploys")
         entry, uploads = request.query.get("entry", ""), self.deployer.uploads
-        pieces = stream_body(request, replace(self.limits, request_size=self.limits.archive_size))
+        limits = replace(self.settings.limits, request_size=self.settings.max_archive_size)
+        pieces = stream_body(request, limits)
         try:
             with uploads.receiving() as received:
                 async for piece in pieces:
                     await asyncio.to_thread(received.write, piece)
                 await asyncio.to_thread(received.flush)
-                return await _stream_progress(
-                    request, partial(self.deployer.deploy, received, entry)
-                )
+                deploy = partial(self.deployer.deploy, received, entry)
+                return await _stream_progress(request, deploy)
         except OSError as error:
             message = f"cannot keep the upload in {uploads.folder}: {with_remedy(error)}"
             raise CallError(Reason.NOT_STORED, message) from None
 
     async def _roll_back(self, request: web.BaseRequest, name: str) -> object:
-        self.single_replica.need("deploys")
+        self.deployer.single_replica.need("deploys")
         await self.deployer.versions(name)
         to = request.query.get("to")
         return await _stream_progress(request, partial(self.deployer.roll_back, name, to))
 
     async def _delete(self, _: web.BaseRequest, name: str) -> object:
-        self.single_replica.need("deploys")
-        await self.deployer.delete(name, self.drain_timeout)
-        drained = await within(self.drain_timeout, self.engine.until_retired(name))
+        self.deployer.single_replica.need("deploys")
+        timeout = self.settings.drain_timeout
+        await self.deployer.delete(name, timeout)
+        drained = await within(timeout, self.deployer.served.engine.until_retired(name))
         return {"function": name, "drained": drained}
 
 

@@ -1,9 +1,11 @@
 """Deploying, rolling back and deleting. Each is on the disk before any caller sees it."""
 
+import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -11,12 +13,14 @@ from typing import IO
 from msgspec.structs import replace
 
 from hotplate.aio.tasks import finish, finish_in_thread
-from hotplate.fronts.native.progress import BuildProgress
+from hotplate.engine.builds import BUILD, PULL
+from hotplate.engine.observer import Observer
 from hotplate.fronts.native.served import ServedFunctions
 from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.fronts.native.uploads import UploadStore
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import Auth, Environment, Function, Handler
+from hotplate.model.record import Output
 from hotplate.project.load import Project
 from hotplate.project.upload import check_portable
 from hotplate.store.deploys import DeployStore, Upload, Version
@@ -27,39 +31,40 @@ log = logging.getLogger(__name__)
 Say = Callable[[str], None]
 
 
+class BuildProgress(Observer):
+    """Sends the output of builds and pulls to the one deploy that is under way."""
+
+    say: Say | None = None
+
+    def function_wrote(self, output: Output) -> None:
+        if self.say and output.function.startswith((BUILD.prefix, PULL.prefix)):
+            self.say(output.text.removesuffix("\n"))
+
+
+@dataclass(eq=False)
 class Deployer:
-    """Its methods raise `CallError`."""
+    """Changes the deployed functions. Its methods raise `CallError`."""
 
-    def __init__(
-        self,
-        served: ServedFunctions,
-        store: DeployStore,
-        uploads: UploadStore,
-        load: Callable[[Path], Project],
-        progress: BuildProgress,
-        single_replica: SingleReplica,
-        on_incomplete: Callable[[float], None] = lambda _: None,
-    ) -> None:
-        """`on_incomplete` hears of `incomplete_since` before any function is served."""
-        self._on_incomplete = on_incomplete
-        self.uploads = uploads
-        self.incomplete_since: float | None = None
-        """When it was found that deployed functions may be missing, or cannot be read."""
-        self._served = served
-        self._store = store
-        self._load = load
-        self._progress = progress
-        self._single_replica = single_replica
-        self._dropped: set[str] = set()
-        """Uploads whose last versions have gone, until they are removed."""
+    served: ServedFunctions
+    store: DeployStore
+    uploads: UploadStore
+    load: Callable[[Path], Project]
+    progress: BuildProgress
+    single_replica: SingleReplica
+    incomplete_since: float | None = field(default=None, init=False)
+    """When it was found that deployed functions may be missing, or cannot be read."""
+    _dropped: set[str] = field(default_factory=set, init=False)
+    """Uploads whose last versions have gone, until they are removed."""
 
-    async def restore(self, *, at_start: bool = False) -> None:
+    async def start(self) -> None:
+        await self._prune(partials=True)
+        await self._find_unlisted()
+        await self.restore()
+
+    async def restore(self) -> None:
         """Reads every deployed function again, with the secrets that it names."""
-        if at_start:
-            await self._prune(partials=True)
-            await self._find_unlisted()
         by_upload: dict[Upload, list[str]] = {}
-        for version in await self._store.versions():
+        for version in await self.store.versions():
             if version.is_current:
                 by_upload.setdefault(version.upload, []).append(version.function)
         functions = [
@@ -67,14 +72,12 @@ class Deployer:
             for upload, names in by_upload.items()
             for function in await finish_in_thread(self._read_or_mark, upload, names)
         ]
-        self._served.deployed = {function.name: function for function in functions}
-        if at_start and self.incomplete_since:
-            self._on_incomplete(self.incomplete_since)
+        self.served.deployed = {function.name: function for function in functions}
 
     async def versions(self, name: str | None = None) -> list[Version]:
-        versions = await self._store.versions(name)
+        versions = await self.store.versions(name)
         if name and not versions:
-            if name in self._served.own:
+            if name in self.served.own:
                 message = f"{name} was not deployed: it comes from the folder that is being served"
                 raise CallError(Reason.CONFLICT, message)
             raise CallError(Reason.NOT_FOUND, f"no function named {name!r} has been deployed")
@@ -83,44 +86,36 @@ class Deployer:
     async def deploy(self, received: IO[bytes], entry: str, say: Say) -> list[Version]:
         if PurePosixPath(entry).name != entry or entry == ".." or "\0" in entry:
             raise CallError(Reason.BAD_REQUEST, "entry must be a file at the top of the folder")
-        self._announce_a_wait(say)
-        async with self._served.lock:
-            try:
-                upload = Upload(await finish_in_thread(self.uploads.stage, received), entry)
-                project = await finish_in_thread(self._read, upload)
-                for warning in project.warnings:
-                    say(f"warning: {warning}")
-                number = _numbering(await self._store.versions(), upload)
-                return await self._make_current(project.functions, number, say, upload)
-            finally:
-                await finish(self._prune())
+        async with self._changing(say):
+            upload = Upload(await finish_in_thread(self.uploads.stage, received), entry)
+            project = await finish_in_thread(self._read, upload)
+            for warning in project.warnings:
+                say(f"warning: {warning}")
+            number = _numbering(await self.store.versions(), upload)
+            return await self._make_current(project.functions, number, say, upload)
 
     async def roll_back(self, name: str, to: str | None, say: Say) -> list[Version]:
         """To a number or a revision, or else to the version that the current one replaced."""
-        self._announce_a_wait(say)
-        async with self._served.lock:
+        async with self._changing(say):
             target = _choose(await self.versions(name), to)
 
             def again(function: Function) -> Version:
                 return replace(target, revision=function.revision, is_current=True)
 
-            try:
-                project = await finish_in_thread(self._read, target.upload)
-                functions = [each for each in project.functions if each.name == name]
-                return await self._make_current(functions, again, say)
-            finally:
-                await finish(self._prune())
+            project = await finish_in_thread(self._read, target.upload)
+            functions = [each for each in project.functions if each.name == name]
+            return await self._make_current(functions, again, say)
 
     async def delete(self, name: str, timeout: float) -> None:
         """Calls that are waiting get `timeout` to begin. Those that are running go on."""
-        async with self._served.lock:
+        async with self.served.lock:
             await self.versions(name)
             await finish(self._delete(name, timeout))
 
     async def _delete(self, name: str, timeout: float) -> None:
-        self._dropped |= await self._store.delete(name)
+        self._dropped |= await self.store.delete(name)
         log.info("%s is deleted", name)
-        await self._served.withdraw(name, timeout)
+        await self.served.withdraw(name, timeout)
         await self._prune()
 
     async def _make_current(
@@ -133,28 +128,37 @@ class Deployer:
         versions: list[Version] = []
 
         async def commit(resolved: list[Function]) -> None:
-            self._single_replica.need("deploys")  # another server may have come since it began
+            self.single_replica.need("deploys")  # another server may have come since it began
             versions.extend(map(version_of, resolved))
             if staged:
                 await finish_in_thread(self.uploads.commit, staged.digest)
-            self._dropped |= await self._store.make_current(versions)
+            self._dropped |= await self.store.make_current(versions)
             for each in versions:
                 log.info("%s is deployed: version %d", each.function, each.number)
 
-        before = self._served.as_read
+        before = self.served.as_read
         for function in functions:
             if function.auth is Auth.NONE and before.get(function.name, function).auth != Auth.NONE:
                 say(f"warning: {function.name} will no longer need an API key")
         say(f"loading {', '.join(function.name for function in functions)}")
-        with self._progress.to(say):
-            await self._served.deploy(functions, commit)
-        for name in self._served.own.keys() & {function.name for function in functions}:
+        self.progress.say = say
+        try:
+            await self.served.deploy(functions, commit)
+        finally:
+            self.progress.say = None
+        for name in self.served.own.keys() & {function.name for function in functions}:
             say(f"{name} takes the place of the one in the served folder, until it is deleted")
         return versions
 
-    def _announce_a_wait(self, say: Say) -> None:
-        if self._served.lock.locked():
+    @contextlib.asynccontextmanager
+    async def _changing(self, say: Say) -> AsyncIterator[None]:
+        if self.served.lock.locked():
             say("waiting for another change to finish")
+        async with self.served.lock:
+            try:
+                yield
+            finally:
+                await finish(self._prune())
 
     def _read(self, upload: Upload) -> Project:
         try:
@@ -167,7 +171,7 @@ class Deployer:
             message = f"the upload uploads/{upload.digest}.zip cannot be unpacked: {cause}"
             raise CallError(Reason.NOT_STORED, message) from None
         try:
-            project = self._load(folder / upload.entry)
+            project = self.load(folder / upload.entry)
             check_portable(project)
         except SetupError as error:
             message = str(error).replace(f"{folder}/", "").replace(str(folder), "the upload")
@@ -186,7 +190,7 @@ class Deployer:
                 *(", ".join(names), self.uploads.folder / upload.digest, error.message),
             )
             self.incomplete_since = time.time()
-            read, defect = dict(self._served.deployed), error
+            read, defect = dict(self.served.deployed), error
         return [
             read.get(name)
             or Function(name, "", Handler(name), Environment("python"), defect=defect)
@@ -195,7 +199,7 @@ class Deployer:
 
     async def _find_unlisted(self) -> None:
         listed: dict[str, float] = {}
-        for each in await self._store.versions():
+        for each in await self.store.versions():
             listed[each.upload.digest] = min(each.time, listed.get(each.upload.digest, math.inf))
         unlisted = await finish_in_thread(self.uploads.mark_unlisted, listed)
         self.incomplete_since = max(unlisted.values(), default=None)
@@ -204,11 +208,11 @@ class Deployer:
                 "%s does not list %d of the uploads in %s, so they are kept but not served. If it "
                 "was lost or replaced, stop the server and put a backup of it back. Otherwise "
                 "delete each .unlisted file there, with the zip and the folder of the same name",
-                *(self._store.path, count, self.uploads.folder),
+                *(self.store.path, count, self.uploads.folder),
             )
 
     async def _prune(self, *, partials: bool = False) -> None:
-        versions = await self._store.versions()
+        versions = await self.store.versions()
         kept = {each.upload.digest for each in versions}
         serving = {each.upload.digest for each in versions if each.is_current}
         dropped, self._dropped = self._dropped - kept, set()

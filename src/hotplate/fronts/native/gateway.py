@@ -1,20 +1,20 @@
 """The function port: its routes, API keys, and the headers that say how a call is to be made."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
+from typing import Any
 
 from aiohttp import web
 
 from hotplate.engine.core import Engine
+from hotplate.fronts.base import FrontContext
 from hotplate.fronts.gateway import Gateway
-from hotplate.fronts.native.api_keys import ApiKeys
 from hotplate.fronts.native.background import BackgroundGateway, prefers_async
 from hotplate.fronts.native.routes import JOBS, PREFIX, Routes
-from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Auth, Function, WebServer
-from hotplate.model.invocation import Invocation
-from hotplate.model.limits import Limits
+from hotplate.model.invocation import Invocation, RawHeaders
 from hotplate.model.units import parse_duration
+from hotplate.store.secrets import SecretStore, key_digest
 from hotplate.web.bodies import read_body
 from hotplate.web.problems import problem
 from hotplate.web.proxying import forwarded_headers, wants_websocket
@@ -23,19 +23,52 @@ _TIMEOUT_HEADER = "Hotplate-Timeout"
 _LONGEST_TIMEOUT = 365 * 86400.0
 
 
+class ApiKeys:
+    """Who may call a function that has `auth: api_key`."""
+
+    def __init__(self, store: SecretStore, given: Iterable[str]) -> None:
+        """The keys that are `given` open every function."""
+        self._store = store
+        self._given = set(map(key_digest, given))
+
+    def opens(self, function: str) -> bool:
+        """Whether any key opens the function."""
+        return any(self._grants(digest, function) for digest in (*self._given, *self._store.keys))
+
+    def admit(self, request: web.BaseRequest, function: str) -> str:
+        """Checks the request's API key, and returns its digest. Raises `CallError`."""
+        if (key := request.headers.get("X-API-Key")) is None:
+            scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+            key = token if scheme.lower() == "bearer" else ""
+        if not self._grants(digest := key_digest(key.strip()), function):
+            advice = "as a bearer token or in X-API-Key"
+            message = f"that key does not open {function}" if key else f"send an API key, {advice}"
+            raise CallError(Reason.UNAUTHORIZED, message)
+        return digest
+
+    def without_keys(self, headers: RawHeaders) -> RawHeaders:
+        return [each for each in headers if not self._carries_a_key(*each)]
+
+    def _carries_a_key(self, name: bytes, value: bytes) -> bool:
+        if name.lower() not in (b"x-api-key", b"authorization"):
+            return False
+        digest = key_digest(value.strip().rpartition(b" ")[2].decode(errors="surrogateescape"))
+        return digest in self._given or digest in self._store.keys
+
+    def _grants(self, digest: str, function: str) -> bool:
+        if key := self._store.keys.get(digest):
+            return not key.functions or function in key.functions
+        return digest in self._given
+
+
 class NativeGateway(Gateway[bool]):
     """A request's context is whether it came to the admin port, where it needs no API key."""
 
     def __init__(
-        self,
-        engine: Engine,
-        limits: Limits,
-        keys: ApiKeys,
-        background: BackgroundGateway,
-        bodies: Budget,
+        self, context: FrontContext[Any], engine: Engine, keys: ApiKeys, jobs: BackgroundGateway
     ) -> None:
-        super().__init__(limits, bodies)
-        self._engine, self._keys, self._background = engine, keys, background
+        super().__init__(context.settings.limits, context.bodies)
+        self._engine, self._keys, self._background = engine, keys, jobs
         self.routes = Routes()
 
     def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:

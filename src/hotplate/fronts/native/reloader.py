@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hotplate.aio.file_watch import FileWatch
@@ -21,38 +21,31 @@ _RECHECK_AFTER = 0.5
 """An editor may remove or empty a file before it writes the new one, so a loss is checked twice."""
 
 
+@dataclass(eq=False)
 class Reloader:
-    def __init__(
-        self,
-        load: Callable[[], Project],
-        served: ServedFunctions,
-        deployer: Deployer,
-        asked: asyncio.Event,
-    ) -> None:
-        self._load = load
-        self._served = served
-        self._deployer = deployer
-        self._asked = asked
-        self._files: FileWatch | None = None
-        self._files_changed = False
-        self._warned: list[str] = []
+    load: Callable[[], Project]
+    served: ServedFunctions
+    deployer: Deployer
+    asked: asyncio.Event
+    _files: FileWatch | None = field(default=None, init=False)
+    _files_changed: bool = field(default=False, init=False)
+    _warned: list[str] = field(default_factory=list, init=False)
 
     async def begin(self, project: Project, unwatched: list[Path] | None) -> None:
-        """It watches the project's files, other than those, unless that is None."""
+        """Serves the project. Unless `unwatched` is None, its other files are watched."""
         if unwatched is not None:
             self._files = FileWatch(unwatched, self._on_files_changed)
-        await self._deployer.restore(at_start=True)
         self._take(project)
-        await self._served.begin()
+        await self.served.begin()
         await self._watch(project)
 
     async def run(self) -> None:
         try:
             await self._watch(self._project)  # again, if this has failed before
-            while await self._asked.wait():
-                self._asked.clear()
+            while await self.asked.wait():
+                self.asked.clear()
                 try:
-                    async with self._served.lock:
+                    async with self.served.lock:
                         await self._reload()
                 except SetupError as error:
                     log.error("not reloaded: %s", error)
@@ -69,19 +62,19 @@ class Reloader:
     async def _reload(self) -> None:
         began = time.monotonic()
         by_watcher, self._files_changed = self._files_changed, False
-        project = await finish_in_thread(self._load)
+        project = await finish_in_thread(self.load)
         if self._looks_half_saved(project):
             await asyncio.sleep(_RECHECK_AFTER)
-            project = await finish_in_thread(self._load)
+            project = await finish_in_thread(self.load)
         await self._watch(project)
         if not by_watcher:
-            await self._deployer.restore()
+            await self.deployer.restore()
         self._take(self._keep_what_lost_its_handler(project))
         # A build or a load that failed may have had a passing cause, so SIGHUP tries again.
-        await self._served.update(began, refresh=not by_watcher)
+        await self.served.update(began, refresh=not by_watcher)
 
     def _take(self, project: Project) -> None:
-        served, self._project = self._served, project
+        served, self._project = self.served, project
         served.own = {function.name: function for function in project.functions}
         served.environments = project.environments
         warnings = project.warnings + [
@@ -105,7 +98,7 @@ class Reloader:
     def _keep_what_lost_its_handler(self, project: Project) -> Project:
         names = {function.name for function in project.functions}
         kept = [
-            self._served.last_good(function)
+            self.served.last_good(function)
             for function in self._project.functions
             if project.discovered and self._project.discovered and function.name not in names
             if isinstance(function.entry, Handler)
@@ -122,4 +115,4 @@ class Reloader:
 
     def _on_files_changed(self) -> None:
         self._files_changed = True
-        self._asked.set()
+        self.asked.set()

@@ -8,7 +8,6 @@ import msgspec
 from aiohttp import web
 
 from hotplate.aio.tasks import finish, within
-from hotplate.engine.core import Engine
 from hotplate.fronts.native.served import ServedFunctions
 from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.model.errors import CallError, Reason
@@ -28,7 +27,6 @@ class _NewKey(msgspec.Struct, forbid_unknown_fields=True):
 class SecretApi:
     store: SecretStore
     served: ServedFunctions
-    engine: Engine
     single_replica: SingleReplica
 
     @property
@@ -107,7 +105,7 @@ class SecretApi:
         return users
 
     def _is_serving_with(self, function: str, name: str, value: str) -> bool:
-        serving = self.engine.function(function)
+        serving = self.served.engine.function(function)
         return serving is not None and any(
             serving.secrets.get(variable) == value
             for variable, stored in serving.stored_secrets.items()

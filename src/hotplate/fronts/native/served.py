@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from hotplate.aio.tasks import Tasks, finish_in_thread
 from hotplate.artifacts.snapshots import Snapshots
@@ -22,28 +22,24 @@ _STILL_RELOADING = (
 )
 
 
+@dataclass(eq=False)
 class ServedFunctions(RolloutPolicy):
     """Keeps functions as they were read, so that a new secret needs no file to be read again.
 
     Whoever changes anything here holds `lock`, from taking snapshots until they are named here.
     """
 
-    def __init__(
-        self,
-        engine: Engine,
-        snapshots: Snapshots,
-        with_secrets: Callable[[Function], Function],
-        on_change: Callable[[list[Function]], None],
-    ) -> None:
+    engine: Engine
+    snapshots: Snapshots
+    with_secrets: Callable[[Function], Function]
+    on_change: Callable[[list[Function]], None]
+
+    def __post_init__(self) -> None:
         self.own: Mapping[str, Function] = {}
         self.deployed: Mapping[str, Function] = {}
         self.environments: Sequence[Environment] = ()
-        self._engine = engine
-        self._registry = FunctionRegistry(engine, self)
+        self._registry = FunctionRegistry(self.engine, self)
         self.lock = self._registry.lock
-        self._snapshots = snapshots
-        self._with_secrets = with_secrets
-        self._on_change = on_change
         self._reports = Tasks()
         self._report: asyncio.Task[None] | None = None
         self._reload_began: float | None = None
@@ -61,11 +57,11 @@ class ServedFunctions(RolloutPolicy):
 
     def last_good(self, own: Function) -> Function:
         """The serving revision of one of the project's functions."""
-        return own if own.name in self.deployed else self._engine.function(own.name) or own
+        return own if own.name in self.deployed else self.engine.function(own.name) or own
 
     async def begin(self) -> None:
         await self._configure(refresh=False)
-        self._on_change(self._engine.functions())
+        self.on_change(self.engine.functions())
         await self._prune()
 
     async def close(self) -> None:
@@ -77,7 +73,7 @@ class ServedFunctions(RolloutPolicy):
 
     async def update(self, began: float, *, refresh: bool = False) -> None:
         """Rolls out what has changed. `refresh` also looks tags up, and retries what had failed."""
-        known = {each.name for each in self._engine.functions()}
+        known = {each.name for each in self.engine.functions()}
         if await self._configure(refresh=refresh):
             for name in (each for each in self.as_read if each not in known):
                 log.info("%s is new: /fn/%s", name, name)
@@ -97,7 +93,7 @@ class ServedFunctions(RolloutPolicy):
             self.deployed = {**self.deployed, **{each.name: each for each in functions}}
 
         try:
-            specs = list(map(self._with_secrets, functions))
+            specs = list(map(self.with_secrets, functions))
             await self._registry.apply_together(specs, committing)
         finally:
             self._changed(None)
@@ -107,13 +103,13 @@ class ServedFunctions(RolloutPolicy):
         self.deployed = {other: each for other, each in self.deployed.items() if other != name}
         own = self.as_read.get(name)
         try:
-            await self._registry.withdraw(name, timeout, own and self._with_secrets(own))
+            await self._registry.withdraw(name, timeout, own and self.with_secrets(own))
             await self._configure(refresh=False)  # one of the project's may get its route back
         finally:
             self._changed(None)
 
     def needs_candidate(self, old: Function, new: Function, changing: int) -> bool:
-        status = self._engine.status.function(old.name)
+        status = self.engine.status.function(old.name)
         return bool(changing <= MOST_COLD_CANDIDATES or new.defect or (status and status.sandboxes))
 
     def rolled_out(self, old: Function, new: Function, error: CallError | None) -> None:
@@ -122,7 +118,7 @@ class ServedFunctions(RolloutPolicy):
             log.error("%s was not reloaded: %s", new.name, error.message)
             return
         if new.route != old.route:
-            self._on_change(self._engine.functions())
+            self.on_change(self.engine.functions())
         began = self._reload_began
         taken = f" after {(time.monotonic() - began) * 1000:.0f}ms" if began else ""
         log.info("%s is at revision %s%s", new.name, new.revision, taken)
@@ -136,13 +132,13 @@ class ServedFunctions(RolloutPolicy):
                 raise CallError(Reason.CONFLICT, f"{function.name}: {message}")
 
     async def _configure(self, *, refresh: bool) -> bool:
-        specs = map(self._with_secrets, self.as_read.values())
+        specs = map(self.with_secrets, self.as_read.values())
         return await self._registry.configure(specs, self.environments, refresh=refresh)
 
     def _changed(self, reload_began: float | None) -> None:
         """Follows a change to its end. The log hears of that end only if it is a reload."""
         self._reload_began, self._has_failures = reload_began, False
-        self._on_change(self._engine.functions())
+        self.on_change(self.engine.functions())
         if self._report:
             self._report.cancel()
         self._report = self._reports.keep(self._follow_rollouts, "roll out")
@@ -153,7 +149,7 @@ class ServedFunctions(RolloutPolicy):
             await self._registry.settled()
         finally:
             slow.cancel()
-        self._on_change(self._engine.functions())
+        self.on_change(self.engine.functions())
         if self._reload_began:
             log.info("the reload failed in part" if self._has_failures else "reloaded")
         await self._prune()
@@ -161,4 +157,4 @@ class ServedFunctions(RolloutPolicy):
     async def _prune(self) -> None:
         async with self.lock:
             keep = self._registry.snapshots([*self.own.values(), *self.deployed.values()])
-            await finish_in_thread(self._snapshots.prune, keep)
+            await finish_in_thread(self.snapshots.prune, keep)
