@@ -49,21 +49,15 @@ class ModuleInfo:
     def factory_of(self, name: str) -> str:
         """The callable whose result `name` is, as in `handler = StreamHandler()`, if any."""
         match self._bindings.get(name):
-            case (
-                ast.Assign(value=ast.Call(func=factory))
-                | ast.AnnAssign(value=ast.Call(func=factory))
-            ):
-                return ast.unparse(factory)
+            case ast.Assign(value=ast.Call() as call) | ast.AnnAssign(value=ast.Call() as call):
+                return ast.unparse(call.func)
         return ""
 
     def load_warning(self, attribute: str) -> str:
         """Why loading `attribute` from this file would fail, where that is plain to see."""
         name = attribute.removesuffix("()").partition(".")[0]
-        if (
-            self.syntax_error
-            or name.encode() in self._data
-            or re.search(rb"import\s*\*", self._data)
-        ):
+        may_define_it = name.encode() in self._data or re.search(rb"import\s*\*", self._data)
+        if self.syntax_error or may_define_it:
             return self.syntax_error
         return f"{self._path} has nothing called {name!r}"
 

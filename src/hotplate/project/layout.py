@@ -47,10 +47,8 @@ class Layout:
     def default_source(self) -> Source:
         """The project's folder, unless a lone file merely happens to lie in a shared one."""
         folder = self.folder.resolve()
-        shared = Path.home().resolve().is_relative_to(folder) or folder in (
-            Path(tempfile.gettempdir()).resolve(),
-            Path("/tmp").resolve(),
-        )
+        temporary = Path(tempfile.gettempdir()).resolve(), Path("/tmp").resolve()
+        shared = Path.home().resolve().is_relative_to(folder) or folder in temporary
         return Source(self.folder, self.file.name if self.file and shared else None)
 
     def discover(self, modules: ModuleCache, warnings: list[str]) -> dict[str, Section]:
@@ -70,13 +68,9 @@ class Layout:
         )
         if may_be_adapters and (app := self._python_app(modules) or self._node_app()):
             return {"app": Section(app | {"route": "/"}, Node(self.folder, 1))}
-        if (
-            not found
-            and self.file
-            and self.file.suffix in PYTHON.suffixes
-            and modules[self.file].syntax_error
-        ):
-            raise SetupError(modules[self.file].syntax_error)
+        lone = self.file
+        if not found and lone and lone.suffix in PYTHON.suffixes and modules[lone].syntax_error:
+            raise SetupError(modules[lone].syntax_error)
         return found
 
     def _scripts(self) -> list[Path]:

@@ -20,6 +20,8 @@ from hotplate.project.layout import Layout
 from hotplate.project.resolve import build_environment, entry_of, environment_of, scaling_of
 from hotplate.project.secrets import exposure_warnings, with_secrets
 
+_PLAIN_KEYS = ("timeout", "network", "env", "route", "auth", "retries", "schedule")
+
 
 @dataclass(frozen=True, slots=True)
 class LoadContext:
@@ -168,11 +170,7 @@ class _Loader:
             environment=environment,
             memory=settings.get("memory", environment.memory),
             cpu=settings.get("cpu", environment.cpu),
-            **{
-                key: settings[key]
-                for key in ("timeout", "network", "env", "route", "auth", "retries", "schedule")
-                if key in settings
-            },
+            **{key: settings[key] for key in _PLAIN_KEYS if key in settings},
         )
         variables = self._context.variables
         try:

@@ -29,20 +29,15 @@ class SecretSource:
         return folder / os.path.expanduser(self.name) if self.kind == "from_file" else None
 
     def fetch(self, folder: Path, variables: Mapping[str, str]) -> str:
-        if file := self.file(folder):
-            return self._read(file)
-        if self.name not in variables:
-            raise MissingSecret(f"the server has no variable {self.name}")
-        return variables[self.name]
-
-    def _read(self, file: Path) -> str:
+        if not (file := self.file(folder)):
+            if self.name not in variables:
+                raise MissingSecret(f"the server has no variable {self.name}")
+            return variables[self.name]
         try:
             with file.open("rb") as stream:
-                data = stream.read(LARGEST_SECRET + 1)
+                return secret_text(stream.read(LARGEST_SECRET + 1))
         except OSError as error:
             raise MissingSecret(f"cannot read {self.name}: {error.strerror}") from None
-        try:
-            return secret_text(data)
         except ValueError as error:
             raise MissingSecret(f"{self.name} {error}") from None
 

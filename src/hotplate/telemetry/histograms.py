@@ -5,12 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 from typing import TypeVar
 
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client import core
 
 T = TypeVar("T")
 Series = Iterable[tuple[Sequence[str], T]]
@@ -38,12 +33,12 @@ class Histogram:
 
 
 def families(
-    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    kind: type[core.CounterMetricFamily | core.GaugeMetricFamily],
     name: str,
     text: str,
     labels: list[str],
     series: Series[float],
-) -> Iterator[Metric]:
+) -> Iterator[core.Metric]:
     """One counter or gauge as several small families, between which a scrape can yield to calls.
 
     `series` is read bit by bit, so it must not iterate over something that calls change.
@@ -57,20 +52,19 @@ def families(
 
 def histogram_families(
     name: str, text: str, labels: list[str], series: Series[Histogram]
-) -> Iterator[Metric]:
+) -> Iterator[core.Metric]:
     """Like `families`, for a histogram."""
     return (histogram_family(name, text, labels, batch) for batch in _batches(series))
 
 
 def histogram_family(
     name: str, text: str, labels: list[str], histograms: Series[Histogram]
-) -> HistogramMetricFamily:
-    family = HistogramMetricFamily(name, text, labels=labels)
+) -> core.HistogramMetricFamily:
+    family = core.HistogramMetricFamily(name, text, labels=labels)
     for values, each in histograms:
         bounds = [*map(str, each.bounds), "+Inf"]
-        family.add_metric(
-            values, list(zip(bounds, accumulate(each.counts), strict=True)), each.total
-        )
+        buckets = list(zip(bounds, accumulate(each.counts), strict=True))
+        family.add_metric(values, buckets, each.total)
     return family
 
 

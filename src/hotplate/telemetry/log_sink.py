@@ -46,9 +46,7 @@ class LogSink(logging.Handler):
         self._last_detail = ""
         self._closing = self._will_wake = False
         self._arrived = threading.Event()
-        self._thread = threading.Thread(
-            target=self._write_continually, name="log sink", daemon=True
-        )
+        self._thread = threading.Thread(target=self._run, name="log sink", daemon=True)
 
     def __enter__(self) -> "LogSink":
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
@@ -128,7 +126,7 @@ class LogSink(logging.Handler):
         self._will_wake = False
         self._arrived.set()
 
-    def _write_continually(self) -> None:
+    def _run(self) -> None:
         while self._pending or not self._closing:
             self._arrived.wait()
             if not self._closing:

@@ -102,10 +102,8 @@ class Metrics(Observer):
     def _of_calls(self) -> Iterator[Metric]:
         calls, environments = list(self._calls.items()), list(self._environments.items())
         ended = (([name, *key], n) for name, each in calls for key, n in [*each.counts.items()])
-        labels = ["function", "outcome", "start"]
-        yield from families(
-            CounterMetricFamily, "hotplate_calls", "Calls that ended", labels, ended
-        )
+        text, labels = "Calls that ended", ["function", "outcome", "start"]
+        yield from families(CounterMetricFamily, "hotplate_calls", text, labels, ended)
         events = (([name, s], n) for name, each in environments for s, n in [*each.events.items()])
         text, labels = "States entered", ["environment", "state"]
         yield from families(CounterMetricFamily, "hotplate_sandbox_events", text, labels, events)
@@ -128,10 +126,9 @@ def _touch(recent: OrderedDict[str, None], name: str) -> str | None:
 
 
 def _of_state(status: Statuses) -> Iterator[Metric]:
-    labels, states = ["environment", "state"], list(status.states().items())
-    yield from families(
-        GaugeMetricFamily, "hotplate_sandboxes", "Sandboxes that exist", labels, states
-    )
+    states = list(status.states().items())
+    text, labels = "Sandboxes that exist", ["environment", "state"]
+    yield from families(GaugeMetricFamily, "hotplate_sandboxes", text, labels, states)
     running, waiting = status.running(), status.waiting()
     for name, text, counts in (
         ("hotplate_calls_running", "Calls in flight", running),

@@ -83,9 +83,8 @@ class Traces(Observer):
         if span.is_recording():
             self._open[record.id] = span, run_id
             record.trace = f"{own.trace_id:032x}"
-        passed_on.append(
-            (_PARENT, b"00-%032x-%016x-%02x" % (own.trace_id, run_id, own.trace_flags))
-        )
+        traceparent = b"00-%032x-%016x-%02x" % (own.trace_id, run_id, own.trace_flags)
+        passed_on.append((_PARENT, traceparent))
         if state and parent:
             passed_on.append((_STATE, state.encode("latin-1")))
         return passed_on
@@ -128,10 +127,8 @@ def _attributes(record: Record) -> dict[str, str | int | bool]:
         "hotplate.outcome": record.outcome,
         "hotplate.fault": record.fault,
     }
-    return {
-        "faas.coldstart": record.start in ("cold", "pool"),
-        **{k: v for k, v in known.items() if v},
-    }
+    given = {key: value for key, value in known.items() if value}
+    return {"faas.coldstart": record.start in ("cold", "pool"), **given}
 
 
 def _set_status(span: Span, record: Record) -> None:
