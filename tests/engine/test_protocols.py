@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import hotplate.agent
+from hotplate.engine.abilities import GroupOwner, Replicated
 from hotplate.engine.backend import Abilities, BaseBackend, Exit, Instance, LoadSpec
 from hotplate.engine.core import Engine
 from hotplate.model.errors import CallError, ImagePullError, NoExecutableError
@@ -179,3 +180,42 @@ async def test_classes_that_were_written_against_the_released_protocols_work():
     assert released.heard == ["open", "prepare", "resume", "stop", "close session", "close"]
     assert [record.status for record in seen.records] == [200, 200]
     assert [each.text for each in seen.outputs] == ["loading\n", *["late\n", "called\n"] * 2]
+
+
+async def test_a_backend_that_lacks_optional_members_is_still_itself_to_its_program():
+    released = Released()
+    backend = Engine(released, released).backend
+    assert isinstance(backend, Released)
+    assert isinstance(backend, Replicated)
+    assert not isinstance(backend, GroupOwner)
+    assert backend == released == backend
+    assert backend in {released}
+    assert repr(backend) == repr(released)
+    backend.name = "renamed"
+    assert released.name == "renamed"
+    del backend.name
+    assert released.name == "released"
+    assert backend.protections
+    assert "protections" not in vars(released)
+    released.protections = []  # as `open` may do
+    assert backend.protections == []
+
+
+async def test_protections_are_not_read_before_the_backend_is_open():
+    class Whole(Released):
+        fit = ready_for = None
+
+        @property
+        def protections(self):
+            raise RuntimeError("not open yet")
+
+    whole = Whole()
+    assert Engine(whole, whole).backend is whole
+
+
+async def test_an_instance_may_leave_out_what_its_runtime_never_calls():
+    class Unconnected(Instance):
+        async def stop(self):
+            return Exit(0)
+
+    assert await Unconnected().stop() == Exit(0)

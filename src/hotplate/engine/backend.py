@@ -16,30 +16,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from hotplate.engine.abilities import (
-    Addressed,
-    Detachable,
-    GroupOwner,
-    Metered,
-    Pausable,
-    Replicated,
-    Shared,
-)
+from hotplate.engine.abilities import Addressed as Addressed
+from hotplate.engine.abilities import Detachable as Detachable
+from hotplate.engine.abilities import GroupOwner as GroupOwner
+from hotplate.engine.abilities import Metered as Metered
+from hotplate.engine.abilities import Pausable as Pausable
+from hotplate.engine.abilities import Replicated as Replicated
+from hotplate.engine.abilities import Shared as Shared
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Template
-from hotplate.scheduler.state import Abilities
-
-__all__ = [
-    "Abilities",
-    "Addressed",
-    "Detachable",
-    "GroupOwner",
-    "Metered",
-    "Pausable",
-    "Replicated",
-    "Shared",
-]
+from hotplate.scheduler.state import Abilities as Abilities
 
 # A default that a subclass may replace with a property, a class attribute or an assignment.
 if TYPE_CHECKING:
@@ -114,15 +101,12 @@ class InstanceListener(Protocol):
 class Instance(Protocol):
     """One running sandbox. A subclass needs only `connect`, `watch` and `stop`."""
 
-    @abstractmethod
     async def connect(self) -> socket.socket:
         """A non-blocking stream socket to the agent inside, which the caller then owns."""
 
-    @abstractmethod
     def watch(self, listener: InstanceListener) -> None:
         """Reports output and the exit to `listener`, those that came earlier too. Called once."""
 
-    @abstractmethod
     async def stop(self) -> Exit:
         """Returns once the sandbox and its children are gone and its output is reported.
 
@@ -247,17 +231,28 @@ class BaseBackend(Backend, Protocol):
         return
 
 
+_OPTIONAL = {name for name in vars(BaseBackend) if not name.startswith("_")}
+
+
 def with_defaults(backend: Backend) -> BaseBackend:
-    """The backend itself if it has every optional member, or else a proxy that adds the rest."""
-    is_whole = all(hasattr(backend, name) for name in vars(BaseBackend) if name[0] != "_")
-    return cast(BaseBackend, backend if is_whole else _WithDefaults(backend))
+    """The backend itself if it has every optional member, or else a proxy that adds the rest.
 
+    The proxy passes for the backend in assignments, `==` and `isinstance`, but not in `is`.
+    """
+    if _OPTIONAL.issubset(dir(backend)):  # reads no property, which may need the backend open
+        return cast(BaseBackend, backend)
 
-class _WithDefaults:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    class Proxy:
+        # Not `__getattr__`: from Python 3.12, `isinstance` finds methods only through `__class__`.
+        def __getattribute__(self, name: str) -> Any:
+            if name not in _OPTIONAL or hasattr(backend, name):
+                return getattr(backend, name)
+            default = vars(BaseBackend)[name]
+            return default.func(self) if hasattr(default, "func") else default.__get__(self)
 
-    def __getattr__(self, name: str) -> Any:
-        if hasattr(self._backend, name) or name not in vars(BaseBackend):
-            return getattr(self._backend, name)
-        return vars(BaseBackend)[name].__get__(self)
+        def __eq__(self, other: object) -> bool:
+            return other is self or backend == other
+
+    for name in ("__setattr__", "__delattr__", "__hash__", "__repr__", "__str__"):
+        setattr(Proxy, name, staticmethod(getattr(backend, name)))
+    return cast(BaseBackend, Proxy())
