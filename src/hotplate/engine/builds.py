@@ -67,7 +67,5 @@ class BuildRecorder:
     def _emit(self, stream: str, text: str) -> None:
         text = _URL_CREDENTIALS.sub(MASK, text)
         self._tail = (self._tail + text)[-_TAIL:]
-        record = self._record
-        self._observer.function_wrote(
-            Output(time.time(), record.function, "", record.id, stream, text)
-        )
+        output = Output(time.time(), self._record.function, "", self._record.id, stream, text)
+        self._observer.function_wrote(output)

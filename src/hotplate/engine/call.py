@@ -24,6 +24,7 @@ from hotplate.model.units import format_duration
 from hotplate.scheduler.state import Lease
 
 _MOST_DELIVERIES = 5
+_NEVER_DELIVERED = f"{_MOST_DELIVERIES} sandboxes in a row were gone before the call reached them"
 _KILLED = ("Was-Killed", "1")
 """A header of a command's report, if the command was killed, perhaps for its memory."""
 _DEATHS = (Reason.CRASHED, Reason.SANDBOX_LOST)
@@ -131,11 +132,8 @@ class Call:
     def revoked(self, error: CallError) -> None:
         if self._slots and not self._ended:
             self._slots.cancel(self)
-            if (
-                error.reason in _DEATHS
-                and self._resent < self.invocation.resends
-                and not self._abandoned
-            ):
+            may_resend = self._resent < self.invocation.resends and not self._abandoned
+            if may_resend and error.reason in _DEATHS:
                 self._resent += 1
                 self._requeue()
                 return
@@ -197,10 +195,7 @@ class Call:
         if self._ended or self._abandoned:
             self._end(None)
         elif self._deliveries >= _MOST_DELIVERIES:
-            message = (
-                f"{_MOST_DELIVERIES} sandboxes in a row were gone before the call reached them"
-            )
-            self._end(CallError(Reason.START_FAILED, message))
+            self._end(CallError(Reason.START_FAILED, _NEVER_DELIVERED))
         else:
             old = self._requeue()
             self._driver.apply(self._driver.scheduler.release(old, now()))

@@ -16,11 +16,10 @@ from hotplate.engine.abilities import GroupOwner, Replicated
 from hotplate.engine.backend import Backend, Instance, with_defaults
 from hotplate.engine.builds import BUILD, PULL, BuildRecorder
 from hotplate.engine.call import Call
-from hotplate.engine.cpu_meter import CpuMeter
-from hotplate.engine.descriptor_meter import DescriptorMeter
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.external_lease import ExternalLease
 from hotplate.engine.keepalive import KeepAliveSaver, KeepAliveStore
+from hotplate.engine.meters import Meters
 from hotplate.engine.observer import Observer, Observers
 from hotplate.engine.runtime import Runtime
 from hotplate.engine.status import Status
@@ -79,11 +78,9 @@ class Engine:
         self._sandbox_tasks = Tasks()
         self._monitors = Tasks()
         self._preparations = Tasks()
-        self._cpu_meter = CpuMeter(self._driver, self._supervisors)
-        self._descriptor_meter = DescriptorMeter(self._driver, self._supervisors)
-        self._saver = settings.notebook and KeepAliveSaver(
-            self._scheduler.predictor, settings.notebook
-        )
+        self._meters = Meters(self._driver, self._supervisors, settings.reading_period)
+        store = settings.notebook
+        self._saver = store and KeepAliveSaver(self._scheduler.predictor, store)
         # Ids sort by time, across restarts too, which keeps the store's index cheap to add to.
         self._call_numbers = itertools.count(time.time_ns())
         self._withdrawn: set[str] = set()
@@ -96,16 +93,15 @@ class Engine:
             if self._saver:
                 await self._saver.restore()
                 self._monitors.keep(self._saver.run, "save what is learned")
-            await self._descriptor_meter.measure()
+            await self._meters.measure_descriptors()
             await self.backend.open(self)
         except BaseException:
             await self.close()
             raise
-        period = self._settings.reading_period
-        self._monitors.keep(partial(self._cpu_meter.run, period), "CPU meter")
-        self._monitors.keep(partial(self._descriptor_meter.run, period), "descriptor meter")
+        self._monitors.keep(self._meters.watch_cpu, "CPU meter")
+        self._monitors.keep(self._meters.watch_descriptors, "descriptor meter")
         if is_short := self._settings.is_short_of_memory:
-            self._monitors.keep(partial(self._watch_memory, is_short), "memory meter")
+            self._monitors.keep(partial(self._meters.watch_memory, is_short), "memory meter")
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -121,14 +117,14 @@ class Engine:
             self._said_cannot_pause = True
             log.warning("the %s backend cannot pause: idle sandboxes run on", self.backend.name)
         if scaling.target_cpu:
-            self._cpu_meter.functions.add(function.name)
+            self._meters.cpu_targeted.add(function.name)
         else:
-            self._cpu_meter.functions.discard(function.name)
+            self._meters.cpu_targeted.discard(function.name)
         self._driver.apply(self._scheduler.define(function, now()))
 
     def remove(self, name: str) -> None:
         """Removes a function. Its calls in flight finish."""
-        self._cpu_meter.functions.discard(name)
+        self._meters.cpu_targeted.discard(name)
         self._driver.apply(self._scheduler.remove(name, now()))
 
     def resize_pool(self, template: Template, size: int) -> None:
@@ -181,9 +177,8 @@ class Engine:
         function_state = self._scheduler.state.functions.get(name)
         self._withdrawn.add(name)
         try:
-            await within(
-                patience, self.until(lambda: not (function_state and function_state.waiting))
-            )
+            if function_state:
+                await within(patience, self.until(lambda: not function_state.waiting))
         finally:
             self.remove(name)
             self._withdrawn.discard(name)
@@ -199,10 +194,8 @@ class Engine:
         await self.until(lambda: not any(each.id in sandboxes for each in leaving))
 
     def functions(self) -> list[Function]:
-        functions = self._scheduler.state.functions.values()
-        return [
-            function_state.function for function_state in functions if not function_state.removed
-        ]
+        states = self._scheduler.state.functions.values()
+        return [each.function for each in states if not each.removed]
 
     def function(self, name: str) -> Function | None:
         function_state = self._scheduler.state.functions.get(name)
@@ -367,32 +360,13 @@ class Engine:
             case actions.Scale():
                 cast(GroupOwner, self.backend).scale(action.group, action.size)
             case _:
-                self._send_to_supervisor(self._supervisors[action.sandbox], action)
-
-    @staticmethod
-    def _send_to_supervisor(supervisor: Supervisor, action: actions.Action) -> None:
-        match action:
-            case actions.Specialize():
-                supervisor.specialize(action.function)
-            case actions.Pause():
-                supervisor.pause()
-            case actions.Resume():
-                supervisor.resume()
-            case actions.Stop():
-                supervisor.stop()
-            case actions.Detach():
-                supervisor.stop(detach=True)
+                self._supervisors[action.sandbox].carry_out(action)
 
     def _supervise(self, sandbox: Sandbox, found: Instance | None) -> None:
         supervisor = self._supervisors[sandbox] = Supervisor(self._driver, sandbox, found)
         running = supervisor.run(self.backend, self._runtime)
         task = self._sandbox_tasks.spawn(running, f"sandbox {sandbox.id}")
         task.add_done_callback(lambda _: self._supervisors.pop(sandbox))
-
-    async def _watch_memory(self, is_short: Callable[[], bool]) -> None:
-        while True:
-            await asyncio.sleep(self._settings.reading_period)
-            self._driver.apply(self._scheduler.memory_measured(now(), short=is_short()))
 
 
 def _event(change: actions.Changed) -> SandboxEvent:

@@ -52,10 +52,8 @@ class ExternalLease:
 
     async def begin_trial(self, function: Function, *, may_be_new: bool = False) -> None:
         """Loads a candidate, or raises `CallError`. Either way, `end_trial` has to follow."""
-        driver = self._driver
-        driver.apply(
-            driver.scheduler.begin_trial(self._lease, function, now(), may_be_new=may_be_new)
-        )
+        driver, lease = self._driver, self._lease
+        driver.apply(driver.scheduler.begin_trial(lease, function, now(), may_be_new=may_be_new))
         await self._slots
 
     def end_trial(self, promote: Function | None) -> None:

@@ -25,9 +25,8 @@ class Redactor:
         for secret in secrets:
             spellings |= _spellings(secret)
             # Output is handled a line at a time.
-            spellings |= {
-                line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_LINE
-            }
+            lines = map(str.strip, secret.splitlines())
+            spellings |= {line for line in lines if len(line) >= _SHORTEST_LINE}
         self._spellings = sorted(filter(None, spellings), key=len, reverse=True)
         self.longest = len(self._spellings[0]) if self._spellings else 0
 

@@ -96,9 +96,8 @@ class Status:
         """One function's status, which is cheap. Calls on draining sandboxes are left out."""
         for state in self._engines:
             if (function_state := state.functions.get(name)) and not function_state.removed:
-                return _function_status(
-                    function_state, sum(group.running for group in function_state.groups.values())
-                )
+                running = sum(group.running for group in function_state.groups.values())
+                return _function_status(function_state, running)
         return None
 
     def running(self) -> Counter[str]:
@@ -107,11 +106,8 @@ class Status:
 
     def waiting(self) -> dict[str, int]:
         """Calls queued, for each function that has any or has a sandbox."""
-        return {
-            name: each.waiting
-            for name, each in self._defined()
-            if each.instances.used or each.waiting
-        }
+        defined = self._defined()
+        return {name: each.waiting for name, each in defined if each.instances.used or each.waiting}
 
     def have_problems(self) -> dict[str, bool]:
         """By each function's name, whether it is refused or its last start failed."""
@@ -165,9 +161,8 @@ class Status:
 
     def _describe(self, sandbox: Sandbox) -> SandboxStatus:
         function = sandbox.function
-        supervisor = next(
-            (each[sandbox] for each in self._engines.values() if sandbox in each), None
-        )
+        instances = (each[sandbox].instance for each in self._engines.values() if sandbox in each)
+        instance = next(instances, None)
         is_idle = sandbox.is_serving and not sandbox.leases
         return SandboxStatus(
             id=sandbox.id,
@@ -175,7 +170,7 @@ class Status:
             environment=sandbox.template.environment.name,
             function=function.name if function else "",
             revision=function.revision if function else "",
-            location=supervisor.instance.location if supervisor and supervisor.instance else "",
+            location=instance.location if instance else "",
             running=len(sandbox.leases),
             calls=sandbox.calls,
             memory=sandbox.memory,

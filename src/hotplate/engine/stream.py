@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError
@@ -9,24 +10,19 @@ from hotplate.model.errors import CallError
 _PIECE = 64 * 1024
 
 
+@dataclass(eq=False, repr=False)
 class ReplyStream:
     """A reply's chunks, with back-pressure. The claim is charged for those not yet read."""
 
-    def __init__(
-        self,
-        on_read: Callable[[int], None],
-        on_close: Callable[[], None],
-        claim: Claim | None = None,
-    ) -> None:
-        self._claim = claim
-        self._last_read = 0
-        """The size of the last chunk, which the reader holds until it comes back for more."""
-        self._on_read = on_read
-        self._on_close = on_close
-        self._unread = bytearray()
-        self._changed = asyncio.Event()
-        self._ended = False
-        self._error: CallError | None = None
+    _on_read: Callable[[int], None]
+    _on_close: Callable[[], None]
+    _claim: Claim | None = None
+    _last_read: int = 0
+    """The size of the last chunk, which the reader holds until it comes back for more."""
+    _unread: bytearray = field(default_factory=bytearray)
+    _changed: asyncio.Event = field(default_factory=asyncio.Event)
+    _ended: bool = False
+    _error: CallError | None = None
 
     @property
     def unread(self) -> int:

@@ -1,6 +1,6 @@
 """One task per sandbox, which takes it from its start to its end and reports each step.
 
-The sandbox's calls are in `slots.py`, its output in `output.py`, and its errors in `diagnosis.py`.
+The sandbox's calls and their output are in `slots.py`.
 """
 
 import asyncio
@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import cast
 
-from hotplate.engine import diagnosis
 from hotplate.engine.abilities import Detachable, Pausable, Shared
 from hotplate.engine.backend import BaseBackend, ClaimLost, Exit, Instance
 from hotplate.engine.driver import Driver, now
@@ -20,6 +19,7 @@ from hotplate.engine.slots import Slots
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
 from hotplate.model.invocation import StartKind
+from hotplate.scheduler import actions
 from hotplate.scheduler.state import Sandbox
 
 log = logging.getLogger(__name__)
@@ -73,19 +73,19 @@ class Supervisor:
         else:
             driver.apply(driver.scheduler.exited(sandbox, death, now()))
 
-    # The scheduler's actions
+    def carry_out(self, action: actions.SandboxAction) -> None:
+        match action:
+            case actions.Specialize():
+                self._enqueue(partial(self._specialize, action.function))
+            case actions.Pause():
+                self._enqueue(cast(Pausable, self.instance).pause)
+            case actions.Resume():
+                self.slots.hold_calls()
+                self._enqueue(self._resume)
+            case actions.Stop() | actions.Detach():
+                self._stop(detach=isinstance(action, actions.Detach))
 
-    def specialize(self, function: Function) -> None:
-        self._enqueue(partial(self._specialize, function))
-
-    def pause(self) -> None:
-        self._enqueue(cast(Pausable, self.instance).pause)
-
-    def resume(self) -> None:
-        self.slots.hold_calls()
-        self._enqueue(self._resume)
-
-    def stop(self, *, detach: bool = False) -> None:
+    def _stop(self, *, detach: bool = False) -> None:
         if not self.slots.is_closed:
             self.slots.is_closed, self._detach = True, detach
             if self._task:
@@ -127,7 +127,7 @@ class Supervisor:
             return
         driver, sandbox, self._why_broken = self._driver, self._sandbox, why
         self.slots.died.set()
-        self.stop()
+        self._stop()
         # Its calls have stopped running, so they wait for the cause and do not time out.
         for lease in [each for each in sandbox.leases if each.term is None]:
             driver.apply(driver.scheduler.renew(lease, _EXIT_CAUSE_TIMEOUT, now()))
@@ -224,12 +224,20 @@ class Supervisor:
         if slots.session:
             await slots.session.close(read_to_end=bool(slots.running) or died)
         self._flush_output()
-        if not died:
-            return None
-        error = diagnosis.exit_error(
-            sandbox, ended, self._why_broken, slots.output.tail, began_loading=self._began_loading
-        )
-        return slots.output.redactor.error(error)
+        return slots.output.redactor.error(self._exit_error(ended)) if died else None
+
+    def _exit_error(self, ended: Exit) -> CallError:
+        """Says why the sandbox died, and so whose fault that is."""
+        message, output = f"the sandbox {self._why_broken or ended}", self.slots.output.tail
+        if ended.out_of_memory:
+            return self.slots.out_of_memory(output)
+        if ended.taken:
+            return CallError(Reason.SANDBOX_LOST, message, output)
+        if self._sandbox.ready_at:
+            return CallError(Reason.CRASHED, message, output)
+        if self._began_loading:
+            return CallError(Reason.LOAD_FAILED, f"{message} while loading", output)
+        return CallError(Reason.START_FAILED, message, output)
 
     async def _wind_down(self, session: Session, *, may_be_paused: bool) -> None:
         function = self._sandbox.function

@@ -80,16 +80,6 @@ class Forgotten(Struct):
     function: str
 
 
-Action = (
-    Grant
-    | Revoke
-    | Start
-    | Specialize
-    | Pause
-    | Resume
-    | Stop
-    | Detach
-    | Scale
-    | Changed
-    | Forgotten
-)
+SandboxAction = Specialize | Pause | Resume | Stop | Detach
+"""What is done to a sandbox that has been started."""
+Action = Grant | Revoke | Start | SandboxAction | Scale | Changed | Forgotten
