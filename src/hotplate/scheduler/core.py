@@ -97,14 +97,10 @@ class Scheduler:
         if self._closed or (self.draining and not again):
             return [Revoke(lease, _SHUTTING_DOWN)]
         if function_state is None or function_state.refusal:
-            return [
-                Revoke(
-                    lease, (function_state and function_state.refusal) or not_found(lease.function)
-                )
-            ]
-        self._dispatch.submit(
-            lease, self.state.group(function_state, lease.sharing_key), again=again
-        )
+            refusal = function_state and function_state.refusal
+            return [Revoke(lease, refusal or not_found(lease.function))]
+        group = self.state.group(function_state, lease.sharing_key)
+        self._dispatch.submit(lease, group, again=again)
         return self._settle()
 
     def release(self, lease: Lease, now: float) -> list[Action]:
@@ -215,11 +211,8 @@ class Scheduler:
         """The backend cannot bring up a function's group."""
         self._timers.now = now
         function_state = self.state.functions.get(name)
-        if (
-            function_state
-            and not function_state.removed
-            and not (group := function_state.groups[None]).live
-        ):
+        if function_state and not function_state.removed and not function_state.groups[None].live:
+            group = function_state.groups[None]
             self._back_off(function_state, error)
             self._fail_if_no_sandbox(group)
             if group.scale and not policies.minimum(group):
@@ -352,19 +345,15 @@ class Scheduler:
 
     def _adopt_loaded(self, sandbox: Sandbox, function: Function) -> bool:
         function_state = self.state.functions.get(function.name)
-        if (
-            not function_state
-            or function_state.refusal
-            or function_state.function.revision != function.revision
-        ):
+        if not function_state or function_state.refusal:
             return False
-        group = function_state.groups[None]
+        if function_state.function.revision != function.revision:
+            return False
+        group, instances = function_state.groups[None], function_state.instances
         self.state.set_owned(sandbox, group.owned)
         # In a cluster it runs whether we use it or not, so it need not wait for ours to drain.
-        replaces_one = (
-            self.state.abilities.own_groups and len(group.live) < function_state.instances.capacity
-        )
-        has_room = (function_state.instances.fits(1) or replaces_one) and not self._over_budget()
+        replaces_one = self.state.abilities.own_groups and len(group.live) < instances.capacity
+        has_room = (instances.fits(1) or replaces_one) and not self._over_budget()
         if self._closed or not (group.owned or has_room):
             return False
         self.state.bind(sandbox, group)
@@ -380,13 +369,9 @@ class Scheduler:
         self._note_failure(sandbox, error)
         self.state.retire(sandbox, error.message, error)
         self._fail_if_no_sandbox(group := sandbox.group)
-        if (
-            was_starting
-            and group
-            and group.owned
-            and not group.live
-            and not policies.minimum(group)
-        ):
+        if not (was_starting and group and group.owned):
+            return
+        if not group.live and not policies.minimum(group):
             self.state.actions.append(Scale(group.function_state.function, 0))
 
     def _note_failure(self, sandbox: Sandbox, error: CallError) -> None:
@@ -407,11 +392,8 @@ class Scheduler:
 
     def _fail_if_no_sandbox(self, group: Group | None) -> None:
         """Calls with no sandbox left to wait for get the cause now, and not at their timeout."""
-        if (
-            group
-            and not group.live
-            and (error := group.function_state.backoff.refusal(self._timers.now))
-        ):
+        now = self._timers.now
+        if group and not group.live and (error := group.function_state.backoff.refusal(now)):
             self._dispatch.fail_waiting(group, error)
 
     def _scale_on_cpu(self, group: Group, cores: float) -> None:
@@ -419,11 +401,9 @@ class Scheduler:
         # A reading taken while some are still starting says little about what is needed.
         if group.owned or not serving or len(serving) < len(group.live):
             return
-        scaling = group.function_state.function.scaling
+        scaling, cpu = group.function_state.function.scaling, group.function_state.cpu
         busy = policies.needed_for_calls(group)
-        wanted = group.function_state.cpu.decide(
-            scaling, len(serving), cores, busy, self._timers.now
-        )
+        wanted = cpu.decide(scaling, len(serving), cores, busy, self._timers.now)
         group.floor = min(max(wanted, scaling.min_instances), scaling.max_instances)
         serving.sort(key=lambda sandbox: len(sandbox.leases), reverse=True)
         for sandbox in serving[max(group.floor, scaling.keep_instances) :]:

@@ -1,6 +1,6 @@
 """Changes to what is defined: functions, their revisions, and the sizes of pools."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Strategy, Template
@@ -19,44 +19,36 @@ def not_found(name: str) -> CallError:
     return CallError(Reason.NOT_FOUND, f"there is no function named {name!r}")
 
 
+def _identity(function: Function) -> object:
+    """What a function's sandboxes have to be replaced for, if it changes."""
+    return function.revision, function.template(), function.scaling.strategy
+
+
+@dataclass(eq=False)
 class Definitions:
-    def __init__(
-        self, state: SchedulerState, dispatch: Dispatch, idle: IdleManager, predictor: Predictor
-    ) -> None:
-        self._state = state
-        self._dispatch = dispatch
-        self._idle = idle
-        self._predictor = predictor
+    _state: SchedulerState
+    _dispatch: Dispatch
+    _idle: IdleManager
+    _predictor: Predictor
 
     def define(self, function: Function) -> None:
         state, scaling = self._state, function.scaling
-        function_state = state.functions.get(function.name)
-        if function_state is None:
-            function_state = state.functions[function.name] = FunctionState(
-                function, Quota(0), removed=True
-            )
-        refusal = self._refusal(function)
-        if (
-            function_state.removed
-            or refusal
-            or self._is_replaced(function_state.function, function)
-        ):
+        if function.name not in state.functions:
+            state.functions[function.name] = FunctionState(function, Quota(0), removed=True)
+        function_state = state.functions[function.name]
+        old, refusal = function_state.function, self._refusal(function)
+        if function_state.removed or refusal or _identity(old) != _identity(function):
             self._retire_revision(function_state, function)
             state.group(function_state, None).floor = scaling.warm_up
-        elif function_state.function == function:
+        elif old == function:
             return
         self._predictor.leave(function_state)
-        function_state.function, function_state.refusal, function_state.removed = (
-            function,
-            refusal,
-            False,
-        )
+        function_state.function = function
+        function_state.refusal, function_state.removed = refusal, False
         function_state.instances.capacity = scaling.max_instances
         state.dirty_limits[function_state.instances] = None
-        function_state.pool_template = self._pool_template(function)
-        function_state.groups[None].owned = (
-            function_state.pool_template is None and state.abilities.own_groups
-        )
+        pool = function_state.pool_template = self._pool_template(function)
+        function_state.groups[None].owned = pool is None and state.abilities.own_groups
         for group in list(function_state.groups.values()):
             self._apply_settings(group)
         self._predictor.follow(function_state)
@@ -131,13 +123,6 @@ class Definitions:
         if function.scaling.strategy is Strategy.DEDICATED:
             return None
         return function.pool_template(resizable=self._state.abilities.resize)
-
-    @staticmethod
-    def _is_replaced(old: Function, new: Function) -> bool:
-        def identity(function: Function) -> object:
-            return function.revision, function.template(), function.scaling.strategy
-
-        return identity(old) != identity(new)
 
     def _refusal(self, function: Function) -> CallError | None:
         budget = self._state.memory.capacity

@@ -12,7 +12,7 @@ from hotplate.scheduler.idle import IdleManager
 from hotplate.scheduler.keepalive.predictor import Predictor
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.scaler import Scaler
-from hotplate.scheduler.state import FunctionState, Group, Lease, Sandbox
+from hotplate.scheduler.state import Group, Lease, Sandbox
 
 # Looked up once: reaching an enum's member takes as long as a function call.
 _WARM, _READY, _PAUSED = StartKind.WARM, State.READY, State.PAUSED
@@ -51,7 +51,9 @@ class Dispatch:
         group.waiting[lease] = None
         if again:
             group.waiting.move_to_end(lease, last=False)
-        timeout = _queue_timeout(function_state)
+        timeout = scaling.queue_timeout or scaling.start_timeout
+        if function_state.is_candidate:  # which has no caller, and only its start is limited
+            timeout = math.inf
         if scaling.busy_timeout and scaling.busy_timeout < timeout < math.inf:
             waiting = lease, timeout - scaling.busy_timeout
             lease.timer = self._timers.deadline(scaling.busy_timeout, self._busy_timed_out, waiting)
@@ -113,9 +115,8 @@ class Dispatch:
         # With no queue at all, the call that brings a sandbox up must still be able to wait for it.
         if not function_state.waiting and len(group.live) < scaling.max_instances:
             return None
-        message = (
-            f"{function_state.function.name} is busy, and its queue of {scaling.max_queue} is full"
-        )
+        name = function_state.function.name
+        message = f"{name} is busy, and its queue of {scaling.max_queue} is full"
         return CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
 
     def _dequeue(self, lease: Lease, group: Group) -> None:
@@ -174,11 +175,9 @@ class Dispatch:
 
     def _queue_timed_out(self, lease: Lease) -> None:
         assert lease.group is not None
-        function = lease.group.function_state.function
-        message = (
-            f"{function.name} got no sandbox within its start_timeout of "
-            f"{format_duration(function.scaling.start_timeout)}: {self._wait_reason(lease.group)}"
-        )
+        function, why = lease.group.function_state.function, self._wait_reason(lease.group)
+        limit = format_duration(function.scaling.start_timeout)
+        message = f"{function.name} got no sandbox within its start_timeout of {limit}: {why}"
         self.revoke(lease, CallError(Reason.START_TIMEOUT, message))
 
     def _wait_reason(self, group: Group) -> str:
@@ -204,11 +203,3 @@ class Dispatch:
         sandbox.spoiled = True
         self._state.retire(sandbox, "a call timed out")
         self.revoke(lease, error)
-
-
-def _queue_timeout(function_state: FunctionState) -> float:
-    """How long a lease may queue. A candidate's has no caller, and only its start is limited."""
-    scaling = function_state.function.scaling
-    return (
-        math.inf if function_state.is_candidate else scaling.queue_timeout or scaling.start_timeout
-    )

@@ -23,9 +23,8 @@ class IdleManager:
                 if limit.waiting:
                     state.dirty_limits[limit] = None
             if history := group.function_state.history:
-                state.memory.set_value(
-                    sandbox, policies.value_when_idle(group, history, timers.now)
-                )
+                value = policies.value_when_idle(group, history, timers.now)
+                state.memory.set_value(sandbox, value)
         if sandbox.timer is None:
             sandbox.timer = timers.after(_timeout(group), self._expire, sandbox)
         if scaling.pause_after is not None and state.abilities.pause and not sandbox.pause_timer:

@@ -65,10 +65,8 @@ def priority(group: Group, now: float, *, prewarm: bool) -> Priority | None:
 
 
 def may_expire(group: Group) -> bool:
-    kept = max(
-        minimum(group), group.function_state.function.scaling.keep_instances, group.predicted
-    )
-    return len(group.live) > kept
+    scaling = group.function_state.function.scaling
+    return len(group.live) > max(minimum(group), scaling.keep_instances, group.predicted)
 
 
 def may_evict(group: Group) -> bool:

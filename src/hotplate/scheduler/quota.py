@@ -3,6 +3,8 @@
 import heapq
 import itertools
 from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Generic, TypeVar
 
@@ -19,39 +21,27 @@ class Priority(IntEnum):
     """No call needs a sandbox yet: a minimum, a warm-up or a CPU target."""
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Quota(Generic[Waiter, Holder]):
     """A limit's use, its idle holders, and its waiters: by priority, then in arrival order."""
 
-    __slots__ = (
-        "capacity",
-        "used",
-        "releasing",
-        "idle",
-        "reserved",
-        "waiting",
-        "_queues",
-        "preempted_at",
-        "_values",
-        "_by_value",
-        "_order",
+    capacity: float
+    used: int = 0
+    releasing: int = 0
+    """The part of `used` whose sandboxes are being stopped."""
+    idle: OrderedDict[Holder, None] = field(default_factory=OrderedDict)
+    """Holders that could be evicted, the longest idle first."""
+    reserved: OrderedDict[Holder, None] = field(default_factory=OrderedDict)
+    """Idle holders that their group still wants, which are evicted last."""
+    waiting: dict[Waiter, Priority] = field(default_factory=dict)
+    preempted_at: float = float("-inf")
+    _queues: list[OrderedDict[Waiter, None]] = field(
+        default_factory=lambda: [OrderedDict() for _ in Priority]
     )
-
-    def __init__(self, capacity: float) -> None:
-        self.capacity = capacity
-        self.used = 0
-        self.releasing = 0
-        """The part of `used` whose sandboxes are being stopped."""
-        self.idle: OrderedDict[Holder, None] = OrderedDict()
-        """Holders that could be evicted, the longest idle first."""
-        self.reserved: OrderedDict[Holder, None] = OrderedDict()
-        """Idle holders that their group still wants, which are evicted last."""
-        self.waiting: dict[Waiter, Priority] = {}
-        self._queues: list[OrderedDict[Waiter, None]] = [OrderedDict() for _ in Priority]
-        self.preempted_at = float("-inf")
-        self._values: dict[Holder, tuple[float, int, Holder]] = {}
-        self._by_value: list[tuple[float, int, Holder]] = []
-        """A heap, which also has entries that are no longer in `_values`."""
-        self._order = itertools.count()
+    _values: dict[Holder, tuple[float, int, Holder]] = field(default_factory=dict)
+    _by_value: list[tuple[float, int, Holder]] = field(default_factory=list)
+    """A heap, which also has entries that are no longer in `_values`."""
+    _order: Iterator[int] = field(default_factory=itertools.count)
 
     def fits(self, cost: int) -> bool:
         return cost <= 0 or self.used + cost <= self.capacity

@@ -49,9 +49,8 @@ class Scaler:
         self._state.actions.append(Specialize(sandbox, sandbox.function))
 
     def limit_start(self, sandbox: Sandbox) -> None:
-        sandbox.timer = self._timers.deadline(
-            _start_timeout(sandbox), self._start_timed_out, sandbox
-        )
+        limit = _start_timeout(sandbox)
+        sandbox.timer = self._timers.deadline(limit, self._start_timed_out, sandbox)
 
     def preempt(self, sandbox: Sandbox, group: Group) -> bool:
         """Retires a sandbox that has just ended a call, if a group with fewer needs the room."""
@@ -105,8 +104,7 @@ class Scaler:
             if group.queued_for is None or group.queued_for.waiting[group] is not priority:
                 self._enqueue(group, group.queued_for or group.function_state.instances, priority)
             return
-        if group.queued_for is not None:
-            self._dequeue(group)
+        self._dequeue(group)
         if not group.live and not group.waiting and group.sharing_key is not None:
             groups = group.function_state.groups
             if groups.get(group.sharing_key) is group:
@@ -182,9 +180,8 @@ class Scaler:
             self.specialize(sandbox)
         else:
             is_predicted = group.predicted > len(group.live) >= policies.needed_for_calls(group)
-            sandbox = state.add(
-                function.template(), "a call is likely" if is_predicted else "cold start"
-            )
+            cause = "a call is likely" if is_predicted else "cold start"
+            sandbox = state.add(function.template(), cause)
             state.bind(sandbox, group)
             state.actions.append(Start(sandbox))
         self.limit_start(sandbox)

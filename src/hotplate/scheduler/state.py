@@ -9,15 +9,19 @@ from typing import Any
 
 from msgspec import Struct
 
+from hotplate.model import backoff
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function, Template
 from hotplate.model.invocation import StartKind
-from hotplate.scheduler.backoff import StartBackoff
 from hotplate.scheduler.cpu import CpuScaler
 from hotplate.scheduler.keepalive.demand import Demand
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.quota import Quota
 from hotplate.scheduler.timers import Timer
+
+FIRST_DELAY = 0.25
+LONGEST_DELAY = 30.0
+_DELAYS = backoff.Backoff(FIRST_DELAY, LONGEST_DELAY, jitter=0)  # the scheduler is deterministic
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +94,39 @@ class Sandbox:
     @property
     def is_serving(self) -> bool:
         return self.state in (State.READY, State.PAUSED)
+
+
+@dataclass(eq=False, slots=True)
+class StartBackoff:
+    """Growing delays between starts that keep failing."""
+
+    until: float = -math.inf
+    error: CallError | None = None
+    _failures: int = 0
+
+    def reset(self) -> None:
+        self.until, self.error, self._failures = -math.inf, None, 0
+
+    def active(self, now: float) -> bool:
+        return now < self.until
+
+    def failed(self, error: CallError, now: float) -> float:
+        """Returns the time to wait. Starts that were under way together count as one failure."""
+        self.error = error
+        if self.active(now):
+            return self.until - now
+        self._failures += 1
+        delay = _DELAYS.delay(self._failures)
+        self.until = now + delay
+        return delay
+
+    def refusal(self, now: float) -> CallError | None:
+        """The last failure, for a call that would otherwise only wait for the next."""
+        if self.error is None or not self.active(now):
+            return None
+        refusal = self.error.copy()
+        refusal.retry_after = self.until - now
+        return refusal
 
 
 @dataclass(eq=False, slots=True)

@@ -35,6 +35,11 @@ class Level:
     sudden: float = 0.0
     """The share of its uses that came so soon after the level below that a spare would be late."""
 
+    @classmethod
+    def restore(cls, saved: LevelSnapshot, taken_at: float) -> "Level":
+        since, gaps = taken_at - saved.idle, Interarrival(saved.gaps)
+        return cls(since, gaps, saved.frequency, saved.overflows, saved.exposure, saved.sudden)
+
     def toggle(self, now: float) -> float:
         """Marks the level as needed or not from `now`, and returns how long it was the other."""
         lasted, self.since = now - self.since, now
@@ -47,28 +52,14 @@ class Level:
         return self.overflows * break_even > self.exposure
 
 
+@dataclass(eq=False, slots=True)
 class Demand:
-    __slots__ = ("levels", "need")
-
-    def __init__(self) -> None:
-        self.levels: list[Level] = []
-        self.need = 0
+    levels: list[Level] = field(default_factory=list)
+    need: int = 0
 
     @classmethod
     def restore(cls, snapshots: Sequence[LevelSnapshot], taken_at: float) -> "Demand":
-        demand = cls()
-        demand.levels = [
-            Level(
-                taken_at - e.idle,
-                Interarrival(e.gaps),
-                e.frequency,
-                e.overflows,
-                e.exposure,
-                e.sudden,
-            )
-            for e in snapshots[:MOST_LEVELS]
-        ]
-        return demand
+        return cls([Level.restore(each, taken_at) for each in snapshots[:MOST_LEVELS]])
 
     def snapshots(self, now: float) -> list[LevelSnapshot]:
         return [
@@ -99,9 +90,8 @@ class Demand:
                 below = self.levels[self.need - 1]
                 is_sudden = now - below.since <= start_cost
                 below.overflows += not is_sudden
-                level.sudden += (is_sudden - level.sudden) / min(
-                    len(level.interarrival.recent) + 1, _AVERAGED_USES
-                )
+                uses = min(len(level.interarrival.recent) + 1, _AVERAGED_USES)
+                level.sudden += (is_sudden - level.sudden) / uses
         self.need += 1
 
     def fall(self, now: float) -> None:

@@ -120,9 +120,8 @@ class Predictor:
             taken_at = now - max(wall_time - snapshot.time, 0.0)
             history = FunctionHistory(snapshot.function, snapshot.start_cost)
             for key, levels in snapshot.habits[-MOST_KEYS:]:
-                history.trackers[key] = DemandTracker(
-                    history, key, Demand.restore(levels, taken_at)
-                )
+                demand = Demand.restore(levels, taken_at)
+                history.trackers[key] = DemandTracker(history, key, demand)
             self._keep_undefined(history)
 
     @property
@@ -147,9 +146,8 @@ class Predictor:
             oldest = history.trackers.popitem(last=False)[1]
             if orphaned := self._drop(oldest):
                 self._idle.recheck(orphaned)
-        tracker = history.trackers[group.sharing_key] = DemandTracker(
-            history, group.sharing_key, Demand()
-        )
+        key = group.sharing_key
+        tracker = history.trackers[key] = DemandTracker(history, key, Demand())
         return tracker
 
     def _drop(self, tracker: DemandTracker) -> Group | None:
@@ -164,15 +162,10 @@ class Predictor:
     def _replan_at(self, tracker: DemandTracker, moment: float) -> None:
         self._timers.cancel(tracker.timer)
         tracker.timer = None
-        history = tracker.history
-        if (
-            moment < math.inf
-            and history.function_state
-            and history.trackers.get(tracker.sharing_key) is tracker
-        ):
-            tracker.timer = self._timers.after(
-                moment + _SLACK - self._timers.now, self._replan, tracker
-            )
+        is_followed = tracker.history.trackers.get(tracker.sharing_key) is tracker
+        if moment < math.inf and tracker.history.function_state and is_followed:
+            delay = moment + _SLACK - self._timers.now
+            tracker.timer = self._timers.after(delay, self._replan, tracker)
 
     def _replan(self, tracker: DemandTracker) -> None:
         function_state, history = tracker.history.function_state, tracker.history
@@ -206,9 +199,8 @@ def _break_even(function_state: FunctionState) -> float:
     assert function_state.history is not None
     times_smaller: float = max(GIB / policies.size(function_state), 1.0)
     # In whole seconds, since each change means planning again.
-    return COLD_START_BREAK_EVEN * times_smaller + MIN_KEEP_ALIVE * round(
-        function_state.history.start_cost
-    )
+    start_cost = round(function_state.history.start_cost)
+    return COLD_START_BREAK_EVEN * times_smaller + MIN_KEEP_ALIVE * start_cost
 
 
 def _most(function_state: FunctionState) -> int:
@@ -222,7 +214,5 @@ def _most(function_state: FunctionState) -> int:
 def _need(tracker: DemandTracker, function_state: FunctionState) -> int:
     if tracker.calls <= 1:
         return tracker.calls
-    return min(
-        -(-tracker.calls // policies.calls_per_sandbox(function_state.function.scaling)),
-        _most(function_state),
-    )
+    calls_per_sandbox = policies.calls_per_sandbox(function_state.function.scaling)
+    return min(-(-tracker.calls // calls_per_sandbox), _most(function_state))
