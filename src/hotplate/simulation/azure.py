@@ -59,9 +59,8 @@ def read_azure(folder: Path) -> Trace:
     durations = _read_durations(durations_file, warnings) if durations_file else {}
     memory = _read_memory(memory_file, warnings) if memory_file else {}
     default_memory = statistics.median_low(memory.values() or [DEFAULT_MEMORY])
-    default = _Durations(
-        statistics.median([each.average for each in durations.values()] or [_DEFAULT_DURATION])
-    )
+    averages = [each.average for each in durations.values()]
+    default = _Durations(statistics.median(averages or [_DEFAULT_DURATION]))
     functions = [
         TracedFunction(
             f"{app}/{function}",
@@ -145,9 +144,8 @@ def _find_minutes(table: Table, names: set[int]) -> tuple[list[tuple[int, int]],
     columns = {column for _, column in minutes}
     others = set(range(len(table.headings))) - columns - names
     if unnamed := others & set(range(min(columns), max(columns))):
-        raise table.error(
-            f"column {min(unnamed) + 1} lies among the minutes, but is not named as one"
-        )
+        number = min(unnamed) + 1
+        raise table.error(f"column {number} lies among the minutes, but is not named as one")
     beside = {each for each in others if table.headings[each] not in _NOT_MINUTES}
     if misnamed := [each for each in beside if _LIKE_A_MINUTE.fullmatch(table.headings[each])]:
         raise table.error(

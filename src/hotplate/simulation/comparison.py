@@ -7,6 +7,7 @@ import os
 import signal
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from multiprocessing.sharedctypes import Synchronized
 
 from hotplate.model.errors import SetupError
@@ -43,11 +44,8 @@ def compare(
 ) -> list[Outcome]:
     # Functions meet only in the budget. Without one they can be replayed apart.
     parts = [trace] if conditions.memory_budget else _split(trace)
-    jobs = [
-        (part, parse_idle_timeout(timeout), conditions)
-        for timeout in idle_timeouts
-        for part in parts
-    ]
+    timeouts = map(parse_idle_timeout, idle_timeouts)
+    jobs = [(part, timeout, conditions) for timeout in timeouts for part in parts]
     if trace.count <= CALLS_IN_A_PART:
         replays = iter([replay(*job) for job in jobs])
     else:
@@ -68,7 +66,7 @@ def _in_workers(jobs: Sequence[_Job], progress: Callable[[float], None]) -> list
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with context.Pool(min(len(jobs), cores or 1), _begin, (made,)) as pool:
         workers = multiprocessing.active_children()
-        results = pool.starmap_async(_work, jobs, chunksize=1)
+        results = pool.starmap_async(partial(replay, progress=_count), jobs, chunksize=1)
         while not results.ready():
             # The pool would replace it, and wait for ever for the part that it had.
             if not all(worker.is_alive() for worker in workers):
@@ -82,10 +80,6 @@ def _begin(calls_made: "Synchronized[int]") -> None:
     global _calls_made
     _calls_made = calls_made
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
-
-
-def _work(trace: Trace, idle_timeout: float | None, conditions: Conditions) -> ReplayResult:
-    return replay(trace, idle_timeout, conditions, _count)
 
 
 def _count(calls: int) -> None:

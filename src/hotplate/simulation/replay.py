@@ -1,22 +1,20 @@
 """Plays the engine's part for the scheduler, and counts what its decisions cost."""
 
-import heapq
-import itertools
 import math
 from array import array
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from hotplate.model.function import UNLIMITED, Environment, Function, Handler, Scaling
 from hotplate.model.invocation import StartKind
 from hotplate.scheduler import actions
 from hotplate.scheduler.core import Scheduler
 from hotplate.scheduler.state import Abilities, Lease, Sandbox
+from hotplate.scheduler.timers import Timers
 from hotplate.simulation.trace import Trace, TracedFunction, TraceError
 
-_ENVIRONMENT = Environment("simulated")
+_SIMULATED = Function("", "", Handler(""), Environment("simulated"), timeout=math.inf)
 _PROGRESS_EVERY = 2048
 
 
@@ -72,9 +70,7 @@ class _Simulation:
         self._start_costs = {
             each.name: conditions.start_cost or each.start_cost for each in trace.functions
         }
-        self._now = 0.0
-        self._events: list[tuple[float, int, Callable[[Any], None], object]] = []
-        self._order = itertools.count()
+        self._events = Timers()
         self._starting: Counter[str] = Counter()
         self._running: dict[Sandbox, int] = {}
         self._idle_since: dict[Sandbox, float] = {}
@@ -85,35 +81,25 @@ class _Simulation:
     def call(self, arrival: float, duration: float, name: str) -> None:
         self._run_until(arrival)
         call = _Call(arrival, duration)
-        lease = Lease(call, name)
-        self._apply(self._scheduler.submit(lease, arrival))
+        self._apply(self._scheduler.submit(Lease(call, name), arrival))
         call.met_a_start = self._starting[name] > 0
 
     def finish(self) -> ReplayResult:
-        self._run_until(max(self._end, self._now))
-        self._apply(self._scheduler.drain(self._now))
-        while self._events:
-            self._run_until(self._events[0][0])
+        self._run_until(max(self._end, self._events.now))
+        self._apply(self._scheduler.drain(self._events.now))
+        while (due := self._events.next_due()) < math.inf:
+            self._run_until(due)
         for sandbox in list(self._idle_since):
             self._end_idle(sandbox)
         return self._result
 
     def _run_until(self, moment: float) -> None:
         scheduler, events = self._scheduler, self._events
-        while True:
-            due, next_event = scheduler.next_due(), events[0][0] if events else math.inf
-            if due > moment and next_event > moment:
-                self._now = moment
-                return
-            if next_event <= due:
-                self._now, _, callback, subject = heapq.heappop(events)
-                callback(subject)
-            else:
-                self._now = due
-                self._apply(scheduler.tick(due))
-
-    def _after(self, delay: float, callback: Callable[[Any], None], subject: object) -> None:
-        heapq.heappush(self._events, (self._now + delay, next(self._order), callback, subject))
+        while (now := min(events.next_due(), scheduler.next_due())) <= moment:
+            events.now = now
+            if not events.fire_next():
+                self._apply(scheduler.tick(now))
+        events.now = moment
 
     def _apply(self, asked: list[actions.Action]) -> None:
         for action in asked:
@@ -122,51 +108,51 @@ class _Simulation:
             elif isinstance(action, actions.Start):
                 self._begin_start(action.sandbox)
             elif isinstance(action, actions.Specialize):
-                self._after(0.0, self._loaded, action.sandbox)
+                self._events.after(0.0, self._loaded, action.sandbox)
             elif isinstance(action, actions.Stop):
-                self._after(0.0, self._exited, action.sandbox)
+                self._events.after(0.0, self._exited, action.sandbox)
             elif isinstance(action, actions.Revoke):
                 raise TraceError(action.error.message)
 
     def _begin_call(self, lease: Lease, sandbox: Sandbox) -> None:
         call: _Call = lease.owner
         self._result.cold_starts += call.met_a_start or lease.start is not StartKind.WARM
-        self._result.waits.append(wait := self._now - call.arrival)
+        self._result.waits.append(wait := self._events.now - call.arrival)
         self._result.latencies.append(wait + call.duration)
         self._end_idle(sandbox)
         self._running[sandbox] += 1
-        self._after(call.duration, self._end_call, lease)
+        self._events.after(call.duration, self._end_call, lease)
 
     def _end_call(self, lease: Lease) -> None:
         sandbox = lease.sandbox
         assert sandbox is not None
         self._running[sandbox] -= 1
         if not self._running[sandbox]:
-            self._idle_since[sandbox] = self._now
-        self._apply(self._scheduler.release(lease, self._now))
+            self._idle_since[sandbox] = self._events.now
+        self._apply(self._scheduler.release(lease, self._events.now))
 
     def _begin_start(self, sandbox: Sandbox) -> None:
         self._result.sandbox_starts += 1
         self._starting[_name(sandbox)] += 1
-        self._running[sandbox], self._idle_since[sandbox] = 0, self._now
-        self._after(self._start_costs[_name(sandbox)], self._started, sandbox)
+        self._running[sandbox], self._idle_since[sandbox] = 0, self._events.now
+        self._events.after(self._start_costs[_name(sandbox)], self._started, sandbox)
 
     def _started(self, sandbox: Sandbox) -> None:
         self._starting[_name(sandbox)] -= 1
-        self._apply(self._scheduler.started(sandbox, self._now))
+        self._apply(self._scheduler.started(sandbox, self._events.now))
 
     def _loaded(self, sandbox: Sandbox) -> None:
-        self._apply(self._scheduler.loaded(sandbox, self._now))
+        self._apply(self._scheduler.loaded(sandbox, self._events.now))
 
     def _exited(self, sandbox: Sandbox) -> None:
         self._end_idle(sandbox)
         del self._running[sandbox]
-        self._apply(self._scheduler.exited(sandbox, None, self._now))
+        self._apply(self._scheduler.exited(sandbox, None, self._events.now))
 
     def _end_idle(self, sandbox: Sandbox) -> None:
-        since = self._idle_since.pop(sandbox, math.inf)
-        if since < self._end:
-            self._result.idle_byte_seconds += (min(self._now, self._end) - since) * sandbox.memory
+        since, until = self._idle_since.pop(sandbox, math.inf), min(self._events.now, self._end)
+        if since < until:
+            self._result.idle_byte_seconds += (until - since) * sandbox.memory
 
 
 def _name(sandbox: Sandbox) -> str:
@@ -183,12 +169,5 @@ def _function(traced: TracedFunction, timeout: float | None, conditions: Conditi
         start_timeout=math.inf,
         max_queue=UNLIMITED,
     )
-    return Function(
-        traced.name,
-        "",
-        Handler(""),
-        _ENVIRONMENT,
-        memory=conditions.memory or traced.memory,
-        timeout=math.inf,
-        scaling=scaling,
-    )
+    memory = conditions.memory or traced.memory
+    return replace(_SIMULATED, name=traced.name, memory=memory, scaling=scaling)

@@ -33,15 +33,13 @@ class Table:
         self._delimiter, self._header = self._find_header(key)
         self.headings = [_normalize(each) for each in self._header]
 
-    def column(self, heading: str) -> int | None:
+    def require(self, heading: str) -> int:
+        """The number of the one column with this heading."""
         if self.headings.count(name := _normalize(heading)) > 1:
             raise self.error(f"there are two columns named {heading}")
-        return self.headings.index(name) if name in self.headings else None
-
-    def require(self, heading: str) -> int:
-        if (column := self.column(heading)) is None:
+        if name not in self.headings:
             raise self.error(f"there is no column named {heading}")
-        return column
+        return self.headings.index(name)
 
     def rows(self) -> Iterator[list[str]]:
         width = max(number for number, each in enumerate(self.headings, 1) if each)

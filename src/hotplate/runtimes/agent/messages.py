@@ -67,10 +67,8 @@ def load_request(function: Function, spec: LoadSpec, limits: Limits) -> bytes:
 
 
 def call_meta(exchange: Exchange) -> bytes:
-    call = exchange.invocation
-    fields = (
-        f"{exchange.id}\n{int(exchange.deadline * 1000)}\n{call.method}\n{call.path}\n{call.query}"
-    )
+    call, deadline = exchange.invocation, int(exchange.deadline * 1000)
+    fields = f"{exchange.id}\n{deadline}\n{call.method}\n{call.path}\n{call.query}"
     return b"\n".join([fields.encode("utf-8", "surrogateescape"), *map(b":".join, call.headers)])
 
 

@@ -40,9 +40,8 @@ def request_head(invocation: Invocation, call_id: str) -> h11.Request:
     if invocation.upgrade:
         headers += (b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")
     elif invocation.incoming:
-        headers.append(
-            (b"Content-Length", length) if length else (b"Transfer-Encoding", b"chunked")
-        )
+        framing = (b"Content-Length", length) if length else (b"Transfer-Encoding", b"chunked")
+        headers.append(framing)
     elif invocation.body or length or invocation.method in ("POST", "PUT", "PATCH"):
         headers.append((b"Content-Length", b"%d" % len(invocation.body)))
     target = f"{invocation.path}?{invocation.query}" if invocation.query else invocation.path

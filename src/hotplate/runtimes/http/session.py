@@ -1,8 +1,6 @@
 """Calls to a web server that another runtime has started."""
 
 import asyncio
-import socket
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import h11
@@ -26,21 +24,14 @@ class HttpRuntime:
         self._loader = loader
 
     async def attach(self, instance: Instance, listener: SessionListener) -> "HttpSession":
-        return HttpSession(await self._loader.attach(instance, listener), instance.dial, listener)
+        return HttpSession(await self._loader.attach(instance, listener), instance, listener)
 
 
 class HttpSession:
     _connections: ConnectionPool | None = None
 
-    def __init__(
-        self,
-        loader: Session,
-        dial: Callable[[int], Awaitable[socket.socket]],
-        listener: SessionListener,
-    ) -> None:
-        self._loader = loader
-        self._dial = dial
-        self._listener = listener
+    def __init__(self, loader: Session, instance: Instance, listener: SessionListener) -> None:
+        self._loader, self._instance, self._listener = loader, instance, listener
         self._relays: dict[Exchange, tuple[Relay, asyncio.Task[None]]] = {}
         self._tasks = Tasks()
 
@@ -48,7 +39,7 @@ class HttpSession:
         loaded = await self._loader.load(function, provision)
         if provision.port is None:
             return loaded
-        self._connections = ConnectionPool(partial(self._dial, provision.port))
+        self._connections = ConnectionPool(partial(self._instance.dial, provision.port))
         return self
 
     def send(self, exchange: Exchange) -> None:

@@ -16,9 +16,10 @@ from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
 
-_RECONNECTING = [
+_OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.service_config_disable_resolution", 1),
 ]
 _HEALTH_BACKOFF = Backoff(0.1, 0.1)
 
@@ -27,14 +28,13 @@ _Method: TypeAlias = "grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]"
 
 class KrmRuntime:
     def __init__(self, size_limit: int) -> None:
-        self._options = [*krm.channel_options(size_limit), *_RECONNECTING]
+        self._options = [*krm.channel_options(size_limit), *_OPTIONS]
 
     async def attach(self, instance: Instance, listener: SessionListener) -> "KrmSession":
         assert isinstance(instance, Addressed)
         host, port = await instance.address()
         target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        options = [*self._options, ("grpc.service_config_disable_resolution", 1)]
-        return KrmSession(grpc.aio.insecure_channel(target, options), listener)
+        return KrmSession(grpc.aio.insecure_channel(target, self._options), listener)
 
 
 class KrmSession:
@@ -51,9 +51,8 @@ class KrmSession:
         return self
 
     def send(self, exchange: Exchange) -> None:
-        task = self._running[exchange] = self._tasks.spawn(
-            self._run(exchange), f"call {exchange.id}"
-        )
+        task = self._tasks.spawn(self._run(exchange), f"call {exchange.id}")
+        self._running[exchange] = task
         task.add_done_callback(partial(self._forget, exchange))
 
     def cancel(self, exchange: Exchange) -> None:
@@ -97,12 +96,10 @@ class KrmSession:
             return
         stdout, stderr = krm.decode(answer, 2)
         exchange.log("stderr", stderr)
-        exchange.reply(
-            200, (("Exit-Code", "0"), ("Stdout-Size", str(len(stdout)))), stdout + stderr
-        )
+        headers = ("Exit-Code", "0"), ("Stdout-Size", str(len(stdout)))
+        exchange.reply(200, headers, stdout + stderr)
 
     def _forget(self, exchange: Exchange, task: asyncio.Task[None]) -> None:
         if self._running.pop(exchange, None) and (task.cancelled() or task.exception()):
-            exchange.fail(
-                CallError(Reason.HANDLER_ERROR, "the wrapper server's answer is not valid")
-            )
+            message = "the wrapper server's answer is not valid"
+            exchange.fail(CallError(Reason.HANDLER_ERROR, message))

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from hotplate.aio import deadlines
+from hotplate.aio.deadlines import Deadline
 from hotplate.clients.openwhisk import Run, log_entry
 
 MARKER = b"XXX_THE_END_OF_A_WHISK_ACTIVATION_XXX"
@@ -88,7 +88,7 @@ class Log:
             if (left := deadline - time.monotonic()) <= 0:
                 return False
             self._woken.clear()
-            timer = deadlines.call_later(left, self._woken.set)
+            timer = Deadline(left, self._woken.set)
             try:
                 await self._woken.wait()
             finally:

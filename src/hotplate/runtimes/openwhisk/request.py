@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from hotplate.aio import deadlines
+from hotplate.aio.deadlines import Deadline
 from hotplate.clients.openwhisk import Answer
 from hotplate.engine.runtime import Exchange, Session
 from hotplate.model.errors import CallError
@@ -22,7 +22,8 @@ class RuntimeRequest:
     ) -> None:
         self.id, self.deadline = outer.id, outer.deadline
         self.invocation = outer.invocation
-        self._session, self._limit, self._log = session, limit, log
+        self._session, self._limit = session, limit
+        self.log = log
         self._answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._status = self._size = 0
         self._kept = bytearray()
@@ -30,7 +31,7 @@ class RuntimeRequest:
     async def post(self, path: str, body: bytes, timeout: float) -> Answer:
         """Returns the runtime's answer. Raises `CallError`, `TimeoutError` and `Undelivered`."""
         self.invocation = Invocation(self.invocation.function, body, "POST", path, "", _HEADERS)
-        timer = deadlines.call_later(timeout, lambda: self.fail(TimeoutError()))
+        timer = Deadline(timeout, lambda: self.fail(TimeoutError()))
         try:
             self._session.send(self)
             return await self._answer
@@ -39,9 +40,6 @@ class RuntimeRequest:
             raise
         finally:
             timer.cancel()
-
-    def log(self, stream: str, data: bytes) -> None:
-        self._log(stream, data)
 
     def reply(self, status: int, headers: Headers, body: bytes) -> None:
         if not self._answer.done():
@@ -69,5 +67,4 @@ class RuntimeRequest:
     def undelivered(self) -> None:
         self.fail(Undelivered())
 
-    def turned_away(self) -> None:
-        self.fail(Undelivered())
+    turned_away = undelivered
