@@ -436,6 +436,9 @@ def _with_old_names(spec: ModuleSpec) -> ModuleType:
 def _look_up(module: str, name: str) -> Any:
     import pkgutil  # here, to keep `import hotplate` quick
 
+    if name == "__all__":  # so that `import *` gives the old names too
+        public = (each for each in vars(sys.modules[f"hotplate.{module}"]) if each[0] != "_")
+        return [*public, *NAMES[module]]
     if not (new := NAMES[module].get(name)):
         raise AttributeError(f"module 'hotplate.{module}' has no attribute {name!r}")
     new = new if "." in new else f"{module}.{new}"

@@ -254,3 +254,20 @@ def test_a_container_backend_is_a_setting(tmp_path):
         tmp_path, backend="docker", python_image=PYTHON_IMAGE, node_image=NODE_IMAGE
     ) as server:
         assert server.call("typed").json() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("port", 99999),
+        ("admin_port", "abc"),
+        ("image_refresh", 0),
+        ("max_background_calls", 0),
+        ("max_request_size", -1),
+        ("stateless", "false"),
+        ("state_dir", 3),
+    ],
+)
+def test_a_value_that_a_flag_would_refuse_is_refused_by_name(name, value):
+    with pytest.raises(ValueError, match=f"^{name}="):
+        hotplate.Server(**{name: value})

@@ -191,3 +191,11 @@ async def test_the_code_of_a_failed_revision_is_kept_for_another_try(registry):
         await registry.apply({"f": replace(function("f", revision), code=code)})
     await registry.settled()
     assert registry.snapshots() == set(codes.values())
+
+
+async def test_a_pool_follows_a_change_of_its_size_alone(registry):
+    for size in 1, 4:
+        environment = replace(function().environment, pool_size=size)
+        spec = replace(function(), environment=environment)
+        await registry.configure([spec], [environment], refresh=False)
+        assert [each.size for each in registry.engine.status.pools()] == [size]

@@ -84,3 +84,8 @@ def test_hotplate_uses_no_old_path_itself():
     result = run(code, "-W", "always::DeprecationWarning")
     assert result.returncode == 0, result.stderr
     assert " is now hotplate." not in result.stderr
+
+
+def test_a_star_import_gives_old_names_too():
+    result = run("from hotplate.engine.backend import *; print(Backend, Provision, Pausable)")
+    assert result.returncode == 0, result.stderr

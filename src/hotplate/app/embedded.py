@@ -7,10 +7,12 @@ import logging
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast, get_args, get_origin
+
+import msgspec
 
 from hotplate.app.server import Application
 from hotplate.client.admin import StrPath
@@ -21,7 +23,7 @@ from hotplate.fronts.native.app import NativeFront
 from hotplate.fronts.native.settings import NativeSettings
 from hotplate.model.errors import Fault
 from hotplate.model.record import Output, Record
-from hotplate.model.units import parse_duration, parse_size
+from hotplate.model.units import above_zero, parse_duration, parse_size
 from hotplate.terminal import printable_lines
 
 log = logging.getLogger("hotplate.calls")
@@ -198,7 +200,7 @@ class _CallLogger(Observer):
 
 
 def _convert(name: str, value: object, kind: Any = None) -> Any:
-    """Reads text as the setting's flag would: as a path, a size or a duration."""
+    """Reads a setting as its flag would. Raises `TypeError` or `ValueError`, which name it."""
     if name not in _TYPES:
         raise TypeError(f"{name!r} is not a setting; those are named like `hotplate serve` flags")
     kind = kind or _TYPES[name]
@@ -208,6 +210,17 @@ def _convert(name: str, value: object, kind: Any = None) -> Any:
     kinds = get_args(kind) or (kind,)
     if Path in kinds and isinstance(value, str | os.PathLike):
         return Path(value).absolute()  # the host may change its working folder
-    if isinstance(value, str) and (int in kinds or float in kinds):
-        return parse_size(value) if int in kinds else parse_duration(value)
-    return value
+    try:
+        if value is not None and (int in kinds or float in kinds):
+            return _number(name, str(value), is_duration=float in kinds)
+        return value if get_origin(kind) is Mapping else msgspec.convert(value, kind)
+    except ValueError as error:
+        raise ValueError(f"{name}={value!r}: {error}") from None
+
+
+def _number(name: str, text: str, *, is_duration: bool) -> float:
+    if not name.endswith("port"):
+        return above_zero(parse_duration(text) if is_duration else parse_size(text))
+    if not text.isdecimal() or int(text) > 65535:
+        raise ValueError("a port is a number from 0 to 65535")
+    return int(text)

@@ -51,6 +51,8 @@ class _Entry:
 
 
 class FunctionRegistry:
+    """Use `apply` or `configure` for declared functions, and `ensure` for those made on demand."""
+
     def __init__(self, engine: Engine, policy: RolloutPolicy | None = None) -> None:
         self.engine = engine
         self.lock = asyncio.Lock()
@@ -246,8 +248,13 @@ class FunctionRegistry:
         return inputs | {each.code for each in functions if each.code}
 
     def _in_use(self) -> list[Function]:
+        functions = self.engine.functions()
+        for index, function in enumerate(functions):
+            # The engine keeps its own if an equal one is defined, though `pool_size` may differ.
+            if (entry := self._functions.get(function.name)) and entry.resolved == function:
+                functions[index] = entry.resolved
         pools = (each.resolved for each in self._pools.values())
-        return [*self.engine.functions(), *self._candidates.values(), *pools]
+        return [*functions, *self._candidates.values(), *pools]
 
     def _prepare(self, more: Collection[Function] = ()) -> Awaitable[None]:
         self._preparing = self.engine.provide_for([*self._in_use(), *more], self._environments)
