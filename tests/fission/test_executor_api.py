@@ -20,8 +20,10 @@ async def test_it_answers_as_soon_as_the_function_arrives(monkeypatch):
     async def settled(_):
         return "its target" if arrived.is_set() else None
 
-    reconciler = SimpleNamespace(until_known=until_known, settled=settled)
-    executor = api.Executor(ResourceCache(), reconciler, None, None, None)
+    reconciler = SimpleNamespace(
+        resources=ResourceCache(), until_known=until_known, settled=settled
+    )
+    executor = api.Executor(reconciler, None, None, None)
     posted = api._function(function("late", strategy=newdeploy()))
     async with asyncio.timeout(TIMEOUT):
         finding = asyncio.ensure_future(executor._target(posted))

@@ -146,12 +146,12 @@ async def test_a_fetch_that_fails_in_an_unforeseen_way_is_tried_again(fetcher, m
     assert cache.get("f", request).code
 
 
-async def test_old_code_is_pruned_while_a_download_keeps_failing(fetcher, storage, tmp_path):
+async def test_old_code_is_pruned_while_a_download_keeps_failing(fetcher, storage):
     changes, storage.is_down = [], True
     old, cache = await fetched(fetcher, literal=b"old"), PackageCache(fetcher, changes.append)
     cache.get("f", fetch_request(url=str(storage.make_url("/a"))))
     await soon(lambda: changes and cache.snapshots() is not None)
-    await cache.prune(Snapshots(tmp_path / "code"), set())
+    await cache.prune(set())
     await cache.close()
     assert not old.exists()
 

@@ -62,7 +62,7 @@ def health(server):
     [
         "functions.registry.FunctionRegistry.apply",
         "fronts.fission.functions.translation.Translator.base_of",
-        "fronts.fission.router.triggers.Triggers.update",
+        "fronts.fission.router.routes.Triggers.update",
     ],
 )
 def test_a_change_that_fails_holds_up_no_other_fails_health_and_is_tried_again(tmp_path, where):
@@ -97,7 +97,8 @@ def test_series_go_with_their_function_or_their_path(fission):
 
 
 def test_a_scrape_takes_small_steps_and_survives_changes_between_them():
-    metrics, keys = FissionMetrics(), [function_key(f"f{number}") for number in range(200)]
+    keys = [function_key(f"f{number}") for number in range(200)]
+    metrics = FissionMetrics(keys, list, [])
     for key in keys:
         metrics.routed(key, "/all", "GET", 200, None, 0.1)
     totals = []
@@ -106,7 +107,6 @@ def test_a_scrape_takes_small_steps_and_survives_changes_between_them():
         totals += [each.value for each in family.samples if each.name == "http_requests_total"]
         metrics.function_removed(keys.pop().name)
     assert totals == [200]
-    metrics.exists = keys.__contains__
     metrics.routed(function_key("f199"), "/late", "GET", 200, None, 0.1)
     assert "f199" not in str(list(metrics.collect()))
 

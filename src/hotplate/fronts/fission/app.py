@@ -1,9 +1,7 @@
 """`hotplate fission`: Fission's front, over one engine or, in a cluster, one per namespace."""
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,27 +11,23 @@ from hotplate.aio.tasks import finish_in_thread, within
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.backends.plugin import private_paths
 from hotplate.clients.kubernetes.api import Api
-from hotplate.engine.observer import Observer
 from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.fission.cluster_writer import ClusterWriter
 from hotplate.fronts.fission.executor.addresses import Addresses
 from hotplate.fronts.fission.executor.api import Executor
 from hotplate.fronts.fission.functions.translation import Translator
 from hotplate.fronts.fission.gateway import FissionGateway
-from hotplate.fronts.fission.hmac_auth import HmacAuth
 from hotplate.fronts.fission.metrics import FissionMetrics
-from hotplate.fronts.fission.packages import sources
 from hotplate.fronts.fission.packages.fetcher import Fetcher
-from hotplate.fronts.fission.reconciler import Reconciler, ReconcilerContext, RollingUpdate
+from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources.cluster_source import ClusterSource
 from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.spec_folder import read_specs
 from hotplate.fronts.fission.router.listeners import Router
 from hotplate.fronts.fission.router.login import Login
-from hotplate.fronts.fission.router.triggers import Triggers
+from hotplate.fronts.fission.router.routes import Triggers
 from hotplate.fronts.fission.settings import FissionServeSettings, FissionSettings
-from hotplate.fronts.fission.signing import Signer
-from hotplate.functions.registry import FunctionRegistry
+from hotplate.fronts.fission.signing import HmacAuth, Signer
 from hotplate.model.errors import SetupError
 from hotplate.model.units import MIB
 from hotplate.terminal import printable
@@ -42,7 +36,6 @@ from hotplate.web.listener import Listener
 log = logging.getLogger(__name__)
 
 _ROUTER, _INTERNAL, _EXECUTOR = "--port", "--internal-port", "--executor-port"
-_FETCH_TIMEOUT = 5.0
 _MOST_LISTED = 40
 _RECHECK_DELAY = 0.5
 """An editor may remove or empty a file before it writes the new one, so a loss is checked twice."""
@@ -57,8 +50,7 @@ class FissionFront:
         self._signer = Signer.from_variables(self._settings.variables)
         self._login = Login.from_variables(self._settings.variables, self._settings.token_lifetime)
         self._resources = ResourceCache()
-        self._metrics = FissionMetrics()
-        self._triggers = Triggers(self._resources, self._metrics.path_removed)
+        self._triggers = Triggers(self._resources)
         self._ports: dict[str, Listener] = {}
         self._sources: dict[str, ClusterSource] = {}
 
@@ -70,29 +62,27 @@ class FissionFront:
                 self._ports[flag] = self._context.listen(settings.host, port, flag=flag)
 
     async def start(self) -> FrontInfo:
-        settings, translation = self._settings, self._translation_settings()
+        context, settings, triggers = self._context, self._settings, self._triggers
         await (self._follow_folder(settings.specs) if settings.specs else self._follow_cluster())
-        reconciler = Reconciler(self._resources, translation)
-        self._addresses = Addresses(reconciler, settings.host, settings.stall_timeout)
-        writer = ClusterWriter(
-            self._sources,
-            reconciler,
-            self._triggers if _ROUTER in self._ports else None,
-            function_services=translation.function_services,
-        )
-        self._metrics.exists = reconciler.targets.__contains__
-        reconciler.on_change += (
-            self._metrics.functions_changed,
-            self._triggers.update,
-            self._addresses.functions_changed,
-            writer.changed,
-        )
-        registries = await self._open_engines([self._metrics, reconciler, self._addresses, writer])
-        self._at_close(self._addresses.close)
+        reconciler = self._open_reconciler()
+        metrics = FissionMetrics(reconciler.targets, triggers.patterns, context.engines)
+        gateway = FissionGateway(reconciler, metrics, settings.limits, context.bodies)
+        addresses = self._addresses = Addresses(gateway, settings.host)
+        writer = ClusterWriter(self._sources, reconciler, triggers if self._url(_ROUTER) else None)
+        reconciler.on_change += triggers.update, metrics.changed, addresses.changed, writer.changed
+        observers = metrics, reconciler, addresses, writer
+        for namespace in (self._sources if context.backend.is_cluster else ()) or [""]:
+            own = replace(settings, namespace=namespace or settings.namespace)
+            engine = await context.open_engine(own, observers=observers, part=namespace)
+            self._at_close(reconciler.add_engine(namespace, engine).close)
+        self._at_close(addresses.close)
         self._at_close(writer.close)
-        await self._deploy(reconciler, translation, registries)
-        await self._context.warm_up()
-        return await self._serve(reconciler)
+        await reconciler.start(context.tasks)
+        context.tasks.keep(partial(self._reload_continually, reconciler), "reload")
+        await context.warm_up()
+        context.metrics.collectors.append(metrics.collect)
+        auth = self._auth(self._signer, "executor", 256 * MIB)
+        return await self._serve(gateway, Executor(reconciler, addresses, auth, metrics))
 
     async def drain(self) -> None:
         for port in self._ports.values():
@@ -107,11 +97,11 @@ class FissionFront:
         for port in self._ports.values():
             await port.close()
 
-    def _translation_settings(self) -> FissionSettings:
+    def _open_reconciler(self) -> Reconciler:
         settings, backend = self._settings, self._context.backend
         is_live = not settings.specs
         has_outside_callers = backend.is_cluster and _EXECUTOR in self._ports
-        return FissionSettings(
+        translation = FissionSettings(
             settings.function_memory,
             runs_images=backend.runs_images,
             in_a_cluster=backend.is_cluster,
@@ -122,6 +112,12 @@ class FissionFront:
             python=settings.python,
             revision_key=self._state.key(),
         )
+        scratch, snapshots = self._state.sandboxes / "downloads", Snapshots(self._state.snapshots)
+        fetcher = Fetcher(scratch, snapshots, self._signer, settings.limits)
+        self._at_close(fetcher.close)
+        reconciler = Reconciler(self._resources, Translator(translation, snapshots), fetcher)
+        self._at_close(reconciler.close)
+        return reconciler
 
     async def _follow_cluster(self) -> None:
         for namespace in self._settings.namespaces:
@@ -151,38 +147,6 @@ class FissionFront:
         self._resources.replace_all(specs.resources)
         await self._watch.follow(specs.trees, specs.folders)
 
-    async def _open_engines(self, observers: Sequence[Observer]) -> dict[str, FunctionRegistry]:
-        """Opens an engine for each namespace of a cluster, or else one for all, under ""."""
-        registries = {}
-        for namespace in (self._sources if self._context.backend.is_cluster else ()) or [""]:
-            settings = replace(self._settings, namespace=namespace or self._settings.namespace)
-            engine = await self._context.open_engine(settings, observers=observers, part=namespace)
-            registries[namespace] = FunctionRegistry(engine, RollingUpdate(engine))
-            self._at_close(registries[namespace].close)
-        return registries
-
-    async def _deploy(
-        self, reconciler: Reconciler, own: FissionSettings, registries: dict[str, FunctionRegistry]
-    ) -> None:
-        snapshots, tasks = Snapshots(self._state.snapshots), self._context.tasks
-        needs_flask = not own.runs_images and not own.python
-        flask = sources.of_the_image(snapshots) if needs_flask else None
-        scratch = self._state.sandboxes / "downloads"
-        fetcher = Fetcher(scratch, snapshots, self._signer, self._settings.limits)
-        self._at_close(fetcher.close)
-        kept = frozenset([flask.inputs] if flask else [])
-        self._at_close(reconciler.close)
-        with contextlib.ExitStack() as stack:
-            # A function is unknown until its package is here, and its dependencies would be pruned.
-            for registry in registries.values():
-                stack.enter_context(registry.deferring())
-            await reconciler.open(
-                ReconcilerContext(Translator(own, flask), fetcher, snapshots, registries, kept)
-            )
-            tasks.spawn(reconciler.run(), "deploy")
-            tasks.keep(partial(self._reload_continually, reconciler), "reload")
-            await within(_FETCH_TIMEOUT, reconciler.until_fetched())
-
     async def _reload_continually(self, reconciler: Reconciler) -> None:
         requested = self._context.reload_requested
         while True:
@@ -201,33 +165,28 @@ class FissionFront:
                 requested.set()  # for when this task has been started again
                 raise
 
-    async def _serve(self, reconciler: Reconciler) -> FrontInfo:
-        limits, bodies, metrics = self._settings.limits, self._context.bodies, self._metrics
-        self._addresses.gateway = gateway = FissionGateway(reconciler, metrics, limits, bodies)
-        router = Router(
-            reconciler, self._triggers, gateway, (self._signer, self._login), limits, bodies
-        )
-        auth = HmacAuth(self._signer, "executor", limits, 256 * MIB, bodies)
-        executor = Executor(self._resources, reconciler, self._addresses, auth, metrics)
+    async def _serve(self, gateway: FissionGateway, executor: Executor) -> FrontInfo:
+        internal_auth = self._auth(self._signer, "router-internal", 64 * MIB)
+        login_auth = self._auth(Signer(), "", MIB)
+        router = Router(self._triggers, gateway, internal_auth, self._login, login_auth)
         handlers = {_ROUTER: router.public, _INTERNAL: router.internal, _EXECUTOR: executor.handle}
         for flag, port in self._ports.items():
-            await port.serve(handlers[flag], limits.stall_timeout)
-        metrics.routes = self._triggers.routes.__len__
-        metrics.in_flight = lambda: sum(each.status.leases for each in self._context.engines)
-        self._context.metrics.collectors.append(metrics.collect)
-        self._warn_if_open()
-        urls = [self._ports[flag].url if flag in self._ports else "" for flag in handlers]
-        status = {"internal_url": urls[1], "executor_url": urls[2]}
-        return FrontInfo(urls[0], self._describe(reconciler, *urls), router.by_short_name, status)
-
-    def _warn_if_open(self) -> None:
+            await port.serve(handlers[flag], gateway.limits.stall_timeout)
         private = [port for flag, port in self._ports.items() if flag != _ROUTER]
         if not self._signer.masters and not all(port.is_loopback for port in private):
             log.warning("without FISSION_INTERNAL_AUTH_SECRET, anyone can call every function")
+        status = {"internal_url": self._url(_INTERNAL), "executor_url": self._url(_EXECUTOR)}
+        return FrontInfo(self._url(_ROUTER), self._describe(gateway), router.by_short_name, status)
 
-    def _describe(
-        self, reconciler: Reconciler, router: str, internal: str, executor: str
-    ) -> list[str]:
+    def _auth(self, signer: Signer, service: str, largest_body: int) -> HmacAuth:
+        limits = replace(self._settings.limits, request_size=largest_body)
+        return HmacAuth(signer, service, limits, self._context.bodies)
+
+    def _url(self, flag: str) -> str:
+        return self._ports[flag].url if flag in self._ports else ""
+
+    def _describe(self, gateway: FissionGateway) -> list[str]:
+        router, internal, executor = map(self._url, (_ROUTER, _INTERNAL, _EXECUTOR))
         routes = self._triggers.routes.values() if router else ()
         served = [each for each in routes if not self._triggers.problem(each.trigger)]
         lines = [
@@ -238,7 +197,7 @@ class FissionFront:
         routed = {key for each in served for key in each.functions}
         lines += [
             f"{internal}/fission-function/{key.namespace}/{key.name}"
-            for key in reconciler.targets
+            for key in gateway.targets
             if internal and key not in routed
         ]
         more = [f"and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from hotplate.aio.work_queue import Requeue, WorkQueue
@@ -14,7 +14,7 @@ from hotplate.fronts.fission.reconciler import Reconciler
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.cluster_source import ClusterSource, path_of
 from hotplate.fronts.fission.resources.schema import Key
-from hotplate.fronts.fission.router.triggers import Triggers
+from hotplate.fronts.fission.router.routes import Triggers
 from hotplate.model.backoff import Backoff
 from hotplate.model.pods import REVISION_LABEL
 from hotplate.model.record import SandboxEvent
@@ -31,16 +31,10 @@ class ClusterWriter(Observer):
     """Writes to the cluster when a resource changes or a sandbox becomes ready."""
 
     def __init__(
-        self,
-        sources: Mapping[str, ClusterSource],
-        reconciler: Reconciler,
-        triggers: Triggers | None,
-        *,
-        function_services: bool,
+        self, sources: dict[str, ClusterSource], reconciler: Reconciler, triggers: Triggers | None
     ) -> None:
         """Without `triggers`, their conditions are for Fission's router to write."""
         self._sources, self._reconciler, self._triggers = sources, reconciler, triggers
-        self._function_services = function_services
         self._written: dict[Key, object] = {}
         self._queue = WorkQueue("write to the cluster", self._write, workers=1, backoff=_BACKOFF)
 
@@ -97,7 +91,7 @@ class ClusterWriter(Observer):
         state = metadata.uid, metadata.generation, running.revision
         if self._written.get(key) == state:
             return
-        if self._function_services:
+        if self._reconciler.settings.function_services:
             await self._reconcile_service(target.resource, running.revision)
         if running.defect:
             await self._set_conditions(key, {"Ready": (False, "Unusable", running.defect.message)})

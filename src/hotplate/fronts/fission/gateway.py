@@ -14,9 +14,8 @@ from hotplate.engine.external_lease import ExternalLease
 from hotplate.fronts import gateway
 from hotplate.fronts.fission import failures
 from hotplate.fronts.fission.metrics import FissionMetrics
-from hotplate.fronts.fission.reconciler import Reconciler
+from hotplate.fronts.fission.reconciler import CallTarget, Reconciler
 from hotplate.fronts.fission.resources import schema
-from hotplate.fronts.fission.targets import CallTarget
 from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, WebServer
@@ -48,6 +47,7 @@ class FissionGateway(gateway.Gateway[RoutedRequest]):
         self, reconciler: Reconciler, metrics: FissionMetrics, limits: Limits, bodies: Budget
     ) -> None:
         super().__init__(limits, bodies)
+        self.targets = reconciler.targets
         self._reconciler, self._metrics = reconciler, metrics
 
     def call(

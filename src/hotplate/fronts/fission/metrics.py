@@ -2,14 +2,15 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.failures import ErrorClass
-from hotplate.fronts.fission.resources.schema import Key, function_key
+from hotplate.fronts.fission.resources.schema import Key, Trigger, function_key
 from hotplate.model.record import Record, SandboxEvent
 from hotplate.telemetry.histograms import Histogram, families, histogram_families
 
@@ -49,11 +50,12 @@ class _Function:
 class FissionMetrics(Observer):
     """Counts requests and sandboxes. A series is dropped with its function, or with its path."""
 
-    def __init__(self) -> None:
-        self.routes: Callable[[], int] = int
-        self.in_flight: Callable[[], int] = int
-        self.exists: Callable[[Key], bool] = bool
-        """Whether a function exists. A request can end after its function has gone."""
+    def __init__(
+        self, existing: Container[Key], routes: Callable[[], list[str]], engines: Sequence[Engine]
+    ) -> None:
+        """`existing` holds the functions as they stand, and `routes` gives each route's pattern."""
+        self._existing, self._routes, self._engines = existing, routes, engines
+        self._patterns: set[str] = set()
         self._paths: defaultdict[str, _Path] = defaultdict(_Path)
         self._functions: defaultdict[Key, _Function] = defaultdict(_Function)
         self._failures: Counter[Labels] = Counter()
@@ -66,7 +68,7 @@ class FissionMetrics(Observer):
         """Counts a request to a function."""
         if error:
             self._failures[error.component, error.reason] += 1
-        if not self.exists(key):
+        if key not in self._existing:  # a request can end after its function has gone
             return
         series, outcome = self._paths[path], (method if method in _METHODS else "OTHER", status)
         if (own := series.by_function.get(key)) is None:
@@ -80,7 +82,7 @@ class FissionMetrics(Observer):
         self._paths[path].total[method, status].observe(seconds)
 
     def rejected(self, key: Key) -> None:
-        if self.exists(key):
+        if key in self._existing:
             self._functions[key].counts["fission_executor_specializations_rejected"] += 1
 
     def used(self, sandbox: str) -> None:
@@ -106,15 +108,16 @@ class FissionMetrics(Observer):
     def function_removed(self, name: str) -> None:
         self._forget(function_key(name))
 
-    def functions_changed(self, changed: set[Key]) -> None:
-        """Forgets deleted functions that no engine reports as removed, because none had them."""
-        for key in changed:
-            if not self.exists(key):
+    def changed(self, keys: set[Key]) -> None:
+        """Forgets unrouted paths, and deleted functions, of which an engine may not have known."""
+        for key in keys:
+            if key not in self._existing:
                 self._forget(key)
-
-    def path_removed(self, path: str) -> None:
-        for key in self._paths.pop(path, _Path()).by_function:
-            self._functions[key].paths.discard(path)
+        if any(key.kind == Trigger.kind for key in keys):
+            before, self._patterns = self._patterns, set(self._routes())
+            for path in before - self._patterns:
+                for key in self._paths.pop(path, _Path()).by_function:
+                    self._functions[key].paths.discard(path)
 
     def collect(self) -> Iterator[Metric]:
         errors = (each for each in self._calls() if int(each[0][-1]) >= 400)
@@ -134,8 +137,9 @@ class FissionMetrics(Observer):
             ("http_requests_duration_seconds", _LATENCY, _REQUEST, self._requests()),
         ):
             yield from histogram_families(name, text, names, histograms)
-        yield GaugeMetricFamily("fission_router_routes", "Triggers with a route", self.routes())
-        yield GaugeMetricFamily("http_requests_in_flight", "Running or queued", self.in_flight())
+        routes, in_flight = len(self._routes()), sum(each.status.leases for each in self._engines)
+        yield GaugeMetricFamily("fission_router_routes", "Triggers with a route", routes)
+        yield GaugeMetricFamily("http_requests_in_flight", "Running or queued", in_flight)
 
     def _forget(self, key: Key) -> None:
         for path in self._functions.pop(key, _Function()).paths:

@@ -1,14 +1,14 @@
 """Keeps the engines and the routes in step with the resources, redoing only what has changed."""
 
 import asyncio
+import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hotplate.aio.pacing import in_steps
-from hotplate.aio.supervision import keep_running
-from hotplate.artifacts.snapshots import Snapshots
+from hotplate.aio.tasks import Tasks, within
 from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.functions.translation import Base, Translator
@@ -22,14 +22,15 @@ from hotplate.fronts.fission.resources.resource_cache import (
     Unusable,
 )
 from hotplate.fronts.fission.resources.schema import Key
-from hotplate.fronts.fission.settings import FissionSettings
-from hotplate.fronts.fission.targets import CallTarget
 from hotplate.functions.registry import FunctionRegistry, RolloutPolicy
 from hotplate.model.errors import CallError
-from hotplate.model.function import Code, Command, Environment, Function, Strategy
+from hotplate.model.function import Command, Environment, Function, Strategy
+from hotplate.model.invocation import RawHeaders
 from hotplate.model.record import SandboxEvent
 
 log = logging.getLogger(__name__)
+
+_FIRST_FETCH_TIMEOUT = 5.0
 
 
 class _NotYet(Exception):
@@ -48,30 +49,41 @@ class RollingUpdate(RolloutPolicy):
 
 
 @dataclass(frozen=True, slots=True)
-class ReconcilerContext:
-    translator: Translator
-    fetcher: Fetcher
-    snapshots: Snapshots
-    registries: Mapping[str, FunctionRegistry]
-    """By namespace. One under the empty name serves every namespace."""
-    kept: frozenset[Code]
-    """Snapshots that are never pruned."""
+class CallTarget:
+    """A function as a request needs it."""
 
-    def registry_of(self, namespace: str) -> FunctionRegistry:
-        return self.registries.get(namespace) or self.registries[""]
+    resource: schema.Function
+    key: Key
+    engine: Engine
+    name: str
+    """The function's name in the engine."""
+    headers: RawHeaders
+    """The headers that tell the function who it is."""
+    timeout: float | None
+
+    @classmethod
+    def of(cls, resource: schema.Function, engine: Engine) -> "CallTarget":
+        metadata, streaming = resource.metadata, resource.spec.streaming
+        headers = [
+            (b"X-Fission-Function-Uid", metadata.uid.encode()),
+            (b"X-Fission-Function-Name", metadata.name.encode()),
+            (b"X-Fission-Function-Namespace", metadata.namespace.encode()),
+            (b"X-Fission-Function-ResourceVersion", (metadata.resource_version or "1").encode()),
+        ]
+        timeout = (streaming and streaming.max_duration_seconds) or None
+        return cls(resource, resource.key, engine, resource.key.short, headers, timeout)
 
 
 class Reconciler(Observer):
     """Translates changed resources into functions. It is also an observer of the engines."""
 
-    _parts: ReconcilerContext
-    _package_cache: PackageCache
-
-    def __init__(self, resources: ResourceCache, settings: FissionSettings) -> None:
+    def __init__(self, resources: ResourceCache, translator: Translator, fetcher: Fetcher) -> None:
+        self.resources, self.settings = resources, translator.settings
         self.targets: dict[Key, CallTarget] = {}
         self.on_change: list[Callable[[set[Key]], None]] = []
         """These hear which resources have changed, once that has taken effect."""
-        self._resources, self._settings = resources, settings
+        self._translator, self._package_cache = translator, PackageCache(fetcher, resources.touch)
+        self._registries: dict[str, FunctionRegistry] = {}
         self._readers: defaultdict[Key, set[Key]] = defaultdict(set)
         self._read_by: dict[Key, set[Key]] = {}
         self._packages: dict[Key, tuple[object, schema.Package]] = {}
@@ -83,56 +95,63 @@ class Reconciler(Observer):
         self._failed: set[Key] = set()
         self._has_failed = asyncio.Event()
 
-    async def open(self, parts: ReconcilerContext) -> None:
-        self._parts = parts
-        self._package_cache = PackageCache(parts.fetcher, self._resources.touch)
-        await self._apply(self._take_due())
+    def add_engine(self, namespace: str, engine: Engine) -> FunctionRegistry:
+        """Has the engine run the namespace's functions, or all functions if the name is empty."""
+        self._registries[namespace] = FunctionRegistry(engine, RollingUpdate(engine))
+        return self._registries[namespace]
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            group.create_task(keep_running(self._follow, "deploy"))
-            group.create_task(keep_running(self._retry, "deploy what failed"))
+    async def start(self, tasks: Tasks) -> None:
+        """Defines the functions, waits briefly for their packages, and follows any changes."""
+        with contextlib.ExitStack() as stack:
+            # A function is unknown until its package is here, and its dependencies would be pruned.
+            for registry in self._registries.values():
+                stack.enter_context(registry.deferring())
+            await self._apply(self._take_due())
+            tasks.keep(self._follow, "deploy")
+            tasks.keep(self._retry, "deploy what failed")
+            await within(_FIRST_FETCH_TIMEOUT, self._until(lambda: not self._fetching))
 
     async def close(self) -> None:
         await self._package_cache.close()
 
-    def has_site(self, key: Key) -> bool:
-        return bool({key.namespace, ""} & self._parts.registries.keys())
-
-    async def until_fetched(self) -> None:
-        async with self._passed:
-            await self._passed.wait_for(lambda: not self._fetching)
+    def has_engine_for(self, key: Key) -> bool:
+        return bool({key.namespace, ""} & self._registries.keys())
 
     async def until_known(self, key: Key) -> None:
         """Waits for the resource to arrive in the resource cache."""
-        async with self._passed:
-            await self._passed.wait_for(lambda: key in self._resources.items)
+        await self._until(lambda: key in self.resources.items)
 
     async def settled(self, key: Key) -> CallTarget | None:
         """Waits for the function to be as the resource cache has it."""
 
         def is_settled() -> bool:
             target = self.targets.get(key)
-            is_current = (target and target.resource) == self._resources.items.get(key)
+            is_current = (target and target.resource) == self.resources.items.get(key)
             return is_current and key not in self._fetching
 
         if not is_settled():
-            async with self._passed:
-                await self._passed.wait_for(is_settled)
+            await self._until(is_settled)
         return self.targets.get(key)
 
     async def look_up_images(self) -> None:
         """Moves functions to what their images' tags now stand for."""
-        if self._settings.runs_images:
-            for registry in self._parts.registries.values():
+        if self.settings.runs_images:
+            for registry in self._registries.values():
                 await registry.refresh(retry=True)
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
         if event.state == "gone" and (key := self._outliving.get(event.function)):
-            self._resources.touch(key)
+            self.resources.touch(key)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        async with self._passed:
+            await self._passed.wait_for(condition)
+
+    def _registry_of(self, key: Key) -> FunctionRegistry:
+        return self._registries.get(key.namespace) or self._registries[""]
 
     async def _follow(self) -> None:
-        while await self._resources.has_news.wait():
+        while await self.resources.has_news.wait():
             due = self._take_due()
             try:
                 await self._apply(due)
@@ -165,7 +184,7 @@ class Reconciler(Observer):
         return await self._apply_in_halves(due[len(due) // 2 :]) or first
 
     def _take_due(self) -> set[Key]:
-        changed = self._resources.take_changes()
+        changed = self.resources.take_changes()
         return changed.union(*(self._readers.get(key, ()) for key in changed))
 
     def _note_reads(self, look: Lookup) -> None:
@@ -183,16 +202,15 @@ class Reconciler(Observer):
             await self._catch_up(due)
 
     async def _catch_up(self, due: set[Key]) -> None:
-        parts = self._parts
         functions: defaultdict[FunctionRegistry, dict[str, Function | None]] = defaultdict(dict)
         pools: defaultdict[FunctionRegistry, dict[str, Function | None]] = defaultdict(dict)
         resources, fetching = {}, set[Key]()
         async for key in in_steps(sorted(due)):
-            look, registry = Lookup(self._resources, key), parts.registry_of(key.namespace)
+            look, registry = Lookup(self.resources, key), self._registry_of(key)
             if key.kind == schema.Environment.kind:
                 pools[registry][f"pool:{key.short}"] = self._pool(look)
             elif key.kind == schema.Function.kind:
-                resources[key] = self._resources.get(schema.Function, key)
+                resources[key] = self.resources.get(schema.Function, key)
                 try:
                     functions[registry][key.short] = self._function(resources[key], look)
                 except _NotYet:
@@ -208,23 +226,22 @@ class Reconciler(Observer):
         for key, resource in resources.items():
             self.targets.pop(key, None)
             if resource:
-                self.targets[key] = CallTarget.of(resource, parts.registry_of(key.namespace).engine)
+                self.targets[key] = CallTarget.of(resource, self._registry_of(key).engine)
         self._fetching = (self._fetching - due) | fetching
-        self._resources.report_unread()
+        self.resources.report_unread()
         for listener in self.on_change:
             listener(due)
         async with self._passed:
             self._passed.notify_all()
         if functions:
-            in_use = parts.kept.union(
-                *(registry.snapshots() for registry in parts.registries.values())
-            )
-            await self._package_cache.prune(parts.snapshots, in_use)
+            in_use = {code for each in self._registries.values() for code in each.snapshots()}
+            flask = self._translator.flask
+            await self._package_cache.prune(in_use | {flask.inputs} if flask else in_use)
 
     def _pool(self, look: Lookup) -> Function | None:
-        environment = self._resources.get(schema.Environment, look.owner)
+        environment = self.resources.get(schema.Environment, look.owner)
         try:
-            return self._parts.translator.pool_of(environment, look) if environment else None
+            return self._translator.pool_of(environment, look) if environment else None
         except CallError as error:
             log.info("%s has no pool: %s", look.owner.short, error.message)
             return None
@@ -237,9 +254,9 @@ class Reconciler(Observer):
             self._packages.pop(key, None)
             return None
         try:
-            base = self._parts.translator.base_of(resource, look)
+            base = self._translator.base_of(resource, look)
             if base.environment is None:
-                return self._parts.translator.function(resource, base, None)
+                return self._translator.function(resource, base, None)
             return self._with_code(resource, base, look)
         except CallError as error:
             if self._runs_on_despite(resource, error):
@@ -254,15 +271,13 @@ class Reconciler(Observer):
         # In a cluster, a function moves to a package's new content only when it is stamped.
         stamp = resource.metadata.uid, resource.metadata.generation, reference
         last_stamp, package = self._packages.get(key, (None, None))
-        if package is None or stamp != last_stamp or not self._settings.is_live:
+        if package is None or stamp != last_stamp or not self.settings.is_live:
             package = look.find(schema.Package, reference.name, reference.namespace)
-        delivery = self._package_cache.get(
-            key, self._parts.translator.order(resource, package, base)
-        )
-        if delivery is None:
+        request = self._translator.fetch_request(resource, package, base)
+        if (fetched := self._package_cache.get(key, request)) is None:
             raise _NotYet
         self._packages[key] = stamp, package
-        return self._parts.translator.function(resource, base, delivery)
+        return self._translator.function(resource, base, fetched)
 
     def _runs_on_despite(self, resource: schema.Function, error: CallError) -> bool:
         target = self.targets.get(resource.key)

@@ -1,18 +1,28 @@
-"""The signatures that Fission's parts put on their requests to each other."""
+"""Makes and checks the signatures that Fission's parts put on their requests to each other."""
 
+import asyncio
+import contextlib
 import hashlib
 import hmac
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 
-from hotplate.model.errors import SetupError
+from aiohttp import web
+
+from hotplate.model.budget import Budget, Claim
+from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.limits import Limits
+from hotplate.model.units import MIB
+from hotplate.web.bodies import body_budget, read_body
+from hotplate.web.problems import STATUSES
 
 TIMESTAMP, SIGNATURE = "X-Fission-Auth-Timestamp", "X-Fission-Auth-Signature"
 
 _VARIABLE = "FISSION_INTERNAL_AUTH_SECRET"
 _SKEW = 60
+_HASHED_ON_THE_LOOP = MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,3 +72,36 @@ def sign(master: bytes, service: str, method: str, target: str, digest: str, now
     key = hmac.digest(extracted, f"fission-internal-v1:{service}\x01".encode(), "sha256")
     text = f"{method}\n{target}\n{digest}\n{now - now % 60}"
     return hmac.digest(key, text.encode(errors="surrogateescape"), "sha256").hex()
+
+
+class HmacAuth:
+    """Reads the body of a request to an internal port, if it is signed."""
+
+    def __init__(self, signer: Signer, service: str, limits: Limits, bodies: Budget) -> None:
+        """Bodies count against `bodies`, or a budget of their own if the largest would not fit."""
+        self._signer, self._service, self._limits = signer, service, limits
+        self._bodies = bodies if bodies.capacity >= limits.request_size else body_budget(limits)
+
+    @contextlib.asynccontextmanager
+    async def body_of(self, request: web.BaseRequest, function: str = "") -> AsyncIterator[bytes]:
+        """The body of a signed request. Raises `CallError`, which `auth_error` answers."""
+        signer = self._signer
+        if signer.masters and not signer.is_timely(request.headers):
+            raise CallError(Reason.UNAUTHORIZED, "")
+        with Claim(self._bodies, function or self._service or "login") as claim:
+            body = await read_body(request, self._limits, claim)
+            if signer.masters and not await self._is_signed(request, body):
+                raise CallError(Reason.UNAUTHORIZED, "")
+            yield body
+
+    async def _is_signed(self, request: web.BaseRequest, body: bytes) -> bool:
+        parts = (self._service, request.method, request.raw_path, request.headers, body)
+        if len(body) > _HASHED_ON_THE_LOOP:
+            return await asyncio.to_thread(self._signer.is_signed, *parts)
+        return self._signer.is_signed(*parts)
+
+
+def auth_error(error: CallError) -> web.Response:
+    response = web.Response(status=STATUSES[error.reason], text=error.message)
+    response.force_close()
+    return response

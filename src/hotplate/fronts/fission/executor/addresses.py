@@ -20,10 +20,9 @@ from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.functions.runners import RUNTIME_PORT
 from hotplate.fronts.fission.functions.scaling import LEASE_MARGIN
 from hotplate.fronts.fission.gateway import FissionGateway, RoutedRequest
-from hotplate.fronts.fission.reconciler import Reconciler
+from hotplate.fronts.fission.reconciler import CallTarget
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.schema import Key
-from hotplate.fronts.fission.targets import CallTarget
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.record import SandboxEvent
 from hotplate.web.listener import Listener
@@ -52,14 +51,26 @@ class _Endpoint:
             self.calls_made = 0
         return self.calls_made > 0
 
+    def held(self) -> deque[ExternalLease]:
+        while self.unused and not self.unused[0].held:
+            self.unused.popleft()
+        return self.unused
+
+    async def release_unused(self, leases: list[ExternalLease]) -> None:
+        """Releases those leases that no call takes. An untap names no slot, so it may be theirs."""
+        await asyncio.sleep(LEASE_MARGIN)
+        for lease in leases:
+            if lease in self.unused:
+                self.unused.remove(lease)
+                lease.give_back()
+
 
 class Addresses(Observer):
     """Gives out addresses, and holds a lease for each until it is released or expires."""
 
-    gateway: FissionGateway
-
-    def __init__(self, reconciler: Reconciler, host: str, stall_timeout: float) -> None:
-        self._reconciler, self._host, self._stall_timeout = reconciler, host, stall_timeout
+    def __init__(self, gateway: FissionGateway, host: str) -> None:
+        self._gateway, self._targets, self._host = gateway, gateway.targets, host
+        self._stall_timeout = gateway.limits.stall_timeout
         self._endpoints: dict[str, _Endpoint] = {}
         """Endpoints by a pod's address, or by a proxy's `:port`."""
         self._address_of: dict[str | Key, str] = {}
@@ -75,7 +86,7 @@ class Addresses(Observer):
             is_pooled = spec.executor == schema.POOLMGR
             address = await self._address(target, lease, lease.sandbox if is_pooled else None)
             if is_pooled:
-                self._held(self._endpoints[address]).append(lease)
+                self._endpoints[address].held().append(lease)
             else:
                 lease.give_back()
         except BaseException:
@@ -87,11 +98,11 @@ class Addresses(Observer):
         """Releases a slot at the address. An address that nobody holds is ignored."""
         if (endpoint := self._find(address)) is None:
             return
-        held = self._held(endpoint)
+        held = endpoint.held()
         if endpoint.awaits_an_untap():
             endpoint.calls_made -= 1
             if held:
-                self._tasks.spawn(self._release_unused(endpoint, list(held)), "release a slot")
+                self._tasks.spawn(endpoint.release_unused(list(held)), "release a slot")
         elif held:
             held.popleft().give_back()
 
@@ -102,7 +113,7 @@ class Addresses(Observer):
         """
         if (endpoint := self._find(address)) and endpoint.sandbox:
             engine, sandboxes = endpoint.engine, [endpoint.sandbox]
-        elif target := self._reconciler.targets.get(endpoint.function) if endpoint else target:
+        elif target := self._targets.get(endpoint.function) if endpoint else target:
             engine, sandboxes = target.engine, []
             for sandbox, instance in engine.status.instances(target.name).items():
                 pod = _pod_address(instance.host) if isinstance(instance, Addressed) else None
@@ -115,17 +126,13 @@ class Addresses(Observer):
 
     def describe(self) -> list[dict[str, object]]:
         return [
-            {
-                "address": address,
-                "function": endpoint.function.short,
-                "held": len(self._held(endpoint)),
-            }
-            for address, endpoint in self._endpoints.items()
+            {"address": address, "function": each.function.short, "held": len(each.held())}
+            for address, each in self._endpoints.items()
         ]
 
     async def release_unused_leases(self) -> None:
         """Releases unused leases, after a moment for callers on their way to a proxy port."""
-        if any(endpoint.proxy and self._held(endpoint) for endpoint in self._endpoints.values()):
+        if any(endpoint.proxy and endpoint.held() for endpoint in self._endpoints.values()):
             await asyncio.sleep(LEASE_MARGIN)
         for endpoint in self._endpoints.values():
             while endpoint.unused:
@@ -136,8 +143,8 @@ class Addresses(Observer):
         proxies = [each.proxy for each in self._endpoints.values() if each.proxy]
         await asyncio.gather(*(each.close() for each in proxies))
 
-    def functions_changed(self, changed: set[Key]) -> None:
-        for key in changed - self._reconciler.targets.keys():
+    def changed(self, keys: set[Key]) -> None:
+        for key in keys - self._targets.keys():
             self._forget(key)
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
@@ -163,39 +170,24 @@ class Addresses(Observer):
         return address
 
     async def _proxy(self, endpoint: _Endpoint, request: web.BaseRequest) -> web.StreamResponse:
-        if (target := self._reconciler.targets.get(endpoint.function)) is None:
+        if (target := self._targets.get(endpoint.function)) is None:
             return web.Response(status=404, text=f"there is no {endpoint.function}\n")
         request_id = request.headers.get("X-Fission-Request-ID", "")
         routed = RoutedRequest(target, request.rel_url.raw_path, request.raw_headers, request_id)
-        if not (held := self._held(endpoint)):
-            return await self.gateway.call(request, routed)
+        if not (held := endpoint.held()):
+            return await self._gateway.call(request, routed)
         lease = held.popleft()
         endpoint.calls_made = endpoint.calls_made + 1 if endpoint.awaits_an_untap() else 1
         endpoint.calls_running += 1
         try:
-            return await self.gateway.call(request, routed, lease)
+            return await self._gateway.call(request, routed, lease)
         finally:
             endpoint.calls_running -= 1
             endpoint.last_call_ended = time.monotonic()
             lease.give_back()  # which a request that was refused has not used
 
-    @staticmethod
-    async def _release_unused(endpoint: _Endpoint, leases: list[ExternalLease]) -> None:
-        """Releases those leases that no call takes. An untap names no slot, so it may be theirs."""
-        await asyncio.sleep(LEASE_MARGIN)
-        for lease in leases:
-            if lease in endpoint.unused:
-                endpoint.unused.remove(lease)
-                lease.give_back()
-
     def _find(self, address: str) -> _Endpoint | None:
         return self._endpoints.get(address) or self._endpoints.get(f":{address.rpartition(':')[2]}")
-
-    @staticmethod
-    def _held(endpoint: _Endpoint) -> deque[ExternalLease]:
-        while endpoint.unused and not endpoint.unused[0].held:
-            endpoint.unused.popleft()
-        return endpoint.unused
 
     def _forget(self, owner: str | Key) -> None:
         address = self._address_of.pop(owner, "")

@@ -13,13 +13,11 @@ from hotplate.aio.supervision import current_health
 from hotplate.aio.tasks import within
 from hotplate.fronts.fission import failures
 from hotplate.fronts.fission.executor.addresses import Addresses
-from hotplate.fronts.fission.hmac_auth import HmacAuth, auth_error
 from hotplate.fronts.fission.metrics import FissionMetrics
-from hotplate.fronts.fission.reconciler import Reconciler
+from hotplate.fronts.fission.reconciler import CallTarget, Reconciler
 from hotplate.fronts.fission.resources import reading, schema
-from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.schema import Key
-from hotplate.fronts.fission.targets import CallTarget
+from hotplate.fronts.fission.signing import HmacAuth, auth_error
 from hotplate.model.errors import CallError, Reason
 
 _ARRIVAL_TIMEOUT = 1.0
@@ -43,16 +41,10 @@ class _Tap:
 
 class Executor:
     def __init__(
-        self,
-        resources: ResourceCache,
-        reconciler: Reconciler,
-        addresses: Addresses,
-        auth: HmacAuth,
-        metrics: FissionMetrics,
+        self, reconciler: Reconciler, addresses: Addresses, auth: HmacAuth, metrics: FissionMetrics
     ) -> None:
-        self._resources, self._reconciler, self._addresses = resources, reconciler, addresses
-        self._auth, self._metrics = auth, metrics
-        self._health = current_health()
+        self._reconciler, self._addresses = reconciler, addresses
+        self._auth, self._metrics, self._health = auth, metrics, current_health()
         self._routes: dict[str, tuple[str, Endpoint]] = {
             "/v2/getServiceForFunction": ("POST", self._get_service),
             "/v2/ensureCapacity": ("POST", self._ensure_capacity),
@@ -79,13 +71,13 @@ class Executor:
         return response
 
     async def _get_service(self, request: web.BaseRequest, posted: Any) -> web.Response:
-        return await self._acquire(request, await self._target(_function(posted)), is_new=False)
+        return await self._acquire(request, _function(posted), is_new=False)
 
     async def _ensure_capacity(self, request: web.BaseRequest, posted: Any) -> web.Response:
         function = _function(posted.get("function") if isinstance(posted, dict) else None)
         if function.spec.executor != schema.POOLMGR:
             raise reading.Invalid("only poolmgr functions can be given capacity")
-        return await self._acquire(request, await self._target(function), is_new=True)
+        return await self._acquire(request, function, is_new=True)
 
     async def _tap(self, request: web.BaseRequest, posted: Any) -> web.Response:
         taps = reading.read(tuple[_Tap, ...], [] if posted is None else posted, "", [])
@@ -113,8 +105,9 @@ class Executor:
         return web.json_response(self._addresses.describe())
 
     async def _acquire(
-        self, request: web.BaseRequest, target: CallTarget, *, is_new: bool
+        self, request: web.BaseRequest, posted: schema.Function, *, is_new: bool
     ) -> web.Response:
+        target = await self._target(posted)
         local = request.get_extra_info("sockname") or ("127.0.0.1",)
         function = target.engine.function(target.name)
         try:
@@ -130,9 +123,9 @@ class Executor:
 
     async def _target(self, posted: schema.Function) -> CallTarget:
         key = posted.key
-        if posted.spec.executor == schema.POOLMGR and self._reconciler.has_site(key):
-            self._resources.hear_of(posted, max(_POSTED_TTL, posted.spec.idletimeout))
-        elif key not in self._resources.items:
+        if posted.spec.executor == schema.POOLMGR and self._reconciler.has_engine_for(key):
+            self._reconciler.resources.hear_of(posted, max(_POSTED_TTL, posted.spec.idletimeout))
+        elif key not in self._reconciler.resources.items:
             await within(_ARRIVAL_TIMEOUT, self._reconciler.until_known(key))
         try:
             async with asyncio.timeout(_FETCH_TIMEOUT):
@@ -154,6 +147,4 @@ async def _answer(route: Endpoint, request: web.BaseRequest, body: bytes) -> web
 
 
 def _function(posted: Any) -> schema.Function:
-    function = reading.read_resource(schema.Function, posted, "default", [])
-    assert isinstance(function, schema.Function)
-    return function
+    return reading.read_resource(schema.Function, posted, "default", [])

@@ -68,9 +68,8 @@ class EnvAndFiles:
                 self._add_one(ConfigMap, each.value_from.config_map_key_ref, each.name)
 
     def _add_files(self, kind: Holder, reference: Reference) -> None:
-        place = PurePosixPath(
-            reference.mount_path or f"{self.lookup.owner.namespace}/{reference.name}"
-        )
+        usual = f"{self.lookup.owner.namespace}/{reference.name}"
+        place = PurePosixPath(reference.mount_path or usual)
         if place.is_absolute() or ".." in place.parts:
             raise Unusable(f"the mountPath {place} must be relative, and have no ..")
         root, files = (SECRETS, self.secret_files) if kind is Secret else (CONFIGS, self.files)

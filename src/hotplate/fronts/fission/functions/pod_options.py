@@ -15,12 +15,9 @@ MANAGED_BY = {"fission.io/managed-by": "fission"}
 
 _SET_BY_THE_AGENT = ("name", "image", "command", "args")
 _CONTAINER_GRACE = 360
-_POD_INFO = {
-    "items": [
-        {"path": each, "fieldRef": {"fieldPath": f"metadata.{each}"}}
-        for each in ("name", "namespace")
-    ]
-}
+_POD_INFO = [
+    {"path": each, "fieldRef": {"fieldPath": f"metadata.{each}"}} for each in ("name", "namespace")
+]
 
 
 def function_labels(function: schema.Function) -> dict[str, str]:
@@ -67,15 +64,14 @@ def for_deployment(
     metadata = function.metadata
     labels = _environment_labels(environment) if environment else {}
     labels |= metadata.labels | function_labels(function)
+    autoscaler = _autoscaler(function.spec.strategy, pod)
     return PodOptions(
         name=f"{function.spec.executor}-{metadata.name}-{metadata.namespace}",
         labels=_pairs(labels),
         annotations=_annotations(environment.metadata if environment else metadata),
         pod=_template(pod, resources, environment),
         service=json.dumps({"metadata": {"labels": labels | MANAGED_BY}}, sort_keys=True),
-        autoscaler=json.dumps(
-            {"metadata": {"labels": labels}, "spec": _autoscaler(function.spec.strategy, pod)}
-        ),
+        autoscaler=json.dumps({"metadata": {"labels": labels}, "spec": autoscaler}),
     )
 
 
@@ -85,14 +81,12 @@ def _template(pod: Pod, resources: schema.Resources, environment: schema.Environ
     unlimited = {"memory": None}
     amounts = {"requests": unlimited | resources.requests, "limits": unlimited | resources.limits}
     own |= {"name": FUNCTION_CONTAINER, "resources": amounts}
-    spec: Object = {"terminationGracePeriodSeconds": _CONTAINER_GRACE, "enableServiceLinks": True}
+    grace = environment.spec.termination_grace_period if environment else _CONTAINER_GRACE
+    spec: Object = {"terminationGracePeriodSeconds": grace, "enableServiceLinks": True} | pod.rest
     if environment:
-        spec["terminationGracePeriodSeconds"] = environment.spec.termination_grace_period
-    spec |= pod.rest
-    if environment and environment.spec.imagepullsecret:
-        _add(spec, "imagePullSecrets", {"name": environment.spec.imagepullsecret})
-    if environment:
-        _add(spec, "volumes", {"name": "podinfo", "downwardAPI": _POD_INFO})
+        if secret := environment.spec.imagepullsecret:
+            _add(spec, "imagePullSecrets", {"name": secret})
+        _add(spec, "volumes", {"name": "podinfo", "downwardAPI": {"items": _POD_INFO}})
         _add(own, "volumeMounts", {"name": "podinfo", "mountPath": "/etc/podinfo"})
     _add(spec, "containers", own)
     _add(spec, "initContainers", {"name": AGENT_CONTAINER, "resources": amounts})
@@ -106,8 +100,8 @@ def _add(to: Object, key: str, item: Object) -> None:
 def _autoscaler(strategy: schema.ExecutionStrategy, pod: Pod) -> Object:
     spec: Object = {"behavior": strategy.hpa_behavior} if strategy.hpa_behavior else {}
     metrics = list(strategy.hpa_metrics)
-    if metrics and 0 < strategy.target_cpu_percent < 100:
-        target = {"type": "Utilization", "averageUtilization": strategy.target_cpu_percent}
+    if metrics and strategy.cpu_target:
+        target = {"type": "Utilization", "averageUtilization": strategy.cpu_target}
         metrics.insert(0, {"type": "Resource", "resource": {"name": "cpu", "target": target}})
     if metrics:
         spec["metrics"] = [_of_our_container(each, pod.container.name) for each in metrics]

@@ -14,15 +14,7 @@ from hotplate.fronts.fission.functions.env_and_files import CONFIGS, SECRETS
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.resource_cache import Unusable
 from hotplate.fronts.fission.settings import FissionSettings
-from hotplate.model.function import (
-    NO_RUNTIME,
-    App,
-    Entry,
-    Environment,
-    Handler,
-    LoadRequest,
-    WebServer,
-)
+from hotplate.model.function import NO_RUNTIME, App, Environment, Handler, LoadRequest, WebServer
 from hotplate.model.image import Reference
 from hotplate.model.language import LANGUAGES, NODE, PYTHON
 
@@ -30,7 +22,8 @@ RUNTIME_PORT = 8888
 
 _FETCHER_PORT = 8000
 _CODE = "/userfunc"
-_WRITABLE = (_CODE, SECRETS, CONFIGS)
+_MOUNTS = (SECRETS, CONFIGS)
+_WRITABLE = (_CODE, *_MOUNTS)
 _CONVENTIONS = guest.FOLDER / "fission"
 _PYTHON_ENTRY = b"from hotplate_fission import load\n\napp = load()\n"
 _STOCK_IMAGE = re.compile(r"(?:^|/)(python|node)(?:js)?-(?:env|builder)[^/]*$")
@@ -39,7 +32,7 @@ _STOCK_IMAGE = re.compile(r"(?:^|/)(python|node)(?:js)?-(?:env|builder)[^/]*$")
 @dataclass(frozen=True, slots=True)
 class RunSpec:
     environment: Environment
-    entry: Entry
+    entry: App | Handler | WebServer
     extra_files: tuple[SourceFile, ...] = ()
     """The adapter's files, which are delivered beside the function's code."""
 
@@ -70,16 +63,11 @@ def language_of(environment: schema.Environment, settings: FissionSettings) -> s
 def for_container(name: str, container: schema.Container, port: int) -> RunSpec:
     """Raises `Unusable`."""
     try:
-        Reference.parse(container.image)
+        Reference.parse(image := container.image)
     except ValueError as error:
         raise Unusable(str(error)) from None
     environment = Environment(
-        name,
-        NO_RUNTIME,
-        image=container.image,
-        writable=(SECRETS, CONFIGS),
-        is_function=True,
-        is_confined=False,
+        name, NO_RUNTIME, image=image, writable=_MOUNTS, is_function=True, is_confined=False
     )
     argv = (*container.command, *(container.args or ())) if container.command else ()
     return RunSpec(environment, WebServer(argv, port, None if argv else container.args))
@@ -119,17 +107,12 @@ def for_environment(
 def load_request(function: schema.Function, environment: schema.Environment) -> LoadRequest:
     if environment.spec.version == 1:
         return LoadRequest("/specialize", "text/plain", "")
-    metadata = function.metadata
+    shown = ("name", "namespace", "uid", "labels")
     request = {
         "filepath": f"{_CODE}/{code_name(environment)}",
         "functionName": function.spec.package.function_name,
         "url": "",
-        "FunctionMetadata": {
-            "name": metadata.name,
-            "namespace": metadata.namespace,
-            "uid": metadata.uid,
-            "labels": metadata.labels,
-        },
+        "FunctionMetadata": {key: getattr(function.metadata, key) for key in shown},
         "envVersion": environment.spec.version,
     }
     return LoadRequest("/v2/specialize", "application/json", json.dumps(request))

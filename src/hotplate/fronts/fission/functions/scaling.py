@@ -32,25 +32,20 @@ def scaling_of(
     # Long enough for a slot that was never given back to come free.
     busy_timeout = spec.timeout + LEASE_MARGIN + 1
     if spec.executor == schema.POOLMGR:
+        least_idle = _TWO_TAP_INTERVALS if settings.function_services else 0
         return Scaling(
             concurrency=spec.requests_per_pod or 1,
             max_instances=spec.concurrency or _DEFAULT_CONCURRENCY,
             keep_instances=spec.retain_pods,
             max_calls=1 if spec.once_only else None,
-            idle_timeout=max(
-                spec.idletimeout, _TWO_TAP_INTERVALS if settings.function_services else 0
-            ),
+            idle_timeout=max(spec.idletimeout, least_idle),
             start_timeout=start_timeout,
             busy_timeout=busy_timeout,
         )
     if 0 < strategy.max_scale < strategy.min_scale:
         raise Unusable("MinScale is more than MaxScale")
     request = amount(resources.requests, "cpu") or amount(resources.limits, "cpu")
-    target = (
-        strategy.target_cpu_percent
-        if 0 < strategy.target_cpu_percent < 100
-        else _DEFAULT_TARGET_CPU
-    )
+    target = strategy.cpu_target or _DEFAULT_TARGET_CPU
     scale_down = strategy.hpa_behavior.get("scaleDown")
     window = scale_down.get("stabilizationWindowSeconds") if isinstance(scale_down, dict) else None
     return Scaling(

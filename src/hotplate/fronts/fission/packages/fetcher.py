@@ -53,8 +53,8 @@ class FetchedPackage:
 class Fetcher:
     def __init__(self, scratch: Path, snapshots: Snapshots, signer: Signer, limits: Limits) -> None:
         """`scratch` is a folder for the fetcher alone, which it empties."""
-        self._scratch, self._snapshots = scratch, snapshots
-        self._signer, self._limits = signer, limits
+        self.snapshots = snapshots
+        self._scratch, self._signer, self._limits = scratch, signer, limits
         # Apart, so that slow servers hold up no package that needs none.
         self._downloads = asyncio.Semaphore(_CONCURRENCY)
         self._local_fetches = asyncio.Semaphore(_CONCURRENCY)
@@ -121,11 +121,9 @@ class Fetcher:
         if zips.is_zip(file) and not request.keep_archive:
             zips.unpack(file, top, self._limits)
             files = sources.files_in(top, folder)
-            if request.build:
-                dependencies = sources.dependencies(
-                    top, request.package, request.build, self._snapshots
-                )
+            if build := request.build:
+                dependencies = sources.dependencies(top, request.package, build, self.snapshots)
         else:
             file.chmod(0o755)  # it may be a program
             files = [SourceFile(request.name, str(file), os.path.getsize(file))]
-        return FetchedPackage(self._snapshots.take([*files, *request.beside]), dependencies)
+        return FetchedPackage(self.snapshots.take([*files, *request.beside]), dependencies)

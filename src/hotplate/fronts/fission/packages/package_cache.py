@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.aio.work_queue import Requeue, WorkQueue
-from hotplate.artifacts.snapshots import Snapshots
 from hotplate.fronts.fission.packages.fetcher import FetchedPackage, Fetcher, FetchRequest
 from hotplate.fronts.fission.resources.resource_cache import Unusable
 from hotplate.fronts.fission.resources.schema import Key
@@ -56,17 +55,16 @@ class PackageCache:
 
     def snapshots(self) -> set[Code] | None:
         """The snapshots that are needed, or None while more are being made."""
-        outcomes = [each.outcome for each in self._entries.values()]
         if self._in_flight:
             return None
-        done = [each for each in outcomes if isinstance(each, FetchedPackage)]
+        done = [e.outcome for e in self._entries.values() if isinstance(e.outcome, FetchedPackage)]
         return {e.code for e in done} | {e.dependencies.inputs for e in done if e.dependencies}
 
-    async def prune(self, snapshots: Snapshots, in_use: Set[Code]) -> None:
+    async def prune(self, in_use: Set[Code]) -> None:
         """Removes unneeded snapshots. No fetch begins meanwhile, since its own would look so."""
         async with self._pruning:
             if (needed := self.snapshots()) is not None:
-                await finish_in_thread(snapshots.prune, needed | in_use)
+                await finish_in_thread(self._fetcher.snapshots.prune, needed | in_use)
 
     async def close(self) -> None:
         await self._queue.close()

@@ -38,9 +38,8 @@ class ClusterSource:
             await asyncio.gather(*(watch.ready() for watch in self._watches.values()))
         except ApiError as error:
             cause = "it lacks Fission's resource definitions" if error.status == 404 else error
-            raise SetupError(
-                f"cannot follow the cluster: {cause}; or name a folder of specs"
-            ) from None
+            message = f"cannot follow the cluster: {cause}; or name a folder of specs"
+            raise SetupError(message) from None
         await asyncio.gather(*map(self._note_unsupported, _UNSUPPORTED_KINDS))
 
     async def close(self) -> None:

@@ -16,14 +16,13 @@ from hotplate.documents.typed import Invalid as Invalid
 from hotplate.fronts.fission.resources import schema
 
 T = TypeVar("T")
+R = TypeVar("R", bound=schema.Resource)
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,252}")
 _MAX_NUMBER = 2**31 - 1
 
 
-def read_resource(
-    kind: type[schema.Resource], document: schema.Object, namespace: str, unread: list[str]
-) -> schema.Resource:
+def read_resource(kind: type[R], document: schema.Object, namespace: str, unread: list[str]) -> R:
     """Reads a resource, which is in `namespace` if it names none. Raises `Invalid`."""
     resource = read(kind, document, "", unread)
     metadata = replace(resource.metadata, namespace=resource.metadata.namespace or namespace)

@@ -220,6 +220,10 @@ class ExecutionStrategy:
     hpa_metrics: tuple[Object, ...] = ()
     hpa_behavior: Object = field(default_factory=dict)
 
+    @property
+    def cpu_target(self) -> int | None:
+        return self.target_cpu_percent if 0 < self.target_cpu_percent < 100 else None
+
 
 @dataclass(frozen=True, slots=True)
 class InvokeStrategy:

@@ -29,10 +29,8 @@ class Specs:
 
     def lacks_files(self) -> bool:
         packages = [each.spec for each in self.resources.values() if isinstance(each, Package)]
-        uploads = (
-            archive.upload for each in packages for archive in (each.deployment, each.source)
-        )
-        return any(each and each.problem for each in uploads)
+        archives = (archive for each in packages for archive in (each.deployment, each.source))
+        return any(each.upload and each.upload.problem for each in archives)
 
 
 def find_specs(path: Path) -> Path:

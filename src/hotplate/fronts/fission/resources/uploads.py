@@ -63,47 +63,42 @@ class ArchiveResolver:
         self.folders |= {Path(path).parent for path in matches}
         self.folders |= {Path(os.path.normpath(root / each)).parent for each in spec.include}
         files: dict[str, SourceFile] = {}
-        times, total, folders = [], 0, itertools.count(1)
-        for match in matches:
-            for path in self._walk(match, os.path.realpath(match), excluded, folders):
-                status, name = os.stat(path), os.path.relpath(path, os.path.dirname(match))
-                files[name] = SourceFile(name, path, status.st_size)
-                times.append(status.st_ctime_ns)
-                total += status.st_size
-                if len(files) > self._limits.source_files or total > self._limits.source_size:
-                    most = format_size(self._limits.source_size)
-                    raise ValueError(f"it has over {self._limits.source_files:,} files or {most}")
+        times, total = [], 0
+        for path, name in self._walk(matches, excluded):
+            status = os.stat(path)
+            files[name] = SourceFile(name, path, status.st_size)
+            times.append(status.st_ctime_ns)
+            total += status.st_size
+            if len(files) > self._limits.source_files or total > self._limits.source_size:
+                most = format_size(self._limits.source_size)
+                raise ValueError(f"it has over {self._limits.source_files:,} files or {most}")
         if not files:
             raise ValueError(f"nothing in {root} matches {', '.join(spec.include) or 'it'}")
         is_one_file = len(matches) == 1 and os.path.isfile(matches[0])
         return ArchiveFiles(tuple(files.values()), is_one_file, tuple(times))
 
-    def _walk(
-        self,
-        path: str,
-        real: str,
-        excluded: set[str],
-        folders: Iterator[int],
-        above: tuple[str, ...] = (),
-    ) -> Iterator[str]:
-        """Yields the files at `path`. It follows links, but none back to an enclosing folder."""
-        if path in excluded or real in self._private or real in above:
-            return
-        if os.path.isfile(real):
-            yield path
-        elif os.path.isdir(real):
-            # Folders that link to one another can be reached in very many ways.
-            if next(folders) > self._limits.source_files:
-                raise ValueError(f"it has over {self._limits.source_files:,} folders, by its links")
-            if len(above) >= _MAX_DEPTH:
-                raise ValueError(f"its folders are nested over {_MAX_DEPTH} deep")
-            with os.scandir(real) as listing:
-                entries = sorted(listing, key=lambda each: each.name)
-            for each in entries:
-                inner = os.path.realpath(each.path) if each.is_symlink() else each.path
-                yield from self._walk(
-                    f"{path}/{each.name}", inner, excluded, folders, (*above, real)
-                )
+    def _walk(self, matches: list[str], excluded: set[str]) -> Iterator[tuple[str, str]]:
+        """Yields each file's path and name. It follows links, but none to an enclosing folder."""
+        folders, most = itertools.count(1), self._limits.source_files
+
+        def walk(path: str, real: str, above: tuple[str, ...]) -> Iterator[str]:
+            if path in excluded or real in self._private or real in above:
+                return
+            if os.path.isfile(real):
+                yield path
+            elif os.path.isdir(real):
+                # Folders that link to one another can be reached in very many ways.
+                if next(folders) > most:
+                    raise ValueError(f"it has over {most:,} folders, by its links")
+                if len(above) >= _MAX_DEPTH:
+                    raise ValueError(f"its folders are nested over {_MAX_DEPTH} deep")
+                for each in sorted(os.scandir(real), key=lambda each: each.name):
+                    inner = os.path.realpath(each.path) if each.is_symlink() else each.path
+                    yield from walk(f"{path}/{each.name}", inner, (*above, real))
+
+        for match in matches:
+            for path in walk(match, os.path.realpath(match), ()):
+                yield path, os.path.relpath(path, os.path.dirname(match))
 
 
 def _matches(root: Path, pattern: str) -> Iterator[str]:

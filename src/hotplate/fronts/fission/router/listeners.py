@@ -3,32 +3,29 @@
 import random
 import re
 from collections.abc import Awaitable
+from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
 from aiohttp import web
 
 from hotplate import __version__
-from hotplate.aio.supervision import current_health
+from hotplate.aio.supervision import Health, current_health
 from hotplate.fronts.fission import failures
 from hotplate.fronts.fission.gateway import FissionGateway, RoutedRequest
-from hotplate.fronts.fission.hmac_auth import HmacAuth, auth_error
-from hotplate.fronts.fission.reconciler import Reconciler
+from hotplate.fronts.fission.reconciler import CallTarget
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.schema import Key
-from hotplate.fronts.fission.router import cors, login
-from hotplate.fronts.fission.router.routes import Route
-from hotplate.fronts.fission.router.triggers import Triggers
-from hotplate.fronts.fission.signing import Signer
-from hotplate.fronts.fission.targets import CallTarget
-from hotplate.model.budget import Budget
+from hotplate.fronts.fission.router import cors
+from hotplate.fronts.fission.router.login import PATH as LOGIN_PATH
+from hotplate.fronts.fission.router.login import Login
+from hotplate.fronts.fission.router.routes import Route, Triggers
+from hotplate.fronts.fission.signing import HmacAuth, auth_error
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.limits import Limits
-from hotplate.model.units import MIB
 from hotplate.web.problems import problem
 
 _BY_NAME = "/fission-function/"
 _HEALTH = ("/router-healthz", "/readyz")
-_OWN_ROUTES = (*_HEALTH, "/", "/_version", login.PATH)
+_OWN_ROUTES = (*_HEALTH, "/", "/_version", LOGIN_PATH)
 _REQUEST_ID = re.compile(r"[!-~]{1,192}")
 _INVALID_IN_A_HEADER = re.compile(r"^ | $|[\x00-\x1f\x7f]")
 _SET_BY_US = (
@@ -39,55 +36,48 @@ _BACKEND = b"Host", b"127.0.0.1:8888"
 _UUID_BITS, _UUID_MASK = 0x4000_8000 << 48, ~(0xF000_C000 << 48)
 
 
+@dataclass(eq=False)
 class Router:
-    def __init__(
-        self,
-        reconciler: Reconciler,
-        triggers: Triggers,
-        gateway: FissionGateway,
-        access: tuple[Signer, login.Login | None],
-        limits: Limits,
-        bodies: Budget,
-    ) -> None:
-        self._targets, self._triggers, self._gateway = reconciler.targets, triggers, gateway
-        signer, self._login = access
-        self._auth = HmacAuth(signer, "router-internal", limits, 64 * MIB, bodies)
-        self._login_auth = HmacAuth(Signer(), "", limits, MIB, bodies)
-        self._health = current_health()
+    triggers: Triggers
+    gateway: FissionGateway
+    internal_auth: HmacAuth
+    login: Login | None
+    login_auth: HmacAuth
+    health: Health = field(default_factory=current_health)
 
     def public(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         raw = request.rel_url.raw_path
         path = unquote(raw) if "%" in raw else raw
         if path in _OWN_ROUTES:
             return self._own_route(request, path)
-        routes = self._triggers.table.match(request.headers.get("Host", ""), path)
+        routes = self.triggers.table.match(request.headers.get("Host", ""), path)
         route = self._choose(routes, request)
         # A browser sends no token with a preflight.
         if route and route.cors and cors.is_preflight(request):
             return _resolved(route.cors.preflight(request))
-        if self._login and (refusal := self._login.refusal(request)):
+        if self.login and (refusal := self.login.refusal(request)):
             return _resolved(refusal)
         if route is None:
             return _resolved(self._unrouted(routes))
         keys = route.functions
         key = keys[0] if len(keys) == 1 else random.choices(keys, route.weights)[0]
         rest = _rest(route, raw, path) if route.is_prefix else "/"
-        routed = _routed(request, self._targets[key], rest, route.pattern)
+        routed = _routed(request, self.gateway.targets[key], rest, route.pattern)
         if route.variables or route.expression:
             routed.headers = [*routed.headers, *map(_parameter, route.parameters(path))]
         if route.cors:
             routed.reply_lines += route.cors.lines_for(request)
-        return self._gateway.call(request, routed)
+        return self.gateway.call(request, routed)
 
     async def internal(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
         if path in (*_HEALTH, "/healthz"):
-            return failures.probe_response(self._health)
+            return failures.probe_response(self.health)
         if cors.is_preflight(request):
             return cors.refusal()
         found = self._by_name(path)
         try:
-            async with self._auth.body_of(request, found[0].name if found else "") as body:
+            async with self.internal_auth.body_of(request, found[0].name if found else "") as body:
                 found = self._by_name(path)  # it may have changed meanwhile
         except CallError as error:
             return auth_error(error)
@@ -96,16 +86,16 @@ class Router:
         target, base = found
         routed = _routed(request, target, path[len(base) :] or "/", base)
         routed.body = body  # which the gateway counts from here on
-        return await self._gateway.call(request, routed)
+        return await self.gateway.call(request, routed)
 
     async def by_short_name(
         self, request: web.BaseRequest, name: str, path: str
     ) -> web.StreamResponse:
         """Calls a function from the admin port, for `hotplate invoke`."""
         key = schema.function_key(unquote(name))
-        if (target := self._targets.get(key)) is None:
+        if (target := self.gateway.targets.get(key)) is None:
             return problem(CallError(Reason.NOT_FOUND, f"there is no {key}"))
-        return await self._gateway.call(request, _routed(request, target, path, None))
+        return await self.gateway.call(request, _routed(request, target, path, None))
 
     def _choose(self, routes: list[Route], request: web.BaseRequest) -> Route | None:
         method = request.method
@@ -119,7 +109,7 @@ class Router:
         return None
 
     def _is_served(self, route: Route) -> bool:
-        return all(map(self._targets.__contains__, route.functions))
+        return all(map(self.gateway.targets.__contains__, route.functions))
 
     def _unrouted(self, routes: list[Route]) -> web.Response:
         methods = {method for each in routes if self._is_served(each) for method in each.methods}
@@ -131,28 +121,29 @@ class Router:
         words = path.removeprefix(_BY_NAME).split("/")[:2] if path.startswith(_BY_NAME) else []
         for named in (words, words[:1]):
             namespace, name = ["default", "default", *named][-2:]
-            if named and (target := self._targets.get(Key(schema.Function.kind, namespace, name))):
+            key = Key(schema.Function.kind, namespace, name)
+            if named and (target := self.gateway.targets.get(key)):
                 return target, _BY_NAME + "/".join(named)
         return None
 
     async def _own_route(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
         if cors.is_preflight(request):
             return cors.refusal()
-        if path == login.PATH:
-            if not self._login or request.method != "POST":
+        if path == LOGIN_PATH:
+            if not self.login or request.method != "POST":
                 return failures.not_found()
             try:
-                async with self._login_auth.body_of(request) as body:
-                    return self._login.answer(body)
+                async with self.login_auth.body_of(request) as body:
+                    return self.login.answer(body)
             except CallError as error:
                 return auth_error(error)
-        if self._login and path not in _HEALTH and (refusal := self._login.refusal(request)):
+        if self.login and path not in _HEALTH and (refusal := self.login.refusal(request)):
             return refusal
         if request.method not in ("GET", "HEAD", "OPTIONS"):
             return failures.wrong_method()
         if path == "/_version":
             return web.json_response({"Build": {"Version": f"hotplate {__version__}"}})
-        return failures.probe_response(self._health) if path in _HEALTH else web.Response()
+        return failures.probe_response(self.health) if path in _HEALTH else web.Response()
 
 
 def _routed(

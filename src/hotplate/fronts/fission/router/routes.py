@@ -6,6 +6,7 @@ its plain part ends, and all those at a node are matched in one pass, by RE2 as 
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,8 +17,11 @@ from typing import Any
 import re2
 
 from hotplate.fronts.fission.resources import schema
+from hotplate.fronts.fission.resources.resource_cache import ResourceCache
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.router.cors import Cors
+
+log = logging.getLogger(__name__)
 
 _RESERVED = ("/", "/router-healthz", "/readyz", "/_version", "/auth/login", "/fission-function")
 _PLAIN_VARIABLE = re.compile(r"\{(\w+)\}", re.ASCII)
@@ -62,7 +66,6 @@ class Route:
         whole = (pattern.removesuffix("/") if is_prefix else pattern).split("/")[1:]
         is_plain = ["{" not in each or bool(_PLAIN_VARIABLE.fullmatch(each)) for each in whole]
         segments = whole[: [*is_plain, False].index(False)]
-        length = len(spec.prefix)
         return cls(
             trigger.key,
             spec.host,
@@ -73,7 +76,7 @@ class Route:
             tuple(Key(schema.Function.kind, metadata.namespace, name) for name in weights),
             tuple(weights.values()),
             cors,
-            (not spec.host, is_prefix, -length, metadata.creation_timestamp, trigger.key),
+            (not spec.host, is_prefix, -len(spec.prefix), metadata.creation_timestamp, trigger.key),
             tuple(segments),
             tuple((each[1:-1], n + 1) for n, each in enumerate(segments) if "{" in each),
             None if all(is_plain) else _compile(pattern, is_prefix=is_prefix),
@@ -145,6 +148,45 @@ class RouteTable:
             else:
                 node = node.children.get(segment) or node.children.setdefault(segment, _Node())
         return node
+
+
+class Triggers:
+    """Keeps the table of routes in step with the triggers."""
+
+    def __init__(self, resources: ResourceCache) -> None:
+        self.table = RouteTable()
+        self.routes: dict[Key, Route] = {}
+        self.refused: dict[Key, str] = {}
+        self._resources = resources
+
+    def update(self, changed: set[Key]) -> None:
+        keys = sorted(key for key in changed if key.kind == schema.Trigger.kind)
+        for key in keys:
+            self.routes.pop(key, None)
+            self.refused.pop(key, None)
+            if trigger := self._resources.get(schema.Trigger, key):
+                self._add(trigger)
+        if keys:
+            self.table = RouteTable(self.routes.values())
+
+    def patterns(self) -> list[str]:
+        return [each.pattern for each in self.routes.values()]
+
+    def problem(self, key: Key) -> str | None:
+        """Why the trigger is not served, or None if it is."""
+        if (route := self.routes.get(key)) is None:
+            return self.refused.get(key)
+        if missing := [each for each in route.functions if each not in self._resources.items]:
+            return f"there is no {missing[0]}"
+        return None if route.methods else "it names no method"
+
+    def _add(self, trigger: schema.Trigger) -> None:
+        try:
+            self.routes[trigger.key] = Route.of(trigger)
+        except ValueError as error:
+            self.refused[trigger.key] = str(error)
+        if problem := self.problem(trigger.key):
+            log.warning("the trigger %s is not served: %s", trigger.key.short, problem)
 
 
 def _pattern_problem(pattern: str) -> str | None:
