@@ -8,7 +8,7 @@ import pytest
 from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.names import ImageRef
 from hotplate.fronts.porch.pod_evaluator import PodEvaluator
-from hotplate.fronts.porch.pod_spec import AgentPodSpec, TemplatePodSpec
+from hotplate.fronts.porch.pod_spec import TemplatePodSpec
 from hotplate.fronts.porch.templates import Templates
 from hotplate.functions.registry import FunctionRegistry
 from hotplate.model.function import Command, Environment, Function
@@ -25,7 +25,7 @@ async def running():
     engine.backend.fit.side_effect = lambda functions, **_: functions
     settings = MagicMock(image_refresh=600, scan_interval=600)
     registry = FunctionRegistry(engine)
-    evaluator = PodEvaluator(registry, AgentPodSpec(), MagicMock(), configs, settings)
+    evaluator = PodEvaluator(registry, None, MagicMock(), configs, settings)
     await evaluator.open()
     yield evaluator, engine, configs
     await evaluator.close()

@@ -10,12 +10,11 @@ from hotplate.backends.plugin import BackendPlugin, image_catalog
 from hotplate.clients.kubernetes.api import Api, ApiError
 from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.porch import reflection
-from hotplate.fronts.porch.admin_invoke import AdminInvoke
 from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.evaluators import BuiltinEvaluator, Evaluator, ExecEvaluator
 from hotplate.fronts.porch.live_configs import LiveConfigs
 from hotplate.fronts.porch.pod_evaluator import PodEvaluator
-from hotplate.fronts.porch.pod_spec import AgentPodSpec, PodSpec, TemplatePodSpec
+from hotplate.fronts.porch.pod_spec import TemplatePodSpec
 from hotplate.fronts.porch.runner import Runner
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.fronts.porch.templates import Templates
@@ -37,10 +36,10 @@ class PorchFront:
         self._settings = context.settings.with_access()
         self._configs = Configs(self._settings.default_image_prefix)
         self._evaluators: list[Evaluator] = []
+        self._runner = Runner(self._evaluators, context)
 
     def bind(self) -> None:
-        settings = self._settings
-        runner = Runner(self._evaluators, settings, self._context.bodies)
+        settings, runner = self._settings, self._runner
         self._service = service.EvaluatorService(runner.evaluate, settings.max_request_body_size)
         host = settings.host or ("::" if settings.in_a_pod else "127.0.0.1")
         server, host = self._service.server, f"[{host}]" if ":" in host else host
@@ -55,9 +54,8 @@ class PorchFront:
                 port = server.add_insecure_port(f"{host}:{settings.port}")
         except (RuntimeError, OSError):
             also = ", or --tls-cert and --tls-key do not match" if settings.tls_cert else ""
-            raise SetupError(
-                f"cannot listen on {host}, port {settings.port}: it may be in use{also}"
-            ) from None
+            message = f"cannot listen on {host}, port {settings.port}: it may be in use{also}"
+            raise SetupError(message) from None
         self._address = f"{'localhost' if host in ('0.0.0.0', '[::]') else host}:{port}"
 
     async def start(self) -> FrontInfo:
@@ -73,15 +71,12 @@ class PorchFront:
             if metrics := await self._service.serve_metrics(settings.variables):
                 context.stack.callback(metrics.close)
         except (OSError, ValueError) as error:
-            raise SetupError(
-                f"cannot serve the metrics that OTEL_METRICS_EXPORTER asks for: {error}"
-            ) from None
+            message = f"cannot serve the metrics that OTEL_METRICS_EXPORTER asks for: {error}"
+            raise SetupError(message) from None
         await self._service.server.start()
-        size_limit = settings.max_request_body_size
-        invoke = AdminInvoke(context.engines, settings.limits, size_limit, context.bodies)
         evaluators = ", ".join(self._enabled) or "no evaluator"
         banner = [f"  Porch's function runner at {self._address}: {evaluators}"]
-        return FrontInfo(f"grpc://{self._address}", banner, invoke.call)
+        return FrontInfo(f"grpc://{self._address}", banner, self._runner.invoke)
 
     async def drain(self) -> None:
         await self._service.server.stop(self._settings.drain_timeout)
@@ -119,19 +114,17 @@ class PorchFront:
             self._evaluators.append(await self._pod_evaluator(api))
 
     async def _pod_evaluator(self, api: Api | None) -> PodEvaluator:
-        settings = self._settings
-        catalog = image_catalog(settings, self._context.state)
+        context, settings = self._context, self._settings
+        catalog = image_catalog(settings, context.state)
         self._at_close(catalog.close)
-        pod_spec: PodSpec = AgentPodSpec()
+        pod_spec = runtime = None
         if api:
             templates = Templates(api, self._configs.changed)
             self._at_close(templates.close)
             await templates.open(settings.function_pod_template)
             pod_spec = TemplatePodSpec(api, templates, catalog, settings)
-        engine = await self._context.open_engine(
-            replace(settings, needs_agent=not api),
-            runtime=KrmRuntime(settings.max_request_body_size) if api else None,
-        )
+            runtime = KrmRuntime(settings.max_request_body_size)
+        engine = await context.open_engine(replace(settings, needs_agent=not api), runtime=runtime)
         registry = FunctionRegistry(engine)
         self._at_close(registry.close)
         evaluator = PodEvaluator(registry, pod_spec, catalog, self._configs, settings)

@@ -4,17 +4,25 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+import yaml
 
-from hotplate.documents.typed import Converter, Invalid
-from hotplate.fronts.porch import config_files, versions
+from hotplate.documents.typed import Converter, Invalid, format_path
+from hotplate.documents.yaml_loader import YamlOptions, read_yaml
+from hotplate.fronts.porch import versions
 from hotplate.fronts.porch.names import ImageRef
-from hotplate.fronts.porch.schemas import Spec
+from hotplate.fronts.porch.schemas import OldExec, OldPod, Spec
 from hotplate.model.errors import SetupError
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_KIND = "FunctionConfig"
+# Unlike the parser in C, this one takes the surrogate pairs that JSON writes.
+_YAML = YamlOptions(parser=yaml.SafeLoader)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +54,8 @@ class Configs:
         if self._specs.get(name) != previous:
             self.changed()
         if name in self._specs and self._is_shadowed(name):
-            problem = (
-                f"it is ignored, since another FunctionConfig is called {self._specs[name].image}"
-            )
+            image = self._specs[name].image
+            return f"it is ignored, since another FunctionConfig is called {image}"
         return problem
 
     def changed(self) -> None:
@@ -56,29 +63,38 @@ class Configs:
             callback()
 
     def read_resources(self, file: Path) -> None:
-        for name, spec in config_files.function_configs(file):
+        """Reads FunctionConfigs, and warns of whatever has no effect. Raises `SetupError`."""
+        if not (resources := list(_resources(file))):
+            log.warning("%s has no %s", file, _KIND)
+        for place, resource in resources:
+            if (kind := resource.get("kind")) != _KIND:
+                why = f"its kind is {kind}, not {_KIND}" if kind else "it has no kind"
+                log.warning("%s is ignored: %s", place, why)
+                continue
+            metadata, spec = resource.get("metadata"), resource.get("spec") or {}
+            name = metadata.get("name") if isinstance(metadata, dict) else None
+            if not name or not isinstance(name, str):
+                raise SetupError(f"{place} needs a metadata.name")
+            _checked(spec, Spec, f"{file}: the spec of {name}")
             if problem := self.put(name, spec):
                 raise SetupError(f"{file}: {name}: {problem}")
 
     def read_binaries(self, file: Path) -> None:
-        for binary in config_files.old_binaries(file).functions:
+        """Reads the older file that maps images to binaries. Raises `SetupError`."""
+        for binary in _checked(_first_document(file) or {}, OldExec, str(file)).functions:
             for image in binary.images:
                 self._old_binaries.setdefault(self._canonical(image), binary.function)
 
     def read_pod_cache(self, file: Path) -> None:
-        """Reads the pod cache's file. As in Porch, a bad file gets only a warning."""
+        """Reads the pod cache's list or mapping. As in Porch, a bad file gets only a warning."""
         try:
-            self._old_pods = {
-                self._canonical(each.name): PodConfig(
-                    each.seconds_to_live(),
-                    each.max_parallel_pods_per_function,
-                    each.max_waitlist_length,
-                    msgspec.to_builtins({"container": {"resources": each.resources}})
-                    if each.resources
-                    else {},
-                )
-                for each in config_files.old_pods(file)
-            }
+            given = _first_document(file) or []
+            if isinstance(given, dict):
+                given = [{"name": name, "timeToLive": ttl} for name, ttl in given.items()]
+            if isinstance(given, list):
+                given = [_without_blanks(each) for each in given]
+            pods = _checked(given, list[OldPod], str(file))
+            self._old_pods = {self._canonical(each.name): _old_pod_config(each) for each in pods}
         except SetupError as error:
             log.warning("%s is ignored: %s", file, error)
 
@@ -89,19 +105,12 @@ class Configs:
     def binary_for(self, image_ref: ImageRef) -> str | None:
         for spec in self._effective():
             binary = spec.binary_executor
-            if (
-                binary
-                and spec.image == image_ref.base
-                and self._accepts(spec, image_ref)
-                and image_ref.is_among(binary.tags)
-            ):
+            if binary and self._accepts(spec, image_ref) and image_ref.is_among(binary.tags):
                 return binary.path
         if not image_ref.constraint:
             return self._old_binaries.get(str(image_ref))
-        tags = {
-            image.removeprefix(f"{image_ref.name}:"): path
-            for image, path in self._old_binaries.items()
-        }
+        name = f"{image_ref.name}:"
+        tags = {image.removeprefix(name): path for image, path in self._old_binaries.items()}
         return tags.get(versions.highest(image_ref.constraint, tags) or "")
 
     def pod_for(self, image_ref: ImageRef) -> PodConfig:
@@ -132,10 +141,53 @@ class Configs:
         return image != name and image in self._specs
 
     def _accepts(self, spec: Spec, image_ref: ImageRef) -> bool:
-        """Whether an image has one of a spec's prefixes, whole: `good-not` does not have `good`."""
-        prefixes = [each.rstrip("/") or self._default_prefix for each in spec.prefixes]
-        own = f"{image_ref.prefix}/"
-        return not prefixes or any(own.startswith(f"{each}/") for each in prefixes)
+        """Whether a spec names the image. A prefix matches whole: `good-not` lacks `good`."""
+        prefixes = (each.rstrip("/") or self._default_prefix for each in spec.prefixes)
+        matches = (f"{image_ref.prefix}/".startswith(f"{each}/") for each in prefixes)
+        return spec.image == image_ref.base and (not spec.prefixes or any(matches))
 
     def _canonical(self, image: str) -> str:
         return str(ImageRef.parse(image, self._default_prefix))
+
+
+def _old_pod_config(pod: OldPod) -> PodConfig:
+    overrides = {"container": {"resources": pod.resources}} if pod.resources else {}
+    limits = pod.max_parallel_pods_per_function, pod.max_waitlist_length
+    return PodConfig(pod.seconds_to_live(), *limits, msgspec.to_builtins(overrides))
+
+
+def _without_blanks(entry: object) -> object:
+    if not isinstance(entry, dict):
+        return entry
+    return {key: value for key, value in entry.items() if value != ""}
+
+
+def _checked(given: object, shape: type[T], place: str) -> T:
+    converter = Converter()
+    try:
+        converted = converter.convert(given, shape)
+    except Invalid as error:
+        raise SetupError(f"{place} is not valid: {error}") from None
+    # Not an error, since a newer Porch may have more.
+    for key in map(format_path, converter.unknown_keys):
+        log.warning("%s has the unknown key %s, which is ignored", place, key)
+    return converted
+
+
+def _resources(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields each resource in `file` with its place. A List is replaced by its items."""
+    for number, node in enumerate(read_yaml(file, _YAML), 1):
+        place, document = f"{file}: document {number}", node.value
+        found = {} if document is None else {place: document}
+        if isinstance(document, dict) and document.get("kind") in ("List", f"{_KIND}List"):
+            if not isinstance(items := document.get("items") or [], list):
+                raise SetupError(f"{place}: items is not a list")
+            found = {f"{place}, item {index}": each for index, each in enumerate(items, 1)}
+        for where, resource in found.items():
+            if not isinstance(resource, dict):
+                raise SetupError(f"{where} is not an object")
+            yield where, resource
+
+
+def _first_document(file: Path) -> object:
+    return next((node.value for node in read_yaml(file, _YAML)), None)

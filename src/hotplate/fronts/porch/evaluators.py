@@ -65,11 +65,10 @@ class BuiltinEvaluator:
         environment = Environment(
             "builtins", interpreter=sys.executable, preload=("yaml", "difflib"), pool_size=1
         )
-        common = Function(
-            "", code.digest[:12], Handler(""), environment, code, settings.function_memory
-        )
         scaling = replace(UNBOUNDED_WAIT, idle_timeout=settings.pod_ttl, min_instances=1)
-        common = replace(common, network=Network.NONE, timeout=NO_TIMEOUT, scaling=scaling)
+        revision, memory = code.digest[:12], settings.function_memory
+        common = Function("", revision, Handler(""), environment, code, memory, scaling=scaling)
+        common = replace(common, network=Network.NONE, timeout=NO_TIMEOUT)
         functions = [
             replace(common, name=f"builtin/{name}", entry=Handler(f"krm/{module}.py"))
             for name, (module, _) in _BUILTINS.items()
@@ -77,11 +76,8 @@ class BuiltinEvaluator:
         registry.define({each.name: each for each in functions})
 
     async def find(self, image: ImageRef, exec_path: str) -> Target | None:
-        if (
-            image.prefix in self._prefixes
-            and image.base in _BUILTINS
-            and image.is_among(_BUILTINS[image.base][1])
-        ):
+        is_builtin = image.prefix in self._prefixes and image.base in _BUILTINS
+        if is_builtin and image.is_among(_BUILTINS[image.base][1]):
             return Target(self._engine, f"builtin/{image.base}")
         return None
 
@@ -118,9 +114,7 @@ class ExecEvaluator:
         paths = {*map(self._place, self._configs.binaries()), *self._asked_for}
         removed = dict.fromkeys(each.name for each in self._functions.values())
         self._functions = {
-            path: self._function(path, revision)
-            for path in paths
-            if (revision := _revision_of(path))
+            path: self._function(path, found) for path in paths if (found := _revision_of(path))
         }
         self._asked_for &= self._functions.keys()
         self._registry.define(removed | {each.name: each for each in self._functions.values()})

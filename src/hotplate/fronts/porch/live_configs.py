@@ -65,10 +65,8 @@ class LiveConfigs:
             changes = {"finalizers": others if is_deleting else [*others, FINALIZER]}
             changes["resourceVersion"] = metadata["resourceVersion"]
             await self._api.patch(_KIND, name, {"metadata": changes})
-        status = {
-            "functionRunnerObservedGeneration": metadata["generation"],
-            "error": problem or None,
-        }
+        generation = metadata["generation"]
+        status = {"functionRunnerObservedGeneration": generation, "error": problem or None}
         current = item.get("status") or {}
         is_stale = any((current.get(key) or None) != value for key, value in status.items())
         if is_stale and not is_deleting:

@@ -1,8 +1,11 @@
-"""A function's image, as Porch names it."""
+"""A function's image, as Porch names it, and which images may be run."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from hotplate.fronts.porch import versions
+from hotplate.model.image import Reference
 
 CATALOGS = ("ghcr.io/kptdev/krm-functions-catalog", "gcr.io/kpt-fn")
 """The prefixes of the public catalog."""
@@ -46,3 +49,22 @@ class ImageRef:
     def __str__(self) -> str:
         tagged = f"{self.name}:{self.tag}" if self.tag else self.name
         return f"{tagged}@{self.digest}" if self.digest else tagged
+
+
+class AllowList:
+    def __init__(self, patterns: Collection[str]) -> None:
+        """With no patterns, every image is allowed."""
+        self._patterns = [each.strip() for given in patterns for each in given.split(",")]
+
+    def admits(self, image_ref: ImageRef) -> bool:
+        """Whether a pattern matches the image's repository, or its name with tag or digest."""
+        if not self._patterns:
+            return True
+        try:
+            Reference.parse(str(image_ref))  # so that `allowed/../other` is no way round
+        except ValueError:
+            return False
+        # A tag beside a digest is not what gets pulled.
+        exact = f"{image_ref.name}@{image_ref.digest}" if image_ref.digest else str(image_ref)
+        names = image_ref.name, exact
+        return any(fnmatchcase(name, each) for each in self._patterns for name in names)

@@ -3,18 +3,17 @@
 import asyncio
 import logging
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from hotplate.aio.tasks import Tasks, within
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.clients.registry import RegistryError
 from hotplate.fronts.porch import versions
-from hotplate.fronts.porch.allow_list import AllowList
 from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.evaluators import NO_TIMEOUT, UNBOUNDED_WAIT, Target
-from hotplate.fronts.porch.names import ImageRef
-from hotplate.fronts.porch.pod_spec import PodSpec
+from hotplate.fronts.porch.names import AllowList, ImageRef
+from hotplate.fronts.porch.pod_spec import TemplatePodSpec
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.functions.registry import FunctionRegistry
 from hotplate.model.errors import CallError, Reason
@@ -28,37 +27,34 @@ _ADOPTION_AT_MOST = 15.0
 _LOOK_UPS_AT_ONCE = 8
 
 
+@dataclass(eq=False, repr=False)
 class PodEvaluator:
-    def __init__(
-        self,
-        registry: FunctionRegistry,
-        pod_spec: PodSpec,
-        catalog: ImageCatalog,
-        configs: Configs,
-        settings: PorchSettings,
-    ) -> None:
-        self._registry, self._pod_spec, self._catalog = registry, pod_spec, catalog
-        self._configs, self._settings = configs, settings
+    registry: FunctionRegistry
+    pod_spec: TemplatePodSpec | None
+    """None outside a cluster, where the agent runs the image's entrypoint."""
+    catalog: ImageCatalog
+    configs: Configs
+    settings: PorchSettings
+
+    def __post_init__(self) -> None:
         self._images: dict[str, ImageRef] = {}
         """The image of each function that is defined, by the function's name."""
         self._outdated = asyncio.Event()
         self._tasks = Tasks()
-        configs.on_change.append(self._outdated.set)
+        self.configs.on_change.append(self._outdated.set)
 
     async def open(self) -> None:
         """Returns once the pods that are running have been adopted. Warm-up goes on."""
-        with self._registry.deferring():
-            adopting = [
-                self._tasks.spawn(self._bring_up(each, warm_up=False), "adopt")
-                for each in set(await self._pod_spec.running_images())
-            ]
+        with self.registry.deferring():
+            running = set(await self.pod_spec.running_images() if self.pod_spec else ())
+            adopting = [self._tasks.spawn(self._define(e, warm_up=False), "adopt") for e in running]
             if adopting:
                 await asyncio.wait(adopting, timeout=_ADOPTION_AT_MOST)
             self._outdated.clear()
-        await self._registry.prepared()
-        for image in self._configs.to_warm_up() if self._settings.warm_up_pod_cache else ():
-            self._tasks.spawn(self._bring_up(image, warm_up=True), "warm up")
-        self._tasks.keep(self._keep_up, "keep functions up to date")
+        await self.registry.prepared()
+        for image in self.configs.to_warm_up() if self.settings.warm_up_pod_cache else ():
+            self._tasks.spawn(self._define(image, warm_up=True), "warm up")
+        self._tasks.keep(self._keep_up_to_date, "keep functions up to date")
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -69,31 +65,31 @@ class PodEvaluator:
             await self._ensure(image, warm_up=False)
         except (ValueError, RegistryError) as error:
             raise CallError(Reason.START_FAILED, str(error)) from None
-        return Target(self._registry.engine, str(image))
+        return Target(self.registry.engine, str(image))
 
     async def _choose_tag(self, image: ImageRef) -> ImageRef:
         if not image.constraint:
             return image
-        tags = await self._catalog.tags(Reference.parse(image.name))
+        tags = await self.catalog.tags(Reference.parse(image.name))
         if (tag := versions.highest(image.constraint, tags)) is None:
             raise ValueError(f"none of its {len(tags)} tags meets {image.constraint}")
         return replace(image, tag=tag, constraint="")
 
     async def _ensure(self, image: ImageRef, *, warm_up: bool) -> None:
-        await self._registry.ensure(str(image), partial(self._function_for, image, warm_up=warm_up))
+        await self.registry.ensure(str(image), partial(self._function_for, image, warm_up=warm_up))
         self._images[str(image)] = image
 
-    async def _bring_up(self, name: str, *, warm_up: bool) -> None:
-        image = ImageRef.parse(name, self._settings.default_image_prefix)
+    async def _define(self, name: str, *, warm_up: bool) -> None:
+        image = ImageRef.parse(name, self.settings.default_image_prefix)
         try:
-            if AllowList(self._settings.allow_image).admits(image):
+            if AllowList(self.settings.allow_image).admits(image):
                 await self._ensure(image, warm_up=warm_up)
         except (ValueError, CallError) as error:
             log.warning("%s was not %s: %s", name, "warmed up" if warm_up else "adopted", error)
 
     async def _function_for(self, image: ImageRef, *, warm_up: bool = False) -> Function:
         Reference.parse(name := str(image))
-        settings, config = self._settings, self._configs.pod_for(image)
+        settings, config = self.settings, self.configs.pod_for(image)
         scaling = replace(
             UNBOUNDED_WAIT,
             concurrency=settings.max_calls_per_pod or UNLIMITED,
@@ -113,23 +109,26 @@ class PodEvaluator:
             timeout=NO_TIMEOUT,
             scaling=scaling,
         )
-        return revise(await self._pod_spec.complete(function, image, config.overrides), b"")
+        if self.pod_spec:
+            function = await self.pod_spec.complete(function, image, config.overrides)
+        return revise(function, b"")
 
-    async def _keep_up(self) -> None:
-        settings, refreshed = self._settings, time.monotonic()
+    async def _keep_up_to_date(self) -> None:
+        settings, refreshed = self.settings, time.monotonic()
         while True:
             await within(min(settings.image_refresh, settings.scan_interval), self._outdated.wait())
             # Callers can name any number of images.
-            for name in self._registry.forget_unused(max(settings.scan_interval, 1.0)):
+            for name in self.registry.forget_unused(max(settings.scan_interval, 1.0)):
                 self._images.pop(name, None)
             refresh = time.monotonic() - refreshed >= settings.image_refresh
             if refresh:
                 refreshed = time.monotonic()
-                self._catalog.forget_tags()
+                self.catalog.forget_tags()
             if refresh or self._outdated.is_set():
                 self._outdated.clear()
                 await self._update(refresh=refresh)
-            await self._pod_spec.reconcile()
+            if self.pod_spec:
+                await self.pod_spec.reconcile()
 
     async def _update(self, *, refresh: bool) -> None:
         left, functions = iter(list(self._images.values())), dict[str, Function]()
@@ -147,6 +146,6 @@ class PodEvaluator:
         await asyncio.gather(*(look_up() for _ in range(_LOOK_UPS_AT_ONCE)))
         try:
             if functions:
-                await self._registry.apply(functions, refresh=refresh)
+                await self.registry.apply(functions, refresh=refresh)
         except CallError as error:
             log.warning("the functions stay as they are: %s", error)

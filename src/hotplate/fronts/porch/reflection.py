@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 import grpc
-from google.protobuf import descriptor_pb2, descriptor_pool
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 from grpc_reflection.v1alpha import reflection
 
 from hotplate.clients import krm
 
-_Field = descriptor_pb2.FieldDescriptorProto
+_Field = FieldDescriptorProto
 _BYTES, _STRING = _Field.TYPE_BYTES, _Field.TYPE_STRING
 
 
@@ -30,18 +31,14 @@ def enable(server: grpc.aio.Server) -> None:
 
 def _file(
     service: str, stem: str, methods: list[str], *messages: Mapping[str, _Field.Type.ValueType]
-) -> descriptor_pb2.FileDescriptorProto:
+) -> FileDescriptorProto:
     package, _, name = service.rpartition(".")
-    file = descriptor_pb2.FileDescriptorProto(
-        name=f"{package}.proto", package=package, syntax="proto3"
-    )
+    file = FileDescriptorProto(name=f"{package}.proto", package=package, syntax="proto3")
     for ending, fields in zip(("Request", "Response"), messages, strict=True):
         message = file.message_type.add(name=stem + ending)
         for number, (field, kind) in enumerate(fields.items(), 1):
             message.field.add(name=field, number=number, type=kind, label=_Field.LABEL_OPTIONAL)
-    described = file.service.add(name=name)
+    add_method = file.service.add(name=name).method.add
     for method in methods:
-        described.method.add(
-            name=method, input_type=f"{stem}Request", output_type=f"{stem}Response"
-        )
+        add_method(name=method, input_type=f"{stem}Request", output_type=f"{stem}Response")
     return file

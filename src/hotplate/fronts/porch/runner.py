@@ -1,23 +1,30 @@
-"""Evaluates a function with the first evaluator that knows its image."""
+"""Evaluates functions: by their images over gRPC, and by their names from the admin port."""
 
 import asyncio
 import logging
 from collections.abc import Sequence
+from urllib.parse import unquote
+
+from aiohttp import web
 
 from hotplate.agent.processes import Finished
 from hotplate.aio.limiter import KeyedLimiter
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.clients import krm
-from hotplate.fronts.porch.allow_list import AllowList
+from hotplate.fronts.base import FrontContext
 from hotplate.fronts.porch.evaluators import Evaluator, Target
-from hotplate.fronts.porch.names import ImageRef
+from hotplate.fronts.porch.names import AllowList, ImageRef
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.guest.porch.result import EvaluationError, check_result, failure_of
 from hotplate.model.admission import admit, hold_reply
-from hotplate.model.budget import Budget, Claim
+from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError, Fault, Reason
 from hotplate.model.invocation import Invocation, Reply, trace_headers
 from hotplate.model.units import KIB
+from hotplate.web.bodies import read_body
+from hotplate.web.problems import problem
+from hotplate.web.replies import own_headers, send_body
+from hotplate.web.responses import header_pairs
 
 log = logging.getLogger(__name__)
 
@@ -35,19 +42,17 @@ _LONGEST_NAME = 1000
 
 
 class Runner:
-    def __init__(
-        self, evaluators: Sequence[Evaluator], settings: PorchSettings, bodies: Budget
-    ) -> None:
-        self._evaluators, self._settings = evaluators, settings
-        self._allowed = AllowList(settings.allow_image)
-        self._bodies = bodies
+    def __init__(self, evaluators: Sequence[Evaluator], front: FrontContext[PorchSettings]) -> None:
+        self._evaluators, self._settings = evaluators, front.settings
+        self._engines, self._bodies = front.engines, front.bodies
+        self._allowed = AllowList(front.settings.allow_image)
         # A large list takes seconds of a thread that other work needs too.
         self._large_checks = KeyedLimiter(each=1, total=2)
 
     async def evaluate(
         self, request: krm.Request, timeout: float | None, metadata: krm.Metadata
     ) -> bytes:
-        """The response's message. Raises `EvaluationError`.
+        """The response of the first evaluator that knows the image. Raises `EvaluationError`.
 
         The response counts against its image's share until the task ends, in which gRPC sends it.
         """
@@ -85,6 +90,36 @@ class Runner:
             log.info("%s failed on\n%s", image_ref, request.resource_list.decode(errors="replace"))
         raise EvaluationError(code, text)
 
+    async def invoke(self, request: web.BaseRequest, name: str, _: str) -> web.StreamResponse:
+        """Calls a defined function for the admin port. Raises `CallError` if no call is made."""
+        name, limits = unquote(name), self._settings.limits
+        engine = next((each for each in self._engines if each.function(name)), None)
+        if engine is None:
+            advice = "`hotplate porch eval IMAGE` calls any image"
+            raise CallError(Reason.NOT_FOUND, f"there is no function named {name!r}; {advice}")
+        with Claim(self._bodies, name) as claim:
+            body = await read_body(request, limits, claim)
+            headers = trace_headers(request.headers.items())
+            call = engine.submit(Invocation(name, body, headers=headers))
+            try:
+                output = await self._output(name, await call.result(), claim, len(body))
+            except CallError as error:
+                response = problem(error, call.id)
+                response.headers.extend(header_pairs(own_headers(call.record)))
+                return response
+            lines = f"{own_headers(call.record)}Content-Type: application/yaml\r\n"
+            return await send_body(request, 200, lines, output, limits.stall_timeout)
+
+    async def _output(self, name: str, reply: Reply, claim: Claim, request_size: int) -> bytes:
+        """The ResourceList in a function's reply. Raises `CallError`."""
+        try:
+            finished = parse_reply(name, name, reply)
+            if not hold_reply(claim, len(finished.stdout), request_size):
+                raise self._bodies.refusal(name)
+            return krm.decode(await self._check_result(name, name, finished), 1)[0]
+        except EvaluationError as error:
+            raise CallError(Reason.HANDLER_ERROR, str(error)) from None
+
     async def _check_result(self, owner: str, image: str, finished: Finished) -> bytes:
         limit = self._settings.max_request_body_size
         if len(finished.stdout) <= _SMALL_OUTPUT:
@@ -95,9 +130,8 @@ class Runner:
     async def _find(self, image_ref: ImageRef, request: krm.Request) -> Target:
         image = request.image[:_LONGEST_NAME]
         if not self._allowed.admits(image_ref):
-            raise EvaluationError(
-                "PERMISSION_DENIED", failure_of(image, "--allow-image does not allow it")
-            )
+            message = failure_of(image, "--allow-image does not allow it")
+            raise EvaluationError("PERMISSION_DENIED", message)
         for evaluator in self._evaluators:
             if target := await evaluator.find(image_ref, request.exec_path):
                 return target

@@ -3,7 +3,6 @@
 import copy
 import logging
 from collections.abc import Callable
-from typing import Any
 
 import yaml
 
@@ -22,8 +21,9 @@ VERSION = "fn.kpt.dev/template-version"
 
 _POD = ("api/v1/podtemplates", "base-pod-template")
 _SERVICE = (f"{GROUP}/servicetemplates", "base-service-template")
-_INLINE = "inline-v1"
+_SERVICE_TYPE = {"apiVersion": GROUP.removeprefix("apis/"), "kind": "ServiceTemplate"}
 _POLICY = "terminationMessagePolicy"
+_POD_KEYS = ("serviceAccountName", "securityContext")
 _CONTAINER_KEYS = ("env", "envFrom")
 
 
@@ -67,7 +67,7 @@ class Templates:
             each: Watch(api, each[0], "", lambda *_: on_change()) for each in (_POD, _SERVICE)
         }
         self._fallbacks = {_POD: default_pod(), _SERVICE: default_service()}
-        self._fallback_version = _INLINE
+        self._fallback_version = "inline-v1"
 
     async def open(self, config_map: str | None) -> None:
         """Reads the templates, or an older Porch's ConfigMap. Raises `ApiError`, `SetupError`."""
@@ -81,10 +81,7 @@ class Templates:
                 template = self._fallbacks[kind, name]
                 default: Object = {"metadata": {"name": name}, "template": template}
                 if kind == _SERVICE[0]:
-                    default |= {
-                        "apiVersion": GROUP.removeprefix("apis/"),
-                        "kind": "ServiceTemplate",
-                    }
+                    default |= _SERVICE_TYPE
                 with allowing(403, 409):
                     watch.items[name] = await self._api.create(kind, default)
 
@@ -97,10 +94,8 @@ class Templates:
         service.get("spec", {}).pop("selector", None)  # the backend has a label for each pod
         return service
 
-    def pod(
-        self, image: str, arguments: list[str], wrapper_image: str, overrides: Object
-    ) -> Object:
-        """The pod for an image, from the current template. Raises `CallError`."""
+    def pod(self, image: str, arguments: list[str], wrapper: str, overrides: Object) -> Object:
+        """The pod for an image, with `wrapper` as its init image. Raises `CallError`."""
         pod, version = self._current(_POD)
         pod["metadata"].setdefault("annotations", {})[VERSION] = version
         spec = pod["spec"]
@@ -115,7 +110,7 @@ class Templates:
         escaped = (each.replace("$", "$$") for each in arguments)
         function["args"] = [*function.get("args", ()), *escaped]
         for init in spec.get("initContainers", ())[:1]:
-            init["image"] = wrapper_image
+            init["image"] = wrapper
             _override(init, overrides.get("initContainer") or {})
         _override(spec["containers"][0], overrides.get("container") or {})
         # Kubernetes writes `File` into every PodTemplate, so there it is nobody's choice.
@@ -123,11 +118,7 @@ class Templates:
         for each in (*spec.get("initContainers", ()), *spec["containers"]):
             if is_stored or _POLICY not in each:
                 each[_POLICY] = "FallbackToLogsOnError"  # or a failed start gives no cause
-        spec |= {
-            key: overrides[key]
-            for key in ("serviceAccountName", "securityContext")
-            if overrides.get(key)
-        }
+        spec |= {key: overrides[key] for key in _POD_KEYS if overrides.get(key)}
         return pod
 
     def _current(self, which: tuple[str, str]) -> tuple[Object, str]:
@@ -151,7 +142,7 @@ class Templates:
                     raise SetupError(message) from None
 
 
-def _override(container: dict[str, Any], given: Object) -> None:
+def _override(container: Object, given: Object) -> None:
     container |= {key: given[key] for key in _CONTAINER_KEYS if given.get(key)}
     if resources := {key: value for key, value in (given.get("resources") or {}).items() if value}:
         container["resources"] = container.get("resources", {}) | resources

@@ -35,16 +35,9 @@ def overlap(one: str, other: str) -> bool:
     """Whether a version meets both constraints. If any does, so does one at a named bound."""
     candidates = {"0.0.0"}
     for named in re.finditer(_VERSION, f"{one[:_LONGEST]} {other[:_LONGEST]}", re.ASCII):
-        major, minor, patch = (
-            int(each) if each and each.isdigit() else 0 for each in named.groups()[:3]
-        )
-        candidates |= {
-            named[0],
-            f"{major}.{minor}.{patch}",
-            f"{major}.{minor}.{patch + 1}",
-            f"{major}.{minor + 1}.0",
-            f"{major + 1}.0.0",
-        }
+        major, minor, patch = (int(n) if n and n.isdigit() else 0 for n in named.groups()[:3])
+        above = f"{major}.{minor}.{patch + 1}", f"{major}.{minor + 1}.0", f"{major + 1}.0.0"
+        candidates |= {named[0], f"{major}.{minor}.{patch}", *above}
     return bool(_matches(one, (tag for _, tag in _matches(other, candidates))))
 
 
@@ -97,9 +90,7 @@ def _parse(constraint: str) -> list[list[Test]] | None:
 
 
 def _test(sign: str, parts: tuple[str | None, ...], pre: str | None) -> Test:
-    numbers = [
-        int(each or 0) for each in itertools.takewhile(lambda part: (part or "").isdigit(), parts)
-    ]
+    numbers = [int(each) for each in itertools.takewhile(str.isdigit, filter(None, parts))]
     # How many of the numbers a matching version shares.
     fixed = len(numbers)
     if sign in ("~", "~>"):
