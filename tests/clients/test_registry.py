@@ -261,4 +261,4 @@ async def test_the_catalog_keeps_only_so_many_answers(tmp_path, front, monkeypat
     catalog = ImageCatalog(registries(tmp_path), tmp_path / "cache")
     for _ in range(5):
         await catalog.describe(Reference.parse((await front()).image), HERE)
-    assert (len(catalog._answers.done), len(list(tmp_path.glob("cache/*")))) == (2, 4)
+    assert (len(catalog._images.done), len(list(tmp_path.glob("cache/*")))) == (2, 4)

@@ -171,8 +171,9 @@ async def test_only_idle_functions_that_were_made_on_demand_are_forgotten(regist
     for name in "idle", "busy":
         await registry.ensure(name, making(name, []))
     async with registry.engine.lease("busy", 60):
-        assert registry.forget_unused(60) == []
-        assert registry.forget_unused(-1) == ["idle"]
+        registry.forget_unused(60)
+        assert "idle" in serving(registry)
+        registry.forget_unused(-1)
     await registry.refresh(retry=True)
     assert serving(registry).keys() == {"declared", "busy"}
 

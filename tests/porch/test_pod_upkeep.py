@@ -19,7 +19,7 @@ from tests.support.waiting import soon
 @pytest.fixture
 async def running():
     engine, configs, defined = MagicMock(backend=AsyncMock()), Configs("p"), {}
-    engine.function = defined.get
+    engine.function, engine.functions = defined.get, lambda: list(defined.values())
     engine.define.side_effect = lambda function: defined.update({function.name: function})
     engine.provide_for.side_effect = lambda *_: asyncio.gather()
     engine.backend.fit.side_effect = lambda functions, **_: functions
@@ -56,6 +56,16 @@ async def test_a_refresh_goes_through_the_functions_once_however_many_there_are(
     configs.changed()
     await soon(lambda: engine.define.call_count == 50)
     assert (engine.backend.fit.call_count, engine.provide_for.call_count) == (1, 1)
+
+
+async def test_a_function_is_kept_up_to_date_though_its_first_caller_gave_up(running):
+    evaluator, engine, configs = running
+    finding = asyncio.create_task(evaluator.find(ImageRef("r.example", "f", "1"), ""))
+    await asyncio.sleep(0)
+    finding.cancel()
+    await soon(lambda: engine.define.call_count == 1)
+    configs.changed()
+    await soon(lambda: engine.define.call_count == 2)
 
 
 @pytest.mark.parametrize(("prefix", "needed"), [(PREFIX, False), (f"{PREFIX}-not", True)])

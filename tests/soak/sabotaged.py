@@ -13,7 +13,7 @@ from tests.soak import observed
 kept = []
 
 
-def submit(engine, invocation, real=Engine.submit):
+def submit(engine, invocation, loan=None, real=Engine.submit):
     if invocation.body.startswith(b"command-last-"):
         kept.append(engine._sandbox_tasks.spawn(engine.lend("web", 600), "hold a slot"))
         kept.append(
@@ -21,7 +21,7 @@ def submit(engine, invocation, real=Engine.submit):
         )
         kept.extend(engine._new_call(invocation) for _ in range(100))
         logging.error("something broke")
-    return real(engine, invocation)
+    return real(engine, invocation, loan)
 
 
 def reply(call, status, headers, body, real=Call.reply):

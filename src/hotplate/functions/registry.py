@@ -164,8 +164,8 @@ class FunctionRegistry:
         self._asked_at[name] = time.monotonic()
         return function
 
-    def forget_unused(self, idle_for: float) -> list[str]:
-        """Removes functions made by `ensure` that have been idle that long, and names them."""
+    def forget_unused(self, idle_for: float) -> None:
+        """Removes the functions made by `ensure` that have been idle for that long."""
         busy, long_ago = self.engine.status.waiting(), time.monotonic() - idle_for
         unused = [
             name
@@ -174,7 +174,6 @@ class FunctionRegistry:
         ]
         if unused:
             self._adopt(dict.fromkeys(unused))
-        return unused
 
     async def _make(self, make: Callable[[], Awaitable[Function]], *, prepare: bool) -> None:
         [resolved] = await self.engine.backend.fit([spec := await make()])

@@ -138,6 +138,8 @@ class Reconciler(Observer):
         if self.settings.runs_images:
             for registry in self._registries.values():
                 await registry.refresh(retry=True)
+            for listener in self.on_change:
+                listener(set(self.targets))
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
         if event.state == "gone" and (key := self._outliving.get(event.function)):

@@ -37,8 +37,6 @@ class PodEvaluator:
     settings: PorchSettings
 
     def __post_init__(self) -> None:
-        self._images: dict[str, ImageRef] = {}
-        """The image of each function that is defined, by the function's name."""
         self._outdated = asyncio.Event()
         self._tasks = Tasks()
         self.configs.on_change.append(self._outdated.set)
@@ -77,7 +75,6 @@ class PodEvaluator:
 
     async def _ensure(self, image: ImageRef, *, warm_up: bool) -> None:
         await self.registry.ensure(str(image), partial(self._function_for, image, warm_up=warm_up))
-        self._images[str(image)] = image
 
     async def _define(self, name: str, *, warm_up: bool) -> None:
         image = ImageRef.parse(name, self.settings.default_image_prefix)
@@ -118,8 +115,7 @@ class PodEvaluator:
         while True:
             await within(min(settings.image_refresh, settings.scan_interval), self._outdated.wait())
             # Callers can name any number of images.
-            for name in self.registry.forget_unused(max(settings.scan_interval, 1.0)):
-                self._images.pop(name, None)
+            self.registry.forget_unused(max(settings.scan_interval, 1.0))
             refresh = time.monotonic() - refreshed >= settings.image_refresh
             if refresh:
                 refreshed = time.monotonic()
@@ -131,7 +127,9 @@ class PodEvaluator:
                 await self.pod_spec.reconcile()
 
     async def _update(self, *, refresh: bool) -> None:
-        left, functions = iter(list(self._images.values())), dict[str, Function]()
+        names = [each.name for each in self.registry.engine.functions()]
+        left = (ImageRef.parse(name, self.settings.default_image_prefix) for name in names)
+        functions: dict[str, Function] = {}
 
         async def look_up() -> None:
             for image in left:
