@@ -21,15 +21,13 @@ import traceback
 from typing import Any, NoReturn
 
 from . import fork_hooks
-from .autopreload.imports import import_ahead, reseed
-from .autopreload.probe import run_probe
+from .autopreload.imports import import_ahead, reseed, run_probe
 from .isolation.fallback import Fallback
 from .isolation.namespaces import Namespaces
 from .python import failures
 from .python.channel import SocketChannel
-from .python.preload import preload
+from .python.preload import preload, warm_up_fork
 from .python.serve import serve
-from .python.warmup import warm_up_fork
 from .python.web_server import ServerProcess
 
 READY = b"\0"

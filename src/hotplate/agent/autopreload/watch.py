@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Callable
 
-from ..isolation.root import SLOTS
+from ..isolation.namespaces import SLOTS
 from .fork_safety import Unsafe, mappings
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT

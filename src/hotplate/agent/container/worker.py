@@ -6,25 +6,29 @@ import contextlib
 import gc
 import json
 import os
+import shutil
 import socket
+import subprocess
 import sys
 import threading
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, NoReturn
 
 from .. import frames
 from ..python import failures
 from ..python.channel import exit_now
+from ..python.commands import exit_with
 from ..python.preload import preload
 from ..python.serve import serve
 from ..python.web_server import ServerProcess
-from . import node_relay, rpc
+from . import rpc
 from .bootstrap import SETTINGS, listen
 from .listener import AgentListener
 from .mux import Multiplexer
 
 _UNCLAIMED_FOR = 120.0
 _KILL_COUNTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+_NODE_AGENT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "node", "main.cjs")
 
 
 def main(whose_python: str, *descriptors: str) -> None:
@@ -76,7 +80,7 @@ def _answer_probes(port: int) -> None:
 
 def _prepare(settings: dict[str, Any], mux: Multiplexer, *, own_python: bool) -> Callable[[], None]:
     if settings["runtime"] == "node":
-        return node_relay.start(mux, settings["preload"])
+        return _start_node(mux, settings["preload"])
     if own_python:
         # The image's own, which -I has ignored.
         sys.path += filter(None, os.environ.get("PYTHONPATH", "").split(":"))
@@ -88,6 +92,43 @@ def _prepare(settings: dict[str, Any], mux: Multiplexer, *, own_python: bool) ->
     if ahead := ServerProcess(**settings["server"]) if settings.get("server") else None:
         ahead.wait_until_listening()
     return lambda: serve(mux, None, ahead)
+
+
+def _start_node(mux: Multiplexer, modules: list[str]) -> Callable[[], NoReturn]:
+    """Starts Node.js, waits until it is ready, and returns the loop that relays its frames."""
+    if shutil.which("node") is None:
+        raise failures.Failure("its image has no node on its PATH")
+    ours, theirs = socket.socketpair()
+    with theirs:
+        node = subprocess.Popen(
+            ["node", _NODE_AGENT, str(theirs.fileno())],
+            env={**os.environ, "HOTPLATE_PRELOAD": ",".join(modules)},
+            pass_fds=[theirs.fileno()],
+        )
+    if not ours.recv(32):
+        raise failures.Failure(f"node exited with code {node.wait()} before it was ready")
+
+    def from_node() -> NoReturn:
+        decoder = frames.Decoder()
+        try:
+            while data := ours.recv(65536):
+                for frame in decoder.feed(data):
+                    mux.send(*frame)
+        finally:
+            exit_with(node)
+
+    def to_node() -> NoReturn:
+        threading.Thread(target=from_node, daemon=True).start()
+        while True:
+            received = mux.receive()
+            if any(frame[0] == frames.STOP for frame in received):
+                os._exit(0)
+            try:
+                ours.sendall(b"".join(frames.encode(*frame) for frame in received))
+            except OSError:
+                exit_with(node)
+
+    return to_node
 
 
 def _exit_if_unclaimed(agent_listener: AgentListener) -> None:

@@ -10,19 +10,30 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import select
 import signal
 import socket
 import struct
 from typing import Any, Callable, NoReturn
 
-from . import landlock, linux, root, seccomp
-from .view import View, is_within
+from . import landlock, linux, seccomp
+from .view import DEVICES, View, is_within
 
 NOBODY = 65534
+SLOTS = "/function"
+"""In the zygote, every fork's folder. In a fork, its own alone."""
 
 _SAFE = linux.NO_SETUID | linux.NO_DEVICES
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
+_LINKS = {
+    "/dev/fd": "/proc/self/fd",
+    "/dev/stdin": "/proc/self/fd/0",
+    "/dev/stdout": "/proc/self/fd/1",
+    "/dev/stderr": "/proc/self/fd/2",
+    "/dev/shm": "/tmp",
+    "/var/tmp": "/tmp",
+}
 
 
 class Namespaces:
@@ -43,11 +54,7 @@ class Namespaces:
     def confine_zygote(self, ask_for_id_maps: Callable[[], None]) -> None:
         linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS)
         ask_for_id_maps()
-        settings = self._settings
-        mounts = {root.SLOTS: settings["slots"], **settings["mounts"]}
-        root.enter(
-            self._view, settings["root"], mounts, settings["writable"], settings["own_folders"]
-        )
+        _enter_root(self._view, self._settings)
         if self._settings["drop_root"]:
             become_nobody()
         _enter_user_namespace(
@@ -82,7 +89,7 @@ class Namespaces:
         network = 0 if request["network"] == "host" else linux.NEW_NETWORK
         linux.unshare(linux.NEW_MOUNTS | linux.NEW_IPC | linux.NEW_UTS | network)
         myself = os.open("/proc/self", os.O_PATH)
-        linux.mount(f"{root.SLOTS}/{request['id']}", root.SLOTS, flags=linux.BIND)
+        linux.mount(f"{SLOTS}/{request['id']}", SLOTS, flags=linux.BIND)
         linux.mount("proc", "/proc", "proc", _SAFE | linux.NO_EXEC | linux.READ_ONLY, "hidepid=2")
         self._mount_tmp(request["tmp_size"])
         if resolver := request.get("resolver"):
@@ -110,8 +117,68 @@ class Namespaces:
         kept = {path: os.open(path, os.O_PATH) for path in self._under_tmp}
         linux.mount("tmpfs", "/tmp", "tmpfs", _SAFE, f"size={size}" if size else "")
         for path, descriptor in kept.items():
-            root.bind(f"/proc/self/fd/{descriptor}", path)
+            bind(f"/proc/self/fd/{descriptor}", path)
             os.close(descriptor)
+
+
+def _enter_root(view: View, settings: dict[str, Any]) -> None:
+    """Builds a root file system on an empty folder and enters it, out of reach of the host's."""
+    root = settings["root"]
+    os.umask(0o022)
+    linux.mount("none", "/", flags=linux.RECURSIVE | linux.PRIVATE)
+    linux.mount("tmpfs", root, "tmpfs", _SAFE, "mode=755")
+    os.mkdir(root + "/tmp")
+    linux.mount("tmpfs", root + "/tmp", "tmpfs", _SAFE, "mode=1777,size=64m")
+    for path in sorted(view.shown + view.hidden):
+        if path in view.hidden:
+            _hide(root + path)
+        elif os.path.islink(path) and os.path.dirname(path) == "/":
+            os.symlink(os.readlink(path), root + path)
+        else:
+            bind(path, root + path)
+    for inside, host in {SLOTS: settings["slots"], **settings["mounts"]}.items():
+        bind(host, root + inside)
+    # Each fork has its own folders within its /tmp.
+    links = _LINKS | {path: f"/tmp/.hotplate{path}" for path in settings["own_folders"]}
+    for path, target in links.items():
+        if not os.path.lexists(root + path):
+            os.makedirs(os.path.dirname(root + path), exist_ok=True)
+            os.symlink(target, root + path)
+    # The kernel only lets us mount a new /proc while a whole one is in sight.
+    for path in (*DEVICES, "/proc"):
+        bind(path, root + path)
+    linux.switch_root(root)
+    _make_read_only(["/tmp", *settings["writable"]])
+
+
+def bind(source: str, target: str) -> None:
+    if os.path.isdir(source):
+        os.makedirs(target, exist_ok=True)
+    elif not os.path.exists(target):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.close(os.open(target, os.O_CREAT))
+    linux.mount(source, target, flags=linux.BIND | linux.RECURSIVE)
+
+
+def _hide(target: str) -> None:
+    if os.path.isdir(target):
+        linux.mount("tmpfs", target, "tmpfs", _SAFE, "mode=755")
+    else:
+        linux.mount(os.devnull, target, flags=linux.BIND)
+
+
+def _make_read_only(except_for: list[str]) -> None:
+    with open("/proc/self/mountinfo", "rb") as mounts:
+        escaped = [line.split()[4] for line in mounts]
+    for raw in escaped:
+        path = os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), raw))
+        # A mount that has been covered over cannot be reached, by us or by anyone.
+        if path in except_for or is_within(path, "/proc") or not os.path.lexists(path):
+            continue
+        # Flags that the host set are locked, and a remount that dropped them would be refused.
+        locked = os.statvfs(path).f_flag & (linux.NO_DEVICES | linux.NO_EXEC)
+        flags = linux.REMOUNT | linux.BIND | linux.READ_ONLY | linux.NO_SETUID | locked
+        linux.mount("none", path, flags=flags)
 
 
 def _use_resolver(address: str) -> None:

@@ -1,4 +1,4 @@
-// Puts a function's files, and links to its code, where it expects them, as ../python/files.py does.
+// Puts a function's files, and links to its code, where it expects them, as ../python/loader.py does.
 "use strict";
 
 const fs = require("node:fs");

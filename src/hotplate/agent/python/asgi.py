@@ -8,16 +8,18 @@ import inspect
 import traceback
 from typing import Any, Callable
 
-from . import asynchronous
-from .asgi_connections import Http, Message, WebSocket
+from . import asynchronous, websocket
 from .channel import exit_now
 from .failures import Failure
 from .jobs import CallJob, Jobs
 from .output import current_call
-from .web_request import WebRequest
+from .request import WebRequest
 
 _COLLECTING_SHARE = 0.01
 """The most of the loop's time that goes to collecting garbage after cancelled calls."""
+Message = dict[str, Any]
+
+_GRACE_AFTER_DISCONNECT = 1.0
 
 
 def is_asgi(app: Callable[..., Any]) -> bool:
@@ -49,7 +51,7 @@ class AsgiServer:
         current_call.set(job.number)
         self._tasks.add(job.task)  # it may go on with background work after its reply
         try:
-            request = WebRequest(job)
+            request = WebRequest(job.meta, job.body)
             is_upgrade = request.headers.get("upgrade", "").lower() == "websocket"
             connection = (WebSocket if is_upgrade else Http)(job, request, self._jobs.largest_reply)
             await connection.run(self._app, self._state)
@@ -104,3 +106,178 @@ class AsgiServer:
             pass  # this is how an application says that it has no lifespan
         finally:
             self._answers.put_nowait({"type": "over"})
+
+
+def _text_headers(message: Message) -> list[tuple[str, str]]:
+    return [
+        (name.decode(), value.decode("latin-1")) for name, value in message.get("headers") or ()
+    ]
+
+
+class _Connection:
+    """One call, as the `scope`, `receive` and `send` of ASGI."""
+
+    def __init__(self, job: CallJob, request: WebRequest, largest_message: int) -> None:
+        self._job = job
+        self._request = request
+        self._largest_message = largest_message
+        self._changed = asyncio.Event()
+        self._writing = asyncio.Lock()
+        job.on_change = job.on_finish = self._wake
+        job.on_cancel = self._cancel_soon
+
+    def _scope(self, kind: str, scheme: str, state: dict[str, Any]) -> Message:
+        request = self._request
+        return {
+            "type": kind,
+            "asgi": {"version": "3.0", "spec_version": "2.3"},
+            "http_version": "1.1",
+            "scheme": scheme + "s" if request.secure else scheme,
+            # Unlike in WSGI, the path includes the root.
+            "root_path": request.root,
+            "path": request.root + request.path,
+            "raw_path": (request.raw_root + request.raw_path).encode(),
+            "query_string": request.query_string.encode(),
+            "headers": [(name.lower(), value) for name, value in request.raw_headers],
+            "client": (request.client, 0) if request.client else None,
+            "server": request.server,
+            "state": dict(state),
+        }
+
+    def _wake(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _cancel_soon(self) -> None:
+        """Cancels the task after a grace, so that an app that ignores a disconnect still ends."""
+        job = self._job
+        asyncio.get_running_loop().call_later(
+            _GRACE_AFTER_DISCONNECT, lambda: job.finished or job.task.cancel()
+        )
+
+    async def _write(self, data: bytes) -> None:
+        async with self._writing:
+            for piece in self._job.pieces(data, None, None):
+                while self._job.must_wait:
+                    await self._changed.wait()
+                self._job.send_piece(piece)
+        await asyncio.sleep(0)
+
+
+class Http(_Connection):
+    _head: tuple[int, list[tuple[str, str]]] | None = None
+    _received = _streaming = False
+
+    async def run(self, app: Callable[..., Any], state: dict[str, Any]) -> None:
+        scope = self._scope("http", "http", state) | {"method": self._request.method}
+        await app(scope, self._receive, self._send)
+        if not self._job.finished:
+            raise Failure("the application returned without finishing its response")
+
+    async def _receive(self) -> Message:
+        if not self._received:
+            self._received = True
+            return {"type": "http.request", "body": self._request.body, "more_body": False}
+        while not (self._job.cancelled or self._job.finished):
+            await self._changed.wait()
+        return {"type": "http.disconnect"}
+
+    async def _send(self, message: Message) -> None:
+        job = self._job
+        if message["type"] == "http.response.start":
+            self._head = message["status"], _text_headers(message)
+            return
+        if message["type"] != "http.response.body" or not self._head or job.finished:
+            raise RuntimeError(f"unexpected ASGI message {message['type']!r}")
+        body, more = bytes(message.get("body", b"")), message.get("more_body", False)
+        if not more and not self._streaming and len(body) <= self._largest_message:
+            job.reply(body or None, *self._head)
+            return
+        self._streaming = True
+        job.begin_stream(*self._head)
+        await self._write(body)
+        if not more:
+            job.end_stream(None, None)
+
+
+class WebSocket(_Connection):
+    _reader: asyncio.Task[None] | None = None
+    _closed = False
+
+    async def run(self, app: Callable[..., Any], state: dict[str, Any]) -> None:
+        offered = ",".join(self._request.headers.getall("sec-websocket-protocol")).split(",")
+        scope = self._scope("websocket", "ws", state)
+        scope["subprotocols"] = [each.strip() for each in offered if each.strip()]
+        # One message deep, so that reading stops while the application is behind.
+        self._inbox: asyncio.Queue[Message] = asyncio.Queue(1)
+        self._inbox.put_nowait({"type": "websocket.connect"})
+        try:
+            await app(scope, self._inbox.get, self._send)
+            await self._close(1000)
+        except Exception:
+            if self._reader:
+                await self._close(1011)
+            raise
+        finally:
+            if self._reader:
+                self._reader.cancel()
+        self._job.end_stream(403, None)
+
+    async def _send(self, message: Message) -> None:
+        if message["type"] == "websocket.close":
+            await self._close(message.get("code") or 1000, message.get("reason") or "")
+        elif self._closed:
+            raise ConnectionResetError("the WebSocket is closed")
+        elif message["type"] == "websocket.accept":
+            key = websocket.accept_key(self._request.headers.get("sec-websocket-key", ""))
+            headers = [("Sec-WebSocket-Accept", key), *_text_headers(message)]
+            if protocol := message.get("subprotocol"):
+                headers.append(("Sec-WebSocket-Protocol", protocol))
+            self._job.begin_stream(101, headers)
+            self._reader = asyncio.create_task(self._read())
+        elif message.get("text") is not None:
+            await self._write(websocket.encode(websocket.TEXT, message["text"].encode()))
+        else:
+            await self._write(websocket.encode(websocket.BINARY, message["bytes"]))
+
+    async def _close(self, code: int, reason: str = "") -> None:
+        was_open, self._closed = self._reader and not self._closed, True
+        if was_open:
+            text = reason.encode()[:123].decode(errors="ignore").encode()
+            await self._write(websocket.encode(websocket.CLOSE, code.to_bytes(2, "big") + text))
+
+    async def _read(self) -> None:
+        try:
+            code = await self._read_until_closed()
+        except websocket.Violation as violation:
+            code = violation.code
+        except UnicodeDecodeError:
+            code = 1007
+        await self._close(1000 if code in (1005, 1006) else code)
+        while True:
+            await self._inbox.put({"type": "websocket.disconnect", "code": code})
+
+    async def _read_until_closed(self) -> int:
+        decoder = websocket.MessageDecoder(self._largest_message)
+        while data := await self._next_input():
+            decoder.unread += data
+            while message := decoder.next_message():
+                opcode, data = message
+                if opcode == websocket.CLOSE:
+                    return int.from_bytes(data[:2], "big") or 1005
+                if opcode == websocket.PING:
+                    await self._write(websocket.encode(websocket.PONG, data))
+                elif opcode != websocket.PONG:
+                    content = (
+                        {"text": data.decode()} if opcode == websocket.TEXT else {"bytes": data}
+                    )
+                    await self._inbox.put({"type": "websocket.receive", **content})
+        return 1006
+
+    async def _next_input(self) -> bytes:
+        job = self._job
+        job.ask_for_input()
+        while job.input is None and not job.cancelled:
+            await self._changed.wait()
+        data, job.input = job.input, None
+        return data or b""

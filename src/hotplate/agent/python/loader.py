@@ -1,4 +1,4 @@
-"""Imports a function's code from its snapshot."""
+"""Puts a function's files in place, and imports its code from its snapshot."""
 
 from __future__ import annotations
 
@@ -66,3 +66,20 @@ def _run(name: str, path: str, package_folder: str | None = None) -> ModuleType:
     if parent:
         setattr(sys.modules[parent], child, module)
     return module
+
+
+def write_files(settings: dict[str, Any]) -> None:
+    """Puts the function's files, and links to its code, where it expects to find them."""
+    if folder := settings["link_code_in"]:
+        _make_folder(folder)
+        for name in os.listdir(settings["code"]):
+            os.symlink(f"{settings['code']}/{name}", f"{folder}/{name}")
+    for path, content in settings["files"].items():
+        _make_folder(os.path.dirname(path))
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o750), "wb") as file:
+            file.write(content.encode("latin-1"))
+
+
+def _make_folder(folder: str) -> None:
+    # A process's writable folders are links into its /tmp, which lead nowhere at first.
+    os.makedirs(os.path.realpath(folder), exist_ok=True)

@@ -143,6 +143,21 @@ class Request:
         return f"<Request {self.method} {self.path}>"
 
 
+class WebRequest(Request):
+    """What WSGI and ASGI need to know of a request, from the server's forwarding headers."""
+
+    def __init__(self, meta: bytes, body: bytes) -> None:
+        super().__init__(meta, body)
+        self.raw_root = self.headers.get("x-forwarded-prefix", "")
+        self.root = unquote(self.raw_root)
+        self.secure = self.headers.get("x-forwarded-proto") == "https"
+        self.client = self.headers.get("x-forwarded-for", "").rpartition(",")[2].strip()
+        host, _, port = self.headers.get("host", "localhost").rpartition(":")
+        if not host or not port.isdecimal():
+            host, port = self.headers.get("host", "localhost"), "443" if self.secure else "80"
+        self.server = host, int(port)
+
+
 def body_text(body: bytes, headers: Headers) -> str:
     """The body in the charset of its Content-Type, or else in UTF-8."""
     _, _, charset = headers.get("content-type", "").lower().partition("charset=")

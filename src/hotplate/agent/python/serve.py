@@ -15,7 +15,6 @@ from . import asgi, asynchronous, blocking, failures, loader, output, own_limits
 from .batching import BatchingChannel
 from .channel import Channel
 from .commands import CommandRunner
-from .files import write_files
 from .jobs import CallJob, Jobs
 from .request import Request
 from .web_server import ServerProcess
@@ -63,7 +62,7 @@ def _load(
         time.tzset()
     if settings["code"]:
         os.chdir(settings["code"])
-    write_files(settings)
+    loader.write_files(settings)
     own_limits.apply(settings["limits"])
     kind = settings["kind"]
     if kind == "server":

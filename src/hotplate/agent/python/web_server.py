@@ -12,12 +12,13 @@ import threading
 import time
 from typing import Any, NoReturn
 
-from . import sidecar
 from .commands import check_program, describe_exit, exit_with
 from .failures import Failure
 from .jobs import Jobs
 
 _HINT_AFTER = 5.0
+_LONGEST_MESSAGE = 2000
+_OUTPUT_DELAY = 0.1
 
 
 class ServerProcess:
@@ -63,10 +64,10 @@ class ServerProcess:
     def load(self, settings: dict[str, Any]) -> None:
         self.wait_until_listening()
         if settings["report_port"]:
-            sidecar.acknowledge_reports(settings["report_port"])
+            acknowledge_reports(settings["report_port"])
         if settings["load"]:
             with connect_locally(self._port) as connection:
-                sidecar.ask_to_load(connection, **settings["load"])
+                ask_to_load(connection, **settings["load"])
 
     def serve(self, jobs: Jobs, dialler: int | None) -> NoReturn:
         jobs.on_stop = self._ask_to_stop
@@ -102,3 +103,39 @@ def connect_locally(port: int) -> socket.socket:
         return socket.create_connection(("127.0.0.1", port))
     except OSError:
         return socket.create_connection(("::1", port))
+
+
+def ask_to_load(server: socket.socket, path: str, content_type: str, body: str) -> None:
+    """Asks for the function to be loaded, as a sidecar would. In HTTP/1.0, nothing is chunked."""
+    data = body.encode()
+    head = f"Host: localhost\r\nContent-Type: {content_type}\r\nContent-Length: {len(data)}"
+    server.sendall(f"POST {path} HTTP/1.0\r\n{head}\r\n\r\n".encode() + data)
+    with server.makefile("rb") as answer:
+        status, said = b"", b""
+        with contextlib.suppress(OSError):
+            status = answer.readline(200)[9:12]
+            if status.isdigit() and int(status) < 300:
+                return
+            server.settimeout(1.0)
+            said = answer.read(8 * _LONGEST_MESSAGE).partition(b"\r\n\r\n")[2]
+    time.sleep(_OUTPUT_DELAY)  # what it has printed, or its exit, usually says more
+    if not status.isdigit():
+        raise Failure(f"the server hung up on {path}")
+    is_useful = said.strip() not in (b"", b"{}") and not said.lstrip().startswith(b"<")
+    message = said.decode(errors="replace").strip()[:_LONGEST_MESSAGE] if is_useful else ""
+    raise Failure(f"the server answered {path} with {int(status)} {message}".strip())
+
+
+def acknowledge_reports(port: int) -> None:
+    """Answers every request to the port with 200, unless a real sidecar has the port."""
+
+    def answer(listener: socket.socket) -> None:
+        while True:
+            with contextlib.suppress(OSError), listener.accept()[0] as connection:
+                connection.settimeout(1.0)
+                connection.recv(65536)
+                connection.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n")
+
+    with contextlib.suppress(OSError):
+        listener = socket.create_server(("127.0.0.1", port))
+        threading.Thread(target=answer, args=(listener,), daemon=True).start()

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from .failures import Failure
 from .jobs import CallJob
-from .web_request import WebRequest
+from .request import WebRequest
 
 _LARGEST_BUFFERED = 64 * 1024
 
@@ -47,7 +47,7 @@ def call(app: Callable[..., Iterable[bytes]], job: CallJob) -> tuple[Any, int, A
         head[:] = int(status[:3]), headers
         return written.append
 
-    body = _Body(app(_environ(WebRequest(job)), start_response), written)
+    body = _Body(app(_environ(WebRequest(job.meta, job.body)), start_response), written)
     try:
         # The head may come as late as the first bytes.
         more = True

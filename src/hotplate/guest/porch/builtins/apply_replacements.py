@@ -2,11 +2,10 @@
 
 import copy
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from . import field_paths
-from .resource_list import Failed, Resource, ResourceList, as_handler, group_of
-from .scopes import is_cluster_wide
+from .resource_list import Failed, Resource, ResourceList, as_handler, group_of, is_cluster_wide
 from .values import Raw, dig, plain, typed
 
 _DEFAULT_PATH = "metadata.name"
@@ -15,6 +14,11 @@ _BY_METADATA = {"labelSelector": "labels", "annotationSelector": "annotations"}
 _REQUIREMENT = re.compile(
     r"\s*(!?)\s*([\w./-]+)\s*(?:(==|!=|=)\s*([\w.-]*)|\s(in|notin)\s*\(([^)]*)\))?\s*(?:,|$)"
 )
+_PART = re.compile(r"\[[^\]]*\](?=\.|$)|(?:\\\.|[^.])+")
+_FILTER = re.compile(r"\[([^=]*)=(.*)\]")
+
+Slot = tuple[Any, Any]
+"""A map or a list, and a key or an index in it."""
 
 
 def apply_replacements(resources: ResourceList) -> None:
@@ -43,7 +47,7 @@ def _value(items: list[Resource], replacement: Resource) -> Any:
     if len(matches) != 1:
         raise Failed(f"{'multiple matches for' if matches else 'nothing selected by'} {described}")
     path = str(dig(source, "fieldPath") or _DEFAULT_PATH)
-    value = field_paths.source(matches[0], path)
+    value = _value_at(matches[0], path)
     if typed(value) in (None, {}, []):
         raise Failed(f"fieldPath `{path}` is missing for the source, {described}")
     delimiter, index = _splitting(dig(source, "options"), value)
@@ -97,7 +101,7 @@ def _meets(labels: dict[str, str], selector: str) -> bool:
 def _put(item: Resource, path: str, value: Any, options: Resource) -> None:
     create = typed(dig(options, "create")) is True
     try:
-        slots = list(field_paths.targets(item, field_paths.split(path) or [""], create=create))
+        slots = list(_fields_at(item, _split_path(path) or [""], create=create))
     except re.error as error:
         raise Failed(f"{path!r} has a filter that is not a regular expression: {error}") from None
     if not slots:
@@ -133,6 +137,72 @@ def _list_of(kind: type, holder: Resource, key: str) -> list[Any]:
     if not isinstance(given, list) or not all(isinstance(each, kind) for each in given):
         raise Failed(f"{key} has to be a list of {'objects' if kind is dict else 'strings'}")
     return given
+
+
+def _split_path(path: str) -> list[str]:
+    """The parts of a path like `ports.[name=web].port`. Brackets or a backslash protect a dot."""
+    parts = (part.replace("\\.", ".").strip() for part in _PART.findall(path))
+    return [
+        part.strip("[]") if part.startswith("[") and "=" not in part else part for part in parts
+    ]
+
+
+def _value_at(resource: Any, path: str) -> Any:
+    """The value at a path, or None. A filter takes the first element that is equal."""
+    value = resource
+    for part in _split_path(path):
+        slots = _step(value, part, exact=True) if part != "*" else []
+        if not slots:
+            return None
+        value = slots[0][0][slots[0][1]]
+    return value
+
+
+def _fields_at(value: Any, parts: list[str], *, create: bool) -> Iterator[Slot]:
+    """The fields at a path, where a filter is a regular expression. A new field holds None."""
+    part, rest = parts[0], parts[1:]
+    slots = _step(value, part, exact=False)
+    if not slots and create:
+        slots = _create(value, part)
+    for holder, key in slots:
+        if not rest:
+            yield holder, key
+            continue
+        if create and dig(holder[key]) is None:
+            holder[key] = [] if _is_of_a_list(rest[0]) else {}
+        yield from _fields_at(holder[key], rest, create=create)
+
+
+def _is_of_a_list(part: str) -> bool:
+    return part.isdecimal() or part == "*" or bool(_FILTER.fullmatch(part))
+
+
+def _step(value: Any, part: str, *, exact: bool) -> list[Slot]:
+    if isinstance(value, dict):
+        return [(value, part)] if part in value else []
+    if not isinstance(value, list):
+        return []
+    if part.isdecimal():
+        return [(value, int(part))] if int(part) < len(value) else []
+    if condition := _FILTER.fullmatch(part):
+        key, text = condition.groups()
+        pattern = rf"\A{re.escape(text)}\Z" if exact else text
+        fields = [e.get(key) if isinstance(e, dict) else None if key else e for e in value]
+        texts = ((n, field) for n, field in enumerate(fields) if isinstance(field, str))
+        return [(value, n) for n, field in texts if re.search(pattern, field)]
+    return [(value, n) for n in range(len(value))] if part == "*" else []
+
+
+def _create(value: Any, part: str) -> list[Slot]:
+    if isinstance(value, dict) and not _FILTER.fullmatch(part) and part != "*":
+        value[part] = None
+        return [(value, part)]
+    condition = _FILTER.fullmatch(part)
+    if isinstance(value, list) and (condition or part == str(len(value))):
+        field, text = condition.groups() if condition else ("", None)
+        value.append({field: text} if field else text)
+        return [(value, len(value) - 1)]
+    return []
 
 
 handler = as_handler(apply_replacements)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .resource_list import Resource, ResourceList, as_handler, group_of
-from .scopes import is_namespaced
+from .resource_list import Resource, ResourceList, as_handler, group_of, is_namespaced
 from .values import dig
 
 _ORIGIN = "internal.kpt.dev/upstream-identifier"
