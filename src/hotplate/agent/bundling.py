@@ -78,20 +78,14 @@ def _copy_modules(target: str) -> list[str]:
         place, path = name.replace(".", "/"), getattr(module, "__file__", None) or ""
         if path.endswith(".so"):
             extensions.append(path)
-            _copy_stripped(
-                path, f"{copy}/{os.path.dirname(place) or 'lib-dynload'}/{os.path.basename(path)}"
-            )
+            folder = os.path.dirname(place) or "lib-dynload"
+            _copy_stripped(path, f"{copy}/{folder}/{os.path.basename(path)}")
         elif module:
             # By its name, since a module may have put another in its place.
-            files = (
-                (root, f"{place}{ending}")
-                for root in sys.path
-                for ending in ("/__init__.py", ".py")
-            )
-            for root, file in itertools.islice(
-                (each for each in files if os.path.exists("/".join(each))), 1
-            ):
-                _compile(f"{root}/{file}", f"{copy}/{file}c", optimize=2)
+            for root, file in itertools.product(sys.path, (f"{place}/__init__.py", f"{place}.py")):
+                if os.path.exists(f"{root}/{file}"):
+                    _compile(f"{root}/{file}", f"{copy}/{file}c", optimize=2)
+                    break
     return extensions
 
 

@@ -12,6 +12,7 @@ import threading
 from typing import Any, Callable, NamedTuple
 
 Process = subprocess.Popen[bytes]
+Log = Callable[[bytes], object]
 
 KEPT_STDERR = 1024 * 1024
 
@@ -49,14 +50,12 @@ class Program:
             # Whatever it did, it did not do it for this call.
             self._prestart = False
             _close(process)
-            print(
-                f"prestart is now off: {self._argv[0]} exited before it was given any input",
-                file=sys.stderr,
-            )
+            why = f"{self._argv[0]} exited before it was given any input"
+            print(f"prestart is now off: {why}", file=sys.stderr)
             process = None
         return process or self._spawn()
 
-    def run(self, process: Process, body: bytes, log: Callable[[bytes], object]) -> Finished:
+    def run(self, process: Process, body: bytes, log: Log) -> Finished:
         """Like `communicate`, but bounded, and with stderr logged as it comes."""
         try:
             stdout, stderr = self._exchange(process, body, log)
@@ -75,9 +74,7 @@ class Program:
         pipe = subprocess.PIPE
         return subprocess.Popen(self._argv, 0, None, pipe, pipe, pipe, **group)
 
-    def _exchange(
-        self, process: Process, body: bytes, log: Callable[[bytes], object]
-    ) -> tuple[bytes, bytes]:
+    def _exchange(self, process: Process, body: bytes, log: Log) -> tuple[bytes, bytes]:
         stdin, stdout, stderr = _pipes(process)
         unsent, reply, errors = memoryview(body), bytearray(), bytearray()
         os.set_blocking(stdin.fileno(), False)

@@ -15,7 +15,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from hotplate.clients.credentials import DockerLogins, RegistryLogin, docker_folder
+from hotplate.clients.credentials import DockerLogins, docker_folder
 from hotplate.clients.replies import ReplyTooLarge, read_reply
 from hotplate.model.errors import SetupError
 from hotplate.model.image import DOCKER_HUB, Image, Platform, Reference, is_digest
@@ -122,14 +122,12 @@ class Registries:
     async def _client_for(self, reference: Reference) -> AsyncIterator["_ImageClient"]:
         registry = reference.registry
         try:
-            connector = aiohttp.TCPConnector(
-                ssl=await asyncio.to_thread(self._ssl_context, registry)
-            )
-            jar = aiohttp.DummyCookieJar()
+            context = await asyncio.to_thread(self._ssl_context, registry)
+            connector, jar = aiohttp.TCPConnector(ssl=context), aiohttp.DummyCookieJar()
             async with aiohttp.ClientSession(
                 connector=connector, timeout=_TIMEOUT, cookie_jar=jar
             ) as session:
-                yield _ImageClient(session, reference, self.logins, self._settings)
+                yield _ImageClient(session, reference, self._settings)
         except aiohttp.ClientConnectorCertificateError as error:
             why = getattr(error.certificate_error, "verify_message", error)
             message = f"the certificate of {error.host} is not trusted ({why}); see --registry-ca"
@@ -157,13 +155,10 @@ class _ImageClient:
     """The requests for one image."""
 
     def __init__(
-        self,
-        session: aiohttp.ClientSession,
-        reference: Reference,
-        logins: DockerLogins,
-        settings: RegistrySettings,
+        self, session: aiohttp.ClientSession, reference: Reference, settings: RegistrySettings
     ) -> None:
-        self._session, self._logins, self._settings = session, logins, settings
+        self._session, self._settings = session, settings
+        self._logins = DockerLogins(settings.variables, settings.logins)
         self._reference, self._registry = reference, reference.registry
         host = "registry-1.docker.io" if self._registry == DOCKER_HUB else self._registry
         self._origin = URL(f"https://{host}")
@@ -172,7 +167,7 @@ class _ImageClient:
 
     async def current_digest(self) -> str | None:
         """The tag's digest, by HEAD, since Docker Hub counts a GET of a manifest as a pull."""
-        response = await self._call("HEAD", "manifests", self._reference.tag or "")
+        response = await self._call("HEAD", f"manifests/{self._reference.tag or ''}")
         return response.headers.get("Docker-Content-Digest") if response.status == 200 else None
 
     async def describe(self, platform: Platform) -> Image:
@@ -192,11 +187,8 @@ class _ImageClient:
         tags: list[str] = []
         size = 0
         for _ in range(_MAX_PAGES):
-            response = await self._call(
-                "GET", "tags", "list", {"n": "1000"} | ({"last": tags[-1]} if tags else {})
-            )
-            if response.status != 200:
-                raise self._error_for(response.status)
+            query = {"n": "1000"} | ({"last": tags[-1]} if tags else {})
+            response = self._checked(await self._call("GET", "tags/list", **query))
             if (size := size + len(response.body)) > _MAX_LISTING_SIZE:
                 break
             tags += (page := msgspec.json.decode(response.body, type=_Tags).tags or [])
@@ -220,9 +212,7 @@ class _ImageClient:
         return await self._fetch(kind, descriptor.digest)
 
     async def _fetch(self, kind: str, name: str) -> bytes:
-        response = await self._call("GET", kind, name)
-        if response.status != 200:
-            raise self._error_for(response.status)
+        response = self._checked(await self._call("GET", f"{kind}/{name}"))
         # For a tag, all that there is to check against is the registry's own word.
         claimed = name if is_digest(name) else response.headers.get("Docker-Content-Digest", "")
         algorithm, _, expected = claimed.partition(":")
@@ -230,23 +220,21 @@ class _ImageClient:
             raise RegistryError(f"what {self._registry} sent does not match its digest, {claimed}")
         return response.body
 
-    async def _call(
-        self, method: str, kind: str, name: str, query: Mapping[str, str] | None = None
-    ) -> _Response:
-        url = (self._origin / f"v2/{self._reference.repository}/{kind}/{name}").with_query(query)
+    async def _call(self, method: str, path: str, **query: str) -> _Response:
+        url = (self._origin / f"v2/{self._reference.repository}/{path}").with_query(query)
         try:
             response = await self._request(method, url, self._authorization)
         except aiohttp.ClientConnectorError as error:
             is_untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
-            if is_untrusted or self._origin.scheme == "http" or not self._may_be_plain():
+            may_be_plain = _is_loopback(self._origin) or self._registry in self._settings.insecure
+            if is_untrusted or self._origin.scheme == "http" or not may_be_plain:
                 raise
             self._origin = URL(f"http://{self._origin.authority}")
-            return await self._call(method, kind, name, query)
+            return await self._call(method, path, **query)
         # A challenge from where a redirect has led is not the registry's.
         if response.status == 401 and response.url.origin() == self._origin.origin():
-            self._authorization = await self._authorize(
-                response.headers.get("WWW-Authenticate", "")
-            )
+            challenge = response.headers.get("WWW-Authenticate", "")
+            self._authorization = await self._authorize(challenge)
             if self._authorization:
                 return await self._request(method, url, self._authorization)
         return response
@@ -258,30 +246,22 @@ class _ImageClient:
             login, self._advice = None, str(error)
         if login and login.token:
             return f"Bearer {login.token}"
+        basic = login.basic if login else None
         if not challenge.lower().startswith("bearer"):
-            return login.basic if login else None
+            return basic
         given = {key.lower(): a or b for key, a, b in _PARAMETER.findall(challenge)}
         realm = URL(given.get("realm", ""))
         if realm.scheme not in ("https", self._origin.scheme):
             raise RegistryError(f"{self._registry} asks for a login without TLS")
         scope = f"repository:{self._reference.repository}:pull"
-        response = await self._token(
-            realm, {"service": given.get("service", ""), "scope": scope}, login
-        )
-        if response.status != 200:
-            raise self._error_for(response.status)
-        token = msgspec.json.decode(response.body, type=_Token)
-        return f"Bearer {token.token or token.access_token}"
-
-    async def _token(
-        self, realm: URL, query: dict[str, str], login: RegistryLogin | None
-    ) -> _Response:
+        query = {"service": given.get("service", ""), "scope": scope}
         if login and login.refresh_token:
-            grant = {"grant_type": "refresh_token", "refresh_token": login.refresh_token}
-            return await self._request(
-                "POST", realm, None, query | grant | {"client_id": "hotplate"}
-            )
-        return await self._request("GET", realm.update_query(query), login.basic if login else None)
+            query |= {"grant_type": "refresh_token", "refresh_token": login.refresh_token}
+            response = await self._request("POST", realm, None, query | {"client_id": "hotplate"})
+        else:
+            response = await self._request("GET", realm.update_query(query), basic)
+        token = msgspec.json.decode(self._checked(response).body, type=_Token)
+        return f"Bearer {token.token or token.access_token}"
 
     async def _request(
         self, method: str, url: URL, authorization: str | None, form: dict[str, str] | None = None
@@ -312,18 +292,17 @@ class _ImageClient:
         )
         return None if exempt or _is_loopback(url) else variables.get(f"{url.scheme}_proxy") or None
 
-    def _may_be_plain(self) -> bool:
-        return _is_loopback(self._origin) or self._registry in self._settings.insecure
-
-    def _error_for(self, status: int) -> RegistryError:
-        registry, reference = self._registry, self._reference
+    def _checked(self, response: _Response) -> _Response:
+        registry, reference, status = self._registry, self._reference, response.status
+        if status == 200:
+            return response
         if status in (401, 403):
             message = f"{registry} refused access to {reference.repository}"
-            return RegistryError(f"{message}; {self._advice}")
+            raise RegistryError(f"{message}; {self._advice}")
         if status == 404:
-            return RegistryError(f"{registry} does not have {reference}")
+            raise RegistryError(f"{registry} does not have {reference}")
         kind = RegistryDown if status == 429 or status >= 500 else RegistryError
-        return kind(f"{registry} answered with status {status}")
+        raise kind(f"{registry} answered with status {status}")
 
 
 def _add_authorities(context: ssl.SSLContext, files: Collection[Path]) -> None:

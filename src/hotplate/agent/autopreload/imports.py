@@ -58,16 +58,15 @@ def run_probe(server: socket.SocketType) -> None:
     os.nice(_NICENESS)
     with open(server.fileno(), "rb", closefd=False) as lines:
         request = json.loads(lines.readline())
-    imports = request.pop("imports")
     set_variables(request["variables"])
     output = os.memfd_create("output")
     for descriptor in (1, 2):
         os.dup2(output, descriptor)
     # Many libraries have it look up $HOME, for a folder of packages that no sandbox has.
     __import__("sysconfig").get_config_vars()
-    monitor = ImportMonitor(**request)
+    monitor = ImportMonitor(request)
     before = capture_state()
-    for module, names in imports:
+    for module, names in request["imports"]:
         began = time.perf_counter()
         result: float | str
         try:
@@ -80,7 +79,7 @@ def run_probe(server: socket.SocketType) -> None:
         except Unsafe as error:
             result = str(error)
         except BaseException as error:
-            result = monitor.first_effect or f"raises {type(error).__name__}"
+            result = monitor.effects[0] if monitor.effects else f"raises {type(error).__name__}"
         server.sendall(json.dumps(result).encode() + b"\n")
         if isinstance(result, str):
             return

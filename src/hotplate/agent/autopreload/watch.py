@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
+from functools import partial
 from types import FrameType
 from typing import Any, Callable
 
@@ -29,24 +30,18 @@ _READY_FOR_FORKS = ("numpy.random.", "multiprocessing.process.", "tempfile.")
 
 
 class ImportMonitor:
-    def __init__(
-        self,
-        own_names: list[str],
-        own_modules: list[str],
-        variables: dict[str, str],
-        unknown: list[str],
-    ) -> None:
-        """`unknown` are the variables that the function's sandboxes have and a zygote does not."""
+    def __init__(self, request: dict[str, Any]) -> None:
+        """The request's `unknown` are variables that the function has, and a zygote does not."""
         import logging  # not at the top, where every zygote would pay for them
         import random
 
-        self._own_names = set(own_names)
-        self._own_modules = set(own_modules)
-        self._variables = variables
-        self._unknown = unknown
+        self._own_names = set(request["own_names"])
+        self._own_modules = set(request["own_modules"])
+        self._variables: dict[str, str] = request["variables"]
+        self._unknown: list[str] = request["unknown"]
         self._searched = _native_libraries()
         self._random_state = random.getstate()
-        self._effects: list[str] = []
+        self.effects: list[str] = []
         # It stands for those that the function's first lines may have made before the import.
         self._logger = logging.getLogger(__name__)
         self._hook(os, "getcwd", lambda: self._note("depends on the working folder"))
@@ -56,29 +51,24 @@ class ImportMonitor:
         for owner, name in ((os, "urandom"), (os, "getrandom"), (random, "_urandom")):
             self._hook(owner, name, self._draw)
         self._hook(random.Random, "seed", self._seed)
-        self._hook(type(os.environ), "__getitem__", self._read_variable)
+        self._hook(type(os.environ), "__getitem__", partial(self._use_variable, "reads"))
         for change in ("__setitem__", "__delitem__"):
-            self._hook(type(os.environ), change, self._change_variable)
+            self._hook(type(os.environ), change, partial(self._use_variable, "changes"))
         self._hook(type(os.environ), "__iter__", self._read_variables)
         sys.meta_path.insert(0, self)
         sys.addaudithook(self._audit)
 
-    @property
-    def first_effect(self) -> str | None:
-        return next(iter(self._effects), None)
-
     def check(self) -> None:
         """Raises `Unsafe` for any effect since monitoring began."""
-        if self.first_effect:
-            raise Unsafe(self.first_effect)
+        if self.effects:
+            raise Unsafe(self.effects[0])
         for name, value in self._variables.items():
             if os.environ.get(name) != value:
                 raise Unsafe(f"changes the variable {name}")
         if sys.modules["random"].getstate() != self._random_state or _has_used_numpys_generator():
             raise Unsafe("seeds or draws random numbers")
-        if self._logger.disabled or sys.modules["logging"].getLoggerClass() is not type(
-            self._logger
-        ):
+        logger_class = sys.modules["logging"].getLoggerClass()
+        if self._logger.disabled or logger_class is not type(self._logger):
             raise Unsafe("configures logging")
         reads_metadata = "importlib.metadata" in sys.modules or "pkg_resources" in sys.modules
         if reads_metadata and any(name.endswith("-info") for name in self._own_names):
@@ -88,7 +78,7 @@ class ImportMonitor:
 
     def find_spec(self, name: str, *_: object) -> None:
         if name in self._own_modules and name not in getattr(sys, "stdlib_module_names", ()):
-            self._effects.append(f"would find the function's own {name}")
+            self.effects.append(f"would find the function's own {name}")
 
     def _hook(self, owner: object, name: str, note: Callable[..., object]) -> None:
         original = getattr(owner, name)
@@ -101,21 +91,21 @@ class ImportMonitor:
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _EFFECTS:
-            self._effects.append(_EFFECTS[event])
+            self.effects.append(_EFFECTS[event])
         elif event in ("open", "os.listdir", "os.scandir"):
             path = arguments[0]
             self._access("." if path is None else path)
             if path in ("/dev/urandom", "/dev/random"):
                 self._draw()
             elif event == "open" and arguments[2] & _WRITING and path != os.devnull:
-                self._effects.append("writes files")
+                self.effects.append("writes files")
 
     def _access(self, path: Any, *_: object, **__: object) -> None:
         if isinstance(path, (str, bytes, os.PathLike)):
             path = os.path.normpath(os.fsdecode(path))
             first = path.partition("/")[0]
             if first in (".", "..") or first in self._own_names or path.startswith(SLOTS):
-                self._effects.append("looks at the function's files")
+                self.effects.append("looks at the function's files")
 
     def _draw(self, *_: object, **__: object) -> None:
         self._note("seeds or draws random numbers")
@@ -123,23 +113,19 @@ class ImportMonitor:
     def _note(self, effect: str) -> None:
         modules = (frame.f_globals.get("__name__", "") for frame in _callers())
         if not any(f"{module}.".startswith(_READY_FOR_FORKS) for module in modules):
-            self._effects.append(effect)
+            self.effects.append(effect)
 
     def _seed(self, _: object, a: object = None, *__: object, **___: object) -> None:
         if a is None:
             self._draw()
 
-    def _read_variable(self, _: object, name: str | bytes) -> None:
+    def _use_variable(self, verb: str, _: object, name: str | bytes, *__: object) -> None:
         if os.fsdecode(name) in self._unknown:
-            self._effects.append(f"reads the variable {os.fsdecode(name)}")
-
-    def _change_variable(self, _: object, name: str | bytes, *__: object) -> None:
-        if os.fsdecode(name) in self._unknown:
-            self._effects.append(f"changes the variable {os.fsdecode(name)}")
+            self.effects.append(f"{verb} the variable {os.fsdecode(name)}")
 
     def _read_variables(self, _: object) -> None:
         if self._unknown:
-            self._effects.append("goes through every variable")
+            self.effects.append("goes through every variable")
 
     def _search_native_code(self) -> None:
         """Searches native libraries for variables' names, since their `getenv` cannot be hooked."""

@@ -51,9 +51,8 @@ def write_termination_message(pipes: Pipes) -> None:
             unread += os.read(read_end, _PIPE_SIZE)
     os.write(2, unread)
     with contextlib.suppress(OSError), open(_TERMINATION_LOG, "wb") as file:
-        file.write(
-            b"".join(unread[-4000:].splitlines(keepends=True)[len(unread) > 4000 :]) or b"\n"
-        )
+        whole_lines = unread[-4000:].splitlines(keepends=True)[len(unread) > 4000 :]
+        file.write(b"".join(whole_lines) or b"\n")
 
 
 class Capture:

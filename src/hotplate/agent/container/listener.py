@@ -57,18 +57,17 @@ class AgentListener:
             finally:
                 self._handshakes.release()
             self.was_used.set()
-            if request["errand"] == "serve":
+            if (name := request.pop("errand")) == "serve":
                 self._serve(connection)
-                return
-            if request["errand"] == "dismiss":
+            elif name == "dismiss":
                 rpc.succeed(connection)
                 self._mux.exit_if_unused()
-                return
-            try:
-                getattr(rpc, request.pop("errand"))(connection, **request)
-            except Exception as error:
-                failure = failures.describe(failures.Failure(error), "load_failed")
-                connection.sendall(frames.encode(frames.FAILED, frames.NO_CALL, failure))
+            else:
+                try:
+                    getattr(rpc, name)(connection, **request)
+                except Exception as error:
+                    failure = failures.describe(failures.Failure(error), "load_failed")
+                    connection.sendall(frames.encode(frames.FAILED, frames.NO_CALL, failure))
 
     def _authenticate(self, connection: socket.socket) -> dict[str, Any]:
         connection.settimeout(_HANDSHAKE_TIMEOUT)

@@ -35,9 +35,7 @@ class _Peer:
         """From this server's call numbers to the agent's."""
         self.writing = threading.RLock()
 
-    def send(
-        self, kind: int, call: int = frames.NO_CALL, meta: bytes = b"", body: bytes = b""
-    ) -> None:
+    def send(self, kind: int, call: int, meta: bytes = b"", body: bytes = b"") -> None:
         try:
             with self.writing:
                 self.connection.sendall(frames.encode(kind, call, meta, body))
@@ -115,7 +113,7 @@ class Multiplexer:
                 next_in_line = self._reserve() if self._refused else None
             peer.send(kind, number, meta, body)
             if next_in_line:
-                next_in_line.send(frames.ROOM)
+                next_in_line.send(frames.ROOM, frames.NO_CALL)
 
     # For the listener
 
@@ -187,16 +185,11 @@ class Multiplexer:
         if self._function is None or not self._is_loaded():
             peer.send(frames.REFUSED, number)
             return
-        taken = len(self._calls)
         if self._reserved:
+            self._reserved.pop(peer, None)
             now = time.monotonic()
-            self._reserved = {
-                other: until
-                for other, until in self._reserved.items()
-                if other is not peer and until > now
-            }
-            taken += len(self._reserved)
-        if taken >= self._function["concurrency"]:
+            self._reserved = {other: end for other, end in self._reserved.items() if end > now}
+        if len(self._calls) + len(self._reserved) >= self._function["concurrency"]:
             self._refused[peer] = None
             peer.send(frames.REFUSED, number, frames.BUSY)
             return

@@ -19,7 +19,6 @@ from ..python.web_server import connect_locally
 
 _PIECE = 65536
 
-
 _filling = threading.Condition()
 _filled: set[str] = set()
 
@@ -30,9 +29,8 @@ def unpack(connection: socket.socket, folder: str) -> None:
         if folder not in _filled:
             connection.sendall(frames.encode(frames.WANT_INPUT, frames.NO_CALL))
             _empty(folder)  # of an attempt that failed, or from before the container was restarted
-            _extract(
-                _Limited(connection, int.from_bytes(read_exactly(connection, 8), "big")), folder
-            )
+            size = int.from_bytes(read_exactly(connection, 8), "big")
+            _extract(_Limited(connection, size), folder)
             _filled.add(folder)
             _filling.notify_all()
     succeed(connection)

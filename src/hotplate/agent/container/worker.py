@@ -35,28 +35,26 @@ def main(whose_python: str, *descriptors: str) -> None:
     """`whose_python` is `image` or `bundle`."""
     sys.dont_write_bytecode = True
     settings = json.loads(os.environ.pop(SETTINGS))
-    listener, asked_to_stop, *output = inherited = list(map(int, descriptors))
+    listening, asked_to_stop, *output = inherited = list(map(int, descriptors))
     for descriptor in inherited:
         os.set_inheritable(descriptor, False)
     mux = Multiplexer(asked_to_stop, output, shared=settings["shared"])
-    agent_listener = AgentListener(socket.socket(fileno=listener), _secret(settings), mux)
+    listener = AgentListener(socket.socket(fileno=listening), _secret(settings), mux)
     failures.ran_out_of_memory = _memory_kills()
     if settings["shared"]:
         mux.on_loaded = partial(_answer_probes, settings["loaded_port"])
     else:
-        threading.Thread(target=_exit_if_unclaimed, args=(agent_listener,), daemon=True).start()
+        threading.Thread(target=_exit_if_unclaimed, args=(listener,), daemon=True).start()
     rpc.wait_for(settings.get("awaited", ()))
     try:
         run = _prepare(settings, mux, own_python=whose_python == "image")
     except BaseException as error:
         reason, message, detail = json.loads(failures.describe(error, "load_failed"))
-        failure = json.dumps([reason, message, mux.raw_output() + detail]).encode()
-        agent_listener.open(
-            frames.encode(frames.FAILED, frames.NO_CALL, failure, failures.code_of(error))
-        )
+        meta = json.dumps([reason, message, mux.raw_output() + detail]).encode()
+        listener.open(frames.encode(frames.FAILED, frames.NO_CALL, meta, failures.code_of(error)))
         threading.Event().wait()
     gc.enable()
-    agent_listener.open(None)
+    listener.open(None)
     run()
 
 
@@ -100,11 +98,9 @@ def _start_node(mux: Multiplexer, modules: list[str]) -> Callable[[], NoReturn]:
         raise failures.Failure("its image has no node on its PATH")
     ours, theirs = socket.socketpair()
     with theirs:
-        node = subprocess.Popen(
-            ["node", _NODE_AGENT, str(theirs.fileno())],
-            env={**os.environ, "HOTPLATE_PRELOAD": ",".join(modules)},
-            pass_fds=[theirs.fileno()],
-        )
+        argv = ["node", _NODE_AGENT, str(theirs.fileno())]
+        variables = {**os.environ, "HOTPLATE_PRELOAD": ",".join(modules)}
+        node = subprocess.Popen(argv, env=variables, pass_fds=[theirs.fileno()])
     if not ours.recv(32):
         raise failures.Failure(f"node exited with code {node.wait()} before it was ready")
 
@@ -131,9 +127,9 @@ def _start_node(mux: Multiplexer, modules: list[str]) -> Callable[[], NoReturn]:
     return to_node
 
 
-def _exit_if_unclaimed(agent_listener: AgentListener) -> None:
+def _exit_if_unclaimed(listener: AgentListener) -> None:
     """Exits if no server connects in time, as when it was killed while the sandbox started."""
-    if not agent_listener.was_used.wait(_UNCLAIMED_FOR):
+    if not listener.was_used.wait(_UNCLAIMED_FOR):
         exit_now()
 
 

@@ -18,7 +18,7 @@ from .view import DEVICES, View
 
 class Fallback:
     def __init__(self, settings: dict[str, Any], control: socket.socket) -> None:
-        self._settings = settings
+        self._slots, self._scratch = settings["slots"], settings["scratch"]
         self._view = View(settings["show"], settings["private"])
         self._writable = [*DEVICES, *settings["writable"]]
         self._forks: set[int] = set()
@@ -38,7 +38,7 @@ class Fallback:
         }
 
     def confine_zygote(self, ask_for_id_maps: Callable[[], None]) -> None:
-        readable = [*self._view.as_allow_list(), "/proc", self._settings["slots"]]
+        readable = [*self._view.as_allow_list(), "/proc", self._slots]
         if sys.platform == "linux":
             linux.prctl(linux.SET_CHILD_SUBREAPER, 1)
         if self._drop_root:
@@ -46,10 +46,8 @@ class Fallback:
         if sys.platform == "linux":
             linux.drop_capabilities()
         if self.landlock:
-            landlock.restrict_files(
-                self.landlock, readable, [*self._writable, self._settings["scratch"]]
-            )
-        os.environ["HOME"] = os.environ["TMPDIR"] = self._settings["scratch"]
+            landlock.restrict_files(self.landlock, readable, [*self._writable, self._scratch])
+        os.environ["HOME"] = os.environ["TMPDIR"] = self._scratch
 
     def fork(self) -> int:
         pid = os.fork()
@@ -57,14 +55,13 @@ class Fallback:
         return pid
 
     def confine_fork(self, request: dict[str, Any]) -> None:
-        scratch = os.path.join(self._settings["scratch"], request["id"])
+        scratch = os.path.join(self._scratch, request["id"])
         os.mkdir(scratch, 0o700)
         os.environ["HOME"] = os.environ["TMPDIR"] = scratch
         if "tempfile" in sys.modules:
             sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
         if self.landlock:
-            slot = os.path.join(self._settings["slots"], request["id"])
-            readable = [*self._view.shown, "/proc", slot]
+            readable = [*self._view.shown, "/proc", os.path.join(self._slots, request["id"])]
             landlock.restrict_files(self.landlock, readable, [*self._writable, scratch])
         if self._filters:
             self._filters[request["network"]].install()
@@ -98,11 +95,8 @@ def _is_public(path: str) -> bool:
 
 
 def _private_files(folder: str) -> list[str]:
-    paths = (
-        os.path.join(parent, name)
-        for parent, folders, files in os.walk(folder)
-        for name in folders + files
-    )
+    tree = os.walk(folder)
+    paths = (f"{parent}/{name}" for parent, folders, files in tree for name in folders + files)
     return [path for path in paths if not os.lstat(path).st_mode & stat.S_IROTH]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 import struct
@@ -25,12 +26,10 @@ _ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
 
 def version() -> int:
     """Landlock's ABI version, or zero where there is no Landlock."""
-    try:
-        return (
-            linux.syscall(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
-        )
-    except OSError:
-        return 0
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return linux.syscall(_CREATE_RULESET, None, 0, _ASK_VERSION)
+    return 0
 
 
 def scopes() -> int:

@@ -75,10 +75,9 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
 def switch_root(new_root: str) -> None:
     """Makes `new_root` the root, and lets go of the old one."""
     os.chdir(new_root)
-    if hasattr(_libc, "pivot_root"):
-        _call("pivot_root", b".", b".")
-    else:
+    if not hasattr(_libc, "pivot_root"):
         raise OSError("this C library has no pivot_root")
+    _call("pivot_root", b".", b".")
     _call("umount2", b".", _DETACH)
     os.chdir("/")
 

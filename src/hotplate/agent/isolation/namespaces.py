@@ -57,9 +57,8 @@ class Namespaces:
         _enter_root(self._view, self._settings)
         if self._settings["drop_root"]:
             become_nobody()
-        _enter_user_namespace(
-            linux.NEW_MOUNTS | linux.NEW_PID | linux.NEW_UTS, os.open("/proc/self", os.O_PATH)
-        )
+        myself = os.open("/proc/self", os.O_PATH)
+        _enter_user_namespace(linux.NEW_MOUNTS | linux.NEW_PID | linux.NEW_UTS, myself)
         socket.sethostname("localhost")
         # The zygote is process 1 of its namespace, so when it ends the kernel ends every sandbox.
         if zygote := os.fork():

@@ -15,10 +15,10 @@ from .jobs import CallJob, Jobs
 from .output import current_call
 from .request import WebRequest
 
-_COLLECTING_SHARE = 0.01
-"""The most of the loop's time that goes to collecting garbage after cancelled calls."""
 Message = dict[str, Any]
 
+_COLLECTING_SHARE = 0.01
+"""The most of the loop's time that goes to collecting garbage after cancelled calls."""
 _GRACE_AFTER_DISCONNECT = 1.0
 
 
@@ -109,9 +109,8 @@ class AsgiServer:
 
 
 def _text_headers(message: Message) -> list[tuple[str, str]]:
-    return [
-        (name.decode(), value.decode("latin-1")) for name, value in message.get("headers") or ()
-    ]
+    headers = message.get("headers") or ()
+    return [(name.decode(), value.decode("latin-1")) for name, value in headers]
 
 
 class _Connection:
@@ -267,11 +266,10 @@ class WebSocket(_Connection):
                     return int.from_bytes(data[:2], "big") or 1005
                 if opcode == websocket.PING:
                     await self._write(websocket.encode(websocket.PONG, data))
-                elif opcode != websocket.PONG:
-                    content = (
-                        {"text": data.decode()} if opcode == websocket.TEXT else {"bytes": data}
-                    )
-                    await self._inbox.put({"type": "websocket.receive", **content})
+                elif opcode == websocket.TEXT:
+                    await self._inbox.put({"type": "websocket.receive", "text": data.decode()})
+                elif opcode == websocket.BINARY:
+                    await self._inbox.put({"type": "websocket.receive", "bytes": data})
         return 1006
 
     async def _next_input(self) -> bytes:

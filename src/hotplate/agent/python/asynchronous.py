@@ -10,10 +10,11 @@ from types import CoroutineType
 from typing import Any, Callable
 
 from . import replies
+from .blocking import Work
 from .jobs import CallJob, Jobs
 from .output import current_call
 
-Work = Callable[[CallJob], Any]
+Respond = Callable[[CallJob], Coroutine[Any, Any, None]]
 
 _EXHAUSTED = object()
 
@@ -27,11 +28,7 @@ def loop_of_this_thread() -> asyncio.AbstractEventLoop:
     return asyncio.new_event_loop()
 
 
-def serve(
-    jobs: Jobs,
-    respond: Callable[[CallJob], Coroutine[Any, Any, None]],
-    loop: asyncio.AbstractEventLoop | None = None,
-) -> None:
+def serve(jobs: Jobs, respond: Respond, loop: asyncio.AbstractEventLoop | None = None) -> None:
     running = loop or loop_of_this_thread()
 
     def receive(wait: bool) -> None:

@@ -15,6 +15,7 @@ from .output import current_call
 
 Work = Callable[[CallJob], Any]
 """Runs one call, and returns what a handler would."""
+Pace = Callable[[CallJob], None]
 
 _this_thread = threading.local()
 
@@ -47,7 +48,7 @@ def serve_on_threads(jobs: Jobs, work: Work) -> NoReturn:
             threads.submit(answer, job, work, pace)
 
 
-def answer(job: CallJob, work: Work, pace: Callable[[CallJob], None]) -> None:
+def answer(job: CallJob, work: Work, pace: Pace) -> None:
     current_call.set(job.number)
     try:
         result = work(job)
@@ -63,9 +64,7 @@ def answer(job: CallJob, work: Work, pace: Callable[[CallJob], None]) -> None:
         job.fail(error)
 
 
-def _stream(
-    job: CallJob, body: Any, status: int | None, headers: Any, pace: Callable[[CallJob], None]
-) -> None:
+def _stream(job: CallJob, body: Any, status: int | None, headers: Any, pace: Pace) -> None:
     chunks = _blocking(body) if isinstance(body, AsyncIterator) else body
     try:
         for chunk in chunks:

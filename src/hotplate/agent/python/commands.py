@@ -19,15 +19,14 @@ _STDERR_IN_MESSAGE = 500
 
 class CommandRunner:
     def __init__(self, settings: dict[str, Any]) -> None:
-        self._name, self._reports = settings["argv"][0], settings["reports"]
+        argv = settings["argv"]
+        self._name, self._reports = argv[0], settings["reports"]
         if not self._reports:  # otherwise each call says so, as a wrapper server's does
             check_program(self._name)
         self._memory_kills = _count_memory_kills() if self._reports else None
         # A report also holds stderr, and the piece of output that went past the limit.
         self._limit = settings["largest_reply"] - (2 * KEPT_STDERR if self._reports else 0)
-        self._program = Program(
-            settings["argv"], prestart=settings["prestart"], largest_output=self._limit
-        )
+        self._program = Program(argv, prestart=settings["prestart"], largest_output=self._limit)
 
     def __call__(self, job: CallJob) -> Any:
         kills_before = self._memory_kills
@@ -44,8 +43,6 @@ class CommandRunner:
         job.on_cancel = None
         is_too_large = len(stdout) > self._limit
         is_killed = code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not is_too_large
-        if is_killed and not self._reports:
-            raise Killed(describe_exit(self._name, code, stderr))
         if self._reports:
             headers = {"Exit-Code": str(code), "Stdout-Size": str(len(stdout))}
             if is_killed and (kills_before is None or kills_before != _count_memory_kills()):
@@ -57,7 +54,7 @@ class CommandRunner:
         if is_too_large:
             raise Failure(f"the output is over the limit of {self._limit} bytes")
         if code:
-            raise Failure(describe_exit(self._name, code, stderr))
+            raise (Killed if is_killed else Failure)(describe_exit(self._name, code, stderr))
         try:
             return stdout.decode() if b"\0" not in stdout else stdout
         except UnicodeDecodeError:

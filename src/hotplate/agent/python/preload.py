@@ -29,9 +29,7 @@ _ROUNDS = 12
 _LIKELY_POOLED = 0.01
 _SETTINGS = b'{"concurrency": 1, "window": 99, "largest_reply": 99, "variables": {}}'
 _CALL = b"id\n0\nGET\n/\nname=value\nHost:localhost"
-_SOURCE = (
-    b'"""A handler."""\n\ndef handler(request):\n    return {"a": request.query.get("name")}\n'
-)
+_SOURCE = b'"""Text."""\n\ndef handler(request):\n    return {"a": request.query.get("name")}\n'
 
 
 def preload(packages: str | None, modules: Iterable[str], *, own_packages: bool) -> None:
@@ -105,10 +103,10 @@ class _StandIn:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(Request=Request, __all__=["Request"], __getattr__=_missing)
+        vars(module).update(Request=Request, __all__=["Request"], __getattr__=_missing_attribute)
 
 
-def _missing(name: str) -> Any:
+def _missing_attribute(name: str) -> Any:
     raise AttributeError(
         f"hotplate is not among this function's packages, so it has Request alone, and no {name}"
     )

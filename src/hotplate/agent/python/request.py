@@ -10,6 +10,7 @@ from typing import Any, Union
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 Fields = Union[Mapping[str, object], Iterable[tuple[str, object]]]
+Pairs = list[tuple[str, str]]
 
 _MADE_UP_TIMEOUT = 60.0
 """Seconds to the deadline of a request that a test has made."""
@@ -170,7 +171,7 @@ def body_text(body: bytes, headers: Headers) -> str:
 # The client encodes with the following too, so a request that a test makes is what a call delivers.
 
 
-def pairs(fields: Fields | None) -> list[tuple[str, str]]:
+def pairs(fields: Fields | None) -> Pairs:
     """Query parameters or headers as text. A list repeats its name, and None leaves it out."""
     if isinstance(fields, (str, bytes)):
         raise TypeError(f"give a query or headers as a dict or as pairs, not as {fields!r}")
@@ -184,9 +185,7 @@ def pairs(fields: Fields | None) -> list[tuple[str, str]]:
     ]
 
 
-def encode_body(
-    body: object, value: object, headers: list[tuple[str, str]]
-) -> tuple[bytes, list[tuple[str, str]]]:
+def encode_body(body: object, value: object, headers: Pairs) -> tuple[bytes, Pairs]:
     """The bytes of a body or of a JSON value, and the headers with a Content-Type to suit."""
     if value is not None:
         if body is not None:
@@ -198,21 +197,17 @@ def encode_body(
         return bytes(body or b""), headers
     else:
         raise TypeError(f"body takes bytes or text; give a {type(body).__name__} as json")
-    return data, headers if "content-type" in Headers(headers) else [
-        *headers,
-        ("Content-Type", kind),
-    ]
+    has_type = "content-type" in Headers(headers)
+    return data, headers if has_type else [*headers, ("Content-Type", kind)]
 
 
-def encode_target(path: str, query: list[tuple[str, str]]) -> tuple[str, str]:
+def encode_target(path: str, query: Pairs) -> tuple[str, str]:
     """A path and a query string, escaped so that a handler reads the given text."""
     path = quote("/" + path.removeprefix("/"), "/:@!$&'()*+,;=", errors="surrogateescape")
     return path, urlencode(query, errors="surrogateescape")
 
 
-def _encode_meta(
-    method: str, path: str, query: list[tuple[str, str]], headers: list[tuple[str, str]]
-) -> bytes:
+def _encode_meta(method: str, path: str, query: Pairs, headers: Pairs) -> bytes:
     deadline = int((time.time() + _MADE_UP_TIMEOUT) * 1000)
     lines = [os.urandom(10).hex(), str(deadline), method.upper(), *encode_target(path, query)]
     lines += [f"{name}:{value}" for name, value in headers]

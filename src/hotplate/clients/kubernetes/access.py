@@ -46,9 +46,8 @@ def _of_this_pod(variables: Mapping[str, str]) -> Access:
     port = int(variables.get("KUBERNETES_SERVICE_PORT", 443))
     url = URL.build(scheme="https", host=variables["KUBERNETES_SERVICE_HOST"], port=port)
     try:
-        namespace, token = (
-            (_ACCOUNT / name).read_text().strip() for name in ("namespace", "token")
-        )
+        namespace = (_ACCOUNT / "namespace").read_text().strip()
+        token = (_ACCOUNT / "token").read_text().strip()
         ssl_context = ssl.create_default_context(cafile=_ACCOUNT / "ca.crt")
     except OSError as error:
         raise SetupError(f"cannot read this pod's service account: {error.strerror}") from None

@@ -38,7 +38,7 @@ _MAX_THROTTLED, _MAX_RETRY_AFTER = 10, 3
 
 
 class ApiError(ServiceError):
-    pass
+    """A request to the Kubernetes API has failed."""
 
 
 class Conflict(ApiError):
@@ -101,17 +101,15 @@ class Api:
         """Deletes an object. One that is gone already is no failure."""
         metadata = of["metadata"]
         keys = ("uid", "resourceVersion") if if_unchanged else ("uid",)
-        options = {
-            "preconditions": {key: metadata[key] for key in keys},
-            "gracePeriodSeconds": grace,
-        }
+        preconditions = {key: metadata[key] for key in keys}
+        options = {"preconditions": preconditions, "gracePeriodSeconds": grace}
         with allowing(404):
             await self.call("DELETE", self.path(kind, metadata["name"]), options)
 
     async def call(
         self, method: str, path: str, body: Object | None = None, **query: str
     ) -> Object:
-        async with self._request(method, path, body, query, _REQUEST_TIMEOUT) as response:
+        async with self._request(method, path, body, query) as response:
             if not isinstance(reply := json.loads(await read_reply(response)), dict):
                 raise ValueError("its reply is not an object")
             return reply
@@ -119,7 +117,7 @@ class Api:
     @contextlib.asynccontextmanager
     async def watch(self, kind: str, **query: str) -> AsyncIterator[AsyncIterator[Object]]:
         query |= {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_SECONDS)}
-        async with self._request("GET", self.path(kind), None, query, _WATCH_TIMEOUT) as response:
+        async with self._request("GET", self.path(kind), None, query) as response:
             yield (json.loads(line) async for line in response.content)
 
     def path(self, kind: str, name: str | None = None) -> str:
@@ -128,12 +126,7 @@ class Api:
 
     @contextlib.asynccontextmanager
     async def _request(
-        self,
-        method: str,
-        path: str,
-        body: Object | None,
-        query: dict[str, str],
-        timeout: aiohttp.ClientTimeout,
+        self, method: str, path: str, body: Object | None, query: dict[str, str]
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         may_renew, throttled = True, 0
@@ -147,7 +140,7 @@ class Api:
                     params=query,
                     data=body and json.dumps(body),
                     headers={"Content-Type": kind, "User-Agent": "hotplate", **login},
-                    timeout=timeout,
+                    timeout=_WATCH_TIMEOUT if "watch" in query else _REQUEST_TIMEOUT,
                     ssl=access.ssl_context,
                     server_hostname=access.server_name,
                     proxy=access.proxy,

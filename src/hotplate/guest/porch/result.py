@@ -118,10 +118,8 @@ def _read(first: Any, events: Iterator[Any], depth: int, *, keep: bool) -> Any:
 
 def _render(result: Any) -> str:
     result = result if isinstance(result, dict) else {"message": result}
-    reference, field = (
-        each if isinstance(each := result.get(key), dict) else {}
-        for key in ("resourceRef", "field")
-    )
+    maps = {key: value for key, value in result.items() if isinstance(value, dict)}
+    reference, field = maps.get("resourceRef", {}), maps.get("field", {})
     keys = ("apiVersion", "kind", "namespace", "name")
     subject = "/".join(str(reference[key]) for key in keys if reference.get(key))
     head = (f"[{result.get('severity') or 'info'}]", subject, str(field.get("path") or ""))

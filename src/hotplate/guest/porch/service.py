@@ -39,13 +39,11 @@ class EvaluatorService:
             "Watch": grpc.unary_stream_rpc_method_handler(_watch),
         }
         # The same on the wire as a unary method, but the handler decides when to read.
-        evaluator: dict[str, Any] = {
-            "EvaluateFunction": grpc.stream_unary_rpc_method_handler(self._handle)
-        }
+        handler: Any = grpc.stream_unary_rpc_method_handler(self._handle)
         self.server = grpc.aio.server(
             handlers=[
                 grpc.method_handlers_generic_handler(krm.HEALTH, health),
-                grpc.method_handlers_generic_handler(krm.SERVICE, evaluator),
+                grpc.method_handlers_generic_handler(krm.SERVICE, {"EvaluateFunction": handler}),
             ],
             options=[*krm.channel_options(size_limit), *_PERMIT_PINGS, _FIXED_WINDOW],
         )
@@ -65,11 +63,11 @@ class EvaluatorService:
             answer = await self._evaluate(
                 await self._read(context), context.time_remaining(), metadata
             )
-        except EvaluationError as refusal:
+        except EvaluationError as error:
             # Not `abort`, whose exception would keep the request until a garbage collection.
-            context.set_code(code := grpc.StatusCode[refusal.code])
-            context.set_details(str(refusal))
-            context.set_trailing_metadata(((ERROR_TRAILER, refusal.code),))
+            context.set_code(code := grpc.StatusCode[error.code])
+            context.set_details(str(error))
+            context.set_trailing_metadata(((ERROR_TRAILER, error.code),))
             return b""
         else:
             code = grpc.StatusCode.OK
@@ -81,9 +79,8 @@ class EvaluatorService:
     async def _read(self, context: Any) -> krm.Request:
         """Reads a call's request, when its turn comes. Raises `EvaluationError`."""
         if self._reads.wanted >= _MOST_UNREAD:
-            raise EvaluationError(
-                "RESOURCE_EXHAUSTED", "too many requests wait to be read; try again"
-            )
+            busy = "too many requests wait to be read; try again"
+            raise EvaluationError("RESOURCE_EXHAUSTED", busy)
         try:
             async with self._reads.take(context.peer()), deadlines.timeout(self._read_timeout):
                 message = await context.read()

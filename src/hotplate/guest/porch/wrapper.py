@@ -73,10 +73,8 @@ def main() -> int:
 
 
 async def _serve(argv: list[str], port: int, size_limit: int) -> None:
-    service, stop = (
-        EvaluatorService(Wrapper(argv, size_limit).evaluate, size_limit),
-        asyncio.Event(),
-    )
+    service = EvaluatorService(Wrapper(argv, size_limit).evaluate, size_limit)
+    stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     service.server.add_insecure_port(f"[::]:{port}")

@@ -142,14 +142,11 @@ def _list_of(kind: type, holder: Resource, key: str) -> list[Any]:
 def _split_path(path: str) -> list[str]:
     """The parts of a path like `ports.[name=web].port`. Brackets or a backslash protect a dot."""
     parts = (part.replace("\\.", ".").strip() for part in _PART.findall(path))
-    return [
-        part.strip("[]") if part.startswith("[") and "=" not in part else part for part in parts
-    ]
+    return [part.strip("[]") if part[:1] == "[" and "=" not in part else part for part in parts]
 
 
-def _value_at(resource: Any, path: str) -> Any:
+def _value_at(value: Any, path: str) -> Any:
     """The value at a path, or None. A filter takes the first element that is equal."""
-    value = resource
     for part in _split_path(path):
         slots = _step(value, part, exact=True) if part != "*" else []
         if not slots:
