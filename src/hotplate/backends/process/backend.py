@@ -10,24 +10,24 @@ from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequen
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hotplate import descriptors
 from hotplate.aio.tasks import Tasks
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.trees import remove_tree
 from hotplate.backends import builds
-from hotplate.backends.process.autopreload.index import PreloadIndex
 from hotplate.backends.process.autopreload.instance import AutopreloadInstance
 from hotplate.backends.process.autopreload.plan import HostFeatures, PreloadPlan, can_autopreload
 from hotplate.backends.process.autopreload.preloader import Preloader
-from hotplate.backends.process.builds import ProcessBuilds, function_spec
+from hotplate.backends.process.builds import ProcessBuilds
 from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_cgroups
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.isolation import assess
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Confinement, Zygote
-from hotplate.backends.process.zygote_spec import MakeSpec, MountSet, ZygoteSpec
+from hotplate.backends.process.zygote_spec import FillSpec
 from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.model.errors import CallError, ImagePullError, Reason, SetupError
 from hotplate.model.facility import Facility
@@ -67,11 +67,10 @@ class ProcessBackend:
         self._tasks = Tasks()
         self._warned: set[str] = set()
         self._tools = Tools(variables or {})
-        self._builds = ProcessBuilds(
-            sets or DependencySets(folder / "sets"), self._tools, self._run_build
-        )
+        sets = sets or DependencySets(folder / "sets")
+        self._builds = ProcessBuilds(sets, self._tools, self._run_build)
         self._network_tool: asyncio.Task[str | None] | None = None
-        self._preloader = Preloader(self._fork, self._launch_preloaded, PreloadIndex(learners))
+        self._preloader = Preloader(self._fork, self._launch_preloaded, learners)
 
     async def open(self, listener: BackendListener | None = None) -> None:
         self._builds.listener = listener
@@ -104,19 +103,13 @@ class ProcessBackend:
     async def optional_tools(self) -> list[Facility]:
         """Reports on the programs that only some functions need."""
         node, tool = self._tools.node, await self._find_network_tool()
+        no_node = "JavaScript functions cannot run"
+        no_tool = "a server with a fixed port runs as one instance, on the host's network"
+        get_node = "install Node.js 20 or later, with npm"
+        get_tool = "with namespaces, install passt or slirp4netns and allow the use of /dev/net/tun"
         return [
-            Facility(
-                "Node.js",
-                bool(node),
-                node or "JavaScript functions cannot run",
-                "install Node.js 20 or later, with npm",
-            ),
-            Facility(
-                "fixed ports",
-                bool(tool),
-                tool or "a server with a fixed port runs as one instance, on the host's network",
-                "with namespaces, install passt or slirp4netns and allow the use of /dev/net/tun",
-            ),
+            Facility("Node.js", bool(node), node or no_node, get_node),
+            Facility("fixed ports", bool(tool), tool or no_tool, get_tool),
         ]
 
     async def ready_for(self, environment: Environment) -> None:
@@ -162,22 +155,17 @@ class ProcessBackend:
             return AutopreloadInstance(sandbox_id, first, self._preloader, is_preloaded=bool(warm))
         needs_network = template.own_ports and template.network is Network.OUTBOUND
         network_tool = await self._find_network_tool() if needs_network else None
-        return await self._fork(sandbox_id, template, None, network_tool)
+        return await self._fork(sandbox_id, template, None, network_tool=network_tool)
 
     async def _fork(
-        self,
-        sandbox_id: str,
-        template: Template,
-        zygote: Zygote | None,
-        network_tool: str | None = None,
-        **role: object,
+        self, sandbox_id: str, template: Template, zygote: Zygote | None, **options: Any
     ) -> ProcessInstance:
         instance = None
         try:
             zygote = zygote or self._zygote(template.environment)
             cgroup = Cgroup(self._cgroups, sandbox_id)
             instance = ProcessInstance(sandbox_id, template, zygote, cgroup, self._workspace)
-            await instance.start(network_tool, **role)
+            await instance.start(**options)
         except BaseException as error:
             if instance:
                 await instance.stop()
@@ -200,40 +188,34 @@ class ProcessBackend:
     def _zygote(self, environment: Environment) -> Zygote:
         zygote = self._zygotes.get(environment)
         if zygote is None or not zygote.alive:
-            zygote = self._zygotes[environment] = self._launch(
-                environment.name, partial(function_spec, environment, self._tools, self._builds)
-            )
+            zygote = self._zygotes[environment] = self._launch(environment)
         return zygote
 
     def _launch_preloaded(self, plan: PreloadPlan) -> Zygote:
-        environment = plan.template.environment
-
-        async def make_spec(mounts: MountSet) -> ZygoteSpec:
-            spec = await function_spec(environment, self._tools, self._builds, mounts)
-            return replace(spec, learned=plan.imports, learned_with=dict(plan.variables))
-
-        return self._launch(environment.name, make_spec)
-
-    def _launch(self, name: str, make_spec: MakeSpec) -> Zygote:
-        folders = self._workspace.zygote_folders()
-        zygote = Zygote(name, folders, self._private, namespaces=self._namespaces)
-        self._running.add(zygote)
-        self._tasks.spawn(self._run(zygote, make_spec), f"zygote of {name}")
+        zygote = self._launch(plan.template.environment)
+        zygote.spec.learned, zygote.spec.learned_with = plan.imports, dict(plan.variables)
         return zygote
 
-    async def _run(self, zygote: Zygote, make_spec: MakeSpec) -> None:
-        mounts = MountSet(zygote.folders.base, mounted=zygote.namespaces)
+    def _launch(self, environment: Environment, fill: FillSpec | None = None) -> Zygote:
+        """Starts a zygote, which is for the environment's functions unless `fill` is given."""
+        folders = self._workspace.zygote_folders()
+        zygote = Zygote(environment.name, folders, self._private, namespaces=self._namespaces)
+        self._running.add(zygote)
+        fill = fill or partial(self._builds.fill_spec, environment)
+        self._tasks.spawn(self._run(zygote, fill), f"zygote of {environment.name}")
+        return zygote
+
+    async def _run(self, zygote: Zygote, fill: FillSpec) -> None:
         try:
-            await zygote.run(partial(make_spec, mounts))
+            await zygote.run(fill)
         finally:
             self._running.remove(zygote)
-            mounts.release()
         await asyncio.to_thread(remove_tree, zygote.folders.base)
         await self._builds.prune()
 
     @contextlib.asynccontextmanager
-    async def _run_build(self, make_spec: MakeSpec) -> AsyncIterator[ProcessInstance]:
-        zygote = self._launch(_BUILD.environment.name, make_spec)
+    async def _run_build(self, fill: FillSpec) -> AsyncIterator[ProcessInstance]:
+        zygote = self._launch(_BUILD.environment, fill)
         try:
             await zygote.ready()
             name = f"build-{zygote.pid}"
@@ -252,13 +234,11 @@ class ProcessBackend:
 
     async def _try_network_tools(self) -> str | None:
         """Finds a tool that works. Each needs /dev/net/tun, among other things."""
-        zygote = self._launch(
-            "probe", partial(function_spec, _PROBE.environment, self._tools, self._builds)
-        )
+        zygote = self._launch(_PROBE.environment)
         try:
             for tool in self._tools.network_tools() if self._namespaces else ():
                 with contextlib.suppress(CallError):
-                    await (await self._fork("uplink", _PROBE, zygote, tool)).stop()
+                    await (await self._fork("uplink", _PROBE, zygote, network_tool=tool)).stop()
                     return tool
             return None
         finally:

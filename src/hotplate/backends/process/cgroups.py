@@ -28,6 +28,9 @@ class CgroupDir:
     path: Path
     unified: bool
 
+    def file(self, v2: str, v1: str) -> Path:
+        return self.path / (v2 if self.unified else v1)
+
 
 def own_cgroups(proc: Path = Path("/proc/self")) -> dict[str, CgroupDir]:
     """This process's cgroup, for each controller that we use."""
@@ -47,10 +50,8 @@ def own_cgroups(proc: Path = Path("/proc/self")) -> dict[str, CgroupDir]:
                 continue
             path = Path(mount_point, Path(own).relative_to(root))
             path = path.parent if path.name == _SERVER else path  # we have moved aside already
-            offered = (
-                _read(path / "cgroup.controllers") if unified else fields[-1].replace(",", " ")
-            )
-            if controller in offered.split():
+            listed = _read(path / "cgroup.controllers") if unified else fields[-1]
+            if controller in listed.replace(",", " ").split():
                 places[controller] = CgroupDir(path, unified)
     return places
 
@@ -119,11 +120,8 @@ class Cgroup:
 
         Under v1 the CPU hierarchies wait for `limit_cpu`: most functions never need them.
         """
-        early = {
-            cgroup
-            for controller, cgroup in self._dirs.items()
-            if cgroup.unified or controller in ("memory", "pids")
-        }
+        needed = ("memory", "pids")
+        early = {each for name, each in self._dirs.items() if each.unified or name in needed}
         for cgroup in early:
             self._make(cgroup)
         if pids := self._dirs.get("pids"):
@@ -131,16 +129,13 @@ class Cgroup:
         if limited := self._dirs.get("memory"):
             self.limit_memory(memory)
             with contextlib.suppress(FileNotFoundError):  # no swap accounting
-                swap = "memory.swap.max" if limited.unified else "memory.swappiness"
-                _write(limited.path / swap, 0)
+                _write(limited.file("memory.swap.max", "memory.swappiness"), 0)
         # Joining by `tasks` spares v1 a lock that can take tens of milliseconds.
-        return [each.path / ("cgroup.procs" if each.unified else "tasks") for each in early]
+        return [each.file("cgroup.procs", "tasks") for each in early]
 
     def limit_memory(self, memory: int) -> None:
         if cgroup := self._dirs.get("memory"):
-            _write(
-                cgroup.path / ("memory.max" if cgroup.unified else "memory.limit_in_bytes"), memory
-            )
+            _write(cgroup.file("memory.max", "memory.limit_in_bytes"), memory)
 
     def limit_cpu(self, cores: float | None, pid: int) -> None:
         for cgroup in {self._dirs[each] for each in ("cpu", "cpuacct") if self.has(each)}:
@@ -148,7 +143,7 @@ class Cgroup:
                 self._make(cgroup)
                 _write(cgroup.path / "cgroup.procs", pid)
         if cores and (cpu := self._dirs.get("cpu")):
-            _write(cpu.path / ("cpu.max" if cpu.unified else "cpu.cfs_quota_us"), cpu_quota(cores))
+            _write(cpu.file("cpu.max", "cpu.cfs_quota_us"), cpu_quota(cores))
 
     def cpu_seconds(self) -> float | None:
         if (cgroup := self._dirs.get("cpuacct")) in self._made and cgroup:
@@ -159,10 +154,9 @@ class Cgroup:
 
     def had_memory_kill(self) -> bool:
         """Whether the kernel has killed a process for its memory since this was last asked."""
-        cgroup = self._dirs.get("memory")
-        if cgroup is None:
+        if (cgroup := self._dirs.get("memory")) is None:
             return False
-        events = cgroup.path / ("memory.events" if cgroup.unified else "memory.oom_control")
+        events = cgroup.file("memory.events", "memory.oom_control")
         seen, self._kills_seen = self._kills_seen, _counter(events, "oom_kill")
         return self._kills_seen > seen
 

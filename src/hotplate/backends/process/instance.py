@@ -13,16 +13,9 @@ import psutil
 
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.trees import make_folder, remove_tree
+from hotplate.backends.process import network
 from hotplate.backends.process.cgroups import Cgroup
 from hotplate.backends.process.isolation import limits_without_cgroups, set_from_outside
-from hotplate.backends.process.network import (
-    RESOLVER,
-    Dialer,
-    UserNetwork,
-    dial_loopback,
-    free_port,
-    until_readable,
-)
 from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Zygote
@@ -46,14 +39,14 @@ class ProcessInstance(Instance):
         self.id = sandbox_id
         self.pid = 0
         self._template = template
-        self._zygote = zygote
+        self.zygote = zygote
         self._cgroup = cgroup
         self._workspace = space
         self._slot = zygote.folders.slots / sandbox_id
         self.output = OutputPipes()
         self._connection: socket.socket | None = None
-        self._dialer: Dialer | None = None
-        self._user_network: UserNetwork | None = None
+        self._dialer: network.Dialer | None = None
+        self._user_network: network.UserNetwork | None = None
         self._port: int | None = None
         self._code: Code | None = None
         self._listener: InstanceListener | None = None
@@ -75,13 +68,13 @@ class ProcessInstance(Instance):
         `network_tool` connects a network of its own to the outside. `role` is what to
         run in place of an agent: a `program`, or a `trial` of imports.
         """
-        await self._zygote.ready()
-        async with self._zygote.forking:
+        await self.zygote.ready()
+        async with self.zygote.forking:
             await self._fork(network_tool, role)
         with contextlib.suppress(OSError):
             Path(f"/proc/{self.pid}/oom_score_adj").write_text(str(OOM_SCORE))
         if network_tool:
-            self._user_network = UserNetwork(network_tool, self.pid, self._zygote.pid)
+            self._user_network = network.UserNetwork(network_tool, self.pid, self.zygote.pid)
             await self._user_network.until_up()
 
     async def _fork(self, network_tool: str | None, role: dict[str, object]) -> None:
@@ -94,8 +87,8 @@ class ProcessInstance(Instance):
         descriptors = self.output.write_ends
         descriptors.insert(0, theirs.detach())
         offline = self._template.network is Network.NONE
-        if self._zygote.namespaces and (offline or network_tool):
-            self._dialer = Dialer()
+        if self.zygote.spec.namespaces and (offline or network_tool):
+            self._dialer = network.Dialer()
             descriptors.append(self._dialer.other_end)
         for join_file in join_files:
             descriptors.append(os.open(join_file, os.O_WRONLY))
@@ -104,14 +97,14 @@ class ProcessInstance(Instance):
         request = {
             "id": self.id,
             "network": "own" if network_tool else "none" if offline else "host",
-            "resolver": RESOLVER if network_tool else None,
+            "resolver": network.RESOLVER if network_tool else None,
             "dialler": self._dialer is not None,
-            "agent": self._zygote.spec.agent,
+            "agent": self.zygote.spec.agent,
             "server": self._server_to_start(),
             # A cgroup counts files in /tmp as memory.
             "tmp_size": None if self._cgroup.has("memory") else self._template.memory,
         }
-        self._zygote.fork(request | role, descriptors, self._on_exit)
+        self.zygote.fork(request | role, descriptors, self._on_exit)
         self.pid = await self._read_pid(self._connection)
 
     async def wait(self) -> None:
@@ -119,7 +112,7 @@ class ProcessInstance(Instance):
         await asyncio.shield(self._exited)
 
     async def dial(self, port: int) -> socket.socket:
-        return await (self._dialer.dial() if self._dialer else dial_loopback(port))
+        return await (self._dialer.dial() if self._dialer else network.dial_loopback(port))
 
     def watch(self, listener: InstanceListener) -> None:
         self._listener = listener
@@ -137,6 +130,7 @@ class ProcessInstance(Instance):
         return connection
 
     async def claim(self, function: Function) -> LoadSpec:
+        spec = self.zygote.spec
         try:
             if function.memory != self._template.memory:
                 self._cgroup.limit_memory(function.memory)
@@ -145,18 +139,18 @@ class ProcessInstance(Instance):
             if function.code:
                 self._code = function.code
                 await self._workspace.place(function.code, self._slot / CODE)
-            if packages := self._zygote.spec.packages.get(NODE.name):
+            if packages := spec.packages.get(NODE.name):
                 # Node.js looks for packages in each folder above a module.
                 (self._slot / str(NODE.packages_folder)).symlink_to(packages)
         except OSError as error:
             message = f"cannot give the sandbox its limits and code: {error}"
             raise CallError(Reason.START_FAILED, message) from None
-        limits = limits_without_cgroups(function, self._cgroup, namespaces=self._zygote.namespaces)
-        if self._zygote.spec.agent:
+        limits = limits_without_cgroups(function, self._cgroup, namespaces=spec.namespaces)
+        if spec.agent:
             set_from_outside(self.pid, limits)
         if isinstance(function.entry, WebServer):
-            self._port = self._port or function.entry.port or free_port()
-        if not self._zygote.namespaces:
+            self._port = self._port or function.entry.port or network.free_port()
+        if not spec.namespaces:
             return LoadSpec(f"{self._slot}/{CODE}", limits, self._port)
         code_at = function.environment.code_at
         return LoadSpec(f"{SLOT}/{CODE}", limits, self._port, link_code_in=code_at)
@@ -169,10 +163,10 @@ class ProcessInstance(Instance):
 
     async def pause(self) -> None:
         # Not the freezer: under v1 a frozen process would survive the server's death.
-        self._zygote.signal(self.id, signal.SIGSTOP)
+        self.zygote.signal(self.id, signal.SIGSTOP)
 
     async def resume(self) -> None:
-        self._zygote.signal(self.id, signal.SIGCONT)
+        self.zygote.signal(self.id, signal.SIGCONT)
 
     async def cpu_seconds(self) -> float:
         if (seconds := self._cgroup.cpu_seconds()) is not None:
@@ -190,7 +184,7 @@ class ProcessInstance(Instance):
         environment = self._template.environment
         if (server := environment.server) is None:
             return None
-        self._port = server.port or free_port()
+        self._port = server.port or network.free_port()
         variables = dict(environment.server_variables)
         return {"argv": server.argv, "port": self._port, "variables": variables}
 
@@ -200,7 +194,7 @@ class ProcessInstance(Instance):
         return self._cgroup.make(self._template.memory)
 
     async def _read_pid(self, connection: socket.socket) -> int:
-        await until_readable(connection)
+        await network.until_readable(connection)
         hello, extras, _, _ = connection.recvmsg(32, socket.CMSG_SPACE(_CREDENTIALS.size))
         if not hello:
             assert self._exited is not None
@@ -219,7 +213,7 @@ class ProcessInstance(Instance):
         if self._exited.done():
             return
         self._exited.set_result(code)
-        if code is None and self.pid and not self._zygote.namespaces:
+        if code is None and self.pid and not self.zygote.spec.namespaces:
             with contextlib.suppress(OSError):  # with its zygote dead, nobody else will
                 os.killpg(self.pid, signal.SIGKILL)
         if self._listener and not self._stopping:
@@ -229,10 +223,10 @@ class ProcessInstance(Instance):
         code = None
         if self._exited:
             if not self._exited.done():
-                self._zygote.signal(self.id, signal.SIGKILL)
+                self.zygote.signal(self.id, signal.SIGKILL)
                 await asyncio.wait([self._exited], timeout=_STOP_TIMEOUT)
             if not self._exited.done():
-                self._zygote.stop()  # it is stuck, and takes its forks with it
+                self.zygote.stop()  # it is stuck, and takes its forks with it
             code = await self._exited
         taken = "was lost with its zygote" if self._exited and code is None else ""
         ended = Exit(code, code in _KILLED and self.ran_out_of_memory(), taken)
@@ -242,7 +236,7 @@ class ProcessInstance(Instance):
         if self._dialer:
             self._dialer.close()
         await self._workspace.clean_up(self._code, self._clean_up)
-        self._zygote.release()
+        self.zygote.release()
         return ended
 
     def _clean_up(self) -> None:
@@ -250,5 +244,5 @@ class ProcessInstance(Instance):
             self._user_network.close()
         self._cgroup.remove()
         remove_tree(self._slot)
-        if not self._zygote.namespaces:
-            remove_tree(self._zygote.folders.scratch / self.id)
+        if not self.zygote.spec.namespaces:
+            remove_tree(self.zygote.folders.scratch / self.id)

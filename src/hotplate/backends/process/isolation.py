@@ -150,9 +150,8 @@ def set_from_outside(pid: int, limits: dict[str, Any]) -> None:
     with contextlib.suppress(OSError, psutil.Error):
         process = psutil.Process(pid)
         if "memory" in limits:
-            process.rlimit(
-                resource.RLIMIT_DATA, (process.memory_info().data + limits["memory"],) * 2
-            )
+            most = process.memory_info().data + limits["memory"]
+            process.rlimit(resource.RLIMIT_DATA, (most, most))
         if "processes" in limits:
             process.rlimit(resource.RLIMIT_NPROC, (limits["processes"],) * 2)
         for thread in process.threads() if "cores" in limits else ():

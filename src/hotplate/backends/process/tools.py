@@ -40,9 +40,8 @@ class Tools:
 
     def required_node(self) -> str:
         if self.node is None:
-            raise CallError(
-                Reason.START_FAILED, "this needs Node.js, and `node` is not on the PATH"
-            )
+            message = "this needs Node.js, and `node` is not on the PATH"
+            raise CallError(Reason.START_FAILED, message)
         return self.node
 
     def node_folders(self) -> list[str]:
@@ -58,6 +57,5 @@ class Tools:
         program = self.required_node() if runtime == NODE.name else self.python(environment)
         status = os.stat(program)
         facts = (os.path.realpath(program), status.st_size, status.st_mtime, platform.libc_ver())
-        return hashlib.sha256(
-            ascii((facts, sys.platform, platform.machine())).encode()
-        ).hexdigest()[:8]
+        described = ascii((facts, sys.platform, platform.machine()))
+        return hashlib.sha256(described.encode()).hexdigest()[:8]

@@ -2,23 +2,24 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import os
 import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hotplate.aio import deadlines
 from hotplate.artifacts.bundle import AGENT
-from hotplate.backends.process.control import ZygoteControl
 from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.workspace import ZygoteFolders
-from hotplate.backends.process.zygote_spec import ZygoteSpec
+from hotplate.backends.process.zygote_spec import FillSpec, ZygoteSpec
 from hotplate.backends.sandbox import NOBODY
 from hotplate.engine.backend import Exit
 from hotplate.model.errors import CallError, Reason
@@ -30,6 +31,7 @@ _AGENT = AGENT / "__main__.py"
 _START_TIMEOUT = 120.0
 _STOP_TIMEOUT = 5.0
 _MAX_FORKING = 32
+_MAX_LINE_LENGTH = 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +49,7 @@ class Zygote:
     ) -> None:
         self.name = name
         self.folders = folders
-        self.namespaces = namespaces
-        self.spec = ZygoteSpec("")
+        self.spec = ZygoteSpec(folders.base, namespaces)
         self._private = private
         self._outcome: asyncio.Future[Confinement | CallError]
         self._outcome = asyncio.get_running_loop().create_future()
@@ -66,17 +67,17 @@ class Zygote:
     def alive(self) -> bool:
         return not self._ended.is_set()
 
-    async def run(self, make_spec: Callable[[], Coroutine[Any, Any, ZygoteSpec]]) -> None:
-        """Starts the process once it has its spec, and returns when all its forks are gone."""
+    async def run(self, fill: FillSpec) -> None:
+        """Starts the process once its spec is filled in, and returns when its forks are gone."""
         try:
-            making_spec = asyncio.create_task(make_spec())
+            filling = asyncio.create_task(fill(self.spec))
             stopped = asyncio.create_task(self._ended.wait())
-            await asyncio.wait([making_spec, stopped], return_when=asyncio.FIRST_COMPLETED)
-            for task in (making_spec, stopped):
+            await asyncio.wait([filling, stopped], return_when=asyncio.FIRST_COMPLETED)
+            for task in (filling, stopped):
                 task.cancel()
-            await asyncio.wait([making_spec, stopped])
-            if not making_spec.cancelled():
-                self.spec = making_spec.result()
+            await asyncio.wait([filling, stopped])
+            if not filling.cancelled():
+                filling.result()  # which raises what it did
                 await self._run()
         except CallError as error:
             self._outcome.set_result(error)
@@ -84,7 +85,8 @@ class Zygote:
             self._fail(Reason.START_FAILED, f"cannot use {error.filename}: {error.strerror}")
         finally:
             self._fail(Reason.START_FAILED, "its zygote was stopped")
-            self._ended.set()
+            while self.spec.locks:
+                self.spec.locks.pop().release()
             for on_exit in list(self._forks.values()):
                 on_exit(None)
 
@@ -145,9 +147,8 @@ class Zygote:
             self._fail(Reason.START_FAILED, f"its zygote {ended}", pipes.read_tail())
 
     def _spawn(self, control: socket.socket, pipes: OutputPipes) -> subprocess.Popen[bytes]:
-        interpreter = self.spec.python
         return subprocess.Popen(
-            [interpreter, "-I", "-S", "-X", "utf8", _AGENT, "zygote", str(control.fileno())],
+            [self.spec.python, "-I", "-S", "-X", "utf8", _AGENT, "zygote", str(control.fileno())],
             env=self.spec.variables,
             cwd="/",
             stdin=subprocess.DEVNULL,
@@ -159,7 +160,7 @@ class Zygote:
 
     def _settings(self) -> dict[str, Any]:
         return {
-            "namespaces": self.namespaces,
+            "namespaces": self.spec.namespaces,
             "drop_root": self._drop_root,
             "root": str(self.folders.root),
             "slots": str(self.folders.slots),
@@ -192,7 +193,6 @@ class Zygote:
                 self._fail(Reason.START_FAILED, cause, detail)
             else:
                 self._fail(Reason.LOAD_FAILED, f"preload failed with {cause}", detail)
-            self.stop()
 
     def _map_ids(self) -> None:
         assert self._control is not None
@@ -204,19 +204,103 @@ class Zygote:
                 Path(f"/proc/{self.pid}/{name}").write_text(f"{own} {own} 1\n{extra}")
         except OSError as error:
             self._fail(Reason.START_FAILED, f"cannot map user ids: {error.strerror}")
-            self.stop()
         else:
             self._control.send({})
 
     def _on_start_timeout(self) -> None:
         if not self._outcome.done():
             self._fail(Reason.START_TIMEOUT, f"its zygote took over {_START_TIMEOUT:g}s to start")
-            self.stop()
 
     def _fail(self, reason: Reason, cause: str, detail: str = "") -> None:
+        """Stops the zygote. If it was not ready yet, `ready` raises this."""
+        self.stop()
         if not self._outcome.done():
             message = f"environment {self.name}: {cause}"
             self._outcome.set_result(CallError(reason, message, detail))
+
+
+class ZygoteControl:
+    """The server's end of its connection to a zygote: lines of JSON, some with descriptors."""
+
+    def __init__(
+        self,
+        connection: socket.socket,
+        on_message: Callable[[dict[str, Any]], None],
+        on_close: Callable[[], None],
+    ) -> None:
+        self._connection = connection
+        self._on_message = on_message
+        self._on_close = on_close
+        self._loop = asyncio.get_running_loop()
+        self._unsent: deque[tuple[bytes, list[int]]] = deque()
+        self._unread = b""
+        self.closed = False
+        connection.setblocking(False)
+        self._loop.add_reader(connection.fileno(), self._read)
+
+    def send(self, message: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
+        """Sends a message. It takes over the descriptors, and closes them once they are sent."""
+        self._unsent.append((json.dumps(message).encode() + b"\n", list(descriptors)))
+        if self.closed:
+            self._drop_unsent()
+        elif len(self._unsent) == 1 and not self._write():
+            self._loop.add_writer(self._connection.fileno(), self._write_more)
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._loop.remove_reader(self._connection.fileno())
+            self._loop.remove_writer(self._connection.fileno())
+            self._connection.close()
+            self._drop_unsent()
+            self._on_close()
+
+    def _write(self) -> bool:
+        """Sends what it can without blocking, and says whether nothing is left."""
+        while self._unsent:
+            data, descriptors = self._unsent[0]
+            try:
+                if descriptors:
+                    sent = socket.send_fds(self._connection, [data], descriptors)
+                else:
+                    sent = self._connection.send(data)
+            except BlockingIOError:
+                return False
+            except OSError:
+                self.close()
+                return True
+            _close_all(descriptors)
+            self._unsent.popleft()
+            if sent < len(data):
+                self._unsent.appendleft((data[sent:], []))
+        return True
+
+    def _write_more(self) -> None:
+        if self._write() and not self.closed:
+            self._loop.remove_writer(self._connection.fileno())
+
+    def _read(self) -> None:
+        try:
+            data = self._connection.recv(65536)
+            *lines, self._unread = (self._unread + data).split(b"\n")
+            for line in lines:
+                self._on_message(json.loads(line))
+        except BlockingIOError:
+            return
+        except (OSError, ValueError, LookupError, TypeError):
+            # A zygote runs the code that it preloads, so it may say anything.
+            data = b""
+        if not data or len(self._unread) > _MAX_LINE_LENGTH:
+            self.close()
+
+    def _drop_unsent(self) -> None:
+        while self._unsent:
+            _close_all(self._unsent.pop()[1])
+
+
+def _close_all(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
 def can_drop_root() -> bool:

@@ -10,6 +10,7 @@ from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.import_prefix import Import
 from hotplate.artifacts.trees import FolderLock, link_file, link_tree
 from hotplate.backends.process.tools import Tools
+from hotplate.model.function import Environment
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 # A fork keeps only the thread that made it, so preloaded libraries must not start any.
@@ -23,7 +24,10 @@ _SINGLE_THREADED = {
 class ZygoteSpec:
     """A zygote's interpreter, files and imports. Its paths are as the sandbox sees them."""
 
-    python: str
+    folder: Path
+    """The zygote's own folder, as the server sees it."""
+    namespaces: bool
+    python: str = ""
     variables: dict[str, str] = field(default_factory=dict)
     show: list[str] = field(default_factory=list)
     mounts: dict[str, str] = field(default_factory=dict)
@@ -41,40 +45,27 @@ class ZygoteSpec:
     """The command that forks run, if not the Python agent."""
     program: list[str] | None = None
     """The command that a build's one fork runs."""
+    locks: list[FolderLock] = field(default_factory=list)
+    """The locks on its dependency sets, which are released when the zygote ends."""
 
-    @classmethod
-    def basic(cls, python: str, tools: Tools) -> "ZygoteSpec":
-        own = [os.path.dirname(each) for each in (python, tools.node) if each]
+    def use_tools(self, tools: Tools, environment: Environment) -> None:
+        self.python = tools.python(environment)
+        own = [os.path.dirname(each) for each in (self.python, tools.node) if each]
         path = ":".join(dict.fromkeys([*own, *_SYSTEM_PATH]))
-        variables = {"PATH": path, "HOME": "/tmp", "LANG": "C.UTF-8"}
-        return cls(python, variables | _SINGLE_THREADED, tools.node_folders())
+        self.variables = {"PATH": path, "HOME": "/tmp", "LANG": "C.UTF-8"} | _SINGLE_THREADED
+        self.show += tools.node_folders()
 
-    def put_first_on_path(self, folder: str) -> None:
-        self.variables["PATH"] = f"{folder}:{self.variables['PATH']}"
-
-
-class MountSet:
-    """Puts things where one zygote can reach them: by a mount, or else by links in its folder."""
-
-    def __init__(self, folder: Path, *, mounted: bool) -> None:
-        self.folder = folder
-        self.locks: list[FolderLock] = []
-        self._mounted = mounted
-
-    async def add(self, spec: ZygoteSpec, name: str, source: Path | str) -> str:
-        if self._mounted:
-            spec.mounts[f"/hotplate/{name}"] = str(source)
+    async def add(self, name: str, source: Path | str) -> str:
+        """Puts a file or a tree within reach: by a mount, or else by links in the folder."""
+        if self.namespaces:
+            self.mounts[f"/hotplate/{name}"] = str(source)
             return f"/hotplate/{name}"
         target = str(self.folder / name)
         if str(source) != target:
             link = link_tree if os.path.isdir(source) else link_file
             await finish_in_thread(link, str(source), target)
-        spec.show.append(target)
+        self.show.append(target)
         return target
 
-    def release(self) -> None:
-        while self.locks:
-            self.locks.pop().release()
 
-
-MakeSpec = Callable[[MountSet], Coroutine[Any, Any, ZygoteSpec]]
+FillSpec = Callable[[ZygoteSpec], Coroutine[Any, Any, None]]

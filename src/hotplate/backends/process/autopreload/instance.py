@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from hotplate.aio.tasks import Tasks
-from hotplate.backends.process.autopreload.preloader import Preloader
-from hotplate.backends.process.autopreload.warm_zygote import HEAD_START
+from hotplate.backends.process.autopreload.preloader import HEAD_START, Preloader
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.engine.backend import Exit, Instance, InstanceListener, LoadSpec
 from hotplate.model.function import Function

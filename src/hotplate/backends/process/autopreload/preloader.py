@@ -1,14 +1,20 @@
 """Decides which functions get a zygote of their own, and keeps the number of those bounded."""
 
 import asyncio
+import contextlib
+import itertools
 import logging
 import time
 from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Protocol
 
-from hotplate.aio.tasks import finish, finish_in_thread
+import msgspec
+
+from hotplate.aio import deadlines
+from hotplate.aio.tasks import Tasks, finish, finish_in_thread
 from hotplate.aio.work_queue import WorkQueue
 from hotplate.artifacts.import_prefix import third_party
-from hotplate.backends.process.autopreload.index import PreloadIndex
 from hotplate.backends.process.autopreload.plan import (
     MIN_SAVING,
     HostFeatures,
@@ -17,17 +23,23 @@ from hotplate.backends.process.autopreload.plan import (
     propose,
     run_probe,
 )
-from hotplate.backends.process.autopreload.warm_zygote import HEAD_START, Fork, WarmZygote
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.zygote import Zygote
-from hotplate.model.errors import CallError
-from hotplate.model.function import Environment, Function
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Environment, Function, Template
 
 log = logging.getLogger(__name__)
 
 MOST_ZYGOTES = 8
 _KEPT_FOR = 1800.0
 """Seconds that a warm zygote must be unused before it is evicted for another, lest they churn."""
+HEAD_START = 0.03
+"""Seconds for which a first call has the CPU to itself, before any housekeeping."""
+_FORK_TIMEOUT = 20.0
+_INDEX_FORMAT = 1
+_MAX_NAMES = 256
+
+_numbers = itertools.count(1)
 
 _Revision = tuple[str, str, Environment]
 
@@ -36,13 +48,121 @@ def _revision(function: Function) -> _Revision:
     return function.name, function.revision, function.environment
 
 
+class _Stored(msgspec.Struct):
+    format: int
+    functions: tuple[str, ...] = ()
+
+
+class PreloadIndex:
+    """The names of the functions that have had imports preloaded, kept across restarts.
+
+    It keeps no imports, which go stale. `load` and `add` block.
+    """
+
+    def __init__(self, file: Path | None) -> None:
+        self._file = file
+        self._names: tuple[str, ...] = ()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def load(self) -> None:
+        if self._file:
+            with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
+                stored = msgspec.json.decode(self._file.read_bytes(), type=_Stored)
+                if stored.format == _INDEX_FORMAT:
+                    self._names = stored.functions[-_MAX_NAMES:]
+                else:
+                    self._file = None  # it is a newer release's
+
+    def add(self, name: str) -> None:
+        if name in self:
+            return
+        self._names = (*self._names, name)[-_MAX_NAMES:]
+        if self._file:
+            try:
+                self._file.write_bytes(msgspec.json.encode(_Stored(_INDEX_FORMAT, self._names)))
+            except OSError as error:
+                log.warning("cannot write %s: %s", self._file, error.strerror)
+
+
+class Fork(Protocol):
+    async def __call__(
+        self, sandbox_id: str, template: Template, zygote: Zygote | None, *, trial: bool = ...
+    ) -> ProcessInstance: ...
+
+
+class WarmZygote:
+    """A zygote that has made some imports, and the one fork of it that waits ready."""
+
+    def __init__(self, zygote: Zygote, template: Template, fork: Fork) -> None:
+        self.used_at = time.monotonic()
+        self._zygote = zygote
+        self._template = template
+        self._fork = fork
+        self._spare: ProcessInstance | None = None
+        self._refilling = Tasks()
+        self._is_open = False
+
+    @property
+    def is_usable(self) -> bool:
+        return self._is_open and self._zygote.alive
+
+    async def open(self) -> None:
+        """Waits for the zygote's first fork, or raises `CallError`. Either way, call `close`."""
+        await self._zygote.ready()
+        self._spare = await self._new_fork()
+        self._is_open = True
+        if not self._template.environment.pool_size:
+            await self._stop_spare()
+
+    async def take(self) -> ProcessInstance | None:
+        """A fork, or None if the zygote has failed, after which it is not used again."""
+        self.used_at = time.monotonic()
+        if self._spare and self._spare.has_ended:
+            await self._stop_spare()
+        spare, self._spare = self._spare, None
+        if self._template.environment.pool_size and self._is_open and not self._refilling:
+            self._refilling.spawn(self._refill(), "fork a spare")
+        try:
+            return spare or await self._new_fork()
+        except CallError:
+            self._is_open = False
+            return None
+
+    async def close(self) -> None:
+        """Stops the spare fork and retires the zygote, which stays while it has sandboxes."""
+        self._is_open = False
+        await self._refilling.cancel()
+        await self._stop_spare()
+        self._zygote.retire()
+
+    async def _refill(self) -> None:
+        await asyncio.sleep(HEAD_START)
+        with contextlib.suppress(CallError):  # `take` meets the error itself
+            self._spare = self._spare or await self._new_fork()
+
+    async def _new_fork(self) -> ProcessInstance:
+        name = f"preloaded.{next(_numbers)}"
+        try:
+            async with deadlines.timeout(_FORK_TIMEOUT):  # a package's fork hook may hang
+                return await self._fork(name, self._template, self._zygote)
+        except TimeoutError:
+            raise CallError(Reason.START_TIMEOUT, "its zygote cannot fork") from None
+
+    async def _stop_spare(self) -> None:
+        spare, self._spare = self._spare, None
+        if spare:
+            await spare.stop()
+
+
 class Preloader:
     def __init__(
-        self, fork: Fork, launch: Callable[[PreloadPlan], Zygote], index: PreloadIndex
+        self, fork: Fork, launch: Callable[[PreloadPlan], Zygote], file: Path | None
     ) -> None:
         self._fork = fork
         self._launch = launch
-        self._index = index
+        self._index = PreloadIndex(file)
         self._host = HostFeatures()
         self._proposals: dict[_Revision, Proposal | None] = {}
         self._plans: dict[Proposal | None, PreloadPlan | None] = {}
@@ -113,8 +233,7 @@ class Preloader:
             self._plans[proposal] = await self._probe(proposal, function.name)
         if not proposal or not (plan := self._plans[proposal]):
             return
-        warm = self._warm_zygotes.get(plan)
-        is_new = not (warm and warm.is_usable)
+        is_new = not (plan in self._warm_zygotes and self._warm_zygotes[plan].is_usable)
         if is_new:
             if not await self._make_room():
                 return
