@@ -263,7 +263,7 @@ async def test_a_late_prepare_keeps_the_volume_of_a_newer_revision(site, backend
     newer = volumes()
     may_end.set()
     await late
-    await backend._daemon.wait_for_removals()
+    await backend._daemon.removals.join()
     assert len(newer) == 3
     assert newer <= volumes()
     assert {key[0].digest for key in backend._volumes.filled if key != "bundle"} == {

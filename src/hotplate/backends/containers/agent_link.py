@@ -9,13 +9,14 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
 from hotplate.agent import frames, handshake
 from hotplate.aio.pacing import Pacer
 from hotplate.backends.sandbox import connect_to
+from hotplate.engine.backend import Instance
 from hotplate.model.errors import CallError, NoExecutableError, Reason
 
 _CONNECT_TIMEOUT = 5.0
@@ -105,6 +106,17 @@ class AgentLink:
             request = json.dumps({"errand": method, **arguments}).encode()
             await loop.sock_sendall(connection, frames.encode(frames.ERRAND, 0, request))
             yield connection
+
+
+class Linked(Instance, Protocol):
+    """A sandbox in a container, which is reached through its agent."""
+
+    output_delay: float = 0.25
+    id: str
+    link: AgentLink
+
+    async def dial(self, port: int) -> socket.socket:
+        return await self.link.dial(port)
 
 
 def has_hung_up(connection: socket.socket) -> bool:

@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import hashlib
 import os
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 from hotplate.agent import bundling
 from hotplate.aio.single_flight import SingleFlight
@@ -21,10 +20,10 @@ from hotplate.artifacts.trees import remove_tree, scratch_folder
 from hotplate.backends import builds
 from hotplate.backends.builds import Builds
 from hotplate.backends.containers import layout
-from hotplate.backends.containers.agent_link import AgentLink
+from hotplate.backends.containers.agent_link import AgentLink, Linked
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.sandbox import CODE
-from hotplate.engine.backend import BuildLog, Exit, Instance
+from hotplate.engine.backend import BuildLog, Exit
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import NO_RUNTIME, Code, Dependencies, Environment, Function, Template
 from hotplate.model.language import NODE, PYTHON
@@ -42,12 +41,6 @@ exec {_WORK}/uv/bin/uv "$@"
 _CodeKey = tuple[Code, str | None, bool]
 
 Builder = Callable[[], AbstractAsyncContextManager[AgentLink]]
-
-
-class Linked(Instance, Protocol):
-    link: AgentLink
-
-
 Start = Callable[[str, Template], Awaitable[Linked]]
 
 
@@ -59,7 +52,7 @@ class Archives:
         self._variables = installers.variables_for_builds(variables)
         self._code: SingleFlight[_CodeKey, Path] = SingleFlight()
         self._wanted: Mapping[_CodeKey, Function] = {}
-        self._in_use: Counter[_CodeKey] = Counter()
+        self._in_use: list[_CodeKey] = []
 
     async def open(self) -> None:
         await asyncio.to_thread(remove_tree, self._folder)
@@ -89,14 +82,12 @@ class Archives:
     async def using_code(self, function: Function) -> AsyncIterator[Path]:
         """The archive of a function's code, which no `keep` removes meanwhile. Raises `OSError`."""
         assert function.code is not None
-        self._in_use[key := _key(function.code, function.environment)] += 1
+        self._in_use.append(key := _key(function.code, function.environment))
         wanted = self._wanted
         try:
             yield await self._code.get(key, lambda: finish_in_thread(self._pack_code, key))
         finally:
-            self._in_use[key] -= 1
-            if not self._in_use[key]:
-                del self._in_use[key]
+            self._in_use.remove(key)
             if self._wanted is not wanted:
                 self._evict([key])
 
@@ -110,11 +101,8 @@ class Archives:
         """
         platform = hashlib.sha256(image_id.encode()).hexdigest()[:12]
         install = partial(self._install, dependencies, platform, builder, own_uv)
-        lock = await self.builds.acquire(dependencies, platform, install)
-        try:
+        with await self.builds.acquire(dependencies, platform, install) as lock:
             yield lock.path / _ARCHIVE
-        finally:
-            lock.release()
 
     def _pack_code(self, key: _CodeKey) -> Path:
         code, packages, is_bare = key
@@ -131,18 +119,13 @@ class Archives:
                 archive.unlink(missing_ok=True)
 
     async def _install(
-        self,
-        dependencies: Dependencies,
-        platform: str,
-        builder: Builder,
-        own_uv: bool,
-        log: BuildLog,
+        self, wanted: Dependencies, platform: str, builder: Builder, own_uv: bool, log: BuildLog
     ) -> str | None:
         with scratch_folder(self._folder) as scratch:
-            entries, variables = await asyncio.to_thread(self._inputs, dependencies, own_uv)
+            entries, variables = await asyncio.to_thread(self._inputs, wanted, own_uv)
             inputs = await finish_in_thread(pack, scratch / "inputs.tar", entries)
             folders = (f"{_WORK}/inputs", _WORK)
-            command = installers.command(dependencies, *folders, f"{_WORK}/run-uv", "python3")
+            command = installers.command(wanted, *folders, f"{_WORK}/run-uv", "python3")
             (result := scratch / installers.RESULT).mkdir()
             async with builder() as link:
                 try:
@@ -155,7 +138,7 @@ class Archives:
                         await link.pack(f"{_WORK}/{installers.RESULT}", partial(_add, archive))
                 except CallError as error:
                     return error.message
-            await finish_in_thread(self.builds.sets.add, dependencies, platform, result)
+            await finish_in_thread(self.builds.sets.add, wanted, platform, result)
         return None
 
     def _inputs(
@@ -171,13 +154,11 @@ class Archives:
         named = installers.paths_named_by(self._variables)
         moved = {path: f"named/{n}/{os.path.basename(path)}" for n, path in enumerate(set(named))}
         entries |= {name: path for path, name in moved.items()}
-        variables = {
-            name: ",".join(
-                f"{_WORK}/{moved[part]}" if part in moved else part for part in value.split(",")
-            )
+        inside = {path: f"{_WORK}/{name}" for path, name in moved.items()}
+        return entries, {
+            name: ",".join(inside.get(part, part) for part in value.split(","))
             for name, value in self._variables.items()
         }
-        return entries, variables
 
 
 @contextlib.asynccontextmanager
@@ -185,13 +166,8 @@ async def builder_for(
     environment: Environment, images: DefaultImages, start: Start
 ) -> AsyncIterator[AgentLink]:
     """Starts a container of the environment's image to build in, with its /tmp on disk."""
-    bare = Environment(
-        "build",
-        NO_RUNTIME,
-        image=images.of(environment),
-        pinned=environment.pinned,
-        writable=(_WORK,),
-    )
+    image, pinned = images.of(environment), environment.pinned
+    bare = Environment("build", NO_RUNTIME, image=image, pinned=pinned, writable=(_WORK,))
     instance = await start("build", Template(bare, memory=builds.MEMORY))
     try:
         yield instance.link

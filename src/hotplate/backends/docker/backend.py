@@ -36,8 +36,6 @@ class DockerBackend:
     name = "docker"
     abilities = Abilities(pause=True, resize=True)
 
-    _images: Images
-
     def __init__(
         self, settings: DockerSettings, supplies: Archives, catalog: ImageCatalog, bundles: Bundles
     ) -> None:
@@ -48,10 +46,8 @@ class DockerBackend:
         self._daemon = Daemon(DockerApi(find_endpoint(settings.variables)), settings)
         self._volumes = Volumes(self._daemon)
         self._starting = asyncio.Semaphore(settings.parallel_starts)
-        self._digests = image_resolution.DigestCache(
-            lambda name: self._images.look_up(name), _LOOKUP_TIMEOUT
-        )
-        self._opened = False
+        self._images = Images(self._daemon, catalog)
+        self._digests = image_resolution.DigestCache(self._images.look_up, _LOOKUP_TIMEOUT)
         self._wanted: set[Environment] | None = None
         """The environments of the latest `prepare`, and any that have been asked for since."""
 
@@ -62,14 +58,13 @@ class DockerBackend:
         except DockerError:
             return None
         except asyncio.CancelledError:
-            if not self._opened:  # so no engine has it yet, to close it
+            if not self._images.listener:  # it is not open, so no engine has it, to close it
                 await self._daemon.close()
             raise
 
     async def open(self, listener: BackendListener) -> None:
         """Opens even if the daemon cannot be reached, since that may be starting too."""
-        self._images, self._opened = Images(self._daemon, self._catalog, listener), True
-        self._archives.builds.listener = listener
+        self._images.listener = self._archives.builds.listener = listener
         await self._archives.open()
         try:
             self.protections = assess((await self._daemon.info()).raw, self._settings.runtime)
@@ -82,13 +77,12 @@ class DockerBackend:
             self._catalog.forget_tags()
             self._images.forget()
         functions = [function.without_a_cluster() for function in functions]
-        return await image_resolution.resolve(
-            functions, self._settings.images, partial(self._digests.get, refresh=afresh)
-        )
+        look_up = partial(self._digests.get, refresh=afresh)
+        return await image_resolution.resolve(functions, self._settings.images, look_up)
 
     async def ready_for(self, environment: Environment) -> None:
         self._want(environment)
-        await self._prepare_environment(environment)
+        await self._fill_volumes(environment)
 
     async def prepare(
         self, environments: Collection[Environment], functions: Collection[Function]
@@ -99,9 +93,7 @@ class DockerBackend:
         self._images.keep(self._digests, {each.pinned or name_of(each) for each in wanted})
         await self._archives.keep(environments, functions)
         if self._wanted is wanted:  # or it would begin builds that a later one has stopped
-            await asyncio.gather(
-                *map(self._prepare_environment, environments), return_exceptions=True
-            )
+            await asyncio.gather(*map(self._fill_volumes, environments), return_exceptions=True)
         await self._volumes.keep(self._needed_volumes())
 
     async def start(
@@ -116,7 +108,7 @@ class DockerBackend:
         # Somebody may have pruned the image, the network or a volume.
         self._images.forget()
         self._daemon.forget_networks()
-        await self._daemon.wait_for_removals()
+        await self._daemon.removals.join()
         await self._volumes.remove_unwanted()
         return await self._start(sandbox_id, template)
 
@@ -124,8 +116,7 @@ class DockerBackend:
         await self._digests.close()
         await self._volumes.close()
         await self._archives.close()
-        if self._opened:
-            await self._images.close()
+        await self._images.close()
         await self._catalog.close()
         await self._daemon.close()
 
@@ -133,7 +124,7 @@ class DockerBackend:
         if self._wanted is not None and environment.dependencies:
             self._wanted.add(environment)
 
-    async def _prepare_environment(self, environment: Environment) -> None:
+    async def _fill_volumes(self, environment: Environment) -> None:
         await self._mounts(environment, await self._image(environment))
 
     def _needed_volumes(self) -> set[Hashable]:
@@ -154,16 +145,10 @@ class DockerBackend:
             raise CallError(Reason.START_FAILED, message)
         image, secret = await self._image(template.environment), secrets.token_hex(16)
         mounts = await self._mounts(template.environment, image)
-        config = spec.container(
-            template,
-            image,
-            secret=secret,
-            mounts=mounts,
-            # An internal network cannot publish a port. There, the agent's filter is all there is.
-            network=await self._daemon.network(internal=offline and info.routable),
-            publish=not info.routable,
-            runtime=self._settings.runtime,
-        )
+        # An internal network cannot publish a port. There, the agent's filter is all there is.
+        network = await self._daemon.network(internal=offline and info.routable)
+        config = spec.container(template, image, secret, mounts, network, publish=not info.routable)
+        config["HostConfig"]["Runtime"] = self._settings.runtime or ""
         config["HostConfig"] |= self._settings.host_config
         instance = DockerInstance(sandbox_id, template, image, self._daemon, self._archives)
         try:

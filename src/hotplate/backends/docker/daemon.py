@@ -62,7 +62,7 @@ class Daemon:
         self._filters = {"label": [f"{OWNER}={settings.owner}"]}
         self._last_event = 0
         self._removing = asyncio.Semaphore(_PARALLEL_REMOVALS)
-        self._removals = Tasks()
+        self.removals = Tasks()
         self._listening = Tasks()
 
     def listen(self) -> None:
@@ -86,16 +86,13 @@ class Daemon:
 
     def remove(self, name: str, kind: str = "containers") -> asyncio.Task[None]:
         """Removes a container or volume in the background. If that fails, a later sweep does."""
-        return self._removals.spawn(self._remove(name, kind), f"remove {name}")
-
-    async def wait_for_removals(self) -> None:
-        await self._removals.join()
+        return self.removals.spawn(self._remove(name, kind), f"remove {name}")
 
     async def close(self) -> None:
         await self._listening.cancel()
         await self._info.close()
         await self._networks.close()
-        await self.wait_for_removals()
+        await self.removals.join()
         if self._info.done:
             self.in_use.clear()
             with contextlib.suppress(DockerError):
@@ -109,10 +106,8 @@ class Daemon:
         self.forget_networks()
         network = await self._networks.get(False, lambda: self._find_network(False))
         reach = self._settings.reach
-        routable = reach is ConnectMode.ADDRESS or (
-            reach is ConnectMode.AUTO and _is_local(info, network)
-        )
-        return DaemonInfo(Platform(version["Arch"]), info, routable)
+        is_local = reach is ConnectMode.AUTO and _is_local(info, network)
+        return DaemonInfo(Platform(version["Arch"]), info, is_local or reach is ConnectMode.ADDRESS)
 
     async def _sweep_periodically(self) -> None:
         """Removes orphans. A request cut off, ours or a dead server's, can make one at any time."""
@@ -124,12 +119,11 @@ class Daemon:
 
     async def _remove_orphans(self) -> None:
         containers = await self.api.call("GET", "containers/json", all=True, filters=self._filters)
-        named = (
-            (each["Names"][0].lstrip("/"), each["Labels"]) for each in containers if each["Names"]
-        )
-        await asyncio.gather(
-            *(self._remove(name) for name, labels in named if self._is_orphan(name, labels))
-        )
+        named = {
+            each["Names"][0].lstrip("/"): each["Labels"] for each in containers if each["Names"]
+        }
+        orphans = [name for name, labels in named.items() if self._is_orphan(name, labels)]
+        await asyncio.gather(*map(self._remove, orphans))
         # The daemon lets go of a container's volumes only after it has stopped listing it.
         # While we have containers of our own, one of them may be what holds a volume.
         give_up = time.monotonic() + (0 if self.in_use else _VOLUME_TIMEOUT)

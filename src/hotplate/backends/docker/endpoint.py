@@ -25,28 +25,24 @@ class Endpoint:
         """A session with no limit on connections, since each container's output holds one."""
         scheme, _, rest = self.address.partition("://")
         if scheme == "unix":
-            return aiohttp.ClientSession(
-                "http://docker", connector=aiohttp.UnixConnector(rest, limit=0)
-            )
+            unix = aiohttp.UnixConnector(rest, limit=0)
+            return aiohttp.ClientSession("http://docker", connector=unix)
         if scheme != "tcp" or not is_host(rest.rstrip("/")):
-            raise SetupError(
-                f"cannot use Docker at {self.address}: give a unix:// or tcp:// address"
-            )
-        connector = aiohttp.TCPConnector(
-            limit=0, ssl=self._ssl_context() if self.certificates else True
-        )
+            message = f"cannot use Docker at {self.address}: give a unix:// or tcp:// address"
+            raise SetupError(message)
+        tls = _ssl_context(self.certificates) if self.certificates else True
         url = f"{'https' if self.certificates else 'http'}://{rest.rstrip('/')}"
-        return aiohttp.ClientSession(url, connector=connector)
+        return aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0, ssl=tls))
 
-    def _ssl_context(self) -> ssl.SSLContext:
-        assert self.certificates is not None
-        try:
-            context = ssl.create_default_context(cafile=self.certificates / "ca.pem")
-            context.load_cert_chain(self.certificates / "cert.pem", self.certificates / "key.pem")
-        except OSError as error:
-            message = f"cannot use Docker's certificates in {self.certificates}: {error.strerror}"
-            raise SetupError(message) from None
-        return context
+
+def _ssl_context(folder: Path) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=folder / "ca.pem")
+        context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    except OSError as error:
+        message = f"cannot use Docker's certificates in {folder}: {error.strerror}"
+        raise SetupError(message) from None
+    return context
 
 
 def find_endpoint(variables: Mapping[str, str]) -> Endpoint:

@@ -31,10 +31,10 @@ class LocalImage(Image):
 
 
 class Images:
-    def __init__(self, daemon: Daemon, catalog: ImageCatalog, listener: BackendListener) -> None:
+    def __init__(self, daemon: Daemon, catalog: ImageCatalog) -> None:
         self._daemon, self._api = daemon, daemon.api
         self._catalog = catalog
-        self._listener = listener
+        self.listener: BackendListener | None = None
         self._present: SingleFlight[str, LocalImage] = SingleFlight()
         self._registry_errors: dict[str, str] = {}
         """The registry's own error, for each image that it would not describe."""
@@ -49,11 +49,8 @@ class Images:
             local = await self._api.find(f"images/{reference}/json")
         except DockerError:
             return None
-        pushed = [
-            each
-            for each in map(Reference.parse, (local or {}).get("RepoDigests") or ())
-            if each.name == reference.name
-        ]
+        digests = map(Reference.parse, (local or {}).get("RepoDigests") or ())
+        pushed = [each for each in digests if each.name == reference.name]
         if local and not pushed:
             return str(local["Id"])
         try:
@@ -96,15 +93,13 @@ class Images:
         return LocalImage(**asdict(image), volumes=tuple(config.get("Volumes") or ()))
 
     async def _pull(self, name: str, reference: Reference) -> None:
-        build_log, failure = self._listener.pulling(name), "it was interrupted"
+        assert self.listener is not None
+        build_log, failure = self.listener.pulling(name), "it was interrupted"
         try:
             failure = await self._download(reference, build_log)
         except DockerError as error:
-            failure = (
-                f"{error.message} ({self._registry_errors[name]})"
-                if name in self._registry_errors
-                else error.message
-            )
+            cause = self._registry_errors.get(name)
+            failure = f"{error.message} ({cause})" if cause else error.message
         finally:
             error_for_calls = build_log.finish(failure or None)
         if error_for_calls:
@@ -155,8 +150,7 @@ class _PullProgress:
         finished = status == "Pull complete" and all(self._layers.values())
         if finished or time.monotonic() - self._reported_at >= _PROGRESS_EVERY:
             self._reported_at = time.monotonic()
-            got, total = (
-                format_size(sum(each[n] for each in self._sizes.values())) for n in (0, 1)
-            )
+            got = format_size(sum(got for got, _ in self._sizes.values()))
+            total = format_size(sum(total for _, total in self._sizes.values()))
             layers = f"{sum(self._layers.values())} of {len(self._layers)} layers"
             self._build_log.write("hotplate", f"{got} of {total}, {layers}\n".encode())

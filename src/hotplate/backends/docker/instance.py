@@ -12,14 +12,14 @@ from hotplate.aio.retry import retry
 from hotplate.aio.tasks import Tasks, finish
 from hotplate.artifacts.archives import world_writable_folder
 from hotplate.backends.containers import layout
-from hotplate.backends.containers.agent_link import AgentLink, has_hung_up
+from hotplate.backends.containers.agent_link import AgentLink, Linked, has_hung_up
 from hotplate.backends.containers.archives import Archives
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import CONTAINER, Daemon
 from hotplate.backends.docker.output import AttachStream
 from hotplate.backends.sandbox import SLOT, with_last_line
-from hotplate.engine.backend import Exit, Instance, InstanceListener, LoadSpec
+from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
 from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
@@ -41,11 +41,7 @@ _API_BACKOFF = Backoff(0.25, 0.25)
 _LOST = "was lost with the connection to Docker"
 
 
-class DockerInstance(Instance):
-    output_delay = 0.25
-    id: str
-    link: AgentLink
-
+class DockerInstance(Linked):
     def __init__(
         self, sandbox_id: str, template: Template, image: Image, daemon: Daemon, archives: Archives
     ) -> None:
@@ -110,9 +106,6 @@ class DockerInstance(Instance):
         assert self._connection is not None
         return self._connection.dup()
 
-    async def dial(self, port: int) -> socket.socket:
-        return await self.link.dial(port)
-
     async def claim(self, function: Function) -> LoadSpec:
         try:
             if (function.memory, function.cpu) != (self._template.memory, self._template.cpu):
@@ -145,9 +138,8 @@ class DockerInstance(Instance):
 
     async def cpu_seconds(self) -> float:
         try:
-            stats = await self._api.call(
-                "GET", f"{self._path}/stats", stream=False, **{"one-shot": True}
-            )
+            query = {"stream": False, "one-shot": True}
+            stats = await self._api.call("GET", f"{self._path}/stats", **query)
             return int(stats["cpu_stats"]["cpu_usage"]["total_usage"]) / 1e9
         except (DockerError, LookupError, TypeError) as error:
             raise OSError(str(error)) from None
@@ -195,10 +187,9 @@ class DockerInstance(Instance):
         return dict((await self._api.call("GET", f"{self._path}/json"))["State"])
 
     async def _resize(self, function: Function) -> None:
+        limits = spec.limits(function.memory, function.cpu)
         try:
-            await self._api.call(
-                "POST", f"{self._path}/update", spec.limits(function.memory, function.cpu)
-            )
+            await self._api.call("POST", f"{self._path}/update", limits)
         except DockerError as error:
             if function.memory < self._template.memory and "usage" in error.message:
                 message = f"its environment alone takes more than {format_size(function.memory)}"
@@ -220,10 +211,8 @@ class DockerInstance(Instance):
         ended = await self.stop()
         output = self._output.tail.decode(errors="replace").strip()
         if ended.out_of_memory:
-            limit = format_size(self._template.memory)
-            return CallError(
-                Reason.OUT_OF_MEMORY, f"a new container went past its limit of {limit}", output
-            )
+            message = f"a new container went past its limit of {format_size(self._template.memory)}"
+            return CallError(Reason.OUT_OF_MEMORY, message, output)
         message = with_last_line(f"a new container {ended}", output)
         return CallError(Reason.START_FAILED, message, output)
 
@@ -289,9 +278,8 @@ class DockerInstance(Instance):
         del self._daemon.watchers[self._name]
         self._daemon.remove(self._name)
         code, killed = self._died.result() if self._died.done() else (None, False)
-        return Exit.of_container(
-            code, out_of_memory=killed or self.ran_out_of_memory(), taken=self._taken
-        )
+        out_of_memory = killed or self.ran_out_of_memory()
+        return Exit.of_container(code, out_of_memory=out_of_memory, taken=self._taken)
 
     async def _kill(self) -> None:
         self._is_killed = True

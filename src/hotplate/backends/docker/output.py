@@ -60,9 +60,8 @@ class AttachStream(OutputRelay):
     async def attach(self, api: DockerApi, container: str) -> asyncio.Task[None]:
         """Returns, once no output can be missed, a task that ends when the stream does."""
         stack = contextlib.AsyncExitStack()
-        asked = api.stream(
-            "POST", f"containers/{container}/attach", stream=True, stdout=True, stderr=True
-        )
+        path = f"containers/{container}/attach"
+        asked = api.stream("POST", path, stream=True, stdout=True, stderr=True)
         response = await stack.enter_async_context(asked)
         demultiplexer = Demultiplexer(self.write)
 

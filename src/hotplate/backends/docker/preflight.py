@@ -36,34 +36,23 @@ def unreachable(error: Exception) -> Facility:
 def assess(info: dict[str, Any], runtime: str | None) -> list[Facility]:
     runtimes, chosen = info.get("Runtimes") or {}, runtime or info.get("DefaultRuntime", "")
     has_runtime = not runtime or runtime in runtimes
-    has_seccomp = any(
-        option.startswith("name=seccomp") and "unconfined" not in option
-        for option in info.get("SecurityOptions") or ()
-    )
-    return [
-        Facility(
-            "Docker",
-            has_runtime,
-            f"version {info.get('ServerVersion')}, with {chosen}"
-            if has_runtime
-            else f"Docker has no runtime called {runtime}, only {', '.join(sorted(runtimes))}",
-            "add it to `runtimes` in the engine's daemon.json",
-            required=True,
-        ),
-        Facility(
-            "seccomp",
-            has_seccomp,
-            "Docker's profile" if has_seccomp else "the engine applies no system call filter",
-            "take `seccomp-profile` out of the engine's daemon.json",
-            required=True,
-        ),
-        *(
-            Facility(
-                name,
-                bool(info.get(key)),
-                f"cgroup v{info.get('CgroupVersion', 1)}" if info.get(key) else "not enforced",
-                "delegate that cgroup controller to the engine",
-            )
-            for key, name in _LIMITS.items()
-        ),
-    ]
+    detail = f"version {info.get('ServerVersion')}, with {chosen}"
+    if not has_runtime:
+        detail = f"Docker has no runtime called {runtime}, only {', '.join(sorted(runtimes))}"
+    remedy = "add it to `runtimes` in the engine's daemon.json"
+    docker = Facility("Docker", has_runtime, detail, remedy, required=True)
+    return [docker, _seccomp(info), *(_limit(info, key) for key in _LIMITS)]
+
+
+def _seccomp(info: dict[str, Any]) -> Facility:
+    options = info.get("SecurityOptions") or ()
+    is_on = any(each.startswith("name=seccomp") and "unconfined" not in each for each in options)
+    detail = "Docker's profile" if is_on else "the engine applies no system call filter"
+    remedy = "take `seccomp-profile` out of the engine's daemon.json"
+    return Facility("seccomp", is_on, detail, remedy, required=True)
+
+
+def _limit(info: dict[str, Any], key: str) -> Facility:
+    detail = f"cgroup v{info.get('CgroupVersion', 1)}" if info.get(key) else "not enforced"
+    remedy = "delegate that cgroup controller to the engine"
+    return Facility(_LIMITS[key], bool(info.get(key)), detail, remedy)

@@ -1,7 +1,7 @@
 """What a container is created with."""
 
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from hotplate.backends.containers import layout
@@ -24,14 +24,7 @@ def limits(memory: int, cpu: float | None) -> dict[str, int]:
 
 
 def container(
-    template: Template,
-    image: Image,
-    *,
-    secret: str,
-    mounts: list[dict[str, Any]],
-    network: str,
-    publish: bool,
-    runtime: str | None,
+    template: Template, image: Image, secret: str, mounts: list[Any], network: str, *, publish: bool
 ) -> dict[str, Any]:
     environment = template.environment
     variables = layout.container_variables(template, image, secret=secret, shared=False)
@@ -54,7 +47,6 @@ def container(
         "LogConfig": {"Type": "none"},
         "AutoRemove": True,
         "Init": False,
-        "Runtime": runtime or "",
     }
     return {
         "Image": image.digest,
@@ -70,10 +62,7 @@ def container(
 
 
 def with_labels(
-    config: dict[str, Any],
-    labels: Mapping[str, str],
-    own: Mapping[str, str],
-    declared: Iterable[str],
+    config: dict[str, Any], labels: dict[str, str], own: dict[str, str], declared: Iterable[str]
 ) -> dict[str, Any]:
     """`own` labels the volumes that go with the container, which a daemon that restarts forgets.
 
@@ -85,7 +74,7 @@ def with_labels(
     taken |= {part for each in host.get("Binds") or () for part in each.split(":")[1:2]}
     folders = set(map(posixpath.normpath, declared)) - set(map(posixpath.normpath, taken))
     mounts += ({"Type": "volume", "Target": each} for each in sorted(folders) if each[0] == "/")
-    labelled = {"VolumeOptions": {"Labels": {**labels, **own}}}
+    labelled = {"VolumeOptions": {"Labels": labels | own}}
     mounts = [
         labelled | each if each["Type"] == "volume" and "Source" not in each else each
         for each in mounts

@@ -55,16 +55,13 @@ class Volumes:
 
     async def verify(self, mounts: list[_Mount]) -> None:
         """Raises `DockerError` if a volume was pruned, in which case Docker made an empty one."""
-        names = {each["Source"] for each in mounts}
-        lost = {
-            name
-            for name in names
-            if _FILLED not in (await self._api.call("GET", f"volumes/{name}"))["Labels"]
-        }
+        lost = set()
+        for name in {each["Source"] for each in mounts}:
+            if _FILLED not in (await self._api.call("GET", f"volumes/{name}"))["Labels"]:
+                lost.add(name)
         if lost:
-            self._filled.done = {
-                key: name for key, name in self._filled.done.items() if name not in lost
-            }
+            filled = self._filled.done.items()
+            self._filled.done = {key: name for key, name in filled if name not in lost}
             self._unwanted |= lost
             raise DockerError(404, f"the volume {min(lost)} was removed")
 

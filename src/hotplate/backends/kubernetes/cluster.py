@@ -45,10 +45,9 @@ class Installation:
         secret = f"{name}-key"
         if (found := await api.get(SECRETS, secret)) is None:
             metadata = {"name": secret, "labels": {names.INSTALLATION: name}}
+            data = {"key": secrets.token_hex(32)}
             with allowing(409):
-                await api.create(
-                    SECRETS, {"metadata": metadata, "stringData": {"key": secrets.token_hex(32)}}
-                )
+                await api.create(SECRETS, {"metadata": metadata, "stringData": data})
             found = await api.call("GET", api.path(SECRETS, secret))
         key = base64.b64decode((found.get("data") or {}).get("key", "")).strip()
         if len(key) < 16 or not key.isascii():
@@ -114,10 +113,8 @@ class Cluster:
             return None
 
     async def image_for(self, function: Function) -> Image:
-        entry = function.entry
-        return await self.image(
-            function.environment, needed=not isinstance(entry, Handler) and not entry.argv
-        )
+        needed = not isinstance(function.entry, Handler) and not function.entry.argv
+        return await self.image(function.environment, needed=needed)
 
     async def image(self, environment: Environment, *, needed: bool = False) -> Image:
         """Describes an environment's image, if pinned or `needed`. Nodes may pull one we cannot."""

@@ -216,9 +216,8 @@ class Deployments:
             return
         for condition in item.get("status", {}).get("conditions", ()):
             if condition["type"] == "ReplicaFailure" and condition["status"] == "True":
-                self._failed(
-                    group, CallError(Reason.START_FAILED, f"Kubernetes: {condition['message']}")
-                )
+                message = f"Kubernetes: {condition['message']}"
+                self._failed(group, CallError(Reason.START_FAILED, message))
 
     def _failed(self, group: _GroupState, error: CallError) -> None:
         is_new, group.problem = not group.problem, error.message

@@ -10,7 +10,7 @@ from typing import Any
 
 from hotplate.aio.tasks import finish, within
 from hotplate.backends.containers import layout
-from hotplate.backends.containers.agent_link import AgentLink, connect, has_hung_up
+from hotplate.backends.containers.agent_link import Linked, connect, has_hung_up
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.backends.kubernetes.reaper import retirement
@@ -24,7 +24,7 @@ from hotplate.clients.kubernetes.api import (
     allowing,
     retry_on_conflict,
 )
-from hotplate.engine.backend import ClaimLost, Exit, Instance, InstanceListener, LoadSpec
+from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, LoadSpec
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template, WebServer
 from hotplate.model.pods import PodOptions
@@ -47,12 +47,9 @@ class PodGone(CallError):
         super().__init__(Reason.START_FAILED, f"the pod {name} was deleted while it was starting")
 
 
-class PodInstance(Instance):
+class PodInstance(Linked):
     """The pod's agent itself sends output ahead of each reply, and reports OOM kills."""
 
-    output_delay = 0.25
-    id: str
-    link: AgentLink
     pod: Object
 
     def __init__(
@@ -73,7 +70,6 @@ class PodInstance(Instance):
         """Whether the pod's agent or server has answered, even if only to say that it failed."""
         self._environment = workload.environment
         self._options = manifests.options_in(getattr(workload, "own_options", None))
-        self._own_port = self._options.port
         self._cluster, self._on_end = cluster, on_end
         self._api, self._leases, self._background = cluster.api, cluster.leases, cluster.background
         self._listener: InstanceListener | None = None
@@ -137,10 +133,9 @@ class PodInstance(Instance):
                 running_since = (running_since or now) if status.is_running(self.pod) else None
                 if running_since and now - running_since > _UNREACHABLE_AFTER:
                     where = f"cannot reach the pod {self.name} at {self.link.address[0]}"
-                    why = (
-                        f"{error.strerror or error or 'no answer'}; is hotplate inside the cluster?"
-                    )
-                    raise CallError(Reason.START_FAILED, f"{where}: {why}") from None
+                    why = error.strerror or str(error) or "no answer"
+                    message = f"{where}: {why}; is hotplate inside the cluster?"
+                    raise CallError(Reason.START_FAILED, message) from None
                 await within(_CONNECT_INTERVAL if self.host else 1, self._changed.wait())
                 self._changed.clear()
 
@@ -159,11 +154,8 @@ class PodInstance(Instance):
         await self.wait_ready()
         return self.link.address
 
-    async def dial(self, port: int) -> socket.socket:
-        return await self.link.dial(port)
-
     async def claim(self, function: Function) -> LoadSpec:
-        if self._own_port:
+        if self._options.port:
             return LoadSpec(None)
         load_spec = layout.load_spec(function, await self._cluster.image_for(function))
         if self.was_generic:
@@ -220,8 +212,8 @@ class PodInstance(Instance):
 
     async def _try_to_connect(self) -> None:
         service = manifests.service_name(self.pod) if self._has_service else ""
-        self.link = self._cluster.agent_of(self.pod, service, self._own_port)
-        if self._own_port:
+        self.link = self._cluster.agent_of(self.pod, service, self._options.port)
+        if self._options.port:
             (await connect(*self.link.address)).close()
             self.was_reached = True
             return
@@ -294,22 +286,18 @@ class PodInstance(Instance):
         with allowing(404):
             await self._api.patch(PODS, self.name, {"metadata": metadata})
 
-    async def _until_removed(self) -> None:
-        await self._until(
-            lambda: self._is_gone or names.label(self.pod, names.RETIRED), _STATUS_DELAY
-        )
+    def _is_removed(self) -> bool:
+        return self._is_gone or bool(names.label(self.pod, names.RETIRED))
 
     def _report(self) -> None:
         if not self._listener or self._ending:
             return
-        is_taken = (
-            self.was_generic and not self._is_claiming and not names.label(self.pod, names.POOL)
-        )
+        has_left_pool = self.was_generic and not names.label(self.pod, names.POOL)
         if self.was_reached and self._has_ended():
             if not self._has_reported_exit:
                 self._has_reported_exit = True
                 self._listener.exited()
-        elif is_taken or self._is_leaving:
+        elif (has_left_pool and not self._is_claiming) or self._is_leaving:
             self._listener.leaving()
 
     async def _until(self, condition: Callable[[], object], timeout: float) -> None:
@@ -346,14 +334,12 @@ class PodInstance(Instance):
             await self.renew()
 
     async def _withdraw(self) -> None:
-
         async def withdraw(pod: Object) -> None:
             # One that lingers is safe to retire under another server, whose lease may be stale.
-            if not self._has_deployment() and (
-                self._lingers or not self._leases.held_by_others(pod)
-            ):
+            may_remove = self._lingers or not self._leases.held_by_others(pod)
+            if may_remove and not self._has_deployment():
                 await self._remove(pod, if_unchanged=True)
-                await self._until_removed()
+                await self._until(self._is_removed, _STATUS_DELAY)
             elif self.is_leased:
                 with allowing(404, 409, 422):
                     await self._api.patch(PODS, self.name, self._leases.withdrawal(pod))
@@ -364,7 +350,7 @@ class PodInstance(Instance):
 
     async def _destroy(self) -> Exit:
         hung_up = bool(self._connection and has_hung_up(self._connection))
-        if hung_up or (self._own_port and self.was_reached):
+        if hung_up or (self._options.port and self.was_reached):
             timeout = _STATUS_DELAY if hung_up else _STATUS_DELAY / 4
             await self._until(self._has_ended, timeout)
         end = status.termination(self.pod, self._restarts)
@@ -376,9 +362,8 @@ class PodInstance(Instance):
         self._disconnect()
         if status.unschedulable(self.pod) and self._cluster.settings.leaves_pods:
             return ended  # it stays until our lease lapses, for a cluster autoscaler to see
-        is_connection_fault = (
-            (hung_up or not self.was_reached) and status.is_running(self.pod) and not has_died
-        )
+        is_alive = status.is_running(self.pod) and not has_died
+        is_connection_fault = is_alive and (hung_up or not self.was_reached)
         if is_connection_fault and (self._leases.held_by_others(self.pod) or self.was_generic):
             await self._withdraw()
             return ended
@@ -390,7 +375,7 @@ class PodInstance(Instance):
         deletion = self._background.spawn(self._delete(), f"delete {self.name}")
         if not has_died and not hung_up:  # otherwise its callers are waiting to hear of it
             await deletion
-            await self._until_removed()
+            await self._until(self._is_removed, _STATUS_DELAY)
         return ended
 
     async def _delete(self) -> None:

@@ -4,12 +4,12 @@ import json
 import math
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import reduce
 
 from hotplate import __version__
 from hotplate.backends.containers import layout
 from hotplate.backends.kubernetes import names
 from hotplate.backends.kubernetes.cluster import Cluster
-from hotplate.backends.kubernetes.overlay import overlay
 from hotplate.backends.sandbox import NOBODY, SLOT
 from hotplate.clients.kubernetes.api import Object
 from hotplate.model.function import Function, Strategy, Template, WebServer
@@ -37,6 +37,11 @@ _UNCONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET
 _POD = {"apiVersion": "v1", "kind": "Pod"}
 _DEPLOYMENT = {"apiVersion": "apps/v1", "kind": "Deployment"}
 _AS_NOBODY = {"runAsUser": NOBODY, "runAsGroup": NOBODY}
+_JOINED_BY = {
+    **dict.fromkeys(("containers", "initContainers", "volumes", "env", "sysctls"), "name"),
+    "imagePullSecrets": "name",
+    "volumeMounts": "mountPath",
+}
 
 
 def options_in(given: Hashable) -> PodOptions:
@@ -80,12 +85,10 @@ def pod_template(
     cluster: Cluster, template: Template, image: Image, function: Function | None = None
 ) -> Object:
     """A pod's template. The operator's wins over our defaults, but not over the agent's needs."""
-    if function and (own := options_in(function.own_options)).port:
-        return overlay(
-            json.loads(own.pod),
-            {"metadata": metadata_of(function)},
-            {"metadata": {"labels": cluster.labels}},
-        )
+    own = options_in(function.own_options if function else None)
+    own_layers = [json.loads(own.pod), {"metadata": metadata_of(function)}] if function else []
+    if own.port:
+        return overlay(*own_layers, {"metadata": {"labels": cluster.labels}})
     shared = options_in(template.options)
     layers = [
         _defaults(template, image, function),
@@ -93,21 +96,11 @@ def pod_template(
         json.loads(shared.pod),
         {"metadata": {"labels": dict(shared.labels), "annotations": dict(shared.annotations)}},
     ]
-    if function:
-        layers += [
-            json.loads(options_in(function.own_options).pod),
-            {"metadata": metadata_of(function)},
-        ]
-    return overlay(*layers, _required(cluster, template, image))
+    return overlay(*layers, *own_layers, _required(cluster, template, image))
 
 
 def bare_pod(cluster: Cluster, name: str, template: Object) -> Object:
-    metadata = {
-        "name": name,
-        "labels": {names.POD: name},
-        "annotations": cluster.leases.new(),
-        "ownerReferences": cluster.installation.as_owner,
-    }
+    metadata = _leased(cluster, name, {names.POD: name})
     return overlay(template, {"metadata": metadata, "spec": {"restartPolicy": "Never"}})
 
 
@@ -134,18 +127,11 @@ def deployment(cluster: Cluster, name: str, role: str, template: Object, replica
     )
     if role == names.GROUP and not has_probe:
         probe = {"tcpSocket": {"port": layout.LOADED_PORT}, "periodSeconds": 1}
-        template = overlay(
-            {"spec": {"containers": [{"name": FUNCTION_CONTAINER, "readinessProbe": probe}]}},
-            template,
-        )
+        probed = {"name": FUNCTION_CONTAINER, "readinessProbe": probe}
+        template = overlay({"spec": {"containers": [probed]}}, template)
     template = overlay(template, {"metadata": {"labels": {role: name}}})
     return {
-        "metadata": {
-            "name": name,
-            "labels": template["metadata"]["labels"],
-            "annotations": cluster.leases.new(),
-            "ownerReferences": cluster.installation.as_owner,
-        },
+        "metadata": _leased(cluster, name, template["metadata"]["labels"]),
         "spec": {
             "replicas": replicas,
             "revisionHistoryLimit": 1,
@@ -169,29 +155,25 @@ def group_service(cluster: Cluster, group: Object, function: Function) -> Object
 
 def autoscaler(cluster: Cluster, group: Object, function: Function) -> Object:
     scaling = function.scaling
-    target = {
-        "type": "Utilization",
-        "averageUtilization": round(scaling.target_cpu or _DEFAULT_CPU_TARGET),
-    }
+    percent = round(scaling.target_cpu or _DEFAULT_CPU_TARGET)
+    target = {"type": "Utilization", "averageUtilization": percent}
+    cpu = {"name": "cpu", "container": FUNCTION_CONTAINER, "target": target}
     window = min(round(scaling.scale_down_after), 3600)
     spec = {
         "scaleTargetRef": _DEPLOYMENT | {"name": names.name_of(group)},
         "minReplicas": max(scaling.min_instances, 1),
         "maxReplicas": scaling.max_instances,
-        "metrics": [
-            {
-                "type": "ContainerResource",
-                "containerResource": {
-                    "name": "cpu",
-                    "container": FUNCTION_CONTAINER,
-                    "target": target,
-                },
-            }
-        ],
+        "metrics": [{"type": "ContainerResource", "containerResource": cpu}],
         "behavior": {"scaleDown": {"stabilizationWindowSeconds": window}},
     }
     ours = {"metadata": _owned_by(cluster, group, _DEPLOYMENT), "spec": spec}
     return overlay(ours, json.loads(options_in(function.own_options).autoscaler))
+
+
+def _leased(cluster: Cluster, name: str, labels: Object) -> Object:
+    """The metadata of an object that belongs to the installation, with our lease on it."""
+    lease, owners = cluster.leases.new(), cluster.installation.as_owner
+    return {"name": name, "labels": labels, "annotations": lease, "ownerReferences": owners}
 
 
 def _owned_by(cluster: Cluster, owner: Object, kind: Object) -> Object:
@@ -220,23 +202,17 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
     if template.own_ports:
         security["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]
     each = {"resources": overlay(resources), "terminationMessagePolicy": "FallbackToLogsOnError"}
+    privileges = _CONFINED if is_confined else _UNCONFINED
+    grace = max(_GRACE, math.ceil(function.timeout) if function else 0)
     spec = {
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "terminationGracePeriodSeconds": max(
-            _GRACE, math.ceil(function.timeout) if function else 0
-        ),
+        "terminationGracePeriodSeconds": grace,
         "securityContext": security,
         "initContainers": [
             {"name": AGENT_CONTAINER, "securityContext": _CONFINED | _AS_NOBODY, **each}
         ],
-        "containers": [
-            {
-                "name": FUNCTION_CONTAINER,
-                "securityContext": _CONFINED if is_confined else _UNCONFINED,
-                **each,
-            }
-        ],
+        "containers": [{"name": FUNCTION_CONTAINER, "securityContext": privileges, **each}],
     }
     return {"metadata": {"labels": {"app.kubernetes.io/managed-by": "hotplate"}}, "spec": spec}
 
@@ -244,9 +220,8 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
 def _required(cluster: Cluster, template: Template, image: Image) -> Object:
     environment, settings = template.environment, cluster.settings
     packages = [layout.set_folder(each) for each in environment.dependencies]
-    folders: Object = {"/tmp": {"medium": "Memory"}} | {
-        folder: {} for folder in (SLOT, *packages, *environment.writable)
-    }
+    on_disk = (SLOT, *packages, *environment.writable)
+    folders: Object = {"/tmp": {"medium": "Memory"}} | {folder: {} for folder in on_disk}
     variables = layout.container_variables(
         template, image, shared=True, secret_file=f"{layout.BUNDLE}/secret", awaited=packages
     )
@@ -288,3 +263,30 @@ def _required(cluster: Cluster, template: Template, image: Image) -> Object:
 
 def _cores(amount: float | None) -> str | None:
     return f"{max(round(amount * 1000), 1)}m" if amount else None
+
+
+def overlay(*layers: Object) -> Object:
+    """Merges layers. Later ones win, null removes a key, and only lists of named items join."""
+    return reduce(_over, layers, {})
+
+
+def _over(below: Object, above: Object) -> Object:
+    result = dict(below)
+    for key, value in above.items():
+        under = below.get(key)
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, dict):
+            result[key] = _over(under if isinstance(under, dict) else {}, value)
+        elif key in _JOINED_BY and isinstance(value, list) and isinstance(under, list):
+            result[key] = _join(under, value, _JOINED_BY[key])
+        else:
+            result[key] = value
+    return result
+
+
+def _join(below: list[Object], above: list[Object], key: str) -> list[Object]:
+    joined = {each.get(key): each for each in below}
+    for each in above:
+        joined[each.get(key)] = _over(joined.get(each.get(key), {}), each)
+    return list(joined.values())

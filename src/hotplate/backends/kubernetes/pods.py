@@ -128,11 +128,8 @@ class PodRegistry:
         """Leases each function's minimum of pods, which a server that has gone may have left."""
         for owner, function in (self._functions or {}).items():
             if kept := max(function.scaling.min_instances, function.scaling.keep_instances):
-                ours = [
-                    self._instances[name]
-                    for name in self._by_owner.get(owner, ())
-                    if name in self._instances
-                ]
+                members = self._by_owner.get(owner, ())
+                ours = [self._instances[name] for name in members if name in self._instances]
                 ours.sort(key=lambda each: (not each.is_leased, each.name))
                 for instance in ours[:kept]:
                     instance.is_leased = True
@@ -169,10 +166,9 @@ class PodRegistry:
             else:
                 image = await self._cluster.image_for(function)
             spec = manifests.pod_template(self._cluster, template, image, function)
+            wanted = manifests.bare_pod(self._cluster, instance.name, spec)
             # A request that was abandoned could still take effect, after the clearing up.
-            await finish(
-                self._create(instance, manifests.bare_pod(self._cluster, instance.name, spec))
-            )
+            await finish(self._create(instance, wanted))
         if not instance.is_bound:
             pod = self.watch.items.get(instance.name) or await self._api.get(PODS, instance.name)
             if pod is None:
@@ -230,14 +226,10 @@ class PodRegistry:
                 self._offer(each, function, adopt=adopt)
 
     def _oldest_first(self, function: Function, *, leased_only: bool) -> list[Object]:
-        pods = [
-            each
-            for each in self.members(names.revision_key(function))
-            if not leased_only or self._leases.is_held(each)
-        ]
-        return sorted(
-            pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], names.name_of(pod))
-        )
+        members = self.members(names.revision_key(function))
+        pods = [each for each in members if not leased_only or self._leases.is_held(each)]
+        pods.sort(key=lambda pod: (pod["metadata"]["creationTimestamp"], names.name_of(pod)))
+        return pods
 
     def _offer(self, pod: Object, workload: Template | Function, *, adopt: bool) -> None:
         name = names.name_of(pod)

@@ -19,9 +19,8 @@ class ClusterSecrets:
 
     async def resolve(self, functions: Sequence[Function]) -> list[Function]:
         wanted = {name for each in functions for name, _ in each.cluster_secrets.values()}
-        self._known = dict(
-            zip(wanted, await asyncio.gather(*map(self._fetch, wanted)), strict=True)
-        )
+        fetched = await asyncio.gather(*map(self._fetch, wanted))
+        self._known = dict(zip(wanted, fetched, strict=True))
         return [self._fill(each) if each.cluster_secrets else each for each in functions]
 
     async def _fetch(self, name: str) -> dict[str, str] | str:

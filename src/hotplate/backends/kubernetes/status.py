@@ -64,7 +64,8 @@ def termination(pod: Object, restarts_before: int) -> Object | None:
 
 def exit_of(pod: Object, end: Object | None, *, deleted: bool) -> Exit:
     """The pod's end as an `Exit`. `deleted` says that somebody else has deleted it."""
-    code, out_of_memory = end and end["exitCode"], bool(end and end.get("reason") == "OOMKilled")
+    code = end["exitCode"] if end else None
+    out_of_memory = bool(end and end.get("reason") == "OOMKilled")
     by_itself = out_of_memory or code not in _WHEN_STOPPED
     taken = "was deleted from outside hotplate" if deleted and not by_itself else ""
     for condition in _status(pod).get("conditions", ()):
@@ -72,9 +73,7 @@ def exit_of(pod: Object, end: Object | None, *, deleted: bool) -> Exit:
             taken = f"was evicted: {condition.get('message')}"
     if _status(pod).get("reason") == "Evicted":
         taken = f"was evicted: {_status(pod).get('message')}"
-    return Exit.of_container(
-        code if isinstance(code, int) else None, out_of_memory=out_of_memory, taken=taken
-    )
+    return Exit.of_container(code, out_of_memory=out_of_memory, taken=taken)
 
 
 def _failure(
