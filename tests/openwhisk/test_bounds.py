@@ -14,8 +14,8 @@ from hotplate.fronts.openwhisk.backlog import RecordBacklog
 from hotplate.fronts.openwhisk.recorder import Recorder
 from hotplate.model.units import MIB
 from hotplate.runtimes.openwhisk.logs import MARKER, Log, OutputRouter
-from hotplate.store.database import Retention
 from hotplate.store.openwhisk import ActivationRow, WhiskStore
+from hotplate.store.trimming import Retention
 from tests.openwhisk.test_standalone import ECHO, Standalone
 from tests.support.cable import Cable
 from tests.support.openwhisk import Controller, Couch, W

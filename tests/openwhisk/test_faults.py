@@ -19,7 +19,7 @@ from tests.support.waiting import TIMEOUT, eventually, soon
 
 SABOTAGE = """
 import os, runpy
-from hotplate.fronts.openwhisk import kafka, payloads, recorder
+from hotplate.fronts.openwhisk import invoker, kafka, recorder
 
 def sabotage(kind, name):
     usual = getattr(kind, name)
@@ -34,7 +34,7 @@ def sabotage(kind, name):
 for each in (kafka.Kafka, "commit"), (recorder.Recorder, "add"):
     sabotage(*each)
 for name in "init", "run":
-    sabotage(payloads.Payloads, name)
+    sabotage(invoker.Payloads, name)
 runpy.run_module("hotplate", run_name="__main__")
 """
 WAITS_FOR_KAFKA = (

@@ -21,7 +21,7 @@ from hotplate.fronts.openwhisk.consumer import Consumer
 from hotplate.fronts.openwhisk.couch import Couch
 from hotplate.fronts.openwhisk.functions import ActionFunctions
 from hotplate.fronts.openwhisk.http import InvokerPort
-from hotplate.fronts.openwhisk.invoker import Invoker, InvokerContext
+from hotplate.fronts.openwhisk.invoker import Invoker
 from hotplate.fronts.openwhisk.kafka import Kafka
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.recorder import Recorder
@@ -85,7 +85,7 @@ class OpenWhiskFront:
         return FrontInfo(self._port.url, banner, _no_direct_calls, on_ready=self._on_ready)
 
     async def drain(self) -> None:
-        self._http.is_enabled = False
+        self._http.invoker.is_enabled = False
         if not self._settings.standalone:
             await asyncio.sleep(self._own.dialect.serves_after_signal)
         self._port.stop_accepting()
@@ -123,15 +123,15 @@ class OpenWhiskFront:
         self._at_close(recorder.close)
         await recorder.open()
         invoker = await self._open_invoker(own, couch, recorder.add)
+        self._http = InvokerPort(invoker, self._settings.limits, self._context.scrape, None)
         banner = [f"  invoker {own.number} at {self._port.url}/invoke"]
         if own.kafka:
             client_tls = self._client_tls(own.kafka.server_name)
             kafka = Kafka(own.kafka, own.dialect, f"invoker{own.number}", client_tls)
-            consumer = Consumer(own, kafka, invoker, self._metrics, self._context.bodies)
-            self._consumer = consumer
+            consumer = self._consumer = Consumer(invoker, kafka)
             self._at_close(consumer.close)
             self._running.append(consumer.activations)
-            consumer.open(couch.blocked_namespaces, lambda: self._http.is_enabled, waits=True)
+            consumer.open(couch.blocked_namespaces)
             await within(_KAFKA_TIMEOUT, consumer.is_open.wait())
             banner.append(f"  and on {kafka.topic} at {own.kafka.hosts}")
         if not self._port.is_loopback and not self._settings.tls_client_ca:
@@ -139,19 +139,18 @@ class OpenWhiskFront:
         return banner
 
     async def _start_standalone(self, documents: WhiskStore) -> list[str]:
-        state, bodies, limits = self._context.state, self._context.bodies, self._settings.limits
+        state, limits = self._context.state, self._settings.limits
         key = state.make_once("openwhisk-key", lambda secret: f"{uuid.uuid4()}:{secret}")
         variables = dict(self._own.action_variables)
         variables["__OW_API_HOST"] = variables["__OW_API_HOST"] or self._port.url
         own = replace(self._own, action_variables=tuple(variables.items()))
         actions = ActionStore(documents, own, has_agents=not self._context.backend.runs_images)
         await actions.open()
-        history = History(documents, key, bodies, self._backlog)
+        history = History(documents, self._backlog)
         self._at_close(history.flush)
-        self._running.append(history.activations)
-        history.invoker = await self._open_invoker(own, actions, history.add)
-        controller = Controller(actions, history, key, limits, own.result_limit, bodies)
-        self._http.in_place_of_invoke = controller.handle
+        invoker = await self._open_invoker(own, actions, history.add)
+        controller = Controller(invoker, actions, history, key, limits)
+        self._http = InvokerPort(invoker, limits, self._context.scrape, controller.handle)
         auth = f'"$(cat {shlex.quote(str(state.path))}/openwhisk-key)"'
         return [f"  wsk property set --apihost {self._port.url} --auth {auth}"]
 
@@ -169,26 +168,23 @@ class OpenWhiskFront:
         log_size = max(limits.log_size, own.log_limit + MIB)
         runtime = WhiskRuntime(HttpRuntime(AgentRuntime(replace(limits, log_size=log_size))))
         engine = await context.open_engine(settings, observers=[metrics], runtime=runtime)
-        actions, snapshots = Actions(source, metrics), Snapshots(context.state.snapshots)
-        registry = FunctionRegistry(engine)
-        functions = ActionFunctions(
-            registry, own, snapshots, runs_images=context.backend.runs_images
-        )
+        actions, registry = Actions(source, metrics), FunctionRegistry(engine)
+        snapshots = None if context.backend.runs_images else Snapshots(context.state.snapshots)
+        functions = ActionFunctions(registry, own, snapshots)
         self._at_close(actions.close)
         self._at_close(registry.close)
-        await functions.open()
+        await functions.resize_pools()
         context.tasks.keep(functions.follow_demand, "follow demand")
         follow = partial(
             registry.follow_tags, settings.image_refresh, forget_after=own.idle_timeout
         )
         context.tasks.keep(follow, "follow tags")
         level = settings.dialect_variables.text("log_level", "info").lower()
-        report = (lambda *_: None) if level in ("warn", "warning", "error", "off") else context.note
+        note = (lambda *_: None) if level in ("warn", "warning", "error", "off") else context.note
         invoker = Invoker(
-            own, InvokerContext(engine, actions, functions, metrics, store, report, self._backlog)
+            own, engine, actions, functions, metrics, context.bodies, self._backlog, store, note
         )
-        self._http = InvokerPort(own, invoker, limits, context.scrape, context.bodies)
-        self._running.append(self._http.activations)
+        self._running.append(invoker.activations)
         await context.warm_up()
         return invoker
 

@@ -13,12 +13,10 @@ from hotplate.fronts.openwhisk.actions import StoreUnavailable
 from hotplate.fronts.openwhisk.invoker import Activation, Invoker
 from hotplate.fronts.openwhisk.kafka import Kafka, MessageTooLarge
 from hotplate.fronts.openwhisk.message import Message, parse_message
-from hotplate.fronts.openwhisk.metrics import WhiskMetrics
-from hotplate.fronts.openwhisk.records import Acks, ActivationRecord
+from hotplate.fronts.openwhisk.records import ActivationRecord
 from hotplate.fronts.openwhisk.responses import StatusCode
-from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.model.admission import CALL_OVERHEAD
-from hotplate.model.budget import Budget, Claim
+from hotplate.model.budget import Claim
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +30,11 @@ _OWNER = "Kafka"
 
 
 class Consumer:
-    def __init__(
-        self,
-        settings: InvokerSettings,
-        kafka: Kafka,
-        invoker: Invoker,
-        metrics: WhiskMetrics,
-        bodies: Budget,
-    ) -> None:
+    def __init__(self, invoker: Invoker, kafka: Kafka) -> None:
         self.is_open = asyncio.Event()
         self.activations = Tasks()
-        self._settings, self._dialect = settings, settings.dialect
-        self._kafka, self._invoker, self._metrics = kafka, invoker, metrics
-        self._acks = Acks(settings)
-        self._bodies = bodies
+        self._invoker, self._kafka = invoker, kafka
+        self._dialect, self._acks = invoker.settings.dialect, invoker.acks
         self._blocked: set[str] = set()
         self._tried_blocklist = asyncio.Event()
         self._may_read = asyncio.Event()
@@ -56,20 +45,12 @@ class Consumer:
         """Held from a commit until its messages are running, so that stopping loses none."""
         self._tasks = Tasks()
 
-    def open(
-        self,
-        blocklist: Callable[[], Awaitable[set[str]]],
-        is_enabled: Callable[[], bool],
-        *,
-        waits: bool = False,
-    ) -> None:
-        """Connects to Kafka. With `waits`, no message is taken until `begin`."""
-        if not waits:
-            self.begin()
+    def open(self, blocklist: Callable[[], Awaitable[set[str]]]) -> None:
+        """Connects to Kafka. No message is taken until `begin`."""
         self._tasks.keep(partial(self._follow_blocklist, blocklist), "follow the blocklist")
         self._tasks.keep(self._read, "read from Kafka")
         if self._dialect.pings:
-            self._tasks.keep(partial(self._keep_pinging, is_enabled), "ping")
+            self._tasks.keep(self._keep_pinging, "ping")
 
     def begin(self) -> None:
         self._may_read.set()
@@ -105,7 +86,7 @@ class Consumer:
         try:
             while True:
                 # Full of activations that wait for the store, it should be sent no more.
-                if (room := self._room()) > 0 or not self._invoker.is_blocked:
+                if (room := self._room()) > 0 or not self._invoker.backlog.is_blocking:
                     self._is_live_until = time.monotonic() + _STUCK_AFTER
                 if room > 0:
                     await self._read_some(room)
@@ -117,11 +98,10 @@ class Consumer:
 
     def _room(self) -> int:
         """How many messages may be taken, should each be as large as one can be."""
-        assert self._settings.kafka is not None
-        bodies, largest = self._bodies, self._settings.kafka.largest_message + CALL_OVERHEAD
+        bodies, largest = self._invoker.bodies, self._kafka.settings.largest_message + CALL_OVERHEAD
         share = (bodies.capacity - bodies.used - bodies.held(_OWNER)) // 2
         fitting = max(share // largest, 0 if self.activations else 1)
-        return min(fitting, self._settings.capacity - len(self.activations))
+        return min(fitting, self._invoker.settings.capacity - len(self.activations))
 
     async def _read_some(self, limit: int) -> None:
         kafka = self._kafka
@@ -135,16 +115,16 @@ class Consumer:
                         log.error("a message from Kafka was dropped: %s", error)
                     except Exception:  # the rest are committed too, and would be lost with it
                         log.exception("a message from Kafka was dropped")
-        self._metrics.lags[kafka.topic] = await kafka.lag()
+        self._invoker.metrics.lags[kafka.topic] = await kafka.lag()
 
     def _dispatch(self, data: bytes, sent_at: int | None) -> None:
         """Starts a message's activation. Raises `ValueError` if the message is not valid."""
         waited = max(time.time() - sent_at / 1000, 0) if sent_at else 0
-        self._metrics.observe("kafka_topic_start_seconds", waited, self._kafka.topic)
+        self._invoker.metrics.observe("kafka_topic_start_seconds", waited, self._kafka.topic)
         message = parse_message(data)
         if message.root_controller_index is None:
             raise ValueError("it has no rootControllerIndex")
-        claim = Claim(self._bodies, _OWNER)
+        claim = Claim(self._invoker.bodies, _OWNER)
         claim.charge(len(data) + CALL_OVERHEAD)
         task = self.activations.spawn(self._handle(message, claim), "activation")
         task.add_done_callback(lambda _: claim.release())
@@ -154,9 +134,8 @@ class Consumer:
         acks, dialect = self._acks, self._dialect
         if why := self._reason_to_skip(message):
             log.warning("the activation %s was not run: %s", message.activation_id, why)
-            await self._send(
-                message, partial(acks.combined, message, status=StatusCode.APPLICATION_ERROR)
-            )
+            failed = partial(acks.combined, message, status=StatusCode.APPLICATION_ERROR)
+            await self._send(message, failed)
             return
         results: list[asyncio.Task[None]] = []
 
@@ -204,14 +183,14 @@ class Consumer:
         except (TimeoutError, MessageTooLarge):
             log.error("the activation %s could not be acknowledged", message.activation_id)
 
-    async def _keep_pinging(self, is_enabled: Callable[[], bool]) -> None:
+    async def _keep_pinging(self) -> None:
         await self.is_open.wait()
         await self._may_read.wait()
         was_enabled = False
         while True:
             is_live = time.monotonic() < self._is_live_until and not current_health().problems()
             # One ping says that it is disabled, and silence says the rest.
-            if (now_enabled := is_live and is_enabled()) or was_enabled:
+            if (now_enabled := is_live and self._invoker.is_enabled) or was_enabled:
                 await self._ping(is_enabled=now_enabled)
             was_enabled = now_enabled
             await asyncio.sleep(_PING_EVERY)

@@ -13,14 +13,8 @@ import msgspec
 from yarl import URL
 
 from hotplate.aio.retry import retry
-from hotplate.fronts.openwhisk.actions import (
-    Action,
-    ActionNotFound,
-    AttachmentStub,
-    Document,
-    InvalidAction,
-    StoreUnavailable,
-)
+from hotplate.fronts.openwhisk import actions
+from hotplate.fronts.openwhisk.actions import ActionNotFound, InvalidAction, StoreUnavailable
 from hotplate.fronts.openwhisk.dialects import Dialect
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.settings import CouchSettings
@@ -52,7 +46,7 @@ class Couch:
     async def close(self) -> None:
         await self._session.close()
 
-    async def action(self, action_id: str, revision: str | None) -> Action:
+    async def action(self, action_id: str, revision: str | None) -> actions.Action:
         try:
             return await self._action(action_id, revision)
         except ActionNotFound:
@@ -69,15 +63,12 @@ class Couch:
 
     async def save(self, documents: Sequence[bytes]) -> list[bool]:
         """Says which documents are stored, or can never be. Raises `StoreUnavailable`."""
+        database = self._settings.activations
         body = b'{"docs":[%b]}' % b",".join(documents)
         with self._metrics.timing("saveDocumentBulk"):
-            status, reply = await self._request(
-                "POST", self._settings.activations, "_bulk_docs", body
-            )
+            status, reply = await self._request("POST", database, "_bulk_docs", body)
             if status not in (201, 202, 400, _TOO_LARGE):
-                raise StoreUnavailable(
-                    f"CouchDB answered {status} for {self._settings.activations}"
-                )
+                raise StoreUnavailable(f"CouchDB answered {status} for {database}")
         self._metrics.observe("database_batchSize_counter", len(documents))
         if status >= 400 and len(documents) > 1:  # one of them has spoiled it for all
             half = len(documents) // 2
@@ -91,22 +82,22 @@ class Couch:
         except ValueError:
             raise StoreUnavailable("CouchDB's verdicts cannot be read") from None
 
-    async def _action(self, action_id: str, revision: str | None) -> Action:
+    async def _action(self, action_id: str, revision: str | None) -> actions.Action:
         path = quote(action_id, safe="")
         body = await self._get("getDocument", path, revision)
         try:
-            document = msgspec.json.decode(body, type=Document)
+            document = msgspec.json.decode(body, type=actions.Document)
         except (ValueError, RecursionError):
             raise InvalidAction from None
         code = document.exec.code or ""
-        if isinstance(code, AttachmentStub):
+        if isinstance(code, actions.AttachmentStub):
             data = await self._attachment(path, document.revision, code.attachment_name)
             is_binary = code.attachment_type.startswith("application/octet-stream")
             document.exec.binary = document.exec.binary or is_binary
             code = base64.b64encode(data).decode() if is_binary else data.decode(errors="replace")
         elif document.exec.binary is None:
             document.exec.binary = is_base64(code)
-        return Action.of(action_id, document, code)
+        return actions.Action.of(action_id, document, code)
 
     async def _attachment(self, path: str, revision: str, name: str) -> bytes:
         scheme, colon, rest = name.partition(":")
@@ -137,15 +128,14 @@ class Couch:
     async def _request(
         self, method: str, database: str, path: str, body: bytes | None = None
     ) -> tuple[int, bytes]:
-        url = URL(f"{self._settings.url}/{quote(database, safe='')}/{path}", encoded=True)
+        server = self._settings.url
+        url = URL(f"{server}/{quote(database, safe='')}/{path}", encoded=True)
         try:
             async with self._session.request(method, url, data=body) as response:
                 return response.status, await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
-            raise StoreUnavailable(
-                f"cannot reach CouchDB at {self._settings.url}: {cause}"
-            ) from None
+            raise StoreUnavailable(f"cannot reach CouchDB at {server}: {cause}") from None
 
 
 def is_base64(code: str) -> bool:

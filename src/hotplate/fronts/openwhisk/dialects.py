@@ -107,7 +107,6 @@ _SHARED_VARIABLES = {
 }
 _SHARED_DEFAULTS = {
     "user_memory": "1024 MB",
-    "least_memory": "128 MB",
     "result_limit": "1 MB",
     "result_prefix": "1 MB",
     "actions_database": "whisks",

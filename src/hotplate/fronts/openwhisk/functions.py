@@ -53,24 +53,17 @@ class _Cells:
 
 class ActionFunctions:
     def __init__(
-        self,
-        registry: FunctionRegistry,
-        settings: InvokerSettings,
-        snapshots: Snapshots,
-        *,
-        runs_images: bool,
+        self, registry: FunctionRegistry, settings: InvokerSettings, snapshots: Snapshots | None
     ) -> None:
+        """With `snapshots`, for a backend that runs no images, agents run what actions they can."""
         self._registry, self._settings = registry, settings
-        self._conventions = None if runs_images else _conventions(snapshots)
+        self._conventions = _conventions(snapshots) if snapshots else None
         self._cells: dict[tuple[str, int], _Cells] = {}
         self._cold_starts: Counter[tuple[str, int]] = Counter()
         for kind in dict.fromkeys(settings.manifest.kinds.values()):
             for cell in kind.stem_cells or ():
                 if not self._conventions or kind.family in _AGENTS:
                     self._add_cells(kind, cell)
-
-    async def open(self) -> None:
-        await self._resize_pools()
 
     async def function_for(self, action: Action) -> Function:
         """Raises `UnknownKind`, and `ValueError` for an image that cannot be one."""
@@ -100,9 +93,9 @@ class ActionFunctions:
                     wanted = min(max(wanted, reactive.min_count), reactive.max_count)
                     if wanted >= cells.size or now - cells.grown_at > parse_duration(reactive.ttl):
                         cells.size, cells.grown_at = wanted, now
-            await self._resize_pools()
+            await self.resize_pools()
 
-    async def _resize_pools(self) -> None:
+    async def resize_pools(self) -> None:
         pools = {}
         for cells in self._cells.values():
             environment = replace(cells.placeholder.environment, pool_size=cells.size)
@@ -120,13 +113,12 @@ class ActionFunctions:
         settings, limits = self._settings, action.limits
         bare = self._bare(name, action.kind, action.image, limits["memory"] * MIB)
         is_serial = action.kind.partition(":")[0] in _ONE_AT_A_TIME
+        can_pause = self._registry.engine.backend.abilities.pause
         scaling = Scaling(
             concurrency=1 if is_serial else max(limits["concurrency"], 1),
             max_instances=UNLIMITED,
             idle_timeout=settings.idle_timeout,
-            pause_after=settings.pause_grace
-            if self._registry.engine.backend.abilities.pause
-            else None,
+            pause_after=settings.pause_grace if can_pause else None,
             queue_timeout=math.inf,
             max_queue=_MOST_WAITING,
         )
@@ -145,10 +137,8 @@ class ActionFunctions:
             runtime, file = _AGENTS[family]
             # One pool serves every size, since a process's limit can be set when it is taken.
             environment = Environment(family, runtime, preload=_PRELOAD.get(family, ()))
-            variables = dict(settings.action_variables)
-            return Function(
-                name, "", Handler(file), environment, self._conventions, memory, env=variables
-            )
+            code, variables = self._conventions, dict(settings.action_variables)
+            return Function(name, "", Handler(file), environment, code, memory, env=variables)
         if image:
             image = manifest.located(image, is_blackbox=True)
         elif known := manifest.kinds.get(kind):

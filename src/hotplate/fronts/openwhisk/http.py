@@ -6,18 +6,15 @@ import contextlib
 import hmac
 import logging
 from collections.abc import Awaitable, Callable
-from functools import partial
+from dataclasses import dataclass
 
 from aiohttp import web
 
 from hotplate.aio.supervision import current_health
-from hotplate.aio.tasks import Tasks
 from hotplate.fronts.openwhisk.invoker import Activation, Invoker
 from hotplate.fronts.openwhisk.message import Undecryptable, parse_message
-from hotplate.fronts.openwhisk.records import Acks
-from hotplate.fronts.openwhisk.settings import InvokerSettings
-from hotplate.model.admission import admit
-from hotplate.model.budget import ALLOWANCE, Budget, Claim
+from hotplate.model.admission import hold_reply
+from hotplate.model.budget import ALLOWANCE, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.limits import Limits
 from hotplate.web.bodies import arrived_body, read_body
@@ -42,32 +39,22 @@ def has_login(request: web.BaseRequest, login: str) -> bool:
     return hmac.compare_digest(given, expected)
 
 
+@dataclass(eq=False, repr=False)
 class InvokerPort:
-    def __init__(
-        self,
-        settings: InvokerSettings,
-        invoker: Invoker,
-        limits: Limits,
-        metrics: Callable[[], Awaitable[web.StreamResponse]],
-        bodies: Budget,
-    ) -> None:
-        self.is_enabled = True
-        self.is_closed = False
-        """Whether requests are refused. A kept-alive connection could else bring work for ever."""
-        self.activations = Tasks()
-        self.in_place_of_invoke: Handler | None = None
-        """A handler for every path but /ping and /metrics. With one, there is no /invoke."""
-        self._settings, self._invoker, self._limits = settings, invoker, limits
-        self._metrics = metrics
-        self._acks = Acks(settings)
-        self._bodies = bodies
+    invoker: Invoker
+    limits: Limits
+    scrape: Callable[[], Awaitable[web.StreamResponse]]
+    controller: Handler | None
+    """A handler for every path but /ping and /metrics. With one, there is no /invoke."""
+    is_closed: bool = False
+    """Whether requests are refused. A kept-alive connection could else bring work for ever."""
 
     def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         path = request.rel_url.raw_path
         if self.is_closed:
             return _refusal(503)
-        if self.in_place_of_invoke and path not in ("/ping", "/metrics"):
-            return self.in_place_of_invoke(request)
+        if self.controller and path not in ("/ping", "/metrics"):
+            return self.controller(request)
         if path == "/invoke" and request.method == "POST":
             return self._invoke(request)
         return self._other(request, path)
@@ -85,10 +72,15 @@ class InvokerPort:
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
         await response.prepare(request)
         await asyncio.shield(running)
-        message = activation.message
-        combined = partial(self._acks.combined, message, status=activation.status)
-        with Claim(self._bodies, str(message.action)) as claim:
-            ack = self._invoker.ack_within(activation, combined, claim, size)
+        invoker, message = self.invoker, activation.message
+        with Claim(invoker.bodies, str(message.action)) as claim:
+            ack = invoker.acks.combined(
+                message, activation.record if message.blocking else None, activation.status
+            )
+            if not hold_reply(claim, len(ack), size):  # there is room only for the id
+                invoker.store_for_the_controller(message, activation.record)
+                ack = invoker.acks.combined(message, None, activation.status)
+                claim.charge(len(ack))
             del activation  # its record is as large as the ack, and the caller may read slowly
             with contextlib.suppress(ConnectionError):
                 await response.write_eof(ack)
@@ -98,41 +90,37 @@ class InvokerPort:
         self, request: web.BaseRequest, labels: dict[str, str]
     ) -> tuple[Activation, asyncio.Task[None], int]:
         """Starts an activation. Raises `CallError`, `ValueError` and `Undecryptable`."""
-        if (body := arrived_body(request, self._limits)) is None:
+        if (body := arrived_body(request, self.limits)) is None:
             # Only the whole message says for certain whose it is.
             is_small = (request.content_length or ALLOWANCE) < ALLOWANCE
             owner = labels.get("function") or f"a {'small' if is_small else 'large'} upload"
-            with Claim(self._bodies, owner) as arriving:
-                body = await read_body(request, self._limits, arriving)
+            with Claim(self.invoker.bodies, owner) as arriving:
+                body = await read_body(request, self.limits, arriving)
         message = parse_message(body)
-        activation = Activation(message, labels, self._invoker.decrypt(message))
-        if self._invoker.has_no_room_for(message):
+        activation = Activation(message, labels, self.invoker.decrypt(message))
+        if self.invoker.has_no_room_for(message):
             raise CallError(Reason.QUEUE_FULL, f"too many records of {message.action} wait")
-        admit(claim := Claim(self._bodies, str(message.action)), len(body))
-        # In a task of its own, because it goes on if the caller hangs up.
-        running = self.activations.spawn(self._invoker.activate(activation), "activation")
-        running.add_done_callback(lambda _: claim.release())
-        return activation, running, len(body)
+        return activation, self.invoker.start(activation, len(body)), len(body)
 
     async def _other(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
-        login, dialect = self._settings.login, self._settings.dialect
+        invoker = self.invoker
+        login, dialect = invoker.settings.login, invoker.settings.dialect
+        is_allowed = not login or has_login(request, login)
         match request.method, path:
             case "GET" | "HEAD", "/ping":
                 # Where there are no pings on Kafka, this is all that a controller can see.
-                is_up = (self.is_enabled or dialect.pings) and not current_health().problems()
+                is_up = (invoker.is_enabled or dialect.pings) and not current_health().problems()
                 return web.Response(text=dialect.ping_reply, status=200 if is_up else 503)
             case "GET" | "HEAD", "/metrics":
-                return await self._metrics()
-            case _, "/enable" | "/disable" | "/isEnabled" if login and not has_login(
-                request, login
-            ):
+                return await self.scrape()
+            case _, "/enable" | "/disable" | "/isEnabled" if not is_allowed:
                 return web.Response(status=401, headers={"WWW-Authenticate": "Basic"})
             case "POST", "/enable" | "/disable":
-                self.is_enabled = path == "/enable"
+                invoker.is_enabled = path == "/enable"
                 log.info("%sd", path[1:])
-                return web.json_response({"enabled": self.is_enabled})
+                return web.json_response({"enabled": invoker.is_enabled})
             case "GET", "/isEnabled":
-                return web.json_response({"enabled": self.is_enabled})
+                return web.json_response({"enabled": invoker.is_enabled})
             case _, "/invoke" | "/enable" | "/disable":
                 return web.Response(status=405, headers={"Allow": "POST"})
         return web.Response(status=404)

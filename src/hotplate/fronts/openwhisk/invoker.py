@@ -1,26 +1,30 @@
 """The one path of an activation, however it came: fetch, run, judge and record."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
+
+from hotplate.aio.tasks import Tasks
 from hotplate.clients.openwhisk import Answer, LogPolicy, Run
 from hotplate.engine.core import Engine
 from hotplate.fronts.openwhisk import actions, records, responses
 from hotplate.fronts.openwhisk.actions import Action, Actions
 from hotplate.fronts.openwhisk.backlog import RecordBacklog
+from hotplate.fronts.openwhisk.dialects import Dialect
 from hotplate.fronts.openwhisk.functions import ActionFunctions, UnknownKind
 from hotplate.fronts.openwhisk.manifest import parse_size
 from hotplate.fronts.openwhisk.message import EMPTY, Message, Parameters, Undecryptable
 from hotplate.fronts.openwhisk.metrics import CONTAINER_STATES, STATUSES, WhiskMetrics
-from hotplate.fronts.openwhisk.payloads import Payloads
-from hotplate.fronts.openwhisk.records import ActivationRecord
+from hotplate.fronts.openwhisk.records import Acks, ActivationRecord
 from hotplate.fronts.openwhisk.responses import Response, StatusCode
 from hotplate.fronts.openwhisk.settings import InvokerSettings
-from hotplate.model.admission import hold_reply
-from hotplate.model.budget import Claim
+from hotplate.model.admission import admit
+from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Fault, Reason
 from hotplate.model.invocation import Invocation, trace_headers
 
@@ -50,38 +54,44 @@ class Activation:
         return int(self.record["response"]["statusCode"])
 
 
-@dataclass(frozen=True, slots=True)
-class InvokerContext:
+@dataclass(eq=False, repr=False)
+class Invoker:
+    settings: InvokerSettings
     engine: Engine
     actions: Actions
     functions: ActionFunctions
     metrics: WhiskMetrics
-    store: Callable[[ActivationRecord], None]
-    report: Callable[[str, dict[str, str]], None]
+    bodies: Budget
     backlog: RecordBacklog
+    add_record: Callable[[ActivationRecord], None]
+    note: Callable[[str, dict[str, str]], None]
 
-
-class Invoker:
-    def __init__(self, settings: InvokerSettings, parts: InvokerContext) -> None:
-        self._settings, self._dialect, self._parts = settings, settings.dialect, parts
+    def __post_init__(self) -> None:
+        self.is_enabled = True
+        self.acks = Acks(self.settings)
+        self.activations = Tasks()
+        """The activations that `start` has begun."""
+        self._dialect = self.settings.dialect
 
     def decrypt(self, message: Message) -> Parameters:
         """The message's parameters, decrypted. Raises `Undecryptable`."""
-        return Parameters.of(message, self._dialect, self._settings.keys)
-
-    @property
-    def is_blocked(self) -> bool:
-        """Whether some activation waits for a store that is unreachable."""
-        return self._parts.backlog.is_blocking
+        return Parameters.of(message, self._dialect, self.settings.keys)
 
     def has_no_room_for(self, message: Message) -> bool:
         """Whether the activation would wait for long, as its record could not be kept."""
-        return self._needs_storing(message) and self._parts.backlog.refuses(str(message.action))
+        return self._needs_storing(message) and self.backlog.refuses(str(message.action))
+
+    def start(self, activation: Activation, size: int) -> asyncio.Task[None]:
+        """Runs an activation in a task of its own, to outlast its caller. Raises `CallError`."""
+        admit(claim := Claim(self.bodies, str(activation.message.action)), size)
+        running = self.activations.spawn(self.activate(activation), "activation")
+        running.add_done_callback(lambda _: claim.release())
+        return running
 
     async def activate(self, activation: Activation) -> None:
         """Runs an activation and fills in its record. This never raises."""
         dialect, message = self._dialect, activation.message
-        self._parts.metrics.count("invoker_activation_start")
+        self.metrics.count("invoker_activation_start")
         try:
             await self._until_room(message)
             response = await self._respond(activation)
@@ -97,7 +107,7 @@ class Invoker:
         activation.is_finished = True
         try:
             if self._needs_storing(message):
-                self.store(message, record)
+                self._store(message, record)
             self._report(activation, activation.response)
         except Exception:  # it is still owed its acknowledgement
             log.exception("the activation %s was not recorded", message.activation_id)
@@ -105,30 +115,15 @@ class Invoker:
             activation.run.let_go()
         message.content, activation.parameters, activation.action = EMPTY, None, None
 
-    def store(self, message: Message, record: ActivationRecord) -> None:
-        if message.limit("storeActivations") is not False:
-            extras = {"entityType": "activation", "updated": int(time.time() * 1000)}
-            self._parts.store(record | extras if self._dialect.stored_extras else record)
-
-    def ack_within(
-        self,
-        activation: Activation,
-        ack: Callable[[ActivationRecord | None], bytes],
-        claim: Claim,
-        request_size: int,
-    ) -> bytes:
-        """Makes the last acknowledgement, with only the id if the claim has no room for more."""
-        message = activation.message
-        data = ack(activation.record if message.blocking else None)
-        if not hold_reply(claim, len(data), request_size):
-            self.store_for_the_controller(message, activation.record)
-            claim.charge(len(data := ack(None)))
-        return data
-
     def store_for_the_controller(self, message: Message, record: ActivationRecord) -> None:
         """Stores a record whose acknowledgement has only the id, for the controller to look up."""
         if message.blocking and not self._dialect.stores_blocking_calls:
-            self.store(message, record)
+            self._store(message, record)
+
+    def _store(self, message: Message, record: ActivationRecord) -> None:
+        if message.limit("storeActivations") is not False:
+            extras = {"entityType": "activation", "updated": int(time.time() * 1000)}
+            self.add_record(record | extras if self._dialect.stored_extras else record)
 
     def _needs_storing(self, message: Message) -> bool:
         is_wanted = message.limit("storeActivations") is not False
@@ -136,13 +131,13 @@ class Invoker:
 
     async def _until_room(self, message: Message) -> None:
         if self._needs_storing(message):
-            await self._parts.backlog.until_room(str(message.action))
+            await self.backlog.until_room(str(message.action))
 
     async def _respond(self, activation: Activation) -> Response:
         message, texts = activation.message, self._dialect.texts
         try:
             parameters = activation.parameters or self.decrypt(message)
-            action = await self._parts.actions.get(str(message.action), message.revision)
+            action = await self.actions.get(str(message.action), message.revision)
         except Undecryptable as error:
             return self._refuse(message, StatusCode.DEVELOPER_ERROR, texts.not_decrypted, error)
         except actions.ActionNotFound:
@@ -151,7 +146,7 @@ class Invoker:
             return self._refuse(message, StatusCode.SYSTEM_ERROR, texts.not_fetched, error)
         except actions.InvalidAction:
             return self._refuse(message, StatusCode.SYSTEM_ERROR, texts.incompatible)
-        ranges = self._settings.ranges if self._dialect.checks_limits else {}
+        ranges = self.settings.ranges if self._dialect.checks_limits else {}
         if problem := actions.out_of_range(action.limits, ranges, message.limit):
             return self._refuse(message, StatusCode.APPLICATION_ERROR, problem)
         while (response := await self._run(activation, action, parameters)) is None:
@@ -162,9 +157,9 @@ class Invoker:
         self, activation: Activation, action: Action, parameters: Parameters
     ) -> Response | None:
         """Runs the action. Returns None if it did not begin, for want of room for its record."""
-        message, dialect, parts = activation.message, self._dialect, self._parts
+        message, dialect = activation.message, self._dialect
         try:
-            function = await parts.functions.function_for(action)
+            function = await self.functions.function_for(action)
         except UnknownKind:
             why = f"the manifest has no {action.kind}"
             return self._refuse(message, StatusCode.SYSTEM_ERROR, dialect.texts.unknown_kind, why)
@@ -179,7 +174,7 @@ class Invoker:
         if not dialect.shares_across_bindings:
             key += f"/{message.action.binding}"
         headers = trace_headers((message.trace_context or {}).items())
-        call = parts.engine.submit(
+        call = self.engine.submit(
             Invocation(function.name, headers=headers, sharing_key=key, extra=run)
         )
         try:
@@ -193,14 +188,14 @@ class Invoker:
         finally:
             activation.labels["containerType"] = CONTAINER_STATES.get(call.record.start, "")
             if call.record.start == "cold":
-                parts.functions.started_cold(function)
+                self.functions.started_cold(function)
             if activation.run is None:
                 run.let_go()
         assert activation.response is not None
         return activation.response
 
     def _plan(self, activation: Activation, action: Action, parameters: Parameters) -> Run:
-        message, dialect, settings = activation.message, self._dialect, self._settings
+        message, dialect, settings = activation.message, self._dialect, self.settings
 
         def judge(answer: Answer) -> str | None:
             prefix = _size(message.limit("truncationSize"), settings.result_prefix)
@@ -208,15 +203,13 @@ class Invoker:
             self._set_response(activation, response)
             return response.cause if response.status >= StatusCode.DEVELOPER_ERROR else None
 
-        timeout, log_limit = (
-            action.limits["timeout"] / 1000,
-            min(action.limits["logs"] * dialect.log_unit, settings.log_limit),
-        )
+        timeout = action.limits["timeout"] / 1000
+        log_limit = min(action.limits["logs"] * dialect.log_unit, settings.log_limit)
         payloads = Payloads(message, action, parameters, dialect)
         policy = LogPolicy(
             None if dialect.no_logs_at_zero and not log_limit else log_limit,
             dialect.log_overhead,
-            self._parts.functions.has_markers(action),
+            self.functions.has_markers(action),
             dialect.marker_silence,
             dialect.longest_marker_wait,
             dialect.survives_truncation,
@@ -231,7 +224,7 @@ class Invoker:
             judge,
         )
         if self._needs_storing(message):
-            run.may_begin = partial(self._parts.backlog.has_room_soon, str(message.action))
+            run.may_begin = partial(self.backlog.has_room_soon, str(message.action))
         return run
 
     def _set_response(self, activation: Activation, response: Response) -> None:
@@ -248,11 +241,11 @@ class Invoker:
         """Fails an activation that never ran, and enters it in hotplate's own history too."""
         reason = Reason.START_FAILED if status is StatusCode.SYSTEM_ERROR else Reason.LOAD_FAILED
         error = CallError(reason, f"{text} ({why})" if why else text)
-        self._parts.engine.refuse(Invocation(str(message.action)), error)
+        self.engine.refuse(Invocation(str(message.action)), error)
         return Response.failure(status, text)
 
     def _report(self, activation: Activation, response: Response) -> None:
-        message, metrics, run = activation.message, self._parts.metrics, activation.run
+        message, metrics, run = activation.message, self.metrics, activation.run
         metrics.count("activations_status_counter", STATUSES[response.status])
         metrics.observe("activations_resultSize_counter_bytes", len(response.result))
         times: Mapping[str, float | None] = {}
@@ -273,7 +266,47 @@ class Invoker:
             if seconds is not None:
                 metrics.observe(f"invoker_{_STEPS[name]}_finish_seconds", seconds)
                 fields[name] = f"{seconds * 1000:.1f}"
-        self._parts.report("invocation completed", fields)
+        self.note("invocation completed", fields)
+
+
+class Payloads:
+    """The bodies of /init and /run."""
+
+    def __init__(
+        self, message: Message, action: Action, parameters: Parameters, dialect: Dialect
+    ) -> None:
+        self._action, self._parameters, self._dialect = action, parameters, dialect
+        # All are strings: a number would kill the Python runtime.
+        self._context = {
+            "namespace": message.user.namespace.name,
+            "action_name": f"/{message.action}",
+            "action_version": action.version,
+            "activation_id": message.activation_id,
+            "transaction_id": message.transid[0],
+        }
+        if action.gets_api_key and (key := (message.user.authkey or {}).get("api_key")):
+            self._context["api_key"] = str(key)
+
+    def init(self, deadline: float) -> bytes:
+        action = self._action
+        context = {f"__OW_{name.upper()}": text for name, text in self._until(deadline).items()}
+        own = {name: self._as_variable(value) for name, value in self._parameters.for_init.items()}
+        env = context | own if self._dialect.parameters_override_context else own | context
+        value = {"name": action.name, "main": action.main, "code": action.code, "env": env}
+        return msgspec.json.encode({"value": value | {"binary": action.binary}})
+
+    def run(self, deadline: float, trace: Mapping[str, str]) -> bytes:
+        context = {**self._until(deadline), **trace}
+        return msgspec.json.encode({"value": self._parameters.for_run, **context})
+
+    def _until(self, deadline: float) -> dict[str, str]:
+        return self._context | {"deadline": str(int(deadline * 1000))}
+
+    def _as_variable(self, value: msgspec.Raw) -> str | msgspec.Raw:
+        text = msgspec.json.format(bytes(value), indent=-1)
+        if text.startswith(b'"'):
+            return value
+        return self._dialect.null_variable if text == b"null" else text.decode(errors="replace")
 
 
 def _size(own: object, most: int) -> int:

@@ -40,7 +40,7 @@ class Kafka:
         self, settings: KafkaSettings, dialect: Dialect, topic: str, tls: ssl.SSLContext
     ) -> None:
         self.topic = settings.prefix + topic
-        self._settings, self._dialect = settings, dialect
+        self.settings, self._dialect = settings, dialect
         self._options: dict[str, Any] = {"bootstrap_servers": settings.hosts, "client_id": topic}
         if settings.uses_tls:
             self._options |= {"security_protocol": "SSL", "ssl_context": tls}
@@ -53,23 +53,19 @@ class Kafka:
 
     async def open(self) -> None:
         """Returns once Kafka is connected. After opening again, reading resumes at the commit."""
-        largest = self._settings.largest_message
+        largest = self.settings.largest_message
         await self._stop_consumer()
         self._producer = self._producer or await self._connect(
-            lambda: AIOKafkaProducer(
-                **self._options, max_request_size=largest, request_timeout_ms=10_000
-            )
+            AIOKafkaProducer, max_request_size=largest, request_timeout_ms=10_000
         )
         await self._create_topic()
         self._consumer = await self._connect(
-            lambda: AIOKafkaConsumer(
-                **self._options,
-                group_id=self.topic,
-                enable_auto_commit=False,
-                auto_offset_reset=self._dialect.first_offset,
-                fetch_max_wait_ms=_FETCH_WAIT_MILLISECONDS,
-                max_partition_fetch_bytes=largest,
-            )
+            AIOKafkaConsumer,
+            group_id=self.topic,
+            enable_auto_commit=False,
+            auto_offset_reset=self._dialect.first_offset,
+            fetch_max_wait_ms=_FETCH_WAIT_MILLISECONDS,
+            max_partition_fetch_bytes=largest,
         )
         # It is the topic's only reader, so it need not wait for a group to be rebalanced.
         numbers = await self._retry(lambda: self._producer.partitions_for(self.topic))
@@ -89,10 +85,8 @@ class Kafka:
 
     async def read(self, limit: int) -> Sequence[Any]:
         """Reads up to `limit` messages, and does not commit them."""
-        found = await self._retry(
-            lambda: self._consumer.getmany(timeout_ms=1000, max_records=limit)
-        )
-        return [message for messages in found.values() for message in messages]
+        fetch = partial(self._consumer.getmany, timeout_ms=1000, max_records=limit)
+        return [message for messages in (await self._retry(fetch)).values() for message in messages]
 
     async def commit(self) -> None:
         await self._retry(self._consumer.commit)
@@ -108,7 +102,7 @@ class Kafka:
 
         async def attempt() -> None:
             try:
-                await self._producer.send_and_wait(self._settings.prefix + topic, data)
+                await self._producer.send_and_wait(self.settings.prefix + topic, data)
             except MessageSizeTooLargeError:
                 raise MessageTooLarge from None
 
@@ -124,9 +118,9 @@ class Kafka:
         if consumer:
             await within(_STOP_TIMEOUT, consumer.stop())
 
-    async def _connect(self, make: Callable[[], Any]) -> Any:
+    async def _connect(self, kind: Callable[..., Any], **options: object) -> Any:
         async def start() -> Any:
-            client = make()
+            client = kind(**self._options, **options)
             try:
                 await client.start()
             except BaseException:
@@ -138,9 +132,9 @@ class Kafka:
 
     async def _create_topic(self) -> None:
         """Tries to create the topic, which may exist already or be made on its first use."""
-        config = _TOPIC | {"max.message.bytes": self._settings.largest_message}
+        config = _TOPIC | {"max.message.bytes": self.settings.largest_message}
         texts = {name: str(value) for name, value in config.items()}
-        wanted = NewTopic(self.topic, 1, self._settings.replication, topic_configs=texts)
+        wanted = NewTopic(self.topic, 1, self.settings.replication, topic_configs=texts)
         admin = AIOKafkaAdminClient(**self._options, request_timeout_ms=10_000)
         try:
             await admin.start()
@@ -160,7 +154,7 @@ class Kafka:
             has_failed = True
             if str(error) != self._last_error and time.monotonic() - began > _BACKOFF.first:
                 self._last_error = str(error)
-                log.warning("still trying Kafka at %s: %s", self._settings.hosts, error)
+                log.warning("still trying Kafka at %s: %s", self.settings.hosts, error)
 
         result = await retry(work, (KafkaError, OSError), _BACKOFF, report=report)
         self._last_error = "" if has_failed else self._last_error

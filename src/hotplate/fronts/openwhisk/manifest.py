@@ -13,26 +13,17 @@ from hotplate.model.units import MIB, parse_duration
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*(?:([kmg])(?:i?b?)|b?)", re.IGNORECASE)
 
 
-def _default_kind(kind: str, *, default: bool) -> dict[str, object]:
+def _kind(kind: str, *, default: bool) -> dict[str, object]:
     image = {"prefix": "openwhisk", "name": f"action-{kind.replace(':', '-v')}", "tag": "nightly"}
     cells = [{"initialCount": 1, "memory": "256 MB"}] if default else []
     return {"kind": kind, "default": default, "image": image, "stemCells": cells}
 
 
-USUAL = json.dumps(
-    {
-        "runtimes": {
-            "nodejs": [
-                _default_kind("nodejs:20", default=True),
-                _default_kind("nodejs:18", default=False),
-            ],
-            "python": [
-                _default_kind("python:3.11", default=True),
-                _default_kind("python:3.10", default=False),
-            ],
-        }
-    }
-)
+_USUAL_RUNTIMES = {
+    "nodejs": [_kind("nodejs:20", default=True), _kind("nodejs:18", default=False)],
+    "python": [_kind("python:3.11", default=True), _kind("python:3.10", default=False)],
+}
+USUAL = json.dumps({"runtimes": _USUAL_RUNTIMES})
 
 
 def parse_size(text: str) -> int:
@@ -127,12 +118,8 @@ class Manifest:
             if len(defaults) > 1:
                 raise ValueError(f"{family} has more than one default")
             kinds |= {f"{family}:default": each for each in defaults}
-        names = (
-            spelling
-            for each in document.blackboxes
-            for spelling in (str(each), str(Image(each.name, each.prefix)))
-        )
-        return cls(kinds, frozenset(names))
+        short_names = [Image(each.name, each.prefix) for each in document.blackboxes]
+        return cls(kinds, frozenset(map(str, document.blackboxes + short_names)))
 
     def has_blackbox(self, image: str) -> bool:
         return image.removesuffix(":latest") in self.blackboxes

@@ -66,9 +66,8 @@ def logs_of(run: Run, response: Response, dialect: Dialect) -> list[str]:
         notices.append(texts.logs_cut.format(limit))
     has_failed = response.status >= StatusCode.DEVELOPER_ERROR
     if has_failed and (dialect.always_warns_on_failure or not run.logs_are_whole):
-        notices.append(
-            texts.logs_after_failure.format(error=f"{response.error.removesuffix('.')}.")
-        )
+        error = f"{response.error.removesuffix('.')}."
+        notices.append(texts.logs_after_failure.format(error=error))
     elif not run.logs_are_whole:
         notices.append(texts.logs_missing)
     return run.logs + [log_entry("stderr", each) for each in notices]
@@ -127,21 +126,19 @@ class Acks:
 
     def result(self, message: Message, record: ActivationRecord | None) -> bytes:
         """A result. With no record it has the id, which the controller looks up in the store."""
-        return self._encode(message, {"response": record or message.activation_id})
+        return self._encode(message, response=record or message.activation_id)
 
     def completion(self, message: Message, status: int) -> bytes:
-        return self._encode(
-            message, {"activationId": message.activation_id} | self._freeing(status)
-        )
+        return self._encode(message, activationId=message.activation_id, **self._freeing(status))
 
     def combined(self, message: Message, record: ActivationRecord | None, status: int) -> bytes:
-        response = {"response": record or message.activation_id}
-        return self._encode(message, response | self._freeing(status))
+        response = record or message.activation_id
+        return self._encode(message, response=response, **self._freeing(status))
 
     def _freeing(self, status: int) -> dict[str, Any]:
         is_ours = status == StatusCode.SYSTEM_ERROR
         return {"isSystemError": is_ours, self._dialect.identity_key: self._identity}
 
-    def _encode(self, message: Message, fields: dict[str, Any]) -> bytes:
+    def _encode(self, message: Message, **fields: object) -> bytes:
         transid = message.transid[: self._dialect.transid_parts]
-        return msgspec.json.encode({"transid": transid} | fields)
+        return msgspec.json.encode({"transid": transid, **fields})

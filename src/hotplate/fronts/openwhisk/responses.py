@@ -60,9 +60,8 @@ def of_answer(answer: Answer, run: Run, dialect: Dialect, prefix_size: int) -> R
     elif error is not None and dialect.keeps_only_the_error:
         return Response.failure(StatusCode.APPLICATION_ERROR, error, size)
     elif fields is not None or (dialect.takes_arrays and bytes(result).startswith(b"[")):
-        return Response(
-            StatusCode.SUCCESS if error is None else StatusCode.APPLICATION_ERROR, result, size
-        )
+        status = StatusCode.SUCCESS if error is None else StatusCode.APPLICATION_ERROR
+        return Response(status, result, size)
     elif dialect.null_is_a_result and bytes(result) == b"null":
         return Response(StatusCode.SUCCESS, EMPTY, len(EMPTY))
     else:

@@ -19,6 +19,13 @@ T = TypeVar("T")
 
 Range = tuple[int, int]
 
+_USUAL_RANGES = {
+    "timeout": ("100ms", "5m"),
+    "memory": ("128 MB", "512 MB"),
+    "concurrency": ("1", "1"),
+    "logs": ("0 MB", "10 MB"),
+}
+
 
 @dataclass(frozen=True, slots=True)
 class CouchSettings:
@@ -141,7 +148,7 @@ def read_settings(variables: Variables, number: int) -> InvokerSettings:
         keys=keys,
         login=f"{text('username')}:{text('password')}" if text("password") else None,
         user_memory=read("user_memory", parse_megabytes) * MIB,
-        ranges=_ranges(variables),
+        ranges={limit: _range(variables, limit, *usual) for limit, usual in _USUAL_RANGES.items()},
         result_limit=read("result_limit", parse_size),
         result_prefix=read("result_prefix", parse_size),
         pause_grace=variables.seconds("pause_grace"),
@@ -160,38 +167,25 @@ def whole(text: str) -> int:
     return int(text)
 
 
-def _ranges(variables: Variables) -> dict[str, Range]:
-    read = variables.parsed
+def _range(variables: Variables, limit: str, usual_least: str, usual_most: str) -> Range:
+    def read(name: str, default: str) -> int:
+        if limit == "timeout":
+            return round(variables.seconds(name, default) * 1000)
+        return variables.parsed(name, whole if limit == "concurrency" else parse_megabytes, default)
 
-    def milliseconds(name: str, default: str) -> int:
-        return round(variables.seconds(name, default) * 1000)
-
-    def megabytes(name: str, default: str = "") -> int:
-        return read(name, parse_megabytes, default)
-
-    ranges = {
-        "timeout": (milliseconds("least_timeout", "100ms"), milliseconds("most_timeout", "5m")),
-        "memory": (megabytes("least_memory"), megabytes("most_memory", "512 MB")),
-        "concurrency": (
-            read("least_concurrency", whole, "1"),
-            read("most_concurrency", whole, "1"),
-        ),
-        "logs": (megabytes("least_logs", "0 MB"), megabytes("most_logs", "10 MB")),
-    }
-    for name, (least, most) in ranges.items():
-        if least > most and variables.dialect.checks_limits:
-            low, high = (variables.dialect.variables[f"{end}_{name}"] for end in ("least", "most"))
-            raise SetupError(f"{low} is above {high}, so no action could run")
-    return ranges
+    least, most = read(f"least_{limit}", usual_least), read(f"most_{limit}", usual_most)
+    if least > most and variables.dialect.checks_limits:
+        low, high = (variables.dialect.variables[f"{end}_{limit}"] for end in ("least", "most"))
+        raise SetupError(f"{low} is above {high}, so no action could run")
+    return least, most
 
 
 def _registry(text: str) -> str:
     try:
         Reference.parse(f"{text.rstrip('/')}/image" if text else "image")
     except ValueError:
-        raise ValueError(
-            f"{text!r} is not a registry; write it like registry.example:5000"
-        ) from None
+        problem = f"{text!r} is not a registry; write it like registry.example:5000"
+        raise ValueError(problem) from None
     return text
 
 
@@ -205,10 +199,8 @@ def _api_host(variables: Variables) -> str:
 def _couch(variables: Variables) -> CouchSettings | None:
     text = variables.text
     url = text("couch_url")
-    if not url and text("couch_host"):
-        url = (
-            f"{text('couch_protocol', 'http')}://{text('couch_host')}:{text('couch_port', '5984')}"
-        )
+    if not url and (host := text("couch_host")):
+        url = f"{text('couch_protocol', 'http')}://{host}:{text('couch_port', '5984')}"
     if not url:
         return None
     try:
@@ -231,13 +223,12 @@ def _kafka(variables: Variables) -> KafkaSettings | None:
         return None
     if (security := text("kafka_security", "PLAINTEXT").upper()) not in ("PLAINTEXT", "SSL"):
         raise SetupError(f"Kafka's security protocol can be PLAINTEXT or SSL, not {security}")
-    replication = variables.parsed("replication", whole, "1")
     return KafkaSettings(
         text("kafka"),
         text("topic_prefix"),
         security == "SSL",
         text("kafka_name") or None,
-        replication,
+        variables.parsed("replication", whole, "1"),
         variables.parsed("result_limit", parse_size) + variables.dialect.message_overhead,
     )
 

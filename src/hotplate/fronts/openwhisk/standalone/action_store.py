@@ -161,10 +161,9 @@ class ActionStore:
             valid = "', '".join([*kinds, actions.BLACKBOX])
             text = f"The specified runtime '{given.kind}' is not supported by this platform."
             raise RestError(400, f"{text} Valid values are: '{valid}'.")
-        needed, has_it = (
-            ("image", given.image) if given.kind == actions.BLACKBOX else ("code", given.code)
-        )
-        if not isinstance(has_it, str) or not isinstance(code := given.code or "", str):
+        needed = "image" if given.kind == actions.BLACKBOX else "code"
+        code = given.code or ""
+        if not isinstance(getattr(given, needed), str) or not isinstance(code, str):
             raise RestError(400, f"The request content was malformed:\n'{needed}' must be a string")
         if len(code) > _LARGEST_CODE:
             raise RestError(413, f"exec larger than allowed: {len(code)} > {_LARGEST_CODE} bytes.")
@@ -173,11 +172,10 @@ class ActionStore:
 
 
 def _entry(name: str, document: Object) -> Entry:
-    bare = {key: value for key, value in document["exec"].items() if key != "code"}
+    bare = dict(document["exec"])
+    code = bare.pop("code", "")
     public = document | {"exec": bare}
-    return Entry(
-        name, public, len(msgspec.json.encode(public)) + len(document["exec"].get("code", ""))
-    )
+    return Entry(name, public, len(msgspec.json.encode(public)) + len(code))
 
 
 def _plain(pair: KeyValue) -> Object:

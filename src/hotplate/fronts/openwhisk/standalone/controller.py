@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import secrets
 import sqlite3
+import time
 from collections.abc import AsyncIterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,14 +15,15 @@ from aiohttp import web
 
 from hotplate import __version__
 from hotplate.fronts.openwhisk.http import has_login
-from hotplate.fronts.openwhisk.invoker import Activation
+from hotplate.fronts.openwhisk.invoker import Activation, Invoker
+from hotplate.fronts.openwhisk.message import ActionName, Message, Namespace, User
 from hotplate.fronts.openwhisk.responses import StatusCode
 from hotplate.fronts.openwhisk.standalone import rest, web_actions
 from hotplate.fronts.openwhisk.standalone.action_store import ActionStore, Entry, Update
 from hotplate.fronts.openwhisk.standalone.history import History, owner_of, public
 from hotplate.fronts.openwhisk.standalone.rest import NAMESPACE, NOT_FOUND, RestError, reply
 from hotplate.model.admission import hold_reply
-from hotplate.model.budget import Budget, Claim
+from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError
 from hotplate.model.limits import Limits
 from hotplate.model.units import MIB
@@ -30,35 +33,32 @@ from hotplate.web.problems import STATUSES
 LARGEST_UPDATE = 52 * MIB
 
 _LONGEST_WAIT = 60_000
+_MOST_RUNNING = 10_000
 _LISTS = "a list of actions or activations"
 _HTTP_STATUSES = (200, 502, 502, 500)
 _LISTED = ("namespace", "name", "version", "publish", "updated", "annotations", "limits")
+_VERSIONS = {"api_version": "1.0.0", "build": "hotplate", "buildno": __version__}
 _ID = "x-openwhisk-activation-id"
 
 
+@dataclass(eq=False, repr=False)
 class Controller:
-    def __init__(
-        self,
-        actions: ActionStore,
-        history: History,
-        key: str,
-        limits: Limits,
-        payload_limit: int,
-        bodies: Budget,
-    ) -> None:
-        self._actions, self._history, self._key = actions, history, key
-        self._update_limits = replace(limits, request_size=LARGEST_UPDATE)
-        self._call_limits = replace(limits, request_size=payload_limit)
-        self._bodies = bodies
+    invoker: Invoker
+    actions: ActionStore
+    history: History
+    key: str
+    limits: Limits
+
+    def __post_init__(self) -> None:
+        self._update_limits = replace(self.limits, request_size=LARGEST_UPDATE)
+        self._call_limits = replace(self.limits, request_size=self.invoker.settings.result_limit)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         raw = request.rel_url.raw_path
         try:
             match [unquote(each) for each in raw.split("/")[1:]]:
                 case ["api", "v1"] | ["api", "v1", ""]:
-                    return reply(
-                        {"api_version": "1.0.0", "build": "hotplate", "buildno": __version__}
-                    )
+                    return reply(_VERSIONS)
                 case ["api", "v1", "web", namespace, package, name, *_]:
                     path = "".join(f"/{each}" for each in raw.split("/")[7:])
                     return await self._web(request, [namespace, package, name], path)
@@ -77,12 +77,11 @@ class Controller:
     async def _authenticated(
         self, request: web.BaseRequest, parts: list[str]
     ) -> web.StreamResponse:
-        if not has_login(request, self._key):
+        if not has_login(request, self.key):
             raise RestError(401, rest.UNAUTHORIZED)
         if parts and parts[0] not in ("_", NAMESPACE, ""):
-            raise RestError(
-                403, f"The supplied authentication is not authorized to access '{parts[0]}'."
-            )
+            text = f"The supplied authentication is not authorized to access '{parts[0]}'."
+            raise RestError(403, text)
         match request.method, parts[1:]:
             case "GET", []:
                 return reply([NAMESPACE])
@@ -92,20 +91,20 @@ class Controller:
                 return await self._list(request, f"{package}/")
             case _, ["actions", *name] if name:
                 full_name = rest.action_name(name)
-                with Claim(self._bodies, owner_of(full_name)) as claim:
+                with Claim(self.invoker.bodies, owner_of(full_name)) as claim:
                     return await _send(request, await self._action(request, full_name, claim))
             case "GET", ["activations", *more]:
-                with Claim(self._bodies, _LISTS) as claim:
+                with Claim(self.invoker.bodies, _LISTS) as claim:
                     return await self._activations(request, list(filter(None, more)), claim)
             case _, [collection, *_] if collection not in ("actions", "activations"):
                 raise rest.unsupported(f"The collection '{collection}' is")
         raise RestError(405, "HTTP method not allowed.")
 
     async def _list(self, request: web.BaseRequest, package: str) -> web.StreamResponse:
-        entries, (limit, skip) = self._actions.listed(package), rest.page(request.query)
+        entries, (limit, skip) = self.actions.listed(package), rest.page(request.query)
         if rest.is_set(request.query, "count"):
             return reply({"actions": len(entries)})
-        with Claim(self._bodies, _LISTS) as claim:
+        with Claim(self.invoker.bodies, _LISTS) as claim:
 
             async def pieces() -> AsyncIterator[bytes]:
                 for each in (entry.public for entry in entries[skip : skip + limit]):
@@ -118,7 +117,7 @@ class Controller:
             return await _send_list(request, pieces())
 
     async def _action(self, request: web.BaseRequest, name: str, claim: Claim) -> web.Response:
-        actions, query = self._actions, request.query
+        actions, query = self.actions, request.query
         match request.method:
             case "GET" if rest.is_set(query, "code", usually=True):
                 claim.need(actions.size_of(name))
@@ -147,17 +146,15 @@ class Controller:
             raise RestError(400, rest.RESERVED)
         is_bare = rest.is_set(query, "result")
         wait = rest.number(query, "timeout", _LONGEST_WAIT, _LONGEST_WAIT) / 1000
-        activation = await self._run(
-            entry, parameters, wait if rest.is_set(query, "blocking") else 0, claim
-        )
+        is_blocking = rest.is_set(query, "blocking")
+        activation = await self._run(entry, parameters, wait if is_blocking else 0, claim)
         headers = {_ID: activation.message.activation_id}
         if activation.is_finished:
             record = public(activation.record)
             result = record["response"]["result"]
             is_bare |= bytes(result).lstrip().startswith(b"[")
-            response = reply(
-                result if is_bare else record, _HTTP_STATUSES[activation.status], headers
-            )
+            status = _HTTP_STATUSES[activation.status]
+            response = reply(result if is_bare else record, status, headers)
             if hold_reply(claim, response.content_length or 0, size):
                 return response
         return reply({"activationId": activation.message.activation_id}, 202, headers)
@@ -165,7 +162,7 @@ class Controller:
     async def _activations(
         self, request: web.BaseRequest, parts: list[str], claim: Claim
     ) -> web.StreamResponse:
-        history = self._history
+        history = self.history
         match parts:
             case [] if rest.is_set(request.query, "count"):
                 response = reply({"activations": await history.count(request.query)})
@@ -183,17 +180,16 @@ class Controller:
     async def _web(self, request: web.BaseRequest, names: list[str], path: str) -> web.Response:
         namespace, package, name = names
         stem, _, extension = name.rpartition(".")
-        name, extension = (
-            (stem, extension) if extension in web_actions.EXTENSIONS else (name, "http")
-        )
-        entry = self._actions.entry(rest.action_name([package, name]))
+        if extension not in web_actions.EXTENSIONS:
+            stem, extension = name, "http"
+        entry = self.actions.entry(rest.action_name([package, stem]))
         if namespace != NAMESPACE or entry.annotation("web-export") is not True:
             raise RestError(404, NOT_FOUND)
         has_own_cors = entry.annotation("web-custom-options") is True
         cors = {} if has_own_cors else web_actions.cors_headers(request)
         if request.method == "OPTIONS" and not has_own_cors:
             return web.Response(headers=cors)
-        with Claim(self._bodies, owner_of(entry.name)) as claim:
+        with Claim(self.invoker.bodies, owner_of(entry.name)) as claim:
             try:
                 response = await self._answer(request, entry, path, extension, claim)
             except RestError as refusal:
@@ -205,7 +201,7 @@ class Controller:
     async def _answer(
         self, request: web.BaseRequest, entry: Entry, path: str, extension: str, claim: Claim
     ) -> web.Response:
-        is_user = has_login(request, self._key)
+        is_user = has_login(request, self.key)
         if not web_actions.admits(request, entry, is_user=is_user):
             raise RestError(401, rest.UNAUTHORIZED)
         body = await read_body(request, self._call_limits, claim)
@@ -213,17 +209,15 @@ class Controller:
         del body
         parameters |= {"__ow_user": NAMESPACE} if is_user else {}
         activation = await self._run(entry, parameters, _LONGEST_WAIT / 1000, claim)
-        if not activation.is_finished or not hold_reply(
-            claim, len(activation.record["response"]["result"]), size
-        ):
+        encoded = activation.record["response"]["result"] if activation.is_finished else None
+        if encoded is None or not hold_reply(claim, len(encoded), size):
             response = RestError(202, "Response not yet ready.").response()
         elif activation.status > StatusCode.APPLICATION_ERROR:
             response = RestError(400, web_actions.FAILED).response()
         else:
-            result = msgspec.json.decode(activation.record["response"]["result"])
-            response = web_actions.response_to(
-                result["error"] if activation.status else result, extension
-            )
+            result = msgspec.json.decode(encoded)
+            result = result["error"] if activation.status else result
+            response = web_actions.response_to(result, extension)
         response.headers[_ID] = activation.message.activation_id
         return response
 
@@ -232,7 +226,21 @@ class Controller:
     ) -> Activation:
         """Starts an activation. It has its own copy and claim, so the caller's are emptied."""
         claim.release()
-        activation, running = self._history.begin(entry, parameters)
+        if len(self.invoker.activations) >= _MOST_RUNNING:
+            raise RestError(429, "Too many concurrent requests in flight.")
+        action = entry.public
+        bound = {each["key"]: each["value"] for each in action["parameters"]}
+        message = Message(
+            transid=[secrets.token_hex(16), int(time.time() * 1000)],
+            action=ActionName(action["namespace"], action["name"], action["version"]),
+            user=User(Namespace(NAMESPACE), NAMESPACE, {"api_key": self.key}),
+            activation_id=secrets.token_hex(16),
+            revision=entry.revision,
+            content=msgspec.Raw(msgspec.json.encode(bound | parameters)),
+            init_args=[each["key"] for each in action["parameters"] if each.get("init")],
+        )
+        activation = Activation(message, {"invokedVia": "standalone"})
+        running = self.invoker.start(activation, len(message.content))
         parameters.clear()
         if wait:
             await asyncio.wait([running], timeout=wait)

@@ -1,25 +1,17 @@
-"""Starts activations, and keeps their records in the embedded store."""
+"""Keeps the records of activations in the embedded store."""
 
-import asyncio
 import logging
-import secrets
 import sqlite3
-import time
 from collections.abc import AsyncIterator, Mapping
-from typing import Any
 
 import msgspec
 
 from hotplate.aio.batching import BatchWriter
-from hotplate.aio.tasks import Tasks
 from hotplate.fronts.openwhisk.backlog import RecordBacklog
-from hotplate.fronts.openwhisk.invoker import Activation, Invoker
-from hotplate.fronts.openwhisk.message import ActionName, Message, Namespace, User, decode_fields
+from hotplate.fronts.openwhisk.message import decode_fields
 from hotplate.fronts.openwhisk.records import ActivationRecord, action_of
 from hotplate.fronts.openwhisk.standalone import rest
-from hotplate.fronts.openwhisk.standalone.action_store import Entry
-from hotplate.model.admission import admit
-from hotplate.model.budget import Budget, Claim
+from hotplate.model.budget import Claim
 from hotplate.store.openwhisk import ActivationRow, WhiskStore
 
 log = logging.getLogger(__name__)
@@ -27,50 +19,19 @@ log = logging.getLogger(__name__)
 _STATUSES = ("success", "application error", "action developer error", "whisk internal error")
 _SUMMARY = ("namespace", "name", "version", "publish", "annotations", "activationId")
 _TIMES = ("start", "end", "duration", "cause")
-_MOST_RUNNING = 10_000
 
 
 class History:
-    invoker: Invoker
-
-    def __init__(self, store: WhiskStore, key: str, bodies: Budget, backlog: RecordBacklog) -> None:
-        self.activations = Tasks()
-        self._store, self._key = store, key
-        self._bodies, self._backlog = bodies, backlog
+    def __init__(self, store: WhiskStore, backlog: RecordBacklog) -> None:
+        self._store, self._backlog = store, backlog
         self._pending: list[ActivationRow] = []
         self._writer = BatchWriter("write activations", self._write)
 
-    def begin(
-        self, entry: Entry, parameters: Mapping[str, Any]
-    ) -> tuple[Activation, asyncio.Task[None]]:
-        """Starts an activation of the action. Raises `RestError` and `CallError`."""
-        if len(self.activations) >= _MOST_RUNNING:
-            raise rest.RestError(429, "Too many concurrent requests in flight.")
-        action = entry.public
-        bound = {each["key"]: each["value"] for each in action["parameters"]}
-        message = Message(
-            transid=[secrets.token_hex(16), int(time.time() * 1000)],
-            action=ActionName(action["namespace"], action["name"], action["version"]),
-            user=User(Namespace(rest.NAMESPACE), rest.NAMESPACE, {"api_key": self._key}),
-            activation_id=secrets.token_hex(16),
-            revision=entry.revision,
-            content=msgspec.Raw(msgspec.json.encode(bound | dict(parameters))),
-            init_args=[each["key"] for each in action["parameters"] if each.get("init")],
-        )
-        admit(claim := Claim(self._bodies, owner_of(entry.name)), len(message.content))
-        activation = Activation(message, {"invokedVia": "standalone"})
-        running = self.activations.spawn(self.invoker.activate(activation), "activation")
-        running.add_done_callback(lambda _: claim.release())
-        return activation, running
-
     def add(self, record: ActivationRecord) -> None:
-        path = action_of(record)
+        name = action_of(record).partition("/")[2]
         body = msgspec.json.encode(public(record))
-        stored = ActivationRow(
-            record["activationId"], path.partition("/")[2], record["start"], body
-        )
-        self._pending.append(stored)
-        self._backlog.in_memory.charge(owner_of(stored.name), len(body))
+        self._pending.append(ActivationRow(record["activationId"], name, record["start"], body))
+        self._backlog.in_memory.charge(owner_of(name), len(body))
         self._writer.wake()
 
     async def flush(self) -> None:

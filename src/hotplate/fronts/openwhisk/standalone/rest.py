@@ -29,9 +29,8 @@ class RestError(Exception):
 
 
 def unsupported(what: str) -> RestError:
-    return RestError(
-        501, f"{what} not supported: hotplate has actions, activations and web actions."
-    )
+    text = f"{what} not supported: hotplate has actions, activations and web actions."
+    return RestError(501, text)
 
 
 def reply(
@@ -53,10 +52,8 @@ def is_set(query: Mapping[str, str], name: str, *, usually: bool = False) -> boo
     if (text := query.get(name)) is None:
         return usually
     if text.lower() not in (*_YES, *_NO):
-        raise RestError(
-            400,
-            f"The query parameter '{name}' was malformed:\n'{text}' is not a valid Boolean value",
-        )
+        problem = f"'{text}' is not a valid Boolean value"
+        raise RestError(400, f"The query parameter '{name}' was malformed:\n{problem}")
     return text.lower() in _YES
 
 

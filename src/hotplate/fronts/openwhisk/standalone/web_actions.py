@@ -103,9 +103,8 @@ def _http(result: Any) -> web.Response:
     if body in (None, ""):
         headers.popall("Content-Type", None)
         return web.Response(status=int(status), headers=headers)
-    given = headers.setdefault(
-        "Content-Type", _TYPES["html"] if isinstance(body, str) else "application/json"
-    )
+    usual = _TYPES["html"] if isinstance(body, str) else "application/json"
+    given = headers.setdefault("Content-Type", usual)
     kind = given.partition(";")[0].strip().lower()
     if kind.startswith("text/") and "charset=" not in given.lower():
         headers["Content-Type"] = f"{given}; charset=UTF-8"
