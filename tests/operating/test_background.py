@@ -285,7 +285,7 @@ def test_a_daily_time_comes_once_when_the_clocks_change(start, expected):
 @pytest.mark.parametrize("turns", range(4))
 async def test_cron_stops_even_just_as_the_functions_change(tmp_path, turns):
     async with JobStore(tmp_path / "db") as store:
-        cron = Cron(None, store)
+        cron = Cron(None, store, lambda: False)
         running = asyncio.create_task(cron.run())
         await soon(lambda: cron._changed._waiters)
         cron.follow([])

@@ -11,7 +11,8 @@ from hotplate.background import listing
 from hotplate.model.background import Job
 from hotplate.model.record import Output
 from hotplate.model.units import MIB
-from hotplate.store.database import Database, Retention
+from hotplate.store.database import Database
+from hotplate.store.trimming import Retention
 from tests.support.server import Server
 
 ENTRIES, ENTRY = 96, 1_000_000

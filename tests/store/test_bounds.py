@@ -10,10 +10,11 @@ import pytest
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.record import Output, Record
 from hotplate.model.units import KIB, MIB
-from hotplate.store.database import Database, Retention
+from hotplate.store.database import Database
 from hotplate.store.failures import StoreError
 from hotplate.store.jobs import JobStore
-from hotplate.store.records import RecordStore
+from hotplate.store.records import RecordBuffer, RecordStore
+from hotplate.store.trimming import Retention
 from tests.store.test_records import calls, logs
 from tests.support.waiting import soon
 
@@ -66,7 +67,9 @@ async def test_a_file_that_grew_under_a_larger_limit_shrinks(tmp_path):
 
 
 async def test_a_flood_in_memory_loses_its_own_logs_and_says_so(tmp_path, caplog):
-    async with RecordStore(tmp_path / "db", shed_past=MIB, lose_past=32 * MIB) as store:
+    async with RecordStore(
+        tmp_path / "db", buffer=RecordBuffer(shed_past=MIB, lose_past=32 * MIB)
+    ) as store:
         for _ in range(100):
             store.function_wrote(output("loud", "😀" * 50_000, "flood"))
         store.function_wrote(output("quiet", "q" * 100 * KIB))
@@ -82,7 +85,9 @@ async def test_a_flood_in_memory_loses_its_own_logs_and_says_so(tmp_path, caplog
 
 
 async def test_a_flood_of_records_sheds_and_loses_only_its_own(tmp_path):
-    async with RecordStore(tmp_path / "db", shed_past=MIB, lose_past=4 * MIB) as store:
+    async with RecordStore(
+        tmp_path / "db", buffer=RecordBuffer(shed_past=MIB, lose_past=4 * MIB)
+    ) as store:
         for _ in range(100):
             store.call_ended(
                 Record("", time.time(), "loud", outcome="crashed", detail="x" * 64_000)

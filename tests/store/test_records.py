@@ -8,9 +8,10 @@ import pytest
 
 from hotplate.model.errors import SetupError
 from hotplate.model.record import Output, Record
-from hotplate.store.database import MIGRATIONS, Database, Retention
-from hotplate.store.records import RecordStore
+from hotplate.store.database import MIGRATIONS, Database
+from hotplate.store.records import RecordBuffer, RecordStore
 from hotplate.store.state_folder import StateFolder
+from hotplate.store.trimming import Retention
 
 
 def record(number, **more):
@@ -77,7 +78,7 @@ async def test_retention_bounds_the_count_the_age_and_the_size(tmp_path):
 
 
 async def test_falling_behind_sheds_only_quiet_successes_and_counts_them(tmp_path):
-    async with RecordStore(tmp_path / "db", shed_past=0) as store:
+    async with RecordStore(tmp_path / "db", buffer=RecordBuffer(shed_past=0)) as store:
         for each in (record(1), record(2), record(3, log_size=1), record(4, outcome="crashed")):
             store.call_ended(each)
         assert await ids(store) == ["call-4", "call-3", "call-1"]

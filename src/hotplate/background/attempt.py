@@ -92,9 +92,8 @@ async def _collect(
 def apply_outcome(job: Job, outcome: AttemptOutcome, retries: int) -> None:
     now, error = time.time(), outcome.error
     job.attempts += outcome.counts
-    job.reason, job.cause = (
-        (error.reason.value, error.message[:_LONGEST_CAUSE]) if error else ("", "")
-    )
+    job.reason = error.reason.value if error else ""
+    job.cause = error.message[:_LONGEST_CAUSE] if error else ""
     if error is None:
         job.status, job.ended = JobStatus.SUCCEEDED, now
     elif outcome.counts and (job.attempts > retries or error.reason.fault is Fault.CALLER):

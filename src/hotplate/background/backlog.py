@@ -1,7 +1,6 @@
 """The background calls that are still to run or are dead letters, within the limits on them."""
 
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from hotplate.model.background import Job
@@ -25,17 +24,14 @@ class BackgroundSettings:
 class Backlog:
     def __init__(self, settings: BackgroundSettings) -> None:
         self.jobs: dict[str, Job] = {}
+        self.counts: Counter[str] = Counter()
+        """How many jobs each function has, if it has any."""
         self._settings = settings
-        self._counts: Counter[str] = Counter()
         self._sizes = Budget(settings.backlog_size, "background calls")
-
-    @property
-    def functions(self) -> Collection[str]:
-        return self._counts.keys()
 
     def refusal(self, job: Job) -> CallError | None:
         settings = self._settings
-        if self._counts[job.function] >= settings.backlog:
+        if self.counts[job.function] >= settings.backlog:
             held = f"{job.function} has {settings.backlog:,}"
         elif not self._fits(job):
             size = format_size(settings.backlog_size)
@@ -47,14 +43,14 @@ class Backlog:
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
-        self._counts[job.function] += 1
+        self.counts[job.function] += 1
         self._sizes.charge(job.function, job.size)
 
     def remove(self, job: Job) -> None:
         del self.jobs[job.id]
-        self._counts[job.function] -= 1
-        if not self._counts[job.function]:
-            del self._counts[job.function]
+        self.counts[job.function] -= 1
+        if not self.counts[job.function]:
+            del self.counts[job.function]
         self._sizes.release(job.function, job.size)
 
     def _fits(self, job: Job) -> bool:

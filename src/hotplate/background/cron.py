@@ -29,10 +29,7 @@ class Cron:
     """Fires schedules. Times missed while the server was down or the queue full make one call."""
 
     def __init__(
-        self,
-        queue: BackgroundQueue,
-        store: JobStore,
-        is_incomplete: Callable[[], bool] = lambda: False,
+        self, queue: BackgroundQueue, store: JobStore, is_incomplete: Callable[[], bool]
     ) -> None:
         """While `is_incomplete`, functions may be missing for now, so no schedule is deleted."""
         self._is_incomplete = is_incomplete
@@ -67,9 +64,8 @@ class Cron:
             await asyncio.gather(*map(self._store.delete_schedule, fired.keys() - wanted.keys()))
         now = time.time()
         new = [name for name in wanted if fired.get(name, ("",))[0] != str(wanted[name])]
-        await asyncio.gather(
-            *(self._store.set_last_fired(name, str(wanted[name]), now) for name in new)
-        )
+        starts = (self._store.set_last_fired(name, str(wanted[name]), now) for name in new)
+        await asyncio.gather(*starts)
         since = {name: last for name, (_, last) in fired.items()} | dict.fromkeys(new, now)
         self._due = {
             name: (each, each.after(since[name])) async for name, each in in_steps(wanted.items())

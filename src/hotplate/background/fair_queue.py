@@ -2,26 +2,24 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from hotplate.model.background import Job
 from hotplate.model.function import Function
 
 
+@dataclass(eq=False)
 class FairQueue:
     """Functions take turns, and each one's calls begin in the order in which they fell due."""
 
-    def __init__(
-        self,
-        function: Callable[[str], Function | None],
-        concurrency: int,
-        memory_budget: int | None,
-        admit: Callable[[Job], bool] = lambda _: True,
-    ) -> None:
-        """`admit` may refuse a job, whose function is then passed over until `wake`."""
-        self._admit = admit
-        self._function = function
-        self._concurrency = concurrency
-        self._memory_left = memory_budget // 2 if memory_budget else float("inf")
+    function: Callable[[str], Function | None]
+    concurrency: int
+    memory_budget: int | None
+    admit: Callable[[Job], bool] = lambda _: True
+    """May refuse a job, whose function is then passed over until `wake`."""
+
+    def __post_init__(self) -> None:
+        self._memory_left = self.memory_budget // 2 if self.memory_budget else float("inf")
         self._due: dict[str, OrderedDict[str, Job]] = {}
         self._rotation: OrderedDict[str, None] = OrderedDict()
         self._paused: set[str] = set()
@@ -55,9 +53,9 @@ class FairQueue:
 
     def take(self) -> Job | None:
         """The next job to run, if any may. The caller has to give it to `done` afterwards."""
-        while self._rotation and len(self._memory) < self._concurrency:
+        while self._rotation and len(self._memory) < self.concurrency:
             name = next(iter(self._rotation))
-            function, running = self._function(name), self._running[name]
+            function, running = self.function(name), self._running[name]
             if function and (name in self._paused or running >= _share(function)):
                 del self._rotation[name]  # until it is resumed, or one of its calls is done
                 continue
@@ -67,7 +65,7 @@ class FairQueue:
                 return None
             job = next(iter(self._due[name].values()))
             # One that was sent again may have an attempt that has not let go of its slot.
-            if job.id in self._memory or not self._admit(job):
+            if job.id in self._memory or not self.admit(job):
                 del self._rotation[name]
                 continue
             self._rotation.move_to_end(name)

@@ -11,19 +11,14 @@ import sqlite3
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from copy import copy
+from dataclasses import dataclass
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from hotplate.aio.retry import retry
 from hotplate.aio.tasks import Tasks, finish, within
-from hotplate.background import listing
-from hotplate.background.attempt import (
-    LARGEST_FAILURE,
-    AttemptOutcome,
-    apply_outcome,
-    invocation_of,
-    outcome_of,
-)
+from hotplate.background import attempt, listing
+from hotplate.background.attempt import AttemptOutcome
 from hotplate.background.backlog import BackgroundSettings, Backlog
 from hotplate.background.completions import Completions
 from hotplate.background.fair_queue import FairQueue
@@ -49,29 +44,23 @@ _MEMORY_RETRY = 0.25
 _LOST_REQUEST = "its request is missing from background.db, or damaged; send the call again"
 
 
+@dataclass(eq=False, repr=False)
 class BackgroundQueue:
     """The durable queue of background calls. Its methods raise `CallError`."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        store: JobStore,
-        settings: BackgroundSettings,
-        limits: Limits,
-        bodies: Budget,
-        completions: Completions,
-    ) -> None:
-        """`bodies` counts the requests and results in memory. `completions` observes the engine."""
-        self._bodies = bodies
-        self._completions = completions
-        self._engine = engine
-        self._store = store
-        self._settings = settings
-        self._limits = limits
-        self._backlog = Backlog(settings)
-        self._fair_queue = FairQueue(
-            engine.function, settings.concurrency, engine.status.memory_budget, self._claim_memory
-        )
+    engine: Engine
+    store: JobStore
+    settings: BackgroundSettings
+    limits: Limits
+    bodies: Budget
+    """Counts the requests and results in memory."""
+    completions: Completions
+    """One of the engine's observers."""
+
+    def __post_init__(self) -> None:
+        self._backlog = Backlog(self.settings)
+        concurrency, memory = self.settings.concurrency, self.engine.status.memory_budget
+        self._fair_queue = FairQueue(self.engine.function, concurrency, memory, self._claim_memory)
         self._claims: dict[str, Claim] = {}
         self._short_of_memory: set[str] = set()
         self._overdrafts: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -88,7 +77,7 @@ class BackgroundQueue:
 
     async def open(self) -> None:
         self._is_open = True
-        for job in await self._store.unfinished():
+        for job in await self.store.unfinished():
             self._backlog.add(job)
             if job.is_pending:
                 self._schedule(job)
@@ -110,7 +99,7 @@ class BackgroundQueue:
 
     def functions_changed(self) -> None:
         """Makes the jobs of a removed function dead letters at once, and not when they fall due."""
-        gone = {name for name in self._backlog.functions if self._engine.function(name) is None}
+        gone = {name for name in self._backlog.counts if self.engine.function(name) is None}
         for job in [self._backlog.jobs[job_id] for job_id in self._timers] if gone else ():
             if job.function in gone:
                 self._timers[job.id].cancel()
@@ -121,11 +110,11 @@ class BackgroundQueue:
     ) -> Job:
         """Returns a new job once it is on the disk, or the earlier job if the key is known."""
         parts = (request.path, request.query, request.body, *itertools.chain(*request.headers))
-        size = sum(map(len, parts)) + LARGEST_FAILURE
+        size = sum(map(len, parts)) + attempt.LARGEST_FAILURE
         now = time.time()
         job = Job(f"bg{next(self._numbers):x}", function, now, size, now)
         if refusal := self._backlog.refusal(job):
-            earlier = await self._on_disk(self._store.by_key(once.key)) if once else None
+            earlier = await self._on_disk(self.store.by_key(once.key)) if once else None
             if not earlier:
                 raise refusal
         else:
@@ -138,25 +127,25 @@ class BackgroundQueue:
         return self._backlog.jobs.get(earlier[0].id, earlier[0])
 
     async def job(self, job_id: str) -> Job:
-        job = self._backlog.jobs.get(job_id) or await self._on_disk(self._store.job(job_id))
+        job = self._backlog.jobs.get(job_id) or await self._on_disk(self.store.job(job_id))
         if job is None:
             raise CallError(Reason.NOT_FOUND, "there is no such background call, or it has expired")
         return job
 
     async def result(self, job: Job) -> JobResult | None:
-        return None if job.is_pending else await self._on_disk(self._store.result(job.id))
+        return None if job.is_pending else await self._on_disk(self.store.result(job.id))
 
     async def result_head(self, job: Job) -> tuple[JobResult, int] | None:
         """See `JobStore.result_head`."""
-        return None if job.is_pending else await self._on_disk(self._store.result_head(job.id))
+        return None if job.is_pending else await self._on_disk(self.store.result_head(job.id))
 
     def claim_for_reading(self, function: str) -> Claim:
         """A claim for reading results. It has a share of its own, apart from running calls'."""
-        return Claim(self._bodies, f"the reading of {function}'s results")
+        return Claim(self.bodies, f"the reading of {function}'s results")
 
     def need(self, claim: Claim, size: int) -> None:
         """Claims room for a stored body, which has to be readable even if it is over the budget."""
-        claim.need(min(size, self._bodies.capacity // 2))
+        claim.need(min(size, self.bodies.capacity // 2))
         claim.charge(size - claim.size)
 
     def pages_of_jobs(
@@ -168,7 +157,7 @@ class BackgroundQueue:
         async def read(count: int, before: str | None) -> list[Job]:
             if status not in (None, JobStatus.SUCCEEDED, JobStatus.CANCELLED):
                 return []
-            return await self._on_disk(self._store.finished(function, status, count, before))
+            return await self._on_disk(self.store.finished(function, status, count, before))
 
         unfinished = listing.from_memory(list(self._backlog.jobs.values()), matches)
         return listing.merged(unfinished, listing.from_disk(read, limit), limit)
@@ -187,7 +176,7 @@ class BackgroundQueue:
         self._backlog.add(job)  # now, so that the limits hold among those being written
         with contextlib.ExitStack() as unless_stored:
             unless_stored.callback(self._backlog.remove, job)
-            if earlier := await self._on_disk(self._store.add(job, request, once)):
+            if earlier := await self._on_disk(self.store.add(job, request, once)):
                 return earlier
             unless_stored.pop_all()
         self._schedule(job)
@@ -220,9 +209,9 @@ class BackgroundQueue:
 
     async def _save(self, job: Job, result: JobResult | None = None) -> None:
         """Stores a changed copy of a job, which then takes the place of the one in the backlog."""
-        await self._store.save(job, result)
+        await self.store.save(job, result)
         self._untrimmed += len(result.body) if result else 0
-        if self._untrimmed > self._settings.backlog_size // _TRIM_SHARE:
+        if self._untrimmed > self.settings.backlog_size // _TRIM_SHARE:
             self._trim_now.set()
         self._fair_queue.remove(job)
         if timer := self._timers.pop(job.id, None):
@@ -249,7 +238,7 @@ class BackgroundQueue:
 
     def _claim_memory(self, job: Job) -> bool:
         # Under a name apart, so that the function's direct calls keep their share.
-        claim = Claim(self._bodies, f"{job.function} in the background")
+        claim = Claim(self.bodies, f"{job.function} in the background")
         with contextlib.suppress(CallError):
             self.need(claim, job.size)
             self._claims[job.id] = claim
@@ -274,7 +263,7 @@ class BackgroundQueue:
         try:
             with self._claims.pop(job.id) as claim:
                 await self._run_and_record(after, claim)
-                await self._completions.until_ended(after.call)
+                await self.completions.until_ended(after.call)
         finally:
             self._fair_queue.done(job)
             if after.status is JobStatus.QUEUED and self._backlog.jobs.get(job.id) is after:
@@ -283,7 +272,7 @@ class BackgroundQueue:
 
     async def _run_and_record(self, job: Job, claim: Claim) -> None:
         try:
-            request = await self._retry_on_disk(lambda: self._store.request(job.id))
+            request = await self._retry_on_disk(lambda: self.store.request(job.id))
             if job.id not in self._backlog.jobs:
                 return
             outcome, retries = await self._run(job, request, claim)
@@ -292,7 +281,7 @@ class BackgroundQueue:
             log.exception("an attempt at %s failed", job.id)
             message = "the server failed to make the call; its log says why"
             outcome, retries = AttemptOutcome(error=CallError(Reason.START_FAILED, message)), 0
-        apply_outcome(job, outcome, retries)
+        attempt.apply_outcome(job, outcome, retries)
         if not outcome.counts and self._fair_queue.pause(job.function):
             loop = asyncio.get_running_loop()
             loop.call_later(job.due - time.time(), self._resume, job.function)
@@ -304,17 +293,17 @@ class BackgroundQueue:
     ) -> tuple[AttemptOutcome, int]:
         if request is None:
             return AttemptOutcome(error=CallError(Reason.NOT_STORED, _LOST_REQUEST)), 0
-        if (function := self._engine.function(job.function)) is None:
+        if (function := self.engine.function(job.function)) is None:
             return AttemptOutcome(error=CallError(Reason.NOT_FOUND, "its function is gone")), 0
-        invocation = invocation_of(job, request)
+        invocation = attempt.invocation_of(job, request)
         invocation.claim = claim
-        call = self._calls[job.id] = self._engine.submit(invocation)
+        call = self._calls[job.id] = self.engine.submit(invocation)
         job.call = call.id
-        self._completions.watch(call)
+        self.completions.watch(call)
         overdraft = self._overdrafts.setdefault(job.function, asyncio.Lock())
         try:
-            largest = self._limits.reply_size
-            outcome = await outcome_of(call, self._engine.status, largest, overdraft)
+            largest = self.limits.reply_size
+            outcome = await attempt.outcome_of(call, self.engine.status, largest, overdraft)
         finally:
             del self._calls[job.id]
         return outcome, function.retries
@@ -341,12 +330,12 @@ class BackgroundQueue:
         return await retry(lambda: self._on_disk(work()), CallError, _DISK_BACKOFF)
 
     async def _trim(self) -> None:
-        settings = self._settings
+        settings = self.settings
         while True:
             self._disk_is_failing = False  # so that it is said again, but not for every call
             self._untrimmed = 0
             self._trim_now.clear()
             with contextlib.suppress(CallError):
                 before = time.time() - settings.keep_results
-                await self._on_disk(self._store.trim(before, 2 * settings.backlog_size))
+                await self._on_disk(self.store.trim(before, 2 * settings.backlog_size))
             await within(min(_TRIM_EVERY, settings.keep_results), self._trim_now.wait())

@@ -14,8 +14,6 @@ from hotplate.model.units import KIB
 from hotplate.store.sqlite import connect, number, up_to_size
 from hotplate.store.trimming import ROW_SIZE, SIZES, Retention, Trimmer, stored_size
 
-__all__ = ["MIGRATIONS", "Database", "Retention"]
-
 MIGRATIONS = (
     """
     CREATE TABLE calls (
@@ -110,9 +108,8 @@ class Database:
             running += f" FROM ({rows}) WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)"
             query = f"SELECT count FROM ({running}) WHERE total >= {size} LIMIT 1"
             arguments[-1] = (self._sql.execute(query, arguments).fetchone() or [limit])[0]
-        first, last = self._sql.execute(
-            f"SELECT min(seq), max(seq) FROM ({rows})", arguments
-        ).fetchone()
+        ends = f"SELECT min(seq), max(seq) FROM ({rows})"
+        first, last = self._sql.execute(ends, arguments).fetchone()
         if first is None:
             end = number(self._sql, "SELECT max(seq) FROM logs") if after is None else after
             return end, end
@@ -127,9 +124,7 @@ class Database:
         rows = self._page("logs", source, [*values, after, through], -1)
         return [Output(*row[2:]) for row in rows], rows[-1][0] if rows else through
 
-    def _page(
-        self, table: str, source: str, values: list[Any], limit: int
-    ) -> list[tuple[Any, ...]]:
+    def _page(self, table: str, source: str, values: list[Any], limit: int) -> list[Any]:
         """Reads a page of rows. Each begins with its `seq` and its size."""
         query = f"SELECT seq, {SIZES[table]}, {_COLUMNS[table]} FROM {source} LIMIT ?"
         with contextlib.closing(self._sql.execute(query, [*values, limit])) as cursor:

@@ -49,15 +49,11 @@ class DeployStore(Store):
             "SELECT * FROM versions WHERE function = coalesce(?, function)"
             " ORDER BY function, number DESC"
         )
-
-        def read(sql: sqlite3.Connection) -> list[Version]:
-            rows = sql.execute(query, (function,))
-            return [
-                Version(name, number, time, revision, Upload(digest, entry), previous, bool(serves))
-                for name, number, time, revision, digest, entry, previous, serves in rows
-            ]
-
-        return await self._transact(read)
+        rows = await self._rows(query, function)
+        return [
+            Version(name, number, time, revision, Upload(digest, entry), previous, bool(is_current))
+            for name, number, time, revision, digest, entry, previous, is_current in rows
+        ]
 
     async def make_current(self, versions: Sequence[Version]) -> set[str]:
         """Makes all the versions current, or none. The one that a rollback needs is always kept."""

@@ -8,8 +8,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from hotplate.store.database import Retention
 from hotplate.store.sqlite import Store, number, up_to_size, used_size
+from hotplate.store.trimming import Retention
 
 _PAGE = "ORDER BY start DESC, seq DESC LIMIT ? OFFSET ?"
 _AFTER_TRIMMING = 0.9

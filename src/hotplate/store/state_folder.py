@@ -88,9 +88,8 @@ class StateFolder:
 
     def make_token(self) -> str:
         if not (token := self.make_once("token")).isprintable():
-            raise SetupError(
-                f"{self.path / 'token'} is damaged; delete it, and a new admin token is made"
-            )
+            file = self.path / "token"
+            raise SetupError(f"{file} is damaged; delete it, and a new admin token is made")
         return token
 
     def key(self) -> bytes:

@@ -106,9 +106,8 @@ class Trimmer:
 
     def _delete_oldest(self, table: str, which: str, value: object, size: int) -> bool:
         """Deletes about `size` bytes of the oldest rows that match. Says whether any matched."""
-        rows = (
-            f"SELECT seq, {SIZES[table]} AS size FROM {table} WHERE {which} ORDER BY seq LIMIT -1"
-        )
+        oldest = f"FROM {table} WHERE {which} ORDER BY seq LIMIT -1"
+        rows = f"SELECT seq, {SIZES[table]} AS size {oldest}"
         running = f"SELECT seq, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM ({rows})"
         last = self._number(f"SELECT seq FROM ({running}) WHERE total >= ? LIMIT 1", value, size)
         which += f" AND seq <= {last}" if last else ""
