@@ -3,6 +3,7 @@
 import io
 import tarfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from hotplate.artifacts.trees import atomic_write
@@ -12,13 +13,9 @@ def pack(
     target: Path, entries: Mapping[str, str | bytes], links: Mapping[str, str] | None = None
 ) -> Path:
     """Writes a read-only archive. An entry is the path of a file or folder, or a script's text."""
-    with (
-        atomic_write(target) as file,
-        # In the GNU format, because the agent reads its headers twice as fast as PAX's.
-        tarfile.open(
-            fileobj=file, mode="w", format=tarfile.GNU_FORMAT, dereference=True
-        ) as archive,
-    ):
+    # In the GNU format, because the agent reads its headers twice as fast as PAX's.
+    open_tar = partial(tarfile.open, mode="w", format=tarfile.GNU_FORMAT, dereference=True)
+    with atomic_write(target) as file, open_tar(fileobj=file) as archive:
         for name, source in entries.items():
             if isinstance(source, bytes):
                 script = tarfile.TarInfo(name)

@@ -47,9 +47,8 @@ class Bundles:
 
     def own(self) -> Path:
         with open(base_python(), "rb") as program:
-            archive = self.path_for(
-                f"{sys.version} {hashlib.file_digest(program, 'sha256').hexdigest()}"
-            )
+            digest = hashlib.file_digest(program, "sha256").hexdigest()
+        archive = self.path_for(f"{sys.version} {digest}")
         if not archive.exists():
             with scratch_folder(prefix="hotplate-") as scratch:
                 make(scratch)

@@ -1,20 +1,54 @@
-"""Which dependencies each function gets."""
+"""Finds a function's dependencies, and the files that decide what installing them gives."""
 
 import hashlib
+import json
 import os
+import re
+import shlex
 import shutil
-from collections.abc import Callable, Sequence
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from hotplate.artifacts import manifests
-from hotplate.artifacts.manifests import DependencyManifest
 from hotplate.artifacts.snapshots import digest
 from hotplate.artifacts.source import Source, SourceFile
+from hotplate.documents.text import decode_text
+from hotplate.model.errors import SetupError
 from hotplate.model.function import Code, Dependencies
-from hotplate.model.language import LANGUAGES, language_of_program
+from hotplate.model.language import LANGUAGES, NODE, PYTHON, language_of_program
 
+INLINE = "script.py"
+
+_INLINE_BLOCK = re.compile(r"^# /// script\n((?:#(?: .*)?\n)+?)# ///$", re.MULTILINE)
+_INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
+_LOCAL_OPTION = re.compile(r"(?:-[ef]|--editable|--find-links)[ =]*(.+)")
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SHELLS = ("sh", "bash", "env")
+
+
+@dataclass(slots=True)
+class DependencyManifest:
+    runtime: str
+    path: Path
+    inline: bytes | None = None
+    """A script's inline metadata, which then stands in for the file."""
+    beside: list[Path] = field(default_factory=list)
+    """The files and folders that the manifest refers to by relative path."""
+    outside: list[Path] = field(default_factory=list)
+
+    def refer(self, target: str, folder: Path) -> None:
+        if target.startswith("file://"):
+            target = unquote(urlsplit(target).path)
+        elif "://" in target:
+            return
+        target = target.removeprefix("file:")
+        path = Path(os.path.normpath(folder / target))
+        if path.exists():
+            (self.outside if os.path.isabs(target) else self.beside).append(path)
 
 
 def runtimes_of(program: str) -> tuple[str, ...]:
@@ -29,30 +63,27 @@ def runtimes_of(program: str) -> tuple[str, ...]:
     return tuple(LANGUAGES)
 
 
+@dataclass(eq=False)
 class Packages:
     """Finds dependencies, reading each manifest once. Raises `SetupError` and `OSError`."""
 
-    def __init__(
-        self,
-        folder: Path,
-        list_files: Callable[[Source], list[SourceFile]],
-        snapshot: Callable[[Sequence[SourceFile]], Code],
-    ) -> None:
+    folder: Path
+    list_files: Callable[[Source], list[SourceFile]]
+    snapshot: Callable[[Sequence[SourceFile]], Code]
+
+    def __post_init__(self) -> None:
         self.manifests: list[DependencyManifest] = []
-        self._folder = folder
-        self._list_files = list_files
-        self._snapshot = snapshot
         self._known: dict[object, Dependencies | None] = {}
 
     def named(self, path: Path) -> Dependencies | None:
-        return self._once(path, lambda: manifests.read(_absolute(path)))
+        return self._once(path, lambda: read_manifest(_absolute(path)))
 
     def inline(self, script: Path) -> Dependencies | None:
-        return self._once(script, lambda: manifests.read_inline(_absolute(script)))
+        return self._once(script, lambda: read_inline(_absolute(script)))
 
     def beside(self, runtime: str, folder: Path, root: Path) -> Dependencies | None:
         key = runtime, folder, root
-        return self._once(key, lambda: manifests.find(runtime, _absolute(folder), _absolute(root)))
+        return self._once(key, lambda: find_manifest(runtime, _absolute(folder), _absolute(root)))
 
     def _once(
         self, key: object, read: Callable[[], DependencyManifest | None]
@@ -69,16 +100,16 @@ class Packages:
         name = manifest.path.relative_to(base)
         files = self._files(manifest.beside, base)
         if manifest.inline:
-            name = name.with_name(manifests.INLINE)
+            name = name.with_name(INLINE)
             files.append(SourceFile(str(name), os.devnull, len(manifest.inline), manifest.inline))
-        inputs = self._snapshot(files)
+        inputs = self.snapshot(files)
         content = f"{name} {inputs.digest} {digest(self._files(manifest.outside, Path('/')))}"
         return Dependencies(
             manifest.runtime,
             hashlib.sha256(os.fsencode(content)).hexdigest()[:24],
             inputs,
             str(name),
-            os.path.relpath(manifest.path, self._folder),
+            os.path.relpath(manifest.path, self.folder),
             tuple(map(str, manifest.outside)),
         )
 
@@ -86,7 +117,7 @@ class Packages:
         files = {}
         for path in paths:
             source = Source(path) if path.is_dir() else Source(path.parent, path.name)
-            for file in self._list_files(source):
+            for file in self.list_files(source):
                 name = str((source.folder / file.name).relative_to(base))
                 files[name] = SourceFile(name, file.path, file.size)
         return [files[name] for name in sorted(files)]
@@ -94,3 +125,108 @@ class Packages:
 
 def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))
+
+
+def find_manifest(runtime: str, folder: Path, root: Path) -> DependencyManifest | None:
+    """The nearest manifest that asks for any package, in `folder` or above it, up to `root`."""
+    for parent in (folder, *folder.parents):
+        if not parent.is_relative_to(root):
+            break
+        for path in (parent / name for name in LANGUAGES[runtime].manifests):
+            if path.is_file() and (manifest := read_manifest(path)):
+                return manifest
+    return None
+
+
+def read_manifest(path: Path) -> DependencyManifest | None:
+    """Reads a manifest, or gives None if it asks for nothing. Raises `SetupError` and `OSError`."""
+    try:
+        if path.suffix == ".json":
+            return _package_json(path)
+        if path.suffix == ".toml":
+            return _pyproject(path)
+        manifest = DependencyManifest(PYTHON.name, path, beside=[path])
+        return manifest if _follow_requirements(manifest, path) else None
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise SetupError(f"{path} is not valid: {error}") from None
+
+
+def read_inline(script: Path) -> DependencyManifest | None:
+    """Reads a script's inline metadata (PEP 723), or gives None if it asks for nothing."""
+    lines = decode_text(script.read_bytes(), "replace").splitlines()
+    block = _INLINE_BLOCK.search("\n".join(map(str.rstrip, lines)))
+    if not block:
+        return None
+    manifest = DependencyManifest(PYTHON.name, script, inline=f"{block[0]}\n".encode())
+    try:
+        metadata = tomllib.loads("\n".join(line[2:] for line in block[1].splitlines()))
+        for requirement in metadata.get("dependencies", ()):
+            _follow_requirement(manifest, requirement, script.parent)
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise SetupError(f"the script metadata in {script} is not valid: {error}") from None
+    return manifest if metadata.get("dependencies") else None
+
+
+def _follow_requirements(manifest: DependencyManifest, path: Path) -> bool:
+    text = re.sub(r"\\\r?\n", " ", decode_text(path.read_bytes()))
+    lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines()]
+    for line in filter(None, lines):
+        if included := _INCLUDE.fullmatch(line):
+            known = {*manifest.beside, *manifest.outside}
+            manifest.refer(shlex.split(included[1])[0], path.parent)
+            for new in {*manifest.beside, *manifest.outside} - known:
+                _follow_requirements(manifest, new)
+        elif option := _LOCAL_OPTION.fullmatch(line):
+            for folder in {path.parent, manifest.path.parent}:
+                manifest.refer(shlex.split(option[1])[0].partition("[")[0], folder)
+        else:
+            _follow_requirement(manifest, line, manifest.path.parent)
+    return any(lines)
+
+
+def _follow_requirement(manifest: DependencyManifest, requirement: str, folder: Path) -> None:
+    target = re.split(r"\s*;|\s+--", requirement.split(" @ ")[-1])[0].partition("[")[0].strip()
+    if target.startswith((".", "/", "file:")) or "/" in target or target.endswith(_ARCHIVES):
+        manifest.refer(target, folder)
+
+
+def _pyproject(path: Path) -> DependencyManifest | None:
+    document = tomllib.loads(decode_text(path.read_bytes()))
+    project, tools = document.get("project", {}), document.get("tool", {})
+    manifest = DependencyManifest(PYTHON.name, path, beside=[path])
+    poetry = tools.get("poetry", {})
+    if poetry.get("package-mode") is False and not project.get("dependencies"):
+        if poetry.get("dependencies", {}).keys() <= {"python"}:
+            return None
+        advice = "`poetry export` a requirements.txt beside it"
+        raise SetupError(f"only Poetry can read {path}; {advice}")
+    if "dependencies" in project.get("dynamic", ()) or (not project and "poetry" in tools):
+        manifest.refer(".", path.parent)  # only its build backend knows
+        return manifest
+    settings = tools.get("uv", {})
+    sources = _values(settings.get("sources", {}).values(), "path")
+    for target in (*PYTHON.install_files, *settings.get("find-links", ()), *sources):
+        manifest.refer(target, path.parent)
+    for requirement in project.get("dependencies", ()):
+        _follow_requirement(manifest, requirement, path.parent)
+    return manifest if project.get("dependencies") else None
+
+
+def _values(tables: Any, key: str) -> Iterator[str]:
+    for table in tables:
+        if isinstance(table, list):
+            yield from _values(table, key)
+        elif key in table:
+            yield table[key]
+
+
+def _package_json(path: Path) -> DependencyManifest | None:
+    package = json.loads(path.read_bytes())
+    wanted = package.get("dependencies", {}) | package.get("optionalDependencies", {})
+    manifest = DependencyManifest(NODE.name, path, beside=[path])
+    local = [each for each in wanted.values() if each.startswith(("file:", ".", "/"))]
+    for target in (*NODE.install_files, *local):
+        manifest.refer(target, path.parent)
+    if package.get("workspaces"):
+        manifest.refer(".", path.parent)
+    return manifest if wanted or package.get("workspaces") else None

@@ -18,20 +18,11 @@ from hotplate.model.units import format_size
 _MAX_REPEATS = 50_000
 """How often links may lead to the same folders and ignored files, which can grow factorially."""
 _EDITOR_FILES = ("*.swp", "*.swx", "*~", ".#*", ".DS_Store")
-_ALWAYS_IGNORED = GitIgnoreSpec.from_lines(
-    [
-        ".git",
-        "..*",  # where Kubernetes keeps the files of a mounted ConfigMap, by the time of mounting
-        ".hg",
-        ".svn",
-        ".env",
-        ".env.*",
-        ".envrc",
-        "__pycache__/",
-        "node_modules/",
-        *_EDITOR_FILES,
-    ]
-)
+_SECRET_FILES = (".env", ".env.*", ".envrc")
+_TOOL_FILES = (".git", ".hg", ".svn", "__pycache__/", "node_modules/")
+_MOUNTS = "..*"
+"""Where Kubernetes keeps the files of a mounted ConfigMap, by the time of mounting."""
+_ALWAYS_IGNORED = GitIgnoreSpec.from_lines([*_EDITOR_FILES, *_SECRET_FILES, *_TOOL_FILES, _MOUNTS])
 
 
 @dataclass(frozen=True, slots=True)
