@@ -16,7 +16,7 @@ CANCEL = 3
 CREDIT = 4
 INPUT = 5
 STOP = 6
-ERRAND = 7
+RPC = 7
 
 # From the agent
 LOADED = 16

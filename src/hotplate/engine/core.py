@@ -240,7 +240,7 @@ class Engine:
         try:
             yield lease
         finally:
-            lease.give_back()
+            lease.release()
 
     async def lend(
         self, function: str, term: float, sharing_key: str | None = None
@@ -250,7 +250,7 @@ class Engine:
         try:
             await lease.acquire()
         except BaseException:
-            lease.give_back()
+            lease.release()
             raise
         return lease
 

@@ -67,7 +67,7 @@ class ExternalLease:
     def renew(self) -> None:
         self._driver.apply(self._driver.scheduler.renew(self._lease, self._term, now()))
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self._driver.apply(self._driver.scheduler.release(self._lease, now()))
 
     def granted(self, slots: Slots) -> None:

@@ -104,7 +104,7 @@ class AgentLink:
             if not hmac.compare_digest(given, handshake.proof(self._secret, "agent", theirs, ours)):
                 raise AgentAuthError(f"{self.address[0]} does not know the sandbox's secret")
             request = json.dumps({"errand": method, **arguments}).encode()
-            await loop.sock_sendall(connection, frames.encode(frames.ERRAND, 0, request))
+            await loop.sock_sendall(connection, frames.encode(frames.RPC, 0, request))
             yield connection
 
 

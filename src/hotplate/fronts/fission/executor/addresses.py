@@ -62,7 +62,7 @@ class _Endpoint:
         for lease in leases:
             if lease in self.unused:
                 self.unused.remove(lease)
-                lease.give_back()
+                lease.release()
 
 
 class Addresses(Observer):
@@ -88,9 +88,9 @@ class Addresses(Observer):
             if is_pooled:
                 self._endpoints[address].held().append(lease)
             else:
-                lease.give_back()
+                lease.release()
         except BaseException:
-            lease.give_back()
+            lease.release()
             raise
         return (_bracketed(our_host) + address if address[0] == ":" else address), lease.sandbox
 
@@ -104,7 +104,7 @@ class Addresses(Observer):
             if held:
                 self._tasks.spawn(endpoint.release_unused(list(held)), "release a slot")
         elif held:
-            held.popleft().give_back()
+            held.popleft().release()
 
     def tap(self, address: str, target: CallTarget | None) -> list[str] | None:
         """The sandboxes that count as used, or None for an unknown address.
@@ -136,7 +136,7 @@ class Addresses(Observer):
             await asyncio.sleep(LEASE_MARGIN)
         for endpoint in self._endpoints.values():
             while endpoint.unused:
-                endpoint.unused.pop().give_back()
+                endpoint.unused.pop().release()
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -184,7 +184,7 @@ class Addresses(Observer):
         finally:
             endpoint.calls_running -= 1
             endpoint.last_call_ended = time.monotonic()
-            lease.give_back()  # which a request that was refused has not used
+            lease.release()  # which a request that was refused has not used
 
     def _find(self, address: str) -> _Endpoint | None:
         return self._endpoints.get(address) or self._endpoints.get(f":{address.rpartition(':')[2]}")
