@@ -1,7 +1,6 @@
 """Tells when files change."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Callable, Collection
 from functools import partial
@@ -38,7 +37,6 @@ class FileWatch:
     async def _watch(self, paths: set[Path], *, recursive: bool) -> None:
         import watchfiles
 
-        logging.getLogger("watchfiles").setLevel(logging.WARNING)
         usual = watchfiles.DefaultFilter()
 
         def matters(change: watchfiles.Change, path: str) -> bool:

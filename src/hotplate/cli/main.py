@@ -1,5 +1,6 @@
 """The `hotplate` command."""
 
+import logging
 import sys
 from typing import Any
 
@@ -63,6 +64,9 @@ for module in (remote_commands, deploy_commands, secret_commands, background_com
 
 
 def main() -> None:
+    # These libraries log failures that hotplate retries, or reports in its own words.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    logging.getLogger("kubernetes_asyncio").setLevel(logging.ERROR)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")

@@ -1,7 +1,6 @@
 """Where the API server is, and how to authenticate to it."""
 
 import base64
-import logging
 import os
 import ssl
 import tempfile
@@ -61,7 +60,6 @@ async def _from_kubeconfig(files: str) -> Access:
         from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
     except ImportError:
         raise SetupError("a kubeconfig needs an extra: pip install '.[kubernetes]'") from None
-    logging.getLogger("kubernetes_asyncio").setLevel(logging.ERROR)
     found = client.Configuration()
     try:
         with tempfile.TemporaryDirectory(prefix="hotplate-") as folder:

@@ -49,7 +49,6 @@ class Kafka:
         self._consumer: Any = None
         self._positions: dict[TopicPartition, int] = {}
         """By partition, the offset of the first message that has not been committed."""
-        logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
     async def open(self) -> None:
         """Returns once Kafka is connected. After opening again, reading resumes at the commit."""
