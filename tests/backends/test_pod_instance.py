@@ -11,7 +11,6 @@ from hotplate.backends.kubernetes.instance import PodInstance
 from hotplate.backends.kubernetes.pod_leases import PodLeases
 from hotplate.clients.kubernetes.api import Conflict
 from hotplate.engine.backend import ClaimLost
-from hotplate.model.errors import CallError
 from hotplate.model.function import Code, Environment, Function, Handler
 from tests.support.waiting import soon
 
@@ -52,7 +51,7 @@ async def test_a_claim_is_lost_once_the_pod_is_not_in_the_pool(latest):
     assert api.patch.call_count == 1
 
 
-async def test_a_claim_that_cannot_reach_its_pod_ends_when_the_pod_is_reported_gone(monkeypatch):
+async def test_a_claim_that_cannot_reach_its_pod_leaves_its_death_to_the_engine(monkeypatch):
     monkeypatch.setattr("hotplate.backends.kubernetes.instance._EXIT_DELAY", 3600)
     api, listener = AsyncMock(), Mock()
     api.patch.return_value = pod("2", in_pool=False)
@@ -63,6 +62,8 @@ async def test_a_claim_that_cannot_reach_its_pod_ends_when_the_pod_is_reported_g
     assert not claiming.done()
     instance.changed(None)
     assert listener.exited.called
-    await soon(claiming.done)
-    with pytest.raises(CallError, match="cannot give the pod its code"):
-        claiming.result()
+    for _ in range(10):
+        await asyncio.sleep(0)
+    assert claiming.cancel()  # as the engine does, and it had not failed the call by then
+    with pytest.raises(asyncio.CancelledError):
+        await claiming

@@ -187,3 +187,18 @@ def test_the_wheel_holds_everything_that_serving_needs(serve, tmp_path):
     server = serve(FILES, path="talk.py", env={"PYTHONPATH": str(tmp_path / "installed")})
     assert server.call("talk").headers["Hotplate-Start"] == "pool"
     assert str(tmp_path / "installed") in str(server.command_lines())
+
+
+@pytest.mark.parametrize("words", [["name=value"], ["name", "value"]])
+def test_a_secret_among_the_arguments_is_warned_of_with_no_server(words, tmp_path):
+    result = hotplate("secret", "set", *words, "--state-dir", tmp_path)
+    assert (result.returncode, "others can see arguments" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("path", ["/ ", "/é"])
+def test_a_url_that_http_cannot_carry_is_named_in_one_line(path):
+    with socket.create_server(("127.0.0.1", 0)) as port:
+        url = f"http://127.0.0.1:{port.getsockname()[1]}{path}"
+        result = hotplate("ps", "--url", url, "--token", "t")
+    assert result.err.startswith("Error: cannot reach")
+    assert result.err.count("\n") == 1

@@ -106,7 +106,8 @@ class Admin:
 
     def _authenticate(self, request: web.BaseRequest) -> None:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        given, own = (each.encode(errors="surrogateescape") for each in (token.strip(), self.token))
+        given = token.strip().encode(errors="surrogateescape")
+        own = self.token.encode(errors="surrogateescape")
         if scheme.lower() != "bearer" or not hmac.compare_digest(given, own):
             raise CallError(Reason.UNAUTHORIZED, "this needs the admin token, as a bearer token")
 

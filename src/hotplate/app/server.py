@@ -53,6 +53,7 @@ class Application:
         self._make_front: Callable[[FrontContext[Any]], Front] = front
         self._on_warmed_up = on_warmed_up
         self._observers = [*observers, log_sink] if log_sink else [*observers]
+        """The context has this same list, which is completed once the store is open."""
         self._context: FrontContext[ServeSettings] = FrontContext(
             settings=settings,
             backend=backend_plugin(settings.backend),

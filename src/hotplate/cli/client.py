@@ -24,7 +24,11 @@ def server_flags(command: Callable[..., None]) -> Callable[..., None]:
     def with_client(**options: Any) -> None:
         server = {name: options.pop(name) for name in ("url", "token", "state_dir", "ca")}
         try:
-            command(blocking.Client(**server), **options)
+            client = blocking.Client(**server)
+        except CallError as error:  # no server has been asked, so there is no reason to name
+            raise click.ClickException("\n".join(printable_lines(error.message))) from None
+        try:
+            command(client, **options)
         except CallError as error:
             raise click.ClickException(explain(error)) from None
 

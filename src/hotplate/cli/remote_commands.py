@@ -102,7 +102,8 @@ def logs(client: Client, subject: str | None, follow: bool, limit: int, as_json:
 def history(client: Client, subject: str | None, failed: bool, limit: int, as_json: bool) -> None:
     """List the latest calls, newest first, or show one with its traceback and logs."""
     if subject and _CALL_ID.fullmatch(subject):
-        (terminal.print_json if as_json else _print_call)(client.admin.get("calls", subject))
+        show = terminal.print_json if as_json else _print_call
+        show(client.admin.get("calls", subject))
         return
     found = client.admin.get("calls", function=subject, failed=int(failed), limit=limit)
     if not found:

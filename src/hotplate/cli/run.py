@@ -46,11 +46,12 @@ async def _call(settings: RunSettings, name: str | None, request: RequestOptions
         limit = format_size(settings.max_request_size)
         raise CallError(Reason.TOO_LARGE, f"the request is over the limit of {limit}")
     headers = [(key.encode(), os.fsencode(value)) for key, value in request.headers]
-    async with single_function(
-        settings, partial(_choose, name), _LogsToStderr(), lambda why: _to_stderr(f"warning: {why}")
-    ) as (engine, function):
-        sent = request.body, request.method, request.path, request.query, headers
-        reply = await engine.invoke(Invocation(function.name, *sent))
+    running = single_function(settings, partial(_choose, name), _LogsToStderr(), _warn)
+    async with running as (engine, function):
+        invocation = Invocation(
+            function.name, request.body, request.method, request.path, request.query, headers
+        )
+        reply = await engine.invoke(invocation)
         printer = ReplyPrinter()
         printer.write(reply.body)
         if reply.stream:
@@ -58,6 +59,10 @@ async def _call(settings: RunSettings, name: str | None, request: RequestOptions
                 async for chunk in reply.stream:
                     printer.write(chunk)
         printer.finish(reply.status)
+
+
+def _warn(warning: str) -> None:
+    _to_stderr(f"warning: {warning}")
 
 
 def _choose(name: str | None, project: Project) -> Function:

@@ -19,14 +19,21 @@ def secret() -> None:
     """Keep secrets on the server, for `from_store`. None can be read back."""
 
 
-@secret.command("set", context_settings={"allow_extra_args": True})
+class _NameAlone(click.Command):
+    """Refuses a value among the arguments, before any server is looked for."""
+
+    def invoke(self, ctx: click.Context) -> object:
+        if ctx.args or "=" in ctx.params["name"]:
+            # Not click's own message, which would repeat it.
+            ctx.fail("pipe the value in, or type it when asked: others can see arguments")
+        return super().invoke(ctx)
+
+
+@secret.command("set", cls=_NameAlone, context_settings={"allow_extra_args": True})
 @click.argument("name")
 @server_flags
 def set_secret(client: Client, name: str) -> None:
     """Store what is piped in or typed, and move the functions that use it to the new value."""
-    if click.get_current_context().args or "=" in name:
-        # Not click's own message, which would repeat it.
-        raise click.UsageError("pipe the value in, or type it when asked: others can see arguments")
     if sys.stdin.isatty():
         value = click.prompt(name, hide_input=True, err=True).encode(errors="surrogateescape")
     else:

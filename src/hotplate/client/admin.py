@@ -98,7 +98,10 @@ class AdminClient:
         with ExitStack() as stack:
             connection = stack.enter_context(closing(self._connect(timeout)))
             stack.enter_context(abortable(connection.sock))
-            connection.putrequest(method, f"{urlsplit(self.url).path}/api/v1/{target}")
+            try:
+                connection.putrequest(method, f"{urlsplit(self.url).path}/api/v1/{target}")
+            except (ValueError, HTTPException) as error:
+                raise ClientReason.UNREACHABLE.error(f"cannot reach {self.url}: {error}") from None
             own = ("Authorization", f"Bearer {self.token}"), ("Content-Length", str(len(body)))
             for name, value in (*own, *headers):
                 connection.putheader(name, value.encode(errors="surrogateescape"))

@@ -125,7 +125,8 @@ class Supervisor:
     def broke(self, why: str = "") -> None:
         if self.slots.is_closed:
             return
-        driver, sandbox, self._why_broken = self._driver, self._sandbox, why
+        driver, sandbox = self._driver, self._sandbox
+        self._why_broken = why
         self.slots.died.set()
         self._stop()
         # Its calls have stopped running, so they wait for the cause and do not time out.

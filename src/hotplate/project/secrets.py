@@ -66,13 +66,16 @@ def exposure_warnings(
     """Warns of secret files that sandboxes could come to see. None sees the project's `folder`."""
     interpreters = [Path(each.interpreter) for each in environments.values() if each.interpreter]
     visible = [Path("/etc"), Path("/usr"), *(each.parent.parent for each in interpreters)]
-    return [
-        f"{file} is in a folder that sandboxes see, so any function could read it "
-        "once it is replaced; keep it elsewhere, such as under /run or /var"
-        for file in {each.resolve() for each in files if each.is_file()}
-        if os.getuid() != 0 or file.stat().st_mode & stat.S_IROTH
-        if any(map(file.is_relative_to, visible)) and not file.is_relative_to(folder.resolve())
-    ]
+    warnings = []
+    for file in {each.resolve() for each in files if each.is_file()}:
+        is_readable = os.getuid() != 0 or file.stat().st_mode & stat.S_IROTH
+        is_visible = any(map(file.is_relative_to, visible))
+        if is_readable and is_visible and not file.is_relative_to(folder.resolve()):
+            warnings.append(
+                f"{file} is in a folder that sandboxes see, so any function could read it "
+                "once it is replaced; keep it elsewhere, such as under /run or /var"
+            )
+    return warnings
 
 
 def secret_text(data: bytes) -> str:

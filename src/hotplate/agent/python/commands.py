@@ -54,7 +54,8 @@ class CommandRunner:
         if is_too_large:
             raise Failure(f"the output is over the limit of {self._limit} bytes")
         if code:
-            raise (Killed if is_killed else Failure)(describe_exit(self._name, code, stderr))
+            failure = Killed if is_killed else Failure
+            raise failure(describe_exit(self._name, code, stderr))
         try:
             return stdout.decode() if b"\0" not in stdout else stdout
         except UnicodeDecodeError:

@@ -6,7 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
-from hotplate.aio.work_queue import WorkQueue
+from hotplate.aio.retry import retry
+from hotplate.aio.tasks import within
+from hotplate.aio.work_queue import Requeue, WorkQueue
 from hotplate.backends.kubernetes import manifests, names, status
 from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.backends.kubernetes.pods import PodRegistry
@@ -21,10 +23,15 @@ from hotplate.clients.kubernetes.api import (
     retry_on_conflict,
 )
 from hotplate.clients.kubernetes.watch import Watch
+from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Strategy, Template
 
 log = logging.getLogger(__name__)
+
+_RETRY = Backoff(0.02, 0.5)
+_REMOVAL_TIMEOUT = 2.0
+_CLOSE_TIMEOUT = 15.0
 
 
 @dataclass(slots=True)
@@ -97,7 +104,7 @@ class Deployments:
         await self.watch.close()
         for name in self._groups:
             self.queue.cancel(name)
-        await self.queue.join()
+        await within(_CLOSE_TIMEOUT, self.queue.join())
         await self.queue.close()
 
     def _want(self, name: str, workload: Template | Function, size: int | None) -> None:
@@ -117,8 +124,10 @@ class Deployments:
 
     async def _reconcile(self, name: str) -> None:
         if (group := self._groups.get(name)) is None:
-            with contextlib.suppress(ApiError):  # it then goes once all leases have lapsed
-                await retry_on_conflict(partial(self._remove, name))
+            try:
+                await retry(partial(self._remove, name), Requeue, _RETRY, timeout=_REMOVAL_TIMEOUT)
+            except Exception as error:
+                log.info("the Deployment %s stays until its leases lapse: %s", name, error)
             return
         group.is_due, size = False, group.size
         if size != 0:
@@ -165,7 +174,9 @@ class Deployments:
         try:
             await self._api.patch(DEPLOYMENTS, name, changes)
         except ApiError as error:  # one that has just been deleted is made again
-            raise Conflict(error.status, error.message) if error.status == 404 else error from None
+            if error.status == 404:
+                raise Conflict(error.status, error.message) from None
+            raise
         if function and group.written != written:
             await self._apply_service_and_autoscaler(item, function)
         group.written = written
@@ -195,13 +206,18 @@ class Deployments:
 
     async def _remove(self, name: str) -> None:
         """Deletes the Deployment or, if another server has a lease on it, withdraws only ours."""
-        item = await self._api.get(DEPLOYMENTS, name)
-        if not item or name in self._groups:
-            return
-        if self._leases.held_by_others(item):
-            await self._api.patch(DEPLOYMENTS, name, self._leases.withdrawal(item))
-        else:
-            await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
+        try:
+            item = await self._api.get(DEPLOYMENTS, name)
+            if not item or name in self._groups:
+                return
+            if self._leases.held_by_others(item):
+                await self._api.patch(DEPLOYMENTS, name, self._leases.withdrawal(item))
+            else:
+                await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
+        except ApiError as error:
+            if error.is_transient or isinstance(error, Conflict):
+                raise Requeue(error) from None
+            raise
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
         name = names.name_of(new or old or {})

@@ -39,7 +39,7 @@ _STATUS_DELAY = 10.0
 _GRACE_WHEN_BROKEN = 2
 _LEFT_BEHIND = "%s; the pod %s is left until its lease lapses"
 _EXIT_DELAY = 1.0
-"""How long a claim that cannot reach its pod waits to hear that the pod has died."""
+"""How long a claim that cannot reach its pod waits to be cancelled."""
 
 
 class PodGone(CallError):
@@ -166,9 +166,9 @@ class PodInstance(Linked):
                     folder = function.environment.code_at or SLOT
                     await self.link.unpack(contextlib.nullcontext(archive), folder)
         except OSError as error:
-            # If it has died in the pool, the report of that cancels this claim, and the call gets
-            # another sandbox.
-            await self._until(self._has_ended, _EXIT_DELAY)
+            # If it has died in the pool, the engine hears of that and cancels this claim, and the
+            # call gets another sandbox. To raise at the pod's end would fail the call first.
+            await asyncio.sleep(_EXIT_DELAY)
             raise CallError(Reason.START_FAILED, f"cannot give the pod its code: {error}") from None
         return load_spec
 

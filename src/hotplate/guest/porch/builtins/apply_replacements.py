@@ -184,10 +184,17 @@ def _step(value: Any, part: str, *, exact: bool) -> list[Slot]:
     if condition := _FILTER.fullmatch(part):
         key, text = condition.groups()
         pattern = rf"\A{re.escape(text)}\Z" if exact else text
-        fields = [e.get(key) if isinstance(e, dict) else None if key else e for e in value]
+        fields = [_field(item, key) for item in value]
         texts = ((n, field) for n, field in enumerate(fields) if isinstance(field, str))
         return [(value, n) for n, field in texts if re.search(pattern, field)]
     return [(value, n) for n in range(len(value))] if part == "*" else []
+
+
+def _field(item: Any, key: str) -> Any:
+    """What a filter compares: a field of a map or, with no key, the item itself."""
+    if isinstance(item, dict):
+        return item.get(key)
+    return None if key else item
 
 
 def _create(value: Any, part: str) -> list[Slot]:
