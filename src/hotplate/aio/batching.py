@@ -36,6 +36,7 @@ class BatchWriter:
         self._name, self._write, self._linger, self._backoff = name, write, linger, backoff
         self._is_due = self._is_running = False
         self._attempts_left = math.inf
+        """Counted down only while closing."""
         self._skip_wait = asyncio.Event()
         self._last_ended, self._next_ended = asyncio.Event(), asyncio.Event()
         self._last_ended.set()
@@ -51,7 +52,10 @@ class BatchWriter:
             self._context.run(self._tasks.keep, self._run, self._name)
 
     async def flush(self) -> None:
-        """Waits for one attempt at all that has arrived, with no lingering or back-off."""
+        """Waits for one attempt at all that has arrived, cutting a linger or a back-off short.
+
+        It does not hurry a writer that is being started again after a fault of ours.
+        """
         if self._is_due:
             self._skip_wait.set()
         await (self._next_ended if self._is_due else self._last_ended).wait()
@@ -83,7 +87,8 @@ class BatchWriter:
 
     async def _attempt(self) -> bool:
         self._skip_wait.clear()
-        self._is_due, self._last_ended, self._next_ended = False, self._next_ended, asyncio.Event()
+        self._is_due = False
+        self._last_ended, self._next_ended = self._next_ended, asyncio.Event()
         try:
             await self._write()
         except Requeue:

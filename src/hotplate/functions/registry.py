@@ -50,6 +50,9 @@ class _Entry:
     resolved: Function
 
 
+_Entries = Mapping[str, _Entry | None]
+
+
 class FunctionRegistry:
     """Use `apply` or `configure` for declared functions, and `ensure` for those made on demand."""
 
@@ -203,18 +206,11 @@ class FunctionRegistry:
 
         With `retry`, the rollouts that have failed are tried again too.
         """
-        before = dict(self._functions), dict(self._pools)
-        specs = ({name: each.spec for name, each in table.items()} for table in before)
-        after = await self._resolve(*specs, refresh=True)
-        functions, pools = (
-            {
-                name: entry
-                for name, entry in new.items()
-                if now.get(name) is old[name]  # or it was changed meanwhile, and that stands
-                and (retry or (entry and entry.resolved.revision != old[name].resolved.revision))
-            }
-            for old, new, now in zip(before, after, (self._functions, self._pools), strict=True)
-        )
+        old_functions, old_pools = dict(self._functions), dict(self._pools)
+        specs = _specs(old_functions), _specs(old_pools)
+        functions, pools = await self._resolve(*specs, refresh=True)
+        functions = _moved(old_functions, functions, self._functions, retry=retry)
+        pools = _moved(old_pools, pools, self._pools, retry=retry)
         if functions or pools:
             self._adopt(functions, pools)
         return bool(functions or pools)
@@ -261,7 +257,7 @@ class FunctionRegistry:
 
     # Steps that every change shares
 
-    async def _resolve(self, *tables: Changes, refresh: bool) -> list[dict[str, _Entry | None]]:
+    async def _resolve(self, *tables: Changes, refresh: bool) -> list[_Entries]:
         specs = [spec for table in tables for spec in table.values() if spec]
         resolved = iter(await self.engine.backend.fit(specs, afresh=refresh))
         return [
@@ -270,11 +266,7 @@ class FunctionRegistry:
         ]
 
     def _adopt(
-        self,
-        functions: Mapping[str, _Entry | None],
-        pools: Mapping[str, _Entry | None] | None = None,
-        *,
-        prepare: bool = True,
+        self, functions: _Entries, pools: _Entries | None = None, *, prepare: bool = True
     ) -> None:
         for table, changes in (self._functions, functions), (self._pools, pools or {}):
             for name, entry in changes.items():
@@ -324,6 +316,22 @@ class FunctionRegistry:
         if not self._candidates and not self._is_deferred:
             self._prepare()
         self._policy.rolled_out(old or new, new, failure)
+
+
+def _specs(entries: Mapping[str, _Entry]) -> Changes:
+    return {name: each.spec for name, each in entries.items()}
+
+
+def _moved(
+    old: Mapping[str, _Entry], new: _Entries, now: Mapping[str, _Entry], *, retry: bool
+) -> _Entries:
+    """The refreshed entries to adopt. A change that was made during the refresh stands."""
+    return {
+        name: entry
+        for name, entry in new.items()
+        if entry and now.get(name) is old[name]
+        if retry or entry.resolved.revision != old[name].resolved.revision
+    }
 
 
 def _sized(environments: Iterable[Environment]) -> list[tuple[Environment, int]]:

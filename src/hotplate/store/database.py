@@ -67,7 +67,7 @@ class Database:
         self._trimmer.count("calls", records)
         self._trimmer.count("logs", outputs)
         # They are written, so the caller must not try again. The next write reports the fault.
-        with contextlib.suppress(sqlite3.Error):
+        with contextlib.suppress(sqlite3.Error, UnicodeDecodeError):
             self._trimmer.expire(now)
 
     def page_of_calls(

@@ -51,7 +51,8 @@ class Trimmer:
     """Deletes old rows, each lot in its own transaction so that the write-ahead log stays small."""
 
     def __init__(self, sql: sqlite3.Connection, retention: Retention) -> None:
-        self._sql, self._number = sql, partial(number, sql)
+        self._sql = sql
+        self._number = partial(number, sql)
         self._keep = retention
         self._held: Counter[tuple[str, str]] | None = None
         """Bytes by table and function. They are first counted when room is short."""

@@ -1,5 +1,6 @@
 """What the rest of Fission reads back from the cluster: conditions, and each function's Service."""
 
+import asyncio
 import hashlib
 import logging
 from collections.abc import Iterable
@@ -60,6 +61,7 @@ class ClusterWriter(Observer):
         except ApiError as error:
             log.warning("the %s was not updated: %s", key, error)
             if error.is_transient:
+                await asyncio.sleep(_BACKOFF.first)  # every write waits, to spare the API server
                 raise Requeue from error
 
     def _has_served(self, key: Key) -> bool:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
-from hotplate.aio.tasks import within
+from hotplate.aio import deadlines
 from hotplate.engine.external_lease import ExternalLease
 from hotplate.fronts import gateway
 from hotplate.fronts.fission import failures
@@ -58,8 +58,12 @@ class FissionGateway(gateway.Gateway[RoutedRequest]):
 
     async def find_missing(self, name: str, routed: RoutedRequest) -> Function:
         target = routed.target
-        if not await within(target.resource.spec.timeout, self._reconciler.settled(target.key)):
-            raise CallError(Reason.START_TIMEOUT, f"the package of {name} is still being fetched")
+        try:
+            async with deadlines.timeout(target.resource.spec.timeout):
+                await self._reconciler.settled(target.key)
+        except TimeoutError:
+            message = f"the package of {name} is still being fetched"
+            raise CallError(Reason.START_TIMEOUT, message) from None
         if function := target.engine.function(name):
             return function
         raise CallError(Reason.NOT_FOUND, f"the {target.key} has been deleted")

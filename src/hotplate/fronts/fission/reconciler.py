@@ -236,9 +236,13 @@ class Reconciler(Observer):
         async with self._passed:
             self._passed.notify_all()
         if functions:
-            in_use = {code for each in self._registries.values() for code in each.snapshots()}
-            flask = self._translator.flask
-            await self._package_cache.prune(in_use | {flask.inputs} if flask else in_use)
+            await self._prune()
+
+    async def _prune(self) -> None:
+        in_use = {code for each in self._registries.values() for code in each.snapshots()}
+        if flask := self._translator.flask:
+            in_use.add(flask.inputs)
+        await self._package_cache.prune(in_use)
 
     def _pool(self, look: Lookup) -> Function | None:
         environment = self.resources.get(schema.Environment, look.owner)

@@ -152,8 +152,12 @@ class Configs:
 
 def _old_pod_config(pod: OldPod) -> PodConfig:
     overrides = {"container": {"resources": pod.resources}} if pod.resources else {}
-    limits = pod.max_parallel_pods_per_function, pod.max_waitlist_length
-    return PodConfig(pod.seconds_to_live(), *limits, msgspec.to_builtins(overrides))
+    return PodConfig(
+        time_to_live=pod.seconds_to_live(),
+        max_pods=pod.max_parallel_pods_per_function,
+        waitlist=pod.max_waitlist_length,
+        overrides=msgspec.to_builtins(overrides),
+    )
 
 
 def _without_blanks(entry: object) -> object:

@@ -1,5 +1,6 @@
 """Follows FunctionConfig resources, and keeps their finalizer and their status."""
 
+import asyncio
 import logging
 
 from hotplate.aio.work_queue import Requeue, WorkQueue
@@ -55,6 +56,7 @@ class LiveConfigs:
         except ApiError as error:
             log.warning("the FunctionConfig %s was not updated: %s", name, error)
             if error.is_transient:
+                await asyncio.sleep(_BACKOFF.first)  # every write waits, to spare the API server
                 raise Requeue from error
 
     async def _write(self, name: str, item: Object, problem: str) -> None:

@@ -51,8 +51,8 @@ class TemplatePodSpec:
         if not (entrypoint := image.entrypoint or image.command):
             raise CallError(Reason.START_FAILED, "the image has no entrypoint and no command")
         limit = settings.max_request_body_size
-        flags = f"--port {krm.WRAPPER_PORT} --max-request-body-size {limit}"
-        arguments = [*flags.split(), "--", *entrypoint]
+        flags = ["--port", str(krm.WRAPPER_PORT), "--max-request-body-size", str(limit)]
+        arguments = [*flags, "--", *entrypoint]
         wrapper = settings.wrapper_server_image or ""
         pod = self.templates.pod(str(ref), arguments, wrapper, overrides)
         if settings.enable_private_registries and ref.prefix not in CATALOGS:
