@@ -199,8 +199,9 @@ class Engine:
 
     def function(self, name: str) -> Function | None:
         function_state = self._scheduler.state.functions.get(name)
-        is_served = function_state and not function_state.removed and name not in self._withdrawn
-        return function_state.function if function_state and is_served else None
+        if function_state is None or function_state.removed or name in self._withdrawn:
+            return None
+        return function_state.function
 
     def expects_calls(self, name: str) -> bool:
         """Whether calls are predicted, so that removing the function would lose a warm start."""

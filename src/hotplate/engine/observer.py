@@ -60,7 +60,11 @@ class Observers:
             return headers
 
     def call_ended(self, record: Record) -> None:
-        self._notify(self._observers, "call_ended", record)
+        for observer in self._observers:  # not by `_notify`, since this is on the warm path
+            try:
+                observer.call_ended(record)
+            except Exception:
+                self._report(observer)
 
     def function_wrote(self, output: Output) -> None:
         self._notify(self._observers, "function_wrote", output)
