@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import logging
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,8 +13,6 @@ from hotplate.artifacts.import_prefix import Import, modules_among, read_import_
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.model.function import Function, Handler, Network, Template
 from hotplate.model.language import PYTHON
-
-log = logging.getLogger(__name__)
 
 MIN_SAVING = 0.01
 """The seconds that preloading must save to be worth a zygote."""
@@ -83,8 +80,11 @@ def propose(function: Function, host: HostFeatures) -> Proposal | None:
     return Proposal(plan, prefix.own_names, frozenset(unknown))
 
 
-async def run_probe(proposal: Proposal, sandbox: ProcessInstance, name: str) -> PreloadPlan | None:
-    """The safe part of a plan, if worth having. The probe in the sandbox can only shorten it."""
+async def run_probe(proposal: Proposal, sandbox: ProcessInstance) -> tuple[PreloadPlan | None, str]:
+    """The safe part of a plan, if it is worth having, and why the rest is unsafe.
+
+    The probe in the sandbox can only shorten the plan.
+    """
     imports = proposal.plan.imports
     request = {
         "imports": imports,
@@ -105,7 +105,6 @@ async def run_probe(proposal: Proposal, sandbox: ProcessInstance, name: str) -> 
                     break
                 seconds.append(reply)
     safe, rest = imports[: len(seconds)], imports[len(seconds) :]
-    if rest:
-        log.info("%s: preloading stops short, as importing %s %s", name, rest[0][0], reason)
+    objection = f"importing {rest[0][0]} {reason}" if rest else ""
     is_worth_it = third_party(safe) and sum(seconds) >= MIN_SAVING
-    return replace(proposal.plan, imports=safe) if is_worth_it else None
+    return (replace(proposal.plan, imports=safe) if is_worth_it else None), objection

@@ -230,7 +230,9 @@ class Preloader:
     async def _preload(self, function: Function) -> None:
         proposal = await self._propose(function) if _revision(function) in self._in_use else None
         if proposal and proposal not in self._plans:
-            self._plans[proposal] = await self._probe(proposal, function.name)
+            self._plans[proposal], objection = await self._probe(proposal)
+            if objection:  # only now, when the next call already gets what is left
+                log.info("%s: preloading stops short, as %s", function.name, objection)
         if not proposal or not (plan := self._plans[proposal]):
             return
         is_new = not (plan in self._warm_zygotes and self._warm_zygotes[plan].is_usable)
@@ -242,10 +244,10 @@ class Preloader:
             await finish_in_thread(self._index.add, function.name)
             log.info("%s: preloaded %s", function.name, ", ".join(third_party(plan.imports)))
 
-    async def _probe(self, proposal: Proposal, name: str) -> PreloadPlan | None:
+    async def _probe(self, proposal: Proposal) -> tuple[PreloadPlan | None, str]:
         sandbox = await self._fork("imports.trial", proposal.plan.template, None, trial=True)
         try:
-            return await run_probe(proposal, sandbox, name)
+            return await run_probe(proposal, sandbox)
         finally:
             await finish(sandbox.stop())
 
