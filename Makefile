@@ -40,9 +40,10 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix --exit-zero --quiet .
 	$(BIN)/ruff format .
 
-# A KRM function's SDK and OpenWhisk's client, which tests and the benchmark run. It needs npm.
+# Packages of KRM functions, OpenWhisk and Fission, which tests and the benchmark run. It needs npm.
 sdk: | $(BIN)/pip
-	npm install --silent --no-audit --no-fund --prefix $(VENV)/tools kpt-functions@0.16.1 openwhisk@3.21.9
+	npm install --silent --no-audit --no-fund --prefix $(VENV)/tools \
+		kpt-functions@0.16.1 openwhisk@3.21.9 serialize-error@9.1.0 express@5.2.1 ws@8.21.0
 
 bench: $(VENV)/.dev $(VENV)/.bench sdk
 	$(BIN)/python -m bench $(ARGS)

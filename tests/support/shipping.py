@@ -46,6 +46,7 @@ def _build_image(folder, image):
         "grpcio-reflection",
         "starlark-pyo3",
         "aiokafka",
+        "cramjam",
         "cryptography",
         "opentelemetry-exporter-otlp",
         "opentelemetry-sdk",

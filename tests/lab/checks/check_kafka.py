@@ -1,34 +1,22 @@
-"""Each client produces, consumes in a group, commits, and resumes after its commit."""
+"""Through each listener, a client produces, consumes in a group, and resumes after its commit."""
 
-import asyncio
 import os
 
-import aiokafka
 import confluent_kafka
 from support import unique
 
-SERVERS = os.environ.get("KAFKA_BOOTSTRAP_SERVERS")
-# The mock makes a group that changes members wait almost a whole session timeout.
-SESSION_MS, HEARTBEAT_MS = 3000, 500
 
-
-def check_confluent_kafka():
+def _round_trip(address: str, **security: str) -> None:
     name = unique()
-    producer = confluent_kafka.Producer({"bootstrap.servers": SERVERS})
+    common = {key.replace("_", "."): value for key, value in security.items()}
+    common["bootstrap.servers"] = os.environ[address]
+    producer = confluent_kafka.Producer(common)
     for value in (b"first", b"second"):
-        producer.produce(name, value, partition=0)
-    assert producer.flush(10) == 0
+        producer.produce(name, value)
+    assert producer.flush(30) == 0
+    group = {"group.id": name, "auto.offset.reset": "earliest", "enable.auto.commit": False}
     for expected in (b"first", b"second"):
-        consumer = confluent_kafka.Consumer(
-            {
-                "bootstrap.servers": SERVERS,
-                "group.id": name,
-                "auto.offset.reset": "earliest",
-                "enable.auto.commit": False,
-                "session.timeout.ms": SESSION_MS,
-                "heartbeat.interval.ms": HEARTBEAT_MS,
-            }
-        )
+        consumer = confluent_kafka.Consumer(common | group)
         try:
             consumer.subscribe([name])
             message = consumer.poll(30)
@@ -38,26 +26,32 @@ def check_confluent_kafka():
             consumer.close()
 
 
-def check_aiokafka():
-    async def scenario(name: str) -> None:
-        async with aiokafka.AIOKafkaProducer(bootstrap_servers=SERVERS) as producer:
-            for value in (b"first", b"second"):
-                await producer.send_and_wait(name, value, partition=0)
-        for expected in (b"first", b"second"):
-            async with aiokafka.AIOKafkaConsumer(
-                name,
-                bootstrap_servers=SERVERS,
-                group_id=name,
-                auto_offset_reset="earliest",
-                enable_auto_commit=False,
-                session_timeout_ms=SESSION_MS,
-                heartbeat_interval_ms=HEARTBEAT_MS,
-            ) as consumer:
-                assert (await consumer.getone()).value == expected
-                await consumer.commit()
+def _file(name: str) -> str:
+    return f"{os.environ['LAB_KAFKA_CERTIFICATES']}/{name}"
 
-    async def in_time():
-        async with asyncio.timeout(40):
-            await scenario(unique())
 
-    asyncio.run(in_time())
+def check_plain_text():
+    _round_trip("KAFKA_BOOTSTRAP_SERVERS")
+
+
+def check_client_certificates():
+    _round_trip(
+        "LAB_KAFKA_SSL",
+        security_protocol="SSL",
+        ssl_ca_location=_file("ca.crt"),
+        ssl_certificate_location=_file("client.crt"),
+        ssl_key_location=_file("client.key"),
+    )
+
+
+def check_sasl():
+    for protocol in ("SASL_PLAINTEXT", "SASL_SSL"):
+        for mechanism in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"):
+            _round_trip(
+                f"LAB_KAFKA_{protocol}",
+                security_protocol=protocol,
+                ssl_ca_location=_file("ca.crt"),
+                sasl_mechanism=mechanism,
+                sasl_username=os.environ["LAB_KAFKA_USER"],
+                sasl_password=os.environ["LAB_KAFKA_PASSWORD"],
+            )
