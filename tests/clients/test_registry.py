@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import ssl
+from urllib.parse import quote
 
 import aiohttp
 import pytest
@@ -246,9 +247,33 @@ async def test_an_endless_answer_and_a_broken_login_are_refused(tmp_path, front)
         )
 
 
+@pytest.mark.parametrize(
+    "link",
+    [
+        '<http://{host}/v2/lab/busybox/tags/list?cursor={cursor}>; rel="next"',
+        '</v2/lab/busybox/tags/list?cursor={cursor}>; rel="next"',
+        '<?cursor=x>; rel="prev", <?cursor={cursor}>; rel=next',
+        '</v2/lab/busybox/tags/more?cursor={cursor}>; rel="next"',
+        '<http://127.0.0.1:1/behind/a/proxy?cursor={cursor}>; rel="next"',
+    ],
+)
+async def test_a_listing_of_tags_follows_the_registry_s_own_cursor(tmp_path, front, link):
+    registry = await front()
+    pages = {None: (["b"], "a+/b=="), "a+/b==": ([], "c&d e"), "c&d e": (["a"], None)}
+
+    def answer(request):
+        tags, cursor = pages[request.query.get("cursor")]
+        onward = cursor and link.format(host=registry.host, cursor=quote(cursor, safe=""))
+        return web.json_response({"tags": tags}, headers={"Link": onward or '<?next>; rel="prev"'})
+
+    registry.intercept = answer
+    assert await registries(tmp_path).tags(Reference.parse(registry.image)) == ["b", "a"]
+    assert registry.requests[-1].path.endswith("more" if "more" in link else "list")
+
+
 async def test_a_listing_of_tags_is_bounded_over_all_its_pages(tmp_path, front):
     registry, page = await front(), json.dumps({"tags": ["a" * 100] * 60_000})
-    registry.intercept = lambda _: web.Response(text=page, headers={"Link": 'rel="next"'})
+    registry.intercept = lambda _: web.Response(text=page, headers={"Link": '<?a>; rel="next"'})
     with pytest.raises(RegistryError, match="too many tags"):
         await registries(tmp_path).tags(Reference.parse(registry.image))
     assert len(registry.requests) == 3

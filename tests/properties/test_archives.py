@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import os
 import socket
+import stat
 import tarfile
 import tempfile
 import warnings
@@ -16,7 +18,9 @@ from hypothesis import strategies as st
 
 from hotplate.agent.container import rpc
 from hotplate.artifacts import archives, zips
-from hotplate.artifacts.trees import remove_tree
+from hotplate.artifacts.snapshots import Snapshots
+from hotplate.artifacts.source import list_tree
+from hotplate.artifacts.trees import link_tree, remove_tree
 from hotplate.model.limits import Limits
 from tests.properties.damage import damaged, spelled_from
 from tests.support.files import write_files
@@ -34,7 +38,12 @@ def zipped(members, method=zipfile.ZIP_STORED):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive, warnings.catch_warnings(action="ignore"):
         for name, content in members:
-            archive.writestr(zipfile.ZipInfo(name), content, method)
+            member = zipfile.ZipInfo(name)
+            if isinstance(content, str):  # where a link points
+                member.external_attr = (stat.S_IFLNK | 0o777) << 16
+            elif content.startswith(b"#!"):
+                member.external_attr = (stat.S_IFREG | 0o755) << 16
+            archive.writestr(member, content, method)
     return buffer.getvalue()
 
 
@@ -89,6 +98,69 @@ def test_a_zip_whose_expansion_cannot_be_bounded_is_refused(method):
 
 def test_a_zip_that_has_lost_its_start_is_refused():
     assert unzip(zipped([("f", b"")])[4:], LIMITS) is None
+
+
+LINKS = st.tuples(
+    st.sampled_from(["a", "b", "a/a", "a/b", "b/a/b"]),
+    st.lists(st.sampled_from(["a", "b", "..", "."]), min_size=1, max_size=3).map("/".join)
+    | st.just(b""),
+)
+
+
+@given(st.lists(LINKS, max_size=3))
+def test_no_chain_of_links_leads_out_of_the_folder(members):
+    with scratch() as folder:
+        (folder / "zip").write_bytes(zipped(members))
+        with contextlib.suppress(ValueError):
+            zips.unpack(folder / "zip", folder / "target", Limits())
+        assert set(os.listdir(folder)) <= {"zip", "target"}
+        for name, _ in members:
+            real = Path(os.path.realpath(folder / "target" / name))
+            assert real.is_relative_to(folder.resolve() / "target")
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        [("a", "/etc")],
+        [("a/b", "../../c")],
+        [("a", "."), ("b", "a/..")],
+        [("a", "b"), ("b/", b""), ("a/file", b"")],
+        [("a", "")],
+        [("a", "b" * 5000)],
+    ],
+)
+def test_an_unsafe_link_is_refused(members):
+    assert unzip(zipped(members), Limits()) is None
+
+
+def test_links_that_lead_outside_can_be_left_out(tmp_path):
+    (tmp_path / "zip").write_bytes(zipped([("bin/python", "/usr/bin/python"), ("b", "bin")]))
+    zips.unpack(tmp_path / "zip", top := tmp_path / "unpacked", Limits(), skip_outside_links=True)
+    assert [each.name for each in list_tree(top, top)] == ["b", "bin/"]
+
+
+def test_programs_links_and_empty_folders_reach_processes_and_containers(tmp_path):
+    members = [("bin/tool", "../tool"), ("tool", b"#!"), ("a/b/", b""), ("c", "a"), ("d", "none")]
+    (tmp_path / "zip").write_bytes(zipped(members))
+    with pytest.raises(ValueError, match="is a symbolic link"):
+        zips.unpack(tmp_path / "zip", tmp_path / "refused", Limits(), links=False)
+    zips.unpack(tmp_path / "zip", top := tmp_path / "unpacked", Limits())
+    assert zips.is_unpacked(tmp_path / "zip", top)
+    snapshots, files = Snapshots(tmp_path / "snapshots"), list_tree(top, top)
+    code = snapshots.take(files)
+    assert snapshots.take(files) == code
+    assert all(snapshots.take(files[:n] + files[n + 1 :]) != code for n in range(len(files)))
+
+    link_tree(code.path, str(tmp_path / "process"))
+    tar = archives.pack(tmp_path / "tar", {"code": code.path}, follow_links=False)
+    untar(tar.read_bytes(), tmp_path / "container")
+    zips.pack(files, tmp_path / "again.zip")
+    zips.unpack(tmp_path / "again.zip", tmp_path / "again", Limits())
+    for copy in (tmp_path / name for name in ("process", "container/code", "again")):
+        found = {each.name: each.link for each in list_tree(copy, copy)}
+        assert found == {"a/b/": None, "bin/tool": "../tool", "c": "a", "d": "none", "tool": None}
+        assert os.access(copy / "bin/tool", os.X_OK)
 
 
 def untar(data, folder):

@@ -63,8 +63,8 @@ class Repository:
         login = f"{os.environ['LAB_REGISTRY_USER']}:{os.environ['LAB_REGISTRY_PASSWORD']}"
         self.auth = base64.b64encode(login.encode()).decode()
 
-    def push(self, tag, files, architecture=HERE.architecture, **process):
-        """From scratch. Returns the manifest's descriptor."""
+    def push(self, tag, files, architecture=HERE.architecture, base=None, **process):
+        """From scratch, or on an image of the same registry. Returns the manifest's descriptor."""
         buffer = io.BytesIO()
         with tarfile.open(fileobj=buffer, mode="w") as archive:
             for name, content in files.items():
@@ -73,13 +73,14 @@ class Repository:
                 archive.addfile(entry, io.BytesIO(content))
         layer = self._blob(buffer.getvalue(), "layer.v1.tar")
         system = {"os": "linux", "architecture": architecture}
+        layers, diff_ids = self._mount(base) if base else ([], [])
         config = system | {
             "config": process,
-            "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
+            "rootfs": {"type": "layers", "diff_ids": [*diff_ids, layer["digest"]]},
         }
         parts = {
             "config": self._blob(json.dumps(config).encode(), "config.v1+json"),
-            "layers": [layer],
+            "layers": [*layers, layer],
         }
         return self._manifest(tag, "manifest", parts) | {"platform": system}
 
@@ -94,6 +95,26 @@ class Repository:
             if error.code != 404:
                 raise
             return None
+
+    def _mount(self, image):
+        """Brings an image's layers into this repository, and returns them and their diff ids."""
+        name, tag = image.removeprefix(f"{self.host}/").split(":")
+
+        def read(path):
+            url = f"http://{self.host}/v2/{name}/{path}"
+            request = urllib.request.Request(url, headers={"Accept": _MANIFESTS})
+            with urllib.request.urlopen(request) as answer:
+                return json.load(answer)
+
+        manifest = read(f"manifests/{tag}")
+        with _turn():
+            for each in manifest["layers"]:
+                each["mediaType"] = f"{OCI}.layer.v1.tar+gzip"
+                if not self.digest_at(f"blobs/{each['digest']}"):
+                    query = f"mount={each['digest']}&from={name}"
+                    self._send("POST", f"{self._url}/blobs/uploads/?{query}", b"")
+        config = read(f"blobs/{manifest['config']['digest']}")
+        return manifest["layers"], config["rootfs"]["diff_ids"]
 
     def _manifest(self, tag, kind, parts):
         media_type = f"{OCI}.{kind}.v1+json"

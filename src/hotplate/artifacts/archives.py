@@ -10,11 +10,15 @@ from hotplate.artifacts.trees import atomic_write
 
 
 def pack(
-    target: Path, entries: Mapping[str, str | bytes], links: Mapping[str, str] | None = None
+    target: Path,
+    entries: Mapping[str, str | bytes],
+    links: Mapping[str, str] | None = None,
+    *,
+    follow_links: bool = True,
 ) -> Path:
     """Writes a read-only archive. An entry is the path of a file or folder, or a script's text."""
     # In the GNU format, because the agent reads its headers twice as fast as PAX's.
-    open_tar = partial(tarfile.open, mode="w", format=tarfile.GNU_FORMAT, dereference=True)
+    open_tar = partial(tarfile.open, mode="w", format=tarfile.GNU_FORMAT, dereference=follow_links)
     with atomic_write(target) as file, open_tar(fileobj=file) as archive:
         for name, source in entries.items():
             if isinstance(source, bytes):

@@ -21,6 +21,10 @@ chmod -R u+w work
 mkdir -p "work/$3" {RESULT}
 cd "work/$3"
 """
+_GIVE_UP_SOON = """
+export npm_config_fetch_retries=0 npm_config_fetch_timeout=10000
+export UV_HTTP_RETRIES=0 UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-10}"
+"""
 _SCRIPTS = {
     PYTHON.name: f"""
 export UV_PYTHON="$6" UV_PYTHON_DOWNLOADS=never UV_CACHE_DIR="$2/cache"
@@ -57,7 +61,8 @@ def command(
     dependencies: Dependencies, inputs: str, folder: str, uv: str, python: str
 ) -> list[str]:
     manifest = PurePosixPath(dependencies.manifest)
-    script = _BEGIN + _SCRIPTS[dependencies.runtime]
+    timeouts = _GIVE_UP_SOON if dependencies.is_optional else ""
+    script = _BEGIN + timeouts + _SCRIPTS[dependencies.runtime]
     places = (inputs, folder, str(manifest.parent), manifest.name, uv, python)
     return ["/bin/sh", "-c", script, "build", *places]
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from hotplate.artifacts.snapshots import digest
-from hotplate.artifacts.source import Source, SourceFile
+from hotplate.artifacts.snapshots import Snapshots, digest
+from hotplate.artifacts.source import Source, SourceFile, list_tree
 from hotplate.documents.text import decode_text
 from hotplate.model.errors import SetupError
 from hotplate.model.function import Code, Dependencies
@@ -39,6 +39,8 @@ class DependencyManifest:
     beside: list[Path] = field(default_factory=list)
     """The files and folders that the manifest refers to by relative path."""
     outside: list[Path] = field(default_factory=list)
+    within: Path | None = None
+    """The folder that an untrusted manifest must keep to."""
 
     def refer(self, target: str, folder: Path) -> None:
         if target.startswith("file://"):
@@ -47,6 +49,8 @@ class DependencyManifest:
             return
         target = target.removeprefix("file:")
         path = Path(os.path.normpath(folder / target))
+        if self.within and not path.is_relative_to(self.within):
+            raise ValueError(f"it refers to {path.name}, which is outside the package")
         if path.exists():
             (self.outside if os.path.isabs(target) else self.beside).append(path)
 
@@ -70,13 +74,15 @@ class Packages:
     folder: Path
     list_files: Callable[[Source], list[SourceFile]]
     snapshot: Callable[[Sequence[SourceFile]], Code]
+    within: Path | None = None
+    """The folder that a `named` manifest must keep to, if it is untrusted."""
 
     def __post_init__(self) -> None:
         self.manifests: list[DependencyManifest] = []
         self._known: dict[object, Dependencies | None] = {}
 
     def named(self, path: Path) -> Dependencies | None:
-        return self._once(path, lambda: read_manifest(_absolute(path)))
+        return self._once(path, lambda: read_manifest(_absolute(path), self.within))
 
     def inline(self, script: Path) -> Dependencies | None:
         return self._once(script, lambda: read_inline(_absolute(script)))
@@ -123,6 +129,21 @@ class Packages:
         return [files[name] for name in sorted(files)]
 
 
+def of_archive(folder: Path, manifest: Path, snapshots: Snapshots) -> Dependencies | None:
+    """What an unpacked archive's manifest asks for. It is untrusted, and must keep to `folder`.
+
+    Raises `SetupError` and `OSError`.
+    """
+
+    def list_files(source: Source) -> list[SourceFile]:
+        if source.only:
+            return [SourceFile.of(source.folder / source.only)]
+        files = list_tree(source.folder, source.folder)
+        return [each for each in files if os.path.isfile(each.path)]
+
+    return Packages(folder, list_files, snapshots.take, within=folder).named(manifest)
+
+
 def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))
 
@@ -138,14 +159,15 @@ def find_manifest(runtime: str, folder: Path, root: Path) -> DependencyManifest 
     return None
 
 
-def read_manifest(path: Path) -> DependencyManifest | None:
+def read_manifest(path: Path, within: Path | None = None) -> DependencyManifest | None:
     """Reads a manifest, or gives None if it asks for nothing. Raises `SetupError` and `OSError`."""
+    runtime = NODE.name if path.suffix == ".json" else PYTHON.name
+    manifest = DependencyManifest(runtime, path, beside=[path], within=within and _absolute(within))
     try:
         if path.suffix == ".json":
-            return _package_json(path)
+            return _package_json(manifest, path)
         if path.suffix == ".toml":
-            return _pyproject(path)
-        manifest = DependencyManifest(PYTHON.name, path, beside=[path])
+            return _pyproject(manifest, path)
         return manifest if _follow_requirements(manifest, path) else None
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise SetupError(f"{path} is not valid: {error}") from None
@@ -190,10 +212,9 @@ def _follow_requirement(manifest: DependencyManifest, requirement: str, folder: 
         manifest.refer(target, folder)
 
 
-def _pyproject(path: Path) -> DependencyManifest | None:
+def _pyproject(manifest: DependencyManifest, path: Path) -> DependencyManifest | None:
     document = tomllib.loads(decode_text(path.read_bytes()))
     project, tools = document.get("project", {}), document.get("tool", {})
-    manifest = DependencyManifest(PYTHON.name, path, beside=[path])
     poetry = tools.get("poetry", {})
     if poetry.get("package-mode") is False and not project.get("dependencies"):
         if poetry.get("dependencies", {}).keys() <= {"python"}:
@@ -220,10 +241,9 @@ def _values(tables: Any, key: str) -> Iterator[str]:
             yield table[key]
 
 
-def _package_json(path: Path) -> DependencyManifest | None:
+def _package_json(manifest: DependencyManifest, path: Path) -> DependencyManifest | None:
     package = json.loads(path.read_bytes())
     wanted = package.get("dependencies", {}) | package.get("optionalDependencies", {})
-    manifest = DependencyManifest(NODE.name, path, beside=[path])
     local = [each for each in wanted.values() if each.startswith(("file:", ".", "/"))]
     for target in (*NODE.install_files, *local):
         manifest.refer(target, path.parent)

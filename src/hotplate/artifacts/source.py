@@ -35,11 +35,39 @@ class Source:
 @dataclass(frozen=True, slots=True)
 class SourceFile:
     name: str
-    """The file's path, relative to the source's folder."""
+    """The file's path, relative to the source's folder. An empty folder's ends in a slash."""
     path: str
     size: int
     content: bytes | None = None
     """The bytes to use in place of what is at `path`."""
+    link: str | None = None
+    """For a symbolic link that is to stay one, where it points."""
+
+    @classmethod
+    def of(cls, path: Path) -> "SourceFile":
+        """A file under its own name."""
+        return cls(path.name, str(path), path.stat().st_size)
+
+    @property
+    def is_folder(self) -> bool:
+        return self.name.endswith("/")
+
+
+def list_tree(folder: Path, base: Path) -> list[SourceFile]:
+    """Lists an unpacked archive as it is, with its links and empty folders, named from `base`."""
+    files, waiting = [], [folder]
+    while waiting:
+        path = waiting.pop()
+        name, status = str(path.relative_to(base)), path.lstat()
+        if stat.S_ISLNK(status.st_mode):
+            files.append(SourceFile(name, str(path), 0, link=os.readlink(path)))
+        elif not stat.S_ISDIR(status.st_mode):
+            files.append(SourceFile(name, str(path), status.st_size))
+        elif inner := sorted(path.iterdir(), reverse=True):
+            waiting += inner
+        elif path != base:
+            files.append(SourceFile(f"{name}/", str(path), 0))
+    return files
 
 
 def list_files(source: Source, private: Collection[Path], limits: Limits) -> list[SourceFile]:

@@ -5,11 +5,12 @@ import base64
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from hotplate.model.errors import SetupError
-from hotplate.model.image import DOCKER_HUB
+from hotplate.model.image import DOCKER_HUB, Reference
 
 HUB_LOGIN = "https://index.docker.io/v1/"
 
@@ -94,6 +95,30 @@ class DockerLogins:
         if answer["Username"] == "<token>":
             return RegistryLogin(refresh_token=answer["Secret"])
         return RegistryLogin(answer["Username"], answer["Secret"]) if answer["Secret"] else None
+
+
+def logins_in_pull_secret(files: Mapping[str, bytes], reference: Reference) -> list[RegistryLogin]:
+    """An image's logins in a Kubernetes Secret, the most specific first. Raises `ValueError`."""
+    try:
+        if ".dockerconfigjson" in files:
+            table = json.loads(files[".dockerconfigjson"]).get("auths") or {}
+        else:
+            table = json.loads(files.get(".dockercfg", b"{}"))
+        keys = sorted((key for key in table if _covers(key, reference)), reverse=True)
+        return [login for key in keys if (login := _stored(table[key]))]
+    except (TypeError, AttributeError):
+        raise ValueError("it does not have the shape of Docker's configuration") from None
+
+
+def _covers(key: str, reference: Reference) -> bool:
+    """Whether a key is for the image. A kubelet allows `*` in each label of a host, and a path."""
+    host, slash, path = key.rpartition("://")[2].partition("/")
+    path = path[3:] if f"{path}{slash}".startswith(("v1/", "v2/")) else path
+    ours = reference.registry.lower().split(".")
+    theirs = (DOCKER_HUB if host in _HUB_NAMES else host.lower()).split(".")
+    if ours != theirs and (len(ours) != len(theirs) or not all(map(fnmatchcase, ours, theirs))):
+        return False
+    return reference.repository.startswith(path)
 
 
 def _entry(table: Mapping[str, Any] | None, registry: str) -> Any:

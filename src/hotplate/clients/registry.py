@@ -1,4 +1,4 @@
-"""Reads what a registry says of an image, without pulling it. Every answer is untrusted."""
+"""Reads what a registry says of an image, or pulls its layers. Every answer is untrusted."""
 
 import asyncio
 import contextlib
@@ -7,18 +7,20 @@ import ipaddress
 import re
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import aiohttp
 import msgspec
 from yarl import URL
 
-from hotplate.clients.credentials import DockerLogins, docker_folder
+from hotplate.clients.credentials import DockerLogins, RegistryLogin, docker_folder
 from hotplate.clients.replies import ReplyTooLarge, read_reply
 from hotplate.model.errors import SetupError
 from hotplate.model.image import DOCKER_HUB, Image, Platform, Reference, is_digest
+from hotplate.model.units import format_size
 
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "
@@ -28,10 +30,14 @@ _MANIFEST_TYPES = (
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 5
 _MAX_PAGES = 100
+_MAX_LAYERS = 256
 _MAX_DOCUMENT_SIZE = 8 * 1024 * 1024
 _MAX_LISTING_SIZE = 16 * 1024 * 1024
 _TIMEOUT = aiohttp.ClientTimeout(total=15, sock_connect=4)
+_PULL_TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=4, sock_read=30)
 _PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^,\s]*))')
+
+_Save = Callable[[aiohttp.ClientResponse], Awaitable[bytes]]
 
 
 class RegistryError(Exception):
@@ -55,12 +61,14 @@ class RegistrySettings:
 
 class _Descriptor(msgspec.Struct):
     digest: str
+    size: int = 0
     platform: dict[str, object] = {}
 
 
 class _Manifest(msgspec.Struct):
     manifests: list[_Descriptor] | None = None
     config: _Descriptor | None = None
+    layers: list[_Descriptor] | None = None
 
 
 class _Process(msgspec.Struct, rename="pascal"):
@@ -89,6 +97,7 @@ class _Response:
     status: int
     headers: Mapping[str, str]
     body: bytes
+    next_page: URL | None
 
 
 def image_from(digest: str, process: object) -> Image:
@@ -102,16 +111,52 @@ class Registries:
         """Raises `SetupError` if an authority's certificate cannot be read."""
         _add_authorities(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), settings.authorities)
         self.logins = DockerLogins(settings.variables, settings.logins)
+        self.pull_logins: Callable[[Reference], Awaitable[list[RegistryLogin]]] | None = None
+        """Gives an image's own logins, which are tried before the server's."""
         self._settings = settings
 
     async def describe(
         self, reference: Reference, platform: Platform, last: Image | None = None
     ) -> Image:
         """Looks up an image. `last` is what its tag stood for before. Raises `RegistryError`."""
-        async with self._client_for(reference) as client:
+        for login in await self.pull_logins(reference) if self.pull_logins else ():
+            try:
+                return await self._describe(reference, platform, last, login)
+            except RegistryDown:
+                raise
+            except RegistryError:  # as on a node, the next login may do
+                continue
+        return await self._describe(reference, platform, last, None)
+
+    async def _describe(
+        self,
+        reference: Reference,
+        platform: Platform,
+        last: Image | None,
+        login: RegistryLogin | None,
+    ) -> Image:
+        async with self._client_for(reference, login) as client:
             if last and await client.current_digest() == last.digest:
                 return last
             return await client.describe(platform)
+
+    async def pull(
+        self,
+        reference: Reference,
+        platform: Platform,
+        folder: Path,
+        limit: int,
+        logins: Sequence[RegistryLogin] = (),
+    ) -> list[Path]:
+        """Saves an image's layers, lowest first, if they fit the limit. Raises `RegistryError`."""
+        errors = []
+        for login in (*logins, None):
+            try:
+                async with self._client_for(reference, login) as client:
+                    return await client.pull(platform, folder, limit)
+            except RegistryError as error:
+                errors.append(error)
+        raise errors[0]  # of the login that was meant for the image
 
     async def tags(self, reference: Reference) -> list[str]:
         """Lists a repository's tags. Raises `RegistryError`."""
@@ -119,7 +164,9 @@ class Registries:
             return await client.tags()
 
     @contextlib.asynccontextmanager
-    async def _client_for(self, reference: Reference) -> AsyncIterator["_ImageClient"]:
+    async def _client_for(
+        self, reference: Reference, login: RegistryLogin | None = None
+    ) -> AsyncIterator["_ImageClient"]:
         registry = reference.registry
         try:
             context = await asyncio.to_thread(self._ssl_context, registry)
@@ -127,7 +174,7 @@ class Registries:
             async with aiohttp.ClientSession(
                 connector=connector, timeout=_TIMEOUT, cookie_jar=jar
             ) as session:
-                yield _ImageClient(session, reference, self._settings)
+                yield _ImageClient(session, reference, self._settings, login)
         except aiohttp.ClientConnectorCertificateError as error:
             why = getattr(error.certificate_error, "verify_message", error)
             message = f"the certificate of {error.host} is not trusted ({why}); see --registry-ca"
@@ -155,9 +202,13 @@ class _ImageClient:
     """The requests for one image."""
 
     def __init__(
-        self, session: aiohttp.ClientSession, reference: Reference, settings: RegistrySettings
+        self,
+        session: aiohttp.ClientSession,
+        reference: Reference,
+        settings: RegistrySettings,
+        login: RegistryLogin | None,
     ) -> None:
-        self._session, self._settings = session, settings
+        self._session, self._settings, self._login = session, settings, login
         self._logins = DockerLogins(settings.variables, settings.logins)
         self._reference, self._registry = reference, reference.registry
         host = "registry-1.docker.io" if self._registry == DOCKER_HUB else self._registry
@@ -167,10 +218,29 @@ class _ImageClient:
 
     async def current_digest(self) -> str | None:
         """The tag's digest, by HEAD, since Docker Hub counts a GET of a manifest as a pull."""
-        response = await self._call("HEAD", f"manifests/{self._reference.tag or ''}")
+        response = await self._call("HEAD", self._url(f"manifests/{self._reference.tag or ''}"))
         return response.headers.get("Docker-Content-Digest") if response.status == 200 else None
 
     async def describe(self, platform: Platform) -> Image:
+        digest, config, _ = await self._manifest(platform)
+        document = await self._follow("blobs", config)
+        return image_from(digest, msgspec.json.decode(document, type=_Config).config)
+
+    async def pull(self, platform: Platform, folder: Path, limit: int) -> list[Path]:
+        *_, layers = await self._manifest(platform)
+        if sum(abs(each.size) for each in layers) > limit or len(layers) > _MAX_LAYERS:
+            most = f"{format_size(limit)} or {_MAX_LAYERS} layers"
+            raise RegistryError(f"{self._reference} has over {most}")
+        files = [folder / f"layer-{number}" for number in range(len(layers))]
+        for layer, file in zip(layers, files, strict=True):
+            if not is_digest(layer.digest):
+                raise ValueError
+            save = partial(_save, layer, file)
+            self._checked(await self._call("GET", self._url(f"blobs/{layer.digest}"), save))
+        return files
+
+    async def _manifest(self, platform: Platform) -> tuple[str, _Descriptor, list[_Descriptor]]:
+        """The digest that the reference stands for, and the platform's configuration and layers."""
         reference = self._reference
         document = await self._fetch("manifests", reference.digest or reference.tag or "")
         digest = reference.digest or f"sha256:{hashlib.sha256(document).hexdigest()}"
@@ -180,20 +250,21 @@ class _ImageClient:
             manifest = msgspec.json.decode(await self._follow("manifests", chosen), type=_Manifest)
         if manifest.config is None:
             raise RegistryError(f"{reference} is not an image in a current format")
-        config = msgspec.json.decode(await self._follow("blobs", manifest.config), type=_Config)
-        return image_from(digest, config.config)
+        return digest, manifest.config, manifest.layers or []
 
     async def tags(self) -> list[str]:
         tags: list[str] = []
-        size = 0
+        size, url = 0, self._url("tags/list").with_query(n=1000)
         for _ in range(_MAX_PAGES):
-            query = {"n": "1000"} | ({"last": tags[-1]} if tags else {})
-            response = self._checked(await self._call("GET", "tags/list", **query))
+            response = self._checked(await self._call("GET", url))
             if (size := size + len(response.body)) > _MAX_LISTING_SIZE:
                 break
-            tags += (page := msgspec.json.decode(response.body, type=_Tags).tags or [])
-            if not page or "next" not in response.headers.get("Link", ""):
+            tags += msgspec.json.decode(response.body, type=_Tags).tags or []
+            if (link := response.next_page) is None:
                 return tags
+            # A registry behind a proxy may give another host's name. Only its cursor is taken then.
+            is_own = link.origin() == self._origin.origin()
+            url = link.relative() if is_own else url.with_query(link.query)
         raise RegistryError(f"{self._reference.name} has too many tags to list")
 
     def _choose(self, manifests: list[_Descriptor], platform: Platform) -> _Descriptor:
@@ -212,7 +283,7 @@ class _ImageClient:
         return await self._fetch(kind, descriptor.digest)
 
     async def _fetch(self, kind: str, name: str) -> bytes:
-        response = self._checked(await self._call("GET", f"{kind}/{name}"))
+        response = self._checked(await self._call("GET", self._url(f"{kind}/{name}")))
         # For a tag, all that there is to check against is the registry's own word.
         claimed = name if is_digest(name) else response.headers.get("Docker-Content-Digest", "")
         algorithm, _, expected = claimed.partition(":")
@@ -220,28 +291,31 @@ class _ImageClient:
             raise RegistryError(f"what {self._registry} sent does not match its digest, {claimed}")
         return response.body
 
-    async def _call(self, method: str, path: str, **query: str) -> _Response:
-        url = (self._origin / f"v2/{self._reference.repository}/{path}").with_query(query)
+    def _url(self, path: str) -> URL:
+        return URL("/v2") / self._reference.repository / path
+
+    async def _call(self, method: str, relative: URL, save: _Save | None = None) -> _Response:
+        url = self._origin.join(relative)
         try:
-            response = await self._request(method, url, self._authorization)
+            response = await self._request(method, url, self._authorization, save=save)
         except aiohttp.ClientConnectorError as error:
             is_untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
             may_be_plain = _is_loopback(self._origin) or self._registry in self._settings.insecure
             if is_untrusted or self._origin.scheme == "http" or not may_be_plain:
                 raise
             self._origin = URL(f"http://{self._origin.authority}")
-            return await self._call(method, path, **query)
+            return await self._call(method, relative, save)
         # A challenge from where a redirect has led is not the registry's.
         if response.status == 401 and response.url.origin() == self._origin.origin():
             challenge = response.headers.get("WWW-Authenticate", "")
             self._authorization = await self._authorize(challenge)
             if self._authorization:
-                return await self._request(method, url, self._authorization)
+                return await self._request(method, url, self._authorization, save=save)
         return response
 
     async def _authorize(self, challenge: str) -> str | None:
         try:
-            login = await self._logins.find(self._registry)
+            login = self._login or await self._logins.find(self._registry)
         except SetupError as error:  # a public image needs none
             login, self._advice = None, str(error)
         if login and login.token:
@@ -264,7 +338,12 @@ class _ImageClient:
         return f"Bearer {token.token or token.access_token}"
 
     async def _request(
-        self, method: str, url: URL, authorization: str | None, form: dict[str, str] | None = None
+        self,
+        method: str,
+        url: URL,
+        authorization: str | None,
+        form: dict[str, str] | None = None,
+        save: _Save | None = None,
     ) -> _Response:
         home = url.origin()
         for _ in range(_MAX_REDIRECTS + 1):
@@ -278,9 +357,13 @@ class _ImageClient:
                 data=form if at_home else None,
                 allow_redirects=False,
                 proxy=self._proxy(url),
+                timeout=_PULL_TIMEOUT if save else self._session.timeout,
             ) as response:
                 if response.status not in _REDIRECTS:
-                    return _Response(url, response.status, response.headers, await _read(response))
+                    read = save if save and response.status == 200 else _read
+                    body, link = await read(response), response.links.get("next")
+                    next_page = URL(link["url"]) if link else None
+                    return _Response(url, response.status, response.headers, body, next_page)
                 # As it came, since the address of a blob is often signed.
                 url = url.join(URL(response.headers.get("Location", ""), encoded=True))
         raise RegistryError(f"{self._registry} redirects without end")
@@ -318,6 +401,22 @@ async def _read(response: aiohttp.ClientResponse) -> bytes:
         return await read_reply(response, _MAX_DOCUMENT_SIZE)
     except ReplyTooLarge:
         raise RegistryError(f"{response.url.host} sent a document of over 8 MiB") from None
+
+
+async def _save(layer: _Descriptor, file: Path, response: aiohttp.ClientResponse) -> bytes:
+    algorithm, _, expected = layer.digest.partition(":")
+    digest = hashlib.new(algorithm)
+    with file.open("wb") as copy:
+        async for piece in response.content.iter_any():
+            if copy.tell() + len(piece) > layer.size:
+                raise RegistryError(
+                    f"{response.url.host} sent more than the size of {layer.digest}"
+                )
+            digest.update(piece)
+            copy.write(piece)
+    if digest.hexdigest() != expected:
+        raise RegistryError(f"what {response.url.host} sent does not match {layer.digest}")
+    return b""
 
 
 def _is_loopback(url: URL) -> bool:

@@ -31,7 +31,7 @@ def files_to_send(path: Path, private: Sequence[Path], limits: Limits) -> list[S
                 name = str(each.relative_to(folder))
                 files.setdefault(name, SourceFile(name, str(each), each.stat().st_size))
         if config := layout.config:
-            files[config.name] = SourceFile(config.name, str(config), config.stat().st_size)
+            files[config.name] = SourceFile.of(config)
     except OSError as error:
         raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
     return sorted(files.values(), key=lambda file: file.name)

@@ -53,6 +53,15 @@ def client_context(authority: Path | None, server_name: str | None = None) -> ss
     return context
 
 
+def client_context_for(trusted: str, server_name: str | None = None) -> ssl.SSLContext:
+    """A client's TLS, trusting only these PEM certificates, which need not be roots."""
+    context = _Renaming(ssl.PROTOCOL_TLS_CLIENT)
+    context.name = server_name
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.load_verify_locations(cadata=trusted)
+    return context
+
+
 def _trust(context: ssl.SSLContext, authority: Path) -> None:
     try:
         context.load_verify_locations(authority)

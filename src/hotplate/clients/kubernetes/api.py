@@ -21,6 +21,7 @@ T = TypeVar("T")
 PODS = "api/v1/pods"
 SERVICES = "api/v1/services"
 SECRETS = "api/v1/secrets"
+SERVICE_ACCOUNTS = "api/v1/serviceaccounts"
 DEPLOYMENTS = "apis/apps/v1/deployments"
 AUTOSCALERS = "apis/autoscaling/v2/horizontalpodautoscalers"
 
