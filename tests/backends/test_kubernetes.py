@@ -16,7 +16,7 @@ from hotplate.backends.containers.archives import Archives
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.kubernetes.backend import KubernetesBackend
 from hotplate.backends.kubernetes.deployments import Deployments
-from hotplate.backends.kubernetes.manifests import overlay
+from hotplate.backends.kubernetes.merging import overlay
 from hotplate.backends.kubernetes.pod_leases import PREFIX
 from hotplate.backends.kubernetes.settings import KubernetesSettings, read_pod_template
 from hotplate.clients.kubernetes.access import find_access

@@ -7,8 +7,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pathspec
+import webencodings
+
+import hotplate
 from hotplate.artifacts.bundle import make
 from tests.support.images import Repository
+from tests.support.services import PYTHON_IMAGE
 
 
 def kubectl(*arguments, check=True, **more):
@@ -24,15 +29,22 @@ def pod_of(sandbox):
 
 @functools.cache
 def agent_image():
-    """The bundle alone, which is all that pods need of hotplate's image."""
+    """What pods need of hotplate's image: the bundle, and a Python that can fetch a package."""
     with tempfile.TemporaryDirectory() as folder:
         make(Path(folder))
-        paths = filter(Path.is_file, Path(folder).rglob("*"))
-        files = {
-            f"opt/hotplate/bundle/{path.relative_to(folder)}": path.read_bytes() for path in paths
-        }
+        files = _files_in(Path(folder), "*", "opt/hotplate/bundle")
+    for package in (hotplate, pathspec, webencodings):
+        files |= _files_in(Path(package.__file__).parent, "*.py", f"app/{package.__name__}")
     repository = Repository("agent")
-    return f"{repository.name}@{repository.push('1', files)['digest']}"
+    pushed = repository.push(
+        "1", files, base=PYTHON_IMAGE, Env=["PATH=/usr/bin", "PYTHONPATH=/app"]
+    )
+    return f"{repository.name}@{pushed['digest']}"
+
+
+def _files_in(folder, pattern, place):
+    paths = filter(Path.is_file, sorted(folder.rglob(pattern)))
+    return {f"{place}/{path.relative_to(folder)}": path.read_bytes() for path in paths}
 
 
 class Namespace:

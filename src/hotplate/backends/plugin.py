@@ -71,11 +71,15 @@ def archives(settings: RunSettings, folders: Folders) -> Archives:
     return Archives(folders.state.sandboxes / f"supplies{folders.part}", sets, settings.variables)
 
 
-def image_catalog(settings: RunSettings, caches: StateFolder) -> ImageCatalog:
+def registries(settings: RunSettings) -> Registries:
     access = RegistrySettings(
         settings.variables,
         settings.registry_ca,
         settings.insecure_registry,
         settings.registry_logins,
     )
-    return ImageCatalog(Registries(access), caches.image_cache, settings.image_refresh)
+    return Registries(access)
+
+
+def image_catalog(settings: RunSettings, caches: StateFolder) -> ImageCatalog:
+    return ImageCatalog(registries(settings), caches.image_cache, settings.image_refresh)

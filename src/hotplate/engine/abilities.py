@@ -75,6 +75,17 @@ class Shared(Protocol):
 
 
 @runtime_checkable
+class Balanced(Protocol):
+    """A backend that gives each `Function.standalone` one address for all of its sandboxes."""
+
+    async def address_of(self, function: str, timeout: float = 0) -> str | None:
+        """The function's address, if a sandbox is ready behind it within `timeout` seconds."""
+
+    def note_use(self, function: str) -> bool:
+        """Notes that the function's address has been called, and says whether it has one."""
+
+
+@runtime_checkable
 class Replicated(Protocol):
     """A backend whose sandboxes several servers may use."""
 

@@ -177,6 +177,9 @@ class BackendListener(Protocol):
     def scale_failed(self, function: str, error: CallError) -> None:
         """The backend could not start what `GroupOwner.scale` asked for."""
 
+    def function(self, name: str) -> Function | None:
+        """The function as it is defined now, even with a defect."""
+
 
 class Backend(Protocol):
     """All that an engine requires of a backend. It may also have any member of `BaseBackend`."""

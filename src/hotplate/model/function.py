@@ -61,6 +61,8 @@ class Dependencies:
     """The manifest as the user knows it."""
     outside: tuple[str, ...] = field(default=(), compare=False)
     """What the manifest refers to by absolute path, which a build has to see in place."""
+    is_optional: bool = field(default=False, compare=False, repr=False)
+    """Processes run without these packages if they cannot be installed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,6 +205,16 @@ Entry = Handler | App | Command | WebServer
 
 
 @dataclass(frozen=True, slots=True)
+class Standalone:
+    """In a cluster, lets a dedicated web server start, scale and be called with no server up."""
+
+    fetch: tuple[str, ...] = ()
+    """A command of hotplate's own image that puts the code in the environment's `code_at`."""
+    fetch_input: bytes = field(default=b"", repr=False)
+    """That command's standard input. The function never sees it."""
+
+
+@dataclass(frozen=True, slots=True)
 class Function:
     name: str
     revision: str
@@ -234,6 +246,7 @@ class Function:
     """Options for the backend that are no part of the template, and so do not split a pool."""
     defect: CallError | None = None
     """Why the function cannot run, if that is known already. Its calls are refused with this."""
+    standalone: Standalone | None = field(default=None, repr=False)
 
     @property
     def is_web(self) -> bool:

@@ -32,6 +32,15 @@ class PodOptions:
     """The port of the pod's own server, in place of the agent. `pod` is then used as it is."""
     exclusive: bool = False
     """Whether the pods are never used by another server, or after a restart."""
+    fresh_names: bool = field(default=False, repr=False)
+    """Whether a pod that is made again gets a new number, in place of the lowest that is free."""
+    account: str = field(default="", repr=False)
+    """The pods' service account, if the namespace has it and the operator's template names none."""
+    relabel_later: bool = field(default=False, repr=False)
+    """Whether a pod's agent decides which server gets it, so that no call waits for the API.
+
+    All servers of a pool must agree on this, and each of its functions must have code.
+    """
 
 
 def legal(text: str, longest: int = 36) -> str:

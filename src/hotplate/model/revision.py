@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
@@ -26,6 +26,7 @@ def revise(function: Function, key: bytes) -> Function:
         sorted({**function.files, **function.secret_files}.items()),
         (function.options, function.own_options),
         str(function.defect),
+        *(astuple(function.standalone) if function.standalone else ()),
     )
     return replace(function, revision=hmac.digest(key, ascii(parts).encode(), "sha256").hex()[:12])
 

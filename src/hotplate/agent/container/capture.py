@@ -20,7 +20,7 @@ _PIPE_SIZE = 1024 * 1024
 _GATHER_FOR = 0.002
 """Makes one frame of many small writes. The end of a call does not wait for it."""
 _SET_PIPE_SIZE = 1031
-_TERMINATION_LOG = "/dev/termination-log"
+TERMINATION_LOG = "/dev/termination-log"
 
 Pipes = list[tuple[int, int]]
 
@@ -50,7 +50,7 @@ def write_termination_message(pipes: Pipes) -> None:
         with contextlib.suppress(BlockingIOError):
             unread += os.read(read_end, _PIPE_SIZE)
     os.write(2, unread)
-    with contextlib.suppress(OSError), open(_TERMINATION_LOG, "wb") as file:
+    with contextlib.suppress(OSError), open(TERMINATION_LOG, "ab") as file:
         whole_lines = unread[-4000:].splitlines(keepends=True)[len(unread) > 4000 :]
         file.write(b"".join(whole_lines) or b"\n")
 

@@ -1,4 +1,4 @@
-"""A pod's init container: it copies the bundle in, and derives the pod's secret.
+"""A pod's init container: it copies the bundle in, derives the pod's secret, and may fetch code.
 
 Only this container mounts the installation's key, so a function can learn no secret but its own.
 """
@@ -11,7 +11,8 @@ import shutil
 from ..handshake import derive
 
 
-def main(target: str, key_file: str, pod_uid: str) -> None:
+def main(target: str, key_file: str, pod_uid: str, *fetch: str) -> None:
+    """`fetch` is the folder that holds a command's input, and then the command."""
     os.umask(0o022)
     bundle = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     for folder, _, names in os.walk(bundle):
@@ -22,3 +23,11 @@ def main(target: str, key_file: str, pod_uid: str) -> None:
             os.chmod(f"{copy}/{name}", 0o755)
     with open(key_file) as key, open(f"{target}/secret", "w") as secret:
         secret.write(derive(key.read().strip(), pod_uid))
+    if fetch:
+        from .standalone import read_parts  # here, since every pod of a pool waits for this module
+
+        with open(os.memfd_create("input"), "w+b") as file:
+            file.write(read_parts(fetch[0]))
+            file.seek(0)
+            os.dup2(file.fileno(), 0)
+        os.execvp(fetch[1], fetch[1:])

@@ -26,6 +26,10 @@ _RESERVED_FOR = 0.02
 _A_PAST_CALL = 2**32 - 1
 
 
+def _do_nothing(*_: object) -> None:
+    pass
+
+
 class _Peer:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -52,7 +56,10 @@ class Multiplexer:
     def __init__(self, asked_to_stop: int, output: list[int], *, shared: bool) -> None:
         """Unless the sandbox is `shared`, it ends when its one server leaves."""
         self.shared = shared
-        self.on_loaded: Callable[[], object] = int
+        self.on_loaded: Callable[[], object] = _do_nothing
+        self.on_failed: Callable[[bytes], object] = _do_nothing
+        self.before_stop: Callable[[], object] | None = None
+        """Blocks, after SIGTERM, for as long as a loaded function has callers besides servers."""
         self._asked_to_stop = asked_to_stop
         self._stopping = False
         self._lock = threading.RLock()
@@ -61,6 +68,7 @@ class Multiplexer:
         self._calls: dict[int, tuple[_Peer, int]] = {}
         self._numbers = itertools.count()
         self._function: dict[str, Any] | None = None
+        self._loads_alone = False
         self._loaders: list[_Peer] = []
         self._load_ended: frames.Frame | None = None
         self._refused: dict[_Peer, None] = {}
@@ -130,6 +138,13 @@ class Multiplexer:
             self._peers[peer.descriptor] = peer
             self._choose_reader()
 
+    def load_alone(self, body: bytes) -> None:
+        """Loads the function as if a server had sent this LOAD frame."""
+        with self._lock:
+            self._function, self._loads_alone = json.loads(body), True
+            self._inbox.append((frames.LOAD, frames.NO_CALL, b"", body))
+        os.write(self._wake, b"!")
+
     def exit_if_unused(self) -> None:
         with self._lock:
             if self._function is None and not self._peers:
@@ -152,13 +167,28 @@ class Multiplexer:
                 for descriptor, _ in ready:
                     if descriptor == self._asked_to_stop:
                         self._background.unregister(descriptor)
-                        self._stopping = True
-                        self._stop_if_unused()
+                        self._begin_to_stop()
                     else:
                         self._read(descriptor)
-                if self._inbox:
-                    with contextlib.suppress(BlockingIOError):
-                        os.write(self._wake, b"!")
+                self._wake_foreground()
+
+    def _wake_foreground(self) -> None:
+        if self._inbox:
+            with contextlib.suppress(BlockingIOError):
+                os.write(self._wake, b"!")
+
+    def _begin_to_stop(self) -> None:
+        def stop(after: Callable[[], object]) -> None:
+            after()
+            with self._lock:
+                self._stopping = True
+                self._stop_if_unused()
+                self._wake_foreground()
+
+        if self.before_stop and self._is_loaded():
+            threading.Thread(target=stop, args=(self.before_stop,), daemon=True).start()
+        else:
+            stop(_do_nothing)
 
     def _read(self, descriptor: int) -> None:
         if (peer := self._peers.get(descriptor)) is None:
@@ -210,6 +240,8 @@ class Multiplexer:
     def _load(self, peer: _Peer, body: bytes) -> None:
         """Answers a LOAD frame. Every server sends one, and only the first is carried out."""
         function = json.loads(body)
+        if self._loads_alone and not self._is_loaded() and self._capture and self._capture.tail:
+            peer.send(frames.LOG, frames.NO_CALL, b"stderr", self._capture.tail)  # it has missed it
         if self._function is None:
             self._function = function
             self._inbox.append((frames.LOAD, frames.NO_CALL, b"", body))
@@ -227,6 +259,8 @@ class Multiplexer:
                 self._load_ended = kind, frames.NO_CALL, meta, body
             if kind == frames.LOADED:
                 self.on_loaded()
+            elif kind == frames.FAILED:
+                self.on_failed(meta)
             for peer in self._loaders:
                 peer.send(kind, frames.NO_CALL, meta, body)
 

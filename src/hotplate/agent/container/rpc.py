@@ -21,11 +21,18 @@ _PIECE = 65536
 
 _filling = threading.Condition()
 _filled: set[str] = set()
+_claims: dict[str, str] = {}
 
 
-def unpack(connection: socket.socket, folder: str) -> None:
-    """Unless the folder is filled already, asks for a tar archive, which follows its size."""
+def unpack(connection: socket.socket, folder: str, claim: str = "") -> None:
+    """Unless the folder is filled already, asks for a tar archive, which follows its size.
+
+    Of the servers that give a `claim`, only the first gets the folder.
+    """
     with _filling:
+        if claim and _claims.setdefault(folder, claim) != claim:
+            succeed(connection, taken=True)
+            return
         if folder not in _filled:
             connection.sendall(frames.encode(frames.WANT_INPUT, frames.NO_CALL))
             _empty(folder)  # of an attempt that failed, or from before the container was restarted
@@ -100,13 +107,16 @@ def tunnel(connection: socket.socket, port: int) -> None:
 
 
 def count_callers(connection: socket.socket, port: int) -> None:
+    succeed(connection, count=callers_of(port))
+
+
+def callers_of(port: int) -> int:
     """Counts the connections to a port of the container."""
     rows: list[list[str]] = []
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with contextlib.suppress(OSError), open(table) as file:
             rows += map(str.split, file)
-    established = [row for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "01"]
-    succeed(connection, count=len(established))
+    return sum(row[1].endswith(f":{port:04X}") and row[3] == "01" for row in rows)
 
 
 def succeed(connection: socket.socket, **result: Any) -> None:

@@ -21,7 +21,7 @@ from ..python.commands import exit_with
 from ..python.preload import preload
 from ..python.serve import serve
 from ..python.web_server import ServerProcess
-from . import rpc
+from . import rpc, standalone
 from .bootstrap import SETTINGS, listen
 from .listener import AgentListener
 from .mux import Multiplexer
@@ -54,6 +54,8 @@ def main(whose_python: str, *descriptors: str) -> None:
         listener.open(frames.encode(frames.FAILED, frames.NO_CALL, meta, failures.code_of(error)))
         threading.Event().wait()
     gc.enable()
+    if "standalone" in settings:
+        standalone.begin(mux, **settings["standalone"])
     listener.open(None)
     run()
 

@@ -91,6 +91,8 @@ class Namespaces:
         linux.mount(f"{SLOTS}/{request['id']}", SLOTS, flags=linux.BIND)
         linux.mount("proc", "/proc", "proc", _SAFE | linux.NO_EXEC | linux.READ_ONLY, "hidepid=2")
         self._mount_tmp(request["tmp_size"])
+        for folder in self._settings["own_folders"]:
+            os.makedirs(os.path.realpath(folder), exist_ok=True)
         if resolver := request.get("resolver"):
             _use_resolver(resolver)
         if network:

@@ -56,6 +56,10 @@ class Call {
   #abort;
   #wake = () => {};
   #interrupt = () => {};
+  #onInput = () => {};
+  #addsType = true;
+  #isStreaming = false;
+  #onStream = () => {};
 
   constructor(settings, send) {
     [this.#settings, this.#send, this.#credit] = [settings, send, settings.window];
@@ -64,6 +68,10 @@ class Call {
   addCredit(bytes) {
     this.#credit += bytes;
     this.#wake();
+  }
+
+  addInput(data) {
+    this.#onInput(data);
   }
 
   /** Output stops with the write that passes the limit, which the server reports. */
@@ -82,12 +90,23 @@ class Call {
   async answer(handler, meta, body) {
     const signal = () => (this.#cancelled ? AbortSignal.abort() : (this.#abort ??= new AbortController()).signal);
     try {
-      const result = await handler(new Request(meta, body, signal));
+      const result = await handler(new Request(meta, body, signal, () => this.#incoming()));
       if (isResponse(result)) await this.#respond(result);
       else if (isStream(result)) await this.#stream(result, 200, []);
       else await this.#reply(result, result === undefined || result === null ? 204 : 200, []);
     } catch (error) {
       this.#send(Kind.FAILED, describe(error, "handler_error"));
+    }
+  }
+
+  /** The server takes requests for input only while the reply is a stream. */
+  async *#incoming() {
+    if (!this.#isStreaming) await new Promise((resolve) => (this.#onStream = resolve));
+    while (this.#isStreaming) {
+      this.#send(Kind.WANT_INPUT);
+      const data = await new Promise((resolve) => (this.#onInput = resolve));
+      if (!data.length) return;
+      yield data;
     }
   }
 
@@ -97,7 +116,7 @@ class Call {
     if (data.length > limit) {
       throw new Failure(`the reply of ${data.length} bytes is over the limit of ${limit}; yield it in pieces to stream it`);
     }
-    const head = encodeHead(status, headers, type);
+    const head = encodeHead(status, headers, this.#addsType && type);
     if (data.length <= this.#settings.window || !this.#settings.hold_large_replies) return this.#send(Kind.REPLY, head, data);
     // It waits here until the server has room for it. A copy, since the function may reuse its buffer.
     this.#credit = 0;
@@ -107,8 +126,10 @@ class Call {
   }
 
   async #respond({ status, headers, body, type }) {
+    // The type "exact" is for a reply that has come through an HTTP server, and is passed on as it is.
+    this.#addsType = type !== "exact";
     // What fetch returns has been decompressed, and a copied length need not be this body's.
-    const stale = type === "default" ? ["content-length"] : ["content-length", "content-encoding"];
+    const stale = { exact: [], default: ["content-length"] }[type] ?? ["content-length", "content-encoding"];
     const kept = [...headers].filter(([name]) => !stale.includes(name));
     // The Response of another library may hold bytes, or a stream of Node.js's own.
     if (!body || ArrayBuffer.isView(body)) return this.#reply(body, status, kept);
@@ -125,10 +146,15 @@ class Call {
       for (let step; !(step = await this.#next(iterator)).done; begun = true) {
         let [data, type] = encodeBody(step.value);
         if (type === JSON_TYPE) [data, type] = [Buffer.concat([data, Buffer.from("\n")]), "application/x-ndjson"];
-        if (!begun) this.#send(Kind.STREAM, encodeHead(status, headers, type));
+        if (!begun) {
+          this.#send(Kind.STREAM, encodeHead(status, headers, this.#addsType && type));
+          this.#isStreaming = true;
+          this.#onStream();
+        }
         await this.#write(data);
       }
     } finally {
+      this.#isStreaming = false;
       chunks.destroy?.();
       // A generator closes only once what it awaits has come, which may be never.
       await Promise.race([Promise.resolve(iterator.return?.()).catch(() => {}), nextTurn()]);

@@ -81,6 +81,7 @@ function receive({ kind, number, meta, body }) {
   if (kind === Kind.CALL) begin(number, meta, body);
   else if (kind === Kind.LOAD) load(body);
   else if (kind === Kind.CREDIT) running.get(number)?.addCredit(Number(meta));
+  else if (kind === Kind.INPUT) running.get(number)?.addInput(body);
   else if (kind === Kind.CANCEL) currentCall.run(number, () => running.get(number)?.cancel());
 }
 

@@ -23,12 +23,14 @@ function multiMap(pairs, fold = (key) => key) {
 class Request {
   #lines;
   #signal;
+  #incoming;
   #query;
   #headers;
 
-  constructor(meta, body, signal) {
+  constructor(meta, body, signal, incoming) {
     this.#lines = meta.toString().split("\n");
     this.#signal = signal;
+    this.#incoming = incoming;
     [this.id, , this.method, this.rawPath, this.queryString] = this.#lines;
     /** When the call times out, in seconds since the epoch. */
     this.deadline = this.#lines[1] / 1000;
@@ -40,9 +42,13 @@ class Request {
     return (this.#query ??= multiMap(new URLSearchParams(this.queryString)));
   }
 
-  get headers() {
+  get rawHeaders() {
     const split = (line) => [line.slice(0, line.indexOf(":")), line.slice(line.indexOf(":") + 1)];
-    return (this.#headers ??= multiMap(this.#lines.slice(5).map(split), (key) => key.toLowerCase()));
+    return this.#lines.slice(5).map(split);
+  }
+
+  get headers() {
+    return (this.#headers ??= multiMap(this.rawHeaders, (key) => key.toLowerCase()));
   }
 
   get text() {
@@ -57,6 +63,11 @@ class Request {
   /** An AbortSignal that is aborted when the caller leaves. */
   get signal() {
     return this.#signal();
+  }
+
+  /** The caller's bytes, after a reply with the status 101. */
+  incoming() {
+    return this.#incoming();
   }
 
   json() {

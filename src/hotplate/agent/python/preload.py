@@ -34,8 +34,8 @@ _SOURCE = b'"""Text."""\n\ndef handler(request):\n    return {"a": request.query
 
 def preload(packages: str | None, modules: Iterable[str], *, own_packages: bool) -> None:
     """Imports `modules` and warms up. `own_packages` adds the interpreter's site-packages."""
-    if packages:
-        site.addsitedir(packages)
+    for folder in packages.split(":") if packages else ():
+        site.addsitedir(folder)
     if own_packages:
         site.main()
     else:
@@ -54,10 +54,11 @@ def preload(packages: str | None, modules: Iterable[str], *, own_packages: bool)
 
 
 def _import_file(path: str) -> None:
-    folder, name = os.path.split(path)
-    sys.path.append(folder)
-    importlib.import_module(name.removesuffix(".py"))
-    sys.path.remove(folder)
+    """Not through `sys.path`: without namespaces, the file's folder cannot be listed."""
+    name = os.path.basename(path).removesuffix(".py")
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = path
+    SourceFileLoader(name, path).exec_module(module)
 
 
 def warm_up() -> None:

@@ -16,7 +16,7 @@ import msgspec
 from hotplate.agent import frames, handshake
 from hotplate.aio.pacing import Pacer
 from hotplate.backends.sandbox import connect_to
-from hotplate.engine.backend import Instance
+from hotplate.engine.backend import ClaimLost, Instance
 from hotplate.model.errors import CallError, NoExecutableError, Reason
 
 _CONNECT_TIMEOUT = 5.0
@@ -53,11 +53,18 @@ class AgentLink:
         self._direct = False
         return tunnel
 
-    async def unpack(self, archive: AbstractAsyncContextManager[Path], folder: str) -> None:
-        """Fills a folder in the sandbox. `archive` is entered only if it is not filled yet."""
-        loop = asyncio.get_running_loop()
-        async with self._rpc("unpack", folder=folder) as connection:
-            if await _read_result(connection) is not _WANTS_INPUT:
+    async def unpack(
+        self, archive: AbstractAsyncContextManager[Path], folder: str, claim: str = ""
+    ) -> None:
+        """Fills a folder in the sandbox. `archive` is entered only if it is not filled yet.
+
+        Raises `ClaimLost` if the folder has been asked for with another `claim`.
+        """
+        loop, more = asyncio.get_running_loop(), {"claim": claim} if claim else {}
+        async with self._rpc("unpack", folder=folder, **more) as connection:
+            if (result := await _read_result(connection)).get("taken"):
+                raise ClaimLost
+            if result is not _WANTS_INPUT:
                 return
             async with archive as path:
                 with path.open("rb") as file:

@@ -110,7 +110,7 @@ class Archives:
         # Node.js looks for packages in each folder above a module.
         links = {str(NODE.packages_folder): packages} if packages else {}
         tops = {name: f"{code.path}/{name}" for name in os.listdir(code.path)}
-        return pack(target, tops if is_bare else {CODE: code.path}, links)
+        return pack(target, tops if is_bare else {CODE: code.path}, links, follow_links=False)
 
     def _evict(self, keys: list[_CodeKey]) -> None:
         for key in keys:

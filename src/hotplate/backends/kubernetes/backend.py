@@ -8,24 +8,31 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
-from hotplate.aio.tasks import Tasks
+from hotplate.aio.retry import retry
+from hotplate.aio.tasks import Tasks, within
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers import image_resolution
+from hotplate.backends.containers.agent_link import connect
 from hotplate.backends.containers.archives import Archives
 from hotplate.backends.kubernetes import manifests, preflight
 from hotplate.backends.kubernetes.cluster import Cluster, Installation
 from hotplate.backends.kubernetes.deployments import Deployments
 from hotplate.backends.kubernetes.instance import PodInstance
+from hotplate.backends.kubernetes.pod_access import PodAccess
 from hotplate.backends.kubernetes.pod_leases import PodLeases
 from hotplate.backends.kubernetes.pods import PodRegistry
 from hotplate.backends.kubernetes.secrets import ClusterSecrets
 from hotplate.backends.kubernetes.settings import KubernetesSettings
 from hotplate.clients.kubernetes.api import Api, ApiError
 from hotplate.engine.backend import Abilities, BackendListener
+from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Strategy, Template
 from hotplate.model.revision import revise
+
+_DIAL_BACKOFF = Backoff(0.02, 0.2)
+_ROUTED_WITHIN = 5.0
 
 
 class KubernetesBackend:
@@ -52,13 +59,14 @@ class KubernetesBackend:
             self._catalog.forget_tags()
         cluster = self._cluster
         functions = list(map(_checked, await self._secrets.resolve(functions)))
+        await cluster.access.note(functions)
         # A front that supplies a pod's server supplies its image too.
         if not any(manifests.options_in(each.own_options).port for each in functions):
             look_up = partial(self._digests.get, refresh=afresh)
             functions = await image_resolution.resolve(functions, self._settings.images, look_up)
         # By the installation's key and not this server's, so that replicas agree.
         key = f"{cluster.installation.key} {manifests.settings_hash(cluster)}".encode()
-        return [revise(function, key) for function in functions]
+        return await self._deployments.without_warm_up([revise(each, key) for each in functions])
 
     async def ready_for(self, environment: Environment) -> None:
         for each in environment.dependencies:
@@ -85,6 +93,21 @@ class KubernetesBackend:
     def scale(self, group: Template | Function, size: int) -> None:
         self._deployments.scale(group, size)
 
+    async def address_of(self, function: str, timeout: float = 0) -> str | None:
+        if (name := await self._deployments.standalone_name(function)) is None:
+            return None
+        address = f"{name}.{self._cluster.api.namespace}"
+        if timeout:
+            await within(timeout, self._pods.until_ready(name))
+            # Nodes route to a pod a moment after it is ready, and refuse connections until then.
+            with contextlib.suppress(OSError):
+                dial = partial(connect, address, 80)
+                (await retry(dial, OSError, _DIAL_BACKOFF, timeout=_ROUTED_WITHIN)).close()
+        return address if self._pods.has_ready(name) else None
+
+    def note_use(self, function: str) -> bool:
+        return self._deployments.note_use(function)
+
     def replicas(self) -> int:
         """How many other servers have a lease on a pod or a Deployment of this installation."""
         now = time.monotonic()
@@ -107,8 +130,18 @@ class KubernetesBackend:
             raise SetupError(f"in the namespace {api.namespace}, this account {permissions.detail}")
         installation = await Installation.find(api, settings.installation)
         leases = PodLeases(settings.hold_for, settings.server)
+        access = PodAccess(api, settings.pod_template)
+        self._catalog.registries.pull_logins = access.logins
         self._cluster = cluster = Cluster(
-            api, settings, installation, leases, self._catalog, listener, self._archives, self.start
+            api,
+            settings,
+            installation,
+            leases,
+            self._catalog,
+            listener,
+            self._archives,
+            self.start,
+            access,
         )
         self._secrets = ClusterSecrets(api)
         # However long it takes, or this server's revisions would not be those of the warm pods.

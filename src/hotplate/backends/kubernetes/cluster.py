@@ -17,6 +17,7 @@ from hotplate.backends.containers.agent_link import AgentLink
 from hotplate.backends.containers.archives import Archives, Start, builder_for
 from hotplate.backends.containers.layout import AGENT_PORT
 from hotplate.backends.kubernetes import names, status
+from hotplate.backends.kubernetes.pod_access import PodAccess
 from hotplate.backends.kubernetes.pod_leases import PodLeases
 from hotplate.backends.kubernetes.settings import KubernetesSettings
 from hotplate.clients.kubernetes.api import SECRETS, Api, Object, allowing
@@ -77,6 +78,7 @@ class Cluster:
     listener: BackendListener
     archives: Archives
     start: Start
+    access: PodAccess
     background: Tasks = field(default_factory=Tasks)
     """Requests that nobody waits for, until the server stops."""
 

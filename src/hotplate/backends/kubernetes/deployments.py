@@ -2,30 +2,31 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from hotplate.aio.retry import retry
 from hotplate.aio.tasks import within
 from hotplate.aio.work_queue import Requeue, WorkQueue
-from hotplate.backends.kubernetes import manifests, names, status
+from hotplate.backends.kubernetes import manifests, names, services, standalone, status
 from hotplate.backends.kubernetes.cluster import Cluster
+from hotplate.backends.kubernetes.merging import replacing
 from hotplate.backends.kubernetes.pods import PodRegistry
 from hotplate.clients.kubernetes.api import (
-    AUTOSCALERS,
     DEPLOYMENTS,
     SERVICES,
     ApiError,
     Conflict,
     Object,
-    allowing,
     retry_on_conflict,
 )
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Strategy, Template
+from hotplate.model.pods import legal
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,9 @@ class _GroupState:
     written: object = None
     """The workload and the Deployment's uid that the objects were last written for."""
     problem: str = ""
+    used_at: float = field(default_factory=time.monotonic)
+    """When a standalone function's Service was last known to be called."""
+    has_old_payloads: bool = False
 
 
 class Deployments:
@@ -51,6 +55,8 @@ class Deployments:
         self._cluster, self._pods = cluster, pods
         self._api, self._leases = cluster.api, cluster.leases
         self._groups: dict[str, _GroupState] = {}
+        self._standalone: dict[str, str] = {}
+        """The names of standalone functions' Deployments, by the functions' names."""
         self.watch = Watch(cluster.api, DEPLOYMENTS, cluster.selector, self._changed)
         self._may_list = True
         self._has_functions = False
@@ -66,17 +72,46 @@ class Deployments:
 
     def set_functions(self, functions: Collection[Function]) -> None:
         self._has_functions = True
-        dedicated = {
-            manifests.function_name(self._cluster, each): each
-            for each in functions
-            if each.scaling.strategy is Strategy.DEDICATED
-        }
+        dedicated: dict[str, Function] = {}
+        for each in functions:
+            if each.scaling.strategy is Strategy.DEDICATED:
+                # A standalone function's candidate comes after it, and must not roll it yet.
+                dedicated.setdefault(manifests.function_name(self._cluster, each), each)
         for name, group in list(self._groups.items()):
             if isinstance(group.workload, Function) and name not in dedicated:
                 self._drop(name)
         for name, function in dedicated.items():
             if name not in self._groups or self._groups[name].workload != function:
                 self._want(name, function, None)
+
+    async def without_warm_up(self, functions: list[Function]) -> list[Function]:
+        """Takes the warm-up from deployed standalone revisions, so that one at zero stays so."""
+        if any(each.standalone for each in functions):
+            with contextlib.suppress(ApiError):
+                await self.watch.ready()
+
+        def adopted(function: Function) -> Function:
+            item = self.watch.items.get(manifests.function_name(self._cluster, function))
+            if not item or _revision_of(item) != names.revision_key(function):
+                return function
+            return replace(function, scaling=replace(function.scaling, warm_up=0))
+
+        return [adopted(each) if each.standalone else each for each in functions]
+
+    async def standalone_name(self, function: str) -> str | None:
+        """The name of a standalone function's Deployment and Service."""
+        if not self._has_defect(function):
+            return self._standalone.get(function)
+        with contextlib.suppress(ApiError):
+            await self.watch.ready()
+        items = self.watch.items.items()
+        return next((name for name, e in items if names.standalone_function(e) == function), None)
+
+    def note_use(self, function: str) -> bool:
+        if name := self._standalone.get(function):
+            self._groups[name].used_at = time.monotonic()
+            self._pods.offer_group(name)
+        return name is not None
 
     async def resync(self) -> None:
         """Retries what failed, renews our leases, and deletes Deployments that have no lease.
@@ -94,9 +129,10 @@ class Deployments:
             return
         for name, item in list(self.watch.items.items()):
             with contextlib.suppress(ApiError):
-                if name in self._groups:
+                if name in self._groups or self._outlasts_a_defect(item):
                     await self._api.patch(DEPLOYMENTS, name, self._leases.renewal(item))
-                elif self._has_functions and not self._leases.is_held(item):
+                    await self._tend_standalone(item)
+                elif self._has_functions and not self._is_needed(item):
                     await self._api.delete(DEPLOYMENTS, item, if_unchanged=True)
 
     async def close(self) -> None:
@@ -111,12 +147,34 @@ class Deployments:
         group = self._groups.setdefault(name, _GroupState(workload))
         group.workload, group.size = workload, group.size if size is None else size
         self._pods.groups[name] = workload
+        if isinstance(workload, Function) and workload.standalone:
+            self._standalone[workload.name] = name
         self._schedule(name, group)
 
     def _drop(self, name: str) -> None:
-        if self._groups.pop(name, None):
+        if group := self._groups.pop(name, None):
             del self._pods.groups[name]
+            workload = group.workload
+            if isinstance(workload, Function) and self._standalone.get(workload.name) == name:
+                del self._standalone[workload.name]
             self.queue.add(name)
+
+    def _has_defect(self, name: str) -> bool:
+        function = self._cluster.listener.function(name)
+        return bool(function and function.defect)
+
+    def _outlasts_a_defect(self, item: Object) -> bool:
+        """A standalone function's pods go on serving when it can no longer be put together."""
+        function = names.standalone_function(item)
+        return function is not None and self._has_defect(function)
+
+    def _is_needed(self, item: Object) -> bool:
+        """Whether a server holds the Deployment, or a successor has yet to take over its size."""
+        function = names.label(item, names.FUNCTION)
+        return self._leases.is_held(item) or any(
+            self._groups[name].written is None and legal(each, 63) == function
+            for each, name in self._standalone.items()
+        )
 
     def _schedule(self, name: str, group: _GroupState) -> None:
         group.is_due = True
@@ -158,18 +216,23 @@ class Deployments:
         """Creates or updates the Deployment, and returns how many replicas it is to have."""
         workload = group.workload
         function = workload if isinstance(workload, Function) else None
-        template = workload.template() if isinstance(workload, Function) else workload
-        image = await self._cluster.image(template.environment)
-        pod = manifests.pod_template(self._cluster, template, image, function)
-        role = names.GROUP if function else names.POOL
-        wanted = manifests.deployment(self._cluster, name, role, pod, size or 0)
+        wanted, payload = await self._manifest(name, workload, size)
         if name not in self.watch.items:
             await self._cluster.installation.verify(self._api)
         item = await self._api.get(DEPLOYMENTS, name) or await self._api.create(DEPLOYMENTS, wanted)
         replicas, written = self._replicas(item, group, size), (workload, item["metadata"]["uid"])
-        changes = self._leases.renewal(item) | {"spec": {"replicas": replicas}}
+        changes: Object = self._leases.renewal(item) | {"spec": {"replicas": replicas}}
         changes["metadata"]["resourceVersion"] = item["metadata"]["resourceVersion"]
-        if group.written != written:
+        if group.written != written and payload:
+            await payload.store(self._cluster, manifests.reference_to(item, manifests.DEPLOYMENT))
+            group.has_old_payloads = True
+            changes["spec"]["replicas"] = max(replicas, self._inherited(item) if size else 0)
+            # Only for another revision, or a new server would undo a `kubectl rollout restart`.
+            if _revision_of(item) != _revision_of(wanted):
+                template = replacing(item["spec"]["template"], wanted["spec"]["template"])
+                changes["spec"]["template"] = template
+                changes["metadata"]["labels"] = template["metadata"]["labels"]
+        elif group.written != written:
             changes["spec"]["template"] = wanted["spec"]["template"]
         try:
             await self._api.patch(DEPLOYMENTS, name, changes)
@@ -178,9 +241,52 @@ class Deployments:
                 raise Conflict(error.status, error.message) from None
             raise
         if function and group.written != written:
-            await self._apply_service_and_autoscaler(item, function)
+            await services.apply(self._cluster, item, function)
         group.written = written
         return replicas
+
+    async def _manifest(
+        self, name: str, workload: Template | Function, size: int | None
+    ) -> tuple[Object, standalone.Payload | None]:
+        cluster = self._cluster
+        if isinstance(workload, Template):
+            image = await cluster.image(workload.environment)
+            pod = manifests.pod_template(cluster, workload, image)
+            return manifests.deployment(cluster, name, names.POOL, pod, size or 0), None
+        if not workload.standalone:
+            image = await cluster.image(workload.environment)
+            pod = manifests.pod_template(cluster, workload.template(), image, workload)
+            return manifests.deployment(cluster, name, names.GROUP, pod, size or 0), None
+        image = await cluster.image_for(workload)
+        payload = standalone.Payload(name, workload, image, cluster.settings.limits)
+        pod = manifests.pod_template(cluster, workload.template(), image, workload, payload)
+        # With no pods at first, since they need Secrets that the Deployment is to own.
+        deployment = manifests.deployment(cluster, name, names.GROUP, pod, 0)
+        return manifests.standalone_deployment(deployment, workload), payload
+
+    def _inherited(self, item: Object) -> int:
+        """For a Deployment at zero, the size of any other of its function, whose load it takes."""
+        if item["spec"]["replicas"]:
+            return 0
+        function, name = names.label(item, names.FUNCTION), names.name_of(item)
+        sizes = (
+            each["spec"]["replicas"]
+            for other, each in self.watch.items.items()
+            if other != name and names.label(each, names.FUNCTION) == function
+        )
+        return int(max(sizes, default=0))
+
+    async def _tend_standalone(self, item: Object) -> None:
+        """Restores a Service that has gone, and deletes earlier revisions' Secrets after a roll."""
+        group = self._groups.get(name := names.name_of(item))
+        if not (group and isinstance(function := group.workload, Function) and function.standalone):
+            return
+        if group.written and not await self._api.get(SERVICES, name):
+            await services.apply(self._cluster, item, function)
+        held = (names.label(pod, names.REVISION_KEY) for pod in self._pods.members(name))
+        if group.has_old_payloads and {_revision_of(item), *held} == {names.revision_key(function)}:
+            await standalone.remove_other_payloads(self._cluster, name, function)
+            group.has_old_payloads = group.workload is not function
 
     def _replicas(self, item: Object, group: _GroupState, size: int | None) -> int:
         """The replicas to ask for. An autoscaler decides a function's, except to zero and back."""
@@ -191,24 +297,21 @@ class Deployments:
         members = self._pods.members(names.name_of(item))
         # A cluster autoscaler needs a while to see a pod that has no node.
         is_pending = not group.is_waiting and any(map(status.unschedulable, members))
-        if size == 0 and not is_pending and not any(map(is_leased, members)):
+        # The scheduler knows only of one revision's pods, and those of another may be serving.
+        is_called = (
+            group.workload.standalone
+            and any(map(status.is_ready, members))
+            and time.monotonic() - group.used_at < group.workload.scaling.idle_timeout
+        )
+        if size == 0 and not (is_pending or is_called or any(map(is_leased, members))):
             return 0
         return max(int(item["spec"]["replicas"]), size or 0)
-
-    async def _apply_service_and_autoscaler(self, item: Object, function: Function) -> None:
-        with allowing(409):
-            await self._api.create(SERVICES, manifests.group_service(self._cluster, item, function))
-        autoscaler = manifests.autoscaler(self._cluster, item, function)
-        with allowing(409):
-            await self._api.create(AUTOSCALERS, autoscaler)
-            return
-        await self._api.patch(AUTOSCALERS, names.name_of(item), autoscaler)
 
     async def _remove(self, name: str) -> None:
         """Deletes the Deployment or, if another server has a lease on it, withdraws only ours."""
         try:
             item = await self._api.get(DEPLOYMENTS, name)
-            if not item or name in self._groups:
+            if not item or name in self._groups or self._outlasts_a_defect(item):
                 return
             if self._leases.held_by_others(item):
                 await self._api.patch(DEPLOYMENTS, name, self._leases.withdrawal(item))
@@ -243,3 +346,7 @@ class Deployments:
             what = f"the pool of {group.workload.environment.name}"
         if is_new:
             log.warning("%s cannot be scaled: %s", what, error.message)
+
+
+def _revision_of(deployment: Object) -> str | None:
+    return names.label(deployment["spec"]["template"], names.REVISION_KEY)

@@ -3,11 +3,15 @@
 import asyncio
 import contextlib
 import logging
+import secrets
 import socket
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from hotplate.aio.retry import retry
 from hotplate.aio.tasks import finish, within
 from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import Linked, connect, has_hung_up
@@ -25,6 +29,7 @@ from hotplate.clients.kubernetes.api import (
     retry_on_conflict,
 )
 from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, LoadSpec
+from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template, WebServer
 from hotplate.model.pods import PodOptions
@@ -37,6 +42,9 @@ _UNREACHABLE_AFTER = 20.0
 _STATUS_DELAY = 10.0
 """How long a node may take to report an end that has happened."""
 _GRACE_WHEN_BROKEN = 2
+_RELABEL_DELAY = 0.05
+"""Time for the first call, before the pod's replacement sets the cluster to work."""
+_RELABEL_BACKOFF = Backoff(0.2, 2.0)
 _LEFT_BEHIND = "%s; the pod %s is left until its lease lapses"
 _EXIT_DELAY = 1.0
 """How long a claim that cannot reach its pod waits to be cancelled."""
@@ -66,10 +74,13 @@ class PodInstance(Linked):
         """Whether we renew a lease on the pod. Another server's needs none until we use it."""
         self.was_generic = False
         self.is_broken = False
+        self.is_taken = False
+        """Whether another server has claimed the pod at its agent."""
         self.was_reached = False
         """Whether the pod's agent or server has answered, even if only to say that it failed."""
         self._environment = workload.environment
         self._options = manifests.options_in(getattr(workload, "own_options", None))
+        self._has_other_callers = bool(getattr(workload, "standalone", None))
         self._cluster, self._on_end = cluster, on_end
         self._api, self._leases, self._background = cluster.api, cluster.leases, cluster.background
         self._listener: InstanceListener | None = None
@@ -78,6 +89,7 @@ class PodInstance(Linked):
         self._restarts = 0
         self._is_gone = self._is_claiming = self._has_served = self._has_reported_exit = False
         self._lingers: tuple[PodOptions, int] | None = None
+        self._leaving_pool: asyncio.Task[None] | None = None
         self._labelling: asyncio.Task[None] | None = None
         self._ending: asyncio.Task[Exit] | None = None
 
@@ -158,13 +170,18 @@ class PodInstance(Linked):
         if self._options.port:
             return LoadSpec(None)
         load_spec = layout.load_spec(function, await self._cluster.image_for(function))
-        if self.was_generic:
+        shared = manifests.options_in(function.options)
+        by_agent = self.was_generic and shared.relabel_later and bool(function.code)
+        if self.was_generic and not by_agent:
             await finish(self._take_from_pool(function))
         try:
             if function.code:
                 async with self._cluster.archives.using_code(function) as archive:
                     folder = function.environment.code_at or SLOT
-                    await self.link.unpack(contextlib.nullcontext(archive), folder)
+                    if by_agent:
+                        await self._claim_at_agent(function, archive, folder)
+                    else:
+                        await self.link.unpack(contextlib.nullcontext(archive), folder)
         except OSError as error:
             # If it has died in the pool, the engine hears of that and cancels this claim, and the
             # call gets another sandbox. To raise at the pod's end would fail the call first.
@@ -230,6 +247,32 @@ class PodInstance(Linked):
         is_behind = not status.is_running(self.pod) and status.termination(self.pod, 0) is not None
         self._restarts = status.restarts(self.pod) + is_behind
 
+    async def _claim_at_agent(self, function: Function, archive: Path, folder: str) -> None:
+        """Gives the pod its code, unless another server has. It leaves its pool shortly after."""
+
+        @contextlib.asynccontextmanager
+        async def once_won() -> AsyncIterator[Path]:
+            self._is_claiming = self.is_leased = True
+            self._leaving_pool = self._background.spawn(self._leave_pool(function), "relabel")
+            yield archive
+
+        try:
+            await self.link.unpack(once_won(), folder, claim=secrets.token_hex(8))
+        except ClaimLost:
+            self.is_taken = True
+            raise
+
+    async def _leave_pool(self, function: Function) -> None:
+        def give_up_if_ending(error: Exception) -> None:
+            if self._ending:
+                raise error
+            log.warning("the pod %s is in use, and has yet to leave its pool: %s", self.name, error)
+
+        await asyncio.sleep(_RELABEL_DELAY)
+        with contextlib.suppress(ApiError, ClaimLost):  # the next to try its agent deletes it
+            take = partial(self._take_from_pool, function)
+            await retry(take, ApiError, _RELABEL_BACKOFF, report=give_up_if_ending)
+
     async def _take_from_pool(self, function: Function) -> None:
         """Relabels the pod out of its Deployment, which replaces it. Only one server can win."""
         self._is_claiming = True
@@ -268,6 +311,8 @@ class PodInstance(Linked):
         await retry_on_conflict(attempt)
 
     async def _label(self, labels: dict[str, str]) -> None:
+        if self._leaving_pool:
+            await asyncio.wait([self._leaving_pool])
         metadata = {"uid": self.pod["metadata"]["uid"], "labels": labels}
         try:
             with allowing(404, 409, 422):
@@ -310,6 +355,8 @@ class PodInstance(Linked):
     async def _end(self, how: Callable[[], Coroutine[Any, Any, Exit | None]]) -> Exit:
         async def end() -> Exit:
             try:
+                if self._leaving_pool:
+                    await asyncio.wait([self._leaving_pool])
                 return (await how() if self.is_bound else None) or Exit()
             except ApiError as error:
                 log.warning(_LEFT_BEHIND, error, self.name)
@@ -325,6 +372,10 @@ class PodInstance(Linked):
         if self._connection:
             with self._connection, contextlib.suppress(OSError):
                 self._connection.shutdown(socket.SHUT_WR)  # the session has it open too
+
+    def _is_used_by_others(self) -> bool:
+        is_behind_a_service = self._has_other_callers and self._has_deployment()
+        return is_behind_a_service or self._leases.held_by_others(self.pod)
 
     def _has_deployment(self) -> bool:
         return self.was_generic or names.label(self.pod, names.GROUP) is not None
@@ -364,7 +415,7 @@ class PodInstance(Linked):
             return ended  # it stays until our lease lapses, for a cluster autoscaler to see
         is_alive = status.is_running(self.pod) and not has_died
         is_connection_fault = is_alive and (hung_up or not self.was_reached)
-        if is_connection_fault and (self._leases.held_by_others(self.pod) or self.was_generic):
+        if is_connection_fault and (self._is_used_by_others() or self.was_generic):
             await self._withdraw()
             return ended
         self.is_broken = True
@@ -379,8 +430,8 @@ class PodInstance(Linked):
         return ended
 
     async def _delete(self) -> None:
-        """Deletes the pod, with time for other servers to finish their calls in it."""
-        grace = None if self._leases.held_by_others(self.pod) else _GRACE_WHEN_BROKEN
+        """Deletes the pod, with time for others to finish their calls in it."""
+        grace = None if self._is_used_by_others() else _GRACE_WHEN_BROKEN
         try:
             with allowing(409):
                 await self._remove(self.pod, if_unchanged=False, grace=grace)

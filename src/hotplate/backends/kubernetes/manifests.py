@@ -4,12 +4,12 @@ import json
 import math
 from collections.abc import Hashable
 from dataclasses import replace
-from functools import reduce
 
 from hotplate import __version__
 from hotplate.backends.containers import layout
-from hotplate.backends.kubernetes import names
+from hotplate.backends.kubernetes import names, standalone
 from hotplate.backends.kubernetes.cluster import Cluster
+from hotplate.backends.kubernetes.merging import overlay
 from hotplate.backends.sandbox import NOBODY, SLOT
 from hotplate.clients.kubernetes.api import Object
 from hotplate.model.function import Function, Strategy, Template, WebServer
@@ -34,14 +34,10 @@ _CONFINED = {
     "capabilities": {"drop": ["ALL"]},
 }
 _UNCONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW"]}}
-_POD = {"apiVersion": "v1", "kind": "Pod"}
-_DEPLOYMENT = {"apiVersion": "apps/v1", "kind": "Deployment"}
+_LOADED = {"tcpSocket": {"port": layout.LOADED_PORT}, "periodSeconds": 1}
+POD = {"apiVersion": "v1", "kind": "Pod"}
+DEPLOYMENT = {"apiVersion": "apps/v1", "kind": "Deployment"}
 _AS_NOBODY = {"runAsUser": NOBODY, "runAsGroup": NOBODY}
-_JOINED_BY = {
-    **dict.fromkeys(("containers", "initContainers", "volumes", "env", "sysctls"), "name"),
-    "imagePullSecrets": "name",
-    "volumeMounts": "mountPath",
-}
 
 
 def options_in(given: Hashable) -> PodOptions:
@@ -61,7 +57,8 @@ def function_name(cluster: Cluster, function: Function) -> str:
     """The name of a function's Deployment, and the prefix of its pods' names."""
     installation = cluster.settings.installation
     stem = options_in(function.own_options).name or f"{installation}-{function.name}"
-    return f"{legal(stem)}-{names.fingerprint(installation, names.revision_key(function))}"
+    identity = function.name if function.standalone else names.revision_key(function)
+    return f"{legal(stem)}-{names.fingerprint(installation, identity)}"
 
 
 def settings_hash(cluster: Cluster) -> str:
@@ -82,9 +79,16 @@ def metadata_of(function: Function) -> Object:
 
 
 def pod_template(
-    cluster: Cluster, template: Template, image: Image, function: Function | None = None
+    cluster: Cluster,
+    template: Template,
+    image: Image,
+    function: Function | None = None,
+    payload: standalone.Payload | None = None,
 ) -> Object:
-    """A pod's template. The operator's wins over our defaults, but not over the agent's needs."""
+    """A pod's template. The operator's wins over our defaults, but not over the agent's needs.
+
+    A standalone function needs its `payload`.
+    """
     own = options_in(function.own_options if function else None)
     own_layers = [json.loads(own.pod), {"metadata": metadata_of(function)}] if function else []
     if own.port:
@@ -92,11 +96,20 @@ def pod_template(
     shared = options_in(template.options)
     layers = [
         _defaults(template, image, function),
+        {"spec": {"serviceAccountName": cluster.access.account_of(shared, own)}},
         cluster.settings.pod_template,
         json.loads(shared.pod),
         {"metadata": {"labels": dict(shared.labels), "annotations": dict(shared.annotations)}},
     ]
-    return overlay(*layers, *own_layers, _required(cluster, template, image))
+    mounted = _mounted(json.loads(shared.pod), *own_layers)
+    if not (function and payload):
+        return overlay(*layers, *own_layers, _required(cluster, template, image, mounted))
+    load_from = standalone.FOLDERS[standalone.LOAD]
+    settings = {"port": standalone.port_of(function), "load_from": load_from}
+    pod = overlay(
+        *layers, *own_layers, _required(cluster, template, image, mounted, standalone=settings)
+    )
+    return overlay(pod, _standalone(pod, function, payload))
 
 
 def bare_pod(cluster: Cluster, name: str, template: Object) -> Object:
@@ -113,7 +126,7 @@ def pod_service(cluster: Cluster, pod: Object, options: PodOptions) -> Object:
     port = {"name": "tcp", "port": options.port or layout.AGENT_PORT, "appProtocol": "tcp"}
     selector = cluster.labels | {names.POD: names.name_of(pod)}
     ours = {
-        "metadata": _owned_by(cluster, pod, _POD) | {"name": service_name(pod)},
+        "metadata": _owned_by(cluster, pod, POD) | {"name": service_name(pod)},
         "spec": {"selector": selector, "publishNotReadyAddresses": True},
     }
     return overlay({"spec": {"ports": [port]}}, json.loads(options.service), ours)
@@ -121,13 +134,8 @@ def pod_service(cluster: Cluster, pod: Object, options: PodOptions) -> Object:
 
 def deployment(cluster: Cluster, name: str, role: str, template: Object, replicas: int) -> Object:
     """A Deployment, whose pods are tied to it by the label `role`."""
-    containers = template["spec"]["containers"]
-    has_probe = any(
-        each["name"] == FUNCTION_CONTAINER and "readinessProbe" in each for each in containers
-    )
-    if role == names.GROUP and not has_probe:
-        probe = {"tcpSocket": {"port": layout.LOADED_PORT}, "periodSeconds": 1}
-        probed = {"name": FUNCTION_CONTAINER, "readinessProbe": probe}
+    if role == names.GROUP and "readinessProbe" not in _function_container(template):
+        probed = {"name": FUNCTION_CONTAINER, "readinessProbe": _LOADED}
         template = overlay({"spec": {"containers": [probed]}}, template)
     template = overlay(template, {"metadata": {"labels": {role: name}}})
     return {
@@ -141,13 +149,21 @@ def deployment(cluster: Cluster, name: str, role: str, template: Object, replica
     }
 
 
+def standalone_deployment(deployment: Object, function: Function) -> Object:
+    """Makes a Deployment one that rolls, and gives up no pod before its successor is ready."""
+    metadata = {"annotations": {names.STANDALONE: function.name}}
+    spec = {"strategy": {"rollingUpdate": {"maxUnavailable": 0}}}
+    return overlay(deployment, {"metadata": metadata, "spec": spec})
+
+
 def group_service(cluster: Cluster, group: Object, function: Function) -> Object:
     entry = function.entry
     port = {"name": "tcp-agent", "port": layout.AGENT_PORT}
     if isinstance(entry, WebServer):
-        port = {"name": "http", "port": 80, "targetPort": entry.port or layout.AUTO_PORT}
+        target = standalone.PORT_NAME if function.standalone else entry.port or layout.AUTO_PORT
+        port = {"name": "http", "port": 80, "targetPort": target}
     ours = {
-        "metadata": _owned_by(cluster, group, _DEPLOYMENT),
+        "metadata": _owned_by(cluster, group, DEPLOYMENT),
         "spec": {"selector": group["spec"]["selector"]["matchLabels"], "ports": [port]},
     }
     return overlay(ours, json.loads(options_in(function.own_options).service))
@@ -160,13 +176,13 @@ def autoscaler(cluster: Cluster, group: Object, function: Function) -> Object:
     cpu = {"name": "cpu", "container": FUNCTION_CONTAINER, "target": target}
     window = min(round(scaling.scale_down_after), 3600)
     spec = {
-        "scaleTargetRef": _DEPLOYMENT | {"name": names.name_of(group)},
+        "scaleTargetRef": DEPLOYMENT | {"name": names.name_of(group)},
         "minReplicas": max(scaling.min_instances, 1),
         "maxReplicas": scaling.max_instances,
         "metrics": [{"type": "ContainerResource", "containerResource": cpu}],
         "behavior": {"scaleDown": {"stabilizationWindowSeconds": window}},
     }
-    ours = {"metadata": _owned_by(cluster, group, _DEPLOYMENT), "spec": spec}
+    ours = {"metadata": _owned_by(cluster, group, DEPLOYMENT), "spec": spec}
     return overlay(ours, json.loads(options_in(function.own_options).autoscaler))
 
 
@@ -177,9 +193,12 @@ def _leased(cluster: Cluster, name: str, labels: Object) -> Object:
 
 
 def _owned_by(cluster: Cluster, owner: Object, kind: Object) -> Object:
-    name = names.name_of(owner)
-    reference = kind | {"name": name, "uid": owner["metadata"]["uid"]}
-    return {"name": name, "labels": cluster.labels, "ownerReferences": [reference]}
+    references = [reference_to(owner, kind)]
+    return {"name": names.name_of(owner), "labels": cluster.labels, "ownerReferences": references}
+
+
+def reference_to(owner: Object, kind: Object) -> Object:
+    return kind | {"name": names.name_of(owner), "uid": owner["metadata"]["uid"]}
 
 
 def _defaults(template: Template, image: Image, function: Function | None) -> Object:
@@ -217,13 +236,30 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
     return {"metadata": {"labels": {"app.kubernetes.io/managed-by": "hotplate"}}, "spec": spec}
 
 
-def _required(cluster: Cluster, template: Template, image: Image) -> Object:
+def _mounted(*layers: Object) -> set[str]:
+    """The folders of the function's container at which these layers mount a volume."""
+    containers = overlay(*layers).get("spec", {}).get("containers", ())
+    own = (each for each in containers if each.get("name") == FUNCTION_CONTAINER)
+    return {mount.get("mountPath") for each in own for mount in each.get("volumeMounts", ())}
+
+
+def _required(
+    cluster: Cluster, template: Template, image: Image, mounted: set[str], **more: object
+) -> Object:
+    """A writable folder that is `mounted` keeps its volume. `more` is for the agent's settings."""
     environment, settings = template.environment, cluster.settings
     packages = [layout.set_folder(each) for each in environment.dependencies]
     on_disk = (SLOT, *packages, *environment.writable)
     folders: Object = {"/tmp": {"medium": "Memory"}} | {folder: {} for folder in on_disk}
+    for folder in mounted & {"/tmp", *environment.writable}:
+        del folders[folder]
     variables = layout.container_variables(
-        template, image, shared=True, secret_file=f"{layout.BUNDLE}/secret", awaited=packages
+        template,
+        image,
+        shared=True,
+        secret_file=f"{layout.BUNDLE}/secret",
+        awaited=packages,
+        **more,
     )
     install = layout.agent_command("hosted.install", BUNDLE_IN_IMAGE)
     agent = {
@@ -261,32 +297,37 @@ def _required(cluster: Cluster, template: Template, image: Image) -> Object:
     }
 
 
+def _standalone(pod: Object, function: Function, payload: standalone.Payload) -> Object:
+    """The layer that makes a whole pod template into a standalone function's."""
+    assert function.standalone is not None
+    own = _function_container(pod)
+    port = {"name": standalone.PORT_NAME, "containerPort": standalone.port_of(function)}
+    container: Object = {
+        "name": FUNCTION_CONTAINER,
+        "ports": [*own.get("ports", ()), port],
+        "volumeMounts": payload.mounts(standalone.LOAD),
+    }
+    if "readinessProbe" in own and getattr(function.entry, "load", None):
+        # That probe would pass as soon as the server listens. It begins only after this one.
+        others = dict.fromkeys(own.get("startupProbe", ()))
+        threshold = {"failureThreshold": math.ceil(function.scaling.start_timeout)}
+        container["startupProbe"] = others | _LOADED | threshold
+    agent: Object = {"name": AGENT_CONTAINER}
+    if fetch := function.standalone.fetch:
+        installs = next(
+            each for each in pod["spec"]["initContainers"] if each["name"] == agent["name"]
+        )
+        code = [e for e in own["volumeMounts"] if e["mountPath"] == function.environment.code_at]
+        agent["command"] = [*installs["command"], standalone.FOLDERS[standalone.FETCH], *fetch]
+        agent["volumeMounts"] = code + payload.mounts(standalone.FETCH)
+    spec = {"initContainers": [agent], "containers": [container], "volumes": payload.volumes()}
+    return {"spec": spec}
+
+
+def _function_container(pod: Object) -> Object:
+    containers: list[Object] = pod["spec"]["containers"]
+    return next(each for each in containers if each["name"] == FUNCTION_CONTAINER)
+
+
 def _cores(amount: float | None) -> str | None:
     return f"{max(round(amount * 1000), 1)}m" if amount else None
-
-
-def overlay(*layers: Object) -> Object:
-    """Merges layers. Later ones win, null removes a key, and only lists of named items join."""
-    return reduce(_over, layers, {})
-
-
-def _over(below: Object, above: Object) -> Object:
-    result = dict(below)
-    for key, value in above.items():
-        under = below.get(key)
-        if value is None:
-            result.pop(key, None)
-        elif isinstance(value, dict):
-            result[key] = _over(under if isinstance(under, dict) else {}, value)
-        elif key in _JOINED_BY and isinstance(value, list) and isinstance(under, list):
-            result[key] = _join(under, value, _JOINED_BY[key])
-        else:
-            result[key] = value
-    return result
-
-
-def _join(below: list[Object], above: list[Object], key: str) -> list[Object]:
-    joined = {each.get(key): each for each in below}
-    for each in above:
-        joined[each.get(key)] = _over(joined.get(each.get(key), {}), each)
-    return list(joined.values())

@@ -17,6 +17,8 @@ POD = "hotplate.dev/pod"
 RETIRED = "hotplate.dev/retired"
 """The label of a pod that lingers for callers who bypass us. Its value is the port they call."""
 FUNCTION = "hotplate.dev/function"
+STANDALONE = "hotplate.dev/standalone"
+"""The annotation of a standalone function's Deployment. Its value is the function's name."""
 NETWORK = "hotplate.dev/network"
 
 
@@ -35,6 +37,11 @@ def name_of(item: Object) -> str:
 def label(item: Object | None, key: str) -> str | None:
     value: str | None = (item["metadata"].get("labels") or {}).get(key) if item else None
     return value
+
+
+def standalone_function(deployment: Object) -> str | None:
+    name: str | None = (deployment["metadata"].get("annotations") or {}).get(STANDALONE)
+    return name
 
 
 def deployment_of(pod: Object) -> str | None:

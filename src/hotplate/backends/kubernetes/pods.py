@@ -5,10 +5,10 @@ import contextlib
 import itertools
 import secrets
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from hotplate.aio.tasks import finish
-from hotplate.backends.kubernetes import manifests, names, status
+from hotplate.backends.kubernetes import manifests, names, standalone, status
 from hotplate.backends.kubernetes.cluster import UNKNOWN_IMAGE, Cluster
 from hotplate.backends.kubernetes.instance import PodGone, PodInstance
 from hotplate.backends.kubernetes.reaper import PodReaper
@@ -18,6 +18,7 @@ from hotplate.model.function import Function, Strategy, Template
 from hotplate.model.pods import legal
 
 _MAX_DELETIONS = 3
+_MAX_STEMS = 4096
 
 
 class PodRegistry:
@@ -33,6 +34,8 @@ class PodRegistry:
         """The names of interchangeable pods, by their Deployment or their revision's key."""
         self._quarantined: dict[str, bool] = {}
         """The names of pods that have failed, and whether each one's container was running."""
+        self._first_unused: dict[str, int] = {}
+        """By the stem of pods' names, the number after the highest that was seen to be deleted."""
         self._pods_changed = asyncio.Event()
         self._ids = (f"{secrets.token_hex(2)}-{number}" for number in itertools.count(1))
 
@@ -63,6 +66,15 @@ class PodRegistry:
     def members(self, owner: str) -> list[Object]:
         pods = (self.watch.items[name] for name in self._by_owner.get(owner, ()))
         return [pod for pod in pods if not names.is_leaving(pod)]
+
+    async def until_ready(self, owner: str) -> None:
+        """Waits for Kubernetes to take one of the Deployment's pods as ready."""
+        while not self.has_ready(owner):
+            self._pods_changed.clear()
+            await self._pods_changed.wait()
+
+    def has_ready(self, owner: str) -> bool:
+        return any(map(status.is_ready, self.members(owner)))
 
     async def start(
         self, sandbox_id: str, template: Template, function: Function | None
@@ -104,6 +116,8 @@ class PodRegistry:
             return
         if instance.is_broken and names.is_same(pod, instance.pod):
             self._quarantined[instance.name] = status.is_running(pod) or instance.was_reached
+        elif instance.is_taken and names.label(pod, names.POOL):
+            self.reaper.remove_if_left_in_pool(instance.name)
         elif instance.was_generic and not names.label(pod, names.POOL):
             # Once the scheduler has heard that it is no longer in the pool.
             asyncio.get_running_loop().call_soon(self._consider, pod)
@@ -144,7 +158,7 @@ class PodRegistry:
         running = map(names.name_of, self._oldest_first(function, leased_only=False))
         unretired = (
             name
-            for name in (f"{stem}-{number}" for number in itertools.count())
+            for name in self._numbered_names(stem, function)
             if not names.label(self.watch.items.get(name), names.RETIRED)
         )
         numbered = itertools.islice(unretired, function.scaling.max_instances)
@@ -153,6 +167,22 @@ class PodRegistry:
             if not (is_leaving or name in self._instances or name in self._quarantined):
                 return name
         return None
+
+    def _numbered_names(self, stem: str, function: Function) -> Iterator[str]:
+        """The names that the function's pods may have, best first."""
+        if not manifests.options_in(function.own_options).fresh_names:
+            return (f"{stem}-{number}" for number in itertools.count())
+        # Those that exist come first, since a server that started later has seen fewer deletions.
+        existing = sorted(self._by_owner.get(names.revision_key(function), ()))
+        unused = (f"{stem}-{number}" for number in itertools.count(self._first_unused.get(stem, 0)))
+        return itertools.chain(existing, (name for name in unused if name not in existing))
+
+    def _note_deletion(self, name: str) -> None:
+        stem, _, number = name.rpartition("-")
+        if number.isdecimal():
+            self._first_unused[stem] = max(self._first_unused.pop(stem, 0), int(number) + 1)
+            if len(self._first_unused) > _MAX_STEMS:
+                del self._first_unused[next(iter(self._first_unused))]
 
     async def _make_or_join(
         self, instance: PodInstance, template: Template, function: Function | None
@@ -165,10 +195,18 @@ class PodRegistry:
                 image = UNKNOWN_IMAGE  # it has no agent to tell of its image
             else:
                 image = await self._cluster.image_for(function)
-            spec = manifests.pod_template(self._cluster, template, image, function)
+            payload = None
+            if function and function.standalone:
+                payload = standalone.Payload(
+                    instance.name, function, image, self._cluster.settings.limits
+                )
+            spec = manifests.pod_template(self._cluster, template, image, function, payload)
             wanted = manifests.bare_pod(self._cluster, instance.name, spec)
             # A request that was abandoned could still take effect, after the clearing up.
             await finish(self._create(instance, wanted))
+            if payload and instance.is_bound:
+                owner = manifests.reference_to(instance.pod, manifests.POD)
+                await payload.store(self._cluster, owner)
         if not instance.is_bound:
             pod = self.watch.items.get(instance.name) or await self._api.get(PODS, instance.name)
             if pod is None:
@@ -190,6 +228,8 @@ class PodRegistry:
         assert pod is not None
         name = names.name_of(pod)
         self.reaper.changed(name)
+        if new is None:
+            self._note_deletion(name)
         if old and (owner := _owner_of(old)):
             self._by_owner[owner].pop(name)
             if not self._by_owner[owner]:
@@ -208,7 +248,10 @@ class PodRegistry:
 
     def _consider(self, pod: Object, *, adopt: bool = False) -> None:
         if group := names.deployment_of(pod):
-            if workload := self.groups.get(group):
+            workload = self.groups.get(group)
+            # While a Deployment rolls, it has pods of other revisions.
+            key = names.revision_key(workload) if isinstance(workload, Function) else None
+            if workload and key in (None, names.label(pod, names.REVISION_KEY)):
                 self._offer(pod, workload, adopt=adopt)
             return
         function = (self._functions or {}).get(names.label(pod, names.REVISION_KEY) or "")
@@ -234,6 +277,8 @@ class PodRegistry:
     def _offer(self, pod: Object, workload: Template | Function, *, adopt: bool) -> None:
         name = names.name_of(pod)
         if name in self._instances or name in self._quarantined or names.is_leaving(pod):
+            return
+        if self.reaper.is_taken(name):
             return
         instance = self._track(next(self._ids), name, workload)
         instance.bind(pod)

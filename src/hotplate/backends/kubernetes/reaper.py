@@ -6,6 +6,9 @@ once it has lingered and has no caller left.
 A pod that is deleted as it starts may miss its SIGTERM: process 1 ignores that until it has a
 handler, and a node sends only one. The pod would keep its memory and its name, which the function's
 next start may need, for its whole grace period. So its agent is asked to exit.
+
+A server that claims a pod at its agent may die before it relabels the pod, which would then keep a
+place in its pool and serve nobody.
 """
 
 import asyncio
@@ -23,6 +26,7 @@ from hotplate.model.pods import PodOptions
 
 _UNTIL = "hotplate.dev/retired-until"
 _POLL_INTERVAL = 2.0
+_RELABEL_TIMEOUT = 10.0
 _BACKOFF = Backoff(_POLL_INTERVAL, _POLL_INTERVAL)
 
 
@@ -40,8 +44,17 @@ class PodReaper:
         self._cluster, self._pods = cluster, pods
         self._retired = WorkQueue("remove a retired pod", self._remove, backoff=_BACKOFF)
         self._terminating = WorkQueue("dismiss a deleted pod", self._request_exit)
+        self._taken = WorkQueue("remove an abandoned pod", self._remove_taken, backoff=_BACKOFF)
+
+    def remove_if_left_in_pool(self, name: str) -> None:
+        self._taken.add(name)
+
+    def is_taken(self, name: str) -> bool:
+        return name in self._taken
 
     def changed(self, name: str) -> None:
+        if not names.label(self._pods.get(name), names.POOL):
+            self._taken.cancel(name)
         if (pod := self._pods.get(name)) is None:
             self._retired.cancel(name)
             self._terminating.cancel(name)
@@ -54,6 +67,14 @@ class PodReaper:
     async def close(self) -> None:
         await self._retired.close()
         await self._terminating.close()
+        await self._taken.close()
+
+    async def _remove_taken(self, name: str) -> None:
+        await asyncio.sleep(_RELABEL_TIMEOUT)
+        try:
+            await self._cluster.api.delete(PODS, self._pods[name], if_unchanged=True)
+        except ApiError as error:
+            raise Requeue from error
 
     async def _remove(self, name: str) -> None:
         pod = self._pods[name]

@@ -12,6 +12,7 @@ from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.clients.kubernetes.api import Object
 from hotplate.documents.yaml_loader import YamlOptions, read_yaml
 from hotplate.model.errors import SetupError
+from hotplate.model.limits import Limits
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,7 @@ class KubernetesSettings:
     """The server's id, the same across restarts with one state folder. A single run has none."""
     leaves_pods: bool = True
     """Whether pods are left running for the next server when this one stops."""
+    limits: Limits = field(default_factory=Limits)
 
 
 def read_pod_template(file: Path) -> Object:

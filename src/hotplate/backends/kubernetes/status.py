@@ -20,6 +20,11 @@ def is_running(pod: Object) -> bool:
     return "running" in _function_container(pod).get("state", {})
 
 
+def is_ready(pod: Object) -> bool:
+    conditions = _status(pod).get("conditions", ())
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+
+
 def restarts(pod: Object) -> int:
     return int(_function_container(pod).get("restartCount", 0))
 

@@ -1,5 +1,6 @@
 """Installs dependencies in a sandbox, and gives environments theirs."""
 
+import logging
 import os
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -9,7 +10,7 @@ from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts import installers
 from hotplate.artifacts.bundle import AGENT
 from hotplate.artifacts.dependency_sets import DependencySets
-from hotplate.artifacts.trees import make_folder
+from hotplate.artifacts.trees import FolderLock, make_folder
 from hotplate.backends.builds import Builds
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.tools import Tools
@@ -17,8 +18,11 @@ from hotplate.backends.process.zygote import can_drop_root
 from hotplate.backends.process.zygote_spec import FillSpec, ZygoteSpec
 from hotplate.backends.sandbox import NOBODY
 from hotplate.engine.backend import BuildLog
+from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Dependencies, Environment
 from hotplate.model.language import LANGUAGES, NODE, PYTHON
+
+_log = logging.getLogger(__name__)
 
 _WORK = "build"
 
@@ -30,32 +34,58 @@ class ProcessBuilds(Builds):
         super().__init__(sets)
         self._tools = tools
         self._run_sandbox = run_sandbox
+        self._given_up: set[Dependencies] = set()
 
     async def fill_spec(self, environment: Environment, spec: ZygoteSpec) -> None:
-        """Gives a zygote what the environment's functions need, building packages if need be."""
+        """Gives a zygote what the environment's functions need, building packages if need be.
+
+        A language's sets are searched in order, but `node_modules` beside the code is the last.
+        """
         spec.use_tools(self._tools, environment)
         spec.show += environment.shown
         spec.own_folders = environment.writable
         spec.own_packages = environment.interpreter is not None
-        for dependencies in environment.dependencies:
-            platform = self._tools.platform_of(dependencies.runtime, environment)
-            install = partial(self._install, dependencies, platform, environment)
-            spec.locks.append(await self.acquire(dependencies, platform, install))
-            inside = await spec.add(f"{dependencies.runtime}-packages", spec.locks[-1].path)
+        for number, dependencies in enumerate(environment.dependencies):
+            if not (lock := await self._lock(dependencies, environment)):
+                continue
+            spec.locks.append(lock)
+            earlier = spec.variables.get(LANGUAGES[dependencies.runtime].path_variable)
+            name = f"{dependencies.runtime}-packages{f'-{number}' if earlier else ''}"
+            inside = await spec.add(name, spec.locks[-1].path)
             packages = os.path.normpath(f"{inside}/{installers.packages_within(dependencies)}")
             # The variables are for commands, and for whatever a handler starts.
             language, path = LANGUAGES[dependencies.runtime], spec.variables["PATH"]
-            spec.packages[language.name] = spec.variables[language.path_variable] = packages
+            spec.packages[language.name] = packages
+            spec.variables[language.path_variable] = ":".join(filter(None, (earlier, packages)))
             spec.variables["PATH"] = f"{packages}/{language.programs_folder}:{path}"
+        preload = [
+            await spec.add(os.path.basename(each), each) if os.path.isabs(each) else each
+            for each in environment.preload
+        ]
         if environment.runtime == NODE.name:
             agent = await spec.add("agent", AGENT / NODE.name)
             spec.agent = [self._tools.required_node(), f"{agent}/main.cjs"]
-            spec.variables["HOTPLATE_PRELOAD"] = ",".join(environment.preload)
+            spec.variables["HOTPLATE_PRELOAD"] = ",".join(preload)
         else:
-            spec.preload = [
-                await spec.add(os.path.basename(each), each) if os.path.isabs(each) else each
-                for each in environment.preload
-            ]
+            spec.preload = preload
+
+    async def _lock(
+        self, dependencies: Dependencies, environment: Environment
+    ) -> FolderLock | None:
+        """None for an optional set that has failed, so that only one start waits for it."""
+        if dependencies in self._given_up:
+            return None
+        platform = self._tools.platform_of(dependencies.runtime, environment)
+        install = partial(self._install, dependencies, platform, environment)
+        try:
+            return await self.acquire(dependencies, platform, install)
+        except CallError as error:
+            if not dependencies.is_optional or error.reason is not Reason.LOAD_FAILED:
+                raise
+        if dependencies not in self._given_up:
+            self._given_up.add(dependencies)
+            _log.warning("functions run without %s until the next start", dependencies.label)
+        return None
 
     async def _install(
         self, dependencies: Dependencies, platform: str, environment: Environment, log: BuildLog

@@ -171,7 +171,7 @@ class Zygote:
             "writable": self.spec.writable,
             "own_folders": self.spec.own_folders,
             "own_packages": self.spec.own_packages,
-            "packages": self.spec.packages.get(PYTHON.name),
+            "packages": self.spec.variables.get(PYTHON.path_variable),
             "preload": self.spec.preload,
             "learned": self.spec.learned,
             "learned_with": self.spec.learned_with,

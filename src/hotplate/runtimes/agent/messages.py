@@ -1,20 +1,15 @@
 """The contents of frames. Whatever comes from an agent is untrusted."""
 
 import functools
-import json
 import re
-from typing import Any
 
 import msgspec
 
 from hotplate.agent.frames import NO_EXECUTABLE, FrameError
-from hotplate.engine.backend import LoadSpec
-from hotplate.engine.log_lines import most_input
-from hotplate.engine.runtime import STREAM_WINDOW, Exchange
+from hotplate.engine.load_request import load_request as load_request
+from hotplate.engine.runtime import Exchange
 from hotplate.model.errors import CallError, NoExecutableError, Reason
-from hotplate.model.function import App, Command, Function, Handler, WebServer
 from hotplate.model.invocation import Headers
-from hotplate.model.limits import Limits
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -32,38 +27,6 @@ _AGENT_REASONS = {
 
 _decode_head = msgspec.json.Decoder(tuple[int, tuple[tuple[str, str], ...]]).decode
 _decode_failure = msgspec.json.Decoder(tuple[Reason, str, str]).decode
-
-
-def load_request(function: Function, spec: LoadSpec, limits: Limits) -> bytes:
-    settings: dict[str, Any] = {
-        "revision": function.revision,
-        "timeout": function.timeout,
-        "code": spec.code_path,
-        "limits": spec.own_limits,
-        "variables": {**function.env, **function.secrets},
-        "concurrency": function.scaling.concurrency,
-        "window": STREAM_WINDOW,
-        "largest_reply": limits.reply_size,
-        "hold_large_replies": True,
-        "largest_log": most_input(limits.log_size),
-        "link_code_in": spec.link_code_in,
-        "files": {
-            path: content.decode("latin-1")
-            for path, content in {**function.files, **function.secret_files}.items()
-        },
-    }
-    match entry := function.entry:
-        case Handler():
-            kind = "app" if isinstance(entry, App) else "handler"
-            settings |= {"kind": kind, "file": entry.file, "attribute": entry.attribute}
-        case Command():
-            settings |= {"kind": "command", "prestart": entry.prestart, "reports": entry.reports}
-            settings["argv"] = spec.argv or entry.argv
-        case WebServer():
-            settings |= {"kind": "server", "port": spec.port, "report_port": entry.report_port}
-            settings["argv"] = spec.argv or entry.argv
-            settings["load"] = msgspec.to_builtins(entry.load)
-    return json.dumps(settings).encode()
 
 
 def call_meta(exchange: Exchange) -> bytes:
