@@ -1,14 +1,23 @@
 """Resources that come live from a cluster, and the objects that Fission's router reads there."""
 
+import asyncio
+import base64
 import contextlib
 import hashlib
 import http.client
 import json
+import tempfile
 import time
+from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
 
+from hotplate.agent.handshake import derive
+from hotplate.artifacts.archives import pack
+from hotplate.backends.containers.agent_link import AgentLink
+from hotplate.backends.containers.layout import AGENT_PORT
+from tests.support.docker import docker
 from tests.support.fission import (
     Fission,
     define_kinds,
@@ -20,10 +29,11 @@ from tests.support.fission import (
     runtime_image,
     trigger,
 )
+from tests.support.images import Repository
 from tests.support.kubernetes import Namespace, agent_image
 from tests.support.services import BUSYBOX_IMAGE, needs
 from tests.support.shipping import install, own_image
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = [needs("kubernetes"), needs("docker")]
 
@@ -41,6 +51,7 @@ def runtime(name="env", **more):
 def cluster(tmp_path_factory):
     define_kinds()
     with Namespace(restricted=False) as namespace, Namespace(restricted=False) as other:
+        namespace.kubectl("create", "serviceaccount", "fission-fetcher")
         for each in (runtime(), package("code", CODE % "one"), resource("TimeTrigger", "nightly")):
             namespace.apply(each)
         variables = {"FISSION_RESOURCE_NAMESPACES": f"{namespace.name},{other.name}"}
@@ -98,6 +109,10 @@ def test_a_pod_is_found_through_its_slice_and_leaves_it_well_before_it_is_delete
         lambda: labelled(cluster, "pods", "executorType=poolmgr,managed=true,environmentName=env")
     )
     assert generic[0]["metadata"]["name"].startswith("poolmgr-env-")
+    account = [
+        generic[0]["spec"][key] for key in ("serviceAccount", "automountServiceAccountToken")
+    ]
+    assert account == ["fission-fetcher", False]
     posted = add(cluster, function("sliced", code="code", idletimeout=0, functionTimeout=3))
     uid = posted["metadata"]["uid"]
     [address] = eventually(lambda: endpoints(cluster, "sliced"))
@@ -154,12 +169,16 @@ def test_each_kind_of_change_has_its_effect_and_fails_no_call(cluster):
         namespace.apply(each)
     spec = function("changing", "own", secrets=[{"name": "s"}], functionTimeout=5)
     add(cluster, spec)
+    eventually(lambda: cluster.request("/changing").status == 200)
+    first = cluster.request("/changing").json()[1]
     namespace.apply(package("changing", CODE % "two"))
-    namespace.apply(resource("Secret", "s", stringData={"k": "bbbb"}))
-    assert becomes(cluster, "changing", lambda reply: reply[2] == "bbbb")[0] == "one"
+    code, pod, _ = cluster.request("/changing").json()
+    assert code == ("one" if pod == first else "two")  # only a running pod keeps its code
     spec["spec"]["package"]["packageref"]["resourceversion"] = "2"
     namespace.apply(spec)
-    _, pod, _ = becomes(cluster, "changing", lambda reply: reply[0] == "two")
+    becomes(cluster, "changing", lambda reply: reply[0] == "two")
+    namespace.apply(resource("Secret", "s", stringData={"k": "bbbb"}))
+    _, pod, _ = becomes(cluster, "changing", lambda reply: reply[2] == "bbbb")
     namespace.apply(runtime("own", poolsize=0))
     eventually(lambda: not labelled(cluster, "deployments", "environmentName=own"))
     assert cluster.request("/changing").json()[1] == pod
@@ -261,6 +280,53 @@ def test_a_function_runs_in_its_own_namespace_once_it_is_built(cluster):
         cluster.other.get("pods", pod)["metadata"]["labels"]["functionNamespace"]
         == cluster.other.name
     )
+
+
+def test_a_function_from_fission_s_executor_can_be_deleted(cluster):
+    spec = function("inherited", code="code")
+    spec["metadata"]["finalizers"] = ["fission.io/function-cleanup"]
+    add(cluster, spec)
+    cluster.namespace.kubectl("delete", "functions", "inherited", f"--timeout={TIMEOUT}s")
+
+
+def test_a_private_image_is_looked_up_with_its_pull_secret(cluster):
+    repository = Repository("fission-private", private=True)
+    login = {"auths": {repository.host: {"auth": repository.auth}}}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(login))
+        docker("pull", runtime_image())
+        docker("tag", runtime_image(), f"{repository.name}:1")
+        docker("--config", folder, "push", f"{repository.name}:1")
+    data = {".dockerconfigjson": json.dumps(login)}
+    for each in (
+        resource("Secret", "login", type="kubernetes.io/dockerconfigjson", stringData=data),
+        environment("private", f"{repository.name}:1", imagepullsecret="login", poolsize=0),
+    ):
+        cluster.namespace.apply(each)
+    add(cluster, function("private", "private", "code"))
+    becomes(cluster, "private", lambda reply: reply[0] == "one")
+
+
+def test_a_pod_that_a_lost_server_had_claimed_runs_nothing_and_is_replaced(cluster, tmp_path):
+    namespace = cluster.namespace
+    namespace.apply(runtime("contested"))
+    eventually(
+        lambda: [
+            each
+            for each in cluster.api("sandboxes")
+            if (each["environment"].partition("@")[0], each["state"]) == ("contested", "generic")
+        ]
+    )
+    [pod] = labelled(cluster, "pods", "environmentName=contested")
+    key = base64.b64decode(namespace.get("secret", "hotplate-key")["data"]["key"]).decode()
+    secret = derive(key, pod["metadata"]["uid"])
+    link = AgentLink(pod["status"]["podIP"], AGENT_PORT, secret, direct=True)
+    empty = contextlib.nullcontext(pack(tmp_path / "empty.tar", {}))
+    asyncio.run(link.unpack(empty, "/userfunc", claim="another server's"))
+    add(cluster, function("contested", "contested", "code"))
+    _, winner = becomes(cluster, "contested", lambda reply: reply[0] == "one")
+    assert winner != pod["metadata"]["name"]
+    eventually(lambda: not namespace.kubectl("get", "pods", pod["metadata"]["name"], check=False))
 
 
 def test_the_chart_has_the_rights_it_needs_and_a_new_server_adopts_the_pods():

@@ -7,7 +7,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from hotplate.fronts.fission.functions.scaling import LEASE_MARGIN
+from hotplate.fronts.fission.functions.scaling import LEASE_MARGIN, scaling_of
+from hotplate.fronts.fission.resources import reading, schema
+from hotplate.fronts.fission.settings import FissionSettings
 from tests.support.fission import (
     Fission,
     environment,
@@ -322,7 +324,7 @@ def test_more_capacity_is_always_a_new_sandbox_up_to_the_cap(server):
     assert server.executor("ensureCapacity", {"function": FUNCTIONS["zero"]}).status == 400
 
 
-def test_a_cached_address_outlives_scaling_to_zero(server):
+def test_an_address_outlives_scaling_to_zero(server):
     zero = FUNCTIONS["zero"]
     before = server.at(address := server.address_of(zero)).text
     assert (server.tap(zero, address).status, server.untap(zero, address).status) == (200, 400)
@@ -344,6 +346,18 @@ def test_a_posted_function_is_acted_on_and_bad_requests_are_refused(server):
     unsigned = server.request("/v2/tapServices", b"[]", url=server.executor_url)
     assert (unsigned.status, unsigned.body) == (401, b"")
     assert server.request("/readyz", url=server.executor_url).status == 200
+
+
+def test_a_cpu_target_is_read_from_a_metric_as_the_cli_writes_it():
+    target = {"type": "Utilization", "averageUtilization": 50}
+    metrics = [
+        {"type": "Pods"},
+        {"type": "Resource", "resource": {"name": "cpu", "target": target}},
+    ]
+    posted = function("f", strategy=newdeploy(hpaMetrics=metrics))
+    spec = reading.read_resource(schema.Function, posted, "default", []).spec
+    amounts = schema.Resources(requests={"cpu": "50m"})
+    assert scaling_of(spec, amounts, FissionSettings(1)).target_cpu == 50
 
 
 def test_outside_a_cluster_the_cpu_target_is_our_own(fission):

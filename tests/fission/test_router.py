@@ -1,20 +1,19 @@
 """The router, in front of our agents, which stand in for Fission's Python and Node.js images."""
 
 import json
-import shutil
 import signal
 import uuid
 from collections import Counter
 
+import jwt
 import pytest
 
+from hotplate.fronts.fission.router import requests
 from tests.support.fission import (
-    NODE,
     PYTHON,
     Fission,
     environment,
     function,
-    literal,
     newdeploy,
     package,
     resource,
@@ -22,8 +21,6 @@ from tests.support.fission import (
     trigger,
     with_triggers,
 )
-from tests.support.marks import needs_node
-from tests.support.packages import repackaged, wheel
 from tests.support.server import hotplate
 from tests.support.waiting import eventually
 
@@ -33,6 +30,8 @@ ECHO = """
     def main():
         current_app.logger.info("a call")
         return dict(url=request.full_path, method=request.method, body=request.get_data(as_text=True), headers=dict(request.headers))
+    def shared():
+        return "", {"Access-Control-Allow-Origin": "*"}
     def ticks():
         def forever(ticks=int(request.args["ticks"])):
             for _ in range(ticks):
@@ -86,7 +85,7 @@ def router(tmp_path_factory):
             function("compiled", "go", "echo"),
         ),
         trigger("whole", "echo", relativeurl="/users/{id}/{rest:.*}", methods=[], method="PUT"),
-        trigger("kept", "echo", keepPrefix=True),
+        trigger("kept", "echo", keepPrefix=True, ingressconfig={"host": "*"}),
         trigger("hosted", "other", prefix="/echo", host="other.test"),
         trigger("cors", "echo", corsConfig=CORS),
         trigger("canary", functionref=WEIGHTS),
@@ -151,11 +150,39 @@ def test_the_function_is_told_of_itself_and_its_caller_by_the_router_alone(route
 
 def test_what_has_no_route_is_404_and_a_wrong_method_is_405(router):
     expected = dict.fromkeys(["/echoes", "/dangling", "/fission-function/echo", "/auth/login"], 404)
-    expected |= {"/users/1/a": 405} | dict.fromkeys(
+    expected |= {"/users/1/a": 405, "/echo/%zz": 400} | dict.fromkeys(
         ["/", "/router-healthz", "/readyz", "/_version"], 200
     )
     assert {path: router.request(path).status for path in expected} == expected
     assert "the trigger dangling is not served: there is no Function default/dangling" in router.log
+
+
+def test_every_reply_has_the_security_headers_once(router):
+    preflight = {"Origin": "https://a.test", "Access-Control-Request-Method": "POST"}
+    paths = ("/", "/_version", "/readyz", "/absent", "/users/1/a", "/echo", "/cors", "/lacking")
+    replies = [
+        *map(router.request, paths),
+        *(router.request(each, method="OPTIONS", headers=preflight) for each in ("/", "/cors")),
+        *(router.internal(f"/fission-function/{name}") for name in ("echo", "absent")),
+        *(router.request(path, url=router.internal_url) for path in ("/healthz", "/unsigned")),
+    ]
+    for each in replies:
+        found = [each.headers.get_all(name) for name in ("X-Content-Type-Options", "Vary")]
+        assert found == [["nosniff"], ["Origin"]], each
+
+
+@pytest.mark.parametrize(
+    ("raw", "prefix", "rest"),
+    [
+        ("/a/b%2Fc", "/a", "/b/c"),
+        ("/%61/%ff%3F%25", "/a", "/%FF%3F%25"),
+        ("/a/b", "/a/", "/b"),
+        ("/1/b%2Fc", "/{id}", "/1/b%2Fc"),
+        ("/1/b|%2F", "/{id}", "/1/b%7C/"),
+    ],
+)
+def test_a_prefix_is_cut_from_the_decoded_path(raw, prefix, rest):
+    assert requests.without_prefix(raw, prefix) == rest
 
 
 def test_hosts_and_weights_choose_the_function(router):
@@ -265,6 +292,7 @@ def test_timeouts_are_told_apart_and_counted(router):
 def test_what_is_not_acted_on_is_listed_once(router):
     assert router.log.count("not acted on: Function spec.versioning (echo, other)") == 1
     assert router.log.count("not acted on: MessageQueueTrigger (queue)") == 1
+    assert "ingressconfig" not in router.log
 
 
 def test_the_usual_commands_work(router):
@@ -272,6 +300,7 @@ def test_the_usual_commands_work(router):
     assert "echo" in router.cli("ps").out
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:jwt")
 def test_log_in_guards_the_public_port(fission):
     variables = {"AUTH_USERNAME": "me", "AUTH_PASSWORD": "pw", "JWT_SIGNING_KEY": "short"}
     server = fission(
@@ -287,8 +316,57 @@ def test_log_in_guards_the_public_port(fission):
         400,
         200,
     )
-    for given, status in ((token, 200), (token[:-4], 401), ("", 401)):
+    assert server.request("/auth/login").status == 405
+    assert server.request("/auth/login", "{}").status == 401
+    assert server.request("/f", headers={"Authorization": token}).status == 401
+    own = jwt.encode({"aud": "any", "sub": 1}, "short", "HS512")
+    expired = jwt.encode({"exp": 1}, "short")
+    for given, status in ((token, 200), (token[:-4], 401), ("", 401), (own, 200), (expired, 401)):
         assert server.request("/f", headers={"Authorization": f"Bearer {given}"}).status == status
+
+
+def test_an_encoded_path_a_pattern_for_everything_and_a_function_s_own_cors(fission):
+    resources = [
+        *(environment("env", PYTHON), package("echo", {"main.py": ECHO}), function("echo")),
+        function("shared", code="echo", entry="shared"),
+        trigger("a", "echo", relativeurl="/item/{id}"),
+        trigger("b", "shared", relativeurl="/closed", corsConfig={"allowOrigins": []}),
+        trigger("c", "shared", relativeurl="/{rest:.*}"),
+    ]
+    server = fission(resources, env={"USE_ENCODED_PATH": "true"})
+    assert server.request("/item/a%2Fb").json()["headers"]["X-Fission-Params-Id"] == "a%2Fb"
+    assert server.request("/item/a|b?|").json()["headers"]["X-Fission-Full-Url"] == "/item/a%7Cb?|"
+    replies = [*map(server.request, ("/", "/auth/login", "/%69tem/a", "/closed"))]
+    replies.append(server.internal("/fission-function/shared"))
+    allowed = [(each.status, each.headers["Access-Control-Allow-Origin"]) for each in replies]
+    assert allowed == [(200, "*")] * 3 + [(200, None)] * 2
+
+
+def test_a_time_trigger_calls_its_function_and_follows_its_spec(fission):
+    code = """
+        from flask import request as r
+        def main():
+            print("called", r.method, r.full_path, r.headers["X-Fission-Timer-Name"])
+            return iter(["in ", "pieces"])
+    """
+
+    def specs(**more):
+        spec = {"cron": "@every 1s", "functionref": {"type": "name", "name": "f"}}
+        timers = {"tick": more, "bad": {"cron": "often"}, "lost": {"functionref": {"name": "g"}}}
+        timers["split"] = {"functionref": {"type": "function-weights"}}
+        own = (resource("TimeTrigger", name, spec=spec | each) for name, each in timers.items())
+        return [environment("env", PYTHON), package("f", code), function("f"), *own]
+
+    server = fission(specs())
+    eventually(lambda: "called POST /? tick" in server.log)
+    server.rewrite(specs(cron="* * * * * ?", method="put", subpath="/a?b=c"))
+    eventually(lambda: "called PUT /a?b=c tick" in server.log)
+    before = server.log.count("called POST")
+    eventually(lambda: server.log.count("called PUT") > 2)
+    assert server.log.count("called POST") == before
+    assert "the time trigger bad is not served: 'often' needs five fields" in server.log
+    assert "the time trigger split is not served: its functionref needs a name" in server.log
+    assert "the time trigger lost failed: there is no Function default/g" in server.log
 
 
 def test_a_folder_is_followed_and_a_mistake_in_it_changes_nothing(fission):
@@ -325,83 +403,6 @@ def test_a_folder_is_followed_and_a_mistake_in_it_changes_nothing(fission):
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: server.request("/g").status == 404)
     assert server.request("/f").sandbox == sandbox
-
-
-def test_a_source_package_gets_its_requirements_beside_what_the_image_has(fission, tmp_path):
-    made = [
-        wheel(name, "1.0", f"NAME = {name!r}")
-        for name in ("extra", "httplib2", "python_dateutil", "redis", "requests")
-    ]
-    wheels = repackaged("flask") | {f"wheels/{name}": data for name, data in made}
-    source = {
-        "requirements.txt": "Flask==0.1\nextra\n",
-        "app.py": "import extra, redis\ndef go(): return [extra.NAME, redis.NAME]",
-    }
-    resources = with_triggers(
-        environment("env", PYTHON),
-        resource("Package", "f", spec={"source": literal(source), "buildcmd": "./build.sh"}),
-        package("plain", "import requests\ndef main(): return requests.NAME"),
-        function("f", entry="app.go"),
-        function("plain"),
-    )
-    variables = {"UV_FIND_LINKS": str(tmp_path / "project/wheels"), "UV_OFFLINE": "1"}
-    server = fission(resources, files=wheels, env=variables, python=False)
-    assert (server.request("/f").json(), server.request("/plain").text) == (
-        ["extra", "redis"],
-        "requests",
-    )
-    assert "not acted on: Package spec.buildcmd" in server.log
-    server.process.terminate()
-    server.process.wait()
-    shutil.rmtree(tmp_path / "project/wheels")  # so that what was installed has to be kept
-    restarted = fission(resources, env=variables, python=False)
-    assert restarted.request("/f").json() == ["extra", "redis"]
-
-
-NODE_FUNCTIONS = {
-    "promise": "module.exports = async ({request: r}) => ({status: 201, headers: {'X-A': 'b'}, body: [r.body, r.query, r.get('X-Fission-Function-Name')]})",
-    "callback": "module.exports = (context, callback) => setImmediate(callback, 200, 'called back')",
-    "direct": "module.exports = async (context) => { context.response.status(202).json({a: 1}) }",
-    "module": "export default async () => ({status: 200, body: Buffer.from('bytes')})",
-    "stream": "module.exports = () => ({status: 200, body: require('stream').Readable.from(['a', 'b'])})",
-    "throws": "module.exports = async () => { throw new Error('oh dear') }",
-    "named": {
-        "lib.js": "exports.go = () => ({status: 200, body: require('fs').readFileSync('/secrets/default/s/k', 'utf8')})"
-    },
-    "found": {
-        "a.js": "",
-        "b.mjs": "export default () => ({status: 200, body: 'b'})",
-        "package.json": '{"main": "b.mjs"}',
-    },
-}
-
-
-@needs_node
-def test_node_functions_are_called_as_fission_s_image_calls_them(fission):
-    resources = [environment("env", NODE), resource("Secret", "s", stringData={"k": "hush"})]
-    for name, code in NODE_FUNCTIONS.items():
-        entry = "lib.go" if name == "named" else ""
-        resources += package(name, code), function(name, entry=entry, secrets=[{"name": "s"}])
-    server = fission(with_triggers(*resources))
-    posted = server.request(
-        "/promise?a=1&a=2", '{"x": 1}', headers={"Content-Type": "application/json"}
-    )
-    assert (posted.status, posted.headers["X-A"]) == (201, "b")
-    assert posted.json() == [{"x": 1}, {"a": ["1", "2"]}, "promise"]
-    assert (
-        server.request("/promise", "{", headers={"Content-Type": "application/json"}).status == 400
-    )
-    replies = {name: server.request(f"/{name}") for name in list(NODE_FUNCTIONS)[1:]}
-    assert {name: (each.status, each.text) for name, each in replies.items()} == {
-        "callback": (200, "called back"),
-        "direct": (202, '{"a":1}'),
-        "module": (200, "bytes"),
-        "stream": (200, "ab"),
-        "throws": (500, "Internal server error"),
-        "named": (200, "hush"),
-        "found": (200, "b"),
-    }
-    assert "oh dear" in server.logs_of(replies["throws"])
 
 
 def test_ports_can_be_turned_off_and_a_blank_secret_stops_start_up(fission, tmp_path, monkeypatch):

@@ -96,6 +96,8 @@ def test_thousands_of_expressions_can_hang_in_one_place():
         *({"relativeurl": path} for path in ("/{a", "/{:x}", "/{a:(}", "/{a-b}")),
         {"functionref": {"type": "function-weights", "functionweights": {"f": 0}}},
         {"corsConfig": {"allowOrigins": ["*"], "allowCredentials": True}},
+        {"corsConfig": {"allowOrigins": ["https://a.test/"]}},
+        {"corsConfig": {"allowOrigins": ["a.test"]}},
         {"corsConfig": {"allowHeaders": ["a\r\nb"]}},
     ],
     ids=str,

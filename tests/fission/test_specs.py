@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from hotplate.fronts.fission.resources import schema
+from hotplate.fronts.fission.resources import reading, schema
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.resources.spec_folder import read_specs
 from hotplate.model.errors import SetupError
@@ -61,7 +61,7 @@ def test_keys_match_in_any_case_and_blanks_take_the_defaults(tmp_path, caplog, s
 
 
 def test_other_kinds_and_unused_archives_are_noted_and_ignored_files_are_not_read(tmp_path):
-    others = "{kind: TimeTrigger, metadata: {name: t}}\n---\n{kind: ArchiveUploadSpec, name: a}\n---\n{kind: DeploymentConfig}"
+    others = "{kind: CanaryConfig, metadata: {name: t}}\n---\n{kind: ArchiveUploadSpec, name: a}\n---\n{kind: DeploymentConfig}"
     files = {
         "specs/f.yaml": FUNCTION,
         "specs/o.yaml": others,
@@ -71,7 +71,7 @@ def test_other_kinds_and_unused_archives_are_noted_and_ignored_files_are_not_rea
     noted = {(key.kind, *fields) for key, fields in read(tmp_path, files).unread if fields}
     assert noted == {
         ("Function", "spec.versioning"),
-        ("TimeTrigger", ""),
+        ("CanaryConfig", ""),
         ("ArchiveUploadSpec", "unused"),
     }
 
@@ -150,3 +150,9 @@ def test_a_folder_of_specs_that_cannot_be_listed_is_not_taken_for_empty(tmp_path
         with pytest.raises(SetupError, match=r"cannot read .*locked: Permission denied"):
             read(tmp_path, files)
         assert len(read(tmp_path, {"specs/.specignore": "locked/"}).resources) == 1
+
+
+def test_a_feature_that_an_empty_mapping_turns_on_is_reported():
+    unread = []
+    reading.read(schema.FunctionSpec, {"state": {}, "invocation": {}}, "spec", unread)
+    assert unread == ["spec.state"]

@@ -93,7 +93,7 @@ def signed(master, service, method, target, body=b"", now=None):
     return {"X-Fission-Auth-Timestamp": str(now), "X-Fission-Auth-Signature": signature}
 
 
-def define_kinds():
+def define_kinds(kinds=("Environment", "Package", "Function", "HTTPTrigger", "TimeTrigger")):
     version = {
         "name": "v1",
         "served": True,
@@ -103,8 +103,8 @@ def define_kinds():
             "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
         },
     }
-    for kind in ("Environment", "Package", "Function", "HTTPTrigger", "TimeTrigger"):
-        name = f"{kind.lower()}s.fission.io"
+    for kind in kinds:
+        name = f"{kind.lower()}{'es' if kind.endswith('s') else 's'}.fission.io"
         names = {"kind": kind, "plural": name.partition(".")[0]}
         definition = {
             "apiVersion": "apiextensions.k8s.io/v1",

@@ -15,6 +15,7 @@ from hotplate.extras import require_extra
 from hotplate.fronts.fission.settings import FissionServeSettings
 from hotplate.fronts.native.settings import NativeSettings
 from hotplate.fronts.openwhisk.dialects import DIALECTS
+from hotplate.fronts.openwhisk.kafka_settings import MECHANISMS, PROTOCOLS
 from hotplate.fronts.openwhisk.server_settings import OpenWhiskSettings
 from hotplate.settings import FrontSettings, ServeSettings
 
@@ -148,8 +149,13 @@ def fission(context: click.Context, /, **flags: Any) -> None:
 @shared.tls_options
 @setting("--tls-client-ca", type=FILE, help="Require a client certificate that it has signed.")
 @setting("--ca", type=FILE, help="An authority to trust for Kafka and CouchDB.")
-@setting("--kafka-security", type=click.Choice(["PLAINTEXT", "SSL"], case_sensitive=False))
+@setting("--kafka-security", type=click.Choice(PROTOCOLS, case_sensitive=False))
 @setting("--kafka-server-name", help="What Kafka's certificate is checked against.")
+@setting("--kafka-cert", type=FILE, help="A client certificate for Kafka, in PEM.")
+@setting("--kafka-key", type=FILE, help="Its key, unless that file has it too.")
+@setting("--kafka-sasl-mechanism", type=click.Choice(MECHANISMS), help="By default PLAIN.")
+@setting("--kafka-username", help="For SASL.")
+@setting("--kafka-password", help="For SASL. Better set as HOTPLATE_KAFKA_PASSWORD.")
 @setting("--pause-grace", type=DURATION, help="In place of the dialect's.")
 @setting("--idle-timeout", type=DURATION, help="In place of the dialect's.")
 @setting("--confined", type=bool, help="A read-only root, in /tmp. By default as the dialect has.")

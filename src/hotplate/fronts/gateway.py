@@ -15,7 +15,7 @@ from hotplate.engine.external_lease import ExternalLease
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
-from hotplate.model.invocation import Invocation
+from hotplate.model.invocation import Invocation, Reply
 from hotplate.model.limits import Limits
 from hotplate.web.bodies import body_budget, count_head, read_body, stream_body
 from hotplate.web.problems import problem
@@ -82,6 +82,7 @@ class Gateway(Generic[C]):
                 self.observe(request, CallError(Reason.CANCELLED, "the caller went away"), context)
                 raise
             self.observe(request, reply.status, context)
+            self.edit_reply(reply, context)
             own = own_headers(call.record) + reply_lines
             return await send_reply(request, call, reply, own, tunnel, self.limits.stall_timeout)
         finally:
@@ -108,6 +109,9 @@ class Gateway(Generic[C]):
         an answer of its own, no call is made.
         """
         return None
+
+    def edit_reply(self, reply: Reply, context: C) -> None:
+        """May change the headers of a function's reply, before it is sent."""
 
     def error_response(
         self, request: web.BaseRequest, error: CallError, call_id: str, context: C

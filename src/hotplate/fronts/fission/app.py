@@ -1,6 +1,7 @@
 """`hotplate fission`: Fission's front, over one engine or, in a cluster, one per namespace."""
 
 import asyncio
+import contextlib
 import logging
 from dataclasses import replace
 from functools import partial
@@ -9,8 +10,8 @@ from pathlib import Path
 from hotplate.aio.file_watch import FileWatch
 from hotplate.aio.tasks import finish_in_thread, within
 from hotplate.artifacts.snapshots import Snapshots
-from hotplate.backends.plugin import private_paths
-from hotplate.clients.kubernetes.api import Api
+from hotplate.backends.plugin import private_paths, registries
+from hotplate.clients.kubernetes.api import Api, ApiError
 from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.fission.cluster_writer import ClusterWriter
 from hotplate.fronts.fission.executor.addresses import Addresses
@@ -26,7 +27,9 @@ from hotplate.fronts.fission.resources.spec_folder import read_specs
 from hotplate.fronts.fission.router.listeners import Router
 from hotplate.fronts.fission.router.login import Login
 from hotplate.fronts.fission.router.routes import Triggers
+from hotplate.fronts.fission.router.timer import Timer
 from hotplate.fronts.fission.settings import FissionServeSettings, FissionSettings
+from hotplate.fronts.fission.signatures import service_key
 from hotplate.fronts.fission.signing import HmacAuth, Signer
 from hotplate.model.errors import SetupError
 from hotplate.model.units import MIB
@@ -77,6 +80,8 @@ class FissionFront:
             self._at_close(reconciler.add_engine(namespace, engine).close)
         self._at_close(addresses.close)
         self._at_close(writer.close)
+        self._at_close((timer := Timer(self._resources, gateway)).close)
+        reconciler.on_change.append(timer.changed)
         await reconciler.start(context.tasks)
         context.tasks.keep(partial(self._reload_continually, reconciler), "reload")
         await context.warm_up()
@@ -99,7 +104,9 @@ class FissionFront:
 
     def _open_reconciler(self) -> Reconciler:
         settings, backend = self._settings, self._context.backend
-        is_live = not settings.specs
+        access = registries(settings)
+        authorities = (each.read_text("ascii", "ignore") for each in settings.registry_ca)
+        is_live, masters = not settings.specs, self._signer.masters
         has_outside_callers = backend.is_cluster and _EXECUTOR in self._ports
         translation = FissionSettings(
             settings.function_memory,
@@ -111,9 +118,13 @@ class FissionFront:
             runtimes=dict(settings.runtime),
             python=settings.python,
             revision_key=self._state.key(),
+            storage_key=service_key(masters[0], "storagesvc") if masters else b"",
+            registry_authorities="\n".join(authorities),
+            insecure_registries=settings.insecure_registry,
+            limits=settings.limits,
         )
         scratch, snapshots = self._state.sandboxes / "downloads", Snapshots(self._state.snapshots)
-        fetcher = Fetcher(scratch, snapshots, self._signer, settings.limits)
+        fetcher = Fetcher(scratch, snapshots, self._signer, settings.limits, access)
         self._at_close(fetcher.close)
         reconciler = Reconciler(self._resources, Translator(translation, snapshots), fetcher)
         self._at_close(reconciler.close)
@@ -151,24 +162,32 @@ class FissionFront:
         requested = self._context.reload_requested
         while True:
             if not await within(self._settings.image_refresh, requested.wait()):
-                await reconciler.look_up_images()
+                await self._refresh(reconciler)
                 continue
             requested.clear()
             try:
                 if self._settings.specs:
                     await self._read_folder(self._settings.specs)
                 else:
-                    await reconciler.look_up_images()
+                    await self._refresh(reconciler)
             except SetupError as error:
                 log.error("not reloaded: %s", error)
             except Exception:
                 requested.set()  # for when this task has been started again
                 raise
 
+    async def _refresh(self, reconciler: Reconciler) -> None:
+        """Asks again for what is not watched."""
+        for source in self._sources.values():
+            with contextlib.suppress(ApiError):
+                await source.read_account()
+        await reconciler.look_up_images()
+
     async def _serve(self, gateway: FissionGateway, executor: Executor) -> FrontInfo:
         internal_auth = self._auth(self._signer, "router-internal", 64 * MIB)
         login_auth = self._auth(Signer(), "", MIB)
-        router = Router(self._triggers, gateway, internal_auth, self._login, login_auth)
+        variables = self._settings.variables
+        router = Router(self._triggers, gateway, internal_auth, self._login, login_auth, variables)
         handlers = {_ROUTER: router.public, _INTERNAL: router.internal, _EXECUTOR: executor.handle}
         for flag, port in self._ports.items():
             await port.serve(handlers[flag], gateway.limits.stall_timeout)

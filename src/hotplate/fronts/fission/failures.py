@@ -70,7 +70,10 @@ def executor_response(error: CallError) -> web.Response:
     """An error for Fission's router, which is trusted with all that the runtime has said."""
     text = f"{error.message}\n{error.detail}".strip()
     status = classify(error).status
-    return web.Response(text=f"{text}\n", status=status, headers=retry_header(error))
+    response = web.Response(text=f"{text}\n", status=status, headers=retry_header(error))
+    if error.reason is Reason.SHUTTING_DOWN:
+        response.force_close()  # so that the router's next try reaches the next server
+    return response
 
 
 def not_found(headers: Mapping[str, str] | None = None) -> web.Response:

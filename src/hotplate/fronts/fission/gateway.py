@@ -3,7 +3,7 @@
 import posixpath
 import re
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
@@ -18,8 +18,8 @@ from hotplate.fronts.fission.reconciler import CallTarget, Reconciler
 from hotplate.fronts.fission.resources import schema
 from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function, WebServer
-from hotplate.model.invocation import Invocation, RawHeaders
+from hotplate.model.function import App, Function, WebServer
+from hotplate.model.invocation import Headers, Invocation, RawHeaders, Reply
 from hotplate.model.limits import Limits
 from hotplate.web.proxying import wants_websocket
 
@@ -39,6 +39,8 @@ class RoutedRequest:
     reply_lines: str = ""
     body: bytes = b""
     """The body, if the listener has read it."""
+    edit_headers: Callable[[Headers], Headers] | None = None
+    """What to do to the headers of the function's reply."""
     began: float = field(default_factory=time.monotonic)
 
 
@@ -47,7 +49,7 @@ class FissionGateway(gateway.Gateway[RoutedRequest]):
         self, reconciler: Reconciler, metrics: FissionMetrics, limits: Limits, bodies: Budget
     ) -> None:
         super().__init__(limits, bodies)
-        self.targets = reconciler.targets
+        self.targets, self.choose = reconciler.targets, reconciler.choose
         self._reconciler, self._metrics = reconciler, metrics
 
     def call(
@@ -83,9 +85,13 @@ class FissionGateway(gateway.Gateway[RoutedRequest]):
             # Not a body of unknown length, which some of Fission's runtimes would take for empty.
             if request.content_length and not invocation.upgrade:
                 self.stream_request(request, invocation)
-        elif invocation.upgrade:
-            advice = "use --backend docker, or name its server with --runtime"
-            raise CallError(Reason.BAD_REQUEST, f"WebSockets need Fission's runtime; {advice}")
+        elif invocation.upgrade and isinstance(function.entry, App):
+            message = "Fission's Python environment has WebSockets only with WSGI_FRAMEWORK=GEVENT"
+            raise CallError(Reason.BAD_REQUEST, message)
+
+    def edit_reply(self, reply: Reply, routed: RoutedRequest) -> None:
+        if routed.edit_headers:
+            reply.headers = routed.edit_headers(reply.headers)
 
     def error_response(
         self, request: web.BaseRequest, error: CallError, call_id: str, routed: RoutedRequest

@@ -153,7 +153,8 @@ class FissionMetrics(Observer):
         for path, series in self._paths.copy().items():
             for key, latencies in list(series.by_function.items()):
                 for (method, status), histogram in list(latencies.items()):
-                    yield (key.name, key.namespace, "", path, method, str(status)), histogram
+                    function = key.unversioned.name, key.namespace, key.tag
+                    yield (*function, path, method, str(status)), histogram
 
     def _requests(self) -> Iterator[tuple[Labels, Histogram]]:
         for path, series in self._paths.copy().items():

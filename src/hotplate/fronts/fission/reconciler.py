@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import random
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from hotplate.aio.pacing import in_steps
 from hotplate.aio.tasks import Tasks, within
 from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
+from hotplate.fronts.fission.functions import standalone
 from hotplate.fronts.fission.functions.translation import Base, Translator
-from hotplate.fronts.fission.packages.fetcher import Fetcher
+from hotplate.fronts.fission.packages.fetcher import FetchedPackage, Fetcher, FetchRequest
 from hotplate.fronts.fission.packages.package_cache import PackageCache
-from hotplate.fronts.fission.resources import schema
+from hotplate.fronts.fission.packages.pins import PackagePins
+from hotplate.fronts.fission.resources import schema, versions
 from hotplate.fronts.fission.resources.resource_cache import (
     Lookup,
     Missing,
@@ -86,10 +89,12 @@ class Reconciler(Observer):
         self._registries: dict[str, FunctionRegistry] = {}
         self._readers: defaultdict[Key, set[Key]] = defaultdict(set)
         self._read_by: dict[Key, set[Key]] = {}
-        self._packages: dict[Key, tuple[object, schema.Package]] = {}
+        self._pins = PackagePins()
+        self._versions_in_use: set[Key] = set()
+        """A version is fetched and defined only once something names it or calls it."""
         self._fetching: set[Key] = set()
         self._outliving: dict[str, Key] = {}
-        """Functions that could not be made again, and last as long as their sandboxes."""
+        """Functions that are behind their resources for as long as they have sandboxes."""
         self._passed = asyncio.Condition()
         self._applying = asyncio.Lock()
         self._failed: set[Key] = set()
@@ -117,6 +122,20 @@ class Reconciler(Observer):
     def has_engine_for(self, key: Key) -> bool:
         return bool({key.namespace, ""} & self._registries.keys())
 
+    def choose(self, key: Key) -> CallTarget | None:
+        """The function for one call, which an alias draws by its weights."""
+        if key.kind == schema.Function.kind:
+            return self.targets.get(key)
+        try:
+            weights = self.resources.resolve(key)
+        except Unusable:
+            return None
+        [chosen] = random.choices(list(weights), list(weights.values()))
+        # A version that has only just arrived may have no target yet.
+        resource = self.resources.get(schema.Function, chosen)
+        assert resource is not None
+        return self.targets.get(chosen) or CallTarget.of(resource, self._registry_of(key).engine)
+
     async def until_known(self, key: Key) -> None:
         """Waits for the resource to arrive in the resource cache."""
         await self._until(lambda: key in self.resources.items)
@@ -127,8 +146,12 @@ class Reconciler(Observer):
         def is_settled() -> bool:
             target = self.targets.get(key)
             is_current = (target and target.resource) == self.resources.items.get(key)
-            return is_current and key not in self._fetching
+            is_due = target and target.resource.version and not target.engine.function(target.name)
+            return is_current and not is_due and key not in self._fetching
 
+        if self._is_unused_version(key):
+            self._versions_in_use.add(key)
+            self.resources.touch(key)
         if not is_settled():
             await self._until(is_settled)
         return self.targets.get(key)
@@ -187,7 +210,23 @@ class Reconciler(Observer):
 
     def _take_due(self) -> set[Key]:
         changed = self.resources.take_changes()
+        named = {each for key in changed for each in self._versions_named_by(key)}
+        changed |= named - self._versions_in_use
+        self._versions_in_use |= named
         return changed.union(*(self._readers.get(key, ()) for key in changed))
+
+    def _versions_named_by(self, key: Key) -> list[Key]:
+        if trigger := self.resources.get(schema.Trigger, key):
+            key = versions.key_of(key.namespace, trigger.spec.functionref)
+        elif key.kind != schema.Alias.kind:
+            return []
+        with contextlib.suppress(Unusable):
+            return list(self.resources.resolve(key)) if key.tag else []
+        return []
+
+    def _is_unused_version(self, key: Key) -> bool:
+        resource = self.resources.get(schema.Function, key)
+        return bool(resource and resource.version) and key not in self._versions_in_use
 
     def _note_reads(self, look: Lookup) -> None:
         for read in self._read_by.pop(look.owner, ()):
@@ -240,8 +279,7 @@ class Reconciler(Observer):
 
     async def _prune(self) -> None:
         in_use = {code for each in self._registries.values() for code in each.snapshots()}
-        if flask := self._translator.flask:
-            in_use.add(flask.inputs)
+        in_use |= {e.inputs for sets in self._translator.stock_packages.values() for e in sets}
         await self._package_cache.prune(in_use)
 
     def _pool(self, look: Lookup) -> Function | None:
@@ -255,9 +293,10 @@ class Reconciler(Observer):
     def _function(self, resource: schema.Function | None, look: Lookup) -> Function | None:
         key = look.owner
         self._outliving.pop(key.short, None)
-        if resource is None:
+        if resource is None or self._is_unused_version(key):
             self._package_cache.forget(key)
-            self._packages.pop(key, None)
+            self._pins.forget(key)
+            self._versions_in_use.discard(key)
             return None
         try:
             base = self._translator.base_of(resource, look)
@@ -274,20 +313,28 @@ class Reconciler(Observer):
 
     def _with_code(self, resource: schema.Function, base: Base, look: Lookup) -> Function:
         key, reference = look.owner, resource.spec.package.packageref
-        # In a cluster, a function moves to a package's new content only when it is stamped.
-        stamp = resource.metadata.uid, resource.metadata.generation, reference
-        last_stamp, package = self._packages.get(key, (None, None))
-        if package is None or stamp != last_stamp or not self.settings.is_live:
+        its_key = Key(schema.Package.kind, key.namespace, reference.name)
+        package = self._pins.held(resource, self.resources.get(schema.Package, its_key))
+        if package and self.settings.is_live and self._has_sandboxes(key):
+            look.asked.add(its_key)
+            self._outliving[key.short] = key
+        else:
             package = look.find(schema.Package, reference.name, reference.namespace)
         request = self._translator.fetch_request(resource, package, base)
-        if (fetched := self._package_cache.get(key, request)) is None:
+        fetched: FetchedPackage | FetchRequest | None = request
+        if standalone.is_standalone(resource.spec, self.settings):
+            self._package_cache.forget(key)
+        elif (fetched := self._package_cache.get(key, request)) is None:
             raise _NotYet
-        self._packages[key] = stamp, package
+        self._pins.note(resource, package)
         return self._translator.function(resource, base, fetched)
+
+    def _has_sandboxes(self, key: Key) -> bool:
+        return bool(self._registry_of(key).engine.status.instances(key.short))
 
     def _runs_on_despite(self, resource: schema.Function, error: CallError) -> bool:
         target = self.targets.get(resource.key)
-        if not target or not target.engine.status.instances(target.name):
+        if not target or not self._has_sandboxes(resource.key):
             return False
         # A Deployment's pods serve until others are ready, and a build or a download may yet work.
         if resource.spec.executor != schema.POOLMGR or not isinstance(error, Unusable):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hotplate.model.limits import Limits
 from hotplate.model.units import MIB
 from hotplate.settings import FrontSettings, ServeSettings
 
@@ -61,3 +62,9 @@ class FissionSettings:
     python: str | None = None
     """An interpreter that has Flask, in place of installing that."""
     revision_key: bytes = field(default=b"", repr=False)
+    storage_key: bytes = field(default=b"", repr=False)
+    """The key with which pods sign their downloads from Fission's storage service."""
+    registry_authorities: str = field(default="", repr=False)
+    """The certificates of `--registry-ca`, for pods that pull their packages."""
+    insecure_registries: tuple[str, ...] = ()
+    limits: Limits = field(default_factory=Limits)

@@ -11,14 +11,19 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from hotplate.fronts.fission.signatures import (
+    SIGNATURE,
+    TIMESTAMP,
+    service_key,
+    signature,
+    signed_headers,
+)
 from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.limits import Limits
 from hotplate.model.units import MIB
 from hotplate.web.bodies import body_budget, read_body
 from hotplate.web.problems import STATUSES
-
-TIMESTAMP, SIGNATURE = "X-Fission-Auth-Timestamp", "X-Fission-Auth-Signature"
 
 _VARIABLE = "FISSION_INTERNAL_AUTH_SECRET"
 _SKEW = 60
@@ -44,9 +49,7 @@ class Signer:
         """The headers that sign a request with no body."""
         if not self.masters:
             return {}
-        digest = hashlib.sha256().hexdigest()
-        signature = sign(self.masters[0], service, method, target, digest, now)
-        return {TIMESTAMP: str(now), SIGNATURE: signature}
+        return signed_headers(service_key(self.masters[0], service), method, target, now)
 
     def is_timely(self, headers: Mapping[str, str]) -> bool:
         """Whether a request has a signature and a recent timestamp, which needs no body."""
@@ -60,18 +63,9 @@ class Signer:
         """Whether the signature is right, for a request that `is_timely`."""
         digest, stamp = hashlib.sha256(body).hexdigest(), int(headers[TIMESTAMP])
         given = headers[SIGNATURE].encode(errors="surrogateescape")
-        return any(
-            hmac.compare_digest(sign(each, service, method, target, digest, stamp).encode(), given)
-            for each in self.masters
-        )
-
-
-def sign(master: bytes, service: str, method: str, target: str, digest: str, now: int) -> str:
-    # HKDF-SHA256 with no salt, whose 32 bytes are a single block.
-    extracted = hmac.digest(bytes(32), master, "sha256")
-    key = hmac.digest(extracted, f"fission-internal-v1:{service}\x01".encode(), "sha256")
-    text = f"{method}\n{target}\n{digest}\n{now - now % 60}"
-    return hmac.digest(key, text.encode(errors="surrogateescape"), "sha256").hex()
+        keys = (service_key(each, service) for each in self.masters)
+        valid = (signature(key, method, target, digest, stamp).encode() for key in keys)
+        return any(hmac.compare_digest(each, given) for each in valid)
 
 
 class HmacAuth:

@@ -1,11 +1,12 @@
-// Fission's Node.js convention: `(context)` gives a promise of a reply, or `(context, callback)`.
+// Finds a function as Fission's Node.js image does, and gives it to hotplate_server.cjs.
 import fs from "node:fs";
 import { createRequire } from "node:module";
+import os from "node:os";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
 
 const require = createRequire(import.meta.url);
-const { BadBody, Reply, requestOf } = require("./hotplate_express.cjs");
+const serve = globalThis[Symbol.for("hotplate.fission")];
 
 const SUFFIXES = [".js", ".mjs", ".cjs"];
 
@@ -32,6 +33,8 @@ async function importFile(file) {
 async function load() {
   const isFirstVersion = fs.existsSync("user");
   let file = path.resolve(isFirstVersion ? "user" : "deployarchive");
+  // In the image, the working folder is the server's own, and is writable.
+  process.chdir(fs.mkdtempSync(path.join(os.tmpdir(), "app-")));
   const entry = isFirstVersion ? "" : process.env.FISSION_ENTRYPOINT;
   const [stem, name] = entry.trim().split(".");
   if (fs.statSync(file).isDirectory()) {
@@ -49,24 +52,4 @@ const userFunction = await load();
 // In the image too, an error in a callback leaves the other calls running.
 process.on("uncaughtException", (error) => console.error(error));
 
-export function handler(call) {
-  return new Promise((resolve) => {
-    const response = new Reply(resolve);
-    const callback = (status, body, headers) => status && response.status(status).set(headers ?? {}).send(body);
-    const fail = (error) => {
-      if (error instanceof BadBody) return callback(error.status, error.message);
-      console.error(error);
-      return response.headersSent ? response.end() : callback(500, "Internal server error");
-    };
-    const settle = (result) => {
-      if (result || !response.headersSent) callback(result.status, result.body, result.headers);
-    };
-    try {
-      const context = { request: requestOf(call), response };
-      if (userFunction.length > 1) Promise.resolve(userFunction(context, callback)).catch(fail);
-      else Promise.resolve(userFunction(context)).then(settle).catch(fail);
-    } catch (error) {
-      fail(error);
-    }
-  });
-}
+export const handler = serve(userFunction);

@@ -1,7 +1,7 @@
 """The addresses that Fission's router is given, and the leases behind them.
 
-A pool's pod is called at its own address. Anything else is called at a proxy port of ours:
-an agent speaks no HTTP, and a Deployment at zero has nothing that listens.
+In a cluster, a pool's pod is called at its own address, and a standalone function at its Service's.
+Any other sandbox is called at a proxy port of ours, since an agent speaks no HTTP.
 """
 
 import asyncio
@@ -13,12 +13,12 @@ from functools import partial
 from aiohttp import web
 
 from hotplate.aio.tasks import Tasks
-from hotplate.engine.abilities import Addressed
+from hotplate.engine.abilities import Addressed, Balanced
 from hotplate.engine.core import Engine
 from hotplate.engine.external_lease import ExternalLease
 from hotplate.engine.observer import Observer
 from hotplate.fronts.fission.functions.runners import RUNTIME_PORT
-from hotplate.fronts.fission.functions.scaling import LEASE_MARGIN
+from hotplate.fronts.fission.functions.scaling import ADDRESS_KEPT_FOR, LEASE_MARGIN
 from hotplate.fronts.fission.gateway import FissionGateway, RoutedRequest
 from hotplate.fronts.fission.reconciler import CallTarget
 from hotplate.fronts.fission.resources import schema
@@ -28,8 +28,6 @@ from hotplate.model.record import SandboxEvent
 from hotplate.web.listener import Listener
 
 _LONGEST_STREAM = 3600
-_PROXY_LINGER = 60.0
-"""How long a proxy port outlasts its function: as long as the router keeps an address."""
 
 
 @dataclass(slots=True)
@@ -80,6 +78,8 @@ class Addresses(Observer):
     async def acquire(self, target: CallTarget, our_host: str) -> tuple[str, str]:
         """An address, and the sandbox that it leads to just now. Raises `CallError`."""
         spec = target.resource.spec
+        if backend := _balancer_of(target):
+            return await _service_address(target, backend)
         longest_call = (target.timeout or _LONGEST_STREAM) if spec.streaming else spec.timeout
         lease = await target.engine.lend(target.name, longest_call + LEASE_MARGIN)
         try:
@@ -106,11 +106,18 @@ class Addresses(Observer):
         elif held:
             held.popleft().release()
 
+    def holds(self, address: str) -> bool:
+        """Whether the address is a proxy port of ours, or a pod in which we have lent a slot."""
+        endpoint = self._find(address)
+        return bool(endpoint and (endpoint.proxy or endpoint.held()))
+
     def tap(self, address: str, target: CallTarget | None) -> list[str] | None:
         """The sandboxes that count as used, or None for an unknown address.
 
         An address read from an EndpointSlice may be of a pod that another server handed out.
         """
+        if target and (backend := _balancer_of(target)):
+            return _note_use(target, backend)
         if (endpoint := self._find(address)) and endpoint.sandbox:
             engine, sandboxes = endpoint.engine, [endpoint.sandbox]
         elif target := self._targets.get(endpoint.function) if endpoint else target:
@@ -198,9 +205,38 @@ class Addresses(Observer):
             del self._endpoints[address]
 
     async def _close_later(self, address: str, proxy: Listener) -> None:
-        await asyncio.sleep(LEASE_MARGIN if self._endpoints[address].sandbox else _PROXY_LINGER)
+        await asyncio.sleep(LEASE_MARGIN if self._endpoints[address].sandbox else ADDRESS_KEPT_FOR)
         del self._endpoints[address]
         await proxy.close(self._stall_timeout)
+
+
+def _balancer_of(target: CallTarget) -> Balanced | None:
+    backend, is_pooled = target.engine.backend, target.resource.spec.executor == schema.POOLMGR
+    function = target.engine.function(target.name)
+    # One that has a defect may still have the Service of an earlier revision.
+    needs_us = function and not function.defect and not function.standalone
+    return backend if not (is_pooled or needs_us) and isinstance(backend, Balanced) else None
+
+
+async def _service_address(target: CallTarget, backend: Balanced) -> tuple[str, str]:
+    """The Service's address, once it has a ready pod, of whichever revision. Raises `CallError`."""
+    if not (address := await backend.address_of(target.name)):
+        function = target.engine.function(target.name)
+        timeout = function.scaling.start_timeout if function else 0
+        # The lease scales it from zero, and brings the cause if no pod can start.
+        async with target.engine.lease(target.name, timeout):
+            address = await backend.address_of(target.name, timeout)
+    if not address:
+        raise CallError(Reason.START_TIMEOUT, f"no pod of {target.name} has become ready")
+    return address, next(iter(_note_use(target, backend) or ()), "")
+
+
+def _note_use(target: CallTarget, backend: Balanced) -> list[str] | None:
+    """Counts all the sandboxes behind a Service as used, and returns them."""
+    sandboxes = list(target.engine.status.instances(target.name))
+    for sandbox in sandboxes:
+        target.engine.note_use(sandbox)
+    return sandboxes if backend.note_use(target.name) else None
 
 
 def _pod_address(host: str) -> str:

@@ -16,7 +16,6 @@ from hotplate.fronts.fission.executor.addresses import Addresses
 from hotplate.fronts.fission.metrics import FissionMetrics
 from hotplate.fronts.fission.reconciler import CallTarget, Reconciler
 from hotplate.fronts.fission.resources import reading, schema
-from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.signing import HmacAuth, auth_error
 from hotplate.model.errors import CallError, Reason
 
@@ -37,6 +36,11 @@ class _Tap:
     @property
     def address(self) -> str:
         return self.service_url.removeprefix("http://").rstrip("/")
+
+    @property
+    def key(self) -> schema.Key:
+        version = self.fn_metadata.labels.get(schema.VERSION_LABEL, "")
+        return schema.Function(self.fn_metadata, version=version).key
 
 
 class Executor:
@@ -71,10 +75,11 @@ class Executor:
         return response
 
     async def _get_service(self, request: web.BaseRequest, posted: Any) -> web.Response:
-        return await self._acquire(request, _function(posted), is_new=False)
+        return await self._acquire(request, reading.read_posted(posted), is_new=False)
 
     async def _ensure_capacity(self, request: web.BaseRequest, posted: Any) -> web.Response:
-        function = _function(posted.get("function") if isinstance(posted, dict) else None)
+        given: Any = posted.get("function") if isinstance(posted, dict) else None
+        function = reading.read_posted(given)
         if function.spec.executor != schema.POOLMGR:
             raise reading.Invalid("only poolmgr functions can be given capacity")
         return await self._acquire(request, function, is_new=True)
@@ -85,8 +90,7 @@ class Executor:
         for tap in taps:
             if tap.fn_executor_type not in schema.EXECUTORS:
                 return web.Response(status=500, text=f"unknown executor {tap.fn_executor_type!r}\n")
-            key = Key(schema.Function.kind, tap.fn_metadata.namespace, tap.fn_metadata.name)
-            used = self._addresses.tap(tap.address, self._reconciler.targets.get(key))
+            used = self._addresses.tap(tap.address, self._reconciler.targets.get(tap.key))
             unknown += [tap.address] if used is None else []
             for sandbox in used or ():
                 self._metrics.used(sandbox)
@@ -98,6 +102,9 @@ class Executor:
         tap = reading.read(_Tap, posted, "", [])
         if tap.fn_executor_type != schema.POOLMGR:
             raise reading.Invalid("only poolmgr addresses are released")
+        target = self._reconciler.targets.get(tap.key)
+        if target and target.engine.draining and not self._addresses.holds(tap.address):
+            raise CallError(Reason.SHUTTING_DOWN, "the slot is for the next server to release")
         self._addresses.release(tap.address)
         return web.Response()
 
@@ -144,7 +151,3 @@ async def _answer(route: Endpoint, request: web.BaseRequest, body: bytes) -> web
         return web.Response(status=400, text=f"cannot read the request: {error}\n")
     except CallError as error:
         return failures.executor_response(error)
-
-
-def _function(posted: Any) -> schema.Function:
-    return reading.read_resource(schema.Function, posted, "default", [])

@@ -15,6 +15,14 @@ MANAGED_BY = {"fission.io/managed-by": "fission"}
 
 _SET_BY_THE_AGENT = ("name", "image", "command", "args")
 _CONTAINER_GRACE = 360
+_PER_CONTAINER = (
+    "container.apparmor.security.beta.kubernetes.io",
+    "container.seccomp.security.alpha.kubernetes.io",
+)
+_NAMING_A_CONTAINER = (
+    "kubectl.kubernetes.io/default-container",
+    "kubectl.kubernetes.io/default-logs-container",
+)
 _POD_INFO = [
     {"path": each, "fieldRef": {"fieldPath": f"metadata.{each}"}} for each in ("name", "namespace")
 ]
@@ -27,19 +35,25 @@ def function_labels(function: schema.Function) -> dict[str, str]:
         "functionName": metadata.name,
         "functionNamespace": metadata.namespace,
         "functionUid": metadata.uid,
+        **({schema.VERSION_LABEL: function.version} if function.version else {}),
     }
 
 
 def for_pool(environment: schema.Environment, pod: Pod, resources: schema.Resources) -> PodOptions:
     metadata, template = environment.metadata, _template(pod, resources, environment)
     runtime = hashlib.sha256(f"{pod.container.image} {template}".encode()).hexdigest()[:16]
-    labels = {"executorType": schema.POOLMGR, "managed": "true"}
+    labels = _environment_labels(environment) | {"executorType": schema.POOLMGR, "managed": "true"}
     labels["fission.io/env-runtime-hash"] = runtime
+    is_live = bool(metadata.resource_version)
+    if is_live:  # Fission's executor would take any pod with this label for its own
+        del labels["environmentUid"]
     return PodOptions(
         name=f"poolmgr-{metadata.name}-{metadata.namespace}",
-        labels=_pairs(_environment_labels(environment) | labels),
-        annotations=_annotations(metadata),
+        labels=_pairs(labels),
+        annotations=_annotations(metadata, pod),
         pod=template,
+        account=schema.FETCHER_ACCOUNT,
+        relabel_later=is_live,
     )
 
 
@@ -66,10 +80,11 @@ def for_deployment(
     labels |= metadata.labels | function_labels(function)
     autoscaler = _autoscaler(function.spec.strategy, pod)
     return PodOptions(
-        name=f"{function.spec.executor}-{metadata.name}-{metadata.namespace}",
+        name=f"{function.spec.executor}-{function.version or metadata.name}-{metadata.namespace}",
         labels=_pairs(labels),
-        annotations=_annotations(environment.metadata if environment else metadata),
+        annotations=_annotations(environment.metadata if environment else metadata, pod),
         pod=_template(pod, resources, environment),
+        account=schema.FETCHER_ACCOUNT if environment else "",
         service=json.dumps({"metadata": {"labels": labels | MANAGED_BY}}, sort_keys=True),
         autoscaler=json.dumps({"metadata": {"labels": labels}, "spec": autoscaler}),
     )
@@ -84,6 +99,7 @@ def _template(pod: Pod, resources: schema.Resources, environment: schema.Environ
     grace = environment.spec.termination_grace_period if environment else _CONTAINER_GRACE
     spec: Object = {"terminationGracePeriodSeconds": grace, "enableServiceLinks": True} | pod.rest
     if environment:
+        spec.pop("automountServiceAccountToken", None)  # the account may read every Secret
         if secret := environment.spec.imagepullsecret:
             _add(spec, "imagePullSecrets", {"name": secret})
         _add(spec, "volumes", {"name": "podinfo", "downwardAPI": {"items": _POD_INFO}})
@@ -125,10 +141,21 @@ def _environment_labels(environment: schema.Environment) -> dict[str, str]:
     }
 
 
-def _annotations(metadata: schema.Metadata) -> Pairs:
-    """A resource's annotations, without kubectl's copy of it, whose changes would replace pods."""
-    last_applied = "kubectl.kubernetes.io/last-applied-configuration"
-    return tuple(each for each in _pairs(metadata.annotations) if each[0] != last_applied)
+def _annotations(metadata: schema.Metadata, pod: Pod) -> Pairs:
+    """A resource's annotations, with our name for its container.
+
+    kubectl's copy of the resource is left out, since its changes would replace pods.
+    """
+    annotations, name = dict(metadata.annotations), pod.container.name
+    annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    for prefix in _PER_CONTAINER:
+        annotations.pop(f"{prefix}/fetcher", None)
+        if f"{prefix}/{name}" in annotations:
+            annotations[f"{prefix}/{FUNCTION_CONTAINER}"] = annotations.pop(f"{prefix}/{name}")
+    for key in _NAMING_A_CONTAINER:
+        if annotations.get(key) == name:
+            annotations[key] = FUNCTION_CONTAINER
+    return _pairs(annotations)
 
 
 def _pairs(mapping: dict[str, str]) -> Pairs:

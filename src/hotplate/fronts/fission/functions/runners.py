@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,6 +26,8 @@ _CODE = "/userfunc"
 _MOUNTS = (SECRETS, CONFIGS)
 _WRITABLE = (_CODE, *_MOUNTS)
 _CONVENTIONS = guest.FOLDER / "fission"
+_PYTHON_ADAPTER = _CONVENTIONS / "hotplate_fission.py"
+_NODE_ADAPTER = _CONVENTIONS / "hotplate_server.cjs"
 _PYTHON_ENTRY = b"from hotplate_fission import load\n\napp = load()\n"
 _STOCK_IMAGE = re.compile(r"(?:^|/)(python|node)(?:js)?-(?:env|builder)[^/]*$")
 
@@ -39,6 +42,19 @@ class RunSpec:
     @property
     def is_flask(self) -> bool:
         return isinstance(self.entry, App)
+
+    @property
+    def stands_in_for(self) -> str | None:
+        """The language of the stock image whose place one of our agents takes."""
+        return None if isinstance(self.entry, WebServer) else self.environment.runtime
+
+    def entry_with(self, variables: Mapping[str, str]) -> App | Handler | WebServer:
+        """The Python image serves with gevent if it is asked to, and only then has WebSockets."""
+        if self.is_flask and variables.get("WSGI_FRAMEWORK") == "GEVENT":
+            named = self.environment.interpreter
+            python = (named,) if named else ("python3", "-S")  # without this machine's packages
+            return WebServer((*python, _PYTHON_ADAPTER.name))
+        return self.entry
 
     def prestarted(self, variables: dict[str, str]) -> "RunSpec":
         if not isinstance(self.entry, WebServer):
@@ -88,14 +104,13 @@ def for_environment(
     local = Environment(name, writable=_WRITABLE, code_at=_CODE)
     match _configured_runtime(resource, settings) or _stock_language(container.image):
         case PYTHON.name:
-            adapter = str(_CONVENTIONS / "hotplate_fission.py")
             entry = SourceFile("hotplate_entry.py", os.devnull, len(_PYTHON_ENTRY), _PYTHON_ENTRY)
-            local = replace(local, interpreter=settings.python, preload=(adapter,))
-            return RunSpec(local, App(entry.name, "app"), (entry,))
+            local = replace(local, interpreter=settings.python, preload=(str(_PYTHON_ADAPTER),))
+            return RunSpec(local, App(entry.name, "app"), (entry, SourceFile.of(_PYTHON_ADAPTER)))
         case NODE.name:
-            paths = sorted(_CONVENTIONS.glob("*js"))
-            files = tuple(SourceFile(each.name, str(each), each.stat().st_size) for each in paths)
-            return RunSpec(replace(local, runtime=NODE.name), Handler("hotplate_entry.mjs"), files)
+            entry = SourceFile.of(_CONVENTIONS / "hotplate_entry.mjs")
+            local = replace(local, runtime=NODE.name, preload=(str(_NODE_ADAPTER),))
+            return RunSpec(local, Handler(entry.name), (entry,))
         case str(command):
             return _local_command(local, command)
     raise Unusable(

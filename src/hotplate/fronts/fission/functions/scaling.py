@@ -1,6 +1,7 @@
 """Fission's executor types and resources, as settings of the scheduler."""
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 
 from hotplate.fronts.fission.resources import schema
@@ -10,6 +11,8 @@ from hotplate.model.function import UNLIMITED, Placement, Scaling, Strategy
 
 LEASE_MARGIN = 2.0
 """The seconds by which an address's lease outlasts the router's deadline for the call."""
+ADDRESS_KEPT_FOR = 60.0
+"""How long the router keeps the address of a newdeploy or container function."""
 
 _DEFAULT_CONCURRENCY = 500
 _DEFAULT_TARGET_CPU = 80
@@ -45,7 +48,7 @@ def scaling_of(
     if 0 < strategy.max_scale < strategy.min_scale:
         raise Unusable("MinScale is more than MaxScale")
     request = amount(resources.requests, "cpu") or amount(resources.limits, "cpu")
-    target = strategy.cpu_target or _DEFAULT_TARGET_CPU
+    target = strategy.cpu_target or _cpu_target_in(strategy.hpa_metrics) or _DEFAULT_TARGET_CPU
     scale_down = strategy.hpa_behavior.get("scaleDown")
     window = scale_down.get("stabilizationWindowSeconds") if isinstance(scale_down, dict) else None
     return Scaling(
@@ -55,13 +58,31 @@ def scaling_of(
         min_instances=strategy.min_scale,
         max_instances=max(strategy.max_scale, strategy.min_scale, 1),
         warm_up=1,
-        idle_timeout=spec.idletimeout,
+        idle_timeout=max(spec.idletimeout, _least_idle_of_a_deployment(settings)),
         start_timeout=start_timeout,
         busy_timeout=busy_timeout,
         cpu_request=request,
         target_cpu=target if request or settings.in_a_cluster else None,
         scale_down_after=window if isinstance(window, int) else 300,
     )
+
+
+def _cpu_target_in(metrics: Iterable[schema.Object]) -> int | None:
+    """Fission's CLI writes `--targetcpu` as a metric."""
+    for metric in metrics:
+        match metric:
+            case {"resource": {"name": "cpu", "target": {"averageUtilization": int(percent)}}}:
+                return percent if percent > 0 else None
+    return None
+
+
+def _least_idle_of_a_deployment(settings: FissionSettings) -> float:
+    """Fission's router reports calls in batches. Only from EndpointSlices does it hear of a step to
+    zero, and without those it goes on calling the Service for as long as it keeps the address.
+    """
+    if not (settings.has_outside_callers and settings.is_live):
+        return 0
+    return _TWO_TAP_INTERVALS + (0 if settings.function_services else ADDRESS_KEPT_FOR)
 
 
 def combined(*layers: schema.Resources) -> schema.Resources:

@@ -1,19 +1,24 @@
 """Makes a function of hotplate's out of Fission's resources. Failures raise `CallError`."""
 
+import contextlib
 from dataclasses import dataclass, replace
 
 from hotplate.artifacts.snapshots import Snapshots
-from hotplate.fronts.fission.functions import pod_options, runners, scaling
+from hotplate.clients.credentials import RegistryLogin, logins_in_pull_secret
+from hotplate.fronts.fission.functions import pod_options, runners, scaling, standalone
 from hotplate.fronts.fission.functions.env_and_files import EnvAndFiles, expand
 from hotplate.fronts.fission.functions.overlays import Pod, pod_of_container, pod_of_environment
 from hotplate.fronts.fission.functions.runners import RunSpec
+from hotplate.fronts.fission.packages import stock_images
 from hotplate.fronts.fission.packages.fetcher import FetchedPackage, FetchRequest
-from hotplate.fronts.fission.packages.sources import Build, of_the_image
-from hotplate.fronts.fission.resources import schema
-from hotplate.fronts.fission.resources.resource_cache import Lookup, Unusable
+from hotplate.fronts.fission.packages.sources import Build
+from hotplate.fronts.fission.resources import schema, versions
+from hotplate.fronts.fission.resources.resource_cache import Lookup, Missing, Unusable
 from hotplate.fronts.fission.settings import FissionSettings
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function, WebServer
+from hotplate.model.function import App, Function, WebServer
+from hotplate.model.image import Reference
+from hotplate.model.language import LANGUAGES, PYTHON
 from hotplate.model.revision import revise
 
 
@@ -31,8 +36,12 @@ class Base:
 class Translator:
     def __init__(self, settings: FissionSettings, snapshots: Snapshots) -> None:
         self.settings = settings
-        self.flask = None if settings.runs_images or settings.python else of_the_image(snapshots)
-        """What our Python agent needs, unless its interpreter has that."""
+        self.stock_packages = {
+            language: stock_images.packages_of(language, snapshots)
+            for language in (() if settings.runs_images else LANGUAGES)
+            if not (language == PYTHON.name and settings.python)
+        }
+        """What our agents need in place of each language's image, unless `--python` has that."""
 
     def base_of(self, function: schema.Function, lookup: Lookup) -> Base:
         spec = function.spec
@@ -68,17 +77,26 @@ class Translator:
                 advice = "give it a deployment archive, or apply the specs to a cluster"
                 raise Unusable(f"the {package.key} needs Fission's builder; {advice}")
             archive = package.spec.source
-            build = Build(language, lacks_the_image=base.runner.is_flask and bool(self.flask))
+            build = Build(language, base.runner.stands_in_for in self.stock_packages)
+        if versions.has_changed(package, function.package_digest):
+            raise Unusable(f"the {package.key} has changed since {function.version} was published")
         if not archive:
-            raise Unusable(f"the {package.key} has no literal or url to run")
+            raise Unusable(f"the {package.key} has no literal, url or oci to run")
+        digest = function.package_digest
+        if digest and not self.settings.is_live and not versions.is_verified(archive, digest):
+            raise Unusable(
+                f"the {package.key} cannot be shown to match the packageDigest of "
+                f"{function.version}; that needs a literal, a url with a checksum or an oci digest"
+            )
         return FetchRequest(
             package.key.short,
             archive,
-            function.spec.package.packageref.resourceversion if archive.url else "",
+            function.spec.package.packageref.resourceversion if archive.url or archive.oci else "",
             runners.code_name(base.environment),
             base.environment.spec.keeparchive,
             build,
             base.runner.extra_files,
+            _logins(archive.oci, base.env_and_files.lookup) if archive.oci else (),
         )
 
     def pool_of(self, environment: schema.Environment, lookup: Lookup) -> Function:
@@ -89,14 +107,18 @@ class Translator:
         return self._pooled(f"pool:{environment.key.short}", base, None)
 
     def function(
-        self, resource: schema.Function, base: Base, fetched: FetchedPackage | None
+        self, resource: schema.Function, base: Base, package: FetchedPackage | FetchRequest | None
     ) -> Function:
+        """`package` is a request if the function's pods fetch it themselves."""
         spec, name, settings = resource.spec, resource.key.short, self.settings
+        fetched = package if isinstance(package, FetchedPackage) else None
         if spec.executor == schema.POOLMGR:
             function = self._pooled(name, base, fetched)
             options = pod_options.for_specialized(resource, settings)
         else:
-            resources = scaling.combined(base.resources, spec.resources)
+            resources = scaling.combined(
+                base.resources, spec.resources, base.pod.container.resources
+            )
             base = replace(base, resources=resources)
             function = self._function(name, base, fetched)
             options = pod_options.for_deployment(resource, base.environment, base.pod, resources)
@@ -107,8 +129,9 @@ class Translator:
             entry = replace(entry, load=runners.load_request(resource, base.environment))
         elif base.environment:
             env_and_files.env["FISSION_ENTRYPOINT"] = spec.package.function_name
+            entry = base.runner.entry_with(env_and_files.env | env_and_files.secrets)
         scaled = scaling.scaling_of(spec, base.resources, settings)
-        if base.runner.is_flask and spec.executor != schema.POOLMGR:
+        if isinstance(entry, App) and spec.executor != schema.POOLMGR:
             scaled = replace(scaled, concurrency=1)  # as in the image, so it needs no locks
         function = replace(
             function,
@@ -120,6 +143,7 @@ class Translator:
             files=env_and_files.files,
             secret_files=env_and_files.secret_files,
             own_options=options if settings.in_a_cluster else None,
+            standalone=standalone.of(spec, package, function.environment, settings),
         )
         return revise(function, settings.revision_key)
 
@@ -164,10 +188,9 @@ class Translator:
         runner, limits = base.runner, base.resources.limits
         memory = int(scaling.amount(limits, "memory") or self.settings.function_memory)
         cpu = scaling.amount(limits, "cpu")
-        needed = (fetched and fetched.dependencies) or (self.flask if runner.is_flask else None)
-        environment = replace(
-            runner.environment, memory=memory, cpu=cpu, dependencies=(needed,) if needed else ()
-        )
+        stock = self.stock_packages.get(runner.stands_in_for or "", ())
+        needed = tuple(filter(None, (*stock, fetched.dependencies if fetched else None)))
+        environment = replace(runner.environment, memory=memory, cpu=cpu, dependencies=needed)
         code = fetched.code if fetched else None
         return Function(name, "", runner.entry, environment, code, memory, cpu)
 
@@ -183,3 +206,14 @@ class Translator:
             "retainPods": spec.retain_pods and not is_pooled,
         }
         return [f"{name} of {spec.executor}" for name, is_set in fields.items() if is_set]
+
+
+def _logins(archive: schema.OciArchive, lookup: Lookup) -> tuple[RegistryLogin, ...]:
+    logins, secrets = [], archive.image_pull_secrets
+    with contextlib.suppress(Missing):
+        secrets += lookup.find(schema.Account, schema.FETCHER_ACCOUNT).image_pull_secrets
+    for each in secrets:
+        with contextlib.suppress(Missing, ValueError):  # as on a node, the pull is tried without it
+            files = lookup.find(schema.Secret, each.name).contents()
+            logins += logins_in_pull_secret(files, Reference.parse(archive.image))
+    return tuple(logins)

@@ -4,7 +4,14 @@ import asyncio
 import contextlib
 from functools import partial
 
-from hotplate.clients.kubernetes.api import SECRETS, Api, ApiError, Object
+from hotplate.clients.kubernetes.api import (
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    Api,
+    ApiError,
+    Object,
+    allowing,
+)
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.documents.typed import Invalid
 from hotplate.fronts.fission.resources import reading, schema
@@ -15,8 +22,9 @@ from hotplate.model.errors import SetupError
 _GROUP = "apis/fission.io/v1"
 _UNSUPPORTED_KINDS = (
     *("CanaryConfig", "KubernetesWatchTrigger", "MessageQueueTrigger", "TimeTrigger"),
-    *("FunctionAlias", "FunctionVersion", "Workflow"),
+    "Workflow",
 )
+_OPTIONAL_KINDS = [each.kind for each in schema.OPTIONAL_KINDS]
 
 
 def path_of(kind: str) -> str:
@@ -35,12 +43,24 @@ class ClusterSource:
     async def open(self) -> None:
         """Waits for the first listing of each kind. Raises `SetupError`."""
         try:
-            await asyncio.gather(*(watch.ready() for watch in self._watches.values()))
+            await asyncio.gather(
+                *(
+                    watch.is_available() if kind in _OPTIONAL_KINDS else watch.ready()
+                    for kind, watch in self._watches.items()
+                )
+            )
+            await self.read_account()
         except ApiError as error:
             cause = "it lacks Fission's resource definitions" if error.status == 404 else error
             message = f"cannot follow the cluster: {cause}; or name a folder of specs"
             raise SetupError(message) from None
         await asyncio.gather(*map(self._note_unsupported, _UNSUPPORTED_KINDS))
+
+    async def read_account(self) -> None:
+        """Reads the account whose pull secrets OCI packages get, which we may not watch."""
+        with allowing(403):
+            item = await self.api.get(SERVICE_ACCOUNTS, schema.FETCHER_ACCOUNT)
+            self._changed(schema.Account, {"metadata": {"name": schema.FETCHER_ACCOUNT}}, item)
 
     async def close(self) -> None:
         for watch in self._watches.values():
@@ -62,6 +82,7 @@ class ClusterSource:
         key = Key(kind.kind, namespace, (new or old or {})["metadata"]["name"])
         if new is None or "deletionTimestamp" in new["metadata"]:
             self._cache.put(key, None)
+            self._cache.touch(key)  # one that was never in the cache may still await a finalizer
             return
         unread: list[str] = []
         try:

@@ -20,6 +20,8 @@ R = TypeVar("R", bound=schema.Resource)
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,252}")
 _MAX_NUMBER = 2**31 - 1
+_SWITCHES = ("state",)
+"""Keys that change what a function can do by being there, even if they are empty."""
 
 
 def read_resource(kind: type[R], document: schema.Object, namespace: str, unread: list[str]) -> R:
@@ -36,6 +38,15 @@ def read_resource(kind: type[R], document: schema.Object, namespace: str, unread
     if not all(map(_NAME.fullmatch, (metadata.uid, metadata.resource_version or "0"))):
         raise Invalid("metadata.uid and resourceVersion need letters, digits and hyphens")
     return replace(resource, metadata=metadata)
+
+
+def read_posted(document: schema.Object) -> schema.Function:
+    """Reads a function from Fission's router, which labels one that is a version's snapshot."""
+    function = read_resource(schema.Function, document, "default", [])
+    version = function.metadata.labels.get(schema.VERSION_LABEL, "")
+    if version and not _NAME.fullmatch(version):
+        raise Invalid(f"the label {schema.VERSION_LABEL} needs letters, digits and hyphens")
+    return replace(function, version=version)
 
 
 def read(shape: type[T], value: object, path: str, unread: list[str]) -> T:
@@ -57,7 +68,8 @@ class _GoConverter(Converter):
 
     def on_unknown_key(self, shape: Any, path: KeyPath, value: object) -> None:
         ignored = getattr(shape, "ignored_keys", ())
-        if _is_set(value) and "*" not in ignored and str(path[-1]).lower() not in ignored:
+        is_set = _is_set(value) or (isinstance(value, dict) and path[-1] in _SWITCHES)
+        if is_set and "*" not in ignored and str(path[-1]).lower() not in ignored:
             # Without indexes, one warning covers all the items of a list.
             self.unknown_keys.append(tuple(step for step in path if isinstance(step, str)))
 

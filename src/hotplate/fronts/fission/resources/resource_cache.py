@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+from hotplate.fronts.fission.resources import schema, versions
 from hotplate.fronts.fission.resources.schema import Key, Resource
 from hotplate.model.errors import CallError, Reason
 
@@ -34,27 +35,25 @@ class Missing(Unusable):
 class ResourceCache:
     def __init__(self) -> None:
         self.items: dict[Key, Resource] = {}
+        """The resources, and a function for each version of a function."""
         self.deleted: deque[str] = deque(maxlen=_MAX_REMEMBERED)
         """The uids of the resources that were deleted last."""
         self.has_news = asyncio.Event()
         self._changed: set[Key] = set()
         self._provisional: dict[Key, asyncio.TimerHandle] = {}
+        self._tagged: dict[Key, dict[Key, schema.Version | schema.Alias]] = {}
+        """Each function's versions and aliases, by their keys as `NAME:TAG`."""
         self._unread: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._reported: set[str] = set()
 
     def put(self, key: Key, resource: Resource | None) -> None:
-        if timer := self._provisional.pop(key, None):
-            timer.cancel()
-        if self.items.get(key) == resource:
-            return
-        if resource:
-            self.items[key] = resource
-        else:
-            self.deleted.append(self.items.pop(key).metadata.uid)
-        self.touch(key)
+        if resource is None and key in self.items:
+            self.deleted.append(self.items[key].metadata.uid)
+        self._set(key, resource)
 
     def replace_all(self, resources: Mapping[Key, Resource]) -> None:
-        for key in (self.items.keys() - self._provisional.keys()) | resources.keys():
+        derived = {key for each in self._tagged.values() for key in each}
+        for key in (self.items.keys() - self._provisional.keys() - derived) | resources.keys():
             self.put(key, resources.get(key))
 
     def hear_of(self, resource: Resource, ttl: float) -> None:
@@ -73,8 +72,72 @@ class ResourceCache:
             self._provisional[key] = asyncio.get_running_loop().call_later(ttl, self._expire, key)
 
     def _expire(self, key: Key) -> None:
-        del self._provisional[key], self.items[key]
+        del self._provisional[key]
+        self._set(key, None)
+
+    def _set(self, key: Key, new: Resource | None) -> None:
+        if timer := self._provisional.pop(key, None):
+            timer.cancel()
+        if (old := self.items.get(key)) == new:
+            return
+        if new:
+            self.items[key] = new
+        else:
+            del self.items[key]
         self.touch(key)
+        if isinstance(old, schema.Version | schema.Alias):
+            self._tag(versions.tagged_key(old), None)
+        if isinstance(new, schema.Version | schema.Alias):
+            self._tag(versions.tagged_key(new), new)
+        self._derive(key, self._tagged.get(key, ()))
+
+    def _tag(self, key: Key, resource: schema.Version | schema.Alias | None) -> None:
+        function = key.unversioned
+        tagged = self._tagged.setdefault(function, {})
+        if resource:
+            tagged[key] = resource
+        else:
+            del tagged[key]
+        if not tagged:
+            del self._tagged[function]
+        self._derive(function, [key, *(each for each in tagged if each.kind == schema.Alias.kind)])
+
+    def _derive(self, function: Key, keys: Iterable[Key]) -> None:
+        """Brings these versions and aliases of a function up to date."""
+        live = self.get(schema.Function, function)
+        for key in keys:
+            version = self._tagged.get(function, {}).get(key)
+            if key.kind == schema.Alias.kind:
+                self.touch(key)
+            elif live and isinstance(version, schema.Version):
+                self._set(key, versions.as_function(live, version))
+            else:
+                self._set(key, None)
+
+    def resolve(self, key: Key) -> dict[Key, int]:
+        """The functions that a function's or an alias's key stands for, with their weights.
+
+        Raises `Unusable`.
+        """
+        found = {key: 100}
+        if key.kind == schema.Alias.kind:
+            tagged = self._tagged.get(key.unversioned, {})
+            if not isinstance(alias := tagged.get(key), schema.Alias):
+                raise Missing(key)
+            known = (each for each in tagged.values() if isinstance(each, schema.Version))
+            try:
+                shares = versions.shares(alias, known)
+            except ValueError as error:
+                raise Unusable(f"the {key} leads nowhere: {error}") from None
+            name = alias.spec.function_name
+            found = {
+                Key(schema.Function.kind, key.namespace, f"{name}:{version}"): weight
+                for version, weight in shares.items()
+            }
+        for each in found:
+            if each not in self.items:
+                raise Missing(each)
+        return found
 
     def touch(self, key: Key) -> None:
         self._changed.add(key)

@@ -15,6 +15,7 @@ Object = dict[str, Any]
 POOLMGR, NEWDEPLOY, CONTAINER = "poolmgr", "newdeploy", "container"
 EXECUTORS = POOLMGR, NEWDEPLOY, CONTAINER
 EVERYTHING_ELSE = ("*",)
+VERSION_LABEL = "fission.io/function-version"
 
 
 class Key(NamedTuple):
@@ -25,6 +26,16 @@ class Key(NamedTuple):
     @property
     def short(self) -> str:
         return self.name if self.namespace == "default" else f"{self.name}@{self.namespace}"
+
+    @property
+    def unversioned(self) -> "Key":
+        """The function that `NAME:VERSION` or `NAME:ALIAS` belongs to."""
+        return Key("Function", self.namespace, self.name.partition(":")[0])
+
+    @property
+    def tag(self) -> str:
+        """The version or the alias in `NAME:TAG`, or nothing."""
+        return self.name.partition(":")[2]
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
@@ -166,15 +177,24 @@ class ArchiveFiles:
 
 
 @dataclass(frozen=True, slots=True)
+class OciArchive:
+    image: str = ""
+    digest: str = ""
+    sub_path: str = ""
+    image_pull_secrets: tuple[Reference, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Archive:
     ignored_keys: ClassVar = ("type",)
     literal: bytes = field(default=b"", repr=False)
     url: str = ""
     checksum: Checksum = Checksum()
+    oci: OciArchive | None = None
     upload: ArchiveFiles | None = field(default=None, metadata={"internal": True})
 
     def __bool__(self) -> bool:
-        return bool(self.literal or self.url)
+        return bool(self.literal or self.url or self.oci)
 
 
 @dataclass(frozen=True, slots=True)
@@ -274,12 +294,61 @@ class FunctionSpec:
 class Function(Resource):
     kind: ClassVar = "Function"
     spec: FunctionSpec = FunctionSpec()
+    version: str = field(default="", metadata={"internal": True})
+    """The FunctionVersion whose snapshot `spec` is. Each version is a function of its own."""
+    package_digest: str = field(default="", metadata={"internal": True})
+    """What that version recorded of its package."""
+
+    @property
+    def key(self) -> Key:
+        name = f"{self.metadata.name}:{self.version}" if self.version else self.metadata.name
+        return Key(self.kind, self.metadata.namespace, name)
+
+
+@dataclass(frozen=True, slots=True)
+class VersionSpec:
+    ignored_keys: ClassVar = EVERYTHING_ELSE  # which records how things were, and pins nothing
+    function_name: str = ""
+    function_generation: int = 0
+    sequence: int = 0
+    snapshot: FunctionSpec = FunctionSpec()
+    package_digest: str = ""
+
+
+@dataclass(frozen=True)
+class Version(Resource):
+    kind: ClassVar = "FunctionVersion"
+    spec: VersionSpec = VersionSpec()
+
+
+@dataclass(frozen=True, slots=True)
+class AliasSpec:
+    function_name: str = ""
+    version: str = ""
+    package_digest: str = ""
+    weight: int | None = None
+    secondary_version: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class AliasStatus:
+    ignored_keys: ClassVar = EVERYTHING_ELSE
+    resolved_version: str = ""
+
+
+@dataclass(frozen=True)
+class Alias(Resource):
+    kind: ClassVar = "FunctionAlias"
+    spec: AliasSpec = AliasSpec()
+    status: AliasStatus = AliasStatus()
 
 
 @dataclass(frozen=True, slots=True)
 class FunctionReference:
     type: str = "name"
     name: str = ""
+    alias: str = ""
+    version: str = ""
     functionweights: dict[str, int] = field(default_factory=dict)
 
 
@@ -303,6 +372,7 @@ class TriggerSpec:
     methods: tuple[str, ...] = ()
     functionref: FunctionReference = FunctionReference()
     cors_config: CorsConfig | None = None
+    invocation_mode: str = ""
 
 
 @dataclass(frozen=True)
@@ -333,4 +403,17 @@ class ConfigMap(Resource):
         return self.binary_data | {key: text.encode() for key, text in self.data.items()}
 
 
-KINDS = {each.kind: each for each in (Environment, Package, Function, Trigger, Secret, ConfigMap)}
+@dataclass(frozen=True)
+class Account(Resource):
+    ignored_keys: ClassVar = EVERYTHING_ELSE
+    kind: ClassVar = "ServiceAccount"
+    image_pull_secrets: tuple[Reference, ...] = ()
+
+
+FETCHER_ACCOUNT = "fission-fetcher"
+OPTIONAL_KINDS = Version, Alias
+"""The kinds that a cluster with Fission 1.27 or earlier lacks."""
+KINDS = {
+    each.kind: each
+    for each in (Environment, Package, Function, Trigger, Secret, ConfigMap, *OPTIONAL_KINDS)
+}

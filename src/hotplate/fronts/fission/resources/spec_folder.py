@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import ClassVar
 
 from pathspec import GitIgnoreSpec
 
@@ -17,6 +18,24 @@ from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 
 _ARCHIVE = "archive://"
+
+
+@dataclass(frozen=True, slots=True)
+class TimeTriggerSpec:
+    cron: str = ""
+    functionref: schema.FunctionReference = field(default_factory=schema.FunctionReference)
+    method: str = "POST"
+    subpath: str = "/"
+
+
+@dataclass(frozen=True)
+class TimeTrigger(Resource):
+    kind: ClassVar = "TimeTrigger"
+    spec: TimeTriggerSpec = field(default_factory=TimeTriggerSpec)
+
+
+_KINDS: dict[str, type[Resource]] = {**schema.KINDS, TimeTrigger.kind: TimeTrigger}
+"""A folder has TimeTriggers too, which in a cluster are for Fission's own timer."""
 
 
 @dataclass(slots=True)
@@ -78,9 +97,11 @@ def _add(specs: Specs, uploads: ArchiveResolver, document: object, namespace: st
         raise Invalid("a spec must be a mapping")
     top = {key.lower(): value for key, value in document.items()}
     kind, unread = str(top.get("kind") or "(no kind)"), list[str]()
-    if kind in schema.KINDS:
-        resource = reading.read_resource(schema.KINDS[kind], document, namespace, unread)
+    if kind in _KINDS:
+        resource = reading.read_resource(_KINDS[kind], document, namespace, unread)
         key = resource.key
+        if "spec.ingressconfig" in unread and "spec.createingress" not in unread:
+            unread.remove("spec.ingressconfig")  # the CLI writes one for every trigger
         specs.resources[key] = resource
     elif kind == UploadSpec.kind:
         upload = reading.read(UploadSpec, document, "", unread)

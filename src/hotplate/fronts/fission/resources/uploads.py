@@ -66,9 +66,10 @@ class ArchiveResolver:
         times, total = [], 0
         for path, name in self._walk(matches, excluded):
             status = os.stat(path)
-            files[name] = SourceFile(name, path, status.st_size)
+            size = 0 if name.endswith("/") else status.st_size
+            files[name] = SourceFile(name, path, size)
             times.append(status.st_ctime_ns)
-            total += status.st_size
+            total += size
             if len(files) > self._limits.source_files or total > self._limits.source_size:
                 most = format_size(self._limits.source_size)
                 raise ValueError(f"it has over {self._limits.source_files:,} files or {most}")
@@ -78,7 +79,10 @@ class ArchiveResolver:
         return ArchiveFiles(tuple(files.values()), is_one_file, tuple(times))
 
     def _walk(self, matches: list[str], excluded: set[str]) -> Iterator[tuple[str, str]]:
-        """Yields each file's path and name. It follows links, but none to an enclosing folder."""
+        """Yields the path and name of each file and empty folder.
+
+        It follows links, but none to an enclosing folder.
+        """
         folders, most = itertools.count(1), self._limits.source_files
 
         def walk(path: str, real: str, above: tuple[str, ...]) -> Iterator[str]:
@@ -92,13 +96,16 @@ class ArchiveResolver:
                     raise ValueError(f"it has over {most:,} folders, by its links")
                 if len(above) >= _MAX_DEPTH:
                     raise ValueError(f"its folders are nested over {_MAX_DEPTH} deep")
-                for each in sorted(os.scandir(real), key=lambda each: each.name):
+                if not (entries := sorted(os.scandir(real), key=lambda each: each.name)):
+                    yield f"{path}/"
+                for each in entries:
                     inner = os.path.realpath(each.path) if each.is_symlink() else each.path
                     yield from walk(f"{path}/{each.name}", inner, (*above, real))
 
         for match in matches:
             for path in walk(match, os.path.realpath(match), ()):
-                yield path, os.path.relpath(path, os.path.dirname(match))
+                name = os.path.relpath(path, os.path.dirname(match))
+                yield path, f"{name}/" if path.endswith("/") else name
 
 
 def _matches(root: Path, pattern: str) -> Iterator[str]:

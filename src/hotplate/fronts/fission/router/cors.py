@@ -1,13 +1,21 @@
 """A trigger's answers to browsers on other origins."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aiohttp import web
 
 from hotplate.fronts.fission.resources.schema import CorsConfig
+from hotplate.model.invocation import Headers
 from hotplate.model.units import parse_go_duration
 from hotplate.web.responses import header_lines, header_pairs
+
+_ORIGIN = re.compile(r"\*|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+")
+
+
+class InvalidCors(ValueError):
+    pass
 
 
 def is_preflight(request: web.BaseRequest) -> bool:
@@ -15,6 +23,10 @@ def is_preflight(request: web.BaseRequest) -> bool:
     if request.method != "OPTIONS":
         return False
     return bool(headers.get("Origin") and headers.get("Access-Control-Request-Method"))
+
+
+def without_cors(headers: Headers) -> Headers:
+    return tuple(each for each in headers if not each[0].lower().startswith("access-control-"))
 
 
 def refusal() -> web.Response:
@@ -29,11 +41,18 @@ class Cors:
 
     @classmethod
     def of(cls, config: CorsConfig, methods: Sequence[str]) -> "Cors":
-        """The policy of a trigger's corsConfig. Raises `ValueError`."""
+        """The policy of a trigger's corsConfig. Raises `InvalidCors`."""
         if config.allow_credentials and "*" in config.allow_origins:
-            raise ValueError("allowCredentials cannot go with an origin of *")
+            raise InvalidCors("allowCredentials cannot go with an origin of *")
+        if odd := [each for each in config.allow_origins if not _ORIGIN.fullmatch(each)]:
+            raise InvalidCors(
+                f"the origin {odd[0]!r} must be * or SCHEME://HOST[:PORT], with no path"
+            )
         credentials = {"Allow-Credentials": "true" if config.allow_credentials else ""}
-        age = int(parse_go_duration(config.max_age or "0s"))
+        try:
+            age = int(parse_go_duration(config.max_age or "0s"))
+        except ValueError as error:
+            raise InvalidCors(str(error)) from None
         preflight_lines = credentials | {
             "Allow-Methods": ", ".join(config.allow_methods or methods),
             "Allow-Headers": ", ".join(config.allow_headers),
@@ -42,18 +61,18 @@ class Cors:
         reply_lines = credentials | {"Expose-Headers": ", ".join(config.expose_headers)}
         texts = [*config.allow_origins, *preflight_lines.values(), *reply_lines.values()]
         if not "".join(texts).isprintable():
-            raise ValueError("its corsConfig has a character that a header cannot")
+            raise InvalidCors("its corsConfig has a character that a header cannot")
         return cls(frozenset(config.allow_origins), _lines(preflight_lines), _lines(reply_lines))
 
     def preflight(self, request: web.BaseRequest) -> web.Response:
         if not (allowed := self._allowed(request)):
             return refusal()
-        lines = f"{allowed}{self.preflight_lines}Vary: Origin\r\n"
+        lines = allowed + self.preflight_lines
         return web.Response(status=204, headers=header_pairs(lines))
 
     def lines_for(self, request: web.BaseRequest) -> str:
         allowed = self._allowed(request)
-        return f"{allowed and allowed + self.reply_lines}Vary: Origin\r\n"
+        return allowed and allowed + self.reply_lines
 
     def _allowed(self, request: web.BaseRequest) -> str:
         origin = request.headers.get("Origin", "")

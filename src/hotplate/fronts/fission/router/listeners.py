@@ -1,39 +1,32 @@
 """The router's two ports: triggers on the public one, and functions by name on the internal one."""
 
 import random
-import re
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, field
-from urllib.parse import quote, unquote
+from datetime import UTC, datetime
+from urllib.parse import unquote
 
 from aiohttp import web
 
 from hotplate import __version__
 from hotplate.aio.supervision import Health, current_health
 from hotplate.fronts.fission import failures
-from hotplate.fronts.fission.gateway import FissionGateway, RoutedRequest
+from hotplate.fronts.fission.gateway import FissionGateway
 from hotplate.fronts.fission.reconciler import CallTarget
 from hotplate.fronts.fission.resources import schema
 from hotplate.fronts.fission.resources.schema import Key
-from hotplate.fronts.fission.router import cors
+from hotplate.fronts.fission.router import cors, requests
 from hotplate.fronts.fission.router.login import PATH as LOGIN_PATH
 from hotplate.fronts.fission.router.login import Login
 from hotplate.fronts.fission.router.routes import Route, Triggers
 from hotplate.fronts.fission.signing import HmacAuth, auth_error
-from hotplate.model.errors import CallError, Reason
+from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.web.problems import problem
 
 _BY_NAME = "/fission-function/"
 _HEALTH = ("/router-healthz", "/readyz")
-_OWN_ROUTES = (*_HEALTH, "/", "/_version", LOGIN_PATH)
-_REQUEST_ID = re.compile(r"[!-~]{1,192}")
-_INVALID_IN_A_HEADER = re.compile(r"^ | $|[\x00-\x1f\x7f]")
-_SET_BY_US = (
-    *(b"x-fission-function-", b"x-fission-params-", b"x-fission-full-url"),
-    *(b"x-fission-request-id", b"x-fission-auth-", b"x-forwarded-for"),
-)
-_BACKEND = b"Host", b"127.0.0.1:8888"
-_UUID_BITS, _UUID_MASK = 0x4000_8000 << 48, ~(0xF000_C000 << 48)
+_OWN_ROUTES = (*_HEALTH, "/_version")
+_SWITCH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
 @dataclass(eq=False)
@@ -43,15 +36,27 @@ class Router:
     internal_auth: HmacAuth
     login: Login | None
     login_auth: HmacAuth
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     health: Health = field(default_factory=current_health)
+
+    def __post_init__(self) -> None:
+        # Triggers then match a path as it was sent, so that %2F does not end a segment.
+        given = self.variables.get("USE_ENCODED_PATH") or "false"
+        if given.lower() not in _SWITCH:
+            raise SetupError(f"USE_ENCODED_PATH must be true or false, not {given!r}")
+        self._uses_encoded_path = _SWITCH[given.lower()]
 
     def public(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         raw = request.rel_url.raw_path
-        path = unquote(raw) if "%" in raw else raw
-        if path in _OWN_ROUTES:
+        if requests.has_a_bad_escape(raw):
+            return _resolved(_bad_request())
+        path = requests.encoded(raw) if self._uses_encoded_path else unquote(raw)
+        if path in _OWN_ROUTES or (path == LOGIN_PATH and self.login):
             return self._own_route(request, path)
         routes = self.triggers.table.match(request.headers.get("Host", ""), path)
         route = self._choose(routes, request)
+        if route is None and path == "/":  # which a pattern may take
+            return self._own_route(request, path)
         # A browser sends no token with a preflight.
         if route and route.cors and cors.is_preflight(request):
             return _resolved(route.cors.preflight(request))
@@ -59,33 +64,49 @@ class Router:
             return _resolved(refusal)
         if route is None:
             return _resolved(self._unrouted(routes))
+        if route.is_async or _asks_for_async(request):
+            return _resolved(_no_async())
         keys = route.functions
         key = keys[0] if len(keys) == 1 else random.choices(keys, route.weights)[0]
-        rest = _rest(route, raw, path) if route.is_prefix else "/"
-        routed = _routed(request, self.gateway.targets[key], rest, route.pattern)
+        rest = "/"
+        if route.keeps_prefix and route.is_prefix:
+            rest = requests.encoded(raw)
+        elif route.is_prefix:
+            rest = requests.without_prefix(raw, route.pattern)
+        target = self.gateway.choose(key)
+        assert target is not None
+        routed = requests.routed(request, target, rest, route.pattern)
         if route.variables or route.expression:
-            routed.headers = [*routed.headers, *map(_parameter, route.parameters(path))]
+            routed.headers = [*routed.headers, *map(requests.parameter, route.parameters(path))]
         if route.cors:
             routed.reply_lines += route.cors.lines_for(request)
+            routed.edit_headers = None if route.cors.origins else cors.without_cors
         return self.gateway.call(request, routed)
 
     async def internal(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
-        if path in (*_HEALTH, "/healthz"):
-            return failures.probe_response(self.health)
+        if requests.has_a_bad_escape(path):
+            return _own(_bad_request())
         if cors.is_preflight(request):
-            return cors.refusal()
+            return _own(cors.refusal())
+        if path in (*_HEALTH, "/healthz"):
+            return _own(failures.probe_response(self.health))
         found = self._by_name(path)
         try:
             async with self.internal_auth.body_of(request, found[0].name if found else "") as body:
                 found = self._by_name(path)  # it may have changed meanwhile
         except CallError as error:
-            return auth_error(error)
+            return _own(auth_error(error))
         if found is None:
-            return failures.not_found({"X-Fission-Route-Miss": "1"})
+            return _own(failures.not_found({"X-Fission-Route-Miss": "1"}))
+        if _asks_for_async(request) and "X-Fission-Invocation-Id" not in request.headers:
+            return _own(_no_async())
         target, base = found
-        routed = _routed(request, target, path[len(base) :] or "/", base)
+        routed = requests.routed(
+            request, target, requests.without_prefix(path, unquote(base)), base
+        )
         routed.body = body  # which the gateway counts from here on
+        routed.edit_headers = cors.without_cors
         return await self.gateway.call(request, routed)
 
     async def by_short_name(
@@ -93,9 +114,9 @@ class Router:
     ) -> web.StreamResponse:
         """Calls a function from the admin port, for `hotplate invoke`."""
         key = schema.function_key(unquote(name))
-        if (target := self.gateway.targets.get(key)) is None:
+        if (target := self._named(key)) is None:
             return problem(CallError(Reason.NOT_FOUND, f"there is no {key}"))
-        return await self.gateway.call(request, _routed(request, target, path, None))
+        return await self.gateway.call(request, requests.routed(request, target, path, None))
 
     def _choose(self, routes: list[Route], request: web.BaseRequest) -> Route | None:
         method = request.method
@@ -109,7 +130,7 @@ class Router:
         return None
 
     def _is_served(self, route: Route) -> bool:
-        return all(map(self.gateway.targets.__contains__, route.functions))
+        return all(map(self.gateway.choose, route.functions))
 
     def _unrouted(self, routes: list[Route]) -> web.Response:
         methods = {method for each in routes if self._is_served(each) for method in each.methods}
@@ -121,17 +142,24 @@ class Router:
         words = path.removeprefix(_BY_NAME).split("/")[:2] if path.startswith(_BY_NAME) else []
         for named in (words, words[:1]):
             namespace, name = ["default", "default", *named][-2:]
-            key = Key(schema.Function.kind, namespace, name)
-            if named and (target := self.gateway.targets.get(key)):
+            key = Key(schema.Function.kind, namespace, unquote(name))
+            if named and (target := self._named(key)):
                 return target, _BY_NAME + "/".join(named)
         return None
 
+    def _named(self, key: Key) -> CallTarget | None:
+        """A function by `NAME`, `NAME:VERSION` or `NAME:ALIAS`."""
+        return self.gateway.choose(key) or self.gateway.choose(key._replace(kind=schema.Alias.kind))
+
     async def _own_route(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
+        return _own(await self._answer(request, path))
+
+    async def _answer(self, request: web.BaseRequest, path: str) -> web.Response:
         if cors.is_preflight(request):
             return cors.refusal()
-        if path == LOGIN_PATH:
-            if not self.login or request.method != "POST":
-                return failures.not_found()
+        if path == LOGIN_PATH and self.login:
+            if request.method not in ("POST", "OPTIONS"):
+                return failures.wrong_method()
             try:
                 async with self.login_auth.body_of(request) as body:
                     return self.login.answer(body)
@@ -142,59 +170,30 @@ class Router:
         if request.method not in ("GET", "HEAD", "OPTIONS"):
             return failures.wrong_method()
         if path == "/_version":
-            return web.json_response({"Build": {"Version": f"hotplate {__version__}"}})
+            now = {"Timezone": "UTC", "CurrentTime": datetime.now(UTC).isoformat()}
+            build = {"Version": f"hotplate {__version__}"}
+            return web.json_response({"Build": build, "ServerTime": now})
         return failures.probe_response(self.health) if path in _HEALTH else web.Response()
 
 
-def _routed(
-    request: web.BaseRequest, target: CallTarget, path: str, pattern: str | None
-) -> RoutedRequest:
-    given = request.headers
-    request_id = given.get("X-Fission-Request-ID")
-    if not request_id or not _REQUEST_ID.fullmatch(request_id):
-        request_id = _new_id()
-    callers = request.remote or ""
-    if "X-Forwarded-For" in given:
-        callers = ", ".join([*given.getall("X-Forwarded-For"), callers])
-    headers = [
-        each
-        for each in request.raw_headers
-        if (name := each[0].lower()) != b"host" and not name.startswith(_SET_BY_US)
-    ]
-    headers += target.headers
-    headers += (
-        _BACKEND,
-        (b"X-Fission-Full-Url", request.raw_path.encode(errors="surrogateescape")),
-        (b"X-Fission-Request-ID", request_id.encode()),
-        (b"X-Forwarded-For", callers.encode(errors="surrogateescape")),
-    )
-    if "Forwarded" not in given and "X-Forwarded-Host" not in given:
-        host = given.get("Host", "").encode(errors="surrogateescape")
-        headers += (b"X-Forwarded-Host", host), (b"Forwarded", b"host=%b;" % host)
-    lines = f"X-Fission-Request-ID: {request_id}\r\nX-Content-Type-Options: nosniff\r\n"
-    return RoutedRequest(target, path, headers, request_id, pattern, lines)
+def _asks_for_async(request: web.BaseRequest) -> bool:
+    return request.headers.get("X-Fission-Invoke-Mode", "").lower() == "async"
 
 
-def _new_id() -> str:
-    """A UUID, in a third of the time that `uuid4` takes. It need not be unguessable."""
-    digits = f"{random.getrandbits(128) & _UUID_MASK | _UUID_BITS:032x}"
-    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+def _bad_request() -> web.Response:
+    return web.Response(status=400, text="400 Bad Request")
 
 
-def _parameter(found: tuple[str, str]) -> tuple[bytes, bytes]:
-    name, value = found
-    value = _INVALID_IN_A_HEADER.sub(lambda match: quote(match[0]), value)
-    return f"X-Fission-Params-{name}".encode(), value.encode(errors="surrogateescape")
+def _no_async() -> web.Response:
+    """Fission's status for a cluster in which asynchronous calls are turned off."""
+    return web.Response(status=501, text="hotplate makes no asynchronous calls for Fission\n")
 
 
-def _rest(route: Route, raw: str, path: str) -> str:
-    """The path without its prefix. A prefix with variables is not removed, as in Fission."""
-    if route.keeps_prefix or not path.startswith(route.pattern):
-        return raw
-    length = len(route.pattern)
-    rest = raw[length:] if raw.startswith(route.pattern) else quote(path[length:], errors="replace")
-    return rest if rest.startswith("/") else f"/{rest}"
+def _own(response: web.StreamResponse) -> web.StreamResponse:
+    """Adds what Fission's router sends with every reply."""
+    response.headers.update(requests.SECURITY_HEADERS)
+    return response
 
 
 async def _resolved(response: web.StreamResponse) -> web.StreamResponse:
-    return response
+    return _own(response)

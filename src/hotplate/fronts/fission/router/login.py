@@ -39,9 +39,9 @@ class Login:
     def answer(self, body: bytes) -> web.Response:
         try:
             given = {name.lower(): value for name, value in json.loads(body).items()}
-            pairs = (given["username"], self.username), (given["password"], self.password)
-            matches = [hmac.compare_digest(_bytes(theirs), ours) for theirs, ours in pairs]
-        except (ValueError, AttributeError, KeyError, RecursionError):
+            pairs = (given.get("username"), self.username), (given.get("password"), self.password)
+            matches = [hmac.compare_digest(_bytes(theirs or ""), ours) for theirs, ours in pairs]
+        except (ValueError, AttributeError, RecursionError):
             return web.Response(status=400, text="send JSON with a username and a password\n")
         if not all(matches):
             return web.Response(status=401, text="unauthorized: invalid username or password\n")
@@ -51,9 +51,14 @@ class Login:
         return web.json_response(token, status=201)
 
     def refusal(self, request: web.BaseRequest) -> web.Response | None:
-        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        token = request.headers.get("Authorization", "").partition("Bearer ")[2]
         try:
-            jwt.decode(_bytes(token), self.key, ["HS256"])
+            # Fission checks no claim but the times, and users may sign their own tokens.
+            unchecked = {"verify_aud": False, "verify_sub": False, "verify_jti": False}
+            jwt.decode(_bytes(token), self.key, ["HS256", "HS384", "HS512"], unchecked)  # type: ignore[arg-type]
+        except (jwt.ExpiredSignatureError, jwt.ImmatureSignatureError):
+            text = "unauthorized: token is either expired or not active yet\n"
+            return web.Response(status=401, text=text)
         except jwt.InvalidTokenError:
             return web.Response(status=401, text=f"unauthorized: get a token from {PATH}\n")
         return None

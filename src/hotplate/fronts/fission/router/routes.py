@@ -16,10 +16,10 @@ from typing import Any
 
 import re2
 
-from hotplate.fronts.fission.resources import schema
-from hotplate.fronts.fission.resources.resource_cache import ResourceCache
+from hotplate.fronts.fission.resources import schema, versions
+from hotplate.fronts.fission.resources.resource_cache import ResourceCache, Unusable
 from hotplate.fronts.fission.resources.schema import Key
-from hotplate.fronts.fission.router.cors import Cors
+from hotplate.fronts.fission.router.cors import Cors, InvalidCors
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +50,7 @@ class Route:
     variables: tuple[tuple[str, int], ...]
     expression: Any
     """The compiled pattern, if the segments are not all of it."""
+    is_async: bool = False
 
     @classmethod
     def of(cls, trigger: schema.Trigger) -> Route:
@@ -58,7 +59,7 @@ class Route:
         pattern, is_prefix = spec.prefix or spec.relativeurl, bool(spec.prefix)
         if problem := trigger.problem or _pattern_problem(pattern):
             raise ValueError(problem)
-        weights = _weights(spec.functionref)
+        weights = _weights(metadata.namespace, spec.functionref)
         methods = list(dict.fromkeys(m.upper() for m in (*spec.methods, spec.method) if m))
         if unknown := set(methods) - _METHODS:
             raise ValueError(f"{min(unknown)} is not a method")
@@ -73,13 +74,14 @@ class Route:
             is_prefix,
             spec.keep_prefix,
             frozenset([*methods, "OPTIONS"] if cors and methods else methods),
-            tuple(Key(schema.Function.kind, metadata.namespace, name) for name in weights),
+            tuple(weights),
             tuple(weights.values()),
             cors,
             (not spec.host, is_prefix, -len(spec.prefix), metadata.creation_timestamp, trigger.key),
             tuple(segments),
             tuple((each[1:-1], n + 1) for n, each in enumerate(segments) if "{" in each),
             None if all(is_plain) else _compile(pattern, is_prefix=is_prefix),
+            spec.invocation_mode.lower() == "async",
         )
 
     def parameters(self, path: str) -> Iterable[tuple[str, str]]:
@@ -156,7 +158,7 @@ class Triggers:
     def __init__(self, resources: ResourceCache) -> None:
         self.table = RouteTable()
         self.routes: dict[Key, Route] = {}
-        self.refused: dict[Key, str] = {}
+        self.refused: dict[Key, ValueError] = {}
         self._resources = resources
 
     def update(self, changed: set[Key]) -> None:
@@ -175,16 +177,25 @@ class Triggers:
     def problem(self, key: Key) -> str | None:
         """Why the trigger is not served, or None if it is."""
         if (route := self.routes.get(key)) is None:
-            return self.refused.get(key)
-        if missing := [each for each in route.functions if each not in self._resources.items]:
-            return f"there is no {missing[0]}"
+            return str(self.refused[key]) if key in self.refused else None
+        try:
+            for each in route.functions:
+                self._resources.resolve(each)
+        except Unusable as error:
+            return error.message
         return None if route.methods else "it names no method"
+
+    def reason(self, key: Key) -> str:
+        """The reason, in a trigger's conditions, that goes with its `problem`."""
+        if key not in self.refused:
+            return "FunctionNotFound"
+        return "InvalidCorsConfig" if isinstance(self.refused[key], InvalidCors) else "InvalidSpec"
 
     def _add(self, trigger: schema.Trigger) -> None:
         try:
             self.routes[trigger.key] = Route.of(trigger)
         except ValueError as error:
-            self.refused[trigger.key] = str(error)
+            self.refused[trigger.key] = error
         if problem := self.problem(trigger.key):
             log.warning("the trigger %s is not served: %s", trigger.key.short, problem)
 
@@ -197,11 +208,14 @@ def _pattern_problem(pattern: str) -> str | None:
     return None
 
 
-def _weights(reference: schema.FunctionReference) -> dict[str, int]:
+def _weights(namespace: str, reference: schema.FunctionReference) -> dict[Key, int]:
     if reference.type == "name" and reference.name:
-        return {reference.name: 1}
-    if reference.type == "function-weights" and any(reference.functionweights.values()):
-        return reference.functionweights
+        return {versions.key_of(namespace, reference): 1}
+    if reference.alias or reference.version:
+        raise ValueError("an alias or a version needs a functionref by name")
+    weights = reference.functionweights
+    if reference.type == "function-weights" and any(weights.values()):
+        return {Key(schema.Function.kind, namespace, name): weights[name] for name in weights}
     raise ValueError("its functionref needs a name, or weights that are not all zero")
 
 
