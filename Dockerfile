@@ -9,10 +9,16 @@ COPY src /source/src
 RUN python3 -m pip install --no-cache-dir --constraint /source/pins.txt '/source[openwhisk,otel,porch]' \
     && hotplate bundle /opt/hotplate/bundle \
     && hotplate bundle --wrapper-server /home/nonroot/wrapper-server \
-    && mkdir /home/nonroot/functions \
+    && { echo "#!$(command -v python3) -IS"; cat /source/src/hotplate/guest/porch/probe.py; } >/grpc-health-probe \
+    && chmod 755 /grpc-health-probe \
+    && ln -s /grpc-health-probe /home/nonroot/ \
+    && ln -s /home/nonroot/wrapper-server / \
+    && mkdir /functions /home/nonroot/functions \
     && mkdir -m 1777 /state \
     && rm -r /source
-COPY image/server image/grpc-health-probe image/config.yaml /home/nonroot/
+# Porch has its files in /home/nonroot, and up to 1.5.6 in the root.
+COPY image/server image/config.yaml /home/nonroot/
+COPY image/server image/config.yaml /
 COPY image/cp /usr/local/bin/
 
 USER 65534:65534

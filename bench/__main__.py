@@ -61,6 +61,8 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", help=f"some of {', '.join(SUITES)}; by default all")
     parser.add_argument("--rounds", type=int, default=5, help="how often each case takes its turn")
     parser.add_argument("--seconds", type=int, default=4, help="of load, per case and round")
+    parser.add_argument("--porch-runner", type=Path, help="Porch's own func/server, as a binary")
+    parser.add_argument("--porch-wrapper-image", help="the image of that Porch's wrapper server")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"there is no suite called {unknown.pop()}")
@@ -74,10 +76,11 @@ def main() -> None:
         packages = "wrk nginx-light nodejs curl"
         sys.exit(f"the benchmark needs {' and '.join(missing)}: apt-get install {packages}")
     print(f"Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores\n")
+    given = {key: value for key, value in vars(options).items() if key != "suites"}
     for name in options.suites or [name for name in SUITES if name not in unnamed]:
         with tempfile.TemporaryDirectory(prefix="hotplate-bench-") as folder:
             try:
-                for result in SUITES[name](Plan(Path(folder), options.rounds, options.seconds)):
+                for result in SUITES[name](Plan(Path(folder), **given)):
                     print(result, flush=True)
             except BenchmarkError as error:
                 sys.exit(f"{name} failed: {error}")

@@ -1,9 +1,9 @@
-"""Porch's front, beside a runner that starts a process for each call."""
+"""Porch's front, beside Porch's own function runner, which has to be given."""
 
 import contextlib
+import os
 import shutil
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,66 +13,74 @@ from pathlib import Path
 import grpc
 
 from bench import servers
-from bench.results import Plan, Result, quicker, require
+from bench.results import BenchmarkError, Plan, Result, quicker, require
 from hotplate.artifacts.bundle import base_python
 from tests.support import krm_functions
+from tests.support.docker import docker
 from tests.support.images import Repository, busybox
 from tests.support.kubernetes import Namespace
-from tests.support.porch import Client, Porch
+from tests.support.porch import PREFIX, Client, Porch
+from tests.support.services import NODE_IMAGE, REGISTRY
 from tests.support.shipping import own_image
 
 CALLS_PER_ROUND = 3
 CALLERS = 8
-TARGETS = {"node": 5, "python": 2.5}
+TARGETS = {"node": 4, "python": 2.5}
 
 _GAP = 1.0
 _SLEEPING = b'#!/bin/sh\ninput=$(cat); sleep 0.2; echo "$input"'
 
 
 def run(plan: Plan) -> Iterator[Result]:
-    functions = plan.folder / "functions"
-    krm_functions.put_libraries_in(functions)
+    if not plan.porch_runner:
+        print("porch is skipped: it compares with Porch's own runner, so give --porch-runner")
+        return
+    krm_functions.put_libraries_in(plan.folder / "functions")
     binaries = {"node": krm_functions.NODE, "python": krm_functions.PYTHON}
-    port = servers.free_port()
     # The same interpreters and as few variables as in a sandbox.
-    path = (
-        f"PATH={Path(base_python()).parent}:{Path(shutil.which('node')).resolve().parent}:/usr/bin"
-    )
-    peer = [
-        "env",
-        "-i",
-        path,
-        sys.executable,
-        Path(__file__).with_name("spawning_runner.py"),
-        port,
-        functions,
-    ]
+    path = f"{Path(base_python()).parent}:{Path(shutil.which('node')).resolve().parent}:/usr/bin"
+    same = [f"--functions={plan.folder}/functions", f"--config={plan.folder}/config.yaml"]
     with (
         _porch(plan.folder, "--backend=process", "--require-isolation", binaries=binaries) as ours,
-        servers.running(peer, plan.folder / "peer.log"),
+        _upstream(plan, "--disable-runtimes=pod", *same, PATH=path) as theirs,
     ):
-        theirs = Client(f"127.0.0.1:{port}")
-        grpc.channel_ready_future(theirs.channel).result(30)
         for name, target in TARGETS.items():
-            calls = [partial(_timed, client, name) for client in (ours, theirs)]
-            times: list[list[float]] = [[], []]
-            for call in calls:
-                call()
-            for _ in range(plan.rounds * CALLS_PER_ROUND):
-                for call, taken in zip(calls, times, strict=True):
-                    time.sleep(_GAP)
-                    taken.append(call())
-            yield quicker(f"KRM function in {name}, 1 s apart, times quicker", *times, target)
-            mine, its = _median_rates(calls, plan)
-            yield Result(
-                f"KRM function in {name}, saturated",
-                mine / its,
-                0.8,
-                f"{mine:.1f} against {its:.1f} calls/s",
-            )
+            calls = [partial(_timed, each, f"{PREFIX}/{name}:v1", name) for each in (ours, theirs)]
+            yield from _compare(f"KRM binary in {name}", calls, plan, target)
 
 
 def run_pods(plan: Plan) -> Iterator[Result]:
+    if plan.porch_runner and plan.porch_wrapper_image:
+        yield from _beside_upstream(plan)
+    else:
+        print("Porch's own pods are skipped: give --porch-runner and --porch-wrapper-image")
+    yield from _four_pods_to_one(plan)
+
+
+def _beside_upstream(plan: Plan) -> Iterator[Result]:
+    """Each runner with its own wrapper, in a namespace of its own, runs one image."""
+    image = _node_image(plan.folder / "image")
+    variables = {
+        "KUBECONFIG": os.environ["KUBECONFIG"],
+        "WRAPPER_SERVER_IMAGE": plan.porch_wrapper_image,
+    }
+    with (
+        Namespace(restricted=False) as own,
+        Namespace(restricted=False) as its,
+        _porch(
+            plan.folder / "ours",
+            f"--pod-namespace={own.name}",
+            f"--wrapper-server-image={own_image()}",
+        ) as ours,
+        _upstream(
+            plan, "--disable-runtimes=exec", f"--pod-namespace={its.name}", **variables
+        ) as theirs,
+    ):
+        calls = [partial(_timed, each, image, "node") for each in (ours, theirs)]
+        yield from _compare("KRM pod in node", calls, plan, TARGETS["node"])
+
+
+def _four_pods_to_one(plan: Plan) -> Iterator[Result]:
     repository = Repository("sleeping")
     programs = {f"bin/{name}": busybox() for name in ("sh", "cat", "sleep")}
     repository.push(
@@ -102,9 +110,56 @@ def _porch(folder: Path, *flags: str, **more: object) -> Iterator[Client]:
         yield server.client
 
 
-def _timed(client: Client, name: str) -> float:
+@contextlib.contextmanager
+def _upstream(plan: Plan, *flags: str, **variables: str) -> Iterator[Client]:
+    port, given = servers.free_port(), [f"{name}={value}" for name, value in variables.items()]
+    command = [
+        "env",
+        "-i",
+        *given,
+        plan.porch_runner,
+        f"--port={port}",
+        "--warm-up-pod-cache=false",
+    ]
+    client, log = Client(f"127.0.0.1:{port}"), plan.folder / "upstream.log"
+    with servers.running([*command, *flags], log), client.channel:
+        try:
+            grpc.channel_ready_future(client.channel).result(30)
+        except grpc.FutureTimeoutError:
+            raise BenchmarkError(f"Porch's runner did not start: {log.read_text()}") from None
+        yield client
+
+
+def _node_image(folder: Path) -> str:
+    image = f"{REGISTRY}/tests/node-function:v1"
+    shutil.copytree(krm_functions.SDK, folder / "node_modules", symlinks=True)
+    (folder / "function.js").write_text(krm_functions.NODE)
+    steps = f'FROM {NODE_IMAGE}\nCOPY . /app\nENTRYPOINT ["node", "/app/function.js"]'
+    (folder / "Dockerfile").write_text(steps)
+    docker("build", "--tag", image, folder)
+    docker("push", image)
+    return image
+
+
+def _compare(
+    subject: str, calls: list[Callable[[], float]], plan: Plan, target: float
+) -> Iterator[Result]:
+    """`calls` has hotplate's call and then Porch's. Each returns the seconds that it took."""
+    times: list[list[float]] = [[], []]
+    for call in calls:
+        call()
+    for _ in range(plan.rounds * CALLS_PER_ROUND):
+        for call, taken in zip(calls, times, strict=True):
+            time.sleep(_GAP)
+            taken.append(call())
+    yield quicker(f"{subject}, 1 s apart, times quicker", *times, target)
+    mine, its = _median_rates(calls, plan)
+    yield Result(f"{subject}, saturated", mine / its, 0.8, f"{mine:.1f} against {its:.1f} calls/s")
+
+
+def _timed(client: Client, image: str, name: str) -> float:
     began = time.perf_counter()
-    output = client.evaluate(f"{name}:v1", krm_functions.LIST).resource_list
+    output = client.evaluate(image, krm_functions.LIST).resource_list
     taken = time.perf_counter() - began
     require(krm_functions.labelled_by(output) == name, f"{name} gave {output!r}")
     return taken

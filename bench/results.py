@@ -19,6 +19,8 @@ class Plan:
     folder: Path
     rounds: int
     seconds: int
+    porch_runner: Path | None = None
+    porch_wrapper_image: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The pod evaluator's own logic, with stand-ins for the cluster and the registry."""
 
 import asyncio
+import json
 from unittest.mock import AsyncMock, MagicMock
 
 import pytest
@@ -83,3 +84,33 @@ async def test_the_public_catalog_gets_no_pull_secret(tmp_path, prefix, needed):
     function = Function("f", "", Command(()), Environment("f"))
     given = await shape.complete(function, ImageRef(prefix, "f", "1"), {})
     assert ("imagePullSecrets" in given.own_options.pod, api.create.called) == (needed, needed)
+
+
+def config_map(version, template):
+    return {"metadata": {"resourceVersion": version}, "data": {"template": template}}
+
+
+def template_with(init):
+    return json.dumps({"spec": {"initContainers": [init], "containers": [{"name": "function"}]}})
+
+
+async def test_a_config_map_keeps_its_own_wrapper_and_is_read_again(caplog):
+    api, changes = AsyncMock(), MagicMock()
+    templates = Templates(api, changes)
+
+    async def wrapper_after(version, template):
+        api.call.return_value = config_map(version, template)
+        await templates.refresh()
+        return templates.pod("f", [], "flag", {})["spec"]["initContainers"][0]["image"]
+
+    api.call.return_value = config_map("1", template_with({"image": "mirror"}))
+    await templates.open("templates")
+    assert (await wrapper_after("1", "unread"), changes.call_count) == ("mirror", 0)
+    assert (await wrapper_after("2", template_with({"image": "new"})), changes.call_count) == (
+        "new",
+        1,
+    )
+    assert await wrapper_after("3", "{") == "new"
+    assert "the templates stay as they are" in caplog.text
+    assert await wrapper_after("4", template_with({"name": "copy"})) == "flag"
+    assert await wrapper_after("5", "") == "flag"

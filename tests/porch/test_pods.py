@@ -16,7 +16,7 @@ from tests.porch.test_runner import FAILED, FAILURE, OBEY
 from tests.support.cable import Cable
 from tests.support.images import Repository, busybox
 from tests.support.kubernetes import Namespace
-from tests.support.porch import EMPTY, STOCK_ROLE, Client, Porch, define_kinds
+from tests.support.porch import EMPTY, OLDER_ROLE, STOCK_ROLE, Client, Porch, define_kinds
 from tests.support.services import BUSYBOX_IMAGE, REGISTRY, needs, on
 from tests.support.shipping import ROOT, helm, own_image
 from tests.support.waiting import eventually
@@ -129,6 +129,26 @@ def test_two_runners_share_pods_within_the_maximum_and_adopt_them_after_a_restar
     assert [each["location"] for each in restarted.sandboxes(image)] == [f"pod {shared}"]
     assert pod_of(restarted, image) == shared
     eventually(lambda: not pods(namespace) and not namespace.get("services"))
+
+
+@needs("kubernetes")
+def test_a_pod_needs_no_service(runner, namespace, image):
+    assert pod_of(runner("--no-pod-services"), image) in pods(namespace)
+    assert not namespace.get("services")
+
+
+@needs("kubernetes")
+def test_a_pod_that_is_made_again_has_a_new_number_whichever_runner_makes_it(
+    runner, namespace, image
+):
+    runners = [runner()]
+    names = [pod_of(runners[0], image)]
+    for maker in (0, 1):
+        namespace.kubectl("delete", "pod", names[-1], "--now")
+        names.append(pod_of(runners[maker], image))
+        runners[1:] = runners[1:] or [runner()]  # it has not seen the first one go
+        assert [pod_of(each, image) for each in runners] == [*pods(namespace)] * 2
+    assert [name.rpartition("-")[2] for name in names] == ["0", "1", "2"]
 
 
 @needs("kubernetes")
@@ -326,8 +346,10 @@ def reachable(namespace, service):
 
 
 @needs("kubernetes")
-@pytest.mark.parametrize("how", ["as Porch's manifest runs it", "by the chart"])
+@pytest.mark.parametrize("how", ["as Porch runs it", "as Porch 1.5.6 runs it", "by the chart"])
 def test_the_image_is_the_runner_and_the_wrapper(namespace, image, how):
+    is_older = "1.5.6" in how
+    home = "" if is_older else "/home/nonroot"
     if how == "by the chart":
         values = {
             "image": own_image(),
@@ -349,24 +371,25 @@ def test_the_image_is_the_runner_and_the_wrapper(namespace, image, how):
             "image": own_image(),
             "securityContext": {"runAsNonRoot": True, "runAsUser": 10001, "runAsGroup": 10001},
             "command": [
-                "/home/nonroot/server",
+                f"{home}/server",
                 f"--pod-namespace={namespace.name}",
-                "--functions=/home/nonroot/functions",
+                f"--functions={home}/functions",
             ],
             "args": [
-                "--config=/home/nonroot/config.yaml",
+                f"--config={home}/config.yaml",
                 "--builtins",
             ],
             "env": [{"name": "WRAPPER_SERVER_IMAGE", "value": own_image()}],
             "readinessProbe": {
-                "exec": {"command": ["/home/nonroot/grpc-health-probe", "-addr", "localhost:9445"]},
+                "exec": {"command": [f"{home}/grpc-health-probe", "-addr", "localhost:9445"]},
                 "periodSeconds": 1,
             },
         }
         labels = {"labels": {"app": "function-runner"}}
+        account = namespace.grant(OLDER_ROLE if is_older else STOCK_ROLE)
         pod = {
             "metadata": labels,
-            "spec": {"serviceAccountName": namespace.grant(STOCK_ROLE), "containers": [container]},
+            "spec": {"serviceAccountName": account, "containers": [container]},
         }
         spec = {"selector": {"matchLabels": labels["labels"]}, "template": pod}
         namespace.apply(
@@ -398,3 +421,5 @@ def test_the_image_is_the_runner_and_the_wrapper(namespace, image, how):
             b"functionConfig: {apiVersion: v1, kind: ConfigMap, data: {source: print(6 * 7)}}\n"
         )
         assert client.evaluate("starlark:v0.5", EMPTY + script).log == b"42\n"
+    [made] = pods(namespace).values()
+    assert f"{home}/wrapper-server/." in made["spec"]["initContainers"][0]["command"]

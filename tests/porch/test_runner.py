@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -15,6 +16,8 @@ import psutil
 import pytest
 import trustme
 
+from hotplate import guest
+from hotplate.cli import porch_commands
 from hotplate.clients import krm
 from hotplate.fronts.porch import wrapper_bundle
 from tests.server.test_web_apps import unused_port
@@ -49,6 +52,7 @@ function obey:v1 failed: it exited with code 3
 stderr:
 oh no"""
 LIMIT = 1_000_000
+PROBE = [sys.executable, "-IS", guest.FOLDER / "porch/probe.py"]
 CONFIGS = """
 kind: FunctionConfig
 metadata: {name: tagged}
@@ -257,6 +261,37 @@ def test_health_is_serving_for_any_name(either):
         either.channel.unary_unary("/grpc.health.v1.Health/List")(b"")
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", True),
+        ("--no-pod-services", False),
+        ("-pod-services=false", False),
+        ("-no-pod-services=false", True),
+    ],
+)
+def test_a_switch_is_turned_off_in_either_spelling(flags, expected):
+    assert (
+        porch_commands.porch.make_context("porch", flags.split()).params["pod_services"] is expected
+    )
+
+
+def test_the_probe_imports_nothing_but_sockets(runner):
+    def imported(*arguments):
+        command = [sys.executable, "-X", "importtime", *arguments]
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        return set(re.findall(r"\| +(\S+)$", lines, re.MULTILINE))
+
+    by_probe = imported(*PROBE[1:], "--addr", runner.client.address, "-tls=false", "-service=")
+    assert by_probe - imported("-ISc", "") <= {"_socket"}
+
+
+@pytest.mark.parametrize("flags", ["", "-addr", "-addr=a", "-addr=:1 -other"])
+def test_the_probe_names_its_misuse(flags):
+    done = subprocess.run([*PROBE, *flags.split()], capture_output=True, text=True)
+    assert (done.returncode, "give -addr" in done.stderr) == (1, True)
+
+
 def test_the_next_process_is_started_ahead(wrapper):
     wrapper.evaluate("f")
     [ahead] = eventually(lambda: psutil.Process(wrapper.pid).children())
@@ -418,8 +453,7 @@ def test_tls_and_an_allow_list(tmp_path):
         for image in ("barred:v1", f"{PREFIX}/obey/../barred:v1"):
             assert "does not allow" in hotplate("porch", "eval", image, *address, stdin=EMPTY).err
         assert runner.client.refusal("obey:v1")[0] == "UNAVAILABLE"
-        probe = [sys.executable, "image/grpc-health-probe", "-tls", "-addr", runner.client.address]
-        assert subprocess.run(probe).returncode == 0
+        assert subprocess.run([*PROBE, "-tls", "-addr", runner.client.address]).returncode == 0
 
 
 @pytest.mark.parametrize(

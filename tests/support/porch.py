@@ -18,10 +18,12 @@ from tests.support.waiting import TIMEOUT
 METHOD = "/evaluator.FunctionEvaluator/EvaluateFunction"
 PREFIX = "ghcr.io/kptdev/krm-functions-catalog"
 EMPTY = b"apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\n"
-STOCK_ROLE = {
+OLDER_ROLE = {
     "pods": "create,delete,patch,get,list,watch",
     "services,endpoints": "create,delete,get,list,watch",
     "secrets": "create,delete,update,get",
+}
+STOCK_ROLE = OLDER_ROLE | {
     "functionconfigs": "get,list,watch,patch",
     "functionconfigs/status": "get,update,patch",
     "podtemplates,servicetemplates": "get,list,watch,create,update,patch",

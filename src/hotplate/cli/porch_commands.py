@@ -26,6 +26,8 @@ class _GoGroup(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
         known = {name.lstrip("-"): each for each in options for name in each.opts}
+        opposites = {name.lstrip("-"): each for each in options for name in each.secondary_opts}
+        known |= opposites
         switches = [name for name in known if known[name].is_flag]
         try:
             flags, rest = go_flags.split(args, switches, known)
@@ -36,7 +38,8 @@ class _GoGroup(click.Group):
             if isinstance(value, str):
                 spelled.append(f"--{name}={value}")
             else:
-                spelled += (known[name].opts if value else known[name].secondary_opts)[-1:]
+                is_on = value != (name in opposites)
+                spelled += (known[name].opts if is_on else known[name].secondary_opts)[-1:]
         return super().parse_args(ctx, [*spelled, *rest])
 
 
@@ -71,6 +74,13 @@ class _GoGroup(click.Group):
 @_porch_flag("--wrapper-server-image", type=shared.IMAGE, envvar="WRAPPER_SERVER_IMAGE")
 @setting("--host", help="By default 127.0.0.1, and in a pod every address.")
 @setting("--backend", type=shared.BACKEND, help="For pods.")
+@setting("--wrapper-server-folder", help="Where the wrapper's image has its programs.")
+@click.option(
+    "--pod-services/--no-pod-services",
+    envvar="HOTPLATE_POD_SERVICES",
+    show_default=True,
+    help="Reach each pod through a Service of its own, as a service mesh needs.",
+)
 @setting("--builtins", is_flag=True, help="Run three common functions without their images.")
 @setting("--function-configs", type=FILE, multiple=True, help="FunctionConfigs, with no cluster.")
 @setting("--max-calls-per-pod", type=click.IntRange(0), help="At once. 0 is no limit.")

@@ -119,7 +119,7 @@ class PorchFront:
         self._at_close(catalog.close)
         pod_spec = runtime = None
         if api:
-            templates = Templates(api, self._configs.changed)
+            templates = Templates(api, self._configs.changed, settings.wrapper_server_folder)
             self._at_close(templates.close)
             await templates.open(settings.function_pod_template)
             pod_spec = TemplatePodSpec(api, templates, catalog, settings)

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import math
 import os
+import re
 import stat
 import sys
 from dataclasses import dataclass, replace
@@ -14,10 +15,13 @@ from hotplate import guest
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.artifacts.source import SourceFile
 from hotplate.engine.core import Engine
+from hotplate.fronts.porch import versions
 from hotplate.fronts.porch.configs import Configs
 from hotplate.fronts.porch.names import CATALOGS, ImageRef
 from hotplate.fronts.porch.settings import PorchSettings
 from hotplate.functions.registry import FunctionRegistry
+from hotplate.guest.porch.builtins.headers import VARIANTS_HEADER
+from hotplate.guest.porch.builtins.tags import BUILTINS, Variant
 from hotplate.guest.porch.result import EvaluationError
 from hotplate.model.function import (
     UNLIMITED,
@@ -28,24 +32,21 @@ from hotplate.model.function import (
     Network,
     Scaling,
 )
+from hotplate.model.invocation import RawHeaders
 
 NO_TIMEOUT = 7 * 24 * 3600.0
 """A function needs no timeout, since each call has its caller's deadline."""
 UNBOUNDED_WAIT = Scaling(max_queue=UNLIMITED, start_timeout=60.0, queue_timeout=math.inf)
 """Calls may wait for ever, since the runner bounds them in bytes."""
 
-_BUILTINS = {
-    "apply-replacements": ("apply_replacements", ["latest", "v0.1", "v0.1.1", "v0.1.5", "~0.1.1"]),
-    "set-namespace": ("set_namespace", ["latest", "v0.4", "v0.4.1", "v0.4.5", "~0.4.1"]),
-    "starlark": ("starlark_run", ["latest", "v0.4", "v0.4.3", "v0.5", "v0.5.5", "~0.5.0"]),
-}
-"""Each builtin's module, and the tags that it stands for."""
-
 
 @dataclass(frozen=True, slots=True)
 class Target:
     engine: Engine
     function: str
+    headers: RawHeaders = ()
+    is_builtin: bool = False
+    """A builtin may decline, and its crash says nothing of the real function."""
 
 
 class Evaluator(Protocol):
@@ -59,7 +60,8 @@ class BuiltinEvaluator:
     ) -> None:
         self._engine = registry.engine
         self._prefixes = (*CATALOGS, settings.default_image_prefix.rstrip("/"))
-        files = sorted((guest.FOLDER / "porch/builtins").glob("*.py"))
+        folder = guest.FOLDER / "porch/builtins"
+        files = sorted([*folder.glob("*.py"), *folder.glob("*.star")])
         code = snapshots.take([SourceFile(f"krm/{each.name}", str(each), 0) for each in files])
         # The server's own Python, for its packages.
         environment = Environment(
@@ -70,16 +72,28 @@ class BuiltinEvaluator:
         common = Function("", revision, Handler(""), environment, code, memory, scaling=scaling)
         common = replace(common, network=Network.NONE, timeout=NO_TIMEOUT)
         functions = [
-            replace(common, name=f"builtin/{name}", entry=Handler(f"krm/{module}.py"))
-            for name, (module, _) in _BUILTINS.items()
+            replace(common, name=f"builtin/{name}", entry=Handler(f"krm/{builtin.module}.py"))
+            for name, builtin in BUILTINS.items()
         ]
         registry.define({each.name: each for each in functions})
 
     async def find(self, image: ImageRef, exec_path: str) -> Target | None:
-        is_builtin = image.prefix in self._prefixes and image.base in _BUILTINS
-        if is_builtin and image.is_among(_BUILTINS[image.base][1]):
-            return Target(self._engine, f"builtin/{image.base}")
-        return None
+        if image.prefix not in self._prefixes or not (variants := variants_of(image)):
+            return None
+        headers = [(VARIANTS_HEADER.encode(), " ".join(sorted(variants)).encode())]
+        return Target(self._engine, f"builtin/{image.base}", headers, is_builtin=True)
+
+
+def variants_of(image: ImageRef) -> set[Variant]:
+    """What a builtin's image may be. No registry is asked, so a floating tag has several."""
+    if image.digest or not (builtin := BUILTINS.get(image.base)):
+        return set()
+    tag, ranges = builtin.newest_series if image.tag == "latest" else image.tag, builtin.variants
+    if not image.constraint and not re.fullmatch(r"v?\d+\.\d+", tag):
+        return {ranges[each] for each in ranges if versions.admits(each, tag)}
+    found = {ranges[each] for each in ranges if versions.overlap(each, image.constraint or tag)}
+    later = {each for each in found if each != builtin.superseded}
+    return later if later and image.prefix == CATALOGS[0] else found
 
 
 class ExecEvaluator:

@@ -69,12 +69,14 @@ class TemplatePodSpec:
             pod=json.dumps(pod, sort_keys=True),
             service=json.dumps(self.templates.service(), sort_keys=True),
             port=krm.WRAPPER_PORT,
+            fresh_names=True,
         )
         pinned = replace(function.environment, pinned=str(reference.pinned(image.digest)))
         return replace(function, environment=pinned, own_options=options, memory=_memory_of(pod))
 
     async def reconcile(self) -> None:
-        """Puts back what the next pod will need, should somebody have removed it."""
+        """Puts back what the next pod will need, and looks for changes that no watch reports."""
+        await self.templates.refresh()
         try:
             if self._needs_pull_secret:
                 await self._sync_pull_secret()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from urllib.parse import unquote
 
@@ -12,9 +13,10 @@ from hotplate.aio.limiter import KeyedLimiter
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.clients import krm
 from hotplate.fronts.base import FrontContext
-from hotplate.fronts.porch.evaluators import Evaluator, Target
+from hotplate.fronts.porch.evaluators import Evaluator
 from hotplate.fronts.porch.names import AllowList, ImageRef
 from hotplate.fronts.porch.settings import PorchSettings
+from hotplate.guest.porch.builtins.headers import DECLINED_HEADER
 from hotplate.guest.porch.result import EvaluationError, check_result, failure_of
 from hotplate.model.admission import admit, hold_reply
 from hotplate.model.budget import Claim
@@ -39,6 +41,11 @@ _CODES = {
 }
 _SMALL_OUTPUT = 64 * KIB
 _LONGEST_NAME = 1000
+_LONGEST_REASON = 2000
+_NOBODY_ELSE = (
+    "no other evaluator knows it. To run the real function, use --backend docker or kubernetes "
+    "with the pod runtime enabled, or configure a binary for it"
+)
 
 
 class Runner:
@@ -52,7 +59,7 @@ class Runner:
     async def evaluate(
         self, request: krm.Request, timeout: float | None, metadata: krm.Metadata
     ) -> bytes:
-        """The response of the first evaluator that knows the image. Raises `EvaluationError`.
+        """The response of the first evaluator that takes the call. Raises `EvaluationError`.
 
         The response counts against its image's share until the task ends, in which gRPC sends it.
         """
@@ -62,17 +69,10 @@ class Runner:
         claim, size = Claim(self._bodies, owner), sum(map(len, request))
         if task := asyncio.current_task():
             task.add_done_callback(lambda _: claim.release())
+        declines: list[str] = []
         try:
             admit(claim, size)
-            target = await self._find(image_ref, request)
-            call = Invocation(
-                target.function,
-                request.resource_list,
-                headers=trace_headers(metadata),
-                patience=timeout,
-                resends=settings.max_grpc_retries,  # a KRM function is pure
-            )
-            finished = parse_reply(request.image, target.function, await target.engine.invoke(call))
+            finished = await self._run(image_ref, request, timeout, metadata, declines)
             if not hold_reply(claim, len(finished.stdout) + len(finished.stderr), size):
                 raise self._bodies.refusal(owner)
             return await self._check_result(owner, request.image, finished)
@@ -88,7 +88,7 @@ class Runner:
             error.__traceback__ = None
         if settings.log_level >= _LOGS_INPUT_FROM:
             log.info("%s failed on\n%s", image_ref, request.resource_list.decode(errors="replace"))
-        raise EvaluationError(code, text)
+        raise EvaluationError(code, "\n\n".join([text, *declines]))
 
     async def invoke(self, request: web.BaseRequest, name: str, _: str) -> web.StreamResponse:
         """Calls a defined function for the admin port. Raises `CallError` if no call is made."""
@@ -112,6 +112,8 @@ class Runner:
 
     async def _output(self, name: str, reply: Reply, claim: Claim, request_size: int) -> bytes:
         """The ResourceList in a function's reply. Raises `CallError`."""
+        if reason := _reason_to_decline(reply):
+            raise CallError(Reason.HANDLER_ERROR, failure_of(name, reason))
         try:
             finished = parse_reply(name, name, reply)
             if not hold_reply(claim, len(finished.stdout), request_size):
@@ -127,15 +129,49 @@ class Runner:
         async with self._large_checks.take(owner):
             return await finish_in_thread(check_result, image, finished, limit)
 
-    async def _find(self, image_ref: ImageRef, request: krm.Request) -> Target:
-        image = request.image[:_LONGEST_NAME]
+    async def _run(
+        self,
+        image_ref: ImageRef,
+        request: krm.Request,
+        timeout: float | None,
+        metadata: krm.Metadata,
+        declines: list[str],
+    ) -> Finished:
+        """Adds a builtin's reason to `declines`, for the error of whatever comes after it."""
+        image, began = request.image[:_LONGEST_NAME], time.monotonic()
         if not self._allowed.admits(image_ref):
             message = failure_of(image, "--allow-image does not allow it")
             raise EvaluationError("PERMISSION_DENIED", message)
         for evaluator in self._evaluators:
-            if target := await evaluator.find(image_ref, request.exec_path):
-                return target
+            if not (target := await evaluator.find(image_ref, request.exec_path)):
+                continue
+            call = Invocation(
+                target.function,
+                request.resource_list,
+                headers=[*trace_headers(metadata), *target.headers],
+                patience=timeout and max(timeout - (time.monotonic() - began), 0.001),
+                resends=self._settings.max_grpc_retries,  # a KRM function is pure
+            )
+            try:
+                reply = await target.engine.invoke(call)
+            except CallError as error:
+                if not target.is_builtin or error.fault is not Fault.FUNCTION:
+                    raise
+                declines.append(f"the builtin failed: {error.message}")
+                error.__traceback__ = None
+                continue
+            if not (reason := _reason_to_decline(reply)):
+                return parse_reply(request.image, target.function, reply)
+            declines.append(reason)
+        if declines:
+            raise EvaluationError("INTERNAL", failure_of(image, _NOBODY_ELSE))
         raise EvaluationError("NOT_FOUND", failure_of(image, "no enabled evaluator knows it"))
+
+
+def _reason_to_decline(reply: Reply) -> str | None:
+    if DECLINED_HEADER not in dict(reply.headers):
+        return None
+    return f"the builtin declined: {reply.body[:_LONGEST_REASON].decode(errors='replace')}"
 
 
 def parse_reply(image: str, function: str, reply: Reply) -> Finished:

@@ -10,6 +10,8 @@ from hotplate.model.limits import Limits
 from hotplate.model.units import GIB, MIB
 from hotplate.settings import ServeSettings
 
+WRAPPER_FOLDER = "/home/nonroot/wrapper-server"
+
 _DEFAULT_UNLESS_POSITIVE = (
     "pod_ttl",
     "scan_interval",
@@ -55,6 +57,7 @@ class PorchSettings(ServeSettings):
     function_pod_template: str | None = None
     wrapper_server_image: str | None = None
 
+    wrapper_server_folder: str = WRAPPER_FOLDER
     builtins: bool = False
     function_configs: tuple[Path, ...] = ()
     max_calls_per_pod: int = 0

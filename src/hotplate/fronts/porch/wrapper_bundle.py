@@ -6,10 +6,11 @@ from pathlib import Path
 
 from hotplate.artifacts import bundle
 from hotplate.guest import porch
+from hotplate.guest.porch import probe
 
 MOUNTED_AT = "/wrapper-server-tools"
 
-_PROGRAMS = {"wrapper-server": "wrapper", "grpc-health-probe": "probe"}
+_WRAPPER = f"{porch.__name__}.wrapper"
 _LAUNCHER = "lib:none"
 
 
@@ -24,10 +25,13 @@ def make(target: Path, mounted_at: str = MOUNTED_AT) -> None:
 
     # It imports some of its parts only when they are used.
     parts = [each.name for each in pkgutil.iter_modules(grpc.__path__, "grpc.") if not each.ispkg]
-    bundle.make(target, [*parts, *(f"{porch.__name__}.{module}" for module in _PROGRAMS.values())])
+    bundle.make(target, [*parts, _WRAPPER])
     _write(target / _LAUNCHER, f"#!{mounted_at}/ld.so --library-path\n")
-    for name, module in _PROGRAMS.items():
-        source = f"from {porch.__name__}.{module} import main\nraise SystemExit(main())\n"
+    programs = {
+        "wrapper-server": f"from {_WRAPPER} import main\nraise SystemExit(main())\n",
+        "grpc-health-probe": Path(probe.__file__).read_text(),
+    }
+    for name, source in programs.items():
         _write(target / name, f"#!{mounted_at}/{_LAUNCHER} {mounted_at}/bin/python\n{source}")
     # This isolates Python from the image's own PYTHONHOME and PYTHONPATH, as -I would.
     [library] = (path.relative_to(target) for path in target.glob(f"{sys.platlibdir}/python3*"))

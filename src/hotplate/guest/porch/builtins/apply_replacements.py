@@ -1,212 +1,189 @@
 """apply-replacements: kustomize's `replacements`."""
 
 import copy
-import re
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from .resource_list import Failed, Resource, ResourceList, as_handler, group_of, is_cluster_wide
-from .values import Raw, dig, plain, typed
+from . import field_paths
+from .field_paths import Slot, Targets, Untyped
+from .resource_list import Failed, Resource, ResourceList, as_handler, check_fields
+from .selection import IDENTITY, check_selector, has_identity, is_selected
+from .tags import Variant
+from .values import (
+    Declined,
+    Quoted,
+    Raw,
+    dig,
+    is_string,
+    plain,
+    readable,
+    same,
+    string_at,
+    type_of,
+    typed,
+)
 
 _DEFAULT_PATH = "metadata.name"
-_IDENTITY = ("group", "version", "kind", "name", "namespace")
-_BY_METADATA = {"labelSelector": "labels", "annotationSelector": "annotations"}
-_REQUIREMENT = re.compile(
-    r"\s*(!?)\s*([\w./-]+)\s*(?:(==|!=|=)\s*([\w.-]*)|\s(in|notin)\s*\(([^)]*)\))?\s*(?:,|$)"
-)
-_PART = re.compile(r"\[[^\]]*\](?=\.|$)|(?:\\\.|[^.])+")
-_FILTER = re.compile(r"\[([^=]*)=(.*)\]")
+_OLDEST = Variant.REPLACEMENTS_API_10
 
-Slot = tuple[Any, Any]
-"""A map or a list, and a key or an index in it."""
+
+@dataclass(frozen=True)
+class _Options:
+    delimiter: str
+    index: int
+    create: bool
+
+    @classmethod
+    def of(cls, holder: Resource) -> "_Options":
+        given = dig(holder, "options")
+        check_fields({} if given is None else given, ("delimiter", "index", "create"))
+        index, create = typed(dig(given, "index")), typed(dig(given, "create"))
+        if type(index) not in (int, type(None)) or type(create) not in (bool, type(None)):
+            raise Declined("`options.index` is not a whole number, or `create` not a boolean")
+        return cls(string_at(given, "delimiter"), index or 0, bool(create))
+
+
+@dataclass(frozen=True)
+class _Source:
+    slot: Slot
+    whole: Any
+    """What the slot held when the replacement began."""
+    text: str | None
+    """The scalar, or the part of it that the options pick."""
 
 
 def apply_replacements(resources: ResourceList) -> None:
-    if not resources.config_is("fn.kpt.dev/v1alpha1", "ApplyReplacements"):
+    if not resources.config_is("fn.kpt.dev/v1alpha1", "ApplyReplacements", ["replacements"]):
         raise Failed("the functionConfig has to be an ApplyReplacements of fn.kpt.dev/v1alpha1")
-    for replacement in _list_of(dict, resources.config, "replacements"):
-        has_source = any(dig(replacement, key) is not None for key in ("source", "sourceValue"))
-        if not has_source or not dig(replacement, "targets"):
-            raise Failed("replacements must specify a source and at least one target")
-        value = _value(resources.items, replacement)
-        for target in _list_of(dict, replacement, "targets"):
-            for item in [each for each in resources.items if _is_selected(each, target)]:
-                for path in _list_of(str, target, "fieldPaths") or [_DEFAULT_PATH]:
-                    _put(item, path, value, dig(target, "options") or {})
+    for replacement in _list_at(resources.config, "replacements"):
+        check_fields(replacement, ("source", "sourceValue", "targets"))
+        source = _source(resources, replacement)
+        for target in _list_at(replacement, "targets"):
+            _apply(resources, source, target)
+    resources.items = _settled(resources.items)
 
 
-def _value(items: list[Resource], replacement: Resource) -> Any:
-    source, literal = dig(replacement, "source"), dig(replacement, "sourceValue")
+def _source(resources: ResourceList, replacement: Resource) -> _Source:
+    selector, literal = dig(replacement, "source"), dig(replacement, "sourceValue")
+    if dig(replacement, "targets") is None or (selector is None and literal is None):
+        raise Failed("replacements must specify a source and at least one target")
     if literal is not None:
-        if source:
+        if _OLDEST in resources.variants:
+            raise Declined(f"{_OLDEST} has no `sourceValue`")
+        if selector is not None:
             raise Failed("source and sourceValue are mutually exclusive")
-        return plain(str(literal))
-    named = [f"{key} {source[key]}" for key in _IDENTITY if dig(source, key)]
-    described = ", ".join(named) or "an empty source"
-    matches = [each for each in items if _has_identity(each, source)]
+        literal = Untyped(string_at(replacement, "sourceValue"))
+        return _Source(([literal], 0), literal, literal)
+    check_fields(selector, (*IDENTITY, "fieldPath", "options"))
+    named = [f"{key} {selector[key]}" for key in IDENTITY if string_at(selector, key)]
+    described, options = ", ".join(named) or "an empty source", _Options.of(selector)
+    matches = [each for each in resources.items if has_identity(each, selector)]
     if len(matches) != 1:
         raise Failed(f"{'multiple matches for' if matches else 'nothing selected by'} {described}")
-    path = str(dig(source, "fieldPath") or _DEFAULT_PATH)
-    value = _value_at(matches[0], path)
-    if typed(value) in (None, {}, []):
+    path = string_at(selector, "fieldPath") or _DEFAULT_PATH
+    slot = field_paths.source(matches[0], field_paths.split(path))
+    if not slot or typed(whole := readable(slot[0][slot[1]])) in (None, {}, []):
         raise Failed(f"fieldPath `{path}` is missing for the source, {described}")
-    delimiter, index = _splitting(dig(source, "options"), value)
-    if delimiter and not 0 <= index < len(value.split(delimiter)):
-        raise Failed(f"options.index {index} is out of bounds for value {value}")
-    return value.split(delimiter)[index] if delimiter else copy.deepcopy(value)
+    text = whole if isinstance(whole, str) else None
+    if options.delimiter:
+        parts = _split(text, options)
+        if not 0 <= options.index < len(parts):
+            raise Failed(f"options.index {options.index} is out of bounds for value {text}")
+        text = parts[options.index]
+    return _Source(slot, copy.deepcopy(whole), text)
 
 
-def _is_selected(item: Resource, target: Resource) -> bool:
-    if not isinstance(select := dig(target, "select"), dict):
+def _apply(resources: ResourceList, source: _Source, target: Resource) -> None:
+    check_fields(target, ("select", "reject", "fieldPaths", "options"))
+    if dig(target, "select") is None:
         raise Failed("a target must specify resources to select")
-    for reject in _list_of(dict, target, "reject"):
-        for keys, matches in ((_IDENTITY, _has_identity), (_BY_METADATA, _has_metadata)):
-            if any(dig(reject, key) for key in keys) and matches(item, reject):
-                return False
-    return _has_identity(item, select) and _has_metadata(item, select)
-
-
-def _has_identity(resource: Resource, selector: Resource) -> bool:
-    namespace = dig(resource, "metadata", "namespace") or "default"
-    own = {
-        "group": group_of(resource),
-        "version": str(resource.get("apiVersion", "")).rpartition("/")[2],
-        "kind": resource.get("kind"),
-        "name": dig(resource, "metadata", "name"),
-        "namespace": "" if is_cluster_wide(resource) else namespace,
-    }
-    return all(own[key] == selector[key] for key in _IDENTITY if dig(selector, key))
-
-
-def _has_metadata(resource: Resource, selector: Resource) -> bool:
-    return all(
-        _meets(dig(resource, "metadata", field) or {}, str(dig(selector, key) or "").strip())
-        for key, field in _BY_METADATA.items()
-    )
-
-
-def _meets(labels: dict[str, str], selector: str) -> bool:
-    position, matches = 0, []
-    while position < len(selector):
-        if (found := _REQUIREMENT.match(selector, position)) is None:
-            raise Failed(f"{selector!r} is not a selector")
-        absent, key, sign, value, word, values = found.groups()
-        accepted = [value] if sign else [each.strip() for each in (values or "").split(",")]
-        is_there = labels.get(key) in accepted if sign or word else key in labels
-        matches.append(is_there != bool(absent or sign == "!=" or word == "notin"))
-        position = found.end()
-    return all(matches)
-
-
-def _put(item: Resource, path: str, value: Any, options: Resource) -> None:
-    create = typed(dig(options, "create")) is True
-    try:
-        slots = list(_fields_at(item, _split_path(path) or [""], create=create))
-    except re.error as error:
-        raise Failed(f"{path!r} has a filter that is not a regular expression: {error}") from None
-    if not slots:
-        verb = "find or create" if create else "find"
-        raise Failed(f'unable to {verb} field "{path}" in replacement target')
-    for holder, key in slots:
-        holder[key] = _merged(holder[key], value, options)
-
-
-def _merged(old: Any, value: Any, options: Resource) -> Any:
-    delimiter, index = _splitting(options, old or "", value)
-    if delimiter:
-        parts = str(old or "").split(delimiter)
-        parts[max(index, 0) : index + 1 if index >= 0 else 0] = [value]
-        value = delimiter.join(parts)
-    if not isinstance(value, str) or isinstance(old, dict | list):
-        return copy.deepcopy(value)
-    # A string stays one. Anything else takes the text as YAML would read it.
-    return plain(value) if old is None or isinstance(old, Raw) else str(value)
-
-
-def _splitting(options: Any, *values: Any) -> tuple[str, int]:
-    delimiter, index = str(dig(options, "delimiter") or ""), typed(dig(options, "index")) or 0
-    if delimiter and not all(isinstance(each, str) for each in values):
-        raise Failed("the delimiter option can only be used with scalars")
-    if not isinstance(index, int):
-        raise Failed(f"options.index has to be a whole number, not {index!r}")
-    return delimiter, index
-
-
-def _list_of(kind: type, holder: Resource, key: str) -> list[Any]:
-    given = dig(holder, key) or []
-    if not isinstance(given, list) or not all(isinstance(each, kind) for each in given):
-        raise Failed(f"{key} has to be a list of {'objects' if kind is dict else 'strings'}")
-    return given
-
-
-def _split_path(path: str) -> list[str]:
-    """The parts of a path like `ports.[name=web].port`. Brackets or a backslash protect a dot."""
-    parts = (part.replace("\\.", ".").strip() for part in _PART.findall(path))
-    return [part.strip("[]") if part[:1] == "[" and "=" not in part else part for part in parts]
-
-
-def _value_at(value: Any, path: str) -> Any:
-    """The value at a path, or None. A filter takes the first element that is equal."""
-    for part in _split_path(path):
-        slots = _step(value, part, exact=True) if part != "*" else []
-        if not slots:
-            return None
-        value = slots[0][0][slots[0][1]]
-    return value
-
-
-def _fields_at(value: Any, parts: list[str], *, create: bool) -> Iterator[Slot]:
-    """The fields at a path, where a filter is a regular expression. A new field holds None."""
-    part, rest = parts[0], parts[1:]
-    slots = _step(value, part, exact=False)
-    if not slots and create:
-        slots = _create(value, part)
-    for holder, key in slots:
-        if not rest:
-            yield holder, key
+    for selector in (target["select"], *_list_at(target, "reject")):
+        check_selector(selector)
+    paths, options = _list_at(target, "fieldPaths") or [_DEFAULT_PATH], _Options.of(target)
+    if not all(map(is_string, paths)):
+        raise Declined("`fieldPaths` is not a list of strings")
+    may_be_oldest = _OLDEST in resources.variants
+    targets = Targets(resources.document, options.create, only_equal=may_be_oldest)
+    knows_default = Variant.LATEST not in resources.variants
+    for item in resources.items:
+        if not is_selected(item, target, knows_default=knows_default):
             continue
-        if create and dig(holder[key]) is None:
-            holder[key] = [] if _is_of_a_list(rest[0]) else {}
-        yield from _fields_at(holder[key], rest, create=create)
+        for path in paths:
+            slots = list(targets.find(item, field_paths.split(path)))
+            if not slots:
+                # The oldest version skips a missing field.
+                error = Declined if may_be_oldest else Failed
+                raise error(f'unable to find field "{path}" in replacement target')
+            for slot in slots:
+                slot[0][slot[1]] = _new_value(resources, source, slot, options)
 
 
-def _is_of_a_list(part: str) -> bool:
-    return part.isdecimal() or part == "*" or bool(_FILTER.fullmatch(part))
+def _new_value(resources: ResourceList, source: _Source, slot: Slot, options: _Options) -> Any:
+    old, text, document = readable(slot[0][slot[1]]), source.text, resources.document
+    nodes = [node for each in (source.slot, slot) if (node := document.node_at(*each))]
+    is_oldest = resources.variants == {_OLDEST}
+    if not same(source.slot[0][source.slot[1]], source.whole):
+        raise Declined("a replacement changes its own source")
+    if text is None and (options.delimiter or (isinstance(old, str) and not is_oldest)):
+        raise Declined("it would have to put a map or a list in place of a scalar")
+    if options.delimiter:
+        parts, index = _split("" if old is None else old, options), options.index
+        parts[max(index, 0) : index + 1 if index >= 0 else 0] = [str(text)]
+        text = options.delimiter.join(parts)
+    if text is None or isinstance(old, dict | list):
+        within = [each for node in nodes for each in node.walk()]
+        if any(map(document.comments, nodes)) or any(each.anchor for each in within):
+            raise Declined("a map or a list to copy or replace has comments or anchors")
+        if any(each.start == each.end for each in within if each not in nodes):
+            raise Declined("a map or a list has a missing value, which in braces becomes a string")
+        return copy.deepcopy(source.whole) if text is None else _with_text(source.whole, text)
+    target = Untyped() if old is None else old
+    if _OLDEST not in resources.variants:
+        return _with_text(target, text)
+    if any(each.anchor or document.line_comment(each) for each in nodes):
+        raise Declined(f"{_OLDEST} gives a target the comment and the anchor of its source")
+    # Porch's own copy has this tag too, and a later kustomize.
+    new = _with_text(source.whole, text)
+    if _fits(target, text) and not same(_settled(_with_text(target, text)), _settled(new)):
+        raise Declined(f"{_OLDEST} gives a target the type of its source")
+    return new if is_oldest else _with_text(target, text)
 
 
-def _step(value: Any, part: str, *, exact: bool) -> list[Slot]:
+def _fits(scalar: str, text: str) -> bool:
+    own = type_of(scalar) if isinstance(scalar, Raw) else "str"
+    return "doubtful" not in (own, type_of(text)) and own in ("str", type_of(text))
+
+
+def _with_text(scalar: str, text: str) -> str:
+    """A scalar with other text. As in kustomize, it keeps its type and its quotes."""
+    if isinstance(scalar, Quoted | Untyped):
+        return type(scalar)(text)
+    if not _fits(scalar, text):
+        raise Declined(f"it would have to put {text[:100]!r} in place of `{scalar or 'null'}`")
+    return str(text) if is_string(scalar) and type_of(text) != "str" else plain(text)
+
+
+def _settled(value: Any) -> Any:
+    """A copy in which the created scalars have their types."""
     if isinstance(value, dict):
-        return [(value, part)] if part in value else []
-    if not isinstance(value, list):
-        return []
-    if part.isdecimal():
-        return [(value, int(part))] if int(part) < len(value) else []
-    if condition := _FILTER.fullmatch(part):
-        key, text = condition.groups()
-        pattern = rf"\A{re.escape(text)}\Z" if exact else text
-        fields = [_field(item, key) for item in value]
-        texts = ((n, field) for n, field in enumerate(fields) if isinstance(field, str))
-        return [(value, n) for n, field in texts if re.search(pattern, field)]
-    return [(value, n) for n in range(len(value))] if part == "*" else []
+        return {key: _settled(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_settled, value))
+    if isinstance(value, Untyped) and not value:
+        raise Declined("it would have to create a field with no text")
+    return plain(value) if isinstance(value, Untyped) else value
 
 
-def _field(item: Any, key: str) -> Any:
-    """What a filter compares: a field of a map or, with no key, the item itself."""
-    if isinstance(item, dict):
-        return item.get(key)
-    return None if key else item
+def _split(value: Any, options: _Options) -> list[str]:
+    if not isinstance(value, str):
+        raise Failed("the delimiter option can only be used with scalars")
+    return str(value).split(options.delimiter)
 
 
-def _create(value: Any, part: str) -> list[Slot]:
-    if isinstance(value, dict) and not _FILTER.fullmatch(part) and part != "*":
-        value[part] = None
-        return [(value, part)]
-    condition = _FILTER.fullmatch(part)
-    if isinstance(value, list) and (condition or part == str(len(value))):
-        field, text = condition.groups() if condition else ("", None)
-        value.append({field: text} if field else text)
-        return [(value, len(value) - 1)]
-    return []
+def _list_at(holder: Resource, key: str) -> list[Any]:
+    if not isinstance(given := dig(holder, key), list | None):
+        raise Declined(f"`{key}` is not a list")
+    return given or []
 
 
 handler = as_handler(apply_replacements)

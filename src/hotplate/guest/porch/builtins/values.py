@@ -1,90 +1,146 @@
-"""YAML as plain values, in which a scalar keeps its spelling."""
+"""YAML as plain values, in which a scalar keeps its spelling and has the type that Go gives it."""
 
 import json
+import math
 import re
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
-import yaml
-
-_NULL = re.compile(r"|~|null|Null|NULL")
+_NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _BOOLEANS = {
     spelling: word == "true"
     for word in ("true", "false")
     for spelling in (word, word.title(), word.upper())
 }
-_INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F_]+|0o[0-7_]+|0b[01_]+|[0-9][0-9_]*)")
-_FLOAT = re.compile(
-    r"[-+]?((\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|\.(inf|Inf|INF))|\.(nan|NaN|NAN)"
-)
+WORDS = {
+    spelling: word in ("y", "yes", "on")
+    for word in ("y", "yes", "on", "n", "no", "off")
+    for spelling in (word, word.title(), word.upper())
+}
+"""Strings to a function, and booleans to Kubernetes unless they are quoted."""
 
-LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO]?[0-7]+|0[bB][01]+|0|[1-9][0-9]{0,19})")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_TIME = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:\d\d))?", re.ASCII)
+_DOUBTFUL = re.compile(r"\d{4}-\d\d?-\d\d?([Tt ]+\d\d?:.*)?|0[bo][-+][0-7]+|\.[\d_]*_[\d_eE+-]*")
+
+
+class Declined(Exception):
+    """A builtin is not sure of the real function's answer. The message says why."""
 
 
 class Raw(str):
-    """The spelling of a number, a boolean or a null."""
+    """The spelling of a scalar that quotes would change, such as `1`, `true`, `~` or `yes`."""
 
     __slots__ = ()
 
 
+class Quoted(str):
+    """A string that stays one whatever is put in it: it is quoted, a block, or tagged."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """An alias, a tagged value or a map with unusual keys, which a builtin can only leave alone."""
+
+    what: str
+    anchor: Any = field(default=None, compare=False, repr=False)
+    """The node that an alias stands for."""
+
+
+def type_of(text: str) -> str:
+    """The type of a scalar with no quotes. `doubtful` is a near miss of a time or a number."""
+    if text in _NULLS:
+        return "null"
+    if text in _BOOLEANS:
+        return "bool"
+    if text[0] not in "0123456789+-.":
+        return "merge" if text == "<<" else "str"
+    if _TIME.fullmatch(text) and _is_time(text):
+        return "time"
+    if _DOUBTFUL.fullmatch(text):
+        return "doubtful"
+    digits = text.replace("_", "")
+    if _INTEGER.fullmatch(digits) and -(2**63) <= _integer(digits) < 2**64:
+        return "int"
+    is_float = _FLOAT.fullmatch(digits) and math.isfinite(float(digits))
+    return "float" if is_float or _NOT_FINITE.fullmatch(text) else "str"
+
+
 def plain(text: str) -> str:
-    """What the text means with no quotes, by YAML 1.2, as Go reads it."""
-    is_typed = text in _BOOLEANS or any(each.fullmatch(text) for each in (_NULL, _INTEGER, _FLOAT))
-    return Raw(text) if is_typed else str(text)
+    """What the text means with no quotes."""
+    return Raw(text) if text in WORDS or type_of(text) != "str" else str(text)
 
 
-def read(node: yaml.Node) -> Any:
-    if isinstance(node, yaml.MappingNode):
-        return {str(key.value): read(value) for key, value in node.value}
-    if isinstance(node, yaml.SequenceNode):
-        return list(map(read, node.value))
-    assert isinstance(node, yaml.ScalarNode)
-    has_prefix = node.end_mark.index - node.start_mark.index > len(node.value)
-    is_tagged = has_prefix and node.tag.endswith(":str")
-    return node.value if node.style or is_tagged else plain(node.value)
-
-
-def parse(text: str) -> Any:
-    return read(node) if (node := yaml.compose(text, LOADER)) else None
+def is_string(value: Any) -> bool:
+    return value in WORDS if isinstance(value, Raw) else isinstance(value, str)
 
 
 def typed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: typed(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(typed, value))
-    if not isinstance(value, Raw):
-        return value
-    if value in _BOOLEANS or _NULL.fullmatch(value):
-        return _BOOLEANS.get(value)
-    if _INTEGER.fullmatch(value):
-        digits = value.replace("_", "")
-        if re.fullmatch(r"[-+]?0[0-7]+", digits):
-            return int(digits, 8)
-        return int(digits, 10 if digits.lstrip("+-").isdigit() else 0)
-    return float(value.lower().replace(".inf", "inf").replace(".nan", "nan"))
+    """A null, a boolean or a number for its spelling. Any other value stays as it is."""
+    match type_of(value) if isinstance(value, Raw) else "":
+        case "null" | "bool":
+            return _BOOLEANS.get(value)
+        case "int":
+            return _integer(value.replace("_", ""))
+        case "float":
+            return float(re.sub(r"_|\.(?=[in])", "", value.lower()))
+    return value
 
 
 def spell(value: Any) -> str:
     """The YAML for a value that is not a collection or a string."""
-    if isinstance(value, Raw):
-        return value or "null"
-    text = json.dumps(value)
-    return {"Infinity": ".inf", "-Infinity": "-.inf", "NaN": ".nan"}.get(text, text)
+    return value or "null" if isinstance(value, Raw) else json.dumps(value)
 
 
 def same(one: Any, other: Any) -> bool:
     """Whether two values are equal, whatever their keys' order, even if one lost its spelling."""
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
+        return _keys(one) == _keys(other) and all(same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(same, one, other))
-    if isinstance(one, Raw) and isinstance(other, Raw):
-        return spell(one) == spell(other)
+    if isinstance(one, str) and isinstance(other, str):
+        if isinstance(one, Raw) and isinstance(other, Raw):
+            return spell(one) == spell(other)
+        return one == other and isinstance(one, Raw) == isinstance(other, Raw)
     one, other = typed(one), typed(other)
-    return type(one) is type(other) and (one == other or repr(one) == repr(other))
+    return type(one) is type(other) and bool(one == other)
+
+
+def readable(value: Any) -> Any:
+    if isinstance(value, Opaque):
+        raise Declined(f"it would have to read or change {value.what}")
+    return value
 
 
 def dig(value: Any, *keys: str) -> Any:
+    """The value under the keys, or None. Raises `Declined` at anything opaque."""
     for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return None if isinstance(value, Raw) and typed(value) is None else value
+        value = readable(value.get(key)) if isinstance(value, dict) else None
+    return None if isinstance(value, Raw) and value in _NULLS else value
+
+
+def string_at(value: Any, *keys: str) -> str:
+    """The string under the keys, or an empty one. Raises `Declined` at any other type."""
+    if (found := dig(value, *keys)) is not None and not is_string(found):
+        raise Declined(f"`{'.'.join(keys)}` is not a string")
+    return str(found or "")
+
+
+def _keys(mapping: dict[str, Any]) -> dict[str, bool]:
+    return {key: isinstance(key, Raw) for key in mapping}
+
+
+def _integer(digits: str) -> int:
+    return int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 0)
+
+
+def _is_time(text: str) -> bool:
+    try:
+        return bool(datetime.fromisoformat(text))
+    except ValueError:
+        return False
