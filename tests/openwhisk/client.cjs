@@ -13,7 +13,7 @@ async function main() {
   const listed = (await ow.actions.list()).some((each) => each.name === "greet");
   await ow.actions.delete(name);
   const gone = await ow.actions.get(name).catch((error) => error.statusCode);
-  const triggers = await ow.triggers.list().catch((error) => error.message);
+  const triggers = await ow.triggers.create({ name: "t" }).catch((error) => error.message);
   console.log(JSON.stringify({ made: made.version, again, result, updated: updated.version, failed, logs, listed, gone, triggers }));
 }
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from tests.support.docker import inspect
+from tests.support.docker import docker, inspect, owner_of
 from tests.support.images import Repository
 from tests.support.kubernetes import Namespace
 from tests.support.openwhisk import Couch, Invoker, W, manifest, runtime_image
@@ -289,6 +289,12 @@ def test_a_user_s_fault_is_status_2_and_costs_the_container(invoker, code, apach
     eventually(lambda: not invoker.in_use("faulty"))
 
 
+@pytest.mark.parametrize("code", [None, " "], ids=["none", "blank"])
+def test_a_docker_action_without_code_runs_what_its_image_has(invoker, code):
+    action = invoker.couch.action("built", code, "blackbox", exec={"image": runtime_image()})
+    assert invoker.run(action)["response"]["result"] == {"built": "in"}
+
+
 @pytest.mark.parametrize("entrypoint", [[], ["/absent"]], ids=["none", "absent"])
 def test_an_image_without_its_executable_is_named(invoker, entrypoint):
     repository, tag = Repository("no-executable"), str(len(entrypoint))
@@ -391,6 +397,21 @@ def test_a_warm_container_that_answers_503_is_replaced_and_the_activation_runs(i
     code = "calls = []\ndef main(a): return (503, '') if calls else calls.append(1) or a"
     action = invoker.couch.action("tired", code)
     assert [error_of(invoker.run(action)) for _ in range(2)] == [(0, None)] * 2
+
+
+def test_a_container_that_is_killed_while_it_starts_fails_no_activation(start):
+    given = {f"{W}containerFactory_containerArgs_extraEnvVars_0": "LISTEN_AFTER=2"}
+    server = start(Couch(), "--memory-budget", "128Mi", env=given)
+    action = server.couch.action("waited", ECHO)
+
+    def kill():
+        running = docker("ps", "--quiet", f"--filter=label=hotplate.owner={owner_of(server)}")
+        return running and docker("kill", running.split()[0], check=False)
+
+    with ThreadPoolExecutor(4) as callers:
+        records = callers.map(server.run, [action] * 4)
+        eventually(kill)
+        assert list(map(error_of, records)) == [(0, None)] * 4
 
 
 def test_free_capacity_ends_where_it_began(start):

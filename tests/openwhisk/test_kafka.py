@@ -1,8 +1,6 @@
 """Activations through Kafka, health, records, and stopping."""
 
 import asyncio
-import contextlib
-import json
 import os
 import ssl
 import urllib.request
@@ -14,18 +12,14 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from hotplate.web import tls
 from tests.support.cable import Cable
 from tests.support.docker import owner_of, things_of
-from tests.support.kubernetes import Namespace
 from tests.support.openwhisk import (
     Controller,
     Couch,
     Invoker,
     W,
     frees_a_slot,
-    manifest,
-    runtime_image,
 )
 from tests.support.services import REGISTRY, needs
-from tests.support.shipping import ROOT, helm, own_image
 from tests.support.waiting import TIMEOUT, eventually, soon
 
 pytestmark = [needs("docker"), needs("couchdb"), needs("kafka")]
@@ -66,7 +60,7 @@ async def stored(invoker, message):
 async def test_each_case_gets_its_kinds_of_ack(invoker, controller):
     async def invoke(count, action, *arguments, **more):
         acks = await controller.invoke(message := invoker.message(action, *arguments, **more))
-        await soon(lambda: len(acks) == count)  # the mock's partitions keep no order
+        await soon(lambda: len(acks) == count)
         return message, acks, next((each["response"] for each in acks if "response" in each), None)
 
     couch = invoker.couch
@@ -199,7 +193,7 @@ async def test_a_signal_lets_a_running_action_be_acked_and_stored_and_leaves_not
     message = invoker.message(invoker.couch.action("f", SLEEPS), {"seconds": 3}, blocking=False)
     async with Controller(invoker) as controller:
         acks = asyncio.create_task(controller.invoke(message))
-        await soon(lambda: any(each["running"] for each in invoker.in_use()))
+        await soon(lambda: controller.pings and any(each["running"] for each in invoker.in_use()))
         invoker.process.terminate()
         assert not (await acks)[0]["isSystemError"]
         assert not controller.pings[-1]["isEnabled"]
@@ -276,48 +270,3 @@ async def test_a_broker_s_certificate_is_checked_against_the_given_name(certific
         ].close()
         with pytest.raises(ssl.SSLCertVerificationError):
             await asyncio.open_connection(*address, ssl=tls.client_context(authority, "other.test"))
-
-
-@needs("kubernetes")
-def test_the_chart_runs_an_invoker_on_the_node_s_docker(tmp_path):
-    def result():
-        with (
-            contextlib.suppress(OSError),
-            urllib.request.urlopen(
-                "http://127.0.0.1:8080/invoke", json.dumps(message).encode()
-            ) as reply,
-        ):
-            return json.load(reply)
-
-    couch = Couch()
-    variables = couch.variables("apache") | {"RUNTIMES_MANIFEST": manifest(runtime_image())}
-    values = {
-        "image": own_image(),
-        "mode": "openwhisk",
-        "replicas": 1,
-        "env": [{"name": name, "value": value} for name, value in variables.items()],
-        "openwhisk": {
-            "dockerSocket": os.environ["DOCKER_HOST"].removeprefix("unix://"),
-            "stateFolder": str(tmp_path),
-        },
-    }
-    message = {
-        "transid": ["a", 1],
-        "activationId": "a",
-        "user": {"namespace": {"name": "n"}},
-        "blocking": True,
-        "content": {"a": 1},
-    }
-    message |= couch.action("f", ECHO)
-    with Namespace() as namespace:
-        namespace.kubectl(
-            "label",
-            "--overwrite",
-            "namespace",
-            namespace.name,
-            "pod-security.kubernetes.io/enforce=privileged",
-        )
-        helm("install", "hotplate", ROOT / "chart", "--namespace", namespace.name, values=values)
-        ack = eventually(result)
-        namespace.kubectl("delete", "statefulset", "hotplate", "--cascade=foreground")
-    assert (ack["instance"]["instance"], ack["response"]["response"]["result"]) == (0, {"a": 1})

@@ -21,9 +21,11 @@ ECHO = "def main(args): return args"
 
 
 class Standalone(Invoker):
-    def __init__(self, folder, *flags):
+    def __init__(self, folder, *flags, env=()):
         flags += ("--memory-budget", "1Gi")
-        super().__init__(folder, None, *flags, backend="process", env={"RUNTIMES_MANIFEST": ""})
+        variables = {"RUNTIMES_MANIFEST": "", "UV_OFFLINE": "1"}
+        variables |= {"npm_config_registry": "http://127.0.0.1:1"} | dict(env)
+        super().__init__(folder, None, *flags, backend="process", env=variables)
 
     @property
     def key(self):
@@ -127,13 +129,29 @@ def test_an_action_is_made_updated_listed_and_deleted(whisk):
             {"exec": {"kind": "python:3", "code": ""}, "limits": {"memory": 1536}},
             400,
         ),
-        ("GET", "rules", None, 501),
-        ("GET", "activations/absent", None, 404),
+        ("PUT", "rules/a", {}, 501),
+        ("GET", "activations/absent", None, 400),
+        ("GET", f"activations/{'0' * 32}", None, 404),
+        ("GET", "activations?count=true&docs=true", None, 400),
+        ("GET", "activations?name=a%3Fb", None, 400),
+        ("GET", "actions?skip=-1", None, 400),
+        ("GET", "actions/a/b/c", None, 404),
     ],
 )
 def test_a_refusal_has_the_two_keys_that_clients_need(whisk, method, path, value, status):
     response = whisk.rest(method, path, value)
     assert (response.status, response.json().keys()) == (status, {"error", "code"})
+
+
+def test_what_cannot_be_made_can_be_listed_as_wsk_list_needs(whisk):
+    listed = [whisk.rest("GET", each).json() for each in ("packages", "triggers/", "rules?count=1")]
+    assert listed == [[], [], {"rules": 0}]
+
+
+def test_of_two_parameters_with_one_name_the_last_is_kept(whisk):
+    given = [{"key": "a", "value": 1, "init": True}, {"key": "a", "value": 2}]
+    assert whisk.put("twice", ECHO, parameters=given)["parameters"] == given[1:]
+    assert whisk.invoke("twice")["response"]["result"] == {"a": 2}
 
 
 def test_the_key_is_needed_and_there_is_no_open_way_in(whisk):
@@ -273,9 +291,12 @@ def test_a_web_action_gets_the_request_and_shapes_the_response(whisk):
         1,
     ]
     seen = call(
-        "raw.json?q=1", b"{}", Content_Type="application/json", X_Require_Whisk_Auth="word"
+        "raw.json?q=a%20b&bare", b"{}", Content_Type="application/json", X_Require_Whisk_Auth="word"
     ).json()
-    assert (seen["__ow_query"], seen["__ow_body"]) == ("q=1", "e30=")
+    assert (seen["__ow_query"], seen["__ow_body"]) == ("q=a+b&bare", "e30=")
+    assert "content-length" not in seen["__ow_headers"]
+    assert "x-openwhisk-activation-id" in call("web.html").headers  # of a result that is refused
+    assert call("web.svg?svg=a").headers["Content-Type"] == "image/svg+xml"
     statuses = {
         "private": 404,
         "raw": 401,

@@ -34,6 +34,10 @@ def manifest(image=None, cells=(), families=("test",)):
     return json.dumps({"runtimes": {each: [entry | {"kind": f"{each}:1"}] for each in families}})
 
 
+def kafka_variables(**given):
+    return {f"{W}kafka_{name}": value for name, value in given.items()}
+
+
 def frees_a_slot(ack):
     return "instance" in ack or "invoker" in ack
 
@@ -128,6 +132,7 @@ class Couch:
 
 class Invoker(Server):
     subcommand = "openwhisk"
+    topic_prefix = ""
 
     def __init__(
         self,
@@ -202,6 +207,15 @@ class Invoker(Server):
         return [each for each in self.api("sandboxes") if f"/{name}" in each["function"]]
 
 
+class Installed:
+    """What a controller needs to know of the chart's first invoker."""
+
+    number, message = 0, Invoker.message
+
+    def __init__(self, couch, topic_prefix=""):
+        self.couch, self.topic_prefix = couch, topic_prefix
+
+
 class Controller:
     """It uses HTTP while the invoker has a free slot, and Kafka when it is full."""
 
@@ -216,7 +230,7 @@ class Controller:
         self._producer = AIOKafkaProducer(bootstrap_servers=hosts)
         self._consumer = AIOKafkaConsumer(bootstrap_servers=hosts, fetch_max_wait_ms=10)
         await asyncio.gather(self._producer.start(), self._consumer.start())
-        topics = (f"completedc{number}", "health")
+        topics = [self.invoker.topic_prefix + each for each in (f"completedc{number}", "health")]
         parts = [
             TopicPartition(each, n)
             for each in topics
@@ -250,7 +264,8 @@ class Controller:
         return self.acks[own_id]
 
     async def publish(self, data):
-        await self._producer.send_and_wait(f"invoker{self.invoker.number}", data, partition=0)
+        topic = f"{self.invoker.topic_prefix}invoker{self.invoker.number}"
+        await self._producer.send_and_wait(topic, data, partition=0)
 
     def _receive(self, ack):
         self.acks[id_of(ack)].append(ack)
@@ -260,7 +275,7 @@ class Controller:
     async def _listen(self):
         async for each in self._consumer:
             value = json.loads(each.value)
-            if each.topic != "health":
+            if not each.topic.endswith("health"):
                 self._receive(value)
             elif value["name"]["instance"] == self.invoker.number:
                 self.pings.append(value)

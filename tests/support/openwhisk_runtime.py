@@ -1,12 +1,13 @@
 """An action's runtime, as section 8 of OpenWhisk's contract has one. Its actions are Python.
 
-An action that returns a tuple gives the status and the body itself.
+An action that returns a tuple gives the status and the body itself. Given no code, it runs its own.
 """
 
 import base64
 import json
 import os
 import sys
+import time
 import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -20,6 +21,7 @@ def write_markers():
 
 
 def init(value):
+    value = {"code": "def main(args): return {'built': 'in'}"} | value
     if action or not value["code"]:
         return 403, '{"error": "no"}'
     os.environ.update(value["env"])
@@ -59,5 +61,6 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
+    time.sleep(float(os.environ.get("LISTEN_AFTER", "0")))
     ThreadingHTTPServer.request_queue_size = 64
     ThreadingHTTPServer(("", 8080), Handler).serve_forever()

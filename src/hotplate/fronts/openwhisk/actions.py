@@ -79,7 +79,8 @@ class Action(Struct, frozen=True):
     kind: str
     image: str | None
     main: str
-    code: str
+    code: str | None
+    """None for a Docker action whose image has the code."""
     binary: bool
     limits: dict[str, int]
     gets_api_key: bool
@@ -100,7 +101,7 @@ class Action(Struct, frozen=True):
             given.kind,
             given.image if given.kind == BLACKBOX else None,
             given.main or "main",
-            code,
+            code if given.kind != BLACKBOX or code.strip() else None,
             bool(given.binary),
             limits,
             provides.get("provide-api-key", True) not in (False, "", None),
@@ -150,9 +151,9 @@ class Actions:
             return kept
         if action.revision:
             self._cached[key] = action
-            self._size += len(action.code)
+            self._size += len(action.code or "")
             while len(self._cached) > _MOST_CACHED or self._size > _MOST_CACHED_CODE:
-                self._size -= len(self._cached.popitem(last=False)[1].code)
+                self._size -= len(self._cached.popitem(last=False)[1].code or "")
         return action
 
     async def close(self) -> None:

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import shlex
-import ssl
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
@@ -23,14 +23,16 @@ from hotplate.fronts.openwhisk.functions import ActionFunctions
 from hotplate.fronts.openwhisk.http import InvokerPort
 from hotplate.fronts.openwhisk.invoker import Invoker
 from hotplate.fronts.openwhisk.kafka import Kafka
+from hotplate.fronts.openwhisk.kafka_tls import kafka_tls_context
 from hotplate.fronts.openwhisk.metrics import WhiskMetrics
 from hotplate.fronts.openwhisk.recorder import Recorder
 from hotplate.fronts.openwhisk.records import ActivationRecord
 from hotplate.fronts.openwhisk.server_settings import OpenWhiskSettings
-from hotplate.fronts.openwhisk.settings import InvokerSettings, read_settings, whole
+from hotplate.fronts.openwhisk.settings import InvokerSettings, read_settings
 from hotplate.fronts.openwhisk.standalone.action_store import ActionStore
 from hotplate.fronts.openwhisk.standalone.controller import Controller
 from hotplate.fronts.openwhisk.standalone.history import History
+from hotplate.fronts.openwhisk.variables import whole
 from hotplate.functions.registry import FunctionRegistry
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.units import MIB
@@ -85,9 +87,9 @@ class OpenWhiskFront:
         return FrontInfo(self._port.url, banner, _no_direct_calls, on_ready=self._on_ready)
 
     async def drain(self) -> None:
-        self._http.invoker.is_enabled = False
-        if not self._settings.standalone:
-            await asyncio.sleep(self._own.dialect.serves_after_signal)
+        if (grace := self._own.dialect.serves_after_signal) and not self._settings.standalone:
+            self._http.invoker.is_enabled = False
+            await asyncio.sleep(grace)
         self._port.stop_accepting()
         self._http.is_closed = True
         if self._consumer:
@@ -117,7 +119,7 @@ class OpenWhiskFront:
     async def _start_invoker(self, documents: WhiskStore) -> list[str]:
         own = self._own
         assert own.couch is not None
-        couch = Couch(own.couch, own.dialect, self._client_tls(None), self._metrics)
+        couch = Couch(own.couch, own.dialect, tls.client_context(self._authority()), self._metrics)
         self._at_close(couch.close)
         recorder = Recorder(couch, documents, self._backlog)
         self._at_close(recorder.close)
@@ -126,8 +128,9 @@ class OpenWhiskFront:
         self._http = InvokerPort(invoker, self._settings.limits, self._context.scrape, None)
         banner = [f"  invoker {own.number} at {self._port.url}/invoke"]
         if own.kafka:
-            client_tls = self._client_tls(own.kafka.server_name)
-            kafka = Kafka(own.kafka, own.dialect, f"invoker{own.number}", client_tls)
+            wanted = own.kafka.tls
+            client_tls = kafka_tls_context(wanted, self._authority()) if wanted else None
+            kafka = Kafka(own.kafka, f"invoker{own.number}", client_tls)
             consumer = self._consumer = Consumer(invoker, kafka)
             self._at_close(consumer.close)
             self._running.append(consumer.activations)
@@ -170,7 +173,7 @@ class OpenWhiskFront:
         engine = await context.open_engine(settings, observers=[metrics], runtime=runtime)
         actions, registry = Actions(source, metrics), FunctionRegistry(engine)
         snapshots = None if context.backend.runs_images else Snapshots(context.state.snapshots)
-        functions = ActionFunctions(registry, own, snapshots)
+        functions = ActionFunctions(registry, own, snapshots, limits)
         self._at_close(actions.close)
         self._at_close(registry.close)
         await functions.resize_pools()
@@ -188,9 +191,8 @@ class OpenWhiskFront:
         await context.warm_up()
         return invoker
 
-    def _client_tls(self, server_name: str | None) -> ssl.SSLContext:
-        authority = self._settings.ca or self._settings.dialect_file("authority")
-        return tls.client_context(authority, server_name)
+    def _authority(self) -> Path | None:
+        return self._settings.ca or self._settings.dialect_file("authority")
 
     async def _until_all_have_ended(self) -> None:
         while any(map(len, self._running)):

@@ -40,6 +40,7 @@ class Consumer:
         self._may_read = asyncio.Event()
         self._is_live_until = 0.0
         """When the reader counts as stuck or dead, unless it gets further before then."""
+        self._said_enabled = False
         self._has_room = asyncio.Event()
         self._dispatching = asyncio.Lock()
         """Held from a commit until its messages are running, so that stopping loses none."""
@@ -58,8 +59,8 @@ class Consumer:
     async def stop_reading(self) -> None:
         async with self._dispatching:
             await self._tasks.cancel()
-        if self._dialect.pings and self.is_open.is_set():
-            await self._ping(is_enabled=False)
+        await self._say_disabled()
+        await self._kafka.leave()
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -80,9 +81,9 @@ class Consumer:
         kafka = self._kafka
         await self._tried_blocklist.wait()  # or a blocked message could slip through
         await kafka.open()
-        log.info("reading %s", kafka.topic)
         self.is_open.set()
         await self._may_read.wait()
+        kafka.join()
         try:
             while True:
                 # Full of activations that wait for the store, it should be sent no more.
@@ -107,15 +108,14 @@ class Consumer:
         kafka = self._kafka
         if messages := await kafka.read(limit):
             async with self._dispatching:
-                await kafka.commit()
-                for each in messages:
+                for each in await kafka.commit(messages):
                     try:
                         self._dispatch(each.value or b"", each.timestamp)
                     except ValueError as error:
                         log.error("a message from Kafka was dropped: %s", error)
                     except Exception:  # the rest are committed too, and would be lost with it
                         log.exception("a message from Kafka was dropped")
-        self._invoker.metrics.lags[kafka.topic] = await kafka.lag()
+        self._invoker.metrics.lags[kafka.topic] = kafka.lag
 
     def _dispatch(self, data: bytes, sent_at: int | None) -> None:
         """Starts a message's activation. Raises `ValueError` if the message is not valid."""
@@ -186,14 +186,23 @@ class Consumer:
     async def _keep_pinging(self) -> None:
         await self.is_open.wait()
         await self._may_read.wait()
-        was_enabled = False
         while True:
             is_live = time.monotonic() < self._is_live_until and not current_health().problems()
-            # One ping says that it is disabled, and silence says the rest.
-            if (now_enabled := is_live and self._invoker.is_enabled) or was_enabled:
-                await self._ping(is_enabled=now_enabled)
-            was_enabled = now_enabled
+            if not (is_live and self._invoker.is_enabled):
+                await self._say_disabled()
+            elif self._kafka.has_topic:
+                self._said_enabled = True
+                await self._ping(is_enabled=True)
             await asyncio.sleep(_PING_EVERY)
+
+    async def _say_disabled(self) -> None:
+        """One ping says it, and silence says the rest.
+
+        Another member of the group has the same number, and the ping would mark it down too.
+        """
+        if self._said_enabled and not await self._kafka.has_successor():
+            await self._ping(is_enabled=False)
+        self._said_enabled = False
 
     async def _ping(self, *, is_enabled: bool) -> None:
         with contextlib.suppress(TimeoutError):

@@ -25,12 +25,15 @@ from hotplate.fronts.openwhisk.responses import Response, StatusCode
 from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.model.admission import admit
 from hotplate.model.budget import Budget, Claim
-from hotplate.model.errors import CallError, Fault, Reason
+from hotplate.model.errors import CallError, Fault, ImagePullError, NoExecutableError, Reason
 from hotplate.model.invocation import Invocation, trace_headers
 
 log = logging.getLogger(__name__)
 
 _STEPS = {"initTime": "activationInit", "runTime": "activationRun", "logTime": "collectLogs"}
+_MOST_STARTS = 3
+_LONGEST_BACKOFF = 2.0
+"""A longer back-off means that starts keep failing, which the controller should hear of."""
 
 
 @dataclass(slots=True)
@@ -48,6 +51,7 @@ class Activation:
     response: Response | None = None
     record: ActivationRecord = field(default_factory=dict)
     is_finished: bool = False
+    failed_starts: int = 0
 
     @property
     def status(self) -> int:
@@ -156,7 +160,7 @@ class Invoker:
     async def _run(
         self, activation: Activation, action: Action, parameters: Parameters
     ) -> Response | None:
-        """Runs the action. Returns None if it did not begin, for want of room for its record."""
+        """Runs the action. Returns None if it did not begin, and is to be tried again."""
         message, dialect = activation.message, self._dialect
         try:
             function = await self.functions.function_for(action)
@@ -166,6 +170,12 @@ class Invoker:
         except ValueError as error:
             text = dialect.texts.not_pulled.format(image=action.image)
             return self._refuse(message, StatusCode.DEVELOPER_ERROR, text, error)
+        except CallError as error:
+            activation.action = action
+            if error.reason.fault is Fault.FUNCTION:
+                return self._refuse(message, StatusCode.DEVELOPER_ERROR, error.message)
+            text = dialect.texts.not_provisioned
+            return self._refuse(message, StatusCode.SYSTEM_ERROR, text, error)
         activation.action = action
         if function.defect and function.defect.reason.fault is Fault.FUNCTION:
             return self._refuse(message, StatusCode.DEVELOPER_ERROR, function.defect.message)
@@ -182,6 +192,10 @@ class Invoker:
         except CallError as error:
             error.__traceback__ = None  # a cycle, through which the record would stay in memory
             if error.reason is Reason.NOT_STORED:
+                return None
+            if _may_start_again(activation, run, error):
+                activation.failed_starts += 1
+                await asyncio.sleep(error.retry_after or 0)
                 return None
             activation.run = run if run.init_began or run.run_began else None
             return activation.response or responses.of_failure(error, run, action, dialect)
@@ -205,6 +219,8 @@ class Invoker:
 
         timeout = action.limits["timeout"] / 1000
         log_limit = min(action.limits["logs"] * dialect.log_unit, settings.log_limit)
+        if action.binary and self.functions.has_agent(action.kind):  # which has it unpacked
+            action = msgspec.structs.replace(action, code=None)
         payloads = Payloads(message, action, parameters, dialect)
         policy = LogPolicy(
             None if dialect.no_logs_at_zero and not log_limit else log_limit,
@@ -292,8 +308,10 @@ class Payloads:
         context = {f"__OW_{name.upper()}": text for name, text in self._until(deadline).items()}
         own = {name: self._as_variable(value) for name, value in self._parameters.for_init.items()}
         env = context | own if self._dialect.parameters_override_context else own | context
-        value = {"name": action.name, "main": action.main, "code": action.code, "env": env}
-        return msgspec.json.encode({"value": value | {"binary": action.binary}})
+        value = {"name": action.name, "main": action.main, "binary": action.binary, "env": env}
+        # Apache's skeleton would write even empty code over the image's own program.
+        code = {} if action.code is None else {"code": action.code}
+        return msgspec.json.encode({"value": value | code})
 
     def run(self, deadline: float, trace: Mapping[str, str]) -> bytes:
         context = {**self._until(deadline), **trace}
@@ -307,6 +325,22 @@ class Payloads:
         if text.startswith(b'"'):
             return value
         return self._dialect.null_variable if text == b"null" else text.decode(errors="replace")
+
+
+def _may_start_again(activation: Activation, run: Run, error: CallError) -> bool:
+    """Whether the activation lost a sandbox that was still starting, and so has run nothing.
+
+    One such loss fails all that wait for the action, and four system errors among ten activations
+    make the controller take the invoker for unhealthy.
+    """
+    is_lost = error.reason in (Reason.START_FAILED, Reason.LOAD_FAILED, Reason.SANDBOX_LOST)
+    return (
+        is_lost
+        and not isinstance(error, ImagePullError | NoExecutableError)
+        and not (run.init_began or run.run_began)
+        and activation.failed_starts + 1 < _MOST_STARTS
+        and (error.retry_after or 0) <= _LONGEST_BACKOFF
+    )
 
 
 def _size(own: object, most: int) -> int:

@@ -1,100 +1,144 @@
-"""The connection to Kafka. It keeps trying, and says once why it is not getting through."""
+"""The invoker's use of Kafka: it reads its own topic as a member of a group, and sends to others.
 
+Upstream's invokers join the same group, so one can run beside this one under the same number. The
+group gives the topic to one member, and refuses the commits of any other. Each of them runs a
+message only after committing it, so none is run twice.
+"""
+
+import asyncio
 import logging
+import secrets
 import ssl
-import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAlreadyExistsError
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.admin import NewTopic
+from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+from aiokafka.errors import (
+    CommitFailedError,
+    MessageSizeTooLargeError,
+    NoError,
+    TopicAlreadyExistsError,
+    for_code,
+)
 
 from hotplate.aio import deadlines
-from hotplate.aio.retry import retry
 from hotplate.aio.tasks import within
-from hotplate.fronts.openwhisk.dialects import Dialect
-from hotplate.fronts.openwhisk.settings import KafkaSettings
-from hotplate.model.backoff import Backoff
-from hotplate.model.units import GIB, MIB
+from hotplate.fronts.openwhisk.kafka_connection import STOP_TIMEOUT, Connector
+from hotplate.fronts.openwhisk.kafka_settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
-_BACKOFF = Backoff(0.1, 2.0)
 _SEND_TIMEOUT = 120.0
 """Seconds to keep trying a send. By then the controller has given up on the activation."""
-_STOP_TIMEOUT = 2.5
-_FETCH_WAIT_MILLISECONDS = 20
-_TOPIC = {"segment.bytes": 512 * MIB, "retention.bytes": GIB, "retention.ms": 48 * 3600 * 1000}
+_CLIENT_PREFIX = "Hotplate-"
+"""Java's range assignor gives a lone partition to the first name, and Apache's is `consumer-`.
+
+So the old invoker loses the topic while it can still finish its activations.
+"""
 
 
 class MessageTooLarge(Exception):
     pass
 
 
-class Kafka:
-    def __init__(
-        self, settings: KafkaSettings, dialect: Dialect, topic: str, tls: ssl.SSLContext
-    ) -> None:
-        self.topic = settings.prefix + topic
-        self.settings, self._dialect = settings, dialect
-        self._options: dict[str, Any] = {"bootstrap_servers": settings.hosts, "client_id": topic}
-        if settings.uses_tls:
-            self._options |= {"security_protocol": "SSL", "ssl_context": tls}
-        self._last_error = ""
+class Kafka(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, settings: KafkaSettings, topic: str, tls: ssl.SSLContext | None) -> None:
+        self.topic, self.settings = settings.prefix + topic, settings
+        self.has_topic = False
+        """Whether the group has given this member any of the topic."""
+        self.lag = 0
+        self._name = f"{_CLIENT_PREFIX}{topic}-{secrets.token_hex(4)}"
+        self._connector = Connector(settings, self._name, tls)
         self._producer: Any = None
         self._consumer: Any = None
-        self._positions: dict[TopicPartition, int] = {}
-        """By partition, the offset of the first message that has not been committed."""
+        self._first_offsets: dict[TopicPartition, int] = {}
+        """Where to begin if the group has no commit, when that is not the topic's beginning."""
+        self._uncommitted: dict[TopicPartition, int] = {}
+        self._committing = asyncio.Lock()
+        """Holds back a rebalance, so that none comes between a read and its commit."""
 
     async def open(self) -> None:
         """Returns once Kafka is connected. After opening again, reading resumes at the commit."""
-        largest = self.settings.largest_message
-        await self._stop_consumer()
-        self._producer = self._producer or await self._connect(
-            AIOKafkaProducer, max_request_size=largest, request_timeout_ms=10_000
+        settings, connector = self.settings, self._connector
+        await self.leave()
+        self._producer = self._producer or await connector.start(
+            AIOKafkaProducer, max_request_size=settings.largest_message, **settings.producer
         )
-        await self._create_topic()
-        self._consumer = await self._connect(
+        await connector.ask(self._create_topic)
+        numbers = await connector.retry(partial(self._producer.partitions_for, self.topic))
+        self._consumer = await connector.start(
             AIOKafkaConsumer,
             group_id=self.topic,
             enable_auto_commit=False,
-            auto_offset_reset=self._dialect.first_offset,
-            fetch_max_wait_ms=_FETCH_WAIT_MILLISECONDS,
-            max_partition_fetch_bytes=largest,
+            partition_assignment_strategy=[RangePartitionAssignor],  # which every upstream has
+            max_partition_fetch_bytes=settings.largest_message,
+            **settings.consumer,
         )
-        # It is the topic's only reader, so it need not wait for a group to be rebalanced.
-        numbers = await self._retry(lambda: self._producer.partitions_for(self.topic))
-        self._partitions = [TopicPartition(self.topic, number) for number in numbers]
-        self._consumer.assign(self._partitions)
-        for each in self._partitions:
-            if each in self._positions:
-                self._consumer.seek(each, self._positions[each])
-        await self._save_positions()
+        # Joining comes later and takes time, and what is sent meanwhile must not be skipped.
+        if settings.consumer["auto_offset_reset"] == "latest" and not self._first_offsets:
+            parts = [TopicPartition(self.topic, number) for number in numbers]
+            self._first_offsets = await connector.retry(partial(self._consumer.end_offsets, parts))
+
+    def join(self) -> None:
+        """Joins the group, which may take the topic from another invoker."""
+        self._consumer.subscribe([self.topic], listener=self)
+
+    async def leave(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        self._give_up_topic()
+        if consumer:
+            await within(STOP_TIMEOUT, consumer.stop())
 
     async def close(self) -> None:
         try:
-            await self._stop_consumer()
+            await self.leave()
         finally:
             if self._producer:
-                await within(_STOP_TIMEOUT, self._producer.stop())
+                await within(STOP_TIMEOUT, self._producer.stop())
+
+    async def has_successor(self) -> bool:
+        """Whether the group is known to have another member."""
+        members = []
+
+        async def describe(admin: Any) -> None:
+            [reply] = await admin.describe_consumer_groups([self.topic])
+            members.extend(reply.to_object()["groups"][0]["members"])
+
+        await within(STOP_TIMEOUT, self._connector.ask(describe))
+        return any(each["client_id"] != self._name for each in members)
 
     async def read(self, limit: int) -> Sequence[Any]:
         """Reads up to `limit` messages, and does not commit them."""
         fetch = partial(self._consumer.getmany, timeout_ms=1000, max_records=limit)
-        return [message for messages in (await self._retry(fetch)).values() for message in messages]
+        found = await self._connector.retry(fetch)
+        self._uncommitted = {part: messages[-1].offset + 1 for part, messages in found.items()}
+        highwater = self._consumer.highwater
+        self.lag = sum(max((highwater(p) or 0) - at, 0) for p, at in self._uncommitted.items())
+        return [message for messages in found.values() for message in messages]
 
-    async def commit(self) -> None:
-        await self._retry(self._consumer.commit)
-        await self._save_positions()
+    async def commit(self, messages: Sequence[Any]) -> Sequence[Any]:
+        """Commits the last read, and returns what is ours to run. The group rereads the rest."""
+        mark = secrets.token_hex(8)
 
-    async def lag(self) -> int:
-        consumer = self._consumer
-        ends = {each: consumer.highwater(each) for each in self._partitions}
-        return sum([max(end - await consumer.position(p), 0) for p, end in ends.items() if end])
+        async def attempt() -> bool:
+            try:
+                await self._consumer.commit(offsets)
+            except CommitFailedError:
+                self._give_up_topic()
+                # An earlier try may have been stored, and only its reply lost.
+                stored = await self._connector.ask(
+                    lambda admin: admin.list_consumer_group_offsets(self.topic, None, [*offsets])
+                )
+                return any(each.metadata == mark for each in stored.values())
+            return True
+
+        async with self._committing:
+            offsets = {part: (offset, mark) for part, offset in self._uncommitted.items()}
+            is_ours = self.has_topic and bool(offsets) and await self._connector.retry(attempt)
+        return [each for each in messages if is_ours and (each.topic, each.partition) in offsets]
 
     async def send(self, topic: str, data: bytes, timeout: float = _SEND_TIMEOUT) -> None:
         """Sends a message, with retries. Raises `MessageTooLarge` and `TimeoutError`."""
@@ -106,55 +150,39 @@ class Kafka:
                 raise MessageTooLarge from None
 
         async with deadlines.timeout(timeout):
-            await self._retry(attempt)
+            await self._connector.retry(attempt)
 
-    async def _save_positions(self) -> None:
-        position = self._consumer.position
-        self._positions = {p: await self._retry(partial(position, p)) for p in self._partitions}
+    async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        async with self._committing:
+            self._give_up_topic()
 
-    async def _stop_consumer(self) -> None:
-        consumer, self._consumer = self._consumer, None
-        if consumer:
-            await within(_STOP_TIMEOUT, consumer.stop())
+    async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        if not (consumer := self._consumer):
+            return
+        if not assigned:
+            log.warning("another invoker is reading %s, so this one stands by", self.topic)
+            return
+        async with self._committing:
+            for part in self._first_offsets.keys() & assigned:
+                if await self._connector.retry(partial(consumer.committed, part)) is None:
+                    consumer.seek(part, self._first_offsets[part])
+                    self._uncommitted.pop(part, None)
+            self.has_topic = True
+        log.info("reading %s", self.topic)
 
-    async def _connect(self, kind: Callable[..., Any], **options: object) -> Any:
-        async def start() -> Any:
-            client = kind(**self._options, **options)
-            try:
-                await client.start()
-            except BaseException:
-                await within(_STOP_TIMEOUT, client.stop())
-                raise
-            return client
+    def _give_up_topic(self) -> None:
+        self.has_topic, self._uncommitted = False, {}
 
-        return await self._retry(start)
-
-    async def _create_topic(self) -> None:
-        """Tries to create the topic, which may exist already or be made on its first use."""
-        config = _TOPIC | {"max.message.bytes": self.settings.largest_message}
-        texts = {name: str(value) for name, value in config.items()}
-        wanted = NewTopic(self.topic, 1, self.settings.replication, topic_configs=texts)
-        admin = AIOKafkaAdminClient(**self._options, request_timeout_ms=10_000)
-        try:
-            await admin.start()
-            for _, code, *why in (await admin.create_topics([wanted])).topic_errors:
-                if code not in (0, TopicAlreadyExistsError.errno):
-                    log.warning("Kafka did not create %s: error %s %s", self.topic, code, why)
-        except (KafkaError, OSError, NotImplementedError) as error:
-            log.info("Kafka did not create %s: %s", self.topic, error)
-        finally:
-            await admin.close()
-
-    async def _retry(self, work: Callable[[], Awaitable[T]]) -> T:
-        began, has_failed = time.monotonic(), False
-
-        def report(error: Exception) -> None:
-            nonlocal has_failed
-            has_failed = True
-            if str(error) != self._last_error and time.monotonic() - began > _BACKOFF.first:
-                self._last_error = str(error)
-                log.warning("still trying Kafka at %s: %s", self.settings.hosts, error)
-
-        result = await retry(work, (KafkaError, OSError), _BACKOFF, report=report)
-        self._last_error = "" if has_failed else self._last_error
-        return result
+    async def _create_topic(self, admin: Any) -> None:
+        """A refusal is only logged, since somebody else may create the topic."""
+        settings = self.settings
+        if self.topic in await admin.list_topics():
+            return
+        wanted = NewTopic(
+            self.topic, settings.partitions, settings.replication, topic_configs={**settings.topic}
+        )
+        for _, code, *why in (await admin.create_topics([wanted])).topic_errors:
+            if (error := for_code(code)).retriable:
+                raise error(*why)
+            if error not in (NoError, TopicAlreadyExistsError):
+                log.warning("Kafka did not create %s: %s", self.topic, error(*why))

@@ -50,7 +50,7 @@ def of_answer(answer: Answer, run: Run, dialect: Dialect, prefix_size: int) -> R
         status = StatusCode.APPLICATION_ERROR if is_run else StatusCode.DEVELOPER_ERROR
         return Response.failure(status, text, answer.size)
     text = answer.body.decode(errors="replace")
-    size = len(text) if dialect.sizes_in_characters else answer.size
+    size = _utf16_length(text) if dialect.sizes_in_characters else answer.size
     result, fields = _parse(whole_characters(answer.body if text.isascii() else text.encode()))
     error = fields.get("error") if fields else None
     if answer.status != 200:
@@ -92,6 +92,11 @@ def of_failure(error: CallError, run: Run, action: Action, dialect: Dialect) -> 
     else:
         return Response.failure(StatusCode.SYSTEM_ERROR, texts.not_provisioned)
     return Response.failure(StatusCode.DEVELOPER_ERROR, text)
+
+
+def _utf16_length(text: str) -> int:
+    """A text's length as Java counts it."""
+    return len(text) if text.isascii() else len(text.encode("utf-16-le")) // 2
 
 
 def _parse(body: bytes) -> tuple[Raw, dict[str, Raw] | None]:

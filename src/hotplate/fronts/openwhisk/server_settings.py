@@ -3,13 +3,13 @@
 import os
 import re
 import socket
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from hotplate.fronts.openwhisk.backlog import USUAL_SPOOL_SIZE
 from hotplate.fronts.openwhisk.dialects import DIALECTS
-from hotplate.fronts.openwhisk.settings import Variables, whole
+from hotplate.fronts.openwhisk.variables import Variables, whole
 from hotplate.model.limits import Limits
 from hotplate.settings import FrontSettings, ServeSettings
 
@@ -37,6 +37,11 @@ class OpenWhiskSettings(ServeSettings):
     ca: Path | None = None
     kafka_security: str | None = None
     kafka_server_name: str | None = None
+    kafka_cert: Path | None = None
+    kafka_key: Path | None = None
+    kafka_sasl_mechanism: str | None = None
+    kafka_username: str | None = None
+    kafka_password: str | None = field(default=None, repr=False)
     pause_grace: float | None = None
     idle_timeout: float | None = None
     confined: bool | None = None
@@ -52,7 +57,13 @@ class OpenWhiskSettings(ServeSettings):
             dialect = replace(dialect, is_confined=self.confined)
         given = {
             "kafka_security": self.kafka_security,
+            "kafka_authority": self.ca and str(self.ca),
             "kafka_name": self.kafka_server_name,
+            "kafka_certificate": self.kafka_cert and str(self.kafka_cert),
+            "kafka_key": self.kafka_key and str(self.kafka_key),
+            "kafka_mechanism": self.kafka_sasl_mechanism,
+            "kafka_username": self.kafka_username,
+            "kafka_password": self.kafka_password,
             "pause_grace": self.pause_grace and f"{self.pause_grace:f}s",
             "idle_timeout": self.idle_timeout and f"{self.idle_timeout:f}s",
             "user_memory": self.memory_budget and f"{self.memory_budget} B",

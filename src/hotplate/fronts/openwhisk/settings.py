@@ -1,21 +1,18 @@
 """An invoker's settings, read from its dialect's variables."""
 
 import base64
-import itertools
 import json
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 from hotplate.fronts.openwhisk.dialects import Dialect
+from hotplate.fronts.openwhisk.kafka_settings import KafkaSettings, read_kafka_settings
 from hotplate.fronts.openwhisk.manifest import USUAL, Manifest, parse_megabytes, parse_size
+from hotplate.fronts.openwhisk.variables import Variables, whole
 from hotplate.model.errors import SetupError
 from hotplate.model.image import Reference
-from hotplate.model.units import MIB, parse_duration
-
-T = TypeVar("T")
+from hotplate.model.units import MIB
 
 Range = tuple[int, int]
 
@@ -34,16 +31,6 @@ class CouchSettings:
     actions: str
     activations: str
     subjects: str
-
-
-@dataclass(frozen=True, slots=True)
-class KafkaSettings:
-    hosts: str
-    prefix: str
-    uses_tls: bool
-    server_name: str | None
-    replication: int
-    largest_message: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,49 +69,6 @@ class InvokerSettings:
         return int(self.ranges["logs"][1] * MIB)
 
 
-class Variables:
-    """A dialect's environment variables, by our names for them. `overrides` are from flags."""
-
-    def __init__(
-        self, dialect: Dialect, given: Mapping[str, str], overrides: Mapping[str, str]
-    ) -> None:
-        self.dialect, self._given, self._overrides = dialect, given, overrides
-        self._read = set(dialect.variables.values())
-
-    def text(self, name: str, default: str = "") -> str:
-        given = self._value(self.dialect.variables.get(name, "")).strip()
-        return self._overrides.get(name) or given or self.dialect.defaults.get(name, default)
-
-    def parsed(self, name: str, parse: Callable[[str], T], default: str = "") -> T:
-        """Raises `SetupError`."""
-        try:
-            return parse(self.text(name, default))
-        except ValueError as error:
-            raise SetupError(f"{self.dialect.variables.get(name, name)}: {error}") from None
-
-    def listed(self, name: str) -> list[str]:
-        """The values of NAME_0, NAME_1 and so on."""
-        stem = self.dialect.variables.get(name, "")
-        numbered = (self._value(f"{stem}_{number}") for number in itertools.count())
-        return list(itertools.takewhile(bool, numbered))
-
-    def seconds(self, name: str, default: str = "") -> float:
-        """Raises `SetupError`."""
-        unit = "ms" if self.dialect.is_hocon and self.text(name, default).isdecimal() else ""
-        return self.parsed(name, lambda text: parse_duration(text + unit), default)
-
-    def unread(self) -> list[str]:
-        """The invoker's variables that nothing has read. Ask after the settings have been read."""
-        meant = (name for name in self._given if name.startswith(self.dialect.prefix))
-        return sorted(name for name in meant if self._given[name] and name not in self._read)
-
-    def _value(self, variable: str) -> str:
-        self._read.add(variable)
-        value = self._given.get(variable, "")
-        refers = self.dialect.is_hocon and variable.startswith("CONFIG_") and value.startswith("$")
-        return (self._given.get(value[1:]) or value) if refers else value
-
-
 def read_settings(variables: Variables, number: int) -> InvokerSettings:
     """Raises `SetupError`."""
     read, text = variables.parsed, variables.text
@@ -144,7 +88,7 @@ def read_settings(variables: Variables, number: int) -> InvokerSettings:
         number=number,
         manifest=manifest,
         couch=_couch(variables),
-        kafka=_kafka(variables),
+        kafka=read_kafka_settings(variables),
         keys=keys,
         login=f"{text('username')}:{text('password')}" if text("password") else None,
         user_memory=read("user_memory", parse_megabytes) * MIB,
@@ -159,12 +103,6 @@ def read_settings(variables: Variables, number: int) -> InvokerSettings:
         dns=(*variables.listed("dns"), *text("dns").replace(",", " ").split()),
         ignored=tuple(variables.unread()),
     )
-
-
-def whole(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,9}", text):
-        raise ValueError(f"{text!r} is not a whole number")
-    return int(text)
 
 
 def _range(variables: Variables, limit: str, usual_least: str, usual_most: str) -> Range:
@@ -215,22 +153,6 @@ def _couch(variables: Variables) -> CouchSettings | None:
     bare = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
     names = (text(f"{each}_database") for each in ("actions", "activations", "subjects"))
     return CouchSettings(bare, login, *names)
-
-
-def _kafka(variables: Variables) -> KafkaSettings | None:
-    text = variables.text
-    if not text("kafka"):
-        return None
-    if (security := text("kafka_security", "PLAINTEXT").upper()) not in ("PLAINTEXT", "SSL"):
-        raise SetupError(f"Kafka's security protocol can be PLAINTEXT or SSL, not {security}")
-    return KafkaSettings(
-        text("kafka"),
-        text("topic_prefix"),
-        security == "SSL",
-        text("kafka_name") or None,
-        variables.parsed("replication", whole, "1"),
-        variables.parsed("result_limit", parse_size) + variables.dialect.message_overhead,
-    )
 
 
 def _keys(text: str) -> dict[str, bytes]:

@@ -5,7 +5,8 @@ const fs = require("node:fs");
 const { createRequire } = require("node:module");
 const os = require("node:os");
 const path = require("node:path");
-const zlib = require("node:zlib");
+
+const ARCHIVE = path.join(__dirname, "action");
 
 let action;
 
@@ -15,51 +16,46 @@ function reply(status, value) {
   return { [Symbol.toStringTag]: "Response", type: "default", status, headers: [], body };
 }
 
-/** Node.js has no reader of its own, and a laptop need not have `unzip`. */
-function unzip(zip) {
-  const end = zip.lastIndexOf("PK\x05\x06", undefined, "latin1");
-  if (end < 0) throw new Error("There was an error uncompressing the action archive.");
-  for (let at = zip.readUInt32LE(end + 16); zip.readUInt32LE(at) === 0x02014b50; ) {
-    const [nameSize, extraSize, commentSize] = [28, 30, 32].map((offset) => zip.readUInt16LE(at + offset));
-    const name = path.resolve(zip.toString("utf8", at + 46, at + 46 + nameSize));
-    const [mode, header] = [zip.readUInt32LE(at + 38) >>> 16, zip.readUInt32LE(at + 42)];
-    const start = header + 30 + zip.readUInt16LE(header + 26) + zip.readUInt16LE(header + 28);
-    const stored = zip.subarray(start, start + zip.readUInt32LE(at + 20));
-    if (zip[at + 45 + nameSize] !== "/".charCodeAt(0)) {
-      const data = zip.readUInt16LE(at + 10) ? zlib.inflateRawSync(stored) : stored;
-      fs.mkdirSync(path.dirname(name), { recursive: true });
-      if ((mode & fs.constants.S_IFMT) === fs.constants.S_IFLNK) fs.symlinkSync(data, name);
-      else fs.writeFileSync(name, data, { mode: mode & 0o111 ? 0o755 : 0o644 });
-    }
-    at += 46 + nameSize + extraSize + commentSize;
+/** Copies a read-only tree, since an action may write to its files. */
+function copy(source, target) {
+  for (const entry of fs.readdirSync(source, { withFileTypes: true })) {
+    const [from, to] = [source, target].map((folder) => path.join(folder, entry.name));
+    if (entry.isSymbolicLink()) fs.symlinkSync(fs.readlinkSync(from), to);
+    else if (entry.isDirectory()) fs.mkdirSync(to), copy(from, to);
+    else fs.copyFileSync(from, to), fs.chmodSync(to, fs.statSync(from).mode | fs.constants.S_IWUSR);
   }
 }
 
-function load({ code, main, binary }) {
+function load({ code, main }) {
   process.chdir(fs.mkdtempSync(path.join(os.tmpdir(), "action-")));
+  // `import` ignores NODE_PATH, and looks in each folder above the action, the nearest first.
+  for (const packages of process.env.NODE_PATH?.split(":").reverse() ?? []) {
+    fs.symlinkSync(packages, "node_modules");
+    fs.mkdirSync("action");
+    process.chdir("action");
+  }
   const folder = process.cwd();
-  const ownRequire = createRequire(path.join(folder, "action.js"));
+  const file = path.join(folder, "action.cjs");
+  const ownRequire = createRequire(file);
   // As the images' `--expose-gc` gives it.
   globalThis.gc ??= () => (require("node:v8").setFlagsFromString("--expose-gc"), require("node:vm").runInNewContext("gc")());
-  if (!binary) {
-    const module = { exports: {} };
-    const found = `(() => { try { return ${main} } catch { return module.exports.${main} } })()`;
-    const run = new Function("require", "module", "exports", "__dirname", "__filename", `${code}\nreturn ${found}`);
-    return run(ownRequire, module, module.exports, folder, path.join(folder, "action.js"));
+  if (code) {
+    // The images evaluate the code where `fs` and `path` are in scope, and actions rely on that.
+    const found = `(() => { try { return ${main} } catch { return module.exports.${main} || exports.${main} } })()`;
+    fs.writeFileSync(file, `const fs = require("fs"), path = require("path"); module.exports = { found: (function () {${code}\nreturn ${found}})() };`);
+    return ownRequire(file).found;
   }
-  const archive = Buffer.from(code, "base64");
-  if (archive[0] === 0x1f) require("node:child_process").execFileSync("tar", ["-xz"], { input: archive });
-  else unzip(archive);
+  copy(ARCHIVE, folder);
   const names = main.split(".");
-  const file = names.length > 1 ? names.shift() : "";
-  if (!file && !fs.existsSync("package.json") && !fs.existsSync("index.js")) {
+  const entry = names.length > 1 ? names.shift() : "";
+  if (!entry && !fs.existsSync("package.json") && !fs.existsSync("index.js")) {
     throw new Error("Zipped actions must contain either package.json or index.js at the root.");
   }
-  return names.reduce((value, name) => value?.[name], ownRequire(path.join(folder, file)));
+  return names.reduce((value, name) => value?.[name], ownRequire(path.join(folder, entry)));
 }
 
 function init(value) {
-  if (!value.code) return reply(403, { error: "Missing main/no code to execute." });
+  if (!value.code && !fs.existsSync(ARCHIVE)) return reply(403, { error: "Missing main/no code to execute." });
   try {
     Object.assign(process.env, value.env);
     action = load(value);
@@ -71,13 +67,36 @@ function init(value) {
   }
 }
 
-const plain = (error) => (error instanceof Error ? { ...error, name: error.name, message: error.message, stack: error.stack } : error);
+function isJson(value) {
+  try {
+    return JSON.stringify(value), true;
+  } catch {
+    return false;
+  }
+}
+
+/** A rejection without the fields that JSON cannot hold, such as those with a cycle. */
+function plain(error) {
+  const fields = error instanceof Error ? { ...error, name: error.name, message: error.message, stack: error.stack } : error;
+  return isJson(fields) ? fields : Object.fromEntries(Object.entries(fields).filter(([, value]) => isJson(value)));
+}
+
+async function rejected(error) {
+  if (!error) return { error: {} };
+  const library = await import("serialize-error").catch(() => null); // it is missing without a network
+  if (!library) return { error: plain(error) };
+  try {
+    return { error: library.serializeError(error) };
+  } catch (failure) {
+    return { error: failure.message };
+  }
+}
 
 async function run({ value, ...context }) {
   for (const [name, text] of Object.entries(context)) process.env[`__OW_${name.toUpperCase()}`] = text;
   try {
     // A rejection is the action's own error, and a throw is its developer's.
-    const result = await Promise.resolve(action(value)).catch((error) => ({ error: plain(error) || {} }));
+    const result = await Promise.resolve(action(value)).catch(rejected);
     if (result === undefined) return reply(200, {});
     return typeof result === "object" ? reply(200, result) : reply(502, { error: "The action did not return a dictionary." });
   } catch (error) {

@@ -1,21 +1,21 @@
-"""OpenWhisk's Python convention: `main(args)`, in one file or in a zip with a `__main__.py`."""
+"""OpenWhisk's Python convention: `main(args)`, in one file or an archive with a `__main__.py`."""
 
-import base64
 import glob
 import importlib
-import io
 import json
 import os
+import shutil
 import site
+import stat
 import sys
 import tempfile
 import traceback
-import zipfile
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 _JSON = {"Content-Type": "application/json"}
+_ARCHIVE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "action")
 
 _loaded: list[Callable[[Any], Any]] = []
 
@@ -27,12 +27,12 @@ def handler(request: Any) -> tuple[Any, int, dict[str, str]]:
 
 
 def _init(value: dict[str, Any]) -> tuple[int, Any]:
-    if not value["code"]:
+    if not value.get("code") and not os.path.isdir(_ARCHIVE):
         return 403, {"error": "Missing main/no code to execute."}
     try:
         os.environ.update(value["env"])
         os.chdir(tempfile.mkdtemp())
-        _loaded.append(_load(value["code"], value["main"], is_binary=value["binary"]))
+        _loaded.append(_load(value.get("code"), value["main"]))
     except MemoryError:
         raise
     except Exception as error:
@@ -41,12 +41,28 @@ def _init(value: dict[str, Any]) -> tuple[int, Any]:
     return 200, {"ok": True}
 
 
-def _load(code: str, main: str, *, is_binary: bool) -> Callable[[Any], Any]:
+def _copy_archive() -> None:
+    """Copies the unpacked archive to the working folder, since an action may write to its files."""
+    shutil.copytree(_ARCHIVE, ".", symlinks=True, copy_function=_copy_file, dirs_exist_ok=True)
+    if os.path.isfile("exec"):
+        os.replace("exec", "__main__.py")
+    # Its own packages come before those that were installed.
+    before = list(sys.path)
+    for packages in glob.glob("virtualenv/lib/python*/site-packages"):
+        site.addsitedir(os.path.abspath(packages))
+        os.environ["PATH"] = f"{os.path.abspath('virtualenv/bin')}:{os.environ['PATH']}"
+    sys.path.sort(key=before.__contains__)
+
+
+def _copy_file(source: str, target: str) -> None:
+    shutil.copyfile(source, target)
+    os.chmod(target, os.stat(source).st_mode | stat.S_IWUSR)
+
+
+def _load(code: str | None, main: str) -> Callable[[Any], Any]:
     sys.path.insert(0, os.getcwd())
-    if is_binary:
-        zipfile.ZipFile(io.BytesIO(base64.b64decode(code))).extractall()
-        for packages in glob.glob("virtualenv/lib/python*/site-packages"):
-            site.addsitedir(os.path.abspath(packages))
+    if code is None:
+        _copy_archive()
     else:
         with open("__main__.py", "w", encoding="utf-8") as file:
             file.write(code)
@@ -68,17 +84,21 @@ def _run(given: dict[str, Any]) -> tuple[int, Any]:
     os.environ.update({f"__OW_{name.upper()}": text for name, text in given.items()})
     try:
         result = _loaded[0](arguments)
-        if not isinstance(result, (dict, list)):
-            return 502, {"error": "The action did not return a dictionary or array."}
-        text = json.dumps(result, ensure_ascii=False, separators=(",", ":"))
-        return 200, text.encode(errors="backslashreplace")  # which is JSON's escape too
     except SystemExit as error:
         os._exit(error.code if isinstance(error.code, int) else 1)
     except MemoryError:
         raise
     except Exception as error:
         _print_traceback(error)
-        return 200, {"error": str(error)}
+        result = {"error": str(error)}
+    if result is not None and not isinstance(result, (dict, list)):
+        return 502, {"error": "The action did not return a dictionary or array."}
+    try:
+        text = json.dumps(result, ensure_ascii=False, separators=(",", ":"))
+    except (TypeError, ValueError, RecursionError) as error:
+        _print_traceback(error)
+        return 400, {"error": "command exited"}  # as the image's launcher does
+    return 200, text.encode(errors="backslashreplace")  # which is JSON's escape too
 
 
 def _print_traceback(error: Exception) -> None:

@@ -18,6 +18,7 @@ from hotplate.model.units import MIB
 from hotplate.store.openwhisk import WhiskStore
 
 _LARGEST_CODE = 48 * MIB
+_MALFORMED = "The request content was malformed:\n"
 _DEPRECATED = (
     "The '{}' runtime is no longer supported. "
     "You may read and delete but not update or invoke this action."
@@ -120,7 +121,7 @@ class ActionStore:
 
     def _updated(self, name: str, old: Object | None, update: Update) -> Object:
         if old is None and update.exec is None:
-            raise RestError(400, "The request content was malformed:\nexec undefined")
+            raise RestError(400, "exec undefined")
         package, _, own_name = name.rpartition("/")
         new: Object = {
             "namespace": f"{NAMESPACE}/{package}".rstrip("/"),
@@ -136,13 +137,13 @@ class ActionStore:
         if update.exec:
             new["exec"] = self._exec(update.exec)
         if update.parameters is not None:
-            new["parameters"] = list(map(_plain, update.parameters))
+            new["parameters"] = [*{each.key: _plain(each) for each in update.parameters}.values()]
         if update.publish is not None:
             new["publish"] = update.publish
         new["limits"] |= msgspec.to_builtins(update.limits or {})
         fitting = {"maxActionMemory": self._settings.user_memory // MIB}
         if problem := actions.out_of_range(new["limits"], self._settings.ranges, fitting.get):
-            raise RestError(400, problem)
+            raise RestError(400, f"requirement failed: {problem}")
         kept = (e for e in new["annotations"] if e["key"] not in (update.del_annotations or ()))
         given = map(_plain, [*(update.annotations or ()), KeyValue("exec", new["exec"]["kind"])])
         new["annotations"] = [*{each["key"]: each for each in (*kept, *given)}.values()]
@@ -158,15 +159,17 @@ class ActionStore:
         if given.kind in kinds:
             given.kind = kinds[given.kind].kind
         elif given.kind != actions.BLACKBOX and not has_agent:
-            valid = "', '".join([*kinds, actions.BLACKBOX])
+            valid = "', '".join([*dict.fromkeys(e.kind for e in kinds.values()), actions.BLACKBOX])
             text = f"The specified runtime '{given.kind}' is not supported by this platform."
-            raise RestError(400, f"{text} Valid values are: '{valid}'.")
+            raise RestError(400, f"{_MALFORMED}{text} Valid values are: '{valid}'.")
         needed = "image" if given.kind == actions.BLACKBOX else "code"
         code = given.code or ""
         if not isinstance(getattr(given, needed), str) or not isinstance(code, str):
-            raise RestError(400, f"The request content was malformed:\n'{needed}' must be a string")
+            raise RestError(400, f"{_MALFORMED}'{needed}' must be a string")
         if len(code) > _LARGEST_CODE:
             raise RestError(413, f"exec larger than allowed: {len(code)} > {_LARGEST_CODE} bytes.")
+        if given.kind == actions.BLACKBOX and not code.strip():
+            given.code = None
         given.binary = is_base64(code)
         return dict(msgspec.to_builtins(given))
 

@@ -35,6 +35,9 @@ LARGEST_UPDATE = 52 * MIB
 _LONGEST_WAIT = 60_000
 _MOST_RUNNING = 10_000
 _LISTS = "a list of actions or activations"
+_ALWAYS_EMPTY = ("packages", "triggers", "rules")
+"""None of these can be made, but `wsk list` fails unless they can be listed."""
+_NOT_A_WAIT = f"Timeout must be number of milliseconds up to {_LONGEST_WAIT}."
 _HTTP_STATUSES = (200, 502, 502, 500)
 _LISTED = ("namespace", "name", "version", "publish", "updated", "annotations", "limits")
 _VERSIONS = {"api_version": "1.0.0", "build": "hotplate", "buildno": __version__}
@@ -78,9 +81,11 @@ class Controller:
         self, request: web.BaseRequest, parts: list[str]
     ) -> web.StreamResponse:
         if not has_login(request, self.key):
-            raise RestError(401, rest.UNAUTHORIZED)
+            is_given = "Authorization" in request.headers
+            raise RestError(401, rest.UNAUTHORIZED if is_given else rest.NO_LOGIN)
         if parts and parts[0] not in ("_", NAMESPACE, ""):
-            text = f"The supplied authentication is not authorized to access '{parts[0]}'."
+            wanted = "/".join(filter(None, [parts[0], *parts[2:]]))
+            text = f"The supplied authentication is not authorized to access '{wanted}'."
             raise RestError(403, text)
         match request.method, parts[1:]:
             case "GET", []:
@@ -96,12 +101,14 @@ class Controller:
             case "GET", ["activations", *more]:
                 with Claim(self.invoker.bodies, _LISTS) as claim:
                     return await self._activations(request, list(filter(None, more)), claim)
+            case "GET", [collection] | [collection, ""] if collection in _ALWAYS_EMPTY:
+                return reply({collection: 0} if rest.is_set(request.query, "count") else [])
             case _, [collection, *_] if collection not in ("actions", "activations"):
                 raise rest.unsupported(f"The collection '{collection}' is")
         raise RestError(405, "HTTP method not allowed.")
 
     async def _list(self, request: web.BaseRequest, package: str) -> web.StreamResponse:
-        entries, (limit, skip) = self.actions.listed(package), rest.page(request.query)
+        entries, (limit, skip) = self.actions.listed(package), rest.page(request.query, "actions")
         if rest.is_set(request.query, "count"):
             return reply({"actions": len(entries)})
         with Claim(self.invoker.bodies, _LISTS) as claim:
@@ -145,9 +152,11 @@ class Controller:
         if entry.immutable & parameters.keys():
             raise RestError(400, rest.RESERVED)
         is_bare = rest.is_set(query, "result")
-        wait = rest.number(query, "timeout", _LONGEST_WAIT, _LONGEST_WAIT) / 1000
+        wait = rest.number(query, "timeout", _LONGEST_WAIT, _NOT_A_WAIT)
+        if not 0 < wait <= _LONGEST_WAIT:
+            raise rest.malformed("timeout", _NOT_A_WAIT)
         is_blocking = rest.is_set(query, "blocking")
-        activation = await self._run(entry, parameters, wait if is_blocking else 0, claim)
+        activation = await self._run(entry, parameters, wait / 1000 if is_blocking else 0, claim)
         headers = {_ID: activation.message.activation_id}
         if activation.is_finished:
             record = public(activation.record)
@@ -203,7 +212,7 @@ class Controller:
     ) -> web.Response:
         is_user = has_login(request, self.key)
         if not web_actions.admits(request, entry, is_user=is_user):
-            raise RestError(401, rest.UNAUTHORIZED)
+            raise RestError(401, rest.NOT_ADMITTED)
         body = await read_body(request, self._call_limits, claim)
         parameters, size = web_actions.parameters_of(request, body, entry, path), len(body)
         del body
@@ -217,7 +226,10 @@ class Controller:
         else:
             result = msgspec.json.decode(encoded)
             result = result["error"] if activation.status else result
-            response = web_actions.response_to(result, extension)
+            try:
+                response = web_actions.response_to(result, extension)
+            except RestError as refusal:
+                response = refusal.response()
         response.headers[_ID] = activation.message.activation_id
         return response
 

@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 
 _STATUSES = ("success", "application error", "action developer error", "whisk internal error")
 _SUMMARY = ("namespace", "name", "version", "publish", "annotations", "activationId")
+_ID_LENGTH = 32
+_NOT_A_TIME = "Parameter is not a valid value for epoch seconds: {}"
+_NOT_A_NAME = "Parameter may be a 'simple' name or 'package-name/simple' name: {}"
 _TIMES = ("start", "end", "duration", "cause")
 
 
@@ -39,6 +42,9 @@ class History:
 
     async def one(self, activation_id: str, claim: Claim) -> ActivationRecord:
         """A record, with its fields left encoded. Raises `CallError` if the claim has no room."""
+        if len(activation_id) != _ID_LENGTH:
+            text = f"Activation id length is {len(activation_id)} but must be {_ID_LENGTH}."
+            raise rest.RestError(400, text)
         await self.flush()
         claim.need(await self._store.activation_size(activation_id))
         if (body := await self._store.activation(activation_id)) is None:
@@ -46,6 +52,8 @@ class History:
         return decode_fields(body)
 
     async def count(self, query: Mapping[str, str]) -> int:
+        if rest.is_set(query, "docs"):
+            raise rest.RestError(400, "The parameter 'docs' is not permitted with 'count'.")
         await self.flush()
         return await self._store.count_activations(*_filter_of(query))
 
@@ -53,7 +61,9 @@ class History:
         """Lists records, reading each when it is asked for. The claim gets room for the largest."""
         await self.flush()
         is_whole = rest.is_set(query, "docs")
-        found = await self._store.activation_sizes(*_filter_of(query), rest.page(query))
+        found = await self._store.activation_sizes(
+            *_filter_of(query), rest.page(query, "activations")
+        )
         claim.need(max((size for _, size in found), default=0))
 
         async def pieces() -> AsyncIterator[bytes]:
@@ -89,9 +99,11 @@ def public(record: ActivationRecord) -> ActivationRecord:
 
 
 def _filter_of(query: Mapping[str, str]) -> tuple[str | None, tuple[int, int]]:
-    period = rest.number(query, "since", 0), rest.number(query, "upto", 0) or 2**53
+    since, upto = (rest.number(query, each, 0, _NOT_A_TIME) for each in ("since", "upto"))
     name = query.get("name", "").lstrip("/").removeprefix("_/").removeprefix(f"{rest.NAMESPACE}/")
-    return name or None, period
+    if name and not rest.is_action_name(name.split("/")):
+        raise rest.malformed("name", _NOT_A_NAME.format(name))
+    return name or None, (since, upto or 2**53)
 
 
 def _summary(body: bytes) -> bytes:

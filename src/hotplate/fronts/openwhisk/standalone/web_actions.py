@@ -4,7 +4,7 @@ import base64
 import hmac
 import re
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 from aiohttp import web
@@ -21,6 +21,7 @@ FAILED = "There was an error processing your request."
 
 _RESERVED = {"__ow_method", "__ow_headers", "__ow_path", "__ow_user", "__ow_query", "__ow_body"}
 _TEXTUAL = re.compile(r"text/|application/(json|xml|javascript|x-www-form)|.*\+(json|xml)")
+_HAS_CHARSET = re.compile(r"text/.*|application/(xml|javascript|.*\+xml)")
 _HEADER = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+: [^\x00-\x08\x0a-\x1f\x7f]*")
 _FRAMING = ("content-length", "transfer-encoding", "connection")
 _SECRET = "x-require-whisk-auth"
@@ -54,12 +55,13 @@ def parameters_of(request: web.BaseRequest, body: bytes, entry: Entry, path: str
     headers = {
         name.decode().lower(): text.decode(errors="replace") for name, text in request.raw_headers
     }
+    headers.pop("content-length", None)  # the controller's server keeps it to itself
     own = {"__ow_method": request.method.lower(), "__ow_headers": headers, "__ow_path": path}
     query, kind = _text(request.rel_url.raw_query_string), request.content_type
     is_text = _TEXTUAL.match(kind) and kind != "application/json"
     as_text = body.decode(errors="replace") if is_text else base64.b64encode(body).decode()
     if entry.annotation("raw-http") is True:
-        return own | {"__ow_query": query, "__ow_body": as_text}
+        return own | {"__ow_query": _normalized(query), "__ow_body": as_text}
     given: dict[str, Any] = dict(parse_qsl(query, keep_blank_values=True))
     if body and kind == "application/x-www-form-urlencoded":
         given |= dict(parse_qsl(as_text, keep_blank_values=True))
@@ -90,7 +92,8 @@ def response_to(result: Any, extension: str) -> web.Response:
         result = result.get("body", result.get(extension))
     if extension != "text" and not isinstance(result, str):
         raise _invalid(_TYPES[extension])
-    return web.Response(text=_as_text(result), content_type=_TYPES[extension])
+    kind = _TYPES[extension] + ("" if extension == "svg" else "; charset=UTF-8")
+    return web.Response(body=_as_text(result).encode(), headers={"Content-Type": kind})
 
 
 def _http(result: Any) -> web.Response:
@@ -106,7 +109,7 @@ def _http(result: Any) -> web.Response:
     usual = _TYPES["html"] if isinstance(body, str) else "application/json"
     given = headers.setdefault("Content-Type", usual)
     kind = given.partition(";")[0].strip().lower()
-    if kind.startswith("text/") and "charset=" not in given.lower():
+    if _HAS_CHARSET.fullmatch(kind) and "charset=" not in given.lower():
         headers["Content-Type"] = f"{given}; charset=UTF-8"
     return web.Response(body=_encoded(body, kind), status=int(status), headers=headers)
 
@@ -137,6 +140,13 @@ def _headers(given: object) -> CIMultiDict[str]:
             if name.lower() not in _FRAMING:
                 headers.add(name, text)
     return headers
+
+
+def _normalized(query: str) -> str:
+    """A query as the controller writes it again: a space is a plus, and a bare name stays bare."""
+    pairs = ((part, parse_qsl(part, keep_blank_values=True)) for part in query.split("&"))
+    written = ((part, urlencode(pair, safe="/?:@!$'()*,")) for part, pair in pairs)
+    return "&".join(new if "=" in old else new.removesuffix("=") for old, new in written)
 
 
 def _text(raw: str) -> str:
