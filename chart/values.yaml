@@ -5,8 +5,17 @@ imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # `serve`, `porch` to be Porch's function runner, or `fission` to be Fission's executor and router.
-# The functions run in this namespace. `openwhisk` is an invoker per node, with the node's Docker.
+# The functions run in this namespace. `openwhisk` is OpenWhisk's invoker.
 mode: serve
+
+fission:
+  # The namespaces that hold the functions, in place of this one. Each gets a Role, a key and
+  # NetworkPolicies. With the chart in Fission's namespace, Fission's Services can select it.
+  namespaces: []
+  # Set it if Fission, in this namespace, has networkPolicy.enabled. The servers then reach its
+  # storage service, and their private ports admit only the pods that Fission's own admit.
+  # Without Fission's policies, it would shut function pods out of the storage service.
+  networkPolicy: false
 
 # For `fission` it is 1, unless settings.executor-port is "off".
 replicas: 2
@@ -33,19 +42,26 @@ env: []
 podTemplate: {}
 
 openwhisk:
+  # `docker` is an invoker per node, with the node's Docker. With `kubernetes` actions run as pods
+  # in this namespace, and the next three values are not used.
+  backend: docker
   dockerSocket: /var/run/docker.sock
   stateFolder: /var/lib/hotplate
   # So that containers' addresses can be reached.
   hostNetwork: true
   # A Secret with tls.crt, tls.key and ca.crt. Without it, /invoke is on loopback alone.
   tlsSecret: ""
+  # With false, ca.crt is not needed, and whoever reaches the port can run any action.
+  clientCertificates: true
+  # Secrets to mount, by folder, such as {/conf: kafka-key-stores}.
+  secretMounts: {}
 
 # Seconds that calls get to finish when a server stops.
 drainTimeout: 60
 
 service:
   type: ClusterIP
-  # By default 80, or 9445 for `porch`.
+  # By default 80, 9445 for `porch`, or 8080 for `openwhisk`.
   port: null
 
 # Records and logs last as long as a server's pod, unless this gives each server a volume.
@@ -54,6 +70,12 @@ persistence:
   enabled: false
   size: 2Gi
   storageClass: ""
+
+metrics:
+  # A ServiceMonitor, for the Prometheus Operator. The servers also have prometheus.io annotations.
+  serviceMonitor: false
+  # The labels by which your Prometheus selects it.
+  labels: {}
 
 networkPolicy:
   enabled: true

@@ -16,6 +16,12 @@ name: {{ include "hotplate.name" . | quote }}
 labels: {{- include "hotplate.servers" . | nindent 2 }}
 {{- end -}}
 
+{{- /* The namespaces in which functions run, between spaces. */}}
+{{- define "hotplate.namespaces" -}}
+{{- $given := ternary (.Values.fission).namespaces list (eq .Values.mode "fission") -}}
+{{- $given | default (list .Release.Namespace) | uniq | join " " -}}
+{{- end -}}
+
 {{- define "hotplate.confined" -}}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true

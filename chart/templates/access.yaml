@@ -1,27 +1,36 @@
 {{- $name := include "hotplate.name" . }}
-{{- $earlier := (lookup "v1" "Secret" .Release.Namespace (printf "%s-key" $name)).data | default dict }}
-# It owns every function's pod and Deployment, so they go when it does.
+{{- $namespaces := include "hotplate.namespaces" . | splitList " " }}
+{{- range $namespace := prepend $namespaces .Release.Namespace | uniq }}
+{{- $earlier := (lookup "v1" "Secret" $namespace (printf "%s-key" $name)).data | default dict }}
+---
+# It owns every function's pod and Deployment in its namespace, so they go when it does.
 apiVersion: v1
 kind: Secret
 metadata:
   name: {{ $name }}-key
-  labels: {{- include "hotplate.servers" . | nindent 4 }}
+  namespace: {{ quote $namespace }}
+  labels: {{- include "hotplate.servers" $ | nindent 4 }}
 data:
   key: {{ $earlier.key | default (randAlphaNum 64 | b64enc) }}
+  {{- if eq $namespace $.Release.Namespace }}
   token: {{ $earlier.token | default (randAlphaNum 64 | b64enc) }}
+  {{- end }}
+{{- end }}
 {{- if ne .Values.mode "openwhisk" }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+{{- range $namespace := $namespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+metadata: {{- include "hotplate.metadata" $ | nindent 2 }}
+  namespace: {{ quote $namespace }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, delete, get, list, patch, watch]}
   - {apiGroups: [""], resources: [services], verbs: [create]}
-  {{- if eq .Values.mode "porch" }}
+  {{- if eq $.Values.mode "porch" }}
   - {apiGroups: [""], resources: [podtemplates], verbs: [create, list, watch]}
   - {apiGroups: [config.porch.kpt.dev], resources: [servicetemplates], verbs: [create, list, watch]}
   - {apiGroups: [config.porch.kpt.dev], resources: [functionconfigs], verbs: [list, patch, watch]}
@@ -30,21 +39,26 @@ rules:
   - {apiGroups: [apps], resources: [deployments], verbs: [create, delete, get, list, patch, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [create, patch]}
   {{- end }}
-  {{- if eq .Values.mode "fission" }}
+  {{- if eq $.Values.mode "fission" }}
   - {apiGroups: [""], resources: [services], verbs: [delete, get, patch]}
-  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [list, watch]}
-  - {apiGroups: [fission.io], resources: ["*"], verbs: [list, watch]}
-  - {apiGroups: [fission.io], resources: [functions/status, httptriggers/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create, delete, get, list, watch]}
+  - {apiGroups: [fission.io], resources: ["*"], verbs: [get, list, watch]}
+  # A function itself is patched only to take off the finalizer that Fission's executor has left.
+  - {apiGroups: [fission.io], resources: [functions, functions/status, httptriggers/status], verbs: [patch]}
   {{- end }}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
-    resourceNames: {{ prepend .Values.secrets (printf "%s-key" $name) | toJson }}
+    resourceNames: {{ prepend $.Values.secrets (printf "%s-key" $name) | toJson }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+metadata: {{- include "hotplate.metadata" $ | nindent 2 }}
+  namespace: {{ quote $namespace }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name | quote }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name | quote }}, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ $name | quote }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
 {{- end }}

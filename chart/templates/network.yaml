@@ -34,24 +34,28 @@ spec:
     - {name: http-router, port: 8889}
 {{- end }}
 {{- if .Values.networkPolicy.enabled }}
+{{- range $namespace := include "hotplate.namespaces" . | splitList " " }}
 ---
 # Only the servers reach functions.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+metadata: {{- include "hotplate.metadata" $ | nindent 2 }}
+  namespace: {{ quote $namespace }}
 spec:
   podSelector:
-    matchLabels: {{- include "hotplate.functions" . | nindent 6 }}
+    matchLabels: {{- include "hotplate.functions" $ | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     - from:
-        - podSelector:
-            matchLabels: {{- include "hotplate.servers" . | nindent 14 }}
-    {{- if eq .Values.mode "fission" }}
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}}
+          podSelector:
+            matchLabels: {{- include "hotplate.servers" $ | nindent 14 }}
+    {{- if eq $.Values.mode "fission" }}
     # And Fission's own router, wherever it runs.
     - from:
         - {namespaceSelector: {}, podSelector: {matchLabels: {svc: router}}}
-      ports: [{port: 8888}]
+      ports: [{port: 8888}, {port: hotplate-http}]
     {{- end }}
 ---
 # Functions with `network: none` reach nothing.
@@ -59,12 +63,54 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: {{ $name }}-offline
-  labels: {{- include "hotplate.servers" . | nindent 4 }}
+  namespace: {{ quote $namespace }}
+  labels: {{- include "hotplate.servers" $ | nindent 4 }}
 spec:
   podSelector:
     matchLabels:
-      {{- include "hotplate.functions" . | nindent 6 }}
+      {{- include "hotplate.functions" $ | nindent 6 }}
       hotplate.dev/network: none
   policyTypes: [Egress]
+{{- end }}
+{{- end }}
+{{- if (.Values.fission).networkPolicy }}
+---
+# Fission's policies for its executor and router select their pods, and so do not cover ours.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}-servers
+  labels: {{- include "hotplate.servers" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "hotplate.servers" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8080}, {port: 8081}]
+    - from: [{podSelector: {matchLabels: {svc: router}}}]
+      ports: [{port: 8887}]
+    - from:
+        - podSelector:
+            matchExpressions:
+              - key: svc
+                operator: In
+                values: [buildermgr, canaryconfig, executor, kubewatcher, mcp, mqtrigger, mqtrigger-keda, timer]
+      ports: [{port: 8889}]
+---
+# The servers download packages, which in Fission only function pods do.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}-storage
+  labels: {{- include "hotplate.servers" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {svc: storagesvc}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {{- include "hotplate.servers" . | nindent 14 }}
+      ports: [{port: 8000}]
 {{- end }}
 {{- end }}

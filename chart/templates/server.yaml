@@ -13,6 +13,7 @@
 {{- if ne .Values.mode "openwhisk" }}
 {{- /* An untap has to reach the server that holds the slot. */}}
 {{- $lends := and (eq .Values.mode "fission") (ne (toString (get .Values.settings "executor-port")) "off") }}
+{{- $onlyLends := and $lends (eq (toString (get .Values.settings "port")) "off") }}
 {{- $replicas := ternary 1 .Values.replicas $lends }}
 apiVersion: apps/v1
 kind: {{ ternary "StatefulSet" "Deployment" .Values.persistence.enabled }}
@@ -37,7 +38,13 @@ spec:
   template:
     metadata:
       labels: {{- include "hotplate.servers" . | nindent 8 }}
+        {{- if eq .Values.mode "fission" }}
+        # The key by which Fission's own Services select, so that they can be pointed here and back.
+        svc: {{ quote $name }}
+        {{- end }}
       annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8081"
         hotplate.dev/files: {{ list (include "hotplate.podTemplate" .) $project.files | toJson | sha256sum }}
     spec:
       serviceAccountName: {{ $name | quote }}
@@ -90,6 +97,9 @@ spec:
             {{- end }}
             {{- else if eq .Values.mode "fission" }}
             - fission
+            {{- range (.Values.fission).namespaces }}
+            - --watch-namespace={{ . }}
+            {{- end }}
             - --agent-image={{ $image }}
             - --pod-template=/config/pod-template.yaml
             {{- else }}
@@ -117,8 +127,11 @@ spec:
           startupProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 1, failureThreshold: 300}
           readinessProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 2, timeoutSeconds: 2}
           livenessProbe: {httpGet: {path: /healthz, port: admin}, timeoutSeconds: 5, failureThreshold: 6}
+          {{- /* An executor stops lending as soon as its successor is ready, or the two would lend the same slots. Fission's router tries again. */}}
+          {{- if not $onlyLends }}
           # Calls keep coming until every node has heard that this pod is going.
           lifecycle: {preStop: {sleep: {seconds: 5}}}
+          {{- end }}
           resources: {{ toJson .Values.resources }}
           securityContext: {{- include "hotplate.confined" . | nindent 12 }}
           volumeMounts:

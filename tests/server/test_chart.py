@@ -90,3 +90,44 @@ def test_only_a_single_server_with_a_volume_keeps_state(replicas, lasts):
             helm("template", ROOT / "chart", values=values)
     else:
         assert "- /project" not in helm("template", ROOT / "chart", values=values)
+
+
+def fission_objects(**values):
+    values |= {"image": "i", "mode": "fission"}
+    rendered = helm("template", "own", ROOT / "chart", "--namespace=fission", values=values)
+    return list(filter(None, yaml.safe_load_all(rendered)))
+
+
+def server_pod(objects):
+    return next(each for each in objects if each["kind"] == "Deployment")["spec"]["template"]
+
+
+def test_each_of_fission_s_namespaces_gets_rights_a_key_and_a_policy_from_the_release():
+    objects = fission_objects(fission={"namespaces": ["a", "b"]})
+    for kind, expected in (
+        ("Role", "a b"),
+        ("RoleBinding", "a b"),
+        ("NetworkPolicy", "a a b b"),
+        ("Secret", "a b fission"),
+    ):
+        found = [each["metadata"]["namespace"] for each in objects if each["kind"] == kind]
+        assert sorted(found) == expected.split(), kind
+    pod = server_pod(objects)
+    assert {"--watch-namespace=a", "--watch-namespace=b"} < {*pod["spec"]["containers"][0]["args"]}
+    assert pod["metadata"]["labels"]["svc"] == "own"
+    assert pod["metadata"]["annotations"]["prometheus.io/port"] == "8081"
+
+
+@pytest.mark.parametrize(("settings", "lingers"), [({"port": "off"}, False), ({}, True)])
+def test_an_executor_alone_stops_lending_once_its_successor_is_ready(settings, lingers):
+    [container] = server_pod(fission_objects(settings=settings))["spec"]["containers"]
+    assert ("lifecycle" in container) == lingers
+
+
+def test_with_fission_s_policies_only_the_public_and_admin_ports_are_open_to_all():
+    objects = fission_objects(fission={"networkPolicy": True})
+    [policy] = (each["spec"] for each in objects if each["metadata"]["name"] == "own-servers")
+    labels = server_pod(objects)["metadata"]["labels"]
+    assert policy["podSelector"]["matchLabels"].items() <= labels.items()
+    is_open = {to["port"]: "from" not in rule for rule in policy["ingress"] for to in rule["ports"]}
+    assert is_open == {8080: True, 8081: True, 8887: False, 8889: False}
