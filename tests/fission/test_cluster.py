@@ -52,7 +52,13 @@ def cluster(tmp_path_factory):
     define_kinds()
     with Namespace(restricted=False) as namespace, Namespace(restricted=False) as other:
         namespace.kubectl("create", "serviceaccount", "fission-fetcher")
-        for each in (runtime(), package("code", CODE % "one"), resource("TimeTrigger", "nightly")):
+        code = package("code", CODE % "one")
+        code["spec"]["buildcmd"] = "./build.sh"
+        for each in (
+            runtime(builder={"command": "build"}),
+            code,
+            resource("TimeTrigger", "nightly"),
+        ):
             namespace.apply(each)
         variables = {"FISSION_RESOURCE_NAMESPACES": f"{namespace.name},{other.name}"}
         flags = ("--namespace", namespace.name, "--agent-image", agent_image())
@@ -157,6 +163,7 @@ def test_a_pod_is_found_through_its_slice_and_leaves_it_well_before_it_is_delete
     )
     assert cluster.executor("getServiceForFunction", posted).status == 404
     assert "not acted on: TimeTrigger" in cluster.log
+    assert "spec.build" not in cluster.log
 
 
 def test_each_kind_of_change_has_its_effect_and_fails_no_call(cluster):

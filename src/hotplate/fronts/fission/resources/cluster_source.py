@@ -24,6 +24,8 @@ _UNSUPPORTED_KINDS = (
     *("CanaryConfig", "KubernetesWatchTrigger", "MessageQueueTrigger", "TimeTrigger"),
     "Workflow",
 )
+_BUILDER_FIELDS = ("spec.builder.", "spec.buildcmd")
+"""In a cluster, Fission's own builder acts on these."""
 _OPTIONAL_KINDS = [each.kind for each in schema.OPTIONAL_KINDS]
 
 
@@ -90,5 +92,5 @@ class ClusterSource:
         except (Invalid, RecursionError) as error:
             metadata = schema.Metadata(key.name, namespace, new["metadata"]["uid"])
             resource = kind(metadata, problem=str(error))
-        self._cache.note_unread(key, unread)
+        self._cache.note_unread(key, [e for e in unread if not e.startswith(_BUILDER_FIELDS)])
         self._cache.put(key, resource)

@@ -136,9 +136,23 @@ class Runtime:
 
 
 @dataclass(frozen=True, slots=True)
+class BuilderContainer:
+    """Fission's CLI writes one into every Environment, with nothing but a name."""
+
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class BuilderPod:
+    containers: tuple[BuilderContainer, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Builder:
     image: str = ""
     """The builder's image, which only tells which language a source package is in."""
+    container: BuilderContainer = field(default=BuilderContainer(), repr=False)
+    podspec: BuilderPod = field(default=BuilderPod(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)
