@@ -131,6 +131,8 @@ async def run(options: argparse.Namespace) -> None:
         print(f"{count:>6} {outcome}")
     require(ends == {1: options.count}, "not every activation ended once")
     require(not outcomes.keys() & {"no record", "wrong result"}, "a record is amiss")
+    failures = options.count - outcomes["success"]
+    require(failures <= trial.kills, "more activations failed than containers were killed")
     require(trial.states.keys() == {"up"}, "an invoker was not always healthy")
     require(trial.kills or options.count < options.kill_every, "no container was killed")
 
