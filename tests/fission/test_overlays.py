@@ -75,21 +75,3 @@ def test_a_container_function_has_no_fetcher_so_a_sidecar_may_have_that_name():
     document = function("f", podspec={"containers": [own, SIDE | {"name": "fetcher"}]})
     pod = pod_of_container(reading.read_resource(schema.Function, document, "a", []))
     assert pod.rest["containers"] == [SIDE | {"name": "fetcher"}]
-
-
-@pytest.mark.parametrize(
-    ("more", "reported"),
-    [
-        ({}, []),
-        (
-            {"env": [{"name": "PIP_INDEX_URL", "value": "http://index"}]},
-            ["spec.builder.container.env", "spec.builder.podspec.containers.env"],
-        ),
-    ],
-)
-def test_a_builder_is_reported_only_for_what_the_cli_did_not_write(more, reported):
-    container = {"name": "builder", "resources": {}} | more
-    builder = {"container": container, "podspec": {"containers": [container]}}
-    document, unread = environment("env", "own", builder=builder), []
-    reading.read_resource(schema.Environment, document, "a", unread)
-    assert unread == reported

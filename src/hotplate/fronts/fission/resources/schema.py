@@ -378,6 +378,7 @@ class CorsConfig:
 
 @dataclass(frozen=True, slots=True)
 class TriggerSpec:
+    ignored_keys: ClassVar = ("ingressconfig",)  # always written, and idle without `createingress`
     host: str = ""
     relativeurl: str = ""
     prefix: str = ""

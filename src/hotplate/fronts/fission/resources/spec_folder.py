@@ -100,8 +100,6 @@ def _add(specs: Specs, uploads: ArchiveResolver, document: object, namespace: st
     if kind in _KINDS:
         resource = reading.read_resource(_KINDS[kind], document, namespace, unread)
         key = resource.key
-        if "spec.ingressconfig" in unread and "spec.createingress" not in unread:
-            unread.remove("spec.ingressconfig")  # the CLI writes one for every trigger
         specs.resources[key] = resource
     elif kind == UploadSpec.kind:
         upload = reading.read(UploadSpec, document, "", unread)
