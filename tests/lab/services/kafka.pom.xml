@@ -1,5 +1,5 @@
 <!-- The jars of the lab's broker. kafka.sh gives the version. -->
-<project xmlns="http://maven.apache.org/POM/4.0.0">
+<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>lab</groupId>
   <artifactId>kafka</artifactId>
