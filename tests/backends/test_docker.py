@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotplate.aio.pacing import Pacer
+from hotplate.aio.tasks import Tasks
 from hotplate.artifacts.archives import pack
 from hotplate.artifacts.bundle import Bundles
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
-from hotplate.backends.containers.archives import Archives
+from hotplate.backends.containers.archives import Archives, builder_for
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.backend import DockerBackend
@@ -222,6 +223,23 @@ async def test_a_brief_cut_from_the_engine_costs_no_container(site, monkeypatch,
             [],
         )
     cable.unplug()
+
+
+@needs("docker")
+async def test_a_build_that_loses_its_connection_before_its_container_ends_says_who_ended_it(
+    site, backend
+):
+    images, killing = DefaultImages(PYTHON_IMAGE, NODE_IMAGE), Tasks()
+
+    async def build():
+        async with builder_for(Environment("python"), images, backend.start):
+            [name] = (each for each in site.leftovers() if each.startswith("hotplate-build"))
+            killing.spawn(asyncio.to_thread(docker, "kill", name), "kill")
+            raise ConnectionResetError
+
+    with pytest.raises(CallError, match="the build's container was stopped from outside"):
+        await build()
+    await killing.join()
 
 
 @needs("docker")

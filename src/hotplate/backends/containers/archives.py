@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from hotplate.agent import bundling
 from hotplate.aio.single_flight import SingleFlight
-from hotplate.aio.tasks import finish_in_thread
+from hotplate.aio.tasks import finish_in_thread, within
 from hotplate.artifacts import installers
 from hotplate.artifacts.archives import pack
 from hotplate.artifacts.dependency_sets import DependencySets
@@ -32,6 +32,7 @@ from hotplate.model.units import GIB, format_size
 _ARCHIVE = "packages.tar"
 _WORK = "/tmp"
 _MAX_SET_SIZE = 16 * GIB
+_END_REPORTED_WITHIN = 10.0
 _UV = f'#!/bin/sh\nexec {_WORK}/uv/ld.so --library-path {_WORK}/uv {_WORK}/uv/uv "$@"\n'
 _UV_FROM_PIP = f"""#!/bin/sh
 [ -d {_WORK}/uv ] || python3 -m pip install --quiet --target {_WORK}/uv uv >&2 || exit
@@ -172,12 +173,29 @@ async def builder_for(
     try:
         yield instance.link
     except ConnectionError:
+        # A dying container closes its connections one by one. Stopping it now would hide the cause.
+        instance.watch(listener := _EndListener())
+        await within(_END_REPORTED_WITHIN, listener.ended.wait())
         ended = await instance.stop()
         if ended.out_of_memory:
             raise OSError("it ran out of memory") from None
         raise CallError(Reason.START_FAILED, f"the build's container {ended}") from None
     finally:
         await instance.stop()
+
+
+class _EndListener:
+    def __init__(self) -> None:
+        self.ended = asyncio.Event()
+
+    def wrote(self, stream: str, data: bytes) -> None:
+        """Drops the agent's own output. The installer's comes through its connection."""
+
+    def leaving(self) -> None:
+        self.ended.set()
+
+    def exited(self) -> None:
+        self.ended.set()
 
 
 def _key(code: Code, environment: Environment) -> _CodeKey:
