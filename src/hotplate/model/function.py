@@ -6,8 +6,10 @@ from enum import StrEnum
 
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.language import PYTHON
+from hotplate.model.mounts import Mount
 from hotplate.model.schedule import Schedule
 from hotplate.model.units import MIB
+from hotplate.model.web import WebOptions
 
 DEFAULT_MEMORY = 256 * MIB
 UNLIMITED = 2**31
@@ -123,6 +125,10 @@ class Environment:
     server_variables: tuple[tuple[str, str], ...] = ()
     pool_size: int = field(default=2, compare=False)
     """The generic sandboxes to keep. It is not compared, so a resized pool keeps its own."""
+    # Out of the repr, from which stored revisions and the names of running pools were made.
+    mounts: tuple[Mount, ...] = field(default=(), repr=False)
+    python_version: str | None = field(default=None, repr=False)
+    """The versions of Python that the project allows, as a specifier such as `>=3.12`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -247,6 +253,7 @@ class Function:
     defect: CallError | None = None
     """Why the function cannot run, if that is known already. Its calls are refused with this."""
     standalone: Standalone | None = field(default=None, repr=False)
+    web: WebOptions = field(default=WebOptions(), repr=False)
 
     @property
     def is_web(self) -> bool:

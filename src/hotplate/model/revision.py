@@ -27,6 +27,8 @@ def revise(function: Function, key: bytes) -> Function:
         (function.options, function.own_options),
         str(function.defect),
         *(astuple(function.standalone) if function.standalone else ()),
+        # Only if set, so that a function without them keeps the revision that it was stored with.
+        *filter(None, (function.environment.mounts, function.environment.python_version)),
     )
     return replace(function, revision=hmac.digest(key, ascii(parts).encode(), "sha256").hex()[:12])
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -12,8 +11,8 @@ from hotplate.documents.typed import Invalid, KeyPath, Scalar, is_null
 from hotplate.documents.yaml_loader import Node, YamlOptions, check_expansion, read_yaml
 from hotplate.project.readers import NAME, UnknownKey, section
 from hotplate.project.schema import FileKeys
-
-Settings = dict[str, Any]
+from hotplate.project.sections import Section as Section
+from hotplate.project.sections import Settings as Settings
 
 
 def _as_typed(event: yaml.ScalarEvent) -> object:
@@ -26,20 +25,13 @@ _YAML = YamlOptions(_as_typed, strict=True, max_depth=32, max_written=500_000, m
 
 
 @dataclass(frozen=True, slots=True)
-class Section:
-    """The settings of one function or environment, and where they are written."""
-
-    settings: Settings
-    node: Node
-
-
-@dataclass(frozen=True, slots=True)
 class Config:
     defaults: Settings = field(default_factory=dict)
     environments: dict[str, Section] = field(default_factory=dict)
     functions: dict[str, Section] | None = None
     """None if the file names no functions, so that they are discovered."""
     defaults_node: Node | None = None
+    volumes: dict[str, Section] = field(default_factory=dict)
 
     def check_size(self, functions: Collection[Section]) -> None:
         """Applies the limit on aliases to the defaults, which each function repeats."""
@@ -60,7 +52,7 @@ def read_config(file: Path, warn: Warn) -> Config:
         values = section(document.value, FileKeys)
     except Invalid as error:
         raise document.find(error.path)[0].error(_describe(error)) from None
-    for key in ("environments", "functions"):
+    for key in ("environments", "functions", "volumes"):
         for name, settings in values.get(key, {}).items():
             values[key][name] = _named(document, key, name, settings)
     if "defaults" in values:
@@ -87,6 +79,6 @@ def _describe(error: Invalid) -> str:
 def _label(path: KeyPath) -> str:
     """What a message calls the value at `path`."""
     match path:
-        case ["functions" | "environments" as group, name]:
+        case ["functions" | "environments" | "volumes" as group, name]:
             return f"{str(group).removesuffix('s')} {name}"
     return str(path[-1]) if path else "the file"

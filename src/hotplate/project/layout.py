@@ -51,7 +51,9 @@ class Layout:
         shared = Path.home().resolve().is_relative_to(folder) or folder in temporary
         return Source(self.folder, self.file.name if self.file and shared else None)
 
-    def discover(self, modules: ModuleCache, warnings: list[str]) -> dict[str, Section]:
+    def discover(
+        self, modules: ModuleCache, warnings: list[str], app_name: str = "app"
+    ) -> dict[str, Section]:
         """Makes a function of each top-level file with a handler, or else looks for a web app."""
         found: dict[str, Section] = {}
         for file in [self.file] if self.file else self._scripts():
@@ -67,7 +69,7 @@ class Layout:
             file.suffix in PYTHON.suffixes and modules[file].factory_of("handler") for file in files
         )
         if may_be_adapters and (app := self._python_app(modules) or self._node_app()):
-            return {"app": Section(app | {"route": "/"}, Node(self.folder, 1))}
+            return {app_name: Section(app | {"route": "/"}, Node(self.folder, 1))}
         lone = self.file
         if not found and lone and lone.suffix in PYTHON.suffixes and modules[lone].syntax_error:
             raise SetupError(modules[lone].syntax_error)

@@ -17,8 +17,10 @@ from hotplate.model.revision import revise
 from hotplate.project.code import ASYNC_CONCURRENCY, CodeResolver
 from hotplate.project.config import Config, Section, read_config
 from hotplate.project.layout import Layout
+from hotplate.project.mounts import Volumes
 from hotplate.project.resolve import build_environment, entry_of, environment_of, scaling_of
 from hotplate.project.secrets import exposure_warnings, with_secrets
+from hotplate.project.web import web_options
 
 _PLAIN_KEYS = ("timeout", "network", "env", "route", "auth", "retries", "schedule")
 
@@ -32,6 +34,12 @@ class LoadContext:
     revision_key: bytes = b""
     private: Sequence[Path] = ()
     limits: Limits = field(default_factory=Limits)
+    name: str = ""
+    """The name that the project is deployed under."""
+    app_name: str = "app"
+    """What to call a web app that is discovered."""
+    mountable: Sequence[Path] | None = None
+    """The host folders that volumes may lie in. None allows any."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +83,7 @@ class _Loader:
         self._warnings: list[str] = []
         config = read_config(layout.config, self._warnings.append) if layout.config else Config()
         self._config = config
+        self._volumes = Volumes(config.volumes, layout.folder, context.name, context.mountable)
         self._environments = {
             name: build_environment(name, section, layout.folder, context.variables)
             for name, section in config.environments.items()
@@ -99,7 +108,7 @@ class _Loader:
     def _list_files(self, source: Source) -> list[SourceFile]:
         config = self._layout.config  # which holds other functions' variables
         private = [*self._context.private, *self._secret_files, *([config] if config else [])]
-        return list_files(source, private, self._context.limits)
+        return list_files(source, [*private, *self._volumes.host_paths()], self._context.limits)
 
     def load(self) -> Project:
         self._warnings += exposure_warnings(self._secret_files, self._environments, self._folder)
@@ -151,13 +160,13 @@ class _Loader:
                 and os.path.normpath(entry.file) == file.name
             } or None
         if declared is None:
-            return self._layout.discover(self._code.modules, self._warnings)
+            return self._layout.discover(self._code.modules, self._warnings, self._context.app_name)
         return declared
 
     def _function(self, name: str, section: Section) -> Function:
         defaults = self._config.defaults
         settings = defaults | section.settings
-        for key in ("env", "secrets"):
+        for key in ("env", "secrets", "mounts"):
             settings[key] = defaults.get(key, {}) | section.settings.get(key, {})
         entry = entry_of(name, settings, section, self._folder)
         if isinstance(entry, WebServer):
@@ -170,8 +179,10 @@ class _Loader:
             environment=environment,
             memory=settings.get("memory", environment.memory),
             cpu=settings.get("cpu", environment.cpu),
+            web=web_options(settings, section),
             **{key: settings[key] for key in _PLAIN_KEYS if key in settings},
         )
+        function = self._volumes.mount(function, settings, section)
         variables = self._context.variables
         try:
             if "image" not in settings:

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from hotplate.documents.typed import Converter, Invalid, KeyPath, field_shapes, is_null
 from hotplate.model.units import MIB, format_size, parse_size
@@ -129,3 +129,7 @@ def variable_name(name: str) -> str:
     if not name or re.search(r"[=\0]", name):
         raise ValueError("a variable's name cannot be empty or hold =")
     return name
+
+
+Word = Annotated[str, word]
+Flag = Annotated[bool, boolean]

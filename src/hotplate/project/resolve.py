@@ -88,8 +88,7 @@ def _conflict(own: Settings) -> str | None:
     if own.get("prestart") and (not runs_a_program or "port" in own):
         return "prestart, which is only for a command with no port"
     if "image" not in own:
-        stray = own.keys() & {"args", "writable"}
-        return f"{min(stray)}, which is only for an image" if stray else None
+        return "args, which is only for an image" if "args" in own else None
     if clash := own.keys() & {"handler", "app", "environment", "source"}:
         return f"image and {min(clash)}; to run your own code in an image, give an environment one"
     if "args" in own and "command" in own:

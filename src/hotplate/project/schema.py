@@ -1,6 +1,5 @@
 """The keys of hotplate.yaml. docs/functions/configuration.md describes each."""
 
-import posixpath
 import re
 import zoneinfo
 from enum import StrEnum
@@ -13,9 +12,10 @@ from hotplate.model.language import LANGUAGES, PYTHON, SUFFIXES
 from hotplate.model.schedule import Schedule, parse_cron
 from hotplate.model.units import above_zero, parse_cpu, parse_duration, parse_idle_timeout
 from hotplate.project import readers as read
+from hotplate.project.mounts import MountKeys, VolumeKeys, Writable
+from hotplate.project.readers import Flag, Word
 from hotplate.project.secrets import SecretSource, stored_name
-
-_RESERVED_FOLDERS = ("proc", "sys", "dev", "function", ".hotplate")
+from hotplate.project.web import WebKeys
 
 RuntimeName = StrEnum("RuntimeName", [name.upper() for name in LANGUAGES])  # type: ignore[misc]
 
@@ -40,14 +40,6 @@ def _port(value: object) -> int | str:
 def _image(value: object) -> str:
     Reference.parse(read.word(value))
     return read.word(value)
-
-
-def _folders(value: object) -> tuple[str, ...]:
-    folders = tuple(dict.fromkeys(map(posixpath.normpath, read.words(value))))
-    for folder in folders:
-        if not re.fullmatch(r"(/[^/]+)+", folder) or folder.split("/")[1] in _RESERVED_FOLDERS:
-            raise ValueError(f"expected folders of the image, like [/var/cache], not {folder!r}")
-    return tuple(folder for folder in folders if not f"{folder}/".startswith("/tmp/"))
 
 
 def _route(value: object) -> str:
@@ -107,8 +99,6 @@ def _modules(value: object) -> tuple[str, ...]:
     return modules
 
 
-Word = Annotated[str, read.word]
-Flag = Annotated[bool, read.boolean]
 Count = Annotated[int, read.count(0)]
 PositiveCount = Annotated[int, read.count(1)]
 Duration = Annotated[float, read.text, parse_duration]
@@ -153,7 +143,7 @@ class ScalingKeys(TypedDict, total=False):
     scale_down_after: Duration
 
 
-class DefaultsKeys(ScalingKeys, total=False):
+class DefaultsKeys(ScalingKeys, MountKeys, WebKeys, total=False):
     environment: Word
     timeout: TimeLimit
     memory: Annotated[int, read.memory]
@@ -165,6 +155,7 @@ class DefaultsKeys(ScalingKeys, total=False):
     network: Annotated[Network, read.choice(Network)]
     auth: Annotated[Auth, read.choice(Auth)]
     retries: Count
+    env_file: Annotated[tuple[str, ...], read.words]
 
 
 class FunctionKeys(DefaultsKeys, total=False):
@@ -174,7 +165,7 @@ class FunctionKeys(DefaultsKeys, total=False):
     app: Annotated[App, partial(_entry, App, PYTHON.suffixes, "blog.py:app")]
     image: Annotated[str, _image]
     args: Annotated[tuple[str, ...], read.arguments]
-    writable: Annotated[tuple[str, ...], _folders]
+    writable: Writable
     port: Annotated[int | str, _port]
     schedule: Annotated[Schedule, _schedule]
 
@@ -189,10 +180,11 @@ class EnvironmentKeys(TypedDict, total=False):
     cpu: Cpu
     requirements: Word
     image: Annotated[str, _image]
-    writable: Annotated[tuple[str, ...], _folders]
+    writable: Writable
 
 
 class FileKeys(TypedDict, total=False):
     defaults: DefaultsKeys
     environments: dict[str, EnvironmentKeys]
     functions: dict[str, FunctionKeys]
+    volumes: dict[str, VolumeKeys]
