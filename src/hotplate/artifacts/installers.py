@@ -25,12 +25,14 @@ _GIVE_UP_SOON = """
 export npm_config_fetch_retries=0 npm_config_fetch_timeout=10000
 export UV_HTTP_RETRIES=0 UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-10}"
 """
+_PRODUCTION = "without_groups=--no-default-groups dev_packages=--omit=dev"
+_DEVELOPMENT = "without_groups= dev_packages=--include=dev"
 _SCRIPTS = {
     PYTHON.name: f"""
 export UV_PYTHON="$6" UV_PYTHON_DOWNLOADS=never UV_CACHE_DIR="$2/cache"
 locked=
 if [ "$4" = pyproject.toml ] && [ -f uv.lock ]; then
-    "$5" export --quiet --frozen --no-dev --no-emit-project --output-file .locked.txt
+    "$5" export --quiet --frozen $without_groups --no-emit-project --output-file .locked.txt
     locked="-r .locked.txt"
 fi
 # The manifest as well as the lock, so that a stale lock leaves nothing out.
@@ -41,7 +43,7 @@ fi
 export npm_config_update_notifier=false npm_config_audit=false npm_config_fund=false
 npm pkg delete scripts
 if [ -f package-lock.json ] || [ -f npm-shrinkwrap.json ]; then action=ci; else action=install; fi
-npm "$action" --omit=dev --loglevel=http --foreground-scripts
+npm "$action" "$dev_packages" --loglevel=http --foreground-scripts
 cd "$2"
 rmdir {RESULT}
 mv work {RESULT}
@@ -53,7 +55,9 @@ _FORWARDED = {
     *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_OFFLINE"),
     *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST", "UV_HTTP_TIMEOUT"),
     *("NODE_EXTRA_CA_CERTS", "NPM_CONFIG_REGISTRY", "NPM_CONFIG_CAFILE", "NPM_CONFIG_OFFLINE"),
+    *("GOPROXY", "GOFLAGS", "GOSUMDB", "GONOSUMDB", "GOPRIVATE"),
 }
+_FORWARDED_PREFIXES = ("UV_INDEX_", "CARGO_REGISTRIES_", "CARGO_HTTP_", "CARGO_NET_")
 _FROM_PIP = {"PIP_INDEX_URL": "UV_INDEX_URL", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
 
 
@@ -62,7 +66,8 @@ def command(
 ) -> list[str]:
     manifest = PurePosixPath(dependencies.manifest)
     timeouts = _GIVE_UP_SOON if dependencies.is_optional else ""
-    script = _BEGIN + timeouts + _SCRIPTS[dependencies.runtime]
+    scope = _DEVELOPMENT if dependencies.development else _PRODUCTION
+    script = _BEGIN + timeouts + scope + _SCRIPTS[dependencies.runtime]
     places = (inputs, folder, str(manifest.parent), manifest.name, uv, python)
     return ["/bin/sh", "-c", script, "build", *places]
 
@@ -79,7 +84,7 @@ def variables_for_builds(variables: Mapping[str, str]) -> dict[str, str]:
     return chosen | {
         name: value
         for name, value in variables.items()
-        if name.upper() in _FORWARDED or name.startswith("UV_INDEX_")
+        if name.upper() in _FORWARDED or name.startswith(_FORWARDED_PREFIXES)
     }
 
 

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -87,9 +87,13 @@ class Packages:
     def inline(self, script: Path) -> Dependencies | None:
         return self._once(script, lambda: read_inline(_absolute(script)))
 
-    def beside(self, runtime: str, folder: Path, root: Path) -> Dependencies | None:
-        key = runtime, folder, root
-        return self._once(key, lambda: find_manifest(runtime, _absolute(folder), _absolute(root)))
+    def beside(
+        self, runtime: str, folder: Path, root: Path, *, development: bool = False
+    ) -> Dependencies | None:
+        """With `development`, the set has the development dependencies, which may be all."""
+        key = runtime, _absolute(folder), _absolute(root), development
+        found = self._once(key, lambda: find_manifest(*key))
+        return with_development(found) if found and development else found
 
     def _once(
         self, key: object, read: Callable[[], DependencyManifest | None]
@@ -129,6 +133,14 @@ class Packages:
         return [files[name] for name in sorted(files)]
 
 
+def with_development(dependencies: Dependencies) -> Dependencies:
+    """The set that also has npm's devDependencies, or Python's default groups."""
+    if dependencies.development:
+        return dependencies
+    name = hashlib.sha256(f"{dependencies.digest} development".encode()).hexdigest()[:24]
+    return replace(dependencies, digest=name, development=True)
+
+
 def of_archive(folder: Path, manifest: Path, snapshots: Snapshots) -> Dependencies | None:
     """What an unpacked archive's manifest asks for. It is untrusted, and must keep to `folder`.
 
@@ -148,24 +160,28 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))
 
 
-def find_manifest(runtime: str, folder: Path, root: Path) -> DependencyManifest | None:
+def find_manifest(
+    runtime: str, folder: Path, root: Path, development: bool = False
+) -> DependencyManifest | None:
     """The nearest manifest that asks for any package, in `folder` or above it, up to `root`."""
     for parent in (folder, *folder.parents):
         if not parent.is_relative_to(root):
             break
         for path in (parent / name for name in LANGUAGES[runtime].manifests):
-            if path.is_file() and (manifest := read_manifest(path)):
+            if path.is_file() and (manifest := read_manifest(path, development=development)):
                 return manifest
     return None
 
 
-def read_manifest(path: Path, within: Path | None = None) -> DependencyManifest | None:
+def read_manifest(
+    path: Path, within: Path | None = None, *, development: bool = False
+) -> DependencyManifest | None:
     """Reads a manifest, or gives None if it asks for nothing. Raises `SetupError` and `OSError`."""
     runtime = NODE.name if path.suffix == ".json" else PYTHON.name
     manifest = DependencyManifest(runtime, path, beside=[path], within=within and _absolute(within))
     try:
         if path.suffix == ".json":
-            return _package_json(manifest, path)
+            return _package_json(manifest, path, development)
         if path.suffix == ".toml":
             return _pyproject(manifest, path)
         return manifest if _follow_requirements(manifest, path) else None
@@ -241,10 +257,14 @@ def _values(tables: Any, key: str) -> Iterator[str]:
             yield table[key]
 
 
-def _package_json(manifest: DependencyManifest, path: Path) -> DependencyManifest | None:
+def _package_json(
+    manifest: DependencyManifest, path: Path, development: bool
+) -> DependencyManifest | None:
     package = json.loads(path.read_bytes())
     wanted = package.get("dependencies", {}) | package.get("optionalDependencies", {})
-    local = [each for each in wanted.values() if each.startswith(("file:", ".", "/"))]
+    everything = package.get("devDependencies", {}) | wanted
+    wanted = everything if development else wanted
+    local = [each for each in everything.values() if each.startswith(("file:", ".", "/"))]
     for target in (*NODE.install_files, *local):
         manifest.refer(target, path.parent)
     if package.get("workspaces"):

@@ -65,6 +65,8 @@ class Dependencies:
     """What the manifest refers to by absolute path, which a build has to see in place."""
     is_optional: bool = field(default=False, compare=False, repr=False)
     """Processes run without these packages if they cannot be installed."""
+    development: bool = field(default=False, compare=False, repr=False)
+    """Whether the development dependencies are installed too. The digest then differs."""
 
 
 @dataclass(frozen=True, slots=True)
