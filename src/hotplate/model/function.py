@@ -113,7 +113,7 @@ class Environment:
     pinned: str | None = None
     """What `image` stood for when it was last looked up: a name with a digest, or a local id."""
     writable: tuple[str, ...] = ()
-    """Folders that a sandbox may write to. A process has them only with namespaces."""
+    """Scratch folders of each sandbox. A relative one is in the code folder."""
     shown: tuple[str, ...] = ()
     """Files and folders of this machine that a process may read."""
     is_function: bool = False
@@ -256,6 +256,8 @@ class Function:
     """Why the function cannot run, if that is known already. Its calls are refused with this."""
     standalone: Standalone | None = field(default=None, repr=False)
     web: WebOptions = field(default=WebOptions(), repr=False)
+    unmasked: frozenset[str] = field(default=frozenset(), repr=False)
+    """The `secrets` whose values are too common to mask in output, such as a .env's `True`."""
 
     @property
     def is_web(self) -> bool:
@@ -264,7 +266,8 @@ class Function:
 
     def secret_texts(self) -> list[str]:
         files = (each.decode(errors="replace") for each in self.secret_files.values())
-        return [*self.secrets.values(), *files]
+        values = (value for name, value in self.secrets.items() if name not in self.unmasked)
+        return [*values, *files]
 
     def template(self) -> Template:
         """The template of a sandbox started for this function."""
