@@ -83,6 +83,8 @@ class LoadSpec:
     """A socket to another agent that has replaced the first one. The runtime then owns it."""
     on_loaded: Callable[[float], None] | None = None
     """Called with how many seconds the load took, if it succeeds."""
+    copies: Mapping[str, str] = field(default_factory=dict)
+    """Folders for the agent to copy, each to a place where the function may change it."""
 
 
 class InstanceListener(Protocol):
