@@ -21,14 +21,17 @@ from hotplate.store.state_folder import StateFolder
 
 def load(settings: RunSettings, state: StateFolder, path: Path | None = None) -> Project:
     """Loads the project at `path`, or else the one that the settings name. This blocks."""
-    context = LoadContext(
+    return load_project(path or settings.project, load_context(settings, state))
+
+
+def load_context(settings: RunSettings, state: StateFolder) -> LoadContext:
+    return LoadContext(
         snapshot=Snapshots(state.snapshots).take,
         variables=settings.variables,
         revision_key=state.key(),
         private=private_paths(state),
         limits=settings.limits,
     )
-    return load_project(path or settings.project, context)
 
 
 @contextlib.asynccontextmanager

@@ -56,7 +56,7 @@ def test_a_deploy_serves_rolls_back_and_survives_a_restart(serve, tmp_path, back
     first = serve({"unused": ""}, path=None, backend=backend)
     assert "nothing yet" in first.log
     for text in ("one", "two"):
-        folder = write_files(tmp_path / text, {"hello.py": saying(text)})
+        folder = write_files(tmp_path / "site", {"hello.py": saying(text)})
         done = first.cli("deploy", folder)
         assert (done.returncode, f"{first.url}/fn/hello" in done.out) == (0, True), done.err
         reply = first.call("hello")

@@ -59,6 +59,7 @@ def test_the_document_is_true(serve):
             "deployed"
         ]
     assert ask("POST", "/deploys", zipped({"f.py": f"{CODE}\n1 / 0"}))["error"]["output"]
+    assert ask("POST", "/uploads/known", json.dumps({"files": ["0" * 64]})) == {"files": []}
     assert ask("POST", "/deploys/{name}/rollback", query={"to": 1}, name="f")["deployed"]
     assert ask("POST", "/invoke/{name}/{path}", b"[1]", name="f", path="x") == [1]
     for body in (b"b'\\xff'", b"'text'", b"1 / 0"):

@@ -93,7 +93,7 @@ def _fill(server, folder):
     run("secret", "set", "db", stdin=b"stored-secret")
     for version in ("first", "second"):
         files = {"greet.py": _GREET % version, "hotplate.yaml": _CONFIG}
-        run("deploy", write_files(folder / version, files))
+        run("deploy", write_files(folder / "greeter", files))
     run("deploy", write_files(folder / "others", _OTHERS))
     key = run("key", "create", "ci", "--function", "greet")
     call = server.call("greet", b"then", headers={"X-API-Key": key})

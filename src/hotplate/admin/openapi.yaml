@@ -171,7 +171,28 @@ paths:
           in: query
           description: A file at the top of the folder, to deploy in place of the whole
           schema: {type: string}
-      requestBody: {required: true, content: {application/zip: {}}}
+        - name: name
+          in: query
+          description: The project's name. By default, it is found by `repository` and `folder`.
+          schema: {type: string}
+        - name: repository
+          in: query
+          description: The project's Git remote and its path there, like `example.com/shop/backend`
+          schema: {type: string}
+        - name: folder
+          in: query
+          description: The machine and the path that it is sent from, like `laptop:/home/me/shop`
+          schema: {type: string}
+        - name: replace
+          in: query
+          description: Whether it may replace other projects' functions
+          schema: {type: boolean, default: false}
+      requestBody:
+        description: >-
+          A file that `/uploads/known` lists may be sent as an empty member, with the comment
+          `hotplate-sha256:` and its digest.
+        required: true
+        content: {application/zip: {}}
       responses:
         "200": &progress
           description: A line of JSON for each event. The last has `deployed` or `error`.
@@ -204,6 +225,25 @@ paths:
           description: A number or a revision. By default, the version that the current one replaced.
           schema: {type: string}
       responses: {"200": *progress, default: *problem}
+  /uploads/known:
+    post:
+      summary: Which of some large files the server has, so that a deploy may leave them out
+      tags: [serve]
+      requestBody:
+        required: true
+        content: &files
+          application/json:
+            schema:
+              type: object
+              required: [files]
+              properties:
+                files:
+                  description: The SHA-256 of each
+                  type: array
+                  items: {type: string, pattern: "^[0-9a-f]{64}$"}
+      responses:
+        "200": {description: Those that it has, content: *files}
+        default: *problem
 
   /secrets:
     get:
@@ -488,6 +528,7 @@ components:
         revision: {type: string}
         time: {type: number}
         current: {type: boolean}
+        project: {type: string, description: Empty if its deploy gave no name and no origin}
     DeployEvent:
       description: An empty one only keeps the connection alive.
       type: object

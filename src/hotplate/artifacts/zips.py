@@ -3,13 +3,15 @@
 import io
 import itertools
 import os
+import re
 import shutil
 import stat
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
+from hotplate.artifacts.snapshots import file_digest
 from hotplate.artifacts.source import SourceFile
 from hotplate.artifacts.trees import DEEPEST, folders_of
 from hotplate.model.limits import Limits
@@ -19,6 +21,8 @@ _MEMBER = b"PK\x01\x02"
 _MIN_ENTRY_LIMIT = Limits().source_files
 """The least limit on members and folders. The exact one is checked once their list is read."""
 _LONGEST_LINK = 1023
+_REFERENCE = re.compile(rb"hotplate-sha256:([0-9a-f]{64})")
+"""The comment of an empty member that stands for a file which is kept elsewhere."""
 
 
 class _LimitedReader(io.BufferedReader):
@@ -80,18 +84,40 @@ def unpack(
         raise ValueError("it has a file and a folder, or a link, of the same name") from None
 
 
-def pack(files: Iterable[SourceFile], target: Path, *, compress: bool = False) -> None:
+def pack(
+    files: Iterable[SourceFile],
+    target: Path,
+    *,
+    compress: bool = False,
+    references: Mapping[str, str] | None = None,
+) -> None:
+    """`references` has the SHA-256 of each file, by name, whose content is to be left out."""
     with zipfile.ZipFile(target, "w") as archive:
         for file in files:
             member = zipfile.ZipInfo(file.name)
             member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
             mode = os.stat(file.path, follow_symlinks=file.link is None).st_mode
             member.external_attr, member.file_size = mode << 16, file.size
-            if file.is_folder or file.link is not None:
+            if digest := (references or {}).get(file.name):
+                member.comment = f"hotplate-sha256:{digest}".encode()
+            if digest or file.is_folder or file.link is not None:
                 archive.writestr(member, os.fsencode(file.link or ""))
                 continue
             with open(file.path, "rb") as source, archive.open(member, "w") as copy:
                 shutil.copyfileobj(source, copy)
+
+
+def references(file: Path) -> dict[str, str]:
+    """What `pack` was given as `references`. It is for a zip that `unpack` has accepted."""
+    with zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+    return {str(PurePosixPath(m.filename)): digest for m in members if (digest := _reference(m))}
+
+
+def _reference(member: zipfile.ZipInfo) -> str | None:
+    is_empty_file = not (member.file_size or _is_folder(member) or _is_link(member))
+    found = _REFERENCE.fullmatch(member.comment)
+    return found[1].decode() if found and is_empty_file else None
 
 
 def check_unpacked_size(files: int, size: int, limits: Limits) -> None:
@@ -165,6 +191,8 @@ def is_unpacked(file: Path, folder: Path) -> bool:
 def _matches(member: zipfile.ZipInfo, path: Path) -> bool:
     if _is_folder(member):
         return path.is_dir()
+    if digest := _reference(member):
+        return file_digest(path) == digest
     crc = zlib.crc32(os.fsencode(os.readlink(path))) if _is_link(member) else _crc(path)
     return crc == member.CRC
 

@@ -3,6 +3,8 @@
 import json
 import sys
 import tempfile
+from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from hotplate.cli.client import server_flags
 from hotplate.cli.options import PATH, json_flag
 from hotplate.client.admin import target
 from hotplate.client.blocking import Client
+from hotplate.model.errors import CallError, Reason
 from hotplate.store.state_folder import StateFolder
 from hotplate.store.state_location import state_home
 
@@ -20,28 +23,53 @@ _COLUMNS: terminal.Columns = {
     **terminal.keys("function", "version", "revision"),
     "DEPLOYED": lambda row: terminal.date_and_time(row["time"]),
     "SERVING": lambda row: "yes" if row["current"] else "",
+    "PROJECT": lambda row: row.get("project", ""),
 }
 
 
 @click.command()
 @click.argument("path", type=PATH)
+@click.option("--name", help="The project's name, which its web app gets too.")
+@click.option("--replace", is_flag=True, help="Replace functions that other projects have.")
 @json_flag
 @server_flags
-def deploy(client: Client, path: Path, as_json: bool) -> None:
+def deploy(client: Client, path: Path, name: str | None, replace: bool, as_json: bool) -> None:
     """Send a folder's functions to a running server. If one fails to load, none changes."""
     from hotplate.artifacts import zips
+    from hotplate.artifacts.snapshots import file_digest, is_large
+    from hotplate.fronts.native.ownership import DeployRequest
     from hotplate.model.limits import Limits
+    from hotplate.project.origin import origin_of
     from hotplate.project.upload import files_to_send
 
+    folder, entry = (path, "") if path.is_dir() else (path.parent, path.name)
     state = StateFolder(click.get_current_context().params["state_dir"] or state_home())
     files = files_to_send(path, [state_home(), state.path, *state.parts()], Limits())
+    request = DeployRequest(entry, name, origin_of(folder), replace)
     with tempfile.NamedTemporaryFile(suffix=".zip") as archive:
         try:
-            zips.pack(files, Path(archive.name), compress=True)
+            large = {file.name: file_digest(file.path) for file in files if is_large(file)}
+            known = _known_files(client, large.values(), name)
+            unsent = {file: digest for file, digest in large.items() if digest in known}
+            zips.pack(files, Path(archive.name), compress=True, references=unsent)
         except (OSError, UnicodeError) as error:
             raise click.ClickException(f"cannot pack {path}: {error}") from None
         body = archive.read()
-    _follow(client, target("deploys", entry=None if path.is_dir() else path.name), body, as_json)
+    query = {"entry": entry or None, "name": name, "replace": "true" if replace else None}
+    _follow(client, target("deploys", **query, **asdict(request.origin)), body, as_json)
+
+
+def _known_files(client: Client, digests: Iterable[str], name: str | None) -> set[str]:
+    """Which of these files the server has. One of an earlier release cannot say."""
+    question = json.dumps({"files": list(digests)}).encode()
+    try:
+        return set(client.admin.send("POST", "uploads", "known", body=question)["files"])
+    except CallError as error:
+        if error.reason is not Reason.NOT_FOUND:
+            raise
+    if name:  # which that server would ignore
+        raise click.ClickException("this server cannot deploy with --name; it may be too old")
+    return set()
 
 
 @click.command()

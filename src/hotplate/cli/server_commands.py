@@ -33,6 +33,7 @@ def serve_front(name: str, settings: ServeSettings) -> None:
 @shared.server_options
 @setting("--watch", is_flag=True, help="Reload when the project's files change.")
 @setting("--stateless", is_flag=True, help="It is one of several, or its state does not last.")
+@setting("--allow-mount", type=PATH, multiple=True, help="A folder that deploys may mount.")
 @shared.backend_options
 @shared.limit_options
 @setting("--max-archive-size", type=SIZE, help="Per deploy, compressed.")

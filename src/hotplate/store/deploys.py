@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -17,6 +18,21 @@ class Upload(Struct, frozen=True):
     """The file in the upload that was deployed, if it was not the whole folder."""
 
 
+class DeployedProject(Struct, frozen=True):
+    """The project that a version belongs to. An anonymous deploy's has no name."""
+
+    name: str = ""
+    app: str = "app"
+    """What its web app is called, if that is discovered."""
+    repository: str = ""
+    folder: str = ""
+
+    @property
+    def is_named(self) -> bool:
+        """Whether a user chose the name."""
+        return self.name == self.app
+
+
 class Version(Struct, frozen=True):
     function: str
     number: int
@@ -27,6 +43,9 @@ class Version(Struct, frozen=True):
     previous: int
     """The number of the version that was current when this one was deployed, or 0."""
     is_current: bool = True
+    project: DeployedProject = DeployedProject()
+    has_route: bool = True
+    """False if it was deployed with no route, as a discovered app is that finds `/` taken."""
 
 
 class DeployStore(Store):
@@ -41,6 +60,13 @@ class DeployStore(Store):
             previous INTEGER NOT NULL, is_current INTEGER NOT NULL, PRIMARY KEY (function, number)
         );
         """,
+        """
+        ALTER TABLE versions ADD COLUMN has_route INTEGER NOT NULL DEFAULT 1;
+        ALTER TABLE versions ADD COLUMN project TEXT NOT NULL DEFAULT '';
+        ALTER TABLE versions ADD COLUMN app TEXT NOT NULL DEFAULT 'app';
+        ALTER TABLE versions ADD COLUMN repository TEXT NOT NULL DEFAULT '';
+        ALTER TABLE versions ADD COLUMN folder TEXT NOT NULL DEFAULT '';
+        """,
     )
 
     async def versions(self, function: str | None = None) -> list[Version]:
@@ -49,11 +75,7 @@ class DeployStore(Store):
             "SELECT * FROM versions WHERE function = coalesce(?, function)"
             " ORDER BY function, number DESC"
         )
-        rows = await self._rows(query, function)
-        return [
-            Version(name, number, time, revision, Upload(digest, entry), previous, bool(is_current))
-            for name, number, time, revision, digest, entry, previous, is_current in rows
-        ]
+        return list(map(_version, await self._rows(query, function)))
 
     async def make_current(self, versions: Sequence[Version]) -> set[str]:
         """Makes all the versions current, or none. The one that a rollback needs is always kept."""
@@ -64,8 +86,8 @@ class DeployStore(Store):
                 name = each.function
                 sql.execute("UPDATE versions SET is_current = 0 WHERE function = ?", (name,))
                 row = name, each.number, each.time, each.revision, *astuple(each.upload)
-                query = "REPLACE INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, 1)"
-                sql.execute(query, (*row, each.previous))
+                query = "REPLACE INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?)"
+                sql.execute(query, (*row, each.previous, each.has_route, *astuple(each.project)))
                 sql.execute(
                     "DELETE FROM versions WHERE function = ?1 AND number NOT IN ("
                     " SELECT number FROM versions WHERE function = ?1"
@@ -83,6 +105,12 @@ class DeployStore(Store):
             return before - _uploads(sql)
 
         return await self._transact(write)
+
+
+def _version(row: Sequence[Any]) -> Version:
+    name, number, time, revision, digest, entry, previous, is_current, has_route, *project = row
+    fields = name, number, time, revision, Upload(digest, entry), previous, bool(is_current)
+    return Version(*fields, DeployedProject(*project), bool(has_route))
 
 
 def _uploads(sql: sqlite3.Connection) -> set[str]:

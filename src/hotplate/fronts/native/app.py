@@ -3,7 +3,9 @@
 import contextlib
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from hotplate import factory
 from hotplate.aio.tasks import finish_in_thread
@@ -30,8 +32,8 @@ from hotplate.model.errors import CallError, SetupError
 from hotplate.model.function import Auth, Function
 from hotplate.model.revision import with_stored_secrets
 from hotplate.project.layout import Layout
-from hotplate.project.load import Project
-from hotplate.store.deploys import DeployStore
+from hotplate.project.load import Project, load_project
+from hotplate.store.deploys import DeployedProject, DeployStore
 from hotplate.store.jobs import JobStore
 from hotplate.store.secrets import SecretStore
 from hotplate.terminal import printable
@@ -129,9 +131,10 @@ class NativeFront:
             served,
             await stack.enter_async_context(DeployStore(state.deploys)),
             UploadStore(state.uploads, settings.limits),
-            partial(factory.load, settings, state),
+            self._load_deployed,
             self._progress,
             self._single_replica,
+            Layout.of(settings.path).folder if settings.path else None,
         )
         stack.push_async_callback(served.close)
         await deployer.start()
@@ -149,6 +152,15 @@ class NativeFront:
 
     def _load(self) -> Project:
         return factory.load(self._settings, self._state) if self._settings.path else Project.empty()
+
+    def _load_deployed(self, path: Path, project: DeployedProject) -> Project:
+        context = replace(
+            factory.load_context(self._settings, self._state),
+            name=project.name,
+            app_name=project.app,
+            mountable=[folder.resolve() for folder in self._settings.allow_mount],
+        )
+        return load_project(path, context)
 
     def _check_schedules(self, functions: list[Function]) -> None:
         """Raises `SetupError` if a function has a schedule that this server cannot keep."""

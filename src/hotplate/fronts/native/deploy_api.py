@@ -3,24 +3,26 @@
 import asyncio
 import contextlib
 import sqlite3
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import IO, Annotated, Any
 
 import msgspec
 from aiohttp import web
 
 from hotplate.aio.tasks import within
 from hotplate.fronts.native.deployer import Deployer, Say
+from hotplate.fronts.native.ownership import DeployRequest
 from hotplate.fronts.native.settings import NativeSettings
 from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.units import MIB
+from hotplate.project.origin import Origin
 from hotplate.store.deploys import Version
 from hotplate.store.failures import with_remedy
 from hotplate.web.bodies import stream_body
-from hotplate.web.endpoints import Endpoints
+from hotplate.web.endpoints import Endpoints, json_body
 from hotplate.web.rows import Rows, in_pages
 
 _HEARTBEAT_INTERVAL = 10.0
@@ -28,6 +30,10 @@ _HEARTBEAT_INTERVAL = 10.0
 _UNREAD_OUTPUT = 4 * MIB
 _EVENT_OVERHEAD = 300
 _DROPPED = "some output is left out here, as it was read too slowly; `hotplate logs` has it"
+
+
+class _Files(msgspec.Struct):
+    files: list[Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class DeployApi:
             "POST deploys": self._deploy,
             "POST deploys/{name}/rollback": self._roll_back,
             "DELETE deploys/{name}": self._delete,
+            "POST uploads/known": self._known_files,
         }
 
     async def _list(self, request: web.BaseRequest) -> object:
@@ -50,7 +57,7 @@ class DeployApi:
 
     async def _deploy(self, request: web.BaseRequest) -> object:
         self.deployer.single_replica.need("deploys")
-        entry, uploads = request.query.get("entry", ""), self.deployer.uploads
+        query, uploads = request.query, self.deployer.uploads
         limits = replace(self.settings.limits, request_size=self.settings.max_archive_size)
         pieces = stream_body(request, limits)
         try:
@@ -58,10 +65,27 @@ class DeployApi:
                 async for piece in pieces:
                     await asyncio.to_thread(received.write, piece)
                 await asyncio.to_thread(received.flush)
-                deploy = partial(self.deployer.deploy, received, entry)
+                deploy = partial(self._deploy_received, received, query)
                 return await _stream_progress(request, deploy)
         except OSError as error:
             message = f"cannot keep the upload in {uploads.folder}: {with_remedy(error)}"
+            raise CallError(Reason.NOT_STORED, message) from None
+
+    async def _deploy_received(
+        self, received: IO[bytes], query: Mapping[str, str], say: Say
+    ) -> list[Version]:
+        origin = Origin(query.get("repository", ""), query.get("folder", ""))
+        may_replace = query.get("replace") == "true"
+        request = DeployRequest(query.get("entry", ""), query.get("name"), origin, may_replace)
+        return await self.deployer.deploy(received, request, say)
+
+    async def _known_files(self, request: web.BaseRequest) -> object:
+        self.deployer.single_replica.need("deploys")
+        digests, files = (await json_body(request, _Files)).files, self.deployer.uploads.large_files
+        try:
+            return _Files(await asyncio.to_thread(sorted, filter(files.find, set(digests))))
+        except OSError as error:
+            message = f"cannot read {error.filename}: {with_remedy(error)}"
             raise CallError(Reason.NOT_STORED, message) from None
 
     async def _roll_back(self, request: web.BaseRequest, name: str) -> object:
@@ -136,4 +160,5 @@ def _describe(version: Version) -> dict[str, Any]:
         "revision": version.revision,
         "time": version.time,
         "current": version.is_current,
+        "project": version.project.name,
     }

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from hotplate.background.backlog import BackgroundSettings
 from hotplate.settings import FrontSettings
@@ -20,6 +21,8 @@ class NativeSettings(FrontSettings):
 
     watch: bool = False
     stateless: bool = False
+    allow_mount: tuple[Path, ...] = ()
+    """The host folders in which deployed projects may have volumes."""
     api_keys: Sequence[str] = field(default_factory=_api_keys, repr=False)
     max_background_calls: int = _BACKGROUND.concurrency
     max_backlog: int = _BACKGROUND.backlog
