@@ -21,7 +21,7 @@ from hotplate.web.bodies import body_budget, count_head, read_body, stream_body
 from hotplate.web.problems import problem
 from hotplate.web.proxying import Tunnel
 from hotplate.web.replies import own_headers, send_reply
-from hotplate.web.responses import header_pairs
+from hotplate.web.responses import with_lines
 
 C = TypeVar("C")
 """What a front knows of one request. `relay` only passes it to the hooks."""
@@ -74,7 +74,7 @@ class Gateway(Generic[C]):
                 call = call or engine.refuse(invocation, error)
                 self.observe(request, error, context)
                 response = self.error_response(request, error, call.id, context)
-                response.headers.extend(header_pairs(own_headers(call.record) + reply_lines))
+                with_lines(response, own_headers(call.record) + reply_lines)
                 if error.reason in (Reason.TOO_LARGE, Reason.STALLED):
                     response.force_close()  # the rest of the body has not been read
                 return response

@@ -22,7 +22,7 @@ _STEP = 64 * 1024
 _RESERVED_HEADERS = {
     *("connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer"),
     *("date", "transfer-encoding", "upgrade"),
-    *("hotplate-id", "hotplate-sandbox", "hotplate-start", "hotplate-error"),
+    *("hotplate-id", "hotplate-sandbox", "hotplate-start", "hotplate-error", "hotplate-static"),
 }
 
 

@@ -42,6 +42,11 @@ def header_pairs(lines: str) -> list[tuple[str, str]]:
     return [line.partition(": ")[::2] for line in lines.split("\r\n")[:-1]]
 
 
+def with_lines(response: web.Response, lines: str) -> web.Response:
+    response.headers.extend(header_pairs(lines))
+    return response
+
+
 def respond(request: web.BaseRequest, status: int, lines: str, body: bytes) -> web.StreamResponse:
     """Sends a whole response. `lines` is from `header_lines`, without Date or Content-Length."""
     transport = request.transport

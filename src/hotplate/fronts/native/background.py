@@ -15,12 +15,16 @@ from hotplate.fronts.native.routes import JOBS, PREFIX
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function
 from hotplate.model.invocation import Invocation
+from hotplate.model.web import Background
 from hotplate.store.jobs import Idempotency
+from hotplate.web.cors import without_cors
 from hotplate.web.endpoints import MOST_ROWS, Endpoints, number
 from hotplate.web.problems import wrong_method
+from hotplate.web.proxying import wants_websocket
 from hotplate.web.replies import function_headers, send_body
-from hotplate.web.responses import respond
+from hotplate.web.responses import respond, with_lines
 from hotplate.web.rows import Rows
 
 _PREFERENCE = re.compile(r"(?:^|,)\s*respond-async\s*(?:$|[,;])", re.IGNORECASE)
@@ -33,6 +37,21 @@ _OWN_HEADERS = "Content-Type: application/json\r\nCache-Control: no-store\r\n"
 
 def prefers_async(request: web.BaseRequest) -> bool:
     return any(map(_PREFERENCE.search, request.headers.getall("Prefer", ())))
+
+
+def runs_in_background(request: web.BaseRequest, function: Function, *, is_admin: bool) -> bool:
+    """Raises `CallError` for a request that can be neither queued nor run as it asks."""
+    setting = function.web.background
+    if setting is Background.ALWAYS:
+        if wants_websocket(request):
+            message = f"{function.name} has `background: always`, so it takes no WebSocket"
+            raise CallError(Reason.BAD_REQUEST, message)
+        return True
+    is_preferred = prefers_async(request)
+    # HTTP has a server ignore a preference that it does not meet. But `submit` needs an address.
+    if is_preferred and setting is Background.NEVER and is_admin:
+        raise CallError(Reason.FORBIDDEN, f"{function.name} has `background: never`")
+    return is_preferred and setting is Background.ALLOW
 
 
 class BackgroundGateway:
@@ -50,7 +69,7 @@ class BackgroundGateway:
         }
 
     async def accept(
-        self, request: web.BaseRequest, invocation: Invocation, caller: str
+        self, request: web.BaseRequest, invocation: Invocation, caller: str, lines: str = ""
     ) -> web.StreamResponse:
         """Queues the call, and answers 202. Each `caller` has idempotency keys of its own."""
         self._need_state("background calls")
@@ -65,34 +84,37 @@ class BackgroundGateway:
         scope = f"{invocation.function} {caller}"
         idempotency = None if key is None else _idempotency(scope, key, kept)
         job = await self._queue.accept(invocation.function, kept, idempotency)
-        more = f"Location: {self._address(job)}\r\nPreference-Applied: respond-async\r\n"
-        return respond(request, 202, _OWN_HEADERS + more, msgspec.json.encode(self._describe(job)))
+        lines += f"Location: {self._address(job)}\r\nPreference-Applied: respond-async\r\n"
+        return respond(request, 202, _OWN_HEADERS + lines, msgspec.json.encode(self._describe(job)))
 
-    async def handle(
-        self, request: web.BaseRequest, path: str, stall_timeout: float
-    ) -> web.StreamResponse:
+    async def find(self, path: str) -> tuple[Job, bool]:
+        """The call at an address, and whether the address is that of its result."""
         found = _ADDRESS.fullmatch(path)
         if not found or not hmac.compare_digest(found[2], self._signature(found[1])):
             raise CallError(Reason.NOT_FOUND, "there is no such background call, or it has expired")
-        job_id, _, wants_result = found.groups()
+        return await self._queue.job(found[1]), bool(found[3])
+
+    async def handle(
+        self, request: web.BaseRequest, job: Job, wants_result: bool, cors: str, stall: float
+    ) -> web.StreamResponse:
+        """Answers at a call's address. `cors` is header lines, which replace the function's own."""
         if request.method == "DELETE" and not wants_result:
-            job = await self._queue.cancel(job_id)
-        elif request.method in ("GET", "HEAD"):
-            job = await self._queue.job(job_id)
-        else:
+            job = await self._queue.cancel(job.id)
+        elif request.method not in ("GET", "HEAD"):
             allowed = ["GET"] if wants_result else ["GET", "DELETE"]
-            return wrong_method("GET reads a background call, and DELETE cancels it", allowed)
+            response = wrong_method("GET reads a background call, and DELETE cancels it", allowed)
+            return with_lines(response, cors)
         with self._queue.claim_for_reading(job.function) as claim:
             if wants_result and not job.is_pending:
                 head = await self._queue.result_head(job)
-                reply = _stored_reply(job, await self._whole(job, head, claim) if head else None)
-                return await send_body(request, *reply, stall_timeout)
+                result = await self._whole(job, head, claim) if head else None
+                return await send_body(request, *_stored_reply(job, result, cors), stall)
             body = msgspec.json.encode(await self._describe_fully(job, claim))
             if job.is_pending:
-                return respond(request, 202, f"{_OWN_HEADERS}Retry-After: 1\r\n", body)
+                return respond(request, 202, f"{_OWN_HEADERS}{cors}Retry-After: 1\r\n", body)
             claim.release()
             claim.charge(len(body))
-            return await send_body(request, 200, _OWN_HEADERS, body, stall_timeout)
+            return await send_body(request, 200, _OWN_HEADERS + cors, body, stall)
 
     async def _list(self, request: web.BaseRequest) -> object:
         try:
@@ -173,11 +195,11 @@ def _inline(body: bytes) -> dict[str, Any]:
         return {"body_base64": base64.b64encode(body).decode()}
 
 
-def _stored_reply(job: Job, result: JobResult | None) -> tuple[int, str, bytes]:
+def _stored_reply(job: Job, result: JobResult | None, cors: str) -> tuple[int, str, bytes]:
     """The status, header lines and body of the function's own reply."""
     if result is None and job.reason and job.status is JobStatus.DEAD:
         raise CallError(Reason(job.reason), job.cause)
     if result is None:
         raise CallError(Reason.CONFLICT, "it was cancelled, so it has no result")
-    headers, _ = function_headers(result.headers)
-    return result.status, f"Hotplate-Id: {job.call}\r\n{headers}", result.body
+    headers, _ = function_headers(without_cors(result.headers) if cors else result.headers)
+    return result.status, f"Hotplate-Id: {job.call}\r\n{cors}{headers}", result.body

@@ -1,23 +1,29 @@
 """The function port: its routes, API keys, and the headers that say how a call is to be made."""
 
 from collections.abc import Awaitable, Iterable
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from aiohttp import web
 
 from hotplate.engine.core import Engine
 from hotplate.fronts.base import FrontContext
 from hotplate.fronts.gateway import Gateway
-from hotplate.fronts.native.background import BackgroundGateway, prefers_async
+from hotplate.fronts.native.background import BackgroundGateway, runs_in_background
 from hotplate.fronts.native.routes import JOBS, PREFIX, Routes
+from hotplate.fronts.native.static import StaticFiles
+from hotplate.model.background import Job
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Auth, Function, WebServer
-from hotplate.model.invocation import Invocation, RawHeaders
+from hotplate.model.invocation import Invocation, RawHeaders, Reply
 from hotplate.model.units import parse_duration
+from hotplate.model.web import Background, CorsPolicy
 from hotplate.store.secrets import SecretStore, key_digest
+from hotplate.web import cors
 from hotplate.web.bodies import read_body
 from hotplate.web.problems import problem
 from hotplate.web.proxying import forwarded_headers, wants_websocket
+from hotplate.web.responses import respond, with_lines
 
 _TIMEOUT_HEADER = "Hotplate-Timeout"
 _LONGEST_TIMEOUT = 365 * 86400.0
@@ -61,14 +67,23 @@ class ApiKeys:
         return digest in self._given
 
 
-class NativeGateway(Gateway[bool]):
-    """A request's context is whether it came to the admin port, where it needs no API key."""
+class _Caller(NamedTuple):
+    is_admin: bool
+    """Whether the request came to the admin port, where it needs no API key."""
+    cors_lines: str = ""
+    """Headers for every answer. They are empty unless the function has `cors`."""
 
+
+_ADMIN, _PUBLIC = _Caller(is_admin=True), _Caller(is_admin=False)
+
+
+class NativeGateway(Gateway[_Caller]):
     def __init__(
         self, context: FrontContext[Any], engine: Engine, keys: ApiKeys, jobs: BackgroundGateway
     ) -> None:
         super().__init__(context.settings.limits, context.bodies)
         self._engine, self._keys, self._background = engine, keys, jobs
+        self._static = StaticFiles(engine.functions)
         self.routes = Routes()
 
     def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
@@ -78,20 +93,32 @@ class NativeGateway(Gateway[bool]):
     def call(
         self, request: web.BaseRequest, name: str, path: str, *, is_admin: bool = True
     ) -> Awaitable[web.StreamResponse]:
-        if self._engine.function(name) is None:
-            return self._not_a_function(request, name, path)
-        return self.relay(request, self._engine, name, path, is_admin)
+        if (function := self._engine.function(name)) is None:
+            return self._not_a_function(request, name, path, is_admin)
+        caller = _ADMIN if is_admin else _PUBLIC
+        if (policy := function.web.cors) and not is_admin:
+            # Before `auth`, since a browser sends no key with a preflight.
+            if cors.is_preflight(request.method, request.headers):
+                return _preflight(request, policy)
+            caller = _Caller(False, cors.reply_lines(policy, request.headers.get("Origin", "")))
+        if function.web.static and not self._static.is_listed(function):
+            return self._call_once_listed(request, function, path, is_admin)
+        return self.relay(request, self._engine, name, path, caller, caller.cors_lines)
 
     def prepare(
-        self, request: web.BaseRequest, invocation: Invocation, function: Function, is_admin: bool
+        self, request: web.BaseRequest, invocation: Invocation, function: Function, caller: _Caller
     ) -> Awaitable[web.StreamResponse] | None:
-        headers = request.headers
+        headers, options = request.headers, function.web
         if "Authorization" in headers or "X-API-Key" in headers:
             invocation.headers = self._keys.without_keys(invocation.headers)
-        needs_key = function.auth is Auth.API_KEY and not is_admin
-        caller = self._keys.admit(request, function.name) if needs_key else ""
-        if "Prefer" in headers and prefers_async(request):
-            return self._in_background(request, invocation, function, caller)
+        needs_key = function.auth is Auth.API_KEY and not caller.is_admin
+        key = self._keys.admit(request, function.name) if needs_key else ""
+        lines = caller.cors_lines
+        if options.static and (file := self._static.answer(request, invocation, function, lines)):
+            return file
+        may_be_queued = "Prefer" in headers or options.background is Background.ALWAYS
+        if may_be_queued and runs_in_background(request, function, is_admin=caller.is_admin):
+            return self._in_background(request, invocation, function, key, lines)
         if timeout := headers.get(_TIMEOUT_HEADER):
             invocation.patience = _parse_timeout(timeout)
         if function.is_web:
@@ -101,25 +128,66 @@ class NativeGateway(Gateway[bool]):
                 self.stream_request(request, invocation)
         return None
 
+    def edit_reply(self, reply: Reply, caller: _Caller) -> None:
+        if caller.cors_lines:  # a browser refuses a reply that has these headers twice
+            reply.headers = cors.without_cors(reply.headers)
+
+    async def _call_once_listed(
+        self, request: web.BaseRequest, function: Function, path: str, is_admin: bool
+    ) -> web.StreamResponse:
+        await self._static.list_files(function)
+        return await self.call(request, function.name, path, is_admin=is_admin)
+
     async def _not_a_function(
-        self, request: web.BaseRequest, name: str, path: str
+        self, request: web.BaseRequest, name: str, path: str, is_admin: bool
     ) -> web.StreamResponse:
         if name != JOBS:
             return problem(CallError(Reason.NOT_FOUND, f"there is no function named {name!r}"))
         try:
-            return await self._background.handle(request, path, self.limits.stall_timeout)
+            found: tuple[Job, bool] | CallError = await self._background.find(path)
         except CallError as error:
-            return problem(error)
+            found = error
+        origin = request.headers.get("Origin", "")
+        policy = None if is_admin else self._cors_of(found, origin)
+        if policy and cors.is_preflight(request.method, request.headers):
+            return await _preflight(request, replace(policy, methods=("GET", "DELETE")))
+        lines = cors.reply_lines(policy, origin) if policy else ""
+        try:
+            if isinstance(found, CallError):
+                raise found
+            return await self._background.handle(request, *found, lines, self.limits.stall_timeout)
+        except CallError as error:
+            return with_lines(problem(error), lines)
+
+    def _cors_of(self, found: tuple[Job, bool] | CallError, origin: str) -> CorsPolicy | None:
+        """The policy at a background call's address, which is that of its function."""
+        if isinstance(found, CallError):  # any function's pages may learn that a call has expired
+            policies = self.routes.cors_policies
+            return next((each for each in policies if cors.allows_origin(each, origin)), None)
+        function = self._engine.function(found[0].function)
+        return function.web.cors if function else None
 
     async def _in_background(
-        self, request: web.BaseRequest, invocation: Invocation, function: Function, caller: str
+        self,
+        request: web.BaseRequest,
+        invocation: Invocation,
+        function: Function,
+        key: str,
+        lines: str,
     ) -> web.StreamResponse:
         if function.is_web:
             invocation.headers = forwarded_headers(request, invocation)
         assert invocation.claim is not None
         invocation.body = await read_body(request, self.limits, invocation.claim)
         invocation.claim = None  # it ends with this request, and the call comes later
-        return await self._background.accept(request, invocation, caller)
+        return await self._background.accept(request, invocation, key, lines)
+
+
+async def _preflight(request: web.BaseRequest, policy: CorsPolicy) -> web.StreamResponse:
+    try:
+        return respond(request, 204, cors.preflight_lines(policy, request.headers), b"")
+    except CallError as error:
+        return problem(error)
 
 
 async def _no_route() -> web.StreamResponse:

@@ -1,6 +1,6 @@
 """Which function a path leads to."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from hotplate.model.function import Function
 
@@ -10,9 +10,12 @@ JOBS = "_calls"
 
 
 class Routes:
-    def __init__(self, functions: Iterable[Function] = ()) -> None:
+    def __init__(self, functions: Collection[Function] = ()) -> None:
         self._names = {each.route.rstrip("/"): each.name for each in functions if each.route}
         self._longest = max(map(len, self._names), default=0)
+        self.cors_policies = list(
+            dict.fromkeys(each.web.cors for each in functions if each.web.cors)
+        )
 
     def match(self, path: str) -> tuple[str, str] | None:
         """The function's name and the rest of the path. The longest route wins."""

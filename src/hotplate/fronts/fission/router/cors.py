@@ -7,26 +7,15 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from hotplate.fronts.fission.resources.schema import CorsConfig
-from hotplate.model.invocation import Headers
 from hotplate.model.units import parse_go_duration
-from hotplate.web.responses import header_lines, header_pairs
+from hotplate.web.cors import cors_lines
+from hotplate.web.responses import header_pairs
 
 _ORIGIN = re.compile(r"\*|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+")
 
 
 class InvalidCors(ValueError):
     pass
-
-
-def is_preflight(request: web.BaseRequest) -> bool:
-    headers = request.headers
-    if request.method != "OPTIONS":
-        return False
-    return bool(headers.get("Origin") and headers.get("Access-Control-Request-Method"))
-
-
-def without_cors(headers: Headers) -> Headers:
-    return tuple(each for each in headers if not each[0].lower().startswith("access-control-"))
 
 
 def refusal() -> web.Response:
@@ -62,7 +51,9 @@ class Cors:
         texts = [*config.allow_origins, *preflight_lines.values(), *reply_lines.values()]
         if not "".join(texts).isprintable():
             raise InvalidCors("its corsConfig has a character that a header cannot")
-        return cls(frozenset(config.allow_origins), _lines(preflight_lines), _lines(reply_lines))
+        return cls(
+            frozenset(config.allow_origins), cors_lines(preflight_lines), cors_lines(reply_lines)
+        )
 
     def preflight(self, request: web.BaseRequest) -> web.Response:
         if not (allowed := self._allowed(request)):
@@ -77,8 +68,4 @@ class Cors:
     def _allowed(self, request: web.BaseRequest) -> str:
         origin = request.headers.get("Origin", "")
         allowed = origin if origin in self.origins else "*" if "*" in self.origins else ""
-        return _lines({"Allow-Origin": origin and allowed})
-
-
-def _lines(values: dict[str, str]) -> str:
-    return header_lines((f"Access-Control-{name}", text) for name, text in values.items() if text)
+        return cors_lines({"Allow-Origin": origin and allowed})

@@ -21,6 +21,7 @@ from hotplate.fronts.fission.router.login import Login
 from hotplate.fronts.fission.router.routes import Route, Triggers
 from hotplate.fronts.fission.signing import HmacAuth, auth_error
 from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.web.cors import is_preflight, without_cors
 from hotplate.web.problems import problem
 
 _BY_NAME = "/fission-function/"
@@ -58,7 +59,7 @@ class Router:
         if route is None and path == "/":  # which a pattern may take
             return self._own_route(request, path)
         # A browser sends no token with a preflight.
-        if route and route.cors and cors.is_preflight(request):
+        if route and route.cors and is_preflight(request.method, request.headers):
             return _resolved(route.cors.preflight(request))
         if self.login and (refusal := self.login.refusal(request)):
             return _resolved(refusal)
@@ -80,14 +81,14 @@ class Router:
             routed.headers = [*routed.headers, *map(requests.parameter, route.parameters(path))]
         if route.cors:
             routed.reply_lines += route.cors.lines_for(request)
-            routed.edit_headers = None if route.cors.origins else cors.without_cors
+            routed.edit_headers = None if route.cors.origins else without_cors
         return self.gateway.call(request, routed)
 
     async def internal(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
         if requests.has_a_bad_escape(path):
             return _own(_bad_request())
-        if cors.is_preflight(request):
+        if is_preflight(request.method, request.headers):
             return _own(cors.refusal())
         if path in (*_HEALTH, "/healthz"):
             return _own(failures.probe_response(self.health))
@@ -106,7 +107,7 @@ class Router:
             request, target, requests.without_prefix(path, unquote(base)), base
         )
         routed.body = body  # which the gateway counts from here on
-        routed.edit_headers = cors.without_cors
+        routed.edit_headers = without_cors
         return await self.gateway.call(request, routed)
 
     async def by_short_name(
@@ -120,7 +121,7 @@ class Router:
 
     def _choose(self, routes: list[Route], request: web.BaseRequest) -> Route | None:
         method = request.method
-        if method == "OPTIONS" and cors.is_preflight(request):
+        if is_preflight(method, request.headers):
             # Several triggers may share a path, so it is for the one that the real request is.
             asked = request.headers["Access-Control-Request-Method"]
             routes = sorted(routes, key=lambda each: not (each.cors and asked in each.methods))
@@ -155,7 +156,7 @@ class Router:
         return _own(await self._answer(request, path))
 
     async def _answer(self, request: web.BaseRequest, path: str) -> web.Response:
-        if cors.is_preflight(request):
+        if is_preflight(request.method, request.headers):
             return cors.refusal()
         if path == LOGIN_PATH and self.login:
             if request.method not in ("POST", "OPTIONS"):
