@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -10,12 +12,20 @@ import yaml
 from hotplate.artifacts.snapshots import digest
 from hotplate.artifacts.source import SourceFile
 from hotplate.model.function import App, Code, Command, Environment, Function, Handler, WebServer
+from hotplate.model.labels import environment_label
 from hotplate.model.units import AUTO, format_duration, format_size
 from hotplate.project.load import LoadContext, Project, load_project
+from hotplate.project.mounts import describe_mounts, describe_volumes
+from hotplate.project.schema import EnvironmentKeys, ScalingKeys
+from hotplate.project.sections import Settings
 from hotplate.settings import RunSettings
 from hotplate.store.state_location import state_home
+from hotplate.terminal import printable
 
 _DURATIONS = ("timeout", "idle_timeout", "start_timeout", "pause_after", "scale_down_after")
+_ONLY_FOR_LOADING = ("source", "env_file")
+"""Keys that leave no trace of themselves in a `Function`."""
+_DEPENDENCIES = re.compile(r"^    dependencies: ", re.MULTILINE)
 _SPELLINGS: dict[str, Callable[[Any], str]] = {
     "memory": format_size,
     **dict.fromkeys(_DURATIONS, format_duration),
@@ -31,17 +41,26 @@ def load_without_copying(settings: RunSettings) -> Project:
 
 def describe(project: Project) -> dict[str, Any]:
     """The project's settings, with sizes in bytes and durations in seconds."""
-    environments = [*project.environments, *(each.environment for each in project.functions)]
-    return {
-        "environments": {
-            each.name: _environment(each) for each in environments if not each.is_function
-        },
-        "functions": {each.name: _function(each) for each in project.functions},
-    }
+    declared = {each.name: each for each in project.environments}
+    environments = {name: _environment(each) for name, each in declared.items()}
+    functions = {}
+    for function in project.functions:
+        environment, label = function.environment, environment_label(function)
+        if label != environment.name and not declared.keys() & {label, environment.name}:
+            environment = replace(environment, name=label, runtime=label)
+        if not environment.is_function:
+            own = declared.get(environment.name)  # without the function's `writable`
+            environment_alone = replace(environment, writable=own.writable if own else ())
+            environments[environment.name] = _environment(environment_alone)
+        settings = _function(replace(function, environment=environment))
+        functions[function.name] = settings | _as_written(project.settings.get(function.name, {}))
+    volumes = describe_volumes(project.functions)
+    description = {"environments": environments, "functions": functions}
+    return description | ({"volumes": volumes} if volumes else {})
 
 
 def as_yaml(description: dict[str, Any]) -> str:
-    """Writes what `describe` gave as YAML, with sizes and durations as people write them."""
+    """Writes what `describe` gave with hotplate.yaml's keys, and units as people write them."""
     plain = json.loads(json.dumps(description))
     for section in plain.values():
         for settings in section.values():
@@ -50,8 +69,12 @@ def as_yaml(description: dict[str, Any]) -> str:
                 for key, spell in _SPELLINGS.items()
                 if settings.get(key, AUTO) != AUTO
             }
+            settings.pop("is_confined", None)
+            if "dependencies" in settings:
+                settings["dependencies"] = printable(", ".join(settings["dependencies"]))
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    return yaml.dump(plain, Dumper=dumper, sort_keys=False, allow_unicode=True)
+    text = yaml.dump(plain, Dumper=dumper, sort_keys=False, allow_unicode=True, width=2**30)
+    return _DEPENDENCIES.sub(r"    # dependencies: ", text)
 
 
 def _hash_only(files: Sequence[SourceFile]) -> Code:
@@ -59,10 +82,14 @@ def _hash_only(files: Sequence[SourceFile]) -> Code:
 
 
 def _environment(environment: Environment) -> dict[str, Any]:
-    settings = dataclasses.asdict(environment)
-    settings["python"] = settings.pop("interpreter")
-    del settings["name"], settings["is_function"], settings["shown"], settings["dependencies"]
+    settings = {key: getattr(environment, key, None) for key in EnvironmentKeys.__annotations__}
+    settings["python"] = environment.interpreter or environment.python_version
+    settings["is_confined"] = environment.is_confined  # no key, but --json has always had it
     return _given(settings)
+
+
+def _as_written(settings: Settings) -> dict[str, Any]:
+    return _given({key: settings.get(key) for key in _ONLY_FOR_LOADING})
 
 
 def _function(function: Function) -> dict[str, Any]:
@@ -76,19 +103,20 @@ def _function(function: Function) -> dict[str, Any]:
             settings = {"command": entry.argv, "port": entry.port or "auto"}
     settings["dependencies"] = [each.label for each in function.environment.dependencies]
     if (environment := function.environment).is_function:
-        settings |= {"image": environment.image, "writable": environment.writable}
+        settings["image"] = environment.image
         settings["args"] = getattr(entry, "args", None)
     else:
         settings["environment"] = environment.name
     for key in ("route", "timeout", "memory", "cpu", "network", "env"):
         settings[key] = getattr(function, key)
+    settings |= describe_mounts(function)
     settings["secrets"] = sorted(
         {*function.secrets, *function.cluster_secrets, *function.stored_secrets}
     )
     settings["auth"], settings["retries"] = function.auth, function.retries
     settings["schedule"] = function.schedule and dataclasses.asdict(function.schedule)
-    settings |= dataclasses.asdict(function.scaling)
-    if settings.pop("auto_idle"):
+    settings |= {key: getattr(function.scaling, key) for key in ScalingKeys.__annotations__}
+    if function.scaling.auto_idle:
         settings["idle_timeout"] = AUTO
     if not function.scaling.target_cpu:
         del settings["scale_down_after"]

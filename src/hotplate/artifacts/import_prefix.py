@@ -13,6 +13,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from hotplate.agent.import_path import import_path
+
 _SUFFIXES = (".py", ".pyc", ".so")
 _MAX_FILES = 32
 _MAX_IMPORTS = 128
@@ -29,7 +31,7 @@ class ImportPrefix:
     imports: tuple[Import, ...]
     """The imports in their order. None is of the function's own modules."""
     own_names: frozenset[str]
-    """The names in the function's folders on `sys.path`, which come before the packages."""
+    """The names in the function's folders on `sys.path`."""
 
 
 def third_party(imports: Iterable[Import]) -> list[str]:
@@ -45,15 +47,17 @@ def modules_among(names: Iterable[str]) -> set[str]:
 def read_import_prefix(root: Path, file: str) -> ImportPrefix:
     """Reads the prefix as `agent/python/loader.py` would run it. Blocks, and raises `OSError`."""
     entry = root / file
-    is_src_layout = file.startswith("src/") and not (root / "src/__init__.py").exists()
-    top = root / "src" if is_src_layout else root
-    reader = _PrefixReader(root, [root, top, entry.parent])
+    named_from, first, last = import_path(str(root), file)
+    top, late_names = Path(named_from), {name for folder in last for name in os.listdir(folder)}
+    reader = _PrefixReader(root, list(map(Path, first)), modules_among(late_names))
     with contextlib.suppress(_PrefixEnd):
         for folder in reversed(entry.relative_to(top).parents[:-1]):
             if (package := top / folder / "__init__.py").exists():
                 reader.read(package)
         reader.read(entry)
-    return ImportPrefix(tuple(reader.imports), frozenset().union(*reader.folders.values()))
+    return ImportPrefix(
+        tuple(reader.imports), frozenset(late_names).union(*reader.folders.values())
+    )
 
 
 class _PrefixEnd(Exception):
@@ -61,10 +65,12 @@ class _PrefixEnd(Exception):
 
 
 class _PrefixReader:
-    def __init__(self, root: Path, folders: list[Path]) -> None:
+    def __init__(self, root: Path, folders: list[Path], late_modules: set[str]) -> None:
         self.imports: dict[Import, None] = {}
         self.folders = {folder: os.listdir(folder) for folder in folders}
         self._modules = {folder: modules_among(names) for folder, names in self.folders.items()}
+        self._late_modules = late_modules - sys.stdlib_module_names
+        """The function's own modules that an installed package would come before."""
         self._root = root
         self._finished: dict[Path, bool] = {}
 
@@ -114,6 +120,8 @@ class _PrefixReader:
 
     def _import(self, module: str, names: tuple[str, ...]) -> None:
         folder = self._folder_of(module)
+        if folder is None and module.partition(".")[0] in self._late_modules:
+            raise _PrefixEnd
         if folder is None and len(self.imports) < _MAX_IMPORTS:
             self.imports[module, names] = None
         elif folder and module.partition(".")[0] not in sys.stdlib_module_names:

@@ -31,6 +31,9 @@ class Scalar(msgspec.Struct, frozen=True):
     def __str__(self) -> str:
         return self.text
 
+    def __repr__(self) -> str:
+        return repr(self.text)  # messages quote what was typed
+
 
 class Invalid(ValueError):
     """A value that does not fit its shape, and where it is."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from hotplate.engine.backend import Instance
 from hotplate.engine.driver import now
 from hotplate.engine.supervisor import Supervisor
+from hotplate.model.labels import environment_label
 from hotplate.scheduler.accounting import SchedulerState
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.state import FunctionState, Sandbox
@@ -167,7 +168,9 @@ class Status:
         return SandboxStatus(
             id=sandbox.id,
             state=sandbox.state.value,
-            environment=sandbox.template.environment.name,
+            environment=environment_label(function)
+            if function
+            else sandbox.template.environment.name,
             function=function.name if function else "",
             revision=function.revision if function else "",
             location=instance.location if instance else "",
@@ -200,7 +203,7 @@ def _function_status(function_state: FunctionState, running: int) -> FunctionSta
         function.name,
         function.revision,
         str(function.entry),
-        function.environment.name,
+        environment_label(function),
         function_state.instances.used,
         running,
         function_state.waiting,

@@ -13,11 +13,12 @@ from typing import cast
 from hotplate.engine.abilities import Detachable, Pausable, Shared
 from hotplate.engine.backend import BaseBackend, ClaimLost, Exit, Instance
 from hotplate.engine.driver import Driver, now
+from hotplate.engine.exit_cause import exit_cause
 from hotplate.engine.redaction import Redactor
 from hotplate.engine.runtime import Runtime, Session
 from hotplate.engine.slots import Slots
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function
+from hotplate.model.function import Function, WebServer
 from hotplate.model.invocation import StartKind
 from hotplate.scheduler import actions
 from hotplate.scheduler.state import Sandbox
@@ -203,6 +204,11 @@ class Supervisor:
             error = CallError(Reason.START_FAILED, f"{type(error).__name__}: {error}")
         self._flush_output()
         error = error.copy()
+        function = self._sandbox.function
+        entry = function and not function.environment.server and function.entry
+        if isinstance(entry, WebServer) and not entry.load and error.reason is Reason.LOAD_FAILED:
+            # The agent does not see what a web server prints.
+            error.message = ": ".join(filter(None, (error.message, exit_cause(output.tail))))
         error.detail, error.retry_after = output.tail + error.detail, None
         driver.apply(driver.scheduler.failed(self._sandbox, output.redactor.error(error), now()))
 
@@ -215,7 +221,7 @@ class Supervisor:
         ended, died = Exit(), slots.died.is_set()
         if self._detach and isinstance(instance, Detachable):
             await instance.detach()
-        elif not self._detach:
+        else:
             if slots.session and not died:
                 await self._wind_down(slots.session, may_be_paused=may_be_paused)
             if not died and not sandbox.spoiled and isinstance(instance, Shared):

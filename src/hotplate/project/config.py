@@ -7,10 +7,10 @@ from pathlib import Path
 import yaml
 
 from hotplate.documents.text import Warn
-from hotplate.documents.typed import Invalid, KeyPath, Scalar, is_null
+from hotplate.documents.typed import Invalid, KeyPath, Scalar, field_shapes, is_null
 from hotplate.documents.yaml_loader import Node, YamlOptions, check_expansion, read_yaml
 from hotplate.project.readers import NAME, UnknownKey, section
-from hotplate.project.schema import FileKeys
+from hotplate.project.schema import DefaultsKeys, EnvironmentKeys, FileKeys, FunctionKeys
 from hotplate.project.sections import Section as Section
 from hotplate.project.sections import Settings as Settings
 
@@ -22,6 +22,12 @@ def _as_typed(event: yaml.ScalarEvent) -> object:
 
 
 _YAML = YamlOptions(_as_typed, strict=True, max_depth=32, max_written=500_000, max_list=100_000)
+_PLACES = {
+    "at the top of the file": FileKeys,
+    "in `defaults`": DefaultsKeys,
+    "in one of the `functions`": FunctionKeys,
+    "in one of the `environments`": EnvironmentKeys,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +78,12 @@ def _named(document: Node, group: str, name: str, settings: Settings) -> Section
 
 def _describe(error: Invalid) -> str:
     if isinstance(error, UnknownKey):
-        return f"unknown key {error.path[-1]!r} in {_label(error.path[:-1])}; {error.problem}"
+        key, is_setting = error.path[-1], len(error.path) <= 3
+        places = [
+            place for place, keys in _PLACES.items() if is_setting and key in field_shapes(keys)
+        ]
+        advice = f"it belongs {' or '.join(places)}" if places else error.problem
+        return f"unknown key {key!r} in {_label(error.path[:-1])}; {advice}"
     return f"{_label(error.path)}: {error.problem}"
 
 

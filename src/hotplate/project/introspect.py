@@ -3,13 +3,18 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
+
+from hotplate.project.bindings import bindings, imported_file
+from hotplate.project.interfaces import FRAMEWORKS, Interface, interface_of
 
 _MAX_HOPS = 5
 _ASGI_IMPORTS = re.compile(
     rb"^\s*(from|import)\s+(fastapi|starlette|quart|litestar|falcon\.asgi|django\.core\.asgi)\b",
     re.M,
+)
+_WEB_IMPORTS = re.compile(
+    rf"^\s*(from|import)\s+({'|'.join(map(re.escape, FRAMEWORKS))})\b".encode(), re.M
 )
 _EXPORTS_A_HANDLER = re.compile(
     rb"exports\.handler\s*="
@@ -30,10 +35,16 @@ class ModuleInfo:
         self.syntax_error = ""
         self._path = path
         self._data = data
+        self.statements: list[ast.stmt] = []
         self._bindings: dict[str, ast.stmt] = {}
         try:
             with warnings.catch_warnings(action="ignore"):
-                self._bindings = dict(_bindings(ast.parse(data).body))
+                self.statements = ast.parse(data).body
+            self._bindings = {
+                name: statement
+                for name, statement in bindings(self.statements)
+                if not isinstance(statement, ast.ClassDef | ast.Import)
+            }
         except SyntaxError as error:
             self.syntax_error = f"{path}:{error.lineno or 1}: {error.msg}"
         except (ValueError, RecursionError, MemoryError) as error:
@@ -62,7 +73,36 @@ class ModuleInfo:
         return f"{self._path} has nothing called {name!r}"
 
     def is_asgi(self, name: str, modules: "ModuleCache") -> bool:
-        return self.is_async(name, modules) or bool(_ASGI_IMPORTS.search(self._data))
+        if self.is_async(name, modules) or _ASGI_IMPORTS.search(self._data):
+            return True
+        return self.interface(name, modules) is Interface.ASGI
+
+    def is_web_app(self, name: str, modules: "ModuleCache") -> bool:
+        """Whether `name` is not, say, a Celery or a Typer app."""
+        return bool(self.interface(name, modules) or _WEB_IMPORTS.search(self._data))
+
+    def any_web_app(self, modules: "ModuleCache") -> str | None:
+        """The name of a web app, whatever it is called."""
+        names = (name for name in self._bindings if self.factory_of(name))
+        parts = ("Router", "Blueprint")
+        whole = (name for name in names if not self.factory_of(name).endswith(parts))
+        return next((name for name in whole if self.interface(name, modules)), None)
+
+    def interface(self, name: str, modules: "ModuleCache") -> Interface | None:
+        return interface_of(self._path, name, modules.statements)
+
+    def imported_files(self) -> set[Path]:
+        """The project's own files that this one imports at its top level."""
+        modules: list[tuple[str, int]] = []
+        for _, statement in bindings(self.statements):
+            match statement:
+                case ast.Import(names=names):
+                    modules += ((each.name, 0) for each in names)
+                case ast.ImportFrom(module=module, names=names, level=level):
+                    inner = (f"{module or ''}.{each.name}".lstrip(".") for each in names)
+                    modules += ((each, level) for each in (module or "", *inner))
+        files = (imported_file(self._path, *each) for each in set(modules))
+        return {file for file in files if file and file != self._path}
 
     def is_async(self, name: str, modules: "ModuleCache", hops: int = _MAX_HOPS) -> bool:
         match self._bindings.get(name):
@@ -86,22 +126,8 @@ class ModuleCache(dict[Path, ModuleInfo]):
         self[path] = ModuleInfo(path, path.read_bytes())
         return self[path]
 
-
-def _bindings(statements: list[ast.stmt]) -> Iterator[tuple[str, ast.stmt]]:
-    for statement in statements:
-        match statement:
-            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
-                yield name, statement
-            case ast.AnnAssign(target=ast.Name(id=name)):
-                yield name, statement
-            case ast.Assign(targets=targets):
-                yield from ((each.id, statement) for each in targets if isinstance(each, ast.Name))
-            case ast.ImportFrom(names=names):
-                yield from ((each.asname or each.name, statement) for each in names)
-            case ast.If():
-                yield from _bindings(statement.body + statement.orelse)
-            case ast.With():
-                yield from _bindings(statement.body)
-            case ast.Try():
-                fallbacks = [each for clause in statement.handlers for each in clause.body]
-                yield from _bindings(fallbacks + statement.body + statement.orelse)
+    def statements(self, path: Path) -> list[ast.stmt]:
+        try:
+            return self[path].statements
+        except OSError:
+            return []

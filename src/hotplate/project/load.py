@@ -11,11 +11,14 @@ from pathlib import Path
 
 from hotplate.artifacts.source import Source, SourceFile, list_files
 from hotplate.model.errors import CallError, Reason, SetupError
-from hotplate.model.function import Code, Environment, Function, WebServer
+from hotplate.model.function import Code, Environment, Function, Handler, WebServer
 from hotplate.model.limits import Limits
 from hotplate.model.revision import revise
 from hotplate.project.code import ASYNC_CONCURRENCY, CodeResolver
-from hotplate.project.config import Config, Section, read_config
+from hotplate.project.config import Config, Section, Settings, read_config
+from hotplate.project.discovery.django import django_advice
+from hotplate.project.discovery.search import Discovery
+from hotplate.project.env_files import env_files_in, env_files_of, unread_warning, with_env_files
 from hotplate.project.layout import Layout
 from hotplate.project.mounts import Volumes
 from hotplate.project.resolve import build_environment, entry_of, environment_of, scaling_of
@@ -56,6 +59,12 @@ class Project:
     discovered: bool
     used: set[Path] = field(default_factory=set)
     """The source folders, the manifests, and what the manifests refer to by relative paths."""
+    settings: dict[str, Settings] = field(default_factory=dict, repr=False)
+    """Each function's settings as they were written or discovered, with the defaults."""
+    env_files: list[Path] = field(default_factory=list)
+    """Those of `secret_files` that an `env_file` names."""
+    unread_env_files: list[Path] = field(default_factory=list)
+    """The .env files that lie beside the code, and that no function reads."""
 
     @classmethod
     def empty(cls) -> "Project":
@@ -80,7 +89,9 @@ def load_project(path: Path, context: LoadContext) -> Project:
 class _Loader:
     def __init__(self, layout: Layout, context: LoadContext) -> None:
         self._layout, self._folder, self._context = layout, layout.folder, context
+        self._is_lone_file = bool(layout.default_source().only)
         self._warnings: list[str] = []
+        self._settings: dict[str, Settings] = {}
         config = read_config(layout.config, self._warnings.append) if layout.config else Config()
         self._config = config
         self._volumes = Volumes(config.volumes, layout.folder, context.name, context.mountable)
@@ -100,6 +111,13 @@ class _Loader:
             for secret in each.get("secrets", {}).values()
             if (file := secret.file(layout.folder))
         ]
+        self._env_files = [
+            file
+            for each in (config.defaults, *settings)
+            for file in env_files_of(each, self._folder)
+        ]
+        self._secret_files += self._env_files
+        self._unread_env_files: dict[Path, None] = {}
         path = context.variables.get("PATH", "")
         self._code = CodeResolver(
             layout, self._list_files, context.snapshot, self._requirements, path
@@ -115,8 +133,8 @@ class _Loader:
         sections = self._sections()
         if not sections:
             raise SetupError(
-                f"{self._layout.file or self._layout.config or self._folder} has no function. "
-                "One is a .py or .js file with a `handler`, a web app, or an entry in hotplate.yaml"
+                f"{self._layout.config} has no function. Name one under `functions`, "
+                "or leave that key out to have them discovered"
             )
         self._config.check_size(sections.values())
         functions = [self._function(name, section) for name, section in sections.items()]
@@ -125,6 +143,7 @@ class _Loader:
             if function.route and routes.setdefault(function.route, function.name) != function.name:
                 message = f"the route {function.route} belongs to {routes[function.route]} already"
                 raise sections[function.name].node.error(message)
+        self._warnings += (unread_warning(each, self._folder) for each in self._unread_env_files)
         declared = [] if self._layout.file else list(self._environments.values())
         manifests = self._code.packages.manifests
         used = {*self._requirements.values(), *(source.folder for source in self._code.snapshots)}
@@ -135,11 +154,14 @@ class _Loader:
             functions,
             list(map(self._with_requirements, declared)),
             self._secret_files,
-            self._warnings,
+            list(dict.fromkeys(self._warnings)),
             self._code.load_warnings,
             inputs={self._folder, *self._secret_files, *used, *outside},
             discovered=self._config.functions is None,
             used=used,
+            settings=self._settings,
+            env_files=self._env_files,
+            unread_env_files=list(self._unread_env_files),
         )
 
     def _with_requirements(self, environment: Environment) -> Environment:
@@ -159,13 +181,22 @@ class _Loader:
                 if (entry := section.settings.get("handler") or section.settings.get("app"))
                 and os.path.normpath(entry.file) == file.name
             } or None
-        if declared is None:
-            return self._layout.discover(self._code.modules, self._warnings, self._context.app_name)
-        return declared
+        return self._discover() if declared is None else declared
+
+    def _discover(self) -> dict[str, Section]:
+        def list_names() -> list[str]:
+            return [file.name for file in self._list_files(self._layout.default_source())]
+
+        discovery = Discovery(self._layout, self._code.modules, list_names, self._warnings.append)
+        found = discovery.functions(self._context.app_name)
+        for section in found.values():
+            for key in self._config.defaults.keys() & section.settings.keys():
+                del section.settings[key]  # what is written beats what is found
+        return found
 
     def _function(self, name: str, section: Section) -> Function:
         defaults = self._config.defaults
-        settings = defaults | section.settings
+        settings = self._settings[name] = defaults | section.settings
         for key in ("env", "secrets", "mounts"):
             settings[key] = defaults.get(key, {}) | section.settings.get(key, {})
         entry = entry_of(name, settings, section, self._folder)
@@ -188,7 +219,25 @@ class _Loader:
             if "image" not in settings:
                 function = self._code.resolve(function, settings)
             function = with_secrets(function, settings["secrets"], self._folder, variables)
+            env_files = env_files_of(settings, self._folder)
+            function = with_env_files(function, env_files, self._warnings.append)
         except SetupError as defect:
             function = replace(function, defect=CallError(Reason.LOAD_FAILED, str(defect)))
+        if function.code:
+            self._look_beside(function, settings)
         function = replace(function, scaling=scaling_of(function, settings, section))
         return revise(function, self._context.revision_key)
+
+    def _look_beside(self, function: Function, settings: Settings) -> None:
+        """Notes what a function's folders hold that it would be expected to use, and does not."""
+        if self._is_lone_file and "source" not in settings:
+            return
+        source = self._folder / os.path.expanduser(settings.get("source", ""))
+        places = Path(function.entry.file).parents if isinstance(function.entry, Handler) else []
+        folders = dict.fromkeys([self._folder, source, *(source / each for each in places)])
+        for file in env_files_in(folders, settings):
+            if not any(file.resolve() == each.resolve() for each in self._secret_files):
+                self._unread_env_files[file] = None
+        if function.is_web:
+            with contextlib.suppress(OSError):
+                self._warnings += django_advice(function, source, self._code.modules)

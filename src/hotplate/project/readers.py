@@ -15,6 +15,7 @@ Choice = TypeVar("Choice", bound=StrEnum)
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]*")
 SMALLEST_MEMORY = 8 * MIB
 
+_ALIKE = 0.75
 _MAX_COUNT = 1_000_000_000
 _MAX_COMMAND = 131_072
 """The longest command on one line, because shlex takes quadratic time over a long word."""
@@ -23,6 +24,22 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 def nearest(word: str, known: Collection[str]) -> str:
     return difflib.get_close_matches(word.lower()[:100], known, n=1, cutoff=0)[0]
+
+
+def near(word: str, known: Collection[str]) -> str | None:
+    """What `word` may be a slip for: a name spelled alike, or the one that it is a part of."""
+    word = word.lower()[:100].replace("-", "_")
+    spellings = {name.lower(): name for name in known}
+    holders = [name for name in spellings if word in re.split(r"[_/]", name)]
+    found = holders if len(holders) == 1 else difflib.get_close_matches(word, spellings, 1, _ALIKE)
+    return spellings[found[0]] if found else None
+
+
+def suggest(word: str, known: Collection[str], noun: str) -> str:
+    """Advice on a name that is not among `known`, which are all listed if none is near."""
+    if name := near(word, known):
+        return f"the nearest valid {noun} is {name!r}"
+    return f"the valid {noun}s are {', '.join(sorted(known))}"
 
 
 def section(value: object, keys: Any) -> dict[str, Any]:
@@ -37,8 +54,7 @@ class UnknownKey(Invalid):
 
 class _StrictConverter(Converter):
     def on_unknown_key(self, shape: Any, path: KeyPath, value: object) -> None:
-        valid = nearest(str(path[-1]), field_shapes(shape))
-        raise UnknownKey(f"the nearest valid key is {valid!r}", path)
+        raise UnknownKey(suggest(str(path[-1]), field_shapes(shape), "key"), path)
 
     def mapping(self, value: object, item_shape: Any = None) -> dict[str, Any]:
         if not isinstance(value, dict) and not is_null(value):

@@ -9,6 +9,7 @@ from io import FileIO
 from types import ModuleType
 from typing import Any, Callable
 
+from ..import_path import import_path
 from .failures import Failure
 
 _STANDARD_PATHS = len(sys.path)
@@ -17,10 +18,10 @@ _STANDARD_NAMES = getattr(sys, "stdlib_module_names", ())
 
 def load(root: str, file: str, attribute: str) -> Callable[..., Any]:
     path = f"{root}/{file}"
-    is_src_layout = file.startswith("src/") and not os.path.exists(f"{root}/src/__init__.py")
-    top = f"{root}/src" if is_src_layout else root
+    top, first, last = import_path(root, file)
     # After the standard library, so that a function called email.py breaks no neighbour.
-    sys.path[_STANDARD_PATHS:_STANDARD_PATHS] = dict.fromkeys((root, top, path.rpartition("/")[0]))
+    sys.path[_STANDARD_PATHS:_STANDARD_PATHS] = first
+    sys.path += last
     target: Any = _import(top, path[len(top) + 1 :].removesuffix(".py").split("/"), path)
     for name in attribute.removesuffix("()").split("."):
         if not hasattr(target, name):
@@ -78,6 +79,17 @@ def write_files(settings: dict[str, Any]) -> None:
         _make_folder(os.path.dirname(path))
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o750), "wb") as file:
             file.write(content.encode("latin-1"))
+    for source, target in settings.get("copies", {}).items():
+        _copy_writable(source, target)
+
+
+def _copy_writable(source: str, target: str) -> None:
+    import shutil  # here, since few functions need it
+
+    def copy(file: str, to: str) -> None:
+        os.chmod(shutil.copyfile(file, to), os.stat(file).st_mode | 0o200)
+
+    shutil.copytree(source, target, symlinks=True, copy_function=copy, dirs_exist_ok=True)
 
 
 def _make_folder(folder: str) -> None:

@@ -1,0 +1,154 @@
+"""The places where a web app may be. Each method gives the candidates of one kind."""
+
+import json
+import os
+import tomllib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from hotplate.agent.import_path import is_project, package_root
+from hotplate.documents.text import read_text
+from hotplate.model.errors import SetupError
+from hotplate.model.function import App
+from hotplate.model.language import NODE, PYTHON
+from hotplate.project.bindings import module_file
+from hotplate.project.discovery.candidate import TOP, Candidate
+from hotplate.project.discovery.django import MANAGE, DjangoProject
+from hotplate.project.introspect import ModuleCache
+
+USUAL_FILES = (
+    *("asgi.py", "wsgi.py", "app.py", "main.py", "server.py"),
+    *("app/main.py", "app/__init__.py", "src/main.py", "src/app.py"),
+)
+FILE_NAMES = ("asgi.py", "wsgi.py", "app.py", "main.py", "server.py", "application.py", "api.py")
+ATTRIBUTES = ("app", "application", "create_app()")
+DEEPEST = 4
+
+_NOT_SEARCHED = {"test", "tests", "docs", "docs_src", "example", "examples", "scripts", "vendor"}
+_NPM_START = {"command": ("npm", "start", "--silent"), "port": "auto"}
+
+
+@dataclass(eq=False)
+class AppFinder:
+    folder: Path
+    modules: ModuleCache
+    list_names: Callable[[], list[str]]
+    """Lists the files of the project's source."""
+
+    @cached_property
+    def files(self) -> list[PurePosixPath]:
+        """The files that are searched, the shallowest first."""
+        paths = sorted(map(PurePosixPath, self.list_names()), key=lambda path: len(path.parts))
+        return [
+            path
+            for path in paths
+            if len(path.parent.parts) <= DEEPEST
+            and not any(part in _NOT_SEARCHED or part[0] == "." for part in path.parent.parts)
+        ]
+
+    def in_script(self, name: str) -> Iterator[Candidate]:
+        if name.endswith(PYTHON.suffixes):
+            yield from self._defined_in(name)
+        elif b".listen(" in (self.folder / name).read_bytes():
+            yield Candidate(name, {"command": (NODE.programs[0], f"./{name}"), "port": "auto"})
+
+    def in_usual_files(self) -> Iterator[Candidate]:
+        for name in USUAL_FILES:
+            if (self.folder / name).is_file():
+                yield from self._defined_in(name)
+
+    def start_script(self, place: PurePosixPath = TOP) -> Iterator[Candidate]:
+        manifest = self.folder / place / NODE.manifests[0]
+        try:
+            starts = "start" in json.loads(manifest.read_bytes())["scripts"]
+        except (ValueError, RecursionError) as error:
+            raise SetupError(f"{manifest} is not valid: {error}") from None
+        except (FileNotFoundError, LookupError, TypeError):
+            starts = False
+        if starts:
+            source = {"source": str(place)} if place.parts else {}
+            label = f"the start script of {place / manifest.name}"
+            yield Candidate(label, source | _NPM_START, place)
+
+    def start_scripts(self) -> Iterator[Candidate]:
+        for place in self._holding(NODE.manifests[0]):
+            yield from self.start_script(place)
+
+    def fastapi_entrypoints(self) -> Iterator[Candidate]:
+        for place in self._holding("pyproject.toml"):
+            yield from self.fastapi_entrypoint(place)
+
+    def fastapi_entrypoint(self, place: PurePosixPath = TOP) -> Iterator[Candidate]:
+        folder = self.folder / place
+        manifest = folder / "pyproject.toml"
+        if not manifest.is_file() or "entrypoint" not in (text := read_text(manifest)):
+            return
+        try:
+            entrypoint = tomllib.loads(text)["tool"]["fastapi"]["entrypoint"]
+        except (ValueError, RecursionError) as error:
+            raise SetupError(f"{manifest} is not valid: {error}") from None
+        except (LookupError, TypeError):
+            return
+        module, _, attribute = str(entrypoint).partition(":")
+        if not all(map(str.isidentifier, f"{module}.{attribute}".split("."))):
+            problem = "is not a module and a name in it, like app.main:app"
+        elif file := module_file(folder, module) or module_file(folder / "src", module):
+            yield self._candidate(file, attribute, place)
+            return
+        else:
+            problem = "names a module that is not in the project"
+        raise SetupError(f"{manifest}: FastAPI's entrypoint {entrypoint!r} {problem}")
+
+    def django_sites(self) -> Iterator[Candidate]:
+        for place in self._holding(MANAGE):
+            yield from self.django_site(place)
+
+    def django_site(self, place: PurePosixPath = TOP) -> Iterator[Candidate]:
+        project = DjangoProject.at(self.folder / place, self.modules)
+        if project and (app := project.app()):
+            yield self._candidate(*app, place)
+
+    def in_any_folder(self) -> Iterator[Candidate]:
+        """Apps of a web framework, but for those that another imports, and so may only be parts."""
+        names = (*FILE_NAMES, "__init__.py")
+        paths = [path for path in self.files if path.name in names]
+        paths.sort(key=lambda path: (len(path.parts), names.index(path.name)))
+        found = [
+            (self.folder / path, attribute, path.parent)
+            for path in paths
+            if (attribute := self._attribute(self.folder / path))
+            and self.modules[self.folder / path].is_web_app(attribute, self.modules)
+        ]
+        imported = {each for file, *_ in found for each in self.modules[file].imported_files()}
+        for each in [each for each in found if each[0] not in imported] or found:
+            yield self._candidate(*each)
+
+    def _holding(self, name: str) -> list[PurePosixPath]:
+        return [path.parent for path in self.files if path.name == name]
+
+    def _defined_in(self, name: str) -> Iterator[Candidate]:
+        if attribute := self._attribute(self.folder / name):
+            app = App(name, attribute)
+            yield Candidate(str(app), {"app": app}, PurePosixPath(name).parent)
+
+    def _attribute(self, file: Path) -> str | None:
+        module = self.modules[file]
+        return next((each for each in ATTRIBUTES if module.defines(each.removesuffix("()"))), None)
+
+    def _candidate(self, file: Path, attribute: str, place: PurePosixPath) -> Candidate:
+        app = App(file.relative_to(self.folder).as_posix(), attribute)
+        source = self._own_source(app.file)
+        return Candidate(str(app), ({"source": source} if source else {}) | {"app": app}, place)
+
+    def _own_source(self, file: str) -> str | None:
+        """A subfolder that is a whole project, which expects to be the working directory."""
+        folders = PurePosixPath(file).parents
+        projects = [each for each in folders if is_project(str(self.folder / each))]
+        if not projects or not (outermost := projects[-1]).parts:
+            return None
+        top = package_root(str(self.folder), file)
+        is_named_from_above = top and not Path(top).is_relative_to(self.folder / outermost)
+        has_a_version_above = os.path.exists(self.folder / ".python-version")
+        return None if is_named_from_above or has_a_version_above else str(outermost)
