@@ -29,7 +29,10 @@ class Finished(NamedTuple):
 
 
 class Program:
-    def __init__(self, argv: list[str], *, prestart: bool, largest_output: int) -> None:
+    def __init__(
+        self, argv: list[str], *, prestart: bool, largest_output: int, logs_stdout: bool = False
+    ) -> None:
+        self._logs_stdout = logs_stdout
         self._argv = argv
         self._prestart = prestart
         self._largest_output = largest_output
@@ -96,7 +99,7 @@ class Program:
                             stdin.close()
                     elif not (data := os.read(key.fd, _PIECE)):
                         selector.unregister(key.fileobj)
-                    elif key.fileobj is stderr:
+                    elif key.fileobj is stderr or self._logs_stdout:
                         log(data)
                         errors += data
                         del errors[:-KEPT_STDERR]

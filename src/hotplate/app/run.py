@@ -11,6 +11,7 @@ from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.backends.plugin import Folders
 from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
+from hotplate.functions.steps import Steps
 from hotplate.model.function import Function, Strategy
 from hotplate.model.revision import with_stored_secrets
 from hotplate.project.load import Project
@@ -41,16 +42,20 @@ async def single_function(
             async with SecretStore(caches.secrets) as store:
                 stored = store.values
         function = with_stored_secrets(function, stored, state.key())
-        in_use = [each for used in project.functions for each in used.environment.dependencies]
+        in_use = [each for used in project.functions for each in used.all_dependencies()]
         DependencySets(caches.dependency_sets).prune(in_use)
         folders = Folders(state, caches, project.private)
         async with factory.running_engine(settings, folders, [observer]) as engine:
             backend = engine.backend
-            [function] = await backend.fit([function])
+            spec, [function] = function, await backend.fit([function])
             for each in backend.protections:
                 if each.required and not each.active:
                     warn(f"missing {each.name}: {each.detail}")
             if not function.defect:
+                steps = Steps(engine, caches, settings.variables, settings.limits)
+                async with contextlib.aclosing(steps):
+                    plan = await steps.plan(spec)
+                    function = await steps.release(await steps.build(function, plan), plan)
                 await backend.ready_for(function.environment)
             just_one = replace(function.scaling, min_instances=0, warm_up=0, strategy=Strategy.POOL)
             engine.define(replace(function, scaling=just_one))

@@ -1,9 +1,10 @@
 """Decides which files of a folder are a function's source."""
 
+import itertools
 import os
 import stat
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ _TOOL_FILES = (".git", ".hg", ".svn", "__pycache__/", "node_modules/")
 _MOUNTS = "..*"
 """Where Kubernetes keeps the files of a mounted ConfigMap, by the time of mounting."""
 _ALWAYS_IGNORED = GitIgnoreSpec.from_lines([*_EDITOR_FILES, *_SECRET_FILES, *_TOOL_FILES, _MOUNTS])
+_SECRETS = GitIgnoreSpec.from_lines(_SECRET_FILES)
+_NEVER_INCLUDED = GitIgnoreSpec.from_lines([*_EDITOR_FILES, *_SECRET_FILES, ".git", _MOUNTS])
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,8 @@ class Source:
     folder: Path
     only: str | None = None
     """The name of the one file to take, in place of the whole folder."""
+    include: tuple[str, ...] = ()
+    """Paths and glob patterns to take, whatever a .gitignore says."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,9 +84,11 @@ def list_files(source: Source, private: Collection[Path], limits: Limits) -> lis
     rules = [("", _ALWAYS_IGNORED)]
     if source.folder.resolve() == Path.home().resolve():
         rules.append(("", GitIgnoreSpec.from_lines(["/.*"])))
-    files, total = [], 0
-    for file in _walk(source.folder, rules, hidden):
-        files.append(file)
+    files, total = {}, 0
+    for file in itertools.chain(_walk(source.folder, rules, hidden), _included(source, hidden)):
+        if file.name in files:
+            continue
+        files[file.name] = file
         total += file.size
         if len(files) > limits.source_files or total > limits.source_size:
             raise SetupError(
@@ -89,7 +96,25 @@ def list_files(source: Source, private: Collection[Path], limits: Limits) -> lis
                 f"{format_size(limits.source_size)}; give the function a smaller `source`, "
                 "or name what it does not need in a .gitignore"
             )
-    return sorted(files, key=lambda file: file.name)
+    return sorted(files.values(), key=lambda file: file.name)
+
+
+def _included(source: Source, hidden: set[str]) -> Iterator[SourceFile]:
+    for pattern in source.include:
+        for path in matches(source.folder, pattern):
+            name, real = str(path.relative_to(source.folder)), os.path.realpath(path)
+            if _SECRETS.match_file(name) or any(map(Path(real).is_relative_to, hidden)):
+                continue
+            if path.is_file():
+                yield SourceFile(name, real, path.stat().st_size)
+            elif path.is_dir():
+                for file in _walk(path, [("", _NEVER_INCLUDED)], hidden, uses_gitignore=False):
+                    yield replace(file, name=f"{name}/{file.name}")
+
+
+def matches(folder: Path, pattern: str) -> list[Path]:
+    """What an `include` names. A real name counts first, since `[slug]` is a usual one."""
+    return [folder / pattern] if (folder / pattern).exists() else sorted(folder.glob(pattern))
 
 
 Rules = list[tuple[str, GitIgnoreSpec]]
@@ -107,7 +132,9 @@ _Listing = tuple[list[_DirEntry], GitIgnoreSpec | None]
 """A folder's entries, and the rules of its .gitignore."""
 
 
-def _walk(top: Path, rules: Rules, hidden: set[str]) -> Iterator[SourceFile]:
+def _walk(
+    top: Path, rules: Rules, hidden: set[str], *, uses_gitignore: bool = True
+) -> Iterator[SourceFile]:
     """Yields the files under `top`. It follows links, but none back to an enclosing folder."""
     listings: dict[str, _Listing] = {}
     parents: list[str] = []
@@ -123,7 +150,7 @@ def _walk(top: Path, rules: Rules, hidden: set[str]) -> Iterator[SourceFile]:
         if not (is_repeat := folder in listings):
             listings[folder] = _list(folder, hidden)
         entries, ignored = listings[folder]
-        rules = [*rules, (prefix, ignored)] if ignored is not None else rules
+        rules = [*rules, (prefix, ignored)] if ignored is not None and uses_gitignore else rules
         for entry in entries:
             name = prefix + entry.name
             if entry.size is not None and not _is_ignored(name, rules):

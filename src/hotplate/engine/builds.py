@@ -24,6 +24,9 @@ class BuildKind:
 
 BUILD = BuildKind("build:", "installing", "installed", Reason.LOAD_FAILED, CallError)
 PULL = BuildKind("pull:", "pulling", "pulled", Reason.START_FAILED, ImagePullError)
+RELEASE_PREFIX = "release:"
+NOT_CALLS = (BUILD.prefix, PULL.prefix, RELEASE_PREFIX)
+"""The prefixes of records that no caller has asked for."""
 
 _TAIL = 4_000
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+(?=@)")

@@ -172,6 +172,21 @@ class Engine:
         """A lease with which to load the function as a candidate, before it gets traffic."""
         return ExternalLease(self._driver, function.name, _CANDIDATE_TERM, None)
 
+    @contextlib.asynccontextmanager
+    async def run_once(self, function: Function) -> AsyncIterator[Reply]:
+        """Calls a function that is not defined, in a sandbox of its own. Raises `CallError`."""
+        await self.backend.ready_for(function.environment)
+        trial = self.trial(function)
+        try:
+            await trial.begin_trial(function, may_be_new=True)
+            call = self.submit(Invocation(function.name), trial)
+            try:
+                yield await call.result()
+            finally:
+                call.abandon()
+        finally:
+            trial.end_trial(None)
+
     async def withdraw(self, name: str, patience: float) -> None:
         """Like `remove`, but calls that are waiting get `patience` seconds to begin."""
         function_state = self._scheduler.state.functions.get(name)

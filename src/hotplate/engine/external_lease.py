@@ -17,7 +17,7 @@ class ExternalLease:
     def __init__(self, driver: Driver, function: str, term: float, sharing_key: str | None) -> None:
         self._driver = driver
         self._term = term
-        self._lease = Lease(self, function, sharing_key, term)
+        self._lease = self._first = Lease(self, function, sharing_key, term)
         self._slots: asyncio.Future[Slots] = driver.loop.create_future()
 
     @property
@@ -57,7 +57,8 @@ class ExternalLease:
         await self._slots
 
     def end_trial(self, promote: Function | None) -> None:
-        self._driver.apply(self._driver.scheduler.end_trial(self._lease, promote, now()))
+        """Ends the trial, even if a call has taken over its slot."""
+        self._driver.apply(self._driver.scheduler.end_trial(self._first, promote, now()))
 
     def transfer(self) -> tuple[Lease, Slots]:
         """Hands the slot, which must be `held`, to the caller, who then has to release it."""

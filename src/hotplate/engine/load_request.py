@@ -8,7 +8,7 @@ import msgspec
 from hotplate.engine.backend import LoadSpec
 from hotplate.engine.log_lines import most_input
 from hotplate.engine.runtime import STREAM_WINDOW
-from hotplate.model.function import App, Command, Function, Handler, WebServer
+from hotplate.model.function import App, Command, Function, Handler, Step, WebServer
 from hotplate.model.limits import Limits
 
 
@@ -34,6 +34,12 @@ def load_request(function: Function, spec: LoadSpec, limits: Limits) -> bytes:
         case Handler():
             kind = "app" if isinstance(entry, App) else "handler"
             settings |= {"kind": kind, "file": entry.file, "attribute": entry.attribute}
+        case Step():
+            settings |= {"kind": "step", "argv": entry.argv, "path": entry.path}
+            settings["build"] = entry.build and {
+                "packages_at": entry.build.packages_at,
+                "packages_within": entry.build.packages_within,
+            }
         case Command():
             settings |= {"kind": "command", "prestart": entry.prestart, "reports": entry.reports}
             settings["argv"] = spec.argv or entry.argv

@@ -12,15 +12,16 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from hotplate.aio.single_flight import SingleFlight
 from hotplate.aio.work_queue import WorkQueue
 from hotplate.engine.core import Engine
-from hotplate.functions.rollout import roll_out, roll_out_together
+from hotplate.functions.rollout import naming, raise_any_defect, roll_out, roll_out_together
+from hotplate.functions.steps import Plan, Steps
 from hotplate.model.errors import CallError
-from hotplate.model.function import Auth, Code, Environment, Function
+from hotplate.model.function import Auth, Code, Environment, Function, Strategy
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class RolloutPolicy:
 class _Entry:
     spec: Function
     resolved: Function
+    plan: Plan = field(default_factory=Plan)
 
 
 _Entries = Mapping[str, _Entry | None]
@@ -56,8 +58,12 @@ _Entries = Mapping[str, _Entry | None]
 class FunctionRegistry:
     """Use `apply` or `configure` for declared functions, and `ensure` for those made on demand."""
 
-    def __init__(self, engine: Engine, policy: RolloutPolicy | None = None) -> None:
+    def __init__(
+        self, engine: Engine, policy: RolloutPolicy | None = None, steps: Steps | None = None
+    ) -> None:
+        """`steps` is needed only if a function may have a build or a release command."""
         self.engine = engine
+        self._steps = steps
         self.lock = asyncio.Lock()
         """Keeps `follow_tags` out of a change that takes a front several steps."""
         self._policy = policy or RolloutPolicy()
@@ -77,6 +83,8 @@ class FunctionRegistry:
         """Stops the rollouts. Every function goes on serving."""
         await self._rollouts.close()
         await self._making.close()
+        if self._steps:
+            await self._steps.aclose()
 
     # Functions that a front declares
 
@@ -119,17 +127,20 @@ class FunctionRegistry:
 
         `commit` is given them, resolved, when all have loaded and before any of them serves.
         """
-        resolved = await self.engine.backend.fit(specs, afresh=True)
+        fitted = await self.engine.backend.fit(specs, afresh=True)
+        entries = [await self._entry(*each) for each in zip(specs, fitted, strict=True)]
 
         async def committing() -> None:
             await commit(resolved)
-            self._functions |= {each.spec.name: each for each in map(_Entry, specs, resolved)}
+            self._functions |= {each.spec.name: each for each in entries}
 
         try:
             for name in list(self._candidates):
                 self._abandon(name)
             await self._rollouts.join()
-            prepare = partial(self._prepare, resolved)
+            entries = await self._finish_together(entries)
+            resolved = [each.resolved for each in entries]
+            prepare = partial(self._prepare, [*_builds(entries), *resolved])
             await roll_out_together(self.engine, resolved, prepare, committing)
         finally:
             self._adopt(dict(self._functions))  # resumes rollouts, and drops pools that are spare
@@ -143,7 +154,7 @@ class FunctionRegistry:
         self._abandon(name)
         try:
             if entry := entries[name]:
-                self.engine.define(entry.resolved)
+                self.engine.define(_held(each) if _has_steps(each := entry.resolved) else each)
             else:
                 await self.engine.withdraw(name, timeout)
         finally:
@@ -240,7 +251,11 @@ class FunctionRegistry:
         functions = [*self._in_use(), *(each.spec for each in self._functions.values()), *more]
         environments = {*self._environments, *(each.environment for each in functions)}
         inputs = {each.inputs for used in environments for each in used.dependencies}
+        inputs |= {each.inputs for used in functions for each in used.all_dependencies()}
         return inputs | {each.code for each in functions if each.code}
+
+    def plans(self) -> list[Plan]:
+        return [each.plan for each in self._functions.values()]
 
     def _in_use(self) -> list[Function]:
         functions = self.engine.functions()
@@ -249,7 +264,9 @@ class FunctionRegistry:
             if (entry := self._functions.get(function.name)) and entry.resolved == function:
                 functions[index] = entry.resolved
         pools = (each.resolved for each in self._pools.values())
-        return [*functions, *self._candidates.values(), *pools]
+        # Builds too, so that their packages stay installed for the next one.
+        builds = _builds(self._functions.values())
+        return [*builds, *functions, *self._candidates.values(), *pools]
 
     def _prepare(self, more: Collection[Function] = ()) -> Awaitable[None]:
         self._preparing = self.engine.provide_for([*self._in_use(), *more], self._environments)
@@ -260,10 +277,32 @@ class FunctionRegistry:
     async def _resolve(self, *tables: Changes, refresh: bool) -> list[_Entries]:
         specs = [spec for table in tables for spec in table.values() if spec]
         resolved = iter(await self.engine.backend.fit(specs, afresh=refresh))
+        entries = iter([await self._entry(spec, next(resolved)) for spec in specs])
         return [
-            {name: _Entry(spec, next(resolved)) if spec else None for name, spec in table.items()}
+            {name: next(entries) if spec else None for name, spec in table.items()}
             for table in tables
         ]
+
+    async def _entry(self, spec: Function, fitted: Function) -> _Entry:
+        if not self._steps or not _has_steps(fitted):
+            return _Entry(spec, fitted)
+        plan = await self._steps.plan(spec)
+        return _Entry(spec, await self._steps.skip_done(fitted, plan), plan)
+
+    async def _finish_together(self, entries: list[_Entry]) -> list[_Entry]:
+        """Runs every build before any release command, which cannot be undone."""
+        functions = [each.resolved for each in entries]
+        if not self._steps or not any(map(_has_steps, functions)):
+            return entries
+        raise_any_defect(functions)
+        self._prepare([*_builds(entries), *functions])
+        for step in self._steps.build, self._steps.release:
+            for index, each in enumerate(entries):
+                try:
+                    entries[index] = replace(each, resolved=await step(each.resolved, each.plan))
+                except CallError as error:
+                    raise naming(each.spec, error) from None
+        return entries
 
     def _adopt(
         self, functions: _Entries, pools: _Entries | None = None, *, prepare: bool = True
@@ -288,17 +327,19 @@ class FunctionRegistry:
 
     def _change(self, old: Function | None, new: Function, changing: int) -> None:
         self._abandon(new.name)
-        if (
-            old
-            and old.revision != new.revision
-            and self._policy.needs_candidate(old, new, changing)
-        ):
+        if _has_steps(new) and not _serves(old):
+            self.engine.define(old := _held(new))
+        if old and (_has_steps(new) or self._needs_candidate(old, new, changing)):
             if old.auth is Auth.NONE and new.auth is not Auth.NONE:
                 self.engine.define(replace(old, auth=new.auth))  # whether or not `new` loads
             self._candidates[new.name] = new
             self._rollouts.add(new.name)
         else:
             self.engine.define(new)
+
+    def _needs_candidate(self, old: Function, new: Function, changing: int) -> bool:
+        is_change = old.revision != new.revision and not _is_held(old)
+        return is_change and self._policy.needs_candidate(old, new, changing)
 
     def _abandon(self, name: str) -> None:
         self._candidates.pop(name, None)
@@ -309,13 +350,51 @@ class FunctionRegistry:
             return
         old, failure = self.engine.function(name), None
         try:
-            await roll_out(self.engine, new)
+            new = await self._finish(new)
+            if old and _is_held(old):
+                self.engine.define(new)
+            else:
+                await roll_out(self.engine, new)
         except CallError as error:
             failure = error
+            if old and _is_held(old):
+                self.engine.define(replace(new, defect=error))
         del self._candidates[name]
         if not self._candidates and not self._is_deferred:
             self._prepare()
         self._policy.rolled_out(old or new, new, failure)
+
+    async def _finish(self, function: Function) -> Function:
+        """Runs a candidate's builds and its release command. Raises `CallError`."""
+        if not self._steps or not _has_steps(function):
+            return function
+        name, plan = function.name, self._functions[function.name].plan
+        function = await self._steps.release(await self._steps.build(function, plan), plan)
+        self._functions[name] = replace(self._functions[name], resolved=function)
+        self._candidates[name] = function
+        return function
+
+
+def _has_steps(function: Function) -> bool:
+    return bool(function.builds or function.release) and not function.defect
+
+
+def _builds(entries: Iterable[_Entry]) -> list[Function]:
+    return [replace(step, code=None) for each in entries for step in each.plan.builds]
+
+
+def _held(function: Function) -> Function:
+    """A stand-in that may have no sandbox, so that calls wait for the function's steps."""
+    none = replace(function.scaling, min_instances=0, warm_up=0, max_instances=0)
+    return replace(function, revision="", scaling=replace(none, strategy=Strategy.POOL))
+
+
+def _is_held(function: Function) -> bool:
+    return not function.scaling.max_instances
+
+
+def _serves(function: Function | None) -> bool:
+    return function is not None and not function.defect and not _is_held(function)
 
 
 def _specs(entries: Mapping[str, _Entry]) -> Changes:

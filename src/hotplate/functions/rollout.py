@@ -40,9 +40,7 @@ async def roll_out_together(
 
     `prepare` gets the backend ready for them. Raises `CallError`.
     """
-    for function in functions:
-        if function.defect:
-            raise _naming(function, function.defect)
+    raise_any_defect(functions)
     serving = {function.name: function.revision for function in engine.functions()}
     changed = [each for each in functions if serving.get(each.name) != each.revision]
     candidates = {function.name: engine.trial(function) for function in changed}
@@ -54,7 +52,7 @@ async def roll_out_together(
             try:
                 await candidates[function.name].begin_trial(function, may_be_new=True)
             except CallError as error:
-                raise _naming(function, error) from None
+                raise naming(function, error) from None
         if function.name not in kept:
             candidates.pop(function.name).end_trial(None)
 
@@ -92,5 +90,11 @@ def _kept_warm(functions: list[Function], budget: int | None) -> set[str]:
     }
 
 
-def _naming(function: Function, error: CallError) -> CallError:
+def raise_any_defect(functions: Collection[Function]) -> None:
+    for function in functions:
+        if function.defect:
+            raise naming(function, function.defect)
+
+
+def naming(function: Function, error: CallError) -> CallError:
     return type(error)(error.reason, f"{function.name}: {error.message}", error.detail)

@@ -209,6 +209,29 @@ class App(Handler):
     """A WSGI or ASGI application. An attribute that ends in `()` is called to make it."""
 
 
+@dataclass(frozen=True, slots=True)
+class Build:
+    """A command that runs in a copy of the code. What it adds or changes joins the code."""
+
+    argv: tuple[str, ...]
+    dependencies: tuple[Dependencies, ...] = ()
+    packages_at: str | None = None
+    """Where to copy the set of Node.js packages, as a path from the copy of the code."""
+    packages_within: str = ""
+    """Where in that set the packages are."""
+    handler: str | None = None
+    """The file that it makes, which is loaded in place of the handler's own."""
+
+
+@dataclass(frozen=True, slots=True)
+class Step(Command):
+    """A build or a release command, run once with all its output as logs."""
+
+    build: Build | None = None
+    path: tuple[str, ...] = ()
+    """Folders of programs to add to the PATH."""
+
+
 Entry = Handler | App | Command | WebServer
 
 
@@ -258,11 +281,20 @@ class Function:
     web: WebOptions = field(default=WebOptions(), repr=False)
     unmasked: frozenset[str] = field(default=frozenset(), repr=False)
     """The `secrets` whose values are too common to mask in output, such as a .env's `True`."""
+    builds: tuple[Build, ...] = field(default=(), repr=False)
+    """The builds that `code` has yet to go through, in order."""
+    release: tuple[str, ...] = field(default=(), repr=False)
+    """A command that has yet to run before this revision gets calls."""
 
     @property
     def is_web(self) -> bool:
         """Whether the function expects a reverse proxy's forwarding headers and upgrades."""
         return isinstance(self.entry, (App, WebServer))
+
+    def all_dependencies(self) -> list[Dependencies]:
+        """Those that it runs with, and those that it is built with."""
+        of_builds = (each for build in self.builds for each in build.dependencies)
+        return [*self.environment.dependencies, *of_builds]
 
     def secret_texts(self) -> list[str]:
         files = (each.decode(errors="replace") for each in self.secret_files.values())

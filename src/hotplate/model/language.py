@@ -25,6 +25,8 @@ class Language:
     """The image of a container whose environment names none."""
 
 
+TYPESCRIPT_SUFFIXES = (".ts", ".mts", ".cts")
+
 PYTHON = Language(
     name="python",
     suffixes=(".py",),
@@ -38,7 +40,7 @@ PYTHON = Language(
 )
 NODE = Language(
     name="node",
-    suffixes=(".js", ".mjs", ".cjs"),
+    suffixes=(".js", ".mjs", ".cjs", *TYPESCRIPT_SUFFIXES),
     programs=("node", "npm", "npx"),
     manifests=("package.json",),
     install_files=("package-lock.json", "npm-shrinkwrap.json", ".npmrc"),

@@ -29,6 +29,8 @@ def revise(function: Function, key: bytes) -> Function:
         *(astuple(function.standalone) if function.standalone else ()),
         # Only if set, so that a function without them keeps the revision that it was stored with.
         *filter(None, (function.environment.mounts, function.environment.python_version)),
+        *((each.argv, [used.digest for used in each.dependencies]) for each in function.builds),
+        *function.release,
     )
     return replace(function, revision=hmac.digest(key, ascii(parts).encode(), "sha256").hex()[:12])
 

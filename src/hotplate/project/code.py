@@ -11,9 +11,11 @@ from hotplate.artifacts.source import Source, SourceFile
 from hotplate.model.errors import SetupError
 from hotplate.model.function import App, Code, Dependencies, Environment, Function, Handler
 from hotplate.model.language import PYTHON
+from hotplate.project.builds import BuildPlanner
 from hotplate.project.config import Settings
 from hotplate.project.introspect import ModuleCache, ModuleInfo
 from hotplate.project.layout import Layout
+from hotplate.project.omissions import omission
 
 ASYNC_CONCURRENCY = 100
 
@@ -33,6 +35,7 @@ class CodeResolver:
         self.packages = Packages(self.layout.folder, self.list_files, self.take_snapshot)
         self.snapshots: dict[Source, tuple[Code, set[str]] | str] = {}
         """Each source's code and the names of its files, or why it could not be copied."""
+        self._planner = BuildPlanner(self.layout.folder, self.packages, self.take_snapshot)
         self._default_source = self.layout.default_source()
         self._handlers: dict[tuple[Handler, Source], tuple[Handler, Path]] = {}
 
@@ -41,16 +44,20 @@ class CodeResolver:
         source = self._default_source
         if "source" in settings:
             source = Source(self.layout.folder / os.path.expanduser(settings["source"]))
+        source = replace(source, include=settings.get("include", ()))
         code, names = self._snapshot(source)
+        build = self._planner.command(function, settings, source)
         entry, path = function.entry, None
         if isinstance(entry, Handler):
             if (entry, source) not in self._handlers:
-                self._handlers[entry, source] = self._locate(entry, source, names)
+                located = self._locate(entry, source, names, is_built=bool(build))
+                self._handlers[entry, source] = located
             entry, path = self._handlers[entry, source]
-            module = self.modules[path] if path.suffix in PYTHON.suffixes else None
+            is_readable = path.suffix in PYTHON.suffixes and entry.file in names
+            module = self.modules[path] if is_readable else None
             if module and (warning := module.load_warning(entry.attribute)):
                 self.load_warnings[function.name] = warning
-            if module is None or self._is_async(entry, module):
+            if self._is_async(entry, module) if module else path.suffix not in PYTHON.suffixes:
                 settings.setdefault("concurrency", ASYNC_CONCURRENCY)
         try:
             found = self._dependencies(function, path, source)
@@ -60,9 +67,20 @@ class CodeResolver:
         python = environment.interpreter
         if python and not environment.image and not os.path.isfile(python):
             raise SetupError(f"the interpreter {python} does not exist")
-        if not isinstance(entry, Handler) and self._is_missing(entry.argv[0], environment, names):
-            self.load_warnings[function.name] = f"the command {entry.argv[0]!r} was not found"
-        return replace(function, code=code, entry=entry, environment=environment)
+        function = replace(function, code=code, entry=entry, environment=environment)
+        if not build and (doubt := self._doubt(function, source, names)):
+            self.load_warnings.setdefault(function.name, doubt)
+        return replace(function, builds=self._planner.builds(function, build, source))
+
+    def _doubt(self, function: Function, source: Source, names: set[str]) -> str | None:
+        """What a function with no build will find missing."""
+        entry = function.entry
+        if omitted := omission(function, source, names):
+            return omitted
+        if isinstance(entry, Handler):
+            return None
+        is_missing = self._is_missing(entry.argv[0], function.environment, names)
+        return f"the command {entry.argv[0]!r} was not found" if is_missing else None
 
     def _is_missing(self, program: str, environment: Environment, names: set[str]) -> bool:
         may_provide_it = environment.dependencies or environment.interpreter or environment.image
@@ -81,7 +99,7 @@ class CodeResolver:
         environment, packages = function.environment, self.packages
         if named := self.requirements.get(environment.name):
             return [packages.named(named)]
-        if path and path.suffix in PYTHON.suffixes and (inline := packages.inline(path)):
+        if path and _is_script(path) and (inline := packages.inline(path)):
             return [inline]
         entry = function.entry
         runtimes = (
@@ -108,15 +126,24 @@ class CodeResolver:
             raise SetupError(snapshot)
         return snapshot
 
-    def _locate(self, handler: Handler, source: Source, names: set[str]) -> tuple[Handler, Path]:
+    def _locate(
+        self, handler: Handler, source: Source, names: set[str], *, is_built: bool
+    ) -> tuple[Handler, Path]:
         """Finds a handler's file, whose path may start at the project's folder or the source's."""
         paths = [self.layout.folder / handler.file, source.folder / handler.file]
         for path in paths:
             if (name := os.path.relpath(path, source.folder)) in names:
                 return replace(handler, file=name), path
+        for path in paths if is_built else ():
+            if not (name := os.path.relpath(path, source.folder)).startswith("../"):
+                return replace(handler, file=name), path
         if not any(path.is_file() for path in paths):
             raise SetupError(f"the file {handler.file} does not exist")
         raise SetupError(
             f"{handler.file} is not part of the source: it lies outside {source.folder}, "
-            "or a .gitignore names it"
+            f"or a .gitignore names it; `include: [{handler.file}]` takes it all the same"
         )
+
+
+def _is_script(path: Path) -> bool:
+    return path.suffix in PYTHON.suffixes and path.is_file()

@@ -25,7 +25,7 @@ from hotplate.project.resolve import build_environment, entry_of, environment_of
 from hotplate.project.secrets import exposure_warnings, with_secrets
 from hotplate.project.web import web_options
 
-_PLAIN_KEYS = ("timeout", "network", "env", "route", "auth", "retries", "schedule")
+_PLAIN_KEYS = ("timeout", "network", "env", "route", "auth", "retries", "schedule", "release")
 
 
 @dataclass(frozen=True, slots=True)

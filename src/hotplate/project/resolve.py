@@ -89,7 +89,7 @@ def _conflict(own: Settings) -> str | None:
         return "prestart, which is only for a command with no port"
     if "image" not in own:
         return "args, which is only for an image" if "args" in own else None
-    if clash := own.keys() & {"handler", "app", "environment", "source"}:
+    if clash := own.keys() & {"handler", "app", "environment", "source", "build", "include"}:
         return f"image and {min(clash)}; to run your own code in an image, give an environment one"
     if "args" in own and "command" in own:
         return "command and args; put the arguments in the command"

@@ -1,5 +1,6 @@
 """The keys of hotplate.yaml. docs/functions/configuration.md describes each."""
 
+import posixpath
 import re
 import zoneinfo
 from enum import StrEnum
@@ -40,6 +41,25 @@ def _port(value: object) -> int | str:
 def _image(value: object) -> str:
     Reference.parse(read.word(value))
     return read.word(value)
+
+
+def _step(value: object) -> tuple[str, ...]:
+    """Reads a line for a shell, a list of arguments, or `false` for none."""
+    if isinstance(value, list):
+        return read.command(value)
+    line = read.word(value)
+    if line.lower() in ("true", "yes", "on"):
+        raise ValueError("name the command, like `npm run build`")
+    return () if line.lower() in ("false", "no", "off") else ("sh", "-ec", line)
+
+
+def _include(value: object) -> tuple[str, ...]:
+    patterns = tuple(posixpath.normpath(each.replace("\\", "/")) for each in read.words(value))
+    for pattern in patterns:
+        parts = pattern.split("/")
+        if parts[0] in ("", ".", "..") or any("**" in part and part != "**" for part in parts):
+            raise ValueError(f"expected paths in the source, like [dist/], not {pattern!r}")
+    return patterns
 
 
 def _route(value: object) -> str:
@@ -155,6 +175,8 @@ class DefaultsKeys(ScalingKeys, MountKeys, WebKeys, total=False):
     network: Annotated[Network, read.choice(Network)]
     auth: Annotated[Auth, read.choice(Auth)]
     retries: Count
+    build: Annotated[tuple[str, ...], _step]
+    include: Annotated[tuple[str, ...], _include]
     env_file: Annotated[tuple[str, ...], read.words]
 
 
@@ -168,6 +190,7 @@ class FunctionKeys(DefaultsKeys, total=False):
     writable: Writable
     port: Annotated[int | str, _port]
     schedule: Annotated[Schedule, _schedule]
+    release: Annotated[tuple[str, ...], _step]
 
 
 class EnvironmentKeys(TypedDict, total=False):

@@ -189,6 +189,8 @@ class Dispatch:
             return "it is still starting"
         if group.function_state.backoff.error:
             return f"its last start failed: {group.function_state.backoff.error.message}"
+        if not group.function_state.function.scaling.max_instances:
+            return "its build or its release command is still running"
         return "all that max_instances allows are busy"
 
     def _expired(self, lease: Lease) -> None:

@@ -23,7 +23,7 @@ _DATABASES = ("records.db", "openwhisk.db", "deploys.db", "secrets.db", "backgro
 _ALSO_OURS = (
     *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
     *("dependency-sets", "image-cache", "openwhisk-key", "uploads", "learned", "preloads.json"),
-    SET_ASIDE,
+    *("builds", "releases", SET_ASIDE),
 )
 
 
@@ -33,6 +33,8 @@ class StateFolder:
         self.snapshots = path / "snapshots"
         self.sandboxes = path / "sandboxes"
         self.dependency_sets = path / "dependency-sets"
+        self.builds = path / "builds"
+        self.releases = path / "releases"
         self.image_cache = path / "image-cache"
         self.learned = path / "learned"
         self.preloads = path / "preloads.json"

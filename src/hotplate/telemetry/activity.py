@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from hotplate.aio.pacing import in_steps
-from hotplate.engine.builds import BUILD, PULL
+from hotplate.engine.builds import NOT_CALLS as NOT_CALLS
 from hotplate.model.record import LOWEST_ERROR_STATUS, OK, Record
 
 STEP = 2.0
@@ -25,7 +25,6 @@ _GROWTH = 1.1
 _BOUNDS = tuple(1e-5 * _GROWTH**power for power in range(240))
 """From 10 microseconds to most of a day. A bucket's middle is within 5% of all that it holds."""
 _MAX_TALLIES = 50_000
-NOT_CALLS = (BUILD.prefix, PULL.prefix)
 
 
 class Tally(Struct, gc=False):

@@ -2,6 +2,7 @@
 "use strict";
 
 const { AsyncLocalStorage } = require("node:async_hooks");
+const fs = require("node:fs");
 const net = require("node:net");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
@@ -57,7 +58,10 @@ async function load(body) {
     Object.assign(process.env, settings.variables);
     process.chdir(settings.code);
     writeFiles(settings);
-    handler = await findHandler(path.join(settings.code, settings.file), settings.attribute);
+    const file = path.join(settings.code, settings.file);
+    // Only for compiled code, since Node.js then reads the source map of each package that it loads.
+    if (fs.readFileSync(file).includes("sourceMappingURL=")) process.setSourceMapsEnabled(true);
+    handler = await findHandler(file, settings.attribute);
     send(Kind.LOADED, NO_CALL);
   } catch (error) {
     // With none of the function's code on the stack, none has run, so importing again is harmless.

@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Any, Callable
 
 from .. import frames
-from . import asgi, asynchronous, blocking, failures, loader, output, own_limits, wsgi
+from . import asgi, asynchronous, blocking, failures, loader, output, own_limits, steps, wsgi
 from .batching import BatchingChannel
 from .channel import Channel
 from .commands import CommandRunner
@@ -71,6 +71,8 @@ def _load(
         return partial(server.serve, jobs, dialler)
     if kind == "command":
         return partial(blocking.serve_on_threads, jobs, CommandRunner(settings))
+    if kind == "step":
+        return partial(blocking.serve_inline, jobs, lambda _: steps.run(settings))
     handler = loader.load(settings["code"], settings["file"], settings["attribute"])
     if kind == "app" and asgi.is_asgi(handler):
         return asgi.AsgiServer(handler, jobs).serve

@@ -13,7 +13,7 @@ from typing import IO
 from msgspec import structs
 
 from hotplate.aio.tasks import finish, finish_in_thread
-from hotplate.engine.builds import BUILD, PULL
+from hotplate.engine.builds import NOT_CALLS
 from hotplate.engine.observer import Observer
 from hotplate.fronts.native.ownership import DeployRequest, Ownership, ways_out
 from hotplate.fronts.native.served import ServedFunctions
@@ -39,7 +39,7 @@ class BuildProgress(Observer):
     say: Say | None = None
 
     def function_wrote(self, output: Output) -> None:
-        if self.say and output.function.startswith((BUILD.prefix, PULL.prefix)):
+        if self.say and output.function.startswith(NOT_CALLS):
             self.say(output.text.removesuffix("\n"))
 
 

@@ -11,6 +11,7 @@ from hotplate.artifacts.snapshots import Snapshots
 from hotplate.engine.core import Engine
 from hotplate.functions.registry import FunctionRegistry, RolloutPolicy
 from hotplate.functions.rollout import MOST_COLD_CANDIDATES
+from hotplate.functions.steps import Steps
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Environment, Function
 
@@ -33,12 +34,13 @@ class ServedFunctions(RolloutPolicy):
     snapshots: Snapshots
     with_secrets: Callable[[Function], Function]
     on_change: Callable[[list[Function]], None]
+    steps: Steps | None = None
 
     def __post_init__(self) -> None:
         self.own: Mapping[str, Function] = {}
         self.deployed: Mapping[str, Function] = {}
         self.environments: Sequence[Environment] = ()
-        self._registry = FunctionRegistry(self.engine, self)
+        self._registry = FunctionRegistry(self.engine, self, self.steps)
         self.lock = self._registry.lock
         self._reports = Tasks()
         self._report: asyncio.Task[None] | None = None
@@ -115,9 +117,10 @@ class ServedFunctions(RolloutPolicy):
     def rolled_out(self, old: Function, new: Function, error: CallError | None) -> None:
         if error:
             self._has_failures = True
-            log.error("%s was not reloaded: %s", new.name, error.message)
+            outcome = "was not reloaded" if old.revision else "cannot run"
+            log.error("%s %s: %s", new.name, outcome, error.message)
             return
-        if new.route != old.route:
+        if new.route != old.route or not old.revision:
             self.on_change(self.engine.functions())
         began = self._reload_began
         taken = f" after {(time.monotonic() - began) * 1000:.0f}ms" if began else ""
@@ -158,3 +161,5 @@ class ServedFunctions(RolloutPolicy):
         async with self.lock:
             keep = self._registry.snapshots([*self.own.values(), *self.deployed.values()])
             await finish_in_thread(self.snapshots.prune, keep)
+            if self.steps:
+                await self.steps.prune(self._registry.plans(), keep)

@@ -1,0 +1,95 @@
+"""Code as builds have left it, kept by the hash of what went into each build."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Collection
+from pathlib import Path
+from typing import IO
+
+from hotplate.artifacts import zips
+from hotplate.artifacts.trees import link_file, make_folder, remove_tree, scratch_folder
+from hotplate.model.function import Code
+from hotplate.model.limits import Limits
+
+_SPARE = 4
+"""How many builds to keep that nothing uses, for a rollback or an edit that is undone."""
+_ABANDONED_AFTER = 3600.0
+"""The age past which a partial build is a killed process's. Single runs share the folder."""
+
+
+class BuiltCode:
+    """A folder of built trees, each named only once it is whole. Its methods block."""
+
+    def __init__(self, folder: Path, limits: Limits) -> None:
+        self._folder, self._limits = folder, limits
+        self._entries: dict[str, int] = {}
+
+    def find(self, key: str) -> Code | None:
+        path = self._folder / key
+        try:
+            os.utime(path)  # which `prune` goes by
+        except FileNotFoundError:
+            return None
+        if key not in self._entries:
+            self._entries[key] = 1 + sum(len(dirs + files) for _, dirs, files in os.walk(path))
+        return Code(key, str(path), self._entries[key])
+
+    def receiving(self) -> IO[bytes]:
+        self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        self._folder.mkdir(0o700, exist_ok=True)
+        return tempfile.NamedTemporaryFile(suffix=".partial", dir=self._folder)
+
+    def add(self, key: str, source: Code, changes: IO[bytes]) -> None:
+        """Keeps `source` with an untrusted zip of changes. Raises `ValueError` and `OSError`."""
+        changes.flush()
+        with scratch_folder(self._folder, suffix=".partial") as partial:
+            zips.unpack(Path(changes.name), built := partial / key, self._limits)
+            _make_read_only(built)
+            _link_missing(source.path, str(built))
+            with contextlib.suppress(OSError) if self.find(key) else contextlib.nullcontext():
+                built.rename(self._folder / key)  # another process may have built the same
+
+    def prune(self, keep: Collection[str]) -> None:
+        with contextlib.suppress(OSError):  # the next time may do
+            others = sorted(self._folder.iterdir(), key=os.path.getmtime)
+            for path in [each for each in others if not each.suffix and each.name not in keep][
+                :-_SPARE
+            ]:
+                self._entries.pop(path.name, None)
+                remove_tree(path.rename(path.with_suffix(".old")))
+            for path in self._folder.glob("*.*"):
+                if path.stat().st_mtime < time.time() - _ABANDONED_AFTER:
+                    remove_tree(path)
+                    path.unlink(missing_ok=True)
+
+
+def _make_read_only(tree: Path) -> None:
+    """Gives a tree a snapshot's modes, since sandboxes share its files and may be another user."""
+    for folder, _, files in os.walk(tree):
+        os.chmod(folder, 0o755)
+        for path in (os.path.join(folder, name) for name in files):
+            if not os.path.islink(path):
+                os.chmod(path, 0o555 if os.stat(path).st_mode & 0o100 else 0o444)
+
+
+def _link_missing(source: str, target: str) -> None:
+    """Links in the files that the build did not replace. It follows none of the build's links."""
+    waiting = [(source, target)]
+    while waiting:
+        source, target = waiting.pop()
+        with os.scandir(source) as entries:
+            for entry in entries:
+                copy = f"{target}/{entry.name}"
+                if entry.is_dir(follow_symlinks=False):
+                    if not os.path.lexists(copy):
+                        make_folder(copy, 0o755)
+                    if os.path.isdir(copy) and not os.path.islink(copy):
+                        waiting.append((entry.path, copy))
+                elif os.path.lexists(copy):
+                    continue
+                elif entry.is_symlink():
+                    os.symlink(os.readlink(entry.path), copy)
+                else:
+                    link_file(entry.path, copy)

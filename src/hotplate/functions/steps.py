@@ -1,0 +1,251 @@
+"""A function's builds and its release command, which come before it gets calls.
+
+Each is a `Step`: a function of its own that the engine calls once, so it runs on any backend, in a
+sandbox like any other, and leaves a record with its output.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import IO
+from weakref import WeakValueDictionary
+
+from hotplate.aio.single_flight import SingleFlight
+from hotplate.aio.tasks import finish_in_thread
+from hotplate.artifacts import installers
+from hotplate.artifacts.built_code import BuiltCode
+from hotplate.artifacts.toolchains import find_toolchains
+from hotplate.engine.builds import BUILD, RELEASE_PREFIX
+from hotplate.engine.core import Engine
+from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import (
+    Build,
+    Code,
+    Environment,
+    Function,
+    Handler,
+    Network,
+    Scaling,
+    Step,
+)
+from hotplate.model.language import PYTHON
+from hotplate.model.limits import Limits
+from hotplate.model.revision import revise
+from hotplate.model.units import GIB, format_duration, format_size
+from hotplate.store.releases import Releases
+from hotplate.store.state_folder import StateFolder
+
+log = logging.getLogger(__name__)
+
+_BUILD_MEMORY = 4 * GIB
+_COMPILER_MEMORY = 1 * GIB
+_TIMEOUT = 30 * 60.0
+_NO_TELEMETRY = {"DO_NOT_TRACK": "1", "NEXT_TELEMETRY_DISABLED": "1"}
+_QUIET = {"npm_config_update_notifier": "false", "CI": "true"}
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The steps of one revision, fitted to the backend. A build's revision names its output."""
+
+    builds: tuple[Function, ...] = ()
+    release: Function | None = None
+
+
+class Steps:
+    def __init__(
+        self, engine: Engine, state: StateFolder, variables: Mapping[str, str], limits: Limits
+    ) -> None:
+        """`variables` are the server's, for finding compilers and reaching registries."""
+        self._engine, self._state = engine, state
+        self._variables, self._limits = variables, limits
+        self._built = BuiltCode(state.builds, limits)
+        self._releases = Releases(state.releases)
+        self._building: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._releasing: SingleFlight[tuple[str, str], None] = SingleFlight(most=0)
+        self._one_release = asyncio.Lock()
+
+    async def aclose(self) -> None:
+        await self._releasing.close()
+
+    async def plan(self, spec: Function) -> Plan:
+        if spec.defect or not (spec.builds or spec.release):
+            return Plan()
+        self._state.path.mkdir(0o700, parents=True, exist_ok=True)  # a single run has none yet
+        builds, made = [], spec.code
+        for build in spec.builds:
+            builds.append(await self._fit_build(replace(spec, code=made), build))
+            made = Code(builds[-1].revision, "")
+        release = None
+        if spec.release:
+            # By this folder's key, so that `run` and `serve` agree on what has been released.
+            revision = revise(spec, self._state.key()).revision
+            step = _step(spec, f"{RELEASE_PREFIX}{spec.name}", Step(spec.release))
+            [release] = await self._engine.backend.fit([replace(step, revision=revision)])
+        return Plan(tuple(builds), release)
+
+    async def skip_done(self, function: Function, plan: Plan) -> Function:
+        """The function as it is to serve, if no step is left, or else unchanged."""
+        if not plan.builds and not plan.release:
+            return function
+        return await finish_in_thread(self._if_done, function, plan) or function
+
+    async def build(self, function: Function, plan: Plan) -> Function:
+        """Runs the builds that have not been made, and gives the result. Raises `CallError`."""
+        code = function.code
+        for step in plan.builds:
+            step, key = replace(step, code=code), step.revision
+            async with self._building.setdefault(key, asyncio.Lock()):
+                while not (code := await finish_in_thread(self._built.find, key)):
+                    await self._build(step)
+        return _with_code(function, code)
+
+    async def release(self, function: Function, plan: Plan) -> Function:
+        """Runs a built function's release command, if that has not run. Raises `CallError`.
+
+        The command goes on if this is cancelled, since half a migration is worse than a stale one.
+        """
+        if step := plan.release:
+            work = partial(self._release, function.name, replace(step, code=function.code))
+            await self._releasing.get((function.name, step.revision), work)
+        return replace(function, release=())
+
+    async def prune(self, keep: Collection[Plan], serving: Collection[Code]) -> None:
+        keys = {step.revision for plan in keep for step in plan.builds}
+        await finish_in_thread(self._built.prune, keys | {code.digest for code in serving})
+
+    async def _release(self, name: str, step: Function) -> None:
+        async with self._one_release:  # functions may share a database
+            if await finish_in_thread(self._releases.has, name, step.revision):
+                return
+            await self._run(step, "the release command")
+            try:
+                await finish_in_thread(self._releases.add, name, step.revision)
+            except OSError as error:
+                log.warning("%s will be released again at the next start: %s", name, error)
+
+    def _if_done(self, function: Function, plan: Plan) -> Function | None:
+        if plan.release and not self._releases.has(function.name, plan.release.revision):
+            return None
+        code = self._built.find(plan.builds[-1].revision) if plan.builds else function.code
+        is_built = code or not plan.builds
+        return replace(_with_code(function, code), release=()) if is_built else None
+
+    async def _fit_build(self, spec: Function, build: Build) -> Function:
+        own = spec.environment
+        environment = Environment(
+            own.name,
+            interpreter=own.interpreter,
+            python_version=own.python_version,
+            learn_preload=False,
+            dependencies=build.dependencies,
+            image=own.image,
+        )
+        step = replace(
+            _step(spec, f"{BUILD.prefix}{spec.name}", Step(build.argv, build=build)),
+            environment=replace(environment, pool_size=0),
+            memory=_BUILD_MEMORY,
+            cpu=None,
+            network=Network.OUTBOUND,
+        )
+        if build.handler:  # a compiler of our own, which reads no variable
+            step = replace(step, env={}, memory=_COMPILER_MEMORY)
+        if build.handler or spec.network is Network.NONE:  # whose secrets must not get out
+            step = replace(step, secrets={}, cluster_secrets={})
+        [step] = await self._engine.backend.fit([revise(step, self._state.key())])
+        return await finish_in_thread(self._with_this_machine, step)
+
+    def _with_this_machine(self, step: Function) -> Function:
+        """Adds what a build needs of the server, none of which changes its revision."""
+        assert isinstance(step.entry, Step)
+        entry, environment = step.entry, step.environment
+        given = installers.variables_for_builds(self._variables)
+        if self._engine.backend.name == "process":
+            shown = (*self._toolchains, *installers.paths_named_by(given))
+            environment = replace(environment, shown=shown)
+            entry = replace(entry, path=tuple(f"{root}/bin" for root in self._toolchains))
+        else:
+            given = {k: v for k, v in given.items() if not installers.paths_named_by({k: v})}
+            environment = replace(environment, writable=("/tmp",))  # which puts it on disk
+        budget = self._engine.status.memory_budget
+        return replace(
+            step,
+            entry=entry,
+            environment=environment,
+            memory=min(step.memory, budget // 2) if budget else step.memory,
+            env={**_NO_TELEMETRY, **_QUIET, **given, **step.env},
+        )
+
+    @cached_property
+    def _toolchains(self) -> list[str]:
+        return find_toolchains(self._variables)
+
+    async def _build(self, step: Function) -> None:
+        assert step.code is not None
+        try:
+            with self._built.receiving() as changes:
+                await self._run(step, "the build", changes)
+                await finish_in_thread(self._built.add, step.revision, step.code, changes)
+        except (ValueError, OSError) as error:
+            message = f"the build's output cannot be kept: {error}"
+            raise CallError(Reason.LOAD_FAILED, message) from None
+
+    async def _run(self, step: Function, what: str, output: IO[bytes] | None = None) -> None:
+        log.info("%s runs `%s`", step.name, _command(step))
+        began = time.monotonic()
+        try:
+            if step.defect:
+                raise step.defect.copy()
+            async with self._engine.run_once(step) as reply:
+                if output and reply.stream:
+                    async for piece in reply.stream:
+                        await self._keep(piece, output)
+                elif output:
+                    await self._keep(reply.body, output)
+        except CallError as error:
+            is_ours = error.reason in (Reason.START_FAILED, Reason.SHUTTING_DOWN)
+            reason = error.reason if is_ours else Reason.LOAD_FAILED
+            raise CallError(reason, f"{what} failed: {error.message}", error.detail) from None
+        taken = format_duration(round(time.monotonic() - began, 1))
+        log.info("%s is done after %s", step.name, taken)
+
+    async def _keep(self, piece: bytes, output: IO[bytes]) -> None:
+        if output.tell() > self._limits.source_size:
+            raise ValueError(f"it is over {format_size(self._limits.source_size)}")
+        await finish_in_thread(output.write, piece)
+
+
+def _step(spec: Function, name: str, entry: Step) -> Function:
+    """A step that has the function's code, packages, variables, mounts and limits."""
+    # The Python agent runs every command, whatever packages it has.
+    environment = spec.environment
+    if not environment.is_function:
+        environment = replace(environment, runtime=PYTHON.name, preload=())
+    return replace(
+        spec,
+        name=name,
+        entry=entry,
+        environment=environment,
+        timeout=_TIMEOUT,
+        scaling=Scaling(start_timeout=spec.scaling.start_timeout),
+        route=None,
+        schedule=None,
+        builds=(),
+        release=(),
+    )
+
+
+def _with_code(function: Function, code: Code | None) -> Function:
+    entry, files = function.entry, [each.handler for each in function.builds if each.handler]
+    if files and isinstance(entry, Handler):
+        entry = replace(entry, file=files[-1])
+    return replace(function, entry=entry, code=code, builds=())
+
+
+def _command(step: Function) -> str:
+    assert isinstance(step.entry, Step)
+    argv: Sequence[str] = step.entry.argv
+    return argv[2] if argv[:2] == ("sh", "-ec") else " ".join(argv).partition(" --")[0]
