@@ -1,18 +1,39 @@
 """The body of the agent's LOAD frame. A runtime sends it, or a backend leaves it in the sandbox."""
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from hotplate.engine.backend import LoadSpec
+from hotplate.engine.base_url import VARIABLE, BaseUrl
 from hotplate.engine.log_lines import most_input
+from hotplate.engine.prompts import Terminal
 from hotplate.engine.runtime import STREAM_WINDOW
 from hotplate.model.function import App, Command, Function, Handler, Step, WebServer
 from hotplate.model.limits import Limits
 
 
-def load_request(function: Function, spec: LoadSpec, limits: Limits) -> bytes:
+@dataclass(frozen=True, slots=True)
+class LoadOptions:
+    """What a server offers all its functions. None of it is part of a revision."""
+
+    base_url: BaseUrl | None = None
+    terminal: Terminal | None = None
+
+
+NO_OPTIONS = LoadOptions()
+
+
+def load_request(
+    function: Function,
+    spec: LoadSpec,
+    limits: Limits,
+    options: LoadOptions = NO_OPTIONS,
+    own_address: str | None = None,
+) -> bytes:
+    """`own_address` is as for `BaseUrl.seen_from`."""
     settings: dict[str, Any] = {
         "revision": function.revision,
         "timeout": function.timeout,
@@ -25,11 +46,17 @@ def load_request(function: Function, spec: LoadSpec, limits: Limits) -> bytes:
         "hold_large_replies": True,
         "largest_log": most_input(limits.log_size),
         "link_code_in": spec.link_code_in,
+        "copies": spec.copies,
         "files": {
             path: content.decode("latin-1")
             for path, content in {**function.files, **function.secret_files}.items()
         },
     }
+    url = options.base_url and options.base_url.seen_from(own_address)
+    if url and VARIABLE not in settings["variables"]:
+        settings["variables"][VARIABLE], settings["base_url_in"] = url, VARIABLE
+    if options.terminal:
+        settings["terminal"] = True
     match entry := function.entry:
         case Handler():
             kind = "app" if isinstance(entry, App) else "handler"

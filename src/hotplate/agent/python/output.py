@@ -21,11 +21,20 @@ class _LogStream(io.RawIOBase):
 
     channel: Channel | None = None
     may_log: Callable[[int, int], bool] | None = None
+    mode = "wb"
 
     def __init__(self, name: str, descriptor: int) -> None:
         self.name = f"<{name}>"
         self._label = name.encode()
         self._descriptor = descriptor
+
+    @property
+    def raw(self) -> _LogStream:
+        """This is `sys.stdout.buffer`, which usually has a raw stream below it."""
+        return self
+
+    def close(self) -> None:
+        """Does nothing. A wrapper closes its buffer when it is dropped, and later calls need it."""
 
     def writable(self) -> bool:
         return True
@@ -50,7 +59,10 @@ def install() -> None:
     """Replaces stdout and stderr. Call it before importing anything that might keep them."""
     for name, descriptor in (("stdout", 1), ("stderr", 2)):
         raw: Any = _LogStream(name, descriptor)
-        setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True))
+        stream: Any = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+        stream.mode = "w"
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
     _follow_threads()
 
 
@@ -62,6 +74,15 @@ def connect(channel: Channel) -> None:
 
     _LogStream.channel = channel
     os.register_at_fork(after_in_child=disconnect)
+
+
+def flush() -> None:
+    """Sends what a stream of the function's own has buffered, as Python does when a script ends."""
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105, since this runs for every call
+            stream.flush()
+        except Exception:  # it is closed, or None, or has only `write`
+            pass
 
 
 def keep_within(may_log: Callable[[int, int], bool]) -> None:
