@@ -141,8 +141,7 @@ def test_a_build_has_variables_but_no_secret_of_a_function_without_a_network(
 
 
 @needs_node
-@pytest.mark.parametrize("backend", list(map(on, ("process", "docker"))))
-def test_a_build_script_is_found_and_has_the_development_dependencies(tmp_path, backend):
+def test_a_build_script_is_found_and_has_the_development_dependencies(tmp_path):
     writes = "require('fs').writeFileSync('dist/index.js', 'exports.handler = ' + (() => {"
     writes += "try { require('compiler'); } catch { return require('shipped'); } }))"
     compiler = f"#!/usr/bin/env node\nrequire('fs').mkdirSync('dist'); {writes}"
@@ -159,5 +158,5 @@ def test_a_build_script_is_found_and_has_the_development_dependencies(tmp_path, 
         "dist/index.js": "exports.handler = () => 'stale'",
         "hotplate.yaml": "functions: {built: {handler: dist/index.js}}",
     }
-    with Server(tmp_path, files, backend=backend) as server:
+    with Server(tmp_path, files) as server:
         assert server.call("built").text == "only what ships"

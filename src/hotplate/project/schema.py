@@ -88,7 +88,8 @@ def _timezones() -> dict[str, str]:
 def _timezone(value: object) -> str:
     known = _timezones()
     if (name := read.word(value).lower().replace(" ", "_")) not in known:
-        advice = f"the nearest is {known[read.nearest(name, known)]!r}"
+        found = read.near(name, known)
+        advice = f"the nearest is {known[found]!r}" if found else "write one like Europe/Berlin"
         raise ValueError(f"there is no time zone named {value!r}; {advice}")
     return known[name]
 
@@ -176,6 +177,7 @@ class DefaultsKeys(ScalingKeys, MountKeys, WebKeys, total=False):
     auth: Annotated[Auth, read.choice(Auth)]
     retries: Count
     build: Annotated[tuple[str, ...], _step]
+    release: Annotated[tuple[str, ...], _step]
     include: Annotated[tuple[str, ...], _include]
     env_file: Annotated[tuple[str, ...], read.words]
 
@@ -190,7 +192,6 @@ class FunctionKeys(DefaultsKeys, total=False):
     writable: Writable
     port: Annotated[int | str, _port]
     schedule: Annotated[Schedule, _schedule]
-    release: Annotated[tuple[str, ...], _step]
 
 
 class EnvironmentKeys(TypedDict, total=False):

@@ -77,16 +77,26 @@ def _copy(source: str, build: dict[str, Any], work: str) -> str:
         installed = os.environ["NODE_PATH"].split(os.pathsep)[0]
         installed = installed[: -len(build["packages_within"]) - 1]
         target = os.path.normpath(os.path.join(copy, packages_at))
-        shutil.copytree(installed, target, symlinks=True, copy_function=_copy_file)
+        _copy_tree(installed, target)
         for name in ("PATH", "NODE_PATH"):
             os.environ[name] = os.environ[name].replace(installed, target)
-    shutil.copytree(source, copy, symlinks=True, copy_function=_copy_file, dirs_exist_ok=True)
+    _copy_tree(source, copy)
     return copy
 
 
-def _copy_file(source: str, target: str) -> None:
-    shutil.copy2(source, target)
-    os.chmod(target, os.stat(target).st_mode | stat.S_IWUSR)
+def _copy_tree(source: str, target: str) -> None:
+    """Copies a read-only tree as a writable one. Files keep their times, which show any change."""
+    os.makedirs(target, exist_ok=True)
+    for entry in os.scandir(source):
+        copy = os.path.join(target, entry.name)
+        if entry.is_dir(follow_symlinks=False):
+            _copy_tree(entry.path, copy)
+            continue
+        if os.path.lexists(copy):
+            os.unlink(copy)
+        shutil.copy2(entry.path, copy, follow_symlinks=False)
+        if not entry.is_symlink():
+            os.chmod(copy, entry.stat().st_mode | stat.S_IWUSR)
 
 
 class _Changes:
