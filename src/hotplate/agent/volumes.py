@@ -17,21 +17,25 @@ class MountError(Exception):
 
 
 def locate(
-    root: str, part: str, *, is_folder: bool, read_only: bool, mode: int, owner: int | None = None
+    root: str,
+    part: str,
+    *,
+    is_folder: bool,
+    read_only: bool,
+    mode: int | None,
+    owner: int | None = None,
 ) -> tuple[str, os.stat_result]:
     """The real path and the status of what a function is to reach. `root` is a real path.
 
     That is the part itself or, for a file that may be written, its folder. Missing folders are made
-    with `mode` and `owner`, unless the volume is read-only.
+    with `mode` and `owner`, unless there is no `mode`.
     """
     is_writable_file = not is_folder and not read_only
     path = _resolve(root, os.path.dirname(part) if is_writable_file else part, "its volume")
     try:
-        status = _walk(path, None if read_only else root, mode, owner)
+        status = _walk(path, root, mode, owner)
     except FileNotFoundError as error:
-        missing = os.path.relpath(error.filename, root)
-        what = "its volume's folder" if missing[:2] in (".", "..") else f"{missing} in its volume"
-        raise MountError(f"needs {what}, which does not exist") from None
+        raise MountError(f"needs {error.filename}, which does not exist") from None
     except OSError as error:
         raise MountError(f"cannot use {error.filename}: {error.strerror}") from None
     file = _resolve(path, os.path.basename(part), "its folder") if is_writable_file else path
@@ -51,14 +55,14 @@ def _resolve(folder: str, part: str, name: str) -> str:
     return path
 
 
-def _walk(path: str, make_below: str | None, mode: int, owner: int | None) -> os.stat_result:
+def _walk(path: str, root: str, mode: int | None, owner: int | None) -> os.stat_result:
     """Goes to `path` name by name, so that a link that is put in meanwhile is not followed."""
     here, reached = os.open("/", _OPEN), ""
     try:
         for name in filter(None, path.split("/")):
-            may_make = make_below is not None and len(reached) >= len(make_below.rstrip("/"))
+            is_in_volume = len(reached) >= len(root.rstrip("/"))
             reached += f"/{name}"
-            if may_make:
+            if is_in_volume and mode is not None:
                 with contextlib.suppress(FileExistsError):
                     make_folder(name, mode, owner, here)
             above, here = here, os.open(name, _OPEN, dir_fd=here)

@@ -24,7 +24,7 @@ class Folders:
 
     state: StateFolder
     caches: StateFolder
-    """The state folder too, except in a single run, whose caches outlast its state."""
+    """The state folder too, except in a single run, whose caches and volumes outlast its state."""
     private: Sequence[Path] = ()
     """Paths that no sandbox may see, besides `private_paths`."""
     part: str = ""

@@ -36,7 +36,7 @@ else:
 
 
 class ClaimLost(Exception):
-    """Another server claimed the sandbox first."""
+    """Another server claimed the sandbox first, or it is out of date. The call gets another."""
 
 
 @dataclass(frozen=True, slots=True)

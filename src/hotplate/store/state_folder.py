@@ -24,6 +24,8 @@ _ALSO_OURS = (
     *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
     *("dependency-sets", "image-cache", "openwhisk-key", "uploads", "learned", "preloads.json"),
     *("builds", "releases", SET_ASIDE),
+    "volumes",
+    SET_ASIDE,
 )
 
 
@@ -41,6 +43,7 @@ class StateFolder:
         self.records = path / "records.db"
         self.deploys = path / "deploys.db"
         self.uploads = path / "uploads"
+        self.volumes = path / "volumes"
         self.secrets = path / "secrets.db"
         self.background = path / "background.db"
         self.documents = path / "openwhisk.db"

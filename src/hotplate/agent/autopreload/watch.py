@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any, Callable
 
 from ..isolation.namespaces import SLOTS
+from ..isolation.view import is_within
 from .fork_safety import Unsafe, mappings
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
@@ -39,6 +40,7 @@ class ImportMonitor:
         self._own_modules = set(request["own_modules"])
         self._variables: dict[str, str] = request["variables"]
         self._unknown: list[str] = request["unknown"]
+        self._mounted: list[str] = request.get("mounted", [])
         self._searched = _native_libraries()
         self._random_state = random.getstate()
         self.effects: list[str] = []
@@ -106,6 +108,8 @@ class ImportMonitor:
             first = path.partition("/")[0]
             if first in (".", "..") or first in self._own_names or path.startswith(SLOTS):
                 self.effects.append("looks at the function's files")
+            elif any(is_within(path, each) for each in self._mounted):
+                self.effects.append("looks at a volume")
 
     def _draw(self, *_: object, **__: object) -> None:
         self._note("seeds or draws random numbers")

@@ -12,6 +12,7 @@ import sys
 from typing import Any, Callable
 
 from . import landlock, linux, seccomp
+from .mounts import open_source
 from .namespaces import become_nobody
 from .view import DEVICES, View
 
@@ -21,6 +22,7 @@ class Fallback:
         self._slots, self._scratch = settings["slots"], settings["scratch"]
         self._view = View(settings["show"], settings["private"])
         self._writable = [*DEVICES, *settings["writable"]]
+        self._volumes = settings["volumes"]
         self._forks: set[int] = set()
         self.missing_seccomp = seccomp.unavailable()
         self.landlock = landlock.version()
@@ -39,14 +41,18 @@ class Fallback:
 
     def confine_zygote(self, ask_for_id_maps: Callable[[], None]) -> None:
         readable = [*self._view.as_allow_list(), "/proc", self._slots]
+        sources = list(map(open_source, self._volumes))
         if sys.platform == "linux":
             linux.prctl(linux.SET_CHILD_SUBREAPER, 1)
         if self._drop_root:
             become_nobody()
         if sys.platform == "linux":
             linux.drop_capabilities()
-        if self.landlock:
-            landlock.restrict_files(self.landlock, readable, [*self._writable, self._scratch])
+        for volume in self._volumes:
+            _check_reach(volume)
+        self._restrict(readable, self._scratch, [f"/proc/self/fd/{each}" for each in sources])
+        for source in sources:
+            os.close(source)
         os.environ["HOME"] = os.environ["TMPDIR"] = self._scratch
 
     def fork(self) -> int:
@@ -60,9 +66,8 @@ class Fallback:
         os.environ["HOME"] = os.environ["TMPDIR"] = scratch
         if "tempfile" in sys.modules:
             sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
-        if self.landlock:
-            readable = [*self._view.shown, "/proc", os.path.join(self._slots, request["id"])]
-            landlock.restrict_files(self.landlock, readable, [*self._writable, scratch])
+        readable = [*self._view.shown, "/proc", os.path.join(self._slots, request["id"])]
+        self._restrict(readable, scratch, [each["source"]["path"] for each in self._volumes])
         if self._filters:
             self._filters[request["network"]].install()
 
@@ -82,6 +87,21 @@ class Fallback:
                 _kill(pid)
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(pid, 0)
+
+    def _restrict(self, readable: list[str], scratch: str, sources: list[str]) -> None:
+        writable = [*self._writable, scratch]
+        for volume, source in zip(self._volumes, sources):
+            (readable if volume["read_only"] else writable).append(source)
+        if self.landlock:
+            landlock.restrict_files(self.landlock, readable, writable)
+
+
+def _check_reach(volume: dict[str, Any]) -> None:
+    if not os.path.exists(path := volume["source"]["path"]):
+        cause = f"without namespaces, user {os.getuid()} has to be able to reach {path}"
+        raise OSError(
+            f"{volume['name']} cannot be made: {cause}; start hotplate as another user than root"
+        )
 
 
 def _is_public(path: str) -> bool:

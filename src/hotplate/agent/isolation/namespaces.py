@@ -18,13 +18,15 @@ import struct
 from typing import Any, Callable, NoReturn
 
 from . import landlock, linux, seccomp
+from .mounts import SAFE, bind, make_room, open_source, place
 from .view import DEVICES, View, is_within
 
 NOBODY = 65534
 SLOTS = "/function"
 """In the zygote, every fork's folder. In a fork, its own alone."""
+OWN_FOLDERS = "/tmp/.hotplate"
+"""Where a fork's writable folders really are. Links lead there."""
 
-_SAFE = linux.NO_SETUID | linux.NO_DEVICES
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
 _LINKS = {
     "/dev/fd": "/proc/self/fd",
@@ -64,7 +66,7 @@ class Namespaces:
         if zygote := os.fork():
             _watch_zygote(zygote, self._control)
         linux.prctl(linux.SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-        linux.mount("proc", "/proc", "proc", _SAFE | linux.NO_EXEC)
+        linux.mount("proc", "/proc", "proc", SAFE | linux.NO_EXEC)
         self._own_pid_namespace = os.open("/proc/self/ns/pid", os.O_RDONLY)
 
     def fork(self) -> int:
@@ -89,10 +91,13 @@ class Namespaces:
         linux.unshare(linux.NEW_MOUNTS | linux.NEW_IPC | linux.NEW_UTS | network)
         myself = os.open("/proc/self", os.O_PATH)
         linux.mount(f"{SLOTS}/{request['id']}", SLOTS, flags=linux.BIND)
-        linux.mount("proc", "/proc", "proc", _SAFE | linux.NO_EXEC | linux.READ_ONLY, "hidepid=2")
+        linux.mount("proc", "/proc", "proc", SAFE | linux.NO_EXEC | linux.READ_ONLY, "hidepid=2")
         self._mount_tmp(request["tmp_size"])
         for folder in self._settings["own_folders"]:
             os.makedirs(os.path.realpath(folder), exist_ok=True)
+        for volume in self._settings["volumes"]:
+            if volume["path"][0] == "/" and _is_in_tmp(volume["path"]):
+                place(volume, _real_place(volume["path"]))
         if resolver := request.get("resolver"):
             _use_resolver(resolver)
         if network:
@@ -116,7 +121,7 @@ class Namespaces:
 
     def _mount_tmp(self, size: int | None) -> None:
         kept = {path: os.open(path, os.O_PATH) for path in self._under_tmp}
-        linux.mount("tmpfs", "/tmp", "tmpfs", _SAFE, f"size={size}" if size else "")
+        linux.mount("tmpfs", "/tmp", "tmpfs", SAFE, f"size={size}" if size else "")
         for path, descriptor in kept.items():
             bind(f"/proc/self/fd/{descriptor}", path)
             os.close(descriptor)
@@ -127,9 +132,9 @@ def _enter_root(view: View, settings: dict[str, Any]) -> None:
     root = settings["root"]
     os.umask(0o022)
     linux.mount("none", "/", flags=linux.RECURSIVE | linux.PRIVATE)
-    linux.mount("tmpfs", root, "tmpfs", _SAFE, "mode=755")
+    linux.mount("tmpfs", root, "tmpfs", SAFE, "mode=755")
     os.mkdir(root + "/tmp")
-    linux.mount("tmpfs", root + "/tmp", "tmpfs", _SAFE, "mode=1777,size=64m")
+    linux.mount("tmpfs", root + "/tmp", "tmpfs", SAFE, "mode=1777,size=64m")
     for path in sorted(view.shown + view.hidden):
         if path in view.hidden:
             _hide(root + path)
@@ -139,9 +144,11 @@ def _enter_root(view: View, settings: dict[str, Any]) -> None:
             bind(path, root + path)
     for inside, host in {SLOTS: settings["slots"], **settings["mounts"]}.items():
         bind(host, root + inside)
-    # Each fork has its own folders within its /tmp.
-    links = _LINKS | {path: f"/tmp/.hotplate{path}" for path in settings["own_folders"]}
-    for path, target in links.items():
+    for volume in settings["volumes"]:
+        source = open_source(volume)
+        bind(f"/proc/self/fd/{source}", root + volume["target"])
+        os.close(source)
+    for path, target in _LINKS.items():
         if not os.path.lexists(root + path):
             os.makedirs(os.path.dirname(root + path), exist_ok=True)
             os.symlink(target, root + path)
@@ -149,32 +156,56 @@ def _enter_root(view: View, settings: dict[str, Any]) -> None:
     for path in (*DEVICES, "/proc"):
         bind(path, root + path)
     linux.switch_root(root)
-    _make_read_only(["/tmp", *settings["writable"]])
+    # Only now, when no link can lead to the host's files.
+    volumes = _add_paths(settings)
+    _make_read_only(["/tmp", *settings["writable"]], ["/proc", *volumes])
 
 
-def bind(source: str, target: str) -> None:
-    if os.path.isdir(source):
-        os.makedirs(target, exist_ok=True)
-    elif not os.path.exists(target):
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        os.close(os.open(target, os.O_CREAT))
-    linux.mount(source, target, flags=linux.BIND | linux.RECURSIVE)
+def _add_paths(settings: dict[str, Any]) -> list[str]:
+    """Makes the paths that the configuration names. Returns the mounts that may be written to."""
+    own = {os.stat("/").st_dev}
+    for path in settings["own_folders"]:
+        if not os.path.lexists(path) and not _is_in_tmp(path):
+            make_room(real := os.path.realpath(path), own)
+            os.makedirs(os.path.dirname(real), exist_ok=True)
+            os.symlink(OWN_FOLDERS + path, real)
+    writable = []
+    for volume in settings["volumes"]:
+        mounted = [volume["target"]]
+        if volume["path"][0] == "/" and not _is_in_tmp(volume["path"]):
+            mounted.append(path := _real_place(volume["path"]))
+            make_room(path, own)
+            place(volume, path)
+        writable += [] if volume["read_only"] else mounted
+    return writable
+
+
+def _real_place(path: str) -> str:
+    """The path with the links above it resolved. A link at the path itself is to be covered."""
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _is_in_tmp(path: str) -> bool:
+    return is_within(_real_place(path), "/tmp")
 
 
 def _hide(target: str) -> None:
     if os.path.isdir(target):
-        linux.mount("tmpfs", target, "tmpfs", _SAFE, "mode=755")
+        linux.mount("tmpfs", target, "tmpfs", SAFE, "mode=755")
     else:
         linux.mount(os.devnull, target, flags=linux.BIND)
 
 
-def _make_read_only(except_for: list[str]) -> None:
+def _make_read_only(except_for: list[str], except_within: list[str]) -> None:
     with open("/proc/self/mountinfo", "rb") as mounts:
         escaped = [line.split()[4] for line in mounts]
     for raw in escaped:
         path = os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), raw))
+        if path in except_for or any(is_within(path, each) for each in except_within):
+            continue
         # A mount that has been covered over cannot be reached, by us or by anyone.
-        if path in except_for or is_within(path, "/proc") or not os.path.lexists(path):
+        if not os.path.lexists(path):
             continue
         # Flags that the host set are locked, and a remount that dropped them would be refused.
         locked = os.statvfs(path).f_flag & (linux.NO_DEVICES | linux.NO_EXEC)

@@ -17,6 +17,8 @@ from hotplate.aio.tasks import Tasks
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.trees import remove_tree
 from hotplate.backends import builds
+from hotplate.backends.host_volumes import HostVolumes
+from hotplate.backends.mounts import writable_outside_code
 from hotplate.backends.process.autopreload.instance import AutopreloadInstance
 from hotplate.backends.process.autopreload.plan import HostFeatures, PreloadPlan, can_autopreload
 from hotplate.backends.process.autopreload.preloader import Preloader
@@ -24,10 +26,12 @@ from hotplate.backends.process.builds import ProcessBuilds
 from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_cgroups
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.isolation import assess
+from hotplate.backends.process.mounts import unmountable, zygote_volumes
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.workspace import Workspace
-from hotplate.backends.process.zygote import Confinement, Zygote
-from hotplate.backends.process.zygote_spec import FillSpec
+from hotplate.backends.process.zygote import Confinement, Zygote, can_drop_root
+from hotplate.backends.process.zygote_spec import FillSpec, ZygoteSpec
+from hotplate.backends.sandbox import NOBODY
 from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.model.errors import CallError, ImagePullError, Reason, SetupError
 from hotplate.model.facility import Facility
@@ -51,15 +55,19 @@ class ProcessBackend:
         sets: DependencySets | None = None,
         variables: Mapping[str, str] | None = None,
         learners: Path | None = None,
+        volumes: Path | None = None,
     ) -> None:
         """Takes `folder` for itself. `private` paths are hidden even within what sandboxes see.
 
         `variables` are the server's, for finding tools and reaching registries. `learners` is a
         file in which to keep, across restarts, which functions have their imports preloaded.
+        `volumes` holds the named volumes, by default beside `folder`.
         """
         self.protections: list[Facility] = []
         self._private = [folder, *_home_folders(), *private]
         self._workspace = Workspace(folder)
+        self._volumes = HostVolumes(volumes or folder.with_name(f"{folder.name}-volumes"))
+        self._confinement: Confinement | None = None
         self._cgroups = Cgroups({})
         self._namespaces = sys.platform == "linux"
         self._zygotes: dict[Environment, Zygote] = {}
@@ -126,6 +134,11 @@ class ProcessBackend:
         if not self._namespaces and (path := _fixed_path(function)):
             message = f"{path} needs namespaces, or --backend docker; see `hotplate doctor`"
             return replace(function, defect=CallError(Reason.START_FAILED, message))
+        landlock = bool(self._confinement and self._confinement.landlock)
+        if lack := unmountable(
+            function.environment, namespaces=self._namespaces, landlock=landlock
+        ):
+            return replace(function, defect=CallError(Reason.START_FAILED, lack))
         if not isinstance(function.entry, WebServer) or function.defect:
             return function
         if function.network is Network.NONE and not self._namespaces:
@@ -164,7 +177,9 @@ class ProcessBackend:
         try:
             zygote = zygote or self._zygote(template.environment)
             cgroup = Cgroup(self._cgroups, sandbox_id)
-            instance = ProcessInstance(sandbox_id, template, zygote, cgroup, self._workspace)
+            instance = ProcessInstance(
+                sandbox_id, template, zygote, cgroup, self._workspace, self._volumes
+            )
             await instance.start(**options)
         except BaseException as error:
             if instance:
@@ -187,7 +202,7 @@ class ProcessBackend:
 
     def _zygote(self, environment: Environment) -> Zygote:
         zygote = self._zygotes.get(environment)
-        if zygote is None or not zygote.alive:
+        if zygote is None or not zygote.is_current:
             zygote = self._zygotes[environment] = self._launch(environment)
         return zygote
 
@@ -201,9 +216,16 @@ class ProcessBackend:
         folders = self._workspace.zygote_folders()
         zygote = Zygote(environment.name, folders, self._private, namespaces=self._namespaces)
         self._running.add(zygote)
-        fill = fill or partial(self._builds.fill_spec, environment)
+        fill = fill or partial(self._fill_spec, environment)
         self._tasks.spawn(self._run(zygote, fill), f"zygote of {environment.name}")
         return zygote
+
+    async def _fill_spec(self, environment: Environment, spec: ZygoteSpec) -> None:
+        await self._builds.fill_spec(environment, spec)
+        spec.own_folders = writable_outside_code(environment)
+        is_nobody = can_drop_root() and not (self._confinement and self._confinement.is_root)
+        spec.volumes = await self._volumes.locate(environment, NOBODY if is_nobody else os.getuid())
+        spec.volume_settings = zygote_volumes(environment, spec.volumes)
 
     async def _run(self, zygote: Zygote, fill: FillSpec) -> None:
         try:
@@ -259,7 +281,7 @@ class ProcessBackend:
     async def _probe(self) -> Confinement:
         zygote = self._zygote(_PROBE.environment)
         try:
-            confinement = await zygote.ready()
+            self._confinement = confinement = await zygote.ready()
             try:
                 await (await self.start("probe", _PROBE)).stop()
             except CallError as error:

@@ -13,14 +13,16 @@ import psutil
 
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.trees import make_folder, remove_tree
+from hotplate.backends.host_volumes import HostVolumes
 from hotplate.backends.process import network
 from hotplate.backends.process.cgroups import Cgroup
 from hotplate.backends.process.isolation import limits_without_cgroups, set_from_outside
+from hotplate.backends.process.mounts import link_into_code
 from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Zygote
 from hotplate.backends.sandbox import CODE, OOM_SCORE, SLOT, with_last_line
-from hotplate.engine.backend import Exit, Instance, InstanceListener, LoadSpec
+from hotplate.engine.backend import ClaimLost, Exit, Instance, InstanceListener, LoadSpec
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Code, Function, Network, Template, WebServer
 from hotplate.model.language import NODE
@@ -34,7 +36,13 @@ class ProcessInstance(Instance):
     id: str
 
     def __init__(
-        self, sandbox_id: str, template: Template, zygote: Zygote, cgroup: Cgroup, space: Workspace
+        self,
+        sandbox_id: str,
+        template: Template,
+        zygote: Zygote,
+        cgroup: Cgroup,
+        space: Workspace,
+        volumes: HostVolumes | None = None,
     ) -> None:
         self.id = sandbox_id
         self.pid = 0
@@ -42,6 +50,7 @@ class ProcessInstance(Instance):
         self.zygote = zygote
         self._cgroup = cgroup
         self._workspace = space
+        self._volumes = volumes
         self._slot = zygote.folders.slots / sandbox_id
         self.output = OutputPipes()
         self._connection: socket.socket | None = None
@@ -130,7 +139,10 @@ class ProcessInstance(Instance):
         return connection
 
     async def claim(self, function: Function) -> LoadSpec:
-        spec = self.zygote.spec
+        spec, environment = self.zygote.spec, self._template.environment
+        if self._volumes and not await self._volumes.are_current(environment, spec.volumes):
+            self.zygote.retire()
+            raise ClaimLost
         try:
             if function.memory != self._template.memory:
                 self._cgroup.limit_memory(function.memory)
@@ -139,6 +151,8 @@ class ProcessInstance(Instance):
             if function.code:
                 self._code = function.code
                 await self._workspace.place(function.code, self._slot / CODE)
+            scratch = None if spec.namespaces else self.zygote.folders.scratch / self.id
+            copies = link_into_code(environment, spec.volumes, self._slot, scratch)
             if packages := spec.packages.get(NODE.name):
                 # Node.js looks for packages in each folder above a module.
                 (self._slot / str(NODE.packages_folder)).symlink_to(packages)
@@ -151,9 +165,9 @@ class ProcessInstance(Instance):
         if isinstance(function.entry, WebServer):
             self._port = self._port or function.entry.port or network.free_port()
         if not spec.namespaces:
-            return LoadSpec(f"{self._slot}/{CODE}", limits, self._port)
+            return LoadSpec(f"{self._slot}/{CODE}", limits, self._port, copies=copies)
         code_at = function.environment.code_at
-        return LoadSpec(f"{SLOT}/{CODE}", limits, self._port, link_code_in=code_at)
+        return LoadSpec(f"{SLOT}/{CODE}", limits, self._port, link_code_in=code_at, copies=copies)
 
     def flush_output(self) -> None:
         self.output.flush()

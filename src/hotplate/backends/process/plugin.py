@@ -16,6 +16,7 @@ def _create(settings: RunSettings, folders: Folders) -> ProcessBackend:
         sets=DependencySets(folders.caches.dependency_sets),
         variables=settings.variables,
         learners=folders.state.preloads,
+        volumes=folders.caches.volumes,
     )
 
 

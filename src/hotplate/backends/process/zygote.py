@@ -67,6 +67,11 @@ class Zygote:
     def alive(self) -> bool:
         return not self._ended.is_set()
 
+    @property
+    def is_current(self) -> bool:
+        """Whether new sandboxes are to come from it."""
+        return self.alive and not self._retired
+
     async def run(self, fill: FillSpec) -> None:
         """Starts the process once its spec is filled in, and returns when its forks are gone."""
         try:
@@ -170,6 +175,7 @@ class Zygote:
             "mounts": self.spec.mounts,
             "writable": self.spec.writable,
             "own_folders": self.spec.own_folders,
+            "volumes": self.spec.volume_settings,
             "own_packages": self.spec.own_packages,
             "packages": self.spec.variables.get(PYTHON.path_variable),
             "preload": self.spec.preload,

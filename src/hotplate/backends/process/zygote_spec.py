@@ -9,6 +9,7 @@ from typing import Any
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.import_prefix import Import
 from hotplate.artifacts.trees import FolderLock, link_file, link_tree
+from hotplate.backends.host_volumes import Located
 from hotplate.backends.process.tools import Tools
 from hotplate.model.function import Environment
 
@@ -34,6 +35,9 @@ class ZygoteSpec:
     writable: list[str] = field(default_factory=list)
     own_folders: Sequence[str] = ()
     """The folders of which each fork has an empty one to itself."""
+    volumes: list[Located] = field(default_factory=list)
+    """What each of the environment's mounts was found to expose."""
+    volume_settings: list[dict[str, Any]] = field(default_factory=list)
     own_packages: bool = False
     packages: dict[str, str] = field(default_factory=dict)
     """The folder of installed packages, by language."""

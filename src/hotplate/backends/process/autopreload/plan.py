@@ -91,6 +91,7 @@ async def run_probe(proposal: Proposal, sandbox: ProcessInstance) -> tuple[Prelo
         "variables": dict(proposal.plan.variables),
         "own_names": list(proposal.own_names),
         "own_modules": list(modules_among(proposal.own_names)),
+        "mounted": [each.path for each in proposal.plan.template.environment.mounts],
         "unknown": list(proposal.unknown_variables),
     }
     seconds: list[float] = []

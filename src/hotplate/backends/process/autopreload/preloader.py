@@ -106,7 +106,7 @@ class WarmZygote:
 
     @property
     def is_usable(self) -> bool:
-        return self._is_open and self._zygote.alive
+        return self._is_open and self._zygote.is_current
 
     async def open(self) -> None:
         """Waits for the zygote's first fork, or raises `CallError`. Either way, call `close`."""
