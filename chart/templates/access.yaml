@@ -39,6 +39,9 @@ rules:
   - {apiGroups: [apps], resources: [deployments], verbs: [create, delete, get, list, patch, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [create, patch]}
   {{- end }}
+  {{- if eq $.Values.mode "serve" }}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get]}
+  {{- end }}
   {{- if eq $.Values.mode "fission" }}
   - {apiGroups: [""], resources: [services], verbs: [delete, get, patch]}
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get]}

@@ -7,7 +7,6 @@ import os
 import stat
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
 
 from hotplate.agent.volumes import MountError, locate, make_folder
 from hotplate.model.errors import CallError, Reason
@@ -26,7 +25,7 @@ class Located(NamedTuple):
 
 
 class HostVolumes:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
         """`folder`, in a state folder, holds the named volumes. Nothing in it is ever removed."""
         self._folder = folder
         self._opened: set[Volume] = set()
@@ -84,18 +83,21 @@ class HostVolumes:
             mode=(0o777 if volume.is_named else 0o755) if may_make else None,
             owner=owner,
         )
-        if self._folder.resolve().is_relative_to(path):
+        if self._folder and self._folder.resolve().is_relative_to(path):
             raise MountError("would show the server's state folder")
         return Located(path, status.st_dev, status.st_ino), status
 
     def _root(self, volume: Volume) -> str:
-        name = f"{volume.name}@{quote(volume.project, safe='')}".removesuffix("@")
-        return volume.path or os.path.realpath(self._folder / name)
+        if volume.path:
+            return volume.path
+        if not self._folder:
+            raise MountError("needs a folder for named volumes, and the backend was given none")
+        return os.path.realpath(self._folder / f"{volume.name}@{volume.project}".removesuffix("@"))
 
     def _open(self, volume: Volume, owner: int | None) -> None:
         root = self._root(volume)
         with contextlib.suppress(FileExistsError):
-            if volume.is_named:
+            if volume.is_named and self._folder:
                 self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
                 self._folder.mkdir(0o700, exist_ok=True)
                 make_folder(root, 0o777, owner)

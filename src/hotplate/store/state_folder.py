@@ -23,9 +23,7 @@ _DATABASES = ("records.db", "openwhisk.db", "deploys.db", "secrets.db", "backgro
 _ALSO_OURS = (
     *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
     *("dependency-sets", "image-cache", "openwhisk-key", "uploads", "learned", "preloads.json"),
-    *("builds", "releases", SET_ASIDE),
-    "volumes",
-    SET_ASIDE,
+    *("builds", "releases", "volumes", SET_ASIDE),
 )
 
 

@@ -14,6 +14,10 @@ from ..handshake import derive
 def main(target: str, key_file: str, pod_uid: str, *fetch: str) -> None:
     """`fetch` is the folder that holds a command's input, and then the command."""
     os.umask(0o022)
+    if described := os.environ.get("HOTPLATE_MOUNTS"):
+        from .mounts import prepare  # here, since every pod of a pool waits for this module
+
+        prepare(described)
     bundle = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     for folder, _, names in os.walk(bundle):
         copy = os.path.join(target, os.path.relpath(folder, bundle))

@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import socket
+import stat
 import subprocess
 import tarfile
 import threading
@@ -59,7 +60,8 @@ def _empty(folder: str) -> None:
 
 def _extract(source: _Limited, folder: str) -> None:
     def read_only(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        member.mode &= ~0o222
+        if not member.mode & stat.S_IWOTH:  # which marks a `writable` folder and its contents
+            member.mode &= ~0o222
         return member
 
     try:

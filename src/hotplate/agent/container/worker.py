@@ -21,7 +21,7 @@ from ..python.commands import exit_with
 from ..python.preload import preload
 from ..python.serve import serve
 from ..python.web_server import ServerProcess
-from . import rpc, standalone
+from . import mounts, rpc, standalone
 from .bootstrap import SETTINGS, listen
 from .listener import AgentListener
 from .mux import Multiplexer
@@ -47,6 +47,7 @@ def main(whose_python: str, *descriptors: str) -> None:
         threading.Thread(target=_exit_if_unclaimed, args=(listener,), daemon=True).start()
     rpc.wait_for(settings.get("awaited", ()))
     try:
+        mounts.finish(settings)
         run = _prepare(settings, mux, own_python=whose_python == "image")
     except BaseException as error:
         reason, message, detail = json.loads(failures.describe(error, "load_failed"))

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import secrets
 from collections.abc import AsyncIterator, Collection, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,15 +15,17 @@ from hotplate.artifacts.bundle import Bundles, matches_host
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers import image_resolution, layout
 from hotplate.backends.containers.archives import Archives, builder_for
+from hotplate.backends.containers.mounts import unmountable
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerApi, DockerError
-from hotplate.backends.docker.daemon import Daemon
+from hotplate.backends.docker.daemon import Daemon, DaemonInfo
 from hotplate.backends.docker.endpoint import find_endpoint
 from hotplate.backends.docker.images import Images, LocalImage
 from hotplate.backends.docker.instance import DockerInstance
 from hotplate.backends.docker.preflight import assess, unreachable
 from hotplate.backends.docker.settings import DockerSettings
 from hotplate.backends.docker.volumes import Volumes
+from hotplate.backends.host_volumes import HostVolumes, needs_a_cluster
 from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.facility import Facility
@@ -45,6 +49,7 @@ class DockerBackend:
         self._archives, self._catalog, self._bundles = supplies, catalog, bundles
         self._daemon = Daemon(DockerApi(find_endpoint(settings.variables)), settings)
         self._volumes = Volumes(self._daemon)
+        self._host_volumes = HostVolumes(settings.volumes)
         self._starting = asyncio.Semaphore(settings.parallel_starts)
         self._images = Images(self._daemon, catalog)
         self._digests = image_resolution.DigestCache(self._images.look_up, _LOOKUP_TIMEOUT)
@@ -76,7 +81,7 @@ class DockerBackend:
         if afresh:
             self._catalog.forget_tags()
             self._images.forget()
-        functions = [function.without_a_cluster() for function in functions]
+        functions = [_checked(function.without_a_cluster()) for function in functions]
         look_up = partial(self._digests.get, refresh=afresh)
         return await image_resolution.resolve(functions, self._settings.images, look_up)
 
@@ -147,10 +152,22 @@ class DockerBackend:
         mounts = await self._mounts(template.environment, image)
         # An internal network cannot publish a port. There, the agent's filter is all there is.
         network = await self._daemon.network(internal=offline and info.routable)
-        config = spec.container(template, image, secret, mounts, network, publish=not info.routable)
+        environment = template.environment
+        located = await self._host_volumes.locate(environment, spec.user_of(environment, image))
+        binds = spec.binds(environment, located)
+        # The daemon goes by path, and a function could put a link there meanwhile.
+        inodes = {bind["Target"]: it.inode for bind, it in zip(binds, located, strict=True)}
+        config = spec.container(
+            *(template, image, secret, mounts + binds, network),
+            publish=not info.routable,
+            inodes=inodes if self._shares_kernel(info) else None,
+        )
         config["HostConfig"]["Runtime"] = self._settings.runtime or ""
         config["HostConfig"] |= self._settings.host_config
-        instance = DockerInstance(sandbox_id, template, image, self._daemon, self._archives)
+        is_current = partial(self._host_volumes.are_current, environment, located)
+        instance = DockerInstance(
+            sandbox_id, template, image, self._daemon, self._archives, is_current
+        )
         try:
             async with self._starting:
                 await instance.create(config, image.volumes)
@@ -161,6 +178,13 @@ class DockerBackend:
             await instance.stop()
             raise
         return instance
+
+    def _shares_kernel(self, info: DaemonInfo) -> bool:
+        """Whether a container's files have this machine's inodes, and not a virtual machine's."""
+        runtime = self._settings.runtime or info.raw.get("DefaultRuntime")
+        is_desktop = "Docker Desktop" in info.raw.get("OperatingSystem", "")
+        is_same = info.raw.get("KernelVersion") == os.uname().release
+        return is_same and not is_desktop and runtime in ("runc", "crun")
 
     async def _image(self, environment: Environment) -> LocalImage:
         await self._daemon.info()
@@ -189,3 +213,9 @@ class DockerBackend:
         else:
             python = await self._images.get(self._settings.images.python, None)
             yield await self._volumes.make_bundle(self._bundles, python.digest)
+
+
+def _checked(function: Function) -> Function:
+    if lack := needs_a_cluster(function.environment) or unmountable(function.environment):
+        return replace(function, defect=function.defect or CallError(Reason.START_FAILED, lack))
+    return function

@@ -5,7 +5,7 @@ import contextlib
 import math
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from hotplate.aio.retry import retry
@@ -14,12 +14,13 @@ from hotplate.artifacts.archives import world_writable_folder
 from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink, Linked, has_hung_up
 from hotplate.backends.containers.archives import Archives
+from hotplate.backends.containers.mounts import scratch_folders
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import CONTAINER, Daemon
 from hotplate.backends.docker.output import AttachStream
 from hotplate.backends.sandbox import SLOT, with_last_line
-from hotplate.engine.backend import Exit, InstanceListener, LoadSpec
+from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, LoadSpec
 from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
@@ -43,8 +44,15 @@ _LOST = "was lost with the connection to Docker"
 
 class DockerInstance(Linked):
     def __init__(
-        self, sandbox_id: str, template: Template, image: Image, daemon: Daemon, archives: Archives
+        self,
+        sandbox_id: str,
+        template: Template,
+        image: Image,
+        daemon: Daemon,
+        archives: Archives,
+        has_current_mounts: Callable[[], Awaitable[bool]] | None = None,
     ) -> None:
+        self._has_current_mounts = has_current_mounts
         self.id = sandbox_id
         self._name = daemon.new_name(sandbox_id)
         self._path = f"containers/{self._name}"
@@ -72,7 +80,7 @@ class DockerInstance(Linked):
         config = spec.with_labels(config, self._daemon.labels, {CONTAINER: self._name}, declared)
         # A request that was abandoned could still take effect, after the clearing up.
         await finish(self._api.call("POST", "containers/create", config, name=self._name))
-        for folder in self._template.environment.writable:
+        for folder in scratch_folders(self._template.environment):
             # The daemon makes it root's, unless the image has it.
             await self._api.upload(self._name, folder, world_writable_folder())
 
@@ -107,6 +115,8 @@ class DockerInstance(Linked):
         return self._connection.dup()
 
     async def claim(self, function: Function) -> LoadSpec:
+        if self._has_current_mounts and not await self._has_current_mounts():
+            raise ClaimLost
         try:
             if (function.memory, function.cpu) != (self._template.memory, self._template.cpu):
                 await self._resize(function)

@@ -28,6 +28,7 @@ def _create(settings: RunSettings, folders: Folders) -> DockerBackend:
         reach=ConnectMode(settings.docker_reach),
         host_config=settings.docker_host_config,
         parallel_starts=settings.max_parallel_starts,
+        volumes=folders.caches.volumes,
     )
     catalog = image_catalog(settings, folders.caches)
     bundles = Bundles(folders.caches.image_cache / "bundle")

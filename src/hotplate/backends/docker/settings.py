@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 
 from hotplate.backends.containers.image_resolution import DefaultImages
 
@@ -33,3 +34,5 @@ class DockerSettings:
     """Whether other processes use this `owner`, so that only dead ones' orphans are removed."""
     own_programs: bool = True
     """Whether the bundle and uv may come from this machine, if they would run on the daemon."""
+    volumes: Path | None = None
+    """The folder that holds the named volumes."""

@@ -1,12 +1,15 @@
 """What a container is created with."""
 
+import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hotplate.backends.containers import layout
+from hotplate.backends.containers.mounts import agent_settings, scratch_folders, targets
+from hotplate.backends.host_volumes import Located
 from hotplate.backends.sandbox import CPU_PERIOD, MAX_PROCESSES, NOBODY, OOM_SCORE, SLOT, cpu_quota
-from hotplate.model.function import Template
+from hotplate.model.function import Environment, Template
 from hotplate.model.image import Image
 
 LARGE_SLOT = "/.hotplate/function"
@@ -23,15 +26,50 @@ def limits(memory: int, cpu: float | None) -> dict[str, int]:
     return wanted
 
 
+def user_of(environment: Environment, image: Image) -> int | None:
+    """The number of the user that a container runs as, unless its image gives only a name."""
+    user = (_other_user(environment, image) or image.user or "0").partition(":")[0]
+    return 0 if user == "root" else int(user) if user.isdecimal() else None
+
+
+def _other_user(environment: Environment, image: Image) -> str:
+    """An image that is a function keeps its own user. Code of ours never runs as root."""
+    if environment.is_function or image.user.partition(":")[0] not in ("", "0", "root"):
+        return ""
+    if environment.mounts and os.getuid():  # so that the files are the server's, as a process's are
+        return f"{os.getuid()}:{os.getgid()}"
+    return f"{NOBODY}:{NOBODY}"
+
+
+def binds(environment: Environment, located: list[Located]) -> list[dict[str, Any]]:
+    """The function's own mounts. No removal of a container or a volume touches a bind's source."""
+    return [
+        {
+            "Type": "bind",
+            "Source": source.path,
+            "Target": target,
+            "ReadOnly": mount.volume.read_only,
+        }
+        for (mount, target), source in zip(targets(environment), located, strict=True)
+    ]
+
+
 def container(
-    template: Template, image: Image, secret: str, mounts: list[Any], network: str, *, publish: bool
+    template: Template,
+    image: Image,
+    secret: str,
+    mounts: list[Any],
+    network: str,
+    *,
+    publish: bool,
+    inodes: Mapping[str, int] | None = None,
 ) -> dict[str, Any]:
+    """`inodes` are what the agent is to find at those paths."""
     environment = template.environment
-    variables = layout.container_variables(template, image, secret=secret, shared=False)
-    # An image that is a function keeps its own user. Code of ours never runs as root.
+    more = agent_settings(environment) | ({"inodes": inodes} if inodes else {})
+    variables = layout.container_variables(template, image, secret=secret, shared=False, **more)
     is_function = environment.is_function
-    is_root = image.user.partition(":")[0] in ("", "0", "root")
-    on_disk = [*environment.writable, *([] if is_function else [LARGE_SLOT])]
+    on_disk = [*scratch_folders(environment), *([] if is_function else [LARGE_SLOT])]
     in_memory = [each for each in ("/tmp", *([] if is_function else [SLOT])) if each not in on_disk]
     host = {
         **limits(template.memory, template.cpu),
@@ -53,7 +91,7 @@ def container(
         "Entrypoint": layout.agent_command(),
         "Cmd": [],
         "Env": [f"{name}={value}" for name, value in variables.items()],
-        "User": f"{NOBODY}:{NOBODY}" if is_root and not is_function else "",
+        "User": _other_user(environment, image),
         "ExposedPorts": {PORT: {}},
         "Healthcheck": {"Test": ["NONE"]},
         "StopSignal": "SIGTERM",

@@ -23,6 +23,7 @@ from hotplate.backends.kubernetes.pod_leases import PodLeases
 from hotplate.backends.kubernetes.pods import PodRegistry
 from hotplate.backends.kubernetes.secrets import ClusterSecrets
 from hotplate.backends.kubernetes.settings import KubernetesSettings
+from hotplate.backends.kubernetes.volumes import Claims
 from hotplate.clients.kubernetes.api import Api, ApiError
 from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.model.backoff import Backoff
@@ -59,6 +60,7 @@ class KubernetesBackend:
             self._catalog.forget_tags()
         cluster = self._cluster
         functions = list(map(_checked, await self._secrets.resolve(functions)))
+        functions = await self._claims.provide(functions)
         await cluster.access.note(functions)
         # A front that supplies a pod's server supplies its image too.
         if not any(manifests.options_in(each.own_options).port for each in functions):
@@ -144,6 +146,7 @@ class KubernetesBackend:
             access,
         )
         self._secrets = ClusterSecrets(api)
+        self._claims = Claims(api, settings.installation)
         # However long it takes, or this server's revisions would not be those of the warm pods.
         self._digests = image_resolution.DigestCache(cluster.look_up_digest, None)
         at_close(self._digests.close)

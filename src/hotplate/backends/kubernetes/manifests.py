@@ -6,8 +6,8 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from hotplate import __version__
-from hotplate.backends.containers import layout
-from hotplate.backends.kubernetes import names, standalone
+from hotplate.backends.containers import layout, mounts
+from hotplate.backends.kubernetes import names, standalone, volumes
 from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.backends.kubernetes.merging import overlay
 from hotplate.backends.sandbox import NOBODY, SLOT
@@ -50,7 +50,10 @@ def pool_name(cluster: Cluster, template: Template) -> str:
     same = replace(environment, pool_size=0, dependencies=())
     digests = [each.digest for each in environment.dependencies]
     whole = (replace(template, environment=same), digests, settings.images.of(environment))
-    return f"{legal(stem)}-{names.fingerprint(whole, settings_hash(cluster))}"
+    unlisted = filter(
+        None, [environment.mounts]
+    )  # only if set, so that other pools keep their names
+    return f"{legal(stem)}-{names.fingerprint(whole, settings_hash(cluster), *unlisted)}"
 
 
 def function_name(cluster: Cluster, function: Function) -> str:
@@ -96,6 +99,7 @@ def pod_template(
     shared = options_in(template.options)
     layers = [
         _defaults(template, image, function),
+        volumes.pod_defaults(cluster.settings.installation, template.environment),
         {"spec": {"serviceAccountName": cluster.access.account_of(shared, own)}},
         cluster.settings.pod_template,
         json.loads(shared.pod),
@@ -249,9 +253,10 @@ def _required(
     """A writable folder that is `mounted` keeps its volume. `more` is for the agent's settings."""
     environment, settings = template.environment, cluster.settings
     packages = [layout.set_folder(each) for each in environment.dependencies]
-    on_disk = (SLOT, *packages, *environment.writable)
+    scratch = mounts.scratch_folders(environment)
+    on_disk = (SLOT, *packages, *scratch)
     folders: Object = {"/tmp": {"medium": "Memory"}} | {folder: {} for folder in on_disk}
-    for folder in mounted & {"/tmp", *environment.writable}:
+    for folder in mounted & {"/tmp", *scratch}:
         del folders[folder]
     variables = layout.container_variables(
         template,
@@ -259,6 +264,7 @@ def _required(
         shared=True,
         secret_file=f"{layout.BUNDLE}/secret",
         awaited=packages,
+        **mounts.agent_settings(environment),
         **more,
     )
     install = layout.agent_command("hosted.install", BUNDLE_IN_IMAGE)
@@ -286,15 +292,16 @@ def _required(
         ],
     }
     key = {"secretName": cluster.installation.secret, "items": [{"key": "key", "path": "key"}]}
-    volumes = [
+    own = [
         {"name": "hotplate-bundle", "emptyDir": {}},
         {"name": "hotplate-key", "secret": key},
         *({"name": f"hotplate-{n}", "emptyDir": each} for n, each in enumerate(folders.values())),
     ]
-    return {
+    pod = {
         "metadata": {"labels": cluster.labels | {names.NETWORK: template.network.value}},
-        "spec": {"initContainers": [agent], "containers": [function], "volumes": volumes},
+        "spec": {"initContainers": [agent], "containers": [function], "volumes": own},
     }
+    return overlay(pod, volumes.pod_mounts(settings.installation, environment))
 
 
 def _standalone(pod: Object, function: Function, payload: standalone.Payload) -> Object:

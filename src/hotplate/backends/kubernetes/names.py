@@ -19,6 +19,10 @@ RETIRED = "hotplate.dev/retired"
 FUNCTION = "hotplate.dev/function"
 STANDALONE = "hotplate.dev/standalone"
 """The annotation of a standalone function's Deployment. Its value is the function's name."""
+VOLUME = "hotplate.dev/volume"
+"""The label of a named volume's claim."""
+VOLUMES_OF = "hotplate.dev/volumes-of"
+"""The label of a pod that mounts a named volume. Those with one value share a node."""
 NETWORK = "hotplate.dev/network"
 
 

@@ -15,6 +15,7 @@ _NEEDS = {
         ("", "services", "create"),
         ("autoscaling", "horizontalpodautoscalers", "create patch"),
     ],
+    "volumes": [("", "persistentvolumeclaims", "create get")],
 }
 
 

@@ -61,12 +61,12 @@ class ProcessBackend:
 
         `variables` are the server's, for finding tools and reaching registries. `learners` is a
         file in which to keep, across restarts, which functions have their imports preloaded.
-        `volumes` holds the named volumes, by default beside `folder`.
+        `volumes` holds the named volumes.
         """
         self.protections: list[Facility] = []
         self._private = [folder, *_home_folders(), *private]
         self._workspace = Workspace(folder)
-        self._volumes = HostVolumes(volumes or folder.with_name(f"{folder.name}-volumes"))
+        self._volumes = HostVolumes(volumes)
         self._confinement: Confinement | None = None
         self._cgroups = Cgroups({})
         self._namespaces = sys.platform == "linux"
