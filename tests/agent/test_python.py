@@ -148,7 +148,7 @@ def test_a_large_body_goes_there_and_back_exactly(server, name):
     [
         ("1 / 0", "ZeroDivisionError"),
         ("sys.exit(2)", "SystemExit"),
-        ("{1}", "not a JSON value"),
+        ("{1: object()}", "not a JSON value"),
         ("1, 2, 3, 4", "a tuple must be"),
         ("'x', 99", "from 200 to 599"),
         ("'x', 200, {'A': 'b\\r\\nSet-Cookie: c'}", "does not allow"),

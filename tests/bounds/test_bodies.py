@@ -34,7 +34,10 @@ FILES = {
 
         async def app(scope, receive, send):
             if scope["type"] == "http":
-                body = (await receive())["body"] or BODY
+                pieces = [await receive()]
+                while pieces[-1]["more_body"]:
+                    pieces.append(await receive())
+                body = b"".join(each["body"] for each in pieces) or BODY
                 await send({{"type": "http.response.start", "status": 201, "headers": [(b"x-kept", b"yes")]}})
                 await send({{"type": "http.response.body", "body": body}})
                 raise RuntimeError("after the reply")

@@ -25,6 +25,7 @@ from hotplate.telemetry.metrics import Metrics
 from hotplate.web.endpoints import MOST_ROWS, EndpointRouter, Endpoints, number
 from hotplate.web.long_replies import LongReplies
 from hotplate.web.problems import problem
+from hotplate.web.proxying import with_headers
 from hotplate.web.rows import Rows, in_pages
 
 InvokeHandler = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]
@@ -118,7 +119,7 @@ class Admin:
             if own := headers.pop(f"Hotplate-{name}", None):
                 headers[name] = own
         name, _, path = target.partition("/")
-        return await self.call(request.clone(headers=headers), name, f"/{path}")
+        return await self.call(with_headers(request, headers), name, f"/{path}")
 
     async def _describe(self, _: web.BaseRequest) -> object:
         status = self._status

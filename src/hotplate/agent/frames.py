@@ -17,6 +17,8 @@ CREDIT = 4
 INPUT = 5
 STOP = 6
 RPC = 7
+STREAMED_CALL = 8
+CALLS = (CALL, STREAMED_CALL)
 
 # From the agent
 LOADED = 16
@@ -32,6 +34,8 @@ WANT_INPUT = 25
 ROOM = 26
 LARGE_REPLY = 27
 
+TAKES_INPUT = b"input"
+"""The meta part of LOADED, if the agent knows STREAMED_CALL."""
 BUSY = b"busy"
 """The meta part of a refusal, if other servers' calls have taken every slot."""
 NO_EXECUTABLE = b"no executable"

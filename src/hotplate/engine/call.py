@@ -183,6 +183,9 @@ class Call:
     def progressed(self) -> None:
         self._renew()
 
+    def awaits_caller(self) -> None:
+        self._renew(awaits_caller=True)
+
     def fail(self, error: CallError) -> None:
         assert self._slots is not None
         if error.reason is Reason.CRASHED and self._slots.died.is_set():
@@ -229,10 +232,10 @@ class Call:
             self._slots.consumed(self, size)
             self._renew()
 
-    def _renew(self) -> None:
-        """Restarts the timeout, which limits a stream's silence but not a slow reader's delay."""
+    def _renew(self, *, awaits_caller: bool = False) -> None:
+        """Restarts the timeout, which limits a stream's silence but not a slow caller's delay."""
         driver, term = self._driver, self._timeout
-        if self._stream and self._stream.unread >= STREAM_WINDOW // 2:
+        if awaits_caller or (self._stream and self._stream.unread >= STREAM_WINDOW // 2):
             term += driver.limits.stall_timeout
         driver.apply(driver.scheduler.renew(self._lease, term, now()))
 

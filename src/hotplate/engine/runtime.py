@@ -43,6 +43,12 @@ class Exchange(Protocol):
     def progressed(self) -> None:
         """More of the request has been passed on, so the call is not silent."""
 
+    def awaits_caller(self) -> None:
+        """The function waits for more of the request, so the silence is not its fault."""
+
+    def abandon(self, error: CallError) -> None:
+        """The caller has failed. It hears so at once, and the runtime is asked to cancel."""
+
     def fail(self, error: CallError) -> None: ...
 
     def undelivered(self) -> None:

@@ -1,5 +1,6 @@
 """One call and its reply, in terms that no protocol owns."""
 
+import re
 from collections.abc import AsyncIterator, Iterable, Sequence
 from enum import StrEnum
 from typing import Protocol
@@ -9,8 +10,12 @@ from msgspec import Struct
 from hotplate.model.budget import Claim
 
 Headers = tuple[tuple[str, str], ...]
+"""A reply's headers. They are sent as UTF-8, and a surrogate escape stands for any other byte."""
 RawHeaders = Sequence[tuple[bytes, bytes]]
 """Headers as they came. Like a method, a path and a query, they never hold a line break."""
+
+RAW_BYTE = re.compile(r"[\udc80-\udcff]")
+"""Finds such an escape in `Headers`."""
 
 _TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
 
@@ -48,7 +53,7 @@ class Invocation(Struct):
     sharing_key: str | None = None
     """Calls with different keys never share a sandbox."""
     incoming: AsyncIterator[bytes] | None = None
-    """A stream in place of `body`, for a web server. It raises `CallError` if the caller fails."""
+    """A stream in place of `body`, for a web app. It raises `CallError` if the caller fails."""
     resends: int = 0
     """How often a pure call may be sent again after its sandbox has died with it."""
     upgrade: bool = False

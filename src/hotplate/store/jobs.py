@@ -12,6 +12,7 @@ from msgspec import Struct, convert, msgpack
 from msgspec.structs import astuple
 
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
+from hotplate.model.invocation import RAW_BYTE
 from hotplate.model.units import KIB, MIB
 from hotplate.store.failures import StoreError, disk_full
 from hotplate.store.sqlite import Store, up_to_size, used_size
@@ -29,12 +30,39 @@ _LONGEST_HEAD = 256 * KIB
 _LONG_BODY = re.compile(rb"\xa4body\xc6(....)", re.DOTALL)
 """In MessagePack: the last key of a result, and the length of its value."""
 _NO_BODY = b"\xa4body\xc4\x00"
+_BYTES = "\0"
+"""Marks a header's value that is stored as Latin-1, since MessagePack's text has to be UTF-8."""
 
 
 class Idempotency(Struct, frozen=True):
     key: str
     fingerprint: str
     """A digest of the request, to tell a repeat from a key that was used again by mistake."""
+
+
+def _encode(result: JobResult) -> bytes:
+    headers = tuple(
+        (name, _BYTES + _as_latin1(value) if RAW_BYTE.search(value) else value)
+        for name, value in result.headers
+    )
+    return msgpack.encode(JobResult(result.status, headers, result.body))
+
+
+def _decode(data: bytes) -> JobResult:
+    result = msgpack.decode(data, type=JobResult)
+    result.headers = tuple(
+        (name, _from_latin1(value[1:]) if value.startswith(_BYTES) else value)
+        for name, value in result.headers
+    )
+    return result
+
+
+def _as_latin1(value: str) -> str:
+    return value.encode(errors="surrogateescape").decode("latin-1")
+
+
+def _from_latin1(value: str) -> str:
+    return value.encode("latin-1").decode(errors="surrogateescape")
 
 
 class JobStore(Store):
@@ -89,7 +117,7 @@ class JobStore(Store):
             if is_over:
                 sql.execute("DELETE FROM requests WHERE id = ?", (job.id,))
             if result:
-                sql.execute("REPLACE INTO results VALUES (?, ?)", (job.id, msgpack.encode(result)))
+                sql.execute("REPLACE INTO results VALUES (?, ?)", (job.id, _encode(result)))
             else:
                 sql.execute("DELETE FROM results WHERE id = ?", (job.id,))
 
@@ -109,7 +137,7 @@ class JobStore(Store):
     async def result(self, job_id: str) -> JobResult | None:
         row = await self._row("SELECT result FROM results WHERE id = ?", job_id)
         with self._detecting_damage():
-            return msgpack.decode(row[0], type=JobResult) if row else None
+            return _decode(row[0]) if row else None
 
     async def result_head(self, job_id: str) -> tuple[JobResult, int] | None:
         """A job's result and the size of its body. A long body is left out, and is not read."""
@@ -128,7 +156,7 @@ class JobStore(Store):
         if (head := await self._group_commit(read)) is None:
             return None
         with self._detecting_damage():
-            result = msgpack.decode(head[0], type=JobResult)
+            result = _decode(head[0])
         return result, head[1] or len(result.body)
 
     async def unfinished(self) -> list[Job]:

@@ -1,5 +1,7 @@
 """Reads a request's body, within the stated limits."""
 
+import asyncio
+import contextlib
 import io
 import itertools
 from collections.abc import AsyncIterator
@@ -43,13 +45,13 @@ async def read_body(request: web.BaseRequest, limits: Limits, claim: Claim) -> b
         if len(body) > NEGLIGIBLE:
             claim.need(len(body))
         return body
-    incoming = stream_body(request, limits)
+    _check_length(request, limits)
     # A body that cannot fit is refused at once. But only what has come is held, or a few callers
     # could keep out all others by promising much.
     claim.need(declared := request.content_length or 0)
     claim.charge(-declared)
     whole = io.BytesIO()  # which, unlike a join, needs no second copy
-    async for piece in incoming:
+    async for piece in stream_body(request, limits):
         claim.need(len(piece))
         whole.write(piece)
     return whole.getvalue()
@@ -59,23 +61,40 @@ def stream_body(
     request: web.BaseRequest, limits: Limits, claim: Claim | None = None
 ) -> AsyncIterator[bytes]:
     """The body as it comes. Raises `CallError`, at once if its declared length is too much."""
-    if (request.content_length or 0) > limits.request_size:
-        raise _too_large(limits)
+    _check_length(request, limits)
     if claim:
         claim.need(min(request.content_length or _READ_AHEAD, _READ_AHEAD))
+    # Not at the first read, which may come after the reply has begun.
+    expected = request.headers.get("Expect", "").lower() == "100-continue"
+    if expected and request.version == HttpVersion11 and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     return _pieces(request, limits)
 
 
 async def _pieces(request: web.BaseRequest, limits: Limits) -> AsyncIterator[bytes]:
-    expected = request.headers.get("Expect", "").lower() == "100-continue"
-    if expected and request.version == HttpVersion11 and request.transport:
-        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     size = 0
     while piece := await _next_piece(request, limits):
         size += len(piece)
         if size > limits.request_size:
             raise _too_large(limits)
         yield piece
+
+
+@contextlib.asynccontextmanager
+async def discarding_body(request: web.BaseRequest) -> AsyncIterator[None]:
+    """Drops the rest of a body meanwhile, since many clients read nothing until it is sent."""
+
+    async def discard() -> None:
+        with contextlib.suppress(web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            while await request.content.readany():
+                pass
+
+    task = asyncio.create_task(discard(), name="discard a body")
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 async def _next_piece(request: web.BaseRequest, limits: Limits) -> bytes:
@@ -87,6 +106,11 @@ async def _next_piece(request: web.BaseRequest, limits: Limits) -> bytes:
         raise CallError(Reason.STALLED, f"no more of the request came for {silence}") from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise CallError(Reason.BAD_REQUEST, "the request's body was cut off or malformed") from None
+
+
+def _check_length(request: web.BaseRequest, limits: Limits) -> None:
+    if (request.content_length or 0) > limits.request_size:
+        raise _too_large(limits)
 
 
 def _too_large(limits: Limits) -> CallError:

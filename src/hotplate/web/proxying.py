@@ -1,6 +1,7 @@
 """What a reverse proxy owes the app behind it: forwarding headers, and WebSockets."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import StreamReader, web
@@ -45,6 +46,16 @@ def forwarded_headers(request: web.BaseRequest, sent: Invocation) -> RawHeaders:
     ]
 
 
+def with_headers(request: web.BaseRequest, headers: Mapping[str, str]) -> web.BaseRequest:
+    """Like `request.clone`, which fails on a value that is not UTF-8."""
+    return request.clone(headers=[(name, _Escaped(value)) for name, value in headers.items()])
+
+
+class _Escaped(str):
+    def encode(self, encoding: str = "utf-8", errors: str = "surrogateescape") -> bytes:
+        return super().encode(encoding, errors)
+
+
 class Tunnel:
     """Takes a connection over from aiohttp, once the app has agreed to an upgrade."""
 
@@ -58,7 +69,7 @@ class Tunnel:
         if (transport := self._request.transport) is None:
             raise ConnectionResetError
         head = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
-        transport.write(f"{head}{header_lines}\r\n".encode())
+        transport.write(f"{head}{header_lines}\r\n".encode(errors="surrogateescape"))
         parser: Any = self
         self._request.protocol.set_parser(parser)
 

@@ -14,8 +14,9 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import Headers, Reply
 from hotplate.model.record import Record
 from hotplate.model.units import format_duration
+from hotplate.web.bodies import discarding_body
 from hotplate.web.proxying import Tunnel
-from hotplate.web.responses import WRITTEN, header_lines, header_pairs, respond
+from hotplate.web.responses import WRITTEN, header_lines, respond, stream_response
 
 _STEP = 64 * 1024
 # How a reply is framed, and what hotplate says about it, are not for the function to set.
@@ -71,7 +72,9 @@ async def send_reply(
             lines += length
             return await _stream(request, reply.status, lines, stream, stall_timeout, call, tunnel)
     if len(reply.body) > _STEP:
-        return await send_body(request, reply.status, lines, reply.body, stall_timeout)
+        is_read = request.content.is_eof()
+        async with contextlib.nullcontext() if is_read else discarding_body(request):
+            return await send_body(request, reply.status, lines, reply.body, stall_timeout)
     promised = length if request.method == "HEAD" and not reply.body else ""
     return respond(request, reply.status, lines + promised, reply.body)
 
@@ -102,7 +105,7 @@ async def _stream(
             tunnel.open(lines)
             await _copy(call, stream, request.writer.write, stall_timeout)
         else:
-            response = web.StreamResponse(status=status, headers=header_pairs(lines))
+            response = stream_response(status, lines)
             await response.prepare(request)
             whole = request.method == "HEAD" or status in (204, 304)
             if not whole:

@@ -110,7 +110,7 @@ class Multiplexer:
                 route[0].send(kind, route[1], meta, body)
             elif kind == frames.LOG:
                 self._log_to_anyone(call, meta, body)
-            else:
+            elif call == frames.NO_CALL:
                 self._report_load(kind, meta, body)
         elif call == frames.NO_CALL:
             self._report_load(kind, meta, body)
@@ -202,8 +202,8 @@ class Multiplexer:
         if not data:
             self._drop(peer)
         for kind, number, meta, body in peer.decoder.feed(data):
-            if kind == frames.CALL:
-                self._admit(peer, number, meta, body)
+            if kind in frames.CALLS:
+                self._admit(peer, kind, number, meta, body)
             elif kind == frames.LOAD:
                 self._load(peer, body)
             elif kind == frames.STOP and self.shared:
@@ -211,7 +211,7 @@ class Multiplexer:
             elif kind == frames.STOP or number in peer.calls:
                 self._inbox.append((kind, peer.calls.get(number, frames.NO_CALL), meta, body))
 
-    def _admit(self, peer: _Peer, number: int, meta: bytes, body: bytes) -> None:
+    def _admit(self, peer: _Peer, kind: int, number: int, meta: bytes, body: bytes) -> None:
         if self._function is None or not self._is_loaded():
             peer.send(frames.REFUSED, number)
             return
@@ -225,7 +225,7 @@ class Multiplexer:
             return
         ours = peer.calls[number] = next(self._numbers) % (_A_PAST_CALL - 1) + 1
         self._calls[ours] = peer, number
-        self._inbox.append((frames.CALL, ours, meta, body))
+        self._inbox.append((kind, ours, meta, body))
 
     def _reserve(self) -> _Peer:
         """Keeps a slot for a server that was refused, or the last one answered would always win."""

@@ -108,9 +108,8 @@ class AsgiServer:
             self._answers.put_nowait({"type": "over"})
 
 
-def _text_headers(message: Message) -> list[tuple[str, str]]:
-    headers = message.get("headers") or ()
-    return [(name.decode(), value.decode("latin-1")) for name, value in headers]
+def _headers(message: Message) -> list[tuple[object, object]]:
+    return [(bytes(name), bytes(value)) for name, value in message.get("headers") or ()]
 
 
 class _Connection:
@@ -135,7 +134,7 @@ class _Connection:
             # Unlike in WSGI, the path includes the root.
             "root_path": request.root,
             "path": request.root + request.path,
-            "raw_path": (request.raw_root + request.raw_path).encode(),
+            "raw_path": request.raw_root + request.raw_path.encode(),
             "query_string": request.query_string.encode(),
             "headers": [(name.lower(), value) for name, value in request.raw_headers],
             "client": (request.client, 0) if request.client else None,
@@ -162,19 +161,33 @@ class _Connection:
                 self._job.send_piece(piece)
         await asyncio.sleep(0)
 
+    async def _next_input(self) -> bytes | None:
+        """The caller's next bytes, which are empty at their end. None if the call ends first."""
+        self._job.ask_for_input()
+        while self._job.awaits_input:
+            await self._changed.wait()
+        return self._job.take_input()
+
 
 class Http(_Connection):
-    _head: tuple[int, list[tuple[str, str]]] | None = None
+    _head: tuple[int, list[tuple[object, object]]] | None = None
     _received = _streaming = False
 
     async def run(self, app: Callable[..., Any], state: dict[str, Any]) -> None:
         scope = self._scope("http", "http", state) | {"method": self._request.method}
+        if self._job.has_streamed_body:
+            self._reading = asyncio.Lock()
         await app(scope, self._receive, self._send)
         if not self._job.finished:
             raise Failure("the application returned without finishing its response")
 
     async def _receive(self) -> Message:
-        if not self._received:
+        if self._job.has_streamed_body:
+            async with self._reading:  # a task may be listening for the disconnect as well
+                if not self._received and (piece := await self._next_input()) is not None:
+                    self._received = not piece
+                    return {"type": "http.request", "body": piece, "more_body": bool(piece)}
+        elif not self._received:
             self._received = True
             return {"type": "http.request", "body": self._request.body, "more_body": False}
         while not (self._job.cancelled or self._job.finished):
@@ -184,7 +197,7 @@ class Http(_Connection):
     async def _send(self, message: Message) -> None:
         job = self._job
         if message["type"] == "http.response.start":
-            self._head = message["status"], _text_headers(message)
+            self._head = message["status"], _headers(message)
             return
         if message["type"] != "http.response.body" or not self._head or job.finished:
             raise RuntimeError(f"unexpected ASGI message {message['type']!r}")
@@ -229,7 +242,7 @@ class WebSocket(_Connection):
             raise ConnectionResetError("the WebSocket is closed")
         elif message["type"] == "websocket.accept":
             key = websocket.accept_key(self._request.headers.get("sec-websocket-key", ""))
-            headers = [("Sec-WebSocket-Accept", key), *_text_headers(message)]
+            headers = [("Sec-WebSocket-Accept", key), *_headers(message)]
             if protocol := message.get("subprotocol"):
                 headers.append(("Sec-WebSocket-Protocol", protocol))
             self._job.begin_stream(101, headers)
@@ -271,11 +284,3 @@ class WebSocket(_Connection):
                 elif opcode == websocket.BINARY:
                     await self._inbox.put({"type": "websocket.receive", "bytes": data})
         return 1006
-
-    async def _next_input(self) -> bytes:
-        job = self._job
-        job.ask_for_input()
-        while job.input is None and not job.cancelled:
-            await self._changed.wait()
-        data, job.input = job.input, None
-        return data or b""

@@ -25,9 +25,9 @@ def serve_inline(jobs: Jobs, work: Work) -> NoReturn:
 
     def pace(job: CallJob) -> None:
         jobs.receive(wait=False)
-        while job.must_wait:
-            jobs.receive()
+        job.wait_while(lambda: job.must_wait)
 
+    jobs.is_inline = True
     while True:
         for job in jobs.receive():
             answer(job, work, pace)
@@ -35,12 +35,7 @@ def serve_inline(jobs: Jobs, work: Work) -> NoReturn:
 
 def serve_on_threads(jobs: Jobs, work: Work) -> NoReturn:
     def pace(job: CallJob) -> None:
-        if job.must_wait:
-            changed = threading.Event()
-            job.on_change = changed.set
-            while job.must_wait:
-                changed.wait()
-                changed.clear()
+        job.wait_while(lambda: job.must_wait)
 
     threads = ThreadPoolExecutor(jobs.concurrency, "call")
     while True:

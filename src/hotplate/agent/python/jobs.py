@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import os
+import threading
 from collections.abc import Iterator
 from typing import Any, Callable
 
@@ -15,6 +16,9 @@ from .channel import Channel, exit_now
 class CallJob:
     task: Any
     """Under asyncio, the task that runs the call."""
+    has_streamed_body = False
+    """Whether the request's body comes as input."""
+    _has_asked = False
 
     def __init__(self, jobs: Jobs, number: int, meta: bytes, body: bytes) -> None:
         self.number = number
@@ -24,7 +28,7 @@ class CallJob:
         self.cancelled = False
         self.on_cancel: Callable[[], object] | None = None
         self.on_change: Callable[[], object] | None = None
-        """Called after credit arrives or the call is cancelled."""
+        """Called after credit or input arrives, or the call is cancelled."""
         self.on_finish: Callable[[], object] | None = None
         """Work that can wait until the reply has gone."""
         self._jobs = jobs
@@ -33,7 +37,7 @@ class CallJob:
         self.unsent: memoryview | None = None
         """The rest of a large reply, which waits here until the server has room for it."""
         self.input: bytes | None = None
-        """After an upgrade, what the caller sent. It is empty once the caller has closed."""
+        """The next piece that the caller sent. It is empty once there are no more."""
 
     def reply(self, body: Any, status: int | None = None, headers: Any = None) -> None:
         data, content_type = replies.encode_body(body)
@@ -79,7 +83,30 @@ class CallJob:
             self._jobs.channel.send(frames.STREAM, self.number, head)
 
     def ask_for_input(self) -> None:
-        self._jobs.channel.send(frames.WANT_INPUT, self.number)
+        if self.awaits_input and not self._has_asked:
+            self._has_asked = True
+            self._jobs.channel.send(frames.WANT_INPUT, self.number)
+
+    @property
+    def awaits_input(self) -> bool:
+        return self.input is None and not self.cancelled and not self.finished
+
+    def take_input(self) -> bytes | None:
+        """The piece that was asked for, or None if the call has ended without it."""
+        piece, self.input, self._has_asked = self.input, None, False
+        return piece
+
+    def wait_while(self, condition: Callable[[], bool]) -> None:
+        """Blocks, in code that is not run by asyncio, until the server changes the condition."""
+        if self._jobs.is_inline:
+            while condition():
+                self._jobs.receive()
+        elif condition():
+            changed = threading.Event()
+            self.on_change = changed.set
+            while condition():
+                changed.wait()
+                changed.clear()
 
     @property
     def finished(self) -> bool:
@@ -137,18 +164,22 @@ class Jobs:
         self.listen: Callable[[], object] | None = None
         """Under asyncio, blocks until the server says more. A large reply waits for its credit so,
         since whatever runs next on the loop might hold it up."""
+        self.is_inline = False
+        """Whether calls run on the thread that reads from the server."""
         self.on_stop: Callable[[], object] = exit_now
 
     def receive(self, *, wait: bool = True) -> list[CallJob]:
         """Reads from the server, updates the jobs that it mentions, and returns the new ones."""
         new = []
         for kind, number, meta, body in self.channel.receive(wait=wait):
-            if kind != frames.CALL:
+            if kind not in frames.CALLS:
                 self._control(kind, number, meta, body)
             elif len(self.running) >= self.concurrency:
                 self.channel.send(frames.REFUSED, number)
             else:
                 job = self.running[number] = CallJob(self, number, meta, body)
+                if kind == frames.STREAMED_CALL:
+                    job.has_streamed_body = True
                 new.append(job)
         return new
 

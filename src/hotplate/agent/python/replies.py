@@ -6,6 +6,8 @@ import json
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
+from .json_values import to_json
+
 TEXT = "text/plain; charset=utf-8"
 BINARY = "application/octet-stream"
 JSON = "application/json"
@@ -15,15 +17,6 @@ _PLAIN_HEADS = {
     kind: json.dumps([200, [["Content-Type", kind]]]).encode()
     for kind in (TEXT, BINARY, JSON, JSON_LINES)
 }
-
-
-def _as_dict(value: object) -> dict[Any, Any]:
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"the reply holds a {type(value).__name__}, which is not a JSON value")
-
-
-_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_as_dict).encode
 
 
 def split(result: Any) -> tuple[Any, int | None, Any]:
@@ -51,7 +44,7 @@ def encode_body(body: Any) -> tuple[bytes, str | None]:
         return body.encode("utf-8", "replace"), TEXT
     if body is None:
         return b"", None
-    return _to_json(body).encode("utf-8", "backslashreplace"), JSON
+    return to_json(body).encode("utf-8", "backslashreplace"), JSON
 
 
 def encode_chunk(chunk: Any) -> tuple[bytes, str | None]:
@@ -59,11 +52,16 @@ def encode_chunk(chunk: Any) -> tuple[bytes, str | None]:
     return (data + b"\n", JSON_LINES) if kind == JSON else (data, kind)
 
 
+def header_text(value: object) -> str:
+    """A header's name or value for the server, which writes it as UTF-8 with surrogate escapes."""
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
 def encode_head(status: int | None, headers: Any, content_type: str | None) -> bytes:
     if status is None and content_type:
         return _PLAIN_HEADS[content_type]
     pairs = [
-        (str(name), str(value))
+        (header_text(name), header_text(value))
         for name, values in (headers.items() if isinstance(headers, Mapping) else headers or ())
         for value in (values if isinstance(values, list) else [values])
     ]

@@ -121,7 +121,9 @@ class Request:
     @property
     def headers(self) -> Headers:
         if self._headers is None:
-            self._headers = Headers(line.partition(":")[::2] for line in self._lines()[5:])
+            # With escapes, so that a value which is put in a reply has the bytes that came.
+            lines = self._meta.decode("utf-8", "surrogateescape").split("\n")[5:]
+            self._headers = Headers(line.partition(":")[::2] for line in lines)
         return self._headers
 
     @property
@@ -149,7 +151,8 @@ class WebRequest(Request):
 
     def __init__(self, meta: bytes, body: bytes) -> None:
         super().__init__(meta, body)
-        self.raw_root = self.headers.get("x-forwarded-prefix", "")
+        prefix = self.headers.get("x-forwarded-prefix", "")
+        self.raw_root = prefix.encode(errors="surrogateescape")
         self.root = unquote(self.raw_root)
         self.secure = self.headers.get("x-forwarded-proto") == "https"
         self.client = self.headers.get("x-forwarded-for", "").rpartition(",")[2].strip()

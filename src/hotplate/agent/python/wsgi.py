@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from .failures import Failure
 from .jobs import CallJob
 from .request import WebRequest
+from .wsgi_input import StreamedBody, UnknownLength
 
 _LARGEST_BUFFERED = 64 * 1024
 
@@ -44,10 +45,10 @@ def call(app: Callable[..., Iterable[bytes]], job: CallJob) -> tuple[Any, int, A
     def start_response(status: str, headers: Any, exc_info: Any = None) -> Callable[[bytes], None]:
         if exc_info and sent:
             raise exc_info[1].with_traceback(exc_info[2])
-        head[:] = int(status[:3]), headers
+        head[:] = int(status[:3]), [(name, _encoded(value)) for name, value in headers]
         return written.append
 
-    body = _Body(app(_environ(WebRequest(job.meta, job.body)), start_response), written)
+    body = _Body(app(_environ(job), start_response), written)
     try:
         # The head may come as late as the first bytes.
         more = True
@@ -67,10 +68,17 @@ def call(app: Callable[..., Iterable[bytes]], job: CallJob) -> tuple[Any, int, A
     return data or None, status, headers
 
 
-def _environ(request: WebRequest) -> dict[str, Any]:
+def _encoded(value: object) -> object:
+    """A header's bytes, which WSGI gives as Latin-1. Text that cannot be that goes as UTF-8."""
+    text = value if isinstance(value, str) and not value.isascii() else ""
+    return text.encode("latin-1") if text and max(text) <= "\xff" else value
+
+
+def _environ(job: CallJob) -> dict[str, Any]:
+    request = WebRequest(job.meta, job.body)
     environ: dict[str, Any] = {
         "REQUEST_METHOD": request.method,
-        "SCRIPT_NAME": unquote(request.raw_root, "latin-1"),
+        "SCRIPT_NAME": unquote(request.raw_root.decode("latin-1"), "latin-1"),
         "PATH_INFO": unquote(request.raw_path.encode().decode("latin-1"), "latin-1"),
         "QUERY_STRING": request.query_string.encode().decode("latin-1"),
         "SERVER_NAME": request.server[0],
@@ -94,6 +102,11 @@ def _environ(request: WebRequest) -> dict[str, Any]:
         key = name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
         separator = "; " if name == "COOKIE" else ","
         environ[key] = environ[key] + separator + value if key in environ else value
-    if request.body:
+    if job.has_streamed_body:
+        length = UnknownLength()
+        length.body = StreamedBody(job)
+        environ["wsgi.input"] = io.BufferedReader(length.body)
+        environ.setdefault("CONTENT_LENGTH", length)
+    elif request.body:
         environ["CONTENT_LENGTH"] = str(len(request.body))
     return environ

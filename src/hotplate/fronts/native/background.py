@@ -16,7 +16,7 @@ from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.budget import Claim
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
-from hotplate.model.invocation import Invocation
+from hotplate.model.invocation import RAW_BYTE, Invocation
 from hotplate.model.web import Background
 from hotplate.store.jobs import Idempotency
 from hotplate.web.cors import without_cors
@@ -157,7 +157,8 @@ class BackgroundGateway:
         shown = None
         if head := await self._queue.result_head(job):
             result, size = head
-            shown = {"status": result.status, "headers": result.headers}
+            headers = [(name, RAW_BYTE.sub("\ufffd", value)) for name, value in result.headers]
+            shown = {"status": result.status, "headers": headers}
             if size <= _LARGEST_INLINE and (whole := await self._whole(job, head, claim)):
                 shown |= _inline(whole.body)
         return self._describe(job) | {"result": shown}

@@ -27,6 +27,7 @@ from hotplate.web.responses import respond, with_lines
 
 _TIMEOUT_HEADER = "Hotplate-Timeout"
 _LONGEST_TIMEOUT = 365 * 86400.0
+_LARGEST_BUFFERED = 64 * 1024
 
 
 class ApiKeys:
@@ -124,7 +125,7 @@ class NativeGateway(Gateway[_Caller]):
         if function.is_web:
             invocation.upgrade = wants_websocket(request)
             invocation.headers = forwarded_headers(request, invocation)
-            if isinstance(function.entry, WebServer) and not invocation.upgrade:
+            if not invocation.upgrade and _is_streamed(request, function):
                 self.stream_request(request, invocation)
         return None
 
@@ -181,6 +182,12 @@ class NativeGateway(Gateway[_Caller]):
         invocation.body = await read_body(request, self.limits, invocation.claim)
         invocation.claim = None  # it ends with this request, and the call comes later
         return await self._background.accept(request, invocation, key, lines)
+
+
+def _is_streamed(request: web.BaseRequest, function: Function) -> bool:
+    """An app gets a small body with its call, so that a slow sender of one holds no slot."""
+    length = request.content_length
+    return isinstance(function.entry, WebServer) or length is None or length > _LARGEST_BUFFERED
 
 
 async def _preflight(request: web.BaseRequest, policy: CorsPolicy) -> web.StreamResponse:

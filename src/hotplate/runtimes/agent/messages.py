@@ -1,7 +1,9 @@
 """The contents of frames. Whatever comes from an agent is untrusted."""
 
 import functools
+import json
 import re
+from typing import cast
 
 import msgspec
 
@@ -12,7 +14,7 @@ from hotplate.model.errors import CallError, NoExecutableError, Reason
 from hotplate.model.invocation import Headers
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udc7f\udd00-\udfff]")
 _LARGEST_HEAD = 64 * 1024
 _LARGEST_CACHED_HEAD = 512
 
@@ -25,7 +27,8 @@ _AGENT_REASONS = {
     Reason.LOAD_FAILED,
 }
 
-_decode_head = msgspec.json.Decoder(tuple[int, tuple[tuple[str, str], ...]]).decode
+_Head = tuple[int, Headers]
+_decode_plain_head = msgspec.json.Decoder(_Head).decode
 _decode_failure = msgspec.json.Decoder(tuple[Reason, str, str]).decode
 
 
@@ -46,7 +49,7 @@ def _parse_head(meta: bytes, may_upgrade: bool) -> tuple[int, Headers]:
         raise CallError(Reason.HANDLER_ERROR, f"the reply's headers are over {_LARGEST_HEAD} bytes")
     try:
         status, headers = _decode_head(meta)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise CallError(Reason.HANDLER_ERROR, f"the reply's head is not valid: {error}") from None
     if not (200 <= status <= 599 or (status == 101 and may_upgrade)):
         raise CallError(Reason.HANDLER_ERROR, f"the status must be from 200 to 599, not {status}")
@@ -55,6 +58,12 @@ def _parse_head(meta: bytes, may_upgrade: bool) -> tuple[int, Headers]:
             message = f"the reply's header {name!r} has a character that HTTP does not allow"
             raise CallError(Reason.HANDLER_ERROR, message)
     return status, headers
+
+
+def _decode_head(meta: bytes) -> _Head:
+    if b"\\udc" in meta:  # a byte that is not UTF-8, whose escape msgspec's parser refuses
+        return cast(_Head, msgspec.convert(json.loads(meta), _Head))
+    return _decode_plain_head(meta)
 
 
 _parse_common_head = functools.lru_cache(256)(_parse_head)

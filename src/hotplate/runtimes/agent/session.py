@@ -6,19 +6,20 @@ import io
 import socket
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 from hotplate.agent import frames
 from hotplate.agent.frames import FrameError
 from hotplate.aio.pacing import Pacer
-from hotplate.aio.tasks import Tasks
 from hotplate.engine.backend import Instance, LoadSpec
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange, SessionListener
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Function
+from hotplate.model.function import App, Function
 from hotplate.model.invocation import Headers
 from hotplate.model.limits import Limits
 from hotplate.runtimes.agent import messages
+from hotplate.runtimes.agent.inputs import Inputs
 
 _LAST_NUMBER = 2**32 - 1
 _READ_TO_END_TIMEOUT = 1.0
@@ -48,8 +49,6 @@ class _Stream:
     """Bytes that the caller has read, and that the agent has no credit for yet."""
     failure: CallError | None = None
     """A failure that is reported once the agent has ended the call."""
-    reading: asyncio.Task[None] | None = None
-    """After an upgrade, the read of the caller's next bytes."""
     missing: int | None = None
     """Bytes still to come of a large reply, whose size is known."""
     head: tuple[int, Headers] = (0, ())
@@ -71,13 +70,14 @@ class AgentSession(asyncio.Protocol):
         self._numbers: dict[Exchange, int] = {}
         self._streams: dict[int, _Stream] = {}
         self._unsent: dict[int, bytes] = {}
-        self._tasks = Tasks()
+        self._inputs = Inputs()
+        self._takes_input = False
         # Well above what our agents send, but the function can write to this connection too.
         self._pacer = Pacer(rate=2000, burst=4000)
         self._number = frames.NO_CALL
         self._last_written: int | None = None
         """The call whose frame was the last thing written."""
-        self._loaded: asyncio.Future[None] | None = None
+        self._loaded: asyncio.Future[bytes] | None = None
         self._loop = asyncio.get_running_loop()
         self._closed = self._loop.create_future()
 
@@ -92,7 +92,8 @@ class AgentSession(asyncio.Protocol):
         request = messages.load_request(function, provision, self._limits)
         if not self._transport.is_closing():
             self._transport.write(frames.encode(frames.LOAD, frames.NO_CALL, b"", request))
-        await self._loaded
+        features = await self._loaded
+        self._takes_input = features == frames.TAKES_INPUT and isinstance(function.entry, App)
         if provision.on_loaded:
             provision.on_loaded(time.monotonic() - began)
         return self
@@ -102,13 +103,19 @@ class AgentSession(asyncio.Protocol):
             self._listener.broke()
             exchange.undelivered()
             return
+        invocation, kind = exchange.invocation, frames.CALL
+        if invocation.incoming and not invocation.upgrade:
+            if not self._takes_input:
+                self._inputs.gather(exchange, self.send)
+                return
+            kind = frames.STREAMED_CALL
         self._number = number = self._number % _LAST_NUMBER + 1
         self._pacer.allow(_FRAMES_FOR_EACH_SENT)
         is_busy = bool(self._exchanges)
         self._exchanges[number] = exchange
         self._numbers[exchange] = number
         meta = messages.call_meta(exchange)
-        self._unsent[number] = frames.encode(frames.CALL, number, meta, exchange.invocation.body)
+        self._unsent[number] = frames.encode(kind, number, meta, invocation.body)
         # A write wakes the agent, which costs more than all the rest. So under load, calls that
         # arrive in one turn of the loop share it.
         if not is_busy or len(self._unsent) >= _CALLS_PER_WRITE:
@@ -117,6 +124,8 @@ class AgentSession(asyncio.Protocol):
             self._loop.call_soon(self._flush)
 
     def cancel(self, exchange: Exchange) -> None:
+        if exchange.invocation.incoming and not exchange.invocation.upgrade:
+            self._inputs.stop(exchange)
         if number := self._numbers.get(exchange):
             if stream := self._streams.get(number):
                 stream.whole = None
@@ -135,7 +144,7 @@ class AgentSession(asyncio.Protocol):
         await asyncio.wait([self._closed], timeout=_WIND_DOWN_TIMEOUT)
 
     async def close(self, *, read_to_end: bool) -> None:
-        await self._tasks.cancel()
+        await self._inputs.close()
         if read_to_end:
             await asyncio.wait([self._closed], timeout=_READ_TO_END_TIMEOUT)
         self._transport.abort()
@@ -144,6 +153,12 @@ class AgentSession(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+
+    def pause_writing(self) -> None:
+        self._inputs.writable.clear()
+
+    def resume_writing(self) -> None:
+        self._inputs.writable.set()
 
     def data_received(self, data: bytes) -> None:
         unsolicited = 0
@@ -212,7 +227,7 @@ class AgentSession(asyncio.Protocol):
             if failure:
                 self._loaded.set_exception(failure)
             else:
-                self._loaded.set_result(None)
+                self._loaded.set_result(meta)
 
     def _progress(self, kind: int, number: int, meta: bytes, body: bytes) -> None:
         if stream := self._streams.get(number):
@@ -239,6 +254,8 @@ class AgentSession(asyncio.Protocol):
         elif kind == frames.FAILED:
             failure = messages.parse_failure(meta)
             self._finish(number).fail(failure)
+        elif kind == frames.WANT_INPUT and self._exchanges[number].invocation.incoming:
+            self._pass_input(number)
         elif kind == frames.REFUSED and meta == frames.BUSY:
             self._finish(number).turned_away()
         elif kind == frames.REFUSED:
@@ -274,8 +291,8 @@ class AgentSession(asyncio.Protocol):
                 stream.last += body
             else:
                 self._exchanges[number].chunk(body)
-        elif kind == frames.WANT_INPUT and not stream.reading:
-            stream.reading = self._tasks.spawn(self._pass_input(number, stream), "pass input on")
+        elif kind == frames.WANT_INPUT:
+            self._pass_input(number)
         elif kind not in (frames.END, frames.FAILED):
             raise FrameError(f"a frame of kind {kind} within a stream")
         else:
@@ -298,18 +315,16 @@ class AgentSession(asyncio.Protocol):
                 exchange.chunk(stream.last)
             exchange.end_stream()
 
-    async def _pass_input(self, number: int, stream: _Stream) -> None:
+    def _pass_input(self, number: int) -> None:
         """Sends one piece of input when asked, so that a caller cannot outrun the function."""
-        if exchange := self._exchanges.get(number):
-            incoming = exchange.invocation.incoming
-            data = await anext(incoming, b"") if incoming else b""
-            stream.reading = None
-            exchange.progressed()
-            self._send_control(frames.INPUT, number, b"", data)
+        send = partial(self._send_control, frames.INPUT, number, b"")
+        self._inputs.pass_one(self._exchanges[number], send)
 
     def _finish(self, number: int) -> Exchange:
         exchange = self._exchanges.pop(number)
         del self._numbers[exchange]
-        if self._streams and (stream := self._streams.pop(number, None)) and stream.reading:
-            stream.reading.cancel()
+        if self._streams:
+            self._streams.pop(number, None)
+        if exchange.invocation.incoming:
+            self._inputs.forget(exchange)
         return exchange

@@ -53,14 +53,7 @@ def reply_headers(response: h11.Response | h11.InformationalResponse) -> Headers
     raw = response.headers.raw_items()
     chunked = any(name.lower() == b"transfer-encoding" for name, _ in raw)
     return tuple(
-        (name.decode(), _CONTROLS.sub("", _text(value)))
+        (name.decode(), _CONTROLS.sub("", value.decode(errors="surrogateescape")))
         for name, value in end_to_end(raw)
         if not (chunked and name.lower() == b"content-length")
     )
-
-
-def _text(value: bytes) -> str:
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return value.decode("latin-1")

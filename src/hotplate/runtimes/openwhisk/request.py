@@ -60,6 +60,8 @@ class RuntimeRequest:
     def progressed(self) -> None:
         """Progress does not extend the timeout, which is for the whole request."""
 
+    awaits_caller = progressed
+
     def fail(self, error: CallError | TimeoutError | Undelivered) -> None:
         if not self._answer.done():
             self._answer.set_exception(error)
@@ -67,4 +69,5 @@ class RuntimeRequest:
     def undelivered(self) -> None:
         self.fail(Undelivered())
 
+    abandon = fail
     turned_away = undelivered
