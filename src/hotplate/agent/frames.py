@@ -38,6 +38,8 @@ TAKES_INPUT = b"input"
 """The meta part of LOADED, if the agent knows STREAMED_CALL."""
 BUSY = b"busy"
 """The meta part of a refusal, if other servers' calls have taken every slot."""
+PROMPT = b"prompt"
+"""The meta part of a LOG frame that asks for a line from the terminal."""
 NO_EXECUTABLE = b"no executable"
 """The body of a FAILED frame, if the function's program is missing or not executable."""
 

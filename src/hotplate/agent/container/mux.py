@@ -208,7 +208,7 @@ class Multiplexer:
                 self._load(peer, body)
             elif kind == frames.STOP and self.shared:
                 peer.hang_up()  # other servers may still be using it
-            elif kind == frames.STOP or number in peer.calls:
+            elif number == frames.NO_CALL or number in peer.calls:
                 self._inbox.append((kind, peer.calls.get(number, frames.NO_CALL), meta, body))
 
     def _admit(self, peer: _Peer, kind: int, number: int, meta: bytes, body: bytes) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, Callable
 
 from .. import frames
-from . import failures, replies
+from . import failures, output, replies
 from .channel import Channel, exit_now
 
 
@@ -53,6 +53,7 @@ class CallJob:
             self._announce(head, data)
 
     def _announce(self, head: bytes, data: bytes) -> None:
+        output.flush()
         self.on_cancel, self._announcing = None, _thread.allocate_lock()
         with self._announcing:  # or a cancel, on another thread, could end it before it has begun
             self.credit, self.unsent = 0, memoryview(data)
@@ -143,6 +144,7 @@ class CallJob:
         self._finish(frames.FAILED, failures.describe(error, "handler_error"))
 
     def _finish(self, kind: int, meta: bytes = b"", body: bytes = b"") -> None:
+        output.flush()
         # First, because the server may send the next call as soon as it has this frame.
         if self.unsent is None and self._jobs.running.pop(self.number, None) is not None:
             self._jobs.channel.send(kind, self.number, meta, body)

@@ -12,7 +12,10 @@ from typing import cast
 from hotplate.agent import frames
 from hotplate.agent.frames import FrameError
 from hotplate.aio.pacing import Pacer
+from hotplate.aio.tasks import Tasks
+from hotplate.engine import prompts
 from hotplate.engine.backend import Instance, LoadSpec
+from hotplate.engine.load_request import NO_OPTIONS, LoadOptions
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange, SessionListener
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import App, Function
@@ -30,14 +33,15 @@ _FRAMES_FOR_EACH_SENT = 8
 
 
 class AgentRuntime:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, limits: Limits, options: LoadOptions = NO_OPTIONS) -> None:
+        self._limits, self._options = limits, options
 
     async def attach(self, instance: Instance, listener: SessionListener) -> "AgentSession":
         connection = await instance.connect()
         local = connection.family == socket.AF_UNIX
         _, session = await asyncio.get_running_loop().create_connection(
-            lambda: AgentSession(listener, self._limits, local=local), sock=connection
+            lambda: AgentSession(listener, self._limits, local=local, options=self._options),
+            sock=connection,
         )
         return session
 
@@ -61,7 +65,15 @@ class _Stream:
 class AgentSession(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, listener: SessionListener, limits: Limits, *, local: bool) -> None:
+    def __init__(
+        self,
+        listener: SessionListener,
+        limits: Limits,
+        *,
+        local: bool,
+        options: LoadOptions = NO_OPTIONS,
+    ) -> None:
+        self._options = options
         self._listener = listener
         self._limits = limits
         self._local = local
@@ -70,6 +82,7 @@ class AgentSession(asyncio.Protocol):
         self._numbers: dict[Exchange, int] = {}
         self._streams: dict[int, _Stream] = {}
         self._unsent: dict[int, bytes] = {}
+        self._tasks = Tasks()
         self._inputs = Inputs()
         self._takes_input = False
         # Well above what our agents send, but the function can write to this connection too.
@@ -89,7 +102,10 @@ class AgentSession(asyncio.Protocol):
             self._transport.set_protocol(asyncio.Protocol())  # which closes it when that agent goes
             await self._loop.create_connection(lambda: self, sock=provision.connection)
         self._loaded = self._loop.create_future()
-        request = messages.load_request(function, provision, self._limits)
+        ours = None if self._local else self._transport.get_extra_info("sockname")
+        request = messages.load_request(
+            function, provision, self._limits, self._options, ours[0] if ours else None
+        )
         if not self._transport.is_closing():
             self._transport.write(frames.encode(frames.LOAD, frames.NO_CALL, b"", request))
         features = await self._loaded
@@ -145,6 +161,7 @@ class AgentSession(asyncio.Protocol):
 
     async def close(self, *, read_to_end: bool) -> None:
         await self._inputs.close()
+        await self._tasks.cancel()
         if read_to_end:
             await asyncio.wait([self._closed], timeout=_READ_TO_END_TIMEOUT)
         self._transport.abort()
@@ -212,12 +229,18 @@ class AgentSession(asyncio.Protocol):
 
     def _log(self, number: int, meta: bytes, data: bytes) -> None:
         stream = "stderr" if meta == b"stderr" else "stdout"
-        if exchange := self._exchanges.get(number):
+        if meta == frames.PROMPT and (terminal := self._options.terminal):
+            self._tasks.spawn(self._prompt(terminal, data), "read the terminal")
+        elif exchange := self._exchanges.get(number):
             exchange.log(stream, data)
         elif number == frames.NO_CALL:
             self._listener.wrote(stream, data)
         else:
             self._listener.wrote_late(stream, data)
+
+    async def _prompt(self, terminal: prompts.Terminal, prompt: bytes) -> None:
+        line = await prompts.ask(terminal, prompt, self._exchanges.values())
+        self._send_control(frames.INPUT, frames.NO_CALL, b"", line)
 
     def _load_ended(self, kind: int, meta: bytes, body: bytes) -> None:
         if self._loaded is None or kind not in (frames.LOADED, frames.FAILED):
