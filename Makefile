@@ -40,10 +40,17 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix --exit-zero --quiet .
 	$(BIN)/ruff format .
 
-# Packages of KRM functions, OpenWhisk and Fission, which tests and the benchmark run. It needs npm.
+# Packages of KRM functions, OpenWhisk and Fission, which tests and the benchmark run, and the
+# tools that builds fetch from the tests' own index and registry. It needs npm.
 sdk: | $(BIN)/pip
 	npm install --silent --no-audit --no-fund --prefix $(VENV)/tools \
-		kpt-functions@0.16.1 openwhisk@3.21.9 serialize-error@9.1.0 express@5.2.1 ws@8.21.0
+		kpt-functions@0.16.1 openwhisk@3.21.9 serialize-error@9.1.0 express@5.2.1 ws@8.21.0 \
+		esbuild@0.28.2
+	mkdir -p $(VENV)/tools/tarballs
+	npm pack --silent --pack-destination $(VENV)/tools/tarballs \
+		pnpm@8.15.9 pnpm@10.34.10 yarn@1.22.22 @yarnpkg/cli-dist@4.13.0
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --dest $(VENV)/tools/wheels \
+		poetry==2.5.4 poetry-plugin-export==1.10.1 pipenv
 
 bench: $(VENV)/.dev $(VENV)/.bench sdk
 	$(BIN)/python -m bench $(ARGS)

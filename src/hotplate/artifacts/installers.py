@@ -1,75 +1,81 @@
-"""The commands that install a set of dependencies, inside a sandbox."""
+"""The commands that install a set of dependencies inside a sandbox, and what they are told.
+
+The scripts themselves are in `install/`.
+"""
 
 import os
+import shlex
 from collections.abc import Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from hotplate.model.function import Dependencies
-from hotplate.model.language import LANGUAGES, NODE, PYTHON
+from hotplate.model.language import LANGUAGES, PYTHON
 
 RESULT = "set"
 """The name of the folder, within a build's own, in which it leaves what it has made."""
+MORE_VARIABLES = "HOTPLATE_BUILD_VARIABLES"
+"""The server's variable that names further variables for builds."""
 
-# The arguments are the inputs, the build's folder, the manifest's folder and name, uv and Python.
-_BEGIN = f"""
-set -e
-cd "$2"
-mkdir home tmp
-export HOME="$2/home" TMPDIR="$2/tmp"
-cp -R "$1/." work
-chmod -R u+w work
-mkdir -p "work/$3" {RESULT}
-cd "work/$3"
-"""
+_SCRIPTS = Path(__file__).with_name("install")
 _GIVE_UP_SOON = """
 export npm_config_fetch_retries=0 npm_config_fetch_timeout=10000
 export UV_HTTP_RETRIES=0 UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-10}"
 """
-_PRODUCTION = "without_groups=--no-default-groups dev_packages=--omit=dev"
-_DEVELOPMENT = "without_groups= dev_packages=--include=dev"
-_SCRIPTS = {
-    PYTHON.name: f"""
-export UV_PYTHON="$6" UV_PYTHON_DOWNLOADS=never UV_CACHE_DIR="$2/cache"
-locked=
-if [ "$4" = pyproject.toml ] && [ -f uv.lock ]; then
-    "$5" export --quiet --frozen $without_groups --no-emit-project --output-file .locked.txt
-    locked="-r .locked.txt"
-fi
-# The manifest as well as the lock, so that a stale lock leaves nothing out.
-"$5" pip install --target "$2/{RESULT}" --compile-bytecode --no-editable -r "./$4" $locked
-""",
-    # The project's own scripts would look for its source, which is not here.
-    NODE.name: f"""
-export npm_config_update_notifier=false npm_config_audit=false npm_config_fund=false
-npm pkg delete scripts
-if [ -f package-lock.json ] || [ -f npm-shrinkwrap.json ]; then action=ci; else action=install; fi
-npm "$action" "$dev_packages" --loglevel=http --foreground-scripts
-cd "$2"
-rmdir {RESULT}
-mv work {RESULT}
-""",
-}
 
 _FORWARDED = {
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_OFFLINE"),
     *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_INSECURE_HOST", "UV_HTTP_TIMEOUT"),
+    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_TRUSTED_HOST", "PIP_CERT"),
+    *("REQUESTS_CA_BUNDLE", "NETRC"),
     *("NODE_EXTRA_CA_CERTS", "NPM_CONFIG_REGISTRY", "NPM_CONFIG_CAFILE", "NPM_CONFIG_OFFLINE"),
+    *("NPM_TOKEN", "NPM_AUTH_TOKEN", "NODE_AUTH_TOKEN"),
+    *("YARN_NPM_AUTH_TOKEN", "YARN_NPM_REGISTRY_SERVER"),
     *("GOPROXY", "GOFLAGS", "GOSUMDB", "GONOSUMDB", "GOPRIVATE"),
 }
-_FORWARDED_PREFIXES = ("UV_INDEX_", "CARGO_REGISTRIES_", "CARGO_HTTP_", "CARGO_NET_")
-_FROM_PIP = {"PIP_INDEX_URL": "UV_INDEX_URL", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
+_FORWARDED_PREFIXES = (
+    *("UV_INDEX_", "POETRY_HTTP_BASIC_"),
+    *("CARGO_REGISTRIES_", "CARGO_HTTP_", "CARGO_NET_"),
+)
+_FROM_PIP = {
+    "PIP_INDEX_URL": "UV_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL",
+    "PIP_TRUSTED_HOST": "UV_INSECURE_HOST",
+}
 
 
 def command(
     dependencies: Dependencies, inputs: str, folder: str, uv: str, python: str
 ) -> list[str]:
-    manifest = PurePosixPath(dependencies.manifest)
-    timeouts = _GIVE_UP_SOON if dependencies.is_optional else ""
-    scope = _DEVELOPMENT if dependencies.development else _PRODUCTION
-    script = _BEGIN + timeouts + scope + _SCRIPTS[dependencies.runtime]
-    places = (inputs, folder, str(manifest.parent), manifest.name, uv, python)
-    return ["/bin/sh", "-c", script, "build", *places]
+    manifest, installer = PurePosixPath(dependencies.manifest), dependencies.installer
+    settings = {
+        "inputs": inputs,
+        "build": folder,
+        "folder": str(manifest.parent),
+        "manifest": manifest.name,
+        "root": installer.root,
+        "installer": installer.name,
+        "tool": installer.tool,
+        "development": "yes" if dependencies.development else "",
+        "uv": uv,
+        "python": python,
+        "pip_options": " ".join(installer.pip_options),
+        "members": "\n".join(installer.members),
+    }
+    script = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
+    script += [_GIVE_UP_SOON] if dependencies.is_optional else []
+    script += [
+        (_SCRIPTS / f"{name}.sh").read_text("utf-8") for name in ("begin", dependencies.runtime)
+    ]
+    more = installer.development_arguments if dependencies.development else ()
+    return ["/bin/sh", "-c", "\n".join(script), "build", *installer.arguments, *more]
+
+
+def set_name(runtime: str, number: int = 0) -> str:
+    """The path by which sandboxes know a set. `number` tells apart several of one language."""
+    name = f"{runtime}-packages-{number}" if number else f"{runtime}-packages"
+    # Streamlit, for one, takes itself for a source checkout in a folder of any other name.
+    return f"{name}/site-packages" if runtime == PYTHON.name else name
 
 
 def packages_within(dependencies: Dependencies) -> str:
@@ -79,12 +85,16 @@ def packages_within(dependencies: Dependencies) -> str:
 
 
 def variables_for_builds(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those of the server's variables that say how to reach a package registry."""
-    chosen = {new: variables[old] for old, new in _FROM_PIP.items() if old in variables}
+    """Those of the server's variables that say how to reach a package registry.
+
+    The server alone chooses them, since a project's build can read them all.
+    """
+    chosen = {new: variables[old] for old, new in _FROM_PIP.items() if variables.get(old)}
+    more = variables.get(MORE_VARIABLES, "").replace(",", " ").split()
     return chosen | {
         name: value
         for name, value in variables.items()
-        if name.upper() in _FORWARDED or name.startswith(_FORWARDED_PREFIXES)
+        if name.upper() in _FORWARDED or name.startswith(_FORWARDED_PREFIXES) or name in more
     }
 
 

@@ -1,58 +1,33 @@
 """Finds a function's dependencies, and the files that decide what installing them gives."""
 
 import hashlib
-import json
 import os
-import re
-import shlex
 import shutil
-import tomllib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote, urlsplit
 
+from hotplate.artifacts.dependency_manifest import DependencyManifest
+from hotplate.artifacts.manifest_files import reading
+from hotplate.artifacts.node_manifests import read_package_json
+from hotplate.artifacts.node_workspaces import PACKAGE, PNPM_WORKSPACE, yarn_state_link
+from hotplate.artifacts.python_manifests import read_pipfile, read_pylock, read_pyproject
+from hotplate.artifacts.requirements_files import read_inline, read_requirements
 from hotplate.artifacts.snapshots import Snapshots, digest
 from hotplate.artifacts.source import Source, SourceFile, list_tree
-from hotplate.documents.text import decode_text
-from hotplate.model.errors import SetupError
+from hotplate.artifacts.uv_workspaces import PYPROJECT
 from hotplate.model.function import Code, Dependencies
 from hotplate.model.language import LANGUAGES, NODE, PYTHON, language_of_program
 
 INLINE = "script.py"
 
-_INLINE_BLOCK = re.compile(r"^# /// script\n((?:#(?: .*)?\n)+?)# ///$", re.MULTILINE)
-_INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
-_LOCAL_OPTION = re.compile(r"(?:-[ef]|--editable|--find-links)[ =]*(.+)")
-_ARCHIVES = (".whl", ".tar.gz", ".zip")
+_MANIFEST_OF_LOCK = {
+    **dict.fromkeys(("uv.lock", "poetry.lock"), PYPROJECT),
+    **dict.fromkeys(("package-lock.json", "pnpm-lock.yaml", "yarn.lock"), PACKAGE),
+    "Pipfile.lock": "Pipfile",
+}
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _SHELLS = ("sh", "bash", "env")
-
-
-@dataclass(slots=True)
-class DependencyManifest:
-    runtime: str
-    path: Path
-    inline: bytes | None = None
-    """A script's inline metadata, which then stands in for the file."""
-    beside: list[Path] = field(default_factory=list)
-    """The files and folders that the manifest refers to by relative path."""
-    outside: list[Path] = field(default_factory=list)
-    within: Path | None = None
-    """The folder that an untrusted manifest must keep to."""
-
-    def refer(self, target: str, folder: Path) -> None:
-        if target.startswith("file://"):
-            target = unquote(urlsplit(target).path)
-        elif "://" in target:
-            return
-        target = target.removeprefix("file:")
-        path = Path(os.path.normpath(folder / target))
-        if self.within and not path.is_relative_to(self.within):
-            raise ValueError(f"it refers to {path.name}, which is outside the package")
-        if path.exists():
-            (self.outside if os.path.isabs(target) else self.beside).append(path)
 
 
 def runtimes_of(program: str) -> tuple[str, ...]:
@@ -80,6 +55,7 @@ class Packages:
     def __post_init__(self) -> None:
         self.manifests: list[DependencyManifest] = []
         self._known: dict[object, Dependencies | None] = {}
+        self._by_digest: dict[str, DependencyManifest] = {}
 
     def named(self, path: Path) -> Dependencies | None:
         return self._once(path, lambda: read_manifest(_absolute(path), self.within))
@@ -94,6 +70,18 @@ class Packages:
         key = runtime, _absolute(folder), _absolute(root), development
         found = self._once(key, lambda: find_manifest(*key))
         return with_development(found) if found and development else found
+
+    def manifest_of(self, dependencies: Dependencies) -> DependencyManifest:
+        return self._by_digest[f"{dependencies.label} {dependencies.inputs.digest}"]
+
+    def links(self, dependencies: Dependencies, source: Path) -> list[SourceFile]:
+        """The links that a copy of `source` needs in order to use these packages."""
+        manifest, source = self.manifest_of(dependencies), _absolute(source)
+        root = manifest.path.parent
+        if manifest.installer.root != "." or not root.is_relative_to(source):
+            return []
+        links = manifest.workspace.links(source) if manifest.workspace else []
+        return links + [yarn_state_link(root, source)] * (manifest.installer.name == "yarn")
 
     def _once(
         self, key: object, read: Callable[[], DependencyManifest | None]
@@ -112,20 +100,24 @@ class Packages:
         if manifest.inline:
             name = name.with_name(INLINE)
             files.append(SourceFile(str(name), os.devnull, len(manifest.inline), manifest.inline))
-        inputs = self.snapshot(files)
+        for path, data in manifest.generated.items():
+            files.append(SourceFile(str(path.relative_to(base)), os.devnull, len(data), data))
+        inputs, label = self.snapshot(files), os.path.relpath(manifest.path, self.folder)
+        self._by_digest[f"{label} {inputs.digest}"] = manifest
         content = f"{name} {inputs.digest} {digest(self._files(manifest.outside, Path('/')))}"
         return Dependencies(
             manifest.runtime,
             hashlib.sha256(os.fsencode(content)).hexdigest()[:24],
             inputs,
             str(name),
-            os.path.relpath(manifest.path, self.folder),
+            label,
             tuple(map(str, manifest.outside)),
+            installer=manifest.installer,
         )
 
     def _files(self, paths: list[Path], base: Path) -> list[SourceFile]:
         files = {}
-        for path in paths:
+        for path in dict.fromkeys(paths):
             source = Source(path) if path.is_dir() else Source(path.parent, path.name)
             for file in self.list_files(source):
                 name = str((source.folder / file.name).relative_to(base))
@@ -167,106 +159,30 @@ def find_manifest(
     for parent in (folder, *folder.parents):
         if not parent.is_relative_to(root):
             break
-        for path in (parent / name for name in LANGUAGES[runtime].manifests):
-            if path.is_file() and (manifest := read_manifest(path, development=development)):
+        for path in filter(Path.is_file, (parent / name for name in LANGUAGES[runtime].manifests)):
+            if manifest := read_manifest(path, development=development, source=root):
                 return manifest
     return None
 
 
 def read_manifest(
-    path: Path, within: Path | None = None, *, development: bool = False
+    path: Path, within: Path | None = None, *, development: bool = False, source: Path | None = None
 ) -> DependencyManifest | None:
-    """Reads a manifest, or gives None if it asks for nothing. Raises `SetupError` and `OSError`."""
-    runtime = NODE.name if path.suffix == ".json" else PYTHON.name
+    """Reads a manifest, or gives None if it asks for nothing. Raises `SetupError` and `OSError`.
+
+    `source` is the folder of the code that is to use the packages, where that is known.
+    """
+    path = path.with_name(_MANIFEST_OF_LOCK.get(path.name, path.name))
+    path.stat()  # the readers take a missing file for an empty one
+    runtime = NODE.name if path.suffix == ".json" or path.name == PNPM_WORKSPACE else PYTHON.name
     manifest = DependencyManifest(runtime, path, beside=[path], within=within and _absolute(within))
-    try:
-        if path.suffix == ".json":
-            return _package_json(manifest, path, development)
+    with reading(path):
+        if runtime == NODE.name:
+            return read_package_json(manifest, development=development, source=source)
+        if path.name == "Pipfile":
+            return read_pipfile(manifest, development=development)
+        if path.match("pylock.toml") or path.match("pylock.*.toml"):
+            return read_pylock(manifest, path)
         if path.suffix == ".toml":
-            return _pyproject(manifest, path)
-        return manifest if _follow_requirements(manifest, path) else None
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise SetupError(f"{path} is not valid: {error}") from None
-
-
-def read_inline(script: Path) -> DependencyManifest | None:
-    """Reads a script's inline metadata (PEP 723), or gives None if it asks for nothing."""
-    lines = decode_text(script.read_bytes(), "replace").splitlines()
-    block = _INLINE_BLOCK.search("\n".join(map(str.rstrip, lines)))
-    if not block:
-        return None
-    manifest = DependencyManifest(PYTHON.name, script, inline=f"{block[0]}\n".encode())
-    try:
-        metadata = tomllib.loads("\n".join(line[2:] for line in block[1].splitlines()))
-        for requirement in metadata.get("dependencies", ()):
-            _follow_requirement(manifest, requirement, script.parent)
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise SetupError(f"the script metadata in {script} is not valid: {error}") from None
-    return manifest if metadata.get("dependencies") else None
-
-
-def _follow_requirements(manifest: DependencyManifest, path: Path) -> bool:
-    text = re.sub(r"\\\r?\n", " ", decode_text(path.read_bytes()))
-    lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines()]
-    for line in filter(None, lines):
-        if included := _INCLUDE.fullmatch(line):
-            known = {*manifest.beside, *manifest.outside}
-            manifest.refer(shlex.split(included[1])[0], path.parent)
-            for new in {*manifest.beside, *manifest.outside} - known:
-                _follow_requirements(manifest, new)
-        elif option := _LOCAL_OPTION.fullmatch(line):
-            for folder in {path.parent, manifest.path.parent}:
-                manifest.refer(shlex.split(option[1])[0].partition("[")[0], folder)
-        else:
-            _follow_requirement(manifest, line, manifest.path.parent)
-    return any(lines)
-
-
-def _follow_requirement(manifest: DependencyManifest, requirement: str, folder: Path) -> None:
-    target = re.split(r"\s*;|\s+--", requirement.split(" @ ")[-1])[0].partition("[")[0].strip()
-    if target.startswith((".", "/", "file:")) or "/" in target or target.endswith(_ARCHIVES):
-        manifest.refer(target, folder)
-
-
-def _pyproject(manifest: DependencyManifest, path: Path) -> DependencyManifest | None:
-    document = tomllib.loads(decode_text(path.read_bytes()))
-    project, tools = document.get("project", {}), document.get("tool", {})
-    poetry = tools.get("poetry", {})
-    if poetry.get("package-mode") is False and not project.get("dependencies"):
-        if poetry.get("dependencies", {}).keys() <= {"python"}:
-            return None
-        advice = "`poetry export` a requirements.txt beside it"
-        raise SetupError(f"only Poetry can read {path}; {advice}")
-    if "dependencies" in project.get("dynamic", ()) or (not project and "poetry" in tools):
-        manifest.refer(".", path.parent)  # only its build backend knows
-        return manifest
-    settings = tools.get("uv", {})
-    sources = _values(settings.get("sources", {}).values(), "path")
-    for target in (*PYTHON.install_files, *settings.get("find-links", ()), *sources):
-        manifest.refer(target, path.parent)
-    for requirement in project.get("dependencies", ()):
-        _follow_requirement(manifest, requirement, path.parent)
-    return manifest if project.get("dependencies") else None
-
-
-def _values(tables: Any, key: str) -> Iterator[str]:
-    for table in tables:
-        if isinstance(table, list):
-            yield from _values(table, key)
-        elif key in table:
-            yield table[key]
-
-
-def _package_json(
-    manifest: DependencyManifest, path: Path, development: bool
-) -> DependencyManifest | None:
-    package = json.loads(path.read_bytes())
-    wanted = package.get("dependencies", {}) | package.get("optionalDependencies", {})
-    everything = package.get("devDependencies", {}) | wanted
-    wanted = everything if development else wanted
-    local = [each for each in everything.values() if each.startswith(("file:", ".", "/"))]
-    for target in (*NODE.install_files, *local):
-        manifest.refer(target, path.parent)
-    if package.get("workspaces"):
-        manifest.refer(".", path.parent)
-    return manifest if wanted or package.get("workspaces") else None
+            return read_pyproject(manifest, development=development)
+        return read_requirements(manifest)

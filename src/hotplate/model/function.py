@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from hotplate.model.errors import CallError, Reason
+from hotplate.model.installer import Installer
 from hotplate.model.language import PYTHON
 from hotplate.model.mounts import Mount
 from hotplate.model.schedule import Schedule
 from hotplate.model.units import MIB
+from hotplate.model.versions import VersionRange
 from hotplate.model.web import WebOptions
 
 DEFAULT_MEMORY = 256 * MIB
@@ -67,6 +69,7 @@ class Dependencies:
     """Processes run without these packages if they cannot be installed."""
     development: bool = field(default=False, compare=False, repr=False)
     """Whether the development dependencies are installed too. The digest then differs."""
+    installer: Installer = field(default=Installer(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +133,11 @@ class Environment:
     # Out of the repr, from which stored revisions and the names of running pools were made.
     mounts: tuple[Mount, ...] = field(default=(), repr=False)
     python_version: str | None = field(default=None, repr=False)
-    """The versions of Python that the project allows, as a specifier such as `>=3.12`."""
+    """A version or a specifier that the environment gives in place of an interpreter."""
+    versions: tuple[VersionRange, ...] = field(default=(), repr=False)
+    """What the project allows. A backend's `fit` turns them into `found_python` or an image."""
+    found_python: str | None = field(default=None, repr=False)
+    """The interpreter to use in place of the server's. Its own packages are not imported."""
 
 
 @dataclass(frozen=True, slots=True)

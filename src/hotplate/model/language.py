@@ -23,15 +23,18 @@ class Language:
     """The variable that tells the interpreter where the packages are."""
     default_image: str
     """The image of a container whose environment names none."""
+    title: str = ""
+    """The language's name in messages."""
 
 
 TYPESCRIPT_SUFFIXES = (".ts", ".mts", ".cts")
 
 PYTHON = Language(
     name="python",
+    title="Python",
     suffixes=(".py",),
     programs=("python", "python3"),
-    manifests=("requirements.txt", "pyproject.toml"),
+    manifests=("requirements.txt", "pyproject.toml", "pylock.toml", "Pipfile"),
     install_files=("uv.lock", "uv.toml"),
     packages_folder=None,
     programs_folder="bin",
@@ -40,9 +43,10 @@ PYTHON = Language(
 )
 NODE = Language(
     name="node",
+    title="Node.js",
     suffixes=(".js", ".mjs", ".cjs", *TYPESCRIPT_SUFFIXES),
-    programs=("node", "npm", "npx"),
-    manifests=("package.json",),
+    programs=("node", "npm", "npx", "pnpm", "yarn"),
+    manifests=("package.json", "pnpm-workspace.yaml"),
     install_files=("package-lock.json", "npm-shrinkwrap.json", ".npmrc"),
     packages_folder="node_modules",
     programs_folder=".bin",

@@ -1,21 +1,27 @@
 """Gives each function its code: a snapshot of its source, its handler's file, its packages."""
 
+import logging
 import os
+import platform
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hotplate.artifacts.packages import Packages, runtimes_of
+from hotplate.artifacts.packages import Packages
 from hotplate.artifacts.source import Source, SourceFile
 from hotplate.model.errors import SetupError
 from hotplate.model.function import App, Code, Dependencies, Environment, Function, Handler
 from hotplate.model.language import PYTHON
+from hotplate.model.versions import allow, ranges_for
 from hotplate.project.builds import BuildPlanner
 from hotplate.project.config import Settings
+from hotplate.project.dependencies import DependencyFinder
 from hotplate.project.introspect import ModuleCache, ModuleInfo
 from hotplate.project.layout import Layout
 from hotplate.project.omissions import omission
+
+log = logging.getLogger(__name__)
 
 ASYNC_CONCURRENCY = 100
 
@@ -28,13 +34,17 @@ class CodeResolver:
     requirements: Mapping[str, Path]
     """The manifest of each environment that names one."""
     search_path: str
+    variables: Mapping[str, str] = field(default_factory=dict)
+    warn: Callable[[str], object] = log.warning
 
     def __post_init__(self) -> None:
         self.modules = ModuleCache()
         self.load_warnings: dict[str, str] = {}
         self.packages = Packages(self.layout.folder, self.list_files, self.take_snapshot)
-        self.snapshots: dict[Source, tuple[Code, set[str]] | str] = {}
-        """Each source's code and the names of its files, or why it could not be copied."""
+        self.finder = DependencyFinder(self.packages, self.requirements, self.variables, self.warn)
+        self.snapshots: dict[Source, tuple[list[SourceFile], set[str]] | str] = {}
+        """Each source's files and their names, or why it cannot be copied."""
+        self._copies: dict[tuple[Source, tuple[SourceFile, ...]], Code | str] = {}
         self._planner = BuildPlanner(self.layout.folder, self.packages, self.take_snapshot)
         self._default_source = self.layout.default_source()
         self._handlers: dict[tuple[Handler, Source], tuple[Handler, Path]] = {}
@@ -45,9 +55,9 @@ class CodeResolver:
         if "source" in settings:
             source = Source(self.layout.folder / os.path.expanduser(settings["source"]))
         source = replace(source, include=settings.get("include", ()))
-        code, names = self._snapshot(source)
+        _, names = self._listing(source)
         build = self._planner.command(function, settings, source)
-        entry, path = function.entry, None
+        entry, path, module = function.entry, None, None
         if isinstance(entry, Handler):
             if (entry, source) not in self._handlers:
                 located = self._locate(entry, source, names, is_built=bool(build))
@@ -55,15 +65,19 @@ class CodeResolver:
             entry, path = self._handlers[entry, source]
             is_readable = path.suffix in PYTHON.suffixes and entry.file in names
             module = self.modules[path] if is_readable else None
-            if module and (warning := module.load_warning(entry.attribute)):
-                self.load_warnings[function.name] = warning
             if self._is_async(entry, module) if module else path.suffix not in PYTHON.suffixes:
                 settings.setdefault("concurrency", ASYNC_CONCURRENCY)
         try:
-            found = self._dependencies(function, path, source)
+            environment = self.finder.environment(function, path, source)
         except OSError as error:
             raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
-        environment = replace(function.environment, dependencies=tuple(filter(None, found)))
+        code = self._snapshot(source, environment.dependencies)
+        if (
+            module
+            and isinstance(entry, Handler)
+            and (warning := _load_warning(module, entry, environment))
+        ):
+            self.load_warnings[function.name] = warning
         python = environment.interpreter
         if python and not environment.image and not os.path.isfile(python):
             raise SetupError(f"the interpreter {python} does not exist")
@@ -93,35 +107,36 @@ class CodeResolver:
         check = module.is_asgi if isinstance(entry, App) else module.is_async
         return check(entry.attribute, self.modules)
 
-    def _dependencies(
-        self, function: Function, path: Path | None, source: Source
-    ) -> list[Dependencies | None]:
-        environment, packages = function.environment, self.packages
-        if named := self.requirements.get(environment.name):
-            return [packages.named(named)]
-        if path and _is_script(path) and (inline := packages.inline(path)):
-            return [inline]
-        entry = function.entry
-        runtimes = (
-            [environment.runtime] if isinstance(entry, Handler) else runtimes_of(entry.argv[0])
-        )
-        return [
-            packages.beside(runtime, path.parent if path else source.folder, source.folder)
-            for runtime in runtimes
-            # A named interpreter brings its own packages, and a lone file has no neighbours.
-            if not source.only and not (runtime == PYTHON.name and environment.interpreter)
-        ]
-
-    def _snapshot(self, source: Source) -> tuple[Code, set[str]]:
+    def _listing(self, source: Source) -> tuple[list[SourceFile], set[str]]:
         if source not in self.snapshots:
             try:
                 files = self.list_files(source)
-                self.snapshots[source] = self.take_snapshot(files), {file.name for file in files}
+                self.snapshots[source] = files, {file.name for file in files}
             except OSError as error:
                 self.snapshots[source] = f"cannot copy {error.filename}: {error.strerror}"
             except SetupError as error:
                 self.snapshots[source] = str(error)
-        snapshot = self.snapshots[source]
+        listing = self.snapshots[source]
+        if isinstance(listing, str):
+            raise SetupError(listing)
+        return listing
+
+    def _snapshot(self, source: Source, dependencies: tuple[Dependencies, ...]) -> Code:
+        """Copies a source, with any links that lead it to its packages."""
+        files, names = self._listing(source)
+        links = tuple(
+            link for each in dependencies for link in self.packages.links(each, source.folder)
+        )
+        if (source, links) not in self._copies:
+            # An `include` may have brought a node_modules of the project's own.
+            own = {name.partition("node_modules/")[0] for name in names if "node_modules/" in name}
+            kept = (each for each in links if each.name.partition("node_modules/")[0] not in own)
+            try:
+                whole = sorted([*files, *kept], key=lambda file: file.name)
+                self._copies[source, links] = self.take_snapshot(whole)
+            except OSError as error:
+                self._copies[source, links] = f"cannot copy {error.filename}: {error.strerror}"
+        snapshot = self._copies[source, links]
         if isinstance(snapshot, str):
             raise SetupError(snapshot)
         return snapshot
@@ -145,5 +160,8 @@ class CodeResolver:
         )
 
 
-def _is_script(path: Path) -> bool:
-    return path.suffix in PYTHON.suffixes and path.is_file()
+def _load_warning(module: ModuleInfo, entry: Handler, environment: Environment) -> str:
+    ranges = ranges_for(PYTHON.name, environment.versions)
+    if module.syntax_error and not allow(ranges, platform.python_version()):
+        return ""  # it is written for another Python than the one that has parsed it
+    return module.load_warning(entry.attribute)

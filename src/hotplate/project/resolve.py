@@ -1,11 +1,13 @@
 """Turns settings into environments, entries and scaling, and checks that they agree."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from hotplate.artifacts.version_ranges import python_range
 from hotplate.model.function import (
     NO_RUNTIME,
     Command,
@@ -20,8 +22,10 @@ from hotplate.model.function import (
 )
 from hotplate.model.language import LANGUAGES, PYTHON, SUFFIXES, language_of_file
 from hotplate.project.config import Section, Settings
-from hotplate.project.readers import nearest
+from hotplate.project.readers import suggest
 from hotplate.project.schema import ScalingKeys
+
+_VERSION = re.compile(r"(\d+(\.|$)|[<>=!^]|~=)[^/]*$")
 
 
 def build_environment(
@@ -30,7 +34,15 @@ def build_environment(
     """The environment that `section` declares, without the packages of its `requirements`."""
     settings = {key: value for key, value in section.settings.items() if key != "requirements"}
     settings["runtime"] = str(settings.get("runtime", LANGUAGES.get(name, PYTHON).name))
-    if python := settings.pop("python", None):
+    python = settings.pop("python", None)
+    if python and _VERSION.match(python) and not os.path.exists(folder / python):
+        try:
+            python_range(python, "")
+        except ValueError:
+            advice = 'write a version such as "3.13", a range such as ">=3.12", or a path'
+            raise section.node.error(f"{python!r} is not a version of Python; {advice}") from None
+        settings["python_version"] = python
+    elif python:
         if "/" not in python and not (folder / python).exists():
             python = shutil.which(python, path=variables.get("PATH")) or python
         # Not resolved: a virtual environment's python is a link that must not be followed.
@@ -52,7 +64,7 @@ def environment_of(
     runtime = (language or PYTHON).name
     name = settings.get("environment", "default" if "default" in known else runtime)
     if name not in known:
-        advice = f"the nearest is {nearest(name, known)!r}"
+        advice = suggest(name, known, "environment")
         raise section.node.error(f"there is no environment named {name!r}; {advice}")
     if known[name].runtime == runtime:
         return known[name]

@@ -22,6 +22,7 @@ from hotplate.backends.builds import Builds
 from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink, Linked
 from hotplate.backends.containers.image_resolution import DefaultImages
+from hotplate.backends.mounts import InCode, in_code
 from hotplate.backends.sandbox import CODE
 from hotplate.engine.backend import BuildLog, Exit
 from hotplate.model.errors import CallError, Reason
@@ -35,11 +36,12 @@ _MAX_SET_SIZE = 16 * GIB
 _END_REPORTED_WITHIN = 10.0
 _UV = f'#!/bin/sh\nexec {_WORK}/uv/ld.so --library-path {_WORK}/uv {_WORK}/uv/uv "$@"\n'
 _UV_FROM_PIP = f"""#!/bin/sh
+export PIP_INDEX_URL="${{UV_DEFAULT_INDEX:-${{PIP_INDEX_URL:-$UV_INDEX_URL}}}}"
 [ -d {_WORK}/uv ] || python3 -m pip install --quiet --target {_WORK}/uv uv >&2 || exit
 exec {_WORK}/uv/bin/uv "$@"
 """
 
-_CodeKey = tuple[Code, str | None, bool]
+_CodeKey = tuple[Code, str | None, bool, InCode]
 
 Builder = Callable[[], AbstractAsyncContextManager[AgentLink]]
 Start = Callable[[str, Template], Awaitable[Linked]]
@@ -106,12 +108,15 @@ class Archives:
             yield lock.path / _ARCHIVE
 
     def _pack_code(self, key: _CodeKey) -> Path:
-        code, packages, is_bare = key
+        code, packages, is_bare, changes = key
         target = self._folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.tar"
         # Node.js looks for packages in each folder above a module.
         links = {str(NODE.packages_folder): packages} if packages else {}
+        links |= {f"{CODE}/{path}": mounted for path, mounted in changes.links}
+        writable = [f"{CODE}/{path}" for path in changes.writable]
         tops = {name: f"{code.path}/{name}" for name in os.listdir(code.path)}
-        return pack(target, tops if is_bare else {CODE: code.path}, links, follow_links=False)
+        entries = tops if is_bare else {CODE: code.path}
+        return pack(target, entries, links, follow_links=False, writable=writable)
 
     def _evict(self, keys: list[_CodeKey]) -> None:
         for key in keys:
@@ -199,7 +204,8 @@ class _EndListener:
 
 
 def _key(code: Code, environment: Environment) -> _CodeKey:
-    return code, layout.packages_folder(environment, NODE.name), environment.code_at is not None
+    packages = layout.packages_folder(environment, NODE.name)
+    return code, packages, environment.code_at is not None, in_code(environment)
 
 
 def _add(archive: BinaryIO, data: bytes) -> None:

@@ -4,7 +4,7 @@ import json
 import posixpath
 from typing import Any
 
-from hotplate.artifacts.installers import packages_within
+from hotplate.artifacts.installers import packages_within, set_name
 from hotplate.backends.sandbox import CODE, SLOT
 from hotplate.engine.backend import LoadSpec
 from hotplate.model.errors import NoExecutableError, Reason
@@ -38,7 +38,7 @@ def agent_command(module: str = "hosted.init", bundle: str = BUNDLE) -> list[str
 
 
 def set_folder(dependencies: Dependencies) -> str:
-    return f"/.hotplate/{dependencies.runtime}-packages"
+    return f"/.hotplate/{set_name(dependencies.runtime)}"
 
 
 def packages_folder(environment: Environment, runtime: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
@@ -43,14 +44,15 @@ class ProcessBuilds(Builds):
         """
         spec.use_tools(self._tools, environment)
         spec.show += environment.shown
-        spec.own_folders = environment.writable
         spec.own_packages = environment.interpreter is not None
         for number, dependencies in enumerate(environment.dependencies):
             if not (lock := await self._lock(dependencies, environment)):
                 continue
             spec.locks.append(lock)
             earlier = spec.variables.get(LANGUAGES[dependencies.runtime].path_variable)
-            name = f"{dependencies.runtime}-packages{f'-{number}' if earlier else ''}"
+            name = installers.set_name(dependencies.runtime, number if earlier else 0)
+            if "/" in name and not spec.namespaces:
+                make_folder((spec.folder / name).parent, 0o755)
             inside = await spec.add(name, spec.locks[-1].path)
             packages = os.path.normpath(f"{inside}/{installers.packages_within(dependencies)}")
             # The variables are for commands, and for whatever a handler starts.
@@ -115,6 +117,11 @@ class ProcessBuilds(Builds):
             folder.chmod(0o775)
         inside = await spec.add(_WORK, folder)
         spec.writable.append(inside)
+        if os.path.isfile(netrc := tools.build_variables.get("NETRC", "")):
+            # A copy, since the file is private to the server's user and the build may be another.
+            shutil.copyfile(netrc, folder / ".netrc")
+            (folder / ".netrc").chmod(0o444)
+            spec.variables["NETRC"] = f"{inside}/.netrc"
         inputs = await spec.add("inputs", dependencies.inputs.path)
         uv = ""
         if dependencies.runtime == PYTHON.name:

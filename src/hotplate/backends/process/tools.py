@@ -19,11 +19,12 @@ from hotplate.model.language import NODE
 
 class Tools:
     def __init__(self, variables: Mapping[str, str]) -> None:
+        self.variables = variables
         self._path = variables.get("PATH")
         self.build_variables = variables_for_builds(variables)
 
     def python(self, environment: Environment) -> str:
-        return environment.interpreter or base_python()
+        return environment.interpreter or environment.found_python or base_python()
 
     @functools.cached_property
     def node(self) -> str | None:

@@ -1,0 +1,47 @@
+# The start of every install script. installers.py puts these variables before it:
+#   inputs, build     the files to install from, and an empty folder, in which `set` is the result
+#   folder, manifest  the manifest's folder within the inputs, and its name
+#   root              the folder of the lock, relative to that
+#   installer, tool   which function below is to run, and the package that it fetches
+#   development       not empty if the development dependencies are wanted
+# The script's arguments are for the tool.
+set -e
+cd "$build"
+mkdir home tmp
+export HOME="$build/home" TMPDIR="$build/tmp"
+cp -R "$inputs/." work
+chmod -R u+w work
+mkdir -p "work/$folder" set
+cd "work/$folder"
+folder=$PWD
+cd "$root"
+
+# The build's failure is named after its first error line, so this comes before the tool's own.
+out_of_date() {
+    echo "error: $1 is out of date: run \`$2\`, and keep the new lock." >&2
+    [ ! -f "$TMPDIR/errors" ] || cat "$TMPDIR/errors" >&2
+    exit 1
+}
+
+# unless_stale PATTERN LOCK FIX COMMAND...
+# Runs the command. If it fails with PATTERN in its output, the lock is out of date.
+# Output is shown as it comes, up to the first line that may be an error.
+unless_stale() {
+    pattern=$1 lock=$2 fix=$3
+    shift 3
+    rm -f "$TMPDIR/errors" "$TMPDIR/failed"
+    { "$@" 2>&1 || : >"$TMPDIR/failed"; } | while IFS= read -r line || [ -n "$line" ]; do
+        case $line in *[Ee]rror* | *ERR* | *×*) : >>"$TMPDIR/errors" ;; esac
+        printf '%s\n' "$line" >>"$TMPDIR/output"
+        if [ -f "$TMPDIR/errors" ]; then
+            printf '%s\n' "$line" >>"$TMPDIR/errors"
+        else
+            printf '%s\n' "$line"
+        fi
+    done
+    if [ -f "$TMPDIR/failed" ] && grep -Eq "$pattern" "$TMPDIR/output"; then
+        out_of_date "$lock" "$fix"
+    fi
+    [ ! -f "$TMPDIR/errors" ] || cat "$TMPDIR/errors" >&2
+    [ ! -f "$TMPDIR/failed" ]
+}

@@ -1,0 +1,109 @@
+# Installs Python packages in `set`. Other tools only turn their locks into requirements for uv.
+# It is also given `uv`, `python`, and `pip_options` from a requirements file.
+export UV_PYTHON="$python" UV_PYTHON_DOWNLOADS=never UV_CACHE_DIR="$build/cache"
+locked=$PWD/.hotplate-locked.txt
+
+# uv reads one bundle of certificates, and pip has two more variables for that.
+if [ -n "$PIP_CERT$REQUESTS_CA_BUNDLE" ]; then
+    for file in "${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}" "$PIP_CERT" "$REQUESTS_CA_BUNDLE"; do
+        if [ -f "$file" ]; then cat "$file" && echo; fi
+    done >"$HOME/certificates.pem"
+    export SSL_CERT_FILE="$HOME/certificates.pem"
+fi
+
+# Makes uv choose among indexes as pip does, given the options that a requirements file has.
+act_as_pip() {
+    for option in "$@"; do
+        case $option in
+        -i | --index-url) [ "$UV_INDEX_URL" != "$PIP_INDEX_URL" ] || unset UV_INDEX_URL ;;
+        --extra-index-url) export UV_INDEX_STRATEGY="${UV_INDEX_STRATEGY:-unsafe-best-match}" ;;
+        --trusted-host=*) export UV_INSECURE_HOST="${UV_INSECURE_HOST:+$UV_INSECURE_HOST }${option#*=}" ;;
+        esac
+    done
+}
+
+install() {
+    "$uv" pip install --target "$build/set" --compile-bytecode --no-editable "$@"
+}
+
+install_exported() {
+    act_as_pip $(grep -Eo '^(-i|--index-url|--extra-index-url|--trusted-host .*)' "$locked" | tr ' ' =)
+    install --no-deps -r "$locked"
+}
+
+install_plain() {
+    act_as_pip $pip_options
+    [ $# -gt 0 ] || set -- -r "./$manifest"
+    install "$@"
+}
+
+export_uv_lock() {
+    [ -n "$development" ] || set -- --no-default-groups "$@"
+    "$uv" export --quiet --frozen --no-emit-project --no-editable --project "$folder" "$@"
+}
+
+install_or_check() {
+    install "$@" && return
+    "$uv" lock --quiet --check --offline 2>/dev/null ||
+        (unset UV_INDEX UV_INDEX_URL UV_DEFAULT_INDEX UV_EXTRA_INDEX_URL UV_FIND_LINKS &&
+            "$uv" lock --quiet --check --offline 2>/dev/null) ||
+        echo "hint: uv.lock does not match pyproject.toml"
+    return 1
+}
+
+# The manifests are given as well as the lock, since they say which index each package is on.
+# `--locked` would refuse a lock that was made with another index, though this one mirrors it.
+install_uv() {
+    unless_stale 'lock|[Cc]ould not find root' uv.lock 'uv lock' export_uv_lock -o "$locked"
+    unless_stale '^hint: uv.lock does not match' uv.lock 'uv lock' install_or_check "$@" -r "$locked"
+    export_uv_lock --format pylock.toml >"$TMPDIR/pylock.toml"
+    "$uv" pip freeze --quiet --target "$build/set" >"$TMPDIR/installed"
+    for name in $(sed 's/[ =].*//' "$TMPDIR/installed"); do
+        grep -qxF "name = \"$name\"" "$TMPDIR/pylock.toml" || out_of_date "uv.lock, which lacks $name," 'uv lock'
+    done
+}
+
+install_poetry() {
+    POETRY_KEYRING_ENABLED=false POETRY_VIRTUALENVS_CREATE=false \
+        unless_stale 'poetry lock|doesn.t match any versions' poetry.lock 'poetry lock' \
+        "$uv" tool run --quiet --from "$tool" --with poetry-plugin-export \
+        poetry export --no-interaction --with-credentials --only=main --output "$locked" "$@"
+    install_exported
+}
+
+install_pipenv() {
+    "$uv" pip install --quiet --target "$build/tool" "$tool"
+    export PIPENV_DONT_LOAD_ENV=1
+    PYTHONPATH=$build/tool unless_stale 'out-of-date' Pipfile.lock 'pipenv lock' "$python" -m pipenv verify
+    PYTHONPATH=$build/tool "$python" -m pipenv requirements --hash "$@" >"$locked"
+    # Every Pipfile names the source `pypi`, for which the server's index stands in if it has one.
+    if grep -q '"name": "pypi"' Pipfile.lock && ! grep -q '^--extra-index-url' "$locked"; then
+        unset PIP_INDEX_URL
+    fi
+    install_exported
+}
+
+# A project's own indexes keep uv's order, which is what guards their names.
+if [ -n "$PIP_EXTRA_INDEX_URL" ] && ! grep -Eqs '^\[+(tool\.uv\.)?index\]' pyproject.toml uv.toml; then
+    act_as_pip --extra-index-url
+fi
+"install_$installer" "$@"
+
+# A command finds the packages through PYTHONPATH, where Python reads no .pth file.
+cd "$build/set"
+set -- ./*.pth
+if [ -f "$1" ] && [ ! -e sitecustomize.py ] && [ ! -e sitecustomize ]; then
+    cat >sitecustomize.py <<'END'
+"""Acts on this folder's .pth files, and then runs the sitecustomize that this one hides."""
+import os, site, sys
+from importlib.machinery import PathFinder
+
+_folder = os.path.dirname(__file__)
+site.addsitedir(_folder)
+_hidden = PathFinder.find_spec(__name__, sys.path[sys.path.index(_folder) + 1 :])
+if _hidden and _hidden.origin != __file__ and _hidden.loader:
+    import importlib.util
+
+    _hidden.loader.exec_module(importlib.util.module_from_spec(_hidden))
+END
+fi

@@ -1,0 +1,57 @@
+"""Parses the TOML, JSON and YAML of manifests and locks. Each raises `SetupError` and `OSError`."""
+
+import contextlib
+import json
+import os
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hotplate.documents.text import decode_text
+from hotplate.documents.yaml_loader import YamlOptions, read_yaml
+from hotplate.model.errors import SetupError
+
+Table = dict[str, Any]
+
+
+@contextlib.contextmanager
+def reading(what: object) -> Iterator[None]:
+    """Blames `what` for a syntax error, or for a value of the wrong shape."""
+    try:
+        yield
+    except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+        raise SetupError(f"{what} is not valid: {error}") from None
+
+
+def read_table(path: Path) -> Table:
+    """The top of a file, which is empty if there is no such file."""
+    if not path.is_file():
+        return {}
+    with reading(path):
+        if path.suffix in (".yaml", ".yml"):
+            documents = read_yaml(path, YamlOptions(scalar=lambda event: event.value))
+            table = (documents[0].value if documents else None) or {}
+        elif path.suffix == ".json" or path.name == "Pipfile.lock":
+            table = json.loads(path.read_bytes())
+        else:
+            table = tomllib.loads(decode_text(path.read_bytes()))
+        if not isinstance(table, dict):
+            raise ValueError("expected a mapping at the top")
+        return table
+
+
+def table_at(table: Table, *keys: str) -> Table:
+    for key in keys:
+        table = table.get(key) or {}
+    return table
+
+
+def folders_matching(root: Path, patterns: list[str], manifest: str) -> set[Path]:
+    """The folders with a `manifest` that a workspace's globs name, apart from installed ones."""
+    found = set()
+    for pattern in patterns:
+        for path in root.glob(os.path.normpath(f"./{pattern}/{manifest}")):
+            if "node_modules" not in path.relative_to(root).parts:
+                found.add(Path(os.path.normpath(path.parent)))
+    return found

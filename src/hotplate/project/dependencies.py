@@ -1,0 +1,119 @@
+"""Finds what a function needs installed: its packages, and a version of Python or Node.js."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hotplate.artifacts.installers import MORE_VARIABLES, variables_for_builds
+from hotplate.artifacts.packages import Packages, runtimes_of
+from hotplate.artifacts.source import Source
+from hotplate.artifacts.unused_locks import unused_locks
+from hotplate.artifacts.version_ranges import VersionRanges, python_range
+from hotplate.model.function import Dependencies, Environment, Function, Handler
+from hotplate.model.language import LANGUAGES, PYTHON
+from hotplate.model.versions import VersionRange
+
+_SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+
+
+@dataclass(eq=False)
+class DependencyFinder:
+    """Raises `SetupError` and `OSError`."""
+
+    packages: Packages
+    requirements: Mapping[str, Path]
+    """The manifest of each environment that names one."""
+    variables: Mapping[str, str]
+    warn: Callable[[str], object]
+
+    def __post_init__(self) -> None:
+        self.ranges = VersionRanges(self.packages.folder, self.warn)
+        self._for_builds = variables_for_builds(self.variables)
+        self._reviewed: set[object] = set()
+
+    def environment(self, function: Function, file: Path | None, source: Source) -> Environment:
+        """The function's environment with its packages and versions. `file` is its handler's."""
+        environment, entry = function.environment, function.entry
+        is_handler = isinstance(entry, Handler)
+        runtimes = (
+            (environment.runtime,) if isinstance(entry, Handler) else runtimes_of(entry.argv[0])
+        )
+        script = file if file and file.suffix in PYTHON.suffixes and file.is_file() else None
+        folder = file.parent if file else source.folder
+        found: list[Dependencies | None] = []
+        if named := self.requirements.get(environment.name):
+            found = [self.packages.named(named)]
+        elif script and (inline := self.packages.inline(script)):
+            found = [inline]
+        elif not source.only:  # a lone file has no neighbours
+            found = [self._beside(each, environment, folder, source.folder) for each in runtimes]
+        dependencies = tuple(filter(None, found))
+        for each in dependencies:
+            self._check_variables(each)
+        if not is_handler and runtimes == tuple(LANGUAGES):
+            # A shell or a compiled program may use neither language, whatever lies beside it.
+            runtimes = tuple(each.runtime for each in dependencies)
+        ranges = self._written(environment)
+        for runtime in runtimes:
+            ranges += self._ranges(runtime, environment, script, folder, source)
+        return replace(environment, dependencies=dependencies, versions=tuple(ranges))
+
+    def _beside(
+        self, runtime: str, environment: Environment, folder: Path, top: Path
+    ) -> Dependencies | None:
+        folder, top = Path(os.path.abspath(folder)), Path(os.path.abspath(top))
+        folders = [each for each in (folder, *folder.parents) if each.is_relative_to(top)]
+        if runtime == PYTHON.name and _has_own_packages(environment):
+            paths = (each / name for each in folders for name in PYTHON.manifests)
+            if path := next(filter(Path.is_file, paths), None):
+                name = os.path.relpath(path, self.packages.folder)
+                self.warn(
+                    f"{name} is not installed, since the `python` of the environment "
+                    f"{environment.name} has its own packages; `requirements: {name}` adds it"
+                )
+            return None
+        found = self.packages.beside(runtime, folder, top)
+        if (runtime, folder, top) not in self._reviewed:
+            self._reviewed.add((runtime, folder, top))
+            manifest = self.packages.manifest_of(found) if found else None
+            for warning in unused_locks(runtime, folders, manifest, self.packages.folder):
+                self.warn(warning)
+        return found
+
+    def _check_variables(self, dependencies: Dependencies) -> None:
+        for name, file in self.packages.manifest_of(dependencies).variables.items():
+            if name not in self._for_builds:
+                self.warn(
+                    f"{os.path.relpath(file, self.packages.folder)} reads ${{{name}}}, which "
+                    f"builds are not given; set it for the server, and name it in {MORE_VARIABLES}"
+                )
+
+    def _written(self, environment: Environment) -> list[VersionRange]:
+        origin = f"`python` of the environment {environment.name}"
+        version = environment.python_version
+        return [python_range(version, origin)] if version else []
+
+    def _ranges(
+        self,
+        runtime: str,
+        environment: Environment,
+        script: Path | None,
+        folder: Path,
+        source: Source,
+    ) -> list[VersionRange]:
+        if script and (inline := self.ranges.inline(script)):
+            return inline
+        pin = not environment.python_version
+        named = self.requirements.get(environment.name)
+        if named and (own := self.ranges.beside(runtime, named.parent, named.parent, pin=pin)):
+            return own
+        return [] if source.only else self.ranges.beside(runtime, folder, source.folder, pin=pin)
+
+
+def _has_own_packages(environment: Environment) -> bool:
+    """Whether its `python` is a virtual or conda environment, or an image stands in for that."""
+    if not environment.interpreter:
+        return False
+    prefix = Path(environment.interpreter).parent.parent
+    return bool(environment.image) or any((prefix / n).exists() for n in _SIGNS_OF_AN_ENVIRONMENT)

@@ -1,0 +1,127 @@
+"""Each kind of lock gives what it has locked, though newer versions have come out since."""
+
+import functools
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.docker import docker
+from tests.support.locked_projects import node_project, python_project
+from tests.support.marks import needs_node
+from tests.support.npm_registry import PACKED, npm_registry
+from tests.support.package_index import DOWNLOADED, package_index
+from tests.support.packages import wheel
+from tests.support.services import NODE_IMAGE, REGISTRY, on
+
+needs_tools = pytest.mark.skipif(
+    not (PACKED.exists() and DOWNLOADED.exists()) and not os.environ.get("CI"),
+    reason="this needs `make sdk`",
+)
+TOKEN = "open-sesame"
+
+
+def host_for(backend):
+    return "127.0.0.1" if backend == "process" else os.environ["LAB_HOST_IP"]
+
+
+def outdated_copy(folder, manifest, old, new):
+    copy = shutil.copytree(folder, folder.with_name("stale"), symlinks=True)
+    text = (copy / manifest).read_text()
+    assert old in text
+    (copy / manifest).write_text(text.replace(old, new))
+
+
+def assert_is_stale(response, fix):
+    assert response.error == (502, "load_failed")
+    message = response.json()["detail"]
+    assert "is out of date" in message
+    assert fix in message
+
+
+@pytest.fixture(scope="module")
+def image_with_npm(tmp_path_factory):
+    """Makes the image when it is called. The lab's own has Node.js alone."""
+
+    def make():
+        folder, name = tmp_path_factory.mktemp("image"), f"{REGISTRY}/tests/node-with-npm"
+        shutil.copytree(Path(shutil.which("npm")).resolve().parents[1], folder / "npm")
+        (folder / "bin").mkdir()
+        (folder / "bin/npm").symlink_to("/npm/bin/npm-cli.js")
+        (folder / "Dockerfile").write_text(f"FROM {NODE_IMAGE}\nCOPY npm /npm\nCOPY bin /usr/bin")
+        docker("build", "-t", name, str(folder))
+        docker("push", name)
+        return name
+
+    return functools.cache(make)
+
+
+@pytest.mark.thorough("table", "pipenv", "poetry")
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(on("process", kind) for kind in ("uv", "pylock")),
+        *(on("process", k, marks=[needs_tools]) for k in ("poetry", "poetry-table", "pipenv")),
+        on("docker", "poetry"),
+        on("kubernetes", "uv"),
+    ],
+)
+def test_python_packages_are_the_locked_ones(serve, tmp_path, case):
+    backend, kind = case
+    wheels = {path.name: path for path in DOWNLOADED.glob("*.whl")}
+    wheels |= dict(wheel(name, "1", "VERSION = 1") for name in ("greeting", "linter", "other"))
+    config = """
+        functions:
+          f: {source: good, handler: app/f.py}
+          member: {source: good/app, handler: f.py}
+          stale: {source: stale, handler: app/f.py}
+          where: {source: good/app, command: [python3, -c, 'import greeting; print(greeting.__file__)']}
+    """
+    with package_index(wheels, host=host_for(backend)) as index:
+        good = tmp_path / "project/good"
+        outdated_copy(good, *python_project(kind, good, index))
+        wheels |= dict([wheel("greeting", "2", "VERSION = 2")])
+        server = serve({"hotplate.yaml": config}, backend=backend, env={"PIP_INDEX_URL": index})
+        expected = [1, ["library"] if kind == "uv" else []]
+        assert [server.call(name).json() for name in ("f", "member")] == [expected] * 2
+        assert server.call("where").text.endswith("/site-packages/greeting.py\n")
+        fixes = {"uv": "uv lock", "pylock": "uv pip compile", "pipenv": "pipenv lock"}
+        assert_is_stale(server.call("stale"), fixes.get(kind, "poetry lock"))
+        assert "not honoured" not in server.log
+
+
+@needs_node
+@needs_tools
+@pytest.mark.thorough("process-npm", "pnpm8", "yarn")
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(on("process", kind) for kind in ("npm", "pnpm", "pnpm8", "yarn1", "yarn")),
+        on("docker", "yarn1"),
+        on("kubernetes", "pnpm"),
+    ],
+)
+def test_node_packages_are_the_locked_ones(serve, tmp_path, image_with_npm, case):
+    backend, kind = case
+    tool = kind.rstrip("18")
+    made = {(name, "1.0.0"): "module.exports = 1" for name in ("greeting", "linter", "other")}
+    config = f"""
+        functions:
+          f: {{source: good, handler: app/f.js}}
+          member: {{source: good/app, handler: f.js}}
+          stale: {{source: stale, handler: app/f.js}}
+          script: {{source: good, command: [{tool}, run, hi], env: {{NPM_TOKEN: unused}}}}
+    """
+    flags = () if backend == "process" else ("--node-image", image_with_npm())
+    with npm_registry(made, host=host_for(backend), token=TOKEN) as registry:
+        good = tmp_path / "project/good"
+        outdated_copy(good, *node_project(kind, good, registry, TOKEN))
+        made |= {(n, v): "module.exports = 2" for n, _ in list(made) for v in ("1.1.0", "2.0.0")}
+        server = serve({"hotplate.yaml": config}, *flags, backend=backend, env={"NPM_TOKEN": TOKEN})
+        assert [server.call(name).json() for name in ("f", "member")] == [
+            [1, "library 1", None]
+        ] * 2
+        assert "hi" in server.call("script").text.splitlines()
+        assert_is_stale(server.call("stale"), f"{tool} install")
+        assert TOKEN not in server.log
