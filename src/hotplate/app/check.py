@@ -18,12 +18,13 @@ from hotplate.project.load import LoadContext, Project, load_project
 from hotplate.project.mounts import describe_mounts, describe_volumes
 from hotplate.project.schema import EnvironmentKeys, ScalingKeys
 from hotplate.project.sections import Settings
+from hotplate.project.web import web_settings
 from hotplate.settings import RunSettings
 from hotplate.store.state_location import state_home
 from hotplate.terminal import printable
 
 _DURATIONS = ("timeout", "idle_timeout", "start_timeout", "pause_after", "scale_down_after")
-_ONLY_FOR_LOADING = ("source", "env_file")
+_ONLY_FOR_LOADING = ("source", "include", "env_file")
 """Keys that leave no trace of themselves in a `Function`."""
 _DEPENDENCIES = re.compile(r"^    dependencies: ", re.MULTILINE)
 _SPELLINGS: dict[str, Callable[[Any], str]] = {
@@ -109,7 +110,9 @@ def _function(function: Function) -> dict[str, Any]:
         settings["environment"] = environment.name
     for key in ("route", "timeout", "memory", "cpu", "network", "env"):
         settings[key] = getattr(function, key)
-    settings |= describe_mounts(function)
+    settings |= describe_mounts(function) | web_settings(function.web)
+    settings["build"] = next((each.argv for each in function.builds if not each.handler), None)
+    settings["release"] = function.release
     settings["secrets"] = sorted(
         {*function.secrets, *function.cluster_secrets, *function.stored_secrets}
     )

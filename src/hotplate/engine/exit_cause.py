@@ -11,7 +11,7 @@ _CAUSES = (
 """The best kind of line first. Each is matched at the start of a line."""
 _AFTERWORDS = re.compile(
     r"Node\.js v\d|npm (error|ERR!)($| A complete log| To see| +npm run| Did you mean)"
-    r"|note: run with|at |still waiting for "
+    r"|note: run with|at |still waiting for |\S+ listens on \d+, not on "
 )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import signal
 import socket
@@ -15,8 +16,10 @@ from typing import Any, NoReturn
 from .commands import check_program, describe_exit, exit_with
 from .failures import Failure
 from .jobs import Jobs
+from .listening import listening_ports
 
 _HINT_AFTER = 5.0
+_LOOK_EVERY = 0.5
 _LONGEST_MESSAGE = 2000
 _OUTPUT_DELAY = 0.1
 
@@ -50,16 +53,31 @@ class ServerProcess:
         if self._has_listened:
             return
         name, port, began, hinted = self._name, self._port, time.monotonic(), False
+        look_at = _LOOK_EVERY
         while not self._is_listening():
             if (code := self._process.poll()) is not None:
                 raise Failure(f"{describe_exit(name, code, b'')} before it listened on {port}")
             waited = time.monotonic() - began
+            if waited > look_at:
+                look_at = math.inf if self._report_other_port() else waited + _LOOK_EVERY
             if waited > _HINT_AFTER and not hinted:
                 hinted = True
                 print(f"still waiting for {name} to listen on $PORT ({port})", file=sys.stderr)
             time.sleep(min(0.002 + waited / 50, 0.1))
         self._has_listened = True
         threading.Thread(target=exit_with, args=(self._process,), daemon=True).start()
+
+    def _report_other_port(self) -> bool:
+        """It is no failure, since a port for a debugger or for metrics may open first."""
+        ports = listening_ports(self._process.pid)
+        if not ports or self._port in ports:
+            return False
+        print(
+            f"{self._name} listens on {ports[0]}, not on $PORT ({self._port}); "
+            f"if that is its port, write `port: {ports[0]}`",
+            file=sys.stderr,
+        )
+        return True
 
     def load(self, settings: dict[str, Any]) -> None:
         self.wait_until_listening()

@@ -9,13 +9,13 @@ from pathlib import Path
 from hotplate.documents.text import read_text
 from hotplate.model.errors import SetupError
 from hotplate.model.function import App, Handler
-from hotplate.model.language import NODE, PYTHON
+from hotplate.model.language import NODE, PYTHON, TYPESCRIPT_SUFFIXES
 from hotplate.project.discovery.apps import DEEPEST, FILE_NAMES, AppFinder
 from hotplate.project.discovery.candidate import as_config
 from hotplate.project.sections import Settings
 
 _LOOKED_FOR = f"""hotplate looked for:
-  - `handler` in each Python or JavaScript file at the top of the folder
+  - `handler` in each Python, JavaScript or TypeScript file at the top of the folder
   - a `web:` line in a Procfile
   - a `start` script in a package.json
   - `[tool.fastapi] entrypoint` in a pyproject.toml
@@ -23,7 +23,8 @@ _LOOKED_FOR = f"""hotplate looked for:
   - `app`, `application` or `create_app`, down to {DEEPEST} folders deep, in files named
     {", ".join(FILE_NAMES)} or __init__.py"""
 _LOOKED_FOR_IN_A_FILE = (
-    "hotplate looked in it for `handler`, `app`, `application`, `create_app` and `.listen(`."
+    "hotplate looked for `handler`; in Python for `app`, `application` and `create_app` too; "
+    "and in JavaScript for `.listen(`."
 )
 _STREAMLIT = re.compile(rb"^\s*(import|from)\s+streamlit\b", re.MULTILINE)
 _STREAMLIT_NAMES = ("streamlit_app.py", "app.py", "main.py", "Home.py", "Hello.py")
@@ -106,9 +107,13 @@ def _other(finder: AppFinder, names: list[str]) -> Advice:
         module = finder.modules[finder.folder / name]
         if attribute := module.any_web_app(finder.modules):
             return "To serve the app that it has elsewhere,", {"app": App(name, attribute)}
-    if NODE.manifests[0] in names and not scripts:
-        settings = {"command": (NODE.programs[0], "server.js"), "port": "auto"}
-        return "To serve a program that listens on $PORT, put in its name, and", settings
-    handler = Handler(scripts[0] if scripts else "hello.py", "FUNCTION")
+    node_scripts = [name for name in names if name.endswith(NODE.suffixes)][:_MAX_FILES]
+    for name in node_scripts:
+        if b".listen(" in (finder.folder / name).read_bytes():
+            program = "tsx" if name.endswith(TYPESCRIPT_SUFFIXES) else NODE.programs[0]
+            needs = ", add tsx to its dependencies and" if program == "tsx" else ","
+            settings = {"command": (program, f"./{name}"), "port": "auto"}
+            return f"To run its server, which must listen on $PORT{needs}", settings
+    handler = Handler(next(iter(scripts + node_scripts), "hello.py"), "FUNCTION")
     others = "`app: FILE:NAME` for WSGI or ASGI, or `command` and `port` for any server"
     return f"Use {others}. For a plain function,", {"handler": handler}

@@ -12,7 +12,7 @@ from hotplate.agent.import_path import is_project, package_root
 from hotplate.documents.text import read_text
 from hotplate.model.errors import SetupError
 from hotplate.model.function import App
-from hotplate.model.language import NODE, PYTHON
+from hotplate.model.language import NODE, PYTHON, TYPESCRIPT_SUFFIXES
 from hotplate.project.bindings import module_file
 from hotplate.project.discovery.candidate import TOP, Candidate
 from hotplate.project.discovery.django import MANAGE, DjangoProject
@@ -51,7 +51,10 @@ class AppFinder:
     def in_script(self, name: str) -> Iterator[Candidate]:
         if name.endswith(PYTHON.suffixes):
             yield from self._defined_in(name)
-        elif b".listen(" in (self.folder / name).read_bytes():
+        elif (
+            not name.endswith(TYPESCRIPT_SUFFIXES)
+            and b".listen(" in (self.folder / name).read_bytes()
+        ):
             yield Candidate(name, {"command": (NODE.programs[0], f"./{name}"), "port": "auto"})
 
     def in_usual_files(self) -> Iterator[Candidate]:

@@ -34,7 +34,7 @@ def as_config(functions: dict[str, Settings]) -> str:
 def as_line(key: str, value: object) -> str:
     """One setting, as one line of YAML."""
     plain = str(value) if isinstance(value, Handler) else value
-    if not isinstance(plain, str):
+    if isinstance(plain, tuple | dict):
         return f"{key}: {_dump(plain, default_flow_style=True)}"
     return _dump({key: plain})
 

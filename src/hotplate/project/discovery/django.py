@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from hotplate.model.function import App, Function
@@ -17,7 +18,11 @@ MANAGE = "manage.py"
 
 _SETTINGS_MODULE = re.compile(rb"""DJANGO_SETTINGS_MODULE["']\s*(?:,|]\s*=)\s*["']([\w.]+)["']""")
 _DATABASE_FILE = re.compile(r"(?!django\.db)(?:sqlite:/+|/)?([\w./-]+\.(?:sqlite3?|db))")
+_DATABASE_VARIABLE = re.compile(r"DATABASE|POSTGRES|MYSQL|^PG|(^|_)DB(_|$)")
 _MAX_FILES = 16
+
+Statements = dict[str, list[ast.stmt]]
+"""The statements that may be the last to set each name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +30,7 @@ class DjangoProject:
     folder: Path
     """The folder that holds manage.py."""
     settings_file: Path
-    settings: dict[str, ast.stmt]
+    settings: Statements
 
     @classmethod
     def at(cls, folder: Path, modules: ModuleCache) -> "DjangoProject | None":
@@ -53,14 +58,13 @@ class DjangoProject:
         if not any("sqlite" in text for text in texts):
             return []
         database = next((match[1] for match in map(_DATABASE_FILE.fullmatch, texts) if match), None)
-        media = "/".join(
-            text.strip("/") for text in self._texts("MEDIA_ROOT") if not text.isupper()
-        )
+        parts = dict.fromkeys(text.strip("/") for text in self._texts("MEDIA_ROOT"))
+        media = "/".join(part for part in parts if not part.isupper())  # not a variable's name
         return [database or "db.sqlite3", *([f"{media}/"] if media else [])]
 
     def _texts(self, setting: str) -> list[str]:
         """The strings in a setting's value, in the order in which they are written."""
-        nodes = ast.walk(self.settings[setting]) if setting in self.settings else ()
+        nodes = (node for each in self.settings.get(setting, ()) for node in ast.walk(each))
         constants = [node for node in nodes if isinstance(node, ast.Constant)]
         constants.sort(key=lambda node: (node.lineno, node.col_offset))
         return [node.value for node in constants if isinstance(node.value, str)]
@@ -79,15 +83,16 @@ def django_advice(function: Function, source: Path, modules: ModuleCache) -> Ite
             "name a virtual environment in hotplate.yaml: `environments: {default: {python: PATH}}`"
         )
     variables = function.env, function.secrets, function.stored_secrets, function.cluster_secrets
-    has_a_database = environment.mounts or any("DATABASE_URL" in each for each in variables)
+    has_a_database = environment.mounts or any(map(_DATABASE_VARIABLE.search, chain(*variables)))
     if not has_a_database and (paths := project.lasting_paths()):
         place = project.folder.relative_to(source)
         mounts = {posixpath.join(*place.parts, path): f"data/{path}" for path in paths}
-        release = ("python", str(place / MANAGE), "migrate")
+        lines = [as_line("mounts", mounts)]
+        if not function.release:
+            lines.append(as_line("release", ("python", str(place / MANAGE), "migrate")))
         yield (
             f"{function.name} uses SQLite, and its code folder is read-only. To keep a database, "
-            "put `volumes: {data: {}}` in hotplate.yaml, with "
-            f"`{as_line('mounts', mounts)}` and `{as_line('release', release)}` "
+            f"put `volumes: {{data: {{}}}}` in hotplate.yaml, with `{'` and `'.join(lines)}` "
             "under `defaults` or the function"
         )
 
@@ -96,13 +101,15 @@ def _own_file(folder: Path, module: str) -> Path | None:
     return module_file(folder, module) or module_file(folder / "src", module)
 
 
-def _read_settings(file: Path, modules: ModuleCache, seen: set[Path]) -> dict[str, ast.stmt]:
-    """The statement that last sets each name, following `from .base import *`."""
+def _read_settings(file: Path, modules: ModuleCache, seen: set[Path]) -> Statements:
+    """Reads one file of settings, following `from .base import *`."""
     seen.add(file)
-    settings: dict[str, ast.stmt] = {}
+    settings: Statements = {}
+    unconditional = set(modules[file].statements)
     for name, statement in bindings(modules[file].statements):
         if name != "*":
-            settings[name] = statement
+            earlier = [] if statement in unconditional else settings.get(name, [])
+            settings[name] = [*earlier, statement]
         elif isinstance(statement, ast.ImportFrom) and len(seen) < _MAX_FILES:
             base = imported_file(file, statement.module or "", statement.level)
             if base and base not in seen:

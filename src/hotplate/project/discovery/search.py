@@ -10,7 +10,7 @@ from hotplate.documents.text import Warn
 from hotplate.documents.yaml_loader import Node
 from hotplate.model.errors import SetupError
 from hotplate.model.function import Handler
-from hotplate.model.language import PYTHON, SUFFIXES
+from hotplate.model.language import PYTHON, SUFFIXES, TYPESCRIPT_SUFFIXES
 from hotplate.project.discovery import procfile
 from hotplate.project.discovery.advice import nothing_found
 from hotplate.project.discovery.apps import AppFinder
@@ -40,9 +40,12 @@ class Discovery:
         processes = {} if lone else procfile.read_processes(folder, self.warn)
         found = self._handlers()
         # Beside an app, something like `handler = Mangum(app)` is an adapter for another platform.
+        # So is a handler in TypeScript, as a rule.
         files = (section.node.file for section in found.values())
         may_be_adapters = all(
-            file.suffix in PYTHON.suffixes and modules[file].factory_of("handler") for file in files
+            file.suffix in TYPESCRIPT_SUFFIXES
+            or (file.suffix in PYTHON.suffixes and modules[file].factory_of("handler"))
+            for file in files
         )
         app = self._usual_app() if may_be_adapters else None
         if not (app or found or lone):
@@ -163,7 +166,9 @@ def _without(processes: procfile.Processes, *names: str) -> procfile.Processes:
 
 
 def _scripts(folder: Path) -> list[Path]:
-    files = (file for file in sorted(folder.iterdir()) if file.suffix in SUFFIXES)
+    """TypeScript comes last, so that it takes no other file's name."""
+    paths = sorted(folder.iterdir(), key=lambda path: (path.suffix in TYPESCRIPT_SUFFIXES, path))
+    files = (path for path in paths if path.suffix in SUFFIXES and not path.stem.endswith(".d"))
     return [file for file in files if not file.name.startswith((".", "_")) and file.is_file()]
 
 
