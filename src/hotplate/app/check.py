@@ -11,6 +11,8 @@ import yaml
 
 from hotplate.artifacts.snapshots import digest
 from hotplate.artifacts.source import SourceFile
+from hotplate.backends.process.interpreters import Interpreters
+from hotplate.backends.process.tools import Tools
 from hotplate.model.function import App, Code, Command, Environment, Function, Handler, WebServer
 from hotplate.model.labels import environment_label
 from hotplate.model.units import AUTO, format_duration, format_size
@@ -37,7 +39,11 @@ def load_without_copying(settings: RunSettings) -> Project:
     """Loads the project, and only hashes its sources. Raises `SetupError`."""
     private = [state_home()]
     context = LoadContext(_hash_only, settings.variables, private=private, limits=settings.limits)
-    return load_project(settings.project, context)
+    project = load_project(settings.project, context)
+    if settings.backend != "process":
+        return project  # an image brings its own Python and Node.js
+    choose = Interpreters(Tools(settings.variables)).choose
+    return replace(project, functions=list(map(choose, project.functions)))
 
 
 def describe(project: Project) -> dict[str, Any]:
@@ -84,7 +90,9 @@ def _hash_only(files: Sequence[SourceFile]) -> Code:
 
 def _environment(environment: Environment) -> dict[str, Any]:
     settings = {key: getattr(environment, key, None) for key in EnvironmentKeys.__annotations__}
-    settings["python"] = environment.interpreter or environment.python_version
+    settings["python"] = (
+        environment.interpreter or environment.python_version or environment.found_python
+    )
     settings["is_confined"] = environment.is_confined  # no key, but --json has always had it
     return _given(settings)
 

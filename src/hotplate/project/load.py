@@ -120,7 +120,13 @@ class _Loader:
         self._unread_env_files: dict[Path, None] = {}
         path = context.variables.get("PATH", "")
         self._code = CodeResolver(
-            layout, self._list_files, context.snapshot, self._requirements, path
+            layout,
+            self._list_files,
+            context.snapshot,
+            self._requirements,
+            path,
+            context.variables,
+            self._warnings.append,
         )
 
     def _list_files(self, source: Source) -> list[SourceFile]:
@@ -148,6 +154,7 @@ class _Loader:
         manifests = self._code.packages.manifests
         used = {*self._requirements.values(), *(source.folder for source in self._code.snapshots)}
         used |= {path for each in manifests for path in each.beside}
+        used |= self._code.finder.ranges.files
         outside = (path for each in manifests for path in each.outside)
         return Project(
             self._folder,
