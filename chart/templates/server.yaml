@@ -90,6 +90,7 @@ spec:
             - --stateless
             {{- end }}
             - --backend=kubernetes
+            - --base-url=http://{{ $name }}.{{ .Release.Namespace }}.svc:{{ include "hotplate.port" . }}
             - --agent-image={{ $image }}
             - --pod-template=/config/pod-template.yaml
             {{- if $project.configMap }}

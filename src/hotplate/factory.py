@@ -7,8 +7,11 @@ from pathlib import Path
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.backends.plugin import Folders, backend_plugin, private_paths
 from hotplate.backends.process.machine import MachineMemory
+from hotplate.engine.base_url import BaseUrl
 from hotplate.engine.core import Engine, EngineSettings
+from hotplate.engine.load_request import LoadOptions
 from hotplate.engine.observer import Observer
+from hotplate.engine.prompts import Terminal
 from hotplate.engine.runtime import Runtime
 from hotplate.model.errors import SetupError
 from hotplate.project.load import LoadContext, Project, load_project
@@ -34,6 +37,14 @@ def load_context(settings: RunSettings, state: StateFolder) -> LoadContext:
     )
 
 
+def default_runtime(
+    settings: RunSettings, port: BaseUrl | None = None, terminal: Terminal | None = None
+) -> Runtime:
+    """`port` is the server's function port, which `--base-url` overrides."""
+    options = LoadOptions(BaseUrl(settings.base_url) if settings.base_url else port, terminal)
+    return HttpRuntime(AgentRuntime(settings.limits, options))
+
+
 @contextlib.asynccontextmanager
 async def running_engine(
     settings: RunSettings,
@@ -53,7 +64,7 @@ async def running_engine(
         auto_idle=settings.auto_idle_timeout,
         notebook=KeepAliveFile(folders.state.learned / f"{engine_name}.jsonl"),
     )
-    runtime = runtime or HttpRuntime(AgentRuntime(settings.limits))
+    runtime = runtime or default_runtime(settings)
     async with Engine(backend, runtime, observers, own) as engine:
         protections = engine.backend.protections
         missing = [each for each in protections if each.required and not each.active]

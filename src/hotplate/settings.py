@@ -30,6 +30,8 @@ class RunSettings:
     memory_budget: int | None = None
     """None leaves it to the backend's plugin."""
     auto_idle_timeout: bool = False
+    base_url: str | None = None
+    """What functions are told to call each other at. None leaves it to the front."""
 
     max_request_size: int = _LIMITS.request_size
     max_buffered_size: int = _LIMITS.buffered_size

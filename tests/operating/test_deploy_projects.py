@@ -35,7 +35,10 @@ def refusal(server, function, query):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("projects"), {"own.py": saying("folder")}) as running:
+    folder, allowed = map(tmp_path_factory.mktemp, ("projects", "allowed"))
+    env = {"HOTPLATE_ALLOW_MOUNT": f"claim:data,{allowed}"}
+    with Server(folder, {"own.py": saying("folder")}, env=env) as running:
+        running.allowed = allowed
         yield running
 
 
@@ -141,3 +144,13 @@ def test_only_the_served_project_takes_the_place_of_its_function_unasked(server)
 @pytest.mark.parametrize("name", ["", "Shop", "..%2Fx", "_calls", "x" * 64])
 def test_a_bad_name_is_refused(server, name):
     assert "cannot be a name" in refusal(server, "f", f"?name={name}")
+
+
+def test_a_deploy_mounts_a_host_folder_only_if_the_server_allows_it(server, tmp_path_factory):
+    def deploy(path, query="?name=mounting"):
+        config = f"volumes: {{v: {{path: {path}}}}}\nfunctions: {{m: {{mounts: {{v/: v}}}}}}"
+        return send(server, {"m.py": saying("m"), "hotplate.yaml": config}, query)
+
+    assert "--allow-mount" in deploy(tmp_path_factory.mktemp("other"))["error"]["detail"]
+    assert "give --name" in deploy(server.allowed, "")["error"]["detail"]
+    assert "deployed" in deploy(server.allowed)

@@ -45,8 +45,8 @@ class Program:
             if self._prestart and self._ahead is None:
                 self._ahead = self._spawn()
 
-    def take(self) -> Process:
-        """The process that was started ahead, or else a new one. Raises `OSError`."""
+    def take(self, variables: dict[bytes, bytes] | None = None) -> Process:
+        """The process that was started ahead, or a new one with `variables`. Raises `OSError`."""
         with self._lock:
             process, self._ahead = self._ahead, None
         if process and process.poll() is not None:
@@ -56,7 +56,7 @@ class Program:
             why = f"{self._argv[0]} exited before it was given any input"
             print(f"prestart is now off: {why}", file=sys.stderr)
             process = None
-        return process or self._spawn()
+        return process or self._spawn(variables)
 
     def run(self, process: Process, body: bytes, log: Log) -> Finished:
         """Like `communicate`, but bounded, and with stderr logged as it comes."""
@@ -69,13 +69,13 @@ class Program:
             _close(process)
         return Finished(process.returncode, stdout, stderr)
 
-    def _spawn(self) -> Process:
+    def _spawn(self, variables: dict[bytes, bytes] | None = None) -> Process:
         # A group of its own lets a cancelled call take its children with it.
         group: Any = {"process_group": 0}
         if sys.version_info < (3, 11):
             group = {"start_new_session": True}
         pipe = subprocess.PIPE
-        return subprocess.Popen(self._argv, 0, None, pipe, pipe, pipe, **group)
+        return subprocess.Popen(self._argv, 0, None, pipe, pipe, pipe, env=variables, **group)
 
     def _exchange(self, process: Process, body: bytes, log: Log) -> tuple[bytes, bytes]:
         stdin, stdout, stderr = _pipes(process)

@@ -11,6 +11,7 @@ from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.backends.plugin import Folders
 from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
+from hotplate.engine.prompts import Terminal
 from hotplate.functions.steps import Steps
 from hotplate.model.function import Function, Strategy
 from hotplate.model.revision import with_stored_secrets
@@ -20,6 +21,8 @@ from hotplate.store.secrets import SecretStore
 from hotplate.store.state_folder import StateFolder
 from hotplate.store.state_location import default_state_folder
 
+_A_DAY = 86400.0
+
 
 @contextlib.asynccontextmanager
 async def single_function(
@@ -27,6 +30,7 @@ async def single_function(
     choose: Callable[[Project], Function],
     observer: Observer,
     warn: Callable[[str], None],
+    terminal: Terminal | None = None,
 ) -> AsyncIterator[tuple[Engine, Function]]:
     """An engine with a temporary state folder, on which one function of the project is defined."""
     with tempfile.TemporaryDirectory(prefix="hotplate-") as folder:
@@ -45,7 +49,8 @@ async def single_function(
         in_use = [each for used in project.functions for each in used.all_dependencies()]
         DependencySets(caches.dependency_sets).prune(in_use)
         folders = Folders(state, caches, project.private)
-        async with factory.running_engine(settings, folders, [observer]) as engine:
+        runtime = factory.default_runtime(settings, terminal=terminal)
+        async with factory.running_engine(settings, folders, [observer], runtime) as engine:
             backend = engine.backend
             spec, [function] = function, await backend.fit([function])
             for each in backend.protections:
@@ -58,5 +63,7 @@ async def single_function(
                     function = await steps.release(await steps.build(function, plan), plan)
                 await backend.ready_for(function.environment)
             just_one = replace(function.scaling, min_instances=0, warm_up=0, strategy=Strategy.POOL)
+            if terminal:  # where a module may stop at a breakpoint, and Ctrl-C ends a hang
+                just_one = replace(just_one, start_timeout=_A_DAY)
             engine.define(replace(function, scaling=just_one))
             yield engine, function

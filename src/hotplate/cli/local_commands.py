@@ -12,7 +12,12 @@ import click
 
 from hotplate import __version__
 from hotplate.cli.options import PATH, RequestOptions, json_flag, request_options
-from hotplate.cli.server_options import backend_options, defaults_from, limit_options
+from hotplate.cli.server_options import (
+    backend_options,
+    base_url_option,
+    defaults_from,
+    limit_options,
+)
 from hotplate.extras import require_extra
 from hotplate.model.facility import Facility
 from hotplate.model.units import format_size
@@ -25,6 +30,7 @@ from hotplate.terminal import printable
 @click.argument("path", type=PATH)
 @click.argument("name", required=False)
 @request_options
+@base_url_option
 @backend_options
 @limit_options
 def run(name: str | None, **flags: Any) -> None:

@@ -12,6 +12,7 @@ import uvloop
 
 from hotplate.app.run import single_function
 from hotplate.cli.options import RequestOptions
+from hotplate.cli.prompt import find_terminal
 from hotplate.cli.replies import ReplyPrinter
 from hotplate.engine.observer import Observer
 from hotplate.model.errors import CallError, Reason
@@ -46,7 +47,8 @@ async def _call(settings: RunSettings, name: str | None, request: RequestOptions
         limit = format_size(settings.max_request_size)
         raise CallError(Reason.TOO_LARGE, f"the request is over the limit of {limit}")
     headers = [(key.encode(), os.fsencode(value)) for key, value in request.headers]
-    running = single_function(settings, partial(_choose, name), _LogsToStderr(), _warn)
+    choose = partial(_choose, name)
+    running = single_function(settings, choose, _LogsToStderr(), _warn, find_terminal())
     async with running as (engine, function):
         invocation = Invocation(
             function.name, request.body, request.method, request.path, request.query, headers

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
@@ -20,6 +21,13 @@ from hotplate.fronts.openwhisk.server_settings import OpenWhiskSettings
 from hotplate.settings import FrontSettings, ServeSettings
 
 
+class _Mountable(click.Path):
+    envvar_list_splitter = ","  # the usual colon is part of a claim's spelling
+
+    def __init__(self) -> None:
+        super().__init__(readable=False, path_type=Path)
+
+
 def serve_front(name: str, settings: ServeSettings) -> None:
     from hotplate.cli import serving
 
@@ -33,7 +41,8 @@ def serve_front(name: str, settings: ServeSettings) -> None:
 @shared.server_options
 @setting("--watch", is_flag=True, help="Reload when the project's files change.")
 @setting("--stateless", is_flag=True, help="It is one of several, or its state does not last.")
-@setting("--allow-mount", type=PATH, multiple=True, help="A folder that deploys may mount.")
+@setting("--allow-mount", type=_Mountable(), multiple=True, help="A folder, or claim:NAME.")
+@shared.base_url_option
 @shared.backend_options
 @shared.limit_options
 @setting("--max-archive-size", type=SIZE, help="Per deploy, compressed.")

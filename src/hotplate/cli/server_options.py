@@ -7,6 +7,7 @@ import click
 
 from hotplate import plugins
 from hotplate.cli.options import DURATION, FILE, LABEL, PATH, PORT, SIZE, Parsed, group, setting
+from hotplate.engine.base_url import parse_base_url
 from hotplate.model.image import Reference, is_host
 from hotplate.settings import RunSettings
 
@@ -65,6 +66,10 @@ server_options = group(
 
 isolation_option = setting(
     "--require-isolation", is_flag=True, help="Refuse to run with less than full isolation."
+)
+
+base_url_option = setting(
+    "--base-url", type=Parsed("url", parse_base_url), help="Where functions call each other."
 )
 
 registry_options = group(

@@ -10,7 +10,7 @@ import sys
 from typing import Any, NoReturn
 
 from ..processes import KEPT_STDERR, Process, Program, describe_end, kill
-from . import failures
+from . import cgi_variables, failures
 from .failures import Failure, Killed, NoExecutable
 from .jobs import CallJob
 
@@ -26,12 +26,16 @@ class CommandRunner:
         self._memory_kills = _count_memory_kills() if self._reports else None
         # A report also holds stderr, and the piece of output that went past the limit.
         self._limit = settings["largest_reply"] - (2 * KEPT_STDERR if self._reports else 0)
+        # A process that starts ahead of its call can be told nothing of it.
+        self._own_variables = None if settings["prestart"] else dict(os.environb)
         self._program = Program(argv, prestart=settings["prestart"], largest_output=self._limit)
 
     def __call__(self, job: CallJob) -> Any:
-        kills_before = self._memory_kills
+        kills_before, variables = self._memory_kills, self._own_variables
+        if variables is not None:  # the function's own come last, so that no caller replaces one
+            variables = {**cgi_variables.of_request(job.meta, job.body), **variables}
         try:
-            process = self._program.take()
+            process = self._program.take(variables)
         except OSError as error:
             subject = "it" if self._reports else self._name
             raise Failure(f"{subject} cannot start: {error}") from None

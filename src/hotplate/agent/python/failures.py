@@ -16,6 +16,9 @@ _LONGEST_TEXT = 70_000
 ran_out_of_memory: Callable[[], bool] = bool
 """Whether there has been an OOM kill. It is replaced where a sandbox can see its own cgroup."""
 
+debugger_ended = "pdb got no input: there is a prompt only under `hotplate run`, on a terminal"
+"""What `BdbQuit` means. It is replaced where there is a terminal."""
+
 
 class Failure(Exception):
     """An error that needs no traceback: its message says it all."""
@@ -23,6 +26,10 @@ class Failure(Exception):
 
 class Killed(Failure):
     """A process was killed. That may have been for its memory."""
+
+
+class BadRequest(Failure):
+    """The caller is at fault."""
 
 
 class NoExecutable(Failure):
@@ -40,6 +47,10 @@ def describe(error: BaseException, reason: str) -> bytes:
         message, detail = str(error), ""
         if isinstance(error, Killed):
             reason = "out_of_memory" if ran_out_of_memory() else "crashed"
+        elif isinstance(error, BadRequest):
+            reason = "bad_request"
+    elif (type(error).__module__, type(error).__name__) == ("bdb", "BdbQuit"):
+        message, detail = debugger_ended, ""
     elif isinstance(error, InvalidJSON):
         reason, message, detail = "bad_request", f"the body is not valid JSON: {error}", ""
     else:

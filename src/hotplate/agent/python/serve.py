@@ -11,10 +11,22 @@ from types import FunctionType
 from typing import Any, Callable
 
 from .. import frames
-from . import asgi, asynchronous, blocking, failures, loader, output, own_limits, steps, wsgi
+from . import (
+    asgi,
+    asynchronous,
+    blocking,
+    failures,
+    loader,
+    output,
+    own_limits,
+    prompts,
+    steps,
+    wsgi,
+)
 from .batching import BatchingChannel
 from .channel import Channel
 from .commands import CommandRunner
+from .gateway import through_gateway
 from .jobs import CallJob, Jobs
 from .request import Request
 from .web_server import ServerProcess
@@ -31,14 +43,17 @@ def serve(channel: Channel, dialler: int | None, ahead: ServerProcess | None = N
     channel = BatchingChannel(channel)
     output.connect(channel)
     settings = await_load(channel)
+    channel = prompts.set_up(channel, settings)
     channel.send(frames.LOADING, frames.NO_CALL)
     try:
         run = _load(Jobs(channel, settings), settings, dialler, ahead)
     except BaseException as error:
+        output.flush()
         failure = failures.describe(error, "load_failed")
         channel.send(frames.FAILED, frames.NO_CALL, failure, failures.code_of(error))
         while True:
             await_load(channel)
+    output.flush()
     channel.send(frames.LOADED, frames.NO_CALL)
     run()
 
@@ -58,6 +73,8 @@ def _load(
     output.keep_within(jobs.may_log)
     for name, value in settings["variables"].items():
         os.environ[name] = value
+    if dialler is not None and (name := settings.get("base_url_in")):
+        os.environ[name] = through_gateway(os.environ[name])
     if "TZ" in settings["variables"]:
         time.tzset()
     if settings["code"]:

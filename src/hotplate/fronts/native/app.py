@@ -15,6 +15,7 @@ from hotplate.backends.plugin import private_paths
 from hotplate.background.completions import Completions
 from hotplate.background.cron import Cron
 from hotplate.background.queue import BackgroundQueue
+from hotplate.engine.base_url import BaseUrl
 from hotplate.engine.core import Engine
 from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.native.background import BackgroundGateway
@@ -76,8 +77,10 @@ class NativeFront:
         project = await finish_in_thread(self._load)
         secrets = await context.stack.enter_async_context(SecretStore(self._state.secrets))
         context.stack.enter_context(self._held_sets)  # the engine prunes sets until it has closed
+        base_url = BaseUrl.of_port(self._port.url, is_loopback=self._port.is_loopback)
         self._engine = await context.open_engine(
             observers=[self._progress, self._completions],
+            runtime=factory.default_runtime(settings, base_url),
             private=project.private if settings.path else (),
         )
         self._single_replica = SingleReplica(settings.stateless, self._engine.replicas)
@@ -160,7 +163,7 @@ class NativeFront:
             factory.load_context(self._settings, self._state),
             name=project.name,
             app_name=project.app,
-            mountable=[folder.resolve() for folder in self._settings.allow_mount],
+            mountable=self._settings.mountable,
         )
         return load_project(path, context)
 

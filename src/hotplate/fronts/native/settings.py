@@ -22,7 +22,7 @@ class NativeSettings(FrontSettings):
     watch: bool = False
     stateless: bool = False
     allow_mount: tuple[Path, ...] = ()
-    """The host folders in which deployed projects may have volumes."""
+    """The host folders, and each `claim:NAME`, that deployed projects may use as volumes."""
     api_keys: Sequence[str] = field(default_factory=_api_keys, repr=False)
     max_background_calls: int = _BACKGROUND.concurrency
     max_backlog: int = _BACKGROUND.backlog
@@ -32,6 +32,10 @@ class NativeSettings(FrontSettings):
     def __post_init__(self) -> None:
         if self.path is None and (self.watch or self.stateless):
             raise ValueError("--watch and --stateless need a PATH to serve")
+
+    @property
+    def mountable(self) -> list[Path]:
+        return [p if str(p).startswith("claim:") else Path(p).resolve() for p in self.allow_mount]
 
     @property
     def background(self) -> BackgroundSettings:
