@@ -96,10 +96,11 @@ def test_a_build_is_streamed_and_needs_only_what_was_sent(server, tmp_path):
         f"wheels/{name}": data,
         ".gitignore": "wheels/\nprivate.txt",
         "private.txt": "",
-        ".env": "",
+        ".env": "A=1",
     }
     done = server.cli("deploy", write_files(tmp_path, files))
     assert (done.returncode, "greeting==1.0" in done.err) == (0, True), done.err
+    assert ".env is not sent" in done.err
     assert server.call("built").json() == ["built", [".gitignore", "built.py", "requirements.txt"]]
     failed = send(server, {"built.py": saying("x"), "requirements.txt": "--no-index\nabsent"})
     assert "absent" in failed["error"]["detail"]

@@ -44,7 +44,7 @@ def deploy(client: Client, path: Path, name: str | None, replace: bool, as_json:
 
     folder, entry = (path, "") if path.is_dir() else (path.parent, path.name)
     state = StateFolder(click.get_current_context().params["state_dir"] or state_home())
-    files = files_to_send(path, [state_home(), state.path, *state.parts()], Limits())
+    files = files_to_send(path, [state_home(), state.path, *state.parts()], Limits(), _warn)
     request = DeployRequest(entry, name, origin_of(folder), replace)
     with tempfile.NamedTemporaryFile(suffix=".zip") as archive:
         try:
@@ -57,6 +57,10 @@ def deploy(client: Client, path: Path, name: str | None, replace: bool, as_json:
         body = archive.read()
     query = {"entry": entry or None, "name": name, "replace": "true" if replace else None}
     _follow(client, target("deploys", **query, **asdict(request.origin)), body, as_json)
+
+
+def _warn(warning: str) -> None:
+    print(f"warning: {terminal.printable(warning)}", file=sys.stderr)
 
 
 def _known_files(client: Client, digests: Iterable[str], name: str | None) -> set[str]:

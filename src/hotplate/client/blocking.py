@@ -128,7 +128,7 @@ class Client:
                 late = f"{name} had not finished its reply after {format_duration(timeout)}"
                 raise CallError(Reason.DEADLINE_EXCEEDED, late) from None
             raise
-        if not reply.call_id and "Preference-Applied" not in reply.headers:
+        if not reply.headers.keys() & {"hotplate-id", "hotplate-static", "preference-applied"}:
             raise self.admin.unexpected(reply.status)  # such as a proxy's own error page
         return reply
 

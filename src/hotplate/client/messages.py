@@ -51,7 +51,7 @@ class Reply:
     def read(cls, response: HTTPResponse) -> "Reply":
         # http.client has decoded the headers as Latin-1, and the server writes UTF-8.
         headers = Headers(
-            (name, value.encode("latin-1").decode(errors="replace"))
+            (name, value.encode("latin-1").decode(errors="surrogateescape"))
             for name, value in response.getheaders()
         )
         return cls(response.status, headers, response.read())

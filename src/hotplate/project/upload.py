@@ -1,18 +1,24 @@
 """Chooses the files of a project that are sent to a server that cannot see its folder."""
 
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hotplate.artifacts.source import SourceFile, list_files
 from hotplate.model.errors import SetupError
 from hotplate.model.function import Code
 from hotplate.model.limits import Limits
+from hotplate.project.env_files import ON_A_SERVER
 from hotplate.project.layout import Layout
 from hotplate.project.load import LoadContext, Project, load_project
 
+log = logging.getLogger(__name__)
 
-def files_to_send(path: Path, private: Sequence[Path], limits: Limits) -> list[SourceFile]:
+
+def files_to_send(
+    path: Path, private: Sequence[Path], limits: Limits, warn: Callable[[str], object] = log.warning
+) -> list[SourceFile]:
     """A project's source and all else that loading reads, but no secret. Raises `SetupError`."""
     read: set[str] = set()
 
@@ -22,6 +28,8 @@ def files_to_send(path: Path, private: Sequence[Path], limits: Limits) -> list[S
 
     project = load_project(path, LoadContext(record, private=private, limits=limits))
     check_portable(project)
+    for unread in project.unread_env_files:
+        warn(f"{unread} is not sent, so its variables are not set; {ON_A_SERVER}")
     layout, folder = Layout.of(path), project.folder.resolve()
     try:
         listed = list_files(layout.default_source(), [*private, *project.secret_files], limits)
@@ -51,6 +59,9 @@ def check_portable(project: Project) -> None:
                 f"the interpreter in {os.path.relpath(python, folder)} is not sent; list the "
                 "packages in a requirements.txt, or give the full path of one on the server"
             )
+    for file in project.env_files:
+        if file.absolute().is_relative_to(folder):
+            raise SetupError(f"the env_file {file.name} is not sent with the code; {ON_A_SERVER}")
     for file in project.secret_files:
         if file.absolute().is_relative_to(folder):
             raise SetupError(

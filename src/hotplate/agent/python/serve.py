@@ -15,6 +15,7 @@ from . import (
     asgi,
     asynchronous,
     blocking,
+    django_static,
     failures,
     loader,
     output,
@@ -91,6 +92,8 @@ def _load(
     if kind == "step":
         return partial(blocking.serve_inline, jobs, lambda _: steps.run(settings))
     handler = loader.load(settings["code"], settings["file"], settings["attribute"])
+    if kind == "app":
+        handler = django_static.wrap(handler)
     if kind == "app" and asgi.is_asgi(handler):
         return asgi.AsgiServer(handler, jobs).serve
 
