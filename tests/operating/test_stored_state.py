@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
+from hotplate.store.deploys import DeployedProject, DeployStore
 from tests.operating.test_deploys import zipped
 from tests.support.files import write_files
 from tests.support.waiting import eventually
@@ -33,3 +34,11 @@ def test_format_1_opens_whole(serve, tmp_path):
     [dead] = server.api("background?status=dead")
     server.ask("POST", f"background/{dead['id']}/retry")
     eventually(lambda: server.request(f"{dead['location']}/result").text == "value dead")
+
+
+async def test_format_2_of_deploys_has_its_projects(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as database:
+        database.executescript((Path(__file__).parent / "format-2/deploys.sql").read_text())
+    shop = DeployedProject("shop", "shop", "git.example/shop", "laptop:/home/me/shop")
+    async with DeployStore(tmp_path / "db") as store:
+        assert [each.project for each in await store.versions()] == [shop, DeployedProject()]
