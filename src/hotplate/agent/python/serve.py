@@ -55,7 +55,7 @@ def serve(channel: Channel, dialler: int | None, ahead: ServerProcess | None = N
         while True:
             await_load(channel)
     output.flush()
-    channel.send(frames.LOADED, frames.NO_CALL)
+    channel.send(frames.LOADED, frames.NO_CALL, frames.TAKES_INPUT)
     run()
 
 
