@@ -1,8 +1,10 @@
 """Builds and release commands."""
 
 import json
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,7 @@ from tests.support.server import Server, hotplate
 from tests.support.services import CONTAINER_BACKENDS, on
 from tests.support.waiting import eventually
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 READS = "def handler(request):\n    return open('out/made.txt').read()\n"
 MAKES = "mkdir out && tr a-z A-Z < words.txt > out/made.txt"
 
@@ -160,3 +163,23 @@ def test_a_build_script_is_found_and_has_the_development_dependencies(tmp_path):
     }
     with Server(tmp_path, files) as server:
         assert server.call("built").text == "only what ships"
+
+
+CARGO = {
+    "Cargo.toml": '[package]\nname = "hello"\nversion = "0.1.0"\nedition = "2021"\n',
+    "src/main.rs": 'fn main() { print!("Hello from Rust, world!\\n"); }',
+    ".gitignore": "target/",
+    "hotplate.yaml": "functions: {a: {build: cargo build --release, command: target/release/hello}}",
+}
+
+
+@pytest.mark.thorough("Go")
+@pytest.mark.parametrize(("language", "program"), [("Go", "go"), ("Rust", "cargo")])
+def test_a_build_has_the_machines_compilers(tmp_path, language, program):
+    if not shutil.which(program):
+        pytest.skip(f"this needs {program}")
+    folder = EXAMPLES / "more/go" if language == "Go" else write_files(tmp_path, CARGO)
+    with Server(tmp_path / "server", {}, path=folder) as server:
+        [function] = server.api("functions")
+        assert server.call(function["name"]).text == f"Hello from {language}, world!\n"
+        assert not list(server.state.glob("builds/*/target/release/deps/*"))

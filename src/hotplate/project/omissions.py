@@ -72,6 +72,7 @@ class _Files:
 def _needed(function: Function, files: _Files) -> Iterator[tuple[str, str]]:
     """Each path that the function may need, and what names it."""
     entry = function.entry
+    yield from ((each.path, "`static`") for each in function.web.static)
     if isinstance(entry, Handler):
         waiting = [entry.file]
     else:

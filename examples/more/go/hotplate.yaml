@@ -1,0 +1,5 @@
+functions:
+  greet:
+    build: go build -o server .
+    command: ./server
+    port: auto

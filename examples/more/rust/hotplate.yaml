@@ -1,0 +1,5 @@
+functions:
+  reverse:
+    build: cargo build --release
+    command: target/release/reverse
+    port: auto
