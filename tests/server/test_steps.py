@@ -1,5 +1,6 @@
 """Builds and release commands."""
 
+import contextlib
 import json
 import shutil
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.files import write_files
+from tests.support.kubernetes import Namespace
 from tests.support.marks import needs_node
 from tests.support.packages import npm_package
 from tests.support.server import Server, hotplate
@@ -37,15 +39,28 @@ def reload(server, files, outcome="reloaded"):
     eventually(lambda: server.log.count(outcome) > before)
 
 
-@pytest.mark.parametrize("backend", list(map(on, ("process", *CONTAINER_BACKENDS))))
-def test_each_revision_is_built_and_released_once_and_a_failure_loses_nothing(tmp_path, backend):
+@pytest.fixture(params=map(on, ("process", *CONTAINER_BACKENDS)))
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def flags(backend):
+    """What a server and its successor have to share."""
+    with Namespace() if backend == "kubernetes" else contextlib.nullcontext() as namespace:
+        yield namespace.flags if namespace else ()
+
+
+def test_each_revision_is_built_and_released_once_and_a_failure_loses_nothing(
+    tmp_path, backend, flags
+):
     in_python = "open('out/made.txt', 'w').write(open('words.txt').read().upper())"
     build = ["python3", "-c", f"import os; os.mkdir('out'); {in_python}"]
     check = (
         "import sys; made = open('out/made.txt').read(); print('saw', made); assert made != 'BAD'"
     )
     files = project(build, release=["python3", "-c", check])
-    with Server(tmp_path, files, backend=backend) as server:
+    with Server(tmp_path, files, *flags, backend=backend) as server:
         assert server.call("read").text == "ONE"
         assert not (server.project / "out").exists()
 
@@ -67,7 +82,7 @@ def test_each_revision_is_built_and_released_once_and_a_failure_loses_nothing(tm
         assert (runs(server, "build:read"), runs(server, "release:read")) == before
         assert [each["name"] for each in server.api("functions")] == ["read"]
 
-    with Server(tmp_path, {}, backend=backend) as server:
+    with Server(tmp_path, {}, *flags, backend=backend) as server:
         assert server.call("read").text == "ONE"
         assert " runs `" not in server.log
 
@@ -178,8 +193,8 @@ CARGO = {
 def test_a_build_has_the_machines_compilers(tmp_path, language, program):
     if not shutil.which(program):
         pytest.skip(f"this needs {program}")
-    folder = EXAMPLES / "more/go" if language == "Go" else write_files(tmp_path, CARGO)
-    with Server(tmp_path / "server", {}, path=folder) as server:
+    folder = EXAMPLES / "more/go" if language == "Go" else write_files(tmp_path / "own", CARGO)
+    with Server(tmp_path, {}, path=folder) as server:
         [function] = server.api("functions")
         assert server.call(function["name"]).text == f"Hello from {language}, world!\n"
         assert not list(server.state.glob("builds/*/target/release/deps/*"))

@@ -72,4 +72,4 @@ def test_a_commonjs_project_has_its_packages_and_its_paths(server):
 def test_a_syntax_error_names_its_line_and_stops_no_other_handler(server):
     response = server.call("broken")
     assert response.error == (502, "load_failed")
-    assert 'broken.ts:1:27: ERROR: Unexpected ")"' in response.json()["detail"]
+    assert 'Unexpected ")" broken.ts:1:27' in response.json()["detail"]

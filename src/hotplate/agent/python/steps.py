@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _PACKAGES = "node_modules"
 _ERROR = r"(?i)error\b|not found"
+_PLACE = r"(--> )?\S+:\d+:\d+:?$"
 _COLOUR = r"\x1b\[[0-9;]*m"
 _LONGEST_CAUSE = 500
 
@@ -63,7 +64,8 @@ def _cause(output: str) -> str:
     lines = [each for each in lines if 0 < len(each) <= _LONGEST_CAUSE]
     errors = [each for each in lines if re.search(_ERROR, each)]
     if errors and "Traceback (most recent call last)" not in output:
-        return errors[0]
+        following = lines[lines.index(errors[0]) + 1 :][:1]
+        return " ".join([errors[0], *(each for each in following if re.match(_PLACE, each))])
     return "".join((errors or lines)[-1:])
 
 
