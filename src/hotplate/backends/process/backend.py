@@ -25,6 +25,7 @@ from hotplate.backends.process.autopreload.preloader import Preloader
 from hotplate.backends.process.builds import ProcessBuilds
 from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_cgroups
 from hotplate.backends.process.instance import ProcessInstance
+from hotplate.backends.process.interpreters import with_interpreters
 from hotplate.backends.process.isolation import assess
 from hotplate.backends.process.mounts import unmountable, zygote_volumes
 from hotplate.backends.process.tools import Tools
@@ -124,6 +125,7 @@ class ProcessBackend:
         await self._zygote(environment).ready()
 
     async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
+        functions = await with_interpreters(functions, self._tools)
         return [await self._resolve(function.without_a_cluster()) for function in functions]
 
     async def _resolve(self, function: Function) -> Function:
