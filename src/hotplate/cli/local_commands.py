@@ -11,8 +11,9 @@ from typing import Any
 import click
 
 from hotplate import __version__
-from hotplate.cli.options import PATH, RequestOptions, json_flag, request_options
+from hotplate.cli.options import PATH, RequestOptions, json_flag, request_options, setting
 from hotplate.cli.server_options import (
+    BACKEND,
     backend_options,
     base_url_option,
     defaults_from,
@@ -45,6 +46,7 @@ def run(name: str | None, **flags: Any) -> None:
 @click.command()
 @click.argument("path", type=PATH)
 @json_flag
+@setting("--backend", type=BACKEND, help="The one that the project is to run on.")
 @limit_options
 def check(as_json: bool, **flags: Any) -> None:
     """Validate a project, and print what it resolves to."""
