@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.support.marks import needs_node
 from tests.support.server import Server
 from tests.support.waiting import eventually
 
@@ -16,7 +17,14 @@ FILES = {
           raw: {{handler: "echo.py:raw"}}
           wsgi: {{app: "echo.py:wsgi"}}
           asgi: {{app: "echo.py:asgi"}}
+          node: {{handler: echo.mjs}}
           server: {{command: [python, echo.py], port: auto}}
+    """,
+    "echo.mjs": """
+        export function handler({ path, headers, rawHeaders }) {
+          const values = { "/raw": Object.fromEntries(rawHeaders)["X-In"], "/written": "é" };
+          return new Response(headers["x-in"], { headers: { "X-Out": values[path] ?? headers["x-in"] } });
+        }
     """,
     "echo.py": """
         import os, wsgiref.simple_server
@@ -72,6 +80,16 @@ def test_bytes_go_there_and_back_in_every_kind_of_reply(server, name):
             response = server.call(f"{name}/{path}", headers=sent)
             assert (echoed(response), response.body) == (sent["X-In"], body)
         assert echoed(server.call(name, method="HEAD", headers=sent)) == sent["X-In"]
+
+
+@needs_node
+def test_bytes_pass_through_a_node_handler_and_its_text_is_utf_8(server):
+    for value in VALUES:
+        assert echoed(server.call("node/raw", headers={"X-In": value})) == value
+    for value in (b"gr\xfcn", "grün".encode()):
+        response = server.call("node", headers={"X-In": value})
+        assert (echoed(response), response.text) == (value, "grün")
+    assert echoed(server.call("node/written")) == "é".encode()
 
 
 @pytest.mark.parametrize("path", BODIES)

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+import hotplate
 from hotplate.model.web import StaticFolder
 from hotplate.web.static_files import find_file, list_folders
 from tests.support.files import write_files
@@ -14,9 +15,12 @@ from tests.support.waiting import eventually
 
 LARGE = os.urandom(3_000_000)
 CONFIG = """
+volumes: {data: {}}
 functions:
   site: {handler: site_handler.py, route: /site, static: {/static/: public/, /robots.txt: robots.txt}}
   files: {handler: site_handler.py, route: /, static: {/: public}, cors: "https://app.example"}
+  built: {handler: site_handler.py, static: {/: out}, build: "mkdir out; echo made > out/a; ln -s ../robots.txt out/b"}
+  mounting: {handler: site_handler.py, static: {/: public}, mounts: {public/docs/: data}}
   locked: {handler: site_handler.py, auth: api_key, static: {/: public}}
 """
 FILES = {
@@ -75,6 +79,20 @@ def test_a_file_is_sent_with_no_call(server, path, text, kind):
 )
 def test_anything_else_goes_on_to_the_function(server, path):
     assert server.call(f"site/static/{path}").text == "function"
+
+
+def test_a_build_s_output_is_served(server):
+    eventually(lambda: server.call("built/a").text == "made\n")
+    assert server.call("built/b").text == "function"
+
+
+def test_files_that_a_mount_covers_are_left_to_the_function(server):
+    assert [server.call(f"mounting/{each}").text for each in ("", "docs/")] == ["home", "function"]
+
+
+def test_the_client_gets_a_file(server):
+    client = hotplate.Client(server.admin_url, server.token)
+    assert client.call("locked", path="/app.js").text == "script"
 
 
 def test_other_methods_go_on_to_the_function(server):
@@ -148,8 +166,10 @@ def test_a_reload_applies_new_keys_and_a_changed_file_is_never_a_304(server):
 
     known = {"If-None-Match": server.request("/").headers["ETag"]}
     assert server.request("/", headers=known).status == 304
+    unchanged = {"If-None-Match": server.request("/docs/").headers["ETag"]}
     reload({"hotplate.yaml": CONFIG, "public/index.html": "HOME"})
     eventually(lambda: server.request("/", headers=known).text == "HOME")
+    assert server.request("/docs/", headers=unchanged).status == 304
     reload(FILES)
     eventually(lambda: server.request("/site/static/").text == server.request("/").text == "home")
 

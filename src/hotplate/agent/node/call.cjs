@@ -1,6 +1,7 @@
 // One call: runs the handler, and turns what it returns into frames.
 "use strict";
 
+const { isUtf8 } = require("node:buffer");
 const { inspect } = require("node:util");
 const { Kind, LARGEST_CHUNK, NOTHING } = require("./frames.cjs");
 const { InvalidJSON, Request } = require("./request.cjs");
@@ -41,6 +42,15 @@ function encodeBody(value) {
 function encodeHead(status, headers, type) {
   const typed = !type || headers.some(([name]) => name === "content-type");
   return JSON.stringify([status, typed ? headers : [...headers, ["Content-Type", type]]]);
+}
+
+/** A Response's header has a character for each byte, which the server takes as a surrogate escape. */
+function headerValue(value, type, requestHead) {
+  if (!/[\x80-\xff]/.test(value) || /[^\x00-\xff]/.test(value)) return value;
+  // What a handler has written as text, like "é", goes as UTF-8, as it does from Python.
+  const bytes = Buffer.from(value, "latin1");
+  const isPassedOn = type !== "default" || isUtf8(bytes) || requestHead.includes(bytes);
+  return isPassedOn ? value.replace(/[\x80-\xff]/g, (byte) => String.fromCharCode(0xdc00 + byte.charCodeAt(0))) : value;
 }
 
 // By its tag, because the mere mention of `Response` has Node.js load all of fetch.
@@ -91,7 +101,7 @@ class Call {
     const signal = () => (this.#cancelled ? AbortSignal.abort() : (this.#abort ??= new AbortController()).signal);
     try {
       const result = await handler(new Request(meta, body, signal, () => this.#incoming()));
-      if (isResponse(result)) await this.#respond(result);
+      if (isResponse(result)) await this.#respond(result, meta);
       else if (isStream(result)) await this.#stream(result, 200, []);
       else await this.#reply(result, result === undefined || result === null ? 204 : 200, []);
     } catch (error) {
@@ -125,12 +135,14 @@ class Call {
     this.#send(Kind.END);
   }
 
-  async #respond({ status, headers, body, type }) {
+  async #respond({ status, headers, body, type }, requestHead) {
     // The type "exact" is for a reply that has come through an HTTP server, and is passed on as it is.
     this.#addsType = type !== "exact";
     // What fetch returns has been decompressed, and a copied length need not be this body's.
     const stale = { exact: [], default: ["content-length"] }[type] ?? ["content-length", "content-encoding"];
-    const kept = [...headers].filter(([name]) => !stale.includes(name));
+    const kept = [...headers]
+      .filter(([name]) => !stale.includes(name))
+      .map(([name, value]) => [name, headerValue(value, type, requestHead)]);
     // The Response of another library may hold bytes, or a stream of Node.js's own.
     if (!body || ArrayBuffer.isView(body)) return this.#reply(body, status, kept);
     if (!body.getReader) return this.#stream(body, status, kept);

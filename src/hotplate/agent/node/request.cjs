@@ -1,6 +1,7 @@
 // The `request` that a handler is given: the same fields as in Python.
 "use strict";
 
+const { isUtf8 } = require("node:buffer");
 const { unescape } = require("node:querystring");
 
 /** A body that is not JSON. Left uncaught, this is the caller's fault and not the function's. */
@@ -20,20 +21,27 @@ function multiMap(pairs, fold = (key) => key) {
   });
 }
 
+/** A header whose value is read as UTF-8, if it is that. */
+function asText([name, value]) {
+  const bytes = /[\x80-\xff]/.test(value) && Buffer.from(value, "latin1");
+  return [name, bytes && isUtf8(bytes) ? bytes.toString() : value];
+}
+
 class Request {
-  #lines;
+  #meta;
   #signal;
   #incoming;
   #query;
   #headers;
 
   constructor(meta, body, signal, incoming) {
-    this.#lines = meta.toString().split("\n");
+    const lines = meta.toString().split("\n", 5);
+    this.#meta = meta;
     this.#signal = signal;
     this.#incoming = incoming;
-    [this.id, , this.method, this.rawPath, this.queryString] = this.#lines;
+    [this.id, , this.method, this.rawPath, this.queryString] = lines;
     /** When the call times out, in seconds since the epoch. */
-    this.deadline = this.#lines[1] / 1000;
+    this.deadline = lines[1] / 1000;
     this.path = unescape(this.rawPath);
     this.body = body;
   }
@@ -42,13 +50,14 @@ class Request {
     return (this.#query ??= multiMap(new URLSearchParams(this.queryString)));
   }
 
+  /** With a character for each byte, as in Node.js's own `rawHeaders`. */
   get rawHeaders() {
     const split = (line) => [line.slice(0, line.indexOf(":")), line.slice(line.indexOf(":") + 1)];
-    return this.#lines.slice(5).map(split);
+    return this.#meta.toString("latin1").split("\n").slice(5).map(split);
   }
 
   get headers() {
-    return (this.#headers ??= multiMap(this.rawHeaders, (key) => key.toLowerCase()));
+    return (this.#headers ??= multiMap(this.rawHeaders.map(asText), (key) => key.toLowerCase()));
   }
 
   get text() {

@@ -15,7 +15,6 @@ const OF_EXPRESS_RESPONSE = "status send json set header type redirect cookie lo
 
 // Node.js holds the bytes of a message's head as Latin-1, and the agent holds them as UTF-8.
 const toLatin1 = (text) => Buffer.from(text).toString("latin1");
-const fromLatin1 = (text) => Buffer.from(text, "latin1").toString();
 
 function installed(name) {
   try {
@@ -165,12 +164,12 @@ function headersOf(call) {
   const isUpgrade = call.method === "GET" && /^websocket$/i.test(call.headers.get("upgrade", ""));
   headers.push(["Connection", isUpgrade ? "Upgrade" : "keep-alive"]);
   if (isUpgrade) headers.push(["Upgrade", "websocket"]);
-  return headers.flat().map(toLatin1);
+  return headers.flat();
 }
 
 /** What the agent takes for a `Response`. */
 function responseOf({ statusCode, rawHeaders }, body) {
-  const headers = rawHeaders.flatMap((name, n) => (n % 2 ? [] : [[name.toLowerCase(), fromLatin1(rawHeaders[n + 1])]]));
+  const headers = rawHeaders.flatMap((name, n) => (n % 2 ? [] : [[name.toLowerCase(), rawHeaders[n + 1]]]));
   return { [Symbol.toStringTag]: "Response", type: "exact", status: statusCode, headers, body };
 }
 
