@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 
+from hotplate.artifacts.built_code import BuiltCode
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.backends.plugin import Folders, backend_plugin, private_paths
 from hotplate.backends.process.machine import MachineMemory
@@ -13,6 +14,8 @@ from hotplate.engine.load_request import LoadOptions
 from hotplate.engine.observer import Observer
 from hotplate.engine.prompts import Terminal
 from hotplate.engine.runtime import Runtime
+from hotplate.functions.releases import Releases
+from hotplate.functions.steps import Steps
 from hotplate.model.errors import SetupError
 from hotplate.project.load import LoadContext, Project, load_project
 from hotplate.runtimes.agent.session import AgentRuntime
@@ -35,6 +38,18 @@ def load_context(settings: RunSettings, state: StateFolder) -> LoadContext:
         private=private_paths(state),
         limits=settings.limits,
     )
+
+
+def steps(settings: RunSettings, state: StateFolder, engine: Engine) -> Steps:
+    """Runs builds and release commands, and keeps their results in `state`."""
+
+    def key() -> bytes:
+        state.path.mkdir(0o700, parents=True, exist_ok=True)  # a single run's may not be there yet
+        return state.key()
+
+    built, releases = BuiltCode(state.builds, settings.limits), Releases(state.releases)
+    in_containers = backend_plugin(settings.backend).runs_images
+    return Steps(engine, built, releases, key, settings.variables, in_containers)
 
 
 def default_runtime(

@@ -159,6 +159,27 @@ def test_a_build_has_variables_but_no_secret_of_a_function_without_a_network(
 
 
 @needs_node
+def test_the_members_of_a_workspace_import_each_other_as_they_were_built(tmp_path):
+    build = {"build": "mkdir dist && cp source.js dist/index.js"}
+    files = {
+        "package.json": json.dumps(
+            {"workspaces": ["packages/*"], "scripts": {"build": "npm run build --workspaces"}}
+        ),
+        "packages/lib/package.json": json.dumps(
+            {"name": "@a/lib", "main": "dist", "scripts": build}
+        ),
+        "packages/lib/source.js": "module.exports = 'from the library'",
+        "packages/web/package.json": json.dumps(
+            {"name": "web", "dependencies": {"@a/lib": "*"}, "scripts": build}
+        ),
+        "packages/web/source.js": "exports.handler = () => require('@a/lib')",
+        "hotplate.yaml": "functions: {web: {handler: packages/web/dist/index.js}}",
+    }
+    with Server(tmp_path, files) as server:
+        assert server.call("web").text == "from the library"
+
+
+@needs_node
 def test_a_build_script_is_found_and_has_the_development_dependencies(tmp_path):
     writes = "require('fs').writeFileSync('dist/index.js', 'exports.handler = ' + (() => {"
     writes += "try { require('compiler'); } catch { return require('shipped'); } }))"

@@ -12,7 +12,6 @@ from hotplate.backends.plugin import Folders
 from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
 from hotplate.engine.prompts import Terminal
-from hotplate.functions.steps import Steps
 from hotplate.model.function import Function, Strategy
 from hotplate.model.revision import with_stored_secrets
 from hotplate.project.load import Project
@@ -57,7 +56,7 @@ async def single_function(
                 if each.required and not each.active:
                     warn(f"missing {each.name}: {each.detail}")
             if not function.defect:
-                steps = Steps(engine, caches, settings.variables, settings.limits)
+                steps = factory.steps(settings, caches, engine)
                 async with contextlib.aclosing(steps):
                     plan = await steps.plan(spec)
                     function = await steps.release(await steps.build(function, plan), plan)

@@ -23,7 +23,7 @@ class BuiltCode:
     """A folder of built trees, each named only once it is whole. Its methods block."""
 
     def __init__(self, folder: Path, limits: Limits) -> None:
-        self._folder, self._limits = folder, limits
+        self._folder, self.limits = folder, limits
         self._entries: dict[str, int] = {}
 
     def find(self, key: str) -> Code | None:
@@ -45,7 +45,7 @@ class BuiltCode:
         """Keeps `source` with an untrusted zip of changes. Raises `ValueError` and `OSError`."""
         changes.flush()
         with scratch_folder(self._folder, suffix=".partial") as partial:
-            zips.unpack(Path(changes.name), built := partial / key, self._limits)
+            zips.unpack(Path(changes.name), built := partial / key, self.limits)
             _make_read_only(built)
             _link_missing(source.path, str(built))
             with contextlib.suppress(OSError) if self.find(key) else contextlib.nullcontext():

@@ -19,9 +19,9 @@ from hotplate.aio.single_flight import SingleFlight
 from hotplate.aio.work_queue import WorkQueue
 from hotplate.engine.core import Engine
 from hotplate.functions.rollout import naming, raise_any_defect, roll_out, roll_out_together
-from hotplate.functions.steps import Plan, Steps
+from hotplate.functions.steps import Plan, Steps, has_steps, held, is_held
 from hotplate.model.errors import CallError
-from hotplate.model.function import Auth, Code, Environment, Function, Strategy
+from hotplate.model.function import Auth, Code, Environment, Function
 
 log = logging.getLogger(__name__)
 
@@ -154,7 +154,7 @@ class FunctionRegistry:
         self._abandon(name)
         try:
             if entry := entries[name]:
-                self.engine.define(_held(each) if _has_steps(each := entry.resolved) else each)
+                self.engine.define(held(each) if has_steps(each := entry.resolved) else each)
             else:
                 await self.engine.withdraw(name, timeout)
         finally:
@@ -284,7 +284,7 @@ class FunctionRegistry:
         ]
 
     async def _entry(self, spec: Function, fitted: Function) -> _Entry:
-        if not self._steps or not _has_steps(fitted):
+        if not self._steps or not has_steps(fitted):
             return _Entry(spec, fitted)
         plan = await self._steps.plan(spec)
         return _Entry(spec, await self._steps.skip_done(fitted, plan), plan)
@@ -292,7 +292,7 @@ class FunctionRegistry:
     async def _finish_together(self, entries: list[_Entry]) -> list[_Entry]:
         """Runs every build before any release command, which cannot be undone."""
         functions = [each.resolved for each in entries]
-        if not self._steps or not any(map(_has_steps, functions)):
+        if not self._steps or not any(map(has_steps, functions)):
             return entries
         raise_any_defect(functions)
         self._prepare([*_builds(entries), *functions])
@@ -327,9 +327,9 @@ class FunctionRegistry:
 
     def _change(self, old: Function | None, new: Function, changing: int) -> None:
         self._abandon(new.name)
-        if _has_steps(new) and not _serves(old):
-            self.engine.define(old := _held(new))
-        if old and (_has_steps(new) or self._needs_candidate(old, new, changing)):
+        if has_steps(new) and not _serves(old):
+            self.engine.define(old := held(new))
+        if old and (has_steps(new) or self._needs_candidate(old, new, changing)):
             if old.auth is Auth.NONE and new.auth is not Auth.NONE:
                 self.engine.define(replace(old, auth=new.auth))  # whether or not `new` loads
             self._candidates[new.name] = new
@@ -338,7 +338,7 @@ class FunctionRegistry:
             self.engine.define(new)
 
     def _needs_candidate(self, old: Function, new: Function, changing: int) -> bool:
-        is_change = old.revision != new.revision and not _is_held(old)
+        is_change = old.revision != new.revision and not is_held(old)
         return is_change and self._policy.needs_candidate(old, new, changing)
 
     def _abandon(self, name: str) -> None:
@@ -351,13 +351,13 @@ class FunctionRegistry:
         old, failure = self.engine.function(name), None
         try:
             new = await self._finish(new)
-            if old and _is_held(old):
+            if old and is_held(old):
                 self.engine.define(new)
             else:
                 await roll_out(self.engine, new)
         except CallError as error:
             failure = error
-            if old and _is_held(old):
+            if old and is_held(old):
                 self.engine.define(replace(new, defect=error))
         del self._candidates[name]
         if not self._candidates and not self._is_deferred:
@@ -366,7 +366,7 @@ class FunctionRegistry:
 
     async def _finish(self, function: Function) -> Function:
         """Runs a candidate's builds and its release command. Raises `CallError`."""
-        if not self._steps or not _has_steps(function):
+        if not self._steps or not has_steps(function):
             return function
         name, plan = function.name, self._functions[function.name].plan
         function = await self._steps.release(await self._steps.build(function, plan), plan)
@@ -375,26 +375,12 @@ class FunctionRegistry:
         return function
 
 
-def _has_steps(function: Function) -> bool:
-    return bool(function.builds or function.release) and not function.defect
-
-
 def _builds(entries: Iterable[_Entry]) -> list[Function]:
     return [replace(step, code=None) for each in entries for step in each.plan.builds]
 
 
-def _held(function: Function) -> Function:
-    """A stand-in that may have no sandbox, so that calls wait for the function's steps."""
-    none = replace(function.scaling, min_instances=0, warm_up=0, max_instances=0)
-    return replace(function, revision="", scaling=replace(none, strategy=Strategy.POOL))
-
-
-def _is_held(function: Function) -> bool:
-    return not function.scaling.max_instances
-
-
 def _serves(function: Function | None) -> bool:
-    return function is not None and not function.defect and not _is_held(function)
+    return function is not None and not function.defect and not is_held(function)
 
 
 def _specs(entries: Mapping[str, _Entry]) -> Changes:

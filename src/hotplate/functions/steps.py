@@ -7,7 +7,7 @@ sandbox like any other, and leaves a record with its output.
 import asyncio
 import logging
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import IO
@@ -20,6 +20,7 @@ from hotplate.artifacts.built_code import BuiltCode
 from hotplate.artifacts.toolchains import find_toolchains
 from hotplate.engine.builds import BUILD, RELEASE_PREFIX
 from hotplate.engine.core import Engine
+from hotplate.functions.releases import Releases
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import (
     Build,
@@ -30,13 +31,11 @@ from hotplate.model.function import (
     Network,
     Scaling,
     Step,
+    Strategy,
 )
 from hotplate.model.language import PYTHON
-from hotplate.model.limits import Limits
 from hotplate.model.revision import revise
 from hotplate.model.units import GIB, format_duration, format_size
-from hotplate.store.releases import Releases
-from hotplate.store.state_folder import StateFolder
 
 log = logging.getLogger(__name__)
 
@@ -55,15 +54,18 @@ class Plan:
     release: Function | None = None
 
 
+@dataclass(eq=False)
 class Steps:
-    def __init__(
-        self, engine: Engine, state: StateFolder, variables: Mapping[str, str], limits: Limits
-    ) -> None:
-        """`variables` are the server's, for finding compilers and reaching registries."""
-        self._engine, self._state = engine, state
-        self._variables, self._limits = variables, limits
-        self._built = BuiltCode(state.builds, limits)
-        self._releases = Releases(state.releases)
+    engine: Engine
+    built: BuiltCode
+    releases: Releases
+    key: Callable[[], bytes]
+    """Gives the key of the state folder that holds those two."""
+    variables: Mapping[str, str]
+    """The server's, for finding compilers and reaching registries."""
+    in_containers: bool
+
+    def __post_init__(self) -> None:
         self._building: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._releasing: SingleFlight[tuple[str, str], None] = SingleFlight(most=0)
         self._one_release = asyncio.Lock()
@@ -72,9 +74,8 @@ class Steps:
         await self._releasing.close()
 
     async def plan(self, spec: Function) -> Plan:
-        if spec.defect or not (spec.builds or spec.release):
+        if not has_steps(spec):
             return Plan()
-        self._state.path.mkdir(0o700, parents=True, exist_ok=True)  # a single run has none yet
         builds, made = [], spec.code
         for build in spec.builds:
             builds.append(await self._fit_build(replace(spec, code=made), build))
@@ -82,9 +83,9 @@ class Steps:
         release = None
         if spec.release:
             # By this folder's key, so that `run` and `serve` agree on what has been released.
-            revision = revise(spec, self._state.key()).revision
+            revision = revise(spec, self.key()).revision
             step = _step(spec, f"{RELEASE_PREFIX}{spec.name}", Step(spec.release))
-            [release] = await self._engine.backend.fit([replace(step, revision=revision)])
+            [release] = await self.engine.backend.fit([replace(step, revision=revision)])
         return Plan(tuple(builds), release)
 
     async def skip_done(self, function: Function, plan: Plan) -> Function:
@@ -99,7 +100,7 @@ class Steps:
         for step in plan.builds:
             step, key = replace(step, code=code), step.revision
             async with self._building.setdefault(key, asyncio.Lock()):
-                while not (code := await finish_in_thread(self._built.find, key)):
+                while not (code := await finish_in_thread(self.built.find, key)):
                     await self._build(step)
         return _with_code(function, code)
 
@@ -115,22 +116,22 @@ class Steps:
 
     async def prune(self, keep: Collection[Plan], serving: Collection[Code]) -> None:
         keys = {step.revision for plan in keep for step in plan.builds}
-        await finish_in_thread(self._built.prune, keys | {code.digest for code in serving})
+        await finish_in_thread(self.built.prune, keys | {code.digest for code in serving})
 
     async def _release(self, name: str, step: Function) -> None:
         async with self._one_release:  # functions may share a database
-            if await finish_in_thread(self._releases.has, name, step.revision):
+            if await finish_in_thread(self.releases.has, name, step.revision):
                 return
             await self._run(step, "the release command")
             try:
-                await finish_in_thread(self._releases.add, name, step.revision)
+                await finish_in_thread(self.releases.add, name, step.revision)
             except OSError as error:
                 log.warning("%s will be released again at the next start: %s", name, error)
 
     def _if_done(self, function: Function, plan: Plan) -> Function | None:
-        if plan.release and not self._releases.has(function.name, plan.release.revision):
+        if plan.release and not self.releases.has(function.name, plan.release.revision):
             return None
-        code = self._built.find(plan.builds[-1].revision) if plan.builds else function.code
+        code = self.built.find(plan.builds[-1].revision) if plan.builds else function.code
         is_built = code or not plan.builds
         return replace(_with_code(function, code), release=()) if is_built else None
 
@@ -140,6 +141,7 @@ class Steps:
             own.name,
             interpreter=own.interpreter,
             python_version=own.python_version,
+            versions=own.versions,
             learn_preload=False,
             dependencies=build.dependencies,
             image=own.image,
@@ -155,22 +157,22 @@ class Steps:
             step = replace(step, env={}, memory=_COMPILER_MEMORY)
         if build.handler or spec.network is Network.NONE:  # whose secrets must not get out
             step = replace(step, secrets={}, cluster_secrets={})
-        [step] = await self._engine.backend.fit([revise(step, self._state.key())])
+        [step] = await self.engine.backend.fit([revise(step, self.key())])
         return await finish_in_thread(self._with_this_machine, step)
 
     def _with_this_machine(self, step: Function) -> Function:
         """Adds what a build needs of the server, none of which changes its revision."""
         assert isinstance(step.entry, Step)
         entry, environment = step.entry, step.environment
-        given = installers.variables_for_builds(self._variables)
-        if self._engine.backend.name == "process":
+        given = installers.variables_for_builds(self.variables)
+        if not self.in_containers:
             shown = (*self._toolchains, *installers.paths_named_by(given))
             environment = replace(environment, shown=shown)
             entry = replace(entry, path=tuple(f"{root}/bin" for root in self._toolchains))
         else:
             given = {k: v for k, v in given.items() if not installers.paths_named_by({k: v})}
             environment = replace(environment, writable=("/tmp",))  # which puts it on disk
-        budget = self._engine.status.memory_budget
+        budget = self.engine.status.memory_budget
         return replace(
             step,
             entry=entry,
@@ -181,14 +183,14 @@ class Steps:
 
     @cached_property
     def _toolchains(self) -> list[str]:
-        return find_toolchains(self._variables)
+        return find_toolchains(self.variables)
 
     async def _build(self, step: Function) -> None:
         assert step.code is not None
         try:
-            with self._built.receiving() as changes:
+            with self.built.receiving() as changes:
                 await self._run(step, "the build", changes)
-                await finish_in_thread(self._built.add, step.revision, step.code, changes)
+                await finish_in_thread(self.built.add, step.revision, step.code, changes)
         except (ValueError, OSError) as error:
             message = f"the build's output cannot be kept: {error}"
             raise CallError(Reason.LOAD_FAILED, message) from None
@@ -199,7 +201,7 @@ class Steps:
         try:
             if step.defect:
                 raise step.defect.copy()
-            async with self._engine.run_once(step) as reply:
+            async with self.engine.run_once(step) as reply:
                 if output and reply.stream:
                     async for piece in reply.stream:
                         await self._keep(piece, output)
@@ -213,9 +215,23 @@ class Steps:
         log.info("%s is done after %s", step.name, taken)
 
     async def _keep(self, piece: bytes, output: IO[bytes]) -> None:
-        if output.tell() > self._limits.source_size:
-            raise ValueError(f"it is over {format_size(self._limits.source_size)}")
+        if output.tell() > self.built.limits.source_size:
+            raise ValueError(f"it is over {format_size(self.built.limits.source_size)}")
         await finish_in_thread(output.write, piece)
+
+
+def has_steps(function: Function) -> bool:
+    return bool(function.builds or function.release) and not function.defect
+
+
+def held(function: Function) -> Function:
+    """A stand-in that may have no sandbox, so that calls wait for the function's steps."""
+    none = replace(function.scaling, min_instances=0, warm_up=0, max_instances=0)
+    return replace(function, revision="", scaling=replace(none, strategy=Strategy.POOL))
+
+
+def is_held(function: Function) -> bool:
+    return not function.scaling.max_instances
 
 
 def _step(spec: Function, name: str, entry: Step) -> Function:

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from hotplate.artifacts.installers import packages_within
+from hotplate.artifacts.node_workspaces import NodeWorkspace
 from hotplate.artifacts.packages import Packages, runtimes_of, with_development
 from hotplate.artifacts.source import Source, SourceFile
 from hotplate.model.function import Build, Code, Dependencies, Function, Handler
@@ -46,7 +47,13 @@ class BuildPlanner:
         else:
             is_for_node = NODE.name in runtimes_of(entry.argv[0])
         folder = self._package_folder(function, source)
-        if not is_for_node or not folder or not script(folder, "build"):
+        if not is_for_node or not folder:
+            return ()
+        # A workspace's own script comes first, since it builds the members in their order.
+        workspace = NodeWorkspace.around(Path(os.path.abspath(folder)))
+        is_whole = workspace and workspace.root.is_relative_to(os.path.abspath(source.folder))
+        folders = [workspace.root, folder] if workspace and is_whole else [folder]
+        if not (folder := next((each for each in folders if script(each, "build")), None)):
             return ()
         within = os.path.relpath(folder, source.folder)
         return "npm", "run", "build", "--silent", *(() if within == "." else ("--prefix", within))

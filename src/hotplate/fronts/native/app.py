@@ -29,7 +29,6 @@ from hotplate.fronts.native.served import ServedFunctions
 from hotplate.fronts.native.settings import NativeSettings
 from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.fronts.native.uploads import UploadStore
-from hotplate.functions.steps import Steps
 from hotplate.model.errors import CallError, SetupError
 from hotplate.model.function import Auth, Function
 from hotplate.model.revision import with_stored_secrets
@@ -130,7 +129,7 @@ class NativeFront:
             Snapshots(state.snapshots),
             lambda function: with_stored_secrets(function, secrets.values, key),
             self._functions_changed,
-            Steps(self._engine, state, settings.variables, settings.limits),
+            factory.steps(settings, state, self._engine),
         )
         self._deployer = deployer = Deployer(
             served,
