@@ -19,7 +19,7 @@ from hotplate.web.static_files import Listing, StaticFile
 _STEP = 64 * 1024
 _CACHING = "Cache-Control: no-cache\r\nVary: Accept-Encoding\r\n"
 
-_Key = tuple[int, tuple[StaticFolder, ...]]
+_Key = tuple[int, str, tuple[StaticFolder, ...]]
 
 
 class StaticFiles:
@@ -58,8 +58,8 @@ class StaticFiles:
 
 
 def _key(function: Function) -> _Key:
-    # Not by its digest, under which a build that is run again may leave other files.
-    return id(function.code), function.web.static
+    # The revision covers the mounts, but a build that is run again may leave other files under it.
+    return id(function.code), function.revision, function.web.static
 
 
 async def _send(request: web.BaseRequest, file: StaticFile, lines: str) -> web.StreamResponse:
