@@ -34,6 +34,7 @@ _PNPM_FOR_LOCK = {"5.3": "6", "5.4": "7", "6.0": "8", "6.1": "8", "9.0": "10"}
 _YARN_FOR_LOCK = {"4": "2", "5": "3.1", "6": "3", "8": "4.13", "9": "4.14"}
 _LOCAL = ("file:", "link:", "portal:", ".", "/")
 _VARIABLE = re.compile(r"^[^#;\n]*?\$\{(\w+)\}", re.MULTILINE)
+_CLASSIC = re.compile(r"\D*[01]\b")
 _RANGE = re.compile(r"[\w.^~<>=*| -]+")
 
 
@@ -144,10 +145,11 @@ def _yarn(manifest: DependencyManifest, root: Path, package: Table, version: str
     lock = _text(manifest.lock)
     found = re.search(r"^__metadata:\s+version: (\d+)", lock, re.MULTILINE)
     is_current = found or (not lock.strip() and settings)
-    version = _prefer(
-        version, _YARN_FOR_LOCK.get(found[1] if found else "", "4") if is_current else "1"
-    )
-    if re.match(r"\D*[01]\b", version):
+    if is_current and _CLASSIC.match(version):
+        version = ""  # which only starts the project's own copy
+    for_lock = _YARN_FOR_LOCK.get(found[1] if found else "", "4") if is_current else "1"
+    version = _prefer(version, for_lock)
+    if _CLASSIC.match(version):
         own = re.findall(
             r"^\W?yarn-offline-mirror\W? +\"?([^\"\r\n]+)", _text(root / ".yarnrc"), re.M
         )
@@ -163,6 +165,7 @@ def _yarn(manifest: DependencyManifest, root: Path, package: Table, version: str
         return Installer("yarn", arguments=(own_copy,))
     if registry := settings.get("npmRegistryServer"):
         manifest.generated[root / ".hotplate-npmrc"] = _npm_settings(registry, settings)
+    version = "2" if version.startswith("2.") else version  # few of which are on the registry
     return Installer("yarn", tool=f"@yarnpkg/cli-dist@{version}")
 
 

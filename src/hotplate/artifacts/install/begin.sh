@@ -16,30 +16,30 @@ cd "work/$folder"
 folder=$PWD
 cd "$root"
 
-# The build's failure is named after its first error line, so this comes before the tool's own.
+# A failure is named after the first error line near the end of the output, so this line comes
+# before the tool's own, and few of those follow.
 out_of_date() {
     echo "error: $1 is out of date: run \`$2\`, and keep the new lock." >&2
-    [ ! -f "$TMPDIR/errors" ] || cat "$TMPDIR/errors" >&2
+    [ ! -f "$TMPDIR/errors" ] || head -n 10 "$TMPDIR/errors" | cut -c 1-200 >&2
     exit 1
 }
 
 # unless_stale PATTERN LOCK FIX COMMAND...
 # Runs the command. If it fails with PATTERN in its output, the lock is out of date.
-# Output is shown as it comes, up to the first line that may be an error.
+# Output is shown as it comes, up to the first error line.
 unless_stale() {
     pattern=$1 lock=$2 fix=$3
     shift 3
-    rm -f "$TMPDIR/errors" "$TMPDIR/failed"
+    rm -f "$TMPDIR/output" "$TMPDIR/errors" "$TMPDIR/failed"
     { "$@" 2>&1 || : >"$TMPDIR/failed"; } | while IFS= read -r line || [ -n "$line" ]; do
-        case $line in *[Ee]rror* | *ERR* | *×*) : >>"$TMPDIR/errors" ;; esac
         printf '%s\n' "$line" >>"$TMPDIR/output"
-        if [ -f "$TMPDIR/errors" ]; then
-            printf '%s\n' "$line" >>"$TMPDIR/errors"
-        else
-            printf '%s\n' "$line"
-        fi
+        case $line in
+        error* | 'npm error'* | 'npm ERR!'* | *×*) printf '%s\n' "$line" >>"$TMPDIR/errors" ;;
+        *ERR_PNPM* | *YN00[0-9][0-9]:*Error*) printf 'error: %s\n' "$line" >>"$TMPDIR/errors" ;;
+        *) if [ -f "$TMPDIR/errors" ]; then printf '%s\n' "$line" >>"$TMPDIR/errors"; else printf '%s\n' "$line"; fi ;;
+        esac
     done
-    if [ -f "$TMPDIR/failed" ] && grep -Eq "$pattern" "$TMPDIR/output"; then
+    if [ -f "$TMPDIR/failed" ] && grep -Eqs "$pattern" "$TMPDIR/output"; then
         out_of_date "$lock" "$fix"
     fi
     [ ! -f "$TMPDIR/errors" ] || cat "$TMPDIR/errors" >&2

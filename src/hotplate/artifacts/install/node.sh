@@ -26,8 +26,17 @@ fetch_tool() {
     mkdir "$tools"
     [ -n "$tool" ] || return 0
     echo '{}' >"$tools/package.json"
-    (cd "$tools" && npm install --loglevel=warn --no-package-lock --engine-strict \
-        --include=optional --ignore-scripts=false "$tool")
+    if ! (cd "$tools" && npm install --loglevel=error --no-package-lock --engine-strict \
+        --include=optional --ignore-scripts=false "$tool" 2>"$TMPDIR/fetching"); then
+        if grep -q EBADENGINE "$TMPDIR/fetching"; then
+            needed=$(sed -n 's/.*Required:.*"node":"\([^"]*\)".*/\1/p' "$TMPDIR/fetching")
+            echo "error: $tool needs Node.js $needed, and this is $(node --version): install such a version" >&2
+        else
+            echo "error: cannot fetch $tool, which this project is installed with:" >&2
+            cat "$TMPDIR/fetching" >&2
+        fi
+        exit 1
+    fi
 }
 
 # add_program NAME SETTINGS COMMAND
@@ -88,8 +97,8 @@ install_yarn_classic() {
         fi
         locked_versions >"$TMPDIR/locked"
     fi
-    if [ -n "$development" ]; then scope=--production=false; else scope=--production=true; fi
-    "$yarn" install --non-interactive --no-progress "$scope"
+    [ -n "$development" ] || delete_keys devDependencies # `--production` would still fetch them
+    "$yarn" install --non-interactive --no-progress
     if [ -f "$TMPDIR/locked" ]; then
         if locked_versions | grep -qvxFf "$TMPDIR/locked"; then out_of_date yarn.lock 'yarn install'; fi
         cp "$TMPDIR/original.lock" yarn.lock # the registry's URL may hold a password
@@ -117,8 +126,8 @@ install_yarn() {
         ;;
     esac
     if [ -s yarn.lock ]; then
-        YARN_ENABLE_SCRIPTS=false unless_stale YN0028 yarn.lock 'yarn install' \
-            node "$script" install --immutable
+        unless_stale YN0028 yarn.lock 'yarn install' \
+            env YARN_ENABLE_SCRIPTS=false node "$script" install --immutable
     fi
     : >>yarn.lock
     # Only yarn 4 can leave these out by a command. What remains keeps its locked version.

@@ -54,7 +54,7 @@ install_or_check() {
 # The manifests are given as well as the lock, since they say which index each package is on.
 # `--locked` would refuse a lock that was made with another index, though this one mirrors it.
 install_uv() {
-    unless_stale 'lock|[Cc]ould not find root' uv.lock 'uv lock' export_uv_lock -o "$locked"
+    unless_stale 'lockfile|uv.lock|ould not find root' uv.lock 'uv lock' export_uv_lock -o "$locked"
     unless_stale '^hint: uv.lock does not match' uv.lock 'uv lock' install_or_check "$@" -r "$locked"
     export_uv_lock --format pylock.toml >"$TMPDIR/pylock.toml"
     "$uv" pip freeze --quiet --target "$build/set" >"$TMPDIR/installed"
@@ -64,18 +64,16 @@ install_uv() {
 }
 
 install_poetry() {
-    POETRY_KEYRING_ENABLED=false POETRY_VIRTUALENVS_CREATE=false \
-        unless_stale 'poetry lock|doesn.t match any versions' poetry.lock 'poetry lock' \
+    export POETRY_KEYRING_ENABLED=false POETRY_VIRTUALENVS_CREATE=false
+    unless_stale 'poetry lock|doesn.t match any versions' poetry.lock 'poetry lock' \
         "$uv" tool run --quiet --from "$tool" --with poetry-plugin-export \
         poetry export --no-interaction --with-credentials --only=main --output "$locked" "$@"
     install_exported
 }
 
 install_pipenv() {
-    "$uv" pip install --quiet --target "$build/tool" "$tool"
-    export PIPENV_DONT_LOAD_ENV=1
-    PYTHONPATH=$build/tool unless_stale 'out-of-date' Pipfile.lock 'pipenv lock' "$python" -m pipenv verify
-    PYTHONPATH=$build/tool "$python" -m pipenv requirements --hash "$@" >"$locked"
+    unless_stale out-of-date Pipfile.lock 'pipenv lock' "$uv" tool run --quiet "$tool" verify
+    "$uv" tool run --quiet "$tool" requirements --hash "$@" >"$locked"
     # Every Pipfile names the source `pypi`, for which the server's index stands in if it has one.
     if grep -q '"name": "pypi"' Pipfile.lock && ! grep -q '^--extra-index-url' "$locked"; then
         unset PIP_INDEX_URL
