@@ -179,6 +179,7 @@ class DefaultsKeys(ScalingKeys, MountKeys, WebKeys, total=False):
     build: Annotated[tuple[str, ...], _step]
     release: Annotated[tuple[str, ...], _step]
     include: Annotated[tuple[str, ...], _include]
+    writable: Writable
     env_file: Annotated[tuple[str, ...], read.words]
 
 
@@ -189,7 +190,6 @@ class FunctionKeys(DefaultsKeys, total=False):
     app: Annotated[App, partial(_entry, App, PYTHON.suffixes, "blog.py:app")]
     image: Annotated[str, _image]
     args: Annotated[tuple[str, ...], read.arguments]
-    writable: Writable
     port: Annotated[int | str, _port]
     schedule: Annotated[Schedule, _schedule]
 
