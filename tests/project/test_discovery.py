@@ -106,6 +106,12 @@ def test_a_handler_beats_an_app_in_a_subfolder(project_of, code):
     assert [each.name for each in project.functions] == ["f"]
 
 
+@pytest.mark.parametrize("path", ["shop", "shop/main.py"])
+def test_an_app_that_is_served_from_inside_its_package_is_told_so(project_of, path):
+    project = project_of({"shop/main.py": f"import shop.db\n{FLASK}", "shop/db.py": ""}, path)
+    assert ["Serve the folder above" in each for each in project.warnings] == [True]
+
+
 def test_typescript_changes_nothing_that_is_found_without_it(project_of):
     script = "export const handler = 1; server.listen(1)"
     project = project_of({"f.py": HANDLER, "f.mts": script, "types.d.ts": script})
@@ -233,7 +239,10 @@ def test_django_s_settings_are_followed_through_their_files(project_of):
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
-        (GO, {"build": "go build -o server .", "command": ["./server"], "port": "auto"}),
+        (
+            GO | {"ui/package.json": START},
+            {"build": "go build -o server .", "command": ["./server"], "port": "auto"},
+        ),
         (
             {"go.mod": "", "cmd/a/a.go": 'package main\nfunc main() { Serve(":8090") }'},
             {"build": "go build -o server ./cmd/a", "port": 8090},

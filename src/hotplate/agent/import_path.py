@@ -32,7 +32,7 @@ def import_path(root: str, file: str) -> tuple[str, list[str], list[str]]:
     first = [root, usual, top]
     last: list[str] = []
     # In a package, a celery.py or a redis.py must not hide the library that it imports.
-    is_package = own != top and (top != usual or os.path.exists(f"{own}/__init__.py"))
+    is_package = own != top and (top != usual or _is_used_as_a_package(f"{root}/{file}"))
     (last if is_package else first).append(own)
     for folder in reversed(folders):
         has_src = os.path.isdir(f"{folder}/src")
@@ -61,6 +61,16 @@ def package_root(root: str, file: str) -> str | None:
                     if not is_hidden:
                         return folder
     return None
+
+
+def _is_used_as_a_package(path: str) -> bool:
+    """Whether a file's neighbours are imported through its package, not by their bare names."""
+    folder = os.path.dirname(path)
+    if not os.path.exists(package := f"{folder}/__init__.py"):
+        return False
+    name = re.escape(os.path.basename(folder))
+    reference = rf"""^[ \t]*from\s+(\.|{name}\b)|(import\s+|["']){name}\.\w"""
+    return bool(re.search(reference, f"{_read(path)}\n{_read(package)}", re.MULTILINE))
 
 
 def _folders_down_to(root: str, file: str) -> list[str]:

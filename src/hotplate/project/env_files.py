@@ -1,9 +1,10 @@
 """Reads the files that `env_file` names, as secrets. No message here may hold any of their text."""
 
+import functools
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,36 +32,53 @@ _COMMON_VALUE = re.compile(
 )
 
 
-def env_files_of(settings: Settings, folder: Path) -> list[Path]:
-    return [folder / os.path.expanduser(name) for name in settings.get("env_file", ())]
+class EnvFiles:
+    """A project's env files: those that its settings name, and those that lie there unread."""
 
+    def __init__(self, folder: Path, settings: Iterable[Settings], warn: Warn) -> None:
+        self._folder, self._warn = folder, warn
+        self.named = list(dict.fromkeys(file for each in settings for file in self._of(each)))
+        self._expected: dict[Path, None] = {}
+        self._values = functools.cache(self._read_all)
 
-def with_env_files(function: Function, files: list[Path], warn: Warn) -> Function:
-    """Adds the files' variables, unless `env` or `secrets` sets them. Raises `SetupError`."""
-    values: dict[str, str] = {}
-    for file in files:
-        _read(file, values, function.env, warn)
-    for name in (*function.secrets, *function.cluster_secrets, *function.stored_secrets):
-        values.pop(name, None)
-    unmasked = frozenset(name for name, value in values.items() if _is_common(name, value))
-    return replace(function, secrets={**values, **function.secrets}, unmasked=unmasked)
+    def apply(self, function: Function, settings: Settings) -> Function:
+        """Adds the files' variables, unless `env` or `secrets` sets them. Raises `SetupError`."""
+        if not (files := self._of(settings)):
+            return function
+        values = dict(self._values(files, tuple(function.env.items())))
+        for name in (*function.secrets, *function.cluster_secrets, *function.stored_secrets):
+            values.pop(name, None)
+        unmasked = frozenset(name for name, value in values.items() if _is_common(name, value))
+        return replace(function, secrets={**values, **function.secrets}, unmasked=unmasked)
 
+    def expect_in(self, folders: Iterable[Path], settings: Settings) -> None:
+        """Notes where a function with these settings might have a file that it should read."""
+        if (chosen := settings.get("env_file")) != ():
+            names = ".env", *(() if chosen else _OTHER_NAMES)
+            self._expected |= {folder / name: None for folder in folders for name in names}
 
-def env_files_in(folders: Iterable[Path], settings: Settings) -> Iterator[Path]:
-    """The files in `folders` that a function with these settings might be expected to read."""
-    if (chosen := settings.get("env_file")) == ():
-        return
-    for folder in folders:
-        paths = (folder / name for name in (".env", *(() if chosen else _OTHER_NAMES)))
-        yield from filter(os.path.isfile, paths)
+    def unread(self, read: Iterable[Path]) -> list[Path]:
+        """Warns of the expected files that exist and are not among `read`, and returns them."""
+        real = set(map(os.path.realpath, read))
+        found = filter(os.path.isfile, self._expected)
+        unread = [file for file in found if os.path.realpath(file) not in real]
+        for file in unread:
+            self._warn(
+                f"{file} is not read, and functions cannot see it. To give them its variables, "
+                f"put `defaults: {{env_file: {os.path.relpath(file, self._folder)}}}` in "
+                "hotplate.yaml; `env_file: []` says that none is wanted"
+            )
+        return unread
 
+    def _of(self, settings: Settings) -> tuple[Path, ...]:
+        names = settings.get("env_file", ())
+        return tuple(self._folder / os.path.expanduser(name) for name in names)
 
-def unread_warning(file: Path, folder: Path) -> str:
-    return (
-        f"{file} is not read, and functions cannot see it. To give them its variables, put "
-        f"`defaults: {{env_file: {os.path.relpath(file, folder)}}}` in hotplate.yaml; "
-        "`env_file: []` says that none is wanted"
-    )
+    def _read_all(self, files: Iterable[Path], env: Iterable[tuple[str, str]]) -> dict[str, str]:
+        values: dict[str, str] = {}
+        for file in files:
+            _read(file, values, dict(env), self._warn)
+        return values
 
 
 def _read(file: Path, values: dict[str, str], env: Mapping[str, str], warn: Warn) -> None:

@@ -11,14 +11,15 @@ from pathlib import Path
 
 from hotplate.artifacts.source import Source, SourceFile, list_files
 from hotplate.model.errors import CallError, Reason, SetupError
-from hotplate.model.function import Code, Environment, Function, Handler, WebServer
+from hotplate.model.function import App, Code, Environment, Function, Handler, WebServer
 from hotplate.model.limits import Limits
 from hotplate.model.revision import revise
 from hotplate.project.code import ASYNC_CONCURRENCY, CodeResolver
 from hotplate.project.config import Config, Section, Settings, read_config
+from hotplate.project.discovery.apps import lies_in_its_package
 from hotplate.project.discovery.django import django_advice
 from hotplate.project.discovery.search import Discovery
-from hotplate.project.env_files import env_files_in, env_files_of, unread_warning, with_env_files
+from hotplate.project.env_files import EnvFiles
 from hotplate.project.layout import Layout
 from hotplate.project.mounts import Volumes
 from hotplate.project.resolve import build_environment, entry_of, environment_of, scaling_of
@@ -111,13 +112,10 @@ class _Loader:
             for secret in each.get("secrets", {}).values()
             if (file := secret.file(layout.folder))
         ]
-        self._env_files = [
-            file
-            for each in (config.defaults, *settings)
-            for file in env_files_of(each, self._folder)
-        ]
-        self._secret_files += self._env_files
-        self._unread_env_files: dict[Path, None] = {}
+        self._env_files = EnvFiles(
+            self._folder, (config.defaults, *settings), self._warnings.append
+        )
+        self._secret_files += self._env_files.named
         path = context.variables.get("PATH", "")
         self._code = CodeResolver(
             layout,
@@ -149,7 +147,7 @@ class _Loader:
             if function.route and routes.setdefault(function.route, function.name) != function.name:
                 message = f"the route {function.route} belongs to {routes[function.route]} already"
                 raise sections[function.name].node.error(message)
-        self._warnings += (unread_warning(each, self._folder) for each in self._unread_env_files)
+        unread_env_files = self._env_files.unread(self._secret_files)
         declared = [] if self._layout.file else list(self._environments.values())
         manifests = self._code.packages.manifests
         used = {*self._requirements.values(), *(source.folder for source in self._code.snapshots)}
@@ -167,8 +165,8 @@ class _Loader:
             discovered=self._config.functions is None,
             used=used,
             settings=self._settings,
-            env_files=self._env_files,
-            unread_env_files=list(self._unread_env_files),
+            env_files=self._env_files.named,
+            unread_env_files=unread_env_files,
         )
 
     def _with_requirements(self, environment: Environment) -> Environment:
@@ -226,8 +224,7 @@ class _Loader:
             if "image" not in settings:
                 function = self._code.resolve(function, settings)
             function = with_secrets(function, settings["secrets"], self._folder, variables)
-            env_files = env_files_of(settings, self._folder)
-            function = with_env_files(function, env_files, self._warnings.append)
+            function = self._env_files.apply(function, settings)
         except SetupError as defect:
             function = replace(function, defect=CallError(Reason.LOAD_FAILED, str(defect)))
         if function.code:
@@ -236,15 +233,18 @@ class _Loader:
         return revise(function, self._context.revision_key)
 
     def _look_beside(self, function: Function, settings: Settings) -> None:
-        """Notes what a function's folders hold that it would be expected to use, and does not."""
+        """Warns of what a function's folders show that it needs, and will not get."""
         if self._is_lone_file and "source" not in settings:
             return
         source = self._folder / os.path.expanduser(settings.get("source", ""))
         places = Path(function.entry.file).parents if isinstance(function.entry, Handler) else []
-        folders = dict.fromkeys([self._folder, source, *(source / each for each in places)])
-        for file in env_files_in(folders, settings):
-            if not any(file.resolve() == each.resolve() for each in self._secret_files):
-                self._unread_env_files[file] = None
+        folders = self._folder, source, *(source / each for each in places)
+        self._env_files.expect_in(dict.fromkeys(folders), settings)
+        if isinstance(function.entry, App) and lies_in_its_package(source, function.entry.file):
+            self._warnings.append(
+                f"{function.entry.file} imports its own folder, {source.resolve().name}, which it "
+                "cannot from inside. Serve the folder above, or make that its `source`"
+            )
         if function.is_web:
             with contextlib.suppress(OSError):
                 self._warnings += django_advice(function, source, self._code.modules)

@@ -155,3 +155,12 @@ class AppFinder:
         is_named_from_above = top and not Path(top).is_relative_to(self.folder / outermost)
         has_a_version_above = os.path.exists(self.folder / ".python-version")
         return None if is_named_from_above or has_a_version_above else str(outermost)
+
+
+def lies_in_its_package(source: Path, file: str) -> bool:
+    """Whether a source is itself a package that its code imports by name, as mysite/ would be."""
+    folder = source.resolve()
+    if module_file(folder, folder.name) or (folder / folder.name).is_dir():
+        return False
+    above = str(folder.parent).rstrip("/")
+    return not is_project(str(folder)) and package_root(above, f"{folder.name}/{file}") == above

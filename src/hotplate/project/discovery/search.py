@@ -91,7 +91,8 @@ class Discovery:
         declared = [*finder.fastapi_entrypoints(), *finder.django_sites()]
         others = [each for each in finder.in_any_folder() if not _is_covered(each, declared)]
         apps = _outermost(declared) + _outermost(others)
-        if not apps:
+        is_compiled = any((self.layout.folder / name).exists() for name in ("go.mod", "Cargo.toml"))
+        if not apps and not is_compiled:  # whose package.json would be only its pages'
             apps = _outermost(finder.start_scripts())
         if len(apps) > 1:
             raise SetupError(
