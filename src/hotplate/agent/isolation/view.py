@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterable
 
-_SYSTEM = (
+SYSTEM = (
     "/usr",
     "/bin",
     "/sbin",
@@ -29,8 +29,8 @@ class View:
     """`shown` is readable, except for what is `hidden` in it, except for what is shown in that."""
 
     def __init__(self, extra: Iterable[str], private: Iterable[str]) -> None:
-        private = {os.path.realpath(path) for path in private} - {"/", *_SYSTEM}
-        wanted = {*_SYSTEM, *_interpreter(private), *extra, os.path.realpath("/etc/resolv.conf")}
+        private = {os.path.realpath(path) for path in private} - {"/", *SYSTEM}
+        wanted = {*SYSTEM, *_interpreter(private), *extra, os.path.realpath("/etc/resolv.conf")}
         self.shown: list[str] = []
         self.hidden: list[str] = []
         # Parents sort before their children, so each path is judged by what is already decided.

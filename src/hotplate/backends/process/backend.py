@@ -27,7 +27,7 @@ from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_cgroups
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.interpreters import with_interpreters
 from hotplate.backends.process.isolation import assess
-from hotplate.backends.process.mounts import unmountable, zygote_volumes
+from hotplate.backends.process.mounts import unmountable, unwritable, zygote_volumes
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Confinement, Zygote, can_drop_root
@@ -74,7 +74,7 @@ class ProcessBackend:
         self._zygotes: dict[Environment, Zygote] = {}
         self._running: set[Zygote] = set()
         self._tasks = Tasks()
-        self._warned: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
         self._tools = Tools(variables or {})
         sets = sets or DependencySets(folder / "sets")
         self._builds = ProcessBuilds(sets, self._tools, self._run_build)
@@ -101,7 +101,8 @@ class ProcessBackend:
             self._zygotes.pop(environment).retire()
         self._builds.keep({each for wanted in environments for each in wanted.dependencies})
         zygotes = [self._zygote(environment) for environment in environments]
-        self._warned &= {each.name for each in functions}
+        names = {each.name for each in functions}
+        self._warned = {each for each in self._warned if each[0] in names}
         # Together, since each decides before it first waits: a later `prepare` then has its way.
         await asyncio.gather(
             self._preloader.keep(functions),
@@ -141,6 +142,8 @@ class ProcessBackend:
             function.environment, namespaces=self._namespaces, landlock=landlock
         ):
             return replace(function, defect=CallError(Reason.START_FAILED, lack))
+        if lack := unwritable(function.environment, namespaces=self._namespaces):
+            self._warn_once(function, f"{function.name}: {lack}")
         if not isinstance(function.entry, WebServer) or function.defect:
             return function
         if function.network is Network.NONE and not self._namespaces:
@@ -150,16 +153,19 @@ class ProcessBackend:
         if not needs_network or await self._find_network_tool():
             return function
         lack = "a working pasta or slirp4netns" if self._namespaces else "namespaces"
-        if function.name not in self._warned:
-            self._warned.add(function.name)
-            log.warning(
-                "%s has a fixed port. Without %s it runs as one instance on the "
-                "host's network; `port: auto` has no such limit",
-                *(function.name, lack),
-            )
+        self._warn_once(
+            function,
+            f"{function.name} has a fixed port. Without {lack} it runs as one instance on the "
+            "host's network; `port: auto` has no such limit",
+        )
         scaling = function.scaling
         one = replace(scaling, max_instances=1, min_instances=min(scaling.min_instances, 1))
         return replace(function, scaling=one)
+
+    def _warn_once(self, function: Function, warning: str) -> None:
+        if (function.name, warning) not in self._warned:
+            self._warned.add((function.name, warning))
+            log.warning("%s", warning)
 
     async def start(
         self, sandbox_id: str, template: Template, function: Function | None = None

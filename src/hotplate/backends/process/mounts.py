@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from hotplate.agent.isolation.namespaces import OWN_FOLDERS
+from hotplate.agent.isolation.view import SYSTEM, is_within
 from hotplate.artifacts.trees import folders_of, make_folder
 from hotplate.backends.host_volumes import Located, needs_a_cluster
-from hotplate.backends.mounts import in_code, mount_points
+from hotplate.backends.mounts import in_code, mount_points, writable_outside_code
 from hotplate.backends.sandbox import CODE, SLOT
 from hotplate.model.function import Environment
 
@@ -25,6 +26,17 @@ def unmountable(environment: Environment, *, namespaces: bool, landlock: bool) -
                 f"{mount} cannot be read-only without namespaces or Landlock; see `hotplate doctor`"
             )
     return needs_a_cluster(environment)
+
+
+def unwritable(environment: Environment, *, namespaces: bool) -> str | None:
+    """Why a `writable` folder will stay read-only, if one will. Its function may not mind."""
+    # A front that lays out its own files has its own way to do without.
+    for folder in () if environment.code_at else writable_outside_code(environment):
+        if not namespaces:
+            return f"{folder} is not writable without namespaces; a relative folder would be"
+        if os.path.lexists(folder) and any(is_within(folder, each) for each in SYSTEM):
+            return f"{folder} is this machine's own, so a process cannot write to it"
+    return None
 
 
 def zygote_volumes(environment: Environment, located: list[Located]) -> list[dict[str, Any]]:
