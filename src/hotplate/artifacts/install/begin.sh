@@ -35,13 +35,17 @@ unless_stale() {
         printf '%s\n' "$line" >>"$TMPDIR/output"
         case $line in
         error* | 'npm error'* | 'npm ERR!'* | *×*) printf '%s\n' "$line" >>"$TMPDIR/errors" ;;
-        *ERR_PNPM* | *YN00[0-9][0-9]:*Error*) printf 'error: %s\n' "$line" >>"$TMPDIR/errors" ;;
+        *ERR_PNPM*) printf 'error: %s\n' "$line" >>"$TMPDIR/errors" ;;
         *) if [ -f "$TMPDIR/errors" ]; then printf '%s\n' "$line" >>"$TMPDIR/errors"; else printf '%s\n' "$line"; fi ;;
         esac
     done
     if [ -f "$TMPDIR/failed" ] && grep -Eqs "$pattern" "$TMPDIR/output"; then
         out_of_date "$lock" "$fix"
     fi
-    [ ! -f "$TMPDIR/errors" ] || cat "$TMPDIR/errors" >&2
+    if [ -f "$TMPDIR/errors" ]; then
+        cat "$TMPDIR/errors" >&2
+    elif [ -f "$TMPDIR/failed" ]; then # Poetry and yarn do not mark their errors
+        echo "error: $(grep -Ev 'YN0000|^ *$' "$TMPDIR/output" | tail -n 3)" >&2
+    fi
     [ ! -f "$TMPDIR/failed" ]
 }

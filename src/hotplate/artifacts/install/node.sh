@@ -132,7 +132,7 @@ install_yarn() {
     : >>yarn.lock
     # Only yarn 4 can leave these out by a command. What remains keeps its locked version.
     [ -n "$development" ] || delete_keys devDependencies
-    node "$script" install
+    unless_stale YN0028 yarn.lock 'yarn install' node "$script" install
     add_program yarn "$settings" "node \"\$root/\"'$(printf %s "$script" | sed "s/'/'\\\\''/g")'"
 }
 

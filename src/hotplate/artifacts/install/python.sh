@@ -28,7 +28,9 @@ install() {
 
 install_exported() {
     act_as_pip $(grep -Eo '^(-i|--index-url|--extra-index-url|--trusted-host .*)' "$locked" | tr ' ' =)
-    install --no-deps -r "$locked"
+    install --no-deps -r "$locked" && return
+    echo "hint: if a locked version does not build on $("$python" --version), give the environment an older \`python\`" >&2
+    exit 1
 }
 
 install_plain() {
@@ -69,6 +71,11 @@ install_poetry() {
         "$uv" tool run --quiet --from "$tool" --with poetry-plugin-export \
         poetry export --no-interaction --with-credentials --only=main --output "$locked" "$@"
     install_exported
+    # Poetry then put setuptools in every environment, and left it out of locks. Old packages
+    # import its pkg_resources, which version 81 dropped.
+    if grep -q '^lock-version = "1\.' poetry.lock && ! grep -q '^setuptools==' "$locked"; then
+        install --quiet --no-deps 'setuptools<81' || echo "going on without setuptools"
+    fi
 }
 
 install_pipenv() {
