@@ -112,14 +112,3 @@ def test_no_module_is_imported_to_recognise_a_value():
         "json_values.to_json({1}); print(set(sys.modules) - before, {'decimal', 'uuid', 'numpy'} & before)"
     )
     assert subprocess.check_output([sys.executable, "-c", code]) == b"set() set()\n"
-
-
-def test_a_handler_returns_and_yields_them(serve):
-    code = """
-        import datetime, decimal
-        def handler(request):
-            value = {datetime.date(2030, 1, 2): decimal.Decimal("1.10")}
-            return iter([value]) if request.query else value
-    """
-    server = serve({"f.py": code})
-    assert server.call("f").json() == server.call("f?stream").json() == {"2030-01-02": "1.10"}

@@ -136,6 +136,12 @@ def test_a_header_can_have_several_values(server):
     assert response.headers.get_all("Hotplate-Id") == [server.record(response.id)["id"]]
 
 
+def test_the_usual_values_are_json_in_a_reply_and_in_a_stream(server):
+    value = "{__import__('datetime').date(2030, 1, 2): {2, 1}}"
+    for expression in (value, f"iter([{value}])"):
+        assert do(server, expression).json() == {"2030-01-02": [1, 2]}
+
+
 @every_mode
 def test_a_large_body_goes_there_and_back_exactly(server, name):
     body = os.urandom(3_000_000)

@@ -21,6 +21,7 @@ functions:
   files: {handler: site_handler.py, route: /, static: {/: public}, cors: "https://app.example"}
   built: {handler: site_handler.py, static: {/: out}, build: "mkdir out; echo made > out/a; ln -s ../robots.txt out/b"}
   mounting: {handler: site_handler.py, static: {/: public}, mounts: {public/docs/: data}}
+  mistyped: {handler: site_handler.py, static: {/: pub}}
   locked: {handler: site_handler.py, auth: api_key, static: {/: public}}
 """
 FILES = {
@@ -88,6 +89,11 @@ def test_a_build_s_output_is_served(server):
 
 def test_files_that_a_mount_covers_are_left_to_the_function(server):
     assert [server.call(f"mounting/{each}").text for each in ("", "docs/")] == ["home", "function"]
+
+
+def test_a_folder_that_is_not_there_is_named(server):
+    assert server.call("mistyped/app.js").text == "function"
+    eventually(lambda: "mistyped: `static` names pub," in server.log)
 
 
 def test_the_client_gets_a_file(server):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
@@ -15,6 +16,8 @@ from hotplate.web import static_files
 from hotplate.web.proxying import wants_websocket
 from hotplate.web.responses import header_pairs, respond
 from hotplate.web.static_files import Listing, StaticFile
+
+log = logging.getLogger(__name__)
 
 _STEP = 64 * 1024
 _CACHING = "Cache-Control: no-cache\r\nVary: Accept-Encoding\r\n"
@@ -41,7 +44,13 @@ class StaticFiles:
                 return code, []
             mounted = [each.path for each in function.environment.mounts]
             arguments = code.path, function.web.static, mounted
-            return code, await asyncio.to_thread(static_files.list_folders, *arguments)
+            listing = await asyncio.to_thread(static_files.list_folders, *arguments)
+            found = {"/".join(prefix) for prefix, _ in listing}
+            for path in (each.path for each in function.web.static if each.prefix not in found):
+                log.warning(
+                    "%s: `static` names %s, but its code has no files there", function.name, path
+                )
+            return code, listing
 
         await self._listings.get(_key(function), read)
 
