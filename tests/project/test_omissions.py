@@ -96,6 +96,11 @@ def test_an_include_that_names_nothing_is_a_problem(tmp_path):
     assert problems == {"f": "`include` names dist, which does not exist"}
 
 
+def test_static_files_that_nothing_makes_are_a_problem(tmp_path):
+    problems = load(tmp_path, {"f.py": HANDLER}, static={"/css/": "styles/"}).problems()
+    assert problems["f"].startswith("`static` names styles, which does not exist")
+
+
 def test_a_build_script_can_be_turned_off(tmp_path):
     files = {"f.js": JS, "package.json": '{"scripts": {"build": "tsc"}}'}
     assert load(tmp_path, files).functions[0].builds

@@ -33,6 +33,9 @@ def omission(function: Function, source: Source, names: set[str]) -> str | None:
     for pattern in source.include:
         if not matches(source.folder, pattern):
             return f"`include` names {pattern}, which does not exist"
+    for each in function.web.static:
+        if not (source.folder / each.path).exists():
+            return f"`static` names {each.path}, which does not exist; a `build` could make it"
     if source.only:
         return None
     own = (*function.environment.writable, *(each.path for each in function.environment.mounts))

@@ -7,6 +7,7 @@ const { Kind, LARGEST_CHUNK, NOTHING } = require("./frames.cjs");
 const { InvalidJSON, Request } = require("./request.cjs");
 
 const JSON_TYPE = "application/json";
+const READ_ONLY = "; a function's folder is read-only, so name this path in `writable`, or in `mounts` to keep it";
 const LONGEST_TEXT = 70_000;
 const nextTurn = () => new Promise(setImmediate);
 
@@ -17,6 +18,7 @@ function describe(error, reason) {
   const ours = (line) => /^\s+at /.test(line) && (line.includes(__dirname) || line.includes("node:"));
   let message = error instanceof Error ? `${error.name}: ${error.message}` : inspect(error);
   let detail = `${inspect(error).split("\n").filter((line) => !ours(line)).join("\n")}\n`;
+  if (error?.code === "EROFS") message += READ_ONLY;
   if (error instanceof Failure) [message, detail] = [error.message, ""];
   if (error instanceof InvalidJSON) {
     [reason, message, detail] = ["bad_request", `the body is not valid JSON: ${error.message}`, ""];

@@ -15,7 +15,7 @@ _PACKAGES = "node_modules"
 
 class WorkingCopy:
     def __init__(self, work: str, code: str, packages_at: str | None, packages_within: str) -> None:
-        """Copies `code` into `work`, and the set of Node.js packages to `packages_at` from there."""
+        """Copies `code` into `work`, and the Node.js packages to `packages_at` from there."""
         ups = (packages_at or "").split("/").count("..")
         self.folder = os.path.join(work, *["code"] * (ups + 1))
         self._code = code
@@ -64,7 +64,7 @@ class WorkingCopy:
             self._copied[copy] = _stamp(copy)
 
     def _is_installed(self, name: str) -> bool:
-        """Whether this is a `node_modules` of the project's, and not one within a build's output."""
+        """Whether this is a `node_modules` of the project's, and not one in a build's output."""
         parent, last = os.path.split(name)
         if last != _PACKAGES:
             return False
