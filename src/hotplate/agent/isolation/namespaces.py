@@ -17,6 +17,7 @@ import socket
 import struct
 from typing import Any, Callable, NoReturn
 
+from ..paths import OWN_FOLDERS
 from . import landlock, linux, seccomp
 from .mounts import SAFE, bind, make_room, open_source, place
 from .view import DEVICES, View, is_within
@@ -24,8 +25,6 @@ from .view import DEVICES, View, is_within
 NOBODY = 65534
 SLOTS = "/function"
 """In the zygote, every fork's folder. In a fork, its own alone."""
-OWN_FOLDERS = "/tmp/.hotplate"
-"""Where a fork's writable folders really are. Links lead there."""
 
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
 _LINKS = {

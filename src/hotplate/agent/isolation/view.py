@@ -6,18 +6,8 @@ import os
 import sys
 from collections.abc import Iterable
 
-SYSTEM = (
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/etc",
-    "/nix/store",
-    "/var/lib/ca-certificates",
-    "/sys/devices/system/cpu",
-)
+from ..paths import SYSTEM
+
 DEVICES = tuple(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom"))
 
 

@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hotplate.agent.isolation.namespaces import OWN_FOLDERS
-from hotplate.agent.isolation.view import SYSTEM, is_within
+from hotplate.agent.paths import OWN_FOLDERS, SYSTEM
 from hotplate.artifacts.trees import folders_of, make_folder
 from hotplate.backends.host_volumes import Located, needs_a_cluster
 from hotplate.backends.mounts import in_code, mount_points, writable_outside_code
@@ -34,7 +33,7 @@ def unwritable(environment: Environment, *, namespaces: bool) -> str | None:
     for folder in () if environment.code_at else writable_outside_code(environment):
         if not namespaces:
             return f"{folder} is not writable without namespaces; a relative folder would be"
-        if os.path.lexists(folder) and any(is_within(folder, each) for each in SYSTEM):
+        if os.path.lexists(folder) and any(map(Path(folder).is_relative_to, SYSTEM)):
             return f"{folder} is this machine's own, so a process cannot write to it"
     return None
 
