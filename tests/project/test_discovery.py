@@ -12,6 +12,10 @@ from tests.support.django_site import django_site
 FASTAPI = "from fastapi import FastAPI\napp = FastAPI()"
 FLASK = "import flask\napp = flask.Flask(__name__)"
 START = '{"scripts": {"start": "node ."}}'
+NEST = (
+    '{{"scripts": {{"start": "{}", "start:prod": "node dist"}}, '
+    '"devDependencies": {{"@nestjs/cli": "1", "@types/node": "1"}}}}'
+).format
 ENTRYPOINT = '[tool.fastapi]\nentrypoint = "{}"'.format
 HANDLER = "def handler(request): pass"
 GO = {"go.mod": "module a", "main.go": 'package main\nfunc main() { os.Getenv("PORT") }'}
@@ -69,6 +73,9 @@ def printed_config(error):
             None,
             "shop/main.py:app",
         ),
+        ({".flaskenv": "FLASK_APP=blog.py", "blog.py": FLASK}, None, "blog.py:app"),
+        ({"package.json": NEST("nest start")}, None, "npm run start:prod --silent"),
+        ({"package.json": NEST("node .")}, None, "npm start --silent"),
         ({"server/package.json": START}, "server", "npm start --silent"),
     ],
 )
@@ -80,7 +87,16 @@ def test_an_app_is_found_wherever_it_usually_lies(project_of, files, source, ent
 @pytest.mark.parametrize(
     ("files", "entry", "passed_over"),
     [
-        ({"main.py": FLASK, "Procfile": "web: gunicorn main:app"}, "main.py:app", "not run: web"),
+        (
+            {"main.py": FLASK, "Procfile": "web: gunicorn main:app"},
+            "main.py:app",
+            "web, since main.py:app",
+        ),
+        (
+            {"app.py": FLASK, ".flaskenv": "FLASK_APP=b", "b.py": "from app import app"},
+            "app.py:app",
+            "not b.py:app (from FLASK_APP",
+        ),
         ({"app.py": FLASK, "server.py": FASTAPI}, "app.py:app", "not server.py:app"),
         ({"package.json": START, "Procfile": "web: npm start"}, "npm start --silent", ""),
         ({"wsgi.py": "from app import app", "app/__init__.py": FLASK}, "wsgi.py:app", ""),
@@ -195,6 +211,24 @@ def test_a_procfile_gives_a_server_and_a_release_step(project_of, saved):
     assert (entry.argv, entry.port) == (("sh", "-c", "sh run.sh --port $PORT"), None)
     assert project.settings["app"]["release"] == ("sh", "a b")
     assert ["are not run: worker, clock;" in each for each in project.warnings] == [True]
+
+
+@pytest.mark.parametrize(
+    ("line", "more", "entry"),
+    [
+        ("gunicorn -k gevent shop:app -b :$PORT", {}, "shop/__init__.py:app"),
+        ("uvicorn --factory shop:app", {"requirements.txt": "# uvicorn"}, "shop/__init__.py:app()"),
+        ("gunicorn shop:app", {"requirements.txt": "Gunicorn"}, "gunicorn shop:app"),
+        ("flask init; gunicorn shop:app", {}, "sh -c flask init; gunicorn shop:app"),
+    ],
+)
+def test_an_app_is_served_directly_if_its_server_is_not_installed(project_of, line, more, entry):
+    extra = '[project]\nname = "a"\noptional-dependencies = {b = ["gunicorn"]}'
+    files = {"Procfile": f"web: {line}", "shop/core.py": FLASK, "pyproject.toml": extra}
+    files["shop/__init__.py"] = "from .core import *"
+    project = project_of(files | more)
+    assert served(project) == (None, entry)
+    assert ["by hotplate itself" in each for each in project.warnings] == [True] * (".py" in entry)
 
 
 @pytest.mark.parametrize(

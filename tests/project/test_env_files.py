@@ -52,8 +52,10 @@ def test_it_cannot_read_the_server_s_variables(project_of, monkeypatch):
         ("A=hunter2\0", ".env:1: expected"),
         ("A=hunter2\n" + "A=${A}${A}\n" * 99, ".env:15: this value is over the limit"),
         ("#" * 2**21, "over the limit"),
+        ("A=" + "${" * 100_000, "over the limit of 1000"),
+        ("A=a" + " " * 200_000 + "b", "over the limit of 1000"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_file_stops_its_function_and_is_not_quoted(project_of, content, problem):
     project = project_of(FILES | ({".env": content} if content else {}))

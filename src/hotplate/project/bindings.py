@@ -57,3 +57,8 @@ def module_file(folder: Path, module: str) -> Path | None:
     base = folder.joinpath(*module.split("."))
     files = [base / "__init__.py", *([Path(f"{base}.py")] if module else [])]
     return next(filter(os.path.isfile, files), None)
+
+
+def project_module(folder: Path, module: str) -> Path | None:
+    """The file of a module of the project in `folder`, which may have a `src` layout."""
+    return module_file(folder, module) or module_file(folder / "src", module)

@@ -14,7 +14,7 @@ from dotenv.variables import Variable, parse_variables
 from hotplate.documents.text import Warn, read_text
 from hotplate.model.errors import SetupError
 from hotplate.model.function import Function
-from hotplate.model.units import MIB, format_size
+from hotplate.model.units import KIB, format_size
 from hotplate.project.secrets import LARGEST_SECRET
 from hotplate.project.sections import Settings
 
@@ -23,7 +23,9 @@ ON_A_SERVER = (
     "or store each value with `hotplate secret set` and use from_store"
 )
 
-_LARGEST_FILE = 1 * MIB
+_LARGEST_FILE = 256 * KIB
+_MOST_REPEATS = 1000
+"""Of `${` in a file and of blanks in a row, over which python-dotenv takes quadratic time."""
 _OTHER_NAMES = (".env.local", ".env.development", ".env.production")
 _SENSITIVE_NAME = re.compile("secret|pass|pwd|token|key|credential|private|salt|auth", re.I)
 _NEVER_SECRET = re.compile(r".{0,3}|true|false|none|null", re.I)
@@ -87,7 +89,11 @@ def _read(file: Path, values: dict[str, str], env: Mapping[str, str], warn: Warn
         raise SetupError(f"the env_file {file} is not a file")
     known = {**values, **env}
     size = sum(map(len, values.values()))
-    for binding in parse_stream(io.StringIO(read_text(file, warn, _LARGEST_FILE), newline=None)):
+    content = read_text(file, warn, _LARGEST_FILE)
+    longest_blank = max(map(len, re.findall(r"[^\S\n]+", content)), default=0)
+    if max(longest_blank, content.count("${")) > _MOST_REPEATS:
+        raise SetupError(f"{file} is over the limit of {_MOST_REPEATS} `${{`, or blanks in a row")
+    for binding in parse_stream(io.StringIO(content, newline=None)):
         text, line = binding.original
         line += text[: -len(text.lstrip())].count("\n")
         if binding.error or "\0" in text or "=" in (binding.key or ""):

@@ -192,7 +192,11 @@ class _Loader:
         def list_names() -> list[str]:
             return [file.name for file in self._list_files(self._layout.default_source())]
 
-        discovery = Discovery(self._layout, self._code.modules, list_names, self._warnings.append)
+        own = (each.interpreter or each.image for each in self._environments.values())
+        knows_packages = not (self._requirements or any(own))
+        discovery = Discovery(
+            self._layout, self._code.modules, list_names, self._warnings.append, knows_packages
+        )
         found = discovery.functions(self._context.app_name)
         for section in found.values():
             for key in self._config.defaults.keys() & section.settings.keys():

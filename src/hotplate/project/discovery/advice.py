@@ -19,7 +19,7 @@ _LOOKED_FOR = f"""hotplate looked for:
   - a `web:` line in a Procfile
   - a `start` script in a package.json
   - `[tool.fastapi] entrypoint` in a pyproject.toml
-  - Django's manage.py
+  - Django's manage.py, and FLASK_APP in .flaskenv
   - `app`, `application` or `create_app`, down to {DEEPEST} folders deep, in files named
     {", ".join(FILE_NAMES)} or __init__.py"""
 _LOOKED_FOR_IN_A_FILE = (

@@ -1,6 +1,6 @@
 """The places where a web app may be. Each method gives the candidates of one kind."""
 
-import json
+import io
 import os
 import tomllib
 from collections.abc import Callable, Iterator
@@ -8,15 +8,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from dotenv import dotenv_values
+
 from hotplate.agent.import_path import is_project, package_root
 from hotplate.documents.text import read_text
 from hotplate.model.errors import SetupError
 from hotplate.model.function import App
 from hotplate.model.language import NODE, PYTHON, TYPESCRIPT_SUFFIXES
-from hotplate.project.bindings import module_file
+from hotplate.project.bindings import module_file, project_module
 from hotplate.project.discovery.candidate import TOP, Candidate
 from hotplate.project.discovery.django import MANAGE, DjangoProject
+from hotplate.project.discovery.npm_start import start_script
 from hotplate.project.introspect import ModuleCache
+from hotplate.project.sections import Settings
 
 USUAL_FILES = (
     *("asgi.py", "wsgi.py", "app.py", "main.py", "server.py"),
@@ -27,7 +31,6 @@ ATTRIBUTES = ("app", "application", "create_app()")
 DEEPEST = 4
 
 _NOT_SEARCHED = {"test", "tests", "docs", "docs_src", "example", "examples", "scripts", "vendor"}
-_NPM_START = {"command": ("npm", "start", "--silent"), "port": "auto"}
 
 
 @dataclass(eq=False)
@@ -62,22 +65,9 @@ class AppFinder:
             if (self.folder / name).is_file():
                 yield from self._defined_in(name)
 
-    def start_script(self, place: PurePosixPath = TOP) -> Iterator[Candidate]:
-        manifest = self.folder / place / NODE.manifests[0]
-        try:
-            starts = "start" in json.loads(manifest.read_bytes())["scripts"]
-        except (ValueError, RecursionError) as error:
-            raise SetupError(f"{manifest} is not valid: {error}") from None
-        except (FileNotFoundError, LookupError, TypeError):
-            starts = False
-        if starts:
-            source = {"source": str(place)} if place.parts else {}
-            label = f"the start script of {place / manifest.name}"
-            yield Candidate(label, source | _NPM_START, place)
-
     def start_scripts(self) -> Iterator[Candidate]:
         for place in self._holding(NODE.manifests[0]):
-            yield from self.start_script(place)
+            yield from start_script(self.folder, place)
 
     def fastapi_entrypoints(self) -> Iterator[Candidate]:
         for place in self._holding("pyproject.toml"):
@@ -97,8 +87,10 @@ class AppFinder:
         module, _, attribute = str(entrypoint).partition(":")
         if not all(map(str.isidentifier, f"{module}.{attribute}".split("."))):
             problem = "is not a module and a name in it, like app.main:app"
-        elif file := module_file(folder, module) or module_file(folder / "src", module):
-            yield self._candidate(file, attribute, place)
+        elif file := project_module(folder, module):
+            yield self._candidate(
+                file, attribute, place, f"[tool.fastapi] in {place / manifest.name}"
+            )
             return
         else:
             problem = "names a module that is not in the project"
@@ -111,7 +103,28 @@ class AppFinder:
     def django_site(self, place: PurePosixPath = TOP) -> Iterator[Candidate]:
         project = DjangoProject.at(self.folder / place, self.modules)
         if project and (app := project.app()):
-            yield self._candidate(*app, place)
+            yield self._candidate(*app, place, str(place / MANAGE))
+
+    def flask_app(self) -> Iterator[Candidate]:
+        """The app that `flask run` would serve."""
+        if not os.path.isfile(file := self.folder / ".flaskenv"):
+            return
+        values = dotenv_values(stream=io.StringIO(read_text(file)), interpolate=False)
+        path, _, attribute = (values.get("FLASK_APP") or "").partition(":")
+        module = path.removesuffix(".py").replace("/", ".")
+        yield from self.named(module, attribute, f"FLASK_APP in {file.name}")
+
+    def named(self, module: str, attribute: str, declared_by: str) -> Iterator[Candidate]:
+        """The app in a module of the project, if it is there. With no name, it has a usual one."""
+        is_valid = all(map(str.isidentifier, module.split(".")))
+        if is_valid and (file := project_module(self.folder, module)):
+            name = attribute or self._attribute(file) or ""
+            plain = name.removesuffix("()")
+            info = self.modules[file]
+            if plain.isidentifier() and (
+                info.defines(plain) or info.interface(plain, self.modules)
+            ):
+                yield self._candidate(file, name, TOP, declared_by)
 
     def in_any_folder(self) -> Iterator[Candidate]:
         """Apps of a web framework, but for those that another imports, and so may only be parts."""
@@ -140,10 +153,14 @@ class AppFinder:
         module = self.modules[file]
         return next((each for each in ATTRIBUTES if module.defines(each.removesuffix("()"))), None)
 
-    def _candidate(self, file: Path, attribute: str, place: PurePosixPath) -> Candidate:
+    def _candidate(
+        self, file: Path, attribute: str, place: PurePosixPath, declared_by: str = ""
+    ) -> Candidate:
         app = App(file.relative_to(self.folder).as_posix(), attribute)
         source = self._own_source(app.file)
-        return Candidate(str(app), ({"source": source} if source else {}) | {"app": app}, place)
+        settings: Settings = {"source": source, "app": app} if source else {"app": app}
+        label = f"{app} (from {declared_by})" if declared_by else str(app)
+        return Candidate(label, settings, place, bool(declared_by))
 
     def _own_source(self, file: str) -> str | None:
         """A subfolder that is a whole project, which expects to be the working directory."""

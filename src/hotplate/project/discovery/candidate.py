@@ -18,6 +18,8 @@ class Candidate:
     settings: Settings
     folder: PurePosixPath = TOP
     """The part of the project that it stands for."""
+    is_declared: bool = False
+    """Whether the project itself says that this is its app."""
 
     def covers(self, other: "Candidate") -> bool:
         return other.folder.is_relative_to(self.folder)

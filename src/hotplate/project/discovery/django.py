@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from hotplate.model.function import App, Function
-from hotplate.project.bindings import bindings, imported_file, module_file
+from hotplate.project.bindings import bindings, imported_file, project_module
 from hotplate.project.discovery.candidate import as_line
 from hotplate.project.introspect import ModuleCache
 
@@ -37,7 +37,7 @@ class DjangoProject:
         if not os.path.isfile(manage := folder / MANAGE):
             return None
         for name in _SETTINGS_MODULE.findall(manage.read_bytes()):
-            if file := _own_file(folder, name.decode()):
+            if file := project_module(folder, name.decode()):
                 return cls(folder, file, _read_settings(file, modules, set()))
         return None
 
@@ -46,7 +46,11 @@ class DjangoProject:
         for setting in ("ASGI_APPLICATION", "WSGI_APPLICATION"):
             for text in self._texts(setting):
                 module, _, attribute = text.rpartition(".")
-                if attribute.isidentifier() and module and (file := _own_file(self.folder, module)):
+                if (
+                    attribute.isidentifier()
+                    and module
+                    and (file := project_module(self.folder, module))
+                ):
                     return file, attribute
         folders = (each for each in self.settings_file.parents if each.is_relative_to(self.folder))
         files = (folder / name for folder in folders for name in ("wsgi.py", "asgi.py"))
@@ -95,10 +99,6 @@ def django_advice(function: Function, source: Path, modules: ModuleCache) -> Ite
             f"put `volumes: {{data: {{}}}}` in hotplate.yaml, with `{'` and `'.join(lines)}` "
             "under `defaults` or the function"
         )
-
-
-def _own_file(folder: Path, module: str) -> Path | None:
-    return module_file(folder, module) or module_file(folder / "src", module)
 
 
 def _read_settings(file: Path, modules: ModuleCache, seen: set[Path]) -> Statements:

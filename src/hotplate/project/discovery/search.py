@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hotplate.documents.text import Warn
@@ -13,8 +13,10 @@ from hotplate.model.function import Handler
 from hotplate.model.language import PYTHON, SUFFIXES, TYPESCRIPT_SUFFIXES
 from hotplate.project.discovery import procfile
 from hotplate.project.discovery.advice import nothing_found
+from hotplate.project.discovery.app_servers import targets_of_missing_server
 from hotplate.project.discovery.apps import AppFinder
 from hotplate.project.discovery.candidate import Candidate, as_config
+from hotplate.project.discovery.npm_start import start_script
 from hotplate.project.introspect import ModuleCache, exports_a_handler
 from hotplate.project.layout import Layout
 from hotplate.project.readers import NAME
@@ -30,6 +32,8 @@ class Discovery:
     list_names: Callable[[], list[str]]
     """Lists the files of the project's source."""
     warn: Warn
+    knows_packages: bool = True
+    """Whether the project's manifests list all packages, since no environment brings others."""
 
     def __post_init__(self) -> None:
         self._finder = AppFinder(self.layout.folder, self.modules, self.list_names)
@@ -49,7 +53,7 @@ class Discovery:
         )
         app = self._usual_app() if may_be_adapters else None
         if not (app or found or lone):
-            app = procfile.web_process(processes)
+            app = self._web_process(processes)
             processes = _without(processes, "web", "release") if app else processes
             app = app or self._only_app()
         if app:
@@ -76,19 +80,34 @@ class Discovery:
         finder = self._finder
         if self.layout.file:
             return next(finder.in_script(self.layout.file.name), None)
-        usual = itertools.chain(finder.in_usual_files(), finder.start_script())
+        usual = itertools.chain(finder.in_usual_files(), start_script(finder.folder))
         if chosen := next(usual, None):
             others: list[Candidate] = []
-            for each in (usual, finder.fastapi_entrypoint(), finder.django_site()):
+            declared = finder.fastapi_entrypoint(), finder.django_site(), finder.flask_app()
+            for each in (usual, *declared):
                 with contextlib.suppress(SetupError, OSError):  # of something that is not served
                     others += each
             self._warn_of_others(chosen, others)
         return chosen
 
+    def _web_process(self, processes: procfile.Processes) -> Candidate | None:
+        web = procfile.web_process(processes)
+        if not web or not self.knows_packages:
+            return web
+        for target in targets_of_missing_server(self.layout.folder, processes["web"]):
+            for app in self._finder.named(*target, procfile.NAME):
+                self.warn(
+                    f"{app.label} is served by hotplate itself, since the server that "
+                    "the `web` line runs is not among the project's dependencies"
+                )
+                release = {"release": processes["release"]} if "release" in processes else {}
+                return replace(app, settings={"app": app.settings["app"]} | release)
+        return web
+
     def _only_app(self) -> Candidate | None:
         """The one app elsewhere. What lies in an app's folder counts as a part of that app."""
         finder = self._finder
-        declared = [*finder.fastapi_entrypoints(), *finder.django_sites()]
+        declared = [*finder.fastapi_entrypoints(), *finder.django_sites(), *finder.flask_app()]
         others = [each for each in finder.in_any_folder() if not _is_covered(each, declared)]
         apps = _outermost(declared) + _outermost(others)
         is_compiled = any((self.layout.folder / name).exists() for name in ("go.mod", "Cargo.toml"))
@@ -114,9 +133,9 @@ class Discovery:
             )
 
     def _are_one_app(self, *pair: Candidate) -> bool:
-        if pair[0].label == pair[1].label:
+        if pair[0].settings == pair[1].settings:
             return True
-        if not all("app" in each.settings for each in pair):
+        if any(each.is_declared or "app" not in each.settings for each in pair):
             return False
         one, other = (self.layout.folder / each.settings["app"].file for each in pair)
         modules = self.modules
@@ -126,9 +145,11 @@ class Discovery:
         if app and processes.get("web") == app.settings.get("command", ())[:2]:
             processes = _without(processes, "web")  # `npm start`
         if processes:
+            first = f"{app.label if app else 'a handler'} was found first"
+            why = f", since {first}" if "web" in processes else ""
             self.warn(
                 f"these lines of {self.layout.folder / procfile.NAME} are not run: "
-                f"{', '.join(processes)}; in hotplate.yaml, a function can have a `command` "
+                f"{', '.join(processes)}{why}; in hotplate.yaml, a function can have a `command` "
                 "with a `port` or a `schedule`, and a `release` step"
             )
 
