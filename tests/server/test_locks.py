@@ -57,12 +57,12 @@ def image_with_npm(tmp_path_factory):
     return functools.cache(make)
 
 
-@pytest.mark.thorough("table", "pipenv", "poetry")
+@pytest.mark.thorough("pipenv", "poetry")
 @pytest.mark.parametrize(
     "case",
     [
         *(on("process", kind) for kind in ("uv", "pylock")),
-        *(on("process", k, marks=[needs_tools]) for k in ("poetry", "poetry-table", "pipenv")),
+        *(on("process", k, marks=[needs_tools]) for k in ("poetry-table", "pipenv")),
         on("docker", "poetry"),
         on("kubernetes", "uv"),
     ],

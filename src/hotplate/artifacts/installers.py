@@ -59,6 +59,8 @@ def command(
         "development": "yes" if dependencies.development else "",
         "uv": uv,
         "python": python,
+        "extras": " ".join(installer.extras),
+        "groups": " ".join(installer.groups),
         "pip_options": " ".join(installer.pip_options),
         "members": "\n".join(installer.members),
     }

@@ -3,10 +3,13 @@
 import contextlib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from pathspec import GitIgnoreSpec
 
 from hotplate.documents.text import decode_text
 from hotplate.documents.yaml_loader import YamlOptions, read_yaml
@@ -47,11 +50,37 @@ def table_at(table: Table, *keys: str) -> Table:
     return table
 
 
-def folders_matching(root: Path, patterns: list[str], manifest: str) -> set[Path]:
+def read_above(path: Path) -> Table:
+    """Reads what may be a workspace's root. A broken file counts only beside a lock."""
+    try:
+        return read_table(path)
+    except (SetupError, OSError):
+        if any(path.parent.glob("*lock*")):
+            raise
+        return {}
+
+
+def folders_matching(
+    root: Path, wanted: list[str], unwanted: list[str], manifest: str
+) -> set[Path]:
     """The folders with a `manifest` that a workspace's globs name, apart from installed ones."""
-    found = set()
-    for pattern in patterns:
-        for path in root.glob(os.path.normpath(f"./{pattern}/{manifest}")):
-            if "node_modules" not in path.relative_to(root).parts:
-                found.add(Path(os.path.normpath(path.parent)))
-    return found
+
+    def files(patterns: list[str]) -> list[str]:
+        return [os.path.normpath(f"./{each}/{manifest}") for p in patterns for each in _expand(p)]
+
+    excluded = GitIgnoreSpec.from_lines(
+        ["node_modules/", *(f"/{each}" for each in files(unwanted))]
+    )
+    return {
+        Path(os.path.normpath(path.parent))
+        for pattern in files(wanted)
+        for path in root.glob(pattern)
+        if not excluded.match_file(path.relative_to(root))
+    }
+
+
+def _expand(pattern: str) -> list[str]:
+    """Spells out a glob such as `{apps,libs}/*`."""
+    if not (found := re.fullmatch(r"([^{}]*)\{([^{}]*)\}([^{}]*)", pattern)):
+        return [pattern]
+    return [found[1] + each + found[3] for each in found[2].split(",")]

@@ -5,7 +5,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from hotplate.artifacts.manifest_files import Table, folders_matching, read_table, reading
+from hotplate.artifacts.manifest_files import (
+    Table,
+    folders_matching,
+    read_above,
+    read_table,
+    reading,
+)
 from hotplate.artifacts.source import SourceFile
 
 PACKAGE = "package.json"
@@ -114,11 +120,11 @@ def _is_plain(wanted: str) -> bool:
 def _members(root: Path) -> set[Path]:
     path = root / PNPM_WORKSPACE if (root / PNPM_WORKSPACE).is_file() else root / PACKAGE
     with reading(path):
-        declared = read_table(path)
+        declared = read_above(path) if path.name == PACKAGE else read_table(path)
         if path.name == PACKAGE:
             declared = declared.get("workspaces", {})
         patterns = declared if isinstance(declared, list) else declared.get("packages") or []
         wanted = [each for each in patterns if not each.startswith("!")]
         unwanted = [each[1:] for each in patterns if each.startswith("!")]
-        found = folders_matching(root, wanted, PACKAGE) - folders_matching(root, unwanted, PACKAGE)
+        found = folders_matching(root, wanted, unwanted, PACKAGE)
         return {each for each in found if each.is_relative_to(root)} - {root}

@@ -5,17 +5,24 @@ import os
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from hotplate.artifacts.dependency_manifest import DependencyManifest
-from hotplate.artifacts.manifest_files import reading
+from hotplate.artifacts.manifest_files import read_table, reading
 from hotplate.artifacts.node_manifests import read_package_json
 from hotplate.artifacts.node_workspaces import PACKAGE, PNPM_WORKSPACE, yarn_state_link
-from hotplate.artifacts.python_manifests import read_pipfile, read_pylock, read_pyproject
+from hotplate.artifacts.python_manifests import (
+    optional_parts,
+    read_pipfile,
+    read_pylock,
+    read_pyproject,
+)
 from hotplate.artifacts.requirements_files import read_inline, read_requirements
 from hotplate.artifacts.snapshots import Snapshots, digest
 from hotplate.artifacts.source import Source, SourceFile, list_tree
-from hotplate.artifacts.uv_workspaces import PYPROJECT
+from hotplate.artifacts.uv_workspaces import PYPROJECT, name_in
+from hotplate.model.errors import SetupError
 from hotplate.model.function import Code, Dependencies
 from hotplate.model.language import LANGUAGES, NODE, PYTHON, language_of_program
 
@@ -57,22 +64,52 @@ class Packages:
         self._known: dict[object, Dependencies | None] = {}
         self._by_digest: dict[str, DependencyManifest] = {}
 
-    def named(self, path: Path) -> Dependencies | None:
-        return self._once(path, lambda: read_manifest(_absolute(path), self.within))
+    def named(self, path: Path, *, optional: bool = False) -> Dependencies | None:
+        read = partial(read_manifest, _absolute(path), self.within, development=optional)
+        return self._once((path, optional), read)
 
     def inline(self, script: Path) -> Dependencies | None:
         return self._once(script, lambda: read_inline(_absolute(script)))
 
     def beside(
-        self, runtime: str, folder: Path, root: Path, *, development: bool = False
+        self,
+        runtime: str,
+        folder: Path,
+        root: Path,
+        *,
+        development: bool = False,
+        optional: bool = False,
     ) -> Dependencies | None:
-        """With `development`, the set has the development dependencies, which may be all."""
-        key = runtime, _absolute(folder), _absolute(root), development
+        """With `development`, the set has the development dependencies, which may be all.
+
+        With `optional`, a manifest counts even if all that it lists is optional.
+        """
+        key = runtime, _absolute(folder), _absolute(root), development or optional
         found = self._once(key, lambda: find_manifest(*key))
         return with_development(found) if found and development else found
 
     def manifest_of(self, dependencies: Dependencies) -> DependencyManifest:
         return self._by_digest[f"{dependencies.label} {dependencies.inputs.digest}"]
+
+    def with_parts(
+        self, dependencies: Dependencies, extras: Sequence[str], groups: Sequence[str]
+    ) -> Dependencies:
+        """The set that also has these extras and groups of its pyproject.toml."""
+        path = self.manifest_of(dependencies).path
+        known = optional_parts(read_table(path) if path.name == PYPROJECT else {})
+        chosen = {}
+        for key, names in ("extras", extras), ("groups", groups):
+            for name in names:
+                if name_in(name) not in map(name_in, known[key]):
+                    had = f"it has {', '.join(known[key])}" if known[key] else "it has none"
+                    raise SetupError(
+                        f"{name!r} is not among the {key} of {dependencies.label}; {had}"
+                    )
+            chosen[key] = tuple(sorted(set(map(name_in, names))))
+        installer = replace(
+            dependencies.installer, extras=chosen["extras"], groups=chosen["groups"]
+        )
+        return replace(dependencies, digest=_variant(dependencies, chosen), installer=installer)
 
     def links(self, dependencies: Dependencies, source: Path) -> list[SourceFile]:
         """The links that a copy of `source` needs in order to use these packages."""
@@ -129,8 +166,11 @@ def with_development(dependencies: Dependencies) -> Dependencies:
     """The set that also has npm's devDependencies, or Python's default groups."""
     if dependencies.development:
         return dependencies
-    name = hashlib.sha256(f"{dependencies.digest} development".encode()).hexdigest()[:24]
-    return replace(dependencies, digest=name, development=True)
+    return replace(dependencies, digest=_variant(dependencies, "development"), development=True)
+
+
+def _variant(dependencies: Dependencies, difference: object) -> str:
+    return hashlib.sha256(f"{dependencies.digest} {difference}".encode()).hexdigest()[:24]
 
 
 def of_archive(folder: Path, manifest: Path, snapshots: Snapshots) -> Dependencies | None:

@@ -25,8 +25,8 @@ def read_pyproject(manifest: DependencyManifest, *, development: bool) -> Depend
         workspace = UvWorkspace.around(folder)
     is_uvs = (workspace.root / "uv.lock").is_file() and (project or not poetry)
     is_dynamic = "dependencies" in project.get("dynamic", ()) or (poetry and not project)
-    groups = _default_groups(document)
-    is_wanted = project.get("dependencies") or is_dynamic or (development and groups)
+    groups, has_more = _default_groups(document), any(optional_parts(document).values())
+    is_wanted = project.get("dependencies") or is_dynamic or (development and has_more)
     if not is_uvs and (folder / "poetry.lock").is_file() and (is_wanted or poetry):
         return _poetry(manifest, document, development)
     if not is_uvs and (folder / PYLOCK).is_file():
@@ -105,9 +105,8 @@ def _poetry(
             if source.get("type") in ("directory", "file"):
                 manifest.refer(source["url"], lock.parent)
     declared = table_at(poetry, "group")
-    groups = {*declared, *table_at(document, "dependency-groups")}
-    groups |= {"dev"} if poetry.get("dev-dependencies") else set()
-    groups = {name for name in groups if not table_at(declared, name).get("optional")}
+    parts = optional_parts(document)
+    groups = {name for name in parts["groups"] if not table_at(declared, name).get("optional")}
     manifest.installer = Installer(
         "poetry",
         tool=f"poetry{poetry.get('requires-poetry', '>=2,<3')}",
@@ -115,7 +114,15 @@ def _poetry(
     )
     wanted = table_at(poetry, "dependencies").keys() - {"python"}
     is_wanted = wanted or table_at(document, "project").get("dependencies")
-    return manifest if is_wanted or (development and groups) else None
+    return manifest if is_wanted or (development and any(parts.values())) else None
+
+
+def optional_parts(document: Table) -> dict[str, list[str]]:
+    """The names of a pyproject.toml's `extras` and of its `groups`."""
+    poetry = table_at(document, "tool", "poetry")
+    extras = [*table_at(document, "project", "optional-dependencies"), *table_at(poetry, "extras")]
+    groups = [*table_at(document, "dependency-groups"), *table_at(poetry, "group")]
+    return {"extras": extras, "groups": groups + ["dev"] * ("dev-dependencies" in poetry)}
 
 
 def _follow_workspace(manifest: DependencyManifest, workspace: UvWorkspace) -> None:

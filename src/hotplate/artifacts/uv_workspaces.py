@@ -4,7 +4,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from hotplate.artifacts.manifest_files import Table, folders_matching, read_table, reading, table_at
+from hotplate.artifacts.manifest_files import (
+    Table,
+    folders_matching,
+    read_above,
+    read_table,
+    reading,
+    table_at,
+)
 
 PYPROJECT = "pyproject.toml"
 
@@ -21,15 +28,13 @@ class UvWorkspace:
         own = read_table(folder / PYPROJECT)
         for root in (folder, *folder.parents):
             with reading(root / PYPROJECT):
-                document = own if root == folder else read_table(root / PYPROJECT)
+                document = own if root == folder else read_above(root / PYPROJECT)
                 declared = table_at(document, "tool", "uv").get("workspace")
                 if declared is None and (root == folder or not document):
                     continue
-                wanted, unwanted = (
-                    folders_matching(root, (declared or {}).get(key, []), PYPROJECT)
-                    for key in ("members", "exclude")
-                )
-            if folder in (members := {root, *(wanted - unwanted)}):
+                wanted, unwanted = ((declared or {}).get(key, []) for key in ("members", "exclude"))
+                members = {root, *folders_matching(root, wanted, unwanted, PYPROJECT)}
+            if folder in members:
                 return cls(root, {each: read_table(each / PYPROJECT) for each in sorted(members)})
             break  # uv looks no further than the nearest pyproject.toml above
         return cls(folder, {folder: own})
@@ -39,21 +44,22 @@ class UvWorkspace:
         if "project" not in self.projects[folder]:
             return self.projects.keys() - {folder}
         by_name = {
-            _name(document["project"].get("name", "")): member
+            name_in(document["project"].get("name", "")): member
             for member, document in self.projects.items()
             if "project" in document
         }
         found, waiting = set[Path](), [folder]
         while waiting:
             user = waiting.pop()
-            names = map(_name, _requirements(self.projects[user]))
+            names = map(name_in, _requirements(self.projects[user]))
             new = {by_name[name] for name in names if name in by_name} - found - {user}
             found |= new
             waiting += new
         return found
 
 
-def _name(requirement: str) -> str:
+def name_in(requirement: str) -> str:
+    """The normalized name that a requirement begins with."""
     return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
 
 

@@ -16,6 +16,10 @@ from hotplate.model.versions import VersionRange
 
 _PYTHON_VERSION = re.compile(r"(?:c?python[-@]?)?(\d+(?:\.\d+){0,2})")
 _PIN = ".python-version"
+_NOT_READ = {
+    PYTHON.name: (("runtime.txt",), _PIN),
+    NODE.name: ((".nvmrc", ".node-version"), f"engines.node of {PACKAGE}"),
+}
 _LONGEST = 4096
 
 
@@ -57,7 +61,14 @@ class VersionRanges:
                 self._of_node(folders) if runtime == NODE.name else self._of_python(folders, pin)
             )
             self._known[key] = list({each.text: each for each in found}.values())
+            if pin and not (runtime == NODE.name and self._known[key]):
+                self._warn_of_others(runtime, folders)
         return self._known[key]
+
+    def _warn_of_others(self, runtime: str, folders: list[Path]) -> None:
+        names, place = _NOT_READ[runtime]
+        for path in filter(Path.is_file, (each / name for each in folders for name in names)):
+            self.warn(f"{self._name(path)} is not honoured; put the version in {place}")
 
     def _of_python(self, folders: list[Path], pin: bool) -> Iterator[VersionRange]:
         for folder in folders:

@@ -132,6 +132,9 @@ class Environment:
     """The generic sandboxes to keep. It is not compared, so a resized pool keeps its own."""
     # Out of the repr, from which stored revisions and the names of running pools were made.
     mounts: tuple[Mount, ...] = field(default=(), repr=False)
+    extras: tuple[str, ...] = field(default=(), repr=False)
+    groups: tuple[str, ...] = field(default=(), repr=False)
+    """These two name optional parts of a pyproject.toml, which `dependencies` then include."""
     python_version: str | None = field(default=None, repr=False)
     """A version or a specifier that the environment gives in place of an interpreter."""
     versions: tuple[VersionRange, ...] = field(default=(), repr=False)

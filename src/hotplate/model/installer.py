@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Installer:
-    """All of it follows from the set's inputs, so it is no part of the set's digest."""
+    """It follows from the set's inputs, apart from `extras` and `groups`."""
 
     name: str = "plain"
     """The function `install_NAME` of the language's script. `plain` is uv or npm with no more."""
@@ -16,6 +16,9 @@ class Installer:
     arguments: tuple[str, ...] = ()
     development_arguments: tuple[str, ...] = ()
     """Further arguments for a set that has the development dependencies."""
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    """These two are the optional parts of a pyproject.toml to install, by normalized name."""
     members: tuple[str, ...] = ()
     """The folders of a Node.js workspace's packages, relative to `root`."""
     pip_options: tuple[str, ...] = ()

@@ -1,19 +1,23 @@
 """Finds what a function needs installed: its packages, and a version of Python or Node.js."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hotplate.artifacts.installers import MORE_VARIABLES, variables_for_builds
+from hotplate.artifacts.manifest_files import read_table, reading, table_at
+from hotplate.artifacts.node_workspaces import PACKAGE
 from hotplate.artifacts.packages import Packages, runtimes_of
 from hotplate.artifacts.source import Source
 from hotplate.artifacts.unused_locks import unused_locks
 from hotplate.artifacts.version_ranges import VersionRanges, python_range
 from hotplate.model.function import Dependencies, Environment, Function, Handler
-from hotplate.model.language import LANGUAGES, PYTHON
+from hotplate.model.language import LANGUAGES, NODE, PYTHON
 from hotplate.model.versions import VersionRange
 
+_WORD = re.compile(r"[\w@/.:-]+")
 _SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 
 
@@ -43,12 +47,12 @@ class DependencyFinder:
         folder = file.parent if file else source.folder
         found: list[Dependencies | None] = []
         if named := self.requirements.get(environment.name):
-            found = [self.packages.named(named)]
+            found = [self.packages.named(named, optional=_wants_parts(environment))]
         elif script and (inline := self.packages.inline(script)):
             found = [inline]
         elif not source.only:  # a lone file has no neighbours
-            found = [self._beside(each, environment, folder, source.folder) for each in runtimes]
-        dependencies = tuple(filter(None, found))
+            found = [self._beside(each, function, folder, source.folder) for each in runtimes]
+        dependencies = tuple(self._with_parts(each, environment) for each in found if each)
         for each in dependencies:
             self._check_variables(each)
         if not is_handler and runtimes == tuple(LANGUAGES):
@@ -60,8 +64,9 @@ class DependencyFinder:
         return replace(environment, dependencies=dependencies, versions=tuple(ranges))
 
     def _beside(
-        self, runtime: str, environment: Environment, folder: Path, top: Path
+        self, runtime: str, function: Function, folder: Path, top: Path
     ) -> Dependencies | None:
+        environment = function.environment
         folder, top = Path(os.path.abspath(folder)), Path(os.path.abspath(top))
         folders = [each for each in (folder, *folder.parents) if each.is_relative_to(top)]
         if runtime == PYTHON.name and _has_own_packages(environment):
@@ -73,13 +78,22 @@ class DependencyFinder:
                     f"{environment.name} has its own packages; `requirements: {name}` adds it"
                 )
             return None
-        found = self.packages.beside(runtime, folder, top)
+        development = runtime == NODE.name and _runs_a_development_tool(function, folder)
+        optional = runtime == PYTHON.name and _wants_parts(environment)
+        found = self.packages.beside(
+            runtime, folder, top, development=development, optional=optional
+        )
         if (runtime, folder, top) not in self._reviewed:
             self._reviewed.add((runtime, folder, top))
             manifest = self.packages.manifest_of(found) if found else None
             for warning in unused_locks(runtime, folders, manifest, self.packages.folder):
                 self.warn(warning)
         return found
+
+    def _with_parts(self, dependencies: Dependencies, environment: Environment) -> Dependencies:
+        if dependencies.runtime != PYTHON.name or not _wants_parts(environment):
+            return dependencies
+        return self.packages.with_parts(dependencies, environment.extras, environment.groups)
 
     def _check_variables(self, dependencies: Dependencies) -> None:
         for name, file in self.packages.manifest_of(dependencies).variables.items():
@@ -109,6 +123,26 @@ class DependencyFinder:
         if named and (own := self.ranges.beside(runtime, named.parent, named.parent, pin=pin)):
             return own
         return [] if source.only else self.ranges.beside(runtime, folder, source.folder, pin=pin)
+
+
+def _wants_parts(environment: Environment) -> bool:
+    return bool(environment.extras or environment.groups)
+
+
+def _runs_a_development_tool(function: Function, folder: Path) -> bool:
+    """Whether a command, or a script that it runs, names a devDependency such as tsx."""
+    if isinstance(function.entry, Handler):
+        return False
+    with reading(path := folder / PACKAGE):
+        package = read_table(path)
+        tools = (
+            table_at(package, "devDependencies").keys() - table_at(package, "dependencies").keys()
+        )
+        words = _WORD.findall(" ".join(function.entry.argv))
+        scripts = dict(table_at(package, "scripts"))
+        for word in words:  # which grows by the scripts that it names
+            words += _WORD.findall(scripts.pop(word, ""))
+    return any(word in tools or word.partition("/")[0] in tools for word in words)
 
 
 def _has_own_packages(environment: Environment) -> bool:

@@ -203,6 +203,8 @@ class EnvironmentKeys(TypedDict, total=False):
     memory: Annotated[int, read.memory]
     cpu: Cpu
     requirements: Word
+    extras: Annotated[tuple[str, ...], read.words]
+    groups: Annotated[tuple[str, ...], read.words]
     image: Annotated[str, _image]
     writable: Writable
 

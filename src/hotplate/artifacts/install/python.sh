@@ -1,5 +1,6 @@
 # Installs Python packages in `set`. Other tools only turn their locks into requirements for uv.
-# It is also given `uv`, `python`, and `pip_options` from a requirements file.
+# It is also given `uv` and `python`, the `extras` and `groups` to add, and a requirements file's
+# `pip_options`.
 export UV_PYTHON="$python" UV_PYTHON_DOWNLOADS=never UV_CACHE_DIR="$build/cache"
 locked=$PWD/.hotplate-locked.txt
 
@@ -22,6 +23,13 @@ act_as_pip() {
     done
 }
 
+# each OPTION NAME...
+each() {
+    option=$1
+    shift
+    for name; do echo "$option=$name"; done
+}
+
 install() {
     "$uv" pip install --target "$build/set" --compile-bytecode --no-editable "$@"
 }
@@ -36,12 +44,14 @@ install_exported() {
 install_plain() {
     act_as_pip $pip_options
     [ $# -gt 0 ] || set -- -r "./$manifest"
-    install "$@"
+    for name in $groups; do set -- "$@" "--group=$folder/$manifest:$name"; done
+    install "$@" $(each --extra $extras)
 }
 
 export_uv_lock() {
     [ -n "$development" ] || set -- --no-default-groups "$@"
-    "$uv" export --quiet --frozen --no-emit-project --no-editable --project "$folder" "$@"
+    "$uv" export --quiet --frozen --no-emit-project --no-editable --project "$folder" \
+        $(each --extra $extras) $(each --group $groups) "$@"
 }
 
 install_or_check() {
@@ -57,7 +67,8 @@ install_or_check() {
 # `--locked` would refuse a lock that was made with another index, though this one mirrors it.
 install_uv() {
     unless_stale 'lockfile|uv.lock|ould not find root' uv.lock 'uv lock' export_uv_lock -o "$locked"
-    unless_stale '^hint: uv.lock does not match' uv.lock 'uv lock' install_or_check "$@" -r "$locked"
+    unless_stale '^hint: uv.lock does not match' uv.lock 'uv lock' \
+        install_or_check "$@" $(each --extra $extras) -r "$locked"
     export_uv_lock --format pylock.toml >"$TMPDIR/pylock.toml"
     "$uv" pip freeze --quiet --target "$build/set" >"$TMPDIR/installed"
     for name in $(sed 's/[ =].*//' "$TMPDIR/installed"); do
@@ -69,7 +80,8 @@ install_poetry() {
     export POETRY_KEYRING_ENABLED=false POETRY_VIRTUALENVS_CREATE=false
     unless_stale 'poetry lock|doesn.t match any versions' poetry.lock 'poetry lock' \
         "$uv" tool run --quiet --from "$tool" --with poetry-plugin-export \
-        poetry export --no-interaction --with-credentials --only=main --output "$locked" "$@"
+        poetry export --no-interaction --with-credentials --only=main --output "$locked" \
+        $(each --extras $extras) $(each --only $groups) "$@"
     install_exported
     # Poetry then put setuptools in every environment, and left it out of locks. Old packages
     # import its pkg_resources, which version 81 dropped.
