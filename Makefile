@@ -48,7 +48,7 @@ sdk: | $(BIN)/pip
 		esbuild@0.28.2
 	mkdir -p $(VENV)/tools/tarballs
 	npm pack --silent --pack-destination $(VENV)/tools/tarballs \
-		pnpm@8.15.9 pnpm@10.34.10 yarn@1.22.22 @yarnpkg/cli-dist@4.13.0
+		pnpm@10.34.10 yarn@1.22.22 @yarnpkg/cli-dist@4.13.0
 	$(BIN)/python -m pip download --quiet --disable-pip-version-check --dest $(VENV)/tools/wheels \
 		poetry==2.5.4 poetry-plugin-export==1.10.1 pipenv
 

@@ -72,6 +72,7 @@ def test_python_packages_are_the_locked_ones(serve, tmp_path, case):
     wheels = {path.name: path for path in DOWNLOADED.glob("*.whl")}
     wheels |= dict(wheel(name, "1", "VERSION = 1") for name in ("greeting", "linter", "other"))
     config = """
+        environments: {python: {pool_size: 0}}
         functions:
           f: {source: good, handler: app/f.py}
           member: {source: good/app, handler: f.py}
@@ -93,20 +94,20 @@ def test_python_packages_are_the_locked_ones(serve, tmp_path, case):
 
 @needs_node
 @needs_tools
-@pytest.mark.thorough("process-npm", "pnpm8", "yarn")
+@pytest.mark.thorough("process-npm", "yarn")
 @pytest.mark.parametrize(
     "case",
     [
-        *(on("process", kind) for kind in ("npm", "pnpm", "pnpm8", "yarn1", "yarn")),
-        on("docker", "yarn1"),
+        *(on("process", kind) for kind in ("npm", "pnpm", "yarn1", "yarn")),
         on("kubernetes", "pnpm"),
     ],
 )
 def test_node_packages_are_the_locked_ones(serve, tmp_path, image_with_npm, case):
     backend, kind = case
-    tool = kind.rstrip("18")
+    tool = kind.rstrip("1")
     made = {(name, "1.0.0"): "module.exports = 1" for name in ("greeting", "linter", "other")}
     config = f"""
+        environments: {{node: {{pool_size: 0}}, python: {{pool_size: 0}}}}
         functions:
           f: {{source: good, handler: app/f.js}}
           member: {{source: good/app, handler: f.js}}

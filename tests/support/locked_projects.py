@@ -32,7 +32,6 @@ def build_wheel(folder, *_, **__):
     return "library-1-py3-none-any.whl"
 """
 _TOOLS = {
-    "pnpm8": ("pnpm-8.15.9", "bin/pnpm.cjs"),
     "pnpm": ("pnpm-10.34.10", "bin/pnpm.cjs"),
     "yarn1": ("yarn-1.22.22", "bin/yarn.js"),
     "yarn": ("yarnpkg-cli-dist-4.13.0", "bin/yarn.js"),
@@ -84,11 +83,11 @@ def python_project(kind, folder, index):
 
 def node_project(kind, folder, registry, token):
     """A workspace, whose handler is app/f.js. Returns what `python_project` does."""
-    home, is_pnpm = folder.with_name("home"), kind.startswith("pnpm")
+    home, is_pnpm = folder.with_name("home"), kind == "pnpm"
     sibling = "*" if kind in ("npm", "yarn1") else "workspace:*"
     root = {"name": "root", "private": True, "scripts": {"prepare": "false", "hi": "echo hi"}}
     root |= {} if is_pnpm else {"workspaces": ["app", "libs/*"]}
-    root |= {"packageManager": "pnpm@10.34.10+sha512.0f"} if kind == "pnpm" else {}
+    root |= {"packageManager": "pnpm@10.34.10+sha512.0f"} if is_pnpm else {}
     app = {"name": "app", "version": "1.0.0", "devDependencies": {"linter": "1"}}
     app["dependencies"] = {"greeting": "^1.0.0", "@own/library": sibling}
     library = {"name": "@own/library", "version": "1.0.0", "dependencies": {"other": "^1.0.0"}}
