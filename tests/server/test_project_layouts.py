@@ -50,6 +50,12 @@ def test_a_package_in_a_subfolder_is_imported_once_under_its_own_name(serve, bac
         assert server.call("app").json()[:2] == ["app.main", True]
 
 
+@pytest.mark.parametrize("backend", [*map(on, CONTAINER_BACKENDS)])
+def test_a_procfile_s_server_that_exits_in_a_container_is_quoted(serve, backend):
+    server = serve({"Procfile": "web: python -m absent $PORT"}, backend=backend)
+    assert server.request("/").json()["detail"].endswith("No module named absent")
+
+
 WHO = "\ndef handler(request): return __name__"
 LAYOUTS = {
     # pytest is installed, and only a package's own code is meant to get that one.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import os
+import select
 import socket
 import sys
 import time
@@ -59,7 +60,9 @@ def run_probe(server: socket.SocketType) -> None:
     with open(server.fileno(), "rb", closefd=False) as lines:
         request = json.loads(lines.readline())
     set_variables(request["variables"])
-    output = os.memfd_create("output")
+    # Not `memfd_create`, which a Python that was built for an old libc lacks, as conda's is.
+    printed, output = os.pipe()
+    os.set_blocking(output, False)
     for descriptor in (1, 2):
         os.dup2(output, descriptor)
     # Many libraries have it look up $HOME, for a folder of packages that no sandbox has.
@@ -74,7 +77,7 @@ def run_probe(server: socket.SocketType) -> None:
             result = time.perf_counter() - began
             check_unchanged(before)
             monitor.check()
-            if os.fstat(output).st_size:
+            if select.select([printed], [], [], 0)[0]:
                 raise Unsafe("prints something")
         except Unsafe as error:
             result = str(error)
