@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import traceback
@@ -12,6 +13,9 @@ from .request import InvalidJSON
 
 _AGENT = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LONGEST_TEXT = 70_000
+_READ_ONLY = (
+    "; a function's folder is read-only, so name this path in `writable`, or in `mounts` to keep it"
+)
 
 ran_out_of_memory: Callable[[], bool] = bool
 """Whether there has been an OOM kill. It is replaced where a sandbox can see its own cgroup."""
@@ -61,6 +65,8 @@ def describe(error: BaseException, reason: str) -> bytes:
             if not frame.filename.startswith((_AGENT, "<frozen importlib"))
         ]
         message, detail = _summary(error), "".join(report.format())
+        if isinstance(error, OSError) and error.errno == errno.EROFS:
+            message += _READ_ONLY
         if isinstance(error, MemoryError):
             reason = "out_of_memory"
     if len(detail) > _LONGEST_TEXT:
