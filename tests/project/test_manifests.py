@@ -45,6 +45,14 @@ def packages_of(project):
         (JS | {"package.json": PACKAGE, "bun.lock": ""}, "bun.lock"),
         (JS | {"package.json": PACKAGE, "yarn.lock": "", "package-lock.json": ""}, "yarn.lock"),
         (JS | {".nvmrc": "18"}, ".nvmrc"),
+        (
+            {
+                "hotplate.yaml": "functions: {f: {handler: a/f.js}}",
+                "package.json": '{"workspaces": ["a"]}',
+                **{"a/f.js": "", "a/package.json": PACKAGE, "a/yarn.lock": ""},
+            },
+            "a/yarn.lock",
+        ),
     ],
 )
 def test_what_is_not_honoured_is_named(load, files, unused):

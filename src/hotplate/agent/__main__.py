@@ -7,6 +7,10 @@ import sys
 import types
 
 if __name__ == "__main__":
+    if sys.version_info < (3, 9):  # noqa: UP036
+        sys.exit(
+            "hotplate runs functions on Python 3.9 or later, and this is " + sys.version.split()[0]
+        )
     # A collection would leave holes in pages, which each fork would then fill and so copy.
     gc.disable()
     # multiprocessing would run this file in each child that it spawns, and sandboxes cannot see it.

@@ -45,7 +45,7 @@ def unused_locks(
             label = os.path.relpath(path, project)
             if advice:
                 yield f"{label} is not honoured, since hotplate cannot install from it; {advice}"
-            elif manifest and folder in (own, root):
+            elif manifest and (folder in (own, root) or manifest.workspace):
                 winner = os.path.relpath(manifest.lock or manifest.path, project)
                 yield f"{label} is not honoured, since {winner} comes first; remove one of them"
         is_unlocked = (folder / "Pipfile").is_file() and not (folder / "Pipfile.lock").is_file()
