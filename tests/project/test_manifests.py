@@ -49,7 +49,9 @@ def packages_of(project):
             {
                 "hotplate.yaml": "functions: {f: {handler: a/f.js}}",
                 "package.json": '{"workspaces": ["a"]}',
-                **{"a/f.js": "", "a/package.json": PACKAGE, "a/yarn.lock": ""},
+                "a/f.js": "",
+                "a/package.json": PACKAGE,
+                "a/yarn.lock": "",
             },
             "a/yarn.lock",
         ),
