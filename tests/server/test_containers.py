@@ -99,6 +99,9 @@ def test_an_image_from_scratch_stays_warm_between_calls(server):
 def test_an_entrypoint_keeps_its_variables_user_and_folder(server):
     variables = dict(line.split("=", 1) for line in server.call("env").text.splitlines())
     added = {name for name in variables if name.startswith("KUBERNETES_")} | {"HOME", "HOSTNAME"}
+    added |= {"REQUEST_METHOD", "REQUEST_URI", "PATH_INFO", "QUERY_STRING", "CONTENT_LENGTH"}
+    added |= {"HTTP_HOST", "HTTP_ACCEPT_ENCODING", "HOTPLATE_CALL_ID", "HOTPLATE_DEADLINE"}
+    assert variables["REQUEST_METHOD"] == "GET"
     own = {name: value for name, value in variables.items() if name not in added}
     assert own == {"PATH": "/bin", "MODE": "image", "LD_PRELOAD": "/absent.so", "EXTRA": "given"}
     assert server.call("id").text.startswith("uid=1234 gid=567")
