@@ -44,6 +44,15 @@ def packages_of(project):
         (PY | {".python-version": "my-virtualenv"}, ".python-version"),
         (JS | {"package.json": PACKAGE, "bun.lock": ""}, "bun.lock"),
         (JS | {"package.json": PACKAGE, "yarn.lock": "", "package-lock.json": ""}, "yarn.lock"),
+        (
+            PY
+            | {
+                "hotplate.yaml": "functions: {f: {build: npm run pages}}",
+                "package.json": PACKAGE,
+                "bun.lock": "",
+            },
+            "bun.lock",
+        ),
         (JS | {".nvmrc": "18"}, ".nvmrc"),
         (
             {

@@ -60,7 +60,9 @@ def server(tmp_path_factory):
             '[dependency-groups]\nmore = ["extended"]\ndev = ["no-such-package"]'
         )
         files |= {f"{name}/f.py": HANDLER for name in manifests}
-        files["parts/f.py"] = f"import hidden\n{HANDLER}"
+        files["parts/f.py"] = (
+            f"import hidden, importlib.metadata as m\nassert m.version('parts') == '1'\n{HANDLER}"
+        )
         functions = "".join(f"  {n}: {{handler: {n}/f.py}}\n" for n in manifests if n != "pth")
         files["hotplate.yaml"] = (
             f"functions:\n{functions}  pth: {{source: pth, command: [extended]}}\n"
@@ -90,5 +92,5 @@ def test_a_console_script_has_the_paths_of_pth_files(server):
     assert server.call("pth").text == "hidden\n"
 
 
-def test_extras_and_groups_are_installed_when_named(server):
+def test_a_project_has_its_own_version_and_the_extras_and_groups_that_are_named(server):
     assert server.call("parts").json() == 2

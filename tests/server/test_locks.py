@@ -57,7 +57,7 @@ def image_with_npm(tmp_path_factory):
     return functools.cache(make)
 
 
-@pytest.mark.thorough("pipenv", "poetry")
+@pytest.mark.thorough("pipenv", "poetry", "pylock", "kubernetes")
 @pytest.mark.parametrize(
     "case",
     [
@@ -94,7 +94,7 @@ def test_python_packages_are_the_locked_ones(serve, tmp_path, case):
 
 @needs_node
 @needs_tools
-@pytest.mark.thorough("process-npm", "yarn")
+@pytest.mark.thorough("process-npm", "yarn", "kubernetes")
 @pytest.mark.parametrize(
     "case",
     [

@@ -59,6 +59,8 @@ def command(
         "development": "yes" if dependencies.development else "",
         "uv": uv,
         "python": python,
+        "project_name": installer.project[0],
+        "project_version": installer.project[1],
         "extras": " ".join(installer.extras),
         "groups": " ".join(installer.groups),
         "pip_options": " ".join(installer.pip_options),

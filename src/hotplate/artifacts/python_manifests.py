@@ -1,6 +1,7 @@
 """Reads a pyproject.toml with its lock, which is uv's, Poetry's or a pylock.toml, and a Pipfile."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from hotplate.artifacts.dependency_manifest import DependencyManifest
 from hotplate.artifacts.manifest_files import Table, read_table, reading, table_at
 from hotplate.artifacts.requirements_files import follow_requirement
-from hotplate.artifacts.uv_workspaces import PYPROJECT, UvWorkspace
+from hotplate.artifacts.uv_workspaces import PYPROJECT, UvWorkspace, name_in
 from hotplate.model.errors import SetupError
 from hotplate.model.installer import Installer
 from hotplate.model.language import PYTHON
@@ -18,7 +19,19 @@ PYLOCK = "pylock.toml"
 
 
 def read_pyproject(manifest: DependencyManifest, *, development: bool) -> DependencyManifest | None:
-    folder, document = manifest.path.parent, read_table(manifest.path)
+    document = read_table(manifest.path)
+    found = _with_its_lock(manifest, document, development)
+    about = table_at(document, "tool", "poetry") | table_at(document, "project")
+    name, version = name_in(about.get("name", "")).replace("-", "_"), str(about.get("version", ""))
+    if name and re.fullmatch(r"[\w.+!]+", version):
+        manifest.installer = replace(manifest.installer, project=(name, version))
+    return found
+
+
+def _with_its_lock(
+    manifest: DependencyManifest, document: Table, development: bool
+) -> DependencyManifest | None:
+    folder = manifest.path.parent
     project, poetry = table_at(document, "project"), table_at(document, "tool", "poetry")
     workspace = UvWorkspace(folder, {folder: document})
     if manifest.path.name == PYPROJECT and not manifest.within:

@@ -19,6 +19,8 @@ class Installer:
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     """These two are the optional parts of a pyproject.toml to install, by normalized name."""
+    project: tuple[str, str] = ("", "")
+    """The name and version of a Python project, which its code may look up."""
     members: tuple[str, ...] = ()
     """The folders of a Node.js workspace's packages, relative to `root`."""
     pip_options: tuple[str, ...] = ()

@@ -84,7 +84,9 @@ class CodeResolver:
         function = replace(function, code=code, entry=entry, environment=environment)
         if not build and (doubt := self._doubt(function, source, names)):
             self.load_warnings.setdefault(function.name, doubt)
-        return replace(function, builds=self._planner.builds(function, build, source))
+        builds = self._planner.builds(function, build, source)
+        environment = self.finder.for_builds(environment, builds)
+        return replace(function, builds=builds, environment=environment)
 
     def _doubt(self, function: Function, source: Source, names: set[str]) -> str | None:
         """What a function with no build will find missing."""

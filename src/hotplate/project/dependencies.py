@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,9 +13,9 @@ from hotplate.artifacts.packages import Packages, runtimes_of
 from hotplate.artifacts.source import Source
 from hotplate.artifacts.unused_locks import unused_locks
 from hotplate.artifacts.version_ranges import VersionRanges, python_range
-from hotplate.model.function import Dependencies, Environment, Function, Handler
+from hotplate.model.function import Build, Dependencies, Environment, Function, Handler
 from hotplate.model.language import LANGUAGES, NODE, PYTHON
-from hotplate.model.versions import VersionRange
+from hotplate.model.versions import VersionRange, ranges_for
 
 _WORD = re.compile(r"[\w@/.:-]+")
 _SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
@@ -62,6 +62,20 @@ class DependencyFinder:
         for runtime in runtimes:
             ranges += self._ranges(runtime, environment, script, folder, source)
         return replace(environment, dependencies=dependencies, versions=tuple(ranges))
+
+    def for_builds(self, environment: Environment, builds: Iterable[Build]) -> Environment:
+        """Adds what a project says of the Node.js that builds it, as for a Python app's pages."""
+        ranges = list(environment.versions)
+        for each in (each for build in builds if not build.handler for each in build.dependencies):
+            if each.runtime == NODE.name:
+                manifest = self.packages.manifest_of(each)
+                for warning in unused_locks(NODE.name, [], manifest, self.packages.folder):
+                    self.warn(warning)
+                self._check_variables(each)
+                if not ranges_for(NODE.name, ranges):
+                    folder = manifest.path.parent
+                    ranges += self.ranges.beside(NODE.name, folder, folder, pin=False)
+        return replace(environment, versions=tuple(ranges))
 
     def _beside(
         self, runtime: str, function: Function, folder: Path, top: Path

@@ -9,6 +9,7 @@ set -e
 cd "$build"
 mkdir home tmp
 export HOME="$build/home" TMPDIR="$build/tmp"
+export XDG_RUNTIME_DIR="$HOME" # or pnpm 12 uses /tmp, which needs namespaces
 cp -R "$inputs/." work
 chmod -R u+w work
 mkdir -p "work/$folder" set

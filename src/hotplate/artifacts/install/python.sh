@@ -1,6 +1,6 @@
 # Installs Python packages in `set`. Other tools only turn their locks into requirements for uv.
-# It is also given `uv` and `python`, the `extras` and `groups` to add, and a requirements file's
-# `pip_options`.
+# It is also given `uv` and `python`, the `extras` and `groups` to add, a requirements file's
+# `pip_options`, and `project_name` and `project_version`.
 export UV_PYTHON="$python" UV_PYTHON_DOWNLOADS=never UV_CACHE_DIR="$build/cache"
 locked=$PWD/.hotplate-locked.txt
 
@@ -106,8 +106,16 @@ if [ -n "$PIP_EXTRA_INDEX_URL" ] && ! grep -Eqs '^\[+(tool\.uv\.)?index\]' pypro
 fi
 "install_$installer" "$@"
 
-# A command finds the packages through PYTHONPATH, where Python reads no .pth file.
+# The project runs from its source, but may ask importlib.metadata for its own version.
 cd "$build/set"
+set -- "./$project_name"-*.dist-info
+if [ -n "$project_name" ] && [ ! -e "$1" ]; then
+    mkdir "$project_name-$project_version.dist-info"
+    printf 'Metadata-Version: 2.1\nName: %s\nVersion: %s\n' "$project_name" "$project_version" \
+        >"$project_name-$project_version.dist-info/METADATA"
+fi
+
+# A command finds the packages through PYTHONPATH, where Python reads no .pth file.
 set -- ./*.pth
 if [ -f "$1" ] && [ ! -e sitecustomize.py ] && [ ! -e sitecustomize ]; then
     cat >sitecustomize.py <<'END'
