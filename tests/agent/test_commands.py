@@ -17,6 +17,7 @@ FILES = {
           ahead: {command: [sh, -c, 'date +%s.%N; cat'], prestart: true}
           eager: {command: [date, +%s.%N], prestart: true, min_instances: 1}
           env: {command: [env, "-0"], env: {HTTP_MODE: own}}
+          proxied: {command: [env, "-0"], env: {HTTP_PROXY: "http://127.0.0.1:1"}}
           env-ahead: {command: [sh, -c, 'cat; env -0'], prestart: true}
           missing: {command: [no-such-program]}
     """
@@ -45,6 +46,10 @@ def test_stderr_is_the_log_and_a_failure_has_the_exit_code(server):
 def variables(response):
     assert response.status == 200, response.body
     return dict(each.split(b"=", 1) for each in response.body.split(b"\0")[:-1])
+
+
+def test_a_function_s_own_proxy_has_the_name_that_programs_trust(server):
+    assert variables(server.call("proxied"))[b"http_proxy"] == b"http://127.0.0.1:1"
 
 
 def test_the_request_s_details_are_variables(server):

@@ -100,7 +100,16 @@ def test_an_app_is_found_wherever_it_usually_lies(project_of, files, source, ent
         ({"app.py": FLASK, "server.py": FASTAPI}, "app.py:app", "not server.py:app"),
         ({"package.json": START, "Procfile": "web: npm start"}, "npm start --silent", ""),
         ({"wsgi.py": "from app import app", "app/__init__.py": FLASK}, "wsgi.py:app", ""),
-        ({"app.py": FLASK, "package.json": "{", "a/main.py": FLASK}, "app.py:app", ""),
+        ({"app.py": FLASK, "package.json": "{", "a/main.py": FLASK}, "app.py:app", "not a/main.py"),
+        ({"package.json": START, "api/main.py": FASTAPI}, "npm start --silent", "not api/main.py"),
+        (
+            {
+                "run.py": "from shop import create_app\napp = create_app('dev')",
+                "shop/__init__.py": "import flask\ndef create_app(name): return flask.Flask(name)",
+            },
+            "run.py:app",
+            "",
+        ),
         (
             {"app.py": FLASK, "pyproject.toml": ENTRYPOINT("b:api"), "b.py": "api = 1"},
             "app.py:app",
@@ -114,6 +123,12 @@ def test_the_usual_places_come_first_and_the_rest_is_named(project_of, files, en
     project = project_of(files)
     assert served(project) == (None, entry)
     assert [passed_over in each for each in project.warnings] == [True] * bool(passed_over)
+
+
+@pytest.mark.parametrize(("web", "release"), [("main:app", ("make",)), ("other:app", ())])
+def test_a_procfiles_release_line_goes_with_the_app_that_it_starts(project_of, web, release):
+    project = project_of({"main.py": FLASK, "Procfile": f"web: gunicorn {web}\nrelease: make"})
+    assert project.functions[0].release == release
 
 
 @pytest.mark.parametrize("code", [HANDLER, "handler = Mangum(app)"])

@@ -4,7 +4,8 @@ import pytest
 
 from hotplate.engine.redaction import Redactor
 from hotplate.model.errors import SetupError
-from hotplate.project.upload import check_portable
+from hotplate.model.limits import Limits
+from hotplate.project.upload import check_portable, files_to_send
 
 FILES = {"f.py": "def handler(request): pass", "hotplate.yaml": "defaults: {env_file: .env}"}
 ENV = '# ours\nexport A=Zoë # why\n\nB = "two\nlines"\nC=\nD\nURL=db://${A}/${NO:-x}\n'
@@ -65,11 +66,11 @@ def test_a_bad_file_stops_its_function_and_is_not_quoted(project_of, content, pr
 
 def test_ordinary_values_are_not_masked(project_of):
     plain = "DEBUG=True PORT=5432 STAGE=local HOST=127.0.0.1 MODE=production TOKEN_MINUTES=30"
-    secret = "PASSWORD=mango PIN_KEY=4821 URL=db://me:pw@db/app OTHER=x7Gh2k9Q"
+    secret = "PASSWORD=mango DB_PW=4821 URL=db://me:pw@db/app OTHER=x7Gh2k9Q"
     [function] = project_of(FILES | {".env": f"{plain} {secret}".replace(" ", "\n")}).functions
     redact = Redactor(function.secret_texts()).text
     assert redact(plain) == plain
-    assert redact(secret) == "PASSWORD=[secret] PIN_KEY=[secret] URL=[secret] OTHER=[secret]"
+    assert redact(secret) == "PASSWORD=[secret] DB_PW=[secret] URL=[secret] OTHER=[secret]"
 
 
 @pytest.mark.parametrize(
@@ -93,3 +94,13 @@ def test_a_file_that_is_not_read_is_mentioned(project_of, tmp_path, settings, un
 def test_one_in_the_project_cannot_be_deployed(project_of):
     with pytest.raises(SetupError, match=r"\.env is not sent"):
         check_portable(project_of(FILES | {".env": "A=1"}))
+
+
+def test_the_projects_own_copy_of_a_servers_file_stays_at_home(project_of, tmp_path):
+    config = "defaults: {env_file: /nonexistent/prod.env}"
+    project_of(FILES | {"hotplate.yaml": config, "prod.env": "A=1"})
+    assert project_of.snapshotted == {"f.py"}
+    assert [each.name for each in files_to_send(tmp_path, (), Limits())] == [
+        "f.py",
+        "hotplate.yaml",
+    ]

@@ -26,6 +26,10 @@ NEEDS = {
     "a program": ({"out/server": ""}, {"command": "./out/server", "port": "auto"}),
     "a script": ({"out/a.js": ""}, {"command": "sh -c 'node out/a.js'"}),
     "a folder": ({"out/index.js": ""} | start("node out"), {"command": "npm start"}),
+    "the main file": (
+        {"out/a.js": "", "package.json": '{"main": "out/a.js"}'},
+        {"command": "node ."},
+    ),
     "an option": ({"out/a.ini": ""}, {"command": "cat --config=out/a.ini"}),
     "a start script": ({"out/a.js": ""} | start("node out/a.js"), {"command": "npm run start"}),
     "a module": ({"out/a.py": "", "f.py": f"import out.a{HANDLER}"}, {}),
@@ -94,6 +98,19 @@ def test_include_keeps_to_the_source(tmp_path, include):
 def test_an_include_that_names_nothing_is_a_problem(tmp_path):
     problems = load(tmp_path, {"f.py": HANDLER}, include="dist/").problems()
     assert problems == {"f": "`include` names dist, which does not exist"}
+
+
+@pytest.mark.parametrize(
+    "code", ["try { require('./local') } catch {}", "try {\n  require('./local')\n} catch {}"]
+)
+def test_a_require_that_may_fail_is_no_problem(tmp_path, code):
+    files = {"f.js": f"{code}{JS}", "local.js": "", ".gitignore": "local.js"}
+    assert not load(tmp_path, files).problems()
+
+
+def test_a_script_that_nothing_makes_is_a_problem(tmp_path):
+    problems = load(tmp_path, start("node dist/a.js"), command="npm start").problems()
+    assert problems["f"].startswith("the command runs dist/a.js, which does not exist")
 
 
 def test_static_files_that_nothing_makes_are_a_problem(tmp_path):

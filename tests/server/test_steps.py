@@ -102,6 +102,19 @@ def test_a_slow_build_holds_only_its_own_calls_and_a_later_edit_ends_it(tmp_path
         eventually(lambda: not any("sleep 0.1" in line for line in server.command_lines()))
 
 
+def test_a_request_for_a_static_file_waits_for_the_first_build(tmp_path):
+    build = "while [ $(cat words.txt) = one ]; do sleep 0.1; done; " + MAKES
+    files = project(build, static={"/": "out/"})
+    with Server(tmp_path, files) as server, server.connect() as waiting:
+        waiting.sendall(b"GET /fn/read/made.txt HTTP/1.0\r\n\r\n")
+        assert server.call("absent").status == 404  # so the request before it has been read
+        reload(server, {"words.txt": "two"})
+        reply = waiting.makefile("rb").read()
+        assert b"Hotplate-Static: true" in reply
+        assert reply.endswith(b"TWO")
+        assert "has no files" not in server.log
+
+
 def test_a_first_build_that_fails_tells_callers_why_until_it_is_put_right(tmp_path):
     with Server(tmp_path, project("echo 'error: no such target' >&2; echo done; exit 2")) as server:
         response = server.call("read")

@@ -27,7 +27,8 @@ APPS = """
         if path == "/ignore":
             return [b"ignored"]
         if path == "/sized":
-            return [hashlib.sha256(body.read(int(environ.get("CONTENT_LENGTH") or 0))).digest()]
+            length = environ.get("CONTENT_LENGTH", "")
+            return [hashlib.sha256(body.read(int(length) if length.isdigit() else 0)).digest()]
         if path == "/idle":
             return (time.sleep(0.01) or b"." for _ in iter(int, 1))
         digest = hashlib.sha256()
@@ -79,6 +80,7 @@ FRAMEWORKS = {
           fastapi: {{app: fastapi_app.py}}
           brief: {{app: "apps.py:wsgi", timeout: 500ms}}
           single: {{app: "apps.py:wsgi", max_instances: 1}}
+          buffered: {{app: "apps.py:wsgi", max_instances: 1, buffer_requests: true}}
     """,
     "apps.py": APPS,
     "flask_app.py": """
@@ -269,3 +271,14 @@ def test_a_waiting_upload_is_whole_though_its_app_has_become_a_handler(serve):
         whole.sendall(chunk(b"after") + chunk(b""))
         assert reply_on(whole).body == digest(b"before after")
     eventually(lambda: not server.running("f"))
+
+
+def test_a_slow_upload_holds_no_slot_of_a_function_that_buffers(frameworks):
+    frameworks.call("buffered")  # so that no start counts towards the stall timeout
+    with upload(frameworks, "buffered", "Content-Length: 100000") as slow:
+        slow.sendall(b"x")
+        assert frameworks.call("buffered", b"quick").body == digest(b"quick")
+        slow.sendall(b"x" * 99_999)
+        with http.client.HTTPResponse(slow) as response:
+            response.begin()
+            assert response.read() == digest(b"x" * 100_000)

@@ -43,3 +43,5 @@ class WebOptions:
     static: tuple[StaticFolder, ...] = ()
     """The longest prefix comes first."""
     background: Background = Background.ALLOW
+    buffer_requests: bool = False
+    """Whether an app or a server gets no call until the whole body has come."""

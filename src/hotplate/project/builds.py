@@ -116,6 +116,11 @@ def script(folder: Path, name: str) -> str:
     return found if isinstance(found, str) else ""
 
 
+def main_file(folder: Path) -> str:
+    """What `node .` runs."""
+    return str(_read(folder).get("main") or "index.js")
+
+
 def _read(folder: Path) -> dict[str, Any]:
     try:
         package = json.loads((folder / _MANIFEST).read_bytes())

@@ -27,7 +27,9 @@ _LARGEST_FILE = 256 * KIB
 _MOST_REPEATS = 1000
 """Of `${` in a file and of blanks in a row, over which python-dotenv takes quadratic time."""
 _OTHER_NAMES = (".env.local", ".env.development", ".env.production")
-_SENSITIVE_NAME = re.compile("secret|pass|pwd|token|key|credential|private|salt|auth", re.I)
+_SENSITIVE_NAME = re.compile(
+    "secret|pass|pwd|token|key|credential|private|salt|auth|(^|_)(pw|pin|otp)(_|$)", re.I
+)
 _NEVER_SECRET = re.compile(r".{0,3}|true|false|none|null", re.I)
 _COMMON_VALUE = re.compile(
     r".{0,5}|[a-z]{,12}|[A-Z]{,12}|[A-Z][a-z]{,11}|/[\w/]{,11}|(\d+\.){3}\d+"
@@ -40,6 +42,8 @@ class EnvFiles:
     def __init__(self, folder: Path, settings: Iterable[Settings], warn: Warn) -> None:
         self._folder, self._warn = folder, warn
         self.named = list(dict.fromkeys(file for each in settings for file in self._of(each)))
+        self.copies = [folder / file.name for file in self.named]
+        """A deployed project names the server's copy of a file, and may still hold its own."""
         self._expected: dict[Path, None] = {}
         self._values = functools.cache(self._read_all)
 

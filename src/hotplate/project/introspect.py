@@ -57,6 +57,13 @@ class ModuleInfo:
         pattern = rf"^\W*((async\s+)?def\s+{name}\b|{name}\s*=|from\s.*import.*\b{name}\b)"
         return bool(re.search(pattern, self._data.decode(errors="ignore").replace("\0", ""), re.M))
 
+    def needs_arguments(self, name: str) -> bool:
+        if not isinstance(function := self._bindings.get(name), ast.FunctionDef):
+            return False
+        given = function.args
+        positional = len(given.posonlyargs) + len(given.args)
+        return positional > len(given.defaults) or None in given.kw_defaults
+
     def factory_of(self, name: str) -> str:
         """The callable whose result `name` is, as in `handler = StreamHandler()`, if any."""
         match self._bindings.get(name):

@@ -130,7 +130,8 @@ class _Loader:
     def _list_files(self, source: Source) -> list[SourceFile]:
         config = self._layout.config  # which holds other functions' variables
         private = [*self._context.private, *self._secret_files, *([config] if config else [])]
-        return list_files(source, [*private, *self._volumes.host_paths()], self._context.limits)
+        private += [*self._env_files.copies, *self._volumes.host_paths()]
+        return list_files(source, private, self._context.limits)
 
     def load(self) -> Project:
         self._warnings += exposure_warnings(self._secret_files, self._environments, self._folder)

@@ -15,15 +15,18 @@ from hotplate.artifacts.source import Source, matches
 from hotplate.artifacts.trees import folders_of
 from hotplate.model.function import Function, Handler
 from hotplate.model.language import NODE, PYTHON, SUFFIXES
-from hotplate.project.builds import script
+from hotplate.project.builds import main_file, script
 
 _MOST_FILES = 200
 """How many of a function's own modules are read, since each reload reads them."""
 _LARGEST_FILE = 256 * 1024
 _RELATIVE_IMPORT = re.compile(
-    rb"""^(?!\s*(?://|\*)).*?\b(?:from|import|require)[\s(]*["'](\.\.?/[^"'\n]{1,500})["']""", re.M
+    rb"^(?![\s/*]|try\b|if\b)"  # at the top level, since any other may be meant to fail
+    rb""".{0,500}?\b(?:from|import|require)[ (]{0,9}["'](\.\.?/[^"'\n]{1,500})["']""",
+    re.M,
 )
 _NODE_ENDINGS = ("", *NODE.suffixes, ".json", *(f"/index{each}" for each in NODE.suffixes))
+_SCRIPT = "the interpreter"
 _RUNNERS = ("npm", "pnpm", "yarn")
 _NEVER_SOURCE = re.compile(r"(^|/)(node_modules|\.env[^/]*|__pycache__)(/|$)")
 
@@ -41,6 +44,8 @@ def omission(function: Function, source: Source, names: set[str]) -> str | None:
     own = (*function.environment.writable, *(each.path for each in function.environment.mounts))
     files = _Files(source.folder, names, tuple(map(posixpath.normpath, own)))
     for name, user in _needed(function, files):
+        if user == _SCRIPT and not files.may_exist(name):
+            return f"the command runs {name}, which does not exist; a `build` could make it"
         if files.is_left_out(name):
             top = next(each for each in (*folders_of([name]), name) if not files.has(each))
             slash = "/" if (source.folder / top).is_dir() else ""
@@ -65,11 +70,16 @@ class _Files:
     def has(self, name: str) -> bool:
         return name in self.names or name in self._folders
 
+    def may_exist(self, name: str) -> bool:
+        return self._lies_elsewhere(name) or os.path.exists(self.folder / name)
+
     def is_left_out(self, name: str) -> bool:
-        if name.startswith(("/", "..")) or _NEVER_SOURCE.search(name):
-            return False
+        is_in_source = not self._lies_elsewhere(name) and os.path.exists(self.folder / name)
+        return is_in_source and not self.has(name)
+
+    def _lies_elsewhere(self, name: str) -> bool:
         is_provided = any(map(PurePosixPath(name).is_relative_to, self.provided))
-        return not is_provided and os.path.exists(self.folder / name) and not self.has(name)
+        return is_provided or name.startswith(("/", "..")) or bool(_NEVER_SOURCE.search(name))
 
 
 def _needed(function: Function, files: _Files) -> Iterator[tuple[str, str]]:
@@ -79,8 +89,8 @@ def _needed(function: Function, files: _Files) -> Iterator[tuple[str, str]]:
     if isinstance(entry, Handler):
         waiting = [entry.file]
     else:
-        named = list(dict.fromkeys(_paths_in(entry.argv, files.folder)))
-        yield from ((name, "the command") for name in named)
+        named = dict(_paths_in(entry.argv, files.folder))
+        yield from named.items()
         waiting = [name for name in named if name in files.names and name.endswith(SUFFIXES)]
     roots = {".", *(str(parent) for each in waiting for parent in PurePosixPath(each).parents)}
     seen = set(waiting)
@@ -94,16 +104,22 @@ def _needed(function: Function, files: _Files) -> Iterator[tuple[str, str]]:
                 yield from ((each, importer) for each in choices)
 
 
-def _paths_in(argv: Sequence[str], folder: Path) -> Iterator[str]:
+def _paths_in(argv: Sequence[str], folder: Path) -> Iterator[tuple[str, str]]:
     words = list(argv)
     if words[0] in ("sh", "bash") and len(words) > 2:
         words = _split(words[2])
     if words and words[0] in _RUNNERS:
         words = [word for each in words[1:3] for word in _split(script(folder, each))]
     for number, word in enumerate(words):
+        name = posixpath.normpath(word.rpartition("=")[2])
+        is_script = number == 1 and words[0] in (NODE.programs[0], *PYTHON.programs)
+        if is_script and name == ".":
+            yield posixpath.normpath(main_file(folder)), "the command"
+        elif is_script and name.endswith(SUFFIXES) and not set(name) & set("$*~"):
+            yield name, _SCRIPT
         # A bare word may be a program or a subcommand, and only by chance a folder's name.
-        if "/" in word or word.endswith(SUFFIXES) or words[number - 1] in NODE.programs[:1]:
-            yield posixpath.normpath(word.rpartition("=")[2])
+        elif is_script or "/" in word or word.endswith(SUFFIXES):
+            yield name, "the command"
 
 
 def _split(line: str) -> list[str]:

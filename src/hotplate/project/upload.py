@@ -32,7 +32,9 @@ def files_to_send(
         warn(f"{unread} is not sent, so its variables are not set; {ON_A_SERVER}")
     layout, folder = Layout.of(path), project.folder.resolve()
     try:
-        listed = list_files(layout.default_source(), [*private, *project.secret_files], limits)
+        copies = (project.folder / file.name for file in project.env_files)
+        hidden = [*private, *project.secret_files, *copies]
+        listed = list_files(layout.default_source(), hidden, limits)
         files = {file.name: file for file in listed}
         for each in map(Path, map(os.path.realpath, read)):
             if each.is_relative_to(folder):  # an ignored folder of wheels, say

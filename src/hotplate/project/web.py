@@ -115,6 +115,7 @@ class WebKeys(TypedDict, total=False):
     cors: Annotated[CorsPolicy | None, _cors]
     static: Annotated[tuple[StaticFolder, ...], _static]
     background: Annotated[Background, read.choice(Background)]
+    buffer_requests: read.Flag
 
 
 def web_options(settings: Settings, section: Section) -> WebOptions:
@@ -145,4 +146,6 @@ def web_settings(options: WebOptions) -> dict[str, Any]:
         settings["static"] = {each.prefix or "/": each.path for each in options.static}
     if options.background is not Background.ALLOW:
         settings["background"] = options.background
+    if options.buffer_requests:
+        settings["buffer_requests"] = True
     return settings

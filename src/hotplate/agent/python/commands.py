@@ -28,6 +28,9 @@ class CommandRunner:
         self._limit = settings["largest_reply"] - (2 * KEPT_STDERR if self._reports else 0)
         # A process that starts ahead of its call can be told nothing of it.
         self._own_variables = None if settings["prestart"] else dict(os.environb)
+        if self._own_variables and (proxy := self._own_variables.get(b"HTTP_PROXY")):
+            # Programs distrust the upper-case name once REQUEST_METHOD is set.
+            self._own_variables.setdefault(b"http_proxy", proxy)
         self._program = Program(argv, prestart=settings["prestart"], largest_output=self._limit)
 
     def __call__(self, job: CallJob) -> Any:

@@ -68,3 +68,11 @@ class UnknownLength(str):
 
     def __str__(self) -> str:
         return str(int(self))
+
+    def isdigit(self) -> bool:
+        return True
+
+    isdecimal = isnumeric = isdigit
+
+    def strip(self, characters: str | None = None) -> str:
+        return self

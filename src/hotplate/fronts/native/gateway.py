@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
+from hotplate.aio.tasks import within
 from hotplate.engine.core import Engine
 from hotplate.fronts.base import FrontContext
 from hotplate.fronts.gateway import Gateway
 from hotplate.fronts.native.background import BackgroundGateway, runs_in_background
 from hotplate.fronts.native.routes import JOBS, PREFIX, Routes
 from hotplate.fronts.native.static import StaticFiles
+from hotplate.functions.steps import is_held
 from hotplate.model.background import Job
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Auth, Function, WebServer
@@ -102,7 +104,7 @@ class NativeGateway(Gateway[_Caller]):
             if cors.is_preflight(request.method, request.headers):
                 return _preflight(request, policy)
             caller = _Caller(False, cors.reply_lines(policy, request.headers.get("Origin", "")))
-        if function.web.static and not self._static.is_listed(function):
+        if function.web.static and not function.builds and not self._static.is_listed(function):
             return self._call_once_listed(request, function, path, is_admin)
         return self.relay(request, self._engine, name, path, caller, caller.cors_lines)
 
@@ -115,7 +117,10 @@ class NativeGateway(Gateway[_Caller]):
         needs_key = function.auth is Auth.API_KEY and not caller.is_admin
         key = self._keys.admit(request, function.name) if needs_key else ""
         lines = caller.cors_lines
-        if options.static and (file := self._static.answer(request, invocation, function, lines)):
+        if options.static and function.builds:
+            if is_held(function) and request.method in ("GET", "HEAD"):
+                return self._call_once_built(request, function, invocation.path, caller.is_admin)
+        elif options.static and (file := self._static.answer(request, invocation, function, lines)):
             return file
         may_be_queued = "Prefer" in headers or options.background is Background.ALWAYS
         if may_be_queued and runs_in_background(request, function, is_admin=caller.is_admin):
@@ -138,6 +143,19 @@ class NativeGateway(Gateway[_Caller]):
     ) -> web.StreamResponse:
         await self._static.list_files(function)
         return await self.call(request, function.name, path, is_admin=is_admin)
+
+    async def _call_once_built(
+        self, request: web.BaseRequest, function: Function, path: str, is_admin: bool
+    ) -> web.StreamResponse:
+        """Until its first build ends, it is not known whether a path is a static file's."""
+        engine, name, limit = self._engine, function.name, function.scaling.start_timeout
+        await within(
+            limit, engine.until(lambda: engine.function(name) is not function or engine.draining)
+        )
+        if engine.function(name) is function:
+            reason = Reason.SHUTTING_DOWN if engine.draining else Reason.START_TIMEOUT
+            raise CallError(reason, f"{name} is still being built")
+        return await self.call(request, name, path, is_admin=is_admin)
 
     async def _not_a_function(
         self, request: web.BaseRequest, name: str, path: str, is_admin: bool
@@ -187,7 +205,8 @@ class NativeGateway(Gateway[_Caller]):
 def _is_streamed(request: web.BaseRequest, function: Function) -> bool:
     """An app gets a small body with its call, so that a slow sender of one holds no slot."""
     length = request.content_length
-    return isinstance(function.entry, WebServer) or length is None or length > _LARGEST_BUFFERED
+    is_large = length is None or length > _LARGEST_BUFFERED
+    return (is_large or isinstance(function.entry, WebServer)) and not function.web.buffer_requests
 
 
 async def _preflight(request: web.BaseRequest, policy: CorsPolicy) -> web.StreamResponse:

@@ -26,7 +26,10 @@ USUAL_FILES = (
     *("asgi.py", "wsgi.py", "app.py", "main.py", "server.py"),
     *("app/main.py", "app/__init__.py", "src/main.py", "src/app.py"),
 )
-FILE_NAMES = ("asgi.py", "wsgi.py", "app.py", "main.py", "server.py", "application.py", "api.py")
+FILE_NAMES = (
+    *("asgi.py", "wsgi.py", "app.py", "main.py", "server.py"),
+    *("application.py", "api.py", "run.py"),
+)
 ATTRIBUTES = ("app", "application", "create_app()")
 DEEPEST = 4
 
@@ -151,7 +154,9 @@ class AppFinder:
 
     def _attribute(self, file: Path) -> str | None:
         module = self.modules[file]
-        return next((each for each in ATTRIBUTES if module.defines(each.removesuffix("()"))), None)
+        found = next((each for each in ATTRIBUTES if module.defines(each.removesuffix("()"))), None)
+        is_factory = found and found.endswith("()")
+        return None if found and is_factory and module.needs_arguments(found[:-2]) else found
 
     def _candidate(
         self, file: Path, attribute: str, place: PurePosixPath, declared_by: str = ""

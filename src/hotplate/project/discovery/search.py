@@ -52,6 +52,8 @@ class Discovery:
             for file in files
         )
         app = self._usual_app() if may_be_adapters else None
+        if app and "release" in processes and _starts(processes.get("web", ()), app):
+            app = replace(app, settings=app.settings | {"release": processes.pop("release")})
         if not (app or found or lone):
             app = self._web_process(processes)
             processes = _without(processes, "web", "release") if app else processes
@@ -84,7 +86,7 @@ class Discovery:
         if chosen := next(usual, None):
             others: list[Candidate] = []
             declared = finder.fastapi_entrypoint(), finder.django_site(), finder.flask_app()
-            for each in (usual, *declared):
+            for each in (usual, *declared, finder.in_any_folder()):
                 with contextlib.suppress(SetupError, OSError):  # of something that is not served
                     others += each
             self._warn_of_others(chosen, others)
@@ -152,6 +154,14 @@ class Discovery:
                 f"{', '.join(processes)}{why}; in hotplate.yaml, a function can have a `command` "
                 "with a `port` or a `schedule`, and a `release` step"
             )
+
+
+def _starts(web: tuple[str, ...], app: Candidate) -> bool:
+    """Whether a Procfile's `web` line runs this very app, so that its `release` line is the app's."""
+    if "app" not in app.settings:
+        return web == app.settings["command"][:2]  # `npm start`
+    module = app.settings["app"].file.removesuffix(".py").removesuffix("/__init__")
+    return f"{module.replace('/', '.')}:" in " ".join(web)
 
 
 def _outermost(candidates: Iterable[Candidate]) -> list[Candidate]:
