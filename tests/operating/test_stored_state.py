@@ -7,24 +7,40 @@ from pathlib import Path
 from hotplate.store.deploys import DeployedProject, DeployStore
 from tests.operating.test_deploys import zipped
 from tests.support.files import write_files
+from tests.support.marks import needs_node
 from tests.support.waiting import eventually
 
 CODE = "import os\ndef handler(request): return f\"{os.environ['TOKEN']} {request.text}\""
 CONFIG = "functions: {f: {auth: api_key, secrets: {TOKEN: {from_store: db}}}}"
 
 
-def test_format_1_opens_whole(serve, tmp_path):
-    upload = zipped({"f.py": CODE, "hotplate.yaml": CONFIG})
+def format_1(tmp_path, sent):
     files = {
         "hotplate-format": "1",
         "key": "k",
-        "uploads/7fdb8f3b59bc81c2e4a602c7a009e26c.zip": upload,
+        "uploads/7fdb8f3b59bc81c2e4a602c7a009e26c.zip": zipped(sent),
         "unused": "",
     }
     state = write_files(tmp_path / "state", files)
     for dump in Path(__file__).with_name("format-1").glob("*.sql"):
         with contextlib.closing(sqlite3.connect(state / f"{dump.stem}.db")) as database:
             database.executescript(dump.read_text())
+
+
+@needs_node
+def test_a_deploy_of_format_1_is_neither_built_nor_held_to_its_versions(serve, tmp_path):
+    package = '{"scripts": {"build": "exit 1"}, "engines": {"node": "8.x"}}'
+    sent = {"f.js": "exports.handler = () => 'as before'", "package.json": package}
+    format_1(tmp_path, sent)
+    server = serve({"unused": ""}, path=None)
+    assert server.call("f").text == "as before"
+    result = server.cli("deploy", write_files(tmp_path / "again", sent))
+    assert result.returncode == 1
+    assert "8.x" in result.err
+
+
+def test_format_1_opens_whole(serve, tmp_path):
+    format_1(tmp_path, {"f.py": CODE, "hotplate.yaml": CONFIG})
     server = serve({"unused": ""}, "--keep-results", "36500d", path=None)
     assert server.call("f", b"now", headers={"X-API-Key": "a-key"}).text == "value now"
     assert (
@@ -41,4 +57,7 @@ async def test_format_2_of_deploys_has_its_projects(tmp_path):
         database.executescript((Path(__file__).parent / "format-2/deploys.sql").read_text())
     shop = DeployedProject("shop", "shop", "git.example/shop", "laptop:/home/me/shop")
     async with DeployStore(tmp_path / "db") as store:
-        assert [each.project for each in await store.versions()] == [shop, DeployedProject()]
+        assert [each.project for each in await store.versions()] == [
+            shop,
+            DeployedProject(is_legacy=True),
+        ]

@@ -5,8 +5,10 @@ import pytest
 from hotplate.artifacts.snapshots import digest
 from hotplate.model.errors import SetupError
 from hotplate.model.function import Code
+from hotplate.model.limits import Limits
 from hotplate.project.load import LoadContext, load_project
 from hotplate.project.mounts import describe_mounts, describe_volumes
+from hotplate.project.upload import files_to_send
 from tests.support.files import write_files
 
 
@@ -104,3 +106,25 @@ def test_a_deploy_mounts_only_what_the_server_allows(load, tmp_path):
     for path in ("kept", "~/kept"):
         with pytest.raises(SetupError, match="cannot be deployed"):
             deploy(f"{{path: {path}}}")
+
+
+def mounting(settings):
+    config = f"volumes: {{data: {{}}}}\nfunctions: {{f: {{{settings}}}}}"
+    return {"hotplate.yaml": config, "f.py": "handler = print", "db": "", "media/a.png": ""}
+
+
+def test_what_a_mount_covers_is_neither_copied_nor_sent(project_of, tmp_path):
+    project_of(mounting("mounts: {db: data/db, media/: data/media/}"))
+    assert project_of.snapshotted == {"f.py"}
+    assert [each.name for each in files_to_send(tmp_path, (), Limits())] == [
+        "f.py",
+        "hotplate.yaml",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [("mounts: {media: data/media}", "write `media/`"), ("writable: [db]", "db is a file")],
+)
+def test_a_folder_is_not_taken_for_a_file_nor_a_file_for_a_folder(project_of, settings, problem):
+    assert problem in project_of(mounting(settings)).problems()["f"]

@@ -115,6 +115,48 @@ def test_a_request_for_a_static_file_waits_for_the_first_build(tmp_path):
         assert "has no files" not in server.log
 
 
+def releasing(tmp_path, word):
+    """A project whose release command notes its word, and then waits for the file `go`."""
+    (notes := tmp_path / "notes").mkdir(exist_ok=True)
+    notes.chmod(0o777)
+    release = f"echo {word} >> n/log; until [ -e n/go ]; do sleep 0.05; done; echo end >> n/log"
+    function = {"command": "cat n/log", "release": release, "mounts": {"n/": "notes"}}
+    config = {"volumes": {"notes": {"path": str(notes)}}, "functions": {"f": function}}
+    return {"hotplate.yaml": json.dumps(config)}
+
+
+def test_a_release_that_has_begun_finishes_and_one_that_was_replaced_never_begins(tmp_path):
+    with Server(tmp_path, releasing(tmp_path, "first")) as server:
+        eventually((tmp_path / "notes/log").exists)
+        for word in ("typo", "last"):
+            reload(server, releasing(tmp_path, word), "waits for another release command")
+        (tmp_path / "notes/go").touch()
+        assert server.call("f").text.split() == ["first", "end", "last", "end"]
+
+
+def test_a_server_that_is_stopping_waits_for_a_release(tmp_path):
+    with Server(tmp_path, releasing(tmp_path, "first")) as server:
+        eventually((tmp_path / "notes/log").exists)
+        server.process.terminate()
+        eventually(lambda: "draining; a second" in server.log)
+        (tmp_path / "notes/go").touch()
+        server.process.wait(30)
+    assert (tmp_path / "notes/log").read_text().split() == ["first", "end"]
+    assert list(server.state.glob("releases/f/*"))
+
+
+@pytest.mark.thorough("late")
+@pytest.mark.parametrize("folder", ["late"])
+def test_a_release_that_got_no_sandbox_is_tried_again(tmp_path, folder):
+    files = releasing(tmp_path, "first")
+    (tmp_path / "notes/go").touch()
+    (tmp_path / "notes").rename(tmp_path / folder)
+    with Server(tmp_path, files) as server:
+        assert server.call("f").error == (503, "start_failed")
+        (tmp_path / folder).rename(tmp_path / "notes")
+        eventually(lambda: server.call("f").text == "first\nend\n")
+
+
 def test_a_first_build_that_fails_tells_callers_why_until_it_is_put_right(tmp_path):
     with Server(tmp_path, project("echo 'error: no such target' >&2; echo done; exit 2")) as server:
         response = server.call("read")

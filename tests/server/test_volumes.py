@@ -249,6 +249,20 @@ def test_an_image_that_runs_as_root_has_its_mounts(serve):
     assert [server.call("f", each).text for each in "ab"] == ["a", "ab"]
 
 
+@pytest.mark.parametrize(
+    ("path", "problem"),
+    [("state", "would show the server's"), ("state/logs", "lies in the server's")],
+)
+def test_the_state_folder_cannot_be_mounted(serve, tmp_path, path, problem):
+    config = f"""
+        volumes: {{host: {{path: {tmp_path / path}}}}}
+        functions: {{f: {{mounts: {{/host/: host}}}}}}
+    """
+    server = serve({"f.py": PROBE, "hotplate.yaml": config})
+    (server.state / "logs").mkdir(exist_ok=True)
+    assert f"{problem} state folder" in failure(server, "f")
+
+
 def test_run_has_the_volumes_that_serve_would(tmp_path):
     project = write_files(tmp_path / "project", KEPT)
     done = hotplate("run", project, "f", "--data", "write('a.txt', 'by run')")
@@ -260,14 +274,14 @@ def test_deployed_projects_keep_their_own_volumes_and_mount_only_what_is_allowed
     allowed = write_files(tmp_path / "allowed", {"a.txt": "allowed"})
     server = serve({}, "--allow-mount", allowed, path=None)
 
-    def deploy(name, path, code=PROBE):
+    def deploy(name, path, code=PROBE, *flags):
         config = f"""
             volumes: {{data: {{}}, host: {{path: {path}, read_only: true}}}}
             environments: {{python: {{pool_size: 0}}}}
             functions: {{{name}: {{handler: f.py, mounts: {{data/: data, host/: host}}}}}}
         """
         folder = write_files(tmp_path / name, {"f.py": code, "hotplate.yaml": config})
-        return server.cli("deploy", folder, "--name", name)
+        return server.cli("deploy", folder, "--name", name, *flags)
 
     for name in ("one", "two"):
         assert deploy(name, allowed).returncode == 0
@@ -275,5 +289,7 @@ def test_deployed_projects_keep_their_own_volumes_and_mount_only_what_is_allowed
     assert deploy("one", allowed, PROBE + "edited = 1").returncode == 0
     assert "--allow-mount /etc" in deploy("one", "/etc").err
     assert ask(server, "one", "edited and read('data/a')") == "one allowed"
+    renamed = deploy("two", allowed, PROBE, "--name", "three", "--replace")
+    assert "two gets this project's own volume data" in renamed.out + renamed.err
     assert server.cli("delete", "two").returncode == 0
     assert (server.state / "volumes/data@two/a").read_text() == "two allowed"

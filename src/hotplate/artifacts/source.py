@@ -35,6 +35,8 @@ class Source:
     """The name of the one file to take, in place of the whole folder."""
     include: tuple[str, ...] = ()
     """Paths and glob patterns to take, whatever a .gitignore says."""
+    without: tuple[str, ...] = ()
+    """Paths to leave out, since mounts cover them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +83,7 @@ def list_files(source: Source, private: Collection[Path], limits: Limits) -> lis
         path = source.folder / source.only
         return [SourceFile(source.only, str(path), path.stat().st_size)]
     hidden = {os.path.realpath(path) for path in private}
+    hidden |= {os.path.join(os.path.realpath(source.folder), name) for name in source.without}
     rules = [("", _ALWAYS_IGNORED)]
     if source.folder.resolve() == Path.home().resolve():
         rules.append(("", GitIgnoreSpec.from_lines(["/.*"])))

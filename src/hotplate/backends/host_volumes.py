@@ -85,6 +85,12 @@ class HostVolumes:
         )
         if self._folder and self._folder.resolve().is_relative_to(path):
             raise MountError("would show the server's state folder")
+        if (
+            self._folder
+            and volume.path
+            and Path(path).is_relative_to(self._folder.parent.resolve())
+        ):
+            raise MountError("lies in the server's state folder")
         return Located(path, status.st_dev, status.st_ino), status
 
     def _root(self, volume: Volume) -> str:

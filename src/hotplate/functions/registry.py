@@ -16,11 +16,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from hotplate.aio.single_flight import SingleFlight
+from hotplate.aio.tasks import Tasks
 from hotplate.aio.work_queue import WorkQueue
 from hotplate.engine.core import Engine
 from hotplate.functions.rollout import naming, raise_any_defect, roll_out, roll_out_together
 from hotplate.functions.steps import Plan, Steps, has_steps, held, is_held
-from hotplate.model.errors import CallError
+from hotplate.model.errors import CallError, Fault
 from hotplate.model.function import Auth, Code, Environment, Function
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ Changes = Mapping[str, Function | None]
 
 _ROUND_EVERY = 0.05
 """Telling the backend takes a pass over every function, so those made on demand share a round."""
+_RETRY_AFTER = 10.0
 
 
 class RolloutPolicy:
@@ -71,6 +73,8 @@ class FunctionRegistry:
         self._pools: dict[str, _Entry] = {}
         self._environments: Sequence[Environment] = ()
         self._candidates: dict[str, Function] = {}
+        self._failed_steps: dict[str, Function] = {}
+        self._retries = Tasks()
         self._rollouts = WorkQueue("roll out", self._roll_out)
         self._making: SingleFlight[str, None] = SingleFlight(most=0)
         self._asked_at: dict[str, float] = {}
@@ -83,8 +87,7 @@ class FunctionRegistry:
         """Stops the rollouts. Every function goes on serving."""
         await self._rollouts.close()
         await self._making.close()
-        if self._steps:
-            await self._steps.aclose()
+        await self._retries.close()
 
     # Functions that a front declares
 
@@ -111,6 +114,8 @@ class FunctionRegistry:
         if is_same and self._preparing and not refresh:
             return False
         self._environments = environments
+        if refresh:
+            self._failed_steps.clear()
         self._adopt(entries)
         return True
 
@@ -320,7 +325,7 @@ class FunctionRegistry:
         pairs = [(self.engine.function(n), e.resolved) for n, e in functions.items() if e]
         changing = sum(bool(old and old.revision != new.revision) for old, new in pairs)
         for old, new in pairs:
-            if self._candidates.get(new.name) != new:
+            if new not in (self._candidates.get(new.name), self._failed_steps.get(new.name)):
                 self._change(old, new, changing)
         if prepare and not self._is_deferred:
             self._prepare()
@@ -343,6 +348,7 @@ class FunctionRegistry:
 
     def _abandon(self, name: str) -> None:
         self._candidates.pop(name, None)
+        self._failed_steps.pop(name, None)
         self._rollouts.cancel(name)
 
     async def _roll_out(self, name: str) -> None:
@@ -359,10 +365,22 @@ class FunctionRegistry:
             failure = error
             if old and is_held(old):
                 self.engine.define(replace(new, defect=error))
+            if has_steps(new):
+                self._failed_steps[name] = new
+                if error.fault is Fault.PLATFORM and not _serves(self.engine.function(name)):
+                    self._retries.spawn(self._try_again(new), f"retry {name}")
         del self._candidates[name]
         if not self._candidates and not self._is_deferred:
             self._prepare()
         self._policy.rolled_out(old or new, new, failure)
+
+    async def _try_again(self, function: Function) -> None:
+        """For a step that got no sandbox, while its function has nothing else to serve."""
+        await asyncio.sleep(_RETRY_AFTER)
+        async with self.lock:
+            if self._failed_steps.get(name := function.name) is function:
+                del self._failed_steps[name]
+                self._adopt({name: self._functions[name]})
 
     async def _finish(self, function: Function) -> Function:
         """Runs a candidate's builds and its release command. Raises `CallError`."""

@@ -1,7 +1,10 @@
 """Remembers which revisions have had their release command, as one empty file for each."""
 
+import fcntl
 import os
 from pathlib import Path
+
+from hotplate.artifacts.trees import FolderLock
 
 _MOST_KEPT = 1000
 
@@ -15,9 +18,16 @@ class Releases:
     def has(self, function: str, revision: str) -> bool:
         return (self._folder / function / revision).exists()
 
+    def try_lock(self) -> FolderLock | None:
+        """The right to run a release command, which servers and single runs take in turn."""
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        try:
+            return FolderLock(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return None
+
     def add(self, function: str, revision: str) -> None:
-        for folder in (self._folder.parent, self._folder, own := self._folder / function):
-            folder.mkdir(0o700, parents=True, exist_ok=True)
+        (own := self._folder / function).mkdir(0o700, parents=True, exist_ok=True)
         (own / revision).touch(0o600)
         for old in sorted(own.iterdir(), key=os.path.getmtime)[:-_MOST_KEPT]:
             old.unlink(missing_ok=True)

@@ -9,15 +9,15 @@ import logging
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import IO
 from weakref import WeakValueDictionary
 
-from hotplate.aio.single_flight import SingleFlight
-from hotplate.aio.tasks import finish_in_thread
+from hotplate.aio.tasks import Tasks, finish_in_thread
 from hotplate.artifacts import installers
 from hotplate.artifacts.built_code import BuiltCode
 from hotplate.artifacts.toolchains import find_toolchains
+from hotplate.artifacts.trees import FolderLock
 from hotplate.engine.builds import BUILD, RELEASE_PREFIX
 from hotplate.engine.core import Engine
 from hotplate.functions.releases import Releases
@@ -42,6 +42,8 @@ log = logging.getLogger(__name__)
 _BUILD_MEMORY = 4 * GIB
 _COMPILER_MEMORY = 1 * GIB
 _TIMEOUT = 30 * 60.0
+_ASK_EVERY = 0.1
+_NOT_BEGUN = (Reason.START_FAILED, Reason.START_TIMEOUT, Reason.SHUTTING_DOWN)
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "NEXT_TELEMETRY_DISABLED": "1"}
 _QUIET = {"npm_config_update_notifier": "false", "CI": "true"}
 
@@ -67,8 +69,11 @@ class Steps:
 
     def __post_init__(self) -> None:
         self._building: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._releasing: SingleFlight[tuple[str, str], None] = SingleFlight(most=0)
-        self._one_release = asyncio.Lock()
+        self._releasing = Tasks()
+
+    async def drain(self) -> None:
+        """Waits for a release command that has begun."""
+        await self._releasing.join()
 
     async def aclose(self) -> None:
         await self._releasing.close()
@@ -107,26 +112,44 @@ class Steps:
     async def release(self, function: Function, plan: Plan) -> Function:
         """Runs a built function's release command, if that has not run. Raises `CallError`.
 
-        The command goes on if this is cancelled, since half a migration is worse than a stale one.
+        One that has begun goes on if this is cancelled, since half a migration is the worst end.
         """
-        if step := plan.release:
-            work = partial(self._release, function.name, replace(step, code=function.code))
-            await self._releasing.get((function.name, step.revision), work)
+        name, step = function.name, plan.release
+        if step and not await finish_in_thread(self.releases.has, name, step.revision):
+            lock = await self._wait_for_turn(step)
+            work = self._release(name, replace(step, code=function.code))
+            task = self._releasing.spawn(work, step.name)
+            task.add_done_callback(lambda _: lock.release())
+            if failure := await asyncio.shield(task):
+                raise failure
         return replace(function, release=())
 
     async def prune(self, keep: Collection[Plan], serving: Collection[Code]) -> None:
         keys = {step.revision for plan in keep for step in plan.builds}
         await finish_in_thread(self.built.prune, keys | {code.digest for code in serving})
 
-    async def _release(self, name: str, step: Function) -> None:
-        async with self._one_release:  # functions may share a database
-            if await finish_in_thread(self.releases.has, name, step.revision):
-                return
-            await self._run(step, "the release command")
-            try:
+    async def _wait_for_turn(self, step: Function) -> FolderLock:
+        """Release commands run one at a time, since functions may share a database."""
+        try:
+            if not (lock := self.releases.try_lock()):
+                log.info("%s waits for another release command to end", step.name)
+            while not lock:
+                await asyncio.sleep(_ASK_EVERY)
+                lock = self.releases.try_lock()
+        except OSError as error:
+            raise CallError(Reason.NOT_STORED, f"cannot keep track of releases: {error}") from None
+        return lock
+
+    async def _release(self, name: str, step: Function) -> CallError | None:
+        try:
+            if not await finish_in_thread(self.releases.has, name, step.revision):
+                await self._run(step, "the release command")
                 await finish_in_thread(self.releases.add, name, step.revision)
-            except OSError as error:
-                log.warning("%s will be released again at the next start: %s", name, error)
+        except CallError as error:
+            return error
+        except OSError as error:
+            log.warning("%s will be released again at the next start: %s", name, error)
+        return None
 
     def _if_done(self, function: Function, plan: Plan) -> Function | None:
         if plan.release and not self.releases.has(function.name, plan.release.revision):
@@ -208,8 +231,7 @@ class Steps:
                 elif output:
                     await self._keep(reply.body, output)
         except CallError as error:
-            is_ours = error.reason in (Reason.START_FAILED, Reason.SHUTTING_DOWN)
-            reason = error.reason if is_ours else Reason.LOAD_FAILED
+            reason = error.reason if error.reason in _NOT_BEGUN else Reason.LOAD_FAILED
             raise CallError(reason, f"{what} failed: {error.message}", error.detail) from None
         taken = format_duration(round(time.monotonic() - began, 1))
         log.info("%s is done after %s", step.name, taken)

@@ -19,6 +19,7 @@ from hotplate.project.config import Settings
 from hotplate.project.dependencies import DependencyFinder
 from hotplate.project.introspect import ModuleCache, ModuleInfo
 from hotplate.project.layout import Layout
+from hotplate.project.mounts import check_kinds
 from hotplate.project.omissions import omission
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,9 @@ class CodeResolver:
         source = self._default_source
         if "source" in settings:
             source = Source(self.layout.folder / os.path.expanduser(settings["source"]))
-        source = replace(source, include=settings.get("include", ()))
+        covered = tuple(each.path for each in function.environment.mounts if each.path[0] != "/")
+        source = replace(source, include=settings.get("include", ()), without=covered)
+        check_kinds(function.environment, source.folder)
         _, names = self._listing(source)
         build = self._planner.command(function, settings, source)
         entry, path, module = function.entry, None, None

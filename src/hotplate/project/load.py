@@ -44,6 +44,8 @@ class LoadContext:
     """What to call a web app that is discovered."""
     mountable: Sequence[Path] | None = None
     """The host folders that volumes may lie in. None allows any."""
+    is_legacy: bool = False
+    """Whether to pass over a build script and version ranges, as when the project was deployed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -226,8 +228,12 @@ class _Loader:
         function = self._volumes.mount(function, settings, section)
         variables = self._context.variables
         try:
+            if self._context.is_legacy:
+                settings["build"] = ()
             if "image" not in settings:
                 function = self._code.resolve(function, settings)
+            if self._context.is_legacy:
+                function = replace(function, environment=replace(function.environment, versions=()))
             function = with_secrets(function, settings["secrets"], self._folder, variables)
             function = self._env_files.apply(function, settings)
         except SetupError as defect:

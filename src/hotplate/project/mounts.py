@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, TypedDict
 
+from hotplate.model.errors import SetupError
 from hotplate.model.function import Environment, Function
 from hotplate.model.mounts import Mount, Volume
 from hotplate.project.readers import Flag, Word, word, words
@@ -165,6 +166,16 @@ def _check_paths(environment: Environment) -> None:
         for other in paths[:number] + paths[number + 1 :]:
             if PurePosixPath(other).is_relative_to(mount.path):
                 raise ValueError(f"{mount} covers {other}, which is mounted or writable too")
+
+
+def check_kinds(environment: Environment, source: Path) -> None:
+    """Raises `SetupError` if the source has a folder where a file is to be, or the reverse."""
+    for mount in (each for each in environment.mounts if each.path[0] != "/"):
+        if not mount.is_folder and (source / mount.path).is_dir():
+            raise SetupError(f"{mount} is a file's, but that is a folder; write `{mount.path}/`")
+    for path in environment.writable:
+        if path[0] != "/" and (source / path).is_file():
+            raise SetupError(f"`writable` takes folders, and {path} is a file")
 
 
 def describe_mounts(function: Function) -> dict[str, Any]:

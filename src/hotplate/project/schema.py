@@ -49,7 +49,7 @@ def _step(value: object) -> tuple[str, ...]:
         return read.command(value)
     line = read.word(value)
     if line.lower() in ("true", "yes", "on"):
-        raise ValueError("name the command, like `npm run build`")
+        raise ValueError("name the command to run, or write false for none")
     return () if line.lower() in ("false", "no", "off") else ("sh", "-ec", line)
 
 

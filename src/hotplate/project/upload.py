@@ -34,6 +34,13 @@ def files_to_send(
     try:
         copies = (project.folder / file.name for file in project.env_files)
         hidden = [*private, *project.secret_files, *copies]
+        # What a mount covers is sent only if another function has read it.
+        hidden += (
+            project.folder / project.settings[function.name].get("source", "") / mount.path
+            for function in project.functions
+            for mount in function.environment.mounts
+            if mount.path[0] != "/"
+        )
         listed = list_files(layout.default_source(), hidden, limits)
         files = {file.name: file for file in listed}
         for each in map(Path, map(os.path.realpath, read)):

@@ -26,6 +26,8 @@ class DeployedProject(Struct, frozen=True):
     """What its web app is called, if that is discovered."""
     repository: str = ""
     folder: str = ""
+    is_legacy: bool = False
+    """Whether it was stored in the first format, and so has run with no build or version check."""
 
     @property
     def is_named(self) -> bool:
@@ -66,6 +68,7 @@ class DeployStore(Store):
         ALTER TABLE versions ADD COLUMN app TEXT NOT NULL DEFAULT 'app';
         ALTER TABLE versions ADD COLUMN repository TEXT NOT NULL DEFAULT '';
         ALTER TABLE versions ADD COLUMN folder TEXT NOT NULL DEFAULT '';
+        ALTER TABLE versions ADD COLUMN is_legacy INTEGER NOT NULL DEFAULT 1;
         """,
     )
 
@@ -86,7 +89,7 @@ class DeployStore(Store):
                 name = each.function
                 sql.execute("UPDATE versions SET is_current = 0 WHERE function = ?", (name,))
                 row = name, each.number, each.time, each.revision, *astuple(each.upload)
-                query = "REPLACE INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?)"
+                query = "REPLACE INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?)"
                 sql.execute(query, (*row, each.previous, each.has_route, *astuple(each.project)))
                 sql.execute(
                     "DELETE FROM versions WHERE function = ?1 AND number NOT IN ("
@@ -110,7 +113,9 @@ class DeployStore(Store):
 def _version(row: Sequence[Any]) -> Version:
     name, number, time, revision, digest, entry, previous, is_current, has_route, *project = row
     fields = name, number, time, revision, Upload(digest, entry), previous, bool(is_current)
-    return Version(*fields, DeployedProject(*project), bool(has_route))
+    owner, app, repository, folder, is_legacy = project
+    deployed = DeployedProject(owner, app, repository, folder, bool(is_legacy))
+    return Version(*fields, deployed, bool(has_route))
 
 
 def _uploads(sql: sqlite3.Connection) -> set[str]:

@@ -29,6 +29,7 @@ from hotplate.fronts.native.served import ServedFunctions
 from hotplate.fronts.native.settings import NativeSettings
 from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.fronts.native.uploads import UploadStore
+from hotplate.functions.steps import Steps
 from hotplate.model.errors import CallError, SetupError
 from hotplate.model.function import Auth, Function
 from hotplate.model.revision import with_stored_secrets
@@ -55,6 +56,7 @@ class NativeFront:
     _cron: Cron
     _keys: ApiKeys
     _gateway: NativeGateway
+    _steps: Steps
     _served: ServedFunctions
     _deployer: Deployer
 
@@ -100,6 +102,7 @@ class NativeFront:
         await self._served.close()
         self._queue.pause()
         await self._engine.drain()
+        await self._steps.drain()
         await self._queue.drain()
         await self._port.close(self._settings.stall_timeout)
 
@@ -124,12 +127,14 @@ class NativeFront:
     async def _define_functions(self, project: Project, secrets: SecretStore) -> Endpoints:
         settings, state, key = self._settings, self._state, self._state.key()
         stack, tasks = self._context.stack, self._context.tasks
+        self._steps = factory.steps(settings, state, self._engine)
+        stack.push_async_callback(self._steps.aclose)
         self._served = served = ServedFunctions(
             self._engine,
             Snapshots(state.snapshots),
             lambda function: with_stored_secrets(function, secrets.values, key),
             self._functions_changed,
-            factory.steps(settings, state, self._engine),
+            self._steps,
         )
         self._deployer = deployer = Deployer(
             served,
@@ -163,6 +168,7 @@ class NativeFront:
             name=project.name,
             app_name=project.app,
             mountable=self._settings.mountable,
+            is_legacy=project.is_legacy,
         )
         return load_project(path, context)
 

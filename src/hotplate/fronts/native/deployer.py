@@ -149,6 +149,11 @@ class Deployer:
         for function in functions:
             if function.auth is Auth.NONE and before.get(function.name, function).auth != Auth.NONE:
                 say(f"warning: {function.name} will no longer need an API key")
+            for name in _other_volumes(before.get(function.name, function), function):
+                say(
+                    f"warning: {function.name} gets this project's own volume {name}. "
+                    "The one that it had is kept, and none of its files are copied"
+                )
         say(f"loading {', '.join(function.name for function in functions)}")
         self.progress.say = say
         try:
@@ -283,6 +288,15 @@ class Deployer:
 
 def _serving(versions: list[Version]) -> Mapping[str, Version]:
     return {each.function: each for each in versions if each.is_current}
+
+
+def _other_volumes(old: Function, new: Function) -> list[str]:
+    """The named volumes that a function goes on mounting, but that are another project's now."""
+    had, has = (
+        {each.volume.name: each.volume.project for each in function.environment.mounts}
+        for function in (old, new)
+    )
+    return [name for name, project in has.items() if had.get(name, project) != project]
 
 
 def _is_app(function: Function, project: Project, owner: DeployedProject) -> bool:

@@ -157,9 +157,9 @@ class Discovery:
 
 
 def _starts(web: tuple[str, ...], app: Candidate) -> bool:
-    """Whether a Procfile's `web` line runs this very app, so that its `release` line is the app's."""
+    """Whether a Procfile's `web` line runs this app, so that its `release` is the app's."""
     if "app" not in app.settings:
-        return web == app.settings["command"][:2]  # `npm start`
+        return web == tuple(app.settings["command"][:2])  # `npm start`
     module = app.settings["app"].file.removesuffix(".py").removesuffix("/__init__")
     return f"{module.replace('/', '.')}:" in " ".join(web)
 
