@@ -143,6 +143,16 @@ def test_an_app_that_is_served_from_inside_its_package_is_told_so(project_of, pa
     assert ["Serve the folder above" in each for each in project.warnings] == [True]
 
 
+def test_a_discovered_server_takes_its_port_from_the_defaults(project_of):
+    files = {"package.json": '{"scripts": {"start": "node s.js"}}', "s.js": ""}
+    project = project_of(files | {"hotplate.yaml": "defaults: {port: 3000}"})
+    assert [each.entry.port for each in project.functions] == [3000]
+    with pytest.raises(SetupError, match=":2: `port` in defaults is for a server that is disc"):
+        project_of({"hotplate.yaml": "functions: {f: {command: cat}}\ndefaults: {port: 3000}"})
+    with pytest.raises(SetupError, match="f has a port, which is only for a command"):
+        project_of({"hotplate.yaml": "defaults: {port: 3000}", "f.py": "handler = print"})
+
+
 def test_typescript_changes_nothing_that_is_found_without_it(project_of):
     script = "export const handler = 1; server.listen(1)"
     project = project_of({"f.py": HANDLER, "f.mts": script, "types.d.ts": script})

@@ -61,6 +61,10 @@ def read_config(file: Path, warn: Warn) -> Config:
     for key in ("environments", "functions", "volumes"):
         for name, settings in values.get(key, {}).items():
             values[key][name] = _named(document, key, name, settings)
+    if "functions" in values and "port" in values.get("defaults", {}):
+        raise document.find(("defaults", "port"))[0].error(
+            "`port` in defaults is for a server that is discovered; move it to the function"
+        )
     if "defaults" in values:
         values["defaults_node"] = document.find(("defaults",))[1]
     return Config(**values)

@@ -201,9 +201,12 @@ class _Loader:
             self._layout, self._code.modules, list_names, self._warnings.append, knows_packages
         )
         found = discovery.functions(self._context.app_name)
+        defaults = self._config.defaults
         for section in found.values():
-            for key in self._config.defaults.keys() & section.settings.keys():
+            for key in defaults.keys() & section.settings.keys():
                 del section.settings[key]  # what is written beats what is found
+            if "port" in defaults:  # a function's entry is read from its own settings alone
+                section.settings["port"] = defaults["port"]
         return found
 
     def _function(self, name: str, section: Section) -> Function:

@@ -181,6 +181,7 @@ class DefaultsKeys(ScalingKeys, MountKeys, WebKeys, total=False):
     include: Annotated[tuple[str, ...], _include]
     writable: Writable
     env_file: Annotated[tuple[str, ...], read.words]
+    port: Annotated[int | str, _port]
 
 
 class FunctionKeys(DefaultsKeys, total=False):
@@ -190,7 +191,6 @@ class FunctionKeys(DefaultsKeys, total=False):
     app: Annotated[App, partial(_entry, App, PYTHON.suffixes, "blog.py:app")]
     image: Annotated[str, _image]
     args: Annotated[tuple[str, ...], read.arguments]
-    port: Annotated[int | str, _port]
     schedule: Annotated[Schedule, _schedule]
 
 

@@ -74,7 +74,8 @@ class ServerProcess:
             return False
         print(
             f"{self._name} listens on {ports[0]}, not on $PORT ({self._port}); "
-            f"if that is its port, write `port: {ports[0]}`",
+            f"if that is its port, write `port: {ports[0]}` in hotplate.yaml, "
+            "under `defaults` if the function is discovered",
             file=sys.stderr,
         )
         return True
