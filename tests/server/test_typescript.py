@@ -41,8 +41,26 @@ FILES = {
         import { twice } from "@/twice.js";
         export const handler = () => twice(word);
     """,
+    "old/src/place.ts": "export const handler = () => import.meta.url.includes('/old/src/place');",
+    "based/package.json": json.dumps({"devDependencies": {"base": "file:base"}}),
+    "based/base/package.json": '{"name": "base", "version": "1.0.0"}',
+    "based/base/tsconfig.json": '{"compilerOptions": {"experimentalDecorators": true}}',
+    "based/tsconfig.json": '{"extends": "base/tsconfig.json"}',
+    "based/main.ts": """
+        let seen: unknown;
+        const note = (_: unknown, key: unknown) => { seen = key };
+        class Shop { @note open() {} }
+        export const handler = () => [seen];
+    """,
     "broken.ts": "export const handler = (a: ) => 1;",
-    "hotplate.yaml": "functions: {plain: {}, broken: {}, old: {handler: old/src/main.ts}}",
+    "hotplate.yaml": """
+        functions:
+          plain: {}
+          broken: {}
+          old: {handler: old/src/main.ts}
+          place: {handler: old/src/place.ts}
+          based: {handler: based/main.ts}
+    """,
 }
 
 
@@ -67,6 +85,11 @@ def test_a_traceback_names_the_original_lines(server):
 
 def test_a_commonjs_project_has_its_packages_and_its_paths(server):
     assert server.call("old").text == "packagedpackaged"
+    assert server.call("place").json() is True
+
+
+def test_a_tsconfig_may_extend_a_development_dependency(server):
+    assert server.call("based").json() == ["open"]
 
 
 def test_a_syntax_error_names_its_line_and_stops_no_other_handler(server):

@@ -42,6 +42,8 @@ PROMPT = b"prompt"
 """The meta part of a LOG frame that asks for a line from the terminal."""
 NO_EXECUTABLE = b"no executable"
 """The body of a FAILED frame, if the function's program is missing or not executable."""
+DELETED = ".hotplate-deleted"
+"""The member of a build's zip that names what it deleted, with a NUL between names."""
 
 NO_CALL = 0
 LARGEST_CHUNK = 64 * 1024

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import IO
 
+from hotplate.agent.frames import DELETED
 from hotplate.artifacts import zips
 from hotplate.artifacts.trees import link_file, make_folder, remove_tree, scratch_folder
 from hotplate.model.function import Code
@@ -46,8 +47,10 @@ class BuiltCode:
         changes.flush()
         with scratch_folder(self._folder, suffix=".partial") as partial:
             zips.unpack(Path(changes.name), built := partial / key, self.limits)
+            deleted = os.fsdecode((built / DELETED).read_bytes()).split("\0")
+            (built / DELETED).unlink()
             _make_read_only(built)
-            _link_missing(source.path, str(built))
+            _link_missing(source.path, str(built), {f"{source.path}/{name}" for name in deleted})
             with contextlib.suppress(OSError) if self.find(key) else contextlib.nullcontext():
                 built.rename(self._folder / key)  # another process may have built the same
 
@@ -74,13 +77,13 @@ def _make_read_only(tree: Path) -> None:
                 os.chmod(path, 0o555 if os.stat(path).st_mode & 0o100 else 0o444)
 
 
-def _link_missing(source: str, target: str) -> None:
-    """Links in the files that the build did not replace. It follows none of the build's links."""
+def _link_missing(source: str, target: str, deleted: Collection[str]) -> None:
+    """Links in the files that the build left alone. It follows none of the build's links."""
     waiting = [(source, target)]
     while waiting:
         source, target = waiting.pop()
         with os.scandir(source) as entries:
-            for entry in entries:
+            for entry in (each for each in entries if each.path not in deleted):
                 copy = f"{target}/{entry.name}"
                 if entry.is_dir(follow_symlinks=False):
                     if not os.path.lexists(copy):

@@ -221,7 +221,7 @@ class App(Handler):
 
 @dataclass(frozen=True, slots=True)
 class Build:
-    """A command that runs in a copy of the code. What it adds or changes joins the code."""
+    """A command that runs in a copy of the code. The copy then replaces the code."""
 
     argv: tuple[str, ...]
     dependencies: tuple[Dependencies, ...] = ()

@@ -3,8 +3,9 @@
 import json
 import os
 import posixpath
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -28,6 +29,15 @@ _AS_A_MODULE = (
     '--banner:js=globalThis.require ??= (await import("node:module"))'
     ".createRequire(import.meta.url);",
 )
+_AS_COMMONJS = (
+    "--format=cjs",
+    "--define:import.meta.dirname=__dirname",
+    "--define:import.meta.filename=__filename",
+    "--define:import.meta.url=__fileurl",
+    '--banner:js="use strict"; const __fileurl = '
+    'require("node:url").pathToFileURL(__filename).href;',
+)
+_EXTENDS_A_PACKAGE = re.compile(rb'"extends"\s*:\s*(\[\s*("[^"]*"\s*,\s*)*)?"[^."]')
 
 
 @dataclass(eq=False)
@@ -64,7 +74,12 @@ class BuildPlanner:
         """Takes a function with its handler's file and its packages. Raises `SetupError`."""
         builds = [self._own(function, argv, source)] if argv else []
         if isinstance(entry := function.entry, Handler) and _is_typescript(entry):
-            builds.append(self._typescript(entry, self._package_folder(function, source)))
+            build = self._typescript(entry, self._package_folder(function, source))
+            if _extends_a_package(source.folder, entry.file):
+                # A sandbox has one set for each language, so here npx brings the compiler.
+                argv = "npx", "-y", f"esbuild@{ESBUILD}", *build.argv[1:]
+                build = replace(self._own(function, argv, source), handler=build.handler)
+            builds.append(build)
         return tuple(builds)
 
     def _own(self, function: Function, argv: tuple[str, ...], source: Source) -> Build:
@@ -91,7 +106,7 @@ class BuildPlanner:
             *("esbuild", f"./{handler.file}", f"--outfile=./{output}", "--bundle", "--keep-names"),
             *("--packages=external", "--platform=node", "--target=node20", "--sourcemap=inline"),
             *("--sources-content=false", "--log-level=warning"),
-            *(_AS_A_MODULE if is_module else ("--format=cjs",)),
+            *(_AS_A_MODULE if is_module else _AS_COMMONJS),
         )
         return Build(argv, (self._esbuild,), handler=output)
 
@@ -127,6 +142,13 @@ def _read(folder: Path) -> dict[str, Any]:
     except (OSError, ValueError, RecursionError):
         return {}  # finding the packages reports it
     return package if isinstance(package, dict) else {}
+
+
+def _extends_a_package(source: Path, file: str) -> bool:
+    """Whether the compiler needs the development dependencies, for a base of a tsconfig.json."""
+    folders = (source / parent for parent in PurePosixPath(file).parents)
+    configs = (path for folder in folders for path in folder.glob("tsconfig*.json"))
+    return any(_EXTENDS_A_PACKAGE.search(path.read_bytes()) for path in configs)
 
 
 def _is_typescript(handler: Handler) -> bool:

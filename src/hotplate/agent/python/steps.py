@@ -1,4 +1,4 @@
-"""Runs a build or a release command. A build's reply is a zip of what it added or changed."""
+"""Runs a build or a release command. A build's reply is a zip of what it changed."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ def run(settings: dict[str, Any]) -> Iterator[bytes]:
     with tempfile.TemporaryFile() as file:
         with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
             copy.add_changes(archive)
+            archive.writestr(frames.DELETED, os.fsencode("\0".join(copy.deleted())))
         file.seek(0)
         yield from iter(lambda: file.read(frames.LARGEST_CHUNK), b"")
 

@@ -46,6 +46,11 @@ class WorkingCopy:
             if os.path.isdir(path):
                 self.add_changes(archive, name)
 
+    def deleted(self) -> list[str]:
+        """The names of what was copied and is gone, apart from installed packages."""
+        own = (path for path in self._copied if _PACKAGES not in path.split("/"))
+        return [os.path.relpath(path, self.folder) for path in own if not os.path.lexists(path)]
+
     def _copy(self, source: str, target: str, leave_out: str = "") -> None:
         os.makedirs(target, exist_ok=True)
         self._copied[target] = _stamp(target)
