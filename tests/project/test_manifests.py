@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -152,12 +153,67 @@ def test_a_named_python_gets_the_requirements_or_a_warning(load, is_virtual):
     assert ("requirements.txt is not installed" in str(project.warnings)) is is_virtual
 
 
-def test_a_variable_that_builds_are_not_given_is_named(load):
-    npmrc = "//a/:_authToken=${NPM_TOKEN}\n//b/:_authToken=${OTHER}\n# ${COMMENT}"
-    files, variables = (
-        JS | {"package.json": PACKAGE, ".npmrc": npmrc},
-        {"NPM_TOKEN": "1", "OTHER": "2"},
-    )
+@pytest.mark.parametrize(
+    ("package", "more", "warning"),
+    [
+        (
+            {"packageManager": "bun@1.1.0"},
+            {},
+            "package.json asks for bun, but is installed with npm",
+        ),
+        ({"packageManager": "pnpm@10.0.0"}, {"yarn.lock": ""}, "there is no lock of pnpm's"),
+        ({"scripts": {"postinstall": "patch-package"}}, {}, "its `postinstall` script is not run"),
+    ],
+)
+def test_a_part_of_a_package_json_that_is_not_honoured_is_named(load, package, more, warning):
+    text = json.dumps(json.loads(PACKAGE) | package)
+    [found] = load(JS | {"package.json": text} | more).warnings
+    assert warning in found
+
+
+def test_a_member_that_is_served_alone_is_told_that_the_others_are_not_built(load):
+    files = {
+        "package.json": '{"workspaces": ["app", "core"]}',
+        "app/package.json": '{"name": "app", "dependencies": {"core": "*"}}',
+        "app/f.js": JS["f.js"],
+        "core/package.json": '{"name": "core", "version": "1.0.0", "scripts": {"build": "tsc"}}',
+    }
+    [warning] = load(files, "app").warnings
+    assert warning.startswith("../core/package.json: its `build` script is not run")
+
+
+@pytest.mark.parametrize(
+    ("marker", "is_stale"),
+    [
+        ("python_version >= '3.8'", True),
+        ("python_version < '3.11'", False),
+        ("sys_platform == 'linux'", False),
+    ],
+)
+def test_a_pylock_may_lack_only_what_some_machines_do_without(load, marker, is_stale):
+    project = PROJECT.format("app", json.dumps([f"greeting; {marker}"]))
+    problems = load(PY | {"pyproject.toml": project, "pylock.toml": "packages = []"}).problems()
+    assert ("is out of date" in str(problems)) is is_stale
+
+
+def test_a_lock_is_installed_without_its_byte_order_mark(load):
+    found = packages_of(load(JS | {"package.json": PACKAGE, "yarn.lock": b"\xef\xbb\xbf# v1"}))
+    assert Path(found.inputs.path, "yarn.lock").read_bytes() == b"# v1"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        JS
+        | {
+            "package.json": PACKAGE,
+            ".npmrc": "//a/:_authToken=${NPM_TOKEN}\n//b/:_authToken=${OTHER}\n# ${COMMENT}",
+        },
+        PY | {"requirements.txt": "-i http://me:${OTHER}@127.0.0.1/\na  # ${COMMENT}"},
+    ],
+)
+def test_a_variable_that_builds_are_not_given_is_named(load, files):
+    variables = {"NPM_TOKEN": "1", "OTHER": "2"}
     [warning] = load(files, **variables).warnings
     assert "${OTHER}" in warning
     assert load(files, **variables, HOTPLATE_BUILD_VARIABLES="A, OTHER").warnings == []

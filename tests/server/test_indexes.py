@@ -7,6 +7,7 @@ import zipfile
 import pytest
 import trustme
 
+from tests.support.files import write_files
 from tests.support.locked_projects import PROJECT
 from tests.support.package_index import package_index
 from tests.support.packages import wheel
@@ -53,6 +54,7 @@ def server(tmp_path_factory):
             "trusted": f"-i {untrusted} --trusted-host {untrusted.split('/')[2]}\ngreeting",
             "untrusted": f"-i {untrusted}\ngreeting",
             "pth": "extended",
+            "linked": "nearby",
         }
         files = {f"{name}/requirements.txt": text for name, text in manifests.items()}
         files["parts/pyproject.toml"] = PROJECT.format("parts", "[]") + (
@@ -60,6 +62,7 @@ def server(tmp_path_factory):
             '[dependency-groups]\nmore = ["extended"]\ndev = ["no-such-package"]'
         )
         files |= {f"{name}/f.py": HANDLER for name in manifests}
+        files["linked/f.py"] = HANDLER.replace("greeting", "nearby")
         files["parts/f.py"] = (
             f"import hidden, importlib.metadata as m\nassert m.version('parts') == '1'\n{HANDLER}"
         )
@@ -71,12 +74,14 @@ def server(tmp_path_factory):
         )
         variables = {"PIP_INDEX_URL": private, "NETRC": str(folder / "netrc")}
         variables |= {"PIP_CERT": str(folder / "authority.pem"), "UV_HTTP_RETRIES": "0"}
+        links = write_files(folder / "links", dict([wheel("nearby", "1", "VERSION = 4")]))
+        variables |= {"PIP_FIND_LINKS": f"{folder / 'absent'} {links}"}
         variables |= {"HOTPLATE_BUILD_VARIABLES": "UV_HTTP_RETRIES"}
         yield stack.enter_context(Server(folder, files, env=variables))
 
 
 @pytest.mark.parametrize(
-    ("name", "version"), [("private", 2), ("best", 2), ("own", 1), ("trusted", 3)]
+    ("name", "version"), [("private", 2), ("best", 2), ("own", 1), ("trusted", 3), ("linked", 4)]
 )
 def test_the_version_is_the_one_that_pip_would_take(server, name, version):
     assert server.call(name).json() == version

@@ -1,6 +1,7 @@
 """Each kind of lock gives what it has locked, though newer versions have come out since."""
 
 import functools
+import json
 import os
 import shutil
 from pathlib import Path
@@ -8,7 +9,15 @@ from pathlib import Path
 import pytest
 
 from tests.support.docker import docker
-from tests.support.locked_projects import node_project, python_project
+from tests.support.files import write_files
+from tests.support.locked_projects import (
+    PROJECT,
+    PYTHON_HANDLER,
+    lock_with_uv,
+    node_project,
+    poetry_login,
+    python_project,
+)
 from tests.support.marks import needs_node
 from tests.support.npm_registry import PACKED, npm_registry
 from tests.support.package_index import DOWNLOADED, package_index
@@ -79,17 +88,71 @@ def test_python_packages_are_the_locked_ones(serve, tmp_path, case):
           stale: {source: stale, handler: app/f.py}
           where: {source: good/app, command: [python3, -c, 'import greeting; print(greeting.__file__)']}
     """
-    with package_index(wheels, host=host_for(backend)) as index:
-        good = tmp_path / "project/good"
+    login = f"me:{TOKEN}" if kind == "poetry-table" else None
+    with package_index(wheels, host=host_for(backend), login=login) as index:
+        good, index = (
+            tmp_path / "project/good",
+            index.replace("//", f"//{login}@" if login else "//"),
+        )
         outdated_copy(good, *python_project(kind, good, index))
         wheels |= dict([wheel("greeting", "2", "VERSION = 2")])
-        server = serve({"hotplate.yaml": config}, backend=backend, env={"PIP_INDEX_URL": index})
+        variables = {"PIP_INDEX_URL": index} | poetry_login(index)
+        server = serve({"hotplate.yaml": config}, backend=backend, env=variables)
         expected = [1, ["library"] if kind == "uv" else []]
         assert [server.call(name).json() for name in ("f", "member")] == [expected] * 2
         assert server.call("where").text.endswith("/site-packages/greeting.py\n")
         fixes = {"uv": "uv lock", "pylock": "uv pip compile", "pipenv": "pipenv lock"}
         assert_is_stale(server.call("stale"), fixes.get(kind, "poetry lock"))
         assert "not honoured" not in server.log
+        assert TOKEN not in server.log
+
+
+def test_a_uv_lock_is_installed_from_its_own_urls(serve, tmp_path):
+    files = {"pyproject.toml": PROJECT.format("app", '["greeting"]'), "f.py": PYTHON_HANDLER}
+    with package_index(dict([wheel("greeting", "1", "VERSION = 1")])) as index:
+        lock_with_uv(write_files(tmp_path / "project", files), index)
+        assert serve({}).call("f").json() == [1, []]
+
+
+def test_with_a_mirror_a_uv_lock_keeps_its_versions_and_a_groups_index(serve, tmp_path):
+    public = dict([wheel("greeting", "1", "VERSION = 1")])
+    config = """
+        environments: {python: {pool_size: 0}, grouped: {pool_size: 0, groups: [lint]}}
+        functions:
+          f: {source: good, handler: f.py, environment: grouped}
+          built: {source: good, handler: f.py, build: python3 -c 'import linter'}
+          stale: {source: stale, handler: f.py}
+    """
+    with package_index(public) as index, package_index(dict([wheel("linter", "1", "")])) as own:
+        manifest = PROJECT.format("app", '["greeting"]') + (
+            '[dependency-groups]\nlint = ["linter"]\n[tool.uv]\ndefault-groups = ["lint"]\n'
+            'sources = {linter = {index = "own"}}\n'
+            f'index = [{{name = "own", url = "{own}", explicit = true}}]\n'
+        )
+        files = {"pyproject.toml": manifest, "f.py": PYTHON_HANDLER}
+        lock_with_uv(good := write_files(tmp_path / "project/good", files), index)
+        public |= dict([wheel("greeting", "2", "VERSION = 2")])
+        overrides = '[tool.uv]\noverride-dependencies = ["greeting==2"]'
+        outdated_copy(good, "pyproject.toml", "[tool.uv]", overrides)
+        server = serve({"hotplate.yaml": config}, env={"PIP_INDEX_URL": index})
+        assert server.call("f").json() == [1, ["linter"]]
+        assert server.call("built").json() == [1, []]
+        assert_is_stale(server.call("stale"), "uv lock")
+
+
+@needs_node
+@needs_tools
+@pytest.mark.thorough("pnpm", "yarn")
+@pytest.mark.parametrize("tool", ["npm@10.0.0", "pnpm@10.34.10", "yarn@1.22.22", "yarn@4.13.0"])
+def test_a_set_does_not_hold_the_password_of_the_registry(serve, tool):
+    package = {"name": "app", "packageManager": tool, "dependencies": {"greeting": "1"}}
+    files = {"package.json": json.dumps(package), ".yarnrc.yml": "npmMinimalAgeGate: 0"}
+    files["f.js"] = "exports.handler = () => require('greeting')"
+    with npm_registry({("greeting", "1.0.0"): "module.exports = 1"}) as registry:
+        server = serve(files, env={"npm_config_registry": registry.replace("//", f"//me:{TOKEN}@")})
+        assert server.call("f").json() == 1
+    kept = filter(Path.is_file, (server.state / "dependency-sets").rglob("*"))
+    assert [each for each in kept if TOKEN.encode() in each.read_bytes()] == []
 
 
 @needs_node

@@ -87,6 +87,15 @@ def test_each_revision_is_built_and_released_once_and_a_failure_loses_nothing(
         assert " runs `" not in server.log
 
 
+def test_what_a_build_deletes_is_gone_and_its_output_shows_no_token(serve):
+    build = "rm -r out words.txt && mkdir out && echo new > out/made.txt && echo is $NPM_TOKEN"
+    config = json.dumps({"functions": {"list": {"command": "ls . out", "build": build}}})
+    files = {"hotplate.yaml": config, "words.txt": "", "out/old.txt": "", "kept.txt": ""}
+    server = serve(files, env={"NPM_TOKEN": "open-sesame"})
+    assert server.call("list").text.split() == [".:", "kept.txt", "out", "out:", "made.txt"]
+    eventually(lambda: "is [secret]" in server.log)
+
+
 def test_a_slow_build_holds_only_its_own_calls_and_a_later_edit_ends_it(tmp_path):
     files = project("while [ $(cat words.txt) = one ]; do sleep 0.1; done; " + MAKES)
     config = json.loads(files["hotplate.yaml"])

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
+from urllib.parse import urlsplit
 
 from hotplate.artifacts.installers import own_uv
 from tests.support.files import write_files
@@ -43,9 +45,11 @@ def python_project(kind, folder, index):
     uv, home = own_uv(), folder.with_name("home")
     variables = {"UV_DEFAULT_INDEX": index, "UV_PYTHON": sys.executable}
     variables |= {"POETRY_KEYRING_ENABLED": "false", "PIP_INDEX_URL": index}
+    variables |= poetry_login(index)
     manifest, app = "app/pyproject.toml", PROJECT.format("app", '["greeting"]')
     groups = '[dependency-groups]\nlint = ["linter"]\n[tool.uv]\ndefault-groups = ["lint"]\n'
-    source = f'[[tool.poetry.source]]\nname = "own"\nurl = "{index}"\n'
+    url = re.sub("//.*@", "//", index)
+    source = f'[[tool.poetry.source]]\nname = "own"\nurl = "{url}"\n'
     poetry = (uv, "tool", "run", "--with", "poetry-plugin-export", "poetry", "lock")
     edit = '"greeting"', '"greeting", "other"'
     if kind == "uv":
@@ -79,6 +83,18 @@ def python_project(kind, folder, index):
     write_files(folder, files | {"app/f.py": PYTHON_HANDLER})
     _run(command, folder / "app", home, variables)
     return manifest, *edit
+
+
+def poetry_login(index):
+    """The variables that give the Poetry projects' source the login in `index`, if it has one."""
+    url = urlsplit(index)
+    login = {"USERNAME": url.username, "PASSWORD": url.password}
+    return {f"POETRY_HTTP_BASIC_OWN_{name}": value for name, value in login.items() if value}
+
+
+def lock_with_uv(folder, index):
+    variables = {"UV_DEFAULT_INDEX": index, "UV_PYTHON": sys.executable}
+    _run((own_uv(), "lock"), folder, folder.with_name("home"), variables)
 
 
 def node_project(kind, folder, registry, token):

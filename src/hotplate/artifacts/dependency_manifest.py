@@ -1,5 +1,6 @@
 """What reading a manifest gives: its installer, and the files that installing depends on."""
 
+import codecs
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -25,10 +26,12 @@ class DependencyManifest:
     lock: Path | None = None
     """The lock file that is honoured."""
     generated: dict[Path, bytes] = field(default_factory=dict)
-    """Files for the installer that the project does not have."""
+    """Files for the installer that the project does not have, or has in another form."""
     workspace: NodeWorkspace | None = None
     variables: dict[str, Path] = field(default_factory=dict)
     """The variables that its settings read, each with the file that does."""
+    not_honoured: list[tuple[Path, str]] = field(default_factory=list)
+    """The end of a warning about each of these files."""
 
     def refer(self, target: str, folder: Path) -> None:
         if target.startswith("file://"):
@@ -49,3 +52,6 @@ class DependencyManifest:
     def use_lock(self, lock: Path) -> None:
         self.lock = lock
         self.beside.append(lock)
+        # Poetry and yarn cannot read past a byte order mark.
+        if lock.is_file() and (data := lock.read_bytes()).startswith(codecs.BOM_UTF8):
+            self.generated[lock] = data.removeprefix(codecs.BOM_UTF8)

@@ -4,6 +4,7 @@ The scripts themselves are in `install/`.
 """
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -42,6 +43,7 @@ _FROM_PIP = {
     "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL",
     "PIP_TRUSTED_HOST": "UV_INSECURE_HOST",
 }
+_SECRET = re.compile(r"(?i)TOKEN|PASS|SECRET|_PWD?$|_KEY$|_AUTH$")
 
 
 def command(
@@ -94,12 +96,21 @@ def variables_for_builds(variables: Mapping[str, str]) -> dict[str, str]:
     The server alone chooses them, since a project's build can read them all.
     """
     chosen = {new: variables[old] for old, new in _FROM_PIP.items() if variables.get(old)}
+    # pip passes over a folder that is missing, and uv would fail.
+    links = variables.get("PIP_FIND_LINKS", "").split()
+    if links := [each for each in links if "://" in each or paths_named_by({"": each})]:
+        chosen["UV_FIND_LINKS"] = ",".join(links)
     more = variables.get(MORE_VARIABLES, "").replace(",", " ").split()
     return chosen | {
         name: value
         for name, value in variables.items()
         if name.upper() in _FORWARDED or name.startswith(_FORWARDED_PREFIXES) or name in more
     }
+
+
+def credentials_in(variables: Mapping[str, str]) -> dict[str, str]:
+    """Those of a build's variables whose values its output must not show."""
+    return {name: value for name, value in variables.items() if value and _SECRET.search(name)}
 
 
 def paths_named_by(variables: Mapping[str, str]) -> list[str]:

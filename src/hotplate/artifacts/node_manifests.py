@@ -24,6 +24,7 @@ _LOCKS = {
     "pnpm": ("pnpm-lock.yaml",),
     "yarn": ("yarn.lock",),
 }
+_INSTALL_SCRIPTS = {"install", "postinstall"}
 _YARN_SETTINGS = ".yarnrc.yml"
 _SETTINGS = {
     "npm": NODE.install_files,
@@ -61,6 +62,9 @@ def read_package_json(
         _follow_workspace(manifest, workspace, source)
     for each, its_package in packages.items():
         manifest.refer_to_all(_local(dependencies_of(its_package)), each)
+        for script in sorted(table_at(its_package, "scripts").keys() & _INSTALL_SCRIPTS):
+            end = f": its `{script}` script is not run, so packages stay as they were published"
+            manifest.not_honoured.append((each / PACKAGE, end))
     manifest.installer = replace(
         _choose_installer(manifest, root, packages[root]),
         root=os.path.relpath(root, manifest.path.parent),
@@ -86,6 +90,10 @@ def _follow_workspace(
         folder = manifest.path.parent
         users = workspace.packages if folder == workspace.root else (folder, workspace.root)
         needed = {member for each in users for member in workspace.needed_by(each)}
+        end = ": its `build` script is not run; for that, make the workspace's root the `source`"
+        for member in sorted(needed - {folder}):
+            if "build" in table_at(workspace.packages[member], "scripts"):
+                manifest.not_honoured.append((member / PACKAGE, end))
     manifest.beside += sorted(needed)
     for folder in workspace.packages:
         manifest.refer(PACKAGE, folder)
@@ -109,7 +117,11 @@ def _choose_installer(manifest: DependencyManifest, root: Path, package: Table) 
     # A lock that is there counts for more than a tool that has none.
     if name not in (locks or _LOCKS):
         unlocked = "pnpm" if (root / PNPM_WORKSPACE).is_file() else "npm"
-        name, version = next(iter(locks), unlocked), ""
+        declared, name, version = name, next(iter(locks), unlocked), ""
+        if declared:
+            why = f"there is no lock of {declared}'s" if declared in _LOCKS else "hotplate lacks it"
+            end = f" asks for {declared}, but is installed with {name}, since {why}"
+            manifest.not_honoured.append((root / PACKAGE, end))
     if lock := locks.get(name):
         manifest.use_lock(lock)
     manifest.refer_to_all(_SETTINGS[name], root)

@@ -133,7 +133,8 @@ class Packages:
         folders = [path if path.is_dir() else path.parent for path in manifest.beside]
         base = Path(os.path.commonpath([manifest.path.parent, *folders]))
         name = manifest.path.relative_to(base)
-        files = self._files(manifest.beside, base)
+        replaced = {str(path.relative_to(base)) for path in manifest.generated}
+        files = [each for each in self._files(manifest.beside, base) if each.name not in replaced]
         if manifest.inline:
             name = name.with_name(INLINE)
             files.append(SourceFile(str(name), os.devnull, len(manifest.inline), manifest.inline))

@@ -17,6 +17,13 @@ from hotplate.model.language import PYTHON
 
 PYLOCK = "pylock.toml"
 
+_EVERYWHERE = [
+    {"python_version": python, "python_full_version": f"{python}.0"}
+    | {"sys_platform": system.lower(), "platform_system": system, "platform_machine": machine}
+    for python in (f"3.{minor}" for minor in range(9, 20))
+    for system, machine in (("Linux", "x86_64"), ("Linux", "aarch64"), ("Darwin", "arm64"))
+]
+
 
 def read_pyproject(manifest: DependencyManifest, *, development: bool) -> DependencyManifest | None:
     document = read_table(manifest.path)
@@ -65,7 +72,7 @@ def _with_its_lock(
     )
     if is_uvs and manifest.path.name == PYPROJECT:
         manifest.use_lock(workspace.root / "uv.lock")
-        manifest.installer = replace(manifest.installer, name="uv", development_arguments=())
+        manifest.installer = replace(manifest.installer, name="uv")
     return manifest
 
 
@@ -172,8 +179,10 @@ def _is_locked(text: str, versions: list[tuple[str, str | None]]) -> bool:
     from packaging.utils import canonicalize_name
 
     requirement = Requirement(text)
-    # A lock may be for one platform, so it need not have what only some of them need.
-    return bool(requirement.marker) or any(
+    marker = requirement.marker
+    # A lock may be for one platform or Python, so it need not have what only some of them need.
+    is_optional = marker is not None and not all(map(marker.evaluate, _EVERYWHERE))
+    return is_optional or any(
         canonicalize_name(name) == canonicalize_name(requirement.name)
         and (not version or requirement.specifier.contains(version, prereleases=True))
         for name, version in versions

@@ -15,6 +15,7 @@ _INLINE_BLOCK = re.compile(r"^# /// script\n((?:#(?: .*)?\n)+?)# ///$", re.MULTI
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[ =]*(.+)")
 _LOCAL_OPTION = re.compile(r"(?:-[ef]|--editable|--find-links)[ =]*(.+)")
 _PIP_OPTION = re.compile(r"(-i|--index-url|--extra-index-url|--trusted-host)[ =]*(\S+)")
+_VARIABLE = re.compile(r"\$\{(?!PROJECT_ROOT\})([A-Z0-9_]+)\}")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
@@ -50,6 +51,7 @@ def follow_requirement(manifest: DependencyManifest, requirement: str, folder: P
 def _follow_file(manifest: DependencyManifest, path: Path) -> bool:
     text = re.sub(r"\\\r?\n", " ", decode_text(path.read_bytes()))
     lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines()]
+    manifest.variables |= dict.fromkeys(_VARIABLE.findall("\n".join(lines)), path)
     for line in filter(None, lines):
         if included := _INCLUDE.fullmatch(line):
             known = {*manifest.beside, *manifest.outside}

@@ -1,4 +1,4 @@
-"""Names the lock files that a project has and that are not honoured."""
+"""Names the lock files, and the parts of a manifest, that are not honoured."""
 
 import os
 from collections.abc import Iterator
@@ -32,6 +32,7 @@ def unused_locks(
 ) -> Iterator[str]:
     """A warning for each such file in `folders`, nearest first, up to the manifest's own."""
     if manifest:
+        yield from (f"{os.path.relpath(path, project)}{end}" for path, end in manifest.not_honoured)
         own = manifest.path.parent
         root = Path(os.path.normpath(own / manifest.installer.root))
         folders = [

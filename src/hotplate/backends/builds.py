@@ -4,12 +4,13 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from hotplate.aio.tasks import Tasks, finish_in_thread
 from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.installers import credentials_in
 from hotplate.artifacts.trees import FolderLock
 from hotplate.engine.backend import BackendListener, BuildLog
 from hotplate.model.errors import CallError, Reason
@@ -35,7 +36,9 @@ class _Build:
 
 
 class Builds:
-    def __init__(self, sets: DependencySets) -> None:
+    def __init__(self, sets: DependencySets, variables: Mapping[str, str] | None = None) -> None:
+        """`variables` are those that installers are given."""
+        self._secrets = credentials_in(variables or {}).values()
         self.listener: BackendListener | None = None
         self.sets = sets
         self._builds: dict[tuple[Dependencies, str], _Build] = {}
@@ -83,7 +86,7 @@ class Builds:
 
     async def _build(self, dependencies: Dependencies, install: Install) -> CallError | None:
         assert self.listener is not None
-        log = self.listener.building(dependencies.label)
+        log = self.listener.building(dependencies.label, self._secrets)
         reporting = self._tasks.spawn(_report_progress(log), "report on a build")
         try:
             async with asyncio.timeout(TIMEOUT):

@@ -163,8 +163,8 @@ class BuildLog(Protocol):
 class BackendListener(Protocol):
     """What a backend reports to the engine. A simple backend reports nothing."""
 
-    def building(self, what: str) -> BuildLog:
-        """A build of dependencies has begun."""
+    def building(self, what: str, secrets: Collection[str] = ()) -> BuildLog:
+        """A build of dependencies has begun, in whose output `secrets` are to be masked."""
 
     def pulling(self, image: str) -> BuildLog:
         """A pull of an image has begun."""

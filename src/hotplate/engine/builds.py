@@ -2,11 +2,12 @@
 
 import re
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.log_lines import LogLines
-from hotplate.engine.redaction import MASK, NO_SECRETS
+from hotplate.engine.redaction import MASK, Redactor
 from hotplate.model.errors import CallError, ImagePullError, Reason
 from hotplate.model.record import Output, Record
 from hotplate.model.units import format_duration
@@ -35,12 +36,14 @@ _LONGEST_CAUSE = 400
 
 
 class BuildRecorder:
-    def __init__(self, driver: Driver, build_id: str, kind: BuildKind, what: str) -> None:
+    def __init__(
+        self, driver: Driver, build_id: str, kind: BuildKind, what: str, secrets: Iterable[str] = ()
+    ) -> None:
         self._observer = driver.observer
         self._kind, self._what = kind, what
         self._record = Record(build_id, time.time(), f"{kind.prefix}{what}")
         self._began = now()
-        self._lines = LogLines(self._emit, NO_SECRETS, driver.limits.log_size)
+        self._lines = LogLines(self._emit, Redactor(secrets), driver.limits.log_size)
         self._tail = ""
         self._emit("hotplate", f"{kind.doing} {what}\n")
 

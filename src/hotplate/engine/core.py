@@ -346,8 +346,8 @@ class Engine:
         self._supervise(sandbox, instance)
         self._driver.apply(found)
 
-    def building(self, what: str) -> BuildRecorder:
-        return BuildRecorder(self._driver, self._next_id(), BUILD, what)
+    def building(self, what: str, secrets: Collection[str] = ()) -> BuildRecorder:
+        return BuildRecorder(self._driver, self._next_id(), BUILD, what, secrets)
 
     def pulling(self, image: str) -> BuildRecorder:
         return BuildRecorder(self._driver, self._next_id(), PULL, image)

@@ -195,6 +195,8 @@ class Steps:
         else:
             given = {k: v for k, v in given.items() if not installers.paths_named_by({k: v})}
             environment = replace(environment, writable=("/tmp",))  # which puts it on disk
+        given = {k: v for k, v in given.items() if k not in step.env and k not in step.secrets}
+        credentials = installers.credentials_in(given)
         budget = self.engine.status.memory_budget
         return replace(
             step,
@@ -202,6 +204,7 @@ class Steps:
             environment=environment,
             memory=min(step.memory, budget // 2) if budget else step.memory,
             env={**_NO_TELEMETRY, **_QUIET, **given, **step.env},
+            secrets={**credentials, **step.secrets},
         )
 
     @cached_property

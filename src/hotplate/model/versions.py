@@ -71,6 +71,8 @@ def suggest_python(ranges: list[VersionRange]) -> str:
     """A version to install. Raises `SetupError` if hotplate could run on none that is allowed."""
     if found := nearest_allowed(ranges, _USUAL_PYTHON):
         return found
+    if len(ranges) > 1 and all(nearest_allowed([each], _USUAL_PYTHON) for each in ranges):
+        raise SetupError(f"it needs {describe(ranges)}, which disagree; change one of them")
     raise SetupError(
         f"it needs {describe(ranges)}, which no version from {OLDEST_PYTHON} on satisfies; "
         f"hotplate runs functions on Python {OLDEST_PYTHON} or later"

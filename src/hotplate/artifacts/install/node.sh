@@ -101,7 +101,7 @@ install_yarn_classic() {
     "$yarn" install --non-interactive --no-progress
     if [ -f "$TMPDIR/locked" ]; then
         if locked_versions | grep -qvxFf "$TMPDIR/locked"; then out_of_date yarn.lock 'yarn install'; fi
-        cp "$TMPDIR/original.lock" yarn.lock # the registry's URL may hold a password
+        cp "$TMPDIR/original.lock" yarn.lock
     fi
     add_program yarn "$settings" '"$root/.hotplate-tool/node_modules/.bin/yarn"'
 }
@@ -152,6 +152,19 @@ link_hoisted() (
 # The project's own scripts would look for its source, which is not here.
 delete_keys scripts
 "install_$installer" "$@"
+# The tools note where they got each package, and the registry's URL may hold a password.
+case $registry in *://*@*)
+    login=${registry#*://}
+    find . -type f \( -name '*lock.json' -o -name '*lock.yaml' \
+        -o -name yarn.lock -o -name .modules.yaml -o -name .yarn-integrity \) |
+        LOGIN="${login%@*}@" node -e '
+            const fs = require("fs");
+            for (const file of fs.readFileSync(0, "utf8").split("\n").filter(Boolean)) {
+                const parts = fs.readFileSync(file, "utf8").split(process.env.LOGIN);
+                if (parts.length > 1) fs.writeFileSync(file, parts.join(""));
+            }'
+    ;;
+esac
 mkdir -p node_modules "$folder/node_modules"
 if [ -n "$members" ] || [ "$installer" = yarn ]; then ln -s .. node_modules/.workspace; fi
 [ "$root" = . ] || link_hoisted

@@ -35,6 +35,9 @@ install() {
 }
 
 install_exported() {
+    # Poetry writes a source's password into this option, which takes a host alone.
+    sed 's/^--trusted-host .*@/--trusted-host /' "$locked" >"$TMPDIR/exported"
+    mv "$TMPDIR/exported" "$locked"
     act_as_pip $(grep -Eo '^(-i|--index-url|--extra-index-url|--trusted-host .*)' "$locked" | tr ' ' =)
     install --no-deps -r "$locked" && return
     echo "hint: if a locked version does not build on $("$python" --version), give the environment an older \`python\`" >&2
@@ -54,26 +57,39 @@ export_uv_lock() {
         $(each --extra $extras) $(each --group $groups) "$@"
 }
 
-install_or_check() {
-    install "$@" && return
+# This may fail for a sound lock: one made with another index, or for a project that has to be built.
+is_current() {
     "$uv" lock --quiet --check --offline 2>/dev/null ||
         (unset UV_INDEX UV_INDEX_URL UV_DEFAULT_INDEX UV_EXTRA_INDEX_URL UV_FIND_LINKS &&
-            "$uv" lock --quiet --check --offline 2>/dev/null) ||
-        echo "hint: uv.lock does not match pyproject.toml"
+            "$uv" lock --quiet --check --offline 2>/dev/null)
+}
+
+# Takes the locked versions from the server's indexes, which may mirror the lock's. The manifests
+# are given too, since they say which packages are on an index of their own.
+install_from_indexes() {
+    install_plain "$@" -r "$locked" && return
+    is_current || echo "hint: uv.lock does not match pyproject.toml"
     return 1
 }
 
-# The manifests are given as well as the lock, since they say which index each package is on.
-# `--locked` would refuse a lock that was made with another index, though this one mirrors it.
 install_uv() {
-    unless_stale 'lockfile|uv.lock|ould not find root' uv.lock 'uv lock' export_uv_lock -o "$locked"
-    unless_stale '^hint: uv.lock does not match' uv.lock 'uv lock' \
-        install_or_check "$@" $(each --extra $extras) -r "$locked"
-    export_uv_lock --format pylock.toml >"$TMPDIR/pylock.toml"
+    pylock=$PWD/pylock.hotplate.toml
+    unless_stale 'lockfile|uv.lock|ould not find root' uv.lock 'uv lock' \
+        export_uv_lock --format pylock.toml -o "$pylock"
+    if [ -z "$UV_INDEX$UV_INDEX_URL$UV_DEFAULT_INDEX$UV_EXTRA_INDEX_URL$UV_OFFLINE" ] && is_current; then
+        install --preview-features pylock -r "$pylock"
+        return
+    fi
+    export_uv_lock -o "$locked"
+    unless_stale '^hint: uv.lock does not match' uv.lock 'uv lock' install_from_indexes "$@"
+    # An override or a source in a manifest beats the locked version.
     "$uv" pip freeze --quiet --target "$build/set" >"$TMPDIR/installed"
-    for name in $(sed 's/[ =].*//' "$TMPDIR/installed"); do
-        grep -qxF "name = \"$name\"" "$TMPDIR/pylock.toml" || out_of_date "uv.lock, which lacks $name," 'uv lock'
-    done
+    while read -r package _; do
+        case $package in
+        *==*) cut -d ' ' -f 1 "$locked" | grep -qxF -e "$package" -e "${package%+*}" ;;
+        *) grep -qxF "name = \"$package\"" "$pylock" && { ! grep -q "^$package==" "$locked" || is_current; } ;;
+        esac || out_of_date "uv.lock, which lacks $package," 'uv lock'
+    done <"$TMPDIR/installed"
 }
 
 install_poetry() {

@@ -50,9 +50,9 @@ Start = Callable[[str, Template], Awaitable[Linked]]
 class Archives:
     def __init__(self, folder: Path, sets: DependencySets, variables: Mapping[str, str]) -> None:
         """Takes `folder` for itself. `variables` are the server's, for reaching registries."""
-        self.builds = Builds(sets)
         self._folder = folder
         self._variables = installers.variables_for_builds(variables)
+        self.builds = Builds(sets, self._variables)
         self._code: SingleFlight[_CodeKey, Path] = SingleFlight()
         self._wanted: Mapping[_CodeKey, Function] = {}
         self._in_use: list[_CodeKey] = []

@@ -32,7 +32,7 @@ RunSandbox = Callable[[FillSpec], AbstractAsyncContextManager[ProcessInstance]]
 
 class ProcessBuilds(Builds):
     def __init__(self, sets: DependencySets, tools: Tools, run_sandbox: RunSandbox) -> None:
-        super().__init__(sets)
+        super().__init__(sets, tools.build_variables)
         self._tools = tools
         self._run_sandbox = run_sandbox
         self._given_up: set[Dependencies] = set()
