@@ -2,6 +2,8 @@
 
 import base64
 import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -72,3 +74,9 @@ def test_a_download_that_is_wrong_too_large_or_cut_off_is_refused(fetch, storage
     with pytest.raises(OSError, match="cut off"):
         fetch(url=storage.url)
     assert storage.downloads == 2
+
+
+def test_the_fetcher_imports_little_since_every_new_pod_waits_for_it():
+    code = f"import sys, {pod_fetcher.__name__}; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"aiohttp", "asyncio", "hotplate.model.function"} & set(modules)

@@ -23,11 +23,6 @@ def digest(files: Sequence[SourceFile]) -> str:
     return _combine(files, map(_part, files))
 
 
-def file_digest(path: Path | str) -> str:
-    with open(path, "rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
-
-
 def is_large(file: SourceFile) -> bool:
     """Whether a file is worth sending and storing only once."""
     return file.size >= 256 * KIB and file.link is None

@@ -1,5 +1,6 @@
 """Decides which files of a folder are a function's source."""
 
+import hashlib
 import itertools
 import os
 import stat
@@ -75,6 +76,11 @@ def list_tree(folder: Path, base: Path) -> list[SourceFile]:
         elif path != base:
             files.append(SourceFile(f"{name}/", str(path), 0))
     return files
+
+
+def file_digest(path: Path | str) -> str:
+    with open(path, "rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def list_files(source: Source, private: Collection[Path], limits: Limits) -> list[SourceFile]:

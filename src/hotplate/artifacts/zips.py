@@ -11,8 +11,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from hotplate.artifacts.snapshots import file_digest
-from hotplate.artifacts.source import SourceFile
+from hotplate.artifacts.source import SourceFile, file_digest
 from hotplate.artifacts.trees import DEEPEST, folders_of
 from hotplate.model.limits import Limits
 from hotplate.model.units import MIB, format_size

@@ -36,7 +36,8 @@ _COLUMNS: terminal.Columns = {
 def deploy(client: Client, path: Path, name: str | None, replace: bool, as_json: bool) -> None:
     """Send a folder's functions to a running server. If one fails to load, none changes."""
     from hotplate.artifacts import zips
-    from hotplate.artifacts.snapshots import file_digest, is_large
+    from hotplate.artifacts.snapshots import is_large
+    from hotplate.artifacts.source import file_digest
     from hotplate.fronts.native.ownership import DeployRequest
     from hotplate.model.limits import Limits
     from hotplate.project.origin import origin_of

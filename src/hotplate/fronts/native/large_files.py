@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from hotplate.artifacts.snapshots import file_digest
+from hotplate.artifacts.source import file_digest
 from hotplate.artifacts.trees import link_file
 
 SUFFIX = ".files"

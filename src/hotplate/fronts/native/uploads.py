@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import IO
 
 from hotplate.artifacts import zips
-from hotplate.artifacts.snapshots import file_digest, is_large
-from hotplate.artifacts.source import list_tree
+from hotplate.artifacts.snapshots import is_large
+from hotplate.artifacts.source import file_digest, list_tree
 from hotplate.artifacts.trees import link_file, remove_tree, scratch_folder
 from hotplate.fronts.native.large_files import LargeFiles, sync
 from hotplate.model.limits import Limits
