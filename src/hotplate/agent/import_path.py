@@ -23,6 +23,9 @@ _REFERENCE = (
 
 def import_path(root: str, file: str) -> tuple[str, list[str], list[str]]:
     """The folder that names the file's module, and those to search before and after packages."""
+    # The usual case. The rest would copy a dozen of the pages that a sandbox shares.
+    if "/" not in file and not os.access(f"{root}/src", os.F_OK):
+        return root, [root], []
     is_src_layout = file.startswith("src/") and not os.path.exists(f"{root}/src/__init__.py")
     top = usual = f"{root}/src" if is_src_layout else root
     folders = _folders_down_to(root, file)
