@@ -18,7 +18,9 @@ from hotplate.store.jobs import JobStore
 
 def fail_once(owner, name):
     real = getattr(owner, name)
-    def failing(*_):
+    def failing(*given):
+        if getattr(owner, name) is real:  # a task that starts again still holds this function
+            return real(*given)
         setattr(owner, name, real)
         raise RuntimeError(name)
     setattr(owner, name, failing)
@@ -45,6 +47,7 @@ def test_schedules_trimming_attempts_and_rollouts_outlast_a_bug(serve):
     eventually(lambda: server.request(expiring.headers["Location"]).status == 404)
     (server.project / "hotplate.yaml").write_text("functions: {f: {schedule: '* * * * * *'}}")
     eventually(lambda: len(server.api("calls?function=f")) > 1)
+    eventually(lambda: "reloaded" in server.log)  # the log is written in batches, and in order
     for task in ("schedules", "trim results", "roll out"):
         assert f"the task '{task}' failed" in server.log.replace("\\'", "'")
 
