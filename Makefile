@@ -14,7 +14,7 @@ run: $(VENV)/.run
 # Compiled first, or where PYTHONDONTWRITEBYTECODE is set each of the tests' servers would do it.
 test: $(VENV)/.dev
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(or $(ARGS),-n 2 --dist loadscope --no-loadscope-reorder)
 
 # Real services in a private network, for the tests that need them. See tests/lab/README.md.
 lab:
