@@ -56,8 +56,7 @@ class BuildPlanner:
             is_for_node = function.environment.runtime == NODE.name and not _is_typescript(entry)
         else:
             is_for_node = NODE.name in runtimes_of(entry.argv[0])
-        folder = self._package_folder(function, source)
-        if not is_for_node or not folder:
+        if not is_for_node or not (folder := self._package_folder(function, source)):
             return ()
         # A workspace's own script comes first, since it builds the members in their order.
         workspace = NodeWorkspace.around(Path(os.path.abspath(folder)))

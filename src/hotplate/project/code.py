@@ -46,6 +46,7 @@ class CodeResolver:
         self.snapshots: dict[Source, tuple[list[SourceFile], set[str]] | str] = {}
         """Each source's files and their names, or why it cannot be copied."""
         self._copies: dict[tuple[Source, tuple[SourceFile, ...]], Code | str] = {}
+        self._doubts: dict[object, str | None] = {}
         self._planner = BuildPlanner(self.layout.folder, self.packages, self.take_snapshot)
         self._default_source = self.layout.default_source()
         self._handlers: dict[tuple[Handler, Source], tuple[Handler, Path]] = {}
@@ -85,8 +86,11 @@ class CodeResolver:
         if python and not environment.image and not os.path.isfile(python):
             raise SetupError(f"the interpreter {python} does not exist")
         function = replace(function, code=code, entry=entry, environment=environment)
-        if not build and (doubt := self._doubt(function, source, names)):
-            self.load_warnings.setdefault(function.name, doubt)
+        if not build:
+            if (key := (entry, environment, function.web.static, source)) not in self._doubts:
+                self._doubts[key] = self._doubt(function, source, names)
+            if doubt := self._doubts[key]:
+                self.load_warnings.setdefault(function.name, doubt)
         builds = self._planner.builds(function, build, source)
         environment = self.finder.for_builds(environment, builds)
         return replace(function, builds=builds, environment=environment)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from hotplate.artifacts.installers import MORE_VARIABLES, variables_for_builds
@@ -35,33 +36,16 @@ class DependencyFinder:
         self.ranges = VersionRanges(self.packages.folder, self.warn)
         self._for_builds = variables_for_builds(self.variables)
         self._reviewed: set[object] = set()
+        # Functions often share their code, and each answer takes dozens of looks at the disk.
+        self._needs = cache(self._find_needs)
+        self._beside = cache(self._find_beside)
 
     def environment(self, function: Function, file: Path | None, source: Source) -> Environment:
         """The function's environment with its packages and versions. `file` is its handler's."""
         environment, entry = function.environment, function.entry
-        is_handler = isinstance(entry, Handler)
-        runtimes = (
-            (environment.runtime,) if isinstance(entry, Handler) else runtimes_of(entry.argv[0])
-        )
-        script = file if file and file.suffix in PYTHON.suffixes and file.is_file() else None
-        folder = file.parent if file else source.folder
-        found: list[Dependencies | None] = []
-        if named := self.requirements.get(environment.name):
-            found = [self.packages.named(named, optional=_wants_parts(environment))]
-        elif script and (inline := self.packages.inline(script)):
-            found = [inline]
-        elif not source.only:  # a lone file has no neighbours
-            found = [self._beside(each, function, folder, source.folder) for each in runtimes]
-        dependencies = tuple(self._with_parts(each, environment) for each in found if each)
-        for each in dependencies:
-            self._check_variables(each)
-        if not is_handler and runtimes == tuple(LANGUAGES):
-            # A shell or a compiled program may use neither language, whatever lies beside it.
-            runtimes = tuple(each.runtime for each in dependencies)
-        ranges = self._written(environment)
-        for runtime in runtimes:
-            ranges += self._ranges(runtime, environment, script, folder, source)
-        return replace(environment, dependencies=dependencies, versions=tuple(ranges))
+        argv = () if isinstance(entry, Handler) else entry.argv
+        dependencies, versions = self._needs(environment, argv, file, source)
+        return replace(environment, dependencies=dependencies, versions=versions)
 
     def for_builds(self, environment: Environment, builds: Iterable[Build]) -> Environment:
         """Adds what a project says of the Node.js that builds it, as for a Python app's pages."""
@@ -77,10 +61,36 @@ class DependencyFinder:
                     ranges += self.ranges.beside(NODE.name, folder, folder, pin=False)
         return replace(environment, versions=tuple(ranges))
 
-    def _beside(
-        self, runtime: str, function: Function, folder: Path, top: Path
+    def _find_needs(
+        self, environment: Environment, argv: tuple[str, ...], file: Path | None, source: Source
+    ) -> tuple[tuple[Dependencies, ...], tuple[VersionRange, ...]]:
+        """`argv` is a command's, and is empty for a handler."""
+        runtimes = runtimes_of(argv[0]) if argv else (environment.runtime,)
+        script = file if file and file.suffix in PYTHON.suffixes and file.is_file() else None
+        folder = file.parent if file else source.folder
+        found: list[Dependencies | None] = []
+        if named := self.requirements.get(environment.name):
+            found = [self.packages.named(named, optional=_wants_parts(environment))]
+        elif script and (inline := self.packages.inline(script)):
+            found = [inline]
+        elif not source.only:  # a lone file has no neighbours
+            found = [
+                self._beside(each, environment, argv, folder, source.folder) for each in runtimes
+            ]
+        dependencies = tuple(self._with_parts(each, environment) for each in found if each)
+        for each in dependencies:
+            self._check_variables(each)
+        if argv and runtimes == tuple(LANGUAGES):
+            # A shell or a compiled program may use neither language, whatever lies beside it.
+            runtimes = tuple(each.runtime for each in dependencies)
+        ranges = self._written(environment)
+        for runtime in runtimes:
+            ranges += self._ranges(runtime, environment, script, folder, source)
+        return dependencies, tuple(ranges)
+
+    def _find_beside(
+        self, runtime: str, environment: Environment, argv: tuple[str, ...], folder: Path, top: Path
     ) -> Dependencies | None:
-        environment = function.environment
         folder, top = Path(os.path.abspath(folder)), Path(os.path.abspath(top))
         folders = [each for each in (folder, *folder.parents) if each.is_relative_to(top)]
         if runtime == PYTHON.name and _has_own_packages(environment):
@@ -92,7 +102,7 @@ class DependencyFinder:
                     f"{environment.name} has its own packages; `requirements: {name}` adds it"
                 )
             return None
-        development = runtime == NODE.name and _runs_a_development_tool(function, folder)
+        development = runtime == NODE.name and _runs_a_development_tool(argv, folder)
         optional = runtime == PYTHON.name and _wants_parts(environment)
         found = self.packages.beside(
             runtime, folder, top, development=development, optional=optional
@@ -143,16 +153,16 @@ def _wants_parts(environment: Environment) -> bool:
     return bool(environment.extras or environment.groups)
 
 
-def _runs_a_development_tool(function: Function, folder: Path) -> bool:
+def _runs_a_development_tool(argv: tuple[str, ...], folder: Path) -> bool:
     """Whether a command, or a script that it runs, names a devDependency such as tsx."""
-    if isinstance(function.entry, Handler):
+    if not argv:
         return False
     with reading(path := folder / PACKAGE):
         package = read_table(path)
         tools = (
             table_at(package, "devDependencies").keys() - table_at(package, "dependencies").keys()
         )
-        words = _WORD.findall(" ".join(function.entry.argv))
+        words = _WORD.findall(" ".join(argv))
         scripts = dict(table_at(package, "scripts"))
         for word in words:  # which grows by the scripts that it names
             words += _WORD.findall(scripts.pop(word, ""))

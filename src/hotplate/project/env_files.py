@@ -44,7 +44,7 @@ class EnvFiles:
         self.named = list(dict.fromkeys(file for each in settings for file in self._of(each)))
         self.copies = [folder / file.name for file in self.named]
         """A deployed project names the server's copy of a file, and may still hold its own."""
-        self._expected: dict[Path, None] = {}
+        self._expected: dict[tuple[Path, str], None] = {}
         self._values = functools.cache(self._read_all)
 
     def apply(self, function: Function, settings: Settings) -> Function:
@@ -61,12 +61,12 @@ class EnvFiles:
         """Notes where a function with these settings might have a file that it should read."""
         if (chosen := settings.get("env_file")) != ():
             names = ".env", *(() if chosen else _OTHER_NAMES)
-            self._expected |= {folder / name: None for folder in folders for name in names}
+            self._expected |= {(folder, name): None for folder in folders for name in names}
 
     def unread(self, read: Iterable[Path]) -> list[Path]:
         """Warns of the expected files that exist and are not among `read`, and returns them."""
         real = set(map(os.path.realpath, read))
-        found = filter(os.path.isfile, self._expected)
+        found = filter(os.path.isfile, (folder / name for folder, name in self._expected))
         unread = [file for file in found if os.path.realpath(file) not in real]
         for file in unread:
             self._warn(
