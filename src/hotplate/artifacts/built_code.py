@@ -56,10 +56,9 @@ class BuiltCode:
 
     def prune(self, keep: Collection[str]) -> None:
         with contextlib.suppress(OSError):  # the next time may do
-            others = sorted(self._folder.iterdir(), key=os.path.getmtime)
-            for path in [each for each in others if not each.suffix and each.name not in keep][
-                :-_SPARE
-            ]:
+            oldest_first = sorted(self._folder.iterdir(), key=os.path.getmtime)
+            unused = [each for each in oldest_first if not each.suffix and each.name not in keep]
+            for path in unused[:-_SPARE]:
                 self._entries.pop(path.name, None)
                 remove_tree(path.rename(path.with_suffix(".old")))
             for path in self._folder.glob("*.*"):

@@ -60,6 +60,11 @@ def read_above(path: Path) -> Table:
         return {}
 
 
+def folders_up_to(top: Path, folder: Path) -> list[Path]:
+    """`folder` and those above it, nearest first, as far as they lie in `top`."""
+    return [each for each in (folder, *folder.parents) if each.is_relative_to(top)]
+
+
 def folders_matching(
     root: Path, wanted: list[str], unwanted: list[str], manifest: str
 ) -> set[Path]:

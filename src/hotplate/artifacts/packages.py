@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from hotplate.artifacts.dependency_manifest import DependencyManifest
-from hotplate.artifacts.manifest_files import read_table, reading
+from hotplate.artifacts.manifest_files import folders_up_to, read_table, reading
 from hotplate.artifacts.node_manifests import read_package_json
 from hotplate.artifacts.node_workspaces import PACKAGE, PNPM_WORKSPACE, yarn_state_link
 from hotplate.artifacts.python_manifests import (
@@ -197,9 +197,7 @@ def find_manifest(
     runtime: str, folder: Path, root: Path, development: bool = False
 ) -> DependencyManifest | None:
     """The nearest manifest that asks for any package, in `folder` or above it, up to `root`."""
-    for parent in (folder, *folder.parents):
-        if not parent.is_relative_to(root):
-            break
+    for parent in folders_up_to(root, folder):
         for path in filter(Path.is_file, (parent / name for name in LANGUAGES[runtime].manifests)):
             if manifest := read_manifest(path, development=development, source=root):
                 return manifest

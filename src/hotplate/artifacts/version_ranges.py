@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hotplate.artifacts.manifest_files import read_table, reading, table_at
+from hotplate.artifacts.manifest_files import folders_up_to, read_table, reading, table_at
 from hotplate.artifacts.node_workspaces import PACKAGE, NodeWorkspace
 from hotplate.artifacts.requirements_files import inline_metadata
 from hotplate.artifacts.uv_workspaces import PYPROJECT, UvWorkspace
@@ -56,7 +56,7 @@ class VersionRanges:
         """
         folder, top = Path(os.path.abspath(folder)), Path(os.path.abspath(top))
         if (key := (runtime, folder, top, pin)) not in self._known:
-            folders = [each for each in (folder, *folder.parents) if each.is_relative_to(top)]
+            folders = folders_up_to(top, folder)
             found = (
                 self._of_node(folders) if runtime == NODE.name else self._of_python(folders, pin)
             )

@@ -95,8 +95,6 @@ class Steps:
 
     async def skip_done(self, function: Function, plan: Plan) -> Function:
         """The function as it is to serve, if no step is left, or else unchanged."""
-        if not plan.builds and not plan.release:
-            return function
         return await finish_in_thread(self._if_done, function, plan) or function
 
     async def build(self, function: Function, plan: Plan) -> Function:
@@ -168,10 +166,11 @@ class Steps:
             learn_preload=False,
             dependencies=build.dependencies,
             image=own.image,
+            pool_size=0,
         )
         step = replace(
             _step(spec, f"{BUILD.prefix}{spec.name}", Step(build.argv, build=build)),
-            environment=replace(environment, pool_size=0),
+            environment=environment,
             memory=_BUILD_MEMORY,
             cpu=None,
             network=Network.OUTBOUND,

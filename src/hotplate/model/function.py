@@ -323,11 +323,15 @@ class Function:
             self.environment, self.network, limits.memory, limits.cpu, self.options, own_ports
         )
 
+    def with_defect(self, reason: Reason, message: str) -> "Function":
+        """The function with this defect, unless it has one already."""
+        return self if self.defect else replace(self, defect=CallError(reason, message))
+
     def without_a_cluster(self) -> "Function":
         """The function, with a defect if it needs secrets that only Kubernetes could give."""
-        if not self.cluster_secrets or self.defect:
+        if not self.cluster_secrets:
             return self
         message = (
             f"the secret {min(self.cluster_secrets)} is missing: it needs --backend kubernetes"
         )
-        return replace(self, defect=CallError(Reason.LOAD_FAILED, message))
+        return self.with_defect(Reason.LOAD_FAILED, message)

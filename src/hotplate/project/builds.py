@@ -75,7 +75,7 @@ class BuildPlanner:
         if isinstance(entry := function.entry, Handler) and _is_typescript(entry):
             build = self._typescript(entry, self._package_folder(function, source))
             if _extends_a_package(source.folder, entry.file):
-                # A sandbox has one set for each language, so here npx brings the compiler.
+                # A container has one set for each language, so here npx brings the compiler.
                 argv = "npx", "-y", f"esbuild@{ESBUILD}", *build.argv[1:]
                 build = replace(self._own(function, argv, source), handler=build.handler)
             builds.append(build)

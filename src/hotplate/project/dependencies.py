@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from hotplate.artifacts.installers import MORE_VARIABLES, variables_for_builds
-from hotplate.artifacts.manifest_files import read_table, reading, table_at
+from hotplate.artifacts.manifest_files import folders_up_to, read_table, reading, table_at
 from hotplate.artifacts.node_workspaces import PACKAGE
 from hotplate.artifacts.packages import Packages, runtimes_of
 from hotplate.artifacts.source import Source
@@ -92,7 +92,7 @@ class DependencyFinder:
         self, runtime: str, environment: Environment, argv: tuple[str, ...], folder: Path, top: Path
     ) -> Dependencies | None:
         folder, top = Path(os.path.abspath(folder)), Path(os.path.abspath(top))
-        folders = [each for each in (folder, *folder.parents) if each.is_relative_to(top)]
+        folders = folders_up_to(top, folder)
         if runtime == PYTHON.name and _has_own_packages(environment):
             paths = (each / name for each in folders for name in PYTHON.manifests)
             if path := next(filter(Path.is_file, paths), None):

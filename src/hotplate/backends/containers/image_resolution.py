@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from hotplate.aio.tasks import Tasks
 from hotplate.backends.containers.image_versions import image_for
 from hotplate.backends.containers.layout import AGENT_PORT, AUTO_PORT, LOADED_PORT
-from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.errors import Reason, SetupError
 from hotplate.model.function import NO_RUNTIME, Environment, Function, Handler, Network, WebServer
-from hotplate.model.language import NODE, PYTHON, language_of_program
+from hotplate.model.labels import runs_node
+from hotplate.model.language import NODE, PYTHON
 from hotplate.model.units import MIB, format_size
 from hotplate.model.versions import ranges_for
 
@@ -101,32 +102,21 @@ def _with_image(function: Function, defaults: DefaultImages) -> Function:
     entry, environment = function.entry, function.environment
     language = environment.runtime
     if problem := _problem(function):
-        return _with_defect(function, problem)
+        return function.with_defect(Reason.LOAD_FAILED, problem)
     if not isinstance(entry, Handler):
-        language = _language_of_command(entry.argv, environment)
+        is_for_node = environment.name == NODE.name or runs_node(entry.argv, environment)
+        language = NODE.name if is_for_node else PYTHON.name
         environment = _for_command(language, environment, defaults)
     ranges, is_default = ranges_for(language, environment.versions), not function.environment.image
     try:
         image = image_for(defaults.of(environment), ranges, is_default=is_default)
     except SetupError as lack:
-        return _with_defect(function, str(lack))
+        return function.with_defect(Reason.LOAD_FAILED, str(lack))
     if isinstance(entry, WebServer) and function.network is Network.NONE:
         # With a port of its own it gets a pool of its own, whose sandboxes may still listen.
         entry = replace(entry, port=entry.port or AUTO_PORT)
     environment = replace(environment, image=image, interpreter=None, versions=())
     return replace(function, entry=entry, environment=environment)
-
-
-def _with_defect(function: Function, problem: str) -> Function:
-    return replace(function, defect=function.defect or CallError(Reason.LOAD_FAILED, problem))
-
-
-def _language_of_command(argv: tuple[str, ...], environment: Environment) -> str:
-    runtimes = {each.runtime for each in environment.dependencies}
-    is_for_node = runtimes == {NODE.name} or environment.name == NODE.name
-    return (
-        NODE.name if is_for_node or (argv and language_of_program(argv[0]) is NODE) else PYTHON.name
-    )
 
 
 def _for_command(language: str, environment: Environment, defaults: DefaultImages) -> Environment:

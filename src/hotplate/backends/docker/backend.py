@@ -5,7 +5,6 @@ import contextlib
 import os
 import secrets
 from collections.abc import AsyncIterator, Collection, Hashable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -217,5 +216,5 @@ class DockerBackend:
 
 def _checked(function: Function) -> Function:
     if lack := needs_a_cluster(function.environment) or unmountable(function.environment):
-        return replace(function, defect=function.defect or CallError(Reason.START_FAILED, lack))
+        return function.with_defect(Reason.START_FAILED, lack)
     return function

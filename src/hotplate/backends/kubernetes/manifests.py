@@ -50,9 +50,8 @@ def pool_name(cluster: Cluster, template: Template) -> str:
     same = replace(environment, pool_size=0, dependencies=())
     digests = [each.digest for each in environment.dependencies]
     whole = (replace(template, environment=same), digests, settings.images.of(environment))
-    unlisted = filter(
-        None, [environment.mounts]
-    )  # only if set, so that other pools keep their names
+    # Only if set, so that other pools keep their names.
+    unlisted = [environment.mounts] if environment.mounts else []
     return f"{legal(stem)}-{names.fingerprint(whole, settings_hash(cluster), *unlisted)}"
 
 

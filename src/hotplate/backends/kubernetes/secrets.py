@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hotplate.clients.kubernetes.api import SECRETS, Api, ApiError
-from hotplate.model.errors import CallError, Reason
+from hotplate.model.errors import Reason
 from hotplate.model.function import Function
 
 
@@ -39,8 +39,8 @@ class ClusterSecrets:
             try:
                 values[variable] = self._value(name, key)
             except LookupError as error:
-                defect = CallError(Reason.LOAD_FAILED, f"the secret {variable} is missing: {error}")
-                return replace(function, defect=function.defect or defect)
+                message = f"the secret {variable} is missing: {error}"
+                return function.with_defect(Reason.LOAD_FAILED, message)
         return replace(function, secrets=values)
 
     def _value(self, name: str, key: str) -> str:

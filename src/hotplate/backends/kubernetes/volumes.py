@@ -7,13 +7,12 @@ import json
 import logging
 import posixpath
 from collections.abc import Sequence
-from dataclasses import replace
 
 from hotplate.backends.containers import mounts
 from hotplate.backends.kubernetes import names
 from hotplate.backends.sandbox import NOBODY
 from hotplate.clients.kubernetes.api import Api, ApiError, Object, allowing
-from hotplate.model.errors import CallError, Reason
+from hotplate.model.errors import Reason
 from hotplate.model.function import Environment, Function
 from hotplate.model.mounts import Volume
 from hotplate.model.pods import AGENT_CONTAINER, FUNCTION_CONTAINER, legal
@@ -41,8 +40,7 @@ class Claims:
         def checked(function: Function) -> Function:
             own = (problems[each.volume] for each in function.environment.mounts)
             problem = next(filter(None, own), mounts.unmountable(function.environment))
-            defect = CallError(Reason.START_FAILED, problem) if problem else None
-            return replace(function, defect=function.defect or defect)
+            return function.with_defect(Reason.START_FAILED, problem) if problem else function
 
         return list(map(checked, functions))
 

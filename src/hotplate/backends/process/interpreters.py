@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from hotplate.artifacts.installers import own_uv
 from hotplate.backends.process.tools import Tools
-from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.model.errors import Reason, SetupError
 from hotplate.model.function import Environment, Function
 from hotplate.model.language import NODE, PYTHON
 from hotplate.model.versions import (
@@ -51,7 +51,7 @@ class Interpreters:
             self._check_node(ranges_for(NODE.name, environment.versions))
             python = self._python(ranges_for(PYTHON.name, environment.versions), environment)
         except SetupError as lack:
-            function = replace(function, defect=CallError(Reason.LOAD_FAILED, str(lack)))
+            function = function.with_defect(Reason.LOAD_FAILED, str(lack))
             return _revised(function, str(lack))
         environment = replace(environment, versions=(), found_python=python)
         function = replace(function, environment=environment)
