@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+COMPILE := uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 pyproject.toml
 LAB := tests/lab/lab
 SERVICES ?= docker kubernetes couchdb kafka
 PINS := pyproject.toml $(wildcard requirements/*.txt)
@@ -57,10 +58,8 @@ bench: $(VENV)/.dev $(VENV)/.bench sdk
 
 # Needs uv. Run it after changing a dependency in pyproject.toml.
 pins:
-	for group in dev bench; do \
-		uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 \
-			--group $$group pyproject.toml --output-file requirements/$$group.txt || exit; \
-	done
+	$(COMPILE) --group dev --output-file requirements/dev.txt
+	$(COMPILE) --group bench --output-file requirements/bench.txt --constraint requirements/dev.txt
 
 clean:
 	rm -rf $(VENV) dist .hypothesis .*_cache
