@@ -5,7 +5,9 @@ and nothing is left to clean up in a task that may have been cancelled.
 """
 
 import asyncio
+import logging
 import time
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -23,6 +25,8 @@ from hotplate.model.record import Output, Record
 from hotplate.model.units import format_duration
 from hotplate.scheduler.state import Lease
 
+log = logging.getLogger(__name__)
+
 _MOST_DELIVERIES = 5
 _NEVER_DELIVERED = f"{_MOST_DELIVERIES} sandboxes in a row were gone before the call reached them"
 _KILLED = ("Was-Killed", "1")
@@ -31,14 +35,19 @@ _DEATHS = (Reason.CRASHED, Reason.SANDBOX_LOST)
 
 
 class Call:
-    """Await `answer` for the reply. `record` is complete once the sandbox has finished."""
+    """Await `result` for the reply, or ask for a callback with `when_answered`.
+
+    `record` is complete once the sandbox has finished.
+    """
 
     __slots__ = (
         "id",
         "invocation",
         "record",
-        "answer",
         "deadline",
+        "_outcome",
+        "_future",
+        "_callback",
         "_driver",
         "_lease",
         "_slots",
@@ -62,8 +71,10 @@ class Call:
             headers = driver.observer.call_began(self.record, invocation.headers)
             invocation = replace(invocation, headers=headers)
         self.invocation = invocation
-        self.answer: asyncio.Future[Reply] = driver.loop.create_future()
         self.deadline = 0.0
+        self._outcome: Reply | CallError | None = None
+        self._future: asyncio.Future[Reply] | None = None
+        self._callback: Callable[[Reply | CallError], object] | None = None
         self._driver = driver
         self._lease = Lease(self, invocation.function, invocation.sharing_key)
         self._slots: Slots | None = None
@@ -91,6 +102,25 @@ class Call:
         driver.apply(driver.scheduler.renew(self._lease, slots.sandbox.function.timeout, now()))
         self.granted(slots)
 
+    def when_answered(self, callback: Callable[[Reply | CallError], object]) -> None:
+        """Calls back once, with the reply or the error: at once, if the call has one already.
+
+        That costs no task and no turn of the loop. The callback may submit or abandon calls. By
+        then the record has its times, and unless the reply is a stream the slot is free.
+        """
+        self._callback = callback
+        if self._outcome is not None:
+            self._answer()
+
+    @property
+    def answer(self) -> asyncio.Future[Reply]:
+        """The reply or the error, as a future."""
+        if self._future is None:
+            self._future = self._driver.loop.create_future()
+            if self._outcome is not None:
+                self._answer()
+        return self._future
+
     async def result(self) -> Reply:
         """Waits for the reply, or raises `CallError`. Cancelling this cancels the call."""
         try:
@@ -104,9 +134,11 @@ class Call:
         if self._ended or self._abandoned:
             return
         self._abandoned = error or CallError(Reason.CANCELLED, "the caller went away")
-        self._notify_caller(self._abandoned)
+        self._conclude(self._abandoned)
         if self._slots is None or not self._slots.cancel(self):
             self._end(self._abandoned)
+        else:
+            self._answer()
 
     # For the engine
 
@@ -157,20 +189,21 @@ class Call:
         if is_killed and slots and slots.instance.ran_out_of_memory():
             self.fail(CallError(Reason.OUT_OF_MEMORY, ""))
             return
-        if not self.answer.done():
+        if self._is_awaited():
             self.record.status = status
             if len(body) > NEGLIGIBLE and (claim := self.invocation.claim):
                 claim.charge(len(body))
-            self.answer.set_result(Reply(status, headers, body))
+            self._outcome = Reply(status, headers, body)
         self._end(None)
 
     def begin_stream(self, status: int, headers: Headers) -> None:
-        if not self.answer.done():
+        if self._is_awaited():
             self.record.status = status
             self.record.running = now() - self._granted
             self._stream = ReplyStream(self._read, self.abandon, self.invocation.claim)
-            self.answer.set_result(Reply(status, headers, stream=self._stream))
+            self._outcome = Reply(status, headers, stream=self._stream)
             self._renew()
+            self._answer()
 
     def chunk(self, data: bytes) -> None:
         if self._stream and not self._abandoned:
@@ -248,12 +281,33 @@ class Call:
         output = Output(time.time(), record.function, record.sandbox, self.id, stream, text)
         self._driver.observer.function_wrote(output)
 
-    def _notify_caller(self, error: CallError | None) -> None:
+    def _is_awaited(self) -> bool:
+        return self._outcome is None and not (self._future and self._future.cancelled())
+
+    def _conclude(self, error: CallError | None) -> None:
+        """Ends the reply's stream, or else makes the error the outcome if there is none yet."""
         if self._stream:
             self._stream.end(error)
-        elif error and not self.answer.done():
-            self.answer.set_exception(error)
-            self.answer.exception()  # a caller that has left will never look
+        elif self._outcome is None:
+            self._outcome = error
+
+    def _answer(self) -> None:
+        """Gives the outcome to whoever has asked for it and has not had it."""
+        outcome, future, callback = self._outcome, self._future, self._callback
+        if outcome is None:
+            return
+        if future and not future.done():
+            if isinstance(outcome, Reply):
+                future.set_result(outcome)
+            else:
+                future.set_exception(outcome)
+                future.exception()  # a caller that has left will never look
+        if callback:
+            self._callback = None
+            try:
+                callback(outcome)
+            except Exception:
+                log.exception("the answer to call %s could not be passed on", self.id)
 
     def _end(self, error: CallError | None) -> None:
         if self._ended:
@@ -278,10 +332,11 @@ class Call:
             record.outcome, record.fault = error.reason.value, error.reason.fault.value
             record.cause, record.detail = error.message, error.detail
         if error or self._stream:
-            self._notify_caller(error)
+            self._conclude(error)
         # Without the cycle, this call is freed at once and not by the garbage collector.
         self._lease.owner = None
         driver.apply(driver.scheduler.release(self._lease, ended))
+        self._answer()
         driver.observer.call_ended(record)
         if record.function not in driver.scheduler.state.functions:
             driver.observer.function_removed(record.function)
