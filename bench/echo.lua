@@ -24,11 +24,11 @@ function response(status, _, reply)
   end
 end
 
-function done(summary)
+function done(summary, latency)
   local errors = summary.errors
   local failed = errors.connect + errors.read + errors.write + errors.timeout
   for _, thread in ipairs(threads) do
     failed = failed + thread:get("wrong")
   end
-  print(summary.requests, summary.duration, failed)
+  print(summary.requests, summary.duration, failed, latency:percentile(50), latency:percentile(99))
 end

@@ -45,7 +45,8 @@ def run(plan: Plan) -> Iterator[Result]:
     cases: dict[str, tuple[Callable[[Path, int], Cost], int]] = {
         "functions": (_functions, 2000),
         "sandboxes": (_sandboxes, 100),
-        "queued calls": (_queued, 1000),
+        # A function's callers may hold about three eighths of the server's descriptors.
+        "queued calls": (_queued, min(1000, most // 30)),
         "MiB in a body": (_body, 3),
     }
     for unit, (measure, usual) in cases.items():

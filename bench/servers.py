@@ -21,6 +21,10 @@ from bench.results import require
 BIN = Path(sys.executable).parent
 START_TIMEOUT = 120
 _RELOADED = "message=reloaded"
+_HERE = Path(__file__).parent
+
+Peer = contextlib.AbstractContextManager[int]
+"""Runs a server, and gives its port."""
 
 _NGINX = """
 daemon off; worker_processes 1; pid {folder}/nginx.pid; error_log stderr;
@@ -175,12 +179,32 @@ def hotplate(
 
 
 @contextlib.contextmanager
-def functions_framework(source: Path, *flags: str) -> Iterator[int]:
-    """With its defaults. It may not be listening yet."""
+def _listening(command: list[object], log: Path) -> Iterator[int]:
+    """Runs a peer on a free port, where it may not be listening yet."""
     port = free_port()
-    command = [BIN / "functions-framework", "--source", source, "--target", "handler", *flags]
-    with running([*command, "--host", "127.0.0.1", "--port", port], source.with_suffix(".log")):
+    with running([*command, "--host", "127.0.0.1", "--port", port], log):
         yield port
+
+
+def functions_framework(source: Path, *flags: str, workers: int = 1) -> Peer:
+    command = ["env", f"WORKERS={workers}", BIN / "functions-framework", *flags]
+    command += ["--source", source, "--target", "handler"]
+    return _listening(command, source.with_suffix(".log"))
+
+
+def uvicorn(folder: Path, workers: int) -> Peer:
+    """Serves `echo_app.py`, with all that an echo can do without turned off."""
+    command = [BIN / "uvicorn", "--app-dir", _HERE, "echo_app:app", "--workers", workers]
+    command += ["--loop", "uvloop", "--http", "httptools", "--ws", "none", "--lifespan", "off"]
+    command += ["--no-access-log", "--no-proxy-headers", "--no-server-header", "--no-date-header"]
+    return _listening(command, folder / "uvicorn.log")
+
+
+def granian(folder: Path, workers: int) -> Peer:
+    """Like `uvicorn`."""
+    command = [BIN / "granian", "--working-dir", _HERE, "echo_app:app", "--workers", workers]
+    command += ["--interface", "asginl", "--loop", "uvloop", "--http", "1", "--no-ws"]
+    return _listening(command, folder / "granian.log")
 
 
 @contextlib.contextmanager
@@ -188,16 +212,8 @@ def nginx(folder: Path) -> Iterator[int]:
     port, worker, log = free_port(), free_port(), folder / "nginx.log"
     config = folder / "nginx.conf"
     config.write_text(_NGINX.format(folder=folder, port=port, worker=worker))
-    with running([sys.executable, Path(__file__).with_name("echo_worker.py"), worker], log):
+    with running([sys.executable, _HERE / "echo_worker.py", worker], log):
         first_reply(worker)
         with running(["nginx", "-e", "stderr", "-c", config], log):
             first_reply(port)
             yield port
-
-
-@contextlib.contextmanager
-def bare_aiohttp(folder: Path) -> Iterator[int]:
-    port, script = free_port(), Path(__file__).with_name("bare_aiohttp.py")
-    with running([sys.executable, script, port], folder / "aiohttp.log"):
-        first_reply(port)
-        yield port
