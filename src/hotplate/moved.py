@@ -418,6 +418,8 @@ NAMES = {
     "web.connection": {"Connection": "ServerConnection"},
     "web.endpoints": {"Router": "EndpointRouter"},
     "web.listener": {"Acceptor": "Listener"},
+    "web.proxying": {"with_headers": "web.aiohttp_request.with_headers"},
+    "web.responses": {"respond": "web.replies.respond"},
 }
 
 

@@ -22,10 +22,10 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.store.records import RecordStore
 from hotplate.telemetry.exposition import pieces
 from hotplate.telemetry.metrics import Metrics
+from hotplate.web.aiohttp_request import with_headers
 from hotplate.web.endpoints import MOST_ROWS, EndpointRouter, Endpoints, number
 from hotplate.web.long_replies import LongReplies
 from hotplate.web.problems import problem
-from hotplate.web.proxying import with_headers
 from hotplate.web.rows import Rows, in_pages
 
 InvokeHandler = Callable[[web.BaseRequest, str, str], Awaitable[web.StreamResponse]]

@@ -1,15 +1,19 @@
 """The one path from an HTTP request to a call, and from the call's end to a response.
 
 A front subclasses `Gateway`, routes each request to a function's name, and returns `relay(...)`.
-This is the warm path: `relay` is a single coroutine, and the hooks are plain methods.
+This is the warm path. A `Relay` is driven by callbacks and the hooks are plain methods, so a call
+with a small body and a small reply takes no task.
 """
 
-from collections.abc import Awaitable
-from typing import Generic, TypeVar
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from aiohttp import web
 
 from hotplate import descriptors
+from hotplate.engine.call import Call
 from hotplate.engine.core import Engine
 from hotplate.engine.external_lease import ExternalLease
 from hotplate.model.budget import Budget, Claim
@@ -17,23 +21,78 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
 from hotplate.model.invocation import Invocation, Reply
 from hotplate.model.limits import Limits
-from hotplate.web.bodies import body_budget, count_head, read_body, stream_body
+from hotplate.web.aiohttp_request import AnyRequest, as_request
+from hotplate.web.bodies import body_budget, claim_arrived_body, count_head, read_body, stream_body
+from hotplate.web.pending import InTask, Pending
 from hotplate.web.problems import problem
 from hotplate.web.proxying import Tunnel
-from hotplate.web.replies import own_headers, send_reply
+from hotplate.web.replies import own_headers, send_reply, send_short_reply
 from hotplate.web.responses import with_lines
 
+R = TypeVar("R", bound=AnyRequest)
+"""The requests that a front is given, which its hooks get as they are."""
 C = TypeVar("C")
-"""What a front knows of one request. `relay` only passes it to the hooks."""
+"""What a front knows of one request. It is only passed to the hooks."""
+T = TypeVar("T")
 
 
-class Gateway(Generic[C]):
+class BaseGateway(Generic[R, C]):
     """Unless a hook is overridden, a request is passed on as it came and errors are problems."""
 
     def __init__(self, limits: Limits, bodies: Budget | None = None) -> None:
         self.limits = limits
         self._bodies = bodies or body_budget(limits)
         self._connections = ConnectionShares()
+
+    def new_relay(
+        self,
+        request: R,
+        engine: Engine,
+        name: str,
+        path: str,
+        context: C,
+        reply_lines: str = "",
+        lease: ExternalLease | None = None,
+    ) -> "Relay":
+        """Like `Gateway.relay`, but a `Pending` and not a coroutine."""
+        return Relay(self, request, engine, name, path, context, reply_lines, lease)
+
+    def stream_request(self, request: R, invocation: Invocation) -> None:
+        """For `prepare`: passes the body on as it comes, unless all of it is here already."""
+        if not as_request(request).has_arrived():
+            invocation.incoming = stream_body(request, self.limits, invocation.claim)
+
+    # Hooks
+
+    async def find_missing(self, name: str, context: C) -> Function:
+        """May wait for a function that the engine does not have yet. Raises `CallError`."""
+        raise CallError(Reason.NOT_FOUND, f"there is no function named {name!r}")
+
+    def prepare(
+        self, request: R, invocation: Invocation, function: Function, context: C
+    ) -> Awaitable[web.StreamResponse] | None:
+        """Checks the request, and edits the invocation before the body is read. Raises `CallError`.
+
+        It may set `upgrade` for a WebSocket, or `body` if the front has read that. If it returns
+        an answer of its own, no call is made.
+        """
+        return None
+
+    def edit_reply(self, reply: Reply, context: C) -> None:
+        """May change the headers of a function's reply, before it is sent."""
+
+    def error_response(
+        self, request: R, error: CallError, call_id: str, context: C
+    ) -> web.Response:
+        """Tells the caller of an error, in the front's own format."""
+        return problem(error, call_id)
+
+    def observe(self, request: R, outcome: int | CallError, context: C) -> None:
+        """Hears of the reply's status, or of why there is no reply, before anything is sent."""
+
+
+class Gateway(BaseGateway[web.BaseRequest, C]):
+    """For a front whose handler gets aiohttp's requests, from `Listener.serve`."""
 
     async def relay(
         self,
@@ -49,78 +108,151 @@ class Gateway(Generic[C]):
 
         `reply_lines` are headers to add, from `header_lines`. The call takes the slot of `lease`.
         """
-        query = request.rel_url.raw_query_string
-        invocation = Invocation(name, b"", request.method, path, query, request.raw_headers)
-        claim = invocation.claim = Claim(self._bodies, name)
-        refusal = self._connections.take(name)
-        call = tunnel = None
+        return await self.new_relay(request, engine, name, path, context, reply_lines, lease)
+
+
+class Relay(Pending[web.StreamResponse]):
+    """One request's way through a gateway. Each step calls the next, or has `_wait` call it."""
+
+    __slots__ = (
+        *("_gateway", "_given", "_request", "_engine", "_context", "_reply_lines", "_lease"),
+        *("_invocation", "_claim", "_call", "_tunnel", "_waiting", "_done", "_failed"),
+        *("_is_observed", "_has_ended"),
+    )
+
+    def __init__(
+        self,
+        gateway: BaseGateway[Any, Any],
+        given: AnyRequest,
+        engine: Engine,
+        name: str,
+        path: str,
+        context: object,
+        reply_lines: str,
+        lease: ExternalLease | None,
+    ) -> None:
+        self._gateway, self._given, self._context = gateway, given, context
+        self._engine, self._reply_lines, self._lease = engine, reply_lines, lease
+        request = self._request = as_request(given)
+        self._invocation = Invocation(
+            name, b"", request.method, path, request.query, request.raw_headers
+        )
+        self._claim = self._invocation.claim = Claim(gateway._bodies, name)
+        self._call: Call | None = None
+        self._tunnel: Tunnel | None = None
+        self._waiting: Pending[Any] | None = None
+        self._is_observed = self._has_ended = False
+
+    def start(
+        self, done: Callable[[web.StreamResponse], None], failed: Callable[[BaseException], None]
+    ) -> None:
+        self._done, self._failed = done, failed
+        self._step(self._admit, self._invocation.function)
+
+    def cancel(self) -> None:
+        if self._has_ended:
+            return
+        if self._waiting:
+            self._waiting.cancel()
+        self._release()
+        if self._call:
+            self._call.abandon()
+        if not self._is_observed:
+            self._observe(CallError(Reason.CANCELLED, "the caller went away"))
+
+    # The steps, in order
+
+    def _admit(self, name: str) -> None:
+        if refusal := self._gateway._connections.take(name):
+            raise refusal
+        count_head(self._request, self._claim)
+        if function := self._engine.function(name):
+            self._prepare(function)
+        else:
+            self._wait(self._gateway.find_missing(name, self._context), self._prepare)
+
+    def _prepare(self, function: Function) -> None:
+        gateway, request, invocation = self._gateway, self._request, self._invocation
+        if answer := gateway.prepare(self._given, invocation, function, self._context):
+            self._wait(answer, self._end)
+            return
+        if invocation.upgrade:
+            self._tunnel = Tunnel(request)
+            invocation.incoming = self._tunnel.incoming
+        if invocation.body:
+            self._claim.need(len(invocation.body))
+        if invocation.body or invocation.incoming is not None:
+            self._submit(invocation.body)
+        elif (body := claim_arrived_body(request, gateway.limits, self._claim)) is not None:
+            self._submit(body)
+        else:
+            self._wait(read_body(request, gateway.limits, self._claim), self._submit)
+
+    def _submit(self, body: bytes) -> None:
+        self._invocation.body = body
+        self._call = self._engine.submit(self._invocation, self._lease)
+        self._call.answer.add_done_callback(self._answered)
+
+    def _answered(self, answer: asyncio.Future[Reply]) -> None:
+        if self._has_ended:
+            return
+        if error := answer.exception():
+            self._fail(error)
+        else:
+            self._step(self._send, answer.result())
+
+    def _send(self, reply: Reply) -> None:
+        gateway, request, call = self._gateway, self._request, self._call
+        assert call is not None
+        self._observe(reply.status)
+        gateway.edit_reply(reply, self._context)
+        own = own_headers(call.record) + self._reply_lines
+        if (response := send_short_reply(request, reply, own)) is not None:
+            self._end(response)
+        else:
+            timeout = gateway.limits.stall_timeout
+            self._wait(send_reply(request, call, reply, own, self._tunnel, timeout), self._end)
+
+    def _end(self, response: web.StreamResponse) -> None:
+        self._release()
+        self._done(response)
+
+    # What the steps share
+
+    def _step(self, step: Callable[[T], None], value: T) -> None:
         try:
-            try:
-                if refusal:
-                    raise refusal
-                count_head(request, claim)
-                function = engine.function(name) or await self.find_missing(name, context)
-                if answer := self.prepare(request, invocation, function, context):
-                    return await answer
-                if invocation.upgrade:
-                    invocation.incoming = (tunnel := Tunnel(request)).incoming
-                if invocation.body:
-                    claim.need(len(invocation.body))
-                elif invocation.incoming is None:
-                    invocation.body = await read_body(request, self.limits, claim)
-                call = engine.submit(invocation, lease)
-                reply = await call.result()
-            except CallError as error:
-                call = call or engine.refuse(invocation, error)
-                self.observe(request, error, context)
-                response = self.error_response(request, error, call.id, context)
-                with_lines(response, own_headers(call.record) + reply_lines)
-                if error.reason in (Reason.TOO_LARGE, Reason.STALLED):
-                    response.force_close()  # the rest of the body has not been read
-                return response
-            except BaseException:
-                self.observe(request, CallError(Reason.CANCELLED, "the caller went away"), context)
-                raise
-            self.observe(request, reply.status, context)
-            self.edit_reply(reply, context)
-            own = own_headers(call.record) + reply_lines
-            return await send_reply(request, call, reply, own, tunnel, self.limits.stall_timeout)
-        finally:
-            claim.end()
-            self._connections.release(name)
+            step(value)
+        except Exception as error:
+            self._fail(error)
 
-    def stream_request(self, request: web.BaseRequest, invocation: Invocation) -> None:
-        """For `prepare`: passes the body on as it comes, unless all of it is here already."""
-        if not request.content.is_eof():
-            invocation.incoming = stream_body(request, self.limits, invocation.claim)
+    def _wait(self, work: Awaitable[T], step: Callable[[T], None]) -> None:
+        self._waiting = InTask(work)
+        self._waiting.start(partial(self._step, step), self._fail)
 
-    # Hooks
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, CallError) and not self._is_observed:
+            self._step(self._refuse, error)
+        else:
+            self.cancel()
+            self._failed(error)
 
-    async def find_missing(self, name: str, context: C) -> Function:
-        """May wait for a function that the engine does not have yet. Raises `CallError`."""
-        raise CallError(Reason.NOT_FOUND, f"there is no function named {name!r}")
+    def _refuse(self, error: CallError) -> None:
+        call = self._call or self._engine.refuse(self._invocation, error)
+        self._observe(error)
+        response = self._gateway.error_response(self._given, error, call.id, self._context)
+        with_lines(response, own_headers(call.record) + self._reply_lines)
+        if error.reason in (Reason.TOO_LARGE, Reason.STALLED):
+            response.force_close()  # the rest of the body has not been read
+        self._end(response)
 
-    def prepare(
-        self, request: web.BaseRequest, invocation: Invocation, function: Function, context: C
-    ) -> Awaitable[web.StreamResponse] | None:
-        """Checks the request, and edits the invocation before the body is read. Raises `CallError`.
+    def _observe(self, outcome: int | CallError) -> None:
+        self._is_observed = True
+        self._gateway.observe(self._given, outcome, self._context)
 
-        It may set `upgrade` for a WebSocket, or `body` if the front has read that. If it returns
-        an answer of its own, no call is made.
-        """
-        return None
-
-    def edit_reply(self, reply: Reply, context: C) -> None:
-        """May change the headers of a function's reply, before it is sent."""
-
-    def error_response(
-        self, request: web.BaseRequest, error: CallError, call_id: str, context: C
-    ) -> web.Response:
-        """Tells the caller of an error, in the front's own format."""
-        return problem(error, call_id)
-
-    def observe(self, request: web.BaseRequest, outcome: int | CallError, context: C) -> None:
-        """Hears of the reply's status, or of why there is no reply, before anything is sent."""
+    def _release(self) -> None:
+        self._has_ended, self._waiting = True, None  # which refers back to this
+        self._claim.end()
+        self._gateway._connections.release(self._invocation.function)
 
 
 class ConnectionShares:

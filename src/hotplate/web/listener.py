@@ -12,30 +12,19 @@ import ipaddress
 import os
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
-
-from aiohttp import web
 
 from hotplate import descriptors
 from hotplate.aio.tasks import Tasks
 from hotplate.model.errors import SetupError
-from hotplate.web.connection import ServerConnection
-
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+from hotplate.web.connection import RequestHandler
+from hotplate.web.servers import AiohttpServer, FunctionServer
+from hotplate.web.servers import Handler as Handler
 
 _BACKLOG = 4096
 _ACCEPT_BATCH = 32
 _POLL_INTERVAL = 0.02
 _MOST_UNSENT = 128 * 1024
-_LONGEST_LINE = 16 * 1024
-
-
-def _last_request(message: Any, *parts: Any) -> web.BaseRequest:
-    """A request after which its connection closes, leaving the descriptor to the next caller."""
-    loop = asyncio.get_running_loop()
-    return web.BaseRequest(message._replace(should_close=True), *parts, loop=loop)  # type: ignore[misc]
 
 
 class Listener:
@@ -62,12 +51,22 @@ class Listener:
         self._tls = tls
         self._opening = Tasks()
         self._timer: asyncio.TimerHandle | None = None
-        self._servers: list[web.Server] = []
+        self._server: AiohttpServer | FunctionServer | None = None
 
     async def serve(
         self, handler: Handler, stall_timeout: float, *, uses_reserve: bool = False
     ) -> None:
-        """Begins to accept. With `uses_reserve`, it goes on when descriptors run short."""
+        """Begins to accept, with aiohttp. With `uses_reserve`, also when descriptors run short."""
+        self._begin(AiohttpServer(handler, stall_timeout), stall_timeout, uses_reserve)
+
+    async def serve_calls(self, handler: RequestHandler, stall_timeout: float) -> None:
+        """Begins to accept, with hotplate's own server, which is several times quicker."""
+        self._begin(FunctionServer(handler, stall_timeout), stall_timeout, uses_reserve=False)
+
+    def _begin(
+        self, server: AiohttpServer | FunctionServer, stall_timeout: float, uses_reserve: bool
+    ) -> None:
+        self._server = server
         self._loop = asyncio.get_running_loop()
         self._stall_timeout, self._uses_reserve = stall_timeout, uses_reserve
         if hasattr(socket, "TCP_USER_TIMEOUT"):
@@ -77,25 +76,21 @@ class Listener:
         if hasattr(socket, "TCP_NOTSENT_LOWAT"):
             # Otherwise the kernel takes megabytes at a time, which hides a slow reader's progress.
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
-        keep_alive = web.Server(handler, handler_cancellation=True)
-        closing = web.Server(handler, handler_cancellation=True, request_factory=_last_request)
-        self._servers = [keep_alive, closing]
         self._socket.setblocking(False)
         self._loop.add_reader(self._socket.fileno(), self._accept)
 
     def stop_accepting(self) -> None:
         if self._timer:
             self._timer.cancel()
-        if self._servers and self._socket.fileno() >= 0:
+        if self._server and self._socket.fileno() >= 0:
             self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
 
     async def close(self, timeout: float = 0.1) -> None:
         """Closes the port, and gives replies that are being written `timeout` to finish."""
         self.stop_accepting()
-        for server in self._servers:
-            server.pre_shutdown()
-        await asyncio.gather(*(server.shutdown(timeout) for server in self._servers))
+        if self._server:
+            await self._server.close(timeout)
 
     def _accept(self) -> None:
         shared = descriptors.shared()
@@ -117,20 +112,13 @@ class Listener:
                     return
 
     async def _open(self, accepted: socket.socket, is_short: bool) -> None:
-        keep_alive, closing = self._servers
-        connection = partial(
-            ServerConnection,
-            closing if is_short else keep_alive,
-            loop=self._loop,
-            access_log=None,  # type: ignore[arg-type]
-            auto_decompress=False,
-            keepalive_timeout=self._stall_timeout,
-            max_line_size=_LONGEST_LINE,
-            max_field_size=_LONGEST_LINE,
-        )
+        assert self._server is not None
+        # When descriptors are short, it closes after one request and leaves its own to the next.
+        connection = partial(self._server.connection, keep_alive=not is_short)
         handshake_timeout = self._stall_timeout if self._tls else None
         with contextlib.suppress(OSError):  # a caller that has left, or has failed its handshake
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             await self._loop.connect_accepted_socket(
                 connection, accepted, ssl=self._tls, ssl_handshake_timeout=handshake_timeout
             )

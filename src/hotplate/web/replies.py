@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from typing import Protocol
 
 from aiohttp import web
@@ -14,9 +14,11 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import Headers, Reply
 from hotplate.model.record import Record
 from hotplate.model.units import format_duration
+from hotplate.web.aiohttp_request import AnyRequest, as_request
 from hotplate.web.bodies import discarding_body
 from hotplate.web.proxying import Tunnel
-from hotplate.web.responses import WRITTEN, header_lines, respond, stream_response
+from hotplate.web.request import Output, Request
+from hotplate.web.responses import header_lines
 
 _STEP = 64 * 1024
 # How a reply is framed, and what hotplate says about it, are not for the function to set.
@@ -56,8 +58,23 @@ def function_headers(headers: Headers) -> tuple[str, str]:
     return header_lines(passed_on), header_lines(lengths[:1])
 
 
+def respond(request: AnyRequest, status: int, lines: str, body: bytes) -> web.StreamResponse:
+    """Sends a whole response. `lines` is from `header_lines`, without Date or Content-Length."""
+    return as_request(request).respond(status, lines, body)
+
+
+def send_short_reply(request: Request, reply: Reply, own_lines: str) -> web.StreamResponse | None:
+    """Like `send_reply`, if the reply can be written in one go."""
+    if reply.stream or len(reply.body) > _STEP:
+        return None
+    headers, length = function_headers(reply.headers)
+    if request.method == "HEAD" and not reply.body:
+        headers += length
+    return request.respond(reply.status, own_lines + headers, reply.body)
+
+
 async def send_reply(
-    request: web.BaseRequest,
+    request: Request,
     call: RunningCall,
     reply: Reply,
     own_lines: str,
@@ -70,27 +87,24 @@ async def send_reply(
     if stream := reply.stream:
         with contextlib.closing(stream):
             lines += length
-            return await _stream(request, reply.status, lines, stream, stall_timeout, call, tunnel)
-    if len(reply.body) > _STEP:
-        is_read = request.content.is_eof()
-        async with contextlib.nullcontext() if is_read else discarding_body(request):
-            return await send_body(request, reply.status, lines, reply.body, stall_timeout)
-    promised = length if request.method == "HEAD" and not reply.body else ""
-    return respond(request, reply.status, lines + promised, reply.body)
+            status = reply.status
+            return await send_stream(request, status, lines, stream, stall_timeout, call, tunnel)
+    async with contextlib.nullcontext() if request.has_arrived() else discarding_body(request):
+        return await send_body(request, reply.status, lines, reply.body, stall_timeout)
 
 
 async def send_body(
-    request: web.BaseRequest, status: int, lines: str, body: bytes, stall_timeout: float
+    request: AnyRequest, status: int, lines: str, body: bytes, stall_timeout: float
 ) -> web.StreamResponse:
     """Sends a whole body. A long one has gone when this returns, so its claim can end then."""
     if len(body) <= _STEP:
         return respond(request, status, lines, body)
     lines += f"Content-Length: {len(body)}\r\n"
-    return await _stream(request, status, lines, in_steps([body]), stall_timeout)
+    return await send_stream(as_request(request), status, lines, in_steps([body]), stall_timeout)
 
 
-async def _stream(
-    request: web.BaseRequest,
+async def send_stream(
+    request: Request,
     status: int,
     lines: str,
     stream: AsyncIterator[bytes],
@@ -98,46 +112,37 @@ async def _stream(
     call: RunningCall | None = None,
     tunnel: Tunnel | None = None,
 ) -> web.StreamResponse:
-    response: web.StreamResponse = WRITTEN
-    whole, transport = False, request.transport
+    """Sends a body as it comes. If the stream raises `CallError`, the reply is cut off."""
+    output: Output
     try:
         if tunnel and status == 101:
-            tunnel.open(lines)
-            await _copy(call, stream, request.writer.write, stall_timeout)
+            (output := tunnel).open(lines)
         else:
-            response = stream_response(status, lines)
-            await response.prepare(request)
-            whole = request.method == "HEAD" or status in (204, 304)
-            if not whole:
-                sent = await _copy(call, stream, response.write, stall_timeout)
-                whole = sent >= (response.content_length or 0)
+            output = await request.begin_reply(status, lines)
+    except ConnectionError:
+        return web.Response(status=status)  # for nobody
+    try:
+        if request.method != "HEAD" and status not in (204, 304):
+            await _copy(call, stream, output, stall_timeout)
+        return output.end()
     except (CallError, ConnectionError):
         pass
     except TimeoutError:
         if call:
             silence = format_duration(stall_timeout)
             call.abandon(CallError(Reason.STALLED, f"the caller read nothing for {silence}"))
-        if transport:
-            transport.abort()
-    if transport and not whole:
-        # The status has gone. Leaving the body unfinished is how HTTP says that it failed.
-        transport.close()
-    return response
+        if request.transport:
+            request.transport.abort()
+    return output.cut_off()
 
 
 async def _copy(
-    call: RunningCall | None,
-    stream: AsyncIterator[bytes],
-    write: Callable[[bytes], Awaitable[None]],
-    stall_timeout: float,
-) -> int:
+    call: RunningCall | None, stream: AsyncIterator[bytes], output: Output, stall_timeout: float
+) -> None:
     """Writes the stream in small steps, so that a slow reader is not taken for a stalled one."""
-    sent = 0
     async for chunk in stream:
-        sent += len(chunk)
         async for start in in_steps(range(0, len(chunk), _STEP)):
             async with deadlines.timeout(stall_timeout):
-                await write(chunk[start : start + _STEP])
+                await output.write(chunk[start : start + _STEP])
             if call:
                 call.progressed()
-    return sent

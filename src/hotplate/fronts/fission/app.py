@@ -188,9 +188,14 @@ class FissionFront:
         login_auth = self._auth(Signer(), "", MIB)
         variables = self._settings.variables
         router = Router(self._triggers, gateway, internal_auth, self._login, login_auth, variables)
-        handlers = {_ROUTER: router.public, _INTERNAL: router.internal, _EXECUTOR: executor.handle}
+        timeout = gateway.limits.stall_timeout
         for flag, port in self._ports.items():
-            await port.serve(handlers[flag], gateway.limits.stall_timeout)
+            if flag == _EXECUTOR:
+                await port.serve(executor.handle, timeout)
+            else:
+                await port.serve_calls(
+                    router.public if flag == _ROUTER else router.internal, timeout
+                )
         private = [port for flag, port in self._ports.items() if flag != _ROUTER]
         if not self._signer.masters and not all(port.is_loopback for port in private):
             log.warning("without FISSION_INTERNAL_AUTH_SECRET, anyone can call every function")

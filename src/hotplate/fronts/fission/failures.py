@@ -10,6 +10,7 @@ from aiohttp import web
 from hotplate.aio.supervision import Health
 from hotplate.model.errors import CallError, Fault, Reason
 from hotplate.web.problems import STATUSES, retry_header
+from hotplate.web.request import Request
 
 _ERROR_LINE = re.compile(r"^.*(?:Error|Exception|panic)\b.*$", re.MULTILINE)
 _LONGEST_CAUSE = 500
@@ -47,7 +48,7 @@ def classify(error: CallError, *, streams: bool = False) -> ErrorClass:
 
 
 def router_response(
-    error: CallError, error_class: ErrorClass, request: web.BaseRequest, request_id: str
+    error: CallError, error_class: ErrorClass, request: Request, request_id: str
 ) -> web.Response:
     trace = re.match(r"\w\w-([0-9a-f]{32})-", request.headers.get("traceparent", ""))
     document = {

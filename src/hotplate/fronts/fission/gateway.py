@@ -21,7 +21,7 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import App, Function, WebServer
 from hotplate.model.invocation import Headers, Invocation, RawHeaders, Reply
 from hotplate.model.limits import Limits
-from hotplate.web.proxying import wants_websocket
+from hotplate.web.request import Request
 
 _LOAD_ROUTES = ("/specialize", "/v2/specialize")
 
@@ -44,7 +44,7 @@ class RoutedRequest:
     began: float = field(default_factory=time.monotonic)
 
 
-class FissionGateway(gateway.Gateway[RoutedRequest]):
+class FissionGateway(gateway.BaseGateway[Request, RoutedRequest]):
     def __init__(
         self, reconciler: Reconciler, metrics: FissionMetrics, limits: Limits, bodies: Budget
     ) -> None:
@@ -53,10 +53,10 @@ class FissionGateway(gateway.Gateway[RoutedRequest]):
         self._reconciler, self._metrics = reconciler, metrics
 
     def call(
-        self, request: web.BaseRequest, routed: RoutedRequest, lease: ExternalLease | None = None
+        self, request: Request, routed: RoutedRequest, lease: ExternalLease | None = None
     ) -> Awaitable[web.StreamResponse]:
         engine, name = routed.target.engine, routed.target.name
-        return self.relay(request, engine, name, routed.path, routed, routed.reply_lines, lease)
+        return self.new_relay(request, engine, name, routed.path, routed, routed.reply_lines, lease)
 
     async def find_missing(self, name: str, routed: RoutedRequest) -> Function:
         target = routed.target
@@ -72,7 +72,7 @@ class FissionGateway(gateway.Gateway[RoutedRequest]):
 
     def prepare(
         self,
-        request: web.BaseRequest,
+        request: Request,
         invocation: Invocation,
         function: Function,
         routed: RoutedRequest,
@@ -80,7 +80,7 @@ class FissionGateway(gateway.Gateway[RoutedRequest]):
         if routed.path != "/" and _is_a_load_route(routed.path, routed.target.resource):
             raise CallError(Reason.NOT_FOUND, "that path is the runtime's own")
         invocation.headers, invocation.body = routed.headers, routed.body
-        invocation.patience, invocation.upgrade = routed.target.timeout, wants_websocket(request)
+        invocation.patience, invocation.upgrade = routed.target.timeout, request.wants_websocket
         if isinstance(function.entry, WebServer):
             # Not a body of unknown length, which some of Fission's runtimes would take for empty.
             if request.content_length and not invocation.upgrade:
@@ -94,13 +94,11 @@ class FissionGateway(gateway.Gateway[RoutedRequest]):
             reply.headers = routed.edit_headers(reply.headers)
 
     def error_response(
-        self, request: web.BaseRequest, error: CallError, call_id: str, routed: RoutedRequest
+        self, request: Request, error: CallError, call_id: str, routed: RoutedRequest
     ) -> web.Response:
         return failures.router_response(error, _classify(error, routed), request, routed.request_id)
 
-    def observe(
-        self, request: web.BaseRequest, outcome: int | CallError, routed: RoutedRequest
-    ) -> None:
+    def observe(self, request: Request, outcome: int | CallError, routed: RoutedRequest) -> None:
         if routed.pattern is None:
             return
         if isinstance(outcome, int):

@@ -22,8 +22,10 @@ from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.limits import Limits
 from hotplate.model.units import MIB
+from hotplate.web.aiohttp_request import AnyRequest, as_request
 from hotplate.web.bodies import body_budget, read_body
 from hotplate.web.problems import STATUSES
+from hotplate.web.request import Request
 
 _VARIABLE = "FISSION_INTERNAL_AUTH_SECRET"
 _SKEW = 60
@@ -77,9 +79,9 @@ class HmacAuth:
         self._bodies = bodies if bodies.capacity >= limits.request_size else body_budget(limits)
 
     @contextlib.asynccontextmanager
-    async def body_of(self, request: web.BaseRequest, function: str = "") -> AsyncIterator[bytes]:
+    async def body_of(self, given: AnyRequest, function: str = "") -> AsyncIterator[bytes]:
         """The body of a signed request. Raises `CallError`, which `auth_error` answers."""
-        signer = self._signer
+        signer, request = self._signer, as_request(given)
         if signer.masters and not signer.is_timely(request.headers):
             raise CallError(Reason.UNAUTHORIZED, "")
         with Claim(self._bodies, function or self._service or "login") as claim:
@@ -88,8 +90,8 @@ class HmacAuth:
                 raise CallError(Reason.UNAUTHORIZED, "")
             yield body
 
-    async def _is_signed(self, request: web.BaseRequest, body: bytes) -> bool:
-        parts = (self._service, request.method, request.raw_path, request.headers, body)
+    async def _is_signed(self, request: Request, body: bytes) -> bool:
+        parts = (self._service, request.method, request.target, request.headers, body)
         if len(body) > _HASHED_ON_THE_LOOP:
             return await asyncio.to_thread(self._signer.is_signed, *parts)
         return self._signer.is_signed(*parts)

@@ -93,9 +93,9 @@ class NativeFront:
         await context.warm_up()
         await self._queue.open()
         context.tasks.keep(self._cron.run, "schedules")
-        await self._port.serve(self._gateway.handle, settings.stall_timeout)
+        await self._port.serve_calls(self._gateway.handle, settings.stall_timeout)
         banner = describe_functions(self._engine, project.doubts, self._port.url)
-        return FrontInfo(self._port.url, banner, self._gateway.call, endpoints=endpoints)
+        return FrontInfo(self._port.url, banner, self._gateway.invoke, endpoints=endpoints)
 
     async def drain(self) -> None:
         self._port.stop_accepting()

@@ -22,9 +22,9 @@ from hotplate.store.jobs import Idempotency
 from hotplate.web.cors import without_cors
 from hotplate.web.endpoints import MOST_ROWS, Endpoints, number
 from hotplate.web.problems import wrong_method
-from hotplate.web.proxying import wants_websocket
 from hotplate.web.replies import function_headers, send_body
-from hotplate.web.responses import respond, with_lines
+from hotplate.web.request import Request
+from hotplate.web.responses import with_lines
 from hotplate.web.rows import Rows
 
 _PREFERENCE = re.compile(r"(?:^|,)\s*respond-async\s*(?:$|[,;])", re.IGNORECASE)
@@ -35,15 +35,15 @@ _LARGEST_INLINE = 1024 * 1024
 _OWN_HEADERS = "Content-Type: application/json\r\nCache-Control: no-store\r\n"
 
 
-def prefers_async(request: web.BaseRequest) -> bool:
+def prefers_async(request: Request) -> bool:
     return any(map(_PREFERENCE.search, request.headers.getall("Prefer", ())))
 
 
-def runs_in_background(request: web.BaseRequest, function: Function, *, is_admin: bool) -> bool:
+def runs_in_background(request: Request, function: Function, *, is_admin: bool) -> bool:
     """Raises `CallError` for a request that can be neither queued nor run as it asks."""
     setting = function.web.background
     if setting is Background.ALWAYS:
-        if wants_websocket(request):
+        if request.wants_websocket:
             message = f"{function.name} has `background: always`, so it takes no WebSocket"
             raise CallError(Reason.BAD_REQUEST, message)
         return True
@@ -69,7 +69,7 @@ class BackgroundGateway:
         }
 
     async def accept(
-        self, request: web.BaseRequest, invocation: Invocation, caller: str, lines: str = ""
+        self, request: Request, invocation: Invocation, caller: str, lines: str = ""
     ) -> web.StreamResponse:
         """Queues the call, and answers 202. Each `caller` has idempotency keys of its own."""
         self._need_state("background calls")
@@ -85,7 +85,7 @@ class BackgroundGateway:
         idempotency = None if key is None else _idempotency(scope, key, kept)
         job = await self._queue.accept(invocation.function, kept, idempotency)
         lines += f"Location: {self._address(job)}\r\nPreference-Applied: respond-async\r\n"
-        return respond(request, 202, _OWN_HEADERS + lines, msgspec.json.encode(self._describe(job)))
+        return request.respond(202, _OWN_HEADERS + lines, msgspec.json.encode(self._describe(job)))
 
     async def find(self, path: str) -> tuple[Job, bool]:
         """The call at an address, and whether the address is that of its result."""
@@ -95,7 +95,7 @@ class BackgroundGateway:
         return await self._queue.job(found[1]), bool(found[3])
 
     async def handle(
-        self, request: web.BaseRequest, job: Job, wants_result: bool, cors: str, stall: float
+        self, request: Request, job: Job, wants_result: bool, cors: str, stall: float
     ) -> web.StreamResponse:
         """Answers at a call's address. `cors` is header lines, which replace the function's own."""
         if request.method == "DELETE" and not wants_result:
@@ -111,7 +111,7 @@ class BackgroundGateway:
                 return await send_body(request, *_stored_reply(job, result, cors), stall)
             body = msgspec.json.encode(await self._describe_fully(job, claim))
             if job.is_pending:
-                return respond(request, 202, f"{_OWN_HEADERS}{cors}Retry-After: 1\r\n", body)
+                return request.respond(202, f"{_OWN_HEADERS}{cors}Retry-After: 1\r\n", body)
             claim.release()
             claim.charge(len(body))
             return await send_body(request, 200, _OWN_HEADERS + cors, body, stall)

@@ -9,7 +9,7 @@ from aiohttp import web
 from hotplate.aio.tasks import within
 from hotplate.engine.core import Engine
 from hotplate.fronts.base import FrontContext
-from hotplate.fronts.gateway import Gateway
+from hotplate.fronts.gateway import BaseGateway
 from hotplate.fronts.native.background import BackgroundGateway, runs_in_background
 from hotplate.fronts.native.routes import JOBS, PREFIX, Routes
 from hotplate.fronts.native.static import StaticFiles
@@ -22,10 +22,12 @@ from hotplate.model.units import parse_duration
 from hotplate.model.web import Background, CorsPolicy
 from hotplate.store.secrets import SecretStore, key_digest
 from hotplate.web import cors
+from hotplate.web.aiohttp_request import AiohttpRequest
 from hotplate.web.bodies import read_body
 from hotplate.web.problems import problem
-from hotplate.web.proxying import forwarded_headers, wants_websocket
-from hotplate.web.responses import respond, with_lines
+from hotplate.web.proxying import forwarded_headers
+from hotplate.web.request import Request
+from hotplate.web.responses import with_lines
 
 _TIMEOUT_HEADER = "Hotplate-Timeout"
 _LONGEST_TIMEOUT = 365 * 86400.0
@@ -44,7 +46,7 @@ class ApiKeys:
         """Whether any key opens the function."""
         return any(self._grants(digest, function) for digest in (*self._given, *self._store.keys))
 
-    def admit(self, request: web.BaseRequest, function: str) -> str:
+    def admit(self, request: Request, function: str) -> str:
         """Checks the request's API key, and returns its digest. Raises `CallError`."""
         if (key := request.headers.get("X-API-Key")) is None:
             scheme, _, token = request.headers.get("Authorization", "").partition(" ")
@@ -80,21 +82,27 @@ class _Caller(NamedTuple):
 _ADMIN, _PUBLIC = _Caller(is_admin=True), _Caller(is_admin=False)
 
 
-class NativeGateway(Gateway[_Caller]):
+class NativeGateway(BaseGateway[Request, _Caller]):
     def __init__(
         self, context: FrontContext[Any], engine: Engine, keys: ApiKeys, jobs: BackgroundGateway
     ) -> None:
         super().__init__(context.settings.limits, context.bodies)
         self._engine, self._keys, self._background = engine, keys, jobs
-        self._static = StaticFiles(engine.functions)
+        self._static = StaticFiles(engine.functions, self.limits.stall_timeout)
         self.routes = Routes()
 
-    def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        target = self.routes.match(request.rel_url.raw_path)
+    def handle(self, request: Request) -> Awaitable[web.StreamResponse]:
+        target = self.routes.match(request.path)
         return self.call(request, *target, is_admin=False) if target else _no_route()
 
+    def invoke(
+        self, request: web.BaseRequest, name: str, path: str
+    ) -> Awaitable[web.StreamResponse]:
+        """Calls a function from the admin port."""
+        return self.call(AiohttpRequest(request), name, path, is_admin=True)
+
     def call(
-        self, request: web.BaseRequest, name: str, path: str, *, is_admin: bool = True
+        self, request: Request, name: str, path: str, *, is_admin: bool
     ) -> Awaitable[web.StreamResponse]:
         if (function := self._engine.function(name)) is None:
             return self._not_a_function(request, name, path, is_admin)
@@ -106,10 +114,10 @@ class NativeGateway(Gateway[_Caller]):
             caller = _Caller(False, cors.reply_lines(policy, request.headers.get("Origin", "")))
         if function.web.static and not function.builds and not self._static.is_listed(function):
             return self._call_once_listed(request, function, path, is_admin)
-        return self.relay(request, self._engine, name, path, caller, caller.cors_lines)
+        return self.new_relay(request, self._engine, name, path, caller, caller.cors_lines)
 
     def prepare(
-        self, request: web.BaseRequest, invocation: Invocation, function: Function, caller: _Caller
+        self, request: Request, invocation: Invocation, function: Function, caller: _Caller
     ) -> Awaitable[web.StreamResponse] | None:
         headers, options = request.headers, function.web
         if "Authorization" in headers or "X-API-Key" in headers:
@@ -128,7 +136,7 @@ class NativeGateway(Gateway[_Caller]):
         if timeout := headers.get(_TIMEOUT_HEADER):
             invocation.patience = _parse_timeout(timeout)
         if function.is_web:
-            invocation.upgrade = wants_websocket(request)
+            invocation.upgrade = request.wants_websocket
             invocation.headers = forwarded_headers(request, invocation)
             if not invocation.upgrade and _is_streamed(request, function):
                 self.stream_request(request, invocation)
@@ -139,13 +147,13 @@ class NativeGateway(Gateway[_Caller]):
             reply.headers = cors.without_cors(reply.headers)
 
     async def _call_once_listed(
-        self, request: web.BaseRequest, function: Function, path: str, is_admin: bool
+        self, request: Request, function: Function, path: str, is_admin: bool
     ) -> web.StreamResponse:
         await self._static.list_files(function)
         return await self.call(request, function.name, path, is_admin=is_admin)
 
     async def _call_once_built(
-        self, request: web.BaseRequest, function: Function, path: str, is_admin: bool
+        self, request: Request, function: Function, path: str, is_admin: bool
     ) -> web.StreamResponse:
         """Until its first build ends, it is not known whether a path is a static file's."""
         engine, name, limit = self._engine, function.name, function.scaling.start_timeout
@@ -158,7 +166,7 @@ class NativeGateway(Gateway[_Caller]):
         return await self.call(request, name, path, is_admin=is_admin)
 
     async def _not_a_function(
-        self, request: web.BaseRequest, name: str, path: str, is_admin: bool
+        self, request: Request, name: str, path: str, is_admin: bool
     ) -> web.StreamResponse:
         if name != JOBS:
             return problem(CallError(Reason.NOT_FOUND, f"there is no function named {name!r}"))
@@ -188,7 +196,7 @@ class NativeGateway(Gateway[_Caller]):
 
     async def _in_background(
         self,
-        request: web.BaseRequest,
+        request: Request,
         invocation: Invocation,
         function: Function,
         key: str,
@@ -202,16 +210,16 @@ class NativeGateway(Gateway[_Caller]):
         return await self._background.accept(request, invocation, key, lines)
 
 
-def _is_streamed(request: web.BaseRequest, function: Function) -> bool:
+def _is_streamed(request: Request, function: Function) -> bool:
     """An app gets a small body with its call, so that a slow sender of one holds no slot."""
     length = request.content_length
     is_large = length is None or length > _LARGEST_BUFFERED
     return (is_large or isinstance(function.entry, WebServer)) and not function.web.buffer_requests
 
 
-async def _preflight(request: web.BaseRequest, policy: CorsPolicy) -> web.StreamResponse:
+async def _preflight(request: Request, policy: CorsPolicy) -> web.StreamResponse:
     try:
-        return respond(request, 204, cors.preflight_lines(policy, request.headers), b"")
+        return request.respond(204, cors.preflight_lines(policy, request.headers), b"")
     except CallError as error:
         return problem(error)
 

@@ -26,6 +26,7 @@ from hotplate.fronts.fission.resources.schema import Key
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.record import SandboxEvent
 from hotplate.web.listener import Listener
+from hotplate.web.request import Request
 
 _LONGEST_STREAM = 3600
 
@@ -172,15 +173,17 @@ class Addresses(Observer):
             address = f":{endpoint.proxy.url.rpartition(':')[2]}"
         self._address_of[sandbox or target.key], self._endpoints[address] = address, endpoint
         if endpoint.proxy:
-            serving = endpoint.proxy.serve(partial(self._proxy, endpoint), self._stall_timeout)
+            serving = endpoint.proxy.serve_calls(
+                partial(self._proxy, endpoint), self._stall_timeout
+            )
             await asyncio.shield(self._tasks.spawn(serving, f"open {address}"))
         return address
 
-    async def _proxy(self, endpoint: _Endpoint, request: web.BaseRequest) -> web.StreamResponse:
+    async def _proxy(self, endpoint: _Endpoint, request: Request) -> web.StreamResponse:
         if (target := self._targets.get(endpoint.function)) is None:
             return web.Response(status=404, text=f"there is no {endpoint.function}\n")
         request_id = request.headers.get("X-Fission-Request-ID", "")
-        routed = RoutedRequest(target, request.rel_url.raw_path, request.raw_headers, request_id)
+        routed = RoutedRequest(target, request.path, request.raw_headers, request_id)
         if not (held := endpoint.held()):
             return await self._gateway.call(request, routed)
         lease = held.popleft()

@@ -9,6 +9,7 @@ from aiohttp import web
 from hotplate.fronts.fission.resources.schema import CorsConfig
 from hotplate.model.units import parse_go_duration
 from hotplate.web.cors import cors_lines
+from hotplate.web.request import Request
 from hotplate.web.responses import header_pairs
 
 _ORIGIN = re.compile(r"\*|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+")
@@ -55,17 +56,17 @@ class Cors:
             frozenset(config.allow_origins), cors_lines(preflight_lines), cors_lines(reply_lines)
         )
 
-    def preflight(self, request: web.BaseRequest) -> web.Response:
+    def preflight(self, request: Request) -> web.Response:
         if not (allowed := self._allowed(request)):
             return refusal()
         lines = allowed + self.preflight_lines
         return web.Response(status=204, headers=header_pairs(lines))
 
-    def lines_for(self, request: web.BaseRequest) -> str:
+    def lines_for(self, request: Request) -> str:
         allowed = self._allowed(request)
         return allowed and allowed + self.reply_lines
 
-    def _allowed(self, request: web.BaseRequest) -> str:
+    def _allowed(self, request: Request) -> str:
         origin = request.headers.get("Origin", "")
         allowed = origin if origin in self.origins else "*" if "*" in self.origins else ""
         return cors_lines({"Allow-Origin": origin and allowed})

@@ -21,8 +21,10 @@ from hotplate.fronts.fission.router.login import Login
 from hotplate.fronts.fission.router.routes import Route, Triggers
 from hotplate.fronts.fission.signing import HmacAuth, auth_error
 from hotplate.model.errors import CallError, Reason, SetupError
+from hotplate.web.aiohttp_request import AiohttpRequest
 from hotplate.web.cors import is_preflight, without_cors
 from hotplate.web.problems import problem
+from hotplate.web.request import Request
 
 _BY_NAME = "/fission-function/"
 _HEALTH = ("/router-healthz", "/readyz")
@@ -47,8 +49,8 @@ class Router:
             raise SetupError(f"USE_ENCODED_PATH must be true or false, not {given!r}")
         self._uses_encoded_path = _SWITCH[given.lower()]
 
-    def public(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        raw = request.rel_url.raw_path
+    def public(self, request: Request) -> Awaitable[web.StreamResponse]:
+        raw = request.path
         if requests.has_a_bad_escape(raw):
             return _resolved(_bad_request())
         path = requests.encoded(raw) if self._uses_encoded_path else unquote(raw)
@@ -84,8 +86,8 @@ class Router:
             routed.edit_headers = None if route.cors.origins else without_cors
         return self.gateway.call(request, routed)
 
-    async def internal(self, request: web.BaseRequest) -> web.StreamResponse:
-        path = request.rel_url.raw_path
+    async def internal(self, request: Request) -> web.StreamResponse:
+        path = request.path
         if requests.has_a_bad_escape(path):
             return _own(_bad_request())
         if is_preflight(request.method, request.headers):
@@ -111,15 +113,15 @@ class Router:
         return await self.gateway.call(request, routed)
 
     async def by_short_name(
-        self, request: web.BaseRequest, name: str, path: str
+        self, given: web.BaseRequest, name: str, path: str
     ) -> web.StreamResponse:
         """Calls a function from the admin port, for `hotplate invoke`."""
-        key = schema.function_key(unquote(name))
+        request, key = AiohttpRequest(given), schema.function_key(unquote(name))
         if (target := self._named(key)) is None:
             return problem(CallError(Reason.NOT_FOUND, f"there is no {key}"))
         return await self.gateway.call(request, requests.routed(request, target, path, None))
 
-    def _choose(self, routes: list[Route], request: web.BaseRequest) -> Route | None:
+    def _choose(self, routes: list[Route], request: Request) -> Route | None:
         method = request.method
         if is_preflight(method, request.headers):
             # Several triggers may share a path, so it is for the one that the real request is.
@@ -152,10 +154,10 @@ class Router:
         """A function by `NAME`, `NAME:VERSION` or `NAME:ALIAS`."""
         return self.gateway.choose(key) or self.gateway.choose(key._replace(kind=schema.Alias.kind))
 
-    async def _own_route(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
+    async def _own_route(self, request: Request, path: str) -> web.StreamResponse:
         return _own(await self._answer(request, path))
 
-    async def _answer(self, request: web.BaseRequest, path: str) -> web.Response:
+    async def _answer(self, request: Request, path: str) -> web.Response:
         if is_preflight(request.method, request.headers):
             return cors.refusal()
         if path == LOGIN_PATH and self.login:
@@ -177,7 +179,7 @@ class Router:
         return failures.probe_response(self.health) if path in _HEALTH else web.Response()
 
 
-def _asks_for_async(request: web.BaseRequest) -> bool:
+def _asks_for_async(request: Request) -> bool:
     return request.headers.get("X-Fission-Invoke-Mode", "").lower() == "async"
 
 

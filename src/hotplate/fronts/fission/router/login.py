@@ -11,6 +11,7 @@ import jwt
 from aiohttp import web
 
 from hotplate.model.errors import SetupError
+from hotplate.web.request import Request
 
 PATH = "/auth/login"
 
@@ -50,7 +51,7 @@ class Login:
         token = {"accesstoken": jwt.encode(claims, self.key, "HS256"), "tokentype": "Bearer"}
         return web.json_response(token, status=201)
 
-    def refusal(self, request: web.BaseRequest) -> web.Response | None:
+    def refusal(self, request: Request) -> web.Response | None:
         token = request.headers.get("Authorization", "").partition("Bearer ")[2]
         try:
             # Fission checks no claim but the times, and users may sign their own tokens.

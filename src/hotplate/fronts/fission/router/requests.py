@@ -4,10 +4,9 @@ import random
 import re
 from urllib.parse import quote, unquote_to_bytes
 
-from aiohttp import web
-
 from hotplate.fronts.fission.gateway import RoutedRequest
 from hotplate.fronts.fission.reconciler import CallTarget
+from hotplate.web.request import Request
 from hotplate.web.responses import header_lines
 
 HOST = b"Host", b"127.0.0.1:8888"
@@ -26,14 +25,12 @@ _SET_BY_US = (
 _UUID_BITS, _UUID_MASK = 0x4000_8000 << 48, ~(0xF000_C000 << 48)
 
 
-def routed(
-    request: web.BaseRequest, target: CallTarget, path: str, pattern: str | None
-) -> RoutedRequest:
+def routed(request: Request, target: CallTarget, path: str, pattern: str | None) -> RoutedRequest:
     given = request.headers
     request_id = given.get("X-Fission-Request-ID")
     if not request_id or not _REQUEST_ID.fullmatch(request_id):
         request_id = new_request_id()
-    callers = request.remote or ""
+    callers = request.remote
     if "X-Forwarded-For" in given:
         callers = ", ".join([*given.getall("X-Forwarded-For"), callers])
     headers = [
@@ -41,7 +38,7 @@ def routed(
         for each in request.raw_headers
         if (name := each[0].lower()) != b"host" and not name.startswith(_SET_BY_US)
     ]
-    whole, mark, query = request.raw_path.partition("?")
+    whole, mark, query = request.target.partition("?")
     full_url = encoded(whole) + mark + query
     headers += target.headers
     headers += (

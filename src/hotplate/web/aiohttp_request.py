@@ -1,0 +1,132 @@
+"""An aiohttp request as a `Request`, so that a call takes the same path from every port."""
+
+from collections.abc import Mapping
+
+from aiohttp import HttpVersion11, web
+from multidict import CIMultiDict
+
+from hotplate.model.invocation import RAW_BYTE
+from hotplate.web.request import Output, Request
+from hotplate.web.responses import header_pairs
+from hotplate.web.wrappers import Takeover
+from hotplate.web.writer import ReplyWriter
+
+AnyRequest = Request | web.BaseRequest
+
+_EXACT_HEADERS = web.RequestKey("exact headers", CIMultiDict)
+
+
+def as_request(request: AnyRequest) -> Request:
+    return request if isinstance(request, Request) else AiohttpRequest(request)
+
+
+def with_headers(request: web.BaseRequest, headers: Mapping[str, str]) -> web.BaseRequest:
+    """Like `request.clone`, which fails on a value that is not UTF-8."""
+    text = [(name, RAW_BYTE.sub("\ufffd", value)) for name, value in headers.items()]
+    clone = request.clone(headers=text)
+    clone[_EXACT_HEADERS] = CIMultiDict(headers.items())
+    return clone
+
+
+class AiohttpRequest(Request):
+    def __init__(self, request: web.BaseRequest) -> None:
+        self._request, url = request, request.rel_url
+        self.method, self.target = request.method, request.raw_path
+        self.path, self.query = url.raw_path, url.raw_query_string
+        self.headers, self.raw_headers = request.headers, request.raw_headers
+        if (exact := request.get(_EXACT_HEADERS)) is not None:
+            self.headers = exact
+            self.raw_headers = [
+                (name.encode(), value.encode(errors="surrogateescape"))
+                for name, value in exact.items()
+            ]
+        self.content_length = request.content_length
+        self.is_http_1_0, self.keep_alive = request.version < HttpVersion11, request.keep_alive
+        self.wants_websocket = (
+            self.headers.get("Upgrade", "").lower() == "websocket"
+            and "upgrade" in ",".join(self.headers.getall("Connection", ())).lower()
+            and request.method == "GET"
+        )
+        self.remote, self.scheme = request.remote or "", request.scheme
+        self.transport = request.transport
+
+    def has_arrived(self) -> bool:
+        return self._request.content.is_eof()
+
+    def arrived_body(self, limit: int) -> bytes | None:
+        content = self._request.content
+        return content.read_nowait() if content.is_eof() and content.total_bytes <= limit else None
+
+    async def read(self) -> bytes:
+        try:
+            return await self._request.content.readany()
+        except Exception as error:  # the classes of the parser's errors are not public
+            raise ConnectionResetError from error
+
+    def send_continue(self) -> None:
+        if self.expects_continue() and self.transport:
+            ReplyWriter(self.transport).send_continue()
+
+    def respond(self, status: int, lines: str, body: bytes) -> web.StreamResponse:
+        if not RAW_BYTE.search(lines):
+            return web.Response(body=body, status=status, headers=header_pairs(lines))
+        if not self.transport or self.transport.is_closing():
+            return web.Response(status=status)
+        self.keep_alive = False
+        writer = ReplyWriter(self.transport)
+        writer.whole(self, status, lines, body)
+        return _LastReply(writer).end()
+
+    async def begin_reply(self, status: int, lines: str) -> Output:
+        if RAW_BYTE.search(lines):
+            self.keep_alive = False
+            writer = Takeover(self.transport).writer
+            writer.begin(self, status, lines)
+            return _LastReply(writer)
+        response = web.StreamResponse(status=status, headers=header_pairs(lines))
+        if self.is_http_1_0 and response.content_length is None:
+            response.force_close()  # which is how the body ends
+        await response.prepare(self._request)
+        return _Streamed(self, response)
+
+
+class _Streamed:
+    def __init__(self, request: Request, response: web.StreamResponse) -> None:
+        self._request, self._response = request, response
+        self._left = response.content_length or 0
+        if request.method == "HEAD" or response.status in (204, 304):
+            self._left = 0
+
+    async def write(self, data: bytes) -> None:
+        self._left -= len(data)
+        await self._response.write(data)
+
+    def end(self) -> web.StreamResponse:
+        return self.cut_off() if self._left > 0 else self._response
+
+    def cut_off(self) -> web.StreamResponse:
+        if transport := self._request.transport:
+            transport.close()
+        return self._response
+
+
+class _LastReply:
+    """A reply that hotplate writes itself, since aiohttp drops a header's bytes if not UTF-8.
+
+    The connection is closed afterwards, so aiohttp sends nothing of the response that it is given.
+    """
+
+    def __init__(self, writer: ReplyWriter) -> None:
+        self._writer = writer
+
+    async def write(self, data: bytes) -> None:
+        await self._writer.write(data)
+
+    def end(self) -> web.StreamResponse:
+        self._writer.end()
+        self._writer.transport.close()
+        return web.Response()
+
+    def cut_off(self) -> web.StreamResponse:
+        self._writer.cut_off()
+        return web.Response()
