@@ -5,7 +5,6 @@ This is the warm path. A `Relay` is driven by callbacks and the hooks are plain 
 with a small body and a small reply takes no task.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -191,15 +190,15 @@ class Relay(Pending[web.StreamResponse]):
     def _submit(self, body: bytes) -> None:
         self._invocation.body = body
         self._call = self._engine.submit(self._invocation, self._lease)
-        self._call.answer.add_done_callback(self._answered)
+        self._call.when_answered(self._answered)
 
-    def _answered(self, answer: asyncio.Future[Reply]) -> None:
+    def _answered(self, outcome: Reply | CallError) -> None:
         if self._has_ended:
             return
-        if error := answer.exception():
-            self._fail(error)
+        if isinstance(outcome, CallError):
+            self._fail(outcome)
         else:
-            self._step(self._send, answer.result())
+            self._step(self._send, outcome)
 
     def _send(self, reply: Reply) -> None:
         gateway, request, call = self._gateway, self._request, self._call
