@@ -176,6 +176,7 @@ REFUSED = {
     "HTTP/2": b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
     "HTTP/2 as text": b"GET /fn/echo HTTP/2.0\r\nHost: x\r\n\r\n",
     "CONNECT": b"CONNECT x:80 HTTP/1.1\r\nHost: x\r\n\r\n",
+    "no target": b"CONNECT \r\nHost: x\r\n\r\n",
     "a long target": b"GET /%b HTTP/1.1\r\nHost: x\r\n\r\n" % (b"a" * 17_000),
     "a long header": POST + b"X: %b\r\n\r\n" % (b"a" * 17_000),
     "many headers": POST + b"X: a\r\n" * 128 + b"\r\n",

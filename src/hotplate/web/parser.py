@@ -103,7 +103,7 @@ class RequestParser:
         request.headers, request.raw_headers = headers, self._raw_headers
         request.method = parser.get_method().decode()
         target = self._target.decode("utf-8", "surrogateescape")
-        if target[0] != "/" or "#" in target:
+        if not target.startswith("/") or "#" in target:
             target = _origin_form(request.method, target)
         request.target = target
         request.path, _, request.query = target.partition("?")
