@@ -8,6 +8,7 @@ from __future__ import annotations
 import struct
 
 HEADER = struct.Struct("!BIII")
+_HEADER_SIZE, _pack, _unpack = HEADER.size, HEADER.pack, HEADER.unpack_from
 
 # From the server
 LOAD = 1
@@ -58,7 +59,7 @@ class FrameError(Exception):
 
 
 def encode(kind: int, call: int, meta: bytes = b"", body: bytes = b"") -> bytes:
-    return b"".join((HEADER.pack(kind, call, len(meta), len(body)), meta, body))
+    return b"".join((_pack(kind, call, len(meta), len(body)), meta, body))
 
 
 class Decoder:
@@ -79,15 +80,16 @@ class Decoder:
         frames = []
         start, size = 0, len(data)
         while start < size:
-            end = meta = start + HEADER.size
+            end = meta = start + _HEADER_SIZE
             if end <= size:
-                kind, call, meta_size, body_size = HEADER.unpack_from(data, start)
+                kind, call, meta_size, body_size = _unpack(data, start)
                 if meta_size > LARGEST_META or body_size > self._largest_body:
                     raise FrameError(f"a frame of {meta_size + body_size} bytes")
-                end += meta_size + body_size
+                body = meta + meta_size
+                end = body + body_size
             if end > size:
                 self._parts, self._missing = [data[start:]], end - size
                 break
-            frames.append((kind, call, data[meta : meta + meta_size], data[meta + meta_size : end]))
+            frames.append((kind, call, data[meta:body], data[body:end]))
             start = end
         return frames

@@ -20,7 +20,7 @@ from hotplate.engine.slots import Slots
 from hotplate.engine.stream import ReplyStream
 from hotplate.model.budget import NEGLIGIBLE
 from hotplate.model.errors import CallError, Fault, Reason
-from hotplate.model.invocation import Headers, Invocation, Reply
+from hotplate.model.invocation import Headers, Invocation, Reply, StartKind
 from hotplate.model.record import Output, Record
 from hotplate.model.units import format_duration
 from hotplate.scheduler.state import Lease
@@ -32,6 +32,7 @@ _NEVER_DELIVERED = f"{_MOST_DELIVERIES} sandboxes in a row were gone before the 
 _KILLED = ("Was-Killed", "1")
 """A header of a command's report, if the command was killed, perhaps for its memory."""
 _DEATHS = (Reason.CRASHED, Reason.SANDBOX_LOST)
+_WARM = StartKind.WARM
 
 
 class Call:
@@ -146,17 +147,19 @@ class Call:
         if self._ended:
             return
         record, sandbox, start = self.record, slots.sandbox, self._lease.start
-        assert sandbox.function is not None
+        function = sandbox.function
+        assert function is not None
         self._slots = slots
-        self._granted = now()
-        self._timeout = sandbox.function.timeout
-        waited = self._granted - self._arrived
-        if start != "warm":
-            record.starting = min(waited, self._granted - sandbox.bound_at)
-        record.queued = waited - record.starting
-        record.start, record.sandbox = str(start), sandbox.id
-        record.revision = sandbox.function.revision
-        self.deadline = record.time + waited + self._timeout
+        self._granted = granted = now()
+        self._timeout = timeout = function.timeout
+        waited = granted - self._arrived
+        if start is _WARM:
+            record.start, record.queued = "warm", waited - record.starting
+        else:
+            record.starting = min(waited, granted - sandbox.bound_at)
+            record.start, record.queued = start.value, waited - record.starting
+        record.sandbox, record.revision = sandbox.id, function.revision
+        self.deadline = record.time + waited + timeout
         if self.invocation.patience is not None:
             self.deadline = min(self.deadline, record.time + self.invocation.patience)
         slots.send(self)
@@ -184,9 +187,7 @@ class Call:
         self._logs.write(stream, data)
 
     def reply(self, status: int, headers: Headers, body: bytes) -> None:
-        slots = self._slots
-        is_killed = status == 500 and _KILLED in headers and not self._ended
-        if is_killed and slots and slots.instance.ran_out_of_memory():
+        if status == 500 and _KILLED in headers and self._ran_out_of_memory():
             self.fail(CallError(Reason.OUT_OF_MEMORY, ""))
             return
         if self._is_awaited():
@@ -281,6 +282,9 @@ class Call:
         output = Output(time.time(), record.function, record.sandbox, self.id, stream, text)
         self._driver.observer.function_wrote(output)
 
+    def _ran_out_of_memory(self) -> bool:
+        return bool(not self._ended and self._slots and self._slots.instance.ran_out_of_memory())
+
     def _is_awaited(self) -> bool:
         return self._outcome is None and not (self._future and self._future.cancelled())
 
@@ -314,8 +318,7 @@ class Call:
             return
         record, driver, ended = self.record, self._driver, now()
         if self._slots:
-            self._slots.collect_output(self)
-            self._slots.forget(self)
+            self._slots.finish(self)
             record.running = ended - self._granted
         else:
             record.queued = ended - self._arrived

@@ -49,23 +49,29 @@ class Driver:
         self._watchers: list[tuple[Callable[[], bool], asyncio.Future[None]]] = []
 
     def apply(self, actions: list[Action]) -> None:
-        self._pending.extend(actions)
+        pending = self._pending
+        pending += actions
         # Carrying out an action can cause an event, whose actions have to wait their turn.
         if self._applying:
             return
-        self._applying = True
-        try:
-            while self._pending:
-                action = self._pending.popleft()
-                try:
-                    self._carry_out(action)
-                except Exception as error:
-                    self._report(action, error)
-        finally:
-            self._applying = False
+        if pending:
+            self._applying = True
+            try:
+                while pending:
+                    action = pending.popleft()
+                    try:
+                        self._carry_out(action)
+                    except Exception as error:
+                        self._report(action, error)
+            finally:
+                self._applying = False
         # A timer that is overdue stays, since it measures the pause.
         if (due := self._next_due()) < self._due_at and now() < self._fires_at:
             self._set_timer(due)
+        if self._watchers:
+            self._wake_watchers()
+
+    def _wake_watchers(self) -> None:
         for condition, met in self._watchers:
             try:
                 if not met.done() and condition():

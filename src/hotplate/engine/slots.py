@@ -70,12 +70,17 @@ class Slots:
         assert self.session is not None
         self.session.consumed(call, size)
 
-    def collect_output(self, call: Exchange) -> None:
-        """Gives a call that is ending the output that is on its way, if it ran alone."""
-        if len(self.running) == 1 and call in self.running:
+    def finish(self, call: Exchange) -> None:
+        """Forgets a call that is ending. If it ran alone, it gets the output that is on its way."""
+        running = self.running
+        if call not in running:
+            self.forget(call)
+            return
+        if len(running) == 1:
             self.instance.flush_output()
             if delay := self.instance.output_delay:
                 self.output.last_call = call.id, now() + delay
+        del running[call]
 
     def forget(self, call: Exchange) -> None:
         self.running.pop(call, None)

@@ -27,7 +27,6 @@ from hotplate.runtimes.agent.inputs import Inputs
 _LAST_NUMBER = 2**32 - 1
 _READ_TO_END_TIMEOUT = 1.0
 _WIND_DOWN_TIMEOUT = 3.0
-_CALLS_PER_WRITE = 8
 _SMALL_CHUNK = 16 * 1024
 _FRAMES_FOR_EACH_SENT = 8
 
@@ -126,17 +125,15 @@ class AgentSession(asyncio.Protocol):
                 return
             kind = frames.STREAMED_CALL
         self._number = number = self._number % _LAST_NUMBER + 1
-        self._pacer.allow(_FRAMES_FOR_EACH_SENT)
-        is_busy = bool(self._exchanges)
         self._exchanges[number] = exchange
         self._numbers[exchange] = number
-        meta = messages.call_meta(exchange)
-        self._unsent[number] = frames.encode(kind, number, meta, invocation.body)
-        # A write wakes the agent, which costs more than all the rest. So under load, calls that
-        # arrive in one turn of the loop share it.
-        if not is_busy or len(self._unsent) >= _CALLS_PER_WRITE:
+        # A write wakes the agent, which costs more than all the rest. So the calls of one turn of
+        # the loop share it. A sandbox's first call has waited long enough.
+        is_first_unsent = not self._unsent
+        self._unsent[number] = messages.call_frame(kind, number, exchange)
+        if number == 1:
             self._flush()
-        elif len(self._unsent) == 1:
+        elif is_first_unsent:
             self._loop.call_soon(self._flush)
 
     def cancel(self, exchange: Exchange) -> None:
@@ -181,7 +178,9 @@ class AgentSession(asyncio.Protocol):
         unsolicited = 0
         try:
             for kind, number, meta, body in self._decoder.feed(data):
-                if kind == frames.LOG:
+                if kind == frames.REPLY and number in self._exchanges and not self._streams:
+                    self._replied(number, meta, body)
+                elif kind == frames.LOG:
                     unsolicited += 1
                     self._log(number, meta, body)
                 elif kind == frames.LOADING:
@@ -215,10 +214,17 @@ class AgentSession(asyncio.Protocol):
                 self._finish(number).undelivered()
 
     def _flush(self) -> None:
-        if self._unsent and not self._transport.is_closing():
-            self._last_written = next(reversed(self._unsent))
-            self._transport.write(b"".join(self._unsent.values()))
-            self._unsent.clear()
+        unsent, transport = self._unsent, self._transport
+        if not unsent or transport.is_closing():
+            return
+        self._pacer.allow(_FRAMES_FOR_EACH_SENT * len(unsent))
+        transport.write(b"".join(unsent.values()))
+        if transport.is_closing():
+            # The write failed at once, so none of these calls went, and they stay unsent.
+            self._last_written = None
+        else:
+            self._last_written = unsent.popitem()[0]
+            unsent.clear()
 
     def _send_control(self, kind: int, number: int, meta: bytes = b"", body: bytes = b"") -> None:
         self._flush()
@@ -256,13 +262,7 @@ class AgentSession(asyncio.Protocol):
         if stream := self._streams.get(number):
             self._continue_stream(kind, number, stream, meta, body)
         elif kind == frames.REPLY:
-            exchange = self._finish(number)
-            try:
-                status, headers = messages.parse_head(meta)
-            except CallError as error:
-                exchange.fail(error)
-            else:
-                exchange.reply(status, headers, body)
+            self._replied(number, meta, body)
         elif kind in (frames.STREAM, frames.LARGE_REPLY):
             stream = self._streams[number] = _Stream()
             try:
@@ -287,6 +287,15 @@ class AgentSession(asyncio.Protocol):
             self._finish(number).undelivered()
         else:
             raise FrameError(f"a frame of kind {kind} to answer a call")
+
+    def _replied(self, number: int, meta: bytes, body: bytes) -> None:
+        exchange = self._finish(number)
+        try:
+            status, headers = messages.parse_head(meta)
+        except CallError as error:
+            exchange.fail(error)
+        else:
+            exchange.reply(status, headers, body)
 
     def _begin_large_reply(self, number: int, stream: _Stream, meta: bytes, body: bytes) -> None:
         exchange = self._exchanges[number]
