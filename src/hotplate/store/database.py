@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 from hotplate.model.record import LOWEST_ERROR_STATUS, OK, Output, Record
 from hotplate.model.units import KIB
 from hotplate.store.sqlite import connect, number, up_to_size
-from hotplate.store.trimming import ROW_SIZE, SIZES, Retention, Trimmer, stored_size
+from hotplate.store.trimming import ROW_SIZE, SIZES, Retention, Trimmer, total_size
 
 MIGRATIONS = (
     """
@@ -60,7 +60,7 @@ class Database:
     def write(self, records: Sequence[Record], outputs: Sequence[Output], now: float) -> None:
         """Writes all the rows or none. More than a `Retention.step` of them may pass its size."""
         self._trimmer.expire(now)
-        self._trimmer.make_room(sum(map(stored_size, records)) + sum(map(stored_size, outputs)))
+        self._trimmer.make_room(total_size(records, outputs))
         with self._sql:
             self._insert("calls", records)
             self._insert("logs", outputs)

@@ -6,9 +6,12 @@ import math
 import sqlite3
 import sys
 import time
-from collections import Counter, defaultdict, deque
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import attrgetter
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
@@ -30,44 +33,52 @@ _LOGS_SHARE = 8
 _SHED_SHARE = 32
 """A function with less than this part of `shed_past` waiting is not why writing is behind."""
 _MAX_GAPS = 1000
+_ADMITTED_TOGETHER = 1024
 _REPORT_EVERY = 60.0
 _LINGER = 0.1
 _TRIM_AT_LEAST_EVERY = 3600.0
 _LARGEST_BATCH = 2 * MIB
 """The thread holds the GIL while it prepares a batch, and the event loop waits meanwhile."""
 
+_function_of = attrgetter("function")
+
 
 class _RowQueue(Generic[Row]):
+    """Rows and their sizes. Nothing here loops in Python over each row of a batch."""
+
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
-        self.rows: deque[tuple[Row, int]] = deque()
         self.removed = 0
+        self._rows: list[Row] = []
+        self._sizes: list[int] = []
 
     @property
     def added(self) -> int:
-        return self.removed + len(self.rows)
+        return self.removed + len(self._rows)
 
     def add(self, row: Row, size: int) -> bool:
         if fits := self.budget.take(row.function, size):
-            self.rows.append((row, size))
+            self._rows.append(row)
+            self._sizes.append(size)
         return fits
+
+    def force(self, rows: list[Row], size: int) -> None:
+        """Adds rows of one size, without asking whether they fit."""
+        for function, count in Counter(map(_function_of, rows)).items():
+            self.budget.charge(function, count * size)
+        self._rows += rows
+        self._sizes += [size] * len(rows)
 
     def oldest(self, max_size: int) -> list[Row]:
         """The oldest rows that fit in the size, and at least one if there is any."""
-        rows: list[Row] = []
-        for row, size in self.rows:
-            if (max_size := max_size - size) < 0 and rows:
-                break
-            rows.append(row)
-        return rows
+        totals = list(accumulate(self._sizes[: max_size // _ROW_OVERHEAD]))
+        return self._rows[: max(bisect_right(totals, max_size), 1)]
 
     def remove(self, count: int) -> None:
-        sizes: defaultdict[str, int] = defaultdict(int)
-        for _ in range(count):
-            row, size = self.rows.popleft()
-            sizes[row.function] += size
-        for function, size in sizes.items():
-            self.budget.release(function, size)
+        kinds = zip(map(_function_of, self._rows), self._sizes[:count], strict=False)
+        for (function, size), alike in Counter(kinds).items():
+            self.budget.release(function, size * alike)
+        del self._rows[:count], self._sizes[:count]
         self.removed += count
 
 
@@ -88,16 +99,28 @@ class RecordBuffer:
         for_logs = lose_past // _LOGS_SHARE
         self._records = _RowQueue[Record](Budget(lose_past - for_logs, "unwritten records"))
         self._outputs = _RowQueue[Output](Budget(for_logs, "unwritten logs"))
+        self._recent: list[Record] = []
+        """Records with no text, which are cheaper to admit to the queue together."""
+        self._roomy_below = min(shed_past, self._records.budget.capacity // 2)
+        self._roomy_below -= _ADMITTED_TOGETHER * _ROW_OVERHEAD
+        """While the queue holds less, all the recent records are sure to be admitted."""
         self._gaps: Counter[tuple[str, str, str]] = Counter()
         """Characters of lost output, by function, sandbox and call, until its log says so."""
         self._reported_at = -math.inf
 
     @property
     def size(self) -> int:
-        return self._records.budget.used + self._outputs.budget.used
+        recent = len(self._recent) * _ROW_OVERHEAD
+        return recent + self._records.budget.used + self._outputs.budget.used
 
     def add_record(self, record: Record) -> None:
         budget = self._records.budget
+        if budget.used < self._roomy_below and not record.cause and not record.detail:
+            self._recent.append(record)
+            if len(self._recent) >= _ADMITTED_TOGETHER:
+                self._admit_recent()
+            return
+        self._admit_recent()
         if (
             budget.used > self._shed_past
             and record.outcome == OK
@@ -124,13 +147,13 @@ class RecordBuffer:
         """Puts a line in each log that has lost some. Only call it while writing succeeds."""
         for (function, sandbox, call), size in self._gaps.items():
             text = f"{size:,} characters of output were dropped: the disk did not keep up\n"
-            self._outputs.budget.charge(function, _ROW_OVERHEAD)
             note = Output(time.time(), function, sandbox, call, "hotplate", text)
-            self._outputs.rows.append((note, _ROW_OVERHEAD))
+            self._outputs.force([note], _ROW_OVERHEAD)
         self._gaps.clear()
 
     def mark(self) -> tuple[int, int]:
         """A position after all that has arrived so far, for `has_any_before`."""
+        self._admit_recent()
         return self._records.added, self._outputs.added
 
     def has_any_before(self, mark: tuple[int, int]) -> bool:
@@ -138,11 +161,17 @@ class RecordBuffer:
 
     def oldest(self, max_size: int) -> Batch:
         """The next batch to write. Its rows stay here until it is given to `remove`."""
+        self._admit_recent()
         return Batch(self._records.oldest(max_size // 2), self._outputs.oldest(max_size // 2))
 
     def remove(self, batch: Batch) -> None:
         self._records.remove(len(batch.records))
         self._outputs.remove(len(batch.outputs))
+
+    def _admit_recent(self) -> None:
+        if self._recent:
+            self._records.force(self._recent, _ROW_OVERHEAD)
+            self._recent = []
 
     def _lose(self, what: str, function: str) -> None:
         self.lost += 1

@@ -47,6 +47,13 @@ def stored_size(item: Record | Output) -> int:
     return ROW_SIZE + (len(text) if text.isascii() else len(text.encode()))
 
 
+def total_size(records: Sequence[Record], outputs: Sequence[Output]) -> int:
+    """The sum of `stored_size`, which most records, having no text, need not be asked for."""
+    with_text = [each for each in records if each.cause or each.detail]
+    plain = len(records) - len(with_text)
+    return plain * ROW_SIZE + sum(map(stored_size, with_text)) + sum(map(stored_size, outputs))
+
+
 class Trimmer:
     """Deletes old rows, each lot in its own transaction so that the write-ahead log stays small."""
 
@@ -90,7 +97,18 @@ class Trimmer:
             if table == "calls":
                 last = max(last, self._number("SELECT max(seq) FROM calls") - keep.records)
             while 0 < self._number(f"SELECT min(seq) FROM {table}") <= last:
-                self._delete_oldest(table, "seq <= ?", last, keep.step)
+                self._delete_first(table, last)
+
+    def _delete_first(self, table: str, last: int) -> None:
+        """Deletes up to a step of the rows through `last`. A busy server does so at each write."""
+        step, first = self._keep.step, self._number(f"SELECT min(seq) FROM {table}")
+        last = min(last, first + step // ROW_SIZE // 2)
+        size = f"SELECT total({SIZES[table]}) FROM {table} WHERE seq <= ?"
+        if self._held is None and self._number(size, last) <= step:
+            with self._sql:
+                self._sql.execute(f"DELETE FROM {table} WHERE seq <= ?", [last])
+        else:
+            self._delete_oldest(table, "seq <= ?", last, step)
 
     def _trim_largest(self, excess: int) -> bool:
         if self._held is None:

@@ -1,6 +1,6 @@
 """What calls have done lately, as bounded time series for the dashboard and `hotplate top`.
 
-A call adds to its function's tally for the current step. All other work is done once a step, and
+Calls add to their function's tally for the current step. All other work is done once a step, and
 only for the functions that were called in it. Prometheus's histograms are not used, since their
 buckets are too wide to read a median from.
 """
@@ -8,16 +8,17 @@ buckets are too wide to read a median from.
 import asyncio
 import math
 import time
-from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from msgspec import Struct
 
 from hotplate.aio.pacing import in_steps
 from hotplate.engine.builds import NOT_CALLS as NOT_CALLS
-from hotplate.model.record import LOWEST_ERROR_STATUS, OK, Record
+from hotplate.model.record import Record
+from hotplate.telemetry.histograms import bucket_counts
+from hotplate.telemetry.summary import Summary
 
 STEP = 2.0
 
@@ -144,25 +145,32 @@ class Window:
 
 
 class Activity:
-    def __init__(self, most_tallies: int = _MAX_TALLIES) -> None:
-        """Past `most_tallies` in a window, each function's history is shortened."""
+    def __init__(
+        self, most_tallies: int = _MAX_TALLIES, catch_up: Callable[[], Iterable[None]] = tuple
+    ) -> None:
+        """Past `most_tallies` in a window, each function's history is shortened.
+
+        `catch_up` runs before a step ends, to `add` the calls that are missing. It yields often.
+        """
+        self._catch_up = catch_up
         self.windows = {"5m": Window(300, STEP, most_tallies), "1h": Window(3600, 30, most_tallies)}
         self._current: defaultdict[str, Tally] = defaultdict(Tally)
         self._removed = Tally()
 
     def count(self, record: Record) -> None:
-        tally = self._current[record.function]
-        seconds = record.queued + record.starting + record.running
-        bucket = bisect_left(_BOUNDS, seconds)
-        tally.calls += 1
-        tally.buckets[bucket] = tally.buckets.get(bucket, 0) + 1
-        if record.outcome != OK or record.status >= LOWEST_ERROR_STATUS:
-            tally.errors += 1
-        if record.start != "warm":
-            tally.cold += record.start == "cold"
-            tally.pool += record.start == "pool"
-        if seconds > tally.longest:
-            tally.longest, tally.slowest = seconds, record
+        self.add(Summary([record]))
+
+    def add(self, calls: Summary) -> None:
+        tally = self._current[calls.function]
+        tally.calls += len(calls.durations)
+        tally.errors += calls.errors
+        for bucket, count in bucket_counts(_BOUNDS, calls.durations):
+            tally.buckets[bucket] = tally.buckets.get(bucket, 0) + count
+        for (_, start), count in calls.kinds.items():
+            tally.cold += count * (start == "cold")
+            tally.pool += count * (start == "pool")
+        if calls.durations[-1] > tally.longest:
+            tally.longest, tally.slowest = calls.durations[-1], calls.slowest
 
     def forget(self, function: str) -> None:
         if tally := self._current.pop(function, None):
@@ -174,6 +182,7 @@ class Activity:
         deque(self._closing_step(time, seconds), 0)
 
     def _closing_step(self, time: float, seconds: float) -> Iterator[None]:
+        yield from self._catch_up()
         current, self._current = self._current, defaultdict(Tally)
         called = {name: each for name, each in current.items() if not name.startswith(NOT_CALLS)}
         total, self._removed = self._removed, Tally()

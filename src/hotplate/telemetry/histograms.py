@@ -1,6 +1,6 @@
 """Counts and histograms that cost little to add to, and become Prometheus's only when scraped."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 from typing import TypeVar
@@ -27,9 +27,24 @@ class Histogram:
         self.counts[bisect_left(self.bounds, seconds)] += 1
         self.total += seconds
 
+    def observe_all(self, ascending: Sequence[float]) -> None:
+        for bucket, count in bucket_counts(self.bounds, ascending):
+            self.counts[bucket] += count
+        self.total += sum(ascending)
+
     def add(self, other: "Histogram") -> None:
         self.counts = list(map(sum, zip(self.counts, other.counts, strict=True)))
         self.total += other.total
+
+
+def bucket_counts(bounds: Sequence[float], ascending: Sequence[float]) -> Iterator[tuple[int, int]]:
+    """Each bucket that has any of the values, and how many. Its cost is by bucket, not by value."""
+    start, size = 0, len(ascending)
+    while start < size:
+        bucket = bisect_left(bounds, ascending[start])
+        end = bisect_right(ascending, bounds[bucket], start + 1) if bucket < len(bounds) else size
+        yield bucket, end - start
+        start = end
 
 
 def families(

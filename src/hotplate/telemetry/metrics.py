@@ -14,9 +14,12 @@ from hotplate.model.record import Record, SandboxEvent
 from hotplate.store.records import RecordStore
 from hotplate.telemetry.activity import NOT_CALLS, Activity
 from hotplate.telemetry.histograms import Histogram, families, histogram_families
+from hotplate.telemetry.summary import Summary
 
 _MOST_WITHOUT_A_FUNCTION = 100
 """How many builds and pulls, and how many unused environments, keep their series."""
+_COUNTED_TOGETHER = 128
+_LARGEST_TEXT_HELD = 256
 
 
 @dataclass(slots=True)
@@ -41,7 +44,9 @@ class Metrics(Observer):
     def __init__(self) -> None:
         self.collectors: list[Callable[[], Iterable[Metric]]] = []
         """A front's own metrics. Each family that a collector yields should be small."""
-        self.activity = Activity()
+        self.activity = Activity(catch_up=self._count_all)
+        self._uncounted: defaultdict[str, list[Record]] = defaultdict(list)
+        """By function, the calls that wait to be counted together: at most until the step ends."""
         self._calls: defaultdict[str, _CallStats] = defaultdict(_CallStats)
         self._starts: defaultdict[str, Histogram] = defaultdict(Histogram)
         self._environments: defaultdict[str, _EnvironmentStats] = defaultdict(_EnvironmentStats)
@@ -51,15 +56,11 @@ class Metrics(Observer):
         self._process = ProcessCollector(registry=None)
 
     def call_ended(self, record: Record) -> None:
-        self.activity.count(record)
-        calls = self._calls[record.function]
-        calls.counts[record.outcome, record.start] += 1
-        calls.durations.observe(record.queued + record.starting + record.running)
-        calls.queued.observe(record.queued)
-        if record.starting:
-            self._starts[record.start].observe(record.starting)
-        if record.function.startswith(NOT_CALLS) and (old := _touch(self._builds, record.function)):
-            self._calls.pop(old, None)
+        uncounted = self._uncounted[record.function]
+        uncounted.append(record)
+        is_large = record.fault and len(record.cause) + len(record.detail) > _LARGEST_TEXT_HELD
+        if is_large or len(uncounted) >= _COUNTED_TOGETHER:
+            self._count(record.function)
 
     def sandbox_changed(self, event: SandboxEvent) -> None:
         environment = self._environments[event.environment]
@@ -76,6 +77,7 @@ class Metrics(Observer):
             environment.sandboxes.add(event.sandbox)
 
     def function_removed(self, name: str) -> None:
+        self._count(name)
         self._calls.pop(name, None)
         self.activity.forget(name)
         for environment in self._environments_of.pop(name, ()):
@@ -91,6 +93,30 @@ class Metrics(Observer):
         for collect in self.collectors:
             yield from collect()
 
+    def _count(self, name: str) -> None:
+        if not (records := self._uncounted.pop(name, None)):
+            return
+        summary, calls = Summary(records), self._calls[name]
+        self.activity.add(summary)
+        for kind, count in summary.kinds.items():
+            calls.counts[kind] += count
+        calls.durations.observe_all(summary.durations)
+        calls.queued.observe_all(summary.queued)
+        for record in summary.started:
+            self._starts[record.start].observe(record.starting)
+        if name.startswith(NOT_CALLS) and (old := _touch(self._builds, name)):
+            self._calls.pop(old, None)
+
+    def _count_all(self) -> Iterator[None]:
+        return map(self._count, list(self._uncounted))
+
+    def _counted(self, names: Iterable[str]) -> Iterator[tuple[str, _CallStats]]:
+        """Brings each function up to date only as it is read, so that no step takes long."""
+        for name in names:
+            self._count(name)
+            if calls := self._calls.get(name):
+                yield name, calls
+
     def _forget_if_unused(self, name: str) -> None:
         environment = self._environments[name]
         if environment.sandboxes or environment.functions:
@@ -100,7 +126,8 @@ class Metrics(Observer):
             del self._environments[gone]
 
     def _of_calls(self) -> Iterator[Metric]:
-        calls, environments = list(self._calls.items()), list(self._environments.items())
+        names = list(dict.fromkeys([*self._calls, *self._uncounted]))
+        calls, environments = self._counted(names), list(self._environments.items())
         ended = (([name, *key], n) for name, each in calls for key, n in [*each.counts.items()])
         text, labels = "Calls that ended", ["function", "outcome", "start"]
         yield from families(CounterMetricFamily, "hotplate_calls", text, labels, ended)
@@ -108,10 +135,10 @@ class Metrics(Observer):
         text, labels = "States entered", ["environment", "state"]
         yield from families(CounterMetricFamily, "hotplate_sandbox_events", text, labels, events)
         text = "From a call's arrival to its end"
-        durations = (([name], each.durations) for name, each in calls)
+        durations = (([name], each.durations) for name, each in self._counted(names))
         yield from histogram_families("hotplate_call_seconds", text, ["function"], durations)
         text = "Waiting for a free slot"
-        queued = (([name], each.queued) for name, each in calls)
+        queued = (([name], each.queued) for name, each in self._counted(names))
         yield from histogram_families("hotplate_queue_seconds", text, ["function"], queued)
         text = "Waiting for a sandbox to start and load"
         starts = [([start], each) for start, each in self._starts.items()]
