@@ -7,6 +7,7 @@ import gc
 import inspect
 import traceback
 from typing import Any, Callable
+from urllib.parse import unquote
 
 from . import asynchronous, websocket
 from .channel import exit_now
@@ -51,8 +52,8 @@ class AsgiServer:
         current_call.set(job.number)
         self._tasks.add(job.task)  # it may go on with background work after its reply
         try:
-            request = WebRequest(job.meta, job.body)
-            is_upgrade = request.headers.get("upgrade", "").lower() == "websocket"
+            request = WebRequest(job.meta)
+            is_upgrade = request.first_values.get(b"upgrade", b"").lower() == b"websocket"
             connection = (WebSocket if is_upgrade else Http)(job, request, self._jobs.largest_reply)
             await connection.run(self._app, self._state)
         except BaseException as error:
@@ -115,36 +116,44 @@ def _headers(message: Message) -> list[tuple[object, object]]:
 class _Connection:
     """One call, as the `scope`, `receive` and `send` of ASGI."""
 
+    # Most calls never wait and never stream, so these are made only when needed.
+    _changed: asyncio.Event | None = None
+    _writing: asyncio.Lock | None = None
+
     def __init__(self, job: CallJob, request: WebRequest, largest_message: int) -> None:
         self._job = job
         self._request = request
         self._largest_message = largest_message
-        self._changed = asyncio.Event()
-        self._writing = asyncio.Lock()
         job.on_change = job.on_finish = self._wake
         job.on_cancel = self._cancel_soon
 
     def _scope(self, kind: str, scheme: str, state: dict[str, Any]) -> Message:
         request = self._request
+        root = unquote(request.raw_root.decode("utf-8", "replace")) if request.raw_root else ""
         return {
             "type": kind,
             "asgi": {"version": "3.0", "spec_version": "2.3"},
             "http_version": "1.1",
             "scheme": scheme + "s" if request.secure else scheme,
             # Unlike in WSGI, the path includes the root.
-            "root_path": request.root,
-            "path": request.root + request.path,
-            "raw_path": request.raw_root + request.raw_path.encode(),
-            "query_string": request.query_string.encode(),
-            "headers": [(name.lower(), value) for name, value in request.raw_headers],
+            "root_path": root,
+            "path": root + unquote(request.raw_path.decode()),
+            "raw_path": request.raw_root + request.raw_path,
+            "query_string": request.raw_query,
+            "headers": request.headers.copy(),
             "client": (request.client, 0) if request.client else None,
             "server": request.server,
             "state": dict(state),
         }
 
     def _wake(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+        if changed := self._changed:
+            self._changed = None
+            changed.set()
+
+    async def _until_changed(self) -> None:
+        self._changed = self._changed or asyncio.Event()
+        await self._changed.wait()
 
     def _cancel_soon(self) -> None:
         """Cancels the task after a grace, so that an app that ignores a disconnect still ends."""
@@ -154,10 +163,11 @@ class _Connection:
         )
 
     async def _write(self, data: bytes) -> None:
+        self._writing = self._writing or asyncio.Lock()
         async with self._writing:
             for piece in self._job.pieces(data, None, None):
                 while self._job.must_wait:
-                    await self._changed.wait()
+                    await self._until_changed()
                 self._job.send_piece(piece)
         await asyncio.sleep(0)
 
@@ -165,7 +175,7 @@ class _Connection:
         """The caller's next bytes, which are empty at their end. None if the call ends first."""
         self._job.ask_for_input()
         while self._job.awaits_input:
-            await self._changed.wait()
+            await self._until_changed()
         return self._job.take_input()
 
 
@@ -174,7 +184,8 @@ class Http(_Connection):
     _received = _streaming = False
 
     async def run(self, app: Callable[..., Any], state: dict[str, Any]) -> None:
-        scope = self._scope("http", "http", state) | {"method": self._request.method}
+        scope = self._scope("http", "http", state)
+        scope["method"] = self._request.method
         if self._job.has_streamed_body:
             self._reading = asyncio.Lock()
         await app(scope, self._receive, self._send)
@@ -189,9 +200,9 @@ class Http(_Connection):
                     return {"type": "http.request", "body": piece, "more_body": bool(piece)}
         elif not self._received:
             self._received = True
-            return {"type": "http.request", "body": self._request.body, "more_body": False}
+            return {"type": "http.request", "body": self._job.body, "more_body": False}
         while not (self._job.cancelled or self._job.finished):
-            await self._changed.wait()
+            await self._until_changed()
         return {"type": "http.disconnect"}
 
     async def _send(self, message: Message) -> None:
@@ -217,7 +228,7 @@ class WebSocket(_Connection):
     _closed = False
 
     async def run(self, app: Callable[..., Any], state: dict[str, Any]) -> None:
-        offered = ",".join(self._request.headers.getall("sec-websocket-protocol")).split(",")
+        offered = self._request.header(b"sec-websocket-protocol").split(",")
         scope = self._scope("websocket", "ws", state)
         scope["subprotocols"] = [each.strip() for each in offered if each.strip()]
         # One message deep, so that reading stops while the application is behind.
@@ -241,7 +252,7 @@ class WebSocket(_Connection):
         elif self._closed:
             raise ConnectionResetError("the WebSocket is closed")
         elif message["type"] == "websocket.accept":
-            key = websocket.accept_key(self._request.headers.get("sec-websocket-key", ""))
+            key = websocket.accept_key(self._request.header(b"sec-websocket-key"))
             headers = [("Sec-WebSocket-Accept", key), *_headers(message)]
             if protocol := message.get("subprotocol"):
                 headers.append(("Sec-WebSocket-Protocol", protocol))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import socket
 import threading
 from typing import NoReturn, Protocol
@@ -28,6 +29,8 @@ class Channel(Protocol):
 class SocketChannel:
     def __init__(self, connection: socket.SocketType) -> None:
         self.connection = connection
+        self._readable = select.poll()
+        self._readable.register(connection, select.POLLIN)
         self._decoder = frames.Decoder()
         # Re-entrant, because a finalizer or a signal handler may print at any moment.
         self._writing = threading.RLock()
@@ -41,6 +44,9 @@ class SocketChannel:
             exit_now()
 
     def receive(self, *, wait: bool = True) -> list[frames.Frame]:
+        if wait:
+            # A blocked `recv` is also woken, for nothing, each time that the server reads a reply.
+            self._readable.poll()
         try:
             data = self.connection.recv(65536, 0 if wait else _DONT_WAIT)
         except BlockingIOError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 from .json_values import to_json
@@ -13,6 +14,7 @@ BINARY = "application/octet-stream"
 JSON = "application/json"
 JSON_LINES = "application/x-ndjson"
 
+_WHOLE = {bytes, str, dict, list, type(None)}
 _PLAIN_HEADS = {
     kind: json.dumps([200, [["Content-Type", kind]]]).encode()
     for kind in (TEXT, BINARY, JSON, JSON_LINES)
@@ -33,15 +35,17 @@ def split(result: Any) -> tuple[Any, int | None, Any]:
 
 
 def is_stream(body: Any) -> bool:
-    return not isinstance(body, (bytes, str, dict)) and isinstance(body, (Iterator, AsyncIterator))
+    return type(body) not in _WHOLE and isinstance(body, (Iterator, AsyncIterator))
 
 
 def encode_body(body: Any) -> tuple[bytes, str | None]:
     """The bytes and their content type."""
-    if isinstance(body, (bytes, bytearray, memoryview)):
-        return bytes(body), BINARY
+    if type(body) is bytes:
+        return body, BINARY
     if isinstance(body, str):
         return body.encode("utf-8", "replace"), TEXT
+    if isinstance(body, (bytes, bytearray, memoryview)):
+        return bytes(body), BINARY
     if body is None:
         return b"", None
     return to_json(body).encode("utf-8", "backslashreplace"), JSON
@@ -54,17 +58,23 @@ def encode_chunk(chunk: Any) -> tuple[bytes, str | None]:
 
 def header_text(value: object) -> str:
     """A header's name or value for the server, which writes it as UTF-8 with surrogate escapes."""
-    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+    return value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else str(value)
 
 
 def encode_head(status: int | None, headers: Any, content_type: str | None) -> bytes:
+    """The head as JSON. It is written here, since `json.dumps` takes longer only to set up."""
     if status is None and content_type:
         return _PLAIN_HEADS[content_type]
-    pairs = [
-        (header_text(name), header_text(value))
-        for name, values in (headers.items() if isinstance(headers, Mapping) else headers or ())
-        for value in (values if isinstance(values, list) else [values])
-    ]
-    if content_type and all(name.lower() != "content-type" for name, _ in pairs):
-        pairs.append(("Content-Type", content_type))
-    return json.dumps([status or 204, pairs]).encode()
+    if type(headers) is not list:
+        headers = headers.items() if isinstance(headers, Mapping) else headers or ()
+    pairs = []
+    for name, values in headers:
+        quoted = encode_basestring_ascii(header_text(name))
+        for value in values if isinstance(values, list) else (values,):
+            pairs.append(f"[{quoted},{encode_basestring_ascii(header_text(value))}]")
+            if content_type and quoted.lower() == '"content-type"':
+                content_type = None
+    if content_type:
+        pairs.append(f'["Content-Type","{content_type}"]')
+    code = status if type(status) is int and status else json.dumps(status or 204)
+    return f"[{code},[{','.join(pairs)}]]".encode()

@@ -146,20 +146,37 @@ class Request:
         return f"<Request {self.method} {self.path}>"
 
 
-class WebRequest(Request):
-    """What WSGI and ASGI need to know of a request, from the server's forwarding headers."""
+class WebRequest:
+    """What WSGI and ASGI need to know of a request, partly from the server's forwarding headers."""
 
-    def __init__(self, meta: bytes, body: bytes) -> None:
-        super().__init__(meta, body)
-        prefix = self.headers.get("x-forwarded-prefix", "")
-        self.raw_root = prefix.encode(errors="surrogateescape")
-        self.root = unquote(self.raw_root)
-        self.secure = self.headers.get("x-forwarded-proto") == "https"
-        self.client = self.headers.get("x-forwarded-for", "").rpartition(",")[2].strip()
-        host, _, port = self.headers.get("host", "localhost").rpartition(":")
-        if not host or not port.isdecimal():
-            host, port = self.headers.get("host", "localhost"), "443" if self.secure else "80"
-        self.server = host, int(port)
+    def __init__(self, meta: bytes) -> None:
+        _, _, method, path, query, *lines = meta.split(b"\n")
+        self.method = method.decode("utf-8", "replace")
+        self.raw_path = path if path.isascii() else _as_utf8(path)
+        self.raw_query = query if query.isascii() else _as_utf8(query)
+        parts = [line.partition(b":") for line in lines]
+        self.headers = [(name.lower(), value) for name, _, value in parts]
+        """With names in lower case."""
+        self.first_values = first = dict(reversed(self.headers))
+        self.raw_root = first.get(b"x-forwarded-prefix", b"")
+        self.secure = first.get(b"x-forwarded-proto") == b"https"
+        forwarded_for = first.get(b"x-forwarded-for", b"").decode("utf-8", "surrogateescape")
+        self.client = forwarded_for.rpartition(",")[2].strip()
+        authority = first.get(b"host", b"localhost").decode("utf-8", "surrogateescape")
+        host, _, port = authority.rpartition(":")
+        if host and port.isdecimal():
+            self.server = host, int(port)
+        else:
+            self.server = authority, 443 if self.secure else 80
+
+    def header(self, name: bytes) -> str:
+        """All of a header's values, with commas between them."""
+        values = (value for each, value in self.headers if each == name)
+        return b",".join(values).decode("utf-8", "surrogateescape")
+
+
+def _as_utf8(text: bytes) -> bytes:
+    return text.decode("utf-8", "replace").encode()
 
 
 def body_text(body: bytes, headers: Headers) -> str:

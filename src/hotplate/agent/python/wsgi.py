@@ -57,15 +57,23 @@ def call(app: Callable[..., Iterable[bytes]], job: CallJob) -> tuple[Any, int, A
         if not head:
             raise Failure("the application never called start_response")
         sent, (status, headers) = True, head
-        length = next((value for name, value in headers if name.lower() == "content-length"), "")
-        if more and not (str(length).isdecimal() and int(length) <= _LARGEST_BUFFERED):
+        if more and not _is_short(headers):
             return body, status, headers
-        data = b"".join(body)
+        while more:
+            more = body.read_ahead()
+        data = b"".join(body.ahead)
     except BaseException:
         body.close()
         raise
     body.close()
     return data or None, status, headers
+
+
+def _is_short(headers: list[tuple[str, Any]]) -> bool:
+    for name, value in headers:
+        if name.lower() == "content-length":
+            return str(value).isdecimal() and int(value) <= _LARGEST_BUFFERED
+    return False
 
 
 def _encoded(value: object) -> object:
@@ -75,26 +83,26 @@ def _encoded(value: object) -> object:
 
 
 def _environ(job: CallJob) -> dict[str, Any]:
-    request = WebRequest(job.meta, job.body)
+    request = WebRequest(job.meta)
     environ: dict[str, Any] = {
         "REQUEST_METHOD": request.method,
         "SCRIPT_NAME": unquote(request.raw_root.decode("latin-1"), "latin-1"),
-        "PATH_INFO": unquote(request.raw_path.encode().decode("latin-1"), "latin-1"),
-        "QUERY_STRING": request.query_string.encode().decode("latin-1"),
+        "PATH_INFO": unquote(request.raw_path.decode("latin-1"), "latin-1"),
+        "QUERY_STRING": request.raw_query.decode("latin-1"),
         "SERVER_NAME": request.server[0],
         "SERVER_PORT": str(request.server[1]),
         "SERVER_PROTOCOL": "HTTP/1.1",
         "REMOTE_ADDR": request.client,
         "wsgi.version": (1, 0),
         "wsgi.url_scheme": "https" if request.secure else "http",
-        "wsgi.input": io.BytesIO(request.body),
+        "wsgi.input": io.BytesIO(job.body),
         "wsgi.input_terminated": True,
         "wsgi.errors": sys.stderr,
         "wsgi.multithread": True,
         "wsgi.multiprocess": True,
         "wsgi.run_once": False,
     }
-    for raw_name, raw_value in request.raw_headers:
+    for raw_name, raw_value in request.headers:
         # X_Forwarded_For must not pass for X-Forwarded-For.
         if b"_" in raw_name:
             continue
@@ -107,6 +115,6 @@ def _environ(job: CallJob) -> dict[str, Any]:
         length.body = StreamedBody(job)
         environ["wsgi.input"] = io.BufferedReader(length.body)
         environ.setdefault("CONTENT_LENGTH", length)
-    elif request.body:
-        environ["CONTENT_LENGTH"] = str(len(request.body))
+    elif job.body:
+        environ["CONTENT_LENGTH"] = str(len(job.body))
     return environ
