@@ -20,6 +20,8 @@ SLOW = """
 import multiprocessing, random
 time.sleep(0.03)
 MODE = os.environ.get("MODE")
+STATUS = __import__("pathlib").Path("/proc/self/status").read_text()
+INTERFACES = [name for _, name in __import__("socket").if_nameindex()]
 """
 UNSAFE = {
     "import _thread; _thread.start_new_thread(time.sleep, (99,))": "starts a thread",
@@ -115,8 +117,8 @@ def test_later_sandboxes_share_the_import_and_nothing_else(server):
     own = "[random.random(), multiprocessing.current_process().authkey.hex()]"
     first, second = (ask(server, "plain", own) for _ in range(2))
     assert not set(first) & set(second)
-    assert "plain: preloaded slow" in server.log
-    surroundings = "[os.getuid(), os.listdir('/proc/self/fd'), sorted(os.listdir())]"
+    eventually(lambda: "plain: preloaded slow" in server.log)
+    surroundings = "[os.getuid(), len(os.listdir('/proc/self/fd')), sorted(os.listdir())]"
     assert ask(server, "plain", surroundings) == ask(server, "bystander", surroundings)
 
 
@@ -149,8 +151,15 @@ def test_other_functions_of_the_environment_are_left_alone(server):
         assert ask(server, "bystander", "'slow' in sys.modules") is False
         assert ask(server, "shadowed", "slow.MODE") == "shadow"
         assert ask(server, "sets_mode", "slow.MODE") == "own"
-    assert not is_preloaded(server, "offline")
     assert not is_preloaded(server, "opted_out")
+
+
+def test_a_parent_is_confined_and_counted_like_its_functions_sandboxes(server):
+    wait_until_preloaded(server, "offline")
+    assert ask(server, "offline", "slow.INTERFACES") == ["lo"]
+    assert "Seccomp:\t2" in ask(server, "offline", "slow.STATUS")
+    sandboxes = server.api("sandboxes")
+    assert {each["memory"] for each in sandboxes if each["state"] == "parent"} == {256 * 2**20}
 
 
 @pytest.mark.parametrize(("number", "reason"), list(enumerate(UNSAFE.values())))
@@ -187,7 +196,7 @@ def test_zygotes_may_die_are_bounded_and_outlast_edits_and_restarts(serve):
     eventually(lambda: "f0: preloaded slow" in server.log)
     first = ask(server, "f0", "slow.STAMP")
     max(zygotes(server), key=psutil.Process.create_time).kill()
-    eventually(lambda: "the zygote of python" in server.log)
+    eventually(lambda: "was killed by SIGKILL" in server.log)
     wait_until_preloaded(server, "f0")
     stamp = ask(server, "f0", "slow.STAMP")
     assert stamp != first

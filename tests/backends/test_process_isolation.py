@@ -29,9 +29,12 @@ FILES = {
           b: {handler: other/probe.py, source: other}
           offline: {handler: probe.py, network: none}
           slow: {handler: probe.py, cpu: 0.1}
+          greedy: {handler: probe.py, env: {AT_LOAD: "b'x' * 200_000_000"}}
+          nosy: {handler: probe.py, env: {AT_LOAD: "[ctypes.CDLL(None).ptrace(0, 0, 0, 0)]"}}
     """,
     "probe.py": """
         import ctypes, os, socket, ssl, subprocess, sys, tempfile, time
+        AT_LOAD = os.environ.get("AT_LOAD") and eval(os.environ["AT_LOAD"])
         def handler(request):
             try:
                 return [eval(request.text)]
@@ -62,17 +65,23 @@ def as_a_user():
         pytest.skip("this needs root, and a Python that other users can run")
     with tempfile.TemporaryDirectory() as folder:
         libraries = Path(folder, "libraries")
-        skip = shutil.ignore_patterns("*mypy*", "numpy*", "pip*", "hypothesis*", "hotplate")
+        large = ("*mypy*", "numpy*", "pip*", "hypothesis*", "scipy*", "sklearn", "onnx*", "pandas")
+        skip = shutil.ignore_patterns(*large, "hotplate")
         shutil.copytree(sysconfig.get_path("purelib"), libraries, ignore=skip)
         shutil.copytree(Path(package.__file__).parent, libraries / "hotplate")
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
         yield python, {"PYTHONPATH": str(libraries)}
 
 
-@pytest.fixture(
-    scope="module", params=["own user", "other user", "own user, no ns", "other user, no ns"]
-)
+SET_UPS = ["own user", "other user", "own user, no ns", "other user, no ns"]
+
+
+@pytest.fixture(scope="module", params=[*SET_UPS, *(f"{each}, load_once" for each in SET_UPS)])
 def launch(request):
+    files = dict(FILES)
+    if "load_once" in request.param:
+        files["hotplate.yaml"] = files["hotplate.yaml"].replace("64Mi}", "64Mi, load_once: true}")
+
     def start(folder):
         command = NO_NAMESPACES if "no ns" in request.param else HOTPLATE
         home = Path(folder, "home")
@@ -84,7 +93,7 @@ def launch(request):
             os.chown(folder, USER, USER)
             command = (python, *command[1:])
             more = {"env": more["env"] | variables, "user": USER, "group": USER, "cwd": folder}
-        return Server(Path(folder), FILES, command=command, **more)
+        return Server(Path(folder), files, command=command, **more)
 
     return start
 
@@ -96,6 +105,7 @@ def server(launch):
             each["name"] for each in running.api("status")["isolation"] if each["active"]
         }
         yield running
+        assert "cannot be forked" not in running.log
 
 
 def needs(server, protection):
@@ -111,8 +121,12 @@ def ask(server, expression, name="a"):
 
 
 def pid_of(server, name):
-    ask(server, "1", name)
-    return int(server.sandboxes(name)[0]["location"].split()[1])
+    return int(sandbox_of(server, name)["location"].split()[1])
+
+
+def sandbox_of(server, name):
+    answered = server.call(name, "1").sandbox
+    return next(each for each in server.sandboxes(name) if each["id"] == answered)
 
 
 def test_it_has_no_privileges(server):
@@ -203,6 +217,12 @@ def test_memory_is_limited_with_or_without_a_cgroup(server):
     assert server.call("a", "len(b'x' * 200_000_000)").error == (502, "out_of_memory")
 
 
+def test_a_load_is_under_the_memory_limit_and_the_filter_too(server):
+    assert server.call("greedy", "1").error == (502, "out_of_memory")
+    needs(server, "seccomp")
+    assert ask(server, "AT_LOAD", "nosy") == [-1]
+
+
 def test_threads_that_use_little_memory_are_not_held_to_their_stacks(server):
     start = "__import__('threading').Thread(target=time.sleep, args=[0.5]).start()"
     assert ask(server, f"len([{start} for _ in range(100)])", "b") == 100
@@ -221,8 +241,7 @@ def test_cpu_is_limited_with_or_without_a_cgroup(server):
 def test_processes_are_limited_with_or_without_a_cgroup(server):
     if "process limits" in server.has:
         folder = next(own_cgroups()["pids"].path.glob(f"hotplate-{server.process.pid}-*"))
-        ask(server, "1")
-        assert (folder / server.sandboxes("a")[0]["id"] / "pids.max").read_text() == "1024\n"
+        assert (folder / sandbox_of(server, "a")["id"] / "pids.max").read_text() == "1024\n"
     else:
         needs(server, "namespaces")
         assert ask(server, "__import__('resource').getrlimit(6)") == [1024, 1024]

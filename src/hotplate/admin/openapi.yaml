@@ -409,7 +409,7 @@ components:
       required: [id, state, environment, function, revision, location, running, calls, memory, age, idle]
       properties:
         id: {type: string}
-        state: {enum: [starting, generic, loading, ready, paused, draining]}
+        state: {enum: [starting, generic, loading, ready, paused, parent, draining]}
         environment: {type: string}
         function: {type: string}
         revision: {type: string}

@@ -1,8 +1,11 @@
-"""One environment's parent process. It confines itself, preloads, and then forks on request.
+"""The process that sandboxes are forked from. It confines itself, loads, and forks on request.
+
+An environment's zygote loads its `preload` modules. A parent is a zygote that goes further: it
+makes the imports that some functions begin with, or loads one function whole.
 
 The server talks to it in lines of JSON. A fork request carries the new sandbox's descriptors:
 its connection, stdout, stderr, a socket for dialling if it has its own network, and any cgroups
-to join. No secret ever comes this way.
+to join. A function's secrets come only over a parent's own connection for frames.
 """
 
 from __future__ import annotations
@@ -20,20 +23,23 @@ import threading
 import traceback
 from typing import Any, NoReturn
 
-from . import fork_hooks
-from .autopreload.imports import import_ahead, reseed, run_probe
+from . import fork_hooks, hello
+from .autopreload.imports import import_ahead, run_probe
+from .fork_safety import Unsafe
 from .isolation.fallback import Fallback
 from .isolation.namespaces import Namespaces
-from .python import failures
+from .python import failures, output, own_limits
 from .python.channel import SocketChannel
+from .python.load_once import LoadedFunction
 from .python.preload import preload, warm_up_fork
 from .python.serve import serve
 from .python.web_server import ServerProcess
-
-READY = b"\0"
+from .seeds import reseed
 
 _decode = json.JSONDecoder().raw_decode
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(64 * 4)
+_CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
+_LONGEST_REASON = 4000
 
 
 class Control:
@@ -53,7 +59,7 @@ class Control:
 
     def receive(self) -> list[dict[str, Any]]:
         """Waits for some bytes, and returns the messages that they complete."""
-        data, extras, _, _ = self.connection.recvmsg(4096, _DESCRIPTOR_SPACE)
+        data, extras, _, _ = self.connection.recvmsg(4096, _DESCRIPTOR_SPACE, _CLOSE_ON_EXEC)
         if not data:
             raise ConnectionResetError
         for _, _, descriptors in extras:
@@ -72,18 +78,28 @@ class Control:
 
 
 class ForkServer:
-    def __init__(self, control: Control, confinement: Namespaces | Fallback) -> None:
+    def __init__(
+        self,
+        control: Control,
+        confinement: Namespaces | Fallback,
+        connection: socket.SocketType | None = None,
+        function: LoadedFunction | None = None,
+    ) -> None:
+        """`connection` is a parent's own, for frames."""
         self._control = control
+        self._connection = connection
+        self._function = function
         self._confinement = confinement
         self._pids: dict[str, int] = {}
         self._names: dict[int, str] = {}
         self._ending: dict[int, tuple[str, int]] = {}
         self._woken, self._wake = os.pipe()
+        os.set_blocking(self._wake, False)
+        self._earlier_wakeup = signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        # The public function converts to enums, which would copy seventy shared pages in a fork.
+        self._earlier_handler = _signal.signal(_signal.SIGCHLD, lambda *_: None) or _signal.SIG_DFL
 
     def run(self) -> None:
-        os.set_blocking(self._wake, False)
-        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
         server = self._control.connection.fileno()
         while True:
             readable, _, _ = select.select([server, self._woken], [], [])
@@ -122,10 +138,12 @@ class ForkServer:
             for cgroup in cgroups:
                 os.write(cgroup, b"0")
             os.setsid()
-            signal.set_wakeup_fd(-1)
-            # The public function converts to enums, which would copy seventy shared pages.
-            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+            signal.set_wakeup_fd(self._earlier_wakeup)
+            _signal.signal(_signal.SIGCHLD, self._earlier_handler)
             socket.SocketType.close(self._control.connection)
+            if self._connection:
+                output.disconnect()
+                self._connection.close()
             inherited = (self._woken, self._wake, *self._control.descriptors)
             for descriptor in (stdout, stderr, *cgroups, *inherited):
                 os.close(descriptor)
@@ -136,24 +154,38 @@ class ForkServer:
             if agent := request.get("agent"):
                 os.set_inheritable(connection, True)
                 _execute([*agent, str(connection)])
-            fork_hooks.release()
-            reseed()
-            gc.enable()
             server = socket.SocketType(fileno=connection)
-            server.sendall(READY + str(os.getpid()).encode())
+            self._restore(request, server)
+            server.sendall(hello.READY + str(os.getpid()).encode())
             if program := request.get("program"):
                 _execute(program)
             if "trial" in request:
                 run_probe(server)
                 os._exit(0)
             ahead = ServerProcess(**request["server"]) if request.get("server") else None
-            warm_up_fork(server)
-            serve(SocketChannel(server), dialler, ahead)
+            handler = self._function.handler if self._function else None
+            if handler is None:
+                warm_up_fork(server)
+            serve(SocketChannel(server), dialler, ahead, handler)
         except OSError as error:
             os.write(2, f"{error}\n".encode())
         except BaseException:
             os.write(2, traceback.format_exc().encode())
         finally:
+            os._exit(1)
+
+    def _restore(self, request: dict[str, Any], server: socket.SocketType) -> None:
+        """Makes what the zygote has loaded this fork's own."""
+        fork_hooks.release()
+        reseed()
+        fork_hooks.run_in_child()
+        if self._function is None:
+            gc.enable()
+            return
+        try:
+            self._function.restore(check=request["check"])
+        except Unsafe as error:
+            server.sendall(hello.UNSAFE + f"it {error}".encode(errors="replace")[:_LONGEST_REASON])
             os._exit(1)
 
     def _signal(self, name: str, number: int) -> None:
@@ -180,10 +212,19 @@ def _execute(argv: list[str]) -> NoReturn:
     os.execv(argv[0], argv)
 
 
+def _import(settings: dict[str, Any]) -> None:
+    preload(settings["packages"], settings["preload"], own_packages=settings["own_packages"])
+    if settings["learned"]:
+        import_ahead(settings["learned"], settings["learned_with"])
+    if threading.active_count() > 1:
+        fork_hooks.release()
+
+
 def main(descriptor: str) -> NoReturn:
     sys.dont_write_bytecode = True
     control = Control(int(descriptor))
     settings = control.receive_one()
+    connection = socket.socket(fileno=control.descriptors.pop()) if settings["parent_id"] else None
     try:
         kind = Namespaces if settings["namespaces"] else Fallback
         confinement = kind(settings, control.connection)
@@ -192,11 +233,8 @@ def main(descriptor: str) -> NoReturn:
         control.send(event="failed", failure=["start_failed", str(error), ""])
         os._exit(1)
     try:
-        preload(settings["packages"], settings["preload"], own_packages=settings["own_packages"])
-        if settings["learned"]:
-            import_ahead(settings["learned"], settings["learned_with"])
-        if threading.active_count() > 1:
-            fork_hooks.release()
+        with own_limits.while_importing(settings["own_memory_limit"]):
+            _import(settings)
     except BaseException as error:
         control.send(event="failed", failure=json.loads(failures.describe(error, "load_failed")))
         os._exit(1)
@@ -207,7 +245,10 @@ def main(descriptor: str) -> NoReturn:
             landlock=confinement.landlock,
             is_root=confinement.is_root,
         )
-        ForkServer(control, confinement).run()
+        function = None
+        if connection and settings["loads_function"]:
+            function = LoadedFunction(connection, confinement.scratch)
+        ForkServer(control, confinement, connection, function).run()
     except ConnectionError:
         pass
     finally:

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -41,9 +41,17 @@ def load_without_copying(settings: RunSettings) -> Project:
     context = LoadContext(_hash_only, settings.variables, private=private, limits=settings.limits)
     project = load_project(settings.project, context)
     if settings.backend != "process":
-        return project  # an image brings its own Python and Node.js
+        # An image brings its own Python and Node.js.
+        return replace(project, warnings=[*project.warnings, *_cannot_fork(project, settings)])
     choose = Interpreters(Tools(settings.variables)).choose
     return replace(project, functions=list(map(choose, project.functions)))
+
+
+def _cannot_fork(project: Project, settings: RunSettings) -> Iterator[str]:
+    for function in project.functions:
+        if function.is_loaded_once:
+            cause = f"the {settings.backend} backend cannot fork"
+            yield f"{function.name}: load_once has no effect, since {cause}"
 
 
 def describe(project: Project) -> dict[str, Any]:
@@ -121,6 +129,7 @@ def _function(function: Function) -> dict[str, Any]:
     settings |= describe_mounts(function) | web_settings(function.web)
     settings["build"] = next((each.argv for each in function.builds if not each.handler), None)
     settings["release"] = function.release
+    settings["load_once"] = function.load_once
     settings["secrets"] = sorted(
         {*function.secrets, *function.cluster_secrets, *function.stored_secrets}
     )

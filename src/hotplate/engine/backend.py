@@ -11,7 +11,7 @@ the other optional abilities are in `abilities.py`.
 import signal
 import socket
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -176,6 +176,15 @@ class BackendListener(Protocol):
         that is known already, as after a relisting, is ignored.
         """
 
+    async def preload(
+        self, plan: Hashable, template: Template, functions: Collection[Function]
+    ) -> bool:
+        """Waits for a parent from which to fork these functions' sandboxes. False if none fits.
+
+        Asking again changes the functions, or brings back a parent that was evicted. With no
+        functions, the parent is retired. Raises `CallError` if it fails to start.
+        """
+
     def scale_failed(self, function: str, error: CallError) -> None:
         """The backend could not start what `GroupOwner.scale` asked for."""
 
@@ -234,6 +243,26 @@ class BaseBackend(Backend, Protocol):
     async def close(self) -> None:
         """Frees what the backend holds. Called once every instance is stopped or detached."""
         return
+
+
+class Forking(Protocol):
+    """A backend that has `Abilities.fork`."""
+
+    async def start_parent(
+        self, sandbox_id: str, template: Template, plan: Hashable | None
+    ) -> Instance:
+        """Like `start`, for a `ForkSource`.
+
+        With a `plan` from `BackendListener.preload` it is ready to fork. With none it is first
+        claimed and loaded like any sandbox, and so are its forks, which have little left to do.
+        """
+
+
+class ForkSource(Protocol):
+    """An instance that `Forking.start_parent` gave."""
+
+    async def fork(self, sandbox_id: str) -> Instance:
+        """Like `Backend.start`. After a `CallError` the sandbox is started without a parent."""
 
 
 _OPTIONAL = {name for name in vars(BaseBackend) if not name.startswith("_")}

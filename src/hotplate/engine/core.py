@@ -6,7 +6,7 @@ import itertools
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import cast
@@ -18,6 +18,8 @@ from hotplate.engine.builds import BUILD, PULL, BuildRecorder
 from hotplate.engine.call import Call
 from hotplate.engine.driver import Driver, now
 from hotplate.engine.external_lease import ExternalLease
+from hotplate.engine.fork_advice import ForkAdvice
+from hotplate.engine.forks import ForkSupervisor, ParentSupervisor
 from hotplate.engine.keepalive import KeepAliveSaver, KeepAliveStore
 from hotplate.engine.meters import Meters
 from hotplate.engine.observer import Observer, Observers
@@ -85,6 +87,7 @@ class Engine:
         self._call_numbers = itertools.count(time.time_ns())
         self._withdrawn: set[str] = set()
         self._said_cannot_pause = False
+        self._advice = ForkAdvice(self.backend, self._scheduler.state.memory.capacity)
         self._closed = False
         self.status = Status({self._scheduler.state: self._supervisors})
 
@@ -116,6 +119,7 @@ class Engine:
         if cannot_pause and not self._said_cannot_pause:
             self._said_cannot_pause = True
             log.warning("the %s backend cannot pause: idle sandboxes run on", self.backend.name)
+        self._advice.defined(function)
         if scaling.target_cpu:
             self._meters.cpu_targeted.add(function.name)
         else:
@@ -352,6 +356,18 @@ class Engine:
     def pulling(self, image: str) -> BuildRecorder:
         return BuildRecorder(self._driver, self._next_id(), PULL, image)
 
+    async def preload(
+        self, plan: Hashable, template: Template, functions: Collection[Function]
+    ) -> bool:
+        self._driver.apply(self._scheduler.preload(plan, template, functions, now()))
+        if (parent := self._scheduler.state.parents.get(plan)) is None:
+            return False
+        supervisor = cast(ParentSupervisor, self._supervisors[parent.sandbox])
+        await self.until(lambda: not parent.sandbox.is_starting)
+        if supervisor.failure:
+            raise supervisor.failure
+        return parent.sandbox.state is State.PARENT
+
     def scale_failed(self, function: str, error: CallError) -> None:
         self._driver.apply(self._scheduler.scale_failed(function, error, now()))
 
@@ -369,8 +385,11 @@ class Engine:
                     owner.revoked(action.error)
             case actions.Changed():
                 self._observer.sandbox_changed(_event(action))
+                if action.cause == "loaded":
+                    self._advice.loaded(action.sandbox)
             case actions.Forgotten():
                 self._observer.function_removed(action.function)
+                self._advice.forget(action.function)
             case actions.Start():
                 self._supervise(action.sandbox, None)
             case actions.Scale():
@@ -379,7 +398,13 @@ class Engine:
                 self._supervisors[action.sandbox].carry_out(action)
 
     def _supervise(self, sandbox: Sandbox, found: Instance | None) -> None:
-        supervisor = self._supervisors[sandbox] = Supervisor(self._driver, sandbox, found)
+        if sandbox.parent:
+            parent = cast(ParentSupervisor, self._supervisors[sandbox.parent.sandbox])
+            supervisor: Supervisor = ForkSupervisor(self._driver, sandbox, parent)
+        else:
+            kind = ParentSupervisor if sandbox.as_parent else Supervisor
+            supervisor = kind(self._driver, sandbox, found)
+        self._supervisors[sandbox] = supervisor
         running = supervisor.run(self.backend, self._runtime)
         task = self._sandbox_tasks.spawn(running, f"sandbox {sandbox.id}")
         task.add_done_callback(lambda _: self._supervisors.pop(sandbox))

@@ -13,7 +13,7 @@ from hotplate.scheduler.accounting import SchedulerState
 from hotplate.scheduler.lifecycle import State
 from hotplate.scheduler.state import FunctionState, Sandbox
 
-_USES = {State.GENERIC: "pool", State.READY: "idle", State.PAUSED: "idle"}
+_USES = {State.GENERIC: "pool", State.READY: "idle", State.PAUSED: "idle", State.PARENT: "idle"}
 
 
 @dataclass(frozen=True, slots=True)

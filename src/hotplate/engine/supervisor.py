@@ -72,7 +72,7 @@ class Supervisor:
         if claim_lost:
             driver.apply(driver.scheduler.claim_lost(sandbox, now()))
         else:
-            driver.apply(driver.scheduler.exited(sandbox, death, now()))
+            self._ended(death)
 
     def carry_out(self, action: actions.SandboxAction) -> None:
         match action:
@@ -147,7 +147,7 @@ class Supervisor:
     async def _work(self, backend: BaseBackend, runtime: Runtime) -> None:
         driver, sandbox = self._driver, self._sandbox
         if self.instance is None:
-            self._adopt(await backend.start(sandbox.id, sandbox.template, sandbox.function))
+            self._adopt(await self._start(backend))
         self.slots.session = await runtime.attach(self.slots.instance, self)
         driver.apply(driver.scheduler.started(sandbox, now()))
         self.slots.send_held_calls()
@@ -156,6 +156,10 @@ class Supervisor:
                 await self._steps.pop(0)()
             self._wake = driver.loop.create_future()
             await self._wake
+
+    async def _start(self, backend: BaseBackend) -> Instance:
+        sandbox = self._sandbox
+        return await backend.start(sandbox.id, sandbox.template, sandbox.function)
 
     def _adopt(self, instance: Instance) -> None:
         self.instance = self.slots.instance = instance
@@ -198,7 +202,7 @@ class Supervisor:
             await instance.stop()
 
     def _report(self, error: Exception) -> None:
-        driver, output = self._driver, self.slots.output
+        output = self.slots.output
         if not isinstance(error, CallError):
             log.error("sandbox %s failed", self._sandbox.id, exc_info=error)
             error = CallError(Reason.START_FAILED, f"{type(error).__name__}: {error}")
@@ -210,7 +214,13 @@ class Supervisor:
             # The agent does not see what a web server prints.
             error.message = ": ".join(filter(None, (error.message, exit_cause(output.tail))))
         error.detail, error.retry_after = output.tail + error.detail, None
-        driver.apply(driver.scheduler.failed(self._sandbox, output.redactor.error(error), now()))
+        self._failed(output.redactor.error(error))
+
+    def _failed(self, error: CallError) -> None:
+        self._driver.apply(self._driver.scheduler.failed(self._sandbox, error, now()))
+
+    def _ended(self, death: CallError | None) -> None:
+        self._driver.apply(self._driver.scheduler.exited(self._sandbox, death, now()))
 
     async def _tear_down(self, *, may_be_paused: bool) -> CallError | None:
         """Stops or detaches the instance. Returns the error for its calls, if it died."""
@@ -248,7 +258,7 @@ class Supervisor:
 
     async def _wind_down(self, session: Session, *, may_be_paused: bool) -> None:
         function = self._sandbox.function
-        if function and function.is_web and self._sandbox.ready_at:
+        if function and function.is_web and self._sandbox.ready_at and self._sandbox.group:
             if may_be_paused and function.scaling.pause_after is not None:
                 with contextlib.suppress(Exception):  # it is stopped either way
                     await cast(Pausable, self.instance).resume()

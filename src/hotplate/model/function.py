@@ -295,6 +295,18 @@ class Function:
     """The builds that `code` has yet to go through, in order."""
     release: tuple[str, ...] = field(default=(), repr=False)
     """A command that has yet to run before this revision gets calls."""
+    load_once: bool | None = field(default=False, repr=False)
+    """Whether sandboxes are forks of one loaded parent. With None they are not, but the project
+    has not said so, and a slow load brings a suggestion."""
+
+    @property
+    def can_load_once(self) -> bool:
+        """Whether the function is of a kind that can be forked: a Python handler or app."""
+        return isinstance(self.entry, Handler) and self.environment.runtime == PYTHON.name
+
+    @property
+    def is_loaded_once(self) -> bool:
+        return bool(self.load_once) and self.can_load_once
 
     @property
     def is_web(self) -> bool:

@@ -31,6 +31,7 @@ def revise(function: Function, key: bytes) -> Function:
         *filter(None, (function.environment.mounts, function.environment.python_version)),
         *((each.argv, [used.digest for used in each.dependencies]) for each in function.builds),
         *function.release,
+        *(["load_once"] if function.load_once else ()),
     )
     return replace(function, revision=hmac.digest(key, ascii(parts).encode(), "sha256").hex()[:12])
 

@@ -226,6 +226,7 @@ class _Loader:
             memory=settings.get("memory", environment.memory),
             cpu=settings.get("cpu", environment.cpu),
             web=web_options(settings, section),
+            load_once=settings.get("load_once"),
             **{key: settings[key] for key in _PLAIN_KEYS if key in settings},
         )
         function = self._volumes.mount(function, settings, section)
@@ -241,6 +242,9 @@ class _Loader:
             function = self._env_files.apply(function, settings)
         except SetupError as defect:
             function = replace(function, defect=CallError(Reason.LOAD_FAILED, str(defect)))
+        if section.settings.get("load_once") and not function.can_load_once:
+            cause = "only Python handlers and apps can be forked"
+            self._warnings.append(f"{name}: load_once has no effect, since {cause}")
         if function.code:
             self._look_beside(function, settings)
         function = replace(function, scaling=scaling_of(function, settings, section))

@@ -171,6 +171,7 @@ class DefaultsKeys(ScalingKeys, MountKeys, WebKeys, total=False):
     cpu: Cpu
     source: Word
     prestart: Flag
+    load_once: Flag
     env: dict[VariableName, Annotated[str, read.text]]
     secrets: dict[VariableName, Annotated[SecretSource, _secret]]
     network: Annotated[Network, read.choice(Network)]

@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections import OrderedDict
+from collections.abc import Hashable
 
 from hotplate.model.errors import CallError
 from hotplate.model.function import Function, Template
 from hotplate.scheduler.actions import Action, Changed, Detach, Forgotten, Stop
 from hotplate.scheduler.lifecycle import State, check_transition
 from hotplate.scheduler.quota import Quota
-from hotplate.scheduler.state import Abilities, FunctionState, Group, Lease, Pool, Sandbox
+from hotplate.scheduler.state import Abilities, FunctionState, Group, Lease, Parent, Pool, Sandbox
 from hotplate.scheduler.timers import Timers
 
 Limit = Quota[Group, Sandbox]
@@ -32,6 +33,10 @@ class SchedulerState:
         """The number of sandboxes that descriptors allow. Groups wait for it in memory's queue."""
         self.generic: OrderedDict[Sandbox, None] = OrderedDict()
         """Pool members that may be evicted, oldest first."""
+        self.parents: dict[Hashable, Parent] = {}
+        """Parents that are not draining, by each revision that they serve and by their plan."""
+        self.idle_parents: OrderedDict[Parent, None] = OrderedDict()
+        """Parents that have no fork, and so may be evicted, oldest first."""
         self.leases = 0
         """How many leases are waiting or held."""
         # What an event has changed. `Scaler.settle` looks at these and at nothing else.
@@ -49,6 +54,19 @@ class SchedulerState:
         if found_as is None:
             self.actions.append(Changed(sandbox, State.STARTING, cause))
         return sandbox
+
+    def add_fork(self, template: Template, cause: str, parent: Parent | None) -> Sandbox:
+        """Like `add`, for a sandbox that is forked from `parent`, if there is one."""
+        sandbox = self.add(template, cause)
+        if parent:
+            sandbox.parent, parent.forks[sandbox] = parent, None
+            self.idle_parents.pop(parent, None)
+        return sandbox
+
+    def forget_keys(self, parent: Parent) -> None:
+        for key in parent.keys:
+            if self.parents.get(key) is parent:
+                del self.parents[key]
 
     def set_owned(self, sandbox: Sandbox, owned: bool) -> None:
         self.owned_memory += sandbox.memory * (owned - sandbox.owned)
@@ -91,12 +109,12 @@ class SchedulerState:
         self.actions.append(Changed(sandbox, state, cause, error))
 
     def retire(self, sandbox: Sandbox, cause: str, error: CallError | None = None) -> None:
-        """Drains the sandbox: it takes no new call, and stops when its last one ends."""
+        """Drains the sandbox: it takes no new call, and stops after its last call or fork."""
         if sandbox.state in (State.DRAINING, State.GONE):
             return
         self._withdraw(sandbox)
         self.move(sandbox, State.DRAINING, cause, error)
-        if not sandbox.leases:
+        if not sandbox.leases and not (sandbox.as_parent and sandbox.as_parent.forks):
             self.stop(sandbox)
 
     def evict(self, sandbox: Sandbox, cause: str) -> None:
@@ -162,6 +180,12 @@ class SchedulerState:
     def _withdraw(self, sandbox: Sandbox) -> None:
         self.timers.cancel(sandbox.timer)
         self.timers.cancel(sandbox.pause_timer)
+        if parent := sandbox.as_parent:
+            self.forget_keys(parent)
+            self.idle_parents.pop(parent, None)
+            parent.pool.size = 0
+            for spare in list(parent.pool.members):
+                self.retire(spare, "its parent is going")
         if sandbox.pool:
             self.short_pools[sandbox.pool] = None
             self._leave_pool(sandbox)

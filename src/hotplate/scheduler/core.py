@@ -1,6 +1,7 @@
 """The scheduler's events. Each takes the time, and returns what is to be done about it."""
 
 import math
+from collections.abc import Collection, Hashable
 
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Template
@@ -43,7 +44,10 @@ class Scheduler:
         self._idle = IdleManager(self.state)
         self.predictor = Predictor(self.state, self._idle, for_all=auto_idle)
         self._dispatch = Dispatch(self.state, self._scaler, self._idle, self.predictor)
-        self._definitions = Definitions(self.state, self._dispatch, self._idle, self.predictor)
+        self._parents = self._scaler.parents
+        self._definitions = Definitions(
+            self.state, self._dispatch, self._idle, self.predictor, self._parents
+        )
 
     def __repr__(self) -> str:
         return f"<Scheduler: {len(self.state.sandboxes)} sandboxes, {self.state.leases} leases>"
@@ -64,6 +68,15 @@ class Scheduler:
     def resize_pool(self, template: Template, size: int, now: float) -> list[Action]:
         self._timers.now = now
         self._definitions.resize_pool(template, size)
+        return self._settle()
+
+    def preload(
+        self, plan: Hashable, template: Template, functions: Collection[Function], now: float
+    ) -> list[Action]:
+        """Asks for a parent to fork these functions' sandboxes from. With none, it is retired."""
+        self._timers.now = now
+        if self._scaler.prewarm:
+            self._parents.preload(plan, template, functions)
         return self._settle()
 
     def begin_trial(
@@ -127,17 +140,29 @@ class Scheduler:
         self._timers.now = now
         if sandbox.state is State.STARTING:
             self.state.move(sandbox, State.GENERIC)
+            if sandbox.parent:
+                sandbox.parent.has_forked = True
             if sandbox.pool:
                 self._timers.cancel(sandbox.timer)
                 self._add_spare(sandbox, sandbox.pool)
+            elif sandbox.as_parent and not sandbox.function:
+                self._parents.became_ready(sandbox.as_parent)
             else:
                 self._scaler.specialize(sandbox)
         return self._settle()
 
     def loaded(self, sandbox: Sandbox, now: float) -> list[Action]:
         self._timers.now = now
-        if sandbox.state is State.LOADING:
+        if sandbox.state is State.LOADING and sandbox.as_parent:
+            self._parents.became_ready(sandbox.as_parent)
+        elif sandbox.state is State.LOADING:
             self._make_ready(sandbox, "loaded")
+        return self._settle()
+
+    def cannot_fork(self, sandbox: Sandbox, now: float) -> list[Action]:
+        """The sandbox's parent could not fork, so the sandbox is being started without it."""
+        self._timers.now = now
+        self._parents.cannot_fork(sandbox, "it cannot fork")
         return self._settle()
 
     def failed(self, sandbox: Sandbox, error: CallError, now: float) -> list[Action]:
@@ -158,7 +183,7 @@ class Scheduler:
     def lost(self, sandbox: Sandbox, now: float) -> list[Action]:
         """The sandbox has stopped answering. The cause follows with `exited`."""
         self._timers.now = now
-        if sandbox.state in (State.GENERIC, State.READY, State.PAUSED):
+        if sandbox.state in (State.GENERIC, State.READY, State.PAUSED, State.PARENT):
             self._note_failure(sandbox, _LOST)
             self.state.retire(sandbox, _LOST.message)
         return self._settle()
@@ -169,6 +194,7 @@ class Scheduler:
         if sandbox.state is not State.GONE:
             self._note_failure(sandbox, error or _LOST)
             self.state.remove(sandbox, error.message if error else "", error)
+            self._parents.leave(sandbox)
             for lease in list(sandbox.leases):
                 self._dispatch.revoke(lease, error or _LOST)
             self._fail_if_no_sandbox(sandbox.group)
@@ -179,6 +205,7 @@ class Scheduler:
         self._timers.now = now
         if sandbox.state is not State.GONE:
             self.state.remove(sandbox, "claimed by another server")
+            self._parents.leave(sandbox)
         return self._settle()
 
     def found(
@@ -236,7 +263,8 @@ class Scheduler:
         self._short_of_memory = short
         self._update_prewarm()
         state = self.state
-        for _ in range(math.ceil((len(state.generic) + len(state.memory.idle)) / 4) * short):
+        idle = len(state.generic) + len(state.idle_parents) + len(state.memory.idle)
+        for _ in range(math.ceil(idle / 4) * short):
             self._scaler.evict_one(state.memory, "the machine is short of memory")
         return self._settle()
 

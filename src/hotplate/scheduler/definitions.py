@@ -11,6 +11,7 @@ from hotplate.scheduler.cpu import CpuScaler
 from hotplate.scheduler.dispatch import Dispatch
 from hotplate.scheduler.idle import IdleManager
 from hotplate.scheduler.keepalive.predictor import Predictor
+from hotplate.scheduler.parents import Parents
 from hotplate.scheduler.quota import Quota
 from hotplate.scheduler.state import FunctionState, Group, Lease, Pool
 
@@ -30,6 +31,7 @@ class Definitions:
     _dispatch: Dispatch
     _idle: IdleManager
     _predictor: Predictor
+    _parents: Parents
 
     def define(self, function: Function) -> None:
         state, scaling = self._state, function.scaling
@@ -138,6 +140,8 @@ class Definitions:
     def _retire_revision(self, function_state: FunctionState, successor: Function | None) -> None:
         function_state.backoff.reset()
         function_state.cpu = CpuScaler()
+        if not function_state.removed:
+            self._parents.redefined(function_state.function, is_removed=successor is None)
         for group in function_state.groups.values():
             # Even with no member, since the backend may be about to replace one that has died.
             if group.owned and not function_state.refusal:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from hotplate.model.function import Placement, Scaling
+from hotplate.model.function import Function, Placement, Scaling
 from hotplate.scheduler.keepalive.demand import DECAY_TIME
 from hotplate.scheduler.quota import Priority
 from hotplate.scheduler.state import FunctionHistory, FunctionState, Group, Sandbox
@@ -48,6 +48,12 @@ def minimum(group: Group) -> int:
 def prewarm_target(group: Group) -> int:
     wanted = max(minimum(group), group.floor, group.predicted)
     return min(wanted, group.function_state.function.scaling.max_instances)
+
+
+def ready_forks(function: Function) -> int:
+    """How many sandboxes to keep ready, so that `max_calls` makes no call wait for a fork."""
+    calls = function.scaling.max_calls
+    return -(-function.environment.pool_size // calls) if calls else 0
 
 
 def priority(group: Group, now: float, *, prewarm: bool) -> Priority | None:

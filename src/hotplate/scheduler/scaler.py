@@ -7,13 +7,14 @@ budget. Only the head of a queue is ever looked at, so the work does not grow wi
 from collections.abc import Callable
 
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Scaling
+from hotplate.model.function import Function, Scaling
 from hotplate.model.invocation import StartKind
 from hotplate.model.units import format_duration
 from hotplate.scheduler import policies
 from hotplate.scheduler.accounting import Limit, SchedulerState
 from hotplate.scheduler.actions import Scale, Specialize, Start
 from hotplate.scheduler.lifecycle import State
+from hotplate.scheduler.parents import Parents
 from hotplate.scheduler.quota import Priority
 from hotplate.scheduler.state import Group, Pool, Sandbox
 
@@ -23,6 +24,7 @@ REFILL_DELAY = 0.01
 
 class Scaler:
     def __init__(self, state: SchedulerState, fail: Callable[[Sandbox, CallError], None]) -> None:
+        self.parents = Parents(state)
         self._state = state
         self._timers = state.timers
         self._fail = fail
@@ -45,6 +47,7 @@ class Scaler:
 
     def specialize(self, sandbox: Sandbox) -> None:
         assert sandbox.function is not None
+        sandbox.loading_at = self._timers.now
         self._state.move(sandbox, State.LOADING, sandbox.origin)
         self._state.actions.append(Specialize(sandbox, sandbox.function))
 
@@ -74,10 +77,10 @@ class Scaler:
         return False
 
     def evict_one(self, limit: Limit, cause: str, to: Group | None = None) -> bool:
-        """Evicts a generic sandbox or else an idle one, and says whether there was one."""
+        """Evicts a generic sandbox, a parent or an idle sandbox, and says whether there was one."""
         state = self._state
-        if limit is state.memory and state.generic:
-            state.evict(next(iter(state.generic)), cause)
+        if limit is state.memory and (unused := self._unused(to)):
+            state.evict(unused, cause)
             return True
         while limit.idle:
             sandbox = limit.next_victim()
@@ -93,6 +96,15 @@ class Scaler:
             state.evict(next(iter(limit.reserved)), cause)
             return True
         return False
+
+    def _unused(self, to: Group | None) -> Sandbox | None:
+        """A generic sandbox, or else a parent that has no fork and that `to` can do without."""
+        state = self._state
+        if state.generic:
+            return next(iter(state.generic))
+        function = to and to.function_state.function
+        needed = function and self.parents.is_needed_by(function) and self.parents.of(function)
+        return next((each.sandbox for each in state.idle_parents if each is not needed), None)
 
     def _reconcile(self, group: Group) -> None:
         if group.owned:
@@ -154,9 +166,11 @@ class Scaler:
         """What one more sandbox would take of each limit that this queue waits for."""
         if limit is not self._state.memory:
             return [(limit, 1)]
-        state, memory, spare = self._state, group.function_state.function.memory, self._spare(group)
+        state, function, spare = self._state, group.function_state.function, self._spare(group)
+        memory = function.memory
         if spare is None:
-            return [(limit, memory), (state.count, 1)]
+            count = 2 if self._lacks_parent(function) else 1
+            return [(limit, count * memory), (state.count, count)]
         if not spare.owned:
             return [(limit, memory - spare.memory)]
         # The backend replaces a spare of its own, so claims alone could pass any limit.
@@ -164,9 +178,16 @@ class Scaler:
             return [(limit, max(memory - state.owned_memory, 1)), (state.count, 1)]
         return [(limit, memory - spare.memory), (state.count, 1)]
 
+    def _lacks_parent(self, function: Function) -> bool:
+        return self.parents.is_needed_by(function) and not self.parents.of(function)
+
     def _spare(self, group: Group) -> Sandbox | None:
-        template = group.function_state.pool_template
-        pool = self._state.pools.get(template) if template else None
+        function, template = group.function_state.function, group.function_state.pool_template
+        pool = None
+        if parent := self.parents.of(function):
+            pool = parent.pool
+        elif template and not self.parents.is_needed_by(function):
+            pool = self._state.pools.get(template)
         return next(iter(pool.spares), None) if pool else None
 
     def _launch(self, group: Group) -> None:
@@ -181,7 +202,9 @@ class Scaler:
         else:
             is_predicted = group.predicted > len(group.live) >= policies.needed_for_calls(group)
             cause = "a call is likely" if is_predicted else "cold start"
-            sandbox = state.add(function.template(), cause)
+            if self._lacks_parent(function):
+                self.parents.start(function)
+            sandbox = state.add_fork(function.template(), cause, self.parents.of(function))
             state.bind(sandbox, group)
             state.actions.append(Start(sandbox))
         self.limit_start(sandbox)
@@ -211,7 +234,7 @@ class Scaler:
                 continue
             if not state.memory.fits(pool.template.memory) or not state.count.fits(1):
                 return
-            sandbox = state.add(pool.template, "for the pool")
+            sandbox = state.add_fork(pool.template, "for the pool", pool.parent)
             state.add_to_pool(sandbox, pool)
             state.actions.append(Start(sandbox))
             self.limit_start(sandbox)

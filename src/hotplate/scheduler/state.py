@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +36,8 @@ class Abilities:
     """The backend sizes pools and dedicated functions itself, and scales the latter on CPU."""
     detach: bool = False
     """Sandboxes outlive the server, to be found by the next one."""
+    fork: bool = field(default=False, repr=False)
+    """Sandboxes can be forked from a parent."""
 
 
 class Lease(Struct, eq=False):
@@ -81,11 +84,16 @@ class Sandbox:
     calls: int = 0
     created_at: float = 0.0
     bound_at: float = 0.0
+    loading_at: float = math.inf
     ready_at: float = 0.0
     idle_since: float = 0.0
     timer: Timer | None = None
     """Limits the sandbox's start, and later its idleness."""
     pause_timer: Timer | None = None
+    parent: Parent | None = None
+    """The parent that the sandbox is forked from, if any."""
+    as_parent: Parent | None = None
+    """Set if the sandbox is itself a parent."""
 
     @property
     def is_starting(self) -> bool:
@@ -94,6 +102,20 @@ class Sandbox:
     @property
     def is_serving(self) -> bool:
         return self.state in (State.READY, State.PAUSED)
+
+
+@dataclass(eq=False, slots=True)
+class Parent:
+    """What is known of a sandbox that others are forked from. See `parents.py`."""
+
+    sandbox: Sandbox
+    plan: Hashable
+    """The backend's name for the imports that it makes, or None if it loads a function."""
+    pool: Pool
+    keys: list[Hashable] = field(default_factory=list)
+    """What it is listed under in `SchedulerState.parents`."""
+    forks: dict[Sandbox, None] = field(default_factory=dict)
+    has_forked: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -138,6 +160,8 @@ class Pool:
     spares: OrderedDict[Sandbox, None] = field(default_factory=OrderedDict)
     """Members that are generic, and so ready to be claimed."""
     backoff: StartBackoff = field(default_factory=StartBackoff)
+    parent: Parent | None = None
+    """The parent that its members are forked from, if any."""
 
 
 @dataclass(eq=False, slots=True)

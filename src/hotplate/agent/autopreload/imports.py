@@ -7,10 +7,9 @@ import json
 import os
 import select
 import socket
-import sys
 import time
 
-from .fork_safety import Unsafe, capture_state, check_unchanged
+from ..fork_safety import Unsafe, capture_state, check_unchanged
 from .watch import ImportMonitor
 
 Import = tuple[str, list[str]]
@@ -39,15 +38,6 @@ def import_ahead(imports: list[Import], variables: dict[str, str]) -> None:
         run_import(module, names)
     check_unchanged(before)
     gc.freeze()
-
-
-def reseed() -> None:
-    """Reseeds random generators, so that forks do not share their numbers."""
-    for name in ("random", "numpy.random", "torch"):
-        if module := sys.modules.get(name):
-            module.seed()
-    if module := sys.modules.get("multiprocessing.process"):
-        module.current_process().authkey = os.urandom(32)
 
 
 def run_probe(server: socket.SocketType) -> None:

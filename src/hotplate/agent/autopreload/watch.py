@@ -12,9 +12,9 @@ from functools import partial
 from types import FrameType
 from typing import Any, Callable
 
+from ..fork_safety import Unsafe, mappings
 from ..isolation.namespaces import SLOTS
 from ..isolation.view import is_within
-from .fork_safety import Unsafe, mappings
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _EFFECTS = {

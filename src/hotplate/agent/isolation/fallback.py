@@ -11,6 +11,7 @@ import subprocess
 import sys
 from typing import Any, Callable
 
+from .. import fork_hooks
 from . import landlock, linux, seccomp
 from .mounts import open_source
 from .namespaces import become_nobody
@@ -20,6 +21,10 @@ from .view import DEVICES, View
 class Fallback:
     def __init__(self, settings: dict[str, Any], control: socket.socket) -> None:
         self._slots, self._scratch = settings["slots"], settings["scratch"]
+        self._parent_id = settings["parent_id"] if settings["loads_function"] else None
+        self._network = "none" if settings["offline"] else "host"
+        self.scratch: str = self._scratch
+        """The zygote's own temporary folder."""
         self._view = View(settings["show"], settings["private"])
         self._writable = [*DEVICES, *settings["writable"]]
         self._volumes = settings["volumes"]
@@ -53,22 +58,27 @@ class Fallback:
         self._restrict(readable, self._scratch, [f"/proc/self/fd/{each}" for each in sources])
         for source in sources:
             os.close(source)
-        os.environ["HOME"] = os.environ["TMPDIR"] = self._scratch
+        if self._parent_id:
+            self.scratch = self._make_scratch(self._parent_id)
+        os.environ["HOME"] = os.environ["TMPDIR"] = self.scratch
+        if self._filters:
+            self._filters[self._network].install()
 
     def fork(self) -> int:
-        pid = os.fork()
+        pid = fork_hooks.fork()
         self._forks.add(pid)
         return pid
 
     def confine_fork(self, request: dict[str, Any]) -> None:
-        scratch = os.path.join(self._scratch, request["id"])
-        os.mkdir(scratch, 0o700)
-        os.environ["HOME"] = os.environ["TMPDIR"] = scratch
+        scratch = self._make_scratch(request["id"])
+        for name in ("HOME", "TMPDIR"):
+            if os.environ.get(name) == self.scratch:  # and not the function's own
+                os.environ[name] = scratch
         if "tempfile" in sys.modules:
             sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
-        readable = [*self._view.shown, "/proc", os.path.join(self._slots, request["id"])]
+        readable = [*self._view.shown, "/proc", f"{self._slots}/{self._parent_id or request['id']}"]
         self._restrict(readable, scratch, [each["source"]["path"] for each in self._volumes])
-        if self._filters:
+        if self._filters and request["network"] != self._network:
             self._filters[request["network"]].install()
 
     def clear_up(self, pid: int) -> int | None:
@@ -87,6 +97,10 @@ class Fallback:
                 _kill(pid)
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(pid, 0)
+
+    def _make_scratch(self, name: str) -> str:
+        os.mkdir(scratch := os.path.join(self._scratch, name), 0o700)
+        return scratch
 
     def _restrict(self, readable: list[str], scratch: str, sources: list[str]) -> None:
         writable = [*self._writable, scratch]

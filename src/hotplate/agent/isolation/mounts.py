@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import stat
+from io import FileIO
 from typing import Any
 
 from . import linux
@@ -39,6 +41,28 @@ def place(volume: dict[str, Any], path: str) -> None:
         os.symlink(volume["link"], path)
     else:
         bind(volume["target"], path)
+
+
+def copy_tree(source: str, target: str, device: int) -> None:
+    """Copies a tree's files, folders and links into `target`, but nothing that is mounted in it."""
+    for name in os.listdir(source):
+        old, new = f"{source}/{name}", f"{target}/{name}"
+        status = os.lstat(old)
+        if status.st_dev != device:
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            os.makedirs(new, exist_ok=True)
+            copy_tree(old, new, device)
+        elif stat.S_ISREG(status.st_mode):
+            with FileIO(old) as file, FileIO(new, "w") as copy:
+                while os.sendfile(copy.fileno(), file.fileno(), None, status.st_size):
+                    pass
+        else:
+            if stat.S_ISLNK(status.st_mode) and not os.path.lexists(new):
+                os.symlink(os.readlink(old), new)
+            continue
+        os.chmod(new, stat.S_IMODE(status.st_mode))
+        os.utime(new, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def make_room(path: str, own: set[int]) -> None:

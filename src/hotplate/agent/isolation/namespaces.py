@@ -1,7 +1,8 @@
 """Full isolation, with Linux namespaces. There are three levels of user namespace:
 
 1. The launcher's builds the root. It then drops to an unprivileged user, if it began as root.
-2. The zygote's can make namespaces for its forks, but cannot undo the mounts of level 1.
+2. The zygote's can make namespaces for its forks, but cannot undo the mounts of level 1. It has
+   a sandbox's seccomp filter, but for the calls that make them.
 3. Each fork's owns nothing: the fork enters it last, and then drops its capabilities too.
 """
 
@@ -17,15 +18,17 @@ import socket
 import struct
 from typing import Any, Callable, NoReturn
 
+from .. import fork_hooks
 from ..paths import OWN_FOLDERS
-from . import landlock, linux, seccomp
-from .mounts import SAFE, bind, make_room, open_source, place
+from . import init, landlock, linux, seccomp
+from .mounts import SAFE, bind, copy_tree, make_room, open_source, place
 from .view import DEVICES, View, is_within
 
 NOBODY = 65534
 SLOTS = "/function"
 """In the zygote, every fork's folder. In a fork, its own alone."""
 
+_OWN_NAMESPACES = linux.NEW_MOUNTS | linux.NEW_IPC | linux.NEW_UTS
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
 _LINKS = {
     "/dev/fd": "/proc/self/fd",
@@ -38,28 +41,33 @@ _LINKS = {
 
 
 class Namespaces:
+    scratch = None
+    """A fork is given a copy of its parent's /tmp, so nothing need be kept out of there."""
+
     def __init__(self, settings: dict[str, Any], control: socket.socket) -> None:
         self._settings = settings
         self._control = control
         self._view = View(settings["show"], settings["private"])
         self._under_tmp = [path for path in self._view.shown if is_within(path, "/tmp")]
         self._own_pid_namespace = -1
+        self._init_command: list[str] = []
         self._inits: dict[int, int] = {}
         self.missing_seccomp = seccomp.unavailable()
         self.landlock = landlock.version()
         self._scopes = landlock.scopes() if self.landlock >= landlock.SCOPES_SINCE else None
         self.is_root = os.getuid() == 0 and not settings["drop_root"]
-        families = (socket.AF_UNIX, *seccomp.INTERNET)
-        self._filter = None if self.missing_seccomp else seccomp.Filter(families)
+        self._filter = None if self.missing_seccomp else seccomp.Refusal(seccomp.MAKE_NAMESPACES)
 
     def confine_zygote(self, ask_for_id_maps: Callable[[], None]) -> None:
+        settings = self._settings
         linux.unshare(linux.NEW_USER | linux.NEW_MOUNTS)
         ask_for_id_maps()
-        _enter_root(self._view, self._settings)
-        if self._settings["drop_root"]:
+        self._init_command = _enter_root(self._view, settings)
+        if settings["drop_root"]:
             become_nobody()
         myself = os.open("/proc/self", os.O_PATH)
-        _enter_user_namespace(linux.NEW_MOUNTS | linux.NEW_PID | linux.NEW_UTS, myself)
+        network = linux.NEW_NETWORK if settings["offline"] else 0
+        _enter_user_namespace(_OWN_NAMESPACES | linux.NEW_PID | network, myself)
         socket.sethostname("localhost")
         # The zygote is process 1 of its namespace, so when it ends the kernel ends every sandbox.
         if zygote := os.fork():
@@ -67,41 +75,47 @@ class Namespaces:
         linux.prctl(linux.SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         linux.mount("proc", "/proc", "proc", SAFE | linux.NO_EXEC)
         self._own_pid_namespace = os.open("/proc/self/ns/pid", os.O_RDONLY)
+        if network:
+            _bring_up_loopback()
+        if settings["loads_function"]:
+            self._enter_slot(settings["parent_id"])
+            self._mount_tmp(settings["own_memory_limit"])
+        linux.prctl(linux.SET_NO_NEW_PRIVILEGES, 1)
+        if self._scopes is not None:
+            landlock.enforce(landlock.scopes())
+        if not self.missing_seccomp:
+            seccomp.Filter((socket.AF_UNIX, *seccomp.INTERNET), seccomp.MAKE_NAMESPACES).install()
 
     def fork(self) -> int:
         linux.unshare(linux.NEW_PID)
-        init = pid = -1
+        first = pid = -1
         try:
-            if (init := os.fork()) == 0:
-                _be_init()
-            pid = os.fork()
+            first = init.start(self._init_command)
+            pid = fork_hooks.fork(after=self._return_to_own_pid_namespace)
         finally:
-            if pid != 0:
-                linux.enter_namespace(self._own_pid_namespace)
-            if pid < 0 < init:
-                os.kill(init, signal.SIGKILL)
+            if pid < 0:
+                self._return_to_own_pid_namespace()
+            if pid < 0 < first:
+                os.kill(first, signal.SIGKILL)
         if pid:
-            self._inits[pid] = init
+            self._inits[pid] = first
         return pid
 
     def confine_fork(self, request: dict[str, Any]) -> None:
         os.close(self._own_pid_namespace)
         network = 0 if request["network"] == "host" else linux.NEW_NETWORK
-        linux.unshare(linux.NEW_MOUNTS | linux.NEW_IPC | linux.NEW_UTS | network)
+        linux.unshare(_OWN_NAMESPACES | network)
         myself = os.open("/proc/self", os.O_PATH)
-        linux.mount(f"{SLOTS}/{request['id']}", SLOTS, flags=linux.BIND)
         linux.mount("proc", "/proc", "proc", SAFE | linux.NO_EXEC | linux.READ_ONLY, "hidepid=2")
-        self._mount_tmp(request["tmp_size"])
-        for folder in self._settings["own_folders"]:
-            os.makedirs(os.path.realpath(folder), exist_ok=True)
-        for volume in self._settings["volumes"]:
-            if volume["path"][0] == "/" and _is_in_tmp(volume["path"]):
-                place(volume, _real_place(volume["path"]))
+        if self._settings["loads_function"]:
+            self._copy_tmp(request["tmp_size"])
+        else:
+            self._enter_slot(request["id"])
+            self._mount_tmp(request["tmp_size"])
         if resolver := request.get("resolver"):
             _use_resolver(resolver)
         if network:
-            with socket.socket() as any_socket:
-                fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+            _bring_up_loopback()
         _enter_user_namespace(0, myself)
         linux.drop_capabilities()
         if self._scopes is not None:
@@ -111,12 +125,18 @@ class Namespaces:
 
     def clear_up(self, pid: int) -> int | None:
         """Ends whatever a fork left running. Returns the child whose exit says that it has."""
-        init = self._inits.pop(pid)
-        os.kill(init, signal.SIGKILL)
-        return init
+        first = self._inits.pop(pid)
+        os.kill(first, signal.SIGKILL)
+        return first
 
     def shut_down(self) -> None:
         """Does nothing: when the zygote exits, the kernel ends its forks."""
+
+    def _return_to_own_pid_namespace(self) -> None:
+        linux.enter_namespace(self._own_pid_namespace)
+
+    def _enter_slot(self, name: str) -> None:
+        linux.mount(f"{SLOTS}/{name}", SLOTS, flags=linux.BIND)
 
     def _mount_tmp(self, size: int | None) -> None:
         kept = {path: os.open(path, os.O_PATH) for path in self._under_tmp}
@@ -124,10 +144,26 @@ class Namespaces:
         for path, descriptor in kept.items():
             bind(f"/proc/self/fd/{descriptor}", path)
             os.close(descriptor)
+        for folder in self._settings["own_folders"]:
+            os.makedirs(os.path.realpath(folder), exist_ok=True)
+        for volume in self._settings["volumes"]:
+            if volume["path"][0] == "/" and _is_in_tmp(volume["path"]):
+                place(volume, _real_place(volume["path"]))
+
+    def _copy_tmp(self, size: int | None) -> None:
+        """Mounts a /tmp that begins with whatever the function wrote there as it loaded."""
+        parents, working_folder = os.open("/tmp", os.O_RDONLY), os.getcwd()
+        self._mount_tmp(size)
+        copy_tree(f"/proc/self/fd/{parents}", "/tmp", os.fstat(parents).st_dev)
+        os.close(parents)
+        os.chdir(working_folder)  # which may have been in the parent's
 
 
-def _enter_root(view: View, settings: dict[str, Any]) -> None:
-    """Builds a root file system on an empty folder and enters it, out of reach of the host's."""
+def _enter_root(view: View, settings: dict[str, Any]) -> list[str]:
+    """Builds a root file system on an empty folder and enters it, out of reach of the host's.
+
+    Returns the command of each sandbox's process 1.
+    """
     root = settings["root"]
     os.umask(0o022)
     linux.mount("none", "/", flags=linux.RECURSIVE | linux.PRIVATE)
@@ -154,10 +190,12 @@ def _enter_root(view: View, settings: dict[str, Any]) -> None:
     # The kernel only lets us mount a new /proc while a whole one is in sight.
     for path in (*DEVICES, "/proc"):
         bind(path, root + path)
+    init_command = init.install(root)
     linux.switch_root(root)
     # Only now, when no link can lead to the host's files.
     volumes = _add_paths(settings)
     _make_read_only(["/tmp", *settings["writable"]], ["/proc", *volumes])
+    return init_command
 
 
 def _add_paths(settings: dict[str, Any]) -> list[str]:
@@ -212,6 +250,11 @@ def _make_read_only(except_for: list[str], except_within: list[str]) -> None:
         linux.mount("none", path, flags=flags)
 
 
+def _bring_up_loopback() -> None:
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+
+
 def _use_resolver(address: str) -> None:
     """Sets the DNS server. The host's may be on a loopback that this network cannot reach."""
     with contextlib.suppress(FileNotFoundError):
@@ -263,17 +306,3 @@ def _watch_zygote(zygote: int, control: socket.socket) -> NoReturn:
     os.kill(zygote, signal.SIGKILL)
     os.waitpid(zygote, 0)
     os._exit(0)
-
-
-def _be_init() -> NoReturn:
-    """Process 1 ignores signals from its own namespace and inherits orphans. The function should
-    do neither, so this stands in: it reaps by ignoring SIGCHLD, and is far smaller as `sleep`."""
-    try:
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        os.closerange(0, 1024)
-        with contextlib.suppress(OSError):
-            os.execve("/bin/sleep", ["sleep", "2147483647"], {})
-        while True:
-            signal.pause()
-    finally:
-        os._exit(1)

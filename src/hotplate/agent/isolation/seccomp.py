@@ -8,6 +8,7 @@ import os
 import socket
 import struct
 import sys
+from collections.abc import Collection
 
 from . import linux
 
@@ -52,6 +53,8 @@ _REFUSED = {
     "unshare": (272, 97),
     "userfaultfd": (323, 282),
 }
+MAKE_NAMESPACES = ("mount", "setns", "unshare")
+"""What a zygote is allowed beyond a sandbox, in order to confine its forks."""
 _CLONE = (56, 220)
 _CLONE3 = (435, 435)
 _SOCKET = (41, 198)
@@ -84,10 +87,13 @@ def unavailable() -> str:
 
 
 class Filter:
-    """A seccomp filter, built once in the zygote, and installed in each fork."""
+    """A seccomp filter. A process keeps it for good, and passes it on to its children."""
 
-    def __init__(self, socket_families: tuple[int, ...]) -> None:
-        code = b"".join(struct.pack("=HBBI", *each) for each in _program(socket_families))
+    def __init__(self, socket_families: tuple[int, ...], allowed: Collection[str] = ()) -> None:
+        self._compile(_program(socket_families, allowed))
+
+    def _compile(self, program: list[Instruction]) -> None:
+        code = b"".join(struct.pack("=HBBI", *each) for each in program)
         self._code = ctypes.create_string_buffer(code)
         self._program = struct.pack("HP", len(code) // 8, ctypes.addressof(self._code))
 
@@ -95,19 +101,22 @@ class Filter:
         linux.prctl(linux.SET_SECCOMP, _FILTER_MODE, self._program)
 
 
+class Refusal(Filter):
+    """Refuses more calls in a process that has a `Filter`. Being short, it is quick to install."""
+
+    def __init__(self, calls: Collection[str]) -> None:
+        self._compile([(_LOAD, 0, 0, _NUMBER), *_refusing(calls), _returning(_ALLOW)])
+
+
 Instruction = tuple[int, int, int, int]
 """The operation, how many to skip if true, how many if false, and the operand."""
 
 
-def _program(socket_families: tuple[int, ...]) -> list[Instruction]:
+def _program(socket_families: tuple[int, ...], allowed: Collection[str]) -> list[Instruction]:
     column = _COLUMNS[os.uname().machine]
     allow, refuse = _returning(_ALLOW), _returning(_ERRNO | errno.EPERM)
     first_argument = (_LOAD, 0, 0, _FIRST_ARGUMENT)
-
-    def when(value: int, *body: Instruction) -> list[Instruction]:
-        return [(_IF_EQUAL, 0, len(body), value), *body]
-
-    families = [step for family in socket_families for step in when(family, allow)]
+    families = [step for family in socket_families for step in _when(family, allow)]
     return [
         (_LOAD, 0, 0, _ARCH),
         (_IF_EQUAL, 1, 0, _AUDIT_ARCH[column]),
@@ -115,13 +124,22 @@ def _program(socket_families: tuple[int, ...]) -> list[Instruction]:
         (_LOAD, 0, 0, _NUMBER),
         (_IF_AT_LEAST, 0, 1, _X32_CALLS),
         refuse,
-        *(step for numbers in _REFUSED.values() for step in when(numbers[column], refuse)),
+        *_refusing([name for name in _REFUSED if name not in allowed]),
         # A filter cannot read clone3's flags. Told that it is missing, the C library uses clone.
-        *when(_CLONE3[column], _returning(_ERRNO | errno.ENOSYS)),
-        *when(_CLONE[column], first_argument, (_IF_ANY_BIT, 0, 1, _NEW_NAMESPACES), refuse, allow),
-        *when(_SOCKET[column], first_argument, *families, refuse),
+        *_when(_CLONE3[column], _returning(_ERRNO | errno.ENOSYS)),
+        *_when(_CLONE[column], first_argument, (_IF_ANY_BIT, 0, 1, _NEW_NAMESPACES), refuse, allow),
+        *_when(_SOCKET[column], first_argument, *families, refuse),
         allow,
     ]
+
+
+def _refusing(calls: Collection[str]) -> list[Instruction]:
+    column, refuse = _COLUMNS[os.uname().machine], _returning(_ERRNO | errno.EPERM)
+    return [step for name in calls for step in _when(_REFUSED[name][column], refuse)]
+
+
+def _when(value: int, *body: Instruction) -> list[Instruction]:
+    return [(_IF_EQUAL, 0, len(body), value), *body]
 
 
 def _returning(action: int) -> Instruction:

@@ -67,13 +67,15 @@ def install() -> None:
 
 
 def connect(channel: Channel) -> None:
-    def disconnect() -> None:
-        # A forked child must not write into the middle of our frames, or hold the socket open.
-        _LogStream.channel = None
-        channel.close()
-
     _LogStream.channel = channel
     os.register_at_fork(after_in_child=disconnect)
+
+
+def disconnect() -> None:
+    """A forked child must not write into the middle of our frames, or hold the socket open."""
+    channel, _LogStream.channel = _LogStream.channel, None
+    if channel:
+        channel.close()
 
 
 def flush() -> None:

@@ -8,7 +8,7 @@ import os
 import time
 from functools import partial
 from types import FunctionType
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 from .. import frames
 from . import (
@@ -35,19 +35,37 @@ from .web_server import ServerProcess
 decode = json.JSONDecoder().raw_decode
 _ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
+Handler = Callable[..., Any]
+T = TypeVar("T")
 
-def serve(channel: Channel, dialler: int | None, ahead: ServerProcess | None = None) -> None:
+
+def serve(
+    channel: Channel,
+    dialler: int | None,
+    ahead: ServerProcess | None = None,
+    handler: Handler | None = None,
+) -> None:
     """Loads one function and serves it. `ahead` is the environment's web server, if it has one.
 
-    `dialler` is where the server asks for connections, if it cannot make them itself.
+    `dialler` is where the server asks for connections, if it cannot make them itself. `handler` is
+    given in a fork of a parent that has loaded it.
     """
     channel = BatchingChannel(channel)
     output.connect(channel)
     settings = await_load(channel)
     channel = prompts.set_up(channel, settings)
+    jobs = Jobs(channel, settings)
+    output.keep_within(jobs.may_log)
+    run = answer_load(channel, partial(_load, jobs, settings, dialler, ahead, handler))
+    channel.send(frames.LOADED, frames.NO_CALL, frames.TAKES_INPUT)
+    run()
+
+
+def answer_load(channel: Channel, load: Callable[[], T]) -> T:
+    """Returns what `load` does. If that fails, it tells the server and never returns."""
     channel.send(frames.LOADING, frames.NO_CALL)
     try:
-        run = _load(Jobs(channel, settings), settings, dialler, ahead)
+        loaded = load()
     except BaseException as error:
         output.flush()
         failure = failures.describe(error, "load_failed")
@@ -55,8 +73,7 @@ def serve(channel: Channel, dialler: int | None, ahead: ServerProcess | None = N
         while True:
             await_load(channel)
     output.flush()
-    channel.send(frames.LOADED, frames.NO_CALL, frames.TAKES_INPUT)
-    run()
+    return loaded
 
 
 def await_load(channel: Channel) -> dict[str, Any]:
@@ -68,13 +85,11 @@ def await_load(channel: Channel) -> dict[str, Any]:
                 channel.send(frames.REFUSED, number)
 
 
-def _load(
-    jobs: Jobs, settings: dict[str, Any], dialler: int | None, ahead: ServerProcess | None
-) -> Callable[[], None]:
-    output.keep_within(jobs.may_log)
+def prepare(settings: dict[str, Any], *, has_gateway: bool) -> None:
+    """Gives the process the function's variables, working folder, files and limits."""
     for name, value in settings["variables"].items():
         os.environ[name] = value
-    if dialler is not None and (name := settings.get("base_url_in")):
+    if has_gateway and (name := settings.get("base_url_in")):
         os.environ[name] = through_gateway(os.environ[name])
     if "TZ" in settings["variables"]:
         time.tzset()
@@ -82,6 +97,24 @@ def _load(
         os.chdir(settings["code"])
     loader.write_files(settings)
     own_limits.apply(settings["limits"])
+
+
+def load_handler(settings: dict[str, Any]) -> Handler:
+    handler = loader.load(settings["code"], settings["file"], settings["attribute"])
+    return django_static.wrap(handler) if settings["kind"] == "app" else handler
+
+
+def _load(
+    jobs: Jobs,
+    settings: dict[str, Any],
+    dialler: int | None,
+    ahead: ServerProcess | None,
+    loaded: Handler | None,
+) -> Callable[[], None]:
+    if loaded is None:
+        prepare(settings, has_gateway=dialler is not None)
+    else:
+        own_limits.apply(settings["limits"])
     kind = settings["kind"]
     if kind == "server":
         server = ahead or ServerProcess(settings["argv"], settings["port"])
@@ -91,9 +124,7 @@ def _load(
         return partial(blocking.serve_on_threads, jobs, CommandRunner(settings))
     if kind == "step":
         return partial(blocking.serve_inline, jobs, lambda _: steps.run(settings))
-    handler = loader.load(settings["code"], settings["file"], settings["attribute"])
-    if kind == "app":
-        handler = django_static.wrap(handler)
+    handler = load_handler(settings) if loaded is None else loaded
     if kind == "app" and asgi.is_asgi(handler):
         return asgi.AsgiServer(handler, jobs).serve
 

@@ -1,4 +1,4 @@
-"""The process backend: a zygote per environment, and a fork of it per sandbox."""
+"""The process backend: a zygote per environment or parent, and a fork of one per sandbox."""
 
 import asyncio
 import contextlib
@@ -6,20 +6,19 @@ import logging
 import os
 import pwd
 import sys
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hotplate import descriptors
-from hotplate.aio.tasks import Tasks
+from hotplate.aio.tasks import Tasks, finish
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.trees import remove_tree
 from hotplate.backends import builds
 from hotplate.backends.host_volumes import HostVolumes
 from hotplate.backends.mounts import writable_outside_code
-from hotplate.backends.process.autopreload.instance import AutopreloadInstance
 from hotplate.backends.process.autopreload.plan import HostFeatures, PreloadPlan, can_autopreload
 from hotplate.backends.process.autopreload.preloader import Preloader
 from hotplate.backends.process.builds import ProcessBuilds
@@ -28,6 +27,8 @@ from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.interpreters import with_interpreters
 from hotplate.backends.process.isolation import assess
 from hotplate.backends.process.mounts import unmountable, unwritable, zygote_volumes
+from hotplate.backends.process.parent import ParentInstance
+from hotplate.backends.process.slot import Slot
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import Confinement, Zygote, can_drop_root
@@ -37,16 +38,18 @@ from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.model.errors import CallError, ImagePullError, Reason, SetupError
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Network, Template, WebServer
+from hotplate.model.units import MIB
 
 log = logging.getLogger(__name__)
 
 _PROBE = Template(Environment("probe"), Network.NONE)
 _BUILD = Template(Environment("build"), memory=builds.MEMORY)
+_LEAST_ZYGOTE_MEMORY = 64 * MIB
 
 
 class ProcessBackend:
     name = "process"
-    abilities = Abilities(pause=True, resize=True)
+    abilities = Abilities(pause=True, resize=True, fork=sys.platform == "linux")
 
     def __init__(
         self,
@@ -79,7 +82,9 @@ class ProcessBackend:
         sets = sets or DependencySets(folder / "sets")
         self._builds = ProcessBuilds(sets, self._tools, self._run_build)
         self._network_tool: asyncio.Task[str | None] | None = None
-        self._preloader = Preloader(self._fork, self._launch_preloaded, learners)
+        self._preloader = Preloader(partial(self._fork, zygote=None, trial=True), learners)
+        self._most_memory: dict[str, int] = {}
+        """By environment, the largest limit among its functions."""
 
     async def open(self, listener: BackendListener | None = None) -> None:
         self._builds.listener = listener
@@ -90,7 +95,7 @@ class ProcessBackend:
             self._cgroups = await asyncio.to_thread(Cgroups, own_cgroups())
             self.protections = await self._assess()
             host = HostFeatures(self._namespaces, "cpu" in self._cgroups.places)
-            await self._preloader.open(host)
+            await self._preloader.open(host, listener)
         except (OSError, CallError) as error:
             raise SetupError(f"cannot start a sandbox on this machine: {error}") from None
 
@@ -100,6 +105,8 @@ class ProcessBackend:
         for environment in self._zygotes.keys() - set(environments):
             self._zygotes.pop(environment).retire()
         self._builds.keep({each for wanted in environments for each in wanted.dependencies})
+        self._most_memory = {}
+        self._note_memory(functions)
         zygotes = [self._zygote(environment) for environment in environments]
         names = {each.name for each in functions}
         self._warned = {each for each in self._warned if each[0] in names}
@@ -127,7 +134,15 @@ class ProcessBackend:
 
     async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
         functions = await with_interpreters(functions, self._tools)
-        return [await self._resolve(function.without_a_cluster()) for function in functions]
+        functions = [await self._resolve(function.without_a_cluster()) for function in functions]
+        self._note_memory(functions)
+        await self._preloader.expect(functions)
+        return functions
+
+    def _note_memory(self, functions: Iterable[Function]) -> None:
+        for function in functions:
+            name = function.environment.name
+            self._most_memory[name] = max(self._most_memory.get(name, 0), function.memory)
 
     async def _resolve(self, function: Function) -> Function:
         """Marks a function that cannot run here, and limits one whose fixed port is the host's."""
@@ -169,14 +184,36 @@ class ProcessBackend:
 
     async def start(
         self, sandbox_id: str, template: Template, function: Function | None = None
-    ) -> ProcessInstance | AutopreloadInstance:
-        if can_autopreload(template):
-            warm = await self._preloader.take(function) if function else None
-            first = warm or await self._fork(sandbox_id, template, None)
-            return AutopreloadInstance(sandbox_id, first, self._preloader, is_preloaded=bool(warm))
+    ) -> ProcessInstance:
         needs_network = template.own_ports and template.network is Network.OUTBOUND
         network_tool = await self._find_network_tool() if needs_network else None
-        return await self._fork(sandbox_id, template, None, network_tool=network_tool)
+        instance = await self._fork(sandbox_id, template, None, network_tool=network_tool)
+        if can_autopreload(template):
+            instance.on_loaded = self._preloader.loaded
+        return instance
+
+    async def start_parent(
+        self, sandbox_id: str, template: Template, plan: Hashable | None
+    ) -> ParentInstance:
+        zygote = self._launch(template.environment)
+        spec = zygote.spec
+        spec.parent_id, spec.loads_function = sandbox_id, plan is None
+        spec.memory, spec.cpu = template.memory, template.cpu
+        spec.is_offline = template.network is Network.NONE
+        slot = Slot(zygote.folders.slots / sandbox_id, zygote, sandbox_id, self._workspace)
+        fork = partial(self._fork, template=template, zygote=zygote)
+        parent = ParentInstance(sandbox_id, zygote, slot, fork)
+        try:
+            if isinstance(plan, PreloadPlan):
+                spec.learned, spec.learned_with = plan.imports, dict(plan.variables)
+                await self._preloader.try_out(plan, parent)
+            else:
+                slot.make()
+                await parent.ready()
+        except BaseException:
+            await finish(parent.stop())
+            raise
+        return parent
 
     async def _fork(
         self, sandbox_id: str, template: Template, zygote: Zygote | None, **options: Any
@@ -212,17 +249,18 @@ class ProcessBackend:
         zygote = self._zygotes.get(environment)
         if zygote is None or not zygote.is_current:
             zygote = self._zygotes[environment] = self._launch(environment)
-        return zygote
-
-    def _launch_preloaded(self, plan: PreloadPlan) -> Zygote:
-        zygote = self._launch(plan.template.environment)
-        zygote.spec.learned, zygote.spec.learned_with = plan.imports, dict(plan.variables)
+            most = self._most_memory.get(environment.name, 0)
+            zygote.spec.memory = max(environment.memory, most, _LEAST_ZYGOTE_MEMORY)
+            zygote.spec.cpu = environment.cpu
         return zygote
 
     def _launch(self, environment: Environment, fill: FillSpec | None = None) -> Zygote:
         """Starts a zygote, which is for the environment's functions unless `fill` is given."""
         folders = self._workspace.zygote_folders()
-        zygote = Zygote(environment.name, folders, self._private, namespaces=self._namespaces)
+        cgroup = Cgroup(self._cgroups, folders.base.name)
+        zygote = Zygote(
+            environment.name, folders, self._private, cgroup, namespaces=self._namespaces
+        )
         self._running.add(zygote)
         fill = fill or partial(self._fill_spec, environment)
         self._tasks.spawn(self._run(zygote, fill), f"zygote of {environment.name}")
@@ -240,6 +278,7 @@ class ProcessBackend:
             await zygote.run(fill)
         finally:
             self._running.remove(zygote)
+        await asyncio.to_thread(zygote.cgroup.remove)
         await asyncio.to_thread(remove_tree, zygote.folders.base)
         await self._builds.prune()
 

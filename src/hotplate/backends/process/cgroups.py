@@ -124,14 +124,22 @@ class Cgroup:
         early = {each for name, each in self._dirs.items() if each.unified or name in needed}
         for cgroup in early:
             self._make(cgroup)
-        if pids := self._dirs.get("pids"):
-            _write(pids.path / "pids.max", MAX_PROCESSES)
+        self.limit_processes(MAX_PROCESSES)
         if limited := self._dirs.get("memory"):
             self.limit_memory(memory)
             with contextlib.suppress(FileNotFoundError):  # no swap accounting
                 _write(limited.file("memory.swap.max", "memory.swappiness"), 0)
         # Joining by `tasks` spares v1 a lock that can take tens of milliseconds.
         return [each.file("cgroup.procs", "tasks") for each in early]
+
+    def add(self, pid: int) -> None:
+        """Moves a process in from outside, which is slower than its joining."""
+        for cgroup in self._made:
+            _write(cgroup.path / "cgroup.procs", pid)
+
+    def limit_processes(self, most: int) -> None:
+        if cgroup := self._dirs.get("pids"):
+            _write(cgroup.path / "pids.max", most)
 
     def limit_memory(self, memory: int) -> None:
         if cgroup := self._dirs.get("memory"):

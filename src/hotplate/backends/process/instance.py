@@ -7,29 +7,31 @@ import signal
 import socket
 import struct
 import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import psutil
 
+from hotplate.agent.hello import UNSAFE
 from hotplate.aio.tasks import finish_in_thread
-from hotplate.artifacts.trees import make_folder, remove_tree
 from hotplate.backends.host_volumes import HostVolumes
 from hotplate.backends.process import network
 from hotplate.backends.process.cgroups import Cgroup
 from hotplate.backends.process.isolation import limits_without_cgroups, set_from_outside
-from hotplate.backends.process.mounts import link_into_code
 from hotplate.backends.process.pipes import OutputPipes
+from hotplate.backends.process.slot import Slot
 from hotplate.backends.process.workspace import Workspace
-from hotplate.backends.process.zygote import Zygote
-from hotplate.backends.sandbox import CODE, OOM_SCORE, SLOT, with_last_line
+from hotplate.backends.process.zygote import KILLED, Zygote
+from hotplate.backends.sandbox import OOM_SCORE, with_last_line
 from hotplate.engine.backend import ClaimLost, Exit, Instance, InstanceListener, LoadSpec
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Code, Function, Network, Template, WebServer
-from hotplate.model.language import NODE
+from hotplate.model.function import Function, Network, Template, WebServer
+from hotplate.terminal import printable
 
 _CREDENTIALS = struct.Struct("iII")
 _STOP_TIMEOUT = 30.0
-_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
 class ProcessInstance(Instance):
@@ -51,13 +53,14 @@ class ProcessInstance(Instance):
         self._cgroup = cgroup
         self._workspace = space
         self._volumes = volumes
-        self._slot = zygote.folders.slots / sandbox_id
+        self._slot = Slot(zygote.folders.slots / sandbox_id, zygote, sandbox_id, space)
+        self.on_loaded: Callable[[Function, float], None] | None = None
+        """Called with the function and the seconds that it took to load."""
         self.output = OutputPipes()
         self._connection: socket.socket | None = None
         self._dialer: network.Dialer | None = None
         self._user_network: network.UserNetwork | None = None
         self._port: int | None = None
-        self._code: Code | None = None
         self._listener: InstanceListener | None = None
         self._exited: asyncio.Future[int | None] | None = None
         self._stopping: asyncio.Task[Exit] | None = None
@@ -75,7 +78,7 @@ class ProcessInstance(Instance):
         """Forks the sandbox. The caller calls `stop` if this fails.
 
         `network_tool` connects a network of its own to the outside. `role` is what to
-        run in place of an agent: a `program`, or a `trial` of imports.
+        run in place of an agent, a `program` or a `trial` of imports, or asks for a fork's `check`.
         """
         await self.zygote.ready()
         async with self.zygote.forking:
@@ -99,7 +102,9 @@ class ProcessInstance(Instance):
         if self.zygote.spec.namespaces and (offline or network_tool):
             self._dialer = network.Dialer()
             descriptors.append(self._dialer.other_end)
-        for join_file in join_files:
+        # With no PID namespace, a zygote could use these files to move any process.
+        joins_itself = self.zygote.spec.namespaces or not self.zygote.spec.runs_user_code
+        for join_file in join_files if joins_itself else ():
             descriptors.append(os.open(join_file, os.O_WRONLY))
         self.output.write_ends = []
         self._exited = asyncio.get_running_loop().create_future()
@@ -115,6 +120,8 @@ class ProcessInstance(Instance):
         }
         self.zygote.fork(request | role, descriptors, self._on_exit)
         self.pid = await self._read_pid(self._connection)
+        if not joins_itself:
+            await finish_in_thread(self._cgroup.add, self.pid)
 
     async def wait(self) -> None:
         assert self._exited is not None
@@ -129,10 +136,6 @@ class ProcessInstance(Instance):
         if self.has_ended:
             asyncio.get_running_loop().call_soon(listener.exited)
 
-    def unwatch(self) -> None:
-        self._listener = None
-        self.output.listen(lambda *_: None)
-
     async def connect(self) -> socket.socket:
         connection, self._connection = self._connection, None
         assert connection is not None
@@ -146,16 +149,9 @@ class ProcessInstance(Instance):
         try:
             if function.memory != self._template.memory:
                 self._cgroup.limit_memory(function.memory)
-            if function.cpu or function.scaling.target_cpu:
+            if function.cpu or function.scaling.target_cpu or spec.cpu:
                 await finish_in_thread(self._cgroup.limit_cpu, function.cpu, self.pid)
-            if function.code:
-                self._code = function.code
-                await self._workspace.place(function.code, self._slot / CODE)
-            scratch = None if spec.namespaces else self.zygote.folders.scratch / self.id
-            copies = link_into_code(environment, spec.volumes, self._slot, scratch)
-            if packages := spec.packages.get(NODE.name):
-                # Node.js looks for packages in each folder above a module.
-                (self._slot / str(NODE.packages_folder)).symlink_to(packages)
+            load_spec = LoadSpec(None) if spec.loads_function else await self._slot.fill(function)
         except OSError as error:
             message = f"cannot give the sandbox its limits and code: {error}"
             raise CallError(Reason.START_FAILED, message) from None
@@ -164,10 +160,8 @@ class ProcessInstance(Instance):
             set_from_outside(self.pid, limits)
         if isinstance(function.entry, WebServer):
             self._port = self._port or function.entry.port or network.free_port()
-        if not spec.namespaces:
-            return LoadSpec(f"{self._slot}/{CODE}", limits, self._port, copies=copies)
-        code_at = function.environment.code_at
-        return LoadSpec(f"{SLOT}/{CODE}", limits, self._port, link_code_in=code_at, copies=copies)
+        on_loaded = self.on_loaded and partial(self.on_loaded, function)
+        return replace(load_spec, own_limits=limits, port=self._port, on_loaded=on_loaded)
 
     def flush_output(self) -> None:
         self.output.flush()
@@ -203,13 +197,15 @@ class ProcessInstance(Instance):
         return {"argv": server.argv, "port": self._port, "variables": variables}
 
     def _make_slot_and_cgroup(self) -> list[Path]:
-        make_folder(self._slot, 0o755)
-        make_folder(self._slot / CODE, 0o755)
+        if not self.zygote.spec.loads_function:  # whose forks keep its own slot
+            self._slot.make()
         return self._cgroup.make(self._template.memory)
 
     async def _read_pid(self, connection: socket.socket) -> int:
         await network.until_readable(connection)
-        hello, extras, _, _ = connection.recvmsg(32, socket.CMSG_SPACE(_CREDENTIALS.size))
+        hello, extras, _, _ = connection.recvmsg(4096, socket.CMSG_SPACE(_CREDENTIALS.size))
+        if hello.startswith(UNSAFE):
+            raise CallError(Reason.START_FAILED, printable(hello[1:].decode(errors="replace")))
         if not hello:
             assert self._exited is not None
             ended = Exit(await asyncio.shield(self._exited))
@@ -243,13 +239,13 @@ class ProcessInstance(Instance):
                 self.zygote.stop()  # it is stuck, and takes its forks with it
             code = await self._exited
         taken = "was lost with its zygote" if self._exited and code is None else ""
-        ended = Exit(code, code in _KILLED and self.ran_out_of_memory(), taken)
+        ended = Exit(code, code in KILLED and self.ran_out_of_memory(), taken)
         self.output.close()
         if self._connection:
             self._connection.close()
         if self._dialer:
             self._dialer.close()
-        await self._workspace.clean_up(self._code, self._clean_up)
+        await self._workspace.clean_up(self._slot.code, self._clean_up)
         self.zygote.release()
         return ended
 
@@ -257,6 +253,4 @@ class ProcessInstance(Instance):
         if self._user_network:
             self._user_network.close()
         self._cgroup.remove()
-        remove_tree(self._slot)
-        if not self.zygote.spec.namespaces:
-            remove_tree(self.zygote.folders.scratch / self.id)
+        self._slot.remove()

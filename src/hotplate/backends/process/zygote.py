@@ -1,29 +1,31 @@
-"""One environment's zygote, as the server sees it."""
+"""A zygote, as the server sees it."""
 
 import asyncio
 import contextlib
-import json
 import logging
 import os
 import signal
 import socket
 import subprocess
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hotplate.aio import deadlines
+from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.bundle import AGENT
+from hotplate.backends.process.cgroups import Cgroup
+from hotplate.backends.process.control import ZygoteControl
 from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.workspace import ZygoteFolders
 from hotplate.backends.process.zygote_spec import FillSpec, ZygoteSpec
-from hotplate.backends.sandbox import NOBODY
+from hotplate.backends.sandbox import MAX_PROCESSES, NOBODY
 from hotplate.engine.backend import Exit
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.language import PYTHON
+from hotplate.model.units import MIB, format_size
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,9 @@ _AGENT = AGENT / "__main__.py"
 _START_TIMEOUT = 120.0
 _STOP_TIMEOUT = 5.0
 _MAX_FORKING = 32
-_MAX_LINE_LENGTH = 1024 * 1024
+_FORKS_AT_A_TIME = 8
+"""A zygote's limits are raised for this many more forks at once."""
+KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +49,24 @@ class Confinement:
 
 class Zygote:
     def __init__(
-        self, name: str, folders: ZygoteFolders, private: Sequence[Path], *, namespaces: bool
+        self,
+        name: str,
+        folders: ZygoteFolders,
+        private: Sequence[Path],
+        cgroup: Cgroup,
+        *,
+        namespaces: bool,
     ) -> None:
         self.name = name
         self.folders = folders
         self.spec = ZygoteSpec(folders.base, namespaces)
+        self.cgroup = cgroup
+        self.output = OutputPipes()
+        self.connection: socket.socket | None = None
+        """A parent's connection for frames, until the engine takes it."""
+        self.exit: asyncio.Future[Exit] = asyncio.get_running_loop().create_future()
         self._private = private
+        self._forks_allowed_for = 0
         self._outcome: asyncio.Future[Confinement | CallError]
         self._outcome = asyncio.get_running_loop().create_future()
         self._ended = asyncio.Event()
@@ -74,6 +90,7 @@ class Zygote:
 
     async def run(self, fill: FillSpec) -> None:
         """Starts the process once its spec is filled in, and returns when its forks are gone."""
+        ended = Exit()
         try:
             filling = asyncio.create_task(fill(self.spec))
             stopped = asyncio.create_task(self._ended.wait())
@@ -83,7 +100,7 @@ class Zygote:
             await asyncio.wait([filling, stopped])
             if not filling.cancelled():
                 filling.result()  # which raises what it did
-                await self._run()
+                ended = await self._run()
         except CallError as error:
             self._outcome.set_result(error)
         except OSError as error:
@@ -94,6 +111,10 @@ class Zygote:
                 self.spec.locks.pop().release()
             for on_exit in list(self._forks.values()):
                 on_exit(None)
+            self.output.close()
+            if self.connection:
+                self.connection.close()
+            self.exit.set_result(ended)
 
     async def ready(self) -> Confinement:
         outcome = await asyncio.shield(self._outcome)
@@ -107,6 +128,8 @@ class Zygote:
         """Asks for a fork, and takes the descriptors. `on_exit` gets None if the zygote dies."""
         assert self._control is not None
         self._forks[request["id"]] = on_exit
+        if len(self._forks) > self._forks_allowed_for and self.spec.runs_user_code:
+            self._allow_for(len(self._forks) + _FORKS_AT_A_TIME - 1)
         self._control.send(request | {"descriptors": len(descriptors)}, descriptors)
         if not self.alive:
             on_exit(None)
@@ -130,35 +153,68 @@ class Zygote:
     def stop(self) -> None:
         self._ended.set()
 
-    async def _run(self) -> None:
+    async def _run(self) -> Exit:
         with contextlib.ExitStack() as stack:
-            pipes = stack.enter_context(contextlib.closing(OutputPipes()))
             ours, theirs = (stack.enter_context(each) for each in socket.socketpair())
-            process = self._spawn(theirs, pipes)
+            process = self._spawn(theirs)
             theirs.close()
-            pipes.close_write_ends()
+            self.output.close_write_ends()
             self.pid = process.pid
             self._control = ZygoteControl(ours, self._on_message, self._ended.set)
-            self._control.send(self._settings())
             timer = deadlines.call_later(_START_TIMEOUT, self._on_start_timeout)
+            try:
+                await self._begin(self._control)
+            except OSError as error:
+                self._fail(Reason.START_FAILED, f"cannot limit its zygote: {error}")
             await self._ended.wait()
             timer.cancel()
             died = self._control.closed
             self._control.close()
             # Before it is ready it may be stuck in an import, and has no fork to clear up.
-            ended = await _reap(process, _STOP_TIMEOUT if self._outcome.done() or died else 0.2)
-            if died and self._outcome.done() and isinstance(self._outcome.result(), Confinement):
-                log.warning("the zygote of %s %s", self.name, ended)
-            self._fail(Reason.START_FAILED, f"its zygote {ended}", pipes.read_tail())
+            code = await _reap(process, _STOP_TIMEOUT if self._outcome.done() or died else 0.2)
+        ended = Exit(code, code in KILLED and self.cgroup.had_memory_kill())
+        was_ready = self._outcome.done() and isinstance(self._outcome.result(), Confinement)
+        if died and was_ready and not self.spec.parent_id:  # the engine reports a parent's end
+            log.warning("the zygote of %s %s", self.name, ended)
+        if ended.out_of_memory:
+            limit = format_size(self.spec.memory)
+            cause = f"preload went past its limit of {limit}; raise the environment's `memory`"
+            self._fail(Reason.OUT_OF_MEMORY, cause)
+        self._fail(Reason.START_FAILED, f"its zygote {ended}", self.output.read_tail())
+        return ended
 
-    def _spawn(self, control: socket.socket, pipes: OutputPipes) -> subprocess.Popen[bytes]:
+    async def _begin(self, control: ZygoteControl) -> None:
+        """Limits the process, which waits for its settings before it does anything."""
+        if self.spec.runs_user_code:
+            await finish_in_thread(self._limit)
+        descriptors = []
+        if self.spec.parent_id:
+            self.connection, theirs = socket.socketpair()
+            self.connection.setblocking(False)
+            descriptors.append(theirs.detach())
+        control.send(self._settings(), descriptors)
+
+    def _limit(self) -> None:
+        self.cgroup.make(self.spec.memory)
+        self.cgroup.add(self.pid)
+        if self.spec.cpu:
+            self.cgroup.limit_cpu(self.spec.cpu, self.pid)
+
+    def _allow_for(self, forks: int) -> None:
+        """The kernel charges a zygote for each fork's page tables, and for its process 1."""
+        self._forks_allowed_for, memory = forks, self.spec.memory
+        with contextlib.suppress(OSError):  # the zygote has ended, which the fork finds out
+            self.cgroup.limit_memory(memory + forks * (MIB + memory // 256))
+            self.cgroup.limit_processes(MAX_PROCESSES + 2 * forks)
+
+    def _spawn(self, control: socket.socket) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             [self.spec.python, "-I", "-S", "-X", "utf8", _AGENT, "zygote", str(control.fileno())],
             env=self.spec.variables,
             cwd="/",
             stdin=subprocess.DEVNULL,
-            stdout=pipes.write_ends[0],
-            stderr=pipes.write_ends[1],
+            stdout=self.output.write_ends[0],
+            stderr=self.output.write_ends[1],
             pass_fds=[control.fileno()],
             start_new_session=True,  # Ctrl-C is for the server, which drains first
         )
@@ -181,6 +237,11 @@ class Zygote:
             "preload": self.spec.preload,
             "learned": self.spec.learned,
             "learned_with": self.spec.learned_with,
+            "parent_id": self.spec.parent_id,
+            "loads_function": self.spec.loads_function,
+            "offline": self.spec.is_offline,
+            # A cgroup counts files in /tmp as memory.
+            "own_memory_limit": None if self.cgroup.has("memory") else self.spec.memory,
         }
 
     def _on_message(self, message: dict[str, Any]) -> None:
@@ -225,90 +286,6 @@ class Zygote:
             self._outcome.set_result(CallError(reason, message, detail))
 
 
-class ZygoteControl:
-    """The server's end of its connection to a zygote: lines of JSON, some with descriptors."""
-
-    def __init__(
-        self,
-        connection: socket.socket,
-        on_message: Callable[[dict[str, Any]], None],
-        on_close: Callable[[], None],
-    ) -> None:
-        self._connection = connection
-        self._on_message = on_message
-        self._on_close = on_close
-        self._loop = asyncio.get_running_loop()
-        self._unsent: deque[tuple[bytes, list[int]]] = deque()
-        self._unread = b""
-        self.closed = False
-        connection.setblocking(False)
-        self._loop.add_reader(connection.fileno(), self._read)
-
-    def send(self, message: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
-        """Sends a message. It takes over the descriptors, and closes them once they are sent."""
-        self._unsent.append((json.dumps(message).encode() + b"\n", list(descriptors)))
-        if self.closed:
-            self._drop_unsent()
-        elif len(self._unsent) == 1 and not self._write():
-            self._loop.add_writer(self._connection.fileno(), self._write_more)
-
-    def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            self._loop.remove_reader(self._connection.fileno())
-            self._loop.remove_writer(self._connection.fileno())
-            self._connection.close()
-            self._drop_unsent()
-            self._on_close()
-
-    def _write(self) -> bool:
-        """Sends what it can without blocking, and says whether nothing is left."""
-        while self._unsent:
-            data, descriptors = self._unsent[0]
-            try:
-                if descriptors:
-                    sent = socket.send_fds(self._connection, [data], descriptors)
-                else:
-                    sent = self._connection.send(data)
-            except BlockingIOError:
-                return False
-            except OSError:
-                self.close()
-                return True
-            _close_all(descriptors)
-            self._unsent.popleft()
-            if sent < len(data):
-                self._unsent.appendleft((data[sent:], []))
-        return True
-
-    def _write_more(self) -> None:
-        if self._write() and not self.closed:
-            self._loop.remove_writer(self._connection.fileno())
-
-    def _read(self) -> None:
-        try:
-            data = self._connection.recv(65536)
-            *lines, self._unread = (self._unread + data).split(b"\n")
-            for line in lines:
-                self._on_message(json.loads(line))
-        except BlockingIOError:
-            return
-        except (OSError, ValueError, LookupError, TypeError):
-            # A zygote runs the code that it preloads, so it may say anything.
-            data = b""
-        if not data or len(self._unread) > _MAX_LINE_LENGTH:
-            self.close()
-
-    def _drop_unsent(self) -> None:
-        while self._unsent:
-            _close_all(self._unsent.pop()[1])
-
-
-def _close_all(descriptors: list[int]) -> None:
-    for descriptor in descriptors:
-        os.close(descriptor)
-
-
 def can_drop_root() -> bool:
     """Whether we are root, and there is another user to become. A container may have none."""
     if os.getuid() != 0:
@@ -320,11 +297,11 @@ def can_drop_root() -> bool:
     return any(int(first) <= NOBODY < int(first) + int(count) for first, _, count in ranges)
 
 
-async def _reap(process: subprocess.Popen[bytes], timeout: float) -> Exit:
+async def _reap(process: subprocess.Popen[bytes], timeout: float) -> int:
     """Waits for a process, and kills it after `timeout`. It polls, so as to take no thread."""
     give_up = time.monotonic() + timeout
     while (code := process.poll()) is None:
         if time.monotonic() > give_up:
             process.kill()
         await asyncio.sleep(0.005)
-    return Exit(code)
+    return code

@@ -11,7 +11,8 @@ from hotplate.artifacts.import_prefix import Import
 from hotplate.artifacts.trees import FolderLock, link_file, link_tree
 from hotplate.backends.host_volumes import Located
 from hotplate.backends.process.tools import Tools
-from hotplate.model.function import Environment
+from hotplate.model.function import DEFAULT_MEMORY, Environment
+from hotplate.model.language import PYTHON
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 # A fork keeps only the thread that made it, so preloaded libraries must not start any.
@@ -45,12 +46,26 @@ class ZygoteSpec:
     learned: Sequence[Import] = ()
     """The imports to make after `preload`, once the variables in `learned_with` are set."""
     learned_with: dict[str, str] = field(default_factory=dict)
+    parent_id: str | None = None
+    """The id of the sandbox that the scheduler counts it as, if it does."""
+    loads_function: bool = False
+    """Whether it loads a function, for `load_once`."""
+    is_offline: bool = False
+    memory: int = DEFAULT_MEMORY
+    cpu: float | None = None
+    """These two limit a zygote that `runs_user_code`."""
     agent: list[str] | None = None
     """The command that forks run, if not the Python agent."""
     program: list[str] | None = None
     """The command that a build's one fork runs."""
     locks: list[FolderLock] = field(default_factory=list)
     """The locks on its dependency sets, which are released when the zygote ends."""
+
+    @property
+    def runs_user_code(self) -> bool:
+        """Packages count even if none is imported, since Python runs their `.pth` files."""
+        has_packages = self.own_packages or PYTHON.name in self.packages
+        return bool(has_packages or self.preload or self.parent_id)
 
     def use_tools(self, tools: Tools, environment: Environment) -> None:
         self.python = tools.python(environment)

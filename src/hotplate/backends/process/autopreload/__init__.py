@@ -1,4 +1,4 @@
-"""Learned preloading: a function whose imports are slow gets a zygote that has made them.
+"""Learned preloading: a function whose imports are slow gets a parent that has made them.
 
-That is never its environment's zygote, whose other functions would see what the imports did.
+They are never made in its environment's zygote, whose other functions would see what they did.
 """

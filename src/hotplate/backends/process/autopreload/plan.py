@@ -11,11 +11,11 @@ import msgspec
 
 from hotplate.artifacts.import_prefix import Import, modules_among, read_import_prefix, third_party
 from hotplate.backends.process.instance import ProcessInstance
-from hotplate.model.function import Function, Handler, Network, Template
+from hotplate.model.function import Function, Handler, Template
 from hotplate.model.language import PYTHON
 
 MIN_SAVING = 0.01
-"""The seconds that preloading must save to be worth a zygote."""
+"""The seconds that preloading must save to be worth a parent."""
 
 _PROBE_TIMEOUT = 60.0
 _MAX_REASON_LENGTH = 100
@@ -31,7 +31,7 @@ class HostFeatures:
 
 @dataclass(frozen=True, slots=True)
 class PreloadPlan:
-    """All that sets a warm zygote and its forks apart. Functions with equal plans share one."""
+    """All that sets a parent and its forks apart. Functions with equal plans share one."""
 
     template: Template
     variables: frozenset[tuple[str, str]]
@@ -55,8 +55,6 @@ def can_autopreload(template: Template) -> bool:
         and environment.runtime == PYTHON.name
         and bool(environment.dependencies or environment.interpreter)
         and not (environment.server or environment.code_at or template.own_ports)
-        # A zygote has the host's network, so these functions' packages must never run in one.
-        and template.network is Network.OUTBOUND
     )
 
 

@@ -1,20 +1,16 @@
-"""Decides which functions get a zygote of their own, and keeps the number of those bounded."""
+"""Decides which functions get a parent that has made their imports, and asks the engine for it."""
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
-from typing import Protocol
 
-import msgspec
-
-from hotplate.aio import deadlines
-from hotplate.aio.tasks import Tasks, finish, finish_in_thread
+from hotplate.aio.tasks import finish, finish_in_thread
 from hotplate.aio.work_queue import WorkQueue
 from hotplate.artifacts.import_prefix import third_party
+from hotplate.backends.process.autopreload.index import PreloadIndex
 from hotplate.backends.process.autopreload.plan import (
     MIN_SAVING,
     HostFeatures,
@@ -23,23 +19,18 @@ from hotplate.backends.process.autopreload.plan import (
     propose,
     run_probe,
 )
-from hotplate.backends.process.instance import ProcessInstance
-from hotplate.backends.process.zygote import Zygote
-from hotplate.model.errors import CallError, Reason
-from hotplate.model.function import Environment, Function, Template
+from hotplate.backends.process.parent import Fork, ParentInstance
+from hotplate.engine.backend import BackendListener
+from hotplate.model.errors import CallError
+from hotplate.model.function import Environment, Function
 
 log = logging.getLogger(__name__)
 
 MOST_ZYGOTES = 8
 _KEPT_FOR = 1800.0
-"""Seconds that a warm zygote must be unused before it is evicted for another, lest they churn."""
+"""Seconds that a parent must be unused before it is given up for another, lest they churn."""
 HEAD_START = 0.03
 """Seconds for which a first call has the CPU to itself, before any housekeeping."""
-_FORK_TIMEOUT = 20.0
-_INDEX_FORMAT = 1
-_MAX_NAMES = 256
-
-_numbers = itertools.count(1)
 
 _Revision = tuple[str, str, Environment]
 
@@ -48,147 +39,42 @@ def _revision(function: Function) -> _Revision:
     return function.name, function.revision, function.environment
 
 
-class _Stored(msgspec.Struct):
-    format: int
-    functions: tuple[str, ...] = ()
-
-
-class PreloadIndex:
-    """The names of the functions that have had imports preloaded, kept across restarts.
-
-    It keeps no imports, which go stale. `load` and `add` block.
-    """
-
-    def __init__(self, file: Path | None) -> None:
-        self._file = file
-        self._names: tuple[str, ...] = ()
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._names
-
-    def load(self) -> None:
-        if self._file:
-            with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
-                stored = msgspec.json.decode(self._file.read_bytes(), type=_Stored)
-                if stored.format == _INDEX_FORMAT:
-                    self._names = stored.functions[-_MAX_NAMES:]
-                else:
-                    self._file = None  # it is a newer release's
-
-    def add(self, name: str) -> None:
-        if name in self:
-            return
-        self._names = (*self._names, name)[-_MAX_NAMES:]
-        if self._file:
-            try:
-                self._file.write_bytes(msgspec.json.encode(_Stored(_INDEX_FORMAT, self._names)))
-            except OSError as error:
-                log.warning("cannot write %s: %s", self._file, error.strerror)
-
-
-class Fork(Protocol):
-    async def __call__(
-        self, sandbox_id: str, template: Template, zygote: Zygote | None, *, trial: bool = ...
-    ) -> ProcessInstance: ...
-
-
-class WarmZygote:
-    """A zygote that has made some imports, and the one fork of it that waits ready."""
-
-    def __init__(self, zygote: Zygote, template: Template, fork: Fork) -> None:
-        self.used_at = time.monotonic()
-        self._zygote = zygote
-        self._template = template
-        self._fork = fork
-        self._spare: ProcessInstance | None = None
-        self._refilling = Tasks()
-        self._is_open = False
-
-    @property
-    def is_usable(self) -> bool:
-        return self._is_open and self._zygote.is_current
-
-    async def open(self) -> None:
-        """Waits for the zygote's first fork, or raises `CallError`. Either way, call `close`."""
-        await self._zygote.ready()
-        self._spare = await self._new_fork()
-        self._is_open = True
-        if not self._template.environment.pool_size:
-            await self._stop_spare()
-
-    async def take(self) -> ProcessInstance | None:
-        """A fork, or None if the zygote has failed, after which it is not used again."""
-        self.used_at = time.monotonic()
-        if self._spare and self._spare.has_ended:
-            await self._stop_spare()
-        spare, self._spare = self._spare, None
-        if self._template.environment.pool_size and self._is_open and not self._refilling:
-            self._refilling.spawn(self._refill(), "fork a spare")
-        try:
-            return spare or await self._new_fork()
-        except CallError:
-            self._is_open = False
-            return None
-
-    async def close(self) -> None:
-        """Stops the spare fork and retires the zygote, which stays while it has sandboxes."""
-        self._is_open = False
-        await self._refilling.cancel()
-        await self._stop_spare()
-        self._zygote.retire()
-
-    async def _refill(self) -> None:
-        await asyncio.sleep(HEAD_START)
-        with contextlib.suppress(CallError):  # `take` meets the error itself
-            self._spare = self._spare or await self._new_fork()
-
-    async def _new_fork(self) -> ProcessInstance:
-        name = f"preloaded.{next(_numbers)}"
-        try:
-            async with deadlines.timeout(_FORK_TIMEOUT):  # a package's fork hook may hang
-                return await self._fork(name, self._template, self._zygote)
-        except TimeoutError:
-            raise CallError(Reason.START_TIMEOUT, "its zygote cannot fork") from None
-
-    async def _stop_spare(self) -> None:
-        spare, self._spare = self._spare, None
-        if spare:
-            await spare.stop()
-
-
 class Preloader:
-    def __init__(
-        self, fork: Fork, launch: Callable[[PreloadPlan], Zygote], file: Path | None
-    ) -> None:
-        self._fork = fork
-        self._launch = launch
+    def __init__(self, fork_probe: Fork, file: Path | None) -> None:
+        self._fork_probe = fork_probe
         self._index = PreloadIndex(file)
         self._host = HostFeatures()
+        self._engine: BackendListener | None = None
         self._proposals: dict[_Revision, Proposal | None] = {}
         self._plans: dict[Proposal | None, PreloadPlan | None] = {}
         """What the probe has left of each proposal."""
-        self._warm_zygotes: dict[PreloadPlan, WarmZygote] = {}
+        self._served: dict[PreloadPlan, dict[_Revision, Function]] = {}
+        self._parents: dict[PreloadPlan, ParentInstance] = {}
         self._waiting: dict[_Revision, Function] = {}
         self._in_use: set[_Revision] = set()
         self._quiet_until = 0.0
         self._queue = WorkQueue("learn imports", self._work, workers=1)
 
-    async def open(self, host: HostFeatures) -> None:
-        self._host = host
+    async def open(self, host: HostFeatures, engine: BackendListener | None) -> None:
+        self._host, self._engine = host, engine
         await asyncio.to_thread(self._index.load)
 
     async def close(self) -> None:
         await self._queue.close()
-        while self._warm_zygotes:
-            await self._warm_zygotes.popitem()[1].close()
+
+    async def expect(self, functions: Collection[Function]) -> None:
+        """Lets an edit that keeps its imports use their parent, from its first sandbox on."""
+        for function in self._preloaded_before(functions):
+            plan = self._plans.get(await self._propose(function))
+            if plan and self._is_running(plan):
+                with contextlib.suppress(CallError):
+                    await self._ask(plan, function)
 
     async def keep(self, functions: Collection[Function]) -> None:
         """Sets the functions in use. Any that was preloaded before is at once preloaded again."""
         self._in_use = set(map(_revision, functions))
-        for function in functions:
-            if function.name in self._index:
-                await self._propose(function)
-                self._enqueue(function)
+        for function in self._preloaded_before(functions):
+            self._enqueue(function)
         self._enqueue(None)
 
     def loaded(self, function: Function, seconds: float) -> None:
@@ -196,13 +82,15 @@ class Preloader:
         if seconds >= MIN_SAVING:
             self._enqueue(function)
 
-    async def take(self, function: Function) -> ProcessInstance | None:
-        """A generic sandbox that has made the function's first imports, if one can be had."""
-        if function.name in self._index:
-            await self._propose(function)  # a reload may ask before `keep` has read the edit
-        plan = self._plans.get(self._proposals.get(_revision(function)))
-        warm = self._warm_zygotes.get(plan) if plan else None
-        return await warm.take() if warm and warm.is_usable else None
+    async def try_out(self, plan: PreloadPlan, parent: ParentInstance) -> None:
+        """Waits for a parent's imports and for one fork, so that no call finds them failing."""
+        await parent.ready()
+        await (await parent.fork(f"{parent.id}.trial")).stop()
+        self._parents[plan] = parent
+
+    def _preloaded_before(self, functions: Collection[Function]) -> list[Function]:
+        known = (each for each in functions if each.name in self._index)
+        return [each for each in known if not (each.is_loaded_once or each.builds)]
 
     def _enqueue(self, function: Function | None) -> None:
         """Queues the function's analysis or, for None, the removal of what is not in use."""
@@ -212,7 +100,7 @@ class Preloader:
         self._queue.add(_revision(function) if function else None)
 
     async def _work(self, revision: _Revision | None) -> None:
-        """Runs for one key at a time. Nothing else adds or removes a plan or a warm zygote."""
+        """Runs for one key at a time. Nothing else adds or removes a plan."""
         await asyncio.sleep(self._quiet_until - time.monotonic())
         if revision is None:
             await self._prune()
@@ -229,42 +117,53 @@ class Preloader:
 
     async def _preload(self, function: Function) -> None:
         proposal = await self._propose(function) if _revision(function) in self._in_use else None
+        objection = ""
         if proposal and proposal not in self._plans:
             self._plans[proposal], objection = await self._probe(proposal)
+        try:
+            if proposal and (plan := self._plans[proposal]):
+                await self._serve(function, plan)
+        except CallError:
+            self._plans[proposal] = None
+            raise
+        finally:
             if objection:  # only now, when the next call already gets what is left
                 log.info("%s: preloading stops short, as %s", function.name, objection)
-        if not proposal or not (plan := self._plans[proposal]):
-            return
-        is_new = not (plan in self._warm_zygotes and self._warm_zygotes[plan].is_usable)
-        if is_new:
-            if not await self._make_room():
-                return
-            await self._open_warm_zygote(proposal, plan)
-        if is_new or function.name not in self._index:
-            await finish_in_thread(self._index.add, function.name)
-            log.info("%s: preloaded %s", function.name, ", ".join(third_party(plan.imports)))
 
     async def _probe(self, proposal: Proposal) -> tuple[PreloadPlan | None, str]:
-        sandbox = await self._fork("imports.trial", proposal.plan.template, None, trial=True)
+        sandbox = await self._fork_probe("imports.trial", proposal.plan.template)
         try:
             return await run_probe(proposal, sandbox)
         finally:
             await finish(sandbox.stop())
 
-    async def _open_warm_zygote(self, proposal: Proposal, plan: PreloadPlan) -> None:
-        warm = self._warm_zygotes[plan] = WarmZygote(self._launch(plan), plan.template, self._fork)
-        try:
-            await warm.open()
-        except CallError:
-            self._plans[proposal] = None
-            await self._drop(plan)
-            raise
+    async def _serve(self, function: Function, plan: PreloadPlan) -> None:
+        is_new = not self._is_running(plan)
+        if is_new and not await self._make_room():
+            return
+        if not await self._ask(plan, function):
+            log.debug("%s: nothing is preloaded, since the memory budget is taken", function.name)
+            return
+        if is_new or function.name not in self._index:
+            await finish_in_thread(self._index.add, function.name)
+            log.info("%s: preloaded %s", function.name, ", ".join(third_party(plan.imports)))
+
+    async def _ask(self, plan: PreloadPlan, function: Function | None = None) -> bool:
+        """Tells the engine whom the plan serves, and says whether it has a parent for it."""
+        served = self._served.setdefault(plan, {})
+        if function:
+            served[_revision(function)] = function
+        functions = served.values()
+        return bool(self._engine and await self._engine.preload(plan, plan.template, functions))
+
+    def _is_running(self, plan: PreloadPlan) -> bool:
+        return plan in self._parents and self._parents[plan].is_running
 
     async def _make_room(self) -> bool:
         await self._prune()
-        if len(self._warm_zygotes) >= MOST_ZYGOTES:
-            oldest = min(self._warm_zygotes, key=lambda each: self._warm_zygotes[each].used_at)
-            if time.monotonic() - self._warm_zygotes[oldest].used_at < _KEPT_FOR:
+        if len(self._parents) >= MOST_ZYGOTES:
+            oldest = min(self._parents, key=lambda each: self._parents[each].used_at)
+            if time.monotonic() - self._parents[oldest].used_at < _KEPT_FOR:
                 return False
             await self._drop(oldest)
         return True
@@ -274,9 +173,16 @@ class Preloader:
             del self._proposals[revision]
         for proposal in self._plans.keys() - set(self._proposals.values()):
             del self._plans[proposal]
-        for plan, warm in list(self._warm_zygotes.items()):
-            if plan not in self._plans.values() or not warm.is_usable:
+        for plan, served in list(self._served.items()):
+            for revision in served.keys() - self._in_use:
+                del served[revision]
+            if served and self._is_running(plan):
+                await self._ask(plan)
+            else:
                 await self._drop(plan)
 
     async def _drop(self, plan: PreloadPlan) -> None:
-        await finish(self._warm_zygotes.pop(plan).close())
+        self._served[plan].clear()
+        await self._ask(plan)
+        del self._served[plan]
+        self._parents.pop(plan, None)

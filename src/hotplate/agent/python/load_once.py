@@ -1,0 +1,72 @@
+"""Loads a function in a parent, and gets it ready to serve in each of the parent's forks."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import socket
+import sys
+from functools import partial
+from typing import Any, Callable
+
+from .. import fork_hooks, frames, seeds
+from ..fork_safety import Inheritance, open_descriptors, relied_on
+from . import output, prompts, serve
+from .channel import SocketChannel
+
+
+class LoadedFunction:
+    """Making it waits for the server's LOAD frame, and does not return if the load fails."""
+
+    handler: Callable[..., Any]
+
+    def __init__(self, connection: socket.SocketType, scratch: str | None) -> None:
+        """`scratch` is the parent's temporary folder, if forks cannot be given a copy of it."""
+        channel = SocketChannel(connection)  # a batching one could fork with its timer's lock held
+        output.connect(channel)
+        settings = serve.await_load(channel)
+        prompts.set_up(channel, settings | {"terminal": False})
+        serve.answer_load(channel, partial(self._load, settings, scratch))
+        channel.send(frames.LOADED, frames.NO_CALL)
+
+    def restore(self, *, check: bool) -> None:
+        """Runs in a confined fork. With `check`, it raises `Unsafe` for what is lost or shared."""
+        if self._collects_garbage:
+            gc.enable()
+        for hook, arguments, keywords in _aws_hooks("get_after_restore"):
+            hook(*arguments, **keywords)
+        if check:
+            self._inheritance.check()
+        self._inheritance.disconnect()
+
+    def _load(self, settings: dict[str, Any], scratch: str | None) -> None:
+        fork_hooks.release()  # the function may fork too
+        descriptors, functions = open_descriptors(), relied_on()
+        gc.enable()
+        with seeds.noting_generators():
+            serve.prepare(settings, has_gateway=False)
+            self.handler = serve.load_handler(settings)
+            _import_for_first_request()
+            for hook, arguments, keywords in reversed(_aws_hooks("get_before_snapshot")):
+                hook(*arguments, **keywords)
+            self._collects_garbage = gc.isenabled()
+            gc.disable()
+            gc.collect()
+        self._inheritance = Inheritance(descriptors, functions, scratch)
+        gc.freeze()
+
+
+def _aws_hooks(getter: str) -> list[Any]:
+    module = sys.modules.get("snapshot_restore_py")
+    return list(getattr(module, getter)()) if module else []
+
+
+def _import_for_first_request() -> None:
+    """Makes the imports that frameworks leave to their first request, which each fork would pay."""
+    with contextlib.suppress(Exception):  # that request reports it
+        if "anyio" in sys.modules:
+            importlib.import_module("anyio._backends._asyncio")
+    with contextlib.suppress(Exception):
+        if "django.core.handlers.base" in sys.modules:
+            importlib.import_module("django.urls").get_resolver().reverse_dict  # noqa: B018
