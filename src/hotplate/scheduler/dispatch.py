@@ -144,6 +144,8 @@ class Dispatch:
         if scaling.max_calls is not None and sandbox.calls >= scaling.max_calls:
             sandbox.spoiled = True
             state.retire(sandbox, "took its last call")
+            if sandbox.parent and sandbox.parent.plan is None:
+                group.floor = max(group.floor, policies.ready_forks(function))
         elif len(sandbox.leases) >= scaling.concurrency:
             del group.open[sandbox]
         else:
