@@ -9,8 +9,8 @@ import uvloop
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hotplate.web.connection import ServerConnection
 from hotplate.web.parser import RequestParser
+from hotplate.web.servers import FunctionServer
 
 METHODS = st.sampled_from([b"GET", b"POST", b"PUT", b"HEAD", b"DELETE", b"OPTIONS", b"PATCH"])
 TARGETS = st.text("ab/?=&%.;+:@~", max_size=12).map(lambda text: f"/{text}".encode())
@@ -143,7 +143,7 @@ def test_h11_reads_each_reply_as_it_was_meant(replies, half_closes):
 
     async def converse():
         near, far = socket.socketpair()
-        connection = ServerConnection(answer, 30, lambda *_: None)
+        connection = FunctionServer(answer, 30).connection(keep_alive=True)
         await asyncio.get_running_loop().connect_accepted_socket(lambda: connection, far)
         reader, writer = await asyncio.open_connection(sock=near)
         for number, (method, *_) in enumerate(replies):

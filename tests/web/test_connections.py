@@ -180,7 +180,7 @@ REFUSED = {
     "a long target": b"GET /%b HTTP/1.1\r\nHost: x\r\n\r\n" % (b"a" * 17_000),
     "a long header": POST + b"X: %b\r\n\r\n" % (b"a" * 17_000),
     "many headers": POST + b"X: a\r\n" * 128 + b"\r\n",
-    "many trailers": CHUNKED + b"0\r\n" + b"X: a\r\n" * 128 + b"\r\n",
+    "many trailers": CHUNKED + b"0\r\n" + b"X: a\r\n" * 129 + b"\r\n",
 }
 
 

@@ -3,17 +3,16 @@
 from collections.abc import Mapping
 
 from aiohttp import HttpVersion11, web
-from multidict import CIMultiDict
 
 from hotplate.model.invocation import RAW_BYTE
-from hotplate.web.request import Output, Request
+from hotplate.web.request import Output, Request, fields_of
 from hotplate.web.responses import header_pairs
 from hotplate.web.wrappers import Takeover
 from hotplate.web.writer import ReplyWriter
 
 AnyRequest = Request | web.BaseRequest
 
-_EXACT_HEADERS = web.RequestKey("exact headers", CIMultiDict)
+_EXACT_HEADERS = web.RequestKey("exact headers", list)
 
 
 def as_request(request: AnyRequest) -> Request:
@@ -24,7 +23,9 @@ def with_headers(request: web.BaseRequest, headers: Mapping[str, str]) -> web.Ba
     """Like `request.clone`, which fails on a value that is not UTF-8."""
     text = [(name, RAW_BYTE.sub("\ufffd", value)) for name, value in headers.items()]
     clone = request.clone(headers=text)
-    clone[_EXACT_HEADERS] = CIMultiDict(headers.items())
+    clone[_EXACT_HEADERS] = [
+        (n.encode(), v.encode(errors="surrogateescape")) for n, v in headers.items()
+    ]
     return clone
 
 
@@ -33,17 +34,12 @@ class AiohttpRequest(Request):
         self._request, url = request, request.rel_url
         self.method, self.target = request.method, request.raw_path
         self.path, self.query = url.raw_path, url.raw_query_string
-        self.headers, self.raw_headers = request.headers, request.raw_headers
-        if (exact := request.get(_EXACT_HEADERS)) is not None:
-            self.headers = exact
-            self.raw_headers = [
-                (name.encode(), value.encode(errors="surrogateescape"))
-                for name, value in exact.items()
-            ]
-        self.content_length = request.content_length
+        self.raw_headers = request.get(_EXACT_HEADERS) or request.raw_headers
+        self.fields = fields_of(self.raw_headers)
+        self.head_size = len(self.target) + sum(len(n) + len(v) for n, v in self.raw_headers)
         self.is_http_1_0, self.keep_alive = request.version < HttpVersion11, request.keep_alive
         self.wants_websocket = (
-            self.headers.get("Upgrade", "").lower() == "websocket"
+            self.header(b"upgrade").lower() == "websocket"
             and "upgrade" in ",".join(self.headers.getall("Connection", ())).lower()
             and request.method == "GET"
         )
@@ -75,6 +71,7 @@ class AiohttpRequest(Request):
         self.keep_alive = False
         writer = ReplyWriter(self.transport)
         writer.whole(self, status, lines, body)
+        writer.flush()
         return _LastReply(writer).end()
 
     async def begin_reply(self, status: int, lines: str) -> Output:

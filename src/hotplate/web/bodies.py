@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import io
-import itertools
 from collections.abc import AsyncIterator
 
 from hotplate.aio import deadlines
@@ -16,8 +15,6 @@ from hotplate.web.request import Request
 
 _READ_AHEAD = 640 * KIB
 """About what a server takes in of a body that nobody reads yet."""
-
-_flat = itertools.chain.from_iterable
 
 
 def arrived_body(request: AnyRequest, limits: Limits) -> bytes | None:
@@ -39,7 +36,7 @@ def body_budget(limits: Limits) -> Budget:
 
 def count_head(request: Request, claim: Claim) -> None:
     """Adds the request's head to the claim. Raises `CallError` if the function has no room."""
-    size = len(request.target) + len(b"".join(_flat(request.raw_headers)))
+    size = request.head_size
     claim.need(2 * size if size > NEGLIGIBLE else 0)  # it is kept as bytes and as text
 
 

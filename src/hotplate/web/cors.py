@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.invocation import Headers
 from hotplate.model.web import ANY, CorsPolicy
+from hotplate.web.request import Request
 from hotplate.web.responses import header_lines
 
 _OWN_HEADERS = (
@@ -24,6 +25,11 @@ def is_preflight(method: str, headers: Mapping[str, str]) -> bool:
     if method != "OPTIONS":
         return False
     return bool(headers.get("Origin") and headers.get("Access-Control-Request-Method"))
+
+
+def asks_preflight(request: Request) -> bool:
+    """Like `is_preflight`, without converting the headers of any other request."""
+    return request.method == "OPTIONS" and is_preflight(request.method, request.headers)
 
 
 def without_cors(headers: Headers) -> Headers:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 
 from aiohttp import web
-from multidict import CIMultiDict
 
 from hotplate.web.request import Output, Request
 from hotplate.web.responses import WRITTEN
@@ -32,7 +31,7 @@ class ParsedRequest(Request):
     def unreadable(cls, writer: ReplyWriter) -> "ParsedRequest":
         """Stands for bytes that are no request, so that they can be answered."""
         request = cls()
-        request.writer, request.method, request.headers = writer, "", CIMultiDict()
+        request.writer, request.method, request.fields = writer, "", {}
         request.is_http_1_0 = request.keep_alive = False
         return request
 

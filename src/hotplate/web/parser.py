@@ -7,16 +7,18 @@ proxy in front could frame or route in another way.
 from collections import deque
 
 import httptools
-from multidict import CIMultiDict
 
+from hotplate.model.budget import NEGLIGIBLE
 from hotplate.web.parsed_request import ParsedRequest
+from hotplate.web.request import fields_of
 
 LONGEST_LINE = 16 * 1024
 MOST_HEADERS = 128
 
+_MOST_UNREAD = 256 * 1024
 _SINGLE_HEADERS = {
-    *("content-length", "content-location", "content-range", "content-type", "etag", "host"),
-    *("max-forwards", "server", "transfer-encoding", "user-agent"),
+    *(b"content-length", b"content-location", b"content-range", b"content-type", b"etag", b"host"),
+    *(b"max-forwards", b"server", b"transfer-encoding", b"user-agent"),
 }
 _LINE_TOO_LONG = f"a line is longer than {LONGEST_LINE} bytes"
 
@@ -37,20 +39,29 @@ class RequestParser:
         """Whether a request asks for a WebSocket, so that what follows may not be HTTP."""
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
         self._target = b""
-        self._raw_headers: list[tuple[bytes, bytes]] = []
-        self._headers: CIMultiDict[str] = CIMultiDict()
-        self._fields = 0
-        """Counts a request's headers and trailers."""
-        self._unreported = 0
-        """Bytes fed since the last callback, which httptools may be holding."""
+        self._headers: list[tuple[bytes, bytes]] = []
+        """Those of the head that is being read, or the trailers of a body."""
+        self._feeding = 0
+        self._fed = 0
+        """At least as many bytes as have come since the last head or piece of a body."""
         self._skipped_framing = b""
+
+    def wants_data(self) -> bool:
+        if self.error or self.is_held:
+            return False
+        return self.receiving.unread < _MOST_UNREAD if self.receiving else not self.requests
 
     def feed(self, data: bytes | memoryview) -> int:
         """Returns how much it has used, which is less only if the rest is to be fed again."""
         assert self._parser is not None
-        self._unreported += len(data)
+        self._feeding = len(data)
+        self._fed += self._feeding
         try:
             self._parser.feed_data(data)
+            if not (self._target or self.receiving):
+                self._fed = 0
+            elif self._fed > LONGEST_LINE or len(self._headers) > MOST_HEADERS:
+                self._check_unfinished()
         except httptools.HttpParserUpgrade as upgrade:
             self._resume_skipped_body()
             return int(upgrade.args[0])
@@ -58,13 +69,9 @@ class RequestParser:
             if not isinstance(error.__context__, _Refusal):
                 raise
             self._fail(str(error.__context__))
-        except httptools.HttpParserError as error:
+        except (httptools.HttpParserError, _Refusal) as error:
             self._fail(str(error))
-        else:
-            # A header is reported only once the next has begun, so two lines may be held.
-            if self._unreported > 3 * LONGEST_LINE:
-                self._fail(_LINE_TOO_LONG)
-        return len(data)
+        return self._feeding
 
     def close(self) -> None:
         """Drops what has been parsed, and the cycle that would keep it until a collection."""
@@ -75,61 +82,67 @@ class RequestParser:
     # For httptools
 
     def on_url(self, piece: bytes) -> None:
-        if not self.receiving:
-            self._target += piece
-            if len(self._target) > LONGEST_LINE:
-                raise _Refusal(_LINE_TOO_LONG)
+        self._target += piece
 
-    def on_header(self, raw_name: bytes, value: bytes) -> None:
-        self._unreported = 0
-        self._fields += 1
-        if self._fields > MOST_HEADERS:
-            raise _Refusal(f"it has more than {MOST_HEADERS} headers")
-        if len(raw_name) + len(value) > LONGEST_LINE:
-            raise _Refusal(_LINE_TOO_LONG)
-        if self.receiving:  # a trailer, which must not pass for a header
-            return
-        name, value = raw_name.decode(), value.rstrip(b" \t")
-        if name in self._headers and name.lower() in _SINGLE_HEADERS:
-            raise _Refusal(f"it has two {name} headers")
-        self._raw_headers.append((raw_name, value))
-        self._headers.add(name, value.decode("utf-8", "surrogateescape"))
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name, value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
-        if self.receiving:
-            return
+        if not self.receiving:
+            self.receiving = self._new_request()
+            self.requests.append(self.receiving)
+        self._target, self._headers, self._fed = b"", [], self._feeding
+
+    def on_body(self, data: bytes) -> None:
+        assert self.receiving is not None
+        self._fed = self._feeding
+        self.receiving.feed(data)
+
+    def on_message_complete(self) -> None:
+        if self._headers:  # trailers, which must not pass for headers
+            self._check_size()
+            self._headers = []
+        if not self._skipped_framing:
+            assert self.receiving is not None
+            self.receiving.end()
+            self.receiving = None
+
+    def _new_request(self) -> ParsedRequest:
         parser, headers, request = self._parser, self._headers, ParsedRequest()
         assert parser is not None
-        request.headers, request.raw_headers = headers, self._raw_headers
+        is_small = self._fed <= NEGLIGIBLE and len(headers) <= MOST_HEADERS
+        request.head_size = 0 if is_small else self._check_size()
+        request.raw_headers = headers
+        request.fields = fields = fields_of(headers)
+        if len(fields) < len(headers):
+            _check_repeats(headers)
         request.method = parser.get_method().decode()
         target = self._target.decode("utf-8", "surrogateescape")
-        if not target.startswith("/") or "#" in target:
+        if target[:1] != "/" or "#" in target:
             target = _origin_form(request.method, target)
         request.target = target
         request.path, _, request.query = target.partition("?")
         version = parser.get_http_version()
         request.is_http_1_0 = version == "1.0"
-        if version != "1.1" or "Host" not in headers or "Transfer-Encoding" in headers:
-            _check_head(version, headers)
-        length = headers.get("Content-Length")
-        request.content_length = None if length is None else int(length.lstrip("0") or 0)
+        if version != "1.1" or b"host" not in fields or b"transfer-encoding" in fields:
+            _check_head(version, fields)
         request.keep_alive = parser.should_keep_alive()
         request.wants_websocket = parser.should_upgrade() and self._upgrades(request)
-        self._target, self._raw_headers, self._headers = b"", [], CIMultiDict()
-        self.receiving = request
-        self.requests.append(request)
+        return request
 
-    def on_body(self, data: bytes) -> None:
-        assert self.receiving is not None
-        self._unreported = 0
-        self.receiving.feed(data)
+    def _check_size(self) -> int:
+        """Returns the size of what has been reported of a head."""
+        if len(self._headers) > MOST_HEADERS:
+            raise _Refusal(f"it has more than {MOST_HEADERS} headers")
+        lengths = [len(self._target), *(len(name) + len(value) for name, value in self._headers)]
+        if max(lengths) > LONGEST_LINE:
+            raise _Refusal(_LINE_TOO_LONG)
+        return sum(lengths)
 
-    def on_message_complete(self) -> None:
-        if not self._skipped_framing:
-            assert self.receiving is not None
-            self.receiving.end()
-            self.receiving = None
-            self._fields = self._unreported = 0
+    def _check_unfinished(self) -> None:
+        # httptools reports a header only once the next has begun, and holds any amount until then.
+        if self._fed - self._feeding - self._check_size() > 3 * LONGEST_LINE:
+            raise _Refusal(_LINE_TOO_LONG)
 
     def _upgrades(self, request: ParsedRequest) -> bool:
         """Whether a request with `Upgrade` is for a WebSocket. Any other is served as usual."""
@@ -137,9 +150,9 @@ class RequestParser:
             raise _Refusal("this server is not a proxy")
         if request.content_length:
             self._skipped_framing = b"Content-Length: %d" % request.content_length
-        elif "Transfer-Encoding" in request.headers:
+        elif b"transfer-encoding" in request.fields:
             self._skipped_framing = b"Transfer-Encoding: chunked"
-        elif request.method == "GET" and request.headers.get("Upgrade", "").lower() == "websocket":
+        elif request.method == "GET" and request.header(b"upgrade").lower() == "websocket":
             self.is_held = True
         return self.is_held
 
@@ -147,10 +160,10 @@ class RequestParser:
         """Has the body read that httptools skips after `Upgrade`, as in a request for h2c.
 
         It would take that body for the next request. So a new parser is given a head with the same
-        framing, which the callbacks ignore because a request is being received.
+        framing, which is ignored because a request is being received.
         """
         if framing := self._skipped_framing:
-            self._skipped_framing, self._fields = b"", 0
+            self._skipped_framing = b""
             self._parser = httptools.HttpRequestParser(self)
             self._parser.feed_data(b"POST / HTTP/1.1\r\n%b\r\n\r\n" % framing)
 
@@ -163,16 +176,22 @@ class RequestParser:
                 self.requests.pop()
 
 
-def _check_head(version: str, headers: CIMultiDict[str]) -> None:
+def _check_repeats(headers: list[tuple[bytes, bytes]]) -> None:
+    single = [name for each, _ in headers if (name := each.lower()) in _SINGLE_HEADERS]
+    if repeated := [name for name in single if single.count(name) > 1]:
+        raise _Refusal(f"it has two {repeated[0].decode().title()} headers")
+
+
+def _check_head(version: str, fields: dict[bytes, bytes]) -> None:
     if version not in ("1.0", "1.1"):
         raise _Refusal("only HTTP/1.0 and HTTP/1.1 are served")
-    if version == "1.1" and "Host" not in headers:
+    if version == "1.1" and b"host" not in fields:
         raise _Refusal("it has no Host header")
-    if (coding := headers.get("Transfer-Encoding")) is None:
+    if (coding := fields.get(b"transfer-encoding")) is None:
         return
     if version == "1.0":
         raise _Refusal("HTTP/1.0 has no Transfer-Encoding")
-    if coding.lower() != "chunked":
+    if coding.lower() != b"chunked":
         raise _Refusal("Transfer-Encoding can only be chunked")
 
 

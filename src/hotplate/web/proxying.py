@@ -12,6 +12,9 @@ from hotplate.web.wrappers import Takeover
 
 _TUNNEL_BUFFER = 64 * 1024
 _LOOPBACK = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
+_FORWARDED = (b"X-Forwarded-For", b"X-Forwarded-Host", b"X-Forwarded-Proto", b"X-Forwarded-Prefix")
+_REPLACED = frozenset(name.lower() for name in _FORWARDED)
+_NOT_BELIEVED = _REPLACED | {b"forwarded", b"x-forwarded-port", b"x-real-ip"}
 
 
 def wants_websocket(request: AnyRequest) -> bool:
@@ -21,31 +24,22 @@ def wants_websocket(request: AnyRequest) -> bool:
 def forwarded_headers(request: AnyRequest, sent: Invocation) -> RawHeaders:
     """The headers of `sent`, with X-Forwarded ones. Only a proxy on this machine is believed."""
     request = as_request(request)
-    whole, path = request.path, sent.path
-    own = {
-        "for": request.remote,
-        "host": request.headers.get("Host") or _own_address(request),
-        "proto": request.scheme,
-        "prefix": whole.removesuffix(path) if whole.endswith(path) else whole,
-    }
-    dropped = {f"x-forwarded-{name}".encode() for name in own}
-    if request.remote in _LOOPBACK:
-        given = {name: request.headers.get(f"X-Forwarded-{name}") for name in own}
-        own |= {name: value for name in ("host", "proto") if (value := given[name])}
-        own["for"] = ", ".join(filter(None, (given["for"], own["for"])))
-        own["prefix"] = (given["prefix"] or "").rstrip("/") + own["prefix"]
-    else:
-        dropped |= {b"forwarded", b"x-forwarded-port", b"x-real-ip"}
-    if not sent.upgrade:
-        dropped.add(b"upgrade")
-    return [
-        *(each for each in sent.headers if each[0].lower() not in dropped),
-        *(
-            (f"X-Forwarded-{name.title()}".encode(), value.encode(errors="surrogateescape"))
-            for name, value in own.items()
-            if value
-        ),
-    ]
+    given, whole, path = request.fields, request.path, sent.path
+    callers, scheme = request.remote.encode(), request.scheme.encode()
+    host = given.get(b"host") or _own_address(request).encode()
+    prefix = whole.removesuffix(path).encode("utf-8", "surrogateescape")
+    if request.remote not in _LOOPBACK:
+        dropped = _NOT_BELIEVED
+    elif not (dropped := _REPLACED).isdisjoint(given):
+        host = given.get(b"x-forwarded-host") or host
+        scheme = given.get(b"x-forwarded-proto") or scheme
+        callers = b", ".join(filter(None, (given.get(b"x-forwarded-for"), callers)))
+        prefix = given.get(b"x-forwarded-prefix", b"").rstrip(b"/") + prefix
+    if b"upgrade" in given and not sent.upgrade:
+        dropped = dropped | {b"upgrade"}
+    headers = [each for each in sent.headers if each[0].lower() not in dropped]
+    own = zip(_FORWARDED, (callers, host, scheme, prefix), strict=True)
+    return headers + [each for each in own if each[1]]
 
 
 def _own_address(request: Request) -> str:

@@ -38,12 +38,19 @@ class RunningCall(Protocol):
 def own_headers(record: Record) -> str:
     lines = (
         f"Hotplate-Id: {record.id}\r\n"
-        f"Server-Timing: queue;dur={record.queued * 1000:.2f}, "
-        f"start;dur={record.starting * 1000:.2f}, run;dur={record.running * 1000:.2f}\r\n"
+        f"Server-Timing: queue;dur={_milliseconds(int(record.queued * 1e5 + 0.5))}, "
+        f"start;dur={_milliseconds(int(record.starting * 1e5 + 0.5))}, "
+        f"run;dur={_milliseconds(int(record.running * 1e5 + 0.5))}\r\n"
     )
     if record.sandbox:
         return f"{lines}Hotplate-Sandbox: {record.sandbox}\r\nHotplate-Start: {record.start}\r\n"
     return lines
+
+
+@functools.lru_cache(2048)
+def _milliseconds(hundredths: int) -> str:
+    """Looking a short time up is quicker than formatting it."""
+    return f"{hundredths / 100:.2f}"
 
 
 @functools.lru_cache(64)

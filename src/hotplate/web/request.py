@@ -1,12 +1,17 @@
 """A request, with the means to read its body and to answer it, whichever server has parsed it."""
 
 import asyncio
+from functools import cached_property
 from typing import Protocol
 
 from aiohttp import web
-from multidict import MultiMapping
+from multidict import CIMultiDict
 
 from hotplate.model.invocation import RawHeaders
+
+
+def fields_of(headers: RawHeaders) -> dict[bytes, bytes]:
+    return {name.lower(): value for name, value in headers[::-1]}
 
 
 class Output(Protocol):
@@ -32,14 +37,30 @@ class Request:
     """The path, which like `query` is still percent-encoded."""
     query: str
     raw_headers: RawHeaders
-    headers: MultiMapping[str]
-    content_length: int | None
+    fields: dict[bytes, bytes]
+    """Each header's first value, by its name in lower case. The warm path uses this alone."""
+    head_size: int
+    """The bytes of the target and the headers. It may be 0 if they are `NEGLIGIBLE`."""
     is_http_1_0: bool
     keep_alive: bool
     wants_websocket: bool
     remote: str
     scheme: str
     transport: asyncio.Transport | None
+
+    @cached_property
+    def headers(self) -> CIMultiDict[str]:
+        pairs = self.raw_headers
+        return CIMultiDict([(n.decode(), v.decode(errors="surrogateescape")) for n, v in pairs])
+
+    @property
+    def content_length(self) -> int | None:
+        length = self.fields.get(b"content-length")
+        return None if length is None else int(length.lstrip(b"0") or 0)
+
+    def header(self, name: bytes) -> str:
+        """A value from `fields` as text, which is empty if there is none."""
+        return self.fields.get(name, b"").decode("utf-8", "surrogateescape")
 
     def has_arrived(self) -> bool:
         """Whether the server has received all of the body."""
@@ -58,7 +79,7 @@ class Request:
         raise NotImplementedError
 
     def expects_continue(self) -> bool:
-        return not self.is_http_1_0 and self.headers.get("Expect", "").lower() == "100-continue"
+        return not self.is_http_1_0 and self.header(b"expect").lower() == "100-continue"
 
     def respond(self, status: int, lines: str, body: bytes) -> web.StreamResponse:
         """Sends a whole reply, and returns what the handler is to return.

@@ -34,18 +34,26 @@ class ReplyWriter:
         """How much more the stream's length allows."""
         self._probes = 0
         """The bytes that `probe` has sent ahead of the next head or chunk."""
+        self._unsent = b""
         self._may_write = asyncio.Event()
 
     def send_continue(self) -> None:
         self._send(b"HTTP/1.1 100 Continue\r\n\r\n"[self._probes :])
 
     def whole(self, request: Request, status: int, lines: str, body: bytes) -> None:
+        """Frames a whole reply, which `flush` sends."""
         if status in _WITHOUT_BODY or request.method == "HEAD":
             if declared_length(lines) is None:
                 lines += f"Content-Length: {len(body)}\r\n"
-            self._send_head(request, status, _allowed_lines(status, lines))
+            self._unsent = self._head(request, status, _allowed_lines(status, lines))
         else:
-            self._send_head(request, status, f"{lines}Content-Length: {len(body)}\r\n", body)
+            lines = f"{lines}Content-Length: {len(body)}\r\n"
+            self._unsent = self._head(request, status, lines) + body
+
+    def flush(self) -> None:
+        if data := self._unsent:
+            self._unsent = b""
+            self._send(data)
 
     def begin(self, request: Request, status: int, lines: str) -> None:
         is_empty = status in _WITHOUT_BODY or request.method == "HEAD"
@@ -57,7 +65,7 @@ class ReplyWriter:
         elif self._ends_by_closing:
             request.keep_alive = False
             self._reset_on_close(True)  # an orderly close would say that the body is whole
-        self._send_head(request, status, _allowed_lines(status, lines))
+        self._send(self._head(request, status, _allowed_lines(status, lines)))
         self.is_streaming = True
 
     def begin_raw(self, head: str) -> None:
@@ -116,14 +124,14 @@ class ReplyWriter:
     def wake(self) -> None:
         self._may_write.set()
 
-    def _send_head(self, request: Request, status: int, lines: str, body: bytes = b"") -> None:
+    def _head(self, request: Request, status: int, lines: str) -> bytes:
         if not request.keep_alive:
             lines += "Connection: close\r\n"
         elif request.is_http_1_0:
             lines += "Connection: keep-alive\r\n"
-        head = f"{_opening(status, int(time.time()))}{lines}\r\n"[self._probes :]
+        head = f"{_opening(status, time.time() // 1)}{lines}\r\n"[self._probes :]
         self.owes_head = False
-        self._send(head.encode("utf-8", "surrogateescape") + body)
+        return head.encode("utf-8", "surrogateescape")
 
     def _send(self, data: bytes) -> None:
         self._probes = 0
@@ -147,6 +155,6 @@ def _allowed_lines(status: int, lines: str) -> str:
 
 
 @functools.lru_cache(16)
-def _opening(status: int, second: int) -> str:
+def _opening(status: int, second: float) -> str:
     date = formatdate(second, usegmt=True)
     return f"HTTP/1.1 {status} {_PHRASES.get(status, '')}\r\nDate: {date}\r\n"

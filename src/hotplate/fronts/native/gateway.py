@@ -29,7 +29,6 @@ from hotplate.web.proxying import forwarded_headers
 from hotplate.web.request import Request
 from hotplate.web.responses import with_lines
 
-_TIMEOUT_HEADER = "Hotplate-Timeout"
 _LONGEST_TIMEOUT = 365 * 86400.0
 _LARGEST_BUFFERED = 64 * 1024
 
@@ -48,8 +47,9 @@ class ApiKeys:
 
     def admit(self, request: Request, function: str) -> str:
         """Checks the request's API key, and returns its digest. Raises `CallError`."""
-        if (key := request.headers.get("X-API-Key")) is None:
-            scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        key = request.header(b"x-api-key")
+        if b"x-api-key" not in request.fields:
+            scheme, _, token = request.header(b"authorization").partition(" ")
             key = token if scheme.lower() == "bearer" else ""
         if not self._grants(digest := key_digest(key.strip()), function):
             advice = "as a bearer token or in X-API-Key"
@@ -92,8 +92,10 @@ class NativeGateway(BaseGateway[Request, _Caller]):
         self.routes = Routes()
 
     def handle(self, request: Request) -> Awaitable[web.StreamResponse]:
-        target = self.routes.match(request.path)
-        return self.call(request, *target, is_admin=False) if target else _no_route()
+        if (target := self.routes.match(request.path)) is None:
+            return _no_route()
+        name, path = target
+        return self.call(request, name, path, is_admin=False)
 
     def invoke(
         self, request: web.BaseRequest, name: str, path: str
@@ -109,9 +111,9 @@ class NativeGateway(BaseGateway[Request, _Caller]):
         caller = _ADMIN if is_admin else _PUBLIC
         if (policy := function.web.cors) and not is_admin:
             # Before `auth`, since a browser sends no key with a preflight.
-            if cors.is_preflight(request.method, request.headers):
+            if cors.asks_preflight(request):
                 return _preflight(request, policy)
-            caller = _Caller(False, cors.reply_lines(policy, request.headers.get("Origin", "")))
+            caller = _Caller(False, cors.reply_lines(policy, request.header(b"origin")))
         if function.web.static and not function.builds and not self._static.is_listed(function):
             return self._call_once_listed(request, function, path, is_admin)
         return self.new_relay(request, self._engine, name, path, caller, caller.cors_lines)
@@ -119,8 +121,8 @@ class NativeGateway(BaseGateway[Request, _Caller]):
     def prepare(
         self, request: Request, invocation: Invocation, function: Function, caller: _Caller
     ) -> Awaitable[web.StreamResponse] | None:
-        headers, options = request.headers, function.web
-        if "Authorization" in headers or "X-API-Key" in headers:
+        fields, options = request.fields, function.web
+        if b"authorization" in fields or b"x-api-key" in fields:
             invocation.headers = self._keys.without_keys(invocation.headers)
         needs_key = function.auth is Auth.API_KEY and not caller.is_admin
         key = self._keys.admit(request, function.name) if needs_key else ""
@@ -130,11 +132,11 @@ class NativeGateway(BaseGateway[Request, _Caller]):
                 return self._call_once_built(request, function, invocation.path, caller.is_admin)
         elif options.static and (file := self._static.answer(request, invocation, function, lines)):
             return file
-        may_be_queued = "Prefer" in headers or options.background is Background.ALWAYS
+        may_be_queued = b"prefer" in fields or options.background is Background.ALWAYS
         if may_be_queued and runs_in_background(request, function, is_admin=caller.is_admin):
             return self._in_background(request, invocation, function, key, lines)
-        if timeout := headers.get(_TIMEOUT_HEADER):
-            invocation.patience = _parse_timeout(timeout)
+        if fields.get(b"hotplate-timeout"):
+            invocation.patience = _parse_timeout(request.header(b"hotplate-timeout"))
         if function.is_web:
             invocation.upgrade = request.wants_websocket
             invocation.headers = forwarded_headers(request, invocation)
@@ -174,9 +176,9 @@ class NativeGateway(BaseGateway[Request, _Caller]):
             found: tuple[Job, bool] | CallError = await self._background.find(path)
         except CallError as error:
             found = error
-        origin = request.headers.get("Origin", "")
+        origin = request.header(b"origin")
         policy = None if is_admin else self._cors_of(found, origin)
-        if policy and cors.is_preflight(request.method, request.headers):
+        if policy and cors.asks_preflight(request):
             return await _preflight(request, replace(policy, methods=("GET", "DELETE")))
         lines = cors.reply_lines(policy, origin) if policy else ""
         try:
@@ -235,4 +237,4 @@ def _parse_timeout(text: str) -> float:
     try:
         return min(parse_duration(text), _LONGEST_TIMEOUT)
     except ValueError as error:
-        raise CallError(Reason.BAD_REQUEST, f"{_TIMEOUT_HEADER}: {error}") from None
+        raise CallError(Reason.BAD_REQUEST, f"Hotplate-Timeout: {error}") from None

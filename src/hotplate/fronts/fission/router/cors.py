@@ -67,6 +67,6 @@ class Cors:
         return allowed and allowed + self.reply_lines
 
     def _allowed(self, request: Request) -> str:
-        origin = request.headers.get("Origin", "")
+        origin = request.header(b"origin")
         allowed = origin if origin in self.origins else "*" if "*" in self.origins else ""
         return cors_lines({"Allow-Origin": origin and allowed})

@@ -22,7 +22,7 @@ from hotplate.fronts.fission.router.routes import Route, Triggers
 from hotplate.fronts.fission.signing import HmacAuth, auth_error
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.web.aiohttp_request import AiohttpRequest
-from hotplate.web.cors import is_preflight, without_cors
+from hotplate.web.cors import asks_preflight, without_cors
 from hotplate.web.problems import problem
 from hotplate.web.request import Request
 
@@ -56,12 +56,12 @@ class Router:
         path = requests.encoded(raw) if self._uses_encoded_path else unquote(raw)
         if path in _OWN_ROUTES or (path == LOGIN_PATH and self.login):
             return self._own_route(request, path)
-        routes = self.triggers.table.match(request.headers.get("Host", ""), path)
+        routes = self.triggers.table.match(request.header(b"host"), path)
         route = self._choose(routes, request)
         if route is None and path == "/":  # which a pattern may take
             return self._own_route(request, path)
         # A browser sends no token with a preflight.
-        if route and route.cors and is_preflight(request.method, request.headers):
+        if route and route.cors and asks_preflight(request):
             return _resolved(route.cors.preflight(request))
         if self.login and (refusal := self.login.refusal(request)):
             return _resolved(refusal)
@@ -90,7 +90,7 @@ class Router:
         path = request.path
         if requests.has_a_bad_escape(path):
             return _own(_bad_request())
-        if is_preflight(request.method, request.headers):
+        if asks_preflight(request):
             return _own(cors.refusal())
         if path in (*_HEALTH, "/healthz"):
             return _own(failures.probe_response(self.health))
@@ -123,7 +123,7 @@ class Router:
 
     def _choose(self, routes: list[Route], request: Request) -> Route | None:
         method = request.method
-        if is_preflight(method, request.headers):
+        if asks_preflight(request):
             # Several triggers may share a path, so it is for the one that the real request is.
             asked = request.headers["Access-Control-Request-Method"]
             routes = sorted(routes, key=lambda each: not (each.cors and asked in each.methods))
@@ -158,7 +158,7 @@ class Router:
         return _own(await self._answer(request, path))
 
     async def _answer(self, request: Request, path: str) -> web.Response:
-        if is_preflight(request.method, request.headers):
+        if asks_preflight(request):
             return cors.refusal()
         if path == LOGIN_PATH and self.login:
             if request.method not in ("POST", "OPTIONS"):
@@ -180,7 +180,7 @@ class Router:
 
 
 def _asks_for_async(request: Request) -> bool:
-    return request.headers.get("X-Fission-Invoke-Mode", "").lower() == "async"
+    return request.fields.get(b"x-fission-invoke-mode", b"").lower() == b"async"
 
 
 def _bad_request() -> web.Response:

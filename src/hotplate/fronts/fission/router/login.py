@@ -52,7 +52,7 @@ class Login:
         return web.json_response(token, status=201)
 
     def refusal(self, request: Request) -> web.Response | None:
-        token = request.headers.get("Authorization", "").partition("Bearer ")[2]
+        token = request.header(b"authorization").partition("Bearer ")[2]
         try:
             # Fission checks no claim but the times, and users may sign their own tokens.
             unchecked = {"verify_aud": False, "verify_sub": False, "verify_jti": False}

@@ -26,13 +26,13 @@ _UUID_BITS, _UUID_MASK = 0x4000_8000 << 48, ~(0xF000_C000 << 48)
 
 
 def routed(request: Request, target: CallTarget, path: str, pattern: str | None) -> RoutedRequest:
-    given = request.headers
-    request_id = given.get("X-Fission-Request-ID")
+    given = request.fields
+    request_id = request.header(b"x-fission-request-id")
     if not request_id or not _REQUEST_ID.fullmatch(request_id):
         request_id = new_request_id()
     callers = request.remote
-    if "X-Forwarded-For" in given:
-        callers = ", ".join([*given.getall("X-Forwarded-For"), callers])
+    if b"x-forwarded-for" in given:
+        callers = ", ".join([*request.headers.getall("X-Forwarded-For"), callers])
     headers = [
         each
         for each in request.raw_headers
@@ -47,8 +47,8 @@ def routed(request: Request, target: CallTarget, path: str, pattern: str | None)
         (b"X-Fission-Request-ID", request_id.encode()),
         (b"X-Forwarded-For", callers.encode(errors="surrogateescape")),
     )
-    if "Forwarded" not in given and "X-Forwarded-Host" not in given:
-        host = given.get("Host", "").encode(errors="surrogateescape")
+    if b"forwarded" not in given and b"x-forwarded-host" not in given:
+        host = given.get(b"host", b"")
         headers += (b"X-Forwarded-Host", host), (b"Forwarded", b"host=%b;" % host)
     lines = f"X-Fission-Request-ID: {request_id}\r\n{_SECURITY_LINES}"
     return RoutedRequest(target, path, headers, request_id, pattern, lines)
