@@ -16,6 +16,7 @@ from bench import (
     docker,
     first_call,
     fission,
+    forks,
     growth,
     kubernetes,
     neighbours,
@@ -31,6 +32,7 @@ from tests.support import services
 SUITES = {
     "first-call": first_call.run,
     "preloading": preloading.run,
+    "forks": forks.run,
     "throughput": throughput.run,
     "scale": scale.run,
     "growth": growth.run,
