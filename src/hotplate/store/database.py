@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import sqlite3
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -38,7 +39,9 @@ MIGRATIONS = (
     """,
 )
 
-_MOST_ROWS_PER_STATEMENT = 512
+_MOST_ROWS_PER_STATEMENT = 256
+_PAUSE = 1e-5
+"""Seconds between statements. A call's process may be waiting for this thread's core."""
 _PAGE_SIZE = 128 * KIB
 _LAST = 2**63 - 1
 
@@ -137,6 +140,8 @@ class Database:
         row = f"({', '.join('?' * width)})"
         start = 0
         while left := min(len(items) - start, allowed, _MOST_ROWS_PER_STATEMENT):
+            if start:
+                time.sleep(_PAUSE)
             # Powers of two, so that few statements are ever compiled.
             count = 1 << left.bit_length() - 1
             rows = map(astuple, items[start : start + count])
