@@ -130,6 +130,12 @@ def test_what_a_handler_may_return(server, name, expression, status, content_typ
     assert response.body == body
 
 
+@pytest.mark.skipif(not hasattr(os, "SCHED_BATCH"), reason="needs Linux")
+def test_a_busy_sandbox_s_handler_runs_under_the_usual_scheduling_policy(server):
+    policies = {do(server, "os.sched_getscheduler(0)").body for _ in range(110)}
+    assert policies == {b"%d" % os.sched_getscheduler(0)}
+
+
 def test_a_header_can_have_several_values(server):
     response = do(server, "'', 200, {'Set-Cookie': ['a=1', 'b=2'], 'Hotplate-Id': 'forged'}")
     assert response.headers.get_all("Set-Cookie") == ["a=1", "b=2"]

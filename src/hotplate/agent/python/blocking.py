@@ -12,10 +12,14 @@ from typing import Any, Callable, NoReturn
 from . import replies
 from .jobs import CallJob, Jobs
 from .output import current_call
+from .waiting import without_preempting
 
 Work = Callable[[CallJob], Any]
 """Runs one call, and returns what a handler would."""
 Pace = Callable[[CallJob], None]
+
+_CALLS_UNTIL_BUSY = 100
+"""A sandbox's first calls are woken as soon as can be, and copy no page for `waiting`."""
 
 _this_thread = threading.local()
 
@@ -28,8 +32,12 @@ def serve_inline(jobs: Jobs, work: Work) -> NoReturn:
         job.wait_while(lambda: job.must_wait)
 
     jobs.is_inline = True
-    while True:
+    for _ in range(_CALLS_UNTIL_BUSY):
         for job in jobs.receive():
+            answer(job, work, pace)
+    receive = without_preempting(jobs.receive)
+    while True:
+        for job in receive():
             answer(job, work, pace)
 
 
