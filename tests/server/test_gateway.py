@@ -36,7 +36,7 @@ class ToyGateway(Gateway):
 
 
 @contextlib.asynccontextmanager
-async def serving(gateway, runtime=None):
+async def serving(gateway, runtime=None, *, on_aiohttp=True):
     port = Listener("127.0.0.1", 0, "")
     async with (
         Engine(InMemoryBackend(Cluster()), runtime or NamingRuntime()) as engine,
@@ -45,9 +45,10 @@ async def serving(gateway, runtime=None):
         engine.define(function())
 
         def handle(request):
-            return gateway.relay(request, engine, request.path[1:], "/", "toy", "Front: toy\r\n")
+            relay = gateway.relay if on_aiohttp else gateway.new_relay
+            return relay(request, engine, request.path[1:], "/", "toy", "Front: toy\r\n")
 
-        await port.serve(handle, LIMITS.stall_timeout)
+        await (port.serve if on_aiohttp else port.serve_calls)(handle, LIMITS.stall_timeout)
         try:
             yield client
         finally:
@@ -82,3 +83,32 @@ async def test_a_front_refuses_in_its_own_words_and_hears_of_each_outcome():
         runtime.held[0].reply(200, (), b"")
         assert runtime.held[0].record.outcome == "cancelled"
     assert gateway.outcomes == [200, Reason.FORBIDDEN, Reason.CANCELLED]
+
+
+@pytest.mark.parametrize("on_aiohttp", [True, False])
+@pytest.mark.parametrize("hook", ["prepare", "edit_reply", "observe"])
+async def test_a_hook_that_fails_costs_one_request(hook, on_aiohttp, caplog):
+    gateway = Gateway(LIMITS)
+    async with serving(gateway, on_aiohttp=on_aiohttp) as client:
+        setattr(gateway, hook, lambda *_: 1 / 0)
+        async with client.post("/f") as response:
+            assert response.status == 500
+        delattr(gateway, hook)
+        async with client.post("/f") as response:
+            assert response.status == 200
+    assert "ZeroDivisionError" in caplog.text
+
+
+async def test_a_small_call_takes_no_task_on_the_function_port():
+    runtime = NamingRuntime()
+    async with serving(Gateway(LIMITS), runtime, on_aiohttp=False) as client:
+        async with client.get("/f") as response:
+            address = response.url.host, response.url.port
+        before = asyncio.all_tasks()
+        reader, writer = await asyncio.open_connection(*address)
+        writer.write(b"POST /f HTTP/1.1\r\nHost: x\r\nContent-Length: 4\r\n\r\nhold")
+        await soon(lambda: runtime.held)
+        assert asyncio.all_tasks() <= before
+        runtime.held[0].reply(200, (), b"")
+        assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
+        writer.close()

@@ -130,12 +130,46 @@ def test_http_1_0_stays_open_if_asked_until_a_stream_ends_by_closing(server):
     assert replies == [(200, b"a"), (200, b"onetwo")]
 
 
-def test_an_http_1_0_stream_ends_on_the_admin_port_too(server):
+@contextlib.contextmanager
+def invoking(server, start, rest):
+    """Sends a request to the admin port, which aiohttp serves."""
     host, port = server.admin_url.removeprefix("http://").split(":")
-    head = "GET /api/v1/invoke/pieces HTTP/1.0\r\nConnection: keep-alive\r\nAuthorization: Bearer"
+    start = start.replace(b"/fn/", b"/api/v1/invoke/")
     with socket.create_connection((host, port), 20) as caller, caller.makefile("rb") as file:
-        caller.sendall(f"{head} {server.token}\r\n\r\n".encode())
+        caller.sendall(
+            b"%b\r\nAuthorization: Bearer %b\r\n" % (start, server.token.encode()) + rest
+        )
+        yield caller, file
+
+
+def test_an_http_1_0_stream_ends_on_the_admin_port_too(server):
+    with invoking(server, b"GET /fn/pieces HTTP/1.0", b"Connection: keep-alive\r\n\r\n") as (
+        _,
+        file,
+    ):
         assert file.read().endswith(b"\r\n\r\nonetwo")
+
+
+def test_the_admin_port_takes_a_body_in_tiny_chunks(server):
+    rest = b"Host: x\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n"
+    rest += b"1\r\na\r\n2\r\nbc\r\n" * 100_000 + b"0\r\n\r\n"
+    with invoking(server, b"POST /fn/echo HTTP/1.1", rest) as (_, file):
+        assert file.read().partition(b"\r\n\r\n")[2] == b"abc" * 100_000
+
+
+def test_the_admin_port_passes_a_websocket_on(server):
+    with invoking(server, b"GET /fn/app HTTP/1.1", UPGRADE) as (caller, file):
+        while file.readline().strip():
+            pass
+        caller.sendall(b"\x81\x82\0\0\0\0hi")
+        assert file.read(4) == b"\x81\x02hi"
+
+
+def test_the_admin_port_refuses_what_is_not_http_and_logs_no_traceback(server):
+    with invoking(server, b"nonsense", b"\r\n") as (_, file):
+        assert file.readline().split()[1] == b"400"
+    assert server.call("echo").status == 200
+    assert "aiohttp" not in server.log
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,14 @@ def test_ranges_and_conditions(server):
     assert get() == get(Range="bytes=0-1,5-6") == get(Range="é") == (200, LARGE)
     assert get(Range="bytes=5-9") == get(Range="bytes=5-9", If_Range=etag) == (206, LARGE[5:10])
     assert get(Range="bytes=5-9", If_Range='"old"') == (200, LARGE)
-    assert get(Range="bytes=4000000-")[0] == 416
+    assert (
+        get(Range="bytes=-3") == get(Range=f"bytes={len(LARGE) - 3}-9999999") == (206, LARGE[-3:])
+    )
+    assert get(Range="bytes=1-") == (206, LARGE[1:])
+    assert get(Range="bytes=-9999999") == (206, LARGE)
+    assert {get(Range=f"bytes={each}")[0] for each in ("4000000-", "9-5", "-0", "-")} == {416}
+    part = server.request("/large.bin", method="HEAD", headers={"Range": "bytes=5-9"}).headers
+    assert (part["Content-Range"], part["Content-Length"]) == (f"bytes 5-9/{len(LARGE)}", "5")
     assert get(If_None_Match=f'"old", W/{etag}') == (304, b"")
     assert get(If_Match='"old"') == (412, b"")
     assert get(If_Modified_Since="Fri, 01 Jan 2100 00:00:00 GMT") == (200, LARGE)

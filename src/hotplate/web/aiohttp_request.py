@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from aiohttp import HttpVersion11, web
 
 from hotplate.model.invocation import RAW_BYTE
-from hotplate.web.request import Output, Request, fields_of
+from hotplate.web.request import Output, Request
 from hotplate.web.responses import header_pairs
 from hotplate.web.wrappers import Takeover
 from hotplate.web.writer import ReplyWriter
@@ -35,7 +35,7 @@ class AiohttpRequest(Request):
         self.method, self.target = request.method, request.raw_path
         self.path, self.query = url.raw_path, url.raw_query_string
         self.raw_headers = request.get(_EXACT_HEADERS) or request.raw_headers
-        self.fields = fields_of(self.raw_headers)
+        self.fields = {name.lower(): value for name, value in self.raw_headers[::-1]}
         self.head_size = len(self.target) + sum(len(n) + len(v) for n, v in self.raw_headers)
         self.is_http_1_0, self.keep_alive = request.version < HttpVersion11, request.keep_alive
         self.wants_websocket = (

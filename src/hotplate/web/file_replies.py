@@ -13,7 +13,7 @@ from hotplate.web.problems import problem
 from hotplate.web.replies import send_stream
 from hotplate.web.request import Request
 
-_PIECE = 64 * 1024
+_PIECE = 128 * 1024
 
 
 async def send_file(

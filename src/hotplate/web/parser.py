@@ -10,7 +10,6 @@ import httptools
 
 from hotplate.model.budget import NEGLIGIBLE
 from hotplate.web.parsed_request import ParsedRequest
-from hotplate.web.request import fields_of
 
 LONGEST_LINE = 16 * 1024
 MOST_HEADERS = 128
@@ -113,9 +112,12 @@ class RequestParser:
         is_small = self._fed <= NEGLIGIBLE and len(headers) <= MOST_HEADERS
         request.head_size = 0 if is_small else self._check_size()
         request.raw_headers = headers
-        request.fields = fields = fields_of(headers)
-        if len(fields) < len(headers):
-            _check_repeats(headers)
+        request.fields = fields = {}
+        for name, value in headers:
+            if (name := name.lower()) not in fields:
+                fields[name] = value
+            elif name in _SINGLE_HEADERS:
+                raise _Refusal(f"it has two {name.decode().title()} headers")
         request.method = parser.get_method().decode()
         target = self._target.decode("utf-8", "surrogateescape")
         if target[:1] != "/" or "#" in target:
@@ -174,12 +176,6 @@ class RequestParser:
             request.fail()
             if self.requests and self.requests[-1] is request:
                 self.requests.pop()
-
-
-def _check_repeats(headers: list[tuple[bytes, bytes]]) -> None:
-    single = [name for each, _ in headers if (name := each.lower()) in _SINGLE_HEADERS]
-    if repeated := [name for name in single if single.count(name) > 1]:
-        raise _Refusal(f"it has two {repeated[0].decode().title()} headers")
 
 
 def _check_head(version: str, fields: dict[bytes, bytes]) -> None:

@@ -10,10 +10,6 @@ from multidict import CIMultiDict
 from hotplate.model.invocation import RawHeaders
 
 
-def fields_of(headers: RawHeaders) -> dict[bytes, bytes]:
-    return {name.lower(): value for name, value in headers[::-1]}
-
-
 class Output(Protocol):
     """The body of a reply whose head has been sent."""
 

@@ -98,6 +98,8 @@ class ReplyWriter:
     def cut_off(self) -> web.StreamResponse:
         if self._probes:
             self._send(b"1\r\n")  # or a client could take the zeros for the last chunk
+        if self._ends_by_closing:
+            self.transport.abort()  # since closing TLS is orderly too
         self.transport.close()
         return WRITTEN
 

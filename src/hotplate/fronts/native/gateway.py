@@ -31,6 +31,7 @@ from hotplate.web.responses import with_lines
 
 _LONGEST_TIMEOUT = 365 * 86400.0
 _LARGEST_BUFFERED = 64 * 1024
+_API_KEY, _ALWAYS = Auth.API_KEY, Background.ALWAYS  # Python 3.11 finds an enum's members slowly
 
 
 class ApiKeys:
@@ -124,7 +125,7 @@ class NativeGateway(BaseGateway[Request, _Caller]):
         fields, options = request.fields, function.web
         if b"authorization" in fields or b"x-api-key" in fields:
             invocation.headers = self._keys.without_keys(invocation.headers)
-        needs_key = function.auth is Auth.API_KEY and not caller.is_admin
+        needs_key = function.auth is _API_KEY and not caller.is_admin
         key = self._keys.admit(request, function.name) if needs_key else ""
         lines = caller.cors_lines
         if options.static and function.builds:
@@ -132,7 +133,7 @@ class NativeGateway(BaseGateway[Request, _Caller]):
                 return self._call_once_built(request, function, invocation.path, caller.is_admin)
         elif options.static and (file := self._static.answer(request, invocation, function, lines)):
             return file
-        may_be_queued = b"prefer" in fields or options.background is Background.ALWAYS
+        may_be_queued = b"prefer" in fields or options.background is _ALWAYS
         if may_be_queued and runs_in_background(request, function, is_admin=caller.is_admin):
             return self._in_background(request, invocation, function, key, lines)
         if fields.get(b"hotplate-timeout"):
