@@ -150,14 +150,14 @@ class Call:
         function = sandbox.function
         assert function is not None
         self._slots = slots
-        self._granted = granted = now()
+        self._granted = granted = self._driver.timers.now  # when the scheduler granted it
         self._timeout = timeout = function.timeout
         waited = granted - self._arrived
         if start is _WARM:
-            record.start, record.queued = "warm", waited - record.starting
+            record.start = "warm"
         else:
-            record.starting = min(waited, granted - sandbox.bound_at)
-            record.start, record.queued = start.value, waited - record.starting
+            record.start, record.starting = start.value, min(waited, granted - sandbox.bound_at)
+        record.queued = waited - record.starting
         record.sandbox, record.revision = sandbox.id, function.revision
         self.deadline = record.time + waited + timeout
         if self.invocation.patience is not None:
@@ -190,7 +190,7 @@ class Call:
         if status == 500 and _KILLED in headers and self._ran_out_of_memory():
             self.fail(CallError(Reason.OUT_OF_MEMORY, ""))
             return
-        if self._is_awaited():
+        if self._outcome is None and not (self._future and self._future.cancelled()):
             self.record.status = status
             if len(body) > NEGLIGIBLE and (claim := self.invocation.claim):
                 claim.charge(len(body))
@@ -198,7 +198,7 @@ class Call:
         self._end(None)
 
     def begin_stream(self, status: int, headers: Headers) -> None:
-        if self._is_awaited():
+        if self._outcome is None and not (self._future and self._future.cancelled()):
             self.record.status = status
             self.record.running = now() - self._granted
             self._stream = ReplyStream(self._read, self.abandon, self.invocation.claim)
@@ -284,9 +284,6 @@ class Call:
 
     def _ran_out_of_memory(self) -> bool:
         return bool(not self._ended and self._slots and self._slots.instance.ran_out_of_memory())
-
-    def _is_awaited(self) -> bool:
-        return self._outcome is None and not (self._future and self._future.cancelled())
 
     def _conclude(self, error: CallError | None) -> None:
         """Ends the reply's stream, or else makes the error the outcome if there is none yet."""

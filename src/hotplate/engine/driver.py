@@ -39,7 +39,7 @@ class Driver:
         self.limits = limits
         self.loop = asyncio.get_running_loop()
         self._carry_out = carry_out
-        self._next_due = scheduler.state.timers.next_due
+        self.timers = scheduler.state.timers
         self._pending: deque[Action] = deque()
         self._applying = False
         self._timer: asyncio.TimerHandle | None = None
@@ -66,18 +66,10 @@ class Driver:
             finally:
                 self._applying = False
         # A timer that is overdue stays, since it measures the pause.
-        if (due := self._next_due()) < self._due_at and now() < self._fires_at:
+        if (due := self.timers.next_due()) < self._due_at and now() < self._fires_at:
             self._set_timer(due)
         if self._watchers:
             self._wake_watchers()
-
-    def _wake_watchers(self) -> None:
-        for condition, met in self._watchers:
-            try:
-                if not met.done() and condition():
-                    met.set_result(None)
-            except Exception as error:
-                met.set_exception(error)
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Waits for something to be true of the scheduler's state."""
@@ -94,6 +86,14 @@ class Driver:
         if self._timer:
             self._timer.cancel()
         self._due_at = -math.inf
+
+    def _wake_watchers(self) -> None:
+        for condition, met in self._watchers:
+            try:
+                if not met.done() and condition():
+                    met.set_result(None)
+            except Exception as error:
+                met.set_exception(error)
 
     def _report(self, action: Action, error: Exception) -> None:
         """The other actions go on. A call that this one was for must not be left waiting."""

@@ -129,11 +129,10 @@ class AgentSession(asyncio.Protocol):
         self._numbers[exchange] = number
         # A write wakes the agent, which costs more than all the rest. So the calls of one turn of
         # the loop share it. A sandbox's first call has waited long enough.
-        is_first_unsent = not self._unsent
         self._unsent[number] = messages.call_frame(kind, number, exchange)
         if number == 1:
             self._flush()
-        elif is_first_unsent:
+        elif len(self._unsent) == 1:
             self._loop.call_soon(self._flush)
 
     def cancel(self, exchange: Exchange) -> None:
