@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import socket
 
 import h11
@@ -80,6 +81,9 @@ def ours(data, cuts=(10**6,)):
 def theirs(data):
     found = []
     while data:
+        # RFC 9112 lets a server take several spaces for one in a request line, and llhttp does.
+        line, newline, rest = data.partition(b"\n")
+        data = re.sub(b" +", b" ", line) + newline + rest
         (peer := h11.Connection(h11.SERVER)).receive_data(data)
         try:
             head, body = peer.next_event(), b""
