@@ -58,7 +58,7 @@ class Dispatch:
             waiting = lease, timeout - scaling.busy_timeout
             lease.timer = self._timers.deadline(scaling.busy_timeout, self._busy_timed_out, waiting)
         else:
-            lease.timer = self._timers.deadline(timeout, self.queue_timed_out, lease)
+            lease.timer = self._timers.deadline(timeout, self._queue_timed_out, lease)
         if function_state.history:
             self._predictor.call_began(lease, group, function_state.history)
 
@@ -85,7 +85,7 @@ class Dispatch:
         if lease.sandbox is not None:
             lease.renewed = True
             self._timers.cancel(lease.timer)
-            lease.timer = self._timers.deadline(term, self.expired, lease)
+            lease.timer = self._timers.deadline(term, self._expired, lease)
 
     def offer(self, sandbox: Sandbox, start: StartKind = StartKind.WARM) -> None:
         """Gives a ready sandbox's free slots to waiting calls."""
@@ -136,7 +136,7 @@ class Dispatch:
                 state.move(sandbox, State.READY, "resumed")
                 state.actions.append(Resume(sandbox))
         lease.sandbox, lease.start = sandbox, start
-        lease.timer = self._timers.deadline(lease.term or function.timeout, self.expired, lease)
+        lease.timer = self._timers.deadline(lease.term or function.timeout, self._expired, lease)
         sandbox.leases[lease] = None
         sandbox.calls += 1
         group.running += 1
@@ -170,12 +170,12 @@ class Dispatch:
         group = lease.group
         assert group is not None
         if not group.live or any(each.is_starting for each in group.live):
-            lease.timer = self._timers.deadline(left, self.queue_timed_out, lease)
+            lease.timer = self._timers.deadline(left, self._queue_timed_out, lease)
         else:
             message = f"{lease.function} had no free slot in time: {self._wait_reason(group)}"
             self.revoke(lease, CallError(Reason.QUEUE_FULL, message, retry_after=1.0))
 
-    def queue_timed_out(self, lease: Lease) -> None:
+    def _queue_timed_out(self, lease: Lease) -> None:
         assert lease.group is not None
         function, why = lease.group.function_state.function, self._wait_reason(lease.group)
         limit = format_duration(function.scaling.start_timeout)
@@ -195,7 +195,7 @@ class Dispatch:
             return "its build or its release command is still running"
         return "all that max_instances allows are busy"
 
-    def expired(self, lease: Lease) -> None:
+    def _expired(self, lease: Lease) -> None:
         sandbox = lease.sandbox
         assert sandbox is not None
         assert sandbox.function is not None
