@@ -10,9 +10,11 @@ then belongs to that sandbox.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import traceback
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Callable
 
@@ -36,10 +38,29 @@ def hold_back() -> None:
     _register(after_in_parent=lambda: _after and _after())
 
 
+def register_own(**hooks: Any) -> None:
+    """Registers hooks of the agent's. In a zygote they are held back like the standard ones."""
+    if _held:
+        _held.append(hooks)
+    else:
+        _register(**hooks)
+
+
 def release() -> None:
     """Registers the held hooks, so that later forks run them as usual."""
     while _held:
         _register(**_held.pop(0))
+
+
+@contextlib.contextmanager
+def kept_back() -> Iterator[None]:
+    """Makes `release` go through its motions, and no more."""
+    global _register
+    held, register, _register = list(_held), _register, lambda **_: None
+    try:
+        yield
+    finally:
+        _held[:], _register = held, register
 
 
 def fork(after: Callable[[], object] = int) -> int:

@@ -84,7 +84,6 @@ class Sandbox:
     calls: int = 0
     created_at: float = 0.0
     bound_at: float = 0.0
-    loading_at: float = math.inf
     ready_at: float = 0.0
     idle_since: float = 0.0
     timer: Timer | None = None
@@ -94,6 +93,7 @@ class Sandbox:
     """The parent that the sandbox is forked from, if any."""
     as_parent: Parent | None = None
     """Set if the sandbox is itself a parent."""
+    loading_at: float = math.inf
 
     @property
     def is_starting(self) -> bool:

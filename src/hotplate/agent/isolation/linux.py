@@ -34,16 +34,16 @@ SET_NO_NEW_PRIVILEGES = 38
 _DETACH = 2
 _CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 _Long = ctypes.c_long
 
 # ctypes finds a function when it is first used. Doing that here spares every fork the memory.
 for _name in ("capset", "mount", "prctl", "setns", "syscall", "unshare"):
-    hasattr(_libc, _name)
+    hasattr(libc, _name)
 
 
 def _call(name: str, *arguments: Any, about: str = "") -> int:
-    result: int = getattr(_libc, name)(*arguments)
+    result: int = getattr(libc, name)(*arguments)
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}({about}): {os.strerror(code)}")
@@ -75,7 +75,7 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
 def switch_root(new_root: str) -> None:
     """Makes `new_root` the root, and lets go of the old one."""
     os.chdir(new_root)
-    if not hasattr(_libc, "pivot_root"):
+    if not hasattr(libc, "pivot_root"):
         raise OSError("this C library has no pivot_root")
     _call("pivot_root", b".", b".")
     _call("umount2", b".", _DETACH)
@@ -84,9 +84,9 @@ def switch_root(new_root: str) -> None:
 
 def drop_capabilities() -> None:
     """Drops all capabilities, and with them every way of gaining a privilege."""
-    capability = 0
-    # It fails past the last one, or at once for a process that had none to begin with.
-    while _libc.prctl(DROP_BOUNDING_CAPABILITY, _Long(capability), None, None, None) == 0:
-        capability += 1
+    for capability in range(64):
+        # It fails past the last one, or at once for a process that had none to begin with.
+        if libc.prctl(DROP_BOUNDING_CAPABILITY, _Long(capability), None, None, None):
+            break
     _call("capset", _CAPABILITY_HEADER, bytes(24))
     prctl(SET_NO_NEW_PRIVILEGES, 1)

@@ -32,6 +32,8 @@ class LoadedFunction:
 
     def restore(self, *, check: bool) -> None:
         """Runs in a confined fork. With `check`, it raises `Unsafe` for what is lost or shared."""
+        output.disconnect()
+        fork_hooks.run_in_child()
         if self._collects_garbage:
             gc.enable()
         for hook, arguments, keywords in _aws_hooks("get_after_restore"):
