@@ -12,6 +12,8 @@ from bench.load import SYNC_ECHO, median_rates
 from bench.results import Plan, Result, require
 
 DEFINED, WARM = 10_000, 500
+FOR_ONE_FUNCTION = 16
+"""The sandboxes that one function has under load."""
 GIB, MIB = 2**30, 2**20
 
 _KERNEL_MEMORY = ("Slab:", "PageTables:", "KernelStack:", "Percpu:")
@@ -28,18 +30,27 @@ def run(plan: Plan) -> Iterator[Result]:
         ready = sum(sandbox["state"] == "ready" for sandbox in many.sandboxes())
         require(ready == WARM, f"{ready} sandboxes are warm")
         figures = f"{own / WARM / MIB:.2f} MiB each, and {kernel / WARM / MIB:.2f} in the kernel"
-        yield Result("Idle sandboxes per GiB", WARM * GIB / (own + kernel), 500, figures)
-        targets = {
-            "one": (one.port, paths[:1]),
-            "to one of them": (many.port, paths[:1]),
-            "over all 500": (many.port, paths),
-        }
-        rates = median_rates(targets, plan)
-    # The second also pays for switching between 500 processes, whatever the scheduler does.
-    for case, target in (("to one of them", 0.9), ("over all 500", None)):
-        figures = f"{rates[case]:,.0f} against {rates['one']:,.0f} calls/s"
-        measure = f"10,000 defined, 500 warm, calls {case}"
-        yield Result(measure, rates[case] / rates["one"], target, figures)
+        yield Result("Idle sandboxes per GiB", WARM * GIB / (own + kernel), 600, figures)
+        with (
+            servers.bare_workers(plan.folder, FOR_ONE_FUNCTION) as few_workers,
+            servers.bare_workers(plan.folder, WARM) as many_workers,
+        ):
+            targets = {
+                "one": (one.port, paths[:1]),
+                "to one of them": (many.port, paths[:1]),
+                "over all 500": (many.port, paths),
+                "few workers": (few_workers, ["/"]),
+                "many workers": (many_workers, ["/"]),
+            }
+            rates = median_rates(targets, plan)
+    # The second also pays for switching between 500 processes, as the third does.
+    for measure, case, peer, target in (
+        ("10,000 defined, 500 warm, calls to one of them", "to one of them", "one", 0.95),
+        ("10,000 defined, 500 warm, calls over all 500", "over all 500", "one", 0.95),
+        ("A bare server with 500 workers, to one with 16", "many workers", "few workers", None),
+    ):
+        figures = f"{rates[case]:,.0f} against {rates[peer]:,.0f} calls/s"
+        yield Result(measure, rates[case] / rates[peer], target, figures)
 
 
 def _serve(folder: Path, count: int) -> contextlib.AbstractContextManager[servers.Hotplate]:

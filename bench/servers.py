@@ -217,3 +217,11 @@ def nginx(folder: Path) -> Iterator[int]:
         with running(["nginx", "-e", "stderr", "-c", config], log):
             first_reply(port)
             yield port
+
+
+@contextlib.contextmanager
+def bare_workers(folder: Path, count: int) -> Iterator[int]:
+    port = free_port()
+    with running([sys.executable, _HERE / "bare_workers.py", port, count], folder / "bare.log"):
+        first_reply(port)
+        yield port
