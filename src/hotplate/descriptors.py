@@ -6,6 +6,7 @@ leave another eighth free for new connections, and idle ones are evicted to keep
 
 import asyncio
 import contextlib
+import os
 import resource
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -47,12 +48,19 @@ def shared() -> int:
 def most_sandboxes(running: int) -> int:
     """How many sandboxes an engine that has `running` may have. Blocks to count descriptors."""
     try:
-        in_use = psutil.Process().num_fds()
+        in_use = _count_open()
     except OSError:  # counting takes a descriptor too
         in_use = limit()
     more = (shared() - in_use) // FOR_A_SANDBOX // max(len(_listeners), 1)
     # Connections may take all that is shared, and their calls still need sandboxes.
     return max(running + more, reserve() // 2 // FOR_A_SANDBOX, 1)
+
+
+def _count_open() -> int:
+    # Since Linux 6.2 this is the folder's size. A listing takes the GIL from the event loop once
+    # for each descriptor, which slows the calls of a server that has many sandboxes.
+    size = os.stat("/proc/self/fd").st_size if psutil.LINUX else 0
+    return size or psutil.Process().num_fds()
 
 
 @contextlib.contextmanager

@@ -132,7 +132,7 @@ def test_what_a_handler_may_return(server, name, expression, status, content_typ
 
 @pytest.mark.skipif(not hasattr(os, "SCHED_BATCH"), reason="needs Linux")
 def test_a_busy_sandbox_s_handler_runs_under_the_usual_scheduling_policy(server):
-    policies = {do(server, "os.sched_getscheduler(0)").body for _ in range(110)}
+    policies = {do(server, "os.sched_getscheduler(0)").body for _ in range(20)}
     assert policies == {b"%d" % os.sched_getscheduler(0)}
 
 

@@ -18,7 +18,7 @@ Work = Callable[[CallJob], Any]
 """Runs one call, and returns what a handler would."""
 Pace = Callable[[CallJob], None]
 
-_CALLS_UNTIL_BUSY = 100
+_CALLS_UNTIL_BUSY = 10
 """A sandbox's first calls are woken as soon as can be, and copy no page for `waiting`."""
 
 _this_thread = threading.local()
