@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import sys
 from collections.abc import Iterable, Iterator
@@ -82,6 +83,14 @@ def _encoded(value: object) -> object:
     return text.encode("latin-1") if text and max(text) <= "\xff" else value
 
 
+@functools.lru_cache(128)
+def _key_for(header: bytes) -> str | None:
+    if b"_" in header:  # X_Forwarded_For must not pass for X-Forwarded-For
+        return None
+    name = header.decode().upper().replace("-", "_")
+    return name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
+
+
 def _environ(job: CallJob) -> dict[str, Any]:
     request = WebRequest(job.meta)
     environ: dict[str, Any] = {
@@ -102,14 +111,12 @@ def _environ(job: CallJob) -> dict[str, Any]:
         "wsgi.multiprocess": True,
         "wsgi.run_once": False,
     }
-    for raw_name, raw_value in request.headers:
-        # X_Forwarded_For must not pass for X-Forwarded-For.
-        if b"_" in raw_name:
-            continue
-        name, value = raw_name.decode().upper().replace("-", "_"), raw_value.decode("latin-1")
-        key = name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
-        separator = "; " if name == "COOKIE" else ","
-        environ[key] = environ[key] + separator + value if key in environ else value
+    for name, raw_value in request.headers:
+        if key := _key_for(name):
+            value = raw_value.decode("latin-1")
+            if key in environ:
+                value = environ[key] + ("; " if key == "HTTP_COOKIE" else ",") + value
+            environ[key] = value
     if job.has_streamed_body:
         length = UnknownLength()
         length.body = StreamedBody(job)
