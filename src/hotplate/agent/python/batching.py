@@ -38,6 +38,9 @@ class BatchingChannel:
         self._channel = channel
         self.receive, self.fileno = channel.receive, channel.fileno
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._channel, name)
+
     def send(self, kind: int, call: int, meta: bytes = b"", body: bytes = b"") -> None:
         if kind not in _MERGED:
             if self._counted_at:
