@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
+import inspect
 import socket
 import sys
 from functools import partial
+from importlib import import_module
 from typing import Any, Callable
 
 from .. import fork_hooks, frames, seeds
 from ..fork_safety import Inheritance, open_descriptors, relied_on
 from . import output, prompts, serve
 from .channel import SocketChannel
+
+_FIRST_REQUEST_WORK: list[tuple[str, Callable[[], object]]] = [
+    ("anyio", lambda: import_module("anyio._backends._asyncio")),
+    ("django.core.handlers.base", lambda: import_module("django.urls").get_resolver().reverse_dict),
+    ("fastapi", lambda: import_module("fastapi.telemetry._runtime")),
+    # It reads each endpoint's source, and the tokenizer first compiles a large pattern.
+    ("fastapi", lambda: inspect.getblock(["def endpoint(): pass\n"])),
+]
 
 
 class LoadedFunction:
@@ -49,7 +58,7 @@ class LoadedFunction:
         with seeds.noting_generators():
             serve.prepare(settings, has_gateway=False)
             self.handler = serve.load_handler(settings)
-            _import_for_first_request()
+            _prepare_frameworks()
             for hook, arguments, keywords in reversed(_aws_hooks("get_before_snapshot")):
                 hook(*arguments, **keywords)
             self._collects_garbage = gc.isenabled()
@@ -64,11 +73,9 @@ def _aws_hooks(getter: str) -> list[Any]:
     return list(getattr(module, getter)()) if module else []
 
 
-def _import_for_first_request() -> None:
-    """Makes the imports that frameworks leave to their first request, which each fork would pay."""
-    with contextlib.suppress(Exception):  # that request reports it
-        if "anyio" in sys.modules:
-            importlib.import_module("anyio._backends._asyncio")
-    with contextlib.suppress(Exception):
-        if "django.core.handlers.base" in sys.modules:
-            importlib.import_module("django.urls").get_resolver().reverse_dict  # noqa: B018
+def _prepare_frameworks() -> None:
+    """Does the work that frameworks leave to their first request, which each fork would repeat."""
+    for framework, prepare in _FIRST_REQUEST_WORK:
+        if framework in sys.modules:
+            with contextlib.suppress(Exception):  # which is for that request to report
+                prepare()

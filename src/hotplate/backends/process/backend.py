@@ -28,6 +28,7 @@ from hotplate.backends.process.interpreters import with_interpreters
 from hotplate.backends.process.isolation import assess
 from hotplate.backends.process.mounts import unmountable, unwritable, zygote_volumes
 from hotplate.backends.process.parent import ParentInstance
+from hotplate.backends.process.recycler import Recycler
 from hotplate.backends.process.slot import Slot
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.workspace import Workspace
@@ -77,6 +78,7 @@ class ProcessBackend:
         self._zygotes: dict[Environment, Zygote] = {}
         self._running: set[Zygote] = set()
         self._tasks = Tasks()
+        self._recycler = Recycler()
         self._warned: set[tuple[str, str]] = set()
         self._tools = Tools(variables or {})
         sets = sets or DependencySets(folder / "sets")
@@ -223,7 +225,7 @@ class ProcessBackend:
             zygote = zygote or self._zygote(template.environment)
             cgroup = Cgroup(self._cgroups, sandbox_id)
             instance = ProcessInstance(
-                sandbox_id, template, zygote, cgroup, self._workspace, self._volumes
+                sandbox_id, template, zygote, cgroup, self._workspace, self._volumes, self._recycler
             )
             await instance.start(**options)
         except BaseException as error:
@@ -242,6 +244,7 @@ class ProcessBackend:
         for zygote in self._running:
             zygote.stop()
         await self._tasks.join()
+        await self._recycler.close()
         await self._workspace.close()
         await asyncio.to_thread(self._cgroups.close)
 

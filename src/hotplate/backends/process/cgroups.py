@@ -28,9 +28,6 @@ class CgroupDir:
     path: Path
     unified: bool
 
-    def file(self, v2: str, v1: str) -> Path:
-        return self.path / (v2 if self.unified else v1)
-
 
 def own_cgroups(proc: Path = Path("/proc/self")) -> dict[str, CgroupDir]:
     """This process's cgroup, for each controller that we use."""
@@ -105,76 +102,90 @@ class Cgroup:
     """A sandbox's cgroup. Making, joining late and removing can take milliseconds: use a thread."""
 
     def __init__(self, cgroups: Cgroups, name: str) -> None:
-        self._dirs = {
-            controller: CgroupDir(cgroup.path / name, cgroup.unified)
-            for controller, cgroup in cgroups.places.items()
-        }
+        self._places = cgroups.places
+        self._name = name
         self._made: set[CgroupDir] = set()
+        """The places in which its folder has been made."""
         self._kills_seen = 0
+        self._has_cpu_limit = False
+
+    @property
+    def is_reusable(self) -> bool:
+        """Whether `rename` makes it fit for another sandbox. Only v1 can rename."""
+        return not self._has_cpu_limit and not any(each.unified for each in self._made)
 
     def has(self, controller: str) -> bool:
-        return controller in self._dirs
+        return controller in self._places
 
     def make(self, memory: int) -> list[Path]:
-        """Returns the files to which a process writes 0 to join.
-
-        Under v1 the CPU hierarchies wait for `limit_cpu`: most functions never need them.
-        """
-        needed = ("memory", "pids")
-        early = {each for name, each in self._dirs.items() if each.unified or name in needed}
-        for cgroup in early:
-            self._make(cgroup)
+        """Returns `join_files`. Under v1 the CPU hierarchies wait for `limit_cpu`."""
+        for controller, place in self._places.items():
+            if place not in self._made and (place.unified or controller in ("memory", "pids")):
+                self._make(place)
         self.limit_processes(MAX_PROCESSES)
-        if limited := self._dirs.get("memory"):
+        if place := self._places.get("memory"):
             self.limit_memory(memory)
             with contextlib.suppress(FileNotFoundError):  # no swap accounting
-                _write(limited.file("memory.swap.max", "memory.swappiness"), 0)
+                _write(self._file(place, "memory.swap.max", "memory.swappiness"), 0)
+        return list(map(Path, self.join_files()))
+
+    def join_files(self) -> list[str]:
+        """The files to which a process writes 0 to join."""
         # Joining by `tasks` spares v1 a lock that can take tens of milliseconds.
-        return [each.file("cgroup.procs", "tasks") for each in early]
+        return [self._file(place, "cgroup.procs", "tasks") for place in self._made]
+
+    def rename(self, name: str) -> None:
+        for place in self._made:
+            os.rename(f"{place.path}/{self._name}", f"{place.path}/{name}")
+        self._name = name
 
     def add(self, pid: int) -> None:
         """Moves a process in from outside, which is slower than its joining."""
-        for cgroup in self._made:
-            _write(cgroup.path / "cgroup.procs", pid)
+        for place in self._made:
+            _write(self._file(place, "cgroup.procs"), pid)
 
     def limit_processes(self, most: int) -> None:
-        if cgroup := self._dirs.get("pids"):
-            _write(cgroup.path / "pids.max", most)
+        if place := self._places.get("pids"):
+            _write(self._file(place, "pids.max"), most)
 
     def limit_memory(self, memory: int) -> None:
-        if cgroup := self._dirs.get("memory"):
-            _write(cgroup.file("memory.max", "memory.limit_in_bytes"), memory)
+        if place := self._places.get("memory"):
+            _write(self._file(place, "memory.max", "memory.limit_in_bytes"), memory)
 
     def limit_cpu(self, cores: float | None, pid: int) -> None:
-        for cgroup in {self._dirs[each] for each in ("cpu", "cpuacct") if self.has(each)}:
-            if cgroup not in self._made:
-                self._make(cgroup)
-                _write(cgroup.path / "cgroup.procs", pid)
-        if cores and (cpu := self._dirs.get("cpu")):
-            _write(cpu.file("cpu.max", "cpu.cfs_quota_us"), cpu_quota(cores))
+        self._has_cpu_limit = True
+        for place in {self._places[each] for each in ("cpu", "cpuacct") if self.has(each)}:
+            if place not in self._made:
+                self._make(place)
+                _write(self._file(place, "cgroup.procs"), pid)
+        if cores and (cpu := self._places.get("cpu")):
+            _write(self._file(cpu, "cpu.max", "cpu.cfs_quota_us"), cpu_quota(cores))
 
     def cpu_seconds(self) -> float | None:
-        if (cgroup := self._dirs.get("cpuacct")) in self._made and cgroup:
-            return int((cgroup.path / "cpuacct.usage").read_text()) / 1e9
-        if cgroup := next((each for each in self._made if each.unified), None):
-            return _counter(cgroup.path / "cpu.stat", "usage_usec") / 1e6
+        if (place := self._places.get("cpuacct")) in self._made and place:
+            return int(Path(self._file(place, "cpuacct.usage")).read_text()) / 1e9
+        if place := next((each for each in self._made if each.unified), None):
+            return _counter(self._file(place, "cpu.stat"), "usage_usec") / 1e6
         return None
 
     def had_memory_kill(self) -> bool:
         """Whether the kernel has killed a process for its memory since this was last asked."""
-        if (cgroup := self._dirs.get("memory")) is None:
+        if (place := self._places.get("memory")) is None:
             return False
-        events = cgroup.file("memory.events", "memory.oom_control")
+        events = self._file(place, "memory.events", "memory.oom_control")
         seen, self._kills_seen = self._kills_seen, _counter(events, "oom_kill")
         return self._kills_seen > seen
 
     def remove(self) -> None:
         while self._made:
-            _remove(self._made.pop().path)
+            _remove(self._made.pop().path / self._name)
 
-    def _make(self, cgroup: CgroupDir) -> None:
-        cgroup.path.mkdir()
-        self._made.add(cgroup)
+    def _make(self, place: CgroupDir) -> None:
+        os.mkdir(f"{place.path}/{self._name}")
+        self._made.add(place)
+
+    def _file(self, place: CgroupDir, v2: str, v1: str = "") -> str:
+        return f"{place.path}/{self._name}/{v2 if place.unified else v1 or v2}"
 
 
 def _delegate(own: Path, enable: str) -> None:
@@ -210,19 +221,20 @@ def _remove(folder: Path) -> None:
     return None
 
 
-def _counter(file: Path, name: str) -> int:
+def _counter(file: str, name: str) -> int:
     values = dict(line.split() for line in _read(file).splitlines())
     return int(values.get(name, 0))
 
 
-def _read(file: Path) -> str:
+def _read(file: Path | str) -> str:
     try:
-        return file.read_text()
+        with open(file, "rb", buffering=0) as opened:
+            return opened.read().decode()
     except OSError:
         return ""
 
 
-def _write(file: Path, value: object) -> None:
+def _write(file: Path | str, value: object) -> None:
     descriptor = os.open(file, os.O_WRONLY)
     try:
         os.write(descriptor, str(value).encode())

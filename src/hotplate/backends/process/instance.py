@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import psutil
 
@@ -21,6 +20,7 @@ from hotplate.backends.process import network
 from hotplate.backends.process.cgroups import Cgroup
 from hotplate.backends.process.isolation import limits_without_cgroups, set_from_outside
 from hotplate.backends.process.pipes import OutputPipes
+from hotplate.backends.process.recycler import Recycler
 from hotplate.backends.process.slot import Slot
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import KILLED, Zygote
@@ -45,6 +45,7 @@ class ProcessInstance(Instance):
         cgroup: Cgroup,
         space: Workspace,
         volumes: HostVolumes | None = None,
+        recycler: Recycler | None = None,
     ) -> None:
         self.id = sandbox_id
         self.pid = 0
@@ -53,6 +54,8 @@ class ProcessInstance(Instance):
         self._cgroup = cgroup
         self._workspace = space
         self._volumes = volumes
+        self._recycler = recycler
+        self._memory = template.memory
         self._slot = Slot(zygote.folders.slots / sandbox_id, zygote, sandbox_id, space)
         self.on_loaded: Callable[[Function, float], None] | None = None
         """Called with the function and the seconds that it took to load."""
@@ -83,14 +86,22 @@ class ProcessInstance(Instance):
         await self.zygote.ready()
         async with self.zygote.forking:
             await self._fork(network_tool, role)
-        with contextlib.suppress(OSError):
-            Path(f"/proc/{self.pid}/oom_score_adj").write_text(str(OOM_SCORE))
+        with (
+            contextlib.suppress(OSError),
+            open(f"/proc/{self.pid}/oom_score_adj", "wb", 0) as score,
+        ):
+            score.write(b"%d" % OOM_SCORE)
         if network_tool:
             self._user_network = network.UserNetwork(network_tool, self.pid, self.zygote.pid)
             await self._user_network.until_up()
 
     async def _fork(self, network_tool: str | None, role: dict[str, object]) -> None:
-        join_files = await finish_in_thread(self._make_slot_and_cgroup)
+        if used := self._recycler and self._recycler.take((self.zygote, self._memory)):
+            self._slot, self._cgroup = used.slot, used.cgroup
+            self._slot.rename(self.id)
+            self._cgroup.rename(self.id)
+        else:
+            await finish_in_thread(self._make_slot_and_cgroup)
         self._connection, theirs = socket.socketpair()
         self._connection.setblocking(False)
         if sys.platform == "linux":
@@ -104,7 +115,7 @@ class ProcessInstance(Instance):
             descriptors.append(self._dialer.other_end)
         # With no PID namespace, a zygote could use these files to move any process.
         joins_itself = self.zygote.spec.namespaces or not self.zygote.spec.runs_user_code
-        for join_file in join_files if joins_itself else ():
+        for join_file in self._cgroup.join_files() if joins_itself else ():
             descriptors.append(os.open(join_file, os.O_WRONLY))
         self.output.write_ends = []
         self._exited = asyncio.get_running_loop().create_future()
@@ -147,8 +158,9 @@ class ProcessInstance(Instance):
             self.zygote.retire()
             raise ClaimLost
         try:
-            if function.memory != self._template.memory:
+            if function.memory != self._memory:
                 self._cgroup.limit_memory(function.memory)
+                self._memory = function.memory
             if function.cpu or function.scaling.target_cpu or spec.cpu:
                 await finish_in_thread(self._cgroup.limit_cpu, function.cpu, self.pid)
             load_spec = LoadSpec(None) if spec.loads_function else await self._slot.fill(function)
@@ -196,10 +208,10 @@ class ProcessInstance(Instance):
         variables = dict(environment.server_variables)
         return {"argv": server.argv, "port": self._port, "variables": variables}
 
-    def _make_slot_and_cgroup(self) -> list[Path]:
+    def _make_slot_and_cgroup(self) -> None:
         if not self.zygote.spec.loads_function:  # whose forks keep its own slot
             self._slot.make()
-        return self._cgroup.make(self._template.memory)
+        self._cgroup.make(self._memory)
 
     async def _read_pid(self, connection: socket.socket) -> int:
         await network.until_readable(connection)
@@ -239,15 +251,24 @@ class ProcessInstance(Instance):
                 self.zygote.stop()  # it is stuck, and takes its forks with it
             code = await self._exited
         taken = "was lost with its zygote" if self._exited and code is None else ""
-        ended = Exit(code, code in KILLED and self.ran_out_of_memory(), taken)
+        ended = Exit(code, self.ran_out_of_memory() and code in KILLED, taken)
         self.output.close()
         if self._connection:
             self._connection.close()
         if self._dialer:
             self._dialer.close()
-        await self._workspace.clean_up(self._slot.code, self._clean_up)
+        if ended.out_of_memory or not self._recycle():
+            await self._workspace.clean_up(self._slot.code, self._clean_up)
         self.zygote.release()
         return ended
+
+    def _recycle(self) -> bool:
+        # What a sandbox wrote to a volume may still be charged to its cgroup.
+        if self._user_network or self._template.environment.mounts:
+            return False
+        if not (self._recycler and self.pid and self.zygote.is_current):
+            return False
+        return self._recycler.keep((self.zygote, self._memory), self._slot, self._cgroup)
 
     def _clean_up(self) -> None:
         if self._user_network:

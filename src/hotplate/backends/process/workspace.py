@@ -19,7 +19,8 @@ from hotplate.aio.tasks import Tasks, finish
 from hotplate.artifacts.trees import link_contents, link_tree, make_folder, remove_tree
 from hotplate.model.function import Code
 
-_SMALL_TREE = 16
+SMALL_TREE = 16
+"""The most files and folders that are linked or unlinked without a thread."""
 _SPARE_DELAY = 0.01
 _OUTSIDE = "outside"
 _MAX_THREADS = 16
@@ -72,7 +73,7 @@ class Workspace:
         """Keeps a linked tree ready for each large snapshot, so that placing it is one rename."""
         unwanted = [self._spares.pop(code) for code in self._spares.keys() - set(codes)]
         for code in codes:
-            if code.entries > _SMALL_TREE and code not in self._spares:
+            if code.entries > SMALL_TREE and code not in self._spares:
                 self._spares[code] = None
                 self._tasks.spawn(self._make_spare(code), "link a spare tree")
         for spare in filter(None, unwanted):
@@ -85,7 +86,7 @@ class Workspace:
             spare.rename(target)
             self._spares[code] = None
             self._tasks.spawn(self._make_spare(code), "link a spare tree")
-        elif code.entries <= _SMALL_TREE:
+        elif code.entries <= SMALL_TREE:
             link_contents(code.path, str(target))
         else:
             await self._run_in_thread(_PLACING, code, link_contents, code.path, str(target))
@@ -98,7 +99,7 @@ class Workspace:
         self, kind: str, code: Code | None, work: Callable[..., object], *arguments: object
     ) -> None:
         """Runs work off the default pool, with one thread per large tree and kind of work."""
-        is_large = code is not None and code.entries > _SMALL_TREE
+        is_large = code is not None and code.entries > SMALL_TREE
         lock = self._locks.setdefault((kind, code), asyncio.Lock()) if is_large else None
         async with lock or contextlib.nullcontext():
             await finish(asyncio.wrap_future(self._threads.submit(work, *arguments)))
