@@ -18,7 +18,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from . import fork_hooks, frames
+from . import frames
 from .fork import Confinement, ForkSetUp
 from .isolation import linux
 from .python import output
@@ -84,7 +84,6 @@ def _without_effect() -> Iterator[None]:
         for owner, name, stand_in in (*replaced, (os, "listdir", _no_files), (os, "_exit", _exit)):
             stack.callback(setattr, owner, name, getattr(owner, name, None))
             setattr(owner, name, stand_in)
-        stack.enter_context(fork_hooks.kept_back())
         yield
     output.disconnect()
     sys.path[:], sys.breakpointhook = path, breakpoint_hook

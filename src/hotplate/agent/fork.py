@@ -84,10 +84,9 @@ class ForkSetUp:
 
     def _run(self, request: dict[str, Any], server: socket.SocketType, dialler: int | None) -> None:
         function = self._function
-        fork_hooks.release()
         reseed()
+        fork_hooks.run_in_child()
         if function is None:
-            fork_hooks.run_in_child()
             gc.enable()
         else:
             try:

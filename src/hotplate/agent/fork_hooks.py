@@ -1,66 +1,41 @@
 """Decides when the hooks of `os.register_at_fork` run around a zygote's forks.
 
 The standard library's hooks put locks back in order, which a zygote with one thread does not need.
-Running them would write to, and so copy, half a megabyte of shared pages in every sandbox. So they
-are held back until `release`.
+Running them would write to, and so copy, half a megabyte of shared pages in every sandbox. So such
+a zygote skips them.
 
 Other code's hooks for the child are put off until the fork is confined. What they open or start
-then belongs to that sandbox.
+then belongs to that sandbox. Any fork but a zygote's runs all hooks as usual.
 """
 
 from __future__ import annotations
 
-import contextlib
+import _thread
 import importlib
 import os
 import traceback
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, Callable
 
 _MODULES = ("threading", "logging", "concurrent.futures.thread", "asyncio")
 
 _fork, _register = os.fork, os.register_at_fork
-_held: list[dict[str, Any]] = []
 _put_off: list[Callable[[], object]] = []
 _after: Callable[[], object] | None = None
 """Set while a zygote forks."""
+_is_alone = False
+"""Whether a zygote with one thread is forking."""
 
 
 def hold_back() -> None:
-    """Imports `_MODULES` with their fork hooks held back. Nothing may import them earlier."""
-    os.register_at_fork = lambda **hooks: _held.append(hooks)
+    """Imports `_MODULES`, and takes over their hooks. Nothing may import them earlier."""
+    _register(after_in_parent=lambda: _after and _after())
+    os.register_at_fork = _register_standard
     try:
         for module in _MODULES:
             importlib.import_module(module)
     finally:
-        os.register_at_fork = _register_at_fork
-    _register(after_in_parent=lambda: _after and _after())
-
-
-def register_own(**hooks: Any) -> None:
-    """Registers hooks of the agent's. In a zygote they are held back like the standard ones."""
-    if _held:
-        _held.append(hooks)
-    else:
-        _register(**hooks)
-
-
-def release() -> None:
-    """Registers the held hooks, so that later forks run them as usual."""
-    while _held:
-        _register(**_held.pop(0))
-
-
-@contextlib.contextmanager
-def kept_back() -> Iterator[None]:
-    """Makes `release` go through its motions, and no more."""
-    global _register
-    held, register, _register = list(_held), _register, lambda **_: None
-    try:
-        yield
-    finally:
-        _held[:], _register = held, register
+        os.register_at_fork = _register_other
 
 
 def fork(after: Callable[[], object] = int) -> int:
@@ -68,12 +43,12 @@ def fork(after: Callable[[], object] = int) -> int:
 
     `after` runs in the parent ahead of any other hook, which may want to start a thread.
     """
-    global _after
-    _after = after
+    global _after, _is_alone
+    _after, _is_alone = after, not _thread._count()
     try:
         return _fork()
     finally:
-        _after = None
+        _after, _is_alone = None, False
 
 
 def run_in_child() -> None:
@@ -84,7 +59,16 @@ def run_in_child() -> None:
             traceback.print_exc()
 
 
-def _register_at_fork(**hooks: Any) -> None:
+def _register_standard(**hooks: Any) -> None:
+    _register(**{when: partial(_run_or_skip, hook) for when, hook in hooks.items()})
+
+
+def _run_or_skip(hook: Callable[[], object]) -> None:
+    if not _is_alone:
+        hook()
+
+
+def _register_other(**hooks: Any) -> None:
     if callable(hook := hooks.get("after_in_child")):
         hooks["after_in_child"] = partial(_run_or_put_off, hook)
     _register(**hooks)

@@ -19,7 +19,6 @@ import sys
 import threading
 from typing import Any, NoReturn
 
-from . import fork_hooks
 from .autopreload.imports import import_ahead
 from .control import Control
 from .dry_run import dry_run
@@ -104,9 +103,7 @@ def _import(settings: dict[str, Any], confinement: Confinement) -> None:
     preload(settings["packages"], settings["preload"], own_packages=settings["own_packages"])
     if settings["learned"]:
         import_ahead(settings["learned"], settings["learned_with"])
-    if threading.active_count() > 1:
-        fork_hooks.release()
-    else:
+    if threading.active_count() == 1:
         dry_run(confinement)
 
 

@@ -11,7 +11,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Callable
 
-from .. import fork_hooks, frames, seeds
+from .. import frames, seeds
 from ..fork_safety import Inheritance, open_descriptors, relied_on
 from . import output, prompts, serve
 from .channel import SocketChannel
@@ -20,8 +20,8 @@ _FIRST_REQUEST_WORK: list[tuple[str, Callable[[], object]]] = [
     ("anyio", lambda: import_module("anyio._backends._asyncio")),
     ("django.core.handlers.base", lambda: import_module("django.urls").get_resolver().reverse_dict),
     ("fastapi", lambda: import_module("fastapi.telemetry._runtime")),
-    # It reads each endpoint's source, and the tokenizer first compiles a large pattern.
-    ("fastapi", lambda: inspect.getblock(["def endpoint(): pass\n"])),
+    # It reads each endpoint's source, for which `inspect` first compiles large patterns.
+    ("fastapi", lambda: inspect.getsourcelines(inspect.ismodule)),
 ]
 
 
@@ -41,8 +41,6 @@ class LoadedFunction:
 
     def restore(self, *, check: bool) -> None:
         """Runs in a confined fork. With `check`, it raises `Unsafe` for what is lost or shared."""
-        output.disconnect()
-        fork_hooks.run_in_child()
         if self._collects_garbage:
             gc.enable()
         for hook, arguments, keywords in _aws_hooks("get_after_restore"):
@@ -52,7 +50,6 @@ class LoadedFunction:
         self._inheritance.disconnect()
 
     def _load(self, settings: dict[str, Any], scratch: str | None) -> None:
-        fork_hooks.release()  # the function may fork too
         descriptors, functions = open_descriptors(), relied_on()
         gc.enable()
         with seeds.noting_generators():

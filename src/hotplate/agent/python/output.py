@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, Callable
 
-from .. import fork_hooks, frames
+from .. import frames
 from .channel import Channel
 
 current_call: ContextVar[int] = ContextVar("current_call", default=frames.NO_CALL)
@@ -64,7 +64,7 @@ def install() -> None:
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
     _follow_threads()
-    fork_hooks.register_own(after_in_child=disconnect)
+    os.register_at_fork(after_in_child=disconnect)
 
 
 def connect(channel: Channel) -> None:
