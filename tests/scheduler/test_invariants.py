@@ -57,7 +57,8 @@ def memory_of(sandboxes):
 class Invariants(RuleBasedStateMachine):
     """With a backend that only starts and stops sandboxes."""
 
-    own_groups = False
+    own_groups = forks = False
+    function = staticmethod(function)
 
     @initialize(
         functions=st.tuples(*[settings_of_a_function] * len(NAMES)),
@@ -70,8 +71,13 @@ class Invariants(RuleBasedStateMachine):
         self.settings = dict(zip(NAMES, functions, strict=True))
         self.budget, self.revision, self.ended = budget * UNIT, 0, []
         self.candidates = {}
-        defined = (function(name, **each) for name, each in self.settings.items())
-        abilities = {"resize": resize, "detach": detach, "own_groups": self.own_groups}
+        defined = (self.function(name, **each) for name, each in self.settings.items())
+        abilities = {
+            "resize": resize,
+            "detach": detach and not self.forks,
+            "own_groups": self.own_groups,
+        }
+        abilities["fork"] = self.forks
         self.new_world = partial(CheckedWorld, budget=budget, pool=pool, **abilities)
         self.world = self.new_world(*defined)
 
@@ -162,7 +168,7 @@ class Invariants(RuleBasedStateMachine):
         }
         if function_state := self.world.state.functions.get(name):
             self.world.define(
-                function(name, function_state.function.revision, **self.settings[name])
+                self.function(name, function_state.function.revision, **self.settings[name])
             )
 
     @rule(number=picks)
@@ -176,13 +182,13 @@ class Invariants(RuleBasedStateMachine):
         if remove:
             self.world.remove(name)
         else:
-            self.world.define(function(name, str(self.revision), **self.settings[name]))
+            self.world.define(self.function(name, str(self.revision), **self.settings[name]))
 
     @rule(name=names)
     def begin_trial(self, name):
         self.revision += 1
         lease = Lease("test", name, term=20.0)
-        self.candidates[lease] = function(name, str(self.revision), **self.settings[name])
+        self.candidates[lease] = self.function(name, str(self.revision), **self.settings[name])
         self.world.open[lease] = None
         self.world.begin_trial(lease, self.candidates[lease])
 
@@ -224,7 +230,7 @@ class Invariants(RuleBasedStateMachine):
         if name is None:
             holds = replace(POOL, memory=3 * UNIT) if is_stale else POOL
         else:
-            holds = current if current and not is_stale else function(name, "stale")
+            holds = current if current and not is_stale else self.function(name, "stale")
         sandbox = self.world.find(holds, ready=ready)
         if is_stale or (name and not current):
             assert sandbox in self.world.ending
@@ -430,7 +436,46 @@ class OwnedGroupInvariants(Invariants):
         )
 
 
+class ParentInvariants(Invariants):
+    """With a backend that forks. It may preload for "c", and the others are loaded once."""
+
+    forks = True
+
+    @staticmethod
+    def function(name, *arguments, **more):
+        return replace(function(name, *arguments, **more), load_once=name != "c")
+
+    @rule(wanted=st.booleans())
+    def preload(self, wanted):
+        if current := self.defined().get("c"):
+            self.world.preload("plan", current.template(), [current] * wanted)
+
+    @rule(number=picks)
+    def fail_to_fork(self, number):
+        starting = self.world.sandboxes(state="starting")
+        for sandbox in pick((each for each in starting if each.parent), number):
+            self.world.cannot_fork(sandbox)
+
+    @invariant()
+    def a_parent_takes_no_call_and_outlasts_its_forks(self):
+        for sandbox in self.world.sandboxes():
+            assert not (sandbox.as_parent and (sandbox.leases or sandbox.group))
+            if sandbox.parent:
+                assert sandbox.parent.sandbox.state == "gone" or not sandbox.parent.sandbox.stopping
+                assert sandbox.template == sandbox.parent.sandbox.template
+
+    def counted(self, name):
+        return [each for each in self.world.sandboxes(name) if not each.as_parent]
+
+    def shut_down(self):
+        self.world.settle()
+        for parent in self.world.state.idle_parents:
+            assert parent.plan or parent.sandbox.timer[2], "it would never expire"
+        super().shut_down()
+
+
 TestInvariants, TestOwnedGroups = Invariants.TestCase, OwnedGroupInvariants.TestCase
-TestInvariants.settings = TestOwnedGroups.settings = settings(
+TestParents = ParentInvariants.TestCase
+TestInvariants.settings = TestOwnedGroups.settings = TestParents.settings = settings(
     max_examples=200, stateful_step_count=60
 )

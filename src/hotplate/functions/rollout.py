@@ -79,15 +79,20 @@ async def roll_out_together(
 
 def _kept_warm(functions: list[Function], budget: int | None) -> set[str]:
     """The functions whose candidates wait while the others load, leaving room for those loads."""
-    largest = max((function.memory for function in functions), default=0)
+    largest = max(map(_memory_of_one, functions), default=0)
     room = (budget or math.inf) / 2 - largest
     few = functions[:MOST_COLD_CANDIDATES]
-    needed = itertools.accumulate(function.memory for function in few)
+    needed = itertools.accumulate(map(_memory_of_one, few))
     return {
         function.name
         for function, memory in zip(few, needed, strict=True)
         if memory <= room or len(functions) == 1
     }
+
+
+def _memory_of_one(function: Function) -> int:
+    """What a function's first sandbox takes of the budget, with its parent if it has one."""
+    return function.memory * (2 if function.is_loaded_once else 1)
 
 
 def raise_any_defect(functions: Collection[Function]) -> None:
