@@ -293,7 +293,7 @@ class Engine:
         return Call(self._driver, self._next_id(), invocation)
 
     def _next_id(self) -> str:
-        return f"{next(self._call_numbers):x}{self._node}"
+        return hex(next(self._call_numbers))[2:] + self._node
 
     # Starting and stopping
 

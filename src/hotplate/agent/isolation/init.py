@@ -3,18 +3,19 @@
 Process 1 ignores signals from its own namespace and inherits orphans. The function should do
 neither, so this stands in: it ignores SIGCHLD, which has the kernel reap the orphans, and waits.
 
-No common program does just that. A shell that sets it up and runs `sleep` takes five times the CPU
-and three times the memory of the two system calls below, so it is only for other processors.
+No common program does just that. A fork that sets it up and then runs `sleep` takes ten times the
+CPU and three times the memory of the two system calls below. Other processors use Python.
 """
 
 from __future__ import annotations
 
 import os
 import struct
+import sys
 
 PATH = "/.hotplate/init"
 
-_IN_A_SHELL = ["/bin/sh", "-c", "trap '' CHLD; exec sleep 2147483647"]
+_IN_PYTHON = "import _signal as s\ns.signal(s.SIGCHLD, s.SIG_IGN)\nwhile True: s.pause()"
 _PROGRAMS = {
     # For each processor: its number in ELF, and its instructions.
     "x86_64": (
@@ -62,7 +63,7 @@ def program(machine: str) -> bytes:
 def install(root: str) -> list[str]:
     """Puts the program in a new root file system, and returns the command that runs it there."""
     if (machine := os.uname().machine) not in _PROGRAMS:
-        return _IN_A_SHELL
+        return [sys.executable, "-I", "-S", "-c", _IN_PYTHON]
     os.makedirs(os.path.dirname(root + PATH), exist_ok=True)
     with open(os.open(root + PATH, os.O_WRONLY | os.O_CREAT, 0o555), "wb") as file:
         file.write(program(machine))

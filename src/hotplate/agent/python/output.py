@@ -14,6 +14,8 @@ from .. import frames
 from .channel import Channel
 
 current_call: ContextVar[int] = ContextVar("current_call", default=frames.NO_CALL)
+_installed: list[Any] = []
+"""Our own stdout and stderr, which hold nothing back unless a function reconfigures them."""
 
 
 class _LogStream(io.RawIOBase):
@@ -61,6 +63,7 @@ def install() -> None:
         raw: Any = _LogStream(name, descriptor)
         stream: Any = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
         stream.mode = "w"
+        _installed.append(stream)
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
     _follow_threads()
@@ -81,8 +84,9 @@ def disconnect() -> None:
 def flush() -> None:
     """Sends what a stream of the function's own has buffered, as Python does when a script ends."""
     for stream in (sys.stdout, sys.stderr):
-        try:  # noqa: SIM105, since this runs for every call
-            stream.flush()
+        try:
+            if stream not in _installed or not stream.write_through:  # type: ignore[union-attr]
+                stream.flush()
         except Exception:  # it is closed, or None, or has only `write`
             pass
 
