@@ -75,7 +75,7 @@ def test_a_parent_has_its_own_code_and_its_function_s_network(server):
 def test_a_preload_past_its_limit_is_named_with_the_remedy(server):
     failed = server.call("starved")
     assert failed.error == (502, "out_of_memory")
-    assert "preload went past its limit of 64MiB; raise the environment's `memory`" in failed.text
+    assert "preload went past its limit of 64 MiB; raise the environment's `memory`" in failed.text
 
 
 def test_a_small_parent_is_not_killed_for_the_cost_of_many_forks(server):
