@@ -36,13 +36,13 @@ class ToyGateway(Gateway):
 
 
 @contextlib.asynccontextmanager
-async def serving(gateway, runtime=None, *, on_aiohttp=True):
+async def serving(gateway, runtime=None, *, on_aiohttp=True, **scaling):
     port = Listener("127.0.0.1", 0, "")
     async with (
         Engine(InMemoryBackend(Cluster()), runtime or NamingRuntime()) as engine,
         aiohttp.ClientSession(port.url) as client,
     ):
-        engine.define(function())
+        engine.define(function(**scaling))
 
         def handle(request):
             relay = gateway.relay if on_aiohttp else gateway.new_relay
@@ -112,3 +112,48 @@ async def test_a_small_call_takes_no_task_on_the_function_port():
         runtime.held[0].reply(200, (), b"")
         assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
         writer.close()
+
+
+async def test_calls_beside_another_get_their_own_answers_though_one_fails(caplog):
+    gateway, runtime = Gateway(LIMITS), NamingRuntime()
+    gateway.edit_reply = lambda reply, _: 1 / (reply.body != b"2")
+    async with serving(gateway, runtime, on_aiohttp=False, concurrency=9) as client:
+
+        async def post(number):
+            async with client.post(f"/f?{number}", data=b"hold") as response:
+                return await response.text() if response.ok else response.status
+
+        calls = [asyncio.ensure_future(post(number)) for number in range(5)]
+        await soon(lambda: len(runtime.held) == 5)
+        for call in runtime.held:
+            call.reply(200, (), call.invocation.query.encode())
+        assert await asyncio.gather(*calls) == ["0", "1", 500, "3", "4"]
+    assert "ZeroDivisionError" in caplog.text
+    assert gateway._connections.count == 0
+
+
+@pytest.mark.parametrize("is_submitted", [False, True])
+async def test_a_caller_that_leaves_between_two_turns_is_not_answered(is_submitted):
+    gateway, runtime, relays = ToyGateway(), NamingRuntime(), []
+
+    def new_relay(*arguments):
+        relays.append(relay := Gateway.new_relay(gateway, *arguments))
+        if len(relays) == 2 and not is_submitted:
+            asyncio.get_running_loop().call_soon(relay.cancel)
+        return relay
+
+    gateway.new_relay = new_relay
+    async with serving(gateway, runtime, on_aiohttp=False, concurrency=9) as client:
+        staying = asyncio.ensure_future(client.post("/f", data=b"hold"))
+        await soon(lambda: runtime.held)
+        leaving = asyncio.ensure_future(client.post("/f", data=b"hold"))
+        if is_submitted:
+            await soon(lambda: len(runtime.held) == 2)
+            runtime.held[1].reply(200, (), b"")
+            relays[1].cancel()
+        await soon(lambda: gateway.outcomes)
+        leaving.cancel()
+        runtime.held[0].reply(200, (), b"")
+        (await staying).release()
+    assert gateway.outcomes == [Reason.CANCELLED, 200]
+    assert len(runtime.held) == 1 + is_submitted

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from aiohttp import web
 
 from hotplate import descriptors
+from hotplate.aio.stages import Stage
 from hotplate.engine.call import Call
 from hotplate.engine.core import Engine
 from hotplate.engine.external_lease import ExternalLease
@@ -42,6 +43,7 @@ class BaseGateway(Generic[R, C]):
         self.limits = limits
         self._bodies = bodies or body_budget(limits)
         self._connections = ConnectionShares()
+        self._submitting, self._answering = Stage(Relay._submit), Stage(Relay._answer)
 
     def new_relay(
         self,
@@ -111,12 +113,15 @@ class Gateway(BaseGateway[web.BaseRequest, C]):
 
 
 class Relay(Pending[web.StreamResponse]):
-    """One request's way through a gateway. Each step calls the next, or has `_wait` call it."""
+    """One request's way through a gateway. Each step calls the next, or has `_wait` call it.
+
+    Beside other requests, it is submitted and answered together with them, a turn later.
+    """
 
     __slots__ = (
         *("_gateway", "_given", "_request", "_engine", "_context", "_reply_lines", "_lease"),
         *("_invocation", "_claim", "_call", "_tunnel", "_waiting", "_done", "_failed"),
-        *("_is_observed", "_has_ended"),
+        *("_outcome", "_is_observed", "_has_ended"),
     )
 
     def __init__(
@@ -146,7 +151,10 @@ class Relay(Pending[web.StreamResponse]):
         self, done: Callable[[web.StreamResponse], None], failed: Callable[[BaseException], None]
     ) -> None:
         self._done, self._failed = done, failed
-        self._step(self._admit, self._invocation.function)
+        try:
+            self._admit()
+        except Exception as error:
+            self._fail(error)
 
     def cancel(self) -> None:
         if self._has_ended:
@@ -161,14 +169,16 @@ class Relay(Pending[web.StreamResponse]):
 
     # The steps, in order
 
-    def _admit(self, name: str) -> None:
-        if refusal := self._gateway._connections.take(name):
+    def _admit(self) -> None:
+        gateway, name = self._gateway, self._invocation.function
+        if refusal := gateway._connections.take(name):
             raise refusal
-        count_head(self._request, self._claim)
+        if self._request.head_size or gateway._bodies.used:
+            count_head(self._request, self._claim)
         if function := self._engine.function(name):
             self._prepare(function)
         else:
-            self._wait(self._gateway.find_missing(name, self._context), self._prepare)
+            self._wait(gateway.find_missing(name, self._context), self._prepare)
 
     def _prepare(self, function: Function) -> None:
         gateway, request, invocation = self._gateway, self._request, self._invocation
@@ -181,24 +191,46 @@ class Relay(Pending[web.StreamResponse]):
         if invocation.body:
             self._claim.need(len(invocation.body))
         if invocation.body or invocation.incoming is not None:
-            self._submit(invocation.body)
+            self._received(invocation.body)
         elif (body := claim_arrived_body(request, gateway.limits, self._claim)) is not None:
-            self._submit(body)
+            self._received(body)
         else:
-            self._wait(read_body(request, gateway.limits, self._claim), self._submit)
+            self._wait(read_body(request, gateway.limits, self._claim), self._received)
 
-    def _submit(self, body: bytes) -> None:
+    def _received(self, body: bytes) -> None:
         self._invocation.body = body
-        self._call = self._engine.submit(self._invocation, self._lease)
-        self._call.when_answered(self._answered)
+        if self._gateway._connections.count > 1:
+            self._gateway._submitting.add(self)
+        else:
+            self._submit()
 
-    def _answered(self, outcome: Reply | CallError) -> None:
+    def _submit(self) -> None:
         if self._has_ended:
             return
-        if isinstance(outcome, CallError):
-            self._fail(outcome)
+        try:
+            self._call = call = self._engine.submit(self._invocation, self._lease)
+        except Exception as error:
+            self._fail(error)
         else:
-            self._step(self._send, outcome)
+            call.when_answered(self._answered)
+
+    def _answered(self, outcome: Reply | CallError) -> None:
+        self._outcome = outcome
+        if self._gateway._connections.count > 1:
+            self._gateway._answering.add(self)
+        else:
+            self._answer()
+
+    def _answer(self) -> None:
+        if self._has_ended:
+            return
+        if not isinstance(self._outcome, Reply):
+            self._fail(self._outcome)
+            return
+        try:
+            self._send(self._outcome)
+        except Exception as error:
+            self._fail(error)
 
     def _send(self, reply: Reply) -> None:
         gateway, request, call = self._gateway, self._request, self._call
@@ -258,14 +290,15 @@ class ConnectionShares:
     """Shares connections among functions by `Budget`'s rule, so that no queue takes them all."""
 
     def __init__(self) -> None:
-        self._capacity = self._free = descriptors.shared()
+        self.count = 0
+        self._capacity = descriptors.shared()
         self._held: dict[str, int] = {}
 
     def take(self, function: str) -> CallError | None:
         """Counts a connection, and returns an error if it is one too many. Always `release` it."""
         held = self._held[function] = self._held.get(function, 0) + 1
-        self._free -= 1
-        if held == 1 or held <= self._free + 1:
+        self.count += 1
+        if held == 1 or held <= self._capacity - self.count + 1:
             return None
         message = (
             f"{function} has its share of the {self._capacity} connections that the server's "
@@ -274,6 +307,6 @@ class ConnectionShares:
         return CallError(Reason.QUEUE_FULL, message, retry_after=1.0)
 
     def release(self, function: str) -> None:
-        self._free += 1
+        self.count -= 1
         if held := self._held.pop(function) - 1:
             self._held[function] = held

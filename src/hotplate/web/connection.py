@@ -1,7 +1,7 @@
 """One caller's connection to the function port, whose requests are answered one at a time.
 
-Bytes that arrive and replies that are ready are only noted. `advance` then does whatever is due:
-it sends the reply, parses, and begins the next request. So a handler never runs inside the engine.
+Bytes that arrive and replies that are ready are only noted. The `STEPS` then do whatever is due:
+they send the reply, parse, and begin the next request. So a handler never runs inside the engine.
 """
 
 import asyncio
@@ -46,7 +46,7 @@ class Owner(Protocol):
     def lost(self, connection: "ServerConnection") -> None: ...
 
     def schedule(self, connection: "ServerConnection") -> None:
-        """Calls its `advance` soon."""
+        """Takes it through the `STEPS` soon."""
 
 
 class ServerConnection(asyncio.Protocol):
@@ -64,15 +64,42 @@ class ServerConnection(asyncio.Protocol):
 
     # For the server
 
-    def advance(self) -> None:
+    def send_answer(self) -> None:
+        if not self._is_answered:
+            return
+        request, self._request, self._is_answered = self._request, None, False
+        self._writer.flush()
+        self._idle_since = time.monotonic()
+        if request is None:  # the connection is lost
+            return
+        if not request.keep_alive:
+            self._close_after(request)
+        elif not request.is_complete:
+            request.discard()
+        elif request.wants_websocket:  # which has been declined
+            self._parser.is_held = False
+
+    def parse(self) -> None:
+        """Parses until a request waits its turn, or enough of a body waits to be read."""
+        if not self._unparsed or self._is_lingering or self._transport.is_closing():
+            return
+        parser, until = self._parser, 0.0
+        while (data := self._unparsed) and parser.wants_data():
+            if len(data) > _SLICE:
+                until = until or time.monotonic() + _STEP
+                if time.monotonic() > until:
+                    self._owner.schedule(self)
+                    return
+                data = memoryview(data)
+            self._unparsed = data[parser.feed(data[:_SLICE]) :] or b""
+
+    def begin_next(self) -> None:
         parser = self._parser
-        if self._is_answered:
-            self._finish()
-        if not (self._unparsed or parser.requests or parser.error or self._half_close):
+        has_input = parser.requests or self._unparsed or parser.error or self._half_close
+        if not has_input and self._is_reading:
             return
         if self._is_lingering or self._transport.is_closing():
             return
-        self._parse_some()
         if not (self._request or self._is_behind):
             if parser.requests:
                 self._begin(parser.requests.popleft())
@@ -110,7 +137,8 @@ class ServerConnection(asyncio.Protocol):
             return
         self._unparsed = bytes(self._unparsed) + data if self._unparsed else data
         if len(self._unparsed) > _SLICE:
-            self.advance()  # at once, since the loop may go on reading
+            for step in STEPS:  # at once, since the loop may go on reading
+                step(self)
         else:
             self._owner.schedule(self)
 
@@ -143,18 +171,6 @@ class ServerConnection(asyncio.Protocol):
         self._schedule()
 
     # Reading
-
-    def _parse_some(self) -> None:
-        """Parses until a request waits its turn, or enough of a body waits to be read."""
-        parser, until = self._parser, 0.0
-        while (data := self._unparsed) and parser.wants_data():
-            if len(data) > _SLICE:
-                until = until or time.monotonic() + _STEP
-                if time.monotonic() > until:
-                    self._owner.schedule(self)
-                    return
-                data = memoryview(data)
-            self._unparsed = data[parser.feed(data[:_SLICE]) :] or b""
 
     def _set_reading(self, is_wanted: bool) -> None:
         if is_wanted != self._is_reading and not self._transport.is_closing():
@@ -199,19 +215,6 @@ class ServerConnection(asyncio.Protocol):
             self._request.respond(*_parts_of(response))
         self._pending, self._is_answered = None, True
         self._owner.schedule(self)
-
-    def _finish(self) -> None:
-        request, self._request, self._is_answered = self._request, None, False
-        self._writer.flush()
-        self._idle_since = time.monotonic()
-        if request is None:  # the connection is lost
-            return
-        if not request.keep_alive:
-            self._close_after(request)
-        elif not request.is_complete:
-            request.discard()
-        elif request.wants_websocket:  # which has been declined
-            self._parser.is_held = False
 
     def _failed(self, error: BaseException) -> None:
         log.error("a request from %s could not be answered", self._remote, exc_info=error)
@@ -260,6 +263,9 @@ class ServerConnection(asyncio.Protocol):
             self._timer = Deadline(self._owner.stall_timeout - idle, self._close_if_idle)
         else:
             self._transport.close()
+
+
+STEPS = (ServerConnection.send_answer, ServerConnection.parse, ServerConnection.begin_next)
 
 
 def _parts_of(response: web.StreamResponse) -> tuple[int, str, bytes]:

@@ -36,11 +36,12 @@ class RunningCall(Protocol):
 
 
 def own_headers(record: Record) -> str:
+    queued = _milliseconds(int(record.queued * 1e5 + 0.5)) if record.queued else "0.00"
+    starting = _milliseconds(int(record.starting * 1e5 + 0.5)) if record.starting else "0.00"
+    running = _milliseconds(int(record.running * 1e5 + 0.5))
     lines = (
         f"Hotplate-Id: {record.id}\r\n"
-        f"Server-Timing: queue;dur={_milliseconds(int(record.queued * 1e5 + 0.5))}, "
-        f"start;dur={_milliseconds(int(record.starting * 1e5 + 0.5))}, "
-        f"run;dur={_milliseconds(int(record.running * 1e5 + 0.5))}\r\n"
+        f"Server-Timing: queue;dur={queued}, start;dur={starting}, run;dur={running}\r\n"
     )
     if record.sandbox:
         return f"{lines}Hotplate-Sandbox: {record.sandbox}\r\nHotplate-Start: {record.start}\r\n"

@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import web
 
 from hotplate.aio.tasks import within
-from hotplate.web.connection import RequestHandler, ServerConnection
+from hotplate.web.connection import STEPS, RequestHandler, ServerConnection
 from hotplate.web.parser import LONGEST_LINE, MOST_HEADERS
 from hotplate.web.wrappers import InSlices
 
@@ -55,8 +55,8 @@ class FunctionServer:
     def schedule(self, connection: ServerConnection) -> None:
         """Connections advance together, once in a turn of the loop.
 
-        Python runs more slowly just after a system call. With all the reads done first and the
-        writes kept apart from the engine's work, the server takes a tenth more calls.
+        Python runs more slowly just after a system call, so all the reads are done first. Each
+        step is then taken for every connection before the next, for the reason in `aio/stages.py`.
         """
         if not self._due:
             asyncio.get_running_loop().call_soon(self._advance)
@@ -64,12 +64,13 @@ class FunctionServer:
 
     def _advance(self) -> None:
         due, self._due = self._due, {}
-        for connection in due:
-            try:
-                connection.advance()
-            except Exception:
-                log.exception("a connection has failed")
-                connection.abort()
+        for step in STEPS:
+            for connection in due:
+                try:
+                    step(connection)
+                except Exception:
+                    log.exception("a connection has failed")
+                    connection.abort()
 
 
 class AiohttpServer:
