@@ -3,6 +3,7 @@
 import math
 
 from hotplate.model.errors import CallError, Reason
+from hotplate.model.function import Function, Placement
 from hotplate.model.invocation import StartKind
 from hotplate.model.units import format_duration
 from hotplate.scheduler import policies
@@ -15,7 +16,7 @@ from hotplate.scheduler.scaler import Scaler
 from hotplate.scheduler.state import Group, Lease, Sandbox
 
 # Looked up once: reaching an enum's member takes as long as a function call.
-_WARM, _READY, _PAUSED = StartKind.WARM, State.READY, State.PAUSED
+_WARM, _READY, _PAUSED, _PACK = StartKind.WARM, State.READY, State.PAUSED, Placement.PACK
 
 
 class Dispatch:
@@ -42,7 +43,8 @@ class Dispatch:
             return
         if len(group.live) < scaling.max_instances:
             state.mark_dirty(group)
-        if refusal := self._refusal(group):
+        has_room = group.live and function_state.waiting < scaling.max_queue
+        if not has_room and (refusal := self._refusal(group)):
             state.actions.append(Revoke(lease, refusal))
             return
         state.leases += 1
@@ -66,12 +68,21 @@ class Dispatch:
         """Ends a lease, whether it waits or holds a slot. A stray release changes nothing."""
         if lease.track is not None:
             self._predictor.call_ended(lease, lease.track)
-        if lease.group is not None:
-            self._state.mark_dirty(lease.group)
-            self._dequeue(lease, lease.group)
-            self._state.leases -= 1
-        elif lease.sandbox is not None:
-            self._free_slot(lease, lease.sandbox)
+        state, sandbox = self._state, lease.sandbox
+        if sandbox is None:
+            if lease.group is not None:
+                state.mark_dirty(lease.group)
+                self._dequeue(lease, lease.group)
+                state.leases -= 1
+            return
+        self._timers.cancel(lease.timer)
+        lease.sandbox = None
+        del sandbox.leases[lease]
+        state.leases -= 1
+        if sandbox.state is _READY:
+            self._reuse_slot(sandbox)
+        elif sandbox.state is State.DRAINING and not sandbox.leases:
+            state.stop(sandbox)
 
     def revoke(self, lease: Lease, error: CallError) -> None:
         self._state.actions.append(Revoke(lease, error))
@@ -135,12 +146,8 @@ class Dispatch:
             if sandbox.state is _PAUSED:
                 state.move(sandbox, State.READY, "resumed")
                 state.actions.append(Resume(sandbox))
-        lease.sandbox, lease.start = sandbox, start
-        lease.timer = self._timers.deadline(lease.term or function.timeout, self._expired, lease)
-        sandbox.leases[lease] = None
-        sandbox.calls += 1
-        group.running += 1
-        state.actions.append(Grant(lease, sandbox))
+        lease.start = start
+        self._occupy(lease, sandbox, group, function)
         if scaling.max_calls is not None and sandbox.calls >= scaling.max_calls:
             sandbox.spoiled = True
             state.retire(sandbox, "took its last call")
@@ -148,22 +155,37 @@ class Dispatch:
                 group.floor = max(group.floor, policies.ready_forks(function))
         elif len(sandbox.leases) >= scaling.concurrency:
             del group.open[sandbox]
-        else:
+        elif scaling.placement is not _PACK:  # which has chosen the last
             group.open.move_to_end(sandbox)
 
-    def _free_slot(self, lease: Lease, sandbox: Sandbox) -> None:
-        self._timers.cancel(lease.timer)
-        lease.sandbox = None
-        del sandbox.leases[lease]
-        self._state.leases -= 1
-        if sandbox.state is _READY:
-            group = sandbox.group
-            assert group is not None
-            group.running -= 1
+    def _occupy(self, lease: Lease, sandbox: Sandbox, group: Group, function: Function) -> None:
+        lease.sandbox = sandbox
+        lease.timer = self._timers.deadline(lease.term or function.timeout, self._expired, lease)
+        sandbox.leases[lease] = None
+        sandbox.calls += 1
+        group.running += 1
+        self._state.actions.append(Grant(lease, sandbox))
+
+    def _reuse_slot(self, sandbox: Sandbox) -> None:
+        """Finds a use for the slot that a call has just left."""
+        group = sandbox.group
+        assert group is not None
+        group.running -= 1
+        function = group.function_state.function
+        if self._state.memory.waiting or group.function_state.instances.waiting:
             if not self._scaler.preempt(sandbox, group):
                 self.offer(sandbox)
-        elif sandbox.state is State.DRAINING and not sandbox.leases:
-            self._state.stop(sandbox)
+        elif (
+            group.waiting
+            and function.scaling.max_calls is None
+            and len(sandbox.leases) + 1 == function.scaling.concurrency
+        ):
+            # What `offer` would do, without opening the sandbox only to fill it again.
+            lease = next(iter(group.waiting))
+            self._dequeue(lease, group)
+            self._occupy(lease, sandbox, group, function)
+        else:
+            self.offer(sandbox)
 
     def _busy_timed_out(self, waiting: tuple[Lease, float]) -> None:
         lease, left = waiting
