@@ -1,6 +1,7 @@
 """What a sandbox can see and do, under root and not, with namespaces and without."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -30,6 +31,7 @@ FILES = {
           offline: {handler: probe.py, network: none}
           slow: {handler: probe.py, cpu: 0.1}
           greedy: {handler: probe.py, env: {AT_LOAD: "b'x' * 200_000_000"}}
+          cached: {handler: probe.py, env: {AT_LOAD: "tempfile.gettempdir() + '/cache'"}}
           nosy: {handler: probe.py, env: {AT_LOAD: "[ctypes.CDLL(None).ptrace(0, 0, 0, 0)]"}}
     """,
     "probe.py": """
@@ -105,7 +107,7 @@ def server(launch):
             each["name"] for each in running.api("status")["isolation"] if each["active"]
         }
         yield running
-        assert "cannot be forked" not in running.log
+        assert set(re.findall(r"(\w+) cannot be forked", running.log)) <= {"cached"}
 
 
 def needs(server, protection):
@@ -186,6 +188,10 @@ def test_it_can_write_only_to_a_temporary_folder_of_its_own(server):
     written = ask(server, "tempfile.mkstemp()[1]")
     assert ask(server, f"open({written!r}).read()") == ""
     assert ask(server, f"open({written!r}).read()", "b") == "denied"
+
+
+def test_a_temporary_path_from_the_load_can_be_written_to(server):
+    assert ask(server, "open(AT_LOAD, 'w').write('x')", "cached") == 1
 
 
 def test_outbound_shares_the_network_and_none_has_none(server):

@@ -30,6 +30,14 @@ SAW = {
 }
 """
 CONTROL = "import gc\n[control] = [e for e in (gc.unfreeze() or gc.get_objects()) if type(e).__name__ == 'Control']\n"
+NOTES_ID = """
+LAST, receive = [], control.receive
+def noting():
+    requests = receive()
+    LAST[:] = [each["id"] for each in requests]
+    return requests
+control.receive = noting
+"""
 SKIPS_CONFINEMENT = """
 import ctypes, sys
 sys.modules["_hotplate_agent.isolation.namespaces"].Namespaces.confine_fork = lambda *_: None
@@ -43,6 +51,9 @@ def server(tmp_path_factory):
     packages = next(folder.glob("venv/lib/*/site-packages"))
     (packages / "nosy.py").write_text(f"import os{LOOK}")
     (packages / "greedy.py").write_text("KEPT = b'x' * 200_000_000")
+    (packages / "large.py").write_text(
+        "import random\nKEPT, OWN = b'x' * 300_000_000, random.Random()"
+    )
     own = {"python": str(folder / "venv"), "memory": "64Mi", "pool_size": 0}
     functions = {
         "preloaded": ("from nosy import SAW", {"environment": "nosy", "load_once": False}),
@@ -50,9 +61,12 @@ def server(tmp_path_factory):
         "many": ("", {"environment": "own", "memory": "16Mi", "max_instances": 60}),
         "loaded": (LOOK, {"network": "none"}),
         "babbles": (f"{CONTROL}os.register_at_fork(before=lambda: control.send(event='exited', id='x', code=0))", {}),
+        "mumbles": (f"{CONTROL}os.register_at_fork(after_in_parent=lambda: control.send(event='exited', id=LAST[0], code=None))\n{NOTES_ID}", {}),
+        "roomy": ("import large", {"environment": "large", "load_once": False, "max_calls": 1}),
         "lax": (SKIPS_CONFINEMENT, {"memory": "64Mi"}),
     }  # fmt: skip
     environments = {name: own | {"preload": [name]} for name in ("nosy", "greedy")} | {"own": own}
+    environments["large"] = {"python": own["python"], "preload": ["large"]}
     with Server(folder, project(functions, environments=environments)) as server:
         has = {each["name"] for each in server.api("status")["isolation"] if each["active"]}
         if not has >= {"namespaces", "seccomp", "memory limits"}:
@@ -78,6 +92,10 @@ def test_a_preload_past_its_limit_is_named_with_the_remedy(server):
     assert "preload went past its limit of 64 MiB; raise the environment's `memory`" in failed.text
 
 
+def test_a_preload_has_more_room_than_a_sandbox_s_default_and_its_generators_are_reseeded(server):
+    assert ask(server, "roomy", "large.OWN.random()") != ask(server, "roomy", "large.OWN.random()")
+
+
 def test_a_small_parent_is_not_killed_for_the_cost_of_many_forks(server):
     with ThreadPoolExecutor(60) as threads:
         hold = "time.sleep(1) or STAMP"
@@ -85,9 +103,10 @@ def test_a_small_parent_is_not_killed_for_the_cost_of_many_forks(server):
     assert states(server, "many").count("ready") > 30
 
 
-def test_a_parent_that_breaks_the_protocol_is_ended_and_the_call_is_served(server):
-    assert ask(server, "babbles", "1") == 1
-    eventually(lambda: states(server, "babbles") == ["ready"])
+@pytest.mark.parametrize("name", ["babbles", "mumbles"])
+def test_a_parent_that_breaks_the_protocol_is_ended_with_its_forks(server, name):
+    server.call(name, b"1")
+    eventually(lambda: set(states(server, name)) <= {"ready"})
 
 
 def test_a_fork_that_its_parent_left_unconfined_has_the_parent_s_confinement(server):

@@ -65,6 +65,30 @@ def reconnect():
     events.append("connected")
 register_after_restore(events.append, "registered last")
 """
+FAILS_ONCE = """
+from snapshot_restore_py import register_after_restore
+@register_after_restore
+def connect():
+    global connection
+    connection = open("/data/up").read()
+"""
+HARMLESS = """
+import logging, threading
+threading.excepthook = print
+logging.basicConfig(filename="/dev/stdout")
+files = [open(__file__) for _ in range(8)]
+def reopen():
+    files.clear()
+    files.extend(open(__file__) for _ in range(16))
+os.register_at_fork(after_in_child=reopen)
+"""
+GENERATORS = """
+import copy, random
+from numpy.random import RandomState, SeedSequence, default_rng
+root, legacy = SeedSequence(), RandomState()
+legacy.normal()
+copied, large = copy.deepcopy(random.Random(42)), default_rng(122807528840384100672342137672332424406)
+"""
 SCIKIT = """
 import numpy
 from sklearn.datasets import load_iris
@@ -123,6 +147,10 @@ def server(tmp_path_factory):
             "onnx_one": (ONNX % 1, offline),
             "at_fork": (AT_FORK, {}),
             "snapstart": (SNAPSTART, {}),
+            "snapstart_alone": (f"{SNAPSTART}{THREAD}start()", {}),
+            "fails_once": (FAILS_ONCE, mounted),
+            "harmless": (HARMLESS, {}),
+            "generators": (GENERATORS, {}),
             "scikit": (SCIKIT, {}),
             "blas": ("import numpy; numpy.eye(500) @ numpy.eye(500)", {"env": {"OPENBLAS_NUM_THREADS": "2"}}),
             "pooled": (FASTAPI, mounted | {"app": "pooled.py:app"}),
@@ -171,6 +199,30 @@ def test_snapshot_hooks_run_in_the_order_that_aws_gives(server):
     first, second = twice(server, "snapstart", "[connection.getsockname()[1], events]")
     assert first[0] != second[0]
     assert first[1] == second[1] == ["closed", "registered first", "connected", "registered last"]
+
+
+def test_snapshot_hooks_run_where_there_can_be_no_parent_too(server):
+    assert ask(server, "snapstart_alone", "events")[-2:] == ["connected", "registered last"]
+    eventually(lambda: "snapstart_alone cannot be forked" in server.log)
+
+
+def test_a_hook_that_fails_is_a_failed_load_and_no_reason_to_stop_forking(server):
+    failed = server.call("fails_once")
+    assert (failed.error, "FileNotFoundError" in failed.text) == ((502, "load_failed"), True)
+    (server.project.parent / "data/up").write_text("yes")
+    eventually(lambda: server.call("fails_once", b"0").status == 200)
+    assert twice(server, "fails_once", "connection") == ("yes", "yes")
+
+
+def test_what_only_looks_shared_is_no_obstacle(server):
+    assert twice(server, "harmless", "len(files)") == (16, 16)
+    assert "to stdout" in server.logs_of(server.call("harmless", b"logging.error('to stdout')"))
+
+
+def test_a_generator_is_reseeded_only_if_it_had_no_seed(server):
+    fresh = "[default_rng(root.spawn(1)[0]).random(), legacy.normal()]"
+    first, second = twice(server, "generators", f"[{fresh}, [copied.random(), large.random()]]")
+    assert (len({*first[0], *second[0]}), first[1]) == (4, second[1])
 
 
 def test_scikit_learn_predicts_alike_and_draws_differently(server):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from tests.support.files import write_files
 from tests.support.server import Server, hotplate, is_running
 from tests.support.waiting import eventually
 
@@ -156,7 +157,7 @@ def test_a_fork_that_crashes_leaves_its_parent_and_a_dead_parent_is_replaced(ser
 def test_a_parent_expires_with_its_forks(server):
     ask(server, "brief", "0")
     eventually(lambda: not states(server, "brief"))
-    assert server.log.count("a parent for load_once") >= 1
+    eventually(lambda: "function=brief cause=idle" in server.log)
 
 
 def test_a_load_that_fails_fails_as_usual(server):
@@ -201,12 +202,20 @@ def test_a_parent_counts_against_the_budget_and_gives_way(serve):
     assert "large: load_once has no effect, since the memory budget" in server.log
 
 
+def test_run_forks_too(tmp_path):
+    write_files(tmp_path, project({"f": ("PID = os.getpid()", {})}))
+    ran = hotplate("run", tmp_path, "f", "--data", "PID != os.getpid()")
+    assert json.loads(ran.out) == {"value": True}
+
+
 def test_check_says_where_there_can_be_no_fork(tmp_path):
     (tmp_path / "hotplate.yaml").write_text("""
+        defaults: {load_once: true}
         functions:
-          py: {load_once: true}
-          js: {handler: js.mjs, load_once: true}
+          py: {}
+          js: {handler: js.mjs}
           sh: {command: [cat], load_once: true}
+          declined: {command: [cat], load_once: false}
     """)
     (tmp_path / "py.py").write_text(HANDLER)
     (tmp_path / "js.mjs").write_text("export const handler = () => 1")

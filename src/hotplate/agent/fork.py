@@ -85,8 +85,8 @@ class ForkSetUp:
     def _run(self, request: dict[str, Any], server: socket.SocketType, dialler: int | None) -> None:
         function = self._function
         reseed()
-        fork_hooks.run_in_child()
         if function is None:
+            fork_hooks.run_in_child()
             gc.enable()
         else:
             try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import gc
 import os
 import resource
@@ -78,12 +79,21 @@ class Inheritance:
     def __init__(self, own: Collection[int], functions: Functions, scratch: str | None) -> None:
         """`own` are the agent's descriptors, and `functions` is `relied_on` before the load."""
         self._problems = list(_lasting_problems(functions, scratch))
-        self._descriptors = {
-            number: (identity, _describe(number))
-            for number in open_descriptors() - set(own)
-            if (identity := _identity(number)) and _target(number) not in DEVICES
-        }
+        outputs = {_file(number): number for number in (2, 1)}
+        self._outputs: dict[int, int] = {}
+        """Further descriptors of stdout and stderr, as from opening /dev/stdout."""
+        self._descriptors: dict[int, tuple[object, str]] = {}
+        for number in open_descriptors() - set(own):
+            if output := outputs.get(_file(number)):
+                self._outputs[number] = output
+            elif _target(number) not in DEVICES:
+                _mark(number)
+                self._descriptors[number] = _identity(number), _describe(number)
         self._thread_count, self._threads = _threads_at_fork()
+
+    def redirect_output(self) -> None:
+        for number, output in self._outputs.items():
+            os.dup2(output, number, os.get_inheritable(number))
 
     def check(self) -> None:
         """Raises `Unsafe` in a fork whose hooks have run, with each problem and its remedy."""
@@ -128,9 +138,9 @@ def _lasting_problems(functions: Functions, scratch: str | None) -> Iterator[str
         yield f"sets a timer, which forks would lose (set it {_LATER})"
     if patched := _patched(functions):
         yield f"patches {patched}, as green threads do, and forking relies on it (do without)"
-    if scratch and (names := os.listdir(scratch)):
-        remedy = "remove it, or see `hotplate doctor`"
-        yield f"leaves {names[0]!r} in $TMPDIR, which only namespaces can copy ({remedy})"
+    if scratch and (os.listdir(scratch) or getattr(sys.modules.get("tempfile"), "tempdir", None)):
+        remedy = f"use it only {_LATER}, or see `hotplate doctor`"
+        yield f"uses $TMPDIR, which without namespaces has another path in each fork ({remedy})"
 
 
 def _threads_at_fork() -> tuple[int, list[str]]:
@@ -152,15 +162,28 @@ def _thread_names() -> list[str]:
 
 def open_descriptors() -> set[int]:
     # One of those listed is the listing's own.
-    return {number for number in map(int, os.listdir("/proc/self/fd")) if _identity(number)}
+    return {number for number in map(int, os.listdir("/proc/self/fd")) if _file(number)}
 
 
-def _identity(descriptor: int) -> tuple[int, int, int] | None:
+def _mark(descriptor: int) -> None:
+    """Tells this opening of a file from any later one. SIGIO is the signal that it has anyway."""
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGIO)
+
+
+def _identity(descriptor: int) -> object:
+    try:
+        return _file(descriptor), fcntl.fcntl(descriptor, fcntl.F_GETSIG)
+    except OSError:
+        return _file(descriptor)
+
+
+def _file(descriptor: int) -> tuple[int, int] | None:
     try:
         status = os.fstat(descriptor)
     except OSError:
         return None
-    return status.st_dev, status.st_ino, status.st_mode
+    return status.st_dev, status.st_ino
 
 
 def _target(descriptor: int) -> str:
@@ -185,7 +208,7 @@ def relied_on() -> Functions:
         (module, name): value
         for module in _RELIED_ON
         for name, value in vars(sys.modules[module]).items()
-        if callable(value)
+        if callable(value) and name != "excepthook"
     }
 
 

@@ -8,10 +8,11 @@ import os
 import sys
 import weakref
 from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import Any, Callable
 
-_LEAST_DRAWN_SEED = 2**96
-"""numpy draws 128 bits for a generator that is given no seed, and keeps them as its `entropy`."""
+_NUMPY_SEED_SIZE = 16
+"""numpy draws this many bytes for what is given no seed, and keeps them as its `entropy`."""
 
 _reseeders: list[Callable[[], object]] = []
 
@@ -30,29 +31,54 @@ def reseed() -> None:
 @contextlib.contextmanager
 def noting_generators() -> Iterator[None]:
     """Finds the generators that code makes with no seed. Each load would give them another."""
-    import random  # not at the top, where every zygote's forks would have to reseed it
-
-    seed, unseeded = random.Random.seed, weakref.WeakSet[Any]()
+    random: Any = __import__("random")  # only here, or every zygote's forks would have to reseed it
+    seed, set_state, urandom = random.Random.seed, random.Random.setstate, random._urandom
+    unseeded, drawn = weakref.WeakSet[Any](), set()
 
     def note_seed(generator: Any, a: Any = None, *more: Any, **keywords: Any) -> None:
         if isinstance(generator, Hashable):
             (unseeded.add if a is None else unseeded.discard)(generator)
         seed(generator, a, *more, **keywords)
 
-    random.Random.seed = note_seed  # type: ignore[method-assign,assignment]
+    def note_state(generator: Any, state: Any) -> None:
+        if isinstance(generator, Hashable):
+            unseeded.discard(generator)
+        set_state(generator, state)
+
+    def note_draw(size: int) -> Any:
+        data = urandom(size)
+        if size == _NUMPY_SEED_SIZE:
+            drawn.add(int.from_bytes(data, "big"))
+        return data
+
+    random.Random.seed, random.Random.setstate, random._urandom = note_seed, note_state, note_draw
     try:
         yield
     finally:
-        random.Random.seed = seed  # type: ignore[method-assign]
+        random.Random.seed, random.Random.setstate, random._urandom = seed, set_state, urandom
     _reseeders.extend(each.seed for each in unseeded)
-    _reseeders.extend(each.__init__ for each in _unseeded_in_numpy())
+    if numpy := sys.modules.get("numpy.random"):
+        _reseeders.extend(_numpy_reseeders(numpy, drawn))
 
 
-def _unseeded_in_numpy() -> Iterator[Any]:
-    if module := sys.modules.get("numpy.random"):
-        global_one = module.mtrand._rand._bit_generator
-        for each in gc.get_objects():
-            if issubclass(type(each), module.BitGenerator) and each is not global_one:
-                entropy = getattr(each._seed_seq, "entropy", None)
-                if isinstance(entropy, int) and entropy >= _LEAST_DRAWN_SEED:
-                    yield each
+def _numpy_reseeders(numpy: Any, drawn: set[int]) -> Iterator[Callable[[], object]]:
+    def was_drawn(seeds: Any) -> bool:
+        return isinstance(entropy := getattr(seeds, "entropy", None), int) and entropy in drawn
+
+    gc.unfreeze()  # or `get_objects` would leave most of them out
+    global_one = numpy.mtrand._rand._bit_generator
+    for each in gc.get_objects():
+        kind = type(each)  # not `isinstance`, which would evaluate a lazy object
+        if issubclass(kind, numpy.SeedSequence) and was_drawn(each):
+            yield partial(each.__init__, spawn_key=each.spawn_key, pool_size=each.pool_size)
+        elif issubclass(kind, numpy.BitGenerator):
+            if each is not global_one and was_drawn(each._seed_seq):
+                yield each.__init__
+        elif issubclass(kind, numpy.RandomState) and was_drawn(each._bit_generator._seed_seq):
+            yield partial(_drop_spare_normal, each)
+    gc.freeze()
+
+
+def _drop_spare_normal(generator: Any) -> None:
+    """A `RandomState` draws normal numbers in pairs, and keeps the second."""
+    generator.set_state(generator.get_state(legacy=False) | {"has_gauss": 0})

@@ -28,6 +28,7 @@ from .isolation.namespaces import Namespaces
 from .python import failures, own_limits
 from .python.load_once import LoadedFunction
 from .python.preload import preload
+from .seeds import noting_generators
 
 
 class ForkServer:
@@ -100,7 +101,8 @@ class ForkServer:
 
 
 def _import(settings: dict[str, Any], confinement: Confinement) -> None:
-    preload(settings["packages"], settings["preload"], own_packages=settings["own_packages"])
+    with noting_generators() if settings["preload"] else contextlib.nullcontext():
+        preload(settings["packages"], settings["preload"], own_packages=settings["own_packages"])
     if settings["learned"]:
         import_ahead(settings["learned"], settings["learned_with"])
     if threading.active_count() == 1:

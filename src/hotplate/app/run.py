@@ -64,5 +64,5 @@ async def single_function(
             just_one = replace(function.scaling, min_instances=0, warm_up=0, strategy=Strategy.POOL)
             if terminal:  # where a module may stop at a breakpoint, and Ctrl-C ends a hang
                 just_one = replace(just_one, start_timeout=_A_DAY)
-            engine.define(replace(function, scaling=just_one, load_once=False))
+            engine.define(replace(function, scaling=just_one, load_once=bool(function.load_once)))
             yield engine, function

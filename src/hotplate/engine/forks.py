@@ -38,12 +38,19 @@ class ParentSupervisor(Supervisor):
         try:
             return await cast(ForkSource, self.instance).fork(sandbox_id)
         except CallError as error:
-            sandbox = self._sandbox
-            if sandbox.state is State.PARENT:
-                name = sandbox.function.name if sandbox.function else sandbox.id
-                cause = self.slots.output.redactor.error(error).message
-                log.warning("%s cannot be forked, so each sandbox loads as usual: %s", name, cause)
+            if self._sandbox.state is State.PARENT:
+                self._warn(self.slots.output.redactor.error(error).message)
             return None
+
+    def _warn(self, cause: str) -> None:
+        function, parent = self._sandbox.function, self._sandbox.as_parent
+        if function and parent and not parent.has_forked:
+            name = function.name
+            log.warning("%s cannot be forked, so each sandbox loads as usual: %s", name, cause)
+        else:
+            log.warning(
+                "the parent %s is replaced, since a fork failed: %s", self._sandbox.id, cause
+            )
 
     async def _start(self, backend: BaseBackend) -> Instance:
         sandbox = self._sandbox

@@ -55,6 +55,8 @@ def load_request(
     url = options.base_url and options.base_url.seen_from(own_address)
     if url and VARIABLE not in settings["variables"]:
         settings["variables"][VARIABLE], settings["base_url_in"] = url, VARIABLE
+    if function.load_once:
+        settings["load_once"] = True
     if options.terminal:
         settings["terminal"] = True
     match entry := function.entry:

@@ -242,8 +242,8 @@ class _Loader:
             function = self._env_files.apply(function, settings)
         except SetupError as defect:
             function = replace(function, defect=CallError(Reason.LOAD_FAILED, str(defect)))
-        if section.settings.get("load_once") and not function.can_load_once:
-            cause = "only Python handlers and apps can be forked"
+        if function.load_once and not function.can_load_once:
+            cause = "only a Python `handler` or `app` can be forked"
             self._warnings.append(f"{name}: load_once has no effect, since {cause}")
         if function.code:
             self._look_beside(function, settings)

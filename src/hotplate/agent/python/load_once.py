@@ -11,9 +11,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Callable
 
-from .. import frames, seeds
+from .. import fork_hooks, frames, seeds
 from ..fork_safety import Inheritance, open_descriptors, relied_on
-from . import output, prompts, serve
+from . import output, prompts, serve, snapshot_hooks
 from .channel import SocketChannel
 
 _FIRST_REQUEST_WORK: list[tuple[str, Callable[[], object]]] = [
@@ -28,46 +28,51 @@ _FIRST_REQUEST_WORK: list[tuple[str, Callable[[], object]]] = [
 class LoadedFunction:
     """Making it waits for the server's LOAD frame, and does not return if the load fails."""
 
-    handler: Callable[..., Any]
+    _hook_failure: Exception | None = None
 
     def __init__(self, connection: socket.SocketType, scratch: str | None) -> None:
         """`scratch` is the parent's temporary folder, if forks cannot be given a copy of it."""
         channel = SocketChannel(connection)  # a batching one could fork with its timer's lock held
         output.connect(channel)
         settings = serve.await_load(channel)
-        prompts.set_up(channel, settings | {"terminal": False})
+        prompts.skip_breakpoints(settings)
         serve.answer_load(channel, partial(self._load, settings, scratch))
         channel.send(frames.LOADED, frames.NO_CALL)
 
     def restore(self, *, check: bool) -> None:
         """Runs in a confined fork. With `check`, it raises `Unsafe` for what is lost or shared."""
+        self._inheritance.redirect_output()
+        fork_hooks.run_in_child()
         if self._collects_garbage:
             gc.enable()
-        for hook, arguments, keywords in _aws_hooks("get_after_restore"):
-            hook(*arguments, **keywords)
+        try:
+            snapshot_hooks.after_restore()
+        except Exception as error:
+            self._hook_failure = error
+            return
         if check:
             self._inheritance.check()
         self._inheritance.disconnect()
+
+    def handler(self) -> serve.Handler:
+        """A fork's load. It fails if a hook did, which may well succeed in the next fork."""
+        if self._hook_failure:
+            raise self._hook_failure
+        return self._handler
 
     def _load(self, settings: dict[str, Any], scratch: str | None) -> None:
         descriptors, functions = open_descriptors(), relied_on()
         gc.enable()
         with seeds.noting_generators():
             serve.prepare(settings, has_gateway=False)
-            self.handler = serve.load_handler(settings)
+            self._handler = serve.load_handler(settings)
             _prepare_frameworks()
-            for hook, arguments, keywords in reversed(_aws_hooks("get_before_snapshot")):
-                hook(*arguments, **keywords)
+            snapshot_hooks.before_snapshot()
             self._collects_garbage = gc.isenabled()
             gc.disable()
             gc.collect()
         self._inheritance = Inheritance(descriptors, functions, scratch)
         gc.freeze()
-
-
-def _aws_hooks(getter: str) -> list[Any]:
-    module = sys.modules.get("snapshot_restore_py")
-    return list(getattr(module, getter)()) if module else []
 
 
 def _prepare_frameworks() -> None:

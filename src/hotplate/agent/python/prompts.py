@@ -20,17 +20,22 @@ from .channel import Channel
 
 def set_up(channel: Channel, settings: dict[str, Any]) -> Channel:
     """Returns the channel to use from now on."""
-    # The interpreter runs in isolated mode, in which it ignores this variable.
-    if settings["variables"].get("PYTHONBREAKPOINT") == "0":
-        sys.breakpointhook = _ignore
-    elif not settings.get("terminal"):
-        sys.breakpointhook = _skip
+    skip_breakpoints(settings)
     if not settings.get("terminal"):
         return channel
+    if sys.breakpointhook is _skip:
+        sys.breakpointhook = sys.__breakpointhook__
     prompting = PromptingChannel(channel)
     builtins.input = prompting.input
     failures.debugger_ended = "the debugger was told to quit"
     return prompting
+
+
+def skip_breakpoints(settings: dict[str, Any]) -> None:
+    if sys.breakpointhook is sys.__breakpointhook__:  # and not one that a parent's load has set
+        # The interpreter runs in isolated mode, in which it ignores this variable.
+        is_off = settings["variables"].get("PYTHONBREAKPOINT") == "0"
+        sys.breakpointhook = _ignore if is_off else _skip
 
 
 def _ignore(*_: object, **__: object) -> None:

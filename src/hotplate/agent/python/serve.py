@@ -21,6 +21,7 @@ from . import (
     output,
     own_limits,
     prompts,
+    snapshot_hooks,
     steps,
     wsgi,
 )
@@ -43,12 +44,12 @@ def serve(
     channel: Channel,
     dialler: int | None,
     ahead: ServerProcess | None = None,
-    handler: Handler | None = None,
+    inherit: Callable[[], Handler] | None = None,
 ) -> None:
     """Loads one function and serves it. `ahead` is the environment's web server, if it has one.
 
-    `dialler` is where the server asks for connections, if it cannot make them itself. `handler` is
-    given in a fork of a parent that has loaded it.
+    `dialler` is where the server asks for connections, if it cannot make them itself. `inherit`
+    gives the handler, in a fork of a parent that has loaded it.
     """
     channel = BatchingChannel(channel)
     output.connect(channel)
@@ -56,7 +57,7 @@ def serve(
     channel = prompts.set_up(channel, settings)
     jobs = Jobs(channel, settings)
     output.keep_within(jobs.may_log)
-    run = answer_load(channel, partial(_load, jobs, settings, dialler, ahead, handler))
+    run = answer_load(channel, partial(_load, jobs, settings, dialler, ahead, inherit))
     channel.send(frames.LOADED, frames.NO_CALL, frames.TAKES_INPUT)
     run()
 
@@ -104,14 +105,22 @@ def load_handler(settings: dict[str, Any]) -> Handler:
     return django_static.wrap(handler) if settings["kind"] == "app" else handler
 
 
+def _load_alone(settings: dict[str, Any]) -> Handler:
+    handler = load_handler(settings)
+    if settings.get("load_once"):  # it has no parent here, and may count on its hooks
+        snapshot_hooks.before_snapshot()
+        snapshot_hooks.after_restore()
+    return handler
+
+
 def _load(
     jobs: Jobs,
     settings: dict[str, Any],
     dialler: int | None,
     ahead: ServerProcess | None,
-    loaded: Handler | None,
+    inherit: Callable[[], Handler] | None,
 ) -> Callable[[], None]:
-    if loaded is None:
+    if inherit is None:
         prepare(settings, has_gateway=dialler is not None)
     else:
         own_limits.apply(settings["limits"])
@@ -124,7 +133,7 @@ def _load(
         return partial(blocking.serve_on_threads, jobs, CommandRunner(settings))
     if kind == "step":
         return partial(blocking.serve_inline, jobs, lambda _: steps.run(settings))
-    handler = load_handler(settings) if loaded is None else loaded
+    handler = inherit() if inherit else _load_alone(settings)
     if kind == "app" and asgi.is_asgi(handler):
         return asgi.AsgiServer(handler, jobs).serve
 

@@ -38,7 +38,14 @@ from hotplate.backends.sandbox import NOBODY
 from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.model.errors import CallError, ImagePullError, Reason, SetupError
 from hotplate.model.facility import Facility
-from hotplate.model.function import Environment, Function, Network, Template, WebServer
+from hotplate.model.function import (
+    DEFAULT_MEMORY,
+    Environment,
+    Function,
+    Network,
+    Template,
+    WebServer,
+)
 from hotplate.model.units import MIB
 
 log = logging.getLogger(__name__)
@@ -252,10 +259,15 @@ class ProcessBackend:
         zygote = self._zygotes.get(environment)
         if zygote is None or not zygote.is_current:
             zygote = self._zygotes[environment] = self._launch(environment)
-            most = self._most_memory.get(environment.name, 0)
-            zygote.spec.memory = max(environment.memory, most, _LEAST_ZYGOTE_MEMORY)
-            zygote.spec.cpu = environment.cpu
+            zygote.spec.memory, zygote.spec.cpu = self._zygote_memory(environment), environment.cpu
         return zygote
+
+    def _zygote_memory(self, environment: Environment) -> int:
+        """A sandbox's default is too small for all that a project may preload and share."""
+        most = max(environment.memory, self._most_memory.get(environment.name, 0))
+        if environment.memory == DEFAULT_MEMORY:
+            return max(most, builds.MEMORY)
+        return max(most, _LEAST_ZYGOTE_MEMORY)
 
     def _launch(self, environment: Environment, fill: FillSpec | None = None) -> Zygote:
         """Starts a zygote, which is for the environment's functions unless `fill` is given."""

@@ -79,7 +79,7 @@ class ZygoteControl:
                 self._on_message(json.loads(line))
         except BlockingIOError:
             return
-        except (OSError, ValueError, LookupError, TypeError):
+        except Exception:
             # A zygote runs the code that it preloads, so it may say anything.
             data = b""
         if not data or len(self._unread) > _MAX_LINE_LENGTH:

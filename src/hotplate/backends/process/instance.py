@@ -18,13 +18,17 @@ from hotplate.aio.tasks import finish_in_thread
 from hotplate.backends.host_volumes import HostVolumes
 from hotplate.backends.process import network
 from hotplate.backends.process.cgroups import Cgroup
-from hotplate.backends.process.isolation import limits_without_cgroups, set_from_outside
+from hotplate.backends.process.isolation import (
+    limits_without_cgroups,
+    raise_oom_score,
+    set_from_outside,
+)
 from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.recycler import Recycler
 from hotplate.backends.process.slot import Slot
 from hotplate.backends.process.workspace import Workspace
 from hotplate.backends.process.zygote import KILLED, Zygote
-from hotplate.backends.sandbox import OOM_SCORE, with_last_line
+from hotplate.backends.sandbox import with_last_line
 from hotplate.engine.backend import ClaimLost, Exit, Instance, InstanceListener, LoadSpec
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function, Network, Template, WebServer
@@ -86,11 +90,7 @@ class ProcessInstance(Instance):
         await self.zygote.ready()
         async with self.zygote.forking:
             await self._fork(network_tool, role)
-        with (
-            contextlib.suppress(OSError),
-            open(f"/proc/{self.pid}/oom_score_adj", "wb", 0) as score,
-        ):
-            score.write(b"%d" % OOM_SCORE)
+        raise_oom_score(self.pid)
         if network_tool:
             self._user_network = network.UserNetwork(network_tool, self.pid, self.zygote.pid)
             await self._user_network.until_up()
@@ -252,6 +252,10 @@ class ProcessInstance(Instance):
             code = await self._exited
         taken = "was lost with its zygote" if self._exited and code is None else ""
         ended = Exit(code, self.ran_out_of_memory() and code in KILLED, taken)
+        if taken and self.zygote.spec.loads_function:  # whose limit is the function's own
+            ended = replace(
+                ended, out_of_memory=(await asyncio.shield(self.zygote.exit)).out_of_memory
+            )
         self.output.close()
         if self._connection:
             self._connection.close()

@@ -15,7 +15,7 @@ import psutil
 
 from hotplate.backends.process.cgroups import Cgroup, Cgroups
 from hotplate.backends.process.zygote import Confinement
-from hotplate.backends.sandbox import MAX_PROCESSES
+from hotplate.backends.sandbox import MAX_PROCESSES, OOM_SCORE
 from hotplate.model.facility import Facility
 from hotplate.model.function import Function
 
@@ -143,6 +143,11 @@ def limits_without_cgroups(
         cores = list(os.sched_getaffinity(0))
         limits["cores"] = random.sample(cores, min(math.ceil(function.cpu), len(cores)))
     return limits
+
+
+def raise_oom_score(pid: int) -> None:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", 0) as score:
+        score.write(b"%d" % OOM_SCORE)
 
 
 def set_from_outside(pid: int, limits: dict[str, Any]) -> None:

@@ -32,7 +32,7 @@ class ParentInstance(Instance):
         self._zygote = zygote
         self._slot = slot
         self._fork = fork
-        self._has_forked = False
+        self._is_checked = False
         self._is_stopping = False
         zygote.users += 1
 
@@ -71,18 +71,21 @@ class ParentInstance(Instance):
         return replace(spec, own_limits=limits)
 
     async def fork(self, sandbox_id: str) -> Instance:
-        """Until one has succeeded, each fork checks what it has lost and what it shares."""
+        """Until one has loaded, each fork checks what it has lost and what it shares."""
         if not self._zygote.is_current:
             raise CallError(Reason.START_FAILED, "its parent has ended, or a volume was replaced")
         self.used_at = time.monotonic()
         try:
             async with deadlines.timeout(_FORK_TIMEOUT):
-                instance = await self._fork(sandbox_id, check=not self._has_forked)
+                instance = await self._fork(sandbox_id, check=not self._is_checked)
         except TimeoutError:
             message = f"a fork took over {_FORK_TIMEOUT:g}s, so one of its fork hooks hangs"
             raise CallError(Reason.START_TIMEOUT, message) from None
-        self._has_forked = True
+        instance.on_loaded = self._fork_loaded
         return instance
+
+    def _fork_loaded(self, function: Function, seconds: float) -> None:
+        self._is_checked = True
 
     def flush_output(self) -> None:
         self._zygote.output.flush()

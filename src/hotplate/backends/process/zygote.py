@@ -175,7 +175,8 @@ class Zygote:
         ended = Exit(code, code in KILLED and self.cgroup.had_memory_kill())
         was_ready = self._outcome.done() and isinstance(self._outcome.result(), Confinement)
         if died and was_ready and not self.spec.parent_id:  # the engine reports a parent's end
-            log.warning("the zygote of %s %s", self.name, ended)
+            cause = "ran out of memory" if ended.out_of_memory else ended
+            log.warning("the zygote of %s %s", self.name, cause)
         if ended.out_of_memory:
             limit = format_size(self.spec.memory)
             cause = f"preload went past its limit of {limit}; raise the environment's `memory`"
@@ -201,11 +202,14 @@ class Zygote:
             self.cgroup.limit_cpu(self.spec.cpu, self.pid)
 
     def _allow_for(self, forks: int) -> None:
-        """The kernel charges a zygote for each fork's page tables, and for its process 1."""
+        """A zygote is charged for each fork's page tables, its process 1, and the old copies that
+        it keeps of pages which the zygote has changed since."""
         self._forks_allowed_for, memory = forks, self.spec.memory
         with contextlib.suppress(OSError):  # the zygote has ended, which the fork finds out
-            self.cgroup.limit_memory(memory + forks * (MIB + memory // 256))
+            self.cgroup.limit_memory(memory + forks * (4 * MIB + memory // 100))
             self.cgroup.limit_processes(MAX_PROCESSES + 2 * forks)
+            if self.spec.cpu and not self.spec.parent_id:  # it forks for many functions
+                self.cgroup.limit_cpu(self.spec.cpu * (1 + forks), self.pid)
 
     def _spawn(self, control: socket.socket) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
@@ -247,7 +251,8 @@ class Zygote:
     def _on_message(self, message: dict[str, Any]) -> None:
         event = message.pop("event")
         if event == "exited":
-            self._forks.pop(message["id"])(int(message["code"]))
+            code = int(message["code"])  # first, since a fork that is forgotten never ends
+            self._forks.pop(message["id"])(code)
         elif self._outcome.done():
             raise ValueError(f"a late {event!r}")
         elif event == "map_ids":
