@@ -123,10 +123,10 @@ class Cgroup:
             if place not in self._made and (place.unified or controller in ("memory", "pids")):
                 self._make(place)
         self.limit_processes(MAX_PROCESSES)
-        if place := self._places.get("memory"):
+        if limited := self._places.get("memory"):
             self.limit_memory(memory)
             with contextlib.suppress(FileNotFoundError):  # no swap accounting
-                _write(self._file(place, "memory.swap.max", "memory.swappiness"), 0)
+                _write(self._file(limited, "memory.swap.max", "memory.swappiness"), 0)
         return list(map(Path, self.join_files()))
 
     def join_files(self) -> list[str]:
