@@ -17,11 +17,14 @@ import traceback
 from functools import partial
 from typing import Any, Callable
 
+Hook = Callable[[], object]
+
 _MODULES = ("threading", "logging", "concurrent.futures.thread", "asyncio")
 
 _fork, _register = os.fork, os.register_at_fork
-_put_off: list[Callable[[], object]] = []
-_after: Callable[[], object] | None = None
+_skippable: dict[str, list[Hook]] = {"before": [], "after_in_parent": [], "after_in_child": []}
+_put_off: list[Hook] = []
+_after: Hook | None = None
 """Set while a zygote forks."""
 _is_alone = False
 """Whether a zygote with one thread is forking."""
@@ -29,8 +32,7 @@ _is_alone = False
 
 def hold_back() -> None:
     """Imports `_MODULES`, and takes over their hooks. Nothing may import them earlier."""
-    _register(after_in_parent=lambda: _after and _after())
-    os.register_at_fork = _register_standard
+    os.register_at_fork = register_skippable
     try:
         for module in _MODULES:
             importlib.import_module(module)
@@ -38,7 +40,13 @@ def hold_back() -> None:
         os.register_at_fork = _register_other
 
 
-def fork(after: Callable[[], object] = int) -> int:
+def register_skippable(**hooks: Any) -> None:
+    """Like `os.register_at_fork`, for hooks that a zygote with one thread does not need."""
+    for when, hook in hooks.items():
+        _skippable[when].insert(0 if when == "before" else len(_skippable[when]), hook)
+
+
+def fork(after: Hook = int) -> int:
     """Like `os.fork`, but the child's hooks wait for `run_in_child`.
 
     `after` runs in the parent ahead of any other hook, which may want to start a thread.
@@ -53,19 +61,22 @@ def fork(after: Callable[[], object] = int) -> int:
 
 def run_in_child() -> None:
     while _put_off:
-        try:
-            _put_off.pop(0)()
-        except Exception:  # which Python too only reports
-            traceback.print_exc()
+        _run(_put_off.pop(0))
 
 
-def _register_standard(**hooks: Any) -> None:
-    _register(**{when: partial(_run_or_skip, hook) for when, hook in hooks.items()})
-
-
-def _run_or_skip(hook: Callable[[], object]) -> None:
+def _run_skippable(when: str) -> None:
+    if _after and when == "after_in_parent":
+        _after()
     if not _is_alone:
+        for hook in _skippable[when]:
+            _run(hook)
+
+
+def _run(hook: Hook) -> None:
+    try:
         hook()
+    except Exception:  # which Python too only reports
+        traceback.print_exc()
 
 
 def _register_other(**hooks: Any) -> None:
@@ -74,8 +85,11 @@ def _register_other(**hooks: Any) -> None:
     _register(**hooks)
 
 
-def _run_or_put_off(hook: Callable[[], object]) -> None:
+def _run_or_put_off(hook: Hook) -> None:
     if _after:
         _put_off.append(hook)
     else:
         hook()
+
+
+_register(**{when: partial(_run_skippable, when) for when in _skippable})

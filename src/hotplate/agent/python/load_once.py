@@ -41,6 +41,7 @@ class LoadedFunction:
 
     def restore(self, *, check: bool) -> None:
         """Runs in a confined fork. With `check`, it raises `Unsafe` for what is lost or shared."""
+        output.disconnect()
         self._inheritance.redirect_output()
         fork_hooks.run_in_child()
         if self._collects_garbage:

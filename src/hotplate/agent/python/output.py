@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, Callable
 
-from .. import frames
+from .. import fork_hooks, frames
 from .channel import Channel
 
 current_call: ContextVar[int] = ContextVar("current_call", default=frames.NO_CALL)
@@ -67,7 +67,7 @@ def install() -> None:
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
     _follow_threads()
-    os.register_at_fork(after_in_child=disconnect)
+    fork_hooks.register_skippable(after_in_child=disconnect)
 
 
 def connect(channel: Channel) -> None:
