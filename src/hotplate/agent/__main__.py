@@ -23,4 +23,5 @@ if __name__ == "__main__":
     module = module.replace("hosted.", "container.")
     if module == "zygote":
         importlib.import_module("_hotplate_agent.fork_hooks").hold_back()
+        importlib.import_module("_hotplate_agent.heap").fill_gaps()
     importlib.import_module(f"_hotplate_agent.{module}").main(*arguments)
