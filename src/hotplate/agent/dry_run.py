@@ -23,7 +23,7 @@ from .fork import Confinement, ForkSetUp
 from .isolation import linux
 from .python import output
 
-_ROUNDS = 10
+_ROUNDS = 8
 """Python 3.11 rewrites a function's bytecode on its eighth call."""
 _NAME = "_hotplate_dry_run"
 _SOURCE = "def handler(request):\n    return {'a': request.query.get('name')}\n"
