@@ -8,6 +8,7 @@ from hotplate.model.record import Record
 from hotplate.telemetry.activity import Activity
 from hotplate.telemetry.histograms import Histogram
 from hotplate.telemetry.metrics import Metrics
+from hotplate.telemetry.summary import Summary
 
 
 def records(count):
@@ -32,7 +33,7 @@ def test_a_step_has_every_call_that_ended_in_it(count):
     metrics, singly = Metrics(), Activity()
     for record in records(count):
         metrics.call_ended(record)
-        singly.count(record)
+        singly.add(Summary([record]))
     for activity in (metrics.activity, singly):
         activity.close_step(2, 2)
     assert (

@@ -18,6 +18,7 @@ _NOT_BELIEVED = _REPLACED | {b"forwarded", b"x-forwarded-port", b"x-real-ip"}
 
 
 def wants_websocket(request: AnyRequest) -> bool:
+    """For fronts from other packages, whose hooks are given aiohttp's requests."""
     return as_request(request).wants_websocket
 
 

@@ -2,7 +2,8 @@
 
 Linux tends to run a process that a write has woken on the writer's core, and at once. The server
 then waits for one handler, while it has calls for many. A thread under SCHED_BATCH preempts nobody
-when it wakes, so it has that policy while it waits, and never while the function's code runs.
+when it wakes, so it has that policy only while it waits. Handlers run under the usual one, but a
+signal handler that interrupts the wait runs under SCHED_BATCH, and what it starts inherits that.
 """
 
 from __future__ import annotations

@@ -35,11 +35,15 @@ _decode_plain_head = msgspec.json.Decoder(_Head).decode
 _decode_failure = msgspec.json.Decoder(tuple[Reason, str, str]).decode
 
 
-def call_frame(kind: int, number: int, exchange: Exchange) -> bytes:
+def call_meta(exchange: Exchange) -> bytes:
     call, deadline = exchange.invocation, int(exchange.deadline * 1000)
     fields = f"{exchange.id}\n{deadline}\n{call.method}\n{call.path}\n{call.query}"
-    meta = b"\n".join([fields.encode("utf-8", "surrogateescape"), *map(_join_header, call.headers)])
-    return b"".join((_pack_header(kind, number, len(meta), len(call.body)), meta, call.body))
+    return b"\n".join([fields.encode("utf-8", "surrogateescape"), *map(_join_header, call.headers)])
+
+
+def call_frame(kind: int, number: int, exchange: Exchange) -> bytes:
+    meta, body = call_meta(exchange), exchange.invocation.body
+    return b"".join((_pack_header(kind, number, len(meta), len(body)), meta, body))
 
 
 def parse_head(meta: bytes, may_upgrade: bool = False) -> tuple[int, Headers]:

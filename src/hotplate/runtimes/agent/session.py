@@ -128,7 +128,7 @@ class AgentSession(asyncio.Protocol):
         self._exchanges[number] = exchange
         self._numbers[exchange] = number
         # A write wakes the agent, which costs more than all the rest. So the calls of one turn of
-        # the loop share it. A sandbox's first call has waited long enough.
+        # the loop share it. A sandbox's first call is written at once, to keep a start short.
         self._unsent[number] = messages.call_frame(kind, number, exchange)
         if number == 1:
             self._flush()
