@@ -45,6 +45,18 @@ FILES = {
                 await receive()
                 await send({"type": "websocket.accept"})
                 await send({"type": "websocket.send", "text": (await receive())["text"]})
+                while data := (await receive()).get("bytes"):
+                    await send({"type": "websocket.send", "text": str(len(data))})
+            elif scope["type"] == "http":  # which reads nothing
+                wanted = scope["query_string"].split(b"&")
+                headers = [(b"x-raw", b"\\xff")] * (b"raw" in wanted)
+                headers += [(b"content-type", b"a/b")] * (b"typed" in wanted)
+                headers += [(b"content-length", b"7")] * (b"sized" in wanted)
+                await send({"type": "http.response.start", "status": 200, "headers": headers})
+                if b"stream" in wanted:
+                    await send({"type": "http.response.body", "body": b"a", "more_body": True})
+                body = bytes(100_000) if b"large" in wanted else b"ab" * (b"small" in wanted)
+                await send({"type": "http.response.body", "body": body})
     """,
 }
 POST = b"POST /fn/echo HTTP/1.1\r\nHost: x\r\n"
@@ -163,6 +175,65 @@ def test_the_admin_port_passes_a_websocket_on(server):
             pass
         caller.sendall(b"\x81\x82\0\0\0\0hi")
         assert file.read(4) == b"\x81\x02hi"
+
+
+@pytest.mark.parametrize("size", [2, 700_000])
+@pytest.mark.parametrize("before", ["nothing", "a body", "a declined upgrade"])
+def test_the_admin_port_passes_on_frames_that_come_before_the_101(server, before, size):
+    token = b"Authorization: Bearer %b\r\n" % server.token.encode()
+    opening = b"GET /api/v1/invoke/app HTTP/1.1\r\n" + token + UPGRADE
+    frames = b"\x81\x82\0\0\0\0hi\x82\xff" + size.to_bytes(8) + bytes(4) + b"\r\n" * (size // 2)
+    if size < 126:
+        frames = frames[:9] + bytes([0x80 | size]) + frames[18:]
+    first = {
+        "a body": (b"POST /fn/echo HTTP/1.1", b"Host: x\r\nContent-Length: %d\r\n\r\n%b"),
+        "a declined upgrade": (b"GET /fn/echo HTTP/1.1", UPGRADE),
+        "nothing": (b"GET /fn/app HTTP/1.1", UPGRADE + frames),
+    }
+    start, rest = first[before]
+    if before == "a body":
+        rest %= (len(opening), opening)
+    with invoking(server, start, rest) as (caller, file):
+        if before != "nothing":
+            (response := http.client.HTTPResponse(_Shared(file))).begin()
+            assert (response.status, response.read()) == (200, opening * (before == "a body"))
+            caller.sendall(opening + frames)
+        while file.readline().strip():
+            pass
+        expected = b"\x81\x02hi\x81%c%d" % (len(str(size)), size)
+        assert file.read(len(expected)) == expected
+
+
+@pytest.mark.parametrize("kind", [b"small", b"large", b"stream"])
+@pytest.mark.parametrize("version", [b"1.0", b"1.1"])
+def test_a_reply_with_raw_bytes_does_not_reset_an_upload_to_the_admin_port(server, version, kind):
+    start = b"POST /fn/app?raw&%b HTTP/%b" % (kind, version)
+    rest = b"Host: x\r\nContent-Length: 10000000\r\n\r\n" + bytes(10_000_000)
+    with invoking(server, start, rest) as (_, file):
+        (response := http.client.HTTPResponse(_Shared(file))).begin()
+        assert response.headers["X-Raw"] == "\xff"
+        assert len(response.read()) == {b"small": 2, b"large": 100_000, b"stream": 1}[kind]
+        assert file.read() == b""
+
+
+@pytest.mark.parametrize(
+    ("query", "length"), [("", None), ("stream", None), ("sized", "7"), ("small", "2")]
+)
+def test_head_is_told_a_length_only_if_it_is_known(server, query, length):
+    assert server.call(f"app?{query}", method="HEAD").headers["Content-Length"] == length
+
+
+@pytest.mark.parametrize("kind", ["stream", "large"])
+def test_a_long_reply_with_no_type_is_binary(server, kind):
+    for query, expected in ((kind, "application/octet-stream"), (f"{kind}&typed", "a/b")):
+        assert server.call(f"app?{query}").headers.get_all("Content-Type") == [expected]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "status"), [(16384, 16384, 200), (16385, 1, 400), (1, 16385, 400)]
+)
+def test_a_name_and_a_value_are_limited_separately(server, name, value, status):
+    assert server.call("echo", headers={"n" * name: "v" * value}).status == status
 
 
 def test_the_admin_port_refuses_what_is_not_http_and_logs_no_traceback(server):

@@ -1,14 +1,18 @@
 """An aiohttp request as a `Request`, so that a call takes the same path from every port."""
 
+import asyncio
+import contextlib
 from collections.abc import Mapping
+from typing import Any
 
 from aiohttp import HttpVersion11, web
 
+from hotplate.aio import deadlines
 from hotplate.model.invocation import RAW_BYTE
 from hotplate.web.request import Output, Request
-from hotplate.web.responses import header_pairs
-from hotplate.web.wrappers import Takeover
-from hotplate.web.writer import ReplyWriter
+from hotplate.web.responses import header_pairs, stream_response
+from hotplate.web.wrappers import AiohttpConnection, Takeover
+from hotplate.web.writer import LONGEST_LINGER, ReplyWriter
 
 AnyRequest = Request | web.BaseRequest
 
@@ -72,19 +76,23 @@ class AiohttpRequest(Request):
         writer = ReplyWriter(self.transport)
         writer.whole(self, status, lines, body)
         writer.flush()
-        return _LastReply(writer).end()
+        return _LastReply(self, writer).end()
 
     async def begin_reply(self, status: int, lines: str) -> Output:
         if RAW_BYTE.search(lines):
             self.keep_alive = False
             writer = Takeover(self.transport).writer
             writer.begin(self, status, lines)
-            return _LastReply(writer)
-        response = web.StreamResponse(status=status, headers=header_pairs(lines))
+            return _LastReply(self, writer)
+        response = stream_response(status, lines)
         if self.is_http_1_0 and response.content_length is None:
             response.force_close()  # which is how the body ends
         await response.prepare(self._request)
         return _Streamed(self, response)
+
+    def early_bytes(self) -> bytes:
+        connection = AiohttpConnection.of(self.transport)
+        return connection.take_early_bytes() if connection else b""
 
 
 class _Streamed:
@@ -113,17 +121,44 @@ class _LastReply:
     The connection is closed afterwards, so aiohttp sends nothing of the response that it is given.
     """
 
-    def __init__(self, writer: ReplyWriter) -> None:
-        self._writer = writer
+    def __init__(self, request: Request, writer: ReplyWriter) -> None:
+        self._request, self._writer = request, writer
 
     async def write(self, data: bytes) -> None:
         await self._writer.write(data)
 
     def end(self) -> web.StreamResponse:
         self._writer.end()
-        self._writer.transport.close()
-        return web.Response()
+        return _Closing(self._request, self._writer.transport)
 
     def cut_off(self) -> web.StreamResponse:
         self._writer.cut_off()
         return web.Response()
+
+
+class _Closing(web.Response):
+    """Closes the connection in place of being sent, once the request has been read.
+
+    Closing with bytes unread resets a connection, which can destroy the reply on its way.
+    """
+
+    def __init__(self, request: Request, transport: asyncio.Transport) -> None:
+        super().__init__()
+        self._answered, self._transport = request, transport
+
+    async def prepare(self, request: web.BaseRequest) -> Any:
+        try:
+            if not (self._answered.has_arrived() or self._transport.is_closing()):
+                await self._drop_the_body()
+        finally:
+            self._transport.close()
+        return await super().prepare(request)
+
+    async def _drop_the_body(self) -> None:
+        with contextlib.suppress(OSError):  # which includes the timeout
+            if self._transport.can_write_eof():
+                self._transport.write_eof()
+            await asyncio.sleep(0)  # for the call's own reader to end, since there may be only one
+            async with deadlines.timeout(LONGEST_LINGER):
+                while await self._answered.read():
+                    pass

@@ -21,7 +21,7 @@ from hotplate.web.pending import InTask, Pending
 from hotplate.web.problems import problem
 from hotplate.web.request import Request
 from hotplate.web.responses import WRITTEN, header_lines
-from hotplate.web.writer import ReplyWriter
+from hotplate.web.writer import LONGEST_LINGER, ReplyWriter
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,6 @@ RequestHandler = Callable[[Request], Answer]
 _SLICE = 8 * 1024
 _STEP = 0.0005
 """Seconds of parsing after which others get a turn, since tiny chunks cost by the chunk."""
-_LONGEST_LINGER = 10.0
 
 
 class Owner(Protocol):
@@ -56,6 +55,8 @@ class ServerConnection(asyncio.Protocol):
         self._unparsed: bytes | memoryview = b""
         self._request: ParsedRequest | None = None
         """The request that is being answered."""
+        self._last: ParsedRequest | None = None
+        """An answered request whose body's end is to close the connection."""
         self._pending: Pending[web.StreamResponse] | None = None
         self._half_close: HalfCloseWatch | None = None
         self._idle_since = time.monotonic()
@@ -74,6 +75,7 @@ class ServerConnection(asyncio.Protocol):
             return
         if not request.keep_alive:
             self._close_after(request)
+            self._limit_lingering()
         elif not request.is_complete:
             request.discard()
         elif request.wants_websocket:  # which has been declined
@@ -95,6 +97,9 @@ class ServerConnection(asyncio.Protocol):
 
     def begin_next(self) -> None:
         parser = self._parser
+        if self._last and self._last is not parser.receiving:
+            last, self._last = self._last, None
+            self._close_after(last)
         has_input = parser.requests or self._unparsed or parser.error or self._half_close
         if not has_input and self._is_reading:
             return
@@ -158,7 +163,7 @@ class ServerConnection(asyncio.Protocol):
             self._half_close.cancel()
         if self._pending:
             self._pending.cancel()
-        self._pending = self._request = None
+        self._pending = self._request = self._last = None
         self._parser.close()
         self._owner.lost(self)
 
@@ -238,14 +243,28 @@ class ServerConnection(asyncio.Protocol):
         is_read = request.is_complete and not (self._unparsed or parser.requests or parser.error)
         if is_read or self._half_close or self._is_stopping or transport.is_closing():
             transport.close()
-            return
-        self._is_lingering = True
-        parser.close()
-        self._take_unparsed()
-        if transport.can_write_eof():
+        elif transport.can_write_eof():
+            self._linger()
             transport.write_eof()
-        self._timer.cancel()
-        self._timer = Deadline(min(self._owner.stall_timeout, _LONGEST_LINGER), transport.close)
+        elif request is parser.receiving:  # TLS cannot half-close, so the body's end is awaited
+            request.discard()
+            self._last = request
+        elif self._writer.ends_by_closing:
+            transport.close()
+        else:
+            self._linger()
+
+    def _linger(self) -> None:
+        """Drops whatever comes, until the caller closes."""
+        self._is_lingering = True
+        self._parser.close()
+        self._take_unparsed()
+
+    def _limit_lingering(self) -> None:
+        if not self._transport.is_closing():
+            self._timer.cancel()
+            limit = min(self._owner.stall_timeout, LONGEST_LINGER)
+            self._timer = Deadline(limit, self._transport.close)
 
     def _close_if_nothing_is_owed(self) -> None:
         """For a caller that has stopped sending. A body that is not whole never will be."""

@@ -25,6 +25,7 @@ _BACKLOG = 4096
 _ACCEPT_BATCH = 32
 _POLL_INTERVAL = 0.02
 _MOST_UNSENT = 128 * 1024
+_WRITE_BUFFER = 64 * 1024
 
 
 class Listener:
@@ -119,9 +120,12 @@ class Listener:
         with contextlib.suppress(OSError):  # a caller that has left, or has failed its handshake
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            await self._loop.connect_accepted_socket(
+            transport, _ = await self._loop.connect_accepted_socket(
                 connection, accepted, ssl=self._tls, ssl_handshake_timeout=handshake_timeout
             )
+            if self._tls and not transport.is_closing():
+                # TLS would buffer 512 KiB, which hides a slow reader's progress.
+                transport.set_write_buffer_limits(_WRITE_BUFFER)
 
     def _ceiling(self) -> int:
         reserve = descriptors.reserve()

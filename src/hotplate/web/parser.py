@@ -136,7 +136,7 @@ class RequestParser:
         """Returns the size of what has been reported of a head."""
         if len(self._headers) > MOST_HEADERS:
             raise _Refusal(f"it has more than {MOST_HEADERS} headers")
-        lengths = [len(self._target), *(len(name) + len(value) for name, value in self._headers)]
+        lengths = [len(self._target), *(len(part) for each in self._headers for part in each)]
         if max(lengths) > LONGEST_LINE:
             raise _Refusal(_LINE_TOO_LONG)
         return sum(lengths)

@@ -20,6 +20,11 @@ def header_pairs(lines: str) -> list[tuple[str, str]]:
     return [line.partition(": ")[::2] for line in lines.split("\r\n")[:-1]]
 
 
+def stream_response(status: int, lines: str) -> web.StreamResponse:
+    """For aiohttp to send. Unlike `Request.begin_reply`, it takes only headers that are UTF-8."""
+    return web.StreamResponse(status=status, headers=header_pairs(lines))
+
+
 def with_lines(response: web.Response, lines: str) -> web.Response:
     response.headers.extend(header_pairs(lines))
     return response

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import re
 import socket
 import struct
 import time
@@ -14,8 +15,12 @@ from aiohttp import web
 from hotplate.web.request import Request
 from hotplate.web.responses import WRITTEN, declared_length
 
+LONGEST_LINGER = 10.0
+"""Seconds for which the rest of a request is dropped after a connection's last reply."""
+
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _WITHOUT_BODY = (204, 304)
+_CONTENT_TYPE = re.compile(r"^content-type:", re.IGNORECASE | re.MULTILINE | re.ASCII)
 _EVERY_BEGINNING = b"HTTP/1.1 "
 _LEADING_ZEROS = b"000"
 """Some clients take a chunk's size in no more than 8 digits."""
@@ -29,7 +34,7 @@ class ReplyWriter:
         self.owes_head = self.is_streaming = False
         self.writes = 0
         """Counts the pieces of streams."""
-        self._is_chunked = self._ends_by_closing = False
+        self._is_chunked = self.ends_by_closing = False
         self._left: int | None = None
         """How much more the stream's length allows."""
         self._probes = 0
@@ -43,7 +48,7 @@ class ReplyWriter:
     def whole(self, request: Request, status: int, lines: str, body: bytes) -> None:
         """Frames a whole reply, which `flush` sends."""
         if status in _WITHOUT_BODY or request.method == "HEAD":
-            if declared_length(lines) is None:
+            if body and declared_length(lines) is None:  # an app may leave out HEAD's body
                 lines += f"Content-Length: {len(body)}\r\n"
             self._unsent = self._head(request, status, _allowed_lines(status, lines))
         else:
@@ -59,10 +64,12 @@ class ReplyWriter:
         is_empty = status in _WITHOUT_BODY or request.method == "HEAD"
         self._left = 0 if is_empty else declared_length(lines)
         self._is_chunked = self._left is None and not request.is_http_1_0
-        self._ends_by_closing = self._left is None and request.is_http_1_0
+        self.ends_by_closing = self._left is None and request.is_http_1_0
+        if self._left != 0 and not _CONTENT_TYPE.search(lines):
+            lines += "Content-Type: application/octet-stream\r\n"
         if self._is_chunked:
             lines += "Transfer-Encoding: chunked\r\n"
-        elif self._ends_by_closing:
+        elif self.ends_by_closing:
             request.keep_alive = False
             self._reset_on_close(True)  # an orderly close would say that the body is whole
         self._send(self._head(request, status, _allowed_lines(status, lines)))
@@ -90,7 +97,7 @@ class ReplyWriter:
             return self.cut_off()
         if self._is_chunked:
             self._send(b"0\r\n\r\n")
-        elif self._ends_by_closing:
+        elif self.ends_by_closing:
             self._reset_on_close(False)
         self.is_streaming = False
         return WRITTEN
@@ -98,7 +105,7 @@ class ReplyWriter:
     def cut_off(self) -> web.StreamResponse:
         if self._probes:
             self._send(b"1\r\n")  # or a client could take the zeros for the last chunk
-        if self._ends_by_closing:
+        if self.ends_by_closing:
             self.transport.abort()  # since closing TLS is orderly too
         self.transport.close()
         return WRITTEN
