@@ -46,13 +46,11 @@ from hotplate.model.function import (
     Template,
     WebServer,
 )
-from hotplate.model.units import MIB
 
 log = logging.getLogger(__name__)
 
 _PROBE = Template(Environment("probe"), Network.NONE)
 _BUILD = Template(Environment("build"), memory=builds.MEMORY)
-_LEAST_ZYGOTE_MEMORY = 64 * MIB
 
 
 class ProcessBackend:
@@ -265,9 +263,7 @@ class ProcessBackend:
     def _zygote_memory(self, environment: Environment) -> int:
         """A sandbox's default is too small for all that a project may preload and share."""
         most = max(environment.memory, self._most_memory.get(environment.name, 0))
-        if environment.memory == DEFAULT_MEMORY:
-            return max(most, builds.MEMORY)
-        return max(most, _LEAST_ZYGOTE_MEMORY)
+        return max(most, builds.MEMORY) if environment.memory == DEFAULT_MEMORY else most
 
     def _launch(self, environment: Environment, fill: FillSpec | None = None) -> Zygote:
         """Starts a zygote, which is for the environment's functions unless `fill` is given."""

@@ -33,6 +33,8 @@ _AGENT = AGENT / "__main__.py"
 _START_TIMEOUT = 120.0
 _STOP_TIMEOUT = 5.0
 _MAX_FORKING = 32
+_INTERPRETER_MEMORY = 32 * MIB
+"""A zygote is charged for Python and the agent, which a sandbox shares and is not charged for."""
 _FORKS_AT_A_TIME = 8
 """A zygote's limits are raised for this many more forks at once."""
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
@@ -196,7 +198,7 @@ class Zygote:
         control.send(self._settings(), descriptors)
 
     def _limit(self) -> None:
-        self.cgroup.make(self.spec.memory)
+        self.cgroup.make(self.spec.memory + _INTERPRETER_MEMORY)
         self.cgroup.add(self.pid)
         if self.spec.cpu:
             self.cgroup.limit_cpu(self.spec.cpu, self.pid)
@@ -206,7 +208,9 @@ class Zygote:
         it keeps of pages which the zygote has changed since."""
         self._forks_allowed_for, memory = forks, self.spec.memory
         with contextlib.suppress(OSError):  # the zygote has ended, which the fork finds out
-            self.cgroup.limit_memory(memory + forks * (4 * MIB + memory // 100))
+            self.cgroup.limit_memory(
+                _INTERPRETER_MEMORY + memory + forks * (4 * MIB + memory // 100)
+            )
             self.cgroup.limit_processes(MAX_PROCESSES + 2 * forks)
             if self.spec.cpu and not self.spec.parent_id:  # it forks for many functions
                 self.cgroup.limit_cpu(self.spec.cpu * (1 + forks), self.pid)
