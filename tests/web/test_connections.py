@@ -45,8 +45,6 @@ FILES = {
                 await receive()
                 await send({"type": "websocket.accept"})
                 await send({"type": "websocket.send", "text": (await receive())["text"]})
-                while data := (await receive()).get("bytes"):
-                    await send({"type": "websocket.send", "text": str(len(data))})
             elif scope["type"] == "http":  # which reads nothing
                 wanted = scope["query_string"].split(b"&")
                 headers = [(b"x-raw", b"\\xff")] * (b"raw" in wanted)
@@ -175,33 +173,6 @@ def test_the_admin_port_passes_a_websocket_on(server):
             pass
         caller.sendall(b"\x81\x82\0\0\0\0hi")
         assert file.read(4) == b"\x81\x02hi"
-
-
-@pytest.mark.parametrize("size", [2, 700_000])
-@pytest.mark.parametrize("before", ["nothing", "a body", "a declined upgrade"])
-def test_the_admin_port_passes_on_frames_that_come_before_the_101(server, before, size):
-    token = b"Authorization: Bearer %b\r\n" % server.token.encode()
-    opening = b"GET /api/v1/invoke/app HTTP/1.1\r\n" + token + UPGRADE
-    frames = b"\x81\x82\0\0\0\0hi\x82\xff" + size.to_bytes(8) + bytes(4) + b"\r\n" * (size // 2)
-    if size < 126:
-        frames = frames[:9] + bytes([0x80 | size]) + frames[18:]
-    first = {
-        "a body": (b"POST /fn/echo HTTP/1.1", b"Host: x\r\nContent-Length: %d\r\n\r\n%b"),
-        "a declined upgrade": (b"GET /fn/echo HTTP/1.1", UPGRADE),
-        "nothing": (b"GET /fn/app HTTP/1.1", UPGRADE + frames),
-    }
-    start, rest = first[before]
-    if before == "a body":
-        rest %= (len(opening), opening)
-    with invoking(server, start, rest) as (caller, file):
-        if before != "nothing":
-            (response := http.client.HTTPResponse(_Shared(file))).begin()
-            assert (response.status, response.read()) == (200, opening * (before == "a body"))
-            caller.sendall(opening + frames)
-        while file.readline().strip():
-            pass
-        expected = b"\x81\x02hi\x81%c%d" % (len(str(size)), size)
-        assert file.read(len(expected)) == expected
 
 
 @pytest.mark.parametrize("kind", [b"small", b"large", b"stream"])

@@ -11,7 +11,7 @@ from hotplate.aio import deadlines
 from hotplate.model.invocation import RAW_BYTE
 from hotplate.web.request import Output, Request
 from hotplate.web.responses import header_pairs, stream_response
-from hotplate.web.wrappers import AiohttpConnection, Takeover
+from hotplate.web.wrappers import Takeover
 from hotplate.web.writer import LONGEST_LINGER, ReplyWriter
 
 AnyRequest = Request | web.BaseRequest
@@ -89,10 +89,6 @@ class AiohttpRequest(Request):
             response.force_close()  # which is how the body ends
         await response.prepare(self._request)
         return _Streamed(self, response)
-
-    def early_bytes(self) -> bytes:
-        connection = AiohttpConnection.of(self.transport)
-        return connection.take_early_bytes() if connection else b""
 
 
 class _Streamed:

@@ -11,7 +11,7 @@ from aiohttp import web
 from hotplate.aio.tasks import within
 from hotplate.web.connection import STEPS, RequestHandler, ServerConnection
 from hotplate.web.parser import LONGEST_LINE, MOST_HEADERS
-from hotplate.web.wrappers import AiohttpConnection
+from hotplate.web.wrappers import InSlices
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -87,22 +87,14 @@ class AiohttpServer:
             "max_field_size": LONGEST_LINE,
             "max_headers": MOST_HEADERS,
         }
-        self._keeping = web.Server(partial(_answer, handler), **options)
+        self._keeping = web.Server(handler, **options)
         self._closing = web.Server(partial(_answer_and_close, handler), **options)
 
     def connection(self, *, keep_alive: bool) -> asyncio.Protocol:
-        return AiohttpConnection(self._keeping() if keep_alive else self._closing())
+        return InSlices(self._keeping() if keep_alive else self._closing())
 
     async def close(self, timeout: float) -> None:
         await asyncio.gather(_shut_down(self._keeping, timeout), _shut_down(self._closing, timeout))
-
-
-async def _answer(handler: Handler, request: web.BaseRequest) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    finally:
-        if connection := AiohttpConnection.of(request.transport):
-            connection.answered()
 
 
 async def _answer_and_close(handler: Handler, request: web.BaseRequest) -> web.StreamResponse:

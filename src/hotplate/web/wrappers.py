@@ -3,14 +3,11 @@
 import asyncio
 from typing import cast
 
-from hotplate.web.parser import LONGEST_LINE, RequestParser
 from hotplate.web.writer import ReplyWriter
 
 _SLICE = 1024
 _MOST_LINES = 2048
 """The most lines that are parsed in one go, since a body in tiny chunks costs by the chunk."""
-_MOST_EARLY = 1024 * 1024
-"""More than aiohttp reads after a request for a WebSocket, unless it serves that itself."""
 
 
 class _Wrapper(asyncio.Protocol):
@@ -57,7 +54,7 @@ class InSlices(_Wrapper):
 
     def _pass_a_slice(self) -> None:
         transport = self._transport
-        if transport.is_closing() or not self._unparsed:
+        if transport.is_closing():
             return
         data, self._unparsed = self._unparsed[:_SLICE], self._unparsed[_SLICE:]
         if self._inner_reads:
@@ -67,80 +64,6 @@ class InSlices(_Wrapper):
             self._inner_reads = transport.is_reading()
             transport.pause_reading()
             asyncio.get_running_loop().call_soon(self._pass_a_slice)
-
-
-class _EarlyBytes(_Wrapper):
-    """Copies what follows a request for a WebSocket, which aiohttp has no public way to give up.
-
-    A second parser finds where that begins. Once it has failed or been closed, nothing is copied.
-    """
-
-    def __init__(self, inner: asyncio.BaseProtocol) -> None:
-        super().__init__(inner)
-        self._parser = RequestParser()
-        self._unanswered = 0
-        self._copy = bytearray()
-
-    def data_received(self, data: bytes) -> None:
-        self._follow(data)
-        self._inner.data_received(data)
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self.take()
-        super().connection_lost(error)
-
-    def answered(self) -> None:
-        self._unanswered -= 1
-        if self._unanswered or not self._parser.is_held:
-            return
-        # The WebSocket has been declined, so the copy is HTTP.
-        if len(self._copy) > LONGEST_LINE:  # too much to parse in one go
-            self.take()
-        data, self._copy, self._parser.is_held = bytes(self._copy), bytearray(), False
-        self._follow(data)
-
-    def take(self) -> bytes:
-        """Returns the copy, and copies no more."""
-        data, self._copy = bytes(self._copy), bytearray()
-        self._parser.close()
-        return data
-
-    def _follow(self, data: bytes) -> None:
-        parser = self._parser
-        while data and not (parser.error or parser.is_held):
-            data = data[parser.feed(data) :]
-            while parser.requests:
-                parser.requests.pop().discard()
-                self._unanswered += 1
-        if not parser.error:
-            self._copy += data
-            if len(self._copy) > _MOST_EARLY:
-                self.take()
-
-
-class AiohttpConnection(InSlices):
-    """All that stands in front of aiohttp's protocol."""
-
-    def __init__(self, inner: asyncio.BaseProtocol) -> None:
-        self._early = _EarlyBytes(inner)
-        super().__init__(self._early)
-
-    @staticmethod
-    def of(transport: asyncio.Transport | None) -> "AiohttpConnection | None":
-        """None if it has closed, has been taken over, or did not come from a `Listener`."""
-        if transport is None or transport.is_closing():
-            return None
-        protocol = transport.get_protocol()
-        return protocol if isinstance(protocol, AiohttpConnection) else None
-
-    def answered(self) -> None:
-        """To be called when the handler is done with a request."""
-        self._early.answered()
-
-    def take_early_bytes(self) -> bytes:
-        data, self._unparsed = self._early.take() + self._unparsed, b""
-        self._transport.resume_reading()
-        return data
 
 
 class Takeover(_Wrapper):
