@@ -50,23 +50,31 @@ def run(plan: Plan) -> Iterator[Result]:
 
 
 def _new_sandbox(plan: Plan) -> Iterator[Result]:
-    """With no fork waiting, so that the call pays for the fork, the lifespan and its own work."""
-    function = {"app": "api.py:app", "load_once": True, "max_calls": 1}
-    config = {"environments": {"python": _OWN_PYTHON}, "functions": {"api": function}}
-    path, ours, theirs = f"/fn/api/items{ROUTES // 2}/7", [], []
+    """Each call is the first in its sandbox. With no pool it pays for the fork and the lifespan."""
+    api = {"app": "api.py:app", "load_once": True, "max_calls": 1}
+    config = {
+        "environments": {"cold": _OWN_PYTHON, "warm": _OWN_PYTHON | {"pool_size": 2}},
+        "functions": {start: api | {"environment": start} for start in ("cold", "warm")},
+    }
+    paths = {start: f"/fn/{start}/items{ROUTES // 2}/7" for start in ("cold", "warm")}
+    ours: dict[str, list[float]] = {start: [] for start in paths}
+    theirs = []
     with servers.hotplate(plan.folder / "api", {"api.py": API}, config) as server:
-        servers.request(server.port, path)
+        for path in paths.values():
+            servers.request(server.port, path)
         for _ in range(plan.rounds):
+            server.until_settled()
             began = time.perf_counter()
             load = [sys.executable, "-c", "import api, os; os._exit(0)"]
             subprocess.run(load, cwd=plan.folder / "api/project", check=True)
             theirs.append(time.perf_counter() - began)
-            for _ in range(8):
+            for start in [*paths] * 8:
                 time.sleep(0.1)
-                seconds, head, body = servers.request(server.port, path)
-                require(b"item 7" in body and "Hotplate-Start: cold" in head, f"{head} {body!r}")
-                ours.append(seconds)
-    yield quicker("A new sandbox of a FastAPI app, times quicker", ours, theirs, 40)
+                seconds, head, body = servers.request(server.port, paths[start])
+                require(b"item 7" in body and f"Start: {start}" in head, f"{head} {body!r}")
+                ours[start].append(seconds)
+    yield quicker("A new sandbox of a FastAPI app, times quicker", ours["cold"], theirs, 40)
+    yield quicker("The same with a fork waiting", ours["warm"], theirs, None)
 
 
 def _memory(folder: Path) -> Result:
