@@ -137,7 +137,10 @@ def main(descriptor: str) -> NoReturn:
         function = None
         if connection and settings["loads_function"]:
             function = LoadedFunction(connection, confinement.scratch)
-        ForkServer(control, confinement, connection, function).run()
+        # Kept until the exit: with its wake-up socket closed, SIGCHLD would print an error, and
+        # a parent that prints after the server has gone exits before it has cleared up.
+        fork_server = ForkServer(control, confinement, connection, function)
+        fork_server.run()
     except ConnectionError:
         pass
     finally:
