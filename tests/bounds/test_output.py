@@ -62,6 +62,7 @@ def frames_of(request, tmp_path):
     is_node = request.param == "f.mjs"
     node = ["node", os.path.join(os.path.dirname(frames.__file__), "node", "main.cjs")]
     ours, theirs = socket.socketpair()
+    theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)  # full at once, as with a busy server
     with theirs:
         command = [
             *(node if is_node else [sys.executable, "-c", PYTHON_AGENT]),

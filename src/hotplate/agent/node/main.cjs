@@ -12,12 +12,31 @@ const { Call, Failure, describe } = require("./call.cjs");
 const { writeFiles } = require("./files.cjs");
 
 const ENDINGS = [Kind.REPLY, Kind.END, Kind.FAILED];
+const DESCRIPTOR = Number(process.argv[2]);
+const NEVER_SET = new Int32Array(new SharedArrayBuffer(4));
 const currentCall = new AsyncLocalStorage();
 const running = new Map();
-const server = new net.Socket({ fd: Number(process.argv[2]) });
+const server = new net.Socket({ fd: DESCRIPTOR });
 let settings, handler;
 
-const send = batching((...frame) => server.write(encode(...frame)));
+const send = batching((kind, ...rest) => (kind === Kind.LOG ? writeNow : writeLater)(encode(kind, ...rest)));
+
+function writeLater(frame) {
+  server.write(frame);
+}
+
+/** Blocks, as a write to Node.js's own stdout does, since `process.exit` drops what is still queued. */
+function writeNow(frame) {
+  while (frame.length && !server.writableLength) {
+    try {
+      frame = frame.subarray(fs.writeSync(DESCRIPTOR, frame));
+    } catch (error) {
+      if (error.code !== "EAGAIN") break;
+      Atomics.wait(NEVER_SET, 0, 0, 1);
+    }
+  }
+  if (frame.length) writeLater(frame);
+}
 
 function captureOutput(name) {
   process[name].write = (data, encoding, callback) => {
