@@ -52,6 +52,8 @@ class Activation:
     record: ActivationRecord = field(default_factory=dict)
     is_finished: bool = False
     failed_starts: int = 0
+    reserved: int = 0
+    """The bytes of the backlog that its result holds until its record is added."""
 
     @property
     def status(self) -> int:
@@ -109,12 +111,14 @@ class Invoker:
         if activation.run:
             record["logs"] = records.logs_of(activation.run, activation.response, dialect)
         activation.is_finished = True
+        self._reserve(activation, 0)
         try:
             if self._needs_storing(message):
                 self._store(message, record)
             self._report(activation, activation.response)
         except Exception:  # it is still owed its acknowledgement
             log.exception("the activation %s was not recorded", message.activation_id)
+        self.backlog.changed()
         if activation.run:
             activation.run.let_go()
         message.content, activation.parameters, activation.action = EMPTY, None, None
@@ -132,6 +136,12 @@ class Invoker:
     def _needs_storing(self, message: Message) -> bool:
         is_wanted = message.limit("storeActivations") is not False
         return is_wanted and (self._dialect.stores_blocking_calls or not message.blocking)
+
+    def _reserve(self, activation: Activation, size: int) -> None:
+        budget, action = self.backlog.in_memory, str(activation.message.action)
+        budget.release(action, activation.reserved)
+        budget.charge(action, size)
+        activation.reserved = size
 
     async def _until_room(self, message: Message) -> None:
         if self._needs_storing(message):
@@ -215,6 +225,8 @@ class Invoker:
             prefix = _size(message.limit("truncationSize"), settings.result_prefix)
             activation.run, response = run, responses.of_answer(answer, run, dialect, prefix)
             self._set_response(activation, response)
+            if self._needs_storing(message):  # now, since the sandbox's next call asks for room
+                self._reserve(activation, len(response.result))
             return response.cause if response.status >= StatusCode.DEVELOPER_ERROR else None
 
         timeout = action.limits["timeout"] / 1000
