@@ -21,7 +21,11 @@ class Stage(Generic[T]):
         self._work = work
         self._items: list[T] = []
 
-    def add(self, item: T) -> None:
+    def add(self, item: T, *, is_alone: bool) -> None:
+        """An item that `is_alone` has no others to wait for, so its work is done at once."""
+        if is_alone:
+            self._work(item)
+            return
         if not self._items:
             asyncio.get_running_loop().call_soon(self._run)
         self._items.append(item)

@@ -199,10 +199,7 @@ class Relay(Pending[web.StreamResponse]):
 
     def _received(self, body: bytes) -> None:
         self._invocation.body = body
-        if self._gateway._connections.count > 1:
-            self._gateway._submitting.add(self)
-        else:
-            self._submit()
+        self._gateway._submitting.add(self, is_alone=self._gateway._connections.count <= 1)
 
     def _submit(self) -> None:
         if self._has_ended:
@@ -216,21 +213,15 @@ class Relay(Pending[web.StreamResponse]):
 
     def _answered(self, outcome: Reply | CallError) -> None:
         self._outcome = outcome
-        if self._gateway._connections.count > 1:
-            self._gateway._answering.add(self)
-        else:
-            self._answer()
+        self._gateway._answering.add(self, is_alone=self._gateway._connections.count <= 1)
 
     def _answer(self) -> None:
         if self._has_ended:
             return
-        if not isinstance(self._outcome, Reply):
+        if isinstance(self._outcome, Reply):
+            self._step(self._send, self._outcome)
+        else:
             self._fail(self._outcome)
-            return
-        try:
-            self._send(self._outcome)
-        except Exception as error:
-            self._fail(error)
 
     def _send(self, reply: Reply) -> None:
         gateway, request, call = self._gateway, self._request, self._call

@@ -17,7 +17,13 @@ RawHeaders = Sequence[tuple[bytes, bytes]]
 RAW_BYTE = re.compile(r"[\udc80-\udcff]")
 """Finds such an escape in `Headers`."""
 
+BODILESS_STATUSES = (204, 304)
+
 _TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
+
+
+def reply_has_body(method: str, status: int) -> bool:
+    return method != "HEAD" and status not in BODILESS_STATUSES
 
 
 def trace_headers(carrier: Iterable[tuple[str, object]]) -> RawHeaders:

@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import HttpVersion11, web
 
 from hotplate.aio import deadlines
-from hotplate.model.invocation import RAW_BYTE
+from hotplate.model.invocation import RAW_BYTE, reply_has_body
 from hotplate.web.request import Output, Request
 from hotplate.web.responses import header_pairs, stream_response
 from hotplate.web.wrappers import Takeover
@@ -94,9 +94,8 @@ class AiohttpRequest(Request):
 class _Streamed:
     def __init__(self, request: Request, response: web.StreamResponse) -> None:
         self._request, self._response = request, response
-        self._left = response.content_length or 0
-        if request.method == "HEAD" or response.status in (204, 304):
-            self._left = 0
+        has_body = reply_has_body(request.method, response.status)
+        self._left = (response.content_length or 0) if has_body else 0
 
     async def write(self, data: bytes) -> None:
         self._left -= len(data)

@@ -11,7 +11,7 @@ from aiohttp import web
 from hotplate.aio import deadlines
 from hotplate.aio.pacing import in_steps
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.invocation import Headers, Reply
+from hotplate.model.invocation import Headers, Reply, reply_has_body
 from hotplate.model.record import Record
 from hotplate.model.units import format_duration
 from hotplate.web.aiohttp_request import AnyRequest, as_request
@@ -130,7 +130,7 @@ async def send_stream(
     except ConnectionError:
         return web.Response(status=status)  # for nobody
     try:
-        if request.method != "HEAD" and status not in (204, 304):
+        if reply_has_body(request.method, status):
             await _copy(call, stream, output, stall_timeout)
         return output.end()
     except (CallError, ConnectionError):

@@ -12,6 +12,7 @@ from http import HTTPStatus
 
 from aiohttp import web
 
+from hotplate.model.invocation import BODILESS_STATUSES, reply_has_body
 from hotplate.web.request import Request
 from hotplate.web.responses import WRITTEN, declared_length
 
@@ -19,7 +20,6 @@ LONGEST_LINGER = 10.0
 """Seconds for which the rest of a request is dropped after a connection's last reply."""
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
-_WITHOUT_BODY = (204, 304)
 _CONTENT_TYPE = re.compile(r"^content-type:", re.IGNORECASE | re.MULTILINE | re.ASCII)
 _EVERY_BEGINNING = b"HTTP/1.1 "
 _LEADING_ZEROS = b"000"
@@ -47,7 +47,7 @@ class ReplyWriter:
 
     def whole(self, request: Request, status: int, lines: str, body: bytes) -> None:
         """Frames a whole reply, which `flush` sends."""
-        if status in _WITHOUT_BODY or request.method == "HEAD":
+        if not reply_has_body(request.method, status):
             if body and declared_length(lines) is None:  # an app may leave out HEAD's body
                 lines += f"Content-Length: {len(body)}\r\n"
             self._unsent = self._head(request, status, _allowed_lines(status, lines))
@@ -61,8 +61,7 @@ class ReplyWriter:
             self._send(data)
 
     def begin(self, request: Request, status: int, lines: str) -> None:
-        is_empty = status in _WITHOUT_BODY or request.method == "HEAD"
-        self._left = 0 if is_empty else declared_length(lines)
+        self._left = declared_length(lines) if reply_has_body(request.method, status) else 0
         self._is_chunked = self._left is None and not request.is_http_1_0
         self.ends_by_closing = self._left is None and request.is_http_1_0
         if self._left != 0 and not _CONTENT_TYPE.search(lines):
@@ -157,7 +156,7 @@ class ReplyWriter:
 
 
 def _allowed_lines(status: int, lines: str) -> str:
-    if status not in _WITHOUT_BODY:
+    if status not in BODILESS_STATUSES:
         return lines
     kept = (each for each in lines.split("\r\n")[:-1] if declared_length(each) is None)
     return "".join(f"{each}\r\n" for each in kept)

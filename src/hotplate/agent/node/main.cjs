@@ -19,11 +19,11 @@ const running = new Map();
 const server = new net.Socket({ fd: DESCRIPTOR });
 let settings, handler;
 
-const send = batching((kind, ...rest) => (kind === Kind.LOG ? writeNow : writeLater)(encode(kind, ...rest)));
-
-function writeLater(frame) {
-  server.write(frame);
-}
+const send = batching((kind, ...rest) => {
+  const frame = encode(kind, ...rest);
+  if (kind === Kind.LOG) writeNow(frame);
+  else server.write(frame);
+});
 
 /** Blocks, as a write to Node.js's own stdout does, since `process.exit` drops what is still queued. */
 function writeNow(frame) {
@@ -35,7 +35,7 @@ function writeNow(frame) {
       Atomics.wait(NEVER_SET, 0, 0, 1);
     }
   }
-  if (frame.length) writeLater(frame);
+  if (frame.length) server.write(frame);
 }
 
 function captureOutput(name) {

@@ -138,9 +138,7 @@ class Invoker:
         return is_wanted and (self._dialect.stores_blocking_calls or not message.blocking)
 
     def _reserve(self, activation: Activation, size: int) -> None:
-        budget, action = self.backlog.in_memory, str(activation.message.action)
-        budget.release(action, activation.reserved)
-        budget.charge(action, size)
+        self.backlog.in_memory.charge(str(activation.message.action), size - activation.reserved)
         activation.reserved = size
 
     async def _until_room(self, message: Message) -> None:

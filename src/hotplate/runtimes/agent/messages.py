@@ -7,7 +7,7 @@ from typing import cast
 
 import msgspec
 
-from hotplate.agent.frames import HEADER, NO_EXECUTABLE, FrameError
+from hotplate.agent.frames import NO_EXECUTABLE, FrameError
 from hotplate.engine.load_request import load_request as load_request
 from hotplate.engine.runtime import Exchange
 from hotplate.model.errors import CallError, NoExecutableError, Reason
@@ -28,7 +28,6 @@ _AGENT_REASONS = {
 }
 
 _join_header = b":".join
-_pack_header = HEADER.pack
 
 _Head = tuple[int, Headers]
 _decode_plain_head = msgspec.json.Decoder(_Head).decode
@@ -39,11 +38,6 @@ def call_meta(exchange: Exchange) -> bytes:
     call, deadline = exchange.invocation, int(exchange.deadline * 1000)
     fields = f"{exchange.id}\n{deadline}\n{call.method}\n{call.path}\n{call.query}"
     return b"\n".join([fields.encode("utf-8", "surrogateescape"), *map(_join_header, call.headers)])
-
-
-def call_frame(kind: int, number: int, exchange: Exchange) -> bytes:
-    meta, body = call_meta(exchange), exchange.invocation.body
-    return b"".join((_pack_header(kind, number, len(meta), len(body)), meta, body))
 
 
 def parse_head(meta: bytes, may_upgrade: bool = False) -> tuple[int, Headers]:

@@ -127,9 +127,10 @@ class AgentSession(asyncio.Protocol):
         self._number = number = self._number % _LAST_NUMBER + 1
         self._exchanges[number] = exchange
         self._numbers[exchange] = number
+        meta = messages.call_meta(exchange)
+        self._unsent[number] = frames.encode(kind, number, meta, invocation.body)
         # A write wakes the agent, which costs more than all the rest. So the calls of one turn of
         # the loop share it. A sandbox's first call is written at once, to keep a start short.
-        self._unsent[number] = messages.call_frame(kind, number, exchange)
         if number == 1:
             self._flush()
         elif len(self._unsent) == 1:

@@ -8,6 +8,7 @@ import h11
 
 from hotplate.engine.runtime import STREAM_WINDOW, Exchange
 from hotplate.model.errors import CallError, Reason
+from hotplate.model.invocation import reply_has_body
 from hotplate.runtimes.http import messages
 from hotplate.runtimes.http.connections import Connection
 
@@ -82,7 +83,7 @@ class Relay:
             body = b"".join([piece async for piece in _body(connection)])
             return lambda: exchange.reply(status, headers, body)
         exchange.begin_stream(status, headers)
-        has_body = exchange.invocation.method != "HEAD" and status not in (204, 304)
+        has_body = reply_has_body(exchange.invocation.method, status)
         is_chunked = has_body and any(name == b"transfer-encoding" for name, _ in head.headers)
         async for piece in connection.chunked_body() if is_chunked else _body(connection):
             await self._forward(piece)
