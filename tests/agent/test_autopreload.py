@@ -118,7 +118,9 @@ def test_later_sandboxes_share_the_import_and_nothing_else(server):
     first, second = (ask(server, "plain", own) for _ in range(2))
     assert not set(first) & set(second)
     eventually(lambda: "plain: preloaded slow" in server.log)
-    surroundings = "[os.getuid(), len(os.listdir('/proc/self/fd')), sorted(os.listdir())]"
+    # By kind, since a parent has one more connection and so gives its forks other numbers.
+    descriptors = "sorted(each.stat().st_mode >> 12 for each in os.scandir('/proc/self/fd'))"
+    surroundings = f"[os.getuid(), {descriptors}, sorted(os.listdir())]"
     assert ask(server, "plain", surroundings) == ask(server, "bystander", surroundings)
 
 
