@@ -7,7 +7,6 @@ import pytest
 
 from hotplate.model.record import Record
 from hotplate.telemetry.activity import STEP, Activity
-from hotplate.telemetry.summary import Summary
 
 
 def call(function="f", running=0.01, start="warm", **more):
@@ -17,7 +16,7 @@ def call(function="f", running=0.01, start="warm", **more):
 def play(activity, steps):
     for number, records in enumerate(steps):
         for record in records:
-            activity.add(Summary([record]))
+            activity.count(record)
         activity.close_step(number * STEP, STEP)
 
 

@@ -10,8 +10,11 @@ from aiohttp import web
 from hotplate.engine.core import Engine
 from hotplate.fronts.gateway import Gateway
 from hotplate.model.errors import CallError, Reason
+from hotplate.model.invocation import Reply
 from hotplate.model.limits import Limits
 from hotplate.web.listener import Listener
+from hotplate.web.proxying import Tunnel
+from hotplate.web.replies import send_reply
 from tests.engine.in_memory import Cluster, InMemoryBackend, NamingRuntime
 from tests.scheduler.world import function
 from tests.support.waiting import soon
@@ -157,3 +160,16 @@ async def test_a_caller_that_leaves_between_two_turns_is_not_answered(is_submitt
         (await staying).release()
     assert gateway.outcomes == [Reason.CANCELLED, 200]
     assert len(runtime.held) == 1 + is_submitted
+
+
+@pytest.mark.parametrize(("method", "size"), [("GET", 5), ("GET", 100_000), ("HEAD", 5)])
+async def test_a_front_may_send_a_reply_to_an_aiohttp_request_itself(method, size):
+    body = b"x" * size if method == "GET" else b""
+    reply = Reply(200, (("Content-Length", str(size)),), body)
+    port = Listener("127.0.0.1", 0, "")
+    await port.serve(lambda request: send_reply(request, None, reply, "", Tunnel(request), 5), 5)
+    try:
+        async with aiohttp.request(method, port.url) as response:
+            assert (response.content_length, await response.read()) == (size, body)
+    finally:
+        await port.close()

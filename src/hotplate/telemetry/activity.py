@@ -157,6 +157,9 @@ class Activity:
         self._current: defaultdict[str, Tally] = defaultdict(Tally)
         self._removed = Tally()
 
+    def count(self, record: Record) -> None:
+        self.add(Summary([record]))
+
     def add(self, calls: Summary) -> None:
         tally = self._current[calls.function]
         tally.calls += len(calls.durations)

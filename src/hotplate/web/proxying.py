@@ -54,8 +54,8 @@ def _own_address(request: Request) -> str:
 class Tunnel:
     """Takes a connection over from its server, once the app has agreed to an upgrade."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, request: AnyRequest) -> None:
+        self._request = as_request(request)
         self._reader = asyncio.StreamReader(_TUNNEL_BUFFER)
         self.incoming = self._pieces()
 

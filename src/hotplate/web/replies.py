@@ -82,7 +82,7 @@ def send_short_reply(request: Request, reply: Reply, own_lines: str) -> web.Stre
 
 
 async def send_reply(
-    request: Request,
+    request: AnyRequest,
     call: RunningCall,
     reply: Reply,
     own_lines: str,
@@ -90,6 +90,9 @@ async def send_reply(
     stall_timeout: float,
 ) -> web.StreamResponse:
     """Sends a function's reply. `own_lines` are headers of ours, from `header_lines`."""
+    request = as_request(request)
+    if (response := send_short_reply(request, reply, own_lines)) is not None:
+        return response
     headers, length = function_headers(reply.headers)
     lines = own_lines + headers
     if stream := reply.stream:
