@@ -386,7 +386,7 @@ components:
             required: [environment, network, size, ready, problem]
             properties:
               environment: {type: string}
-              network: {enum: [outbound, none]}
+              network: {type: string, description: "outbound, public, none, or {allow: [...]}"}
               size: {type: integer}
               ready: {type: integer}
               problem: {type: string}

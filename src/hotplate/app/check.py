@@ -15,6 +15,7 @@ from hotplate.backends.process.interpreters import Interpreters
 from hotplate.backends.process.tools import Tools
 from hotplate.model.function import App, Code, Command, Environment, Function, Handler, WebServer
 from hotplate.model.labels import environment_label
+from hotplate.model.network import AllowList
 from hotplate.model.units import AUTO, format_duration, format_size
 from hotplate.project.load import LoadContext, Project, load_project
 from hotplate.project.mounts import describe_mounts, describe_volumes
@@ -126,6 +127,8 @@ def _function(function: Function) -> dict[str, Any]:
         settings["environment"] = environment.name
     for key in ("route", "timeout", "memory", "cpu", "network", "env"):
         settings[key] = getattr(function, key)
+    if isinstance(function.network, AllowList):
+        settings["network"] = {"allow": list(map(str, function.network.destinations))}
     settings |= describe_mounts(function) | web_settings(function.web)
     settings["build"] = next((each.argv for each in function.builds if not each.handler), None)
     settings["release"] = function.release

@@ -177,7 +177,7 @@ class Steps:
         )
         if build.handler:  # a compiler of our own, which reads no variable
             step = replace(step, env={}, memory=_COMPILER_MEMORY)
-        if build.handler or spec.network is Network.NONE:  # whose secrets must not get out
+        if build.handler or spec.network is not Network.OUTBOUND:  # whose secrets must not get out
             step = replace(step, secrets={}, cluster_secrets={})
         [step] = await self.engine.backend.fit([revise(step, self.key())])
         return await finish_in_thread(self._with_this_machine, step)

@@ -8,6 +8,8 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.installer import Installer
 from hotplate.model.language import PYTHON
 from hotplate.model.mounts import Mount
+from hotplate.model.network import Network as Network
+from hotplate.model.network import NetworkAccess
 from hotplate.model.schedule import Schedule
 from hotplate.model.units import MIB
 from hotplate.model.versions import VersionRange
@@ -19,11 +21,6 @@ NO_RUNTIME = "none"
 """The runtime of an environment that is an image alone, in which only commands run."""
 
 _THE_IMAGES = "its image's entrypoint"
-
-
-class Network(StrEnum):
-    OUTBOUND = "outbound"
-    NONE = "none"
 
 
 class Strategy(StrEnum):
@@ -148,13 +145,15 @@ class Template:
     """Everything that is fixed when a sandbox starts. Equal templates share a pool."""
 
     environment: Environment
-    network: Network = Network.OUTBOUND
+    network: NetworkAccess = Network.OUTBOUND
     memory: int = DEFAULT_MEMORY
     cpu: float | None = None
     options: Hashable = None
     """Options for the backend alone: labels, pod templates and the like."""
     own_ports: bool = False
     """Whether the sandbox listens on a fixed port, and so cannot share a network with its like."""
+    hides_ports: bool = field(default=False, repr=False)
+    """Whether a process reaches all that the host does, but listens in a network of its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -265,7 +264,7 @@ class Function:
     code: Code | None = None
     memory: int = DEFAULT_MEMORY
     cpu: float | None = None
-    network: Network = Network.OUTBOUND
+    network: NetworkAccess = Network.OUTBOUND
     timeout: float = 60.0
     scaling: Scaling = Scaling()
     env: Mapping[str, str] = field(default_factory=dict)
@@ -298,6 +297,8 @@ class Function:
     load_once: bool | None = field(default=False, repr=False)
     """Whether sandboxes are forks of one loaded parent. With None they are not, but the project
     has not said so, and a slow load brings a suggestion."""
+    hides_ports: bool = field(default=False, repr=False)
+    """As in its template. The process backend's `fit` sets it."""
 
     @property
     def can_load_once(self) -> bool:
@@ -332,7 +333,9 @@ class Function:
         limits = self.environment if resizable else self
         own_ports = isinstance(self.entry, WebServer) and self.entry.port is not None
         return Template(
-            self.environment, self.network, limits.memory, limits.cpu, self.options, own_ports
+            *(self.environment, self.network, limits.memory, limits.cpu, self.options),
+            own_ports=own_ports,
+            hides_ports=self.hides_ports,
         )
 
     def with_defect(self, reason: Reason, message: str) -> "Function":

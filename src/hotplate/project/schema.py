@@ -7,13 +7,15 @@ from enum import StrEnum
 from functools import cache, partial
 from typing import Annotated, TypedDict
 
-from hotplate.model.function import App, Auth, Handler, Network, Placement, Strategy
+from hotplate.model.function import App, Auth, Handler, Placement, Strategy
 from hotplate.model.image import Reference
 from hotplate.model.language import LANGUAGES, PYTHON, SUFFIXES
+from hotplate.model.network import NetworkAccess
 from hotplate.model.schedule import Schedule, parse_cron
 from hotplate.model.units import above_zero, parse_cpu, parse_duration, parse_idle_timeout
 from hotplate.project import readers as read
 from hotplate.project.mounts import MountKeys, VolumeKeys, Writable
+from hotplate.project.network import network
 from hotplate.project.readers import Flag, Word
 from hotplate.project.secrets import SecretSource, stored_name
 from hotplate.project.web import WebKeys
@@ -174,7 +176,7 @@ class DefaultsKeys(ScalingKeys, MountKeys, WebKeys, total=False):
     load_once: Flag
     env: dict[VariableName, Annotated[str, read.text]]
     secrets: dict[VariableName, Annotated[SecretSource, _secret]]
-    network: Annotated[Network, read.choice(Network)]
+    network: Annotated[NetworkAccess, network]
     auth: Annotated[Auth, read.choice(Auth)]
     retries: Count
     build: Annotated[tuple[str, ...], _step]

@@ -81,8 +81,9 @@ export function showMemory({ memory: { used, budget }, sandboxes: { uses }, pool
   const parts = Object.keys(USES).map((use) => ({ use, count: 0, memory: 0, ...uses[use] }));
   const whole = Math.max(budget ?? 0, used, 1);
   const line = (left, ...right) => h("li", left, right.map((each) => h("span.number", each)));
+  const networkNote = (network) => (network === "none" ? " no network" : ` network: ${network}`);
   const pool = ({ environment, network, ready, size, problem }) => [
-    line(h("span", environment, network === "none" && h("span.quiet", " no network")), `${ready} of ${size} ready`),
+    line(h("span", environment, network !== "outbound" && h("span.quiet", networkNote(network))), `${ready} of ${size} ready`),
     problem && h("li.bad", problem),
   ];
   render(
