@@ -1,6 +1,7 @@
 """What a zygote is started with, besides the system's own files."""
 
 import os
+import socket
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -60,6 +61,9 @@ class ZygoteSpec:
     """The command that a build's one fork runs."""
     locks: list[FolderLock] = field(default_factory=list)
     """The locks on its dependency sets, which are released when the zygote ends."""
+    guard: socket.socket | None = None
+    """A parent's connection to the network guard, until the parent takes it."""
+    guard_settings: dict[str, Any] | None = None
 
     @property
     def runs_user_code(self) -> bool:
