@@ -114,6 +114,8 @@ def main(descriptor: str) -> NoReturn:
     control = Control(int(descriptor))
     settings = control.receive_one()
     connection = socket.socket(fileno=control.descriptors.pop()) if settings["parent_id"] else None
+    if guard := settings["guard"]:
+        guard["descriptor"] = control.descriptors.pop()
     try:
         kind = Namespaces if settings["namespaces"] else Fallback
         confinement = kind(settings, control.connection)

@@ -190,7 +190,7 @@ class Zygote:
         """Limits the process, which waits for its settings before it does anything."""
         if self.spec.runs_user_code:
             await finish_in_thread(self._limit)
-        descriptors = []
+        descriptors = [self.spec.guard.detach()] if self.spec.guard else []
         if self.spec.parent_id:
             self.connection, theirs = socket.socketpair()
             self.connection.setblocking(False)
@@ -248,6 +248,7 @@ class Zygote:
             "parent_id": self.spec.parent_id,
             "loads_function": self.spec.loads_function,
             "offline": self.spec.is_offline,
+            "guard": self.spec.guard_settings,
             # A cgroup counts files in /tmp as memory.
             "own_memory_limit": None if self.cgroup.has("memory") else self.spec.memory,
         }
