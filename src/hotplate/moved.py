@@ -213,7 +213,10 @@ NAMES = {
     "backends.docker.api": {"Api": "DockerApi"},
     "backends.docker.daemon": {"About": "DaemonInfo"},
     "backends.docker.output": {"Attachment": "AttachStream"},
-    "backends.docker.preflight": {"away": "unreachable"},
+    "backends.docker.preflight": {
+        "away": "unreachable",
+        "examine": "backends.docker.trial.examine",
+    },
     "backends.docker.settings": {"Reach": "ConnectMode"},
     "backends.docker.spec": {"MOST_PROCESSES": "backends.sandbox.MAX_PROCESSES"},
     "backends.kubernetes.cluster": {"Furnishing": "Cluster"},

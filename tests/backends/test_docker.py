@@ -363,7 +363,7 @@ async def test_a_flood_of_output_is_left_unread_for_as_long_as_the_pacer_says(mo
 @needs("docker")
 async def test_servers_that_make_the_network_at_the_same_moment_leave_one(monkeypatch):
     label = f"hotplate.test-{secrets.token_hex(4)}"  # so that none finds the usual one
-    monkeypatch.setattr("hotplate.backends.docker.daemon._NETWORK_LABEL", label)
+    monkeypatch.setattr("hotplate.backends.docker.networks._LABEL", label)
     settings = DockerSettings(label, DefaultImages(PYTHON_IMAGE, NODE_IMAGE), os.environ)
     daemons = [Daemon(DockerApi(find_endpoint(os.environ)), settings) for _ in range(2)]
     try:

@@ -63,8 +63,8 @@ def _normalized(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def world_writable_folder() -> io.BytesIO:
-    """An archive that, unpacked by Docker in a folder, lets anyone write there."""
-    folder = tarfile.TarInfo("/")  # it would pass over "."
+def world_writable_folder(name: str = "/") -> io.BytesIO:
+    """An archive of a folder that anyone may write to: by default, the one it is unpacked in."""
+    folder = tarfile.TarInfo(name)  # every Docker would pass over "."
     folder.type, folder.mode = tarfile.DIRTYPE, 0o1777
     return io.BytesIO(folder.tobuf() + bytes(2 * tarfile.BLOCKSIZE))

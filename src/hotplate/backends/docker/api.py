@@ -1,5 +1,6 @@
 """Requests to the Docker Engine API."""
 
+import base64
 import contextlib
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -28,6 +29,8 @@ class DockerApi:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.address = endpoint.address
+        self.is_podman = False
+        """Known once the version has been negotiated."""
         self._session = endpoint.session()
         self._prefix = ""
 
@@ -47,6 +50,8 @@ class DockerApi:
             wanted = "Docker 20.10 or later, running Linux containers"
             raise DockerError(None, f"the engine at {self.address} is not {wanted}")
         self._prefix = "/v{}.{}".format(*max(oldest, min(newest, _NEWEST_VERSION)))
+        parts = version.get("Components") or ()
+        self.is_podman = any(each["Name"] == "Podman Engine" for each in parts)
         return version
 
     async def call(self, method: str, path: str, body: object = None, **query: object) -> Any:
@@ -61,6 +66,34 @@ class DockerApi:
     async def upload(self, container: str, folder: str, archive: IO[bytes]) -> None:
         async with self.stream("PUT", f"containers/{container}/archive", archive, path=folder):
             pass
+
+    async def mode_of(self, container: str, folder: str) -> int:
+        """The permission bits of a folder in a container."""
+        path = f"containers/{container}/archive"
+        async with self.stream("HEAD", path, None, _REQUEST_TIMEOUT, path=f"{folder}/.") as reply:
+            described = base64.urlsafe_b64decode(reply.headers["X-Docker-Container-Path-Stat"])
+            return int(json.loads(described)["mode"]) & 0o777
+
+    async def update(self, container: str, limits: dict[str, int]) -> None:
+        """Changes the limits of a running container, given as fields of its HostConfig."""
+        if not self.is_podman:
+            await self.call("POST", f"containers/{container}/update", limits)
+            return
+        # Podman 4 has this only in its own API, which takes the OCI's names.
+        resources = {"memory": {"limit": limits["Memory"], "swap": limits["MemorySwap"]}}
+        if "CpuQuota" in limits:
+            resources["cpu"] = {"period": limits["CpuPeriod"], "quota": limits["CpuQuota"]}
+        path = f"libpod/containers/{container}/update"
+        async with self.stream("POST", path, resources, _REQUEST_TIMEOUT):
+            pass  # its reply is not JSON
+
+    async def kill(self, container: str, *, is_paused: bool) -> None:
+        """Kills a container, unless it has ended."""
+        if is_paused and self.is_podman:  # under cgroup v1 it would stay frozen, and not die
+            with DockerError.allowing(404, 409, 500):
+                await self.call("POST", f"containers/{container}/unpause")
+        with DockerError.allowing(404, 409):
+            await self.call("POST", f"containers/{container}/kill")
 
     async def lines(
         self, method: str, path: str, headers: Mapping[str, str] | None = None, **query: object

@@ -2,15 +2,14 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import itertools
 import logging
 import os
 import secrets
-import socket
+import signal
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import psutil
@@ -19,8 +18,12 @@ from hotplate.aio.retry import retry
 from hotplate.aio.single_flight import SingleFlight
 from hotplate.aio.tasks import Tasks
 from hotplate.backends.docker.api import DockerApi, DockerError
-from hotplate.backends.docker.settings import ConnectMode, DockerSettings
+from hotplate.backends.docker.facts import runtime_problem
+from hotplate.backends.docker.networks import Network, find_network, separates
+from hotplate.backends.docker.reach import Reach, find_reach
+from hotplate.backends.docker.settings import DockerSettings
 from hotplate.model.backoff import Backoff
+from hotplate.model.errors import CallError, Reason
 from hotplate.model.image import Platform
 
 log = logging.getLogger(__name__)
@@ -30,10 +33,9 @@ PROCESS = "hotplate.process"
 CONTAINER = "hotplate.container"
 """The label of a volume that belongs to one container. Its value is the container's name."""
 
-_NETWORK_LABEL = "hotplate.network"
-_NO_ICC = {"com.docker.network.bridge.enable_icc": "false"}
+_EVENTS = ["die", "died", "kill", "oom"]  # Podman 4 sends `die`, but filters by its own `died`
+_KILLED = str(128 + signal.SIGKILL)
 _RECONNECT_BACKOFF = Backoff(0.25, 1.0)
-_NETWORK_BACKOFF = Backoff(1.0, 1.0, jitter=1.0)
 _VOLUME_BACKOFF = Backoff(0.01, 0.1)
 _PARALLEL_REMOVALS = 2
 _VOLUME_TIMEOUT = 10.0
@@ -47,6 +49,15 @@ class DaemonInfo:
     raw: dict[str, Any]
     routable: bool
     """Whether containers' addresses can be reached from here."""
+    reach: Reach = field(default_factory=Reach)
+    separates: bool = True
+    """Whether containers are kept from reaching each other."""
+
+    def adapt(self, host_config: dict[str, Any], runtime: str | None) -> dict[str, Any]:
+        """A container's HostConfig, as this daemon needs it. Raises `CallError`."""
+        if problem := self.reach.obstacle or runtime_problem(self.raw, runtime):
+            raise CallError(Reason.START_FAILED, problem)
+        return self.reach.translate(host_config) | {"Runtime": runtime or ""}
 
 
 class Daemon:
@@ -58,9 +69,10 @@ class Daemon:
         self.watchers: dict[str, OnEvent] = {}
         self._settings = settings
         self._info: SingleFlight[None, DaemonInfo] = SingleFlight()
-        self._networks: SingleFlight[bool, dict[str, Any]] = SingleFlight()
+        self._networks: SingleFlight[bool, Network] = SingleFlight()
         self._filters = {"label": [f"{OWNER}={settings.owner}"]}
         self._last_event = 0
+        self._signalled: set[str] = set()
         self._removing = asyncio.Semaphore(_PARALLEL_REMOVALS)
         self.removals = Tasks()
         self._listening = Tasks()
@@ -74,7 +86,7 @@ class Daemon:
         return await self._info.get(None, self._connect)
 
     async def network(self, *, internal: bool) -> str:
-        return str((await self._networks.get(internal, lambda: self._find_network(internal)))["Id"])
+        return str((await self._network(internal))["Id"])
 
     def forget_networks(self) -> None:
         self._networks.done.clear()
@@ -104,10 +116,13 @@ class Daemon:
         info = await self.api.call("GET", "info")
         await self._remove_orphans()
         self.forget_networks()
-        network = await self._networks.get(False, lambda: self._find_network(False))
-        reach = self._settings.reach
-        is_local = reach is ConnectMode.AUTO and _is_local(info, network)
-        return DaemonInfo(Platform(version["Arch"]), info, is_local or reach is ConnectMode.ADDRESS)
+        network = await self._network(internal=False)
+        reach = await find_reach(self.api, info, network, self._settings.reach)
+        platform = Platform(version["Arch"])
+        return DaemonInfo(platform, info, reach.routable, reach, separates(network))
+
+    async def _network(self, internal: bool) -> Network:
+        return await self._networks.get(internal, lambda: find_network(self.api, internal=internal))
 
     async def _sweep_periodically(self) -> None:
         """Removes orphans. A request cut off, ours or a dead server's, can make one at any time."""
@@ -158,35 +173,10 @@ class Daemon:
             log.debug("%s was not removed: %s", name, error)
         finally:
             self.in_use.discard(name)
-
-    async def _find_network(self, internal: bool) -> dict[str, Any]:
-        """Finds or makes a network for all installations: a daemon has room for about thirty."""
-        kind = "hotplate-offline" if internal else "hotplate"
-        label = f"{_NETWORK_LABEL}={kind}"
-        filters = {"label": [label]}
-        while not (found := await self.api.call("GET", "networks", filters=filters)):
-            wanted = {
-                # Two servers may both make one. Under one name, the daemon would then use neither.
-                "Name": f"{kind}-{secrets.token_hex(3)}",
-                "Driver": "bridge",
-                "Internal": internal,
-                "Options": _NO_ICC,
-                "Labels": {_NETWORK_LABEL: kind},
-            }
-            made = await self.api.call("POST", "networks/create", wanted)
-            if len(found := await self.api.call("GET", "networks", filters=filters)) == 1:
-                break
-            # Another server has made one too. Both may give way, and one is then first next time.
-            with contextlib.suppress(DockerError):
-                await self.api.call("DELETE", f"networks/{made['Id']}")
-            await asyncio.sleep(_NETWORK_BACKOFF.delay(1))
-        for network in sorted(found, key=lambda each: each["Id"]):
-            if _NO_ICC.items() <= network["Options"].items() and network["Internal"] == internal:
-                return dict(network)
-        raise DockerError(409, f"a Docker network with the label {label} is not ours; remove it")
+            self._signalled.discard(name)
 
     async def _follow_events(self) -> None:
-        filters = self._filters | {"type": ["container"], "event": ["die", "kill", "oom"]}
+        filters = self._filters | {"type": ["container"], "event": _EVENTS}
         while True:
             try:
                 await self.info()
@@ -207,19 +197,13 @@ class Daemon:
 
     def _dispatch(self, event: dict[str, Any]) -> None:
         self._last_event = max(self._last_event, event["timeNano"])
-        attributes = event["Actor"]["Attributes"]
-        if watcher := self.watchers.get(attributes.get("name", "")):
-            watcher(event["Action"], attributes)
-
-
-def _is_local(info: dict[str, Any], network: dict[str, Any]) -> bool:
-    """Whether the network's bridge is one of this machine's own interfaces."""
-    rootless = "name=rootless" in (info.get("SecurityOptions") or ())
-    if rootless or "Docker Desktop" in info.get("OperatingSystem", ""):
-        return False
-    for block in network["IPAM"]["Config"] or ():
-        subnet = ipaddress.ip_network(block["Subnet"], strict=False)
-        with contextlib.suppress(OSError), socket.socket() as probe:
-            probe.bind((block.get("Gateway") or str(subnet[1]), 0))
-            return True
-    return False
+        action, attributes = event["Action"], event["Actor"]["Attributes"]
+        if not (watcher := self.watchers.get(name := attributes.get("name", ""))):
+            return
+        if action == "kill":
+            self._signalled.add(name)
+        # Podman reports no OOM kills, so a SIGKILL that was not sent through it is taken for one.
+        is_unexplained = attributes.get("exitCode") == _KILLED and name not in self._signalled
+        if self.api.is_podman and is_unexplained:
+            watcher("oom", attributes)
+        watcher(action, attributes)

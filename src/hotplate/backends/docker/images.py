@@ -1,6 +1,7 @@
 """Which image a name stands for, and getting it onto the daemon."""
 
 import base64
+import contextlib
 import json
 import logging
 import time
@@ -11,7 +12,8 @@ from typing import Any
 from hotplate.aio.single_flight import SingleFlight
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.docker.api import DockerError
-from hotplate.backends.docker.daemon import Daemon
+from hotplate.backends.docker.daemon import Daemon, DaemonInfo
+from hotplate.backends.docker.facts import has_containerd_store, is_podman
 from hotplate.clients.registry import RegistryError, image_from
 from hotplate.engine.backend import BackendListener, BuildLog
 from hotplate.model.errors import SetupError
@@ -45,16 +47,19 @@ class Images:
         if reference.digest:
             return str(reference.pinned(reference.digest))
         try:
-            platform = (await self._daemon.info()).platform
+            info = await self._daemon.info()
             local = await self._api.find(f"images/{reference}/json")
+            if not local and is_podman(info.raw):  # `podman build --tag f` makes localhost/f
+                local = await self._api.find(f"images/{name}/json")
         except DockerError:
             return None
         digests = map(Reference.parse, (local or {}).get("RepoDigests") or ())
         pushed = [each for each in digests if each.name == reference.name]
-        if local and not pushed:
+        if local and not await self._is_in_registry(pushed, info):
             return str(local["Id"])
         try:
-            return str(reference.pinned((await self._catalog.describe(reference, platform)).digest))
+            image = await self._catalog.describe(reference, info.platform)
+            return str(reference.pinned(image.digest))
         except RegistryError as error:
             # The daemon may have a mirror, a proxy or a certificate that we do not.
             log.info("%s; leaving %s to Docker", error, name)
@@ -80,6 +85,16 @@ class Images:
 
     async def close(self) -> None:
         await self._present.close()
+
+    async def _is_in_registry(self, listed: list[Reference], info: DaemonInfo) -> bool:
+        """Whether an image with these `RepoDigests` was pulled or pushed, and not only built."""
+        if not (is_podman(info.raw) or has_containerd_store(info.raw)):
+            return bool(listed)
+        # These list a digest under each of an image's names, so only the registry can tell.
+        for each in listed:
+            with contextlib.suppress(RegistryError):
+                return bool(await self._catalog.describe(each, info.platform))
+        return False
 
     async def _fetch(self, name: str, exact: str) -> LocalImage:
         path = f"images/{exact if is_digest(exact) else Reference.parse(exact)}/json"

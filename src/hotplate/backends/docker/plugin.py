@@ -7,8 +7,8 @@ import socket
 from hotplate.artifacts.bundle import Bundles
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.docker.backend import DockerBackend
-from hotplate.backends.docker.preflight import examine
 from hotplate.backends.docker.settings import ConnectMode, DockerSettings
+from hotplate.backends.docker.trial import examine
 from hotplate.backends.plugin import BackendPlugin, Folders, archives, image_catalog
 from hotplate.settings import RunSettings
 

@@ -1,12 +1,13 @@
 """What protects functions on this daemon, and what is missing."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from hotplate.backends.docker.api import DockerApi, DockerError
-from hotplate.backends.docker.endpoint import find_endpoint
-from hotplate.model.errors import SetupError
+from hotplate.backends.docker.daemon import DaemonInfo
+from hotplate.backends.docker.facts import is_podman, is_rootless, runtime_problem
 from hotplate.model.facility import Facility
+
+SEPARATION = "container network"
 
 _LIMITS = {
     "MemoryLimit": "memory limits",
@@ -15,33 +16,40 @@ _LIMITS = {
 }
 
 
-async def examine(variables: Mapping[str, str]) -> list[Facility]:
-    """Reports on the daemon for `hotplate doctor`, and changes nothing."""
-    try:
-        api = DockerApi(find_endpoint(variables))
-        try:
-            await api.negotiate_version()
-            return assess(await api.call("GET", "info"), None)
-        finally:
-            await api.close()
-    except (SetupError, DockerError) as error:
-        return [unreachable(error)]
-
-
 def unreachable(error: Exception) -> Facility:
     remedy = "start Docker, or say where it is with DOCKER_HOST"
     return Facility("Docker", False, str(error), remedy, required=True)
 
 
+def describe(info: DaemonInfo, runtime: str | None) -> list[Facility]:
+    """What `assess` finds, and what follows from the network and from where this server runs."""
+    engine, *others = assess(info.raw, runtime)
+    if info.reach.obstacle:
+        remedy = "change that container's network, or run hotplate outside a container"
+        engine = replace(engine, active=False, detail=info.reach.obstacle, remedy=remedy)
+    return [engine, *others, _separation(info)]
+
+
 def assess(info: dict[str, Any], runtime: str | None) -> list[Facility]:
-    runtimes, chosen = info.get("Runtimes") or {}, runtime or info.get("DefaultRuntime", "")
-    has_runtime = not runtime or runtime in runtimes
-    detail = f"version {info.get('ServerVersion')}, with {chosen}"
-    if not has_runtime:
-        detail = f"Docker has no runtime called {runtime}, only {', '.join(sorted(runtimes))}"
+    version = f"{'Podman' if is_podman(info) else 'version'} {info.get('ServerVersion')}"
+    problem = runtime_problem(info, runtime)
+    detail = problem or f"{version}, with {runtime or info.get('DefaultRuntime', '')}"
     remedy = "add it to `runtimes` in the engine's daemon.json"
-    docker = Facility("Docker", has_runtime, detail, remedy, required=True)
+    if is_podman(info):
+        remedy = "make it the `runtime` in containers.conf"
+    docker = Facility("Docker", not problem, detail, remedy, required=True)
     return [docker, _seccomp(info), *(_limit(info, key) for key in _LIMITS)]
+
+
+def _separation(info: DaemonInfo) -> Facility:
+    cause, remedy = "the engine has no br_netfilter", "run `modprobe br_netfilter` as root"
+    if is_podman(info.raw):
+        cause = "Podman has no setting against that"
+        remedy = "use Docker, or serve only functions that may trust each other"
+    detail = f"containers can reach each other's ports, since {cause}"
+    if info.separates:
+        detail = "containers cannot reach each other"
+    return Facility(SEPARATION, info.separates, detail, remedy, required=True)
 
 
 def _seccomp(info: dict[str, Any]) -> Facility:
@@ -53,6 +61,10 @@ def _seccomp(info: dict[str, Any]) -> Facility:
 
 
 def _limit(info: dict[str, Any], key: str) -> Facility:
-    detail = f"cgroup v{info.get('CgroupVersion', 1)}" if info.get(key) else "not enforced"
+    version = str(info.get("CgroupVersion", 1))
+    # Only cgroup v2 can be delegated to a user, whatever Podman reports.
+    if is_rootless(info) and version == "1":
+        return Facility(_LIMITS[key], False, "not enforced", "boot with cgroup v2")
+    detail = f"cgroup v{version}" if info.get(key) else "not enforced"
     remedy = "delegate that cgroup controller to the engine"
     return Facility(_LIMITS[key], bool(info.get(key)), detail, remedy)

@@ -1,18 +1,19 @@
-"""Volumes that many containers mount read-only: the bundle, and each set of packages.
+"""Volumes: the bundle and each set of packages, which containers share, and writable folders.
 
-They are filled through the API, so the daemon need not see this machine's files.
+They are prepared through the API, so the daemon need not see this machine's files.
 """
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Collection, Hashable
+import posixpath
+from collections.abc import AsyncIterator, Callable, Collection, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
 from hotplate.aio.single_flight import SingleFlight
 from hotplate.aio.tasks import finish
-from hotplate.artifacts.archives import pack
+from hotplate.artifacts.archives import pack, world_writable_folder
 from hotplate.artifacts.bundle import AGENT, Bundles
 from hotplate.artifacts.trees import atomic_write
 from hotplate.backends.docker.api import DockerError
@@ -37,7 +38,7 @@ class Volumes:
     async def mount(self, key: Hashable, target: str, image_id: str, source: Source) -> _Mount:
         """A volume's mount, filled if need be by way of any local image. Raises `CallError`."""
         name = await self._filled.get(key, lambda: self._fill(image_id, source))
-        return self._mount(name, target, {}) | {"ReadOnly": True}
+        return self._mount(name, target) | {"ReadOnly": True}
 
     @property
     def filled(self) -> Collection[Hashable]:
@@ -70,9 +71,9 @@ class Volumes:
         archive = await asyncio.to_thread(bundles.path_for, image_id)
         if archive.exists():
             return archive
-        host = {"NetworkMode": "none", "CapDrop": ["ALL"], "LogConfig": {"Type": "none"}}
+        host = {"CapDrop": ["ALL"], "LogConfig": {"Type": "none"}}
         agent = await asyncio.to_thread(pack, archive.with_suffix(".agent"), {"agent": str(AGENT)})
-        async with self._helper(image_id, Entrypoint=_MAKE_BUNDLE, HostConfig=host) as helper:
+        async with _helper(self._daemon, image_id, host, _MAKE_BUNDLE) as helper:
             with agent.open("rb") as file:
                 agent.unlink()
                 await self._api.upload(helper, "/", file)
@@ -89,24 +90,15 @@ class Volumes:
     async def close(self) -> None:
         await self._filled.close()
 
-    @contextlib.asynccontextmanager
-    async def _helper(self, image_id: str, **config: Any) -> AsyncIterator[str]:
-        """A container to copy files through, which is not started."""
-        name = self._daemon.new_name("helper")
-        config = {"Image": image_id, "Entrypoint": ["none"], "Labels": self._daemon.labels} | config
-        try:
-            await finish(self._api.call("POST", "containers/create", config, name=name))
-            yield name
-        finally:
-            self._daemon.remove(name)
-
     async def _fill(self, image_id: str, source: Source) -> str:
         async with source() as archive:
             name = self._daemon.new_name("volume")
-            mount = self._mount(name, _FILLED_AT, {_FILLED: "yes"})
-            host = {"Mounts": [mount], "NetworkMode": "none"}
+            # Podman would leave out the labels of a volume that it made for a mount.
+            wanted = {"Name": name, "Labels": self._daemon.labels | {_FILLED: "yes"}}
+            host = {"Mounts": [self._mount(name, _FILLED_AT)]}
             try:
-                async with self._helper(image_id, HostConfig=host) as helper:
+                await finish(self._api.call("POST", "volumes/create", wanted))
+                async with _helper(self._daemon, image_id, host) as helper:
                     with archive.open("rb") as file:
                         await self._api.upload(helper, _FILLED_AT, file)
             except BaseException:
@@ -114,6 +106,37 @@ class Volumes:
                 raise
         return name
 
-    def _mount(self, name: str, target: str, labels: dict[str, str]) -> _Mount:
-        options = {"Labels": self._daemon.labels | labels, "NoCopy": True}
+    def _mount(self, name: str, target: str) -> _Mount:
+        options = {"Labels": self._daemon.labels, "NoCopy": True}
         return {"Type": "volume", "Source": name, "Target": target, "VolumeOptions": options}
+
+
+async def make_writable(daemon: Daemon, container: str, folder: str) -> None:
+    """Lets anyone write to a new container's volume, which is root's unless the image has it."""
+    api = daemon.api
+    await api.upload(container, folder, world_writable_folder())
+    if await api.mode_of(container, folder) == 0o777:
+        return
+    # Docker 29.7 passes over an entry for the very folder that it unpacks in, and no Docker unpacks
+    # in the folder above if that is read-only. So it takes a container that is not.
+    described = await api.call("GET", f"containers/{container}/json")
+    name = next(each["Name"] for each in described["Mounts"] if each["Destination"] == folder)
+    mount = {"Type": "volume", "Source": name, "Target": _FILLED_AT}
+    above, own = posixpath.split(_FILLED_AT)
+    async with _helper(daemon, described["Image"], {"Mounts": [mount]}) as helper:
+        await api.upload(helper, above, world_writable_folder(own))
+
+
+@contextlib.asynccontextmanager
+async def _helper(
+    daemon: Daemon, image_id: str, host: dict[str, Any], command: Sequence[str] = ("none",)
+) -> AsyncIterator[str]:
+    """A container to copy files through, which is not started."""
+    name = daemon.new_name("helper")
+    config = {"Image": image_id, "Entrypoint": command, "Labels": daemon.labels}
+    config["HostConfig"] = host | {"NetworkMode": "none"}
+    try:
+        await finish(daemon.api.call("POST", "containers/create", config, name=name))
+        yield name
+    finally:
+        daemon.remove(name)

@@ -1,0 +1,31 @@
+"""What a daemon's `/info` says of the kind of engine that it is."""
+
+from typing import Any
+
+
+def is_podman(info: dict[str, Any]) -> bool:
+    return "BuildahVersion" in info
+
+
+def is_rootless(info: dict[str, Any]) -> bool:
+    return bool(info.get("Rootless")) or "name=rootless" in (info.get("SecurityOptions") or ())
+
+
+def is_desktop(info: dict[str, Any]) -> bool:
+    return "Docker Desktop" in info.get("OperatingSystem", "")
+
+
+def has_containerd_store(info: dict[str, Any]) -> bool:
+    return ["driver-type", "io.containerd.snapshotter.v1"] in (info.get("DriverStatus") or ())
+
+
+def runtime_problem(info: dict[str, Any], runtime: str | None) -> str | None:
+    """Why containers cannot be given that runtime, if they cannot."""
+    usual, offered = info.get("DefaultRuntime"), sorted(info.get("Runtimes") or ())
+    if not runtime or runtime == usual:
+        return None
+    if runtime not in offered:
+        return f"Docker has no runtime called {runtime}, only {', '.join(offered)}"
+    if is_podman(info):
+        return f"Podman would use {usual} in place of {runtime}, unless containers.conf names that"
+    return None
