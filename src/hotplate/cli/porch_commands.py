@@ -101,7 +101,7 @@ def porch(context: click.Context, /, **flags: Any) -> None:
     """Stand in for Porch's function runner. Flags may be written as Go's are."""
     if context.invoked_subcommand:
         return
-    require_extra("porch", "grpc", "grpc_reflection", "starlark")
+    require_extra("porch", "grpc", "grpc_reflection", "re2", "starlark")
     serve_front("porch", shared.make_settings(PorchSettings, flags))
 
 

@@ -1,7 +1,7 @@
 """The router's two ports: triggers on the public one, and functions by name on the internal one."""
 
 import random
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from urllib.parse import unquote
@@ -18,6 +18,7 @@ from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.router import cors, requests
 from hotplate.fronts.fission.router.login import PATH as LOGIN_PATH
 from hotplate.fronts.fission.router.login import Login
+from hotplate.fronts.fission.router.regexp import gradually
 from hotplate.fronts.fission.router.routes import Route, Triggers
 from hotplate.fronts.fission.signing import HmacAuth, auth_error
 from hotplate.model.errors import CallError, Reason, SetupError
@@ -56,8 +57,30 @@ class Router:
         path = requests.encoded(raw) if self._uses_encoded_path else unquote(raw)
         if path in _OWN_ROUTES or (path == LOGIN_PATH and self.login):
             return self._own_route(request, path)
+        if self.triggers.table.has_expressions:
+            return self._by_expressions(request, path)
         routes = self.triggers.table.match(request.header(b"host"), path)
         route = self._choose(routes, request)
+        parameters = route.parameters(path) if route and route.variables else ()
+        return self._by_route(request, path, routes, route, parameters)
+
+    async def _by_expressions(self, request: Request, path: str) -> web.StreamResponse:
+        """Expressions may take long over a long path, so other requests go on meanwhile."""
+        routes = await gradually(self.triggers.table.match_in_steps(request.header(b"host"), path))
+        while route := self._choose(routes, request):
+            parameters = await gradually(route.parameters_in_steps(path))
+            if self._is_served(route):  # its function may have gone meanwhile
+                return await self._by_route(request, path, routes, route, parameters)
+        return await self._by_route(request, path, routes, None, ())
+
+    def _by_route(
+        self,
+        request: Request,
+        path: str,
+        routes: list[Route],
+        route: Route | None,
+        parameters: Iterable[tuple[str, str]],
+    ) -> Awaitable[web.StreamResponse]:
         if route is None and path == "/":  # which a pattern may take
             return self._own_route(request, path)
         # A browser sends no token with a preflight.
@@ -73,14 +96,14 @@ class Router:
         key = keys[0] if len(keys) == 1 else random.choices(keys, route.weights)[0]
         rest = "/"
         if route.keeps_prefix and route.is_prefix:
-            rest = requests.encoded(raw)
+            rest = requests.encoded(request.path)
         elif route.is_prefix:
-            rest = requests.without_prefix(raw, route.pattern)
+            rest = requests.without_prefix(request.path, route.pattern)
         target = self.gateway.choose(key)
         assert target is not None
         routed = requests.routed(request, target, rest, route.pattern)
-        if route.variables or route.expression:
-            routed.headers = [*routed.headers, *map(requests.parameter, route.parameters(path))]
+        if parameters:
+            routed.headers = [*routed.headers, *map(requests.parameter, parameters)]
         if route.cors:
             routed.reply_lines += route.cors.lines_for(request)
             routed.edit_headers = None if route.cors.origins else without_cors

@@ -1,7 +1,7 @@
 """Which trigger a request is for. The time that takes does not grow with their number.
 
 Paths lie in a tree of segments. A pattern that needs a regular expression is kept at the node where
-its plain part ends, and all those at a node are matched in one pass, by RE2 as in Fission.
+its plain part ends, and all those at a node are matched in one pass.
 """
 
 from __future__ import annotations
@@ -12,14 +12,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from http import HTTPMethod
 from operator import attrgetter
-from typing import Any
-
-import re2
 
 from hotplate.fronts.fission.resources import schema, versions
 from hotplate.fronts.fission.resources.resource_cache import ResourceCache, Unusable
 from hotplate.fronts.fission.resources.schema import Key
 from hotplate.fronts.fission.router.cors import Cors, InvalidCors
+from hotplate.fronts.fission.router.regexp import Regexp, RegexpSet, Steps, at_once
+from hotplate.fronts.fission.router.regexp_syntax import quote
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +26,6 @@ _RESERVED = ("/", "/router-healthz", "/readyz", "/_version", "/auth/login", "/fi
 _PLAIN_VARIABLE = re.compile(r"\{(\w+)\}", re.ASCII)
 _METHODS = {method.value for method in HTTPMethod}
 _BY_RANK = attrgetter("rank")
-
-_OPTIONS = re2.Options()
-_OPTIONS.log_errors = False
-_OPTIONS.max_mem = 256 * 1024 * 1024  # a limit, which a set of 10,000 patterns needs
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,7 +43,7 @@ class Route:
     segments: tuple[str, ...]
     """The pattern's leading plain segments, which the tree holds."""
     variables: tuple[tuple[str, int], ...]
-    expression: Any
+    expression: Regexp | None
     """The compiled pattern, if the segments are not all of it."""
     is_async: bool = False
 
@@ -85,9 +80,11 @@ class Route:
         )
 
     def parameters(self, path: str) -> Iterable[tuple[str, str]]:
+        return at_once(self.parameters_in_steps(path))
+
+    def parameters_in_steps(self, path: str) -> Steps[list[tuple[str, str]]]:
         if self.expression:
-            found: dict[str, str | None] = self.expression.match(path).groupdict()
-            return [(name, value or "") for name, value in found.items()]
+            return list(((yield from self.expression.groups(path)) or {}).items())
         parts = path.split("/")
         return [(name, parts[position]) for name, position in self.variables]
 
@@ -99,7 +96,7 @@ class _Node:
     exact_routes: list[Route] = field(default_factory=list)
     prefix_routes: list[Route] = field(default_factory=list)
     regex_routes: list[Route] = field(default_factory=list)
-    expressions: Any = None
+    expressions: RegexpSet | None = None
 
 
 class RouteTable:
@@ -117,21 +114,23 @@ class RouteTable:
             if not (route.is_prefix and route.pattern.endswith("/")):
                 node.exact_routes.append(route)
         for node in regex_nodes:
-            node.expressions = re2.Set.MatchSet(_OPTIONS)
-            for route in node.regex_routes:
-                node.expressions.Add(route.expression.pattern)
-            node.expressions.Compile()
+            node.expressions = RegexpSet([e.expression for e in node.regex_routes if e.expression])
+        self.has_expressions = bool(regex_nodes)
 
     def match(self, host: str, path: str) -> list[Route]:
         """The routes for a decoded path, whatever their methods, with the best first."""
+        return at_once(self.match_in_steps(host, path))
+
+    def match_in_steps(self, host: str, path: str) -> Steps[list[Route]]:
         found: list[Route] = []
         nodes = [root for each in {host, ""} if (root := self._roots.get(each))]
         for segment in path.split("/")[1:]:
             reached = []
             for node in nodes:
                 found += node.prefix_routes
-                if node.regex_routes:
-                    found += [node.regex_routes[n] for n in node.expressions.Match(path) or ()]
+                if node.expressions:
+                    numbers = yield from node.expressions.matching(path)
+                    found += [node.regex_routes[n] for n in numbers]
                 if child := node.children.get(segment):
                     reached.append(child)
                 if node.variable and segment:
@@ -219,13 +218,13 @@ def _weights(namespace: str, reference: schema.FunctionReference) -> dict[Key, i
     raise ValueError("its functionref needs a name, or weights that are not all zero")
 
 
-def _compile(pattern: str, *, is_prefix: bool) -> Any:
+def _compile(pattern: str, *, is_prefix: bool) -> Regexp:
     anchor = "$" if not is_prefix else "" if pattern.endswith("/") else "(?:/|$)"
+    translated = "".join(_translated(pattern))
     try:
-        return re2.compile("".join(_translated(pattern)) + anchor, _OPTIONS)
-    except re2.error as error:
-        cause = error.args[0].decode() if isinstance(error.args[0], bytes) else error
-        raise ValueError(f"{pattern} is not a valid pattern: {cause}") from None
+        return Regexp(translated + anchor)
+    except ValueError as error:
+        raise ValueError(f"{pattern} is not a valid pattern: {error}") from None
 
 
 def _translated(pattern: str) -> Iterator[str]:
@@ -234,7 +233,7 @@ def _translated(pattern: str) -> Iterator[str]:
         if character == "{":
             start, depth = start if depth else position + 1, depth + 1
         elif not depth:
-            yield re2.escape(character)
+            yield quote(character)
         elif character == "}" and not (depth := depth - 1):
             name, colon, expression = pattern[start:position].partition(":")
             if not re.fullmatch(r"\w+", name, re.ASCII):
