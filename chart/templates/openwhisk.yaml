@@ -71,7 +71,7 @@ spec:
             - openwhisk
             - --id=$(ORDINAL)
             - --port={{ include "hotplate.port" . }}
-            - --admin-host=0.0.0.0
+            - "--admin-host=::"
             - --log-format=json
             - --drain-timeout={{ .Values.drainTimeout }}
             {{- if $pods }}
@@ -81,7 +81,7 @@ spec:
             - --pod-template=/config/pod-template.yaml
             {{- end }}
             {{- if $own.tlsSecret }}
-            - --host=0.0.0.0
+            - "--host=::"
             - --tls-cert=/tls/tls.crt
             - --tls-key=/tls/tls.key
             {{- if ne (toString $own.clientCertificates) "false" }}

@@ -108,9 +108,9 @@ spec:
             - --pod-namespace={{ .Release.Namespace }}
             - --wrapper-server-image={{ $image }}
             {{- end }}
-            - --host=0.0.0.0
+            - "--host=::"
             - --port=8080
-            - --admin-host=0.0.0.0
+            - "--admin-host=::"
             - --log-format=json
             - --installation={{ $name }}
             - --drain-timeout={{ .Values.drainTimeout }}

@@ -47,7 +47,7 @@ class AiohttpRequest(Request):
             and "upgrade" in ",".join(self.headers.getall("Connection", ())).lower()
             and request.method == "GET"
         )
-        self.remote, self.scheme = request.remote or "", request.scheme
+        self.remote, self.scheme = (request.remote or "").removeprefix("::ffff:"), request.scheme
         self.transport = request.transport
 
     def has_arrived(self) -> bool:

@@ -132,7 +132,7 @@ class ServerConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._writer = ReplyWriter(self._transport)
-        self._remote = (transport.get_extra_info("peername") or [""])[0]
+        self._remote = (transport.get_extra_info("peername") or [""])[0].removeprefix("::ffff:")
         self._scheme = "https" if transport.get_extra_info("sslcontext") else "http"
         self._timer = Deadline(self._owner.stall_timeout, self._close_if_idle)
         self._owner.opened(self)

@@ -31,6 +31,8 @@ _WRITE_BUFFER = 64 * 1024
 class Listener:
     def __init__(self, host: str, port: int, flag: str, tls: ssl.SSLContext | None = None) -> None:
         """Binds the port. `flag` is how the user would choose another. Raises `SetupError`."""
+        if host == "::" and not socket.has_dualstack_ipv6():
+            host = "0.0.0.0"  # so that one setting suits machines with IPv6 and without
         try:
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
             family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
@@ -46,7 +48,7 @@ class Listener:
             raise SetupError(message) from None
         bound, port = self._socket.getsockname()[:2]
         self.is_loopback = ipaddress.ip_address(bound.partition("%")[0]).is_loopback
-        bound = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, bound)
+        bound = "127.0.0.1" if bound in ("0.0.0.0", "::") else bound  # ::1 may be turned off
         bound = f"[{bound}]" if ":" in bound else bound
         self.url = f"{'https' if tls else 'http'}://{bound}:{port}"
         self._tls = tls

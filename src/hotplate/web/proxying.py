@@ -11,7 +11,7 @@ from hotplate.web.request import Request
 from hotplate.web.wrappers import Takeover
 
 _TUNNEL_BUFFER = 64 * 1024
-_LOOPBACK = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
+_LOOPBACK = ("127.0.0.1", "::1")
 _FORWARDED = (b"X-Forwarded-For", b"X-Forwarded-Host", b"X-Forwarded-Proto", b"X-Forwarded-Prefix")
 _REPLACED = frozenset(name.lower() for name in _FORWARDED)
 _NOT_BELIEVED = _REPLACED | {b"forwarded", b"x-forwarded-port", b"x-real-ip"}
