@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from hotplate.artifacts.snapshots import Snapshots
+from hotplate.fronts.fission.packages import pod_fetcher
 from hotplate.fronts.fission.packages.fetcher import Fetcher, FetchRequest
 from hotplate.fronts.fission.packages.package_cache import PackageCache
 from hotplate.fronts.fission.resources.resource_cache import Unusable
@@ -168,3 +169,26 @@ async def test_slow_downloads_hold_up_no_package_that_needs_none(fetcher):
             connection.close()
         silent.close()
         await asyncio.gather(*slow, return_exceptions=True)
+
+
+@pytest.mark.parametrize("in_a_pod", [False, True])
+async def test_a_download_takes_the_proxy_that_the_variables_choose_for_each_address(
+    fetcher, tmp_path, monkeypatch, in_a_pod
+):
+    async def answer(request):
+        seen.append(request.raw_path)
+        if request.path == "/moved":
+            raise web.HTTPFound(f"http://127.0.0.1:{server.port}/code")
+        return web.Response(body=b"code")
+
+    seen, url = [], "http://packages.test/moved"
+    async with RawTestServer(answer) as server:
+        for name, value in {"http_proxy": f"127.0.0.1:{server.port}", "no_proxy": "a.test"}.items():
+            monkeypatch.setenv(name, value)
+            monkeypatch.setenv(name.upper(), value)
+        if in_a_pod:
+            request = pod_fetcher.PodFetch("p", str(found := tmp_path / "p"), False, {}, url=url)
+            await asyncio.to_thread(pod_fetcher.fetch, request)
+        else:
+            found = await fetched(fetcher, url=url)
+    assert (found.read_bytes(), seen) == (b"code", [url, "/code"])

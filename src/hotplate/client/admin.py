@@ -13,6 +13,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from hotplate.client.errors import ClientReason, read_problem
 from hotplate.client.workers import abortable
+from hotplate.clients.trust import trusting
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.store.state_folder import StateFolder
 from hotplate.store.state_location import find_running_server
@@ -144,11 +145,10 @@ class AdminClient:
 
     @functools.cached_property
     def _tls_context(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(cafile=self._certificate or self._ca)
+        context = trusting(self._certificate or self._ca)
         if self._certificate:
             # The very certificate that the server has named, whatever host it was made out to.
             context.check_hostname = False
-            context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
         return context
 
 

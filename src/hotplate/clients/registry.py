@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import hashlib
-import ipaddress
 import re
 import ssl
-import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +15,9 @@ import msgspec
 from yarl import URL
 
 from hotplate.clients.credentials import DockerLogins, RegistryLogin, docker_folder
+from hotplate.clients.proxies import is_loopback, proxy_for
 from hotplate.clients.replies import ReplyTooLarge, read_reply
+from hotplate.clients.trust import trusting
 from hotplate.model.errors import SetupError
 from hotplate.model.image import DOCKER_HUB, Image, Platform, Reference, is_digest
 from hotplate.model.units import format_size
@@ -182,6 +182,10 @@ class Registries:
         except aiohttp.ClientSSLError:
             message = f"{registry} does not speak TLS; see --insecure-registry"
             raise RegistryError(message) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise RegistryDown(f"the proxy answered {error.status} for {registry}") from None
+        except aiohttp.ClientProxyConnectionError as error:
+            raise RegistryDown(f"cannot reach the proxy {error.host}: {error.strerror}") from None
         except (aiohttp.ClientError, OSError) as error:
             why = getattr(error, "strerror", None) or type(error).__name__
             raise RegistryDown(f"cannot reach {registry}: {why}") from None
@@ -191,7 +195,7 @@ class Registries:
             raise RegistryError(f"{registry} gave an answer that is not valid") from None
 
     def _ssl_context(self, registry: str) -> ssl.SSLContext:
-        context = ssl.create_default_context()
+        context = trusting()
         folders = (Path("/etc/docker"), docker_folder(self._settings.variables))
         own = [file for each in folders for file in (each / "certs.d" / registry).glob("*.crt")]
         _add_authorities(context, [*self._settings.authorities, *own])
@@ -300,7 +304,8 @@ class _ImageClient:
             response = await self._request(method, url, self._authorization, save=save)
         except aiohttp.ClientConnectorError as error:
             is_untrusted = isinstance(error, aiohttp.ClientConnectorCertificateError)
-            may_be_plain = _is_loopback(self._origin) or self._registry in self._settings.insecure
+            is_local = is_loopback(self._origin.host or "")
+            may_be_plain = is_local or self._registry in self._settings.insecure
             if is_untrusted or self._origin.scheme == "http" or not may_be_plain:
                 raise
             self._origin = URL(f"http://{self._origin.authority}")
@@ -356,7 +361,7 @@ class _ImageClient:
                 headers=headers,
                 data=form if at_home else None,
                 allow_redirects=False,
-                proxy=self._proxy(url),
+                proxy=proxy_for(str(url), self._settings.variables),
                 timeout=_PULL_TIMEOUT if save else self._session.timeout,
             ) as response:
                 if response.status not in _REDIRECTS:
@@ -367,13 +372,6 @@ class _ImageClient:
                 # As it came, since the address of a blob is often signed.
                 url = url.join(URL(response.headers.get("Location", ""), encoded=True))
         raise RegistryError(f"{self._registry} redirects without end")
-
-    def _proxy(self, url: URL) -> str | None:
-        variables = {name.lower(): value for name, value in self._settings.variables.items()}
-        exempt = urllib.request.proxy_bypass_environment(  # type: ignore[attr-defined]
-            url.authority, {"no": variables.get("no_proxy", "")}
-        )
-        return None if exempt or _is_loopback(url) else variables.get(f"{url.scheme}_proxy") or None
 
     def _checked(self, response: _Response) -> _Response:
         registry, reference, status = self._registry, self._reference, response.status
@@ -417,10 +415,3 @@ async def _save(layer: _Descriptor, file: Path, response: aiohttp.ClientResponse
     if digest.hexdigest() != expected:
         raise RegistryError(f"what {response.url.host} sent does not match {layer.digest}")
     return b""
-
-
-def _is_loopback(url: URL) -> bool:
-    try:
-        return ipaddress.ip_address(url.host or "").is_loopback
-    except ValueError:
-        return url.host == "localhost"

@@ -10,6 +10,7 @@ from pathlib import Path
 import aiohttp
 
 from hotplate.clients.credentials import docker_folder, read_docker_config
+from hotplate.clients.trust import trusting
 from hotplate.model.errors import SetupError
 from hotplate.model.image import is_host
 
@@ -37,7 +38,7 @@ class Endpoint:
 
 def _ssl_context(folder: Path) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=folder / "ca.pem")
+        context = trusting(folder / "ca.pem")
         context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
     except OSError as error:
         message = f"cannot use Docker's certificates in {folder}: {error.strerror}"

@@ -88,5 +88,4 @@ async def remove_other_payloads(cluster: Cluster, deployment: str, function: Fun
 
 
 async def _secrets(cluster: Cluster, selector: str) -> list[Object]:
-    pages = cluster.api.pages(SECRETS, labelSelector=f"{cluster.selector},{selector}")
-    return [secret async for page in pages for secret in page["items"]]
+    return await cluster.api.items(SECRETS, labelSelector=f"{cluster.selector},{selector}")

@@ -23,6 +23,7 @@ SERVICES = "api/v1/services"
 SECRETS = "api/v1/secrets"
 SERVICE_ACCOUNTS = "api/v1/serviceaccounts"
 DEPLOYMENTS = "apis/apps/v1/deployments"
+POLICIES = "apis/networking.k8s.io/v1/networkpolicies"
 AUTOSCALERS = "apis/autoscaling/v2/horizontalpodautoscalers"
 
 WATCH_SECONDS = 30
@@ -88,6 +89,9 @@ class Api:
                 return
             query["continue"] = rest
 
+    async def items(self, kind: str, **query: str) -> list[Object]:
+        return [item async for page in self.pages(kind, **query) for item in page["items"]]
+
     async def create(self, kind: str, body: Object) -> Object:
         """Creates an object. A misspelt field is an error, where by default it would be dropped."""
         return await self.call("POST", self.path(kind), body, fieldValidation="Strict")
@@ -134,13 +138,15 @@ class Api:
         try:
             while True:
                 access = self._access
-                login = {"Authorization": access.authorization} if access.authorization else {}
+                headers = [("Content-Type", kind), ("User-Agent", "hotplate")]
+                if access.authorization:
+                    headers.append(("Authorization", access.authorization))
                 async with self._session.request(
                     method,
                     f"{self.url}/{path}",
                     params=query,
                     data=body and json.dumps(body),
-                    headers={"Content-Type": kind, "User-Agent": "hotplate", **login},
+                    headers=[*headers, *access.impersonation],
                     timeout=_WATCH_TIMEOUT if "watch" in query else _REQUEST_TIMEOUT,
                     ssl=access.ssl_context,
                     server_hostname=access.server_name,

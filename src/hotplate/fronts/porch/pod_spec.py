@@ -37,8 +37,8 @@ class TemplatePodSpec:
 
     async def running_images(self) -> list[str]:
         """The images that have pods already."""
-        pods = await self.api.call("GET", self.api.path(PODS), labelSelector=IMAGE_LABEL)
-        annotations = (pod["metadata"].get("annotations") or {} for pod in pods["items"])
+        pods = await self.api.items(PODS, labelSelector=IMAGE_LABEL)
+        annotations = (pod["metadata"].get("annotations") or {} for pod in pods)
         return [each[REFERENCE] for each in annotations if REFERENCE in each]
 
     async def complete(self, function: Function, ref: ImageRef, overrides: Object) -> Function:

@@ -18,7 +18,9 @@ from hotplate.artifacts.snapshots import Snapshots
 from hotplate.artifacts.source import SourceFile, list_tree
 from hotplate.artifacts.trees import remove_tree
 from hotplate.clients.credentials import RegistryLogin
+from hotplate.clients.proxies import proxy_for
 from hotplate.clients.registry import Registries, RegistryError, RegistrySettings
+from hotplate.clients.trust import trusting
 from hotplate.fronts.fission.packages import archives, oci, sources
 from hotplate.fronts.fission.resources.resource_cache import Unusable
 from hotplate.fronts.fission.resources.schema import Archive, OciArchive
@@ -92,7 +94,12 @@ class Fetcher:
         # Apart, so that slow servers hold up no package that needs none.
         self._downloads = asyncio.Semaphore(_CONCURRENCY)
         self._local_fetches = asyncio.Semaphore(_CONCURRENCY)
-        self._session = aiohttp.ClientSession(timeout=_TIMEOUT, trust_env=True)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=trusting()),
+            timeout=_TIMEOUT,
+            trust_env=True,  # for ~/.netrc
+            middlewares=[_choose_proxy],
+        )
         remove_tree(scratch)
         scratch.mkdir(0o700, parents=True)
 
@@ -167,3 +174,12 @@ class Fetcher:
         if build := request.build:
             dependencies = sources.dependencies(top, request.package, build, self.snapshots)
         return FetchedPackage(self.snapshots.take([*files, *request.beside]), dependencies)
+
+
+async def _choose_proxy(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Runs for each redirect too. aiohttp's own choice knows no ranges or wildcards."""
+    proxy = proxy_for(str(request.url), os.environ)
+    request.proxy = URL(proxy) if proxy else None
+    return await send(request)

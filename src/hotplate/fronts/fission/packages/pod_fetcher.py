@@ -19,6 +19,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hotplate.artifacts.trees import remove_tree
+from hotplate.clients.proxies import proxy_for
+from hotplate.clients.trust import trusting
 from hotplate.fronts.fission.packages import archives
 from hotplate.fronts.fission.signatures import signed_headers
 from hotplate.model.limits import Limits
@@ -116,6 +118,21 @@ def _download_with_retries(request: PodFetch, file: Path, limit: int) -> None:
     return _download(request, file, limit)
 
 
+class _Proxies(urllib.request.ProxyHandler):
+    """urllib's own choice of a proxy knows no ranges or wildcards."""
+
+    def proxy_open(self, req: urllib.request.Request, proxy: str, type: str) -> Any:
+        chosen = proxy_for(req.full_url, os.environ)
+        return super().proxy_open(req, chosen, type) if chosen else None
+
+
+class _Https(urllib.request.HTTPSHandler):
+    """Reads the system's authorities only if they are needed, since that is slow."""
+
+    def https_open(self, req: urllib.request.Request) -> http.client.HTTPResponse:
+        return self.do_open(http.client.HTTPSConnection, req, context=trusting())
+
+
 def _download(request: PodFetch, file: Path, limit: int) -> None:
     asking, digest = urllib.request.Request(request.url), hashlib.sha256()
     if request.key:
@@ -126,7 +143,8 @@ def _download(request: PodFetch, file: Path, limit: int) -> None:
         basic = base64.b64encode(request.login.encode()).decode()
         asking.add_unredirected_header("Authorization", f"Basic {basic}")
     deadline = time.monotonic() + _DOWNLOAD_TIMEOUT
-    with urllib.request.urlopen(asking, timeout=_SILENCE_TIMEOUT) as reply, file.open("wb") as copy:
+    opener = urllib.request.build_opener(_Proxies(), _Https())
+    with opener.open(asking, timeout=_SILENCE_TIMEOUT) as reply, file.open("wb") as copy:
         while piece := reply.read1(MIB):
             if copy.tell() + len(piece) + (reply.length or 0) > limit:
                 raise ValueError(f"its archive is over {format_size(limit)}")
