@@ -43,6 +43,7 @@ def _build_image(folder, image):
     for found in closure(
         "pip",
         "hatchling",
+        "google-re2",
         "grpcio-reflection",
         "starlark-pyo3",
         "aiokafka",
