@@ -5,11 +5,15 @@ from __future__ import annotations
 import json
 import os
 import socket
+import sys
 from typing import Any
 
 _decode = json.JSONDecoder().raw_decode
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(64 * 4)
 _CLOSE_ON_EXEC = int(getattr(socket, "MSG_CMSG_CLOEXEC", 0))
+
+ACKNOWLEDGES = sys.platform == "darwin"
+"""macOS can lose a descriptor that its sender closes while it is on its way."""
 
 
 class Control:
@@ -30,8 +34,10 @@ class Control:
         data, extras, _, _ = self.connection.recvmsg(4096, _DESCRIPTOR_SPACE, _CLOSE_ON_EXEC)
         if not data:
             raise ConnectionResetError
-        for _, _, descriptors in extras:
-            self.descriptors += memoryview(descriptors).cast("i")
+        for _, _, packed in extras:
+            self.descriptors += (descriptors := memoryview(packed).cast("i"))
+            if ACKNOWLEDGES:
+                self.send(event="received", count=len(descriptors))
         *lines, self._unread = (self._unread + data).split(b"\n")
         return [_decode(line.decode())[0] for line in lines]
 

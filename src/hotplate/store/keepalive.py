@@ -1,7 +1,6 @@
 """What `idle_timeout: auto` has learned: a line of JSON for the format, then one per function."""
 
 import logging
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from hotplate.model.lesson import LONGEST_GAP, KeepAliveSnapshot
+from hotplate.store.durable import flush_to_disk
 from hotplate.store.failures import with_remedy
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class KeepAliveFile:
                 file.write(msgspec.json.encode(_Header(FORMAT)) + b"\n")
                 file.writelines(line for _, line in self._lines.values())
                 file.flush()
-                os.fsync(file.fileno())
+                flush_to_disk(file.fileno())
             partial.replace(self._path)
         except OSError as error:
             if not self._is_failing:

@@ -37,6 +37,7 @@ def connect(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
         sql = on_failure.enter_context(contextlib.closing(sqlite3.connect(path)))
         sql.text_factory = bytes.decode  # the default's error has no code, and quotes the text
         version = schema_version(sql, path, migrations)
+        sql.execute("PRAGMA fullfsync = ON")  # or macOS leaves commits in the drive's cache
         sql.execute("PRAGMA journal_mode = WAL")
         sql.execute("PRAGMA synchronous = NORMAL")
         sql.execute(f"PRAGMA journal_size_limit = {_LOG_SIZE_AT_REST}")

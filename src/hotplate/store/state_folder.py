@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from hotplate.documents.text import decode_text
 from hotplate.model.errors import SetupError
+from hotplate.store.durable import flush_to_disk
 from hotplate.store.failures import is_out_of_space, with_remedy
 from hotplate.store.sqlite import SET_ASIDE
 
@@ -171,5 +172,5 @@ class StateFolder:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
             file.write(text + "\n")
             file.flush()
-            os.fsync(file.fileno())
+            flush_to_disk(file.fileno())
         partial.replace(self.path / name)

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hotplate.agent import control
+
 _MAX_LINE_LENGTH = 1024 * 1024
 
 
@@ -25,13 +27,14 @@ class ZygoteControl:
         self._on_close = on_close
         self._loop = asyncio.get_running_loop()
         self._unsent: deque[tuple[bytes, list[int]]] = deque()
+        self._unacknowledged: deque[int] = deque()
         self._unread = b""
         self.closed = False
         connection.setblocking(False)
         self._loop.add_reader(connection.fileno(), self._read)
 
     def send(self, message: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
-        """Sends a message. It takes over the descriptors, and closes them once they are sent."""
+        """Sends a message. It takes over the descriptors, and closes them when that is safe."""
         self._unsent.append((json.dumps(message).encode() + b"\n", list(descriptors)))
         if self.closed:
             self._drop_unsent()
@@ -61,7 +64,10 @@ class ZygoteControl:
             except OSError:
                 self.close()
                 return True
-            _close_all(descriptors)
+            if control.ACKNOWLEDGES:
+                self._unacknowledged += descriptors
+            else:
+                _close_all(descriptors)
             self._unsent.popleft()
             if sent < len(data):
                 self._unsent.appendleft((data[sent:], []))
@@ -76,7 +82,7 @@ class ZygoteControl:
             data = self._connection.recv(65536)
             *lines, self._unread = (self._unread + data).split(b"\n")
             for line in lines:
-                self._on_message(json.loads(line))
+                self._receive(json.loads(line))
         except BlockingIOError:
             return
         except Exception:
@@ -85,7 +91,16 @@ class ZygoteControl:
         if not data or len(self._unread) > _MAX_LINE_LENGTH:
             self.close()
 
+    def _receive(self, message: dict[str, Any]) -> None:
+        if message.get("event") == "received":
+            for _ in range(message["count"]):
+                os.close(self._unacknowledged.popleft())
+        else:
+            self._on_message(message)
+
     def _drop_unsent(self) -> None:
+        while self._unacknowledged:
+            os.close(self._unacknowledged.pop())
         while self._unsent:
             _close_all(self._unsent.pop()[1])
 

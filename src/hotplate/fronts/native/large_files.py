@@ -11,6 +11,7 @@ from pathlib import Path
 
 from hotplate.artifacts.source import file_digest
 from hotplate.artifacts.trees import link_file
+from hotplate.store.durable import flush_to_disk
 
 SUFFIX = ".files"
 
@@ -50,6 +51,6 @@ def sync(path: Path) -> None:
     """Returns once a file, or a folder's list of files, would survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        flush_to_disk(descriptor)
     finally:
         os.close(descriptor)
