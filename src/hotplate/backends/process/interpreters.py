@@ -82,7 +82,7 @@ class Interpreters:
         node = self._tools.node
         version = node and self._ask(node, "--version").removeprefix("v")
         if not version or not allow(ranges, version):
-            had = f"{node} is {version}" if version else "`node` is not on the PATH"
+            had = f"{node} is {version}" if version else self._tools.why_no_node
             raise SetupError(
                 f"it needs {describe(ranges)}, and {had}: install such a version, and put it "
                 "first on the server's PATH"

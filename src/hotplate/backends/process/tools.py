@@ -5,14 +5,14 @@ import hashlib
 import os
 import platform
 import shutil
-import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from hotplate.artifacts.bundle import base_python
 from hotplate.artifacts.installers import variables_for_builds
-from hotplate.model.errors import CallError, Reason
+from hotplate.backends.process.shims import real_node, real_python
+from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import Environment
 from hotplate.model.language import NODE
 
@@ -22,27 +22,29 @@ class Tools:
         self.variables = variables
         self._path = variables.get("PATH")
         self.build_variables = variables_for_builds(variables)
+        self.why_no_node = "`node` is not on the PATH"
+        self._behind_shims: dict[str, str] = {}
 
     def python(self, environment: Environment) -> str:
-        return environment.interpreter or environment.found_python or base_python()
+        if not (named := environment.interpreter):
+            return environment.found_python or base_python()
+        # Only a shim's answer is kept: a virtual environment may be made at any time.
+        if (real := self._behind_shims.get(named) or real_python(named, self.variables)) != named:
+            self._behind_shims[named] = real
+        return real
 
     @functools.cached_property
     def node(self) -> str | None:
         found = shutil.which(NODE.programs[0], path=self._path)
-        if found is None:
+        try:
+            return found and real_node(found, self.variables)
+        except SetupError as error:
+            self.why_no_node = str(error)
             return None
-        found = os.path.realpath(found)
-        with open(found, "rb") as program:
-            if program.read(2) != b"#!" and os.path.basename(found).startswith(NODE.programs[0]):
-                return found
-        # A version manager's shim, which would not work away from the home folder.
-        asked = subprocess.run([found, "-p", "process.execPath"], capture_output=True, check=False)
-        return os.fsdecode(asked.stdout).strip() or None
 
     def required_node(self) -> str:
         if self.node is None:
-            message = "this needs Node.js, and `node` is not on the PATH"
-            raise CallError(Reason.START_FAILED, message)
+            raise CallError(Reason.START_FAILED, f"this needs Node.js, and {self.why_no_node}")
         return self.node
 
     def node_folders(self) -> list[str]:
