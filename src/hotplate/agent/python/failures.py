@@ -53,7 +53,7 @@ def describe(error: BaseException, reason: str) -> bytes:
             reason = "out_of_memory" if ran_out_of_memory() else "crashed"
         elif isinstance(error, BadRequest):
             reason = "bad_request"
-    elif (type(error).__module__, type(error).__name__) == ("bdb", "BdbQuit"):
+    elif _is_from_debugger(error):
         message, detail = debugger_ended, ""
     elif isinstance(error, InvalidJSON):
         reason, message, detail = "bad_request", f"the body is not valid JSON: {error}", ""
@@ -74,6 +74,14 @@ def describe(error: BaseException, reason: str) -> bytes:
         detail = detail[-_LONGEST_TEXT:].partition("\n")[2]
     texts = (text.encode("utf-8", "replace").decode() for text in (message[:_LONGEST_TEXT], detail))
     return json.dumps([reason, *texts], ensure_ascii=False).encode()
+
+
+def _is_from_debugger(error: BaseException) -> bool:
+    """From Python 3.14, pdb quits by `sys.exit`."""
+    if isinstance(error, SystemExit):
+        modules = [f.f_globals.get("__name__") for f, _ in traceback.walk_tb(error.__traceback__)]
+        return modules[-1:] == ["pdb"]
+    return (type(error).__module__, type(error).__name__) == ("bdb", "BdbQuit")
 
 
 def _summary(error: BaseException) -> str:

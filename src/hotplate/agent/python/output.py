@@ -16,6 +16,7 @@ from .channel import Channel
 current_call: ContextVar[int] = ContextVar("current_call", default=frames.NO_CALL)
 _installed: list[Any] = []
 """Our own stdout and stderr, which hold nothing back unless a function reconfigures them."""
+_ISOLATED = "InterpreterPoolExecutor"
 
 
 class _LogStream(io.RawIOBase):
@@ -105,7 +106,9 @@ def _follow_threads() -> None:
         start(thread)
 
     def submit_in_call(executor: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return submit(executor, _in_this_call(work), *args, **kwargs)
+        # Its work is pickled, for an interpreter that prints straight to the descriptors.
+        is_isolated = any(each.__name__ == _ISOLATED for each in type(executor).__mro__)
+        return submit(executor, work if is_isolated else _in_this_call(work), *args, **kwargs)
 
     threading.Thread.start = start_in_call  # type: ignore[method-assign,assignment]
     ThreadPoolExecutor.submit = submit_in_call  # type: ignore[method-assign]
