@@ -16,6 +16,8 @@ import psutil
 import pytest
 
 import hotplate as package
+from hotplate.agent.isolation.fallback import _is_public
+from hotplate.artifacts.bundle import base_python
 from hotplate.backends.process.cgroups import own_cgroups
 from tests.support.server import HOTPLATE, Server, hotplate, is_running
 from tests.support.waiting import eventually
@@ -62,9 +64,14 @@ NO_NAMESPACES = (sys.executable, "-c", WITHOUT_NAMESPACES)
 @pytest.fixture(scope="module")
 def as_a_user():
     """How to start hotplate as somebody who is not root and has no cgroup."""
-    python = "/usr/bin/python{}.{}".format(*sys.version_info)
-    if os.getuid() != 0 or not os.path.exists(python):
+    pythons = (base_python(), "/usr/bin/python{}.{}".format(*sys.version_info))
+    python = next((each for each in pythons if os.path.exists(each) and _is_public(each)), None)
+    if os.getuid() != 0 or not python:
         pytest.skip("this needs root, and a Python that other users can run")
+    in_place = [str(Path(package.__file__).parents[1]), sysconfig.get_path("purelib")]
+    if all(map(_is_public, in_place)):
+        yield python, {"PYTHONPATH": ":".join(in_place)}
+        return
     with tempfile.TemporaryDirectory() as folder:
         libraries = Path(folder, "libraries")
         large = ("*mypy*", "numpy*", "pip*", "hypothesis*", "scipy*", "sklearn", "onnx*", "pandas")

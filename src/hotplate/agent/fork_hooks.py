@@ -59,6 +59,11 @@ def fork(after: Hook = int) -> int:
         _after, _is_alone = None, False
 
 
+def is_zygote_forking() -> bool:
+    """For a hook, whether the fork is one that becomes a sandbox."""
+    return _after is not None
+
+
 def run_in_child() -> None:
     while _put_off:
         _run(_put_off.pop(0))

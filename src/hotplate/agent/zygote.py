@@ -19,12 +19,14 @@ import sys
 import threading
 from typing import Any, NoReturn
 
+from . import stop_signals
 from .autopreload.imports import import_ahead
 from .control import Control
 from .dry_run import dry_run
 from .fork import Confinement, ForkSetUp
 from .isolation.fallback import Fallback
 from .isolation.namespaces import Namespaces
+from .isolation.view import mounted_singly
 from .python import failures, own_limits
 from .python.load_once import LoadedFunction
 from .python.preload import preload
@@ -109,8 +111,24 @@ def _import(settings: dict[str, Any], confinement: Confinement) -> None:
         dry_run(confinement)
 
 
+def _describe(confinement: Confinement) -> dict[str, Any]:
+    """The fields of the server's `Confinement`."""
+    found = {
+        "missing_seccomp": confinement.missing_seccomp,
+        "landlock": confinement.landlock,
+        "is_root": confinement.is_root,
+    }
+    if isinstance(confinement, Namespaces):
+        return found | {"held_singly": mounted_singly()}
+    return found | {
+        "held_singly": confinement.held_singly,
+        "checks_attributes": confinement.checks_attributes,
+    }
+
+
 def main(descriptor: str) -> NoReturn:
     sys.dont_write_bytecode = True
+    stop_signals.outlast()
     control = Control(int(descriptor))
     settings = control.receive_one()
     connection = socket.socket(fileno=control.descriptors.pop()) if settings["parent_id"] else None
@@ -120,9 +138,11 @@ def main(descriptor: str) -> NoReturn:
         kind = Namespaces if settings["namespaces"] else Fallback
         confinement = kind(settings, control.connection)
         confinement.confine_zygote(control.ask_for_id_maps)
+        found = _describe(confinement)
     except OSError as error:
         control.send(event="failed", failure=["start_failed", str(error), ""])
         os._exit(1)
+    stop_signals.restore_in_children()
     try:
         with own_limits.while_importing(settings["own_memory_limit"]):
             _import(settings, confinement)
@@ -130,12 +150,7 @@ def main(descriptor: str) -> NoReturn:
         control.send(event="failed", failure=json.loads(failures.describe(error, "load_failed")))
         os._exit(1)
     try:
-        control.send(
-            event="ready",
-            missing_seccomp=confinement.missing_seccomp,
-            landlock=confinement.landlock,
-            is_root=confinement.is_root,
-        )
+        control.send(event="ready", **found)
         function = None
         if connection and settings["loads_function"]:
             function = LoadedFunction(connection, confinement.scratch)

@@ -12,10 +12,11 @@ import sys
 from typing import Any, Callable
 
 from .. import fork_hooks
-from . import landlock, linux, seccomp
+from ..paths import REPLACEABLE, RESOLVER_FILE
+from . import attributes, landlock, linux, own_shared_memory, seccomp
 from .mounts import open_source
 from .namespaces import become_nobody
-from .view import DEVICES, View
+from .view import DEVICES, View, is_within
 
 
 class Fallback:
@@ -26,7 +27,13 @@ class Fallback:
         self.scratch: str = self._scratch
         """The zygote's own temporary folder."""
         self._view = View(settings["show"], settings["private"])
-        self._writable = [*DEVICES, *settings["writable"]]
+        self._resolver_folder = _resolver_folder()
+        self._writable = settings["writable"]
+        self._site = f"{self._scratch}/.site"
+        """Where other Pythons find `own_shared_memory`."""
+        self.held_singly: list[str] = []
+        """The `REPLACEABLE` files that have a rule of their own, which a rename would lose."""
+        self.checks_attributes = False
         self._volumes = settings["volumes"]
         self._forks: set[int] = set()
         self.missing_seccomp = seccomp.unavailable()
@@ -45,10 +52,11 @@ class Fallback:
         }
 
     def confine_zygote(self, ask_for_id_maps: Callable[[], None]) -> None:
-        readable = [*self._view.as_allow_list(), "/proc", self._slots]
+        readable = [*self._view.as_allow_list(), *self._resolver_folder, "/proc", self._slots]
+        self.held_singly = _outside(readable) if self.landlock else []
         sources = list(map(open_source, self._volumes))
-        if sys.platform == "linux":
-            linux.prctl(linux.SET_CHILD_SUBREAPER, 1)
+        with open(own_shared_memory.__file__, "rb") as file:
+            for_other_pythons = file.read()
         if self._drop_root:
             become_nobody()
         if sys.platform == "linux":
@@ -58,6 +66,15 @@ class Fallback:
         self._restrict(readable, self._scratch, [f"/proc/self/fd/{each}" for each in sources])
         for source in sources:
             os.close(source)
+        if self.landlock and self._filters:
+            volumes = [each["source"]["path"] for each in self._volumes if not each["read_only"]]
+            self.checks_attributes = attributes.start_launcher(
+                self.landlock, self._scratch, [*self._writable, *volumes]
+            )
+        if sys.platform == "linux":
+            linux.prctl(linux.SET_CHILD_SUBREAPER, 1)
+            own_shared_memory.install()
+            own_shared_memory.pass_on(self._site, for_other_pythons)
         if self._parent_id:
             self.scratch = self._make_scratch(self._parent_id)
         os.environ["HOME"] = os.environ["TMPDIR"] = self.scratch
@@ -71,12 +88,15 @@ class Fallback:
 
     def confine_fork(self, request: dict[str, Any]) -> None:
         scratch = self._make_scratch(request["id"])
+        if self.checks_attributes:
+            os.symlink(request["id"], attributes.session_link(self._scratch, os.getpid()))
         for name in ("HOME", "TMPDIR"):
             if os.environ.get(name) == self.scratch:  # and not the function's own
                 os.environ[name] = scratch
         if "tempfile" in sys.modules:
             sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
-        readable = [*self._view.shown, "/proc", f"{self._slots}/{self._parent_id or request['id']}"]
+        slot = f"{self._slots}/{self._parent_id or request['id']}"
+        readable = [*self._view.shown, *self._resolver_folder, "/proc", self._site, slot]
         self._restrict(readable, scratch, [each["source"]["path"] for each in self._volumes])
         if self._filters and request["network"] != self._network:
             self._filters[request["network"]].install()
@@ -85,6 +105,8 @@ class Fallback:
         """Ends whatever a fork that has exited left running in its session."""
         self._forks.discard(pid)
         _kill_sessions({pid})
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(attributes.session_link(self._scratch, pid))
         return None
 
     def shut_down(self) -> None:
@@ -103,11 +125,32 @@ class Fallback:
         return scratch
 
     def _restrict(self, readable: list[str], scratch: str, sources: list[str]) -> None:
-        writable = [*self._writable, scratch]
+        writable = [*DEVICES, *self._writable, scratch]
         for volume, source in zip(self._volumes, sources):
             (readable if volume["read_only"] else writable).append(source)
         if self.landlock:
             landlock.restrict_files(self.landlock, readable, writable)
+
+
+def _resolver_folder() -> list[str]:
+    """The folder in which a service such as systemd-resolved keeps replacing its file.
+
+    A rule for it outlasts each file. It opens only what the service lets every user read.
+    """
+    folder = os.path.dirname(os.path.realpath(RESOLVER_FILE))
+    is_a_service = folder.startswith("/run/") and not folder.startswith("/run/user/")
+    is_usable = is_a_service and os.path.isdir(folder) and os.getuid() != 0
+    return [folder] if is_usable and os.stat(folder).st_uid != os.getuid() else []
+
+
+def _outside(allowed: list[str]) -> list[str]:
+    """The `REPLACEABLE` files whose folders are not allowed whole."""
+    folders = {path: os.path.dirname(os.path.realpath(path)) for path in REPLACEABLE}
+    return [
+        path
+        for path, folder in folders.items()
+        if not any(is_within(folder, each) for each in allowed)
+    ]
 
 
 def _check_reach(volume: dict[str, Any]) -> None:

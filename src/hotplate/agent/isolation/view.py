@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterable
 
-from ..paths import SYSTEM
+from ..paths import REPLACEABLE, SYSTEM
 
 DEVICES = tuple(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom"))
 
@@ -20,7 +20,8 @@ class View:
 
     def __init__(self, extra: Iterable[str], private: Iterable[str]) -> None:
         private = {os.path.realpath(path) for path in private} - {"/", *SYSTEM}
-        wanted = {*SYSTEM, *_interpreter(private), *extra, os.path.realpath("/etc/resolv.conf")}
+        linked = [path for path in map(_behind_links, REPLACEABLE) if not _is_system(path)]
+        wanted = {*SYSTEM, *_interpreter(private), *extra, *linked}
         self.shown: list[str] = []
         self.hidden: list[str] = []
         # Parents sort before their children, so each path is judged by what is already decided.
@@ -47,6 +48,30 @@ class View:
             else:
                 allowed.append(path)
         return allowed
+
+
+def mounted_singly() -> list[str]:
+    """In a root that has been built, the `REPLACEABLE` files that a rename would not reach."""
+    with open("/proc/self/mountinfo", errors="surrogateescape") as mounts:
+        points = {line.split()[4] for line in mounts}
+    return [
+        path for path in REPLACEABLE if not os.path.exists(path) or os.path.realpath(path) in points
+    ]
+
+
+def _behind_links(path: str) -> str:
+    """The path by which a file's links leave the system's folders, if they do.
+
+    Not its real path, since the links on the rest of the way would be missing from the view.
+    """
+    while os.path.exists(path) and os.path.islink(path) and _is_system(path):
+        folder = os.path.realpath(os.path.dirname(path))
+        path = os.path.normpath(os.path.join(folder, os.readlink(path)))
+    return path
+
+
+def _is_system(path: str) -> bool:
+    return any(is_within(path, folder) for folder in SYSTEM)
 
 
 def _interpreter(private: set[str]) -> set[str]:

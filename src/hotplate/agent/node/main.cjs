@@ -109,6 +109,8 @@ function receive({ kind, number, meta, body }) {
 }
 
 async function main() {
+  // They are meant for the server, which ends its sandboxes itself once their calls have finished.
+  for (const name of ["SIGTERM", "SIGHUP"]) process.on(name, () => {});
   captureOutput("stdout");
   captureOutput("stderr");
   // Node.js sets up its loaders when they are first used, which the first call should not wait for.

@@ -62,10 +62,11 @@ class LoadedFunction:
         return self._handler
 
     def _load(self, settings: dict[str, Any], scratch: str | None) -> None:
-        descriptors, functions = open_descriptors(), relied_on()
+        descriptors = open_descriptors()
         gc.enable()
         with seeds.noting_generators():
             serve.prepare(settings, has_gateway=False)
+            functions = relied_on()
             self._handler = serve.load_handler(settings)
             _prepare_frameworks()
             snapshot_hooks.before_snapshot()

@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any, Callable, TypeVar
 
 from .. import frames
+from ..isolation import own_shared_memory
 from . import (
     asgi,
     asynchronous,
@@ -90,6 +91,8 @@ def prepare(settings: dict[str, Any], *, has_gateway: bool) -> None:
     """Gives the process the function's variables, working folder, files and limits."""
     for name, value in settings["variables"].items():
         os.environ[name] = value
+    if "PYTHONPATH" in settings["variables"]:
+        own_shared_memory.keep_on_path()
     if has_gateway and (name := settings.get("base_url_in")):
         os.environ[name] = through_gateway(os.environ[name])
     if "TZ" in settings["variables"]:

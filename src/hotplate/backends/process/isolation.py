@@ -13,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from hotplate.agent.paths import RESERVE
 from hotplate.backends.process.cgroups import Cgroup, Cgroups
 from hotplate.backends.process.zygote import Confinement
 from hotplate.backends.sandbox import MAX_PROCESSES, OOM_SCORE
@@ -79,8 +80,13 @@ def _files(namespaces: bool, confinement: Confinement) -> Facility:
     seen = "the system, the interpreter and their own code, read-only"
     if namespaces:
         return Facility("file isolation", True, f"{seen}; a private /tmp")
+    if confinement.checks_attributes:
+        detail = f"by Landlock: {seen}; $TMPDIR in place of /tmp and /dev/shm"
+        return Facility("file isolation", True, detail)
     if confinement.landlock:
-        return Facility("file isolation", True, f"by Landlock: {seen}; $TMPDIR in place of /tmp")
+        detail = f"by Landlock: {seen}; but they can change the modes of their user's files"
+        remedy = "allow namespaces, or run hotplate where no other program intercepts system calls"
+        return Facility("file isolation", False, detail, remedy)
     detail = "functions can read and write whatever their user can, the state folder included"
     return Facility("file isolation", False, detail, "use Linux 5.13 or later, with Landlock on")
 
@@ -113,7 +119,7 @@ def _limits(namespaces: bool, cgroups: Cgroups) -> list[Facility]:
     linux = sys.platform == "linux"
     counted = linux and namespaces and counts_processes_by_namespace()
     fallbacks = {
-        "memory": ("memory limits", linux and "each process is limited by RLIMIT_DATA instead"),
+        "memory": ("memory limits", linux and "the server measures each sandbox instead"),
         "cpu": ("CPU limits", linux and "`cpu` is rounded up and set as affinity instead"),
         "pids": ("process limits", counted and f"RLIMIT_NPROC allows {MAX_PROCESSES} instead"),
     }
@@ -155,7 +161,7 @@ def set_from_outside(pid: int, limits: dict[str, Any]) -> None:
     with contextlib.suppress(OSError, psutil.Error):
         process = psutil.Process(pid)
         if "memory" in limits:
-            most = process.memory_info().data + limits["memory"]
+            most = process.memory_info().data + limits["memory"] + RESERVE
             process.rlimit(resource.RLIMIT_DATA, (most, most))
         if "processes" in limits:
             process.rlimit(resource.RLIMIT_NPROC, (limits["processes"],) * 2)

@@ -1,14 +1,19 @@
 """A zygote that the scheduler counts as a sandbox. It loads a function, or makes its imports."""
 
 import asyncio
+import contextlib
 import socket
 import time
 from dataclasses import replace
 from typing import Any, Protocol
 
+import psutil
+
 from hotplate.aio import deadlines
+from hotplate.aio.tasks import finish_in_thread
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.isolation import limits_without_cgroups
+from hotplate.backends.process.memory_watch import MemoryLimit, resident
 from hotplate.backends.process.slot import Slot
 from hotplate.backends.process.zygote import Zygote
 from hotplate.engine.backend import Exit, Instance, InstanceListener, LoadSpec
@@ -32,6 +37,7 @@ class ParentInstance(Instance):
         self._zygote = zygote
         self._slot = slot
         self._fork = fork
+        self._memory_limit = MemoryLimit()
         self._is_checked = False
         self._is_stopping = False
         zygote.users += 1
@@ -54,6 +60,7 @@ class ParentInstance(Instance):
 
     def watch(self, listener: InstanceListener) -> None:
         self._zygote.output.listen(listener.wrote)
+        self._zygote.on_outdated.add(listener.leaving)
         self._zygote.exit.add_done_callback(
             lambda _: None if self._is_stopping else listener.exited()
         )
@@ -68,7 +75,16 @@ class ParentInstance(Instance):
         limits = limits_without_cgroups(function, zygote.cgroup, namespaces=zygote.spec.namespaces)
         if "processes" in limits:  # which counts its forks' processes too
             limits["processes"] *= 1 + min(function.scaling.max_instances, 64)
+        if "memory" in limits:
+            await finish_in_thread(self._limit_memory, function.memory)
         return replace(spec, own_limits=limits)
+
+    def _limit_memory(self, memory: int) -> None:
+        """The process that the server started is a launcher, whose child has the imports."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            children = psutil.Process(self._zygote.pid).children()
+            held = sum(resident(each.pid) for each in children)
+            self._memory_limit.apply(self._zygote.pid, held + memory)
 
     async def fork(self, sandbox_id: str) -> Instance:
         """Until one has loaded, each fork checks what it has lost and what it shares."""
@@ -91,9 +107,11 @@ class ParentInstance(Instance):
         self._zygote.output.flush()
 
     def ran_out_of_memory(self) -> bool:
-        return self._zygote.cgroup.had_memory_kill()
+        return self._memory_limit.was_passed or self._zygote.cgroup.had_memory_kill()
 
     async def stop(self) -> Exit:
         self._is_stopping = True
         self._zygote.stop()
-        return await asyncio.shield(self._zygote.exit)
+        self._memory_limit.remove()
+        ended = await asyncio.shield(self._zygote.exit)
+        return replace(ended, out_of_memory=True) if self._memory_limit.was_passed else ended

@@ -7,18 +7,21 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hotplate.agent.paths import RESOLVER_FILE
 from hotplate.aio import deadlines
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.bundle import AGENT
 from hotplate.backends.process.cgroups import Cgroup
 from hotplate.backends.process.control import ZygoteControl
 from hotplate.backends.process.pipes import OutputPipes
+from hotplate.backends.process.replaced_files import ReplacedFiles
 from hotplate.backends.process.workspace import ZygoteFolders
 from hotplate.backends.process.zygote_spec import FillSpec, ZygoteSpec
 from hotplate.backends.sandbox import MAX_PROCESSES, NOBODY
@@ -37,6 +40,10 @@ _INTERPRETER_MEMORY = 32 * MIB
 """A zygote is charged for Python and the agent, which a sandbox shares and is not charged for."""
 _FORKS_AT_A_TIME = 8
 """A zygote's limits are raised for this many more forks at once."""
+_VIEW_CHECK_INTERVAL = 1.0
+# macOS ends a fork that first uses its frameworks, as urllib does to look for the system's proxies.
+# urllib asks only if no proxy variable is set, and this one matches no host.
+_FOR_MACOS = {"NO_PROXY": "proxy.invalid", "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"}
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
@@ -47,6 +54,10 @@ class Confinement:
     missing_seccomp: str
     landlock: int
     is_root: bool
+    held_singly: Sequence[str] = field(default=(), repr=False)
+    """The files of the host that its view would keep as they were, if they were replaced."""
+    checks_attributes: bool = field(default=False, repr=False)
+    """Whether `chmod` and the like are checked, which without namespaces takes a filter."""
 
 
 class Zygote:
@@ -77,6 +88,11 @@ class Zygote:
         self._control: ZygoteControl | None = None
         self.pid = 0
         self._retired = False
+        self._files = ReplacedFiles()
+        self._is_outdated = False
+        self._view_check: asyncio.TimerHandle | None = None
+        self.on_outdated: set[Callable[[], None]] = set()
+        """Each is called when the host has replaced a file that the zygote's view holds."""
         self.users = 0
         self.forking = asyncio.Semaphore(_MAX_FORKING)
         """Bounds forks in progress, whose descriptors count against the server's limit."""
@@ -130,6 +146,8 @@ class Zygote:
         """Asks for a fork, and takes the descriptors. `on_exit` gets None if the zygote dies."""
         assert self._control is not None
         self._forks[request["id"]] = on_exit
+        if request.get("resolver") or request.get("guard"):
+            self._files.hold([RESOLVER_FILE])  # a rename takes away a copy that is mounted on it
         if len(self._forks) > self._forks_allowed_for and self.spec.runs_user_code:
             self._allow_for(len(self._forks) + _FORKS_AT_A_TIME - 1)
         self._control.send(request | {"descriptors": len(descriptors)}, descriptors)
@@ -140,6 +158,23 @@ class Zygote:
         """Has the zygote signal a fork, since only a parent knows that a pid is not reused."""
         assert self._control is not None
         self._control.send({"id": sandbox_id, "signal": int(number)})
+
+    def check_view(self) -> bool:
+        """Whether its forks see the host's files as they are now. If not, all are replaced."""
+        if not self._is_outdated and (path := self._files.first()):
+            self._is_outdated = True
+            log.info("%s has been replaced, so the sandboxes of %s are too", path, self.name)
+            if not self.spec.parent_id:  # the engine ends a parent
+                self.retire()
+        while self._is_outdated and self.on_outdated:
+            asyncio.get_running_loop().call_soon(self.on_outdated.pop())
+        return not self._is_outdated
+
+    def _keep_checking_view(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._view_check = loop.call_later(_VIEW_CHECK_INTERVAL, self._keep_checking_view)
+        if self.on_outdated:
+            self.check_view()
 
     def release(self) -> None:
         self.users -= 1
@@ -170,6 +205,8 @@ class Zygote:
                 self._fail(Reason.START_FAILED, f"cannot limit its zygote: {error}")
             await self._ended.wait()
             timer.cancel()
+            if self._view_check:
+                self._view_check.cancel()
             died = self._control.closed
             self._control.close()
             # Before it is ready it may be stuck in an import, and has no fork to clear up.
@@ -218,7 +255,7 @@ class Zygote:
     def _spawn(self, control: socket.socket) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             [self.spec.python, "-I", "-S", "-X", "utf8", _AGENT, "zygote", str(control.fileno())],
-            env=self.spec.variables,
+            env=(_FOR_MACOS if sys.platform == "darwin" else {}) | self.spec.variables,
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=self.output.write_ends[0],
@@ -263,7 +300,11 @@ class Zygote:
         elif event == "map_ids":
             self._map_ids()
         elif event == "ready":
-            self._outcome.set_result(Confinement(**message))
+            confinement = Confinement(**message)
+            self._files.hold(confinement.held_singly)
+            self._files.hold([RESOLVER_FILE] if self.spec.guard_settings else [])
+            self._outcome.set_result(confinement)
+            self._keep_checking_view()
         else:
             reason, cause, detail = map(str, message["failure"])
             if reason == Reason.START_FAILED:
