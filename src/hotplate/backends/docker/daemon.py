@@ -18,10 +18,11 @@ from hotplate.aio.retry import retry
 from hotplate.aio.single_flight import SingleFlight
 from hotplate.aio.tasks import Tasks
 from hotplate.backends.docker.api import DockerApi, DockerError
-from hotplate.backends.docker.facts import runtime_problem
+from hotplate.backends.docker.facts import has_cgroups, is_gvisor, is_podman, runtime_problem
 from hotplate.backends.docker.networks import Network, find_network, separates
 from hotplate.backends.docker.reach import Reach, find_reach
 from hotplate.backends.docker.settings import DockerSettings
+from hotplate.engine.backend import Abilities
 from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.image import Platform
@@ -33,8 +34,8 @@ PROCESS = "hotplate.process"
 CONTAINER = "hotplate.container"
 """The label of a volume that belongs to one container. Its value is the container's name."""
 
+_PODMAN_OOM_CODE = 199
 _EVENTS = ["die", "died", "kill", "oom"]  # Podman 4 sends `die`, but filters by its own `died`
-_KILLED = str(128 + signal.SIGKILL)
 _RECONNECT_BACKOFF = Backoff(0.25, 1.0)
 _VOLUME_BACKOFF = Backoff(0.01, 0.1)
 _PARALLEL_REMOVALS = 2
@@ -52,6 +53,11 @@ class DaemonInfo:
     reach: Reach = field(default_factory=Reach)
     separates: bool = True
     """Whether containers are kept from reaching each other."""
+
+    @property
+    def oom_code(self) -> int | None:
+        """The code for an agent to exit with after an OOM kill, where the daemon reports none."""
+        return _PODMAN_OOM_CODE if is_podman(self.raw) else None
 
     def adapt(self, host_config: dict[str, Any], runtime: str | None) -> dict[str, Any]:
         """A container's HostConfig, as this daemon needs it. Raises `CallError`."""
@@ -72,7 +78,6 @@ class Daemon:
         self._networks: SingleFlight[bool, Network] = SingleFlight()
         self._filters = {"label": [f"{OWNER}={settings.owner}"]}
         self._last_event = 0
-        self._signalled: set[str] = set()
         self._removing = asyncio.Semaphore(_PARALLEL_REMOVALS)
         self.removals = Tasks()
         self._listening = Tasks()
@@ -85,7 +90,17 @@ class Daemon:
         """Connects if need be. Raises `DockerError` while the daemon cannot be reached."""
         return await self._info.get(None, self._connect)
 
+    def abilities(self) -> Abilities:
+        """What can be done to a running container, as far as is known by now."""
+        raw = known.raw if (known := self._info.done.get(None)) else {}
+        cgroups = has_cgroups(raw)
+        # Debian's runsc has no `update` command.
+        return Abilities(
+            pause=cgroups, resize=cgroups and not is_gvisor(raw, self._settings.runtime)
+        )
+
     async def network(self, *, internal: bool) -> str:
+        await self.info()
         return str((await self._network(internal))["Id"])
 
     def forget_networks(self) -> None:
@@ -173,7 +188,6 @@ class Daemon:
             log.debug("%s was not removed: %s", name, error)
         finally:
             self.in_use.discard(name)
-            self._signalled.discard(name)
 
     async def _follow_events(self) -> None:
         filters = self._filters | {"type": ["container"], "event": _EVENTS}
@@ -198,12 +212,9 @@ class Daemon:
     def _dispatch(self, event: dict[str, Any]) -> None:
         self._last_event = max(self._last_event, event["timeNano"])
         action, attributes = event["Action"], event["Actor"]["Attributes"]
-        if not (watcher := self.watchers.get(name := attributes.get("name", ""))):
+        if not (watcher := self.watchers.get(attributes.get("name", ""))):
             return
-        if action == "kill":
-            self._signalled.add(name)
-        # Podman reports no OOM kills, so a SIGKILL that was not sent through it is taken for one.
-        is_unexplained = attributes.get("exitCode") == _KILLED and name not in self._signalled
-        if self.api.is_podman and is_unexplained:
+        if self.api.is_podman and attributes.get("exitCode") == str(_PODMAN_OOM_CODE):
             watcher("oom", attributes)
+            attributes["exitCode"] = str(128 + signal.SIGKILL)
         watcher(action, attributes)

@@ -15,6 +15,21 @@ def is_desktop(info: dict[str, Any]) -> bool:
     return "Docker Desktop" in info.get("OperatingSystem", "")
 
 
+def has_cgroups(info: dict[str, Any]) -> bool:
+    """Only cgroup v2 can be delegated to a user, whatever Podman reports of its limits."""
+    is_v1 = str(info.get("CgroupVersion", 1)) == "1"
+    return info.get("CgroupDriver") != "none" and not (is_rootless(info) and is_v1)
+
+
+def is_gvisor(info: dict[str, Any], runtime: str | None) -> bool:
+    """Whether that runtime, or else the default one, is runsc under any name."""
+    name = runtime or info.get("DefaultRuntime", "")
+    entry = (info.get("Runtimes") or {}).get(name) or {}
+    return any(
+        "runsc" in each for each in (name, entry.get("path", ""), entry.get("runtimeType", ""))
+    )
+
+
 def has_containerd_store(info: dict[str, Any]) -> bool:
     return ["driver-type", "io.containerd.snapshotter.v1"] in (info.get("DriverStatus") or ())
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from hotplate.backends.docker.daemon import DaemonInfo
-from hotplate.backends.docker.facts import is_podman, is_rootless, runtime_problem
+from hotplate.backends.docker.facts import has_cgroups, is_gvisor, is_podman, runtime_problem
 from hotplate.model.facility import Facility
 
 SEPARATION = "container network"
@@ -38,7 +38,7 @@ def assess(info: dict[str, Any], runtime: str | None) -> list[Facility]:
     if is_podman(info):
         remedy = "make it the `runtime` in containers.conf"
     docker = Facility("Docker", not problem, detail, remedy, required=True)
-    return [docker, _seccomp(info), *(_limit(info, key) for key in _LIMITS)]
+    return [docker, _seccomp(info, runtime), *(_limit(info, key) for key in _LIMITS)]
 
 
 def _separation(info: DaemonInfo) -> Facility:
@@ -52,7 +52,9 @@ def _separation(info: DaemonInfo) -> Facility:
     return Facility(SEPARATION, info.separates, detail, remedy, required=True)
 
 
-def _seccomp(info: dict[str, Any]) -> Facility:
+def _seccomp(info: dict[str, Any], runtime: str | None) -> Facility:
+    if is_gvisor(info, runtime):  # which ignores the engine's profile
+        return Facility("seccomp", True, "gVisor answers system calls itself", required=True)
     options = info.get("SecurityOptions") or ()
     is_on = any(each.startswith("name=seccomp") and "unconfined" not in each for each in options)
     detail = "Docker's profile" if is_on else "the engine applies no system call filter"
@@ -61,10 +63,9 @@ def _seccomp(info: dict[str, Any]) -> Facility:
 
 
 def _limit(info: dict[str, Any], key: str) -> Facility:
-    version = str(info.get("CgroupVersion", 1))
-    # Only cgroup v2 can be delegated to a user, whatever Podman reports.
-    if is_rootless(info) and version == "1":
-        return Facility(_LIMITS[key], False, "not enforced", "boot with cgroup v2")
-    detail = f"cgroup v{version}" if info.get(key) else "not enforced"
+    if not has_cgroups(info):
+        remedy = "run the engine with cgroup v2 and systemd, or as root"
+        return Facility(_LIMITS[key], False, "not enforced, as the engine has no cgroups", remedy)
+    detail = f"cgroup v{info.get('CgroupVersion', 1)}" if info.get(key) else "not enforced"
     remedy = "delegate that cgroup controller to the engine"
     return Facility(_LIMITS[key], bool(info.get(key)), detail, remedy)

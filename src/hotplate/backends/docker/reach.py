@@ -60,7 +60,7 @@ async def find_reach(
     if (own := await _own_container(api)) is None:
         is_local = mode is ConnectMode.AUTO and _is_local(info, network)
         return Reach(is_local or mode is ConnectMode.ADDRESS)
-    mounts = {each["Destination"]: each.get("Source", "") for each in own["Mounts"] or ()}
+    mounts = _mounts_of(own)
     if mode is not ConnectMode.AUTO:
         return Reach(mode is ConnectMode.ADDRESS, own_mounts=mounts)
     if own["HostConfig"]["NetworkMode"] == "host":
@@ -76,7 +76,7 @@ async def find_reach(
 
 
 async def _own_container(api: DockerApi) -> dict[str, Any] | None:
-    """The container that this process is in, if it is one of this daemon's."""
+    """The container whose network this process is in, if it is one of this daemon's."""
     try:
         found = _OWN_ID.search(_MOUNTS.read_text(errors="replace"))
     except OSError:  # as on macOS
@@ -84,11 +84,14 @@ async def _own_container(api: DockerApi) -> dict[str, Any] | None:
     return await api.find(f"containers/{found[1]}/json") if found else None
 
 
+def _mounts_of(container: dict[str, Any]) -> dict[str, str] | None:
+    """None if the container only lends us its network, as the first of a pod does."""
+    mounts = {each["Destination"]: each.get("Source", "") for each in container["Mounts"] or ()}
+    return mounts if mounts and all(map(os.path.lexists, mounts)) else None
+
+
 async def _gateway(api: DockerApi, container: dict[str, Any]) -> str | None:
     """An address of the daemon's machine on one of the container's own bridges."""
-    kind, _, other = container["HostConfig"]["NetworkMode"].partition(":")
-    if kind == "container":
-        container = await api.call("GET", f"containers/{other}/json")
     for name, each in (container["NetworkSettings"]["Networks"] or {}).items():
         network = await api.call("GET", f"networks/{name}")
         if each["Gateway"] and network["Driver"] == "bridge" and not network["Internal"]:

@@ -17,7 +17,8 @@ from hotplate.artifacts.archives import pack, world_writable_folder
 from hotplate.artifacts.bundle import AGENT, Bundles
 from hotplate.artifacts.trees import atomic_write
 from hotplate.backends.docker.api import DockerError
-from hotplate.backends.docker.daemon import Daemon
+from hotplate.backends.docker.daemon import CONTAINER, Daemon
+from hotplate.backends.docker.spec import with_labels
 
 Source = Callable[[], AbstractAsyncContextManager[Path]]
 """Gives the archive to fill a volume from."""
@@ -71,7 +72,9 @@ class Volumes:
         archive = await asyncio.to_thread(bundles.path_for, image_id)
         if archive.exists():
             return archive
-        host = {"CapDrop": ["ALL"], "LogConfig": {"Type": "none"}}
+        # On a volume, since gVisor keeps what is written anywhere else to itself.
+        on_disk = [{"Type": "volume", "Target": "/tmp"}]
+        host = {"CapDrop": ["ALL"], "LogConfig": {"Type": "none"}, "Mounts": on_disk}
         agent = await asyncio.to_thread(pack, archive.with_suffix(".agent"), {"agent": str(AGENT)})
         async with _helper(self._daemon, image_id, host, _MAKE_BUNDLE) as helper:
             with agent.open("rb") as file:
@@ -133,8 +136,12 @@ async def _helper(
 ) -> AsyncIterator[str]:
     """A container to copy files through, which is not started."""
     name = daemon.new_name("helper")
-    config = {"Image": image_id, "Entrypoint": command, "Labels": daemon.labels}
-    config["HostConfig"] = host | {"NetworkMode": "none"}
+    config = {
+        "Image": image_id,
+        "Entrypoint": command,
+        "HostConfig": host | {"NetworkMode": "none"},
+    }
+    config = with_labels(config, daemon.labels, {CONTAINER: name}, ())
     try:
         await finish(daemon.api.call("POST", "containers/create", config, name=name))
         yield name
