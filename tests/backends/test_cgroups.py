@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from hotplate.backends.process import systemd
 from hotplate.backends.process.cgroups import CgroupDir, own_cgroups
 from tests.support.files import write_files
 
@@ -27,3 +28,11 @@ def test_under_v1_a_container_s_mount_may_begin_at_its_own_cgroup(tmp_path):
     }
     cgroup = CgroupDir(Path("/sys/fs/cgroup/cpu"), unified=False)
     assert own_cgroups(write_files(tmp_path, files)) == {"cpu": cgroup, "cpuacct": cgroup}
+
+
+def test_a_cgroup_that_systemd_does_not_know_is_not_said_to_lack_delegation(monkeypatch):
+    """A container may see the cgroup that the host's systemd made for it."""
+    scope = Path("/sys/fs/cgroup/system.slice/docker-0123abc.scope")
+    assert systemd.is_delegated(Path("/sys/fs/cgroup")) is None
+    monkeypatch.setenv("PATH", "")
+    assert systemd.is_delegated(scope) is None

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hotplate.artifacts.trees import FolderLock
+from hotplate.backends.process import systemd
 from hotplate.backends.sandbox import MAX_PROCESSES, cpu_quota
 
 CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
@@ -19,6 +20,8 @@ _PREFIX = "hotplate-"
 _SERVER = "hotplate.server"
 _LOCK_IF_FREE = fcntl.LOCK_EX | fcntl.LOCK_NB
 _REMOVAL_ATTEMPTS = 200
+_MOVE_ATTEMPTS = 10
+"""A process may fork while the others are being moved."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +88,7 @@ class Cgroups:
         enable = " ".join(f"+{each}" for each in controllers)
         folder = parent.path / name
         if parent.unified:
-            _delegate(parent.path, enable)
+            _enable_below(parent.path, enable)
         # So that no other server takes the folder for an orphan before it is locked.
         with FolderLock(parent.path, fcntl.LOCK_EX):
             for leftover in parent.path.glob(f"{_PREFIX}*"):
@@ -188,16 +191,27 @@ class Cgroup:
         return f"{place.path}/{self._name}/{v2 if place.unified else v1 or v2}"
 
 
-def _delegate(own: Path, enable: str) -> None:
+def _enable_below(own: Path, enable: str) -> None:
     """Enables controllers below `own`. Under v2 that must hold no process, so the server moves."""
-    try:
-        _write(own / "cgroup.subtree_control", enable)
-    except OSError as error:
-        if error.errno != errno.EBUSY or _read(own / "cgroup.procs").split() != [str(os.getpid())]:
-            raise
+    control = own / "cgroup.subtree_control"
+    is_delegated = systemd.is_delegated(own) if os.access(control, os.W_OK) else None
+    if is_delegated is False:
+        # systemd would stop the unit when one function runs out of memory, and it takes the
+        # controllers away again at each `daemon-reload`.
+        raise PermissionError(errno.EPERM, f"{own.name} lacks Delegate=yes")
+    for _ in range(_MOVE_ATTEMPTS):
+        try:
+            return _write(control, enable)
+        except OSError as error:
+            pids = _read(own / "cgroup.procs").split()
+            # In a delegated unit the others are ours too, such as the `uv run` that started us.
+            if error.errno != errno.EBUSY or not (is_delegated or pids == [str(os.getpid())]):
+                raise
         (own / _SERVER).mkdir(exist_ok=True)
-        _write(own / _SERVER / "cgroup.procs", os.getpid())
-        _write(own / "cgroup.subtree_control", enable)
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                _write(own / _SERVER / "cgroup.procs", pid)
+    return _write(control, enable)
 
 
 def _remove_tree(folder: Path) -> None:
