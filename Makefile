@@ -7,7 +7,7 @@ LAB := tests/lab/lab
 SERVICES ?= docker kubernetes couchdb kafka
 PINS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: run test lab lab-test lab-down soak lint format sdk bench pins clean
+.PHONY: run test lab lab-test lab-down vm-test soak lint format sdk bench pins clean
 
 run: $(VENV)/.run
 	exec $(BIN)/hotplate serve examples $(ARGS)
@@ -27,6 +27,10 @@ lab-test: $(VENV)/.dev lab
 
 lab-down:
 	$(LAB) down
+
+# A real host under qemu, with systemd and cgroup v2. See tests/vm/README.md.
+vm-test: $(VENV)/.dev
+	$(BIN)/python -m tests.vm test $(ARGS)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak $(ARGS)

@@ -15,10 +15,11 @@ import psutil
 
 from tests.support.files import write_files
 from tests.support.kubernetes import Namespace
-from tests.support.waiting import TIMEOUT, eventually
+from tests.support.waiting import SLOWDOWN, TIMEOUT, eventually
 
 HOTPLATE = (sys.executable, "-m", "hotplate")
 
+_LIMIT = 100 * SLOWDOWN
 _OWN_FRAME = re.compile(r'^ +File ".*(src/hotplate/(?!agent)|aiohttp/web_)', re.MULTILINE)
 _QUOTED = re.compile(r"^\S+ (sandbox|call) id=.*\n(    .*\n)*", re.MULTILINE)
 """A function's last output, which may hold a traceback through the same libraries."""
@@ -26,7 +27,7 @@ _QUOTED = re.compile(r"^\S+ (sandbox|call) id=.*\n(    .*\n)*", re.MULTILINE)
 
 def hotplate(*arguments, stdin=b"", command=HOTPLATE, **more):
     result = subprocess.run(
-        [*command, *map(str, arguments)], input=stdin, capture_output=True, timeout=100, **more
+        [*command, *map(str, arguments)], input=stdin, capture_output=True, timeout=_LIMIT, **more
     )
     result.out = result.stdout.decode(errors="replace")
     result.err = result.stderr.decode(errors="replace")
@@ -93,7 +94,7 @@ class Server:
 
     def __enter__(self):
         try:
-            eventually(lambda: "state: " in self.log or self.process.poll() is not None, 100)
+            eventually(lambda: "state: " in self.log or self.process.poll() is not None, _LIMIT)
             assert self.process.poll() is None, self.log
         except BaseException:
             self.process.kill()
@@ -138,7 +139,7 @@ class Server:
 
     @contextlib.contextmanager
     def open(self, path, body=None, method=None, headers=None, url=None):
-        connection = http.client.HTTPConnection(urlsplit(url or self.url).netloc, timeout=100)
+        connection = http.client.HTTPConnection(urlsplit(url or self.url).netloc, timeout=_LIMIT)
         with contextlib.closing(connection):
             method = method or ("GET" if body is None else "POST")
             connection.request(method, path, body, headers or {})

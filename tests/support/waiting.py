@@ -1,10 +1,13 @@
 """Waits on conditions. The timeouts are long, because they only bound a test that has failed."""
 
 import asyncio
+import os
 import time
 
-TIMEOUT = 150.0
-OUTLASTS_ANY_WAIT = 3600.0
+SLOWDOWN = float(os.environ.get("HOTPLATE_TEST_SLOWDOWN", "1"))
+"""Multiplies the tests' time limits, for an emulated machine."""
+TIMEOUT = 150.0 * SLOWDOWN
+OUTLASTS_ANY_WAIT = 3600.0 * SLOWDOWN
 """For a limit or a retry of the product's that would otherwise satisfy a test of the quick path."""
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.5

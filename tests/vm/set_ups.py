@@ -1,0 +1,55 @@
+"""The ways in which the guest runs the tests, and which tests each runs."""
+
+from dataclasses import dataclass
+
+from tests.vm.image import USER
+
+_CHECK = "tests/vm/test_set_up.py"
+_PROCESS = "tests/backends/test_process.py"
+_ISOLATION = "tests/backends/test_process_isolation.py"
+_ZYGOTES = "tests/backends/test_zygote_limits.py"
+_SYSTEMD = "tests/vm/test_systemd.py"
+_KERNEL = ("tests/vm/test_filter.py", f"{_ZYGOTES}::test_process_1_ignores_its_children_and_waits")
+_CONTRACT = f"{_PROCESS}::TestContract"
+_BOTH = (_CONTRACT, _ISOLATION)
+_NOT_AS_ROOT = "not [other"
+"""Leaves out the cases in which root starts a server as another user."""
+_FIRST_SERVER_ONLY = "not (isolation.py and (ns] or once] or dies or doctor or zygote))"
+_SERVICE = (
+    *("systemd-run", "--quiet", "--wait", "--pipe", "--collect", "--same-dir", f"--uid={USER}"),
+    *("-p", "Delegate=yes"),
+)
+
+
+@dataclass(frozen=True)
+class SetUp:
+    login: str
+    launcher: tuple[str, ...] = ()
+    """The command that starts pytest."""
+    tests: tuple[str, ...] = _BOTH
+    short: tuple[str, ...] = _BOTH
+    prepare: str = ""
+    """What root runs first."""
+
+    def arguments(self, is_short):
+        if is_short:
+            return (_CHECK, *self.short, "-k", f"{_NOT_AS_ROOT} and {_FIRST_SERVER_ONLY}")
+        return (_CHECK, *self.tests, "-k", _NOT_AS_ROOT)
+
+
+SET_UPS = {
+    "shell": SetUp(USER, tests=(*_BOTH, "tests/vm/test_user_units.py")),
+    "service": SetUp("root", _SERVICE, tests=(_PROCESS, _ISOLATION, _ZYGOTES)),
+    "no-namespaces": SetUp(USER, prepare="sysctl -q kernel.unprivileged_userns_clone=0"),
+    "apparmor": SetUp(
+        "root",
+        (*_SERVICE, "-p", "AppArmorProfile=no-capabilities"),
+        prepare="apparmor_parser --replace --skip-cache tests/vm/no-capabilities.apparmor",
+    ),
+    "root": SetUp(
+        "root",
+        tests=(*_KERNEL, _SYSTEMD),
+        short=(*_KERNEL, f"{_SYSTEMD}::test_a_bare_unit_as_root"),
+    ),
+}
+RESET = "sysctl -q kernel.unprivileged_userns_clone=1"
