@@ -16,35 +16,42 @@ pytestmark = pytest.mark.thorough("docker-f.py", "kubernetes-f.mjs")
 
 PYTHON = """
     import asyncio, os, sys
-    together, produced = asyncio.Barrier(4), 0
+    waiting, produced = [], 0
+
+    async def together():
+        waiting.append(go := asyncio.Event())
+        if len(waiting) == 4:
+            while waiting:
+                waiting.pop(0).set()
+        await go.wait()
 
     async def handler(request):
-        match request.path.split("/")[1]:
-            case "describe":
-                fields = {name: getattr(request, name) for name in ("method", "path", "id", "deadline", "text")}
-                return fields | {
-                    "first": request.query.get("a"), "all": request.query.getall("a"), "query": request.query,
-                    "header": request.headers.get("x-MIXED"), "missing": request.headers.get("no", "fallback"),
-                }
-            case "echo": return request.body
-            case "json": return request.json()
-            case "text": return "café"
-            case "status": return "<p>", 418, {"Content-Type": "text/html", "Set-Cookie": ["a=1", "b=2"]}
-            case "large": return bytes(6_000_000)
-            case "raise": raise TypeError("no good " + os.environ["TOKEN"])
-            case "exit": print("last words"); os._exit(9)
-            case "hang": await asyncio.sleep(600)
-            case "grow": return [b"x" * 20_000_000 for _ in range(50)]
-            case "env": return [os.environ["MODE"], os.environ["TOKEN"], open("data.txt").read()]
-            case "peek": return [os.path.exists(request.text), os.access(".", os.W_OK)]
-            case "produced": return produced
-            case "chorus":
-                print(request.text, end="")
-                await together.wait()
-                print(" sang")
-                print("aside", file=sys.stderr)
-                await together.wait()
-            case "stream" | "break" | "stall" | "flood" as kind: return chunks(kind)
+        kind = request.path.split("/")[1]
+        if kind == "describe":
+            fields = {name: getattr(request, name) for name in ("method", "path", "id", "deadline", "text")}
+            return fields | {
+                "first": request.query.get("a"), "all": request.query.getall("a"), "query": request.query,
+                "header": request.headers.get("x-MIXED"), "missing": request.headers.get("no", "fallback"),
+            }
+        if kind == "echo": return request.body
+        if kind == "json": return request.json()
+        if kind == "text": return "café"
+        if kind == "status": return "<p>", 418, {"Content-Type": "text/html", "Set-Cookie": ["a=1", "b=2"]}
+        if kind == "large": return bytes(6_000_000)
+        if kind == "raise": raise TypeError("no good " + os.environ["TOKEN"])
+        if kind == "exit": print("last words"); os._exit(9)
+        if kind == "hang": await asyncio.sleep(600)
+        if kind == "grow": return [b"x" * 20_000_000 for _ in range(50)]
+        if kind == "env": return [os.environ["MODE"], os.environ["TOKEN"], open("data.txt").read()]
+        if kind == "peek": return [os.path.exists(request.text), os.access(".", os.W_OK)]
+        if kind == "produced": return produced
+        if kind == "chorus":
+            print(request.text, end="")
+            await together()
+            print(" sang")
+            print("aside", file=sys.stderr)
+            await together()
+        if kind in ("stream", "break", "stall", "flood"): return chunks(kind)
 
     async def chunks(kind):
         global produced

@@ -63,7 +63,6 @@ FILES = {
         import asyncio, logging, sys, threading
         from concurrent.futures import ThreadPoolExecutor
         together, helpers = threading.Barrier(4), ThreadPoolExecutor(1)
-        async_together = asyncio.Barrier(4)
 
         def threaded(request):
             print(request.text, end="")
@@ -74,10 +73,10 @@ FILES = {
 
         async def asynchronous(request):
             print(request.text, end="")
-            await async_together.wait()
+            await asyncio.to_thread(together.wait)
             print(" one")
             await asyncio.get_running_loop().run_in_executor(helpers, print, request.text, "two")
-            await async_together.wait()
+            await asyncio.to_thread(together.wait)
     """,
     "package/main.py": """
         import sibling

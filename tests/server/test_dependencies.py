@@ -98,7 +98,7 @@ def test_each_kind_of_manifest_is_found_and_installed(server):
 
 
 def test_a_set_is_built_once_compiled_read_only_and_alone(server):
-    checks = "os.path.exists(greeting.__cached__), importlib.util.find_spec('aiohttp')"
+    checks = "os.path.exists(greeting.__spec__.cached), importlib.util.find_spec('aiohttp')"
     assert server.call("plain", f"[{checks}]").json() == [True, None]
     assert server.call("plain", "open(greeting.__file__, 'a')").status == 500
     [build] = [each for each in builds(server) if each["function"] == "build:requirements.txt"]

@@ -13,7 +13,14 @@ from ..import_path import import_path
 from .failures import Failure
 
 _STANDARD_PATHS = len(sys.path)
-_STANDARD_NAMES = getattr(sys, "stdlib_module_names", ())
+_STANDARD_NAMES = getattr(sys, "stdlib_module_names", None) or {  # which Python 3.9 lacks
+    *sys.builtin_module_names,
+    *(
+        name.partition(".")[0]
+        for each in filter(os.path.isdir, sys.path)
+        for name in os.listdir(each)
+    ),
+}
 
 
 def load(root: str, file: str, attribute: str) -> Callable[..., Any]:

@@ -16,6 +16,9 @@ from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import Environment
 from hotplate.model.language import NODE
 
+# conda's Node.js has its own OpenSSL, and without namespaces dies if it may not read the settings.
+_NODE_PARTS = ("bin", "lib", "include", "ssl/openssl.cnf", "ssl/cert.pem")
+
 
 class Tools:
     def __init__(self, variables: Mapping[str, str]) -> None:
@@ -49,7 +52,7 @@ class Tools:
 
     def node_folders(self) -> list[str]:
         prefix = Path(self.node).parent.parent if self.node else None
-        return [str(prefix / part) for part in ("bin", "lib", "include")] if prefix else []
+        return [str(prefix / part) for part in _NODE_PARTS] if prefix else []
 
     def network_tools(self) -> list[str]:
         found = (shutil.which(name, path=self._path) for name in ("pasta", "slirp4netns"))
