@@ -18,6 +18,12 @@ from .mounts import open_source
 from .namespaces import become_nobody
 from .view import DEVICES, View, is_within
 
+# Landlock hides no file, and joblib fails on one of these that exists and cannot be read.
+_CPU_QUOTA = tuple(
+    f"/sys/fs/cgroup/{name}"
+    for name in ("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+)
+
 
 class Fallback:
     def __init__(self, settings: dict[str, Any], control: socket.socket) -> None:
@@ -27,7 +33,7 @@ class Fallback:
         self.scratch: str = self._scratch
         """The zygote's own temporary folder."""
         self._view = View(settings["show"], settings["private"])
-        self._resolver_folder = _resolver_folder()
+        self._also_readable = ["/proc", *_CPU_QUOTA, *_resolver_folder()]
         self._writable = settings["writable"]
         self._site = f"{self._scratch}/.site"
         """Where other Pythons find `own_shared_memory`."""
@@ -52,7 +58,7 @@ class Fallback:
         }
 
     def confine_zygote(self, ask_for_id_maps: Callable[[], None]) -> None:
-        readable = [*self._view.as_allow_list(), *self._resolver_folder, "/proc", self._slots]
+        readable = [*self._view.as_allow_list(), *self._also_readable, self._slots]
         self.held_singly = _outside(readable) if self.landlock else []
         sources = list(map(open_source, self._volumes))
         with open(own_shared_memory.__file__, "rb") as file:
@@ -96,7 +102,7 @@ class Fallback:
         if "tempfile" in sys.modules:
             sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
         slot = f"{self._slots}/{self._parent_id or request['id']}"
-        readable = [*self._view.shown, *self._resolver_folder, "/proc", self._site, slot]
+        readable = [*self._view.shown, *self._also_readable, self._site, slot]
         self._restrict(readable, scratch, [each["source"]["path"] for each in self._volumes])
         if self._filters and request["network"] != self._network:
             self._filters[request["network"]].install()

@@ -61,10 +61,15 @@ class MemoryLimit:
         _watch.remove(self)
 
 
+_Members = dict[MemoryLimit, list[_Place]]
+
+
 class _Watch:
     def __init__(self) -> None:
         self._limits: dict[_Process, MemoryLimit] = {}
         self._places: dict[int, _Place] = {}
+        self._listed: _Members = {}
+        self._listed_at: object = None
         self._lock = threading.Lock()
         self._is_running = False
         self._added = threading.Event()
@@ -85,7 +90,7 @@ class _Watch:
         while limits := self._current_limits():
             began, pause = time.thread_time(), _LONGEST_PAUSE
             try:
-                for limit, members in self._members(limits).items():
+                for limit, members in self._recent_members(limits).items():
                     pause = min(pause, _enforce(limit, members) / _FASTEST_GROWTH)
             except OSError as error:  # the server is out of descriptors, say
                 log.warning("cannot measure sandboxes' memory, and will try again: %s", error)
@@ -101,7 +106,14 @@ class _Watch:
                 self._places.clear()
             return dict(self._limits)
 
-    def _members(self, limits: dict[_Process, MemoryLimit]) -> dict[MemoryLimit, list[_Place]]:
+    def _recent_members(self, limits: dict[_Process, MemoryLimit]) -> _Members:
+        """Listing processes costs the most, so while none is started it is done once a second."""
+        newest_pid = _read("loadavg").split()[-1]
+        if (now := (newest_pid, int(time.monotonic()), limits)) != self._listed_at:
+            self._listed, self._listed_at = self._members(limits), now
+        return self._listed
+
+    def _members(self, limits: dict[_Process, MemoryLimit]) -> _Members:
         """Each process belongs to the nearest limit above it."""
         pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
         for pid in self._places.keys() - pids:
@@ -162,26 +174,26 @@ def _own_share(place: _Place) -> int:
     if _read_statm(pid)[0] == _read_statm(place.parent)[0]:
         return 0
     with contextlib.suppress(OSError, IndexError):  # it is not dumpable, or Linux is before 5.3
-        return int(_read(pid, "smaps_rollup").partition(b"Pss_Anon:")[2].split()[0]) * 1024
+        return int(_read(f"{pid}/smaps_rollup").partition(b"Pss_Anon:")[2].split()[0]) * 1024
     return resident(pid)
 
 
 def _read_stat(pid: int) -> tuple[_Process, int, int]:
     """The process, its parent and its session."""
-    fields = _read(pid, "stat").rpartition(b")")[2].split()
+    fields = _read(f"{pid}/stat").rpartition(b")")[2].split()
     return _Process(pid, int(fields[19])), int(fields[1]), int(fields[3])
 
 
 def _read_statm(pid: int) -> list[int]:
     """The pages that are mapped, in memory, and in memory for a file. Zeros once it has ended."""
     try:
-        return [int(each) for each in _read(pid, "statm").split()[:3]]
+        return [int(each) for each in _read(f"{pid}/statm").split()[:3]]
     except (FileNotFoundError, ProcessLookupError):
         return [0, 0, 0]
 
 
-def _read(pid: int, name: str) -> bytes:
-    descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+def _read(name: str) -> bytes:
+    descriptor = os.open(f"/proc/{name}", os.O_RDONLY)
     try:
         return os.read(descriptor, 4096)
     finally:
