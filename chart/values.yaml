@@ -77,6 +77,8 @@ metrics:
   # The labels by which your Prometheus selects it.
   labels: {}
 
+# Lets only the servers reach functions, and functions with `network: none` reach nothing. The
+# servers make the policies for `network: public` and `allow` themselves, whatever this says.
 networkPolicy:
   enabled: true
 

@@ -40,6 +40,8 @@ rules:
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [create, patch]}
   {{- end }}
   {{- if eq $.Values.mode "serve" }}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete, get, list, patch, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get]}
   {{- end }}
   {{- if eq $.Values.mode "fission" }}

@@ -30,7 +30,8 @@ kind: Role
 metadata: {{- include "hotplate.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, delete, get, list, patch, watch]}
-  - {apiGroups: [""], resources: [services], verbs: [create]}
+  - {apiGroups: [""], resources: [services], verbs: [create, get]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete, get, list, patch, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [create, delete, get, list, patch, watch]}
   - {apiGroups: [""], resources: [secrets], verbs: [get], resourceNames: {{ toJson $keys }}}
 ---

@@ -61,6 +61,7 @@ class RunSettings:
     pod_template: Path | None = None
     pod_services: bool = False
     hold_for: float = 90.0
+    wait_for_node: float = field(default=3.0, kw_only=True)
 
     # These have no flags. A front sets them for an engine of its own.
     registry_logins: Path | None = None

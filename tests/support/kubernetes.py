@@ -87,12 +87,14 @@ class Namespace:
         }
 
     def grant(self, rules):
-        """Makes an account that has only these verbs, by resource, and returns its name."""
+        """Makes an account that has only these verbs, by `RESOURCE[:NAME]`, and returns its name."""
         name = f"limited-{secrets.token_hex(2)}"
         self.kubectl("create", "serviceaccount", name)
         for number, (resource, verbs) in enumerate(rules.items()):
             role = f"{name}-{number}"
-            self.kubectl("create", "role", role, f"--verb={verbs}", f"--resource={resource}")
+            kind, _, one = resource.partition(":")
+            only = [f"--resource-name={one}"] if one else []
+            self.kubectl("create", "role", role, f"--verb={verbs}", f"--resource={kind}", *only)
             self.kubectl(
                 "create",
                 "rolebinding",

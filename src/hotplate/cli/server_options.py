@@ -94,6 +94,7 @@ docker_options = group(
 replica_options = group(
     setting("--installation", type=LABEL, help="Replicas have the same one."),
     setting("--hold-for", type=DURATION, help="How long a pod outlasts its server."),
+    setting("--wait-for-node", type=DURATION, help="How long a pod may be unschedulable."),
 )
 
 container_options = group(

@@ -44,6 +44,10 @@ class RegistryError(Exception):
     """A look-up has failed. The message names the registry and the cause."""
 
 
+class ImageNotFound(RegistryError):
+    """The registry says that it has no such image."""
+
+
 class RegistryDown(RegistryError):
     """The registry gave no usable answer, so an earlier one is still the best there is."""
 
@@ -381,7 +385,7 @@ class _ImageClient:
             message = f"{registry} refused access to {reference.repository}"
             raise RegistryError(f"{message}; {self._advice}")
         if status == 404:
-            raise RegistryError(f"{registry} does not have {reference}")
+            raise ImageNotFound(f"{registry} does not have {reference}")
         kind = RegistryDown if status == 429 or status >= 500 else RegistryError
         raise kind(f"{registry} answered with status {status}")
 

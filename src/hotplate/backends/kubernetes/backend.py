@@ -9,14 +9,16 @@ from dataclasses import replace
 from functools import partial
 
 from hotplate.aio.retry import retry
+from hotplate.aio.single_flight import SingleFlight
 from hotplate.aio.tasks import Tasks, within
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers import image_resolution
 from hotplate.backends.containers.agent_link import connect
 from hotplate.backends.containers.archives import Archives
-from hotplate.backends.kubernetes import manifests, preflight
+from hotplate.backends.kubernetes import manifests, node_images, policy_rules, preflight
 from hotplate.backends.kubernetes.cluster import Cluster, Installation
 from hotplate.backends.kubernetes.deployments import Deployments
+from hotplate.backends.kubernetes.exposure import Exposure
 from hotplate.backends.kubernetes.instance import PodInstance
 from hotplate.backends.kubernetes.pod_access import PodAccess
 from hotplate.backends.kubernetes.pod_leases import PodLeases
@@ -30,10 +32,12 @@ from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Strategy, Template
+from hotplate.model.image import Image
 from hotplate.model.revision import revise
 
 _DIAL_BACKOFF = Backoff(0.02, 0.2)
 _ROUTED_WITHIN = 5.0
+_MAX_IMAGES = 1000
 
 
 class KubernetesBackend:
@@ -58,6 +62,7 @@ class KubernetesBackend:
     async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
         if afresh:
             self._catalog.forget_tags()
+            self._on_nodes.done.clear()
         cluster = self._cluster
         functions = list(map(_checked, await self._secrets.resolve(functions)))
         functions = await self._claims.provide(functions)
@@ -81,6 +86,8 @@ class KubernetesBackend:
         self._preparations = turn = self._preparations + 1
         self._deployments.set_functions(functions)
         self._pods.set_functions(functions)
+        self._pods.policies.set_functions(functions)
+        self._exposure.set_functions(functions)
         self._digests.keep(set(map(self._settings.images.of, environments)))
         await self._archives.keep(environments, functions)
         await self._deployments.queue.join()
@@ -144,7 +151,10 @@ class KubernetesBackend:
             self._archives,
             self.start,
             access,
+            self._ask_a_node,
         )
+        self._on_nodes: SingleFlight[str, Image] = SingleFlight(_MAX_IMAGES)
+        at_close(self._on_nodes.close)
         self._secrets = ClusterSecrets(api)
         self._claims = Claims(api, settings.installation)
         # However long it takes, or this server's revisions would not be those of the warm pods.
@@ -152,9 +162,11 @@ class KubernetesBackend:
         at_close(self._digests.close)
         self._pods = PodRegistry(cluster)
         self._deployments = Deployments(cluster, self._pods)
+        self._exposure = Exposure(cluster, self._pods.watch.items)
         self._archives.builds.listener = listener
         resyncs = Tasks()
-        at_close(self._pods.reaper.close)
+        for close in (self._pods.reaper.close, self._pods.policies.close, self._exposure.close):
+            at_close(close)
         for close in (self._pods.watch.close, cluster.background.join, self._archives.close):
             at_close(close)
         at_close(self._deployments.close)
@@ -162,8 +174,15 @@ class KubernetesBackend:
         self._closing.callback(self._pods.stop_offering)
         await self._archives.open()
         await self._pods.watch.ready()
-        for kind, part in (("pods", self._pods), ("deployments", self._deployments)):
-            resyncs.keep(partial(self._periodically, part.resync), f"renew holds on {kind}")
+        for kind, resync in (
+            ("pods", self._pods.resync),
+            ("deployments", self._deployments.resync),
+            ("networkpolicies", self._pods.policies.resync),
+        ):
+            resyncs.keep(partial(self._periodically, resync), f"renew holds on {kind}")
+
+    async def _ask_a_node(self, image: str) -> Image:
+        return await self._on_nodes.get(image, partial(node_images.describe, self._cluster, image))
 
     async def _periodically(self, resync: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -175,4 +194,6 @@ def _checked(function: Function) -> Function:
     if function.scaling.strategy is Strategy.DEDICATED and function.scaling.max_calls:
         message = "a Deployment's pods are shared, so `max_calls` needs `strategy: pool` here"
         return replace(function, defect=CallError(Reason.LOAD_FAILED, message))
+    if problem := policy_rules.problem_with(function.network):
+        return function.with_defect(Reason.LOAD_FAILED, problem)
     return function

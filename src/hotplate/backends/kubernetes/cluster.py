@@ -4,6 +4,7 @@ import base64
 import logging
 import platform
 import secrets
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,7 +22,7 @@ from hotplate.backends.kubernetes.pod_access import PodAccess
 from hotplate.backends.kubernetes.pod_leases import PodLeases
 from hotplate.backends.kubernetes.settings import KubernetesSettings
 from hotplate.clients.kubernetes.api import SECRETS, Api, Object, allowing
-from hotplate.clients.registry import RegistryError
+from hotplate.clients.registry import ImageNotFound, RegistryError
 from hotplate.engine.backend import BackendListener
 from hotplate.model.errors import CallError, ImagePullError, Reason, SetupError
 from hotplate.model.function import Dependencies, Environment, Function, Handler
@@ -50,6 +51,12 @@ class Installation:
             with allowing(409):
                 await api.create(SECRETS, {"metadata": metadata, "stringData": data})
             found = await api.call("GET", api.path(SECRETS, secret))
+        return cls.of(found)
+
+    @classmethod
+    def of(cls, found: Object) -> "Installation":
+        """From its Secret. Raises `SetupError`."""
+        secret = names.name_of(found)
         key = base64.b64decode((found.get("data") or {}).get("key", "")).strip()
         if len(key) < 16 or not key.isascii():
             raise SetupError(f"the Secret {secret} needs a `key` of 16 or more ASCII characters")
@@ -79,6 +86,8 @@ class Cluster:
     archives: Archives
     start: Start
     access: PodAccess
+    ask_a_node: Callable[[str], Awaitable[Image]]
+    """Describes an image that the registry will not describe to us."""
     background: Tasks = field(default_factory=Tasks)
     """Requests that nobody waits for, until the server stops."""
 
@@ -127,4 +136,11 @@ class Cluster:
         try:
             return await self.catalog.describe(Reference.parse(name), PLATFORM)
         except RegistryError as error:
-            raise ImagePullError(Reason.START_FAILED, f"cannot look up {name}: {error}") from None
+            message = f"cannot look up {name}: {error}"
+            if environment.pinned or isinstance(error, ImageNotFound):
+                raise ImagePullError(Reason.START_FAILED, message) from None
+        try:
+            return await self.ask_a_node(name)
+        except CallError as error:
+            message += f". Nor could a node: {error.message}"
+            raise ImagePullError(Reason.START_FAILED, message) from None

@@ -249,19 +249,22 @@ class Deployments:
         self, name: str, workload: Template | Function, size: int | None
     ) -> tuple[Object, standalone.Payload | None]:
         cluster = self._cluster
+        confine = partial(self._pods.policies.confine, access=workload.network)
         if isinstance(workload, Template):
             image = await cluster.image(workload.environment)
-            pod = manifests.pod_template(cluster, workload, image)
+            pod = await confine(manifests.pod_template(cluster, workload, image))
             return manifests.deployment(cluster, name, names.POOL, pod, size or 0), None
         if not workload.standalone:
             image = await cluster.image(workload.environment)
             pod = manifests.pod_template(cluster, workload.template(), image, workload)
-            return manifests.deployment(cluster, name, names.GROUP, pod, size or 0), None
+            return manifests.deployment(
+                cluster, name, names.GROUP, await confine(pod), size or 0
+            ), None
         image = await cluster.image_for(workload)
         payload = standalone.Payload(name, workload, image, cluster.settings.limits)
         pod = manifests.pod_template(cluster, workload.template(), image, workload, payload)
         # With no pods at first, since they need Secrets that the Deployment is to own.
-        deployment = manifests.deployment(cluster, name, names.GROUP, pod, 0)
+        deployment = manifests.deployment(cluster, name, names.GROUP, await confine(pod), 0)
         return manifests.standalone_deployment(deployment, workload), payload
 
     def _inherited(self, item: Object) -> int:

@@ -37,7 +37,6 @@ from hotplate.model.pods import PodOptions
 log = logging.getLogger(__name__)
 
 _CONNECT_INTERVAL = 0.05
-_UNSCHEDULABLE_FOR = 3.0
 _UNREACHABLE_AFTER = 20.0
 _STATUS_DELAY = 10.0
 """How long a node may take to report an end that has happened."""
@@ -134,7 +133,7 @@ class PodInstance(Linked):
         while not self.was_reached:
             if self._is_leaving:
                 raise PodGone(self.name)
-            is_late = time.monotonic() - began > _UNSCHEDULABLE_FOR
+            is_late = time.monotonic() - began > self._cluster.settings.wait_for_node
             problem = status.start_error(self.pod) or (is_late and status.unschedulable(self.pod))
             if problem:
                 raise problem

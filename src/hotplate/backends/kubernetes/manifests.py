@@ -12,7 +12,7 @@ from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.backends.kubernetes.merging import overlay
 from hotplate.backends.sandbox import NOBODY, SLOT
 from hotplate.clients.kubernetes.api import Object
-from hotplate.model.function import Function, Strategy, Template, WebServer
+from hotplate.model.function import Environment, Function, Strategy, Template, WebServer
 from hotplate.model.image import Image
 from hotplate.model.pods import (
     AGENT_CONTAINER,
@@ -28,7 +28,7 @@ _GRACE = 300
 _DEFAULT_CPU_REQUEST = 0.1
 _DEFAULT_CPU_TARGET = 80
 _KEY_FOLDER = "/.hotplate/key"
-_CONFINED = {
+CONFINED = {
     "allowPrivilegeEscalation": False,
     "readOnlyRootFilesystem": True,
     "capabilities": {"drop": ["ALL"]},
@@ -37,7 +37,7 @@ _UNCONFINED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET
 _LOADED = {"tcpSocket": {"port": layout.LOADED_PORT}, "periodSeconds": 1}
 POD = {"apiVersion": "v1", "kind": "Pod"}
 DEPLOYMENT = {"apiVersion": "apps/v1", "kind": "Deployment"}
-_AS_NOBODY = {"runAsUser": NOBODY, "runAsGroup": NOBODY}
+AS_NOBODY = {"runAsUser": NOBODY, "runAsGroup": NOBODY}
 
 
 def options_in(given: Hashable) -> PodOptions:
@@ -115,8 +115,16 @@ def pod_template(
     return overlay(pod, _standalone(pod, function, payload))
 
 
+def sample_pod() -> Object:
+    """A pod with a function's defaults, for a dry run."""
+    pod = _defaults(Template(Environment("sample")), Image(""), None)
+    for each in (*pod["spec"]["initContainers"], *pod["spec"]["containers"]):
+        each["image"] = "hotplate"
+    return overlay(pod, {"metadata": {"generateName": "hotplate-"}})
+
+
 def bare_pod(cluster: Cluster, name: str, template: Object) -> Object:
-    metadata = _leased(cluster, name, {names.POD: name})
+    metadata = leased(cluster, name, {names.POD: name})
     return overlay(template, {"metadata": metadata, "spec": {"restartPolicy": "Never"}})
 
 
@@ -142,7 +150,7 @@ def deployment(cluster: Cluster, name: str, role: str, template: Object, replica
         template = overlay({"spec": {"containers": [probed]}}, template)
     template = overlay(template, {"metadata": {"labels": {role: name}}})
     return {
-        "metadata": _leased(cluster, name, template["metadata"]["labels"]),
+        "metadata": leased(cluster, name, template["metadata"]["labels"]),
         "spec": {
             "replicas": replicas,
             "revisionHistoryLimit": 1,
@@ -189,7 +197,7 @@ def autoscaler(cluster: Cluster, group: Object, function: Function) -> Object:
     return overlay(ours, json.loads(options_in(function.own_options).autoscaler))
 
 
-def _leased(cluster: Cluster, name: str, labels: Object) -> Object:
+def leased(cluster: Cluster, name: str, labels: Object) -> Object:
     """The metadata of an object that belongs to the installation, with our lease on it."""
     lease, owners = cluster.leases.new(), cluster.installation.as_owner
     return {"name": name, "labels": labels, "annotations": lease, "ownerReferences": owners}
@@ -220,11 +228,11 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
     is_confined = template.environment.is_confined
     security: Object = {"seccompProfile": {"type": "RuntimeDefault"}}
     if is_confined:
-        security |= {"runAsNonRoot": True, **(own or _AS_NOBODY)}
+        security |= {"runAsNonRoot": True, **(own or AS_NOBODY)}
     if template.own_ports:
         security["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]
     each = {"resources": overlay(resources), "terminationMessagePolicy": "FallbackToLogsOnError"}
-    privileges = _CONFINED if is_confined else _UNCONFINED
+    privileges = CONFINED if is_confined else _UNCONFINED
     grace = max(_GRACE, math.ceil(function.timeout) if function else 0)
     spec = {
         "automountServiceAccountToken": False,
@@ -232,7 +240,7 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
         "terminationGracePeriodSeconds": grace,
         "securityContext": security,
         "initContainers": [
-            {"name": AGENT_CONTAINER, "securityContext": _CONFINED | _AS_NOBODY, **each}
+            {"name": AGENT_CONTAINER, "securityContext": CONFINED | AS_NOBODY, **each}
         ],
         "containers": [{"name": FUNCTION_CONTAINER, "securityContext": privileges, **each}],
     }
@@ -297,7 +305,9 @@ def _required(
         *({"name": f"hotplate-{n}", "emptyDir": each} for n, each in enumerate(folders.values())),
     ]
     pod = {
-        "metadata": {"labels": cluster.labels | {names.NETWORK: template.network.value}},
+        "metadata": {
+            "labels": cluster.labels | {names.NETWORK: names.network_value(template.network)}
+        },
         "spec": {"initContainers": [agent], "containers": [function], "volumes": own},
     }
     return overlay(pod, volumes.pod_mounts(settings.installation, environment))

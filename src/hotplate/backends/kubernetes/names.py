@@ -4,6 +4,7 @@ import hashlib
 
 from hotplate.clients.kubernetes.api import Object
 from hotplate.model.function import Function
+from hotplate.model.network import AllowList, NetworkAccess
 
 INSTALLATION = "hotplate.dev/installation"
 POOL = "hotplate.dev/pool"
@@ -24,6 +25,7 @@ VOLUME = "hotplate.dev/volume"
 VOLUMES_OF = "hotplate.dev/volumes-of"
 """The label of a pod that mounts a named volume. Those with one value share a node."""
 NETWORK = "hotplate.dev/network"
+"""The label by which a pod's NetworkPolicy selects it. Its value is from `network_value`."""
 
 
 def fingerprint(*parts: object) -> str:
@@ -32,6 +34,12 @@ def fingerprint(*parts: object) -> str:
 
 def revision_key(function: Function) -> str:
     return fingerprint(function.name, function.revision)
+
+
+def network_value(access: NetworkAccess) -> str:
+    if isinstance(access, AllowList):
+        return f"allow-{fingerprint(sorted(set(map(str, access.destinations))))}"
+    return access.value
 
 
 def name_of(item: Object) -> str:

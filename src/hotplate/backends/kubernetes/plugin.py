@@ -26,6 +26,7 @@ def _create(settings: RunSettings, folders: Folders) -> KubernetesBackend:
         server="" if folders.is_single_run else hashlib.sha256(folders.state.key()).hexdigest()[:8],
         leaves_pods=settings.leaves_pods and not folders.is_single_run,
         limits=settings.limits,
+        wait_for_node=settings.wait_for_node,
     )
     catalog = image_catalog(settings, folders.caches)
     return KubernetesBackend(own, archives(settings, folders), catalog)

@@ -11,6 +11,7 @@ from hotplate.aio.tasks import finish
 from hotplate.backends.kubernetes import manifests, names, standalone, status
 from hotplate.backends.kubernetes.cluster import UNKNOWN_IMAGE, Cluster
 from hotplate.backends.kubernetes.instance import PodGone, PodInstance
+from hotplate.backends.kubernetes.policies import Policies
 from hotplate.backends.kubernetes.reaper import PodReaper
 from hotplate.clients.kubernetes.api import PODS, ApiError, Object, allowing
 from hotplate.clients.kubernetes.watch import Watch
@@ -27,6 +28,7 @@ class PodRegistry:
         self.groups: dict[str, Template | Function] = {}
         """The Deployments whose pods are wanted, by name."""
         self.reaper = PodReaper(cluster, self.watch.items)
+        self.policies = Policies(cluster, self.watch.items, self.groups)
         self._cluster, self._api, self._leases = cluster, cluster.api, cluster.leases
         self._functions: dict[str, Function] | None = None
         self._instances: dict[str, PodInstance] = {}
@@ -47,7 +49,8 @@ class PodRegistry:
             self._consider(pod, adopt=is_first)
 
     def stop_offering(self) -> None:
-        self._functions, self.groups = None, {}
+        self._functions = None
+        self.groups.clear()
 
     def offer_group(self, name: str) -> None:
         for pod in self.members(name):
@@ -201,6 +204,7 @@ class PodRegistry:
                     instance.name, function, image, self._cluster.settings.limits
                 )
             spec = manifests.pod_template(self._cluster, template, image, function, payload)
+            spec = await self.policies.confine(spec, template.network)
             wanted = manifests.bare_pod(self._cluster, instance.name, spec)
             # A request that was abandoned could still take effect, after the clearing up.
             await finish(self._create(instance, wanted))

@@ -33,6 +33,8 @@ class KubernetesSettings:
     leaves_pods: bool = True
     """Whether pods are left running for the next server when this one stops."""
     limits: Limits = field(default_factory=Limits)
+    wait_for_node: float = 3.0
+    """Seconds that a pod may be unschedulable before its start fails."""
 
 
 def read_pod_template(file: Path) -> Object:

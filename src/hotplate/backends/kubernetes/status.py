@@ -1,5 +1,7 @@
 """Reads what has become of a pod from its status."""
 
+from collections.abc import Iterable
+
 from hotplate.backends.kubernetes import names
 from hotplate.backends.sandbox import with_last_line
 from hotplate.clients.kubernetes.api import Object
@@ -9,6 +11,7 @@ from hotplate.model.pods import FUNCTION_CONTAINER
 
 _STARTING = ("PodInitializing", "ContainerCreating")
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
+_WAIT = "if an autoscaler is to add a node, raise --wait-for-node"
 _WHEN_STOPPED = (None, 0, 137, 143)
 
 
@@ -25,14 +28,27 @@ def is_ready(pod: Object) -> bool:
     return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
 
 
+def phase(pod: Object) -> str:
+    return str(_status(pod).get("phase", ""))
+
+
+def ends(pod: Object, containers: Iterable[str]) -> list[Object] | None:
+    """How each of these containers ended, once all have."""
+    states = {e["name"]: e.get("state", {}) for e in _status(pod).get("containerStatuses", ())}
+    found = [states.get(name, {}).get("terminated") for name in containers]
+    return found if all(found) else None
+
+
 def restarts(pod: Object) -> int:
     return int(_function_container(pod).get("restartCount", 0))
 
 
 def unschedulable(pod: Object) -> CallError | None:
+    if _status(pod).get("nominatedNodeName"):  # others are being evicted to make room for it
+        return None
     for condition in _status(pod).get("conditions", ()):
         if condition.get("reason") == "Unschedulable":
-            return _failure(pod, f"is Unschedulable: {condition.get('message')}")
+            return _failure(pod, f"is Unschedulable: {condition.get('message')} ({_WAIT})")
     return None
 
 
