@@ -13,4 +13,4 @@ runsc_start() {
 }
 
 runsc_healthy() { "$RUN/runsc/runsc" --version; }
-runsc_env() { export LAB_RUNTIME=runsc; }
+runsc_env() { :; }

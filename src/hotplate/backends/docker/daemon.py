@@ -35,6 +35,7 @@ CONTAINER = "hotplate.container"
 """The label of a volume that belongs to one container. Its value is the container's name."""
 
 _PODMAN_OOM_CODE = 199
+_LOW_PORTS = {"net.ipv4.ip_unprivileged_port_start": "0"}  # as Docker sets by itself
 _EVENTS = ["die", "died", "kill", "oom"]  # Podman 4 sends `die`, but filters by its own `died`
 _RECONNECT_BACKOFF = Backoff(0.25, 1.0)
 _VOLUME_BACKOFF = Backoff(0.01, 0.1)
@@ -63,7 +64,8 @@ class DaemonInfo:
         """A container's HostConfig, as this daemon needs it. Raises `CallError`."""
         if problem := self.reach.obstacle or runtime_problem(self.raw, runtime):
             raise CallError(Reason.START_FAILED, problem)
-        return self.reach.translate(host_config) | {"Runtime": runtime or ""}
+        more = {"Sysctls": _LOW_PORTS} if is_podman(self.raw) else {}
+        return self.reach.translate(host_config) | {"Runtime": runtime or "", **more}
 
 
 class Daemon:

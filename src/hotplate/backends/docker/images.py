@@ -122,7 +122,9 @@ class Images:
 
     async def _download(self, reference: Reference, build_log: BuildLog) -> str:
         """Pulls the image. Returns the cause of a failure, or an empty string."""
-        progress, headers = _PullProgress(build_log), await self._login(reference, build_log)
+        last_status = "Download complete" if self._api.is_podman else "Pull complete"
+        progress = _PullProgress(build_log, last_status)
+        headers = await self._login(reference, build_log)
         which = {"fromImage": reference.name, "tag": reference.digest or reference.tag}
         async for report in self._api.lines("POST", "images/create", headers, **which):
             if "error" in report:
@@ -147,8 +149,8 @@ class Images:
 class _PullProgress:
     """Sums up the daemon's reports on each layer, in a line a second."""
 
-    def __init__(self, build_log: BuildLog) -> None:
-        self._build_log = build_log
+    def __init__(self, build_log: BuildLog, last_status: str) -> None:
+        self._build_log, self._last_status = build_log, last_status
         self._layers: dict[str, bool] = {}
         self._sizes: dict[str, tuple[int, int]] = {}
         self._reported_at = time.monotonic()
@@ -157,12 +159,12 @@ class _PullProgress:
         layer, status, detail = report.get("id"), report.get("status"), report.get("progressDetail")
         if not layer or detail is None:
             return
-        self._layers[layer] = status in ("Pull complete", "Already exists")
+        self._layers[layer] = status in (self._last_status, "Already exists")
         if status == "Downloading":
             self._sizes[layer] = detail.get("current", 0), detail.get("total", 0)
         elif layer in self._sizes:
             self._sizes[layer] = (max(self._sizes[layer]),) * 2
-        finished = status == "Pull complete" and all(self._layers.values())
+        finished = status == self._last_status and all(self._layers.values())
         if finished or time.monotonic() - self._reported_at >= _PROGRESS_EVERY:
             self._reported_at = time.monotonic()
             got = format_size(sum(got for got, _ in self._sizes.values()))
