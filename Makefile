@@ -5,9 +5,11 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 pyproject.toml
 LAB := tests/lab/lab
 SERVICES ?= docker kubernetes couchdb kafka
+ENGINE ?= podman
 PINS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: run test lab lab-test lab-down vm-test soak lint format sdk bench pins clean
+.PHONY: run test lab lab-test lab-down podman-test runsc-test vm-test matrix
+.PHONY: soak lint format sdk bench pins clean
 
 run: $(VENV)/.run
 	exec $(BIN)/hotplate serve examples $(ARGS)
@@ -19,7 +21,7 @@ test: $(VENV)/.dev
 
 # Real services in a private network, for the tests that need them. See tests/lab/README.md.
 lab:
-	$(LAB) up $(SERVICES)
+	$(LAB) up $(or $(LAB_SERVICES),$(SERVICES))
 
 # The installs come first, since the lab has no way out.
 lab-test: $(VENV)/.dev lab
@@ -28,9 +30,24 @@ lab-test: $(VENV)/.dev lab
 lab-down:
 	$(LAB) down
 
+# The Docker backend's tests on another engine. ENGINE may also be `rootless`.
+podman-test: $(VENV)/.dev
+	LAB_ENGINE=$(ENGINE) $(MAKE) lab-test SERVICES=docker LAB_SERVICES=$(ENGINE) \
+		ARGS="$(or $(ARGS),tests/backends/test_docker.py tests/backends/test_docker_engines.py tests/server/test_docker.py)"
+
+# In a lab of its own, since gVisor is then the runtime of every container.
+runsc-test: export LAB_DIR := /var/tmp/lab-runsc
+runsc-test: $(VENV)/.dev
+	trap '$(LAB) down' EXIT; $(MAKE) lab-test SERVICES=docker LAB_SERVICES=runsc \
+		ARGS="$(or $(ARGS),tests/backends/test_docker.py::TestContract)"
+
 # A real host under qemu, with systemd and cgroup v2. See tests/vm/README.md.
 vm-test: $(VENV)/.dev
 	$(BIN)/python -m tests.vm test $(ARGS)
+
+# The newest and the oldest Python and Node.js. See tests/matrix/README.md.
+matrix: $(VENV)/.dev
+	tests/matrix/run $(ARGS)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak $(ARGS)

@@ -85,7 +85,8 @@ def test(context, names, short, arguments):
     if not guest.process:
         context.call_on_close(guest.stop)
     _up(guest)
-    failed = [name for name in names or SET_UPS if not _passes(guest, name, short, arguments)]
+    names = names or [name for name, each in SET_UPS.items() if each.short or not short]
+    failed = [name for name in names if not _passes(guest, name, short, arguments)]
     if failed:
         raise click.ClickException(f"tests failed in: {', '.join(failed)}")
 
@@ -98,13 +99,14 @@ def _up(guest):
 
 
 def _passes(guest, name, short, arguments):
-    set_up, began = SET_UPS[name], time.monotonic()
+    set_up, began, cpu = SET_UPS[name], time.monotonic(), guest.cpu_seconds
     click.echo(f"vm: {name}, on {guest.architecture}", err=True)
     in_checkout = ("env", "-C", image.CHECKOUT)
     guest.run("root", *in_checkout, "sh", "-ec", f"{RESET}\n{set_up.prepare}")
     pytest = ("env", f"VM_SET_UP={name}", *_PYTEST, *(arguments or set_up.arguments(short)))
     ran = guest.run(set_up.login, *in_checkout, *set_up.launcher, *pytest, check=False, input=b"")
-    click.echo(f"vm: {name} took {time.monotonic() - began:.0f} s", err=True)
+    taken, cpu = time.monotonic() - began, guest.cpu_seconds - cpu
+    click.echo(f"vm: {name} took {taken:.0f} s, and {cpu:.0f} s of CPU", err=True)
     return ran.returncode == 0
 
 

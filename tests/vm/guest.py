@@ -24,7 +24,6 @@ _KERNEL_FLAGS = (
     "norandmaps",  # or qemu translates the libraries again for each process
     "mitigations=off init_on_alloc=0 audit=0 cryptomgr.notests systemd.mask=user@0.service",
 )
-_COPIED = ("src", "tests", "docs", "pyproject.toml")
 
 
 class Guest:
@@ -41,6 +40,10 @@ class Guest:
             if str(pid_file) in process.cmdline():
                 return process
         return None
+
+    @property
+    def cpu_seconds(self):
+        return sum(self.process.cpu_times()[:2])
 
     def start(self):
         """Boots from the disk as it was built: `snapshot` throws away what the guest writes."""
@@ -91,11 +94,10 @@ class Guest:
     def copy_project(self):
         with tempfile.TemporaryDirectory() as folder:
             checkout = Path(folder, image.CHECKOUT[1:])
-            checkout.mkdir(parents=True)
-            for name in _COPIED:
-                subprocess.run(["cp", "-a", image.PROJECT / name, checkout], check=True)
-            for cache in list(checkout.rglob("__pycache__")):
-                shutil.rmtree(cache)
+            no_caches = shutil.ignore_patterns("__pycache__")
+            for name in ("src", "tests", "docs"):
+                shutil.copytree(image.PROJECT / name, checkout / name, ignore=no_caches)
+            shutil.copy(image.PROJECT / "pyproject.toml", checkout)
             image.compile_bytecode(folder, checkout / "src", checkout / "tests/support")
             pack = ("tar", "-c", "--owner=0", "--group=0", "--mode=a+rX", "-C", checkout, ".")
             archive = subprocess.check_output(pack)

@@ -12,6 +12,10 @@ _SYSTEMD = "tests/vm/test_systemd.py"
 _KERNEL = ("tests/vm/test_filter.py", f"{_ZYGOTES}::test_process_1_ignores_its_children_and_waits")
 _CONTRACT = f"{_PROCESS}::TestContract"
 _BOTH = (_CONTRACT, _ISOLATION)
+_ENDS = (
+    f"{_CONTRACT}::test_stopping_ends_its_children_and_is_not_reported_as_an_exit",
+    f"{_CONTRACT}::test_the_function_s_memory_limit_holds",
+)
 _NOT_AS_ROOT = "not [other"
 """Leaves out the cases in which root starts a server as another user."""
 _FIRST_SERVER_ONLY = "not (isolation.py and (ns] or once] or dies or doctor or zygote))"
@@ -27,7 +31,8 @@ class SetUp:
     launcher: tuple[str, ...] = ()
     """The command that starts pytest."""
     tests: tuple[str, ...] = _BOTH
-    short: tuple[str, ...] = _BOTH
+    short: tuple[str, ...] = ()
+    """With none, the short form leaves the set-up out."""
     prepare: str = ""
     """What root runs first."""
 
@@ -38,9 +43,11 @@ class SetUp:
 
 
 SET_UPS = {
-    "shell": SetUp(USER, tests=(*_BOTH, "tests/vm/test_user_units.py")),
-    "service": SetUp("root", _SERVICE, tests=(_PROCESS, _ISOLATION, _ZYGOTES)),
-    "no-namespaces": SetUp(USER, prepare="sysctl -q kernel.unprivileged_userns_clone=0"),
+    "shell": SetUp(USER, tests=(*_BOTH, "tests/vm/test_user_units.py"), short=(_ISOLATION, *_ENDS)),
+    "service": SetUp("root", _SERVICE, tests=(_PROCESS, _ISOLATION, _ZYGOTES), short=_BOTH),
+    "no-namespaces": SetUp(
+        USER, short=(_ISOLATION, *_ENDS), prepare="sysctl -q kernel.unprivileged_userns_clone=0"
+    ),
     "apparmor": SetUp(
         "root",
         (*_SERVICE, "-p", "AppArmorProfile=no-capabilities"),
