@@ -34,7 +34,7 @@ from tests.backends.contract import BackendContract, Unheard
 from tests.backends.failures import ECHO, GATE, FailureSuite, call
 from tests.backends.site import Site
 from tests.support.cable import Cable
-from tests.support.docker import container_of, docker, inspect, things_of
+from tests.support.docker import ENGINE, ON_PODMAN, container_of, docker, inspect, things_of
 from tests.support.files import write_files
 from tests.support.images import Repository, busybox
 from tests.support.recorder import Recorder
@@ -62,7 +62,8 @@ class DockerSite(Site):
         return things_of(self.owner)
 
     def runs(self, argument):
-        return any(argument in docker("top", name, check=False) for name in self.leftovers())
+        # Not `docker top`, which does not see into gVisor.
+        return any(argument in docker("exec", name, "ps", check=False) for name in self.leftovers())
 
     def is_paused(self, instance):
         return inspect(instance)["State"]["Paused"]
@@ -83,6 +84,10 @@ def site(tmp_path, cache):
 
 @needs("docker")
 class TestContract(BackendContract):
+    @pytest.mark.skipif(ENGINE == "rootless", reason="under cgroup v1 it has no limits")
+    async def test_the_function_s_memory_limit_holds(self, site, start):
+        await super().test_the_function_s_memory_limit_holds(site, start)
+
     async def test_the_bundle_can_be_made_from_an_image_s_python(self, site):
         async with Engine(site.backend(own_programs=False), AgentRuntime(Limits())) as engine:
             engine.define(site.function(ECHO))
@@ -250,9 +255,12 @@ async def test_every_volume_of_a_container_is_labelled_and_swept_only_after_it(s
     instance = await backend.start("one", Template(environment))
     volumes = {each["Destination"]: each["Name"] for each in inspect(instance)["Mounts"]}
     assert {"/data", "/work"} <= volumes.keys()
-    assert set(volumes.values()) <= set(site.leftovers())
+    if not ON_PODMAN:  # which leaves their labels out
+        assert set(volumes.values()) <= set(site.leftovers())
     assert await backend._daemon._orphaned_volumes() == []
     await instance.stop()
+    own = {volumes["/data"], volumes["/work"]}
+    await soon(lambda: not own & set(docker("volume", "ls", "--quiet").split()))
 
 
 @needs("docker")

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from tests.server.test_dependencies import HANDLER, IN_WHEELS, OFFLINE, builds, requiring
+from tests.support.docker import ON_PODMAN
 from tests.support.images import Repository, busybox
 from tests.support.server import Server, hotplate
 from tests.support.services import BUSYBOX_IMAGE, CONTAINER_BACKENDS, on
@@ -101,6 +102,7 @@ def test_an_entrypoint_keeps_its_variables_user_and_folder(server):
     added = {name for name in variables if name.startswith("KUBERNETES_")} | {"HOME", "HOSTNAME"}
     added |= {"REQUEST_METHOD", "REQUEST_URI", "PATH_INFO", "QUERY_STRING", "CONTENT_LENGTH"}
     added |= {"HTTP_HOST", "HTTP_ACCEPT_ENCODING", "HOTPLATE_CALL_ID", "HOTPLATE_DEADLINE"}
+    added |= {"TERM", "container"} if ON_PODMAN else set()
     assert variables["REQUEST_METHOD"] == "GET"
     own = {name: value for name, value in variables.items() if name not in added}
     assert own == {"PATH": "/bin", "MODE": "image", "LD_PRELOAD": "/absent.so", "EXTRA": "given"}

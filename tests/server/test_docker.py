@@ -7,10 +7,10 @@ import pytest
 
 from tests.server.test_dependencies import HANDLER, IN_WHEELS, OFFLINE, requiring, source_package
 from tests.support.cable import Cable
-from tests.support.docker import container_of, docker, inspect, owner_of, things_of
+from tests.support.docker import ON_PODMAN, container_of, docker, inspect, owner_of, things_of
 from tests.support.images import Repository, busybox
 from tests.support.server import Server, hotplate
-from tests.support.services import BUSYBOX_IMAGE, needs
+from tests.support.services import BUSYBOX_IMAGE, PYTHON_IMAGE, needs
 from tests.support.waiting import eventually
 
 pytestmark = needs("docker")
@@ -43,7 +43,8 @@ def server(tmp_path_factory):
           added: {{handler: f.py, environment: with-folder}}
     """
     files = {"hotplate.yaml": config, "f.py": EVAL}
-    flags = (*DOCKER, "--docker-runtime", "runc", "--require-isolation")
+    flags = (*DOCKER, "--docker-runtime", "crun" if ON_PODMAN else "runc")
+    flags += () if ON_PODMAN else ("--require-isolation",)
     with Server(tmp_path_factory.mktemp("docker"), files, *flags, env={"TOKEN": "hunter2"}) as it:
         yield it
 
@@ -61,10 +62,11 @@ def test_a_container_is_confined_and_holds_no_secret_where_docker_shows_it(serve
     assert server.call("added", b"open('/data/a', 'w').write('x')").json() == [1]
 
 
-def test_containers_cannot_reach_each_other(server):
+def test_containers_cannot_reach_each_other_or_start_up_says_that_they_can(server):
     own = server.call("neighbour", b"socket.gethostbyname(socket.gethostname())").json()[0]
     assert server.call("neighbour", f"reaches({own!r}, 19447)").json() == [True]
-    assert server.call("f", f"reaches({own!r}, 19447)").json() == [False]
+    assert server.call("f", f"reaches({own!r}, 19447)").json() == [ON_PODMAN]
+    assert ("can reach each other" in server.log) == ON_PODMAN
 
 
 def test_an_idle_container_is_paused_and_resumed(server):
@@ -149,12 +151,13 @@ def test_a_private_image_is_pulled_with_docker_s_login(tmp_path):
     private.push("1", {"echo": busybox(), "unique": bytes(tmp_path)}, Entrypoint=["/echo", "in"])
     (tmp_path / "hotplate.yaml").write_text(f"functions: {{f: {{image: '{private.name}:1'}}}}")
     refused = hotplate("run", tmp_path, *DOCKER)
-    assert (refused.returncode, "no basic auth credentials" in refused.err) == (1, True)
+    cause = "authentication required" if ON_PODMAN else "no basic auth credentials"
+    assert (refused.returncode, cause in refused.err) == (1, True), refused.err
     (tmp_path / "config.json").write_text(
         json.dumps({"auths": {private.host: {"auth": private.auth}}})
     )
     pulled = hotplate("run", tmp_path, *DOCKER, env=os.environ | {"DOCKER_CONFIG": str(tmp_path)})
-    assert (pulled.out, "1 of 1 layers" in pulled.err) == ("in\n", True)
+    assert (pulled.out, "1 of 1 layers" in pulled.err) == ("in\n", True), pulled.err
 
 
 def test_a_runtime_that_the_engine_lacks_is_named(tmp_path):
@@ -164,7 +167,12 @@ def test_a_runtime_that_the_engine_lacks_is_named(tmp_path):
 
 
 def test_doctor_reports_on_the_engine():
-    assert json.loads(hotplate("doctor", "--json").out)["docker"][0]["active"]
+    docker("pull", PYTHON_IMAGE)
+    found = json.loads(hotplate("doctor", "--json").out)["docker"]
+    assert found[-1]["name"] == "test container"
+    assert [each["name"] for each in found if not each["active"]] == [
+        "container network"
+    ] * ON_PODMAN
 
 
 def test_packages_that_were_pruned_are_put_back(serve):

@@ -2,7 +2,11 @@
 
 import hashlib
 import json
+import os
 import subprocess
+
+ENGINE = os.environ.get("LAB_ENGINE", "docker")
+ON_PODMAN = ENGINE in ("podman", "rootless")
 
 
 def docker(*arguments, check=True, **more):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import signal
 import socket
 import sys
 from typing import Any, NoReturn
@@ -12,6 +13,7 @@ from typing import Any, NoReturn
 from ..processes import become_init, restore_locale
 from . import capture
 from .bootstrap import SETTINGS, listen
+from .memory import memory_kills
 
 
 def main() -> NoReturn:
@@ -30,6 +32,8 @@ def main() -> NoReturn:
     code = become_init(worker, lambda _: os.write(ask_to_stop, b"!"))
     if pipes:
         capture.write_termination_message(pipes)
+    if code == 128 + signal.SIGKILL and "oom_code" in settings and memory_kills()():
+        code = settings["oom_code"]
     os._exit(code)
 
 

@@ -24,10 +24,10 @@ from ..python.web_server import ServerProcess
 from . import mounts, rpc, standalone
 from .bootstrap import SETTINGS, listen
 from .listener import AgentListener
+from .memory import memory_kills
 from .mux import Multiplexer
 
 _UNCLAIMED_FOR = 120.0
-_KILL_COUNTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 _NODE_AGENT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "node", "main.cjs")
 
 
@@ -40,7 +40,7 @@ def main(whose_python: str, *descriptors: str) -> None:
         os.set_inheritable(descriptor, False)
     mux = Multiplexer(asked_to_stop, output, shared=settings["shared"])
     listener = AgentListener(socket.socket(fileno=listening), _secret(settings), mux)
-    failures.ran_out_of_memory = _memory_kills()
+    failures.ran_out_of_memory = memory_kills()
     if settings["shared"]:
         mux.on_loaded = partial(_answer_probes, settings["loaded_port"])
     else:
@@ -134,18 +134,3 @@ def _exit_if_unclaimed(listener: AgentListener) -> None:
     """Exits if no server connects in time, as when it was killed while the sandbox started."""
     if not listener.was_used.wait(_UNCLAIMED_FOR):
         exit_now()
-
-
-def _memory_kills() -> Callable[[], bool]:
-    """Returns a check for new OOM kills. The container's engine reports them too late."""
-    seen = 0
-
-    def had_another() -> bool:
-        nonlocal seen
-        before = seen
-        for path in _KILL_COUNTS:
-            with contextlib.suppress(OSError, ValueError), open(path) as file:
-                seen = int(dict(line.split() for line in file).get("oom_kill", 0))
-        return seen > before
-
-    return had_another

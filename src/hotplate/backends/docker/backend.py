@@ -5,7 +5,7 @@ import contextlib
 import os
 import secrets
 from collections.abc import AsyncIterator, Collection, Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,10 @@ from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.daemon import Daemon, DaemonInfo
 from hotplate.backends.docker.endpoint import find_endpoint
+from hotplate.backends.docker.facts import is_rootless
 from hotplate.backends.docker.images import Images, LocalImage
 from hotplate.backends.docker.instance import DockerInstance
-from hotplate.backends.docker.preflight import assess, unreachable
+from hotplate.backends.docker.preflight import describe, unreachable
 from hotplate.backends.docker.settings import DockerSettings
 from hotplate.backends.docker.volumes import Volumes
 from hotplate.backends.host_volumes import HostVolumes, needs_a_cluster
@@ -37,7 +38,6 @@ _LOOKUP_TIMEOUT = 4.0
 
 class DockerBackend:
     name = "docker"
-    abilities = Abilities(pause=True, resize=True)
 
     def __init__(
         self, settings: DockerSettings, supplies: Archives, catalog: ImageCatalog, bundles: Bundles
@@ -55,6 +55,11 @@ class DockerBackend:
         self._wanted: set[Environment] | None = None
         """The environments of the latest `prepare`, and any that have been asked for since."""
 
+    @cached_property
+    def abilities(self) -> Abilities:
+        """Fixed once an engine has asked, which is after `memory` has reached the daemon."""
+        return self._daemon.abilities()
+
     async def memory(self) -> int | None:
         """The daemon's memory, which under Docker Desktop is less than the machine's."""
         try:
@@ -66,12 +71,12 @@ class DockerBackend:
                 await self._daemon.close()
             raise
 
-    async def open(self, listener: BackendListener) -> None:
+    async def open(self, listener: BackendListener | None = None) -> None:
         """Opens even if the daemon cannot be reached, since that may be starting too."""
         self._images.listener = self._archives.builds.listener = listener
         await self._archives.open()
         try:
-            self.protections = assess((await self._daemon.info()).raw, self._settings.runtime)
+            self.protections = describe(await self._daemon.info(), self._settings.runtime)
         except DockerError as error:
             self.protections = [unreachable(error)]
         self._daemon.listen()
@@ -160,8 +165,11 @@ class DockerBackend:
             *(template, image, secret, mounts + binds, network),
             publish=not info.routable,
             inodes=inodes if self._shares_kernel(info) else None,
+            oom_code=info.oom_code,
         )
-        config["HostConfig"]["Runtime"] = self._settings.runtime or ""
+        if binds and config["User"] and is_rootless(info.raw):
+            config["User"] = "0:0"  # which there is the engine's own user, who owns the mounts
+        config["HostConfig"] = info.adapt(config["HostConfig"], self._settings.runtime)
         config["HostConfig"] |= self._settings.host_config
         is_current = partial(self._host_volumes.are_current, environment, located)
         instance = DockerInstance(

@@ -10,7 +10,6 @@ from typing import Any
 
 from hotplate.aio.retry import retry
 from hotplate.aio.tasks import Tasks, finish
-from hotplate.artifacts.archives import world_writable_folder
 from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink, Linked, has_hung_up
 from hotplate.backends.containers.archives import Archives
@@ -19,6 +18,7 @@ from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import CONTAINER, Daemon
 from hotplate.backends.docker.output import AttachStream
+from hotplate.backends.docker.volumes import make_writable
 from hotplate.backends.sandbox import SLOT, with_last_line
 from hotplate.engine.backend import ClaimLost, Exit, InstanceListener, LoadSpec
 from hotplate.model.backoff import Backoff
@@ -81,8 +81,7 @@ class DockerInstance(Linked):
         # A request that was abandoned could still take effect, after the clearing up.
         await finish(self._api.call("POST", "containers/create", config, name=self._name))
         for folder in scratch_folders(self._template.environment):
-            # The daemon makes it root's, unless the image has it.
-            await self._api.upload(self._name, folder, world_writable_folder())
+            await make_writable(self._daemon, self._name, folder)
 
     async def launch(self, secret: str) -> None:
         await self._attach()
@@ -90,7 +89,8 @@ class DockerInstance(Linked):
         network = (await self._api.find(f"{self._path}/json") or {}).get("NetworkSettings", {})
         addresses = [each["IPAddress"] for each in (network.get("Networks") or {}).values()]
         if published := (network.get("Ports") or {}).get(spec.PORT):
-            self.link = AgentLink("127.0.0.1", int(published[0]["HostPort"]), secret, direct=False)
+            host = (await self._daemon.info()).reach.connect_to
+            self.link = AgentLink(host, int(published[0]["HostPort"]), secret, direct=False)
         elif any(addresses):
             self.link = AgentLink(addresses[0], layout.AGENT_PORT, secret, direct=True)
         else:
@@ -199,7 +199,7 @@ class DockerInstance(Linked):
     async def _resize(self, function: Function) -> None:
         limits = spec.limits(function.memory, function.cpu)
         try:
-            await self._api.call("POST", f"{self._path}/update", limits)
+            await self._api.update(self._name, limits)
         except DockerError as error:
             if function.memory < self._template.memory and "usage" in error.message:
                 message = f"its environment alone takes more than {format_size(function.memory)}"
@@ -295,8 +295,7 @@ class DockerInstance(Linked):
         self._is_killed = True
         with contextlib.suppress(DockerError):
             # However busy the daemon is, it answers only once it has sent the event.
-            with DockerError.allowing(404, 409):
-                await self._api.call("POST", f"{self._path}/kill")
+            await self._api.kill(self._name, is_paused=self._is_paused)
             await asyncio.wait([self._died], timeout=_EVENT_DELAY)
         if not self._died.done():
             # Its agent ends when we hang up, and the daemon's return clears up the rest.

@@ -63,10 +63,12 @@ def container(
     *,
     publish: bool,
     inodes: Mapping[str, int] | None = None,
+    oom_code: int | None = None,
 ) -> dict[str, Any]:
     """`inodes` are what the agent is to find at those paths."""
     environment = template.environment
     more = agent_settings(environment) | ({"inodes": inodes} if inodes else {})
+    more |= {"oom_code": oom_code} if oom_code else {}
     variables = layout.container_variables(template, image, secret=secret, shared=False, **more)
     is_function = environment.is_function
     on_disk = [*scratch_folders(environment), *([] if is_function else [LARGE_SLOT])]
@@ -95,6 +97,7 @@ def container(
         "ExposedPorts": {PORT: {}},
         "Healthcheck": {"Test": ["NONE"]},
         "StopSignal": "SIGTERM",
+        "StopTimeout": 10,  # Docker's default. Podman's would be to kill at once.
         "HostConfig": host,
     }
 
