@@ -25,7 +25,7 @@ _IMPORTED_LATE = (
     *("encodings.unicode_escape", "encodings.raw_unicode_escape", "unicodedata", "warnings"),
     *("array", "_colorize", "_opcode"),
 )
-_ROOTS = (".container.init", ".container.install", ".container.worker", ".isolation.seccomp")
+_ROOTS = (".container.init", ".container.install", ".container.worker", ".egress.container")
 _LISTED = re.compile(r"^\s*(\S+) => (/\S+)", re.MULTILINE)
 
 

@@ -56,6 +56,8 @@ class ForkSetUp:
         try:
             connection, stdout, stderr, *cgroups = descriptors
             dialler = cgroups.pop(0) if request["dialler"] else None
+            if guard := request.get("guard"):
+                guard["descriptor"] = cgroups.pop(0)
             os.dup2(stdout, 1)
             os.dup2(stderr, 2)
             for cgroup in cgroups:

@@ -18,6 +18,7 @@ from hotplate.fronts.native.settings import NativeSettings
 from hotplate.fronts.openwhisk.dialects import DIALECTS
 from hotplate.fronts.openwhisk.kafka_settings import MECHANISMS, PROTOCOLS
 from hotplate.fronts.openwhisk.server_settings import OpenWhiskSettings
+from hotplate.model.network import Destination
 from hotplate.settings import FrontSettings, ServeSettings
 
 
@@ -149,6 +150,10 @@ def fission(context: click.Context, /, **flags: Any) -> None:
     serve_front("fission", settings)
 
 
+def _destinations(text: str) -> list[Destination]:
+    return [Destination.parse(each) for each in text.strip(",").split(",")]
+
+
 @shared.defaults_from(OpenWhiskSettings)
 @click.command()
 @setting("--dialect", type=click.Choice(list(DIALECTS)))
@@ -169,6 +174,13 @@ def fission(context: click.Context, /, **flags: Any) -> None:
 @setting("--pause-grace", type=DURATION, help="In place of the dialect's.")
 @setting("--idle-timeout", type=DURATION, help="In place of the dialect's.")
 @setting("--confined", type=bool, help="A read-only root, in /tmp. By default as the dialect has.")
+@setting(
+    "--egress",
+    multiple=True,
+    type=Parsed("destinations", _destinations),
+    callback=lambda _, __, lists: tuple(sorted({each for one in lists for each in one})),
+    help="All that actions may connect to, like public,api.internal:443. By default, anything.",
+)
 @setting("--max-spool-size", type=SIZE, help="For records that wait for CouchDB.")
 @setting("--backend", type=shared.BACKEND)
 @shared.server_options

@@ -22,6 +22,8 @@ def main() -> NoReturn:
     listener = listen(settings["port"])
     if settings["offline"]:
         _refuse_new_sockets()
+    if settings.get("guarded"):
+        _use_guard()
     asked_to_stop, ask_to_stop = os.pipe()
     pipes = capture.make_pipes() if settings["shared"] else []
     if (worker := os.fork()) == 0:
@@ -50,6 +52,19 @@ def _refuse_new_sockets() -> None:
 
     linux.prctl(linux.SET_NO_NEW_PRIVILEGES, 1)
     seccomp.Filter((socket.AF_UNIX,)).install()
+
+
+def _use_guard() -> None:
+    from ..egress import handover
+    from ..isolation import linux
+
+    linux.prctl(linux.SET_NO_NEW_PRIVILEGES, 1)
+    try:
+        guard = socket.socket(socket.AF_UNIX)
+        guard.connect(handover.IN_A_CONTAINER)
+        handover.give(guard.detach(), stderr=True)
+    except OSError as error:
+        sys.exit(f"`network` cannot be enforced in this container: {error}")
 
 
 def _become_worker(settings: dict[str, Any], descriptors: list[int]) -> NoReturn:

@@ -32,6 +32,7 @@ SET_CHILD_SUBREAPER = 36
 SET_NO_NEW_PRIVILEGES = 38
 
 _DETACH = 2
+_EPOLL_ADD = 1
 _CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -80,6 +81,17 @@ def switch_root(new_root: str) -> None:
     _call("pivot_root", b".", b".")
     _call("umount2", b".", _DETACH)
     os.chdir("/")
+
+
+def read_memory(pid: int, address: int, size: int) -> bytes:
+    into = ctypes.create_string_buffer(size)
+    local, remote = (struct.pack("PN", each, size) for each in (ctypes.addressof(into), address))
+    return into.raw[: _call("process_vm_readv", pid, local, _Long(1), remote, _Long(1), _Long(0))]
+
+
+def add_to_epoll(epoll: int, descriptor: int, events: int, data: int) -> None:
+    layout = "=IQ" if os.uname().machine == "x86_64" else "IQ"  # only there is it packed
+    _call("epoll_ctl", epoll, _EPOLL_ADD, descriptor, struct.pack(layout, events, data))
 
 
 def drop_capabilities() -> None:

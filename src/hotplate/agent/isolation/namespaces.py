@@ -8,19 +8,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import os
 import re
 import select
 import signal
 import socket
-import struct
 from typing import Any, Callable, NoReturn
 
 from .. import fork_hooks
 from ..paths import OWN_FOLDERS
-from . import init, landlock, linux, seccomp
+from . import init, landlock, linux, own_network, seccomp
 from .mounts import SAFE, bind, copy_tree, make_room, open_source, place
 from .view import DEVICES, View, is_within
 
@@ -29,7 +26,6 @@ SLOTS = "/function"
 """In the zygote, every fork's folder. In a fork, its own alone."""
 
 _OWN_NAMESPACES = linux.NEW_MOUNTS | linux.NEW_IPC | linux.NEW_UTS
-_SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
 _LINKS = {
     "/dev/fd": "/proc/self/fd",
     "/dev/stdin": "/proc/self/fd/0",
@@ -66,7 +62,7 @@ class Namespaces:
         if settings["drop_root"]:
             become_nobody()
         myself = os.open("/proc/self", os.O_PATH)
-        network = linux.NEW_NETWORK if settings["offline"] else 0
+        network = linux.NEW_NETWORK if settings["offline"] or settings["guard"] else 0
         _enter_user_namespace(_OWN_NAMESPACES | linux.NEW_PID | network, myself)
         socket.sethostname("localhost")
         # The zygote is process 1 of its namespace, so when it ends the kernel ends every sandbox.
@@ -76,11 +72,13 @@ class Namespaces:
         linux.mount("proc", "/proc", "proc", SAFE | linux.NO_EXEC)
         self._own_pid_namespace = os.open("/proc/self/ns/pid", os.O_RDONLY)
         if network:
-            _bring_up_loopback()
+            own_network.bring_up_loopback()
         if settings["loads_function"]:
             self._enter_slot(settings["parent_id"])
             self._mount_tmp(settings["own_memory_limit"])
         linux.prctl(linux.SET_NO_NEW_PRIVILEGES, 1)
+        if guard := settings["guard"]:
+            own_network.use_guard(guard["descriptor"], guard)
         if self._scopes is not None:
             landlock.enforce(landlock.scopes())
         if not self.missing_seccomp:
@@ -113,9 +111,13 @@ class Namespaces:
             self._enter_slot(request["id"])
             self._mount_tmp(request["tmp_size"])
         if resolver := request.get("resolver"):
-            _use_resolver(resolver)
+            own_network.use_resolver(resolver)
         if network:
-            _bring_up_loopback()
+            own_network.bring_up_loopback()
+        if guard := request.get("guard"):
+            own_network.use_guard(
+                guard["descriptor"], guard, inherited=bool(self._settings["guard"])
+            )
         _enter_user_namespace(0, myself)
         linux.drop_capabilities()
         if self._scopes is not None:
@@ -248,21 +250,6 @@ def _make_read_only(except_for: list[str], except_within: list[str]) -> None:
         locked = os.statvfs(path).f_flag & (linux.NO_DEVICES | linux.NO_EXEC)
         flags = linux.REMOUNT | linux.BIND | linux.READ_ONLY | linux.NO_SETUID | locked
         linux.mount("none", path, flags=flags)
-
-
-def _bring_up_loopback() -> None:
-    with socket.socket() as any_socket:
-        fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-
-
-def _use_resolver(address: str) -> None:
-    """Sets the DNS server. The host's may be on a loopback that this network cannot reach."""
-    with contextlib.suppress(FileNotFoundError):
-        with open("/etc/resolv.conf") as host, open("/tmp/resolv.conf", "w") as own:
-            own.writelines(line for line in host if not line.startswith("nameserver"))
-            own.write(f"\nnameserver {address}\n")
-        linux.mount("/tmp/resolv.conf", "/etc/resolv.conf", flags=linux.BIND)
-        os.remove("/tmp/resolv.conf")
 
 
 def become_nobody() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -9,6 +10,7 @@ import socket
 import struct
 import sys
 from collections.abc import Collection
+from functools import partial
 
 from . import linux
 
@@ -55,19 +57,34 @@ _REFUSED = {
 }
 MAKE_NAMESPACES = ("mount", "setns", "unshare")
 """What a zygote is allowed beyond a sandbox, in order to confine its forks."""
-_CLONE = (56, 220)
-_CLONE3 = (435, 435)
-_SOCKET = (41, 198)
+_OTHERS = {
+    "clone": (56, 220),
+    "clone3": (435, 435),
+    "connect": (42, 203),
+    "seccomp": (317, 277),
+    "sendmmsg": (307, 269),
+    "sendmsg": (46, 211),
+    "sendto": (44, 206),
+    "setsockopt": (54, 208),
+    "socket": (41, 198),
+}
 _AUDIT_ARCH = (0xC000003E, 0xC00000B7)
 _COLUMNS = {"x86_64": 0, "aarch64": 1}
 
 _X32_CALLS = 0x40000000
 _NEW_NAMESPACES = 0x7E020000
 _FILTER_MODE = 2
+_SET_FILTER, _NEW_LISTENER, _ONLY_A_KILL_INTERRUPTS = 1, 0x8, 0x20
+
+_FAST_OPEN = 0x20000000
+_SEND_FLAGS = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
+_REDIRECTING_OPTIONS = ((6, 30), (0, 4), (41, 57), (41, 6))
+"""TCP_FASTOPEN_CONNECT, and the source routes of IP_OPTIONS, IPV6_RTHDR and IPV6_2292PKTOPTIONS."""
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_AND = 0x54
 _NUMBER, _ARCH, _FIRST_ARGUMENT = 0, 4, 16
-_ALLOW, _KILL, _ERRNO = 0x7FFF0000, 0x80000000, 0x00050000
+_ALLOW, _KILL, _ERRNO, _NOTIFY = 0x7FFF0000, 0x80000000, 0x00050000, 0x7FC00000
 
 NETLINK = 16
 INTERNET = (socket.AF_INET, socket.AF_INET6, NETLINK)
@@ -84,6 +101,10 @@ def unavailable() -> str:
     except OSError:
         return "the kernel was built without it"
     return ""
+
+
+def number_of(call: str) -> int:
+    return (_REFUSED.get(call) or _OTHERS[call])[_COLUMNS[os.uname().machine]]
 
 
 class Filter:
@@ -108,34 +129,83 @@ class Refusal(Filter):
         self._compile([(_LOAD, 0, 0, _NUMBER), *_refusing(calls), _returning(_ALLOW)])
 
 
+class Notifier(Filter):
+    """Has another process answer `connect`, and with `udp` the making of datagram sockets.
+
+    It refuses the other ways to send a socket's first packet, and to choose where packets go.
+    """
+
+    def __init__(self, *, udp: bool) -> None:
+        allow, notify = _returning(_ALLOW), _returning(_NOTIFY)
+        unsupported = _returning(_ERRNO | errno.EOPNOTSUPP)
+        program = [*_native_calls_only(), *_refusing(["io_uring_setup"])]
+        program += _when(number_of("connect"), notify)
+        for call, flags in _SEND_FLAGS.items():
+            is_fast_open = (_IF_ANY_BIT, 0, 1, _FAST_OPEN)
+            program += _when(number_of(call), _argument(flags), is_fast_open, unsupported, allow)
+        options = [
+            step
+            for level, option in _REDIRECTING_OPTIONS
+            for step in (_argument(1), *_when(level, _argument(2), *_when(option, unsupported)))
+        ]
+        program += _when(number_of("setsockopt"), *options, allow)
+        if udp:
+            families = [*_when(socket.AF_INET, notify), *_when(socket.AF_INET6, notify)]
+            kind = [_argument(1), (_AND, 0, 0, 0xF)]
+            datagrams = _when(socket.SOCK_DGRAM, _argument(0), *families)
+            program += _when(number_of("socket"), *kind, *datagrams)
+        self._compile([*program, allow])
+
+    def listen(self) -> int:
+        """Installs the filter, and returns the descriptor on which its calls are answered."""
+        install = partial(linux.syscall, number_of("seccomp"), _SET_FILTER)
+        try:
+            with contextlib.suppress(OSError):  # the second flag is from Linux 5.19
+                return install(_NEW_LISTENER | _ONLY_A_KILL_INTERRUPTS, self._program)
+            return install(_NEW_LISTENER, self._program)
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+            raise OSError(f"seccomp's user notification cannot be used: {cause}") from None
+
+
 Instruction = tuple[int, int, int, int]
 """The operation, how many to skip if true, how many if false, and the operand."""
 
 
 def _program(socket_families: tuple[int, ...], allowed: Collection[str]) -> list[Instruction]:
-    column = _COLUMNS[os.uname().machine]
     allow, refuse = _returning(_ALLOW), _returning(_ERRNO | errno.EPERM)
-    first_argument = (_LOAD, 0, 0, _FIRST_ARGUMENT)
+    makes_namespace = (_IF_ANY_BIT, 0, 1, _NEW_NAMESPACES)
     families = [step for family in socket_families for step in _when(family, allow)]
     return [
-        (_LOAD, 0, 0, _ARCH),
-        (_IF_EQUAL, 1, 0, _AUDIT_ARCH[column]),
-        _returning(_KILL),
-        (_LOAD, 0, 0, _NUMBER),
-        (_IF_AT_LEAST, 0, 1, _X32_CALLS),
-        refuse,
+        *_native_calls_only(),
         *_refusing([name for name in _REFUSED if name not in allowed]),
         # A filter cannot read clone3's flags. Told that it is missing, the C library uses clone.
-        *_when(_CLONE3[column], _returning(_ERRNO | errno.ENOSYS)),
-        *_when(_CLONE[column], first_argument, (_IF_ANY_BIT, 0, 1, _NEW_NAMESPACES), refuse, allow),
-        *_when(_SOCKET[column], first_argument, *families, refuse),
+        *_when(number_of("clone3"), _returning(_ERRNO | errno.ENOSYS)),
+        *_when(number_of("clone"), _argument(0), makes_namespace, refuse, allow),
+        *_when(number_of("socket"), _argument(0), *families, refuse),
         allow,
     ]
 
 
 def _refusing(calls: Collection[str]) -> list[Instruction]:
-    column, refuse = _COLUMNS[os.uname().machine], _returning(_ERRNO | errno.EPERM)
-    return [step for name in calls for step in _when(_REFUSED[name][column], refuse)]
+    refuse = _returning(_ERRNO | errno.EPERM)
+    return [step for name in calls for step in _when(number_of(name), refuse)]
+
+
+def _native_calls_only() -> list[Instruction]:
+    """It leaves the call's number loaded."""
+    return [
+        (_LOAD, 0, 0, _ARCH),
+        (_IF_EQUAL, 1, 0, _AUDIT_ARCH[_COLUMNS[os.uname().machine]]),
+        _returning(_KILL),
+        (_LOAD, 0, 0, _NUMBER),
+        (_IF_AT_LEAST, 0, 1, _X32_CALLS),
+        _returning(_ERRNO | errno.EPERM),
+    ]
+
+
+def _argument(index: int) -> Instruction:
+    return (_LOAD, 0, 0, _FIRST_ARGUMENT + 8 * index)
 
 
 def _when(value: int, *body: Instruction) -> list[Instruction]:

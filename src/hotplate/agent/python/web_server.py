@@ -119,9 +119,21 @@ class ServerProcess:
 
 def connect_locally(port: int) -> socket.socket:
     try:
-        return socket.create_connection(("127.0.0.1", port))
+        return _connect(socket.AF_INET, "127.0.0.1", port)
     except OSError:
-        return socket.create_connection(("::1", port))
+        return _connect(socket.AF_INET6, "::1", port)
+
+
+def _connect(family: int, host: str, port: int) -> socket.socket:
+    connection = socket.socket(family)
+    try:
+        # By this a network guard knows that the host's loopback is not meant.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE, 1)
+        connection.connect((host, port))
+    except OSError:
+        connection.close()
+        raise
+    return connection
 
 
 def ask_to_load(server: socket.socket, path: str, content_type: str, body: str) -> None:

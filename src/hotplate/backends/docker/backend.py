@@ -9,13 +9,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from hotplate.aio.single_flight import SingleFlight
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.bundle import Bundles, matches_host
 from hotplate.artifacts.images import ImageCatalog
 from hotplate.backends.containers import image_resolution, layout
 from hotplate.backends.containers.archives import Archives, builder_for
 from hotplate.backends.containers.mounts import unmountable
-from hotplate.backends.docker import spec
+from hotplate.backends.docker import guard, spec
 from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.daemon import Daemon, DaemonInfo
 from hotplate.backends.docker.endpoint import find_endpoint
@@ -31,6 +32,7 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Network, Template
 from hotplate.model.image import Image
+from hotplate.model.network import allowed
 
 _BUNDLE = "bundle"
 _LOOKUP_TIMEOUT = 4.0
@@ -51,6 +53,7 @@ class DockerBackend:
         self._host_volumes = HostVolumes(settings.volumes)
         self._starting = asyncio.Semaphore(settings.parallel_starts)
         self._images = Images(self._daemon, catalog)
+        self._empty_image: SingleFlight[None, str] = SingleFlight()
         self._digests = image_resolution.DigestCache(self._images.look_up, _LOOKUP_TIMEOUT)
         self._wanted: set[Environment] | None = None
         """The environments of the latest `prepare`, and any that have been asked for since."""
@@ -116,6 +119,7 @@ class DockerBackend:
                 raise
         # Somebody may have pruned the image, the network or a volume.
         self._images.forget()
+        self._empty_image.done.clear()
         self._daemon.forget_networks()
         await self._daemon.removals.join()
         await self._volumes.remove_unwanted()
@@ -123,6 +127,7 @@ class DockerBackend:
 
     async def close(self) -> None:
         await self._digests.close()
+        await self._empty_image.close()
         await self._volumes.close()
         await self._archives.close()
         await self._images.close()
@@ -156,6 +161,8 @@ class DockerBackend:
         mounts = await self._mounts(template.environment, image)
         # An internal network cannot publish a port. There, the agent's filter is all there is.
         network = await self._daemon.network(internal=offline and info.routable)
+        is_guarded = allowed(template.network) is not None
+        network = guard.NETWORK if is_guarded else network
         environment = template.environment
         located = await self._host_volumes.locate(environment, spec.user_of(environment, image))
         binds = spec.binds(environment, located)
@@ -172,8 +179,9 @@ class DockerBackend:
         config["HostConfig"] = info.adapt(config["HostConfig"], self._settings.runtime)
         config["HostConfig"] |= self._settings.host_config
         is_current = partial(self._host_volumes.are_current, environment, located)
+        guarding = await self._new_guard(sandbox_id, template) if is_guarded else None
         instance = DockerInstance(
-            sandbox_id, template, image, self._daemon, self._archives, is_current
+            sandbox_id, template, image, self._daemon, self._archives, is_current, guarding
         )
         try:
             async with self._starting:
@@ -185,6 +193,10 @@ class DockerBackend:
             await instance.stop()
             raise
         return instance
+
+    async def _new_guard(self, sandbox_id: str, template: Template) -> guard.GuardContainer:
+        image = await self._empty_image.get(None, partial(guard.empty_image, self._daemon.api))
+        return guard.GuardContainer(sandbox_id, template.network, image, self._daemon)
 
     def _shares_kernel(self, info: DaemonInfo) -> bool:
         """Whether a container's files have this machine's inodes, and not a virtual machine's."""

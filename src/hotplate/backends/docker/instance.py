@@ -17,6 +17,7 @@ from hotplate.backends.containers.mounts import scratch_folders
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerError
 from hotplate.backends.docker.daemon import CONTAINER, Daemon
+from hotplate.backends.docker.guard import GuardContainer
 from hotplate.backends.docker.output import AttachStream
 from hotplate.backends.docker.volumes import make_writable
 from hotplate.backends.sandbox import SLOT, with_last_line
@@ -51,7 +52,9 @@ class DockerInstance(Linked):
         daemon: Daemon,
         archives: Archives,
         has_current_mounts: Callable[[], Awaitable[bool]] | None = None,
+        guard: GuardContainer | None = None,
     ) -> None:
+        self._guard = guard
         self._has_current_mounts = has_current_mounts
         self.id = sandbox_id
         self._name = daemon.new_name(sandbox_id)
@@ -77,6 +80,8 @@ class DockerInstance(Linked):
 
     async def create(self, config: dict[str, Any], declared: Iterable[str]) -> None:
         """Creates the container. The caller calls `stop` if this or a later step fails."""
+        if self._guard:
+            config = await self._guard.create(config)
         config = spec.with_labels(config, self._daemon.labels, {CONTAINER: self._name}, declared)
         # A request that was abandoned could still take effect, after the clearing up.
         await finish(self._api.call("POST", "containers/create", config, name=self._name))
@@ -84,15 +89,21 @@ class DockerInstance(Linked):
             await make_writable(self._daemon, self._name, folder)
 
     async def launch(self, secret: str) -> None:
+        if self._guard:
+            await self._guard.start()
         await self._attach()
         await finish(self._start())
-        network = (await self._api.find(f"{self._path}/json") or {}).get("NetworkSettings", {})
+        owner = self._guard.name if self._guard else self._name
+        network = (await self._api.find(f"containers/{owner}/json") or {}).get(
+            "NetworkSettings", {}
+        )
         addresses = [each["IPAddress"] for each in (network.get("Networks") or {}).values()]
         if published := (network.get("Ports") or {}).get(spec.PORT):
             host = (await self._daemon.info()).reach.connect_to
             self.link = AgentLink(host, int(published[0]["HostPort"]), secret, direct=False)
         elif any(addresses):
-            self.link = AgentLink(addresses[0], layout.AGENT_PORT, secret, direct=True)
+            # A guard's firewall lets only the agent's port be reached.
+            self.link = AgentLink(addresses[0], layout.AGENT_PORT, secret, direct=not self._guard)
         else:
             raise await self._start_error()
 
@@ -287,6 +298,8 @@ class DockerInstance(Linked):
         await self._output.close(_EVENT_DELAY if self._died.done() else 0)
         del self._daemon.watchers[self._name]
         self._daemon.remove(self._name)
+        if self._guard:
+            await self._guard.remove()
         code, killed = self._died.result() if self._died.done() else (None, False)
         out_of_memory = killed or self.ran_out_of_memory()
         return Exit.of_container(code, out_of_memory=out_of_memory, taken=self._taken)

@@ -11,6 +11,7 @@ from hotplate.backends.host_volumes import Located
 from hotplate.backends.sandbox import CPU_PERIOD, MAX_PROCESSES, NOBODY, OOM_SCORE, SLOT, cpu_quota
 from hotplate.model.function import Environment, Template
 from hotplate.model.image import Image
+from hotplate.model.network import allowed
 
 LARGE_SLOT = "/.hotplate/function"
 """A slot on disk, for code that would take too much of the memory limit in the usual tmpfs."""
@@ -69,6 +70,8 @@ def container(
     environment = template.environment
     more = agent_settings(environment) | ({"inodes": inodes} if inodes else {})
     more |= {"oom_code": oom_code} if oom_code else {}
+    if allowed(template.network) is not None:
+        more["guarded"] = True
     variables = layout.container_variables(template, image, secret=secret, shared=False, **more)
     is_function = environment.is_function
     on_disk = [*scratch_folders(environment), *([] if is_function else [LARGE_SLOT])]

@@ -23,10 +23,12 @@ from hotplate.backends.process.autopreload.plan import HostFeatures, PreloadPlan
 from hotplate.backends.process.autopreload.preloader import Preloader
 from hotplate.backends.process.builds import ProcessBuilds
 from hotplate.backends.process.cgroups import Cgroup, Cgroups, own_cgroups
+from hotplate.backends.process.guard import Guard, needs_guard
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.interpreters import with_interpreters
 from hotplate.backends.process.isolation import assess
 from hotplate.backends.process.mounts import unmountable, unwritable, zygote_volumes
+from hotplate.backends.process.network_choice import NetworkChoice
 from hotplate.backends.process.parent import ParentInstance
 from hotplate.backends.process.recycler import Recycler
 from hotplate.backends.process.slot import Slot
@@ -88,7 +90,8 @@ class ProcessBackend:
         self._tools = Tools(variables or {})
         sets = sets or DependencySets(folder / "sets")
         self._builds = ProcessBuilds(sets, self._tools, self._run_build)
-        self._network_tool: asyncio.Task[str | None] | None = None
+        self._guard = Guard()
+        self._network = NetworkChoice(self._tools, self._try_network)
         self._preloader = Preloader(partial(self._fork, zygote=None, trial=True), learners)
         self._most_memory: dict[str, int] = {}
         """By environment, the largest limit among its functions."""
@@ -101,6 +104,7 @@ class ProcessBackend:
             # Before any child exists, because under cgroup v2 the server may have to move.
             self._cgroups = await asyncio.to_thread(Cgroups, own_cgroups())
             self.protections = await self._assess()
+            self._network.has_namespaces = self._namespaces
             host = HostFeatures(self._namespaces, "cpu" in self._cgroups.places)
             await self._preloader.open(host, listener)
         except (OSError, CallError) as error:
@@ -126,14 +130,11 @@ class ProcessBackend:
 
     async def optional_tools(self) -> list[Facility]:
         """Reports on the programs that only some functions need."""
-        node, tool = self._tools.node, await self._find_network_tool()
-        no_node = "JavaScript functions cannot run"
-        no_tool = "a server with a fixed port runs as one instance, on the host's network"
+        node, no_node = self._tools.node, "JavaScript functions cannot run"
         get_node = "install Node.js 20 or later, with npm"
-        get_tool = "with namespaces, install passt or slirp4netns and allow the use of /dev/net/tun"
         return [
             Facility("Node.js", bool(node), node or no_node, get_node),
-            Facility("fixed ports", bool(tool), tool or no_tool, get_tool),
+            *await self._network.facilities(),
         ]
 
     async def ready_for(self, environment: Environment) -> None:
@@ -166,23 +167,10 @@ class ProcessBackend:
             return replace(function, defect=CallError(Reason.START_FAILED, lack))
         if lack := unwritable(function.environment, namespaces=self._namespaces):
             self._warn_once(function, f"{function.name}: {lack}")
-        if not isinstance(function.entry, WebServer) or function.defect:
-            return function
-        if function.network is Network.NONE and not self._namespaces:
-            message = "a port with `network: none` needs namespaces; see `hotplate doctor`"
-            return replace(function, defect=CallError(Reason.START_FAILED, message))
-        needs_network = function.entry.port and function.network is not Network.NONE
-        if not needs_network or await self._find_network_tool():
-            return function
-        lack = "a working pasta or slirp4netns" if self._namespaces else "namespaces"
-        self._warn_once(
-            function,
-            f"{function.name} has a fixed port. Without {lack} it runs as one instance on the "
-            "host's network; `port: auto` has no such limit",
-        )
-        scaling = function.scaling
-        one = replace(scaling, max_instances=1, min_instances=min(scaling.min_instances, 1))
-        return replace(function, scaling=one)
+        function, warning = await self._network.fit(function)
+        if warning:
+            self._warn_once(function, warning)
+        return function
 
     def _warn_once(self, function: Function, warning: str) -> None:
         if (function.name, warning) not in self._warned:
@@ -193,7 +181,7 @@ class ProcessBackend:
         self, sandbox_id: str, template: Template, function: Function | None = None
     ) -> ProcessInstance:
         needs_network = template.own_ports and template.network is Network.OUTBOUND
-        network_tool = await self._find_network_tool() if needs_network else None
+        network_tool = await self._network.tool() if needs_network else None
         instance = await self._fork(sandbox_id, template, None, network_tool=network_tool)
         if can_autopreload(template):
             instance.on_loaded = self._preloader.loaded
@@ -211,6 +199,8 @@ class ProcessBackend:
         fork = partial(self._fork, template=template, zygote=zygote)
         parent = ParentInstance(sandbox_id, zygote, slot, fork)
         try:
+            if needs_guard(template):
+                self._guard_parent(zygote, template)
             if isinstance(plan, PreloadPlan):
                 spec.learned, spec.learned_with = plan.imports, dict(plan.variables)
                 await self._preloader.try_out(plan, parent)
@@ -222,6 +212,13 @@ class ProcessBackend:
             raise
         return parent
 
+    def _guard_parent(self, zygote: Zygote, template: Template) -> None:
+        spec, stderr = zygote.spec, zygote.output.write_ends[1]
+        try:
+            spec.guard, spec.guard_settings = self._guard.attach(template, stderr, zygote.stop)
+        except OSError as error:
+            raise CallError(Reason.START_FAILED, f"cannot start a sandbox: {error}") from None
+
     async def _fork(
         self, sandbox_id: str, template: Template, zygote: Zygote | None, **options: Any
     ) -> ProcessInstance:
@@ -232,7 +229,7 @@ class ProcessBackend:
             instance = ProcessInstance(
                 sandbox_id, template, zygote, cgroup, self._workspace, self._volumes, self._recycler
             )
-            await instance.start(**options)
+            await instance.start(guard=self._guard, **options)
         except BaseException as error:
             if instance:
                 await instance.stop()
@@ -244,11 +241,11 @@ class ProcessBackend:
     async def close(self) -> None:
         await self._preloader.close()
         await self._builds.close()
-        if self._network_tool:
-            await asyncio.wait([self._network_tool])
+        await self._network.close()
         for zygote in self._running:
             zygote.stop()
         await self._tasks.join()
+        await self._guard.close()
         await self._recycler.close()
         await self._workspace.close()
         await asyncio.to_thread(self._cgroups.close)
@@ -289,6 +286,9 @@ class ProcessBackend:
             await zygote.run(fill)
         finally:
             self._running.remove(zygote)
+            self._guard.detach(zygote.stop)
+            if zygote.spec.guard:
+                zygote.spec.guard.close()
         await asyncio.to_thread(zygote.cgroup.remove)
         await asyncio.to_thread(remove_tree, zygote.folders.base)
         await self._builds.prune()
@@ -307,20 +307,11 @@ class ProcessBackend:
         finally:
             zygote.retire()
 
-    async def _find_network_tool(self) -> str | None:
-        if self._network_tool is None:
-            self._network_tool = self._tasks.spawn(self._try_network_tools(), "find a network tool")
-        return await asyncio.shield(self._network_tool)
-
-    async def _try_network_tools(self) -> str | None:
-        """Finds a tool that works. Each needs /dev/net/tun, among other things."""
-        zygote = self._launch(_PROBE.environment)
+    async def _try_network(self, template: Template, tool: str | None) -> None:
+        zygote = self._launch(template.environment)
         try:
-            for tool in self._tools.network_tools() if self._namespaces else ():
-                with contextlib.suppress(CallError):
-                    await (await self._fork("uplink", _PROBE, zygote, network_tool=tool)).stop()
-                    return tool
-            return None
+            name = "uplink" if tool else "guarded"
+            await (await self._fork(name, template, zygote, network_tool=tool)).stop()
         finally:
             zygote.retire()
 

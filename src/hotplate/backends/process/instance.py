@@ -18,6 +18,7 @@ from hotplate.aio.tasks import finish_in_thread
 from hotplate.backends.host_volumes import HostVolumes
 from hotplate.backends.process import network
 from hotplate.backends.process.cgroups import Cgroup
+from hotplate.backends.process.guard import Guard, needs_guard
 from hotplate.backends.process.isolation import (
     limits_without_cgroups,
     raise_oom_score,
@@ -67,6 +68,7 @@ class ProcessInstance(Instance):
         self._connection: socket.socket | None = None
         self._dialer: network.Dialer | None = None
         self._user_network: network.UserNetwork | None = None
+        self._guard: Guard | None = None
         self._port: int | None = None
         self._listener: InstanceListener | None = None
         self._exited: asyncio.Future[int | None] | None = None
@@ -81,12 +83,19 @@ class ProcessInstance(Instance):
     def has_ended(self) -> bool:
         return self._exited is not None and self._exited.done()
 
-    async def start(self, network_tool: str | None = None, **role: object) -> None:
+    async def start(
+        self, network_tool: str | None = None, guard: Guard | None = None, **role: object
+    ) -> None:
         """Forks the sandbox. The caller calls `stop` if this fails.
 
-        `network_tool` connects a network of its own to the outside. `role` is what to
-        run in place of an agent, a `program` or a `trial` of imports, or asks for a fork's `check`.
+        `network_tool` connects a network of its own to the outside, as `guard` does if the template
+        needs it. `role` is what to run in place of an agent, a `program` or a `trial` of imports,
+        or asks for a fork's `check`.
         """
+        if needs_guard(self._template):
+            if not (guard and self.zygote.spec.namespaces):
+                raise CallError(Reason.START_FAILED, "its `network` needs namespaces and a guard")
+            self._guard = guard
         await self.zygote.ready()
         async with self.zygote.forking:
             await self._fork(network_tool, role)
@@ -110,9 +119,16 @@ class ProcessInstance(Instance):
         descriptors = self.output.write_ends
         descriptors.insert(0, theirs.detach())
         offline = self._template.network is Network.NONE
-        if self.zygote.spec.namespaces and (offline or network_tool):
+        is_connected = bool(network_tool or self._guard)
+        if self.zygote.spec.namespaces and (offline or is_connected):
             self._dialer = network.Dialer()
             descriptors.append(self._dialer.other_end)
+        guard_settings = None
+        if self._guard:
+            to_guard, guard_settings = self._guard.attach(
+                self._template, descriptors[2], self._kill
+            )
+            descriptors.append(to_guard.detach())
         # With no PID namespace, a zygote could use these files to move any process.
         joins_itself = self.zygote.spec.namespaces or not self.zygote.spec.runs_user_code
         for join_file in self._cgroup.join_files() if joins_itself else ():
@@ -121,8 +137,9 @@ class ProcessInstance(Instance):
         self._exited = asyncio.get_running_loop().create_future()
         request = {
             "id": self.id,
-            "network": "own" if network_tool else "none" if offline else "host",
+            "network": "own" if is_connected else "none" if offline else "host",
             "resolver": network.RESOLVER if network_tool else None,
+            "guard": guard_settings,
             "dialler": self._dialer is not None,
             "agent": self.zygote.spec.agent,
             "server": self._server_to_start(),
@@ -241,11 +258,16 @@ class ProcessInstance(Instance):
         if self._listener and not self._stopping:
             self._listener.exited()
 
+    def _kill(self) -> None:
+        self.zygote.signal(self.id, signal.SIGKILL)
+
     async def _stop(self) -> Exit:
         code = None
+        if self._guard:
+            self._guard.detach(self._kill)
         if self._exited:
             if not self._exited.done():
-                self.zygote.signal(self.id, signal.SIGKILL)
+                self._kill()
                 await asyncio.wait([self._exited], timeout=_STOP_TIMEOUT)
             if not self._exited.done():
                 self.zygote.stop()  # it is stuck, and takes its forks with it

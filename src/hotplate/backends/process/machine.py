@@ -1,6 +1,8 @@
-"""How much memory the server and its sandboxes have between them."""
+"""This machine's kernel, and how much memory the server and its sandboxes have between them."""
 
 import contextlib
+import os
+import re
 from pathlib import Path
 
 import psutil
@@ -10,6 +12,10 @@ from hotplate.model.units import MIB
 
 _SHORT_BELOW_SHARE = 0.05
 _SHORT_BELOW_AT_MOST = 512 * MIB
+
+
+def kernel_version() -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", os.uname().release)[:2])
 
 
 class MachineMemory:

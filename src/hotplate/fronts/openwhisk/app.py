@@ -113,6 +113,8 @@ class OpenWhiskFront:
         usual = settings.dialect_variables.text("docker_runtime")
         if usual and backend.runs_images and not (backend.is_cluster or settings.docker_runtime):
             log.warning("this dialect usually has --docker-runtime %s", usual)
+        if settings.dialect_variables.text("egress") and not settings.egress:
+            log.warning("this dialect usually keeps actions from the cluster; see --egress")
         if self._own.ignored:
             log.warning("these variables have no effect: %s", ", ".join(self._own.ignored))
 
@@ -173,7 +175,7 @@ class OpenWhiskFront:
         engine = await context.open_engine(settings, observers=[metrics], runtime=runtime)
         actions, registry = Actions(source, metrics), FunctionRegistry(engine)
         snapshots = None if context.backend.runs_images else Snapshots(context.state.snapshots)
-        functions = ActionFunctions(registry, own, snapshots, limits)
+        functions = ActionFunctions(registry, own, snapshots, limits, settings.network)
         self._at_close(actions.close)
         self._at_close(registry.close)
         await functions.resize_pools()

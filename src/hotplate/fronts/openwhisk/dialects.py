@@ -262,6 +262,7 @@ DIGITALOCEAN = Dialect(
         "certificate": "/invokercerts/tls.crt",
         "certificate_key": "/invokercerts/tls.key",
         "docker_runtime": "runsc",
+        "egress": "public",
     },
     prefix="CONTAINERS_",
     is_hocon=False,

@@ -28,6 +28,7 @@ from hotplate.model.function import (
 )
 from hotplate.model.language import NODE, PYTHON
 from hotplate.model.limits import Limits
+from hotplate.model.network import Network, NetworkAccess
 from hotplate.model.pods import PodOptions
 from hotplate.model.units import MIB, parse_duration
 
@@ -74,9 +75,10 @@ class ActionFunctions:
         settings: InvokerSettings,
         snapshots: Snapshots | None,
         limits: Limits | None = None,
+        egress: NetworkAccess = Network.OUTBOUND,
     ) -> None:
         """With `snapshots`, for a backend that runs no images, agents run what actions they can."""
-        self._registry, self._settings = registry, settings
+        self._registry, self._settings, self._egress = registry, settings, egress
         self._local = LocalCode(snapshots, limits or Limits()) if snapshots else None
         self._snapshotting = asyncio.Lock()
         """Held from a snapshot's making until the registry has it, and while any are removed."""
@@ -208,7 +210,16 @@ class ActionFunctions:
             preload = _PRELOAD.get(family, ())
             environment = Environment(family, runtime, preload=preload, learn_preload=False)
             code, variables = self._local.conventions, dict(settings.action_variables)
-            return Function(name, "", Handler(file), environment, code, memory, env=variables)
+            return Function(
+                name,
+                "",
+                Handler(file),
+                environment,
+                code,
+                memory,
+                network=self._egress,
+                env=variables,
+            )
         if image:
             image = manifest.located(image, is_blackbox=True)
         elif known := manifest.kinds.get(kind):
@@ -226,4 +237,4 @@ class ActionFunctions:
             server=server,
             server_variables=settings.action_variables,
         )
-        return Function(name, "", server, environment, memory=memory)
+        return Function(name, "", server, environment, memory=memory, network=self._egress)

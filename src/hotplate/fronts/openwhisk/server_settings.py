@@ -11,6 +11,7 @@ from hotplate.fronts.openwhisk.backlog import USUAL_SPOOL_SIZE
 from hotplate.fronts.openwhisk.dialects import DIALECTS
 from hotplate.fronts.openwhisk.variables import Variables, whole
 from hotplate.model.limits import Limits
+from hotplate.model.network import AllowList, Destination, Network, NetworkAccess
 from hotplate.settings import FrontSettings, ServeSettings
 
 _STANDALONE_DEFAULTS = {
@@ -46,6 +47,7 @@ class OpenWhiskSettings(ServeSettings):
     idle_timeout: float | None = None
     confined: bool | None = None
     max_spool_size: int = USUAL_SPOOL_SIZE
+    egress: tuple[Destination, ...] = ()
 
     @cached_property
     def dialect_variables(self) -> Variables:
@@ -78,6 +80,11 @@ class OpenWhiskSettings(ServeSettings):
             return self.id
         ordinal = re.search(r"-([0-9]{1,6})$", socket.gethostname().partition(".")[0])
         return self.dialect_variables.parsed("id", whole, ordinal[1] if ordinal else "0")
+
+    @property
+    def network(self) -> NetworkAccess:
+        """What actions may connect to."""
+        return AllowList(self.egress, "--egress") if self.egress else Network.OUTBOUND
 
     @property
     def project(self) -> Path:

@@ -55,6 +55,7 @@ def can_autopreload(template: Template) -> bool:
         and environment.runtime == PYTHON.name
         and bool(environment.dependencies or environment.interpreter)
         and not (environment.server or environment.code_at or template.own_ports)
+        and not template.hides_ports
     )
 
 

@@ -1,0 +1,1 @@
+"""Makes a sandbox's connections for it, within a policy. See docs/contributing/egress.md."""

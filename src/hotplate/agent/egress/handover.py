@@ -1,0 +1,88 @@
+"""How a sandbox gives the guard its filter's listener, and the sockets of its DNS server."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..isolation import seccomp
+
+RESOLVER = "127.0.0.1"
+IN_A_CONTAINER = "\0hotplate-guard"
+"""The abstract socket at which a container's guard waits."""
+
+_DNS = (RESOLVER, 53)
+_LISTENER, _DNS_SOCKETS, _STDERR = b"l", b"d", b"e"
+
+
+class Given(NamedTuple):
+    network: int
+    """The inode of the sandbox's network namespace."""
+    listener: int | None
+    dns: list[socket.socket]
+    stderr: int | None
+
+
+def with_resolver(resolv_conf: str, address: str) -> str:
+    kept = (line for line in resolv_conf.splitlines() if not line.startswith("nameserver"))
+    return "\n".join([*kept, f"nameserver {address}", ""])
+
+
+def dns_sockets() -> list[socket.socket]:
+    datagrams = socket.socket(type=socket.SOCK_DGRAM)
+    datagrams.bind(_DNS)
+    return [datagrams, socket.create_server(_DNS)]
+
+
+def give(
+    guard: int,
+    *,
+    has_filter: bool = False,
+    dns: bool = False,
+    udp: bool = False,
+    stderr: bool = False,
+) -> None:
+    """Puts this process under the guard, and closes the connection to it. Raises `OSError`.
+
+    A parent's fork `has_filter` already. With `dns`, the guard answers queries at `RESOLVER`. With
+    `udp`, it makes the datagram sockets. With `stderr`, it is sent that too.
+    """
+    parts, descriptors = b"n", [os.open("/proc/self/ns/net", os.O_RDONLY)]
+    if not has_filter:
+        parts += _LISTENER
+        descriptors.append(seccomp.Notifier(udp=udp).listen())
+    if dns:
+        parts += _DNS_SOCKETS
+        descriptors += [each.detach() for each in dns_sockets()]
+    if stderr:
+        parts += _STDERR
+        descriptors.append(os.dup(2))
+    with socket.socket(fileno=guard) as connection:
+        socket.send_fds(connection, [parts], descriptors)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    try:
+        with socket.socket(type=socket.SOCK_DGRAM) as trial:
+            trial.connect(_DNS)  # which sends nothing, and fails unless the guard can do its work
+    except OSError as error:
+        raise OSError(f"the network guard cannot act for a sandbox: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def take(sandbox: socket.socket) -> Iterator[Given]:
+    """Raises `OSError` or `IndexError` unless the sandbox sent what `give` does."""
+    parts, descriptors, _, _ = socket.recv_fds(sandbox, 4, 5)
+    sandbox.close()
+    with contextlib.ExitStack() as stack:
+        for descriptor in descriptors:
+            stack.callback(os.close, descriptor)
+        network = os.fstat(descriptors.pop(0)).st_ino
+        listener = descriptors.pop(0) if _LISTENER in parts else None
+        dns = [
+            stack.enter_context(socket.socket(fileno=os.dup(descriptors.pop(0))))
+            for _ in range(2 if _DNS_SOCKETS in parts else 0)
+        ]
+        yield Given(network, listener, dns, descriptors.pop(0) if _STDERR in parts else None)
