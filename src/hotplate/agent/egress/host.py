@@ -21,7 +21,8 @@ from .guard import Guard, Log
 def main(descriptor: str, user: str) -> NoReturn:
     """`user` is the one that sandboxes run as. The guard ends when the server hangs up."""
     gc.enable()
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the server drains its calls first
+    for number in (signal.SIGTERM, signal.SIGHUP):  # systemd sends the server's to every process
+        signal.signal(number, signal.SIG_IGN)
     control = Control(int(descriptor))
     # Its own user owns the sandboxes' namespaces, which is all the privilege that it needs.
     linux.libc.setfsuid(int(user))

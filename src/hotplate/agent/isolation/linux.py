@@ -86,7 +86,8 @@ def switch_root(new_root: str) -> None:
 def read_memory(pid: int, address: int, size: int) -> bytes:
     into = ctypes.create_string_buffer(size)
     local, remote = (struct.pack("PN", each, size) for each in (ctypes.addressof(into), address))
-    return into.raw[: _call("process_vm_readv", pid, local, _Long(1), remote, _Long(1), _Long(0))]
+    count = _call("process_vm_readv", pid, local, _Long(1), remote, _Long(1), _Long(0))
+    return into.raw[:count]
 
 
 def add_to_epoll(epoll: int, descriptor: int, events: int, data: int) -> None:

@@ -29,6 +29,7 @@ from hotplate.backends.process.interpreters import with_interpreters
 from hotplate.backends.process.isolation import assess
 from hotplate.backends.process.mounts import unmountable, unwritable, zygote_volumes
 from hotplate.backends.process.network_choice import NetworkChoice
+from hotplate.backends.process.node_check import check_node
 from hotplate.backends.process.parent import ParentInstance
 from hotplate.backends.process.recycler import Recycler
 from hotplate.backends.process.slot import Slot
@@ -130,12 +131,7 @@ class ProcessBackend:
 
     async def optional_tools(self) -> list[Facility]:
         """Reports on the programs that only some functions need."""
-        node, no_node = self._tools.node, "JavaScript functions cannot run"
-        get_node = "install Node.js 20 or later, with npm"
-        return [
-            Facility("Node.js", bool(node), node or no_node, get_node),
-            *await self._network.facilities(),
-        ]
+        return [await check_node(self._tools, self.start), *await self._network.facilities()]
 
     async def ready_for(self, environment: Environment) -> None:
         await self._zygote(environment).ready()

@@ -24,6 +24,7 @@ from hotplate.backends.process.isolation import (
     raise_oom_score,
     set_from_outside,
 )
+from hotplate.backends.process.memory_watch import MemoryLimit
 from hotplate.backends.process.pipes import OutputPipes
 from hotplate.backends.process.recycler import Recycler
 from hotplate.backends.process.slot import Slot
@@ -61,6 +62,7 @@ class ProcessInstance(Instance):
         self._volumes = volumes
         self._recycler = recycler
         self._memory = template.memory
+        self._memory_limit = MemoryLimit()
         self._slot = Slot(zygote.folders.slots / sandbox_id, zygote, sandbox_id, space)
         self.on_loaded: Callable[[Function, float], None] | None = None
         """Called with the function and the seconds that it took to load."""
@@ -161,6 +163,7 @@ class ProcessInstance(Instance):
     def watch(self, listener: InstanceListener) -> None:
         self._listener = listener
         self.output.listen(listener.wrote)
+        self.zygote.on_outdated.add(listener.leaving)
         if self.has_ended:
             asyncio.get_running_loop().call_soon(listener.exited)
 
@@ -170,6 +173,8 @@ class ProcessInstance(Instance):
         return connection
 
     async def claim(self, function: Function) -> LoadSpec:
+        if not self.zygote.check_view():
+            raise ClaimLost
         spec, environment = self.zygote.spec, self._template.environment
         if self._volumes and not await self._volumes.are_current(environment, spec.volumes):
             self.zygote.retire()
@@ -185,6 +190,8 @@ class ProcessInstance(Instance):
             message = f"cannot give the sandbox its limits and code: {error}"
             raise CallError(Reason.START_FAILED, message) from None
         limits = limits_without_cgroups(function, self._cgroup, namespaces=spec.namespaces)
+        if "memory" in limits:
+            self._memory_limit.apply(self.pid, function.memory)
         if spec.agent:
             set_from_outside(self.pid, limits)
         if isinstance(function.entry, WebServer):
@@ -196,7 +203,7 @@ class ProcessInstance(Instance):
         self.output.flush()
 
     def ran_out_of_memory(self) -> bool:
-        return self._cgroup.had_memory_kill()
+        return self._memory_limit.was_passed or self._cgroup.had_memory_kill()
 
     async def pause(self) -> None:
         # Not the freezer: under v1 a frozen process would survive the server's death.
@@ -272,6 +279,9 @@ class ProcessInstance(Instance):
             if not self._exited.done():
                 self.zygote.stop()  # it is stuck, and takes its forks with it
             code = await self._exited
+        self._memory_limit.remove()
+        if self._listener:
+            self.zygote.on_outdated.discard(self._listener.leaving)
         taken = "was lost with its zygote" if self._exited and code is None else ""
         ended = Exit(code, self.ran_out_of_memory() and code in KILLED, taken)
         if taken and self.zygote.spec.loads_function:  # whose limit is the function's own

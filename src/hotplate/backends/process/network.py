@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -91,14 +92,19 @@ class UserNetwork:
         else:
             arguments = ["--configure", "--mtu=65520", f"--userns-path={users}"]
             arguments += ["--netns-type=path", network, "tap0"]
-        self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", _TIED_TO_STDIN, "uplink", tool, *arguments],
-            env={},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        # systemd signals every process, and these are for the server. The tool inherits the mask.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGHUP])
+        try:
+            self._shell = subprocess.Popen(
+                ["/bin/sh", "-c", _TIED_TO_STDIN, "uplink", tool, *arguments],
+                env={},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     async def until_up(self) -> None:
         routes = Path(f"/proc/{self._pid}/net/route")
