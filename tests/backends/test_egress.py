@@ -123,6 +123,11 @@ def test_the_hosts_loopback_is_refused(server, on_loopback, name, host):
     assert '"localhost:7001"' in log
 
 
+def test_a_socket_that_has_been_outside_cannot_listen_there(server):
+    reused = f"(s := socket.socket()).connect_ex(({hosts.PUBLIC!r}, 81)) and s.listen()"
+    assert ask(server, "public", reused) == "PermissionError"
+
+
 def test_names_in_the_hosts_file_can_be_allowed(server, on_loopback):
     assert ask(server, "local", on_loopback.replace("HOST", "'localhost'")) == 7001
     assert ask(server, "local", "reach('listed.example')") == f"{hosts.PRIVATE} 80"

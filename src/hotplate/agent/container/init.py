@@ -62,7 +62,7 @@ def _use_guard() -> None:
     try:
         guard = socket.socket(socket.AF_UNIX)
         guard.connect(handover.IN_A_CONTAINER)
-        handover.give(guard.detach(), stderr=True)
+        handover.give(guard.detach(), ["connect"], stderr=True)
     except OSError as error:
         sys.exit(f"`network` cannot be enforced in this container: {error}")
 

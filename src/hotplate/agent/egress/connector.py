@@ -1,4 +1,4 @@
-"""Answers a sandbox's `connect` and `socket` calls."""
+"""Answers a sandbox's `connect`, `listen` and `socket` calls."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import ipaddress
 import os
 import socket
 import struct
+import threading
+from functools import partial
 from typing import Any, Callable, NamedTuple
 
 from ..isolation import linux, seccomp
@@ -19,7 +21,12 @@ from .system_names import SystemNames
 
 _TCP, _MULTIPATH_TCP = 6, 262
 _CLOSED, _LISTENING = 7, b"0A"
+_LONGEST_BACKLOG = 2**31 - 1
+_MOST_BLOCKING = 256
+"""Each blocking `connect` takes a thread of the guard's until it ends."""
 _LOOPBACK = {4: ipaddress.ip_address("127.0.0.1"), 6: ipaddress.ip_address("::1")}
+
+Respond = Callable[[], None]
 
 
 class Site(NamedTuple):
@@ -28,6 +35,10 @@ class Site(NamedTuple):
     names: Callable[[], SystemNames]
     new_socket: Callable[..., socket.socket]
     """Makes a socket that reaches the outside."""
+    is_outside: Callable[[socket.socket], bool]
+    """Whether `new_socket` made it."""
+    locks_sockets: bool
+    """Whether they have to be locked to their peers, as no Landlock rule stops `connect`."""
     has_hosts_loopback: bool
     """Whether the guard's loopback is the host's, and so another than the sandbox's."""
 
@@ -38,55 +49,85 @@ class Connector:
     ) -> None:
         """With no policy, everything is allowed. `log` is given the thread that was refused."""
         self._site, self._policy, self._answers, self._log = site, policy, answers, log
+        self._waiting = threading.Semaphore(_MOST_BLOCKING)
 
     def answer(self, listener: int) -> None:
         try:
             call = SystemCall(listener)
         except (FileNotFoundError, InterruptedError):  # a signal has ended the call
             return
+        # The answer comes only once our copies are closed, or a socket could outlive its `close`.
         try:
             if call.number == seccomp.number_of("socket"):
-                self._make_datagram_socket(call)
+                respond = self._make_datagram_socket(call)
             else:
+                act = self._listen if call.number == seccomp.number_of("listen") else self._connect
                 with _as_socket(call.copy_descriptor(call.integer(0))) as theirs:
-                    self._connect(call, theirs)
+                    respond = act(call, theirs)
         except OSError as error:
-            call.fail(error.errno or errno.EIO)
+            respond = partial(call.finish, error.errno or errno.EIO)
+        respond()
 
-    def _make_datagram_socket(self, call: SystemCall) -> None:
+    def _make_datagram_socket(self, call: SystemCall) -> Respond:
         family, flags, protocol = map(call.integer, range(3))
         if self._policy or protocol > 0xFF:
-            return call.proceed()
+            return call.proceed
         with self._site.new_socket(family, socket.SOCK_DGRAM, protocol) as made:
             os.set_blocking(made.fileno(), not flags & os.O_NONBLOCK)
-            return call.succeed(call.add_descriptor(made.fileno(), flags & os.O_CLOEXEC))
+            return partial(call.finish, 0, call.add_descriptor(made.fileno(), flags & os.O_CLOEXEC))
 
-    def _connect(self, call: SystemCall, theirs: socket.socket) -> None:
-        # To proceed is safe: the sandbox's own sockets have no way out, and ours are locked.
-        if not _is_unconnected_tcp(theirs):
-            return call.proceed()
-        if earlier_failure := theirs.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            return call.fail(earlier_failure)
+    def _listen(self, call: SystemCall, theirs: socket.socket) -> Respond:
+        if self._site.is_outside(theirs):
+            raise OSError(errno.EACCES, "it would listen on the host's network")
+        theirs.listen(min(call.integer(1), _LONGEST_BACKLOG))
+        return call.finish
+
+    def _connect(self, call: SystemCall, theirs: socket.socket) -> Respond:
+        if not _is_tcp(theirs):
+            # Another thread may swap the descriptor meanwhile, hence the lock or the Landlock rule.
+            return call.proceed
         given = linux.read_memory(call.thread, call.arguments[1], min(call.integer(2), 28))
-        if (found := _parse(given, theirs.family)) is None:
-            return _stay_inside(call, theirs)
-        address, where = found
-        port, is_loopback = where[1], address.is_loopback
-        if theirs.getsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE) or (
-            is_loopback and (not self._site.has_hosts_loopback or _listens(call, port))
-        ):
-            return _stay_inside(call, theirs)
+        address, where = _parse(given, theirs.family)
+        stays = bool(theirs.getsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE))
+        if address.is_loopback and not stays:
+            stays = not self._site.has_hosts_loopback or _listens(call, where[1])
+        if stays:
+            if self._site.is_outside(theirs):
+                raise OSError(errno.ECONNREFUSED, "a socket that has been outside cannot go back")
+            return self._carry_out(call, theirs, where)
         if not self._is_allowed(call, address, where):
-            return _stay_inside(call, theirs) if is_loopback else call.fail(errno.EACCES)
+            # A program that waits for its own server to listen expects to be refused.
+            raise OSError(errno.ECONNREFUSED if address.is_loopback else errno.EACCES, "refused")
+        if theirs.getsockopt(_TCP, socket.TCP_INFO, 1)[0] != _CLOSED:
+            return self._carry_out(call, theirs, where)  # which tells how an earlier call is doing
+        if earlier_failure := theirs.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            raise OSError(earlier_failure, "an earlier call has failed")
         with self._site.new_socket(theirs.family, socket.SOCK_STREAM) as ours:
             sockets.copy_options(theirs, ours)
-            sockets.lock_to_peer(ours, address, port)
-            ours.setblocking(False)
-            if (code := ours.connect_ex(where)) not in (0, errno.EINPROGRESS):
-                return call.fail(code)
+            if self._policy and self._site.locks_sockets:
+                sockets.lock_to_peer(ours, address, where[1])
             sockets.swap(call, call.integer(0), theirs, ours)
-        # A blocking call, carried out on a socket that is connecting, waits for the outcome.
-        return call.proceed() if os.get_blocking(theirs.fileno()) else call.fail(errno.EINPROGRESS)
+            return self._carry_out(call, ours, where)
+
+    def _carry_out(
+        self, call: SystemCall, shared: socket.socket, where: tuple[Any, ...]
+    ) -> Respond:
+        """Connects to our own copy of the address, which the caller cannot change any more."""
+        if not os.get_blocking(shared.fileno()):
+            return partial(call.finish, shared.connect_ex(where))
+        copy = socket.socket(fileno=os.dup(shared.fileno()))  # `dup` would set its mode
+        if not self._waiting.acquire(blocking=False):
+            copy.close()
+            raise OSError(errno.EAGAIN, "too many calls wait")
+
+        def wait() -> None:
+            with contextlib.suppress(OSError):
+                with copy:
+                    error = copy.connect_ex(where)
+                call.finish(error)
+            self._waiting.release()
+
+        return threading.Thread(target=wait, daemon=True).start
 
     def _is_allowed(self, call: SystemCall, address: Address, where: tuple[Any, ...]) -> bool:
         if self._policy is None:
@@ -106,18 +147,19 @@ def _as_socket(descriptor: int) -> socket.socket:
         raise
 
 
-def _is_unconnected_tcp(theirs: socket.socket) -> bool:
+def _is_tcp(theirs: socket.socket) -> bool:
     is_internet = theirs.family in (socket.AF_INET, socket.AF_INET6)
-    is_tcp = theirs.type == socket.SOCK_STREAM and theirs.proto in (_TCP, _MULTIPATH_TCP)
-    return is_internet and is_tcp and theirs.getsockopt(_TCP, socket.TCP_INFO, 1)[0] == _CLOSED
+    return (
+        is_internet and theirs.type == socket.SOCK_STREAM and theirs.proto in (_TCP, _MULTIPATH_TCP)
+    )
 
 
-def _parse(given: bytes, family: int) -> tuple[Address, tuple[Any, ...]] | None:
+def _parse(given: bytes, family: int) -> tuple[Address, tuple[Any, ...]]:
     """From a `sockaddr`, the address that packets will go to, and the argument for `connect`."""
     if len(given) < (16 if family == socket.AF_INET else 24):
-        return None
+        raise OSError(errno.EINVAL, "the address is too short")
     if struct.unpack_from("=H", given)[0] != family:
-        return None
+        raise OSError(errno.EAFNOSUPPORT, "the address is of another family")
     port = int.from_bytes(given[2:4], "big")
     address = ipaddress.ip_address(given[4:8] if family == socket.AF_INET else given[8:24])
     address = getattr(address, "ipv4_mapped", None) or address
@@ -126,11 +168,6 @@ def _parse(given: bytes, family: int) -> tuple[Address, tuple[Any, ...]] | None:
         return address, (str(address), port)
     [scope] = struct.unpack("=I", given[24:].ljust(4, b"\0"))
     return address, (f"::ffff:{address}" if address.version == 4 else str(address), port, 0, scope)
-
-
-def _stay_inside(call: SystemCall, theirs: socket.socket) -> None:
-    """A socket of ours, which is being used again after a failure, cannot go back inside."""
-    return call.fail(errno.ECONNREFUSED) if sockets.is_locked(theirs) else call.proceed()
 
 
 def _listens(call: SystemCall, port: int) -> bool:

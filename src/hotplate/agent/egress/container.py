@@ -37,7 +37,15 @@ def main(agent_port: str) -> None:
         sandbox, _ = server.accept()
     with handover.take(sandbox) as given:
         assert given.stderr is not None
-        guard = Guard(Site(lambda: names, _marked_socket, has_hosts_loopback=False))
+        guard = Guard(
+            Site(
+                lambda: names,
+                _marked_socket,
+                _is_marked,
+                locks_sockets=True,
+                has_hosts_loopback=False,
+            )
+        )
         guard.serve(policy, given._replace(dns=dns), Log(os.dup(given.stderr)))
 
 
@@ -45,3 +53,7 @@ def _marked_socket(family: int, kind: int) -> socket.socket:
     made = socket.socket(family, kind)
     made.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, firewall.MARK)
     return made
+
+
+def _is_marked(connection: socket.socket) -> bool:
+    return connection.getsockopt(socket.SOL_SOCKET, socket.SO_MARK) == firewall.MARK

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ..isolation import seccomp
@@ -37,26 +37,18 @@ def dns_sockets() -> list[socket.socket]:
     return [datagrams, socket.create_server(_DNS)]
 
 
-def give(
-    guard: int,
-    *,
-    has_filter: bool = False,
-    dns: bool = False,
-    udp: bool = False,
-    stderr: bool = False,
-) -> None:
-    """Puts this process under the guard, and closes the connection to it. Raises `OSError`.
+def give(guard: int, calls: Collection[str], *, dns: bool = False, stderr: bool = False) -> None:
+    """Has the guard answer these system calls, and closes the connection to it. Raises `OSError`.
 
-    A parent's fork `has_filter` already. With `dns`, the guard answers queries at `RESOLVER`. With
-    `udp`, it makes the datagram sockets. With `stderr`, it is sent that too.
+    With `dns`, the guard answers queries at `RESOLVER`. With `stderr`, it is sent that too.
     """
     parts, descriptors = b"n", [os.open("/proc/self/ns/net", os.O_RDONLY)]
-    if not has_filter:
-        parts += _LISTENER
-        descriptors.append(seccomp.Notifier(udp=udp).listen())
-    if dns:
+    if dns:  # before the filter, which nobody answers yet
         parts += _DNS_SOCKETS
         descriptors += [each.detach() for each in dns_sockets()]
+    if calls:
+        parts += _LISTENER
+        descriptors.append(seccomp.Notifier(calls).listen())
     if stderr:
         parts += _STDERR
         descriptors.append(os.dup(2))
@@ -80,9 +72,9 @@ def take(sandbox: socket.socket) -> Iterator[Given]:
         for descriptor in descriptors:
             stack.callback(os.close, descriptor)
         network = os.fstat(descriptors.pop(0)).st_ino
-        listener = descriptors.pop(0) if _LISTENER in parts else None
         dns = [
             stack.enter_context(socket.socket(fileno=os.dup(descriptors.pop(0))))
             for _ in range(2 if _DNS_SOCKETS in parts else 0)
         ]
+        listener = descriptors.pop(0) if _LISTENER in parts else None
         yield Given(network, listener, dns, descriptors.pop(0) if _STDERR in parts else None)

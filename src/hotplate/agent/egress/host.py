@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import ipaddress
 import os
 import signal
 import socket
@@ -12,10 +13,12 @@ import traceback  # noqa: F401 (as nobody, it may be unable to import this when 
 from typing import Any, NoReturn
 
 from ..control import Control
-from ..isolation import linux
-from . import handover, system_names
+from ..isolation import landlock, linux, own_network
+from . import handover, sockets, system_names
 from .connector import Site
 from .guard import Guard, Log
+
+_NETNS_COOKIE = 71
 
 
 def main(descriptor: str, user: str) -> NoReturn:
@@ -27,7 +30,7 @@ def main(descriptor: str, user: str) -> NoReturn:
     # Its own user owns the sandboxes' namespaces, which is all the privilege that it needs.
     linux.libc.setfsuid(int(user))
     linux.drop_capabilities()
-    guard = Guard(Site(system_names.following_changes(), socket.socket, has_hosts_loopback=True))
+    guard = Guard(_site())
     with contextlib.suppress(ConnectionError):
         while True:
             for request in control.receive():
@@ -36,6 +39,26 @@ def main(descriptor: str, user: str) -> NoReturn:
                 threading.Thread(target=_serve, args=arguments, daemon=True).start()
                 del arguments
     os._exit(0)
+
+
+def _site() -> Site:
+    locks_sockets = landlock.version() < own_network.TCP_RULES_SINCE
+    with socket.socket() as trial:
+        hosts = _network_of(trial)
+        if locks_sockets:  # and if this fails, no sandbox starts
+            sockets.lock_to_peer(trial, ipaddress.IPv4Address(0), 0)
+    names = system_names.following_changes()
+    return Site(
+        names,
+        socket.socket,
+        lambda each: _network_of(each) == hosts,
+        locks_sockets,
+        has_hosts_loopback=True,
+    )
+
+
+def _network_of(connection: socket.socket) -> bytes:
+    return connection.getsockopt(socket.SOL_SOCKET, _NETNS_COOKIE, 8)
 
 
 def _serve(guard: Guard, policy: dict[str, Any] | None, sandbox: socket.socket, log: Log) -> None:

@@ -55,11 +55,8 @@ class SystemCall:
             _ADD_DESCRIPTOR, _DESCRIPTOR.pack(self._id, _AT_THIS_NUMBER, own, number, flags)
         )
 
-    def succeed(self, result: int) -> None:
-        self._respond(result, 0, 0)
-
-    def fail(self, code: int) -> None:
-        self._respond(0, -code, 0)
+    def finish(self, error: int = 0, result: int = 0) -> None:
+        self._respond(result, -error, 0)
 
     def proceed(self) -> None:
         """Lets the kernel carry the call out, with whatever its arguments point to by then."""

@@ -61,13 +61,13 @@ class Policy:
 
     def refusal_of_connection(self, target: Target) -> str:
         address = f"[{target.address}]" if target.address.version == 6 else str(target.address)
-        name = next(iter([*target.listed, *target.answered]), None)
-        if name is None:
-            wanted = f"{address}:{target.port}"
-            return self._refusal(f"a connection to {wanted}", wanted)
-        is_name_enough = target.listed or not any(target.address in each for each in self._local)
-        wanted = f"{name if is_name_enough else address}:{target.port}"
-        return self._refusal(f"a connection to {name}:{target.port} ({target.address})", wanted)
+        names = [*target.answered, *target.listed]
+        what = (
+            f"{names[0]}:{target.port} ({target.address})" if names else f"{address}:{target.port}"
+        )
+        is_local = any(target.address in each for each in self._local)
+        wanted = next(iter(target.listed if is_local else names), address)
+        return self._refusal(f"a connection to {what}", f"{wanted}:{target.port}")
 
     def refusal_of_look_up(self, name: str) -> str:
         return self._refusal(f"to look up {name}", name)

@@ -41,7 +41,8 @@ _SEARCHED_FOR_EPOLL = 1024
 def lock_to_peer(connection: socket.socket, address: Address, port: int) -> None:
     """Has the socket drop, for good, every packet from elsewhere.
 
-    A sandbox could disconnect it and aim it at another host, or listen on it. Neither then works.
+    A sandbox that aims it at another host then gets no connection. Recent kernels let only an
+    administrator do this to a TCP socket.
     """
     version = [(_LOAD_BYTE, _IP_HEADER), (_SHIFT_RIGHT, 4)]
     checks = [(version, address.version), ([(_LOAD_HALF, 0)], port)]
@@ -58,10 +59,6 @@ def lock_to_peer(connection: socket.socket, address: Address, port: int) -> None
     connection.setsockopt(socket.SOL_SOCKET, _LOCK_FILTER, 1)
 
 
-def is_locked(connection: socket.socket) -> bool:
-    return bool(connection.getsockopt(socket.SOL_SOCKET, _LOCK_FILTER))
-
-
 def copy_options(source: socket.socket, target: socket.socket) -> None:
     for level, names in _OPTIONS.items():
         for name in names:
@@ -72,7 +69,7 @@ def copy_options(source: socket.socket, target: socket.socket) -> None:
 
 def swap(call: SystemCall, number: int, old: socket.socket, new: socket.socket) -> None:
     """Replaces the caller's descriptor. Netty and others add a socket to an epoll set before they
-    connect it, so the new one joins any set that the old one is in."""
+    connect it, so the new one takes the old one's place in any set."""
     os.set_blocking(new.fileno(), os.get_blocking(old.fileno()))
     entry = rb"tfd:\s*%d events:\s*(\w+) data:\s*(\w+) +pos:\d+ ino:%x " % (
         number,
@@ -82,7 +79,7 @@ def swap(call: SystemCall, number: int, old: socket.socket, new: socket.socket) 
         with contextlib.suppress(FileNotFoundError):
             if found := re.search(entry, call.read_proc(f"fdinfo/{epoll}")):
                 copy = call.copy_descriptor(epoll)
-                _add_as(number, new, copy, int(found[1], 16), int(found[2], 16))
+                _swap_in_set(number, old, new, copy, int(found[1], 16), int(found[2], 16))
                 os.close(copy)
     call.replace_descriptor(number, new.fileno())
 
@@ -97,12 +94,16 @@ def _epoll_sets(thread: int) -> list[int]:
     return sets
 
 
-def _add_as(number: int, new: socket.socket, epoll: int, events: int, data: int) -> None:
+def _swap_in_set(
+    number: int, old: socket.socket, new: socket.socket, epoll: int, events: int, data: int
+) -> None:
     """A set knows a socket by its number in whoever added it. Only a child has that number free."""
     if (child := os.fork()) == 0:
         try:
             epoll = os.dup(epoll) if epoll == number else epoll
-            linux.add_to_epoll(epoll, os.dup2(new.fileno(), number), events, data)
+            added = os.dup(new.fileno()) if new.fileno() == number else new.fileno()
+            linux.change_epoll(epoll, linux.EPOLL_REMOVE, os.dup2(old.fileno(), number), 0, 0)
+            linux.change_epoll(epoll, linux.EPOLL_ADD, os.dup2(added, number), events, data)
         finally:
             os._exit(0)
     with contextlib.suppress(ChildProcessError):  # in a container, the kernel reaps it

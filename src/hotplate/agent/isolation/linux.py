@@ -31,8 +31,9 @@ DROP_BOUNDING_CAPABILITY = 24
 SET_CHILD_SUBREAPER = 36
 SET_NO_NEW_PRIVILEGES = 38
 
+EPOLL_ADD, EPOLL_REMOVE = 1, 2
+
 _DETACH = 2
-_EPOLL_ADD = 1
 _CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -90,9 +91,9 @@ def read_memory(pid: int, address: int, size: int) -> bytes:
     return into.raw[:count]
 
 
-def add_to_epoll(epoll: int, descriptor: int, events: int, data: int) -> None:
+def change_epoll(epoll: int, change: int, descriptor: int, events: int, data: int) -> None:
     layout = "=IQ" if os.uname().machine == "x86_64" else "IQ"  # only there is it packed
-    _call("epoll_ctl", epoll, _EPOLL_ADD, descriptor, struct.pack(layout, events, data))
+    _call("epoll_ctl", epoll, change, descriptor, struct.pack(layout, events, data))
 
 
 def drop_capabilities() -> None:

@@ -10,7 +10,10 @@ import struct
 from typing import Any
 
 from ..egress import handover
-from . import linux
+from . import landlock, linux
+
+TCP_RULES_SINCE = 4
+_CREATE_RULESET, _CONNECT_TCP = 444, 2
 
 _SET_FLAGS, _SET_ADDRESS, _UP = 0x8914, 0x8916, 0x1
 _LOOPBACK_INDEX = 1
@@ -36,7 +39,11 @@ def use_guard(guard: int, settings: dict[str, Any], *, inherited: bool = False) 
     restricted = settings["restricted"]
     if restricted and not inherited:
         use_resolver(handover.RESOLVER)
-    handover.give(guard, has_filter=inherited, dns=restricted, udp=not restricted)
+        if landlock.version() >= TCP_RULES_SINCE:
+            ruleset = struct.pack("QQ", 0, _CONNECT_TCP)
+            landlock.enforce(linux.syscall(_CREATE_RULESET, ruleset, len(ruleset), 0))
+    calls = ["connect", "listen" if restricted else "socket"]
+    handover.give(guard, [] if inherited else calls, dns=restricted)
 
 
 def _add_addresses(*, ipv6: bool) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import errno
 import os
@@ -10,7 +9,6 @@ import socket
 import struct
 import sys
 from collections.abc import Collection
-from functools import partial
 
 from . import linux
 
@@ -61,6 +59,7 @@ _OTHERS = {
     "clone": (56, 220),
     "clone3": (435, 435),
     "connect": (42, 203),
+    "listen": (50, 201),
     "seccomp": (317, 277),
     "sendmmsg": (307, 269),
     "sendmsg": (46, 211),
@@ -74,7 +73,7 @@ _COLUMNS = {"x86_64": 0, "aarch64": 1}
 _X32_CALLS = 0x40000000
 _NEW_NAMESPACES = 0x7E020000
 _FILTER_MODE = 2
-_SET_FILTER, _NEW_LISTENER, _ONLY_A_KILL_INTERRUPTS = 1, 0x8, 0x20
+_SET_FILTER, _NEW_LISTENER = 1, 0x8
 
 _FAST_OPEN = 0x20000000
 _SEND_FLAGS = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
@@ -130,16 +129,17 @@ class Refusal(Filter):
 
 
 class Notifier(Filter):
-    """Has another process answer `connect`, and with `udp` the making of datagram sockets.
+    """Has another process answer some of `connect`, `listen`, and `socket` for datagrams.
 
     It refuses the other ways to send a socket's first packet, and to choose where packets go.
     """
 
-    def __init__(self, *, udp: bool) -> None:
+    def __init__(self, calls: Collection[str]) -> None:
         allow, notify = _returning(_ALLOW), _returning(_NOTIFY)
         unsupported = _returning(_ERRNO | errno.EOPNOTSUPP)
         program = [*_native_calls_only(), *_refusing(["io_uring_setup"])]
-        program += _when(number_of("connect"), notify)
+        for call in sorted(set(calls) - {"socket"}):
+            program += _when(number_of(call), notify)
         for call, flags in _SEND_FLAGS.items():
             is_fast_open = (_IF_ANY_BIT, 0, 1, _FAST_OPEN)
             program += _when(number_of(call), _argument(flags), is_fast_open, unsupported, allow)
@@ -149,7 +149,7 @@ class Notifier(Filter):
             for step in (_argument(1), *_when(level, _argument(2), *_when(option, unsupported)))
         ]
         program += _when(number_of("setsockopt"), *options, allow)
-        if udp:
+        if "socket" in calls:
             families = [*_when(socket.AF_INET, notify), *_when(socket.AF_INET6, notify)]
             kind = [_argument(1), (_AND, 0, 0, 0xF)]
             datagrams = _when(socket.SOCK_DGRAM, _argument(0), *families)
@@ -158,11 +158,8 @@ class Notifier(Filter):
 
     def listen(self) -> int:
         """Installs the filter, and returns the descriptor on which its calls are answered."""
-        install = partial(linux.syscall, number_of("seccomp"), _SET_FILTER)
         try:
-            with contextlib.suppress(OSError):  # the second flag is from Linux 5.19
-                return install(_NEW_LISTENER | _ONLY_A_KILL_INTERRUPTS, self._program)
-            return install(_NEW_LISTENER, self._program)
+            return linux.syscall(number_of("seccomp"), _SET_FILTER, _NEW_LISTENER, self._program)
         except OSError as error:
             cause = os.strerror(error.errno or 0)
             raise OSError(f"seccomp's user notification cannot be used: {cause}") from None

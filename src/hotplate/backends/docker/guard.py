@@ -28,7 +28,7 @@ NETWORK = "bridge"
 
 _REPOSITORY, _TAG = "localhost/hotplate-empty", "1"
 _MEMORY = 64 * MIB
-_MOST_THREADS = 64
+_MOST_THREADS = 320
 _NETWORK_KEYS = ("NetworkMode", "PortBindings", "Dns", "DnsSearch", "DnsOptions", "ExtraHosts")
 
 

@@ -17,8 +17,8 @@ Trial = Callable[[Template, str | None], Awaitable[None]]
 """Starts and stops a sandbox, with a network tool if one is given. Raises `CallError`."""
 
 _TRIAL = Template(Environment("probe"), Network.NONE)
-_GUARD_SINCE = (5, 9)
-"""From then on, the answer to a system call can put a descriptor in its caller."""
+_GUARD_SINCE = (5, 14)
+"""From then on, a socket tells which network it is in."""
 
 
 class NetworkChoice:
@@ -70,7 +70,7 @@ class NetworkChoice:
             f"{lack}; functions with `network: public` or `allow` do not start, and web servers "
             "listen on the host's network"
         )
-        remedy = "use Linux 5.9 or later with user namespaces, or --backend docker"
+        remedy = "use Linux 5.14 or later with user namespaces, or --backend docker"
         by = tool or ("" if lack else "by the network guard")
         no_tool = "a server with a fixed port runs as one instance, on the host's network"
         get_tool = "with namespaces, install passt or slirp4netns and allow the use of /dev/net/tun"
