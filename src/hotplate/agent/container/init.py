@@ -55,8 +55,7 @@ def _refuse_new_sockets() -> None:
 
 
 def _use_guard() -> None:
-    from ..egress import handover
-    from ..isolation import linux
+    from ..isolation import handover, linux
 
     linux.prctl(linux.SET_NO_NEW_PRIVILEGES, 1)
     try:

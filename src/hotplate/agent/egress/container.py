@@ -9,7 +9,8 @@ import signal
 import socket
 import sys
 
-from . import firewall, handover, system_names
+from ..isolation import handover
+from . import firewall, system_names
 from .connector import Site
 from .guard import Guard, Log
 

@@ -10,7 +10,7 @@ import weakref
 from functools import partial
 from typing import Any, Callable
 
-from . import handover
+from ..isolation import handover
 from .connector import Connector, Site
 from .policy import Policy
 from .resolver import Answers, Resolver

@@ -13,8 +13,8 @@ import traceback  # noqa: F401 (as nobody, it may be unable to import this when 
 from typing import Any, NoReturn
 
 from ..control import Control
-from ..isolation import landlock, linux, own_network
-from . import handover, sockets, system_names
+from ..isolation import handover, landlock, linux, own_network
+from . import sockets, system_names
 from .connector import Site
 from .guard import Guard, Log
 

@@ -9,8 +9,7 @@ import socket
 import struct
 from typing import Any
 
-from ..egress import handover
-from . import landlock, linux
+from . import handover, landlock, linux
 
 TCP_RULES_SINCE = 4
 _CREATE_RULESET, _CONNECT_TCP = 444, 2

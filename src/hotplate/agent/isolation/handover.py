@@ -8,7 +8,7 @@ import socket
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from ..isolation import seccomp
+from . import seccomp
 
 RESOLVER = "127.0.0.1"
 IN_A_CONTAINER = "\0hotplate-guard"
