@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import aiohttp
 import pytest
 
+from tests.backends.test_process_isolation import NO_NAMESPACES
 from tests.support.marks import needs_node
 from tests.support.packages import repackaged
 from tests.support.server import Server, is_running
@@ -337,9 +338,9 @@ def test_a_fixed_port_gets_a_network_of_its_own_with_a_way_out(serve, tmp_path, 
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         server = serve(server_files(port), env=path_with(tmp_path, tool))
-        if "runs as one instance" in server.log:
-            pytest.skip(f"{tool} does not work on this machine")
         assert sandboxes_for_two_calls(server) == 2
+        if not any(each.name().startswith(tool[:4]) for each in server.descendants()):
+            pytest.skip(f"{tool} does not work on this machine")
         # Both tools lead a sandbox's gateway to the host's loopback.
         pid = server.sandboxes("fixed")[0]["location"].split()[1]
         with open(f"/proc/{pid}/net/route") as routes:
@@ -352,10 +353,18 @@ def test_a_fixed_port_gets_a_network_of_its_own_with_a_way_out(serve, tmp_path, 
     eventually(lambda: not any(map(is_running, processes)))
 
 
-def test_without_those_tools_a_fixed_port_runs_as_one_instance_and_says_so(serve, tmp_path):
-    server = serve(server_files(unused_port()), env=path_with(tmp_path))
+def test_without_those_tools_the_guard_gives_a_fixed_port_its_own_network(serve, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        server = serve(server_files(taken.getsockname()[1]), env=path_with(tmp_path))
+        assert sandboxes_for_two_calls(server) == 2
+    assert "host's network" not in server.log
+
+
+def test_without_namespaces_a_fixed_port_runs_as_one_instance_and_says_so(serve):
+    server = serve(server_files(unused_port()), command=NO_NAMESPACES)
     assert sandboxes_for_two_calls(server) == 1
-    assert server.log.count("runs as one instance on the host's network") == 1
+    assert server.log.count("fixed listens on the host's network") == 1
+    assert server.log.count("With its fixed port it runs as one instance") == 1
 
 
 def test_a_python_project_is_served_with_no_configuration(serve):

@@ -13,8 +13,8 @@ from functools import partial
 from typing import Any, Callable, NamedTuple
 
 from ..isolation import linux, seccomp
+from ..isolation.notifications import SystemCall
 from . import sockets
-from .notifications import SystemCall
 from .policy import Address, Policy, Target
 from .resolver import Answers
 from .system_names import SystemNames

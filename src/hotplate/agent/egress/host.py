@@ -13,7 +13,7 @@ import traceback  # noqa: F401 (as nobody, it may be unable to import this when 
 from typing import Any, NoReturn
 
 from ..control import Control
-from ..isolation import handover, landlock, linux, own_network
+from ..isolation import handover, landlock, linux
 from . import sockets, system_names
 from .connector import Site
 from .guard import Guard, Log
@@ -42,7 +42,7 @@ def main(descriptor: str, user: str) -> NoReturn:
 
 
 def _site() -> Site:
-    locks_sockets = landlock.version() < own_network.TCP_RULES_SINCE
+    locks_sockets = landlock.version() < landlock.TCP_RULES_SINCE
     with socket.socket() as trial:
         hosts = _network_of(trial)
         if locks_sockets:  # and if this fails, no sandbox starts

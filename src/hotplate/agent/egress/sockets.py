@@ -10,7 +10,7 @@ import socket
 import struct
 
 from ..isolation import linux
-from .notifications import SystemCall
+from ..isolation.notifications import SystemCall
 from .policy import Address
 
 _ATTACH_FILTER, _LOCK_FILTER = 26, 44

@@ -10,23 +10,19 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import errno
-import fcntl
 import gc
 import os
 import select
 import signal
 import socket
-import struct
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from . import attribute_calls, linux
 from .attribute_calls import Call
+from .notifications import SystemCall
 from .view import is_within
 
-_RECEIVE, _SEND, _IS_WAITING = 0xC0502100, 0xC0182101, 0x40082102
-_NOTICE = struct.Struct("=QIIiIQ6Q")
-_ANSWER = struct.Struct("=QqiI")
 _WORKING_FOLDER, _NO_FOLLOW, _EMPTY_PATH = -100, 0x100, 0x1000
 _LONGEST_PATH, _LARGEST_VALUE = 4096, 65536
 _OWN_FILES = {b"/proc/self/": b"", b"/proc/thread-self/": b"", b"/dev/fd/": b"fd/"}
@@ -89,17 +85,14 @@ class _Changes:
         self._calls = attribute_calls.by_number()
 
     def answer(self, listener: int) -> None:
-        fcntl.ioctl(listener, _RECEIVE, notice := bytearray(_NOTICE.size))
-        identity, thread, _, number, _, _, *arguments = _NOTICE.unpack(notice)
-        code = 0
+        asked, code = SystemCall(listener), 0
         try:
-            with contextlib.closing(_Caller(thread)) as caller:
-                # Only if it still waits is the thread's id certain to be the caller's.
-                fcntl.ioctl(listener, _IS_WAITING, struct.pack("Q", identity))
-                self._carry_out(self._calls[number], arguments, caller)
+            with contextlib.closing(_Caller(asked.thread)) as caller:
+                asked.check_waiting()
+                self._carry_out(self._calls[asked.number], asked.arguments, caller)
         except OSError as error:
             code = error.errno or errno.EPERM
-        fcntl.ioctl(listener, _SEND, _ANSWER.pack(identity, 0, -code, 0))
+        asked.finish(code)
 
     def _carry_out(self, call: Call, arguments: list[int], caller: _Caller) -> None:
         named = dict(zip(call.arguments.split(), arguments))

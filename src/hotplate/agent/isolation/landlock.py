@@ -20,6 +20,9 @@ _TRUNCATE = 1 << 14
 _READ = _EXECUTE | _READ_FILE | _READ_FOLDER
 _OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 
+TCP_RULES_SINCE = 4
+_CONNECT_TCP = 2
+
 SCOPES_SINCE = 6
 _ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
 
@@ -37,6 +40,10 @@ def scopes() -> int:
     return _ruleset(0, _ABSTRACT_SOCKETS_AND_SIGNALS)
 
 
+def refuse_tcp_connections() -> None:
+    enforce(_ruleset(0, 0, network_access=_CONNECT_TCP))
+
+
 def restrict_files(abi: int, readable: Iterable[str], writable: Iterable[str]) -> None:
     everything = (1 << {1: 13, 2: 14}.get(abi, 15)) - 1
     ruleset = _ruleset(everything, _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= SCOPES_SINCE else 0)
@@ -46,8 +53,8 @@ def restrict_files(abi: int, readable: Iterable[str], writable: Iterable[str]) -
     enforce(ruleset)
 
 
-def _ruleset(file_access: int, scopes: int) -> int:
-    attributes = struct.pack("QQQ", file_access, 0, scopes)
+def _ruleset(file_access: int, scopes: int, network_access: int = 0) -> int:
+    attributes = struct.pack("QQQ", file_access, network_access, scopes)
     return linux.syscall(_CREATE_RULESET, attributes, len(attributes), 0)
 
 

@@ -11,9 +11,6 @@ from typing import Any
 
 from . import handover, landlock, linux
 
-TCP_RULES_SINCE = 4
-_CREATE_RULESET, _CONNECT_TCP = 444, 2
-
 _SET_FLAGS, _SET_ADDRESS, _UP = 0x8914, 0x8916, 0x1
 _LOOPBACK_INDEX = 1
 
@@ -38,9 +35,8 @@ def use_guard(guard: int, settings: dict[str, Any], *, inherited: bool = False) 
     restricted = settings["restricted"]
     if restricted and not inherited:
         use_resolver(handover.RESOLVER)
-        if landlock.version() >= TCP_RULES_SINCE:
-            ruleset = struct.pack("QQ", 0, _CONNECT_TCP)
-            landlock.enforce(linux.syscall(_CREATE_RULESET, ruleset, len(ruleset), 0))
+        if landlock.version() >= landlock.TCP_RULES_SINCE:
+            landlock.refuse_tcp_connections()
     calls = ["connect", "listen" if restricted else "socket"]
     handover.give(guard, [] if inherited else calls, dns=restricted)
 

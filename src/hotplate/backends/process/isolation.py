@@ -5,7 +5,6 @@ import functools
 import math
 import os
 import random
-import re
 import resource
 import sys
 from pathlib import Path
@@ -15,6 +14,7 @@ import psutil
 
 from hotplate.agent.paths import RESERVE
 from hotplate.backends.process.cgroups import Cgroup, Cgroups
+from hotplate.backends.process.machine import kernel_version
 from hotplate.backends.process.zygote import Confinement
 from hotplate.backends.sandbox import MAX_PROCESSES, OOM_SCORE
 from hotplate.model.facility import Facility
@@ -39,7 +39,7 @@ _NAMESPACE_SWITCHES = {
 @functools.cache
 def counts_processes_by_namespace() -> bool:
     """Whether RLIMIT_NPROC counts by user namespace, as it does from Linux 5.14."""
-    return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
+    return kernel_version() >= (5, 14)
 
 
 def assess(no_namespaces: str, confinement: Confinement, cgroups: Cgroups) -> list[Facility]:
@@ -56,7 +56,7 @@ def assess(no_namespaces: str, confinement: Confinement, cgroups: Cgroups) -> li
 
 def _namespaces(problem: str) -> Facility:
     if not problem:
-        detail = "user, mount, PID, IPC and UTS; network too for `network: none`"
+        detail = "user, mount, PID, IPC and UTS; network too where a function needs it"
         return Facility("namespaces", True, detail, required=True)
     detail = f"{problem}; functions can list the machine's processes"
     return Facility("namespaces", False, detail, _namespace_remedy(), required=True)

@@ -1,4 +1,4 @@
-"""System calls that wait for the guard's answer. See seccomp_unotify(2)."""
+"""System calls that wait for another process's answer. See seccomp_unotify(2)."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import re
 import struct
 
-from ..isolation import linux
+from . import linux
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x80082102, 0x40182103
 _NOTIFICATION = struct.Struct("=QI4xi12x6Q")
@@ -30,6 +30,10 @@ class SystemCall:
         """An argument that is a C `int`, whose register's upper half may hold anything."""
         return int(self.arguments[index] & 0xFFFFFFFF)
 
+    def check_waiting(self) -> None:
+        """While the call waits, its thread's id cannot have gone to another process."""
+        self._ioctl(_IS_VALID, struct.pack("=Q", self._id))
+
     def read_proc(self, name: str) -> bytes:
         with open(f"/proc/{self.thread}/{name}", "rb", 0) as file:
             return file.read()
@@ -38,8 +42,7 @@ class SystemCall:
         [group] = re.findall(rb"\nTgid:\s*(\d+)", self.read_proc("status"))
         process = linux.syscall(_PIDFD_OPEN, int(group), 0)
         try:
-            # While the call waits, its pid cannot have gone to another process.
-            self._ioctl(_IS_VALID, struct.pack("=Q", self._id))
+            self.check_waiting()
             return linux.syscall(_PIDFD_GETFD, process, number, 0)
         finally:
             os.close(process)
