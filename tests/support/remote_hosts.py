@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import subprocess
 import sys
@@ -71,6 +72,8 @@ def remote_hosts(folder):
     """Links this thread's network to the hosts. It gives the path of their DNS server's log."""
     log, near = folder / "dns.log", f"hosts{os.getpid()}"
     with contextlib.ExitStack() as stack:
+        # Tests that share the lab's network take turns, since they use the same addresses.
+        fcntl.flock(stack.enter_context(open("/proc/thread-self/ns/net")), fcntl.LOCK_EX)
         hosts = _start(stack, ["unshare", "--net", sys.executable, "-c", _SERVERS])
         hosts.stdout.readline()
         there = ("nsenter", f"--net=/proc/{hosts.pid}/ns/net")
