@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import secrets
 import tarfile
 from contextlib import asynccontextmanager
@@ -11,10 +12,14 @@ import pytest
 
 from hotplate.backends.docker import trial
 from hotplate.backends.docker.api import DockerApi, DockerError
+from hotplate.backends.docker.daemon import DaemonInfo
+from hotplate.backends.docker.exposure import Exposure
 from hotplate.backends.docker.preflight import SEPARATION, assess
 from hotplate.backends.docker.reach import Reach
 from hotplate.model.errors import CallError
-from hotplate.model.function import Environment, Template
+from hotplate.model.function import Environment, Function, Template, WebServer
+from hotplate.model.image import Platform
+from hotplate.model.network import AllowList, Destination, Network
 from tests.backends.contract import Unheard
 from tests.backends.test_docker import DockerSite
 from tests.support.docker import ON_PODMAN, container_of, docker
@@ -35,8 +40,8 @@ def site(tmp_path):
 
 
 @asynccontextmanager
-async def opened(site):
-    backend = site.backend()
+async def opened(site, **settings):
+    backend = site.backend(**settings)
     try:
         await backend.open(Unheard())
         yield backend
@@ -178,6 +183,70 @@ async def test_doctor_does_not_say_ok_of_an_engine_that_starts_nothing_or_was_no
     assert (engine.active, "OCI runtime start failed" in engine.detail) == (False, True)
     *_, untried = await trial.examine(os.environ | {"HOTPLATE_PYTHON_IMAGE": "127.0.0.1:1/absent"})
     assert (untried.active, untried.remedy) == (False, "docker pull 127.0.0.1:1/absent:latest")
+
+
+UNGUARDABLE = {
+    "gVisor by default": ({"DefaultRuntime": "runsc"}, {}, "under gVisor"),
+    "gVisor by another name": (
+        {"Runtimes": {"safe": {"path": "/usr/bin/runsc"}}},
+        {"runtime": "safe"},
+        "under gVisor",
+    ),
+    "an old kernel": ({"KernelVersion": "5.4.0-216-generic"}, {}, "older than 5.14"),
+    "the host's network": ({}, {"host_config": {"NetworkMode": "host"}}, "`host` is shared"),
+    "another's network": (
+        {},
+        {"host_config": {"NetworkMode": "container:a"}},
+        "`container:a` is shared",
+    ),
+}
+
+
+@needs("docker")
+@pytest.mark.parametrize(("facts", "settings", "cause"), UNGUARDABLE.values(), ids=UNGUARDABLE)
+async def test_where_no_guard_can_work_a_function_that_needs_one_does_not_start(
+    site, answers, facts, settings, cause
+):
+    async def as_that_engine(path, body, send):
+        assert path != "containers/create"
+        return await send() | facts if path == "info" else await send()
+
+    answers(as_that_engine)
+    listed = AllowList((Destination("example.com"),))
+    plain = site.function("")
+    async with opened(site, **settings) as backend:
+        for access, setting in ((Network.PUBLIC, "public"), (listed, "{allow: [...]}")):
+            [fitted] = await backend.fit([replace(plain, network=access)])
+            # A function may have been fitted while the engine was down.
+            with pytest.raises(CallError) as raised:
+                await backend.start("one", fitted.template())
+            for error in (fitted.defect, raised.value):
+                assert error.message.startswith(f"`network: {setting}` cannot be enforced: ")
+                assert cause in error.message
+        assert (await backend.fit([plain]))[0].defect is None
+
+
+@pytest.mark.parametrize(
+    ("facts", "separates", "callers"),
+    [
+        ({}, True, "programs on the engine's host"),
+        ({}, False, "programs on the engine's host and other containers"),
+        ({"Rootless": True}, False, "other containers"),
+        ({"Rootless": True}, True, None),
+        ({"OperatingSystem": "Docker Desktop"}, True, None),
+    ],
+)
+def test_a_web_server_s_warning_says_who_can_call_it(caplog, facts, separates, callers):
+    server = WebServer(("serve",), 8080)
+    web = Function("web", "1", server, Environment("python"))
+    action = Function("action", "1", server, Environment("runtime", server=server))
+    exposure, info = Exposure(), DaemonInfo(Platform("amd64"), facts, True, separates=separates)
+    for function in (web, action, web):
+        exposure.warn(function, info, can_guard=False)
+    assert re.findall(r"(\w+): .* where (.*) can call", caplog.text) == [("web", callers)] * bool(
+        callers
+    )
+    assert "network: public" not in caplog.text
 
 
 PODMAN = {

@@ -1,13 +1,25 @@
 """What is true of Docker alone. See test_containers.py for the rest."""
 
+import errno
 import json
 import os
+import re
+import socket
 
 import pytest
 
+from hotplate.backends.containers.layout import AUTO_PORT
 from tests.server.test_dependencies import HANDLER, IN_WHEELS, OFFLINE, requiring, source_package
 from tests.support.cable import Cable
-from tests.support.docker import ON_PODMAN, container_of, docker, inspect, owner_of, things_of
+from tests.support.docker import (
+    ENGINE,
+    ON_PODMAN,
+    container_of,
+    docker,
+    inspect,
+    owner_of,
+    things_of,
+)
 from tests.support.images import Repository, busybox
 from tests.support.server import Server, hotplate
 from tests.support.services import BUSYBOX_IMAGE, PYTHON_IMAGE, needs
@@ -93,6 +105,32 @@ def test_ports_can_be_published_on_loopback(serve):
     assert "not permitted" in server.call("f", b"socket.socket()").text
     ports = inspect(server.sandboxes("web")[0])["NetworkSettings"]["Ports"]
     assert [each["HostIp"] for bound in ports.values() for each in bound] == ["127.0.0.1"]
+
+
+@pytest.mark.skipif(ENGINE == "rootless", reason="its containers have no address on the host")
+def test_start_up_names_each_web_server_that_can_be_called_past_hotplate(serve):
+    config = """
+        environments: {python: {pool_size: 0}}
+        functions:
+          f: {}
+          fixed: &fixed {command: [python3, -m, http.server, "8000"], port: 8000}
+          auto: &auto {command: [sh, -c, "exec python3 -m http.server $PORT"], port: auto}
+          offline: {<<: *fixed, network: none}
+          offline-auto: {<<: *auto, network: none}
+          advised: {command: [python3, -m, http.server, -b, 127.0.0.1, "8000"], port: 8000}
+          guarded: {<<: *fixed, network: public}
+    """
+    server = serve({"hotplate.yaml": config, "f.py": EVAL}, *DOCKER)
+    named = re.findall(r"([\w-]+): its server listens .* past hotplate", server.log)
+    assert sorted(named) == ["advised", "auto", "fixed", "offline", "offline-auto"]
+    for name in named:
+        assert server.call(f"{name}/f.py").text == EVAL
+        [network] = inspect(server.sandboxes(name)[0])["NetworkSettings"]["Networks"].values()
+        with socket.socket() as direct:
+            failure = direct.connect_ex(
+                (network["IPAddress"], AUTO_PORT if "auto" in name else 8000)
+            )
+        assert failure == (errno.ECONNREFUSED if name == "advised" else 0), name
 
 
 def test_the_next_start_removes_what_a_killed_server_left_and_nothing_else(serve, server):

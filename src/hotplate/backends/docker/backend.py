@@ -20,12 +20,14 @@ from hotplate.backends.docker import guard, spec
 from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.daemon import Daemon, DaemonInfo
 from hotplate.backends.docker.endpoint import find_endpoint
-from hotplate.backends.docker.facts import is_rootless
+from hotplate.backends.docker.exposure import Exposure
+from hotplate.backends.docker.facts import is_desktop, is_rootless
 from hotplate.backends.docker.images import Images, LocalImage
 from hotplate.backends.docker.instance import DockerInstance
 from hotplate.backends.docker.preflight import describe, unreachable
 from hotplate.backends.docker.settings import DockerSettings
 from hotplate.backends.docker.volumes import Volumes
+from hotplate.backends.egress import cannot_enforce
 from hotplate.backends.host_volumes import HostVolumes, needs_a_cluster
 from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.model.errors import CallError, Reason
@@ -54,6 +56,7 @@ class DockerBackend:
         self._starting = asyncio.Semaphore(settings.parallel_starts)
         self._images = Images(self._daemon, catalog)
         self._empty_image: SingleFlight[None, str] = SingleFlight()
+        self._exposure = Exposure()
         self._digests = image_resolution.DigestCache(self._images.look_up, _LOOKUP_TIMEOUT)
         self._wanted: set[Environment] | None = None
         """The environments of the latest `prepare`, and any that have been asked for since."""
@@ -88,7 +91,7 @@ class DockerBackend:
         if afresh:
             self._catalog.forget_tags()
             self._images.forget()
-        functions = [_checked(function.without_a_cluster()) for function in functions]
+        functions = [self._checked(function.without_a_cluster()) for function in functions]
         look_up = partial(self._digests.get, refresh=afresh)
         return await image_resolution.resolve(functions, self._settings.images, look_up)
 
@@ -100,6 +103,7 @@ class DockerBackend:
         self, environments: Collection[Environment], functions: Collection[Function]
     ) -> None:
         self._wanted = wanted = set(environments)
+        self._exposure.keep(functions)
         name_of = self._settings.images.of
         self._digests.keep(set(map(name_of, wanted)))
         self._images.keep(self._digests, {each.pinned or name_of(each) for each in wanted})
@@ -134,6 +138,17 @@ class DockerBackend:
         await self._catalog.close()
         await self._daemon.close()
 
+    def _checked(self, function: Function) -> Function:
+        if lack := needs_a_cluster(function.environment) or unmountable(function.environment):
+            return function.with_defect(Reason.START_FAILED, lack)
+        info = self._daemon.known
+        obstacle = guard.obstacle(info.raw if info else {}, self._settings)
+        if obstacle and allowed(function.network) is not None:
+            message = cannot_enforce(function.network, obstacle)
+            return function.with_defect(Reason.START_FAILED, message)
+        self._exposure.warn(function, info, can_guard=not obstacle)
+        return function
+
     def _want(self, environment: Environment) -> None:
         if self._wanted is not None and environment.dependencies:
             self._wanted.add(environment)
@@ -157,11 +172,13 @@ class DockerBackend:
         if offline and template.own_ports and not info.routable:
             message = "a port with `network: none` needs an engine whose containers are routable"
             raise CallError(Reason.START_FAILED, message)
+        is_guarded = allowed(template.network) is not None
+        if is_guarded and (obstacle := guard.obstacle(info.raw, self._settings)):
+            raise CallError(Reason.START_FAILED, cannot_enforce(template.network, obstacle))
         image, secret = await self._image(template.environment), secrets.token_hex(16)
         mounts = await self._mounts(template.environment, image)
         # An internal network cannot publish a port. There, the agent's filter is all there is.
         network = await self._daemon.network(internal=offline and info.routable)
-        is_guarded = allowed(template.network) is not None
         network = guard.NETWORK if is_guarded else network
         environment = template.environment
         located = await self._host_volumes.locate(environment, spec.user_of(environment, image))
@@ -201,9 +218,8 @@ class DockerBackend:
     def _shares_kernel(self, info: DaemonInfo) -> bool:
         """Whether a container's files have this machine's inodes, and not a virtual machine's."""
         runtime = self._settings.runtime or info.raw.get("DefaultRuntime")
-        is_desktop = "Docker Desktop" in info.raw.get("OperatingSystem", "")
         is_same = info.raw.get("KernelVersion") == os.uname().release
-        return is_same and not is_desktop and runtime in ("runc", "crun")
+        return is_same and not is_desktop(info.raw) and runtime in ("runc", "crun")
 
     async def _image(self, environment: Environment) -> LocalImage:
         await self._daemon.info()
@@ -232,9 +248,3 @@ class DockerBackend:
         else:
             python = await self._images.get(self._settings.images.python, None)
             yield await self._volumes.make_bundle(self._bundles, python.digest)
-
-
-def _checked(function: Function) -> Function:
-    if lack := needs_a_cluster(function.environment) or unmountable(function.environment):
-        return function.with_defect(Reason.START_FAILED, lack)
-    return function

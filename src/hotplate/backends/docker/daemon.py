@@ -92,9 +92,14 @@ class Daemon:
         """Connects if need be. Raises `DockerError` while the daemon cannot be reached."""
         return await self._info.get(None, self._connect)
 
+    @property
+    def known(self) -> DaemonInfo | None:
+        """What `info` has found, unless the daemon has not been reached."""
+        return self._info.done.get(None)
+
     def abilities(self) -> Abilities:
         """What can be done to a running container, as far as is known by now."""
-        raw = known.raw if (known := self._info.done.get(None)) else {}
+        raw = self.known.raw if self.known else {}
         cgroups = has_cgroups(raw)
         # Debian's runsc has no `update` command.
         return Abilities(

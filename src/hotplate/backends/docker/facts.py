@@ -1,5 +1,6 @@
 """What a daemon's `/info` says of the kind of engine that it is."""
 
+import re
 from typing import Any
 
 
@@ -28,6 +29,11 @@ def is_gvisor(info: dict[str, Any], runtime: str | None) -> bool:
     return any(
         "runsc" in each for each in (name, entry.get("path", ""), entry.get("runtimeType", ""))
     )
+
+
+def kernel_version(info: dict[str, Any]) -> tuple[int, ...]:
+    """Empty if the daemon does not say."""
+    return tuple(map(int, re.findall(r"\d+", info.get("KernelVersion") or "")[:2]))
 
 
 def has_containerd_store(info: dict[str, Any]) -> bool:

@@ -16,7 +16,9 @@ from hotplate.backends.containers import layout
 from hotplate.backends.docker import spec
 from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.daemon import Daemon
+from hotplate.backends.docker.facts import is_gvisor, kernel_version
 from hotplate.backends.docker.output import AttachStream
+from hotplate.backends.docker.settings import DockerSettings
 from hotplate.backends.egress import cannot_enforce, guard_policy
 from hotplate.backends.sandbox import OOM_SCORE
 from hotplate.model.errors import CallError, Reason
@@ -26,21 +28,34 @@ from hotplate.model.units import MIB
 NETWORK = "bridge"
 """The engine's default network. On any other, its DNS server would need a way round the guard."""
 
-_REPOSITORY, _TAG = "localhost/hotplate-empty", "1"
+_IMAGE = "localhost/hotplate-empty:1"
+_SINCE = (5, 14)
+"""From then on, a socket tells which network it is in."""
 _MEMORY = 64 * MIB
 _MOST_THREADS = 320
 _NETWORK_KEYS = ("NetworkMode", "PortBindings", "Dns", "DnsSearch", "DnsOptions", "ExtraHosts")
 
 
+def obstacle(info: dict[str, Any], settings: DockerSettings) -> str:
+    """Why no guard can work with this daemon and these settings, or empty if one can."""
+    mode = str(settings.host_config.get("NetworkMode", NETWORK))
+    if mode == "host" or mode.startswith("container:"):
+        return f"the network `{mode}` is shared with others"
+    if is_gvisor(info, settings.runtime):
+        return "under gVisor each container has a kernel of its own, which no guard can act in"
+    if () < kernel_version(info) < _SINCE:
+        return "the engine's Linux is older than {}.{}".format(*_SINCE)
+    return ""
+
+
 async def empty_image(api: DockerApi) -> str:
     """An image with no files, so that nothing of a function's runs with a guard's capabilities."""
-    name = f"{_REPOSITORY}:{_TAG}"
-    if not await api.find(f"images/{name}/json"):
+    if not await api.find(f"images/{_IMAGE}/json"):
         tarfile.open(fileobj=(archive := io.BytesIO()), mode="w").close()
-        query = {"fromSrc": "-", "repo": _REPOSITORY, "tag": _TAG}
+        query = {"fromSrc": "-", "repo": _IMAGE}  # Podman 4 ignores a separate `tag`
         async with api.stream("POST", "images/create", archive.getvalue(), **query) as response:
             await response.read()
-    return name
+    return _IMAGE
 
 
 class GuardContainer:
@@ -75,9 +90,6 @@ class GuardContainer:
                 "Init": False,
             },
         }
-        mode = own["HostConfig"]["NetworkMode"]
-        if mode == "host" or mode.startswith("container:"):
-            raise self._failure(f"the network `{mode}` is shared with others")
         await finish(self._daemon.api.call("POST", "containers/create", own, name=self.name))
         shared = dict.fromkeys(("NetworkMode", "PidMode"), f"container:{self.name}")
         return sandbox | {"ExposedPorts": {}, "HostConfig": host | shared}

@@ -72,7 +72,6 @@ def container(
     more |= {"oom_code": oom_code} if oom_code else {}
     if allowed(template.network) is not None:
         more["guarded"] = True
-    more |= {"oom_code": oom_code} if oom_code else {}
     variables = layout.container_variables(template, image, secret=secret, shared=False, **more)
     is_function = environment.is_function
     on_disk = [*scratch_folders(environment), *([] if is_function else [LARGE_SLOT])]
