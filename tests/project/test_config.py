@@ -113,7 +113,7 @@ def test_values_arrive_as_typed_however_the_file_was_saved(load, saved):
         ("functions:\n  f: {timeout: 0}", r"more than zero"),
         ("functions:\n  f: {concurrency: 1.5}", r"whole number from 1"),
         ("functions:\n  f: {network: off}", r"outbound, public, none, or"),
-        ("functions:\n  f: {network: [a]}", r"network: expected one value and found a list"),
+        ("functions:\n  f: {auth: [a]}", r"auth: expected one value and found a list"),
         (
             "functions:\n  f:\n    schedule:\n      zone: a",
             r"yaml:4: unknown key 'zone' in schedule",
