@@ -1,5 +1,6 @@
 import contextlib
 import json
+import socket
 from urllib.request import urlopen
 
 import pytest
@@ -90,6 +91,18 @@ def test_only_a_single_server_with_a_volume_keeps_state(replicas, lasts):
             helm("template", ROOT / "chart", values=values)
     else:
         assert "- /project" not in helm("template", ROOT / "chart", values=values)
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")
+def test_the_chart_s_server_answers_on_ipv4_and_ipv6(serve):
+    rendered = helm("template", ROOT / "chart", values={"image": "i", "project": {"image": "p"}})
+    [container] = server_pod(filter(None, yaml.safe_load_all(rendered)))["spec"]["containers"]
+    hosts = [each for each in container["args"] if each.startswith(("--host", "--admin-host"))]
+    server = serve({"f.py": "def handler(request): return 'up'"}, *hosts)
+    for host in ("127.0.0.1", "[::1]"):
+        calls, admin = (each.replace("127.0.0.1", host) for each in (server.url, server.admin_url))
+        assert server.call("f", url=calls).text == "up"
+        assert server.request("/healthz", url=admin).status == 200
 
 
 def fission_objects(**values):
