@@ -88,6 +88,13 @@ class TestContract(BackendContract):
     async def test_the_function_s_memory_limit_holds(self, site, start):
         await super().test_the_function_s_memory_limit_holds(site, start)
 
+    async def test_cpu_use_is_measured(self, start):
+        """With fixed work, since gVisor's CPU clocks also count time spent waiting for a CPU."""
+        probe = await start(cpu_request=1, target_cpu=50)
+        before = await probe.instance.cpu_seconds()
+        await probe.evaluate("sum(range(50_000_000))")
+        assert await probe.instance.cpu_seconds() - before > 0.2
+
     async def test_the_bundle_can_be_made_from_an_image_s_python(self, site):
         async with Engine(site.backend(own_programs=False), AgentRuntime(Limits())) as engine:
             engine.define(site.function(ECHO))

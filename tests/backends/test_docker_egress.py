@@ -1,4 +1,4 @@
-"""`network: public` and `allow` in Docker, and the same for OpenWhisk's actions."""
+"""`network: public` and `allow` in Docker."""
 
 import os
 import socket

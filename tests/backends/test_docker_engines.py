@@ -224,6 +224,8 @@ async def test_where_no_guard_can_work_a_function_that_needs_one_does_not_start(
                 assert error.message.startswith(f"`network: {setting}` cannot be enforced: ")
                 assert cause in error.message
         assert (await backend.fit([plain]))[0].defect is None
+        [missing] = (each for each in backend.protections if each.name == "network guard")
+        assert (missing.active, missing.required, cause in missing.detail) == (False, False, True)
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ class DockerBackend:
         self._images.listener = self._archives.builds.listener = listener
         await self._archives.open()
         try:
-            self.protections = describe(await self._daemon.info(), self._settings.runtime)
+            self.protections = describe(await self._daemon.info(), self._settings)
         except DockerError as error:
             self.protections = [unreachable(error)]
         self._daemon.listen()

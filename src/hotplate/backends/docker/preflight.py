@@ -3,8 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from hotplate.backends.docker import guard
 from hotplate.backends.docker.daemon import DaemonInfo
 from hotplate.backends.docker.facts import has_cgroups, is_gvisor, is_podman, runtime_problem
+from hotplate.backends.docker.settings import DockerSettings
 from hotplate.model.facility import Facility
 
 SEPARATION = "container network"
@@ -21,12 +23,16 @@ def unreachable(error: Exception) -> Facility:
     return Facility("Docker", False, str(error), remedy, required=True)
 
 
-def describe(info: DaemonInfo, runtime: str | None) -> list[Facility]:
+def describe(info: DaemonInfo, settings: DockerSettings) -> list[Facility]:
     """What `assess` finds, and what follows from the network and from where this server runs."""
-    engine, *others = assess(info.raw, runtime)
+    engine, *others = assess(info.raw, settings.runtime)
     if info.reach.obstacle:
         remedy = "change that container's network, or run hotplate outside a container"
         engine = replace(engine, active=False, detail=info.reach.obstacle, remedy=remedy)
+    if obstacle := guard.obstacle(info.raw, settings):
+        detail = f"{obstacle}; functions with `network: public` or `allow` do not start"
+        remedy = "use runc or crun, a bridge network, and Linux 5.14 or later"
+        others.append(Facility("network guard", False, detail, remedy))
     return [engine, *others, _separation(info)]
 
 
