@@ -11,7 +11,7 @@ from aiohttp.test_utils import RawTestServer
 from hotplate.aio.supervision import Health
 from hotplate.backends.docker.api import DockerApi, DockerError
 from hotplate.backends.docker.endpoint import Endpoint
-from hotplate.clients.kubernetes.api import PODS, Api, ApiError
+from hotplate.clients.kubernetes.api import PODS, Api, ApiError, Conflict, retry_on_conflict
 from hotplate.clients.kubernetes.watch import Watch
 from hotplate.model.backoff import Backoff
 from tests.support.files import write_files
@@ -124,3 +124,15 @@ async def test_a_reply_that_goes_on_and_on_is_refused(connect, status, said):
         await docker.call("GET", "info")
     await docker.close()
     assert not ends
+
+
+async def test_a_conflict_is_retried_however_long_the_first_try_took(monkeypatch):
+    monkeypatch.setattr("hotplate.clients.kubernetes.api._CONFLICT_TIMEOUT", 0)
+    conflicts = [Conflict(409, "modified")]
+
+    async def write():
+        if conflicts:
+            raise conflicts.pop()
+        return "written"
+
+    assert await retry_on_conflict(write) == "written"

@@ -52,6 +52,9 @@ allowing = ApiError.allowing
 
 async def retry_on_conflict(write: Callable[[], Awaitable[T]]) -> T:
     """Repeats a read and write while others get there first, as client-go's does."""
+    # Outside the time limit, since the first try may wait long for something else, such as a pod.
+    with contextlib.suppress(Conflict):
+        return await write()
     return await retry(write, Conflict, _CONFLICT_BACKOFF, timeout=_CONFLICT_TIMEOUT)
 
 
