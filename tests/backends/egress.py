@@ -6,7 +6,7 @@ from tests.support import remote_hosts as hosts
 from tests.support.waiting import eventually
 
 PROBE = """
-    import asyncio, ctypes, errno, os, select, socket, subprocess, sys, time
+    import asyncio, ctypes, errno, os, select, signal, socket, struct, subprocess, sys, time
 
     def greeting(connection):
         with connection:
@@ -40,9 +40,43 @@ PROBE = """
             results.append(errno.errorcode.get(connection.connect_ex(target)) or greeting(connection))
         return results
 
-    def own_server():
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            client = socket.create_connection(server.getsockname())
+    def in_a_child(expression):
+        program = f"from probe import *; print({expression})"
+        return subprocess.run([sys.executable, "-c", program], stdout=-1, text=True).stdout.strip()
+
+    def under_signals(host):
+        # As Node.js and Go ask, a call that a signal interrupts is started again.
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.siginterrupt(signal.SIGALRM, False)
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        reached = {reach(host, timeout=timeout) for timeout in [None, 20] * 100}
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        return reached
+
+    def unanswered(sending_timeout=0):
+        server = socket.create_server(("127.0.0.1", 0), backlog=0)
+        filling = socket.create_connection(server.getsockname())
+        connection = socket.socket()
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 0, sending_timeout))
+        with server, filling, connection:
+            return errno.errorcode[connection.connect_ex(server.getsockname())]
+
+    def until_an_alarm():
+        signal.signal(signal.SIGALRM, lambda *_: (print("rang", flush=True), os._exit(0)))
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        unanswered()
+
+    def many_look_ups(count):
+        query = struct.pack("!5H", 0x100, 1, 0, 0, 0) + b"\\2db\\10internal\\0\\0\\1\\0\\1"
+        with socket.socket(type=socket.SOCK_DGRAM) as client:
+            client.settimeout(20)
+            for number in range(count):
+                client.sendto(bytes([0, number]) + query, ("127.0.0.1", 53))
+            return len({client.recv(512)[1] for _ in range(count)})
+
+    def own_server(host="127.0.0.1"):
+        with socket.create_server(("", 0)) as server:
+            client = socket.create_connection((host, server.getsockname()[1]))
             server.accept()[0].sendall(b"own")
             return greeting(client)
 
@@ -173,6 +207,23 @@ class EgressContract:
 
     def test_a_function_reaches_its_own_servers(self, server):
         assert ask(server, "names", "own_server()") == "own"
+        assert ask(server, "names", "own_server(socket.gethostname())") == "own"
+
+    def test_signals_do_not_break_connections(self, server):
+        under_signals = f"under_signals({hosts.PUBLIC!r})"
+        reached = ask(server, "public", f"in_a_child({under_signals!r})")
+        assert reached == str({f"{hosts.PUBLIC} 80"})
+
+    def test_a_connection_that_blocks_can_be_given_up(self, server):
+        assert ask(server, "public", "in_a_child('until_an_alarm()')") == "rang"
+        assert ask(server, "public", "unanswered(sending_timeout=50_000)") == "EINPROGRESS"
+
+    def test_a_process_that_asks_not_to_be_dumpable_connects(self, server):
+        expression = f"ctypes.CDLL(None).prctl(4, 0, 0, 0, 0), reach({hosts.PUBLIC!r})"
+        assert ask(server, "ranges", expression) == [0, f"{hosts.PUBLIC} 80"]
+
+    def test_a_burst_of_look_ups_is_answered(self, server):
+        assert ask(server, "names", "many_look_ups(100)") == 100
 
     def test_nothing_but_connect_leads_out(self, server):
         assert ask(server, "public", f"datagram({hosts.PRIVATE!r}, {hosts.UDP_PORT})") in (

@@ -62,7 +62,7 @@ def dns_log(tmp_path_factory):
 @pytest.fixture(scope="module")
 def launch(dns_log):
     @contextlib.contextmanager
-    def start(files, command=HOTPLATE, **more):
+    def start(files, command=HOTPLATE, flags=(), **more):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             folder.chmod(0o777)
@@ -70,7 +70,9 @@ def launch(dns_log):
             listed = f"127.0.0.1 localhost\n{hosts.PRIVATE} listed.example\n"
             (folder / "hosts").write_text(listed)
             inside = ("unshare", "--mount", "sh", "-ec", f'{WITH_OWN_NAMES}; exec "$@"', name)
-            with Server(folder, files, command=(*inside, *command), cwd=folder, **more) as server:
+            with Server(
+                folder, files, *flags, command=(*inside, *command), cwd=folder, **more
+            ) as server:
                 yield server
 
     return start
@@ -156,6 +158,25 @@ def test_a_web_server_reaches_all_that_the_host_does(server, on_loopback):
     assert ask(server, "web", f"reach({hosts.PRIVATE6!r})") == f"{hosts.PRIVATE6} 80"
     assert ask(server, "web", f"datagram({hosts.PRIVATE!r}, {hosts.UDP_PORT})") == "hello"
     assert ask(server, "web", "own_server()") == "own"
+    assert ask(server, "web", f"own_server({hosts.OWN_PRIVATE!r})") == "own"
+
+
+def test_a_web_server_takes_no_udp_port_of_the_hosts(server):
+    bind = "(s := socket.socket(type=socket.SOCK_DGRAM)).bind(('', 9999)) or s.getsockname()[1]"
+    assert ask(server, "web", bind) not in (0, 9999)
+    eventually(lambda: "in place of 9999" in server.log)
+
+
+def test_a_web_server_on_hotplate_s_own_port_reaches_other_functions(launch):
+    config = """
+        functions:
+          web: {command: [python3, web.py], port: 7002, network: {allow: ["127.0.0.1:7002"]}}
+          other: {command: [echo, other]}
+    """
+    url = "os.environ['HOTPLATE_BASE_URL'] + '/fn/other'"
+    call = f"__import__('urllib.request').request.urlopen({url}).read().decode()"
+    with launch(FILES | {"hotplate.yaml": config}, flags=("--port", "7002")) as server:
+        assert ask(server, "web", call) == "other\n"
 
 
 def test_a_web_server_keeps_to_its_network_setting(server):
@@ -173,6 +194,15 @@ def test_the_guard_keeps_nothing_of_a_sandbox_that_has_gone(server):
     for _ in range(20):
         ask(server, "once", "reach('other.example.com')")
     eventually(lambda: holdings() <= before + 5)  # of one fork, which may be waiting
+
+
+def test_the_guard_stops_waiting_for_a_sandbox_that_has_gone(server):
+    ask(server, "once", "1")
+    [guard] = guards(server)
+    before = guard.num_threads()
+    start = "__import__('threading').Thread(target=unanswered, daemon=True).start()"
+    ask(server, "once", f"[{start} for _ in range(20)] and time.sleep(0.5)")
+    eventually(lambda: guard.num_threads() <= before + 1)
 
 
 def test_sandboxes_are_replaced_if_the_guard_ends(server):

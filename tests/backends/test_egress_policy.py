@@ -52,6 +52,14 @@ def test_how_far_an_answer_from_dns_is_believed(address):
     assert by("*.example.com", "db.example.com") == (address in PUBLIC)
 
 
+@pytest.mark.parametrize("address", LOCAL + PRIVATE + PUBLIC)
+def test_only_a_whole_name_makes_the_hosts_file_more_credible_than_dns(address):
+    names = ["web.example.org", "metadata.google.internal"]
+    assert allows(["web.example.org"], address, listed=names)
+    assert allows(["*.example.org"], address, listed=names) == (address in PUBLIC)
+    assert allows(["*.internal"], address, listed=names) == (address not in LOCAL)
+
+
 @pytest.mark.parametrize("name", ["example.com", "badexample.com", "a.example.com.evil.test"])
 def test_a_wildcard_is_only_for_names_below_it(name):
     assert not allows(["*.example.com"], PUBLIC[0], answered=[name])

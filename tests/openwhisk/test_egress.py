@@ -63,7 +63,7 @@ def test_actions_reach_only_what_the_flag_lists(tmp_path, backend, kind, public)
         refused = reach(hosts.PRIVATE, 80)
         assert refused["response"]["result"] == {"got": "PermissionError"}
         [line] = whisk.rest("GET", f"activations/{refused['activationId']}/logs").json()["logs"]
-        assert line.endswith(f'start the server with --egress "{hosts.PRIVATE}:80"')
+        assert line.endswith(f'add "{hosts.PRIVATE}:80" to the server\'s --egress')
 
 
 def test_a_destination_that_is_wrong_is_named():

@@ -12,7 +12,7 @@ def guard_policy(access: NetworkAccess) -> dict[str, Any] | None:
     if not isinstance(access, AllowList):
         advice = "change `network: public` to `network: {allow: [public, DESTINATION]}`"
     elif access.flag:
-        advice = f"start the server with {access.flag} DESTINATION"
+        advice = f"add DESTINATION to the server's {access.flag}"
     else:
         advice = "add DESTINATION to the function's `network: {allow: [...]}`"
     return {

@@ -1,5 +1,6 @@
 """How a backend is offered to the application: what its entry point names, and what it is given."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +64,7 @@ def private_paths(state: StateFolder) -> list[Path]:
     # Its parts too, in case the state folder is the project's folder itself.
     # And our own output, which could otherwise change a source each time that it was reloaded.
     outputs = [Path(f"/dev/fd/{number}").resolve() for number in (1, 2)]
-    return [state.path, *state.parts(), state_home(), *filter(Path.is_file, outputs)]
+    return [state.path, *state.parts(), state_home(), *filter(os.path.isfile, outputs)]
 
 
 def archives(settings: RunSettings, folders: Folders) -> Archives:

@@ -6,6 +6,7 @@ aliases multiply it, is refused before it takes the memory.
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,7 +97,7 @@ def read_yaml(file: Path, options: YamlOptions, warn: Warn = log.warning) -> lis
             message += f" ({error.context} from line {began.line + 1})"
         if "\t" in (content := "".join(text.split("\n")[line - 1 : line])):
             message += "; indent with spaces, not tabs"
-        elif ": *" in content or ": @" in content:
+        elif re.search(r"([:-] |[\[,]) *[*@]", content):
             message += "; quote a value that begins with * or @"
         elif "nesting depth" in message:  # the parser looks ahead, and has a limit of its own
             message += f"; the limit is {options.max_depth} levels"

@@ -110,7 +110,9 @@ def _host(text: str) -> str:
     except UnicodeError:
         name = ""
     if name in (Network.OUTBOUND, Network.NONE):
-        raise ValueError(f"{name} is no destination; write `network: {name}`")
+        raise ValueError(f"{name} is no destination, but a value of `network` itself")
+    if name == "*":
+        raise ValueError("for every host on the internet, write `public` in place of `*`")
     if not _NAME.fullmatch(name):
         raise ValueError(f"expected a name or a range, {_EXAMPLES}, not {text!r}")
     return name

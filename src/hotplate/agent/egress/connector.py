@@ -1,4 +1,4 @@
-"""Answers a sandbox's `connect`, `listen` and `socket` calls."""
+"""Answers a sandbox's `connect`, `listen`, `bind` and `socket` calls."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import threading
 from functools import partial
 from typing import Any, Callable, NamedTuple
 
-from ..isolation import linux, seccomp
+from ..isolation import handover, linux, seccomp
 from ..isolation.notifications import SystemCall
-from . import sockets
+from . import connecting, dns, sockets
 from .policy import Address, Policy, Target
 from .resolver import Answers
 from .system_names import SystemNames
@@ -25,6 +25,8 @@ _LONGEST_BACKLOG = 2**31 - 1
 _MOST_BLOCKING = 256
 """Each blocking `connect` takes a thread of the guard's until it ends."""
 _LOOPBACK = {4: ipaddress.ip_address("127.0.0.1"), 6: ipaddress.ip_address("::1")}
+_HOSTS_LOOPBACK = ipaddress.ip_address(handover.HOSTS_LOOPBACK)
+_INTERNET = (socket.AF_INET, socket.AF_INET6)
 
 Respond = Callable[[], None]
 
@@ -50,6 +52,14 @@ class Connector:
         """With no policy, everything is allowed. `log` is given the thread that was refused."""
         self._site, self._policy, self._answers, self._log = site, policy, answers, log
         self._waiting = threading.Semaphore(_MOST_BLOCKING)
+        self._ever_listened = {dns.PORT}
+        """Ports. To ask the kernel who listens now takes milliseconds."""
+        self._has_moved_a_port = False
+        self._acts = {
+            seccomp.number_of("connect"): self._connect,
+            seccomp.number_of("listen"): self._listen,
+            seccomp.number_of("bind"): self._bind,
+        }
 
     def answer(self, listener: int) -> None:
         try:
@@ -61,9 +71,8 @@ class Connector:
             if call.number == seccomp.number_of("socket"):
                 respond = self._make_datagram_socket(call)
             else:
-                act = self._listen if call.number == seccomp.number_of("listen") else self._connect
                 with _as_socket(call.copy_descriptor(call.integer(0))) as theirs:
-                    respond = act(call, theirs)
+                    respond = self._acts[call.number](call, theirs)
         except OSError as error:
             respond = partial(call.finish, error.errno or errno.EIO)
         respond()
@@ -80,18 +89,35 @@ class Connector:
         if self._site.is_outside(theirs):
             raise OSError(errno.EACCES, "it would listen on the host's network")
         theirs.listen(min(call.integer(1), _LONGEST_BACKLOG))
+        if _is_tcp(theirs):
+            self._ever_listened.add(theirs.getsockname()[1])
+        return call.finish
+
+    def _bind(self, call: SystemCall, theirs: socket.socket) -> Respond:
+        """An outside socket gets no port of its choice. To refuse would hang resolvers that keep
+        trying random ones."""
+        if not (theirs.family in _INTERNET and self._site.is_outside(theirs)):
+            return call.proceed
+        host, port, *rest = _read_address(call, theirs.family)
+        theirs.bind((host, 0, *rest))
+        if port and not self._has_moved_a_port:
+            self._has_moved_a_port = True
+            given = f"hotplate bound port {theirs.getsockname()[1]} in place of {port}"
+            self._log(call.thread, f"{given}, as a web server may not listen on the host's network")
         return call.finish
 
     def _connect(self, call: SystemCall, theirs: socket.socket) -> Respond:
         if not _is_tcp(theirs):
             # Another thread may swap the descriptor meanwhile, hence the lock or the Landlock rule.
             return call.proceed
-        given = linux.read_memory(call.thread, call.arguments[1], min(call.integer(2), 28))
-        address, where = _parse(given, theirs.family)
-        stays = bool(theirs.getsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE))
-        if address.is_loopback and not stays:
-            stays = not self._site.has_hosts_loopback or _listens(call, where[1])
-        if stays:
+        where = _read_address(call, theirs.family)
+        address = _destination(where[0])
+        is_marked = theirs.getsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE)
+        inside = address if is_marked else self._inside(call, address, where[1])
+        address = inside or (_LOOPBACK[4] if address == _HOSTS_LOOPBACK else address)
+        is_mapped = theirs.family == socket.AF_INET6 and address.version == 4
+        where = (f"::ffff:{address}" if is_mapped else str(address), *where[1:])
+        if inside:
             if self._site.is_outside(theirs):
                 raise OSError(errno.ECONNREFUSED, "a socket that has been outside cannot go back")
             return self._carry_out(call, theirs, where)
@@ -109,21 +135,32 @@ class Connector:
             sockets.swap(call, call.integer(0), theirs, ours)
             return self._carry_out(call, ours, where)
 
+    def _inside(self, call: SystemCall, address: Address, port: int) -> Address | None:
+        """Where to connect to within the sandbox, if it means a server of its own."""
+        if not self._site.has_hosts_loopback:
+            return address if address.is_loopback or _is_own(address) else None
+        if port not in self._ever_listened or address == _HOSTS_LOOPBACK:
+            return None
+        if (address.is_loopback or _is_own(address)) and _listens(call, port):
+            return address if address.is_loopback else _LOOPBACK[address.version]
+        return None
+
     def _carry_out(
         self, call: SystemCall, shared: socket.socket, where: tuple[Any, ...]
     ) -> Respond:
         """Connects to our own copy of the address, which the caller cannot change any more."""
-        if not os.get_blocking(shared.fileno()):
-            return partial(call.finish, shared.connect_ex(where))
+        error = connecting.step(shared, where)
+        if error not in connecting.UNDER_WAY or not os.get_blocking(shared.fileno()):
+            return partial(call.finish, error)
         copy = socket.socket(fileno=os.dup(shared.fileno()))  # `dup` would set its mode
         if not self._waiting.acquire(blocking=False):
             copy.close()
             raise OSError(errno.EAGAIN, "too many calls wait")
 
         def wait() -> None:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # the caller is gone
                 with copy:
-                    error = copy.connect_ex(where)
+                    error = connecting.wait(call, copy, where)
                 call.finish(error)
             self._waiting.release()
 
@@ -148,26 +185,29 @@ def _as_socket(descriptor: int) -> socket.socket:
 
 
 def _is_tcp(theirs: socket.socket) -> bool:
-    is_internet = theirs.family in (socket.AF_INET, socket.AF_INET6)
-    return (
-        is_internet and theirs.type == socket.SOCK_STREAM and theirs.proto in (_TCP, _MULTIPATH_TCP)
-    )
+    is_stream = theirs.family in _INTERNET and theirs.type == socket.SOCK_STREAM
+    return is_stream and theirs.proto in (_TCP, _MULTIPATH_TCP)
 
 
-def _parse(given: bytes, family: int) -> tuple[Address, tuple[Any, ...]]:
-    """From a `sockaddr`, the address that packets will go to, and the argument for `connect`."""
+def _read_address(call: SystemCall, family: int) -> tuple[Any, ...]:
+    """The call's `sockaddr`, as the socket module takes it."""
+    given = linux.read_memory(call.thread, call.arguments[1], min(call.integer(2), 28))
     if len(given) < (16 if family == socket.AF_INET else 24):
         raise OSError(errno.EINVAL, "the address is too short")
     if struct.unpack_from("=H", given)[0] != family:
         raise OSError(errno.EAFNOSUPPORT, "the address is of another family")
     port = int.from_bytes(given[2:4], "big")
-    address = ipaddress.ip_address(given[4:8] if family == socket.AF_INET else given[8:24])
-    address = getattr(address, "ipv4_mapped", None) or address
-    address = _LOOPBACK[address.version] if address.is_unspecified else address
     if family == socket.AF_INET:
-        return address, (str(address), port)
+        return socket.inet_ntop(family, given[4:8]), port
     [scope] = struct.unpack("=I", given[24:].ljust(4, b"\0"))
-    return address, (f"::ffff:{address}" if address.version == 4 else str(address), port, 0, scope)
+    return socket.inet_ntop(family, given[8:24]), port, 0, scope
+
+
+def _destination(host: str) -> Address:
+    """The address that packets will go to."""
+    address = ipaddress.ip_address(host)
+    address = getattr(address, "ipv4_mapped", None) or address
+    return _LOOPBACK[address.version] if address.is_unspecified else address
 
 
 def _listens(call: SystemCall, port: int) -> bool:

@@ -10,7 +10,7 @@ import weakref
 from functools import partial
 from typing import Any, Callable
 
-from ..isolation import handover
+from ..isolation import handover, notifications
 from .connector import Connector, Site
 from .policy import Policy
 from .resolver import Answers, Resolver
@@ -30,8 +30,10 @@ class Guard:
         answers = self._answers.setdefault(repr(settings), Answers())
         handlers: dict[int, Callable[[], None]] = {}
         if given.listener is not None:
+            notifications.hear_promptly(given.listener)
             connector = Connector(self._site, policy, answers, partial(self._log_for, log))
             handlers[given.listener] = partial(connector.answer, given.listener)
+        resolver = None
         if policy and given.dns:
             resolver = Resolver(policy, answers, self._site.names, self._site.new_socket, log.write)
             for server, take in zip(given.dns, (resolver.receive, resolver.accept)):
@@ -41,6 +43,8 @@ class Guard:
         try:
             _dispatch(handlers, log.descriptor)
         finally:
+            if resolver:
+                resolver.close()
             if self._logs.get(given.network) is log:
                 del self._logs[given.network]
 

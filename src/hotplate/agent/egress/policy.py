@@ -23,6 +23,10 @@ class Target(NamedTuple):
     is_own: bool = False
     """Whether the address is one of this machine's."""
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.answered, *self.listed]
+
 
 class Policy:
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -50,18 +54,18 @@ class Policy:
         if is_public and any(port in ports for ports in self._public):
             return True
         for pattern in (pattern for pattern, ports in self._names if port in ports):
-            if any(_matches(pattern, name) for name in target.listed):
+            if pattern in target.listed:
                 return True
             # Under a public wildcard, a stranger may have a name and point it anywhere.
             may_be_private = pattern[0] != "*" or pattern.rpartition(".")[2] in _PRIVATE_DOMAINS
             is_credible = is_public or (may_be_private and not is_local)
-            if is_credible and any(_matches(pattern, name) for name in target.answered):
+            if is_credible and any(_matches(pattern, name) for name in target.names):
                 return True
         return False
 
     def refusal_of_connection(self, target: Target) -> str:
         address = f"[{target.address}]" if target.address.version == 6 else str(target.address)
-        names = [*target.answered, *target.listed]
+        names = target.names
         what = (
             f"{names[0]}:{target.port} ({target.address})" if names else f"{address}:{target.port}"
         )

@@ -6,6 +6,7 @@ import contextlib
 import os
 import socket
 import threading
+from collections import deque
 from typing import Callable
 
 from . import dns
@@ -14,7 +15,9 @@ from .system_names import SystemNames
 
 _TIMEOUT = 2.0
 """For each server. A C library waits five seconds for this one, so two others get their turn."""
-_MOST_QUERIES = 32
+_MOST_THREADS, _MOST_WAITING = 32, 1024
+_LARGEST_QUERY = 1232
+_MOST_OF_ONE_NAME = 32
 _MOST_ANSWERS = 4096
 _LARGEST = 65535
 
@@ -51,15 +54,23 @@ class Resolver:
     ) -> None:
         self._policy, self._answers, self._system = policy, answers, system
         self._new_socket, self._log = new_socket, log
-        self._queries = threading.Semaphore(_MOST_QUERIES)
+        self._threads = 0
+        self._waiting: deque[Callable[[], object]] = deque(maxlen=_MOST_WAITING)
+        self._starting = threading.Lock()
         self._refused_name = ""
         self._refused_questions: set[dns.Question] = set()
         self._refusing = threading.Lock()
 
     def receive(self, server: socket.socket) -> None:
         """Takes one datagram, and answers it from another thread."""
-        query, client = server.recvfrom(_LARGEST)
-        self._start(lambda: server.sendto(self._answer(query, socket.SOCK_DGRAM), client))
+        query, client = server.recvfrom(_LARGEST_QUERY)
+
+        def serve() -> None:
+            server.sendto(self._answer(query, socket.SOCK_DGRAM), client)
+
+        with self._starting:
+            if not self._start(serve):
+                self._waiting.append(serve)
 
     def accept(self, server: socket.socket) -> None:
         connection, _ = server.accept()
@@ -70,20 +81,29 @@ class Resolver:
                 while query := _receive_whole(connection):
                     connection.sendall(dns.with_length(self._answer(query, socket.SOCK_STREAM)))
 
-        if not self._start(serve):
-            connection.close()
+        with self._starting:
+            if not self._start(serve):  # waiting, it would hold a descriptor
+                connection.close()
 
     def _start(self, work: Callable[[], object]) -> bool:
-        """Work past the limit is dropped, and its client asks again."""
+        if has_room := self._threads < _MOST_THREADS:
+            threading.Thread(target=self._run, args=(work,), daemon=True).start()
+            self._threads += 1
+        return has_room
 
-        def run() -> None:
+    def _run(self, work: Callable[[], object]) -> None:
+        while True:
             with contextlib.suppress(OSError, ValueError):
                 work()
-            self._queries.release()
+            with self._starting:
+                if not self._waiting:
+                    self._threads -= 1
+                    return
+                work = self._waiting.popleft()
 
-        if has_room := self._queries.acquire(blocking=False):
-            threading.Thread(target=run, daemon=True).start()
-        return has_room
+    def close(self) -> None:
+        with self._starting:
+            self._waiting.clear()
 
     def _answer(self, query: bytes, kind: int) -> bytes:
         question, system = dns.question_of(query), self._system()
@@ -122,7 +142,7 @@ class Resolver:
         """One look-up asks for each kind of address in each search domain, and gets one line."""
         with self._refusing:
             asked = self._refused_questions
-            if name != self._refused_name or question in asked or len(asked) > _MOST_QUERIES:
+            if name != self._refused_name or question in asked or len(asked) > _MOST_OF_ONE_NAME:
                 self._refused_name = name
                 asked.clear()
                 if not name.endswith(".arpa"):  # libraries ask for addresses' names unbidden

@@ -29,7 +29,8 @@ _OWN_FILES = {b"/proc/self/": b"", b"/proc/thread-self/": b"", b"/dev/fd/": b"fd
 
 
 def start_launcher(landlock: int, scratch: str, writable: Sequence[str]) -> bool:
-    """Forks, and returns in the child whether its calls are checked. The parent ends with it.
+    """Forks. This process becomes the launcher, and never returns. Its child goes on as the zygote,
+    and is told whether its calls are checked.
 
     The parent does the checking because Yama lets only a process's ancestors read its memory.
     """

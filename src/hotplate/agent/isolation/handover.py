@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import socket
 from collections.abc import Collection, Iterator
@@ -11,6 +12,8 @@ from typing import NamedTuple
 from . import seccomp
 
 RESOLVER = "127.0.0.1"
+HOSTS_LOOPBACK = "127.0.0.254"
+"""It stands for the host's 127.0.0.1, even at a port on which the sandbox listens too."""
 IN_A_CONTAINER = "\0hotplate-guard"
 """The abstract socket at which a container's guard waits."""
 
@@ -54,13 +57,14 @@ def give(guard: int, calls: Collection[str], *, dns: bool = False, stderr: bool 
         descriptors.append(os.dup(2))
     with socket.socket(fileno=guard) as connection:
         socket.send_fds(connection, [parts], descriptors)
-    for descriptor in descriptors:
-        os.close(descriptor)
+    _close(descriptors)
     try:
         with socket.socket(type=socket.SOCK_DGRAM) as trial:
             trial.connect(_DNS)  # which sends nothing, and fails unless the guard can do its work
     except OSError as error:
-        raise OSError(f"the network guard cannot act for a sandbox: {error.strerror}") from None
+        is_unheard = error.errno == errno.ENOSYS
+        cause = "it has ended, or is out of file descriptors" if is_unheard else error.strerror
+        raise OSError(f"the network guard cannot act for a sandbox: {cause}") from None
 
 
 @contextlib.contextmanager
@@ -69,12 +73,17 @@ def take(sandbox: socket.socket) -> Iterator[Given]:
     parts, descriptors, _, _ = socket.recv_fds(sandbox, 4, 5)
     sandbox.close()
     with contextlib.ExitStack() as stack:
-        for descriptor in descriptors:
-            stack.callback(os.close, descriptor)
-        network = os.fstat(descriptors.pop(0)).st_ino
+        stack.callback(_close, descriptors)
+        network = os.fstat(descriptors[0]).st_ino
+        os.close(descriptors.pop(0))
         dns = [
-            stack.enter_context(socket.socket(fileno=os.dup(descriptors.pop(0))))
+            stack.enter_context(socket.socket(fileno=descriptors.pop(0)))
             for _ in range(2 if _DNS_SOCKETS in parts else 0)
         ]
-        listener = descriptors.pop(0) if _LISTENER in parts else None
-        yield Given(network, listener, dns, descriptors.pop(0) if _STDERR in parts else None)
+        listener = descriptors[0] if _LISTENER in parts else None
+        yield Given(network, listener, dns, descriptors[-1] if _STDERR in parts else None)
+
+
+def _close(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)

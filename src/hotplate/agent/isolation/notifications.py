@@ -11,11 +11,18 @@ import struct
 from . import linux
 
 _RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x80082102, 0x40182103
+_SET_FLAGS, _WAKE_ON_THIS_CPU = 0x40082104, 1
 _NOTIFICATION = struct.Struct("=QI4xi12x6Q")
 _RESPONSE = struct.Struct("=QqiI")
 _DESCRIPTOR = struct.Struct("=QIIII")
 _CONTINUE = _AT_THIS_NUMBER = 1
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
+
+
+def hear_promptly(listener: int) -> None:
+    """Until a call is heard, a signal can interrupt it. From Linux 6.6 that time can be cut."""
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_THIS_CPU)
 
 
 class SystemCall:
@@ -37,6 +44,11 @@ class SystemCall:
     def read_proc(self, name: str) -> bytes:
         with open(f"/proc/{self.thread}/{name}", "rb", 0) as file:
             return file.read()
+
+    def has_a_signal(self) -> bool:
+        masks = re.findall(rb"\n(?:SigPnd|ShdPnd|SigBlk):\s*(\w+)", self.read_proc("status"))
+        own, shared, blocked = (int(each, 16) for each in masks)
+        return bool((own | shared) & ~blocked)
 
     def copy_descriptor(self, number: int) -> int:
         [group] = re.findall(rb"\nTgid:\s*(\d+)", self.read_proc("status"))

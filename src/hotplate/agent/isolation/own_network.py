@@ -37,7 +37,7 @@ def use_guard(guard: int, settings: dict[str, Any], *, inherited: bool = False) 
         use_resolver(handover.RESOLVER)
         if landlock.version() >= landlock.TCP_RULES_SINCE:
             landlock.refuse_tcp_connections()
-    calls = ["connect", "listen" if restricted else "socket"]
+    calls = ["connect", "listen", *([] if restricted else ["socket", "bind"])]
     handover.give(guard, [] if inherited else calls, dns=restricted)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -9,6 +10,7 @@ import socket
 import struct
 import sys
 from collections.abc import Collection
+from functools import partial
 
 from . import linux
 
@@ -56,10 +58,12 @@ _REFUSED = {
 MAKE_NAMESPACES = ("mount", "setns", "unshare")
 """What a zygote is allowed beyond a sandbox, in order to confine its forks."""
 _OTHERS = {
+    "bind": (49, 200),
     "clone": (56, 220),
     "clone3": (435, 435),
     "connect": (42, 203),
     "listen": (50, 201),
+    "prctl": (157, 167),
     "seccomp": (317, 277),
     "sendmmsg": (307, 269),
     "sendmsg": (46, 211),
@@ -73,7 +77,7 @@ _COLUMNS = {"x86_64": 0, "aarch64": 1}
 _X32_CALLS = 0x40000000
 _NEW_NAMESPACES = 0x7E020000
 _FILTER_MODE = 2
-_SET_FILTER, _NEW_LISTENER = 1, 0x8
+_SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLY = 1, 0x8, 0x20
 
 _FAST_OPEN = 0x20000000
 _SEND_FLAGS = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
@@ -129,7 +133,7 @@ class Refusal(Filter):
 
 
 class Notifier(Filter):
-    """Has another process answer some of `connect`, `listen`, and `socket` for datagrams.
+    """Has another process answer some of `connect`, `listen`, `bind`, and `socket` for datagrams.
 
     It refuses the other ways to send a socket's first packet, and to choose where packets go.
     """
@@ -149,6 +153,9 @@ class Notifier(Filter):
             for step in (_argument(1), *_when(level, _argument(2), *_when(option, unsupported)))
         ]
         program += _when(number_of("setsockopt"), *options, allow)
+        # The memory of a process that is not dumpable is closed to whoever answers its calls.
+        ignored = _when(linux.SET_DUMPABLE, _argument(1), *_when(0, _returning(_ERRNO)))
+        program += _when(number_of("prctl"), _argument(0), *ignored, allow)
         if "socket" in calls:
             families = [*_when(socket.AF_INET, notify), *_when(socket.AF_INET6, notify)]
             kind = [_argument(1), (_AND, 0, 0, 0xF)]
@@ -158,8 +165,12 @@ class Notifier(Filter):
 
     def listen(self) -> int:
         """Installs the filter, and returns the descriptor on which its calls are answered."""
+        install = partial(linux.syscall, number_of("seccomp"), _SET_FILTER)
+        # From Linux 5.19, a signal need not interrupt a call that is half done.
+        with contextlib.suppress(OSError):
+            return install(_NEW_LISTENER | _WAIT_KILLABLY, self._program)
         try:
-            return linux.syscall(number_of("seccomp"), _SET_FILTER, _NEW_LISTENER, self._program)
+            return install(_NEW_LISTENER, self._program)
         except OSError as error:
             cause = os.strerror(error.errno or 0)
             raise OSError(f"seccomp's user notification cannot be used: {cause}") from None

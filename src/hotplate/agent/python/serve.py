@@ -94,7 +94,7 @@ def prepare(settings: dict[str, Any], *, has_gateway: bool) -> None:
     if "PYTHONPATH" in settings["variables"]:
         own_shared_memory.keep_on_path()
     if has_gateway and (name := settings.get("base_url_in")):
-        os.environ[name] = through_gateway(os.environ[name])
+        os.environ[name] = through_gateway(os.environ[name], settings.get("port"))
     if "TZ" in settings["variables"]:
         time.tzset()
     if settings["code"]:

@@ -114,7 +114,10 @@ class OpenWhiskFront:
         if usual and backend.runs_images and not (backend.is_cluster or settings.docker_runtime):
             log.warning("this dialect usually has --docker-runtime %s", usual)
         if settings.dialect_variables.text("egress") and not settings.egress:
-            log.warning("this dialect usually keeps actions from the cluster; see --egress")
+            log.warning(
+                "this dialect usually keeps actions from the cluster: use --egress public, or "
+                "under runsc, where that does not work, a firewall on the node"
+            )
         if self._own.ignored:
             log.warning("these variables have no effect: %s", ", ".join(self._own.ignored))
 
