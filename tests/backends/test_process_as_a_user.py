@@ -13,6 +13,7 @@ from tests.backends.test_process_isolation import NO_NAMESPACES, USER, ask, need
 from tests.backends.test_process_isolation import as_a_user as as_a_user
 from tests.support.marks import needs_node
 from tests.support.server import HOTPLATE, Server
+from tests.support.waiting import eventually
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="isolation needs Linux"),
@@ -143,6 +144,15 @@ def test_the_memory_limit_is_for_all_of_a_sandbox_s_processes(server):
     start = f"subprocess.Popen([sys.executable, '-c', {HOLD.format(60, 600)!r}], start_new_session=True)"
     response = server.call("b", f"[each.wait() for each in [{start} for _ in range(3)]]")
     assert response.error == (502, "out_of_memory")
+
+
+def test_children_that_leave_their_session_end_with_their_own_sandbox(server):
+    for name, seconds in (("a", 601), ("b", 602)):
+        ask(server, f"os.system('setsid sh -c \"setsid sleep {seconds} & wait\" &')", name)
+        eventually(lambda seconds=seconds: f"sleep {seconds}" in server.command_lines())
+    assert server.call("b", "os._exit(1)").status == 502
+    eventually(lambda: "sleep 602" not in server.command_lines())
+    assert "sleep 601" in server.command_lines()
 
 
 def test_pages_that_processes_share_count_once(server):

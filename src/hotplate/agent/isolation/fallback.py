@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import signal
 import socket
 import stat
@@ -23,6 +24,8 @@ _CPU_QUOTA = tuple(
     f"/sys/fs/cgroup/{name}"
     for name in ("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
 )
+_MARK = 10
+"""RLIMIT_LOCKS, which Linux does not enforce. Set to a fork's pid, it marks its descendants."""
 
 
 class Fallback:
@@ -89,6 +92,9 @@ class Fallback:
 
     def fork(self) -> int:
         pid = fork_hooks.fork()
+        if pid == 0 and sys.platform == "linux":
+            with contextlib.suppress(ValueError):  # the hard limit is lower
+                resource.setrlimit(_MARK, (os.getpid(), os.getpid()))
         self._forks.add(pid)
         return pid
 
@@ -108,9 +114,11 @@ class Fallback:
             self._filters[request["network"]].install()
 
     def clear_up(self, pid: int) -> int | None:
-        """Ends whatever a fork that has exited left running in its session."""
+        """Ends whatever a fork that has exited left running."""
         self._forks.discard(pid)
-        _kill_sessions({pid})
+        processes = _processes()
+        _kill_sessions({pid}, processes)
+        _kill_children(processes, lambda child: _mark_of(child) == pid)
         with contextlib.suppress(FileNotFoundError):
             os.remove(attributes.session_link(self._scratch, pid))
         return None
@@ -118,13 +126,9 @@ class Fallback:
     def shut_down(self) -> None:
         for pid in self._forks:
             _kill(pid)
-        _kill_sessions(self._forks)
-        # Whatever left its session comes to us once its parent is dead.
-        while children := [pid for pid, parent in _processes() if parent == os.getpid()]:
-            for pid in children:
-                _kill(pid)
-                with contextlib.suppress(ChildProcessError):
-                    os.waitpid(pid, 0)
+        processes = _processes()
+        _kill_sessions(self._forks, processes)
+        _kill_children(processes, lambda _: True)
 
     def _make_scratch(self, name: str) -> str:
         os.mkdir(scratch := os.path.join(self._scratch, name), 0o700)
@@ -188,8 +192,24 @@ def _kill(pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
 
 
-def _kill_sessions(sessions: set[int]) -> None:
-    for pid, _ in _processes():
+def _kill_children(processes: list[tuple[int, int]], is_meant: Callable[[int], bool]) -> None:
+    """Whatever left its session becomes our child once its parent is dead."""
+    while children := [pid for pid, parent in processes if parent == os.getpid() and is_meant(pid)]:
+        for pid in children:
+            _kill(pid)
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, 0)
+        processes = _processes()
+
+
+def _mark_of(pid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        return resource.prlimit(pid, _MARK)[1] if sys.platform == "linux" else None
+    return None
+
+
+def _kill_sessions(sessions: set[int], processes: list[tuple[int, int]]) -> None:
+    for pid, _ in processes:
         with contextlib.suppress(OSError):
             if os.getsid(pid) in sessions:
                 _kill(pid)
