@@ -209,8 +209,10 @@ def test_zygotes_may_die_are_bounded_and_outlast_edits_and_restarts(serve):
     assert (len(zygotes(server)), is_preloaded(server, "extra")) == (1 + MOST_ZYGOTES, False)
 
     # A trial that hangs holds up neither calls, nor a reload, nor the server's exit.
+    trials = "sandboxes/process/*/slots/imports-*.trial"
+    earlier = set(server.state.glob(trials))
     ask(server, "hangs", "0")
-    eventually(lambda: any(server.state.glob("sandboxes/process/*/slots/imports.trial")))
+    eventually(lambda: set(server.state.glob(trials)) - earlier)
     (server.project / "f0.py").write_text(f"import slow\nEDITED = True{HANDLER}")
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: "message=reloaded" in server.log)

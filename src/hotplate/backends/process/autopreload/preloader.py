@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import time
 from collections.abc import Collection
@@ -53,6 +54,7 @@ class Preloader:
         self._waiting: dict[_Revision, Function] = {}
         self._in_use: set[_Revision] = set()
         self._quiet_until = 0.0
+        self._probes = itertools.count(1)
         self._queue = WorkQueue("learn imports", self._work, workers=1)
 
     async def open(self, host: HostFeatures, engine: BackendListener | None) -> None:
@@ -131,7 +133,9 @@ class Preloader:
                 log.info("%s: preloading stops short, as %s", function.name, objection)
 
     async def _probe(self, proposal: Proposal) -> tuple[PreloadPlan | None, str]:
-        sandbox = await self._fork_probe("imports.trial", proposal.plan.template)
+        # An earlier probe's slot and cgroup keep its name until they are reused or removed.
+        name = f"imports-{next(self._probes)}.trial"
+        sandbox = await self._fork_probe(name, proposal.plan.template)
         try:
             return await run_probe(proposal, sandbox)
         finally:
