@@ -18,9 +18,9 @@ PYTHON = "/usr/bin/python3.11"
 CPUS = {"amd64": "x86_64", "arm64": "aarch64"}
 
 _PACKAGES = """
-    apparmor base-files bash ca-certificates coreutils dash dbus dbus-user-session grep iproute2
-    kmod libc-bin libpam-modules libpam-systemd libstdc++6 mount netbase openssh-server procps
-    python3 sed systemd systemd-sysv tar util-linux
+    apparmor base-files bash ca-certificates coreutils dash dbus dbus-user-session dnsmasq-base
+    grep iproute2 kmod libc-bin libpam-modules libpam-systemd libstdc++6 mount netbase
+    openssh-server procps python3 sed systemd systemd-sysv tar util-linux
 """
 _TEST_LIBRARIES = ("hypothesis", "pytest", "pytest-asyncio", "pytest-timeout")
 _SITE = f"{VENV[1:]}/lib/python3.11/site-packages"

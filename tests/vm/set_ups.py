@@ -9,9 +9,12 @@ _PROCESS = "tests/backends/test_process.py"
 _ISOLATION = "tests/backends/test_process_isolation.py"
 _ZYGOTES = "tests/backends/test_zygote_limits.py"
 _SYSTEMD = "tests/vm/test_systemd.py"
+_EGRESS = "tests/backends/test_egress.py"
+_RULES = "tests/vm/test_network_rules.py"
 _KERNEL = ("tests/vm/test_filter.py", f"{_ZYGOTES}::test_process_1_ignores_its_children_and_waits")
 _CONTRACT = f"{_PROCESS}::TestContract"
 _BOTH = (_CONTRACT, _ISOLATION)
+_USUAL = (*_BOTH, _RULES)
 _ENDS = (
     f"{_CONTRACT}::test_stopping_ends_its_children_and_is_not_reported_as_an_exit",
     f"{_CONTRACT}::test_the_function_s_memory_limit_holds",
@@ -30,7 +33,7 @@ class SetUp:
     login: str
     launcher: tuple[str, ...] = ()
     """The command that starts pytest."""
-    tests: tuple[str, ...] = _BOTH
+    tests: tuple[str, ...] = _USUAL
     short: tuple[str, ...] = ()
     """With none, the short form leaves the set-up out."""
     prepare: str = ""
@@ -43,7 +46,9 @@ class SetUp:
 
 
 SET_UPS = {
-    "shell": SetUp(USER, tests=(*_BOTH, "tests/vm/test_user_units.py"), short=(_ISOLATION, *_ENDS)),
+    "shell": SetUp(
+        USER, tests=(*_USUAL, "tests/vm/test_user_units.py"), short=(_ISOLATION, *_ENDS)
+    ),
     "service": SetUp("root", _SERVICE, tests=(_PROCESS, _ISOLATION, _ZYGOTES), short=_BOTH),
     "no-namespaces": SetUp(
         USER, short=(_ISOLATION, *_ENDS), prepare="sysctl -q kernel.unprivileged_userns_clone=0"
@@ -55,7 +60,7 @@ SET_UPS = {
     ),
     "root": SetUp(
         "root",
-        tests=(*_KERNEL, _SYSTEMD),
+        tests=(*_KERNEL, _SYSTEMD, _EGRESS),
         short=(*_KERNEL, f"{_SYSTEMD}::test_a_bare_unit_as_root"),
     ),
 }
