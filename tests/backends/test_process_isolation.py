@@ -17,7 +17,6 @@ import pytest
 
 import hotplate as package
 from hotplate.agent.isolation.fallback import _is_public
-from hotplate.artifacts.bundle import base_python
 from hotplate.backends.process.cgroups import own_cgroups
 from tests.support.server import HOTPLATE, Server, hotplate, is_running
 from tests.support.waiting import eventually
@@ -64,7 +63,7 @@ NO_NAMESPACES = (sys.executable, "-c", WITHOUT_NAMESPACES)
 @pytest.fixture(scope="module")
 def as_a_user():
     """How to start hotplate as somebody who is not root and has no cgroup."""
-    pythons = (base_python(), "/usr/bin/python{}.{}".format(*sys.version_info))
+    pythons = (os.path.realpath(sys.executable), "/usr/bin/python{}.{}".format(*sys.version_info))
     python = next((each for each in pythons if os.path.exists(each) and _is_public(each)), None)
     if os.getuid() != 0 or not python:
         pytest.skip("this needs root, and a Python that other users can run")
