@@ -34,7 +34,7 @@ from tests.backends.contract import BackendContract, Unheard
 from tests.backends.failures import ECHO, GATE, FailureSuite, call
 from tests.backends.site import Site
 from tests.support.cable import Cable
-from tests.support.docker import ENGINE, ON_PODMAN, container_of, docker, inspect, things_of
+from tests.support.docker import ON_PODMAN, container_of, docker, inspect, needs_cgroups, things_of
 from tests.support.files import write_files
 from tests.support.images import Repository, busybox
 from tests.support.recorder import Recorder
@@ -84,7 +84,7 @@ def site(tmp_path, cache):
 
 @needs("docker")
 class TestContract(BackendContract):
-    @pytest.mark.skipif(ENGINE == "rootless", reason="under cgroup v1 it has no limits")
+    @needs_cgroups
     async def test_the_function_s_memory_limit_holds(self, site, start):
         await super().test_the_function_s_memory_limit_holds(site, start)
 
@@ -103,6 +103,10 @@ class TestContract(BackendContract):
 
 @needs("docker")
 class TestFailures(FailureSuite):
+    @needs_cgroups
+    async def test_paused_sandboxes_lose_no_call_and_no_slot(self, site, engine, seen):
+        await super().test_paused_sandboxes_lose_no_call_and_no_slot(site, engine, seen)
+
     async def test_a_container_that_is_killed_from_outside_is_the_platform_s_fault(
         self, site, engine, seen
     ):
@@ -200,7 +204,9 @@ async def backend(site):
 
 
 @needs("docker")
-@pytest.mark.parametrize("pause_after", [None, 0], ids=["running", "paused"])
+@pytest.mark.parametrize(
+    "pause_after", [None, pytest.param(0, marks=needs_cgroups)], ids=["running", "paused"]
+)
 async def test_a_brief_cut_from_the_engine_costs_no_container(site, monkeypatch, pause_after):
     refused, seen = [], Recorder()
 

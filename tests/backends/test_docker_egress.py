@@ -8,7 +8,7 @@ import pytest
 
 from tests.backends.egress import FUNCTIONS, PROBE, EgressContract, ask
 from tests.support import remote_hosts as hosts
-from tests.support.docker import ENGINE, container_of, docker, inspect, owner_of, things_of
+from tests.support.docker import container_of, docker, inspect, needs_addresses, owner_of, things_of
 from tests.support.marks import needs_program
 from tests.support.server import Server
 from tests.support.services import needs
@@ -75,7 +75,7 @@ def test_the_firewall_holds_for_a_process_that_the_guard_does_not_see(server):
     assert "timed out" in docker(*beside, f'python3 -c "{program}" 2>&1', check=False)
 
 
-@pytest.mark.skipif(ENGINE == "rootless", reason="its containers have no address on the host")
+@needs_addresses
 def test_a_web_server_is_reached_only_through_hotplate(server):
     assert "probe.py" in server.call("web").text
     [sandbox] = server.sandboxes("web")

@@ -17,6 +17,8 @@ from tests.support.docker import (
     container_of,
     docker,
     inspect,
+    needs_addresses,
+    needs_cgroups,
     owner_of,
     things_of,
 )
@@ -66,7 +68,8 @@ def test_a_container_is_confined_and_holds_no_secret_where_docker_shows_it(serve
     for line in ("CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Uid:\t65534"):
         assert line in status
     described = inspect(server.sandboxes("f")[0])
-    wanted = {"ReadonlyRootfs": True, "Memory": 100 * 2**20, "CpuQuota": 50_000, "PidsLimit": 1024}
+    limits = {"Memory": 100 * 2**20, "CpuQuota": 50_000, "PidsLimit": 1024}
+    wanted = {"ReadonlyRootfs": True} | ({} if ENGINE == "rootless" else limits)
     assert wanted.items() <= described["HostConfig"].items()
     assert described["HostConfig"]["LogConfig"]["Type"] == "none"
     assert "hunter2" not in json.dumps(described)
@@ -81,6 +84,13 @@ def test_containers_cannot_reach_each_other_or_start_up_says_that_they_can(serve
     assert ("can reach each other" in server.log) == ON_PODMAN
 
 
+@pytest.mark.skipif(ENGINE != "rootless", reason="this engine has cgroups")
+def test_an_engine_without_cgroups_is_said_to_have_no_limits_and_no_pausing(server):
+    assert "missing memory limits" in server.log
+    assert "cannot pause: idle sandboxes run on" in server.log
+
+
+@needs_cgroups
 def test_an_idle_container_is_paused_and_resumed(server):
     first = server.call("resting", b"1")
     eventually(lambda: inspect(server.sandboxes("resting")[0])["State"]["Paused"])
@@ -107,7 +117,7 @@ def test_ports_can_be_published_on_loopback(serve):
     assert [each["HostIp"] for bound in ports.values() for each in bound] == ["127.0.0.1"]
 
 
-@pytest.mark.skipif(ENGINE == "rootless", reason="its containers have no address on the host")
+@needs_addresses
 def test_start_up_names_each_web_server_that_can_be_called_past_hotplate(serve):
     config = """
         environments: {python: {pool_size: 0}}
@@ -133,6 +143,7 @@ def test_start_up_names_each_web_server_that_can_be_called_past_hotplate(serve):
         assert failure == (errno.ECONNREFUSED if name == "advised" else 0), name
 
 
+@needs_cgroups
 def test_the_next_start_removes_what_a_killed_server_left_and_nothing_else(serve, server):
     config = "{environments: {python: {pool_size: 1}}, defaults: {pause_after: 0}}"
     killed = serve({"f.py": EVAL, "hotplate.yaml": config}, *DOCKER)
@@ -208,9 +219,9 @@ def test_doctor_reports_on_the_engine():
     docker("pull", PYTHON_IMAGE)
     found = json.loads(hotplate("doctor", "--json").out)["docker"]
     assert found[-1]["name"] == "test container"
-    assert [each["name"] for each in found if not each["active"]] == [
-        "container network"
-    ] * ON_PODMAN
+    missing = ["memory limits", "CPU limits", "process limits"] * (ENGINE == "rootless")
+    missing += ["container network"] * ON_PODMAN
+    assert [each["name"] for each in found if not each["active"]] == missing
 
 
 def test_packages_that_were_pruned_are_put_back(serve):

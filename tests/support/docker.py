@@ -5,8 +5,17 @@ import json
 import os
 import subprocess
 
+import pytest
+
 ENGINE = os.environ.get("LAB_ENGINE", "docker")
 ON_PODMAN = ENGINE in ("podman", "rootless")
+
+needs_cgroups = pytest.mark.skipif(
+    ENGINE == "rootless", reason="under cgroup v1 it has no limits, and cannot pause"
+)
+needs_addresses = pytest.mark.skipif(
+    ENGINE == "rootless", reason="its containers have no address on the host"
+)
 
 
 def docker(*arguments, check=True, **more):
