@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import sys
 
 _LIBRARIES = ("faulthandler", "json", "resource", "site", "urllib.parse")
 """What the agent imports, and asyncio does not. These come first, since they leave new gaps."""
@@ -16,6 +17,7 @@ _ALIGNMENT = 16
 _SIZES = (*range(2048, 512, -64), *range(512, 0, -_ALIGNMENT))
 _MOST_GAPS = 16384
 _PAGE = 4096
+_LARGEST_POOLED, _POOL_HEADER = 512, 48
 
 
 def fill_gaps() -> None:
@@ -25,10 +27,17 @@ def fill_gaps() -> None:
     allocate.restype, allocate.argtypes = ctypes.c_size_t, [ctypes.c_size_t]
     for size in _SIZES:
         # A long run of neighbours shows that the gaps of this size are used up.
-        run = last = 0
+        run, last, enough = 0, 0, _long_run(size)
         for _ in range(_MOST_GAPS):
             address = allocate(size)
             run = run + size if 0 < address - last <= size + _ALIGNMENT else 0
             last = address
-            if run >= max(_PAGE, 8 * size):
+            if run >= enough:
                 break
+
+
+def _long_run(size: int) -> int:
+    if sys.version_info < (3, 10) and size <= _LARGEST_POOLED:
+        # A pool is then one page, and its header ends every run.
+        return _PAGE - _POOL_HEADER - 2 * size
+    return max(_PAGE, 8 * size)
