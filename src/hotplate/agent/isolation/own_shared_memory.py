@@ -81,42 +81,63 @@ def _map_semaphore(libc: Any, name: str, *, is_new: bool) -> int:
     return handle
 
 
+class _SemLock:
+    """It wraps the built-in class, whose subclasses crash old Pythons such as 3.9."""
+
+    SEM_VALUE_MAX: int
+    libc: Any
+    builtin: Any
+    _lock: Any = None
+
+    def __init__(self, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> None:
+        handle = _map_semaphore(self.libc, name, is_new=True)
+        self._hold(handle, kind, maxvalue, None if unlink else name)
+        is_refused = self.libc.sem_init(handle, 1, value)
+        if unlink or is_refused:
+            _unlink(name)
+        if is_refused:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+
+    @classmethod
+    def _rebuild(cls, handle: int, kind: int, maxvalue: int, name: str | None) -> Any:
+        if name is None:
+            return cls.builtin._rebuild(handle, kind, maxvalue, None)
+        lock = cls.__new__(cls)
+        lock._hold(_map_semaphore(cls.libc, name, is_new=False), kind, maxvalue, name)
+        return lock
+
+    def _hold(self, handle: int, kind: int, maxvalue: int, name: str | None) -> None:
+        self.name = name
+        self._lock = self.builtin._rebuild(handle, kind, maxvalue, None)
+
+    # Callers keep these two, which then have to keep the memory mapped.
+    def acquire(self, *arguments: Any, **named: Any) -> Any:
+        return self._lock.acquire(*arguments, **named)
+
+    def release(self) -> None:
+        self._lock.release()
+
+    __enter__ = acquire
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lock, name)
+
+    def __del__(self) -> None:
+        if self._lock is not None:
+            self.libc.munmap(self._lock.handle, _SEMAPHORE_SIZE)
+
+
 def _patch_semaphores(module: Any) -> None:
     libc = _load_libc()
     # A lock's end calls `sem_close`, and only glibc's accepts what `sem_open` did not make.
-    if not hasattr(libc, "gnu_get_libc_version"):
+    if not hasattr(libc, "gnu_get_libc_version") or module.SemLock is _SemLock:
         return
-
-    class SemLock(module.SemLock):  # type: ignore[misc]
-        name: str | None = None
-
-        def __new__(cls, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> Any:
-            handle = _map_semaphore(libc, name, is_new=True)
-            lock = cls._around(handle, kind, maxvalue, None if unlink else name)
-            is_refused = libc.sem_init(handle, 1, value)
-            if unlink or is_refused:
-                _unlink(name)
-            if is_refused:
-                raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-            return lock
-
-        @classmethod
-        def _rebuild(cls, handle: int, kind: int, maxvalue: int, name: str | None) -> Any:
-            if name is None:
-                return super()._rebuild(handle, kind, maxvalue, None)
-            return cls._around(_map_semaphore(libc, name, is_new=False), kind, maxvalue, name)
-
-        @classmethod
-        def _around(cls, handle: int, kind: int, maxvalue: int, name: str | None) -> Any:
-            lock = super()._rebuild(handle, kind, maxvalue, None)
-            lock.name, lock.unmap = name, libc.munmap
-            return lock
-
-        def __del__(self) -> None:
-            if hasattr(self, "unmap"):
-                self.unmap(self.handle, _SEMAPHORE_SIZE)
-
-    module.SemLock, module.sem_unlink = SemLock, _unlink
+    _SemLock.libc, _SemLock.builtin = libc, module.SemLock
+    _SemLock.SEM_VALUE_MAX = module.SemLock.SEM_VALUE_MAX
+    module.SemLock, module.sem_unlink = _SemLock, _unlink
 
 
 def _patch_shared_memory(module: Any) -> None:
