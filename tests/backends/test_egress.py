@@ -240,4 +240,6 @@ def test_without_namespaces_a_rule_stops_its_function_and_a_port_is_warned_of(la
             assert response.error == (503, "start_failed")
             assert "cannot be enforced: namespaces cannot be used" in response.text
         assert server.log.count("web listens on the host's network") == 1
-    assert "do not start" in " ".join(hotplate("doctor", command=NO_NAMESPACES).out.split())
+    no_engine = os.environ | {"DOCKER_HOST": "unix:///absent"}  # none is reached from this network
+    report = hotplate("doctor", command=NO_NAMESPACES, env=no_engine).out
+    assert "do not start" in " ".join(report.split())
