@@ -80,6 +80,14 @@ PROBE = """
             server.accept()[0].sendall(b"own")
             return greeting(client)
 
+    def own_unix_server(bound, reached):
+        with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
+            server.bind(bound)
+            server.listen()
+            client.connect(reached)
+            server.accept()[0].sendall(b"own")
+            return greeting(client)
+
     def datagram(host, port):
         with socket.socket(type=socket.SOCK_DGRAM) as connection:
             connection.settimeout(20)

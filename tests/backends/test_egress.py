@@ -130,6 +130,23 @@ def test_a_socket_that_has_been_outside_cannot_listen_there(server):
     assert ask(server, "public", reused) == "PermissionError"
 
 
+def test_unix_sockets_are_the_sandbox_s_own(server):
+    for bound, reached in [
+        ("\0own", "\0own"),
+        ("/tmp/a", "/tmp/a"),
+        ("/tmp/b", "../" * 9 + "tmp/b"),
+    ]:
+        assert ask(server, "public", f"own_unix_server({bound!r}, {reached!r})") == "own"
+    with socket.socket(socket.AF_UNIX) as outside:
+        outside.bind(path := str(server.project.parent / "outside"))
+        outside.listen()
+        os.chmod(path, 0o777)
+        linked = f"os.symlink({path!r}, '/tmp/link') or '/tmp/link'"
+        for way in (repr(path), repr("../" * 9 + path[1:]), linked):
+            reach = f"socket.socket(socket.AF_UNIX).connect({way})"
+            assert ask(server, "public", reach) == "FileNotFoundError"
+
+
 def test_names_in_the_hosts_file_can_be_allowed(server, on_loopback):
     assert ask(server, "local", on_loopback.replace("HOST", "'localhost'")) == 7001
     assert ask(server, "local", "reach('listed.example')") == f"{hosts.PRIVATE} 80"

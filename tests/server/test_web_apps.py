@@ -376,6 +376,7 @@ def test_a_python_project_is_served_with_no_configuration(serve):
 def test_a_node_project_is_served_with_no_configuration(serve):
     files = {
         "package.json": json.dumps({"scripts": {"start": "node index.js"}}),
+        ".npmrc": "update-notifier=false",
         "index.js": "require('http').createServer((q, r) => r.end(q.url)).listen(process.env.PORT)",
     }
     assert serve(files).request("/about").text == "/about"

@@ -14,7 +14,7 @@ from typing import Any, Callable, NamedTuple
 
 from ..isolation import handover, linux, seccomp
 from ..isolation.notifications import SystemCall
-from . import connecting, dns, sockets
+from . import connecting, dns, other_sockets, sockets
 from .policy import Address, Policy, Target
 from .resolver import Answers
 from .system_names import SystemNames
@@ -43,6 +43,8 @@ class Site(NamedTuple):
     """Whether they have to be locked to their peers, as no Landlock rule stops `connect`."""
     has_hosts_loopback: bool
     """Whether the guard's loopback is the host's, and so another than the sandbox's."""
+    connects_every_socket: bool = False
+    """Whether the kernel may carry out no `connect`, as there is neither that rule nor a lock."""
 
 
 class Connector:
@@ -108,6 +110,9 @@ class Connector:
 
     def _connect(self, call: SystemCall, theirs: socket.socket) -> Respond:
         if not _is_tcp(theirs):
+            if self._policy and self._site.connects_every_socket:
+                other_sockets.connect(call, theirs)
+                return call.finish
             # Another thread may swap the descriptor meanwhile, hence the lock or the Landlock rule.
             return call.proceed
         where = _read_address(call, theirs.family)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import ipaddress
 import os
 import signal
 import socket
@@ -14,7 +13,7 @@ from typing import Any, NoReturn
 
 from ..control import Control
 from ..isolation import handover, landlock, linux
-from . import sockets, system_names
+from . import system_names
 from .connector import Site
 from .guard import Guard, Log
 
@@ -28,6 +27,10 @@ def main(descriptor: str, user: str) -> NoReturn:
         signal.signal(number, signal.SIG_IGN)
     control = Control(int(descriptor))
     # Its own user owns the sandboxes' namespaces, which is all the privilege that it needs.
+    if os.getuid() == 0:  # or root's groups would open socket files to a sandbox
+        with contextlib.suppress(PermissionError):
+            os.setgroups([])
+        linux.libc.setfsgid(int(user))
     linux.libc.setfsuid(int(user))
     linux.drop_capabilities()
     guard = Guard(_site())
@@ -42,18 +45,16 @@ def main(descriptor: str, user: str) -> NoReturn:
 
 
 def _site() -> Site:
-    locks_sockets = landlock.version() < landlock.TCP_RULES_SINCE
     with socket.socket() as trial:
         hosts = _network_of(trial)
-        if locks_sockets:  # and if this fails, no sandbox starts
-            sockets.lock_to_peer(trial, ipaddress.IPv4Address(0), 0)
     names = system_names.following_changes()
     return Site(
         names,
         socket.socket,
         lambda each: _network_of(each) == hosts,
-        locks_sockets,
+        locks_sockets=False,  # which many kernels let only an administrator do
         has_hosts_loopback=True,
+        connects_every_socket=landlock.version() < landlock.TCP_RULES_SINCE,
     )
 
 

@@ -34,6 +34,8 @@ _OPTIONS = {
         *("TCP_USER_TIMEOUT", "TCP_NOTSENT_LOWAT"),
     ),
 }
+_UNNAMED = {"TCP_USER_TIMEOUT": 18, "TCP_NOTSENT_LOWAT": 25}
+"""A Python that was built with old headers, as conda's is, may lack these names."""
 _SEARCHED_FOR_EPOLL = 1024
 """A search of every descriptor would slow a busy server, and event loops are made early."""
 
@@ -63,7 +65,7 @@ def copy_options(source: socket.socket, target: socket.socket) -> None:
     for level, names in _OPTIONS.items():
         for name in names:
             with contextlib.suppress(OSError):  # not every kind of socket has each
-                option = getattr(socket, name)
+                option = _UNNAMED.get(name) or getattr(socket, name)
                 target.setsockopt(level, option, source.getsockopt(level, option, 16))
 
 
