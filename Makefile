@@ -33,7 +33,7 @@ lab-down:
 # The Docker backend's tests on another engine. ENGINE may also be `rootless`.
 podman-test: $(VENV)/.dev
 	LAB_ENGINE=$(ENGINE) $(MAKE) lab-test SERVICES=docker LAB_SERVICES=$(ENGINE) \
-		ARGS="$(or $(ARGS),tests/backends/test_docker.py tests/backends/test_docker_engines.py tests/server/test_docker.py)"
+		ARGS="$(or $(ARGS),$(wildcard tests/backends/test_docker*.py) tests/server/test_docker.py)"
 
 # In a lab of its own, since gVisor is then the runtime of every container.
 runsc-test: export LAB_DIR := /var/tmp/lab-runsc

@@ -155,6 +155,13 @@ def test_children_that_leave_their_session_end_with_their_own_sandbox(server):
     assert "sleep 601" in server.command_lines()
 
 
+def test_pages_that_forks_have_copied_count_for_each(server):
+    dirty = "ctypes.memset(data, 1, len(data)) and __import__('time').sleep(600)"
+    forks = f"lambda data: [os.waitpid(pid, 0) for pid in [os.fork() or {dirty} for _ in range(3)]]"
+    response = server.call("b", f"({forks})(ctypes.create_string_buffer(50 * 2**20))")
+    assert response.error == (502, "out_of_memory")
+
+
 def test_pages_that_processes_share_count_once(server):
     forks = "[os.fork() or os._exit(len(bytes(2**21)) and __import__('time').sleep(0.3) or 0) for _ in range(3)]"
     started = "[run('true') for _ in range(20)]"

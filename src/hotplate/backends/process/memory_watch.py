@@ -170,8 +170,9 @@ def resident(pid: int) -> int:
 def _own_share(place: _Place) -> int:
     """Like `resident`, with each shared page divided among those who share it."""
     pid = place.process.pid
-    # Between `vfork` and `exec`, a child shows all its parent's memory as its own.
-    if _read_statm(pid)[0] == _read_statm(place.parent)[0]:
+    # Between `vfork` and `exec`, a child shows all its parent's memory as its own. A fork may
+    # have mapped as much too, but it begins with none of the pages of its parent's files.
+    if _read_statm(pid)[::2] == _read_statm(place.parent)[::2]:
         return 0
     with contextlib.suppress(OSError, IndexError):  # it is not dumpable, or Linux is before 5.3
         return int(_read(f"{pid}/smaps_rollup").partition(b"Pss_Anon:")[2].split()[0]) * 1024
