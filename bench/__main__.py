@@ -44,6 +44,7 @@ SUITES = {
     "developing": developing.run,
     "background": background.run,
     "docker": docker.run,
+    "network-docker": network.run_docker,
     "kubernetes": kubernetes.run,
     "porch": porch.run,
     "porch-pods": porch.run_pods,
@@ -53,6 +54,7 @@ SUITES = {
 }
 NEEDS = {
     "docker": {"docker"},
+    "network-docker": {"docker"},
     "kubernetes": {"docker", "kubernetes"},
     "porch-pods": {"docker", "kubernetes"},
     "fission-pods": {"docker", "kubernetes"},

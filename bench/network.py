@@ -23,29 +23,43 @@ NETWORKS = {
     "allow": {"allow": ["api.example.com", "*.example.org", "127.0.0.1"]},
 }
 CONNECTIONS_PER_ROUND = 50
+DOCKER_GAP = 2.5
+"""Long enough for the pool to replace a container and its guard."""
 
 
 def run(plan: Plan) -> Iterator[Result]:
-    functions = {
-        f"{case}-{number}": {"handler": "plain.py", "network": network}
-        for case, network in NETWORKS.items()
-        for number in range(plan.rounds * CALLS_PER_ROUND)
-    }
-    connects: dict[str, list[float]] = {"outbound": [], "allow": []}
-    functions |= {each: {"handler": "connect.py", "network": NETWORKS[each]} for each in connects}
-    files, config = {"plain.py": PLAIN, "connect.py": CONNECTING}, {"functions": functions}
-    firsts: dict[str, list[float]] = {case: [] for case in NETWORKS}
-    with servers.hotplate(plan.folder, files, config, "--memory-budget", "1Ti") as server:
+    yield from first_calls(plan, "process", CALLS_PER_ROUND, GAP)
+    times: dict[str, list[float]] = {"outbound": [], "allow": []}
+    functions = {case: {"handler": "f.py", "network": NETWORKS[case]} for case in times}
+    config: dict[str, object] = {"functions": functions}
+    with servers.hotplate(plan.folder / "connect", {"f.py": CONNECTING}, config) as server:
         for _ in range(plan.rounds):
-            for case, times in firsts.items():
-                for _ in range(CALLS_PER_ROUND):
-                    time.sleep(GAP)
-                    times.append(first_call(server, f"{case}-{len(times)}", "pool"))
-            for case, times in connects.items():
-                times += [connect(server, case) for _ in range(CONNECTIONS_PER_ROUND)]
+            for case in times:
+                times[case] += [connect(server, case) for _ in range(CONNECTIONS_PER_ROUND)]
+    yield slower("A connection to loopback with allow", times, "allow", None)
+
+
+def run_docker(plan: Plan) -> Iterator[Result]:
+    return first_calls(plan, "docker", 2, DOCKER_GAP)
+
+
+def first_calls(plan: Plan, backend: str, per_round: int, gap: float) -> Iterator[Result]:
+    functions = {
+        f"{case}-{number}": {"handler": "f.py", "network": network}
+        for case, network in NETWORKS.items()
+        for number in range(plan.rounds * per_round)
+    }
+    times: dict[str, list[float]] = {case: [] for case in NETWORKS}
+    project = plan.folder, {"f.py": PLAIN}, {"functions": functions}
+    with servers.hotplate(*project, "--memory-budget", "1Ti", backend=backend) as server:
+        server.until_settled()
+        for _ in range(plan.rounds):
+            for case, taken in times.items():
+                for _ in range(per_round):
+                    time.sleep(gap)
+                    taken.append(first_call(server, f"{case}-{len(taken)}", "pool"))
     for case in ("public", "allow"):
-        yield slower(f"First call from the pool with {case}", firsts, case, 1.5)
-    yield slower("A connection to loopback with allow", connects, "allow", None)
+        yield slower(f"First call from the pool with {case}", times, case, 1.5)
 
 
 def connect(server: servers.Hotplate, name: str) -> float:
