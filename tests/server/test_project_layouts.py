@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -102,7 +101,6 @@ def server(tmp_path_factory):
         **{name: {"handler": next(iter(files))} for name, (files, _) in LAYOUTS.items()},
         **{name: {"command": command, "port": "auto"} for name, (command, _) in SERVERS.items()},
         "env": {},
-        "deaf": {"command": ["sh", "-c", "python deaf.py; true"], "port": "auto"},
         "js": {"command": "node server.js", "port": "auto"},
     }
     for name in ("wsgi", "asgi", "live", "package", "scripts"):
@@ -121,12 +119,6 @@ def server(tmp_path_factory):
             from .wsgi import application
         """,
         "env.py": "import os\ndef handler(_): print(os.getenv('DEBUG'), os.getenv('TOKEN'))",
-        "deaf.py": """
-            import os, socket
-            own = socket.create_server(("127.0.0.1", 0))
-            own.accept()
-            os._exit(1)
-        """,
         "server.js": "require('http').createServer((_, r) => r.end()).listen(process.env.PORT)",
         ".env": "DEBUG=True\nTOKEN=hunter2",
         "hotplate.yaml": json.dumps(config),
@@ -161,12 +153,21 @@ def test_a_server_that_exits_before_it_listens_is_quoted(server, name):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_a_server_that_listens_on_another_port_is_told_so(server):
+def test_a_server_that_listens_on_another_port_is_told_so(serve, gate):
+    deaf = f"""
+        import socket, sys
+        own = socket.create_server(("127.0.0.1", 0))
+        {gate.wait}
+        sys.exit(f"its port was {{own.getsockname()[1]}}")
+    """
+    function = {"command": ["sh", "-c", "python deaf.py; true"], "port": "auto"}
+    server = serve({"deaf.py": deaf, "hotplate.yaml": json.dumps({"functions": {"f": function}})})
     with ThreadPoolExecutor() as pool:
-        call = pool.submit(server.call, "deaf")
+        call = pool.submit(server.call, "f")
         hint = eventually(lambda: re.search(r"sh listens on (\d+),.*`port: \1`", server.log))
-        socket.create_connection(("127.0.0.1", int(hint[1]))).close()
+        gate.open()
         assert call.result().error == (502, "load_failed")
+    assert call.result().json()["detail"].endswith(f"its port was {hint[1]}")
 
 
 @needs_node
