@@ -68,13 +68,32 @@ def test_a_container_is_confined_and_holds_no_secret_where_docker_shows_it(serve
     for line in ("CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Uid:\t65534"):
         assert line in status
     described = inspect(server.sandboxes("f")[0])
-    limits = {"Memory": 100 * 2**20, "CpuQuota": 50_000, "PidsLimit": 1024}
-    wanted = {"ReadonlyRootfs": True} | ({} if ENGINE == "rootless" else limits)
-    assert wanted.items() <= described["HostConfig"].items()
+    assert described["HostConfig"]["ReadonlyRootfs"]
     assert described["HostConfig"]["LogConfig"]["Type"] == "none"
     assert "hunter2" not in json.dumps(described)
     assert server.call("cached").text == "yes\nno\n"
     assert server.call("added", b"open('/data/a', 'w').write('x')").json() == [1]
+
+
+@needs_cgroups
+@pytest.mark.parametrize("pool_size", [0, 1])
+def test_a_function_s_limits_are_in_its_container_s_cgroup(serve, pool_size):
+    """Asks the kernel, since Podman 4 goes on showing the limits that a container was made with."""
+    config = {
+        "environments": {"python": {"pool_size": pool_size}},
+        "functions": {"f": {"memory": "100Mi", "cpu": "500m"}},
+    }
+    server = serve({"f.py": EVAL, "hotplate.yaml": json.dumps(config)}, *DOCKER)
+    eventually(
+        lambda: [each["state"] for each in server.api("sandboxes")] == ["generic"] * pool_size
+    )
+    listing = server.call("f", b"os.listdir('/sys/fs/cgroup')")
+    assert (listing.headers["Hotplate-Start"] == "pool") == bool(pool_size)
+    names = ["memory.max", "cpu.max", "pids.max"]
+    if "pids.max" not in listing.json()[0]:
+        names = ["memory/memory.limit_in_bytes", "cpu/cpu.cfs_quota_us", "pids/pids.max"]
+    read = f"[int(open('/sys/fs/cgroup/' + each).read().split()[0]) for each in {names}]"
+    assert server.call("f", read).json() == [[100 * 2**20, 50_000, 1024]]
 
 
 def test_containers_cannot_reach_each_other_or_start_up_says_that_they_can(server):
