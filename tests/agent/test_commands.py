@@ -14,7 +14,7 @@ FILES = {
           upper: {command: [tr, a-z, A-Z]}
           cat: {command: cat}
           shell: {command: [sh], concurrency: 2, memory: 48Mi, env: {GREETING: hello}}
-          ahead: {command: [sh, -c, 'date +%s.%N; cat'], prestart: true}
+          ahead: {command: [sh, -c, 'date +%s.%N; cat -'], prestart: true}
           eager: {command: [date, +%s.%N], prestart: true, min_instances: 1}
           env: {command: [env, "-0"], env: {HTTP_MODE: own}}
           proxied: {command: [env, "-0"], env: {HTTP_PROXY: "http://127.0.0.1:1"}}
@@ -124,7 +124,7 @@ def test_a_missing_program_fails_to_load(server):
 
 def test_prestart_starts_the_next_process_before_its_call(server):
     server.call("ahead", b"")
-    eventually(lambda: "cat" in server.command_lines())
+    eventually(lambda: "cat -" in server.command_lines())  # a plain `cat` may be env-ahead's
     sent = time.time()
     started, body = server.call("ahead", b"body").text.split()
     assert (float(started) < sent, body) == (True, "body")
