@@ -15,7 +15,7 @@ FROM ${BASE:-python:3.13-slim}
 COPY pyproject.toml README.md LICENSE /source/
 COPY requirements/dev.txt /source/pins.txt
 COPY src /source/src
-RUN python3 -m pip install --no-cache-dir --constraint /source/pins.txt '/source[openwhisk,otel,porch]' \
+RUN python3 -m pip install --no-cache-dir --constraint /source/pins.txt '/source[openwhisk,otel,porch,postgres]' \
     && hotplate bundle /opt/hotplate/bundle \
     && hotplate bundle --wrapper-server /home/nonroot/wrapper-server \
     && { echo "#!$(command -v python3) -IS"; cat /source/src/hotplate/guest/porch/probe.py; } >/grpc-health-probe \

@@ -51,6 +51,7 @@ class Admin:
     about: Mapping[str, Any]
     """What /api/v1/status says besides what the engines know."""
     front_endpoints: Endpoints
+    why_not_ready: Callable[[], Sequence[str]] = tuple
 
     def __post_init__(self) -> None:
         self._status = Statuses([each.status for each in self.engines])
@@ -103,6 +104,8 @@ class Admin:
             return web.Response(text="ok\n")
         if any(each.draining for each in self.engines):
             return web.Response(text="draining\n", status=503)
+        if reasons := self.why_not_ready():
+            return web.Response(text="".join(f"{each}\n" for each in reasons), status=503)
         return web.Response(text="ready\n")
 
     def _authenticate(self, request: web.BaseRequest) -> None:

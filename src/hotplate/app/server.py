@@ -130,6 +130,7 @@ class Application:
             )
             port = context.listen(settings.admin_host, settings.admin_port, tls, "--admin-port")
             stack.enter_context(context.state.hold())
+            context.alone.set()
             store = RecordStore(context.state.records, settings.retention)
             self._observe(await stack.enter_async_context(store))
             try:
@@ -184,6 +185,7 @@ class Application:
         self._admin = Admin(
             engines, store, context.metrics, token, origins, info.call, about, info.endpoints
         )
+        self._admin.why_not_ready = info.why_not_ready
         state.announce(
             url=info.url,
             admin_url=port.url,

@@ -112,3 +112,6 @@ def bundle(folder: Path, wrapper_server: bool) -> None:
         (wrapper_bundle.make if wrapper_server else make)(folder)
     except CallError as error:
         raise click.ClickException(error.message) from None
+
+
+COMMANDS = (run, check, doctor, bundle)

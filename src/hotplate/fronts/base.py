@@ -59,6 +59,8 @@ class FrontContext(Generic[S]):
     note: Callable[[str, dict[str, str]], None]
     """Logs a message with fields, cheaply enough to be used for every call."""
     engines: list[Engine] = field(default_factory=list)
+    alone: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once no other server uses the state folder. In a takeover, when the old one has ended."""
 
     def listen(
         self, host: str, port: int, tls: ssl.SSLContext | None = None, flag: str = "--port"
@@ -106,6 +108,8 @@ class FrontInfo:
     """More routes under /api/v1/."""
     on_ready: Callable[[], None] = lambda: None
     """Called once the server's start can no longer fail or be cancelled."""
+    why_not_ready: Callable[[], Sequence[str]] = tuple
+    """Lines that say why the server should get no traffic yet. /readyz is 503 while it has any."""
 
 
 @runtime_checkable
