@@ -70,6 +70,15 @@ class Scheduler:
         self._definitions.resize_pool(template, size)
         return self._settle()
 
+    def prewarm(self, name: str, count: int, now: float) -> list[Action]:
+        """Starts sandboxes ahead, once, until the function has `count`. See `Scaling.warm_up`."""
+        self._timers.now = now
+        if (function_state := self.state.functions.get(name)) and not function_state.refusal:
+            group = function_state.groups[None]
+            group.floor = max(group.floor, count)
+            self.state.mark_dirty(group)
+        return self._settle()
+
     def preload(
         self, plan: Hashable, template: Template, functions: Collection[Function], now: float
     ) -> list[Action]:
