@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 pyproject.toml
 LAB := tests/lab/lab
-SERVICES ?= docker kubernetes couchdb kafka
+SERVICES ?= docker kubernetes couchdb kafka postgres
 ENGINE ?= podman
 PINS := pyproject.toml $(wildcard requirements/*.txt)
 

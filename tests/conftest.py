@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import services
 from tests.support.gate import Gate
+from tests.support.postgres import new_database
 from tests.support.server import Server
 
 settings.register_profile(
@@ -72,3 +73,10 @@ def serve(tmp_path):
 def gate():
     with contextlib.closing(Gate()) as shut:
         yield shut
+
+
+@pytest.fixture
+def database():
+    """The URL of an empty PostgreSQL database, for a test that is marked `needs("postgres")`."""
+    with new_database() as url:
+        yield url

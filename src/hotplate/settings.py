@@ -102,6 +102,9 @@ class ServeSettings(RunSettings):
     )
     """The admin token. If it is empty, one is made and kept in the state folder."""
     state_dir: Path | None = None
+    database: str = field(default="", repr=False)
+    """A PostgreSQL URL. Only `serve` has the flag."""
+    database_lease: float = 10.0
     drain_timeout: float = 60.0
     keep_records: int = _RETENTION.records
     keep_for: float = _RETENTION.age

@@ -5,7 +5,7 @@ import os
 import pytest
 
 CONTAINER_BACKENDS = ("docker", "kubernetes")
-KNOWN = (*CONTAINER_BACKENDS, "couchdb", "kafka", "metrics", "policies")
+KNOWN = (*CONTAINER_BACKENDS, "couchdb", "kafka", "postgres", "metrics", "policies")
 NAMED = set(os.environ.get("HOTPLATE_TEST_SERVICES", "").replace(",", " ").split())
 
 REGISTRY = os.environ.get("LAB_REGISTRY", "127.0.0.1:1")

@@ -17,6 +17,7 @@ from hotplate.aio.supervision import Health
 from hotplate.aio.tasks import Tasks, within
 from hotplate.backends.plugin import backend_plugin
 from hotplate.engine.observer import Observer
+from hotplate.extras import require_extra
 from hotplate.fronts.base import Front, FrontContext, FrontInfo, S
 from hotplate.model.facility import Facility
 from hotplate.settings import ServeSettings
@@ -131,6 +132,8 @@ class Application:
             port = context.listen(settings.admin_host, settings.admin_port, tls, "--admin-port")
             stack.enter_context(context.state.hold())
             context.alone.set()
+            if settings.database:
+                await self._open_database()
             store = RecordStore(context.state.records, settings.retention)
             self._observe(await stack.enter_async_context(store))
             try:
@@ -146,6 +149,16 @@ class Application:
             await _until(front.drain(), self._stop_now, settings.drain_timeout)
             await front.stop()
             await port.close()
+
+    async def _open_database(self) -> None:
+        require_extra("postgres", "psycopg")
+        from hotplate.store.postgres.shared import open_shared_state
+
+        context = self._context
+        settings, state = context.settings, context.state
+        opening = open_shared_state(settings.database, settings.database_lease, state.own_key())
+        context.shared = await context.stack.enter_async_context(opening)
+        state.shared_key = context.shared.key
 
     def _observe(self, store: RecordStore) -> None:
         """Sets up the observers before any engine, so that they are closed after the last call."""

@@ -42,6 +42,8 @@ def serve_front(name: str, settings: ServeSettings) -> None:
 @shared.server_options
 @setting("--watch", is_flag=True, help="Reload when the project's files change.")
 @setting("--stateless", is_flag=True, help="It is one of several, or its state does not last.")
+@setting("--database", metavar="URL", help="Share state with other servers, in PostgreSQL.")
+@setting("--database-lease", type=DURATION, help="How long a silent server keeps its work.")
 @setting("--allow-mount", type=_Mountable(), multiple=True, help="A folder, or claim:NAME.")
 @shared.base_url_option
 @shared.backend_options
@@ -189,5 +191,5 @@ def _destinations(text: str) -> list[Destination]:
 @shared.serving_options
 def openwhisk(**flags: Any) -> None:
     """Stand in for OpenWhisk's invoker. Most settings are the dialect's own variables."""
-    require_extra("openwhisk", "aiokafka", "cryptography")
+    require_extra("openwhisk", "aiokafka")
     serve_front("openwhisk", OpenWhiskSettings(**flags))

@@ -10,7 +10,7 @@ import ssl
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from aiohttp import web
 
@@ -29,10 +29,13 @@ from hotplate.telemetry.metrics import Metrics
 from hotplate.web.endpoints import Endpoints
 from hotplate.web.listener import Listener
 
+if TYPE_CHECKING:
+    from hotplate.store.postgres.shared import SharedState
+
 S = TypeVar("S", bound=ServeSettings)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class FrontContext(Generic[S]):
     """What the server gives its front."""
 
@@ -58,6 +61,8 @@ class FrontContext(Generic[S]):
     """Answers as the admin port's /metrics does."""
     note: Callable[[str, dict[str, str]], None]
     """Logs a message with fields, cheaply enough to be used for every call."""
+    shared: "SharedState | None" = None
+    """The database, if the settings name one. It is there from `start` on."""
     engines: list[Engine] = field(default_factory=list)
     alone: asyncio.Event = field(default_factory=asyncio.Event)
     """Set once no other server uses the state folder. In a takeover, when the old one has ended."""

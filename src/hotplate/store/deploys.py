@@ -1,13 +1,12 @@
 """Which functions have been deployed, and from which uploads."""
 
-import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from hotplate.store.sqlite import Store
+from hotplate.store.sqlite import Sql, Store
 
 VERSIONS_KEPT = 20
 
@@ -83,7 +82,7 @@ class DeployStore(Store):
     async def make_current(self, versions: Sequence[Version]) -> set[str]:
         """Makes all the versions current, or none. The one that a rollback needs is always kept."""
 
-        def write(sql: sqlite3.Connection) -> set[str]:
+        def write(sql: Sql) -> set[str]:
             before = _uploads(sql)
             for each in versions:
                 name = each.function
@@ -102,7 +101,7 @@ class DeployStore(Store):
         return await self._transact(write)
 
     async def delete(self, function: str) -> set[str]:
-        def write(sql: sqlite3.Connection) -> set[str]:
+        def write(sql: Sql) -> set[str]:
             before = _uploads(sql)
             sql.execute("DELETE FROM versions WHERE function = ?", (function,))
             return before - _uploads(sql)
@@ -118,5 +117,5 @@ def _version(row: Sequence[Any]) -> Version:
     return Version(*fields, deployed, bool(has_route))
 
 
-def _uploads(sql: sqlite3.Connection) -> set[str]:
+def _uploads(sql: Sql) -> set[str]:
     return {digest for (digest,) in sql.execute("SELECT DISTINCT upload FROM versions")}

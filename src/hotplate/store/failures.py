@@ -31,6 +31,16 @@ class StoreError(sqlite3.OperationalError, SetupError):
         """The message for callers of functions, who are not told where the state folder is."""
 
 
+class DatabaseError(StoreError):
+    """PostgreSQL has failed. It is a `StoreError`, so that one handler suits both stores."""
+
+    def __init__(self, address: str, cause: str, *, is_away: bool) -> None:
+        problem = "cannot be reached" if is_away else "has failed"
+        SetupError.__init__(self, f"the database {address} {problem}: {cause}")
+        self.public = f"the database {problem}"
+        self.is_away = is_away
+
+
 def damaged(path: Path, cause: object) -> StoreError:
     return StoreError(
         path,

@@ -15,7 +15,7 @@ from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.invocation import RAW_BYTE
 from hotplate.model.units import KIB, MIB
 from hotplate.store.failures import StoreError, disk_full
-from hotplate.store.sqlite import Store, up_to_size, used_size
+from hotplate.store.sqlite import Sql, Store, up_to_size, used_size
 
 _COLUMNS = ", ".join(Job.__struct_fields__)
 _PLACEHOLDERS = ", ".join("?" * len(Job.__struct_fields__))
@@ -89,7 +89,7 @@ class JobStore(Store):
     ) -> tuple[Job, str] | None:
         """Stores a job, unless its key is known: then returns the earlier job and fingerprint."""
 
-        def write(sql: sqlite3.Connection) -> tuple[Job, str] | None:
+        def write(sql: Sql) -> tuple[Job, str] | None:
             if once and (earlier := self._by_key(sql, once.key)):
                 return earlier
             self._check_free_space(job.size)
@@ -108,7 +108,7 @@ class JobStore(Store):
         row = job.due, job.status, job.attempts, job.ended, job.call, job.reason, job.cause, job.id
         is_over = job.status in (JobStatus.SUCCEEDED, JobStatus.CANCELLED)
 
-        def write(sql: sqlite3.Connection) -> None:
+        def write(sql: Sql) -> None:
             sql.execute(
                 "UPDATE jobs SET due = ?, status = ?, attempts = ?, ended = ?, call = ?,"
                 " reason = ?, cause = ? WHERE id = ?",
@@ -142,10 +142,11 @@ class JobStore(Store):
     async def result_head(self, job_id: str) -> tuple[JobResult, int] | None:
         """A job's result and the size of its body. A long body is left out, and is not read."""
 
-        def read(sql: sqlite3.Connection) -> tuple[bytes, int] | None:
+        def read(sql: Sql) -> tuple[bytes, int] | None:
             row = sql.execute("SELECT rowid FROM results WHERE id = ?", (job_id,)).fetchone()
             if row is None:
                 return None
+            assert isinstance(sql, sqlite3.Connection)
             with sql.blobopen("results", "result", row[0], readonly=True) as blob:
                 start = blob.read(_LONGEST_HEAD)
                 for found in _LONG_BODY.finditer(start):
@@ -201,7 +202,7 @@ class JobStore(Store):
             f" WHERE {_FINISHED} AND {which} ORDER BY ended LIMIT {_TRIMMED_AT_ONCE}"
         )
 
-        def write(sql: sqlite3.Connection) -> int:
+        def write(sql: Sql) -> int:
             sizes = dict(up_to_size(sql.execute(query, (value,)).fetchall(), wanted, itemgetter(1)))
             for table in ("jobs", "results"):
                 sql.executemany(f"DELETE FROM {table} WHERE id = ?", zip(sizes))
@@ -231,7 +232,7 @@ class JobStore(Store):
         if disk.f_blocks and disk.f_bavail * disk.f_frsize - 2 * size < reserve:
             raise disk_full(self.path)
 
-    def _by_key(self, sql: sqlite3.Connection, key: str) -> tuple[Job, str] | None:
+    def _by_key(self, sql: Sql, key: str) -> tuple[Job, str] | None:
         query = f"SELECT fingerprint, {_COLUMNS} FROM jobs WHERE idempotency_key = ?"
         row = sql.execute(query, (key,)).fetchone()
         return (self._job(row[1:]), row[0]) if row else None

@@ -1,14 +1,13 @@
 """OpenWhisk's documents: records that wait for CouchDB and, with no CouchDB, all of them."""
 
 import heapq
-import sqlite3
 import time
 from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from hotplate.store.sqlite import Store, number, up_to_size, used_size
+from hotplate.store.sqlite import Sql, Store, number, up_to_size, used_size
 from hotplate.store.trimming import Retention
 
 _PAGE = "ORDER BY start DESC, seq DESC LIMIT ? OFFSET ?"
@@ -51,7 +50,7 @@ class WhiskStore(Store):
     async def spooled(self, limit: int, max_size: int) -> list[tuple[int, bytes]]:
         """The oldest spooled records with their numbers, and at least one if there is any."""
 
-        def read(sql: sqlite3.Connection) -> list[tuple[int, bytes]]:
+        def read(sql: Sql) -> list[tuple[int, bytes]]:
             rows = sql.execute("SELECT seq, body FROM spool ORDER BY seq LIMIT ?", [limit])
             return list(up_to_size(rows, max_size, lambda row: len(row[1])))
 
@@ -76,7 +75,7 @@ class WhiskStore(Store):
         return [name for (name,) in await self._rows("SELECT name FROM actions ORDER BY updated")]
 
     async def add_activations(self, activations: Sequence[ActivationRow]) -> None:
-        def add(sql: sqlite3.Connection) -> None:
+        def add(sql: Sql) -> None:
             sql.executemany("REPLACE INTO activations VALUES (NULL, ?, ?, ?, ?)", activations)
             keep, trim = self._retention, "DELETE FROM activations WHERE"
             sql.execute(f"{trim} start < ?", [(time.time() - keep.age) * 1000])
@@ -113,7 +112,7 @@ def _matching(name: str | None, period: tuple[int, int]) -> tuple[str, Sequence[
     return (f"{where} AND name = ?", [*period, name]) if name else (where, period)
 
 
-def _trim(sql: sqlite3.Connection, excess: int) -> None:
+def _trim(sql: Sql, excess: int) -> None:
     """Drops the oldest activations of the actions that take the most room, but not the newest."""
     older = "FROM activations WHERE seq < (SELECT max(seq) FROM activations)"
     sizes = sql.execute(f"SELECT -sum(length(body)), name {older} GROUP BY name").fetchall()
@@ -130,5 +129,5 @@ def _trim(sql: sqlite3.Connection, excess: int) -> None:
             heapq.heappush(sizes, (negative + freed, name))
 
 
-def _bytes_in(sql: sqlite3.Connection, table: str) -> int:
+def _bytes_in(sql: Sql, table: str) -> int:
     return number(sql, f"SELECT total(length(body)) FROM {table}")

@@ -10,19 +10,35 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
 import msgspec
 
 from hotplate.aio.batching import BatchWriter
 from hotplate.model.errors import SetupError
 from hotplate.model.units import MIB
-from hotplate.store.failures import damaged, explaining
+from hotplate.store.failures import StoreError, damaged, explaining
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Work = Callable[[sqlite3.Connection], Any]
+
+
+class Sql(Protocol):
+    """What the connections to SQLite and to PostgreSQL share. `with` makes a transaction."""
+
+    def execute(self, query: str, values: Sequence[Any] = ..., /) -> Any: ...
+
+    def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> object: ...
+
+    def close(self) -> None: ...
+
+    def __enter__(self) -> object: ...
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> Literal[False] | None: ...
+
+
+Work = Callable[[Sql], Any]
 
 SET_ASIDE = "set-aside"
 
@@ -54,13 +70,13 @@ def schema_version(sql: sqlite3.Connection, path: Path, migrations: Sequence[str
     return version
 
 
-def number(sql: sqlite3.Connection, query: str, *values: object) -> int:
+def number(sql: Sql, query: str, *values: object) -> int:
     """A query's first value, which is 0 if it is NULL or there is no row."""
     row = sql.execute(query, values).fetchone()
     return int(row[0] or 0) if row else 0
 
 
-def used_size(sql: sqlite3.Connection) -> int:
+def used_size(sql: Sql) -> int:
     """The bytes of a database, without its free pages."""
     pages = number(sql, "PRAGMA page_count") - number(sql, "PRAGMA freelist_count")
     return pages * number(sql, "PRAGMA page_size")
@@ -130,7 +146,7 @@ class ThreadedStore(ABC, Generic[Db]):
         return asyncio.get_running_loop().run_in_executor(self._thread, explained, *arguments)
 
 
-class Store(ThreadedStore[sqlite3.Connection]):
+class Store(ThreadedStore[Sql]):
     """A store whose writes are on the disk when they return. Its methods raise `sqlite3.Error`."""
 
     migrations: ClassVar[Sequence[str]]
@@ -141,7 +157,7 @@ class Store(ThreadedStore[sqlite3.Connection]):
         super().__init__(path)
         self._batch: list[tuple[Work, asyncio.Future[Any]]] = []
 
-    def _open(self) -> sqlite3.Connection:
+    def _open(self) -> Sql:
         sql = connect(self.path, self.migrations)
         sql.execute("PRAGMA synchronous = FULL")
         if self.is_small and sql.execute("PRAGMA integrity_check(1)").fetchone()[0] != "ok":
@@ -155,9 +171,12 @@ class Store(ThreadedStore[sqlite3.Connection]):
         try:
             yield
         except (ValueError, TypeError, RecursionError, msgspec.DecodeError):
-            raise damaged(self.path, "a value in it cannot be read") from None
+            raise self._damaged("a value in it cannot be read") from None
 
-    def _transact(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
+    def _damaged(self, cause: str) -> StoreError:
+        return damaged(self.path, cause)
+
+    def _transact(self, work: Callable[[Sql], T]) -> asyncio.Future[T]:
         def whole() -> T:
             with self._db:
                 return work(self._db)
@@ -165,9 +184,13 @@ class Store(ThreadedStore[sqlite3.Connection]):
         return self._run(whole)
 
     def _rows(self, query: str, *values: object) -> asyncio.Future[list[Any]]:
-        return self._transact(lambda sql: sql.execute(query, values).fetchall())
+        def read(sql: Sql) -> list[Any]:
+            cursor = sql.execute(query, values)
+            return list(cursor.fetchall()) if cursor.description else []
 
-    def _group_commit(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
+        return self._transact(read)
+
+    def _group_commit(self, work: Callable[[Sql], T]) -> asyncio.Future[T]:
         """Like `_transact`, but all that arrives during one commit shares the next.
 
         It is done even if the caller gives up, and may be begun twice.

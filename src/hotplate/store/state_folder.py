@@ -24,7 +24,7 @@ _DATABASES = ("records.db", "openwhisk.db", "deploys.db", "secrets.db", "backgro
 _ALSO_OURS = (
     *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
     *("dependency-sets", "image-cache", "openwhisk-key", "uploads", "learned", "preloads.json"),
-    *("builds", "releases", "volumes", SET_ASIDE),
+    *("builds", "releases", "volumes", "upload-cache", SET_ASIDE),
 )
 
 
@@ -46,6 +46,9 @@ class StateFolder:
         self.secrets = path / "secrets.db"
         self.background = path / "background.db"
         self.documents = path / "openwhisk.db"
+        self.upload_cache = path / "upload-cache"
+        self.shared_key: bytes | None = None
+        """The database's key, which takes the place of the folder's own."""
 
     @contextlib.contextmanager
     def hold(self) -> Iterator[None]:
@@ -97,7 +100,11 @@ class StateFolder:
         return token
 
     def key(self) -> bytes:
-        """This installation's own random key."""
+        """The installation's random key."""
+        return self.shared_key or self.own_key()
+
+    def own_key(self) -> bytes:
+        """This folder's random key, which tells its server from others of the installation."""
         return self.make_once("key").encode()
 
     def make_once(self, name: str, shape: Callable[[str], str] = str) -> str:

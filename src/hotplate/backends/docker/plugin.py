@@ -18,7 +18,7 @@ MEMORY_SHARE = 0.75
 def _create(settings: RunSettings, folders: Folders) -> DockerBackend:
     # A run has no state of its own to be known by, so all of one user's runs clear up together.
     user = f"{socket.gethostname()} {os.getuid()}".encode()
-    identity = user if folders.is_single_run else folders.state.key()
+    identity = user if folders.is_single_run else folders.state.own_key()
     own = DockerSettings(
         owner=hashlib.sha256(identity).hexdigest()[:16],
         shares_owner=folders.is_single_run,

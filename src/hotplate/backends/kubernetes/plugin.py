@@ -23,7 +23,9 @@ def _create(settings: RunSettings, folders: Folders) -> KubernetesBackend:
         pod_template=read_pod_template(settings.pod_template) if settings.pod_template else {},
         pod_services=settings.pod_services,
         hold_for=settings.hold_for,
-        server="" if folders.is_single_run else hashlib.sha256(folders.state.key()).hexdigest()[:8],
+        server=""
+        if folders.is_single_run
+        else hashlib.sha256(folders.state.own_key()).hexdigest()[:8],
         leaves_pods=settings.leaves_pods and not folders.is_single_run,
         limits=settings.limits,
         wait_for_node=settings.wait_for_node,

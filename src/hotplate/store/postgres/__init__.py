@@ -1,0 +1,1 @@
+"""The state that several servers share in PostgreSQL. It needs the extra `postgres`."""
