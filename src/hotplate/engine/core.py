@@ -134,6 +134,10 @@ class Engine:
     def resize_pool(self, template: Template, size: int) -> None:
         self._driver.apply(self._scheduler.resize_pool(template, size, now()))
 
+    def prewarm(self, name: str, count: int) -> None:
+        """Starts sandboxes until the function has `count`. They then expire like any other."""
+        self._driver.apply(self._scheduler.prewarm(name, count, now()))
+
     def configure(
         self, functions: Iterable[Function], environments: Iterable[Environment] = ()
     ) -> None:

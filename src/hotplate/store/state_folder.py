@@ -24,7 +24,7 @@ _DATABASES = ("records.db", "openwhisk.db", "deploys.db", "secrets.db", "backgro
 _ALSO_OURS = (
     *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
     *("dependency-sets", "image-cache", "openwhisk-key", "uploads", "learned", "preloads.json"),
-    *("builds", "releases", "volumes", "upload-cache", SET_ASIDE),
+    *("builds", "releases", "volumes", "upload-cache", "served.json", SET_ASIDE),
 )
 
 
