@@ -99,6 +99,6 @@ class SecretStore(Store):
 
 def _read(sql: Sql) -> tuple[list[Any], list[Any]]:
     return (
-        sql.execute("SELECT * FROM secrets ORDER BY name").fetchall(),
+        sql.execute("SELECT name, time, value FROM secrets ORDER BY name").fetchall(),
         sql.execute("SELECT * FROM api_keys ORDER BY name").fetchall(),
     )
