@@ -66,10 +66,8 @@ async def test_a_file_that_grew_under_a_larger_limit_shrinks(tmp_path):
         assert int((await logs(store, limit=1))[0][0].text) == 99
 
 
-async def test_a_flood_in_memory_loses_its_own_logs_and_says_so(tmp_path, caplog):
-    async with RecordStore(
-        tmp_path / "db", buffer=RecordBuffer(shed_past=MIB, lose_past=32 * MIB)
-    ) as store:
+async def test_a_flood_in_memory_loses_its_own_logs_and_says_so(record_store, caplog):
+    async with record_store(buffer=RecordBuffer(shed_past=MIB, lose_past=32 * MIB)) as store:
         for _ in range(100):
             store.function_wrote(output("loud", "😀" * 50_000, "flood"))
         store.function_wrote(output("quiet", "q" * 100 * KIB))
@@ -84,10 +82,8 @@ async def test_a_flood_in_memory_loses_its_own_logs_and_says_so(tmp_path, caplog
     assert "some logs of loud are not kept" in caplog.text
 
 
-async def test_a_flood_of_records_sheds_and_loses_only_its_own(tmp_path):
-    async with RecordStore(
-        tmp_path / "db", buffer=RecordBuffer(shed_past=MIB, lose_past=4 * MIB)
-    ) as store:
+async def test_a_flood_of_records_sheds_and_loses_only_its_own(record_store):
+    async with record_store(buffer=RecordBuffer(shed_past=MIB, lose_past=4 * MIB)) as store:
         for _ in range(100):
             store.call_ended(
                 Record("", time.time(), "loud", outcome="crashed", detail="x" * 64_000)
@@ -116,8 +112,8 @@ async def test_neither_a_row_that_cannot_be_stored_nor_a_bug_stops_the_writer(
         assert store.lost == 1
 
 
-async def test_pages_are_small_and_together_give_everything(tmp_path):
-    async with RecordStore(tmp_path / "db") as store:
+async def test_pages_are_small_and_together_give_everything(record_store):
+    async with record_store() as store:
         for number in range(30):
             store.function_wrote(output("fg"[number % 2], f"{number:<50000}"))
             store.call_ended(Record(str(number), time.time(), "f", detail="x" * 50_000))

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from msgspec.structs import astuple
 
@@ -42,14 +42,38 @@ MIGRATIONS = (
 _MOST_ROWS_PER_STATEMENT = 256
 _PAUSE = 1e-5
 """Seconds between statements. A call's process may be waiting for this thread's core."""
-_PAGE_SIZE = 128 * KIB
-_LAST = 2**63 - 1
+PAGE_SIZE = 128 * KIB
+LAST_SEQ = 2**63 - 1
 
 Which = Literal["all", "failed", "errors"]
 """`errors` are the calls that failed or answered with a server error."""
+_IS_ERROR = f"(outcome != '{OK}' OR status >= {LOWEST_ERROR_STATUS})"
+CONDITIONS: dict[Which, str] = {"all": "1 = 1", "failed": f"outcome != '{OK}'", "errors": _IS_ERROR}
 
 _FIELDS = {"calls": Record.__struct_fields__, "logs": Output.__struct_fields__}
-_COLUMNS = {table: ", ".join(fields) for table, fields in _FIELDS.items()}
+COLUMNS = {table: ", ".join(fields) for table, fields in _FIELDS.items()}
+
+
+class RecordDatabase(Protocol):
+    """What a record store needs of SQLite or PostgreSQL. `Database` describes the methods."""
+
+    def close(self) -> None: ...
+
+    def write(self, records: Sequence[Record], outputs: Sequence[Output], now: float) -> None: ...
+
+    def page_of_calls(
+        self, function: str | None, which: Which, before: int | None, limit: int
+    ) -> tuple[list[Record], int | None]: ...
+
+    def call(self, call_id: str) -> Record | None: ...
+
+    def span_of_logs(
+        self, function: str | None, call: str | None, after: int | None, limit: int, size: int = 0
+    ) -> tuple[int, int]: ...
+
+    def page_of_logs(
+        self, function: str | None, call: str | None, after: int, through: int
+    ) -> tuple[list[Output], int]: ...
 
 
 class Database:
@@ -77,19 +101,17 @@ class Database:
         self, function: str | None, which: Which, before: int | None, limit: int
     ) -> tuple[list[Record], int | None]:
         """A page of calls, newest first, and the `before` of the next page."""
-        where, values = _where(function=function)
+        where, values = matching(function=function)
+        where += f" AND {CONDITIONS[which]}"
         source = "calls"
-        if which == "failed":
-            where += f" AND outcome != '{OK}'"
-        elif which == "errors":
-            where += f" AND (outcome != '{OK}' OR status >= {LOWEST_ERROR_STATUS})"
+        if which == "errors":
             source += " INDEXED BY errors" if function is None else " INDEXED BY errors_by_function"
         source += f" WHERE {where} AND seq < ? ORDER BY seq DESC"
-        rows = self._page("calls", source, [*values, before or _LAST], limit)
+        rows = self._page("calls", source, [*values, before or LAST_SEQ], limit)
         return [Record(*row[2:]) for row in rows], rows[-1][0] if rows else before
 
     def call(self, call_id: str) -> Record | None:
-        query = f"SELECT {_COLUMNS['calls']} FROM calls WHERE id = ?"
+        query = f"SELECT {COLUMNS['calls']} FROM calls WHERE id = ?"
         row = self._sql.execute(query, [call_id]).fetchone()
         return Record(*row) if row else None
 
@@ -100,7 +122,7 @@ class Database:
 
         A `size` ends the span at the entry that passes so many bytes.
         """
-        where, values = _where(function=function, call=call)
+        where, values = matching(function=function, call=call)
         rows = (
             f"SELECT seq, {SIZES['logs'] if size else 0} AS size FROM logs WHERE {where}"
             f" AND seq > ? ORDER BY seq {'DESC' if after is None else 'ASC'} LIMIT ?"
@@ -122,16 +144,16 @@ class Database:
         self, function: str | None, call: str | None, after: int, through: int
     ) -> tuple[list[Output], int]:
         """A page of log entries, oldest first, and the `after` of the next page."""
-        where, values = _where(function=function, call=call)
+        where, values = matching(function=function, call=call)
         source = f"logs WHERE {where} AND seq > ? AND seq <= ? ORDER BY seq"
         rows = self._page("logs", source, [*values, after, through], -1)
         return [Output(*row[2:]) for row in rows], rows[-1][0] if rows else through
 
     def _page(self, table: str, source: str, values: list[Any], limit: int) -> list[Any]:
         """Reads a page of rows. Each begins with its `seq` and its size."""
-        query = f"SELECT seq, {SIZES[table]}, {_COLUMNS[table]} FROM {source} LIMIT ?"
+        query = f"SELECT seq, {SIZES[table]}, {COLUMNS[table]} FROM {source} LIMIT ?"
         with contextlib.closing(self._sql.execute(query, [*values, limit])) as cursor:
-            return list(up_to_size(cursor, _PAGE_SIZE, lambda row: row[1] or ROW_SIZE))
+            return list(up_to_size(cursor, PAGE_SIZE, lambda row: row[1] or ROW_SIZE))
 
     def _insert(self, table: str, items: Sequence[Any]) -> None:
         """Inserts many rows a statement, since each statement takes the GIL from the event loop."""
@@ -146,12 +168,13 @@ class Database:
             count = 1 << left.bit_length() - 1
             rows = map(astuple, items[start : start + count])
             self._sql.execute(
-                f"INSERT INTO {table} ({_COLUMNS[table]}) VALUES {','.join([row] * count)}",
+                f"INSERT INTO {table} ({COLUMNS[table]}) VALUES {','.join([row] * count)}",
                 list(itertools.chain.from_iterable(rows)),
             )
             start += count
 
 
-def _where(**columns: str | None) -> tuple[str, list[str]]:
+def matching(**columns: str | None) -> tuple[str, list[str]]:
+    """SQL that compares each column whose value is given, and those values."""
     given = {name: value for name, value in columns.items() if value is not None}
-    return " AND ".join(["1", *(f"{name} = ?" for name in given)]), list(given.values())
+    return " AND ".join(["1 = 1", *(f"{name} = ?" for name in given)]), list(given.values())

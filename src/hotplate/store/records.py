@@ -8,7 +8,7 @@ import sys
 import time
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from operator import attrgetter
@@ -20,12 +20,13 @@ from hotplate.aio.work_queue import Requeue
 from hotplate.model.budget import Budget
 from hotplate.model.record import OK, Output, Record, SandboxEvent
 from hotplate.model.units import MIB
-from hotplate.store.database import Database, Which
+from hotplate.store.database import Database, RecordDatabase, Which
 from hotplate.store.sqlite import ThreadedStore
 from hotplate.store.trimming import Retention
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Row = TypeVar("Row", Record, Output)
 
 _ROW_OVERHEAD = 400
@@ -181,10 +182,12 @@ class RecordBuffer:
             log.warning(message, what, function)
 
 
-class RecordStore(ThreadedStore[Database]):
+class RecordStore(ThreadedStore[RecordDatabase]):
     """The history of calls and their logs. It is an observer of the engine."""
 
     _trim_timer: asyncio.TimerHandle
+    _poll_every = math.inf
+    """Seconds between looks for logs that other servers have written."""
 
     def __init__(
         self, path: Path, retention: Retention | None = None, buffer: RecordBuffer | None = None
@@ -193,7 +196,8 @@ class RecordStore(ThreadedStore[Database]):
         self._retention = retention or Retention()
         self._buffer = buffer or RecordBuffer()
         self._batch_size = min(self._retention.step, _LARGEST_BATCH)
-        self._is_failing = False
+        self._failed: Batch | None = None
+        """It is tried again as it is, since it may have been committed after all."""
         self._logged = asyncio.Event()
 
     @property
@@ -232,7 +236,7 @@ class RecordStore(ThreadedStore[Database]):
 
     async def call(self, call_id: str) -> Record | None:
         await self.flush()
-        return await self._run(self._db.call, call_id)
+        return await self._read(self._db.call, call_id)
 
     async def span_of_logs(
         self,
@@ -248,17 +252,18 @@ class RecordStore(ThreadedStore[Database]):
         deadline, find = time.monotonic() + wait, self._db.span_of_logs
         while True:
             logged = self._logged
-            after, through = await self._run(find, function, call, after, limit, size)
+            after, through = await self._read(find, function, call, after, limit, size)
             left = deadline - time.monotonic()
-            if after < through or left <= 0 or not await within(left, logged.wait()):
+            if after < through or left <= 0:
                 return after, through
+            await within(min(left, self._poll_every), logged.wait())
 
     async def pages_of_logs(
         self, function: str | None, call: str | None, after: int, through: int
     ) -> AsyncGenerator[list[Output], None]:
         read = self._db.page_of_logs
         while after < through:
-            page, after = await self._run(read, function, call, after, through)
+            page, after = await self._read(read, function, call, after, through)
             yield page
 
     async def pages_of_calls(
@@ -268,19 +273,26 @@ class RecordStore(ThreadedStore[Database]):
         await self.flush()
         before, read = None, self._db.page_of_calls
         while limit > 0:
-            page, before = await self._run(read, function, which, before, limit)
+            page, before = await self._read(read, function, which, before, limit)
             if not page:
                 return
             limit -= len(page)
             yield page
 
-    def _open(self) -> Database:
+    def _open(self) -> RecordDatabase:
         return Database(self.path, self._retention)
+
+    def _read(self, read: Callable[..., T], *arguments: object) -> Awaitable[T]:
+        return self._run(read, *arguments)
 
     def _trim_regularly(self) -> None:
         self._writer.wake()
         loop = asyncio.get_running_loop()
         self._trim_timer = loop.call_later(_TRIM_AT_LEAST_EVERY, self._trim_regularly)
+
+    def _trim_after(self, delay: float) -> None:
+        self._trim_timer.cancel()
+        self._trim_timer = asyncio.get_running_loop().call_later(delay, self._trim_regularly)
 
     def _linger(self) -> float:
         return _LINGER if 0 < self._buffer.size < self._batch_size else 0.0
@@ -295,15 +307,15 @@ class RecordStore(ThreadedStore[Database]):
             self._writer.wake()
 
     async def _write_batch(self) -> None:
-        batch = self._buffer.oldest(self._batch_size)
+        batch = self._failed or self._buffer.oldest(self._batch_size)
         try:
             await self._run(self._store, batch)
         except sqlite3.Error as error:
-            if not self._is_failing:
+            if not self._failed:
                 log.error("cannot write records, and will retry: %s", error)
-            self._is_failing = True
+            self._failed = batch
             raise Requeue from None
-        self._is_failing = False
+        self._failed = None
         self._buffer.remove(batch)
         self._buffer.report_gaps()
         if batch.outputs:
