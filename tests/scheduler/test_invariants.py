@@ -203,6 +203,10 @@ class Invariants(RuleBasedStateMachine):
     def resize_pool(self, size):
         self.world.resize_pool(POOL, size)
 
+    @rule(name=names, count=st.integers(0, 3))
+    def prewarm(self, name, count):
+        self.world.prewarm(name, count)
+
     @rule(name=names, cores=st.sampled_from([0.0, 2.0]), short=st.booleans())
     def readings(self, name, cores, short):
         self.world.cpu_measured(name, cores)

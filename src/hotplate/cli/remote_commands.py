@@ -65,8 +65,11 @@ def invoke(client: Client, name: str, **options: Any) -> None:
 @json_flag
 @server_flags
 def ps(client: Client, as_json: bool) -> None:
-    """List a running server's sandboxes."""
+    """List a running server's sandboxes. Functions that have a problem are named on stderr."""
     terminal.print_rows(client.admin.get("sandboxes"), _SANDBOX_COLUMNS, as_json)
+    for function in () if as_json else client.admin.get("functions"):
+        if problem := function["problem"]:
+            click.echo(terminal.printable(f"{function['name']}: {problem}"), err=True)
 
 
 @click.command()

@@ -44,6 +44,7 @@ def serve_front(name: str, settings: ServeSettings) -> None:
 @setting("--stateless", is_flag=True, help="It is one of several, or its state does not last.")
 @setting("--database", metavar="URL", help="Share state with other servers, in PostgreSQL.")
 @setting("--database-lease", type=DURATION, help="How long a silent server keeps its work.")
+@setting("--require-functions", is_flag=True, help="Be ready only once functions have loaded.")
 @setting("--allow-mount", type=_Mountable(), multiple=True, help="A folder, or claim:NAME.")
 @shared.base_url_option
 @shared.backend_options

@@ -8,6 +8,7 @@ signatures. The others are declared by having the protocol's methods.
 from typing import Protocol, runtime_checkable
 
 from hotplate.model.function import Function, Template
+from hotplate.model.release_history import HistoryStore
 
 # Declared by a flag
 
@@ -91,3 +92,11 @@ class Replicated(Protocol):
 
     def replicas(self) -> int:
         """How many other servers use them."""
+
+
+@runtime_checkable
+class KeepsHistory(Protocol):
+    """A backend through which an installation's servers learn what the others have served."""
+
+    def history(self, local: HistoryStore) -> HistoryStore:
+        """`local` is the history in this server's state folder, to fall back on."""

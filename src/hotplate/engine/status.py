@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from hotplate.engine.backend import Instance
 from hotplate.engine.driver import now
 from hotplate.engine.supervisor import Supervisor
+from hotplate.model.errors import CallError
 from hotplate.model.labels import environment_label
 from hotplate.scheduler.accounting import SchedulerState
 from hotplate.scheduler.lifecycle import State
@@ -95,11 +96,19 @@ class Status:
 
     def function(self, name: str) -> FunctionStatus | None:
         """One function's status, which is cheap. Calls on draining sandboxes are left out."""
-        for state in self._engines:
-            if (function_state := state.functions.get(name)) and not function_state.removed:
-                running = sum(group.running for group in function_state.groups.values())
-                return _function_status(function_state, running)
-        return None
+        if (found := self._state_of(name)) is None:
+            return None
+        return _function_status(found, sum(group.running for group in found.groups.values()))
+
+    def failure(self, name: str) -> CallError | None:
+        """Why the function's serving revision is refused, or why its last start failed."""
+        found = self._state_of(name)
+        return (found.refusal or found.backoff.error) if found else None
+
+    def note_rejection(self, name: str, error: CallError | None) -> None:
+        """Makes the failure of a newer revision the function's `problem`, or clears that."""
+        if found := self._state_of(name):
+            found.rejection = error
 
     def running(self) -> Counter[str]:
         """Calls in flight, by function."""
@@ -111,8 +120,11 @@ class Status:
         return {name: each.waiting for name, each in defined if each.instances.used or each.waiting}
 
     def have_problems(self) -> dict[str, bool]:
-        """By each function's name, whether it is refused or its last start failed."""
-        return {name: bool(each.refusal or each.backoff.error) for name, each in self._defined()}
+        """By each function's name, whether it is refused, or its last start or reload failed."""
+        return {
+            name: bool(each.refusal or each.backoff.error or each.rejection)
+            for name, each in self._defined()
+        }
 
     def states(self) -> Counter[tuple[str, str]]:
         """How many sandboxes there are, by environment and state."""
@@ -152,6 +164,10 @@ class Status:
         ]
         first = heapq.nlargest(most, found, key=lambda each: (len(each.leases), each.calls))
         return len(found), list(map(self._describe, first))
+
+    def _state_of(self, name: str) -> FunctionState | None:
+        found = (state.functions.get(name) for state in self._engines)
+        return next((each for each in found if each and not each.removed), None)
 
     def _defined(self) -> Iterator[tuple[str, FunctionState]]:
         for state in self._engines:
@@ -207,5 +223,13 @@ def _function_status(function_state: FunctionState, running: int) -> FunctionSta
         function_state.instances.used,
         running,
         function_state.waiting,
-        str(function_state.refusal or function_state.backoff.error or ""),
+        _problem(function_state),
     )
+
+
+def _problem(function_state: FunctionState) -> str:
+    if failure := function_state.refusal or function_state.backoff.error:
+        return str(failure)
+    if rejection := function_state.rejection:
+        return f"its new revision failed, so the last one serves on: {rejection}"
+    return ""

@@ -165,6 +165,17 @@ class FunctionRegistry:
         finally:
             self._adopt(entries)
 
+    def substitute(self, function: Function, error: CallError) -> None:
+        """Serves another revision in place of the wanted one, which has failed with `error`."""
+        self._abandon(function.name)
+        self.engine.define(function)
+        self.engine.status.note_rejection(function.name, error)
+        self._prepare()
+
+    def wanted(self, name: str) -> Function | None:
+        """What the function's spec was resolved to, whether or not that serves."""
+        return entry.resolved if (entry := self._functions.get(name)) else None
+
     async def settled(self) -> None:
         """Waits until no rollout is under way."""
         await self._rollouts.join()
@@ -341,6 +352,7 @@ class FunctionRegistry:
             self._rollouts.add(new.name)
         else:
             self.engine.define(new)
+            self.engine.status.note_rejection(new.name, None)
 
     def _needs_candidate(self, old: Function, new: Function, changing: int) -> bool:
         is_change = old.revision != new.revision and not is_held(old)
@@ -370,6 +382,8 @@ class FunctionRegistry:
                 if error.fault is Fault.PLATFORM and not _serves(self.engine.function(name)):
                     self._retries.spawn(self._try_again(new), f"retry {name}")
         del self._candidates[name]
+        is_kept = self.engine.function(name) != new  # or else the failure is the function's own
+        self.engine.status.note_rejection(name, failure if is_kept else None)
         if not self._candidates and not self._is_deferred:
             self._prepare()
         self._policy.rolled_out(old or new, new, failure)

@@ -20,12 +20,13 @@ async def roll_out(engine: Engine, function: Function) -> None:
     The old revision serves meanwhile, and goes on serving if this fails or is cancelled.
     """
     old, was = engine.function(function.name), engine.status.function(function.name)
+    was_failing = engine.status.failure(function.name)
     try:
         if old and old.environment != function.environment and not function.defect:
             await engine.backend.ready_for(function.environment)  # it may outlast start_timeout
         await engine.try_out(function)
     except CallError:
-        if was and was.problem and not was.sandboxes:
+        if was and was_failing and not was.sandboxes:
             engine.define(function)  # neither works, and calls should hear the current reason
         raise
 

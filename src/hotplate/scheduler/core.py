@@ -75,7 +75,7 @@ class Scheduler:
         self._timers.now = now
         if (function_state := self.state.functions.get(name)) and not function_state.refusal:
             group = function_state.groups[None]
-            group.floor = max(group.floor, count)
+            group.floor = count
             self.state.mark_dirty(group)
         return self._settle()
 

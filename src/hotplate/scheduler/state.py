@@ -180,6 +180,8 @@ class FunctionState:
     is_candidate: bool = False
     history: FunctionHistory | None = None
     """Set while the function's idle timeout is `auto`."""
+    rejection: CallError | None = None
+    """Why a newer revision was not taken up. It is only reported."""
 
 
 @dataclass(eq=False, slots=True)

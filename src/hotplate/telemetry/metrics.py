@@ -163,6 +163,9 @@ def _of_state(status: Statuses) -> Iterator[Metric]:
     ):
         series = (([function], counts.get(function, 0)) for function in list(waiting))
         yield from families(GaugeMetricFamily, name, text, ["function"], series)
+    text = "1 for each function that cannot start, or whose new revision has failed"
+    failing = (([name], 1) for name, has_one in status.have_problems().items() if has_one)
+    yield from families(GaugeMetricFamily, "hotplate_function_problem", text, ["function"], failing)
     yield GaugeMetricFamily("hotplate_memory_used_bytes", "Declared limits", status.memory_used)
     if status.memory_budget is not None:
         yield GaugeMetricFamily("hotplate_memory_budget_bytes", "The budget", status.memory_budget)

@@ -22,7 +22,7 @@ export function showSubject({ function: found }, view) {
   );
   render($("calls-title"), "Calls", view.function && ` to ${view.function}`);
   render($("sandboxes-title"), "Sandboxes", view.function && ` of ${view.function}`);
-  render($("problem"), found?.problem && h("p.notice", h("strong", "It is failing to start. "), found.problem));
+  render($("problem"), found?.problem && h("p.notice", h("strong", "It has a problem: "), found.problem));
 }
 
 let order = [];

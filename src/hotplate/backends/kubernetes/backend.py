@@ -23,6 +23,7 @@ from hotplate.backends.kubernetes.instance import PodInstance
 from hotplate.backends.kubernetes.pod_access import PodAccess
 from hotplate.backends.kubernetes.pod_leases import PodLeases
 from hotplate.backends.kubernetes.pods import PodRegistry
+from hotplate.backends.kubernetes.release_history import ClusterHistory
 from hotplate.backends.kubernetes.secrets import ClusterSecrets
 from hotplate.backends.kubernetes.settings import KubernetesSettings
 from hotplate.backends.kubernetes.volumes import Claims
@@ -33,6 +34,7 @@ from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Strategy, Template
 from hotplate.model.image import Image
+from hotplate.model.release_history import HistoryStore
 from hotplate.model.revision import revise
 
 _DIAL_BACKOFF = Backoff(0.02, 0.2)
@@ -125,6 +127,9 @@ class KubernetesBackend:
             self._replicas = len(self._cluster.leases.other_servers(items))
             self._replicas_counted = now
         return self._replicas
+
+    def history(self, local: HistoryStore) -> HistoryStore:
+        return ClusterHistory(self._cluster, self._pods.watch.items, local)
 
     async def close(self) -> None:
         await self._closing.aclose()

@@ -22,6 +22,7 @@ from hotplate.fronts.native.background import BackgroundGateway
 from hotplate.fronts.native.deploy_api import DeployApi
 from hotplate.fronts.native.deployer import BuildProgress, Deployer
 from hotplate.fronts.native.gateway import ApiKeys, NativeGateway
+from hotplate.fronts.native.release_gate import ReleaseGate
 from hotplate.fronts.native.reloader import Reloader
 from hotplate.fronts.native.routes import Routes
 from hotplate.fronts.native.secret_api import SecretApi
@@ -91,11 +92,18 @@ class NativeFront:
             **await self._define_functions(project, secrets),
         }
         await context.warm_up()
+        gate = ReleaseGate(context, self._served)
         await self._queue.open()
         context.tasks.keep(self._cron.run, "schedules")
         await self._port.serve_calls(self._gateway.handle, settings.stall_timeout)
         banner = describe_functions(self._engine, project.doubts, self._port.url)
-        return FrontInfo(self._port.url, banner, self._gateway.invoke, endpoints=endpoints)
+        return FrontInfo(
+            self._port.url,
+            banner,
+            self._gateway.invoke,
+            endpoints=endpoints,
+            why_not_ready=gate.why_not_ready,
+        )
 
     async def drain(self) -> None:
         self._port.stop_accepting()

@@ -40,7 +40,7 @@ class ServedFunctions(RolloutPolicy):
         self.own: Mapping[str, Function] = {}
         self.deployed: Mapping[str, Function] = {}
         self.environments: Sequence[Environment] = ()
-        self._registry = FunctionRegistry(self.engine, self, self.steps)
+        self.registry = self._registry = FunctionRegistry(self.engine, self, self.steps)
         self.lock = self._registry.lock
         self._reports = Tasks()
         self._report: asyncio.Task[None] | None = None

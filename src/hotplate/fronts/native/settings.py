@@ -21,6 +21,7 @@ class NativeSettings(FrontSettings):
 
     watch: bool = False
     stateless: bool = False
+    require_functions: bool = False
     allow_mount: tuple[Path, ...] = ()
     """The host folders, and each `claim:NAME`, that deployed projects may use as volumes."""
     api_keys: Sequence[str] = field(default_factory=_api_keys, repr=False)

@@ -1,0 +1,146 @@
+"""`--require-functions`. What replicas add to it is in test_kubernetes_releases.py."""
+
+import json
+
+import pytest
+
+from hotplate.model.release_history import History, Served
+from tests.support.files import write_files
+from tests.support.services import on
+from tests.support.waiting import eventually
+
+FLAG = "--require-functions"
+GOOD = "def handler(request): return eval(request.text or '1')\n"
+BAD = f"import no_such_module\n{GOOD}"
+
+
+def readiness(server):
+    reply = server.admin("/readyz")
+    return "" if reply.status == 200 else reply.text
+
+
+def ready(server):
+    eventually(lambda: not readiness(server))
+    return server
+
+
+def refusal(server):
+    """What /readyz says once a function has failed."""
+    return eventually(lambda: "cannot run" in (text := readiness(server)) and text)
+
+
+def problems(server):
+    return {each["name"]: each["problem"] for each in server.api("functions") if each["problem"]}
+
+
+def warm(server, name):
+    return sum(each["state"] == "ready" for each in server.sandboxes(name))
+
+
+def stop(server):
+    server.process.terminate()
+    server.process.wait()
+
+
+@pytest.mark.parametrize("backend", [on("process"), on("docker", marks=[pytest.mark.thorough])])
+def test_a_first_install_is_ready_only_once_every_function_loads(serve, backend):
+    server = serve({"good.py": GOOD, "bad.py": BAD}, FLAG, "--watch", backend=backend)
+    assert "bad cannot run: " in refusal(server)
+    assert "no_such_module" in readiness(server)
+    assert server.admin("/healthz").status == 200
+    write_files(server.project, {"bad.py": GOOD})
+    assert problems(ready(server)) == {}
+
+    write_files(server.project, {"bad.py": BAD, "new.py": BAD})
+    assert "no_such_module" in eventually(lambda: problems(server).get("bad"))
+    assert 'hotplate_function_problem{function="bad"} 1.0' in server.admin("/metrics").text
+    assert "bad: its new revision failed" in server.cli("ps").err
+    assert (server.call("bad").text, readiness(server)) == ("1", "")
+    write_files(server.project, {"bad.py": GOOD})
+    eventually(lambda: "bad" not in problems(server))
+
+
+def test_it_waits_for_slow_loads_steps_and_minimums(serve, gate):
+    config = f"""
+        functions:
+          slow: {{min_instances: 2}}
+          once: {{handler: f.py, max_calls: 1, min_instances: 1, max_instances: 1}}
+          released: {{handler: f.py, release: [python3, -c, "{gate.wait}"]}}
+    """
+    files = {"slow.py": f"{gate.wait}\n{GOOD}", "f.py": GOOD, "hotplate.yaml": config}
+    server = serve(files, FLAG)
+    waits = ["released waits for its build or its release command", "slow is loading"]
+    eventually(lambda: sorted(readiness(server).splitlines()) == waits)
+    gate.open()
+    ready(server)
+    assert (warm(server, "slow"), warm(server, "once"), server.api("calls?function=once")) == (
+        2,
+        1,
+        [],
+    )
+    assert server.call("once").headers["Hotplate-Start"] == "warm"
+
+
+def test_only_a_change_that_breaks_a_working_function_holds_a_restart(serve, tmp_path):
+    def restart(server, files):
+        stop(server)
+        return serve(files, FLAG)
+
+    write_files(tmp_path, {"outside/up": ""})
+    config = f"""
+        volumes: {{outside: {{path: {tmp_path}/outside, read_only: true}}}}
+        functions: {{f: {{}}, needy: {{mounts: {{outside/: outside}}}}}}
+    """
+    files = {"f.py": GOOD, "needy.py": f"open('outside/up')\n{GOOD}", "hotplate.yaml": config}
+    server = ready(serve(files, FLAG))
+    (tmp_path / "outside/up").unlink()
+    server = ready(restart(server, {}))
+    assert list(problems(server)) == ["needy"]
+    server = restart(server, {"f.py": BAD})
+    assert [line.split()[0] for line in refusal(server).splitlines()] == ["f"]
+    server = ready(restart(server, {"f.py": f"{GOOD}# mended"}))
+    assert server.call("f").text == "1"
+
+
+def test_a_restart_is_as_warm_as_before_though_not_all_functions_fit(serve):
+    names = [f"f{number}" for number in range(8)]
+    config = "environments: {python: {pool_size: 0}}\ndefaults: {memory: 128Mi}"
+    files = {f"{name}.py": f"print('loaded')\n{GOOD}" for name in names}
+    flags = (FLAG, "--memory-budget=384Mi")
+    server = ready(serve(files | {"hotplate.yaml": config}, *flags))
+    stop(server)
+    history = server.state / "served.json"
+    served = json.loads(history.read_text())
+    assert sum(Served(*each).warm for each in served.values()) == 3
+    counts = {"f5": 2, "f7": 1}
+    history.write_text(json.dumps({k: [*v[:-1], counts.get(k, 0)] for k, v in served.items()}))
+    server = ready(serve({}, *flags))
+    assert {name: warm(server, name) for name in names} == dict.fromkeys(names, 0) | counts
+    eventually(lambda: all(len(server.api(f"logs?function={n}")["logs"]) >= 2 for n in names))
+
+
+WORKED, FAILED = Served("old", "old", "spec"), Served("old", "old", "spec", works=False)
+KEPT = Served("old", "new", "new spec")
+
+
+@pytest.mark.parametrize(
+    ("history", "revision", "of_the_project", "deployed"),
+    [
+        pytest.param(History(), "new", True, False, id="first install"),
+        pytest.param(History([{}]), "new", True, False, id="new function"),
+        pytest.param(History([{"f": WORKED}]), "old", False, False, id="restart"),
+        pytest.param(History([{"f": WORKED}]), "new", True, False, id="release"),
+        pytest.param(History([{"f": KEPT}]), "new", False, False, id="restart after a bad edit"),
+        pytest.param(History([{"f": FAILED}], {}, True), "new", False, False, id="broken before"),
+        pytest.param(History([{"f": WORKED}], {}, True), "new", True, True, id="upgrade"),
+        pytest.param(History([{"f": WORKED}], {}, True), "old", False, False, id="scale-up"),
+        pytest.param(History([{"f": WORKED}], {"f": 1}, True), "old", True, True, id="works there"),
+        pytest.param(
+            History([{"f": KEPT}], {}, True), "new", True, True, id="others have the good"
+        ),
+    ],
+)
+def test_which_failures_are_regressions(history, revision, of_the_project, deployed):
+    spec = "spec" if revision == "old" else "new spec"
+    assert history.is_regression("f", revision, spec, is_deployed=False) == of_the_project
+    assert history.is_regression("f", revision, spec, is_deployed=True) == deployed
