@@ -5,13 +5,14 @@ take their defaults from here, and docs/server/ describes them.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hotplate.model.language import NODE, PYTHON
 from hotplate.model.limits import Limits
+from hotplate.model.own_variables import SECRET_KEYS, without_own
 from hotplate.store.trimming import Retention
 
 _LIMITS, _RETENTION = Limits(), Retention()
@@ -23,8 +24,15 @@ class RunSettings:
 
     path: Path | None = None
     """The project's file or folder."""
-    variables: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
-    """The environment, as it was when the settings were made."""
+    variables: Mapping[str, str] = field(
+        default_factory=lambda: without_own(os.environ), repr=False
+    )
+    """The environment as it was when the settings were made, less what no function may get."""
+    secret_keys: Sequence[str] = field(
+        default_factory=lambda: os.environ.get(SECRET_KEYS, "").replace(",", " ").split(),
+        repr=False,
+    )
+    """They encrypt stored secrets. The first writes, and any may read."""
     backend: str = "process"
     require_isolation: bool = False
     memory_budget: int | None = None

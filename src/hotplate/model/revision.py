@@ -36,12 +36,19 @@ def revise(function: Function, key: bytes) -> Function:
     return replace(function, revision=hmac.digest(key, ascii(parts).encode(), "sha256").hex()[:12])
 
 
-def with_stored_secrets(function: Function, store: Mapping[str, str], key: bytes) -> Function:
+def with_stored_secrets(
+    function: Function,
+    store: Mapping[str, str],
+    key: bytes,
+    unreadable: Mapping[str, str] | None = None,
+) -> Function:
+    """`unreadable` says, by name, why a secret that is stored has no value."""
     if not function.stored_secrets or function.defect:
         return function
     wanted = function.stored_secrets
     if missing := sorted(set(wanted.values()) - store.keys()):
         message = f"the secret {missing[0]} is missing: run `hotplate secret set {missing[0]}`"
+        message = (unreadable or {}).get(missing[0], message)
         return revise(replace(function, defect=CallError(Reason.LOAD_FAILED, message)), key)
     found = {variable: store[name] for variable, name in wanted.items()}
     return revise(replace(function, secrets={**function.secrets, **found}), key)

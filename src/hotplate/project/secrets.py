@@ -10,6 +10,7 @@ from pathlib import Path
 from hotplate.documents.text import decode_text
 from hotplate.model.errors import SetupError
 from hotplate.model.function import Environment, Function
+from hotplate.model.own_variables import OWN_VARIABLES
 
 LARGEST_SECRET = 64 * 1024
 
@@ -30,6 +31,8 @@ class SecretSource:
 
     def fetch(self, folder: Path, variables: Mapping[str, str]) -> str:
         if not (file := self.file(folder)):
+            if self.name in OWN_VARIABLES:
+                raise MissingSecret(f"{self.name} is the server's own, and no function gets it")
             if self.name not in variables:
                 raise MissingSecret(f"the server has no variable {self.name}")
             return variables[self.name]

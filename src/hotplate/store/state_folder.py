@@ -25,6 +25,7 @@ _ALSO_OURS = (
     *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
     *("dependency-sets", "image-cache", "openwhisk-key", "uploads", "learned", "preloads.json"),
     *("builds", "releases", "volumes", "upload-cache", "served.json", SET_ASIDE),
+    "backup.partial",
 )
 
 
@@ -46,6 +47,7 @@ class StateFolder:
         self.secrets = path / "secrets.db"
         self.background = path / "background.db"
         self.documents = path / "openwhisk.db"
+        self.backup_work = path / "backup.partial"
         self.upload_cache = path / "upload-cache"
         self.shared_key: bytes | None = None
         """The database's key, which takes the place of the folder's own."""

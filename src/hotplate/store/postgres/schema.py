@@ -38,7 +38,8 @@ _DEPLOYS = """
         PRIMARY KEY (proposal, server)
     );
     CREATE TABLE secrets (
-        name text COLLATE "C" PRIMARY KEY, time float8 NOT NULL, value text NOT NULL
+        name text COLLATE "C" PRIMARY KEY, time float8 NOT NULL, value text NOT NULL,
+        cipher text NOT NULL DEFAULT ''
     );
     CREATE TABLE api_keys (
         name text COLLATE "C" PRIMARY KEY, time float8 NOT NULL, functions text NOT NULL,
