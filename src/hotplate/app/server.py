@@ -134,7 +134,7 @@ class Application:
             context.alone.set()
             if settings.database:
                 await self._open_database()
-            store = RecordStore(context.state.records, settings.retention)
+            store = self._record_store()
             self._observe(await stack.enter_async_context(store))
             try:
                 if not (info := await self._start_unless_stopped(front)):
@@ -159,6 +159,14 @@ class Application:
         opening = open_shared_state(settings.database, settings.database_lease, state.own_key())
         context.shared = await context.stack.enter_async_context(opening)
         state.shared_key = context.shared.key
+
+    def _record_store(self) -> RecordStore:
+        context = self._context
+        if not context.shared:
+            return RecordStore(context.state.records, context.settings.retention)
+        from hotplate.store.postgres.record_store import SharedRecordStore
+
+        return SharedRecordStore(context.shared.address, context.settings.retention)
 
     def _observe(self, store: RecordStore) -> None:
         """Sets up the observers before any engine, so that they are closed after the last call."""

@@ -85,6 +85,8 @@ class Engine:
         self._saver = store and KeepAliveSaver(self._scheduler.predictor, store)
         # Ids sort by time, across restarts too, which keeps the store's index cheap to add to.
         self._call_numbers = itertools.count(time.time_ns())
+        self.call_suffix = self._node
+        """The last four hex digits of call ids. Engines that share records each need their own."""
         self._withdrawn: set[str] = set()
         self._said_cannot_pause = False
         self._advice = ForkAdvice(self.backend, self._scheduler.state.memory.capacity)
@@ -297,7 +299,7 @@ class Engine:
         return Call(self._driver, self._next_id(), invocation)
 
     def _next_id(self) -> str:
-        return hex(next(self._call_numbers))[2:] + self._node
+        return hex(next(self._call_numbers))[2:] + self.call_suffix
 
     # Starting and stopping
 

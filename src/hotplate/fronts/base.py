@@ -90,6 +90,8 @@ class FrontContext(Generic[S]):
             settings or self.settings, folders, [*self.observers, *observers], runtime
         )
         engine = await self.stack.enter_async_context(running)
+        if self.shared:
+            engine.call_suffix = await self.shared.replicas.new_call_suffix()
         self.engines.append(engine)
         return engine
 

@@ -4,7 +4,7 @@ import { Refusal, get, token } from "./api.js";
 import { openCaller, watchCaller } from "./caller.js";
 import { describeCall, showCalls, showLogs } from "./calls.js";
 import { showCharts, watchCharts } from "./charts.js";
-import { $, render } from "./dom.js";
+import { $, h, render } from "./dom.js";
 import { PAGE, showFunctions, showMemory, showSandboxes, showSubject } from "./fleet.js";
 import * as format from "./format.js";
 import { choices, current, go, replace, takeToken } from "./view.js";
@@ -49,11 +49,14 @@ async function refresh() {
 }
 
 function read({ function: name, window, search, sort, offset, show }) {
-  return Promise.all([
-    get("overview", { function: name, window, search, sort, offset, limit: PAGE }),
+  const list =
     show === "logs"
       ? get("logs", { function: name, limit: LOG_ENTRIES, size: LOG_BYTES })
-      : get("overview/calls", { function: name, window, show, limit: CALLS }),
+      : get("overview/calls", { function: name, window, show, limit: CALLS });
+  return Promise.all([
+    get("overview", { function: name, window, search, sort, offset, limit: PAGE }),
+    // Only the list needs the store, so the rest goes on while that is away.
+    list.catch((error) => (error.status === 503 ? error : Promise.reject(error))),
     about ?? get("status"),
   ]);
 }
@@ -72,7 +75,8 @@ function show(view, [overview, calls, status]) {
   $("held").hidden = !isHeld;
   if (isHeld) return;
   listed = wanted;
-  (view.show === "logs" ? showLogs : showCalls)(calls, view);
+  if (calls instanceof Refusal) render($("calls"), h("p.notice", calls.message));
+  else (view.show === "logs" ? showLogs : showCalls)(calls, view);
 }
 
 async function showOpenCall(id) {

@@ -99,6 +99,11 @@ class Replicas(SharedStore):
         [(value,)] = await self._rows(query, name, default)
         return str(value)
 
+    async def new_call_suffix(self) -> str:
+        """An ending for call ids, which none of the next 65,535 servers to start will get."""
+        [(number,)] = await self._rows("SELECT nextval('call_suffixes')")
+        return f"{number:04x}"
+
     # What this server tells the others
 
     def set_serving(self, is_serving: bool) -> None:

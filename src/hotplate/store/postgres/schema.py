@@ -2,6 +2,7 @@
 
 from hotplate.model.errors import SetupError
 from hotplate.store.postgres.connection import SCHEMA, Connection
+from hotplate.store.postgres.record_tables import RECORDS
 
 CHANNEL = "hotplate"
 
@@ -104,7 +105,7 @@ _JOBS = """
         FOR EACH ROW EXECUTE FUNCTION count_job();
 """
 
-MIGRATIONS = (_SERVERS + _DEPLOYS + _FILES + _JOBS,)
+MIGRATIONS = (_SERVERS + _DEPLOYS + _FILES + _JOBS + RECORDS,)
 """Migration N takes the schema from version N to N + 1, and once released is fixed."""
 
 _MIGRATION_LOCK = 0x686F7470
