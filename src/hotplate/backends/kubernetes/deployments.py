@@ -1,5 +1,6 @@
 """Deployments: for pools, and with a Service and an autoscaler for dedicated functions."""
 
+import asyncio
 import contextlib
 import logging
 import time
@@ -142,6 +143,13 @@ class Deployments:
             self.queue.cancel(name)
         await within(_CLOSE_TIMEOUT, self.queue.join())
         await self.queue.close()
+        self._leases.sign_off()
+        await within(_REMOVAL_TIMEOUT, asyncio.gather(*map(self._renew, self._groups)))
+
+    async def _renew(self, name: str) -> None:
+        if item := self.watch.items.get(name):
+            with contextlib.suppress(ApiError):
+                await self._api.patch(DEPLOYMENTS, name, self._leases.renewal(item))
 
     def _want(self, name: str, workload: Template | Function, size: int | None) -> None:
         group = self._groups.setdefault(name, _GroupState(workload))

@@ -380,6 +380,7 @@ class PodInstance(Linked):
         return self.was_generic or names.label(self.pod, names.GROUP) is not None
 
     async def _leave_running(self) -> None:
+        self._leases.sign_off()
         if self.is_leased:
             await self.renew()
 

@@ -13,8 +13,13 @@ PREFIX = "used-until.hotplate.dev/"
 class PodLeases:
     def __init__(self, term: float, server: str = "") -> None:
         self._server = server
-        self._own = PREFIX + secrets.token_hex(4) + (f".{server}" if server else "")
+        self._unnamed = PREFIX + secrets.token_hex(4)
+        self._own = self._named = self._unnamed + (f".{server}" if server else "")
         self._term = term
+
+    def sign_off(self) -> None:
+        """From now on our leases name no server: they keep objects for the next one, no more."""
+        self._own = self._unnamed
 
     def new(self) -> dict[str, str]:
         until = datetime.fromtimestamp(time.time() + self._term, UTC)
@@ -23,13 +28,13 @@ class PodLeases:
     def renewal(self, item: Object) -> Object:
         """A patch that renews our lease on the object, and removes those that have lapsed."""
         lapsed = _leases(item).keys() - _live(item)
-        return _patch(item, dict.fromkeys(lapsed) | self.new())
+        return _patch(item, dict.fromkeys([*lapsed, self._named]) | self.new())
 
     def withdrawal(self, item: Object) -> Object:
-        return _patch(item, {self._own: None})
+        return _patch(item, dict.fromkeys((self._named, self._unnamed)))
 
     def held_by_others(self, item: Object) -> bool:
-        return bool(_live(item) - {self._own})
+        return bool(_live(item) - {self._named, self._unnamed})
 
     def other_servers(self, items: Iterable[Object]) -> set[str]:
         """The servers that have leases on the objects, except this one and its earlier runs."""

@@ -25,13 +25,13 @@ from hotplate.fronts.native.gateway import ApiKeys, NativeGateway
 from hotplate.fronts.native.release_gate import ReleaseGate
 from hotplate.fronts.native.reloader import Reloader
 from hotplate.fronts.native.routes import Routes
+from hotplate.fronts.native.schedules import Schedules, check_schedules
 from hotplate.fronts.native.secret_api import SecretApi
 from hotplate.fronts.native.served import ServedFunctions
 from hotplate.fronts.native.settings import NativeSettings
 from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.fronts.native.uploads import UploadStore
 from hotplate.functions.steps import Steps
-from hotplate.model.errors import CallError, SetupError
 from hotplate.model.function import Auth, Function
 from hotplate.model.revision import with_stored_secrets
 from hotplate.project.layout import Layout
@@ -55,6 +55,7 @@ class NativeFront:
     _single_replica: SingleReplica
     _queue: BackgroundQueue
     _cron: Cron
+    _schedules: Schedules
     _keys: ApiKeys
     _gateway: NativeGateway
     _steps: Steps
@@ -86,7 +87,7 @@ class NativeFront:
             private=project.private if settings.path else (),
         )
         self._single_replica = SingleReplica(settings.stateless, self._engine.replicas)
-        self._check_schedules(project.functions)
+        check_schedules(project.functions, self._single_replica)
         endpoints = {
             **await self._open_gateway(secrets),
             **await self._define_functions(project, secrets),
@@ -95,6 +96,7 @@ class NativeFront:
         gate = ReleaseGate(context, self._served)
         await self._queue.open()
         context.tasks.keep(self._cron.run, "schedules")
+        context.tasks.keep(self._schedules.run, "wait to begin schedules")
         await self._port.serve_calls(self._gateway.handle, settings.stall_timeout)
         banner = describe_functions(self._engine, project.doubts, self._port.url)
         return FrontInfo(
@@ -127,6 +129,7 @@ class NativeFront:
         )
         stack.push_async_callback(self._queue.close)
         self._cron = Cron(self._queue, jobs, lambda: bool(self._deployer.incomplete_since))
+        self._schedules = Schedules(self._cron, self._single_replica)
         background = BackgroundGateway(self._queue, self._state.key(), self._single_replica.need)
         self._keys = ApiKeys(secrets, self._settings.api_keys)
         self._gateway = NativeGateway(self._context, self._engine, self._keys, background)
@@ -162,6 +165,7 @@ class NativeFront:
         reloader = Reloader(self._load, served, deployer, self._context.reload_requested)
         stack.push_async_callback(reloader.close)
         await reloader.begin(project, private_paths(state) if settings.watch else None)
+        self._context.metrics.collectors.append(reloader.metrics)
         tasks.keep(reloader.run, "reload")
         tasks.keep(partial(served.follow_tags, settings.image_refresh), "follow tags")
         stored = SecretApi(secrets, served, self._single_replica)
@@ -180,23 +184,10 @@ class NativeFront:
         )
         return load_project(path, context)
 
-    def _check_schedules(self, functions: list[Function]) -> None:
-        """Raises `SetupError` if a function has a schedule that this server cannot keep."""
-        if names := [function.name for function in functions if function.schedule]:
-            try:
-                self._single_replica.need("schedules")
-            except CallError as error:
-                raise SetupError(f"{names[0]} has a schedule, but {error.message}") from None
-
     def _functions_changed(self, functions: list[Function]) -> None:
         self._gateway.routes = Routes(functions)
         self._queue.functions_changed()
-        try:
-            if not self._cron.is_in_use:  # or else we came first, and it is the other that yields
-                self._check_schedules(functions)
-            self._cron.follow(functions)
-        except SetupError as error:
-            log.error("%s", error)
+        self._schedules.follow(functions)
         if not self._port.is_loopback:
             self._warn(
                 "the function port is open beyond this machine, and anyone who reaches it can "

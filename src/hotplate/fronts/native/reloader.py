@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from prometheus_client.core import GaugeMetricFamily, Metric
 
 from hotplate.aio.file_watch import FileWatch
 from hotplate.aio.tasks import finish_in_thread
@@ -29,6 +31,7 @@ class Reloader:
     asked: asyncio.Event
     _files: FileWatch | None = field(default=None, init=False)
     _files_changed: bool = field(default=False, init=False)
+    _has_failed: bool = field(default=False, init=False)
     _warned: list[str] = field(default_factory=list, init=False)
 
     async def begin(self, project: Project, unwatched: list[Path] | None) -> None:
@@ -47,12 +50,19 @@ class Reloader:
                 try:
                     async with self.served.lock:
                         await self._reload()
+                    self._has_failed = False
                 except SetupError as error:
+                    self._has_failed = True
                     log.error("not reloaded: %s", error)
                 except Exception:
+                    self._has_failed = True
                     log.exception("not reloaded")
         finally:
             await self.close()
+
+    def metrics(self) -> Iterator[Metric]:
+        text = "1 while the project cannot be read, so that it is served as it last was"
+        yield GaugeMetricFamily("hotplate_reload_failed", text, int(self._has_failed))
 
     async def close(self) -> None:
         """For a start that is interrupted before `run`."""
