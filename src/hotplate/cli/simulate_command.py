@@ -25,8 +25,13 @@ def _chart_file(text: str) -> Path:
     return path
 
 
+class _PathOrUrl(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if "://" in str(value) else super().convert(value, param, ctx)
+
+
 @click.command(context_settings={"show_default": True})
-@click.argument("trace", type=click.Path(exists=True, path_type=Path))
+@click.argument("trace", type=_PathOrUrl(exists=True, path_type=Path))
 @click.option(
     "--idle-timeout",
     type=Parsed("duration|auto", _idle_timeout),
@@ -46,7 +51,8 @@ def _chart_file(text: str) -> Path:
 def simulate(backend: str | None, **flags: Any) -> None:
     """Compare idle timeouts on a trace, with the real scheduler and a virtual clock.
 
-    TRACE is a server's state folder, or a folder in the layout of the Azure Functions Trace 2019.
+    TRACE is a server's state folder, the URL of the database that servers share, or a folder in
+    the layout of the Azure Functions Trace 2019.
     """
     from hotplate.cli.simulator import run_simulation
 

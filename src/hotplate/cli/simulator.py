@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hotplate.extras import require_extra
 from hotplate.model.errors import SetupError
 from hotplate.model.units import format_duration
 from hotplate.simulation.azure import is_azure, read_azure
@@ -23,14 +24,22 @@ MOST_CALLS = 20_000_000
 
 
 def run_simulation(
-    path: Path, idle_timeout: Sequence[str], plot: Path | None, as_json: bool, **conditions: Any
+    path: Path | str,
+    idle_timeout: Sequence[str],
+    plot: Path | None,
+    as_json: bool,
+    **conditions: Any,
 ) -> None:
-    trace = _read(path)
+    """A `path` that is text is a database's URL, which may hold a password and is never shown."""
+    if isinstance(path, Path):
+        trace, source, title = _read(path), str(path), path.resolve().name
+    else:
+        trace, source, title = _read_database(path), "the database", "the database"
     if not trace.count:
-        raise SetupError(f"{path} has no calls to replay")
+        raise SetupError(f"{source} has no calls to replay")
     if trace.count > MOST_CALLS:
         raise SetupError(
-            f"{path} has {trace.count:,} calls, and at most {MOST_CALLS:,} can be replayed; "
+            f"{source} has {trace.count:,} calls, and at most {MOST_CALLS:,} can be replayed; "
             "keep fewer functions in it"
         )
     for warning in trace.warnings:
@@ -45,7 +54,7 @@ def run_simulation(
         rows = [_row(each) for each in outcomes]
         print_table(list(rows[0]), [list(row.values()) for row in rows])
     if plot:
-        svg = chart(outcomes, printable(path.resolve().name))
+        svg = chart(outcomes, printable(title))
         try:
             plot.write_text(svg, "utf-8", "backslashreplace")
         except OSError as error:
@@ -61,8 +70,16 @@ def _read(path: Path) -> Trace:
         return from_records(calls_that_ran(records))
     raise SetupError(
         f"{path} has neither invocations.csv, as an Azure trace does, "
-        f"nor {records.name}, as a server's state folder does"
+        f"nor {records.name}, as a server's state folder does. "
+        "For servers that share a database, give its URL instead"
     )
+
+
+def _read_database(url: str) -> Trace:
+    require_extra("postgres", "psycopg")
+    from hotplate.store.postgres.record_copying import shared_calls_that_ran
+
+    return from_records(shared_calls_that_ran(url))
 
 
 def _row(outcome: Outcome) -> dict[str, str]:

@@ -89,7 +89,7 @@ class SharedTrimmer:
             self._freed += (
                 sql.execute(f"DELETE FROM calls WHERE seq <= ({last})").rowcount * ROW_SIZE
             )
-            return rows == excess and size <= self._room
+            return bool(rows == excess and size <= self._room)
         return not (size > self._room and self._trim_largest(size - self._room))
 
     def _expire(self, table: str, before: float) -> None:
