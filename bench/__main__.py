@@ -12,6 +12,7 @@ from bench import (
     background,
     bounds,
     dashboard,
+    database,
     developing,
     docker,
     first_call,
@@ -43,6 +44,7 @@ SUITES = {
     "dashboard": dashboard.run,
     "developing": developing.run,
     "background": background.run,
+    "database": database.run,
     "docker": docker.run,
     "network-docker": network.run_docker,
     "kubernetes": kubernetes.run,
@@ -53,6 +55,7 @@ SUITES = {
     "openwhisk": openwhisk.run,
 }
 NEEDS = {
+    "database": {"postgres"},
     "docker": {"docker"},
     "network-docker": {"docker"},
     "kubernetes": {"docker", "kubernetes"},

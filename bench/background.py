@@ -34,11 +34,11 @@ def run(plan: Plan) -> Iterator[Result]:
 def _accepting(plan: Plan) -> Result:
     direct, later = [], []
     with servers.hotplate(plan.folder / "accepting", {"f.py": SYNC_ECHO}, {}) as server:
-        _timed(server, b"", b"200")
+        timed(server, b"", b"200")
         for _ in range(plan.rounds):
-            direct.append(_timed(server, b"", b"200"))
-            later.append(_timed(server, LATER, b"202"))
-            _until_idle(server)
+            direct.append(timed(server, b"", b"200"))
+            later.append(timed(server, LATER, b"202"))
+            until_idle(server)
         done = json.loads(server.admin("/api/v1/background?status=succeeded&limit=100000"))
         require(len(done) == CALLS * plan.rounds, f"only {len(done)} background calls succeeded")
     ours, theirs = statistics.median(later), statistics.median(direct)
@@ -55,7 +55,7 @@ def _killing(plan: Plan) -> Result:
             servers.hotplate(plan.folder / "killing", {"f.py": FLAKY}, config) as server,
         ):
             if life == KILLS:
-                _until_idle(server)
+                until_idle(server)
                 jobs = json.loads(server.admin("/api/v1/background?limit=100000"))
                 break
 
@@ -74,7 +74,7 @@ def _killing(plan: Plan) -> Result:
     )
 
 
-def _timed(server: servers.Hotplate, header: bytes, status: bytes) -> float:
+def timed(server: servers.Hotplate, header: bytes, status: bytes) -> float:
     began = time.perf_counter()
     replies = asyncio.run(_send(server.port, header, status, CALLS))
     require(len(replies) == CALLS, "a connection was lost")
@@ -103,7 +103,7 @@ async def _send(port: int, header: bytes, status: bytes, count: int) -> list[byt
     return bodies
 
 
-def _until_idle(server: servers.Hotplate) -> None:
+def until_idle(server: servers.Hotplate) -> None:
     give_up = time.monotonic() + servers.START_TIMEOUT
     while any(
         json.loads(server.admin(f"/api/v1/background?status={status}&limit=1"))
