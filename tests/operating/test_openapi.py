@@ -51,7 +51,7 @@ def routes_in_the_code():
 
 
 def test_the_document_is_true(serve):
-    server = serve({"unused": ""}, path=None)
+    server = serve({"unused": ""}, path=None, env={"HOTPLATE_SECRET_KEYS": "k"})
     ask = Checked(server)
     openapi_spec_validator.validate(ask.document)
     for version in "12":
@@ -75,6 +75,7 @@ def test_the_document_is_true(serve):
     eventually(lambda: ask("GET", "/overview", query={"function": "f"})["summary"]["calls"])
     assert ask("GET", "/overview/calls", query={"show": "errors", "window": "1h"})
     ask("PUT", "/secrets/{name}", b"value", name="s")
+    assert ask("POST", "/secrets/encrypt")[0]["key"] == 1
     ask("POST", "/keys/{name}", b'{"functions": ["f"]}', name="k")
     for path in (
         "/openapi.json",

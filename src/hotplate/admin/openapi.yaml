@@ -250,10 +250,17 @@ paths:
       summary: The names of stored secrets
       tags: [serve]
       responses:
-        "200":
-          description: Each with the functions that use it
+        "200": &secrets
+          description: Each with the functions that use it, and how it is kept
           content:
             application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Named"}}}
+        default: *problem
+  /secrets/encrypt:
+    post:
+      summary: Encrypt every secret that can be read with the server's first key
+      tags: [serve]
+      responses:
+        "200": *secrets
         default: *problem
   /secrets/{name}:
     parameters: [*name]
@@ -544,7 +551,15 @@ components:
       type: object
       additionalProperties: false
       required: [name, time, functions]
-      properties: {name: {type: string}, time: {type: number}, functions: *strings, behind: *strings}
+      properties:
+        name: {type: string}
+        time: {type: number}
+        functions: *strings
+        behind: *strings
+        encrypted: {type: boolean, description: Only for a secret}
+        key:
+          type: [integer, "null"]
+          description: Which of the server's HOTPLATE_SECRET_KEYS opens the secret, counted from 1
     JobStatus: {enum: [queued, running, succeeded, dead, cancelled]}
     Job:
       type: object

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 
 import click
 
@@ -51,8 +52,21 @@ def set_secret(client: Client, name: str) -> None:
 @json_flag
 @server_flags
 def list_secrets(client: Client, as_json: bool) -> None:
-    """List their names, and the functions that use them."""
-    print_rows(client.admin.get("secrets"), _columns("SET", ""), as_json)
+    """List their names, the functions that use them, and how each is kept."""
+    print_rows(client.admin.get("secrets"), {**_columns("SET", ""), "KEPT": _how_kept}, as_json)
+
+
+@secret.command("encrypt")
+@server_flags
+def encrypt_secrets(client: Client) -> None:
+    """Encrypt them all with the server's first key, so that its other keys can be dropped."""
+    rows = client.admin.send("POST", "secrets", "encrypt")
+    if left := ", ".join(row["name"] for row in rows if row["key"] != 1):
+        raise click.ClickException(
+            f"the server's first key does not open {left}; keep the other keys, and see "
+            "`hotplate secret list`. Any other secrets are encrypted"
+        )
+    print(f"all stored secrets ({len(rows)}) are encrypted with the first key")
 
 
 @secret.command("delete")
@@ -104,6 +118,12 @@ def _columns(time_heading: str, if_none: str) -> Columns:
         time_heading: lambda row: date_and_time(row["time"]),
         "FUNCTIONS": lambda row: ", ".join(row["functions"]) or if_none,
     }
+
+
+def _how_kept(row: Mapping[str, object]) -> str:
+    if not row.get("encrypted"):
+        return "unencrypted"
+    return f"encrypted, key {row['key']}" if row["key"] else "encrypted, key missing"
 
 
 COMMANDS = (secret, key)

@@ -11,9 +11,10 @@ from hotplate.aio.tasks import finish, within
 from hotplate.fronts.native.served import ServedFunctions
 from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.model.errors import CallError, Reason
+from hotplate.model.own_variables import SECRET_KEYS
 from hotplate.project.readers import NAME
 from hotplate.project.secrets import secret_text, stored_name
-from hotplate.store.secrets import SecretStore
+from hotplate.store.secrets import SecretStore, StoredSecret
 from hotplate.web.endpoints import Endpoints, json_body, small_body
 
 _ROLLOUT_TIMEOUT = 60.0
@@ -33,6 +34,7 @@ class SecretApi:
     def endpoints(self) -> Endpoints:
         return {
             "GET secrets": self._secrets,
+            "POST secrets/encrypt": self._encrypt,
             "PUT secrets/{name}": self._set_secret,
             "DELETE secrets/{name}": self._delete_secret,
             "GET keys": self._keys,
@@ -42,7 +44,14 @@ class SecretApi:
 
     async def _secrets(self, _: web.BaseRequest) -> object:
         users = self._users_by_secret()
-        return [self._describe(name, users.get(name, [])) for name in self.store.values]
+        return [self._describe(name, users.get(name, [])) for name in self.store.stored]
+
+    async def _encrypt(self, request: web.BaseRequest) -> object:
+        if not self.store.keyring:
+            message = f"the server has no key to encrypt with; start it with {SECRET_KEYS}"
+            raise CallError(Reason.CONFLICT, message)
+        await finish(self.store.encrypt_all())
+        return await self._secrets(request)
 
     async def _set_secret(self, request: web.BaseRequest, name: str) -> object:
         self.single_replica.need("stored secrets")
@@ -64,7 +73,7 @@ class SecretApi:
 
     async def _delete_secret(self, _: web.BaseRequest, name: str) -> object:
         async with self.served.lock:
-            if name not in self.store.values:
+            if name not in self.store.stored:
                 raise CallError(Reason.NOT_FOUND, f"there is no secret named {name!r}")
             if users := self._users_by_secret().get(name):
                 raise CallError(Reason.CONFLICT, f"{name} is in use by {', '.join(users)}")
@@ -95,7 +104,9 @@ class SecretApi:
         raise CallError(Reason.NOT_FOUND, f"there is no key named {name!r}")
 
     def _describe(self, name: str, users: list[str]) -> dict[str, object]:
-        return {"name": name, "time": self.store.times.get(name, 0), "functions": users}
+        stored = self.store.stored.get(name) or StoredSecret(0, is_encrypted=False, key=None)
+        how = {"encrypted": stored.is_encrypted, "key": stored.key}
+        return {"name": name, "time": stored.time, "functions": users, **how}
 
     def _users_by_secret(self) -> dict[str, list[str]]:
         users: dict[str, list[str]] = {}
