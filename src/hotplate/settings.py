@@ -16,6 +16,8 @@ from hotplate.model.own_variables import SECRET_KEYS, without_own
 from hotplate.store.trimming import Retention
 
 _LIMITS, _RETENTION = Limits(), Retention()
+_KEEP_ALIVE = 75.0
+"""Above the 60 seconds for which the usual load balancer reuses a connection."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,10 +116,26 @@ class ServeSettings(RunSettings):
     """A PostgreSQL URL. Only `serve` has the flag."""
     database_lease: float = 10.0
     drain_timeout: float = 60.0
+    keep_alive_timeout: float | None = None
+    """None leaves it to `keep_alive`."""
     keep_records: int = _RETENTION.records
     keep_for: float = _RETENTION.age
     keep_size: int = _RETENTION.size
     log_format: str = "text"
+
+    # Only `serve` has these flags.
+    trusted_proxy: tuple[str, ...] = ()
+    takeover: bool = False
+    takeover_timeout: float = 300.0
+    detach: bool = False
+
+    @property
+    def keep_alive(self) -> float:
+        """How long a connection may be idle. A `stall_timeout` that was lowered limits that too."""
+        if self.keep_alive_timeout:
+            return self.keep_alive_timeout
+        is_lowered = self.stall_timeout < _LIMITS.stall_timeout
+        return self.stall_timeout if is_lowered else max(self.stall_timeout, _KEEP_ALIVE)
 
     @property
     def retention(self) -> Retention:

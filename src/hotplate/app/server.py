@@ -7,14 +7,19 @@ collector, so it can run inside another program and on any thread. `cli/serving.
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Coroutine, Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from functools import partial
+from typing import Any, Self, TypeVar
 
 from hotplate import __version__
 from hotplate.admin.api import Admin
 from hotplate.admin.origins import Origins
 from hotplate.aio.supervision import Health
-from hotplate.aio.tasks import Tasks, within
+from hotplate.aio.tasks import Tasks, finish_in_thread, within
+from hotplate.app.service_manager import ServiceManager
+from hotplate.app.takeover import overlap
+from hotplate.app.takeover.offer import Offer
+from hotplate.app.takeover.predecessor import Predecessor
 from hotplate.backends.plugin import backend_plugin
 from hotplate.engine.observer import Observer
 from hotplate.extras import require_extra
@@ -28,12 +33,17 @@ from hotplate.telemetry.log_sink import LogSink
 from hotplate.telemetry.metrics import Metrics
 from hotplate.telemetry.trace_setup import start_traces
 from hotplate.web.bodies import body_budget
+from hotplate.web.idle import DRAIN_GRACE
 from hotplate.web.listener import Listener
-from hotplate.web.tls import server_context
+from hotplate.web.ports import ADMIN_PORT, Ports
+from hotplate.web.tls import keep_current, server_context
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _WARM_UP_TIMEOUT = 5.0
+_POLL_INTERVAL = 0.05
 
 
 class Application:
@@ -47,12 +57,29 @@ class Application:
         observers: Iterable[Observer] = (),
         log_sink: LogSink | None = None,
         on_warmed_up: Callable[[], None] = lambda: None,
+        on_ready: Callable[[], None] = lambda: None,
+        manager: ServiceManager | None = None,
+        offers_takeover: bool = False,
     ) -> None:
-        """Raises `SetupError` if the backend is not installed."""
+        """Raises `SetupError` if the backend is not installed.
+
+        `on_ready` is called when /readyz first says so. With `offers_takeover`, the server stops
+        by itself once another has taken over.
+        """
         self.url = self.admin_url = self.token = self.banner = ""
         """Empty until the server has started."""
+        self.facts: dict[str, str] = {}
+        """The banner's main points, for a structured log."""
+        self.cannot_run: dict[str, str] = {}
+        """The functions that the banner names as broken, with the causes."""
         self._make_front: Callable[[FrontContext[Any]], Front] = front
-        self._on_warmed_up = on_warmed_up
+        self._on_warmed_up, self._on_ready = on_warmed_up, on_ready
+        self._manager = manager or ServiceManager()
+        self._offers_takeover, self._is_replaced = offers_takeover, False
+        self._predecessor: Predecessor | None = None
+        self._offer: Offer | None = None
+        self._while_overlapping = contextlib.ExitStack()
+        self._certificates_asked = asyncio.Event()
         self._observers = [*observers, log_sink] if log_sink else [*observers]
         """The context has this same list, which is completed once the store is open."""
         self._context: FrontContext[ServeSettings] = FrontContext(
@@ -64,6 +91,7 @@ class Application:
             bodies=body_budget(settings.limits),
             metrics=Metrics(),
             observers=self._observers,
+            ports=Ports(settings.keep_alive),
             reload_requested=asyncio.Event(),
             warm_up=self._warm_up,
             scrape=lambda: self._admin.scrape(),
@@ -101,13 +129,15 @@ class Application:
         return bool(self.banner)
 
     def reload(self) -> None:
-        """Asks the front to read its functions again."""
+        """Asks the front to read its functions again, and reads the ports' certificates again."""
+        self._certificates_asked.set()
         self._context.reload_requested.set()
 
     def stop(self) -> None:
         """Begins to stop, and lets calls finish for up to `drain_timeout`. A start is cancelled."""
         if self._starting and not self._stop.is_set():
             self._starting.reschedule(0)
+        self._context.ports.drain()
         self._stop.set()
 
     def stop_now(self) -> None:
@@ -125,30 +155,117 @@ class Application:
         settings, front = context.settings, self._make_front(context)
         async with context.stack as stack:
             stack.enter_context(Health().watching())
-            front.bind()
-            tls = server_context(
-                settings.admin_tls_cert, settings.admin_tls_key, flags="--admin-tls"
-            )
-            port = context.listen(settings.admin_host, settings.admin_port, tls, "--admin-port")
-            stack.enter_context(context.state.hold())
-            context.alone.set()
+            stack.callback(context.ports.close_unused)
+            context.ports.inherited = self._manager.sockets
+            if settings.takeover and not await self._unless_stopped(self._find_predecessor):
+                return
+            port = self._bind(front)
+            self._hold_state_folder()
             if settings.database:
                 await self._open_database()
             store = self._record_store()
             self._observe(await stack.enter_async_context(store))
             try:
-                if not (info := await self._start_unless_stopped(front)):
-                    log.info("stopped while starting")
+                if not (info := await self._unless_stopped(partial(self._start, front))):
                     return
                 await self._serve_admin(port, store, info)
-                info.on_ready()
-                self._ready.set()
+                await self._begin(info)
                 await self._stop.wait()
+                self._begin_drain()
             finally:
                 await context.tasks.cancel()
-            await _until(front.drain(), self._stop_now, settings.drain_timeout)
+            await _until(self._drain(front, port), self._stop_now, settings.drain_timeout)
             await front.stop()
-            await port.close()
+            await port.close(DRAIN_GRACE if self._is_replaced else 0.1)
+
+    async def _find_predecessor(self) -> bool:
+        context = self._context
+        timeout = context.settings.takeover_timeout
+        if found := await Predecessor.find(context.state, context.ports, timeout):
+            self._predecessor = found
+            context.stack.push_async_callback(found.close)
+            log.info("taking over from the server with pid %d, once this one is ready", found.pid)
+        return True
+
+    def _bind(self, front: Front) -> Listener:
+        """Takes every port, and returns the admin port."""
+        context, settings = self._context, self._context.settings
+        front.bind()
+        tls = server_context(settings.admin_tls_cert, settings.admin_tls_key, flags="--admin-tls")
+        port = context.listen(settings.admin_host, settings.admin_port, tls, ADMIN_PORT)
+        context.ports.check_all_are_used()
+        return port
+
+    def _hold_state_folder(self) -> None:
+        context, old = self._context, self._predecessor
+        context.stack.enter_context(context.state.hold(old.lock if old else None))
+        if old:
+            context.stack.enter_context(self._while_overlapping)
+            self._while_overlapping.enter_context(overlap.without_pruning(context.state))
+        else:
+            context.alone.set()
+        if self._offers_takeover:
+            inherited = old.takeover_socket if old else None
+            self._offer = Offer(context.state, context.ports, inherited, self._replaced)
+            context.stack.push_async_callback(self._offer.close)
+
+    async def _start(self, front: Front) -> FrontInfo:
+        context, info = self._context, await front.start()
+        if self._predecessor:
+            timeout = context.settings.takeover_timeout
+            await self._predecessor.until_replaceable(context.engines, info, timeout)
+        return info
+
+    async def _begin(self, info: FrontInfo) -> None:
+        """What follows once the start can no longer fail."""
+        context = self._context
+        if self._predecessor:
+            await self._predecessor.replace()
+        if self._offer:
+            self._offer.begin()
+        if certificates := context.ports.certificates:
+            keep = partial(keep_current, certificates, self._certificates_asked)
+            context.tasks.keep(keep, "certificates")
+        context.tasks.keep(self._become_alone, "clear up after earlier servers")
+        context.tasks.spawn(self._report_readiness(info), "report readiness")
+        info.on_ready()
+        self._ready.set()
+
+    async def _become_alone(self) -> None:
+        context = self._context
+        if not context.alone.is_set():
+            await overlap.until_alone(context.state)
+            self._while_overlapping.close()
+            context.alone.set()
+            log.info("the earlier servers have ended")
+        await finish_in_thread(overlap.remove_leftovers, context.state)
+
+    async def _report_readiness(self, info: FrontInfo) -> None:
+        told = ""
+        while reasons := info.why_not_ready():
+            if told != reasons[0]:
+                self._manager.not_ready(told := reasons[0])
+            await asyncio.sleep(_POLL_INTERVAL)
+        self._manager.ready(took_over=self._predecessor is not None)
+        self._on_ready()
+
+    def _replaced(self, pid: int) -> None:
+        log.info("draining, since the server with pid %d has taken over", pid)
+        self._is_replaced = True
+        self._manager.replaced(pid)
+        self.stop()
+
+    def _begin_drain(self) -> None:
+        self._context.ports.drain()  # again, for a port that began to serve after `stop`
+        self._manager.stopping()
+        if self._offer:
+            self._offer.stopping()
+
+    async def _drain(self, front: Front, admin_port: Listener) -> None:
+        """The admin port accepts until the end, so that it can say that the server is draining."""
+        await front.drain()
+        admin_port.stop_accepting()
+        await self._context.ports.until_quiet()
 
     async def _open_database(self) -> None:
         require_extra("postgres", "psycopg")
@@ -179,17 +296,19 @@ class Application:
         sampler.keep(context.metrics.activity.run, "activity")
         context.stack.push_async_callback(sampler.cancel)
 
-    async def _start_unless_stopped(self, front: Front) -> FrontInfo | None:
-        """Starts the front. Whatever an interrupted start has opened is on the exit stack."""
+    async def _unless_stopped(self, step: Callable[[], Awaitable[T]]) -> T | None:
+        """Takes a step of the start. Whatever an interrupted one has opened is on the stack."""
         try:
             async with asyncio.timeout(None) as self._starting:
-                return None if self._stop.is_set() else await front.start()
+                if not self._stop.is_set():
+                    return await step()
         except TimeoutError:
-            if self._starting and self._starting.expired():
-                return None
-            raise
+            if not (self._starting and self._starting.expired()):
+                raise
         finally:
             self._starting = None
+        log.info("stopped while starting")
+        return None
 
     async def _warm_up(self) -> None:
         for engine in self._context.engines:
@@ -199,14 +318,17 @@ class Application:
     async def _serve_admin(self, port: Listener, store: RecordStore, info: FrontInfo) -> None:
         context = self._context
         settings, state, engines = context.settings, context.state, context.engines
+        url = settings.base_url or info.url
         token = settings.token or state.make_token()
         protections = list(dict.fromkeys(p for e in engines for p in e.backend.protections))
-        about = {"version": __version__, "url": info.url, "isolation": protections, **info.status}
+        about = {"version": __version__, "url": url, "isolation": protections, **info.status}
         origins = Origins((settings.admin_host, *settings.admin_name))
         self._admin = Admin(
             engines, store, context.metrics, token, origins, info.call, about, info.endpoints
         )
-        self._admin.why_not_ready = info.why_not_ready
+        self._admin.why_not_ready = lambda: (
+            ["draining"] if self._stop.is_set() else info.why_not_ready()
+        )
         state.announce(
             url=info.url,
             admin_url=port.url,
@@ -222,6 +344,9 @@ class Application:
             f"admin: {port.url}  (`hotplate dashboard` opens it)",
             f"state: {state.path}",
         )
+        self.facts = {"version": __version__, "url": url, "admin_url": port.url}
+        problems = {f.name: f.problem for e in engines for f in e.status.functions() if f.problem}
+        self.cannot_run = {**info.doubts, **problems}
         self.banner = "\n".join(lines)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import hashlib
 import io
 import os
@@ -11,7 +12,13 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from hotplate.artifacts.source import SourceFile
-from hotplate.artifacts.trees import folders_of, make_folder, remove_tree, scratch_folder
+from hotplate.artifacts.trees import (
+    FolderLock,
+    folders_of,
+    make_folder,
+    remove_tree,
+    scratch_folder,
+)
 from hotplate.model.function import Code
 from hotplate.model.units import KIB
 
@@ -47,7 +54,15 @@ class Snapshots:
         return Code(name, str(self._folder / name), folders + sum(not f.is_folder for f in files))
 
     def prune(self, keep: Collection[Code]) -> None:
-        """Removes all other snapshots. Running sandboxes have hard links, and so miss nothing."""
+        """Removes all other snapshots. Running sandboxes have hard links, and so miss nothing.
+
+        It does nothing while the folder has a shared lock, as it has throughout a takeover.
+        """
+        unless_shared = fcntl.LOCK_EX | fcntl.LOCK_NB
+        with contextlib.suppress(OSError), FolderLock(self._folder, unless_shared):
+            self._prune(keep)
+
+    def _prune(self, keep: Collection[Code]) -> None:
         wanted = {_SHARED, *(code.digest for code in keep)}
         for snapshot in self._folder.glob("*"):
             if snapshot.name not in wanted:

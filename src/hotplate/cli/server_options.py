@@ -10,6 +10,7 @@ from hotplate.cli.options import DURATION, FILE, LABEL, PATH, PORT, SIZE, Parsed
 from hotplate.engine.base_url import parse_base_url
 from hotplate.model.image import Reference, is_host
 from hotplate.settings import RunSettings
+from hotplate.web.trusted_proxies import parse_network
 
 C = TypeVar("C", bound=click.Command)
 S = TypeVar("S", bound=RunSettings)
@@ -19,6 +20,11 @@ def _host(text: str) -> str:
     if not is_host(text):
         raise ValueError("write it as in an image's name, like registry.example:5000")
     return text
+
+
+class _Networks(Parsed):
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return rv.replace(",", " ").split()
 
 
 HOST = Parsed("host", _host)
@@ -135,5 +141,22 @@ limit_options = group(
 serving_options = group(
     setting("--max-buffered-size", type=SIZE, help="For all requests and replies."),
     setting("--stall-timeout", type=DURATION, help="For a caller that goes silent."),
+    setting(
+        "--keep-alive-timeout",
+        type=DURATION,
+        help="For an idle connection. By default 75s, or a --stall-timeout under 30s.",
+    ),
     setting("--drain-timeout", type=DURATION, help="For calls to finish at shutdown."),
+)
+
+operating_options = group(
+    setting(
+        "--trusted-proxy",
+        type=_Networks("cidr", parse_network),
+        multiple=True,
+        help="An address or a range whose forwarding headers are believed.",
+    ),
+    setting("--takeover", is_flag=True, help="Replace the server that has the state folder."),
+    setting("--takeover-timeout", type=DURATION, help="For this one to become ready."),
+    setting("--detach", is_flag=True, help="Return once it is ready, and leave it running."),
 )

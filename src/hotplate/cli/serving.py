@@ -5,12 +5,18 @@ import gc
 import logging
 import os
 import signal
+import sys
+from collections.abc import Callable
+from dataclasses import replace
 
 import uvloop
 
 from hotplate import descriptors
 from hotplate.app.server import Application
+from hotplate.app.service_manager import VARIABLES, ServiceManager
+from hotplate.cli.detaching import detach
 from hotplate.fronts.base import front_plugin
+from hotplate.model.errors import SetupError
 from hotplate.settings import ServeSettings
 from hotplate.telemetry.log_sink import LogSink
 
@@ -22,22 +28,47 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def serve(front: str, settings: ServeSettings) -> None:
     """Serves through the front of that name until a signal says to stop."""
     descriptors.raise_limit()
-    uvloop.run(_serve(front, settings))
+    # Before the loop opens descriptors of its own, which could pass for systemd's sockets.
+    manager = ServiceManager.take_from(os.environ)
+    variables = {name: value for name, value in settings.variables.items() if name not in VARIABLES}
+    on_ready = detach() if settings.detach else lambda: None
+    if not uvloop.run(_serve(front, replace(settings, variables=variables), manager, on_ready)):
+        sys.exit(1)
 
 
-async def _serve(name: str, settings: ServeSettings) -> None:
-    with LogSink(as_json=settings.log_format == "json") as sink:
+async def _serve(
+    name: str, settings: ServeSettings, manager: ServiceManager, on_ready: Callable[[], None]
+) -> bool:
+    """Returns False after a failure that it has logged."""
+    as_json = settings.log_format == "json"
+    with LogSink(as_json=as_json) as sink:
         logging.getLogger().addHandler(sink)
         logging.getLogger("hotplate").setLevel(logging.INFO)
+        logging.captureWarnings(as_json)
         try:
-            front = front_plugin(name)
-            app = Application(front, settings, log_sink=sink, on_warmed_up=_freeze_heap)
+            app = Application(
+                front_plugin(name),
+                settings,
+                log_sink=sink,
+                on_warmed_up=_freeze_heap,
+                on_ready=on_ready,
+                manager=manager,
+                offers_takeover=name == "serve",
+            )
             _handle_signals(app)
             if await app.start():
-                sink.say(app.banner)
+                sink.say(app.banner, {"message": "serving", **app.facts})
+                for function, cause in app.cannot_run.items() if as_json else ():
+                    sink.error(f"{function} cannot run", {"function": function, "cause": cause})
             await app.wait_stopped()
+        except SetupError as error:
+            if not as_json:
+                raise
+            log.error("%s", error)
+            return False
         finally:
             logging.getLogger().removeHandler(sink)
+    return True
 
 
 def _freeze_heap() -> None:

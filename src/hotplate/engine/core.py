@@ -6,7 +6,7 @@ import itertools
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Hashable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import cast
@@ -90,7 +90,9 @@ class Engine:
         self._withdrawn: set[str] = set()
         self._said_cannot_pause = False
         self._advice = ForkAdvice(self.backend, self._scheduler.state.memory.capacity)
-        self._closed = False
+        self._closed = self._is_draining = False
+        self.before_refusing: Callable[[], Awaitable[None]] | None = None
+        """Waits for the calls that are on their way when a drain begins, which are still served."""
         self.status = Status({self._scheduler.state: self._supervisors})
 
     async def __aenter__(self) -> "Engine":
@@ -305,7 +307,7 @@ class Engine:
 
     @property
     def draining(self) -> bool:
-        return self._scheduler.draining
+        return self._is_draining or self._scheduler.draining
 
     async def until(self, condition: Callable[[], bool]) -> None:
         """Waits for something to be true of `status`."""
@@ -330,6 +332,9 @@ class Engine:
 
     async def drain(self) -> None:
         """Refuses new calls, and waits for those that were accepted."""
+        self._is_draining = True
+        if self.before_refusing:
+            await self.before_refusing()
         self._driver.apply(self._scheduler.drain(now()))
         await self.until(lambda: not self._scheduler.state.leases)
 

@@ -28,6 +28,7 @@ from hotplate.store.state_folder import StateFolder
 from hotplate.telemetry.metrics import Metrics
 from hotplate.web.endpoints import Endpoints
 from hotplate.web.listener import Listener
+from hotplate.web.ports import Ports
 
 if TYPE_CHECKING:
     from hotplate.store.postgres.shared import SharedState
@@ -63,6 +64,8 @@ class FrontContext(Generic[S]):
     """Logs a message with fields, cheaply enough to be used for every call."""
     shared: "SharedState | None" = None
     """The database, if the settings name one. It is there from `start` on."""
+    ports: Ports = field(default_factory=Ports)
+    """Those from `listen`. A front with a server of its own adds its TLS to their certificates."""
     engines: list[Engine] = field(default_factory=list)
     alone: asyncio.Event = field(default_factory=asyncio.Event)
     """Set once no other server uses the state folder. In a takeover, when the old one has ended."""
@@ -71,7 +74,7 @@ class FrontContext(Generic[S]):
         self, host: str, port: int, tls: ssl.SSLContext | None = None, flag: str = "--port"
     ) -> Listener:
         """Takes a port until the server ends. If it is in use, the `SetupError` names `flag`."""
-        listener = Listener(host, port, flag, tls)
+        listener = self.ports.listen(host, port, tls, flag)
         self.stack.push_async_callback(listener.close)
         return listener
 
@@ -92,6 +95,7 @@ class FrontContext(Generic[S]):
         engine = await self.stack.enter_async_context(running)
         if self.shared:
             engine.call_suffix = await self.shared.replicas.new_call_suffix()
+        engine.before_refusing = self.ports.until_quiet
         self.engines.append(engine)
         return engine
 
@@ -117,6 +121,10 @@ class FrontInfo:
     """Called once the server's start can no longer fail or be cancelled."""
     why_not_ready: Callable[[], Sequence[str]] = tuple
     """Lines that say why the server should get no traffic yet. /readyz is 503 while it has any."""
+    is_broken: Callable[[], bool] = bool
+    """Whether one of those reasons is a function that has failed, so that a takeover gives up."""
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    """By function, why it cannot run, where no engine knows of that yet."""
 
 
 @runtime_checkable

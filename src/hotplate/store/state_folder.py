@@ -14,6 +14,7 @@ from hotplate.model.errors import SetupError
 from hotplate.store.durable import flush_to_disk
 from hotplate.store.failures import is_out_of_space, with_remedy
 from hotplate.store.sqlite import SET_ASIDE
+from hotplate.store.working_folders import WorkingFolders
 
 FORMAT = 1
 
@@ -33,7 +34,8 @@ class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = path.absolute()
         self.snapshots = path / "snapshots"
-        self.sandboxes = path / "sandboxes"
+        self.working = WorkingFolders(path / "sandboxes")
+        self.takeover_socket = self.working.root / "takeover.sock"
         self.dependency_sets = path / "dependency-sets"
         self.builds = path / "builds"
         self.releases = path / "releases"
@@ -51,16 +53,25 @@ class StateFolder:
         self.upload_cache = path / "upload-cache"
         self.shared_key: bytes | None = None
         """The database's key, which takes the place of the folder's own."""
+        self.lock = -1
+        """The descriptor that has the folder's lock, during `hold`."""
+        self._announced: dict[str, Any] = {}
+
+    @property
+    def sandboxes(self) -> Path:
+        """The folder for this server's working files."""
+        return self.working.own
 
     @contextlib.contextmanager
-    def hold(self) -> Iterator[None]:
+    def hold(self, shared_lock: int | None = None) -> Iterator[None]:
         """Makes the folder if need be, and keeps other servers out of it.
 
+        `shared_lock` is the `lock` of a server that is handing over, which both then hold.
         An `OSError` about the folder that ends the block becomes a `SetupError`.
         """
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
-            marker = self._open_marker()
+            marker = self._open_marker() if shared_lock is None else os.dup(shared_lock)
         except OSError as error:
             if is_out_of_space(error):
                 raise self._failure(error, self.path) from None
@@ -73,20 +84,31 @@ class StateFolder:
                 pid = (self.server() or {}).get("pid", "unknown")
                 raise SetupError(
                     f"another hotplate (pid {pid}) is using the state folder {self.path}; "
-                    "stop it, or choose another with --state-dir"
+                    "stop it, or choose another with --state-dir. `serve --takeover` replaces it"
                 ) from None
             self._check_format(file)
+            self.lock = marker
             try:
-                yield
+                with self.working.claim():
+                    try:
+                        yield
+                    finally:
+                        self._clear_if_last()
             except OSError as error:
                 file_name = Path(str(error.filename or self.path))
                 is_ours = error.filename and file_name.is_relative_to(self.path)
                 if is_ours or is_out_of_space(error):
                     raise self._failure(error, file_name) from None
                 raise
-            finally:
-                with contextlib.suppress(OSError):
-                    (self.path / "server.json").unlink()
+
+    def is_locked(self) -> bool:
+        """Whether a server is using the folder."""
+        try:
+            with (self.path / _MARKER).open("rb") as marker:
+                fcntl.flock(marker, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def parts(self) -> list[Path]:
         return [self.path / name for name in (_MARKER, *_OURS, *_ALSO_OURS)]
@@ -120,10 +142,15 @@ class StateFolder:
         return value
 
     def announce(self, **server: Any) -> None:
+        self._announced = server
         try:
             self._write("server.json", json.dumps(server | {"pid": os.getpid()}))
         except OSError as error:
             raise self._failure(error, self.path / "server.json") from None
+
+    def announce_again(self) -> None:
+        """After a server that was taking over has failed, perhaps once it had announced itself."""
+        self.announce(**self._announced)
 
     def server(self) -> dict[str, Any] | None:
         """What the server that runs here has announced, if one does."""
@@ -134,8 +161,15 @@ class StateFolder:
             return server
         return None
 
+    def _clear_if_last(self) -> None:
+        with contextlib.suppress(OSError):
+            if not self.working.are_others_running():
+                (self.path / "server.json").unlink(missing_ok=True)
+                self.takeover_socket.unlink(missing_ok=True)
+
     def _check_format(self, marker: BinaryIO) -> None:
         try:
+            marker.seek(0)
             if not (found := marker.read(_LONGEST_FORMAT).strip()):
                 marker.write(b"%d\n" % FORMAT)
         except OSError as error:

@@ -58,14 +58,19 @@ class LogSink(logging.Handler):
         self._arrived.set()
         self._thread.join(2)
 
-    def say(self, text: str) -> None:
-        """Prints plain text on stdout, after the log lines that came before it."""
+    def say(self, text: str, fields: dict[str, str] | None = None) -> None:
+        """Prints text on stdout, after the log lines that came before it. JSON has `fields` too."""
+        if self._format is _as_json:
+            [text] = _as_json(time.time(), "info", fields or {}, text)
         self._queue("", len(text), text)
         self._arrived.set()
 
     def note(self, message: str, fields: dict[str, str]) -> None:
         """Logs a message with fields, at a fraction of the cost of `logging`."""
         self._add("info", {"message": message, **fields}, "", "notes")
+
+    def error(self, message: str, fields: dict[str, str]) -> None:
+        self._add("error", {"message": message, **fields}, "")
 
     def emit(self, record: logging.LogRecord) -> None:
         message, _, rest = self.format(record).partition("\n")

@@ -15,6 +15,7 @@ from aiohttp import web
 from hotplate.aio.deadlines import Deadline
 from hotplate.model.errors import CallError, Reason
 from hotplate.web.half_close import HalfCloseWatch
+from hotplate.web.idle import IdleTimer, Timeouts
 from hotplate.web.parsed_request import ParsedRequest
 from hotplate.web.parser import RequestParser
 from hotplate.web.pending import InTask, Pending
@@ -38,11 +39,13 @@ class Owner(Protocol):
     """The server that a connection belongs to."""
 
     handler: RequestHandler
-    stall_timeout: float
+    timeouts: Timeouts
 
     def opened(self, connection: "ServerConnection") -> None: ...
 
     def lost(self, connection: "ServerConnection") -> None: ...
+
+    def release(self, transport: asyncio.Transport, *, is_unused: bool) -> None: ...
 
     def schedule(self, connection: "ServerConnection") -> None:
         """Takes it through the `STEPS` soon."""
@@ -59,18 +62,23 @@ class ServerConnection(asyncio.Protocol):
         """An answered request whose body's end is to close the connection."""
         self._pending: Pending[web.StreamResponse] | None = None
         self._half_close: HalfCloseWatch | None = None
-        self._idle_since = time.monotonic()
+        self._linger_timer: Deadline | None = None
         self._is_reading = True
         self._is_answered = self._is_behind = self._is_lingering = self._is_stopping = False
 
     # For the server
+
+    @property
+    def has_its_last_request(self) -> bool:
+        request = self._request
+        return request.is_complete and not request.keep_alive if request else self._is_lingering
 
     def send_answer(self) -> None:
         if not self._is_answered:
             return
         request, self._request, self._is_answered = self._request, None, False
         self._writer.flush()
-        self._idle_since = time.monotonic()
+        self._idle.answered()
         if request is None:  # the connection is lost
             return
         if not request.keep_alive:
@@ -116,6 +124,14 @@ class ServerConnection(asyncio.Protocol):
             # A little may wait unparsed, so that a caller who leaves after it is still noticed.
             self._set_reading(len(self._unparsed) <= _SLICE)
 
+    def drain(self) -> None:
+        """Makes the next reply the last. One that has begun has told the caller otherwise."""
+        self._keep_alive = False
+        if self._request and self._writer.owes_head:
+            self._request.keep_alive = False
+        if not self._linger_timer:
+            self._idle.drain()
+
     def stop(self) -> None:
         """Closes the connection once the request that is being answered has its reply."""
         self._is_stopping = True
@@ -134,12 +150,13 @@ class ServerConnection(asyncio.Protocol):
         self._writer = ReplyWriter(self._transport)
         self._remote = (transport.get_extra_info("peername") or [""])[0].removeprefix("::ffff:")
         self._scheme = "https" if transport.get_extra_info("sslcontext") else "http"
-        self._timer = Deadline(self._owner.stall_timeout, self._close_if_idle)
+        self._idle = IdleTimer(self._owner.timeouts, self._close_idle)
         self._owner.opened(self)
 
     def data_received(self, data: bytes) -> None:
         if self._is_lingering:
             return
+        self._idle.heard_at = self._idle.heard_at or time.monotonic()
         self._unparsed = bytes(self._unparsed) + data if self._unparsed else data
         if len(self._unparsed) > _SLICE:
             for step in STEPS:  # at once, since the loop may go on reading
@@ -158,7 +175,9 @@ class ServerConnection(asyncio.Protocol):
         return True
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._timer.cancel()
+        self._idle.cancel()
+        if self._linger_timer:
+            self._linger_timer.cancel()
         if self._half_close:
             self._half_close.cancel()
         if self._pending:
@@ -193,7 +212,7 @@ class ServerConnection(asyncio.Protocol):
     # Answering
 
     def _begin(self, request: ParsedRequest) -> None:
-        self._request, self._writer.owes_head = request, True
+        self._request, self._writer.owes_head, self._idle.is_busy = request, True, True
         request.writer, request.transport = self._writer, self._transport
         request.remote, request.scheme = self._remote, self._scheme
         request.on_read, request.take_unparsed = self._schedule, self._take_unparsed
@@ -262,9 +281,9 @@ class ServerConnection(asyncio.Protocol):
 
     def _limit_lingering(self) -> None:
         if not self._transport.is_closing():
-            self._timer.cancel()
-            limit = min(self._owner.stall_timeout, LONGEST_LINGER)
-            self._timer = Deadline(limit, self._transport.close)
+            self._idle.cancel()
+            limit = min(self._owner.timeouts.stall, LONGEST_LINGER)
+            self._linger_timer = Deadline(limit, self._transport.close)
 
     def _close_if_nothing_is_owed(self) -> None:
         """For a caller that has stopped sending. A body that is not whole never will be."""
@@ -275,13 +294,9 @@ class ServerConnection(asyncio.Protocol):
         if needs_both_ways or ((is_idle or is_cut_off) and not self._unparsed):
             self._transport.close()
 
-    def _close_if_idle(self) -> None:
-        """The one timer, which is moved only when it fires. A head that trickles in is idle too."""
-        idle = 0.0 if self._request else time.monotonic() - self._idle_since
-        if idle < self._owner.stall_timeout:
-            self._timer = Deadline(self._owner.stall_timeout - idle, self._close_if_idle)
-        else:
-            self._transport.close()
+    def _close_idle(self) -> None:
+        has_input = self._idle.heard_at or self._unparsed or not self._parser.is_between_requests
+        self._owner.release(self._transport, is_unused=not has_input)
 
 
 STEPS = (ServerConnection.send_answer, ServerConnection.parse, ServerConnection.begin_next)

@@ -45,6 +45,10 @@ class RequestParser:
         """At least as many bytes as have come since the last head or piece of a body."""
         self._skipped_framing = b""
 
+    @property
+    def is_between_requests(self) -> bool:
+        return not (self.requests or self.receiving or self._target or self.error or self.is_held)
+
     def wants_data(self) -> bool:
         if self.error or self.is_held:
             return False

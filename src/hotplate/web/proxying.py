@@ -8,6 +8,7 @@ from aiohttp import web
 from hotplate.model.invocation import Invocation, RawHeaders
 from hotplate.web.aiohttp_request import AnyRequest, as_request
 from hotplate.web.request import Request
+from hotplate.web.trusted_proxies import TrustedProxies
 from hotplate.web.wrappers import Takeover
 
 _TUNNEL_BUFFER = 64 * 1024
@@ -22,20 +23,28 @@ def wants_websocket(request: AnyRequest) -> bool:
     return as_request(request).wants_websocket
 
 
-def forwarded_headers(request: AnyRequest, sent: Invocation) -> RawHeaders:
-    """The headers of `sent`, with X-Forwarded ones. Only a proxy on this machine is believed."""
+def forwarded_headers(
+    request: AnyRequest, sent: Invocation, proxies: TrustedProxies | None = None
+) -> RawHeaders:
+    """The headers of `sent`, with X-Forwarded ones. Only loopback and `proxies` are believed."""
     request = as_request(request)
     given, whole, path = request.fields, request.path, sent.path
     callers, scheme = request.remote.encode(), request.scheme.encode()
     host = given.get(b"host") or _own_address(request).encode()
     prefix = whole.removesuffix(path).encode("utf-8", "surrogateescape")
-    if request.remote not in _LOOPBACK:
+    if request.remote not in _LOOPBACK and not (proxies and proxies.trusts(request.remote)):
         dropped = _NOT_BELIEVED
     elif not (dropped := _REPLACED).isdisjoint(given):
         host = given.get(b"x-forwarded-host") or host
         scheme = given.get(b"x-forwarded-proto") or scheme
-        callers = b", ".join(filter(None, (given.get(b"x-forwarded-for"), callers)))
         prefix = given.get(b"x-forwarded-prefix", b"").rstrip(b"/") + prefix
+        if proxies:
+            chain = ",".join(request.headers.getall("X-Forwarded-For", ()))
+            callers = proxies.caller(chain, request.remote).encode()
+            # Where each proxy adds its own, the first is what the caller used.
+            host, scheme = (each.partition(b",")[0].strip() for each in (host, scheme.lower()))
+        else:
+            callers = b", ".join(filter(None, (given.get(b"x-forwarded-for"), callers)))
     if b"upgrade" in given and not sent.upgrade:
         dropped = dropped | {b"upgrade"}
     headers = [each for each in sent.headers if each[0].lower() not in dropped]

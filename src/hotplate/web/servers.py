@@ -1,31 +1,87 @@
 """The two HTTP servers that a `Listener` can give its connections to."""
 
 import asyncio
+import contextlib
 import logging
+import os
+import socket
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from aiohttp import web
 
 from hotplate.aio.tasks import within
+from hotplate.web.aiohttp_connection import AiohttpConnection, DrainableRequest
 from hotplate.web.connection import STEPS, RequestHandler, ServerConnection
+from hotplate.web.idle import Timeouts
 from hotplate.web.parser import LONGEST_LINE, MOST_HEADERS
-from hotplate.web.wrappers import InSlices
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+C = TypeVar("C", ServerConnection, AiohttpConnection)
 
 log = logging.getLogger(__name__)
 # aiohttp logs a traceback for a malformed request, which is only the caller's mistake.
 log.addFilter(lambda record: getattr(record.exc_info and record.exc_info[1], "code", 0) != 400)
 
+_POLL_INTERVAL = 0.01
+_TIME_TO_SUBMIT = 1.0
+"""Seconds in which a handler makes a call of a whole request, if it ever does."""
+_NEVER = 10 * 365 * 86400.0
 
-class FunctionServer:
+
+class _Server(Generic[C]):
+    """What the two share: their connections, and draining them."""
+
+    def __init__(self, timeouts: Timeouts) -> None:
+        self.timeouts = timeouts
+        self.pass_on: Callable[[socket.socket], None] | None = None
+        """Takes an idle connection for another server, so that it need not be closed."""
+        self._connections: set[C] = set()
+        self._is_draining = False
+
+    def drain(self) -> None:
+        """From now on each reply closes its connection, and idle ones are soon let go."""
+        if not self._is_draining:
+            self._is_draining = True
+            for connection in self._connections:
+                connection.drain()
+
+    async def until_quiet(self) -> None:
+        """Waits until the connections that are open now can bring no further call."""
+        waited_for, began = set(self._connections), time.monotonic()
+        while waited_for := waited_for & self._connections:
+            if not all(each.has_its_last_request for each in waited_for):
+                began = time.monotonic()
+            elif time.monotonic() > began + _TIME_TO_SUBMIT:
+                return
+            await asyncio.sleep(_POLL_INTERVAL)
+
+    def opened(self, connection: C) -> None:
+        self._connections.add(connection)
+        if self._is_draining:
+            connection.drain()
+
+    def lost(self, connection: C) -> None:
+        self._connections.discard(connection)
+
+    def release(self, transport: asyncio.Transport, *, is_unused: bool) -> None:
+        """Lets go of an idle connection. `is_unused` if no part of a request has been read."""
+        is_plain = not (transport.is_closing() or transport.get_extra_info("sslcontext"))
+        if self.pass_on and is_unused and is_plain and not transport.get_write_buffer_size():
+            with contextlib.suppress(OSError):  # no descriptor is free
+                descriptor = os.dup(transport.get_extra_info("socket").fileno())
+                self.pass_on(socket.socket(fileno=descriptor))
+        transport.close()
+
+
+class FunctionServer(_Server[ServerConnection]):
     """hotplate's own, for the ports that take calls."""
 
-    def __init__(self, handler: RequestHandler, stall_timeout: float) -> None:
-        self.handler, self.stall_timeout = handler, stall_timeout
-        self._connections: set[ServerConnection] = set()
+    def __init__(self, handler: RequestHandler, timeouts: Timeouts) -> None:
+        super().__init__(timeouts)
+        self.handler = handler
         self._due: dict[ServerConnection, None] = {}
         self._is_empty = asyncio.Event()
         self._is_closed = False
@@ -42,13 +98,13 @@ class FunctionServer:
                 connection.abort()
 
     def opened(self, connection: ServerConnection) -> None:
-        self._connections.add(connection)
+        super().opened(connection)
         self._is_empty.clear()
         if self._is_closed:  # it was in its TLS handshake
             connection.stop()
 
     def lost(self, connection: ServerConnection) -> None:
-        self._connections.discard(connection)
+        super().lost(connection)
         if not self._connections:
             self._is_empty.set()
 
@@ -73,37 +129,43 @@ class FunctionServer:
                     connection.abort()
 
 
-class AiohttpServer:
+class AiohttpServer(_Server[AiohttpConnection]):
     """aiohttp's, for the admin port, the fronts' APIs, and fronts from other packages."""
 
-    def __init__(self, handler: Handler, stall_timeout: float) -> None:
+    def __init__(self, handler: Handler, timeouts: Timeouts) -> None:
+        super().__init__(timeouts)
+        self._handler = handler
+        self._by_protocol: dict[object, AiohttpConnection] = {}
         options: dict[str, Any] = {
             "handler_cancellation": True,
+            "request_factory": partial(DrainableRequest, loop=asyncio.get_running_loop()),
             "logger": log,
             "access_log": None,
             "auto_decompress": False,
-            "keepalive_timeout": stall_timeout,
+            "keepalive_timeout": _NEVER,  # since each connection has its `IdleTimer`
             "max_line_size": LONGEST_LINE,
             "max_field_size": LONGEST_LINE,
             "max_headers": MOST_HEADERS,
         }
-        self._keeping = web.Server(handler, **options)
-        self._closing = web.Server(partial(_answer_and_close, handler), **options)
+        self._server = web.Server(self._handle, **options)
 
     def connection(self, *, keep_alive: bool) -> asyncio.Protocol:
-        return InSlices(self._keeping() if keep_alive else self._closing())
+        return AiohttpConnection(self, self._server(), keep_alive=keep_alive)
 
     async def close(self, timeout: float) -> None:
-        await asyncio.gather(_shut_down(self._keeping, timeout), _shut_down(self._closing, timeout))
+        runner = web.ServerRunner(self._server, shutdown_timeout=timeout)
+        await runner.setup()
+        await runner.cleanup()
 
+    def opened(self, connection: AiohttpConnection) -> None:
+        super().opened(connection)
+        self._by_protocol[connection.protocol] = connection
 
-async def _answer_and_close(handler: Handler, request: web.BaseRequest) -> web.StreamResponse:
-    response = await handler(request)
-    response.force_close()
-    return response
+    def lost(self, connection: AiohttpConnection) -> None:
+        super().lost(connection)
+        del self._by_protocol[connection.protocol]
 
-
-async def _shut_down(server: web.Server, timeout: float) -> None:
-    runner = web.ServerRunner(server, shutdown_timeout=timeout)
-    await runner.setup()
-    await runner.cleanup()
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if connection := self._by_protocol.get(request.protocol):
+            connection.begin(request)
+        return await self._handler(request)

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 OWNER = "hotplate.owner"
 PROCESS = "hotplate.process"
+SERVER = "hotplate.server"
 CONTAINER = "hotplate.container"
 """The label of a volume that belongs to one container. Its value is the container's name."""
 
@@ -71,7 +72,11 @@ class DaemonInfo:
 class Daemon:
     def __init__(self, api: DockerApi, settings: DockerSettings) -> None:
         self.api = api
-        self.labels = {OWNER: settings.owner, PROCESS: str(os.getpid())}
+        self.labels = {
+            OWNER: settings.owner,
+            PROCESS: str(os.getpid()),
+            SERVER: str(settings.server),
+        }
         self.in_use: set[str] = set()
         """The names of our containers and volumes. Any other with our label is an orphan."""
         self.watchers: dict[str, OnEvent] = {}
@@ -179,6 +184,9 @@ class Daemon:
         process = labels.get(PROCESS, "")
         if self._settings.shares_owner and process != self.labels[PROCESS] and process.isdigit():
             return not psutil.pid_exists(int(process))
+        server = labels.get(SERVER, "")
+        if server.isdecimal() and self._settings.is_another_running(int(server)):
+            return False
         return labels.get(CONTAINER, name) not in self.in_use
 
     async def _remove(self, name: str, kind: str = "containers") -> None:

@@ -29,6 +29,8 @@ def _create(settings: RunSettings, folders: Folders) -> DockerBackend:
         host_config=settings.docker_host_config,
         parallel_starts=settings.max_parallel_starts,
         volumes=folders.caches.volumes,
+        server=folders.state.working.number,
+        is_another_running=folders.state.working.is_another_s,
     )
     catalog = image_catalog(settings, folders.caches)
     bundles = Bundles(folders.caches.image_cache / "bundle")

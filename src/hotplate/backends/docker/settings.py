@@ -1,6 +1,6 @@
 """The settings of the Docker backend."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -36,3 +36,7 @@ class DockerSettings:
     """Whether the bundle and uv may come from this machine, if they would run on the daemon."""
     volumes: Path | None = None
     """The folder that holds the named volumes."""
+    server: int = 0
+    """Tells this server from the others that have its `owner` during a takeover."""
+    is_another_running: Callable[[int], bool] = lambda _: False
+    """Whether the server with that number is another, and still running."""

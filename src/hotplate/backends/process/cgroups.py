@@ -18,6 +18,8 @@ CONTROLLERS = ("memory", "pids", "cpu", "cpuacct")
 
 _PREFIX = "hotplate-"
 _SERVER = "hotplate.server"
+_ASIDE = (_SERVER, ".control")
+"""Where a server is once it has moved aside, and where systemd starts `ExecReload=`."""
 _LOCK_IF_FREE = fcntl.LOCK_EX | fcntl.LOCK_NB
 _REMOVAL_ATTEMPTS = 200
 _MOVE_ATTEMPTS = 10
@@ -49,7 +51,7 @@ def own_cgroups(proc: Path = Path("/proc/self")) -> dict[str, CgroupDir]:
             if own is None or not Path(own).is_relative_to(root):
                 continue
             path = Path(mount_point, Path(own).relative_to(root))
-            path = path.parent if path.name == _SERVER else path  # we have moved aside already
+            path = path.parent if path.name in _ASIDE else path
             listed = _read(path / "cgroup.controllers") if unified else fields[-1]
             if controller in listed.replace(",", " ").split():
                 places[controller] = CgroupDir(path, unified)

@@ -48,7 +48,7 @@ class Workspace:
         self._locks = WeakValueDictionary()
 
     def open(self) -> None:
-        self._clear()
+        remove_workspace(self._own)
         self._own.mkdir(0o700, parents=True)
 
     def move_outside(self) -> None:
@@ -59,7 +59,7 @@ class Workspace:
 
     async def close(self) -> None:
         await self._tasks.join()
-        await asyncio.to_thread(self._clear)
+        await asyncio.to_thread(remove_workspace, self._own)
         self._threads.shutdown(wait=False)
 
     def zygote_folders(self) -> ZygoteFolders:
@@ -114,9 +114,11 @@ class Workspace:
                 return
         await self._run_in_thread(_REMOVING, code, remove_tree, spare)
 
-    def _clear(self) -> None:
-        with contextlib.suppress(OSError):
-            outside = (self._own / _OUTSIDE).readlink()
-            if outside.lstat().st_uid == os.getuid():
-                remove_tree(outside)
-        remove_tree(self._own)
+
+def remove_workspace(folder: Path) -> None:
+    """Removes a workspace's folder, and the temporary one that it may have moved to."""
+    with contextlib.suppress(OSError):
+        outside = (folder / _OUTSIDE).readlink()
+        if outside.lstat().st_uid == os.getuid():
+            remove_tree(outside)
+    remove_tree(folder)

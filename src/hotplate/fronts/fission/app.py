@@ -93,7 +93,7 @@ class FissionFront:
         for port in self._ports.values():
             port.stop_accepting()
         drained = (engine.drain() for engine in self._context.engines)
-        await asyncio.gather(*drained, self._addresses.release_unused_leases())
+        await asyncio.gather(*drained, self._drain_addresses())
         for port in self._ports.values():
             await port.close(self._settings.stall_timeout)
 
@@ -101,6 +101,11 @@ class FissionFront:
         await asyncio.gather(*(engine.close() for engine in self._context.engines))
         for port in self._ports.values():
             await port.close()
+
+    async def _drain_addresses(self) -> None:
+        self._addresses.drain()
+        await self._context.ports.until_quiet()  # until then, the router may ask for more
+        await self._addresses.release_unused_leases()
 
     def _open_reconciler(self) -> Reconciler:
         settings, backend = self._settings, self._context.backend

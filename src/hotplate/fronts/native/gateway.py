@@ -28,6 +28,7 @@ from hotplate.web.problems import problem
 from hotplate.web.proxying import forwarded_headers
 from hotplate.web.request import Request
 from hotplate.web.responses import with_lines
+from hotplate.web.trusted_proxies import TrustedProxies
 
 _LONGEST_TIMEOUT = 365 * 86400.0
 _LARGEST_BUFFERED = 64 * 1024
@@ -90,6 +91,8 @@ class NativeGateway(BaseGateway[Request, _Caller]):
         super().__init__(context.settings.limits, context.bodies)
         self._engine, self._keys, self._background = engine, keys, jobs
         self._static = StaticFiles(engine.functions, self.limits.stall_timeout)
+        networks = context.settings.trusted_proxy
+        self._proxies = TrustedProxies(networks) if networks else None
         self.routes = Routes()
 
     def handle(self, request: Request) -> Awaitable[web.StreamResponse]:
@@ -140,7 +143,7 @@ class NativeGateway(BaseGateway[Request, _Caller]):
             invocation.patience = _parse_timeout(request.header(b"hotplate-timeout"))
         if function.is_web:
             invocation.upgrade = request.wants_websocket
-            invocation.headers = forwarded_headers(request, invocation)
+            invocation.headers = forwarded_headers(request, invocation, self._proxies)
             if not invocation.upgrade and _is_streamed(request, function):
                 self.stream_request(request, invocation)
         return None
@@ -206,7 +209,7 @@ class NativeGateway(BaseGateway[Request, _Caller]):
         lines: str,
     ) -> web.StreamResponse:
         if function.is_web:
-            invocation.headers = forwarded_headers(request, invocation)
+            invocation.headers = forwarded_headers(request, invocation, self._proxies)
         assert invocation.claim is not None
         invocation.body = await read_body(request, self.limits, invocation.claim)
         invocation.claim = None  # it ends with this request, and the call comes later

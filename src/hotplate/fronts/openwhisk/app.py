@@ -91,9 +91,10 @@ class OpenWhiskFront:
             self._http.invoker.is_enabled = False
             await asyncio.sleep(grace)
         self._port.stop_accepting()
-        self._http.is_closed = True
         if self._consumer:
             await self._consumer.stop_reading()
+        await self._context.ports.until_quiet()
+        self._http.is_closed = True
         await self._until_all_have_ended()
         await self._port.close(self._settings.stall_timeout)
 

@@ -47,7 +47,7 @@ class InvokerPort:
     controller: Handler | None
     """A handler for every path but /ping and /metrics. With one, there is no /invoke."""
     is_closed: bool = False
-    """Whether requests are refused. A kept-alive connection could else bring work for ever."""
+    """Whether requests are refused, since the server is about to stop."""
 
     def handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         path = request.rel_url.raw_path

@@ -22,6 +22,7 @@ from hotplate.functions.registry import FunctionRegistry
 from hotplate.guest.porch import service
 from hotplate.model.errors import SetupError
 from hotplate.runtimes.krm.session import KrmRuntime
+from hotplate.web.tls import ServerContext, server_context
 
 _USUAL_CONFIG, _USUAL_POD_CACHE = "config.yaml", "/pod-cache-config/pod-cache-config.yaml"
 
@@ -46,15 +47,13 @@ class PorchFront:
         self._at_close(server.stop, None)
         reflection.enable(server)
         try:
-            if settings.tls_cert and settings.tls_key:
-                pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
-                credentials = grpc.ssl_server_credentials([pair])
-                port = server.add_secure_port(f"{host}:{settings.port}", credentials)
+            if tls := server_context(settings.tls_cert, settings.tls_key):
+                self._context.ports.certificates.append(tls)
+                port = server.add_secure_port(f"{host}:{settings.port}", _credentials(tls))
             else:
                 port = server.add_insecure_port(f"{host}:{settings.port}")
         except (RuntimeError, OSError):
-            also = ", or --tls-cert and --tls-key do not match" if settings.tls_cert else ""
-            message = f"cannot listen on {host}, port {settings.port}: it may be in use{also}"
+            message = f"cannot listen on {host}, port {settings.port}: it may be in use"
             raise SetupError(message) from None
         self._address = f"{'localhost' if host in ('0.0.0.0', '[::]') else host}:{port}"
 
@@ -131,6 +130,19 @@ class PorchFront:
         self._at_close(evaluator.close)
         await evaluator.open()
         return evaluator
+
+
+def _credentials(tls: ServerContext) -> grpc.ServerCredentials:
+    """gRPC asks at each new connection whether there is a newer certificate."""
+    in_use = tls.pair
+
+    def newer() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal in_use
+        before, in_use = in_use, tls.pair
+        return None if in_use == before else grpc.ssl_server_certificate_configuration([in_use])
+
+    first = grpc.ssl_server_certificate_configuration([in_use])
+    return grpc.dynamic_ssl_server_credentials(first, newer)  # type: ignore[arg-type]
 
 
 def _enabled_evaluators(settings: PorchSettings, backend: BackendPlugin) -> list[str]:

@@ -138,6 +138,11 @@ class Addresses(Observer):
             for address, each in self._endpoints.items()
         ]
 
+    def drain(self) -> None:
+        for endpoint in self._endpoints.values():
+            if endpoint.proxy:
+                endpoint.proxy.drain()
+
     async def release_unused_leases(self) -> None:
         """Releases unused leases, after a moment for callers on their way to a proxy port."""
         if any(endpoint.proxy and endpoint.held() for endpoint in self._endpoints.values()):
