@@ -31,26 +31,33 @@ def run(plan: Plan) -> Iterator[Result]:
         rates = median_rates(targets, plan, lambda: [s.until_settled() for s in stores.values()])
         for kind in _KINDS:
             ours, theirs = rates[f"{kind} PostgreSQL"], rates[f"{kind} SQLite"]
-            yield _to_sqlite(f"Warm echo, {kind}, with the database", ours, theirs, 0.9)
+            yield _to_sqlite(f"Warm echo, {kind}, PostgreSQL", ours, theirs, 0.9)
         yield _records_kept(shared, postgres.url)
         turns = [[_background_rates(each) for each in stores.values()] for _ in range(plan.rounds)]
         for step, name in enumerate(("accepted", "ended")):
             theirs, ours = (statistics.median(turn[n][step] for turn in turns) for n in (0, 1))
-            yield _to_sqlite(f"Background calls {name}, with the database", ours, theirs, None)
+            yield _to_sqlite(f"Background calls {name}, PostgreSQL", ours, theirs, None)
 
 
 def _to_sqlite(measure: str, ours: float, theirs: float, target: float | None) -> Result:
     figures = f"{ours:,.0f} against {theirs:,.0f} calls/s"
-    return Result(f"{measure}, to SQLite", ours / theirs, target, figures)
+    return Result(f"{measure} to SQLite", ours / theirs, target, figures)
 
 
 def _records_kept(server: servers.Hotplate, url: str) -> Result:
     """Old rows have been trimmed by now, but the latest row's number says how many there were."""
+    made, before = _calls_ended(server), None
+    while made != before:  # the calls that wrk left behind are still ending
+        time.sleep(0.5)
+        made, before = _calls_ended(server), made
     server.admin("/api/v1/calls?limit=1")  # which waits for the writer
-    made = sum(int(float(count)) for count in _CALLS.findall(server.admin("/metrics")))
     [(written,)] = query(url, "SELECT max(seq) FROM calls")
     figures = f"{written:,} records of {made:,} calls"
     return Result("Calls without one record in the database", abs(made - written), 0, figures, True)
+
+
+def _calls_ended(server: servers.Hotplate) -> int:
+    return sum(int(float(count)) for count in _CALLS.findall(server.admin("/metrics")))
 
 
 def _background_rates(server: servers.Hotplate) -> tuple[float, float]:

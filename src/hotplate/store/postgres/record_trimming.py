@@ -6,6 +6,7 @@ for it: neither to write, nor for a turn.
 
 import contextlib
 import logging
+import math
 import threading
 import time
 
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _LONGEST_TURN = 1.0
 """Seconds, after which a server goes back to writing its own rows."""
+_SEARCH_ALL_EVERY = 2.0
+"""Seconds. A slow writer may commit calls that lie before the oldest that was known."""
 _LONGEST_VACUUM = 600.0
 _VACUUM_SHARE = 8
 """The tables are vacuumed whenever this part of the size has been deleted."""
@@ -32,12 +35,12 @@ _UPDATE_TOTALS = """
     ON CONFLICT (kind, function)
     DO UPDATE SET count = total.count + excluded.count, size = total.size + excluded.size
 """
-_FIRST = "(SELECT time FROM {} ORDER BY seq LIMIT 1)"
-_SURVEY = f"""
+_SURVEY = """
     SELECT coalesce(sum(count) FILTER (WHERE kind = 'calls'), 0)::bigint,
-        coalesce(sum(size), 0)::bigint, {", ".join(map(_FIRST.format, SIZES))}
+        coalesce(sum(size), 0)::bigint, (SELECT time FROM logs ORDER BY seq LIMIT 1)
     FROM record_totals
 """
+_FIRST_CALL = "SELECT seq, time FROM calls WHERE seq >= ? ORDER BY seq LIMIT 1"
 _TIDY = """
     DELETE FROM record_totals WHERE count = 0;
     DELETE FROM record_writers WHERE id IN (
@@ -55,7 +58,8 @@ class SharedTrimmer:
         self._room = retention.size - 2 * (retention.size // _VACUUM_SHARE)
         """The rest is for rows that are deleted, but not yet vacuumed."""
         self._most_rows = max(retention.step // ROW_SIZE, 1)
-        self._freed = self._turns = 0
+        self._freed = self._turns = self._first = 0
+        self._searched_at = -math.inf
         self._vacuum: threading.Thread | None = None
 
     def trim(self, now: float) -> bool:
@@ -77,20 +81,27 @@ class SharedTrimmer:
             sql.execute(_TIDY)
         self._turns += 1
         sql.execute(_UPDATE_TOTALS)
-        [(count, size, *oldest)] = sql.execute(_SURVEY)
-        for table, first in zip(SIZES, oldest, strict=True):
+        [(count, size, first_log)] = sql.execute(_SURVEY)
+        for table, first in ("calls", self._find_first_call()), ("logs", first_log):
             if first is not None and first < now - keep.age:
                 self._expire(table, now - keep.age)
                 return False
         if (excess := count - keep.records) > 0:
             rows = min(excess, self._most_rows)
-            oldest_rows = f"SELECT seq FROM calls ORDER BY seq LIMIT {rows}"
-            last = f"SELECT max(seq) FROM ({oldest_rows}) AS oldest"
-            self._freed += (
-                sql.execute(f"DELETE FROM calls WHERE seq <= ({last})").rowcount * ROW_SIZE
-            )
+            oldest = f"SELECT seq FROM calls WHERE seq >= {self._first} ORDER BY seq LIMIT {rows}"
+            last = f"SELECT max(seq) FROM ({oldest}) AS oldest"
+            sql.execute(f"DELETE FROM calls WHERE seq BETWEEN {self._first} AND ({last})")
+            self._freed += rows * ROW_SIZE
             return bool(rows == excess and size <= self._room)
         return not (size > self._room and self._trim_largest(size - self._room))
+
+    def _find_first_call(self) -> float | None:
+        """The oldest call's time. Its `seq` spares later turns the deleted rows' index entries."""
+        if time.monotonic() > self._searched_at + _SEARCH_ALL_EVERY:
+            self._first, self._searched_at = 0, time.monotonic()
+        row = self._sql.execute(_FIRST_CALL, [self._first]).fetchone()
+        self._first, first = row or (0, None)
+        return first
 
     def _expire(self, table: str, before: float) -> None:
         """Rows are in about the order of time, so this stops at the first that is to be kept."""
