@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from hotplate import factory
-from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.backends.plugin import Folders
 from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
 from hotplate.engine.prompts import Terminal
 from hotplate.model.function import Function, Strategy
 from hotplate.model.revision import with_stored_secrets
+from hotplate.project.baked import bake_of
 from hotplate.project.load import Project
 from hotplate.settings import RunSettings
 from hotplate.store.secrets import SecretStore
@@ -46,8 +46,8 @@ async def single_function(
                 stored = store.values
         function = with_stored_secrets(function, stored, state.key())
         in_use = [each for used in project.functions for each in used.all_dependencies()]
-        DependencySets(caches.dependency_sets).prune(in_use)
-        folders = Folders(state, caches, project.private)
+        folders = Folders(state, caches, project.private, bake=bake_of(settings.project))
+        folders.dependency_sets().prune(in_use)
         runtime = factory.default_runtime(settings, terminal=terminal)
         async with factory.running_engine(settings, folders, [observer], runtime) as engine:
             backend = engine.backend
@@ -56,7 +56,7 @@ async def single_function(
                 if each.required and not each.active:
                     warn(f"missing {each.name}: {each.detail}")
             if not function.defect:
-                steps = factory.steps(settings, caches, engine)
+                steps = factory.steps(settings, caches, engine, folders)
                 async with contextlib.aclosing(steps):
                     plan = await steps.plan(spec)
                     function = await steps.release(await steps.build(function, plan), plan)

@@ -10,7 +10,10 @@ from typing import IO
 
 from hotplate.agent.frames import DELETED
 from hotplate.artifacts import zips
-from hotplate.artifacts.trees import link_file, make_folder, remove_tree, scratch_folder
+from hotplate.artifacts.pins import Pins
+from hotplate.artifacts.supplier import Supplier
+from hotplate.artifacts.targets import Artifact
+from hotplate.artifacts.trees import link_file, make_folder, remove_tree
 from hotplate.model.function import Code
 from hotplate.model.limits import Limits
 
@@ -23,18 +26,29 @@ _ABANDONED_AFTER = 3600.0
 class BuiltCode:
     """A folder of built trees, each named only once it is whole. Its methods block."""
 
-    def __init__(self, folder: Path, limits: Limits) -> None:
-        self._folder, self.limits = folder, limits
+    def __init__(
+        self,
+        folder: Path,
+        limits: Limits,
+        supplier: Supplier | None = None,
+        pins: Pins | None = None,
+    ) -> None:
+        self._folder, self.limits, self.pins = folder, limits, pins
+        self.supplier = supplier or Supplier(folder)
         self._entries: dict[str, int] = {}
 
-    def find(self, key: str) -> Code | None:
-        path = self._folder / key
+    def find(self, artifact: Artifact, former: str = "") -> Code | None:
+        """`former` is the name that an earlier hotplate gave the same build."""
+        with contextlib.suppress(OSError):  # it is built again instead
+            self.supplier.adopt(artifact, former)
+        path = self.supplier.path_of(artifact)
         try:
             os.utime(path)  # which `prune` goes by
         except FileNotFoundError:
             return None
-        if key not in self._entries:
+        if (key := path.name) not in self._entries:
             self._entries[key] = 1 + sum(len(dirs + files) for _, dirs, files in os.walk(path))
+        self.supplier.on_use(artifact, path)
         return Code(key, str(path), self._entries[key])
 
     def receiving(self) -> IO[bytes]:
@@ -42,22 +56,24 @@ class BuiltCode:
         self._folder.mkdir(0o700, exist_ok=True)
         return tempfile.NamedTemporaryFile(suffix=".partial", dir=self._folder)
 
-    def add(self, key: str, source: Code, changes: IO[bytes]) -> None:
-        """Keeps `source` with an untrusted zip of changes. Raises `ValueError` and `OSError`."""
+    def assemble(self, source: Code, changes: IO[bytes], built: Path) -> None:
+        """Lays an untrusted zip of changes over `source`. Raises `ValueError` and `OSError`."""
         changes.flush()
-        with scratch_folder(self._folder, suffix=".partial") as partial:
-            zips.unpack(Path(changes.name), built := partial / key, self.limits)
-            deleted = os.fsdecode((built / DELETED).read_bytes()).split("\0")
-            (built / DELETED).unlink()
-            _make_read_only(built)
-            _link_missing(source.path, str(built), {f"{source.path}/{name}" for name in deleted})
-            with contextlib.suppress(OSError) if self.find(key) else contextlib.nullcontext():
-                built.rename(self._folder / key)  # another process may have built the same
+        zips.unpack(Path(changes.name), built, self.limits)
+        deleted = os.fsdecode((built / DELETED).read_bytes()).split("\0")
+        (built / DELETED).unlink()
+        _make_read_only(built)
+        _link_missing(source.path, str(built), {f"{source.path}/{name}" for name in deleted})
 
     def prune(self, keep: Collection[str]) -> None:
+        """`keep` has names, or digests that stand for every target's."""
         with contextlib.suppress(OSError):  # the next time may do
-            oldest_first = sorted(self._folder.iterdir(), key=os.path.getmtime)
-            unused = [each for each in oldest_first if not each.suffix and each.name not in keep]
+            wanted = {*keep, *(self.pins.digests() if self.pins else ())}
+            unused = [
+                each
+                for each in sorted(self._folder.iterdir(), key=os.path.getmtime)
+                if not each.suffix and wanted.isdisjoint({each.name, each.name.partition("-")[0]})
+            ]
             for path in unused[:-_SPARE]:
                 self._entries.pop(path.name, None)
                 remove_tree(path.rename(path.with_suffix(".old")))

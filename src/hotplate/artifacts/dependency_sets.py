@@ -6,7 +6,10 @@ import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from hotplate.artifacts.trees import FolderLock, remove_tree, scratch_folder
+from hotplate.artifacts.pins import Pins
+from hotplate.artifacts.supplier import Supplier
+from hotplate.artifacts.targets import Artifact
+from hotplate.artifacts.trees import FolderLock, remove_tree
 from hotplate.model.function import Dependencies
 
 _SHARED, _EXCLUSIVE = (how | fcntl.LOCK_NB for how in (fcntl.LOCK_SH, fcntl.LOCK_EX))
@@ -15,15 +18,20 @@ _SHARED, _EXCLUSIVE = (how | fcntl.LOCK_NB for how in (fcntl.LOCK_SH, fcntl.LOCK
 class DependencySets:
     """A folder of installed sets, each named only once it is whole. Its methods block."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(
+        self, folder: Path, supplier: Supplier | None = None, pins: Pins | None = None
+    ) -> None:
+        self._folder, self._pins = folder, pins
+        self.supplier = supplier or Supplier(folder)
 
-    def acquire(self, dependencies: Dependencies, platform: str) -> FolderLock | None:
+    def acquire(self, artifact: Artifact) -> FolderLock | None:
         """Keeps the set from being pruned until the lock is released. None if it is not built."""
         try:
-            return FolderLock(self._folder / f"{dependencies.digest}-{platform}", _SHARED)
+            lock = FolderLock(self.supplier.path_of(artifact), _SHARED)
         except (FileNotFoundError, BlockingIOError):
             return None
+        self.supplier.on_use(artifact, lock.path)
+        return lock
 
     @contextlib.contextmanager
     def locking_all(self, built_before: float) -> Iterator[None]:
@@ -35,13 +43,8 @@ class DependencySets:
                         stack.enter_context(FolderLock(path, _SHARED))
             yield
 
-    def add(self, dependencies: Dependencies, platform: str, built: Path) -> None:
-        self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-        self._folder.mkdir(0o700, exist_ok=True)
-        with (
-            scratch_folder(self._folder, suffix=".partial") as partial,
-            FolderLock(partial, _SHARED),
-        ):
+    def add(self, artifact: Artifact, built: Path) -> None:
+        with self.supplier.staging() as partial:
             # The build made this, and a link would have us mount whatever it pleased.
             if built.is_symlink() or not built.is_dir():
                 raise NotADirectoryError(0, "the build left no folder of packages")
@@ -50,12 +53,16 @@ class DependencySets:
             except RecursionError:  # in copying to another file system
                 raise OSError(0, "the build's folders are nested too deeply") from None
             moved.chmod(0o755)
-            target = self._folder / f"{dependencies.digest}-{platform}"
-            with contextlib.suppress(OSError) if target.exists() else contextlib.nullcontext():
-                moved.rename(target)  # another process may have built the same
+            self.supplier.place(moved, artifact.name)
 
     def prune(self, keep: Collection[Dependencies]) -> None:
-        wanted = {each.digest for each in keep}
+        """Removes the sets that neither `keep` nor a kept version of a deployed function names."""
+        try:
+            wanted = {each.digest for each in keep} | (
+                self._pins.digests() if self._pins else set()
+            )
+        except OSError:
+            return
         for path in self._folder.glob("*"):
             if path.suffix or path.name.partition("-")[0] not in wanted:
                 # The lock is refused for a set that is in use.

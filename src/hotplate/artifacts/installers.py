@@ -43,6 +43,12 @@ _FROM_PIP = {
     "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL",
     "PIP_TRUSTED_HOST": "UV_INSECURE_HOST",
 }
+_UNREACHABLE = re.compile(
+    # uv and pip, and then the tools of Node.js.
+    rb"error sending request for url|HTTP status server error|NewConnectionError"
+    rb"|\bE(?:CONNREFUSED|CONNRESET|NOTFOUND|AI_AGAIN|TIMEDOUT|(?:HOST|NET)UNREACH|50[0-4])\b"
+    rb"|ERR_PNPM_META_FETCH_FAIL|ERR_PNPM_FETCH_50|ERR_SOCKET_TIMEOUT"
+)
 _SECRET = re.compile(r"(?i)TOKEN|PASS|SECRET|_PWD?$|_KEY$|_AUTH$")
 
 
@@ -75,6 +81,12 @@ def command(
     ]
     more = installer.development_arguments if dependencies.development else ()
     return ["/bin/sh", "-c", "\n".join(script), "build", *installer.arguments, *more]
+
+
+def blames_the_index(output: bytes) -> bool:
+    """Whether a failed install ended for want of its index. No exit code tells that."""
+    is_distrusted = b"invalid peer certificate" in output  # which a manifest can put right
+    return bool(_UNREACHABLE.search(output)) and not is_distrusted
 
 
 def set_name(runtime: str, number: int = 0) -> str:

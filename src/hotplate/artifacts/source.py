@@ -17,16 +17,21 @@ from hotplate.model.errors import SetupError
 from hotplate.model.limits import Limits
 from hotplate.model.units import format_size
 
+BAKE_FOLDER = ".hotplate-bake"
+"""Where `hotplate bake` writes, in a project's folder. It is never part of a source."""
+
 _MAX_REPEATS = 50_000
 """How often links may lead to the same folders and ignored files, which can grow factorially."""
 _EDITOR_FILES = ("*.swp", "*.swx", "*~", ".#*", ".DS_Store")
 _SECRET_FILES = (".env", ".env.*", ".envrc")
-_TOOL_FILES = (".git", ".hg", ".svn", "__pycache__/", "node_modules/")
+_TOOL_FILES = (".git", ".hg", ".svn", "__pycache__/", "node_modules/", BAKE_FOLDER)
 _MOUNTS = "..*"
 """Where Kubernetes keeps the files of a mounted ConfigMap, by the time of mounting."""
 _ALWAYS_IGNORED = GitIgnoreSpec.from_lines([*_EDITOR_FILES, *_SECRET_FILES, *_TOOL_FILES, _MOUNTS])
 _SECRETS = GitIgnoreSpec.from_lines(_SECRET_FILES)
-_NEVER_INCLUDED = GitIgnoreSpec.from_lines([*_EDITOR_FILES, *_SECRET_FILES, ".git", _MOUNTS])
+_NEVER_INCLUDED = GitIgnoreSpec.from_lines(
+    [*_EDITOR_FILES, *_SECRET_FILES, ".git", BAKE_FOLDER, _MOUNTS]
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +118,8 @@ def _included(source: Source, hidden: set[str]) -> Iterator[SourceFile]:
         for path in matches(source.folder, pattern):
             name, real = str(path.relative_to(source.folder)), os.path.realpath(path)
             if _SECRETS.match_file(name) or any(map(Path(real).is_relative_to, hidden)):
+                continue
+            if BAKE_FOLDER in Path(name).parts:
                 continue
             if path.is_file():
                 yield SourceFile(name, real, path.stat().st_size)

@@ -2,13 +2,17 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hotplate import plugins
+from hotplate.artifacts.bake import Bake
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.images import ImageCatalog
+from hotplate.artifacts.pins import Pins
+from hotplate.artifacts.supplier import SharedArtifacts, Supplier
+from hotplate.artifacts.targets import Artifact
 from hotplate.backends.containers.archives import Archives
 from hotplate.clients.registry import Registries, RegistrySettings
 from hotplate.engine.backend import Backend
@@ -30,6 +34,18 @@ class Folders:
     """Paths that no sandbox may see, besides `private_paths`."""
     part: str = ""
     """Tells apart several engines that have the same backend."""
+    bake: Bake | None = field(default=None, kw_only=True)
+    """That of the served folder. An upload's is never read, since sets are not one project's."""
+    shared: SharedArtifacts | None = field(default=None, kw_only=True)
+    """Where sets and builds are kept for all the servers, if there is a database."""
+    on_use: Callable[[Artifact, Path], object] = field(default=lambda *_: None, kw_only=True)
+
+    def supplier(self, folder: Path) -> Supplier:
+        return Supplier(folder, self.bake, self.shared, on_use=self.on_use)
+
+    def dependency_sets(self) -> DependencySets:
+        folder = self.caches.dependency_sets
+        return DependencySets(folder, self.supplier(folder), pins(self.caches))
 
     @property
     def is_single_run(self) -> bool:
@@ -67,8 +83,12 @@ def private_paths(state: StateFolder) -> list[Path]:
     return [state.path, *state.parts(), state_home(), *filter(os.path.isfile, outputs)]
 
 
+def pins(state: StateFolder) -> Pins:
+    return Pins(state.path / "pins.json")
+
+
 def archives(settings: RunSettings, folders: Folders) -> Archives:
-    sets = DependencySets(folders.caches.dependency_sets)
+    sets = folders.dependency_sets()
     return Archives(folders.state.sandboxes / f"supplies{folders.part}", sets, settings.variables)
 
 

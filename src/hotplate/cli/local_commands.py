@@ -1,4 +1,4 @@
-"""Commands that work on a project or on this machine: run, check, doctor and bundle."""
+"""Commands that work on a project or on this machine: run, check, bake, doctor and bundle."""
 
 import dataclasses
 import json
@@ -62,6 +62,26 @@ def check(as_json: bool, **flags: Any) -> None:
     sys.exit(1 if project.problems() else 0)
 
 
+@defaults_from(RunSettings)
+@click.command()
+@click.argument("path", type=PATH)
+@click.option("--fresh", is_flag=True, help="Install and build again what is baked already.")
+@click.option(
+    "--skip-build", metavar="NAME", multiple=True, help="Leave this function's build to servers."
+)
+@backend_options
+@limit_options
+def bake(fresh: bool, skip_build: tuple[str, ...], **flags: Any) -> None:
+    """Put a project's packages and built code in its folder, so that servers need no index.
+
+    Give it the backend and the images that the servers have. What --backend docker bakes also
+    suits --backend kubernetes.
+    """
+    from hotplate.cli.bake import bake_and_report
+
+    bake_and_report(RunSettings(**flags), fresh=fresh, skip_builds=skip_build)
+
+
 @click.command()
 @json_flag
 def doctor(as_json: bool) -> None:
@@ -114,4 +134,4 @@ def bundle(folder: Path, wrapper_server: bool) -> None:
         raise click.ClickException(error.message) from None
 
 
-COMMANDS = (run, check, doctor, bundle)
+COMMANDS = (run, check, bake, doctor, bundle)

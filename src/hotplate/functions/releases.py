@@ -18,6 +18,11 @@ class Releases:
     def has(self, function: str, revision: str) -> bool:
         return (self._folder / function / revision).exists()
 
+    def all(self) -> list[tuple[str, str]]:
+        """Each function and revision, oldest first."""
+        files = sorted(self._folder.glob("*/*"), key=os.path.getmtime)
+        return [(each.parent.name, each.name) for each in files]
+
     def try_lock(self) -> FolderLock | None:
         """The right to run a release command, which servers and single runs take in turn."""
         self._folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -5,21 +5,24 @@ sandbox like any other, and leaves a record with its output.
 """
 
 import asyncio
+import hashlib
+import hmac
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import IO
 from weakref import WeakValueDictionary
 
-from hotplate.aio.tasks import Tasks, finish_in_thread
+from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts import installers
 from hotplate.artifacts.built_code import BuiltCode
+from hotplate.artifacts.targets import Artifact, Kind, Target
 from hotplate.artifacts.toolchains import find_toolchains
-from hotplate.artifacts.trees import FolderLock
 from hotplate.engine.builds import BUILD, RELEASE_PREFIX
 from hotplate.engine.core import Engine
+from hotplate.functions.releaser import Releaser
 from hotplate.functions.releases import Releases
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import (
@@ -42,7 +45,6 @@ log = logging.getLogger(__name__)
 _BUILD_MEMORY = 4 * GIB
 _COMPILER_MEMORY = 1 * GIB
 _TIMEOUT = 30 * 60.0
-_ASK_EVERY = 0.1
 _NOT_BEGUN = (Reason.START_FAILED, Reason.START_TIMEOUT, Reason.SHUTTING_DOWN)
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "NEXT_TELEMETRY_DISABLED": "1"}
 _QUIET = {"npm_config_update_notifier": "false", "CI": "true"}
@@ -50,10 +52,12 @@ _QUIET = {"npm_config_update_notifier": "false", "CI": "true"}
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """The steps of one revision, fitted to the backend. A build's revision names its output."""
+    """The steps of one revision, fitted to the backend."""
 
     builds: tuple[Function, ...] = ()
     release: Function | None = None
+    outputs: tuple[Artifact, ...] = ()
+    """What each build makes."""
 
 
 @dataclass(eq=False)
@@ -66,14 +70,17 @@ class Steps:
     variables: Mapping[str, str]
     """The server's, for finding compilers and reaching registries."""
     in_containers: bool
+    target_of: Callable[[Environment], Target] = lambda _: Target.of_host()
+    """Gives what a fitted environment's builds are for."""
 
     def __post_init__(self) -> None:
         self._building: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._releasing = Tasks()
+        self.shared = self.built.supplier.shared
+        self._releasing = Releaser(self.releases, self.shared)
 
     async def drain(self) -> None:
         """Waits for a release command that has begun."""
-        await self._releasing.join()
+        await self._releasing.drain()
 
     async def aclose(self) -> None:
         await self._releasing.close()
@@ -81,17 +88,25 @@ class Steps:
     async def plan(self, spec: Function) -> Plan:
         if not has_steps(spec):
             return Plan()
-        builds, made = [], spec.code
+        builds, made, outputs = [], spec.code, list[Artifact]()
         for build in spec.builds:
-            builds.append(await self._fit_build(replace(spec, code=made), build))
-            made = Code(builds[-1].revision, "")
+            step = await self._fit_build(replace(spec, code=made), build)
+            outputs.append(self._output(spec, step, outputs[-1] if outputs else None))
+            builds.append(await finish_in_thread(self._with_this_machine, step))
+            made = Code(step.revision, "")
         release = None
         if spec.release:
             # By this folder's key, so that `run` and `serve` agree on what has been released.
             revision = revise(spec, self.key()).revision
             step = _step(spec, f"{RELEASE_PREFIX}{spec.name}", Step(spec.release))
             [release] = await self.engine.backend.fit([replace(step, revision=revision)])
-        return Plan(tuple(builds), release)
+        return Plan(tuple(builds), release, tuple(outputs))
+
+    async def digests(self, spec: Function) -> list[str]:
+        """Those of the sets and the builds that a function needs."""
+        outputs = (await self.plan(replace(spec, release=()))).outputs
+        sets = {each.digest for each in spec.all_dependencies()}
+        return sorted(sets | {each.digest for each in outputs})
 
     async def skip_done(self, function: Function, plan: Plan) -> Function:
         """The function as it is to serve, if no step is left, or else unchanged."""
@@ -100,11 +115,13 @@ class Steps:
     async def build(self, function: Function, plan: Plan) -> Function:
         """Runs the builds that have not been made, and gives the result. Raises `CallError`."""
         code = function.code
-        for step in plan.builds:
-            step, key = replace(step, code=code), step.revision
-            async with self._building.setdefault(key, asyncio.Lock()):
-                while not (code := await finish_in_thread(self.built.find, key)):
-                    await self._build(step)
+        for step, output in zip(plan.builds, plan.outputs, strict=True):
+            step = replace(step, code=code)
+            async with self._building.setdefault(output.name, asyncio.Lock()):
+                while not (code := await finish_in_thread(self.built.find, output, step.revision)):
+                    async with self.built.supplier.obtaining(output, log.info) as is_missing:
+                        if is_missing:
+                            await self._build(step, output)
         return _with_code(function, code)
 
     async def release(self, function: Function, plan: Plan) -> Function:
@@ -112,47 +129,21 @@ class Steps:
 
         One that has begun goes on if this is cancelled, since half a migration is the worst end.
         """
-        name, step = function.name, plan.release
-        if step and not await finish_in_thread(self.releases.has, name, step.revision):
-            lock = await self._wait_for_turn(step)
-            work = self._release(name, replace(step, code=function.code))
-            task = self._releasing.spawn(work, step.name)
-            task.add_done_callback(lambda _: lock.release())
-            if failure := await asyncio.shield(task):
-                raise failure
+        if step := plan.release:
+            run = partial(self._run, replace(step, code=function.code), "the release command")
+            await self._releasing.once(function.name, step.revision, run)
         return replace(function, release=())
 
     async def prune(self, keep: Collection[Plan], serving: Collection[Code]) -> None:
-        keys = {step.revision for plan in keep for step in plan.builds}
+        keys = {output.digest for plan in keep for output in plan.outputs}
         await finish_in_thread(self.built.prune, keys | {code.digest for code in serving})
-
-    async def _wait_for_turn(self, step: Function) -> FolderLock:
-        """Release commands run one at a time, since functions may share a database."""
-        try:
-            if not (lock := self.releases.try_lock()):
-                log.info("%s waits for another release command to end", step.name)
-            while not lock:
-                await asyncio.sleep(_ASK_EVERY)
-                lock = self.releases.try_lock()
-        except OSError as error:
-            raise CallError(Reason.NOT_STORED, f"cannot keep track of releases: {error}") from None
-        return lock
-
-    async def _release(self, name: str, step: Function) -> CallError | None:
-        try:
-            if not await finish_in_thread(self.releases.has, name, step.revision):
-                await self._run(step, "the release command")
-                await finish_in_thread(self.releases.add, name, step.revision)
-        except CallError as error:
-            return error
-        except OSError as error:
-            log.warning("%s will be released again at the next start: %s", name, error)
-        return None
 
     def _if_done(self, function: Function, plan: Plan) -> Function | None:
         if plan.release and not self.releases.has(function.name, plan.release.revision):
             return None
-        code = self.built.find(plan.builds[-1].revision) if plan.builds else function.code
+        code = function.code
+        if plan.builds:
+            code = self.built.find(plan.outputs[-1], plan.builds[-1].revision)
         is_built = code or not plan.builds
         return replace(_with_code(function, code), release=()) if is_built else None
 
@@ -180,7 +171,26 @@ class Steps:
         if build.handler or spec.network is not Network.OUTBOUND:  # whose secrets must not get out
             step = replace(step, secrets={}, cluster_secrets={})
         [step] = await self.engine.backend.fit([revise(step, self.key())])
-        return await finish_in_thread(self._with_this_machine, step)
+        return step
+
+    def _output(self, spec: Function, step: Function, earlier: Artifact | None) -> Artifact:
+        """Names a build by its inputs alone, so that every server and every hotplate agree.
+
+        A bake serves any installation, so its digest has neither the key nor the secrets.
+        """
+        assert isinstance(step.entry, Step)
+        build, source = step.entry.build, spec.code and spec.code.digest
+        assert build is not None
+        inputs = (
+            earlier.baked_digest if earlier else source,
+            (build.argv, build.packages_at, build.packages_within, build.handler),
+            [each.digest for each in build.dependencies],
+            sorted(step.env.items()),
+        )
+        public = hashlib.sha256(ascii(inputs).encode()).hexdigest()[:24]
+        private = ascii((public, earlier and earlier.digest, sorted(step.secrets.items())))
+        digest = hmac.digest(self.key(), private.encode(), "sha256").hex()[:24]
+        return Artifact(Kind.BUILD, digest, self.target_of(step.environment), spec.name, public)
 
     def _with_this_machine(self, step: Function) -> Function:
         """Adds what a build needs of the server, none of which changes its revision."""
@@ -210,12 +220,17 @@ class Steps:
     def _toolchains(self) -> list[str]:
         return find_toolchains(self.variables)
 
-    async def _build(self, step: Function) -> None:
+    async def _build(self, step: Function, output: Artifact) -> None:
         assert step.code is not None
+        supplier = self.built.supplier
         try:
             with self.built.receiving() as changes:
                 await self._run(step, "the build", changes)
-                await finish_in_thread(self.built.add, step.revision, step.code, changes)
+                with supplier.staging() as scratch:
+                    tree = scratch / "tree"
+                    await finish_in_thread(self.built.assemble, step.code, changes, tree)
+                    if await supplier.publish(output, tree):
+                        supplier.place(tree, output.name)
         except (ValueError, OSError) as error:
             message = f"the build's output cannot be kept: {error}"
             raise CallError(Reason.LOAD_FAILED, message) from None

@@ -14,6 +14,7 @@ from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import App, Code, Environment, Function, Handler, WebServer
 from hotplate.model.limits import Limits
 from hotplate.model.revision import revise
+from hotplate.project.baked import stale_manifests
 from hotplate.project.code import ASYNC_CONCURRENCY, CodeResolver
 from hotplate.project.config import Config, Section, Settings, read_config
 from hotplate.project.discovery.apps import lies_in_its_package
@@ -46,6 +47,8 @@ class LoadContext:
     """The host folders that volumes may lie in. None allows any."""
     is_legacy: bool = False
     """Whether to pass over a build script and version ranges, as when the project was deployed."""
+    is_for_baking: bool = False
+    """Whether to read no secret and no `env_file`, since a bake goes into an image."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +159,9 @@ class _Loader:
         used = {*self._requirements.values(), *(source.folder for source in self._code.snapshots)}
         used |= {path for each in manifests for path in each.beside}
         used |= self._code.finder.ranges.files
+        # An upload's bake is never read.
+        if self._context.mountable is None and not self._context.is_for_baking:
+            self._warnings += stale_manifests(self._layout, functions)
         outside = (path for each in manifests for path in each.outside)
         return Project(
             self._folder,
@@ -238,8 +244,9 @@ class _Loader:
                 function = self._code.resolve(function, settings)
             if self._context.is_legacy:
                 function = replace(function, environment=replace(function.environment, versions=()))
-            function = with_secrets(function, settings["secrets"], self._folder, variables)
-            function = self._env_files.apply(function, settings)
+            if not self._context.is_for_baking:
+                function = with_secrets(function, settings["secrets"], self._folder, variables)
+                function = self._env_files.apply(function, settings)
         except SetupError as defect:
             function = replace(function, defect=CallError(Reason.LOAD_FAILED, str(defect)))
         if function.load_once and not function.can_load_once:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from hotplate.artifacts.source import SourceFile, list_files
+from hotplate.artifacts.source import BAKE_FOLDER, SourceFile, list_files
 from hotplate.model.errors import SetupError
 from hotplate.model.function import Code
 from hotplate.model.limits import Limits
@@ -30,6 +30,8 @@ def files_to_send(
     check_portable(project)
     for unread in project.unread_env_files:
         warn(f"{unread} is not sent, so its variables are not set; {ON_A_SERVER}")
+    if (project.folder / BAKE_FOLDER).is_dir():
+        warn(f"{BAKE_FOLDER} is not sent: a server installs a deployed project's packages itself")
     layout, folder = Layout.of(path), project.folder.resolve()
     try:
         copies = (project.folder / file.name for file in project.env_files)

@@ -16,15 +16,16 @@ from hotplate.aio.tasks import finish_in_thread, within
 from hotplate.artifacts import installers
 from hotplate.artifacts.archives import pack
 from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.targets import Target
 from hotplate.artifacts.trees import remove_tree, scratch_folder
 from hotplate.backends import builds
-from hotplate.backends.builds import Builds
+from hotplate.backends.builds import Add, Builds, Write
 from hotplate.backends.containers import layout
 from hotplate.backends.containers.agent_link import AgentLink, Linked
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.mounts import InCode, in_code
 from hotplate.backends.sandbox import CODE
-from hotplate.engine.backend import BuildLog, Exit
+from hotplate.engine.backend import Exit
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import NO_RUNTIME, Code, Dependencies, Environment, Function, Template
 from hotplate.model.language import NODE, PYTHON
@@ -96,15 +97,22 @@ class Archives:
 
     @contextlib.asynccontextmanager
     async def packages(
-        self, dependencies: Dependencies, image_id: str, builder: Builder, *, own_uv: bool
+        self,
+        dependencies: Dependencies,
+        image_id: str,
+        builder: Builder,
+        *,
+        own_uv: bool,
+        target: Target | None = None,
     ) -> AsyncIterator[Path]:
         """An archive of the set, built if need be. Raises `CallError`.
 
         `own_uv` says that this machine's uv can run in the builder.
         """
-        platform = hashlib.sha256(image_id.encode()).hexdigest()[:12]
-        install = partial(self._install, dependencies, platform, builder, own_uv)
-        with await self.builds.acquire(dependencies, platform, install) as lock:
+        former = hashlib.sha256(image_id.encode()).hexdigest()[:12]
+        target = target or Target.of_image(image_id, image_id)
+        install = partial(self._install, dependencies, builder, own_uv)
+        with await self.builds.acquire(dependencies, target, install, former) as lock:
             yield lock.path / _ARCHIVE
 
     def _pack_code(self, key: _CodeKey) -> Path:
@@ -125,7 +133,7 @@ class Archives:
                 archive.unlink(missing_ok=True)
 
     async def _install(
-        self, wanted: Dependencies, platform: str, builder: Builder, own_uv: bool, log: BuildLog
+        self, wanted: Dependencies, builder: Builder, own_uv: bool, write: Write, add: Add
     ) -> str | None:
         with scratch_folder(self._folder) as scratch:
             entries, variables = await asyncio.to_thread(self._inputs, wanted, own_uv)
@@ -136,7 +144,7 @@ class Archives:
             async with builder() as link:
                 try:
                     await link.unpack(contextlib.nullcontext(inputs), _WORK)
-                    code = await link.run(command, variables, partial(log.write, "stderr"))
+                    code = await link.run(command, variables, partial(write, "stderr"))
                     if code != 0:
                         return f"the installer {Exit(code if isinstance(code, int) else None)}"
                     # Never unpacked here: the build may have put anything in it.
@@ -144,7 +152,7 @@ class Archives:
                         await link.pack(f"{_WORK}/{installers.RESULT}", partial(_add, archive))
                 except CallError as error:
                     return error.message
-            await finish_in_thread(self.builds.sets.add, wanted, platform, result)
+            await add(result)
         return None
 
     def _inputs(

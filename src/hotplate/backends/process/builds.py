@@ -1,24 +1,26 @@
 """Installs dependencies in a sandbox, and gives environments theirs."""
 
+import asyncio
 import logging
 import os
+import re
 import shutil
+import subprocess
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from functools import partial
+from functools import lru_cache, partial
 
-from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts import installers
 from hotplate.artifacts.bundle import AGENT
 from hotplate.artifacts.dependency_sets import DependencySets
+from hotplate.artifacts.targets import Target
 from hotplate.artifacts.trees import FolderLock, make_folder
-from hotplate.backends.builds import Builds
+from hotplate.backends.builds import Add, Builds, IndexUnreachableError, Write
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.zygote import can_drop_root
 from hotplate.backends.process.zygote_spec import FillSpec, ZygoteSpec
 from hotplate.backends.sandbox import NOBODY
-from hotplate.engine.backend import BuildLog
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Dependencies, Environment
 from hotplate.model.language import LANGUAGES, NODE, PYTHON
@@ -26,6 +28,8 @@ from hotplate.model.language import LANGUAGES, NODE, PYTHON
 _log = logging.getLogger(__name__)
 
 _WORK = "build"
+_NAMES_ITS_VERSION = re.compile(r"[a-z]+\d\.\d+[a-z]*")
+_ANSWERS_WITHIN = 60.0
 
 RunSandbox = Callable[[FillSpec], AbstractAsyncContextManager[ProcessInstance]]
 
@@ -77,12 +81,17 @@ class ProcessBuilds(Builds):
         """None for an optional set that has failed, so that only one start waits for it."""
         if dependencies in self._given_up:
             return None
-        platform = self._tools.platform_of(dependencies.runtime, environment)
-        install = partial(self._install, dependencies, platform, environment)
+        exact = self._tools.platform_of(dependencies.runtime, environment)
+        if dependencies.runtime == NODE.name:
+            interpreter = await asyncio.to_thread(_node, self._tools.required_node(), exact)
+        else:
+            interpreter = _python(self._tools.python(environment), exact)
+        install = partial(self._install, dependencies, environment)
         try:
-            return await self.acquire(dependencies, platform, install)
+            return await self.acquire(dependencies, Target.of_host(interpreter), install, exact)
         except CallError as error:
-            if not dependencies.is_optional or error.reason is not Reason.LOAD_FAILED:
+            has_run = error.reason is Reason.LOAD_FAILED or isinstance(error, IndexUnreachableError)
+            if not (dependencies.is_optional and has_run):
                 raise
         if dependencies not in self._given_up:
             self._given_up.add(dependencies)
@@ -90,17 +99,16 @@ class ProcessBuilds(Builds):
         return None
 
     async def _install(
-        self, dependencies: Dependencies, platform: str, environment: Environment, log: BuildLog
+        self, dependencies: Dependencies, environment: Environment, write: Write, add: Add
     ) -> str | None:
         fill = partial(self._fill_build_spec, dependencies, environment)
         async with self._run_sandbox(fill) as sandbox:
-            sandbox.output.listen(log.write)
+            sandbox.output.listen(write)
             await sandbox.wait()
             ended = await sandbox.stop()
             if ended.code != 0:
                 return "it ran out of memory" if ended.out_of_memory else f"the installer {ended}"
-            result = sandbox.zygote.spec.folder / _WORK / installers.RESULT
-            await finish_in_thread(self.sets.add, dependencies, platform, result)
+            await add(sandbox.zygote.spec.folder / _WORK / installers.RESULT)
         return None
 
     async def _fill_build_spec(
@@ -127,3 +135,21 @@ class ProcessBuilds(Builds):
         if dependencies.runtime == PYTHON.name:
             uv = await spec.add("uv", installers.own_uv())
         spec.program = installers.command(dependencies, inputs, inside, uv, spec.python)
+
+
+def _python(program: str, exact: str) -> str:
+    """Its path counts, since a set's programs name it. `exact` stands for this very file."""
+    real = os.path.realpath(program)
+    return real if _NAMES_ITS_VERSION.fullmatch(os.path.basename(real)) else f"{real} ({exact})"
+
+
+@lru_cache(maxsize=8)
+def _node(program: str, exact: str) -> str:
+    """Native modules are built for a major version."""
+    try:
+        argv = [program, "--version"]
+        said = subprocess.run(argv, capture_output=True, cwd="/", env={}, timeout=_ANSWERS_WITHIN)
+    except (OSError, subprocess.TimeoutExpired):
+        return f"{program} ({exact})"
+    major = re.match(rb"v(\d+)\.", said.stdout)
+    return f"Node.js {int(major[1])}" if major else f"{program} ({exact})"

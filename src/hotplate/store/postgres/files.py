@@ -56,14 +56,15 @@ class SharedFiles:
             return await finish_in_thread(whole)
 
 
-def put(sql: Connection, name: str, source: Path) -> None:
-    """Stores a file, unless one has that name."""
+def put(sql: Connection, name: str, source: Path) -> bool:
+    """Stores a file, unless one has that name, and says whether it has."""
     query = "INSERT INTO files VALUES (?, now()) ON CONFLICT DO NOTHING"
     if not sql.execute(query, [name], timeout=_LONGEST_TRANSFER).rowcount:
-        return
+        return False
     with source.open("rb") as file:
         for number, data in enumerate(iter(lambda: file.read(_PART), b"")):
             sql.execute("INSERT INTO file_parts VALUES (?, ?, ?)", [name, number, data])
+    return True
 
 
 def get(sql: Connection, name: str, target: Path) -> bool:
