@@ -30,6 +30,44 @@ project:
   image: ""
   path: /project
 
+# For `serve`: a new server gets traffic only once its functions have loaded and are as warm as
+# before, so that a bad release stops the rollout.
+requireFunctions: true
+
+# For `serve`: a Secret with a PostgreSQL URL. Any number of replicas then share deploys, stored
+# secrets, background calls, schedules and records, and `project` is optional.
+database:
+  secret: ""
+  key: url
+
+# For `serve`: a Secret with the keys that encrypt stored secrets, as in HOTPLATE_SECRET_KEYS.
+secretKeys:
+  secret: ""
+  key: keys
+
+# Secrets with tls.crt and tls.key. Only the servers mount a key.
+tls:
+  # For calls, in `serve` and `porch`. Functions call each other at RELEASE.NAMESPACE.svc.
+  secret: ""
+  # For the admin port. Prometheus expects the name RELEASE-admin.NAMESPACE.svc.
+  adminSecret: ""
+  # The entry of those Secrets that holds a private authority's certificate, such as ca.crt.
+  # Functions get it as the file $HOTPLATE_CA, and the ServiceMonitor trusts it.
+  caKey: ""
+
+# For calls. The admin port is never published.
+ingress:
+  enabled: false
+  className: ""
+  annotations: {}
+  # With none, any host.
+  hosts: []
+  paths: [/]
+  # A Secret with which the Ingress serves TLS for those hosts.
+  tlsSecret: ""
+# The addresses or ranges, such as the Ingress controller's pods, whose forwarding headers are believed.
+trustedProxies: []
+
 # The Secrets that functions name with `from_kubernetes`. The server may read no others.
 secrets: []
 
@@ -61,29 +99,68 @@ drainTimeout: 60
 
 service:
   type: ClusterIP
-  # By default 80, 9445 for `porch`, or 8080 for `openwhisk`.
+  # By default 80, 443 with tls.secret, 9445 for `porch`, or 8080 for `openwhisk`.
   port: null
+  annotations: {}
+  # `Local` keeps callers' addresses behind a LoadBalancer.
+  externalTrafficPolicy: ""
+
+serviceAccount:
+  annotations: {}
 
 # Records and logs last as long as a server's pod, unless this gives each server a volume.
-# Deploys, stored secrets, background calls and schedules need it, and `replicas: 1`.
+# Without a database, deploys, stored secrets, background calls and schedules need it, and
+# `replicas: 1`.
 persistence:
   enabled: false
   size: 2Gi
   storageClass: ""
+  # Under OrderedReady a rollback does not replace a pod that never became ready. By default a
+  # StatefulSet keeps its policy, and a new one gets Parallel if Helm can see its namespace.
+  podManagementPolicy: ""
 
 metrics:
-  # A ServiceMonitor, for the Prometheus Operator. The servers also have prometheus.io annotations.
+  # prometheus.io annotations on the servers.
+  annotations: true
+  # A ServiceMonitor, for the Prometheus Operator.
   serviceMonitor: false
   # The labels by which your Prometheus selects it.
   labels: {}
+  # Further fields of its endpoint, such as {interval: 15s}, or a `tlsConfig` of your own.
+  endpoint: {}
 
 # Lets only the servers reach functions, and functions with `network: none` reach nothing. The
 # servers make the policies for `network: public` and `allow` themselves, whatever this says.
 networkPolicy:
   enabled: true
 
+# The server's container.
 resources:
   requests: {cpu: 250m, memory: 256Mi}
+# The containers that copy project.image and check a single server's release. By default they
+# request 25m and 32Mi.
+helperResources: {}
+# Both containers of each function's pod, over what its `memory` and `cpu` give. With no `cpu`, they
+# request 25m. Porch's pods follow Porch's own template.
+functionResources: {}
+
+# The rest is for the servers' pods. Functions' pods have `podTemplate`.
 nodeSelector: {}
 tolerations: []
 affinity: {}
+priorityClassName: ""
+# By default the servers prefer different nodes, and [] turns that off. A constraint with no
+# labelSelector selects the servers.
+topologySpreadConstraints: null
+podLabels: {}
+podAnnotations: {}
+# Their keys replace those of the defaults, which meet the `restricted` standard as user 65534.
+# Null removes one.
+podSecurityContext: {}
+securityContext: {}
+extraVolumes: []
+extraVolumeMounts: []
+
+# For every object that the chart makes, and the servers' pods.
+commonLabels: {}
+commonAnnotations: {}

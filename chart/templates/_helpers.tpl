@@ -12,8 +12,7 @@ hotplate.dev/installation: {{ include "hotplate.name" . | quote }}
 {{- end -}}
 
 {{- define "hotplate.metadata" -}}
-name: {{ include "hotplate.name" . | quote }}
-labels: {{- include "hotplate.servers" . | nindent 2 }}
+{{- include "hotplate.metadataOf" (dict "root" .) -}}
 {{- end -}}
 
 {{- /* The namespaces in which functions run, between spaces. */}}
@@ -31,11 +30,29 @@ capabilities: {drop: [ALL]}
 {{- define "hotplate.podTemplate" -}}
 {{- $secrets := list -}}
 {{- range .Values.imagePullSecrets }}{{ $secrets = append $secrets (dict "name" .) }}{{ end -}}
-{{- mergeOverwrite (dict "spec" (dict "imagePullSecrets" $secrets)) (deepCopy .Values.podTemplate) | toYaml -}}
+{{- $pod := mergeOverwrite (dict "spec" (dict "imagePullSecrets" $secrets)) (deepCopy .Values.podTemplate) -}}
+{{- /* Only what is set is added, since any change to the template replaces every function's pod. */}}
+{{- $function := dict }}
+{{- with .Values.functionResources }}
+{{- $_ := set $function "resources" . }}
+{{- $_ := set $pod.spec "initContainers" (prepend ($pod.spec.initContainers | default list) (dict "name" "agent" "resources" .)) }}
+{{- end }}
+{{- if and (.Values.tls).secret (.Values.tls).caKey }}
+{{- $file := "/etc/hotplate/ca.crt" }}
+{{- $ca := dict "secretName" .Values.tls.secret "items" (list (dict "key" .Values.tls.caKey "path" "ca.crt")) }}
+{{- $_ := set $pod.spec "volumes" (prepend ($pod.spec.volumes | default list) (dict "name" "hotplate-ca" "secret" $ca)) }}
+{{- $_ := set $function "volumeMounts" (list (dict "name" "hotplate-ca" "mountPath" (dir $file) "readOnly" true)) }}
+{{- $_ := set $function "env" (list (dict "name" "HOTPLATE_CA" "value" $file) (dict "name" "NODE_EXTRA_CA_CERTS" "value" $file)) }}
+{{- end }}
+{{- with $function }}
+{{- /* The server merges containers of one name, and the later wins. */}}
+{{- $_ := set $pod.spec "containers" (prepend ($pod.spec.containers | default list) (set . "name" "function")) }}
+{{- end }}
+{{- toYaml $pod -}}
 {{- end -}}
 
 {{- define "hotplate.port" -}}
-{{- .Values.service.port | default (get (dict "serve" 80 "porch" 9445 "fission" 80 "openwhisk" 8080) .Values.mode) -}}
+{{- .Values.service.port | default (get (dict "serve" (empty (.Values.tls).secret | ternary 80 443) "porch" 9445 "fission" 80 "openwhisk" 8080) .Values.mode) -}}
 {{- end -}}
 
 {{- define "hotplate.settings" -}}
@@ -54,11 +71,162 @@ capabilities: {drop: [ALL]}
 {{- end }}
 {{- end -}}
 
-{{- define "hotplate.registry" -}}
+{{- /*
+Values that came after the first release may be missing, since `--reuse-values` brings no new
+defaults. So each is read in a way that gives its default here.
+*/}}
+
+{{- /* An object's metadata, from the root and its `name`, `namespace`, `labels` and `annotations`. */}}
+{{- define "hotplate.metadataOf" -}}
+name: {{ .name | default (include "hotplate.name" .root) | quote }}
+{{- with .namespace }}
+namespace: {{ quote . }}
+{{- end }}
+{{- $own := include "hotplate.servers" .root | fromYaml }}
+labels: {{ merge dict (.labels | default dict) $own (.root.Values.commonLabels | default dict) | toJson }}
+{{- with merge dict (.annotations | default dict) (.root.Values.commonAnnotations | default dict) }}
+annotations: {{ toJson . }}
+{{- end }}
+{{- end -}}
+
+{{- /* A list of two maps as one, in JSON. The second's keys win, and its nulls remove keys. */}}
+{{- define "hotplate.over" -}}
+{{- $result := deepCopy (first .) -}}
+{{- range $key, $value := last . | default dict }}
+{{- if kindIs "invalid" $value }}{{ $_ := unset $result $key }}{{ else }}{{ $_ := set $result $key $value }}{{ end }}
+{{- end }}
+{{- toJson $result -}}
+{{- end -}}
+
+{{- define "hotplate.asNobody" -}}
+runAsNonRoot: true
+runAsUser: 65534
+runAsGroup: 65534
+fsGroup: 65534
+fsGroupChangePolicy: OnRootMismatch
+seccompProfile: {type: RuntimeDefault}
+{{- end -}}
+
+{{- define "hotplate.podSecurityContext" -}}
+{{- include "hotplate.over" (list (include "hotplate.asNobody" . | fromYaml) .Values.podSecurityContext) -}}
+{{- end -}}
+
+{{- define "hotplate.securityContext" -}}
+{{- include "hotplate.over" (list (include "hotplate.confined" . | fromYaml) .Values.securityContext) -}}
+{{- end -}}
+
+{{- /* Not empty if the servers have a release gate. */}}
+{{- define "hotplate.isGated" -}}
+{{- if and (eq .Values.mode "serve") (ne (toString .Values.requireFunctions) "false") }}true{{ end -}}
+{{- end -}}
+
+{{- /* Not empty if the one server is stopped before the next starts. */}}
+{{- define "hotplate.isSingle" -}}
+{{- if and .Values.persistence.enabled (eq (int .Values.replicas) 1) }}true{{ end -}}
+{{- end -}}
+
+{{- define "hotplate.adminScheme" -}}
+{{- empty (.Values.tls).adminSecret | ternary "http" "https" -}}
+{{- end -}}
+
+{{- define "hotplate.podLabels" -}}
+{{- merge (include "hotplate.servers" . | fromYaml) (.Values.podLabels | default dict) (.Values.commonLabels | default dict) | toYaml -}}
+{{- end -}}
+
+{{- define "hotplate.podAnnotations" -}}
+{{- $scraped := dict -}}
+{{- if ne (toString (.Values.metrics).annotations) "false" }}
+{{- $scraped = dict "prometheus.io/scrape" "true" "prometheus.io/port" "8081" }}
+{{- if (.Values.tls).adminSecret }}{{ $_ := set $scraped "prometheus.io/scheme" "https" }}{{ end }}
+{{- end }}
+{{- merge dict (.Values.podAnnotations | default dict) (.Values.commonAnnotations | default dict) $scraped | toJson -}}
+{{- end -}}
+
+{{- /* The fields of a pod that say where it runs, and how it pulls its images. */}}
+{{- define "hotplate.placement" -}}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+{{- with .Values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- end -}}
+
+{{- /* A constraint with no selector selects the servers. In a Deployment, only those of one revision. */}}
+{{- define "hotplate.spread" -}}
+{{- $given := .Values.topologySpreadConstraints }}
+{{- if not (kindIs "slice" $given) }}
+{{- $given = list (dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway") }}
+{{- end }}
+{{- $servers := dict "labelSelector" (dict "matchLabels" (include "hotplate.servers" . | fromYaml)) }}
+{{- if not (or .Values.persistence.enabled (eq .Values.mode "openwhisk")) }}
+{{- $_ := set $servers "matchLabelKeys" (list "pod-template-hash") }}
+{{- end }}
+{{- $all := list }}
+{{- range $given }}{{ $all = append $all (hasKey . "labelSelector" | ternary . (merge dict . $servers)) }}{{ end }}
+{{- toJson $all -}}
+{{- end -}}
+
+{{- /* The admin port's flags, from the root and the `service` that names the port. */}}
+{{- define "hotplate.adminFlags" -}}
+{{- $variables := list }}
+{{- range .root.Values.env }}{{ $variables = append $variables .name }}{{ end -}}
+- "--admin-host=::"
+{{- if not (has "HOTPLATE_ADMIN_NAME" $variables) }}
+- --admin-name={{ .service }}.{{ .root.Release.Namespace }}
+- --admin-name=$(POD_NAME).{{ .service }}.{{ .root.Release.Namespace }}
+{{- end }}
+{{- if (.root.Values.tls).adminSecret }}
+- --admin-tls-cert=/admin-tls/tls.crt
+- --admin-tls-key=/admin-tls/tls.key
+{{- end }}
+{{- end -}}
+
+{{- define "hotplate.env" -}}
+- name: POD_NAME
+  valueFrom: {fieldRef: {fieldPath: metadata.name}}
+- name: HOTPLATE_TOKEN
+  valueFrom: {secretKeyRef: {name: {{ include "hotplate.name" . }}-key, key: token}}
+- {name: DOCKER_CONFIG, value: /registry}
+{{- end -}}
+
+{{- define "hotplate.volumeMounts" -}}
+- {name: state, mountPath: /state}
+- {name: tmp, mountPath: /tmp}
+{{- if .Values.imagePullSecrets }}
+- {name: registry, mountPath: /registry, readOnly: true}
+{{- end }}
+{{- if (.Values.tls).adminSecret }}
+- {name: admin-tls, mountPath: /admin-tls, readOnly: true}
+{{- end }}
+{{- range .Values.extraVolumeMounts }}
+- {{ toJson . }}
+{{- end }}
+{{- end -}}
+
+{{- define "hotplate.volumes" -}}
+- {name: tmp, emptyDir: {}}
 {{- with .Values.imagePullSecrets }}
 - name: registry
   secret:
     secretName: {{ first . | quote }}
     items: [{key: .dockerconfigjson, path: config.json}]
 {{- end }}
+{{- with (.Values.tls).adminSecret }}
+- {name: admin-tls, secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- range .Values.extraVolumes }}
+- {{ toJson . }}
+{{- end }}
+{{- end -}}
+
+{{- /* For the containers that only copy the project, or check a release. */}}
+{{- define "hotplate.smallResources" -}}
+{{- $usual := dict "requests" (dict "cpu" "25m" "memory" "32Mi") -}}
+{{- .Values.helperResources | default $usual | toJson -}}
 {{- end -}}

@@ -6,10 +6,7 @@
 # It owns every function's pod and Deployment in its namespace, so they go when it does.
 apiVersion: v1
 kind: Secret
-metadata:
-  name: {{ $name }}-key
-  namespace: {{ quote $namespace }}
-  labels: {{- include "hotplate.servers" $ | nindent 4 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" $ "name" (printf "%s-key" $name) "namespace" $namespace) | nindent 2 }}
 data:
   key: {{ $earlier.key | default (randAlphaNum 64 | b64enc) }}
   {{- if eq $namespace $.Release.Namespace }}
@@ -20,7 +17,7 @@ data:
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" . "annotations" (.Values.serviceAccount).annotations) | nindent 2 }}
 {{- range $namespace := $namespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -43,6 +40,7 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete, get, list, patch, watch]}
   - {apiGroups: [""], resources: [services], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, patch], resourceNames: [{{ $name }}-served]}
   {{- end }}
   {{- if eq $.Values.mode "fission" }}
   - {apiGroups: [""], resources: [services], verbs: [delete, get, patch]}

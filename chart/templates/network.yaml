@@ -2,19 +2,20 @@
 {{- $name := include "hotplate.name" . }}
 apiVersion: v1
 kind: Service
-metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" . "annotations" .Values.service.annotations) | nindent 2 }}
 spec:
   type: {{ .Values.service.type }}
+  {{- with .Values.service.externalTrafficPolicy }}
+  externalTrafficPolicy: {{ . }}
+  {{- end }}
   selector: {{- include "hotplate.servers" . | nindent 4 }}
   ports:
-    - {name: {{ eq .Values.mode "porch" | ternary "grpc" "http" }}, port: {{ include "hotplate.port" . }}, targetPort: functions}
+    - {name: {{ eq .Values.mode "porch" | ternary "grpc" (empty (.Values.tls).secret | ternary "http" "https") }}, port: {{ include "hotplate.port" . }}, targetPort: functions}
 ---
 # A Service of its own, so that making the main one a LoadBalancer does not publish the admin port.
 apiVersion: v1
 kind: Service
-metadata:
-  name: {{ $name }}-admin
-  labels: {{- include "hotplate.servers" . | nindent 4 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" $ "name" (printf "%s-admin" $name)) | nindent 2 }}
 spec:
   clusterIP: None
   selector: {{- include "hotplate.servers" . | nindent 4 }}
@@ -24,9 +25,7 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata:
-  name: {{ $name }}-internal
-  labels: {{- include "hotplate.servers" . | nindent 4 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" $ "name" (printf "%s-internal" $name)) | nindent 2 }}
 spec:
   selector: {{- include "hotplate.servers" . | nindent 4 }}
   ports:
@@ -61,10 +60,7 @@ spec:
 # Functions with `network: none` reach nothing.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata:
-  name: {{ $name }}-offline
-  namespace: {{ quote $namespace }}
-  labels: {{- include "hotplate.servers" $ | nindent 4 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" $ "name" (printf "%s-offline" $name) "namespace" $namespace) | nindent 2 }}
 spec:
   podSelector:
     matchLabels:
@@ -78,9 +74,7 @@ spec:
 # Fission's policies for its executor and router select their pods, and so do not cover ours.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata:
-  name: {{ $name }}-servers
-  labels: {{- include "hotplate.servers" . | nindent 4 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" $ "name" (printf "%s-servers" $name)) | nindent 2 }}
 spec:
   podSelector:
     matchLabels: {{- include "hotplate.servers" . | nindent 6 }}
@@ -100,9 +94,7 @@ spec:
 # The servers download packages, which in Fission only function pods do.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata:
-  name: {{ $name }}-storage
-  labels: {{- include "hotplate.servers" . | nindent 4 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" $ "name" (printf "%s-storage" $name)) | nindent 2 }}
 spec:
   podSelector:
     matchLabels: {svc: storagesvc}

@@ -14,16 +14,14 @@
 # It owns one invoker's pods, so they go when it does.
 apiVersion: v1
 kind: Secret
-metadata:
-  name: {{ $key }}
-  labels: {{- include "hotplate.servers" $ | nindent 4 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" $ "name" $key) | nindent 2 }}
 data:
   key: {{ $earlier.key | default (randAlphaNum 64 | b64enc) }}
 {{- end }}
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" . "annotations" (.Values.serviceAccount).annotations) | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -46,9 +44,7 @@ subjects:
 {{- $labelled := dict "metadata" (dict "labels" (dict "user-action-pod" "true")) }}
 apiVersion: v1
 kind: ConfigMap
-metadata:
-  name: {{ $name }}-actions
-  labels: {{- include "hotplate.servers" . | nindent 4 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" $ "name" (printf "%s-actions" $name)) | nindent 2 }}
 data:
   pod-template.yaml: {{ mergeOverwrite $labelled (include "hotplate.podTemplate" . | fromYaml) | toYaml | quote }}
 {{- if .Values.networkPolicy.enabled }}

@@ -30,38 +30,28 @@ spec:
   {{- end }}
   template:
     metadata:
-      labels: {{- include "hotplate.servers" . | nindent 8 }}
-      {{- if $pods }}
-      annotations:
-        hotplate.dev/files: {{ include "hotplate.podTemplate" . | sha256sum }}
-      {{- end }}
+      labels: {{- include "hotplate.podLabels" . | nindent 8 }}
+      {{- $files := $pods | ternary (dict "hotplate.dev/files" (include "hotplate.podTemplate" . | sha256sum)) dict }}
+      annotations: {{ merge $files (include "hotplate.podAnnotations" . | fromJson) | toJson }}
     spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.drainTimeout 20 }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
+      {{- include "hotplate.placement" . | nindent 6 }}
       {{- if $pods }}
       serviceAccountName: {{ $name | quote }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65534
-        runAsGroup: 65534
-        fsGroup: 65534
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{ include "hotplate.podSecurityContext" . }}
+      topologySpreadConstraints: {{ include "hotplate.spread" . }}
       affinity: {{ toJson .Values.affinity }}
       {{- else }}
       automountServiceAccountToken: false
+      securityContext: {{ include "hotplate.over" (list dict .Values.podSecurityContext) }}
+      {{- if .Values.topologySpreadConstraints }}
+      topologySpreadConstraints: {{ include "hotplate.spread" . }}
+      {{- end }}
       hostNetwork: {{ $own.hostNetwork }}
       dnsPolicy: {{ ternary "ClusterFirstWithHostNet" "ClusterFirst" $own.hostNetwork }}
       {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "hotplate.servers" . | fromYaml)) }}
       affinity: {{ merge (dict "podAntiAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (list $apart))) .Values.affinity | toJson }}
-      {{- end }}
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
       {{- end }}
       containers:
         - name: server
@@ -71,7 +61,7 @@ spec:
             - openwhisk
             - --id=$(ORDINAL)
             - --port={{ include "hotplate.port" . }}
-            - "--admin-host=::"
+            {{- include "hotplate.adminFlags" (dict "root" . "service" $name) | nindent 12 }}
             - --log-format=json
             - --drain-timeout={{ .Values.drainTimeout }}
             {{- if $pods }}
@@ -92,41 +82,33 @@ spec:
           env:
             - name: ORDINAL
               valueFrom: {fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}}
-            - name: HOTPLATE_TOKEN
-              valueFrom: {secretKeyRef: {name: {{ $name }}-key, key: token}}
+            {{- include "hotplate.env" . | nindent 12 }}
             {{- if not $pods }}
             - {name: DOCKER_HOST, value: "unix:///docker.sock"}
             {{- end }}
-            - {name: DOCKER_CONFIG, value: /registry}
             {{- range .Values.env }}
             - {{ toJson . }}
             {{- end }}
           ports:
             - {name: admin, containerPort: 8081}
-          startupProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 1, failureThreshold: 300}
-          livenessProbe: {httpGet: {path: /healthz, port: admin}, timeoutSeconds: 5, failureThreshold: 6}
+          startupProbe: {httpGet: {path: /readyz, port: admin, scheme: {{ include "hotplate.adminScheme" . | upper }}}, periodSeconds: 1, failureThreshold: 300}
+          livenessProbe: {httpGet: {path: /healthz, port: admin, scheme: {{ include "hotplate.adminScheme" . | upper }}}, timeoutSeconds: 5, failureThreshold: 6}
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            {{- if not $pods }}
-            runAsUser: 0 # root owns Docker's socket
-            {{- end }}
-            {{- include "hotplate.confined" . | nindent 12 }}
+          {{- /* root owns Docker's socket. */}}
+          {{- $usual := merge (ternary dict (dict "runAsUser" 0) $pods) (include "hotplate.confined" . | fromYaml) }}
+          securityContext: {{ include "hotplate.over" (list $usual .Values.securityContext) }}
           volumeMounts:
             {{- if $pods }}
             - {name: config, mountPath: /config, readOnly: true}
             {{- else }}
             - {name: docker, mountPath: /docker.sock}
             {{- end }}
-            - {name: state, mountPath: /state}
-            - {name: tmp, mountPath: /tmp}
+            {{- include "hotplate.volumeMounts" . | nindent 12 }}
             {{- if $own.tlsSecret }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
             {{- range $folder, $_ := $own.secretMounts }}
             - {name: secret-{{ sha256sum $folder | trunc 8 }}, mountPath: {{ quote $folder }}, readOnly: true}
-            {{- end }}
-            {{- if .Values.imagePullSecrets }}
-            - {name: registry, mountPath: /registry, readOnly: true}
             {{- end }}
       volumes:
         {{- if $pods }}
@@ -139,18 +121,17 @@ spec:
         # The state folder stays on the node with the containers: it identifies them, and holds the spool.
         - {name: state, hostPath: {path: "{{ $own.stateFolder }}/{{ .Release.Namespace }}-{{ $name }}", type: DirectoryOrCreate}}
         {{- end }}
-        - {name: tmp, emptyDir: {}}
         {{- range $folder, $secret := $own.secretMounts }}
         - {name: secret-{{ sha256sum $folder | trunc 8 }}, secret: {secretName: {{ quote $secret }}}}
         {{- end }}
         {{- with $own.tlsSecret }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
-        {{- include "hotplate.registry" . | nindent 8 }}
+        {{- include "hotplate.volumes" . | nindent 8 }}
 ---
 apiVersion: v1
 kind: Service
-metadata: {{- include "hotplate.metadata" . | nindent 2 }}
+metadata: {{- include "hotplate.metadataOf" (dict "root" . "annotations" .Values.service.annotations) | nindent 2 }}
 spec:
   clusterIP: None
   selector: {{- include "hotplate.servers" . | nindent 4 }}

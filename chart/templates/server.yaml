@@ -4,11 +4,24 @@
 {{- if not (has .Values.mode (list "serve" "porch" "fission" "openwhisk")) }}
 {{- fail "`mode` is serve, porch, fission or openwhisk" }}
 {{- end }}
+{{- if and .Values.trustedProxies (not (has .Values.mode (list "serve" "fission"))) }}
+{{- fail "`trustedProxies` is for the modes `serve` and `fission`" }}
+{{- end }}
 {{- $serves := eq .Values.mode "serve" }}
 {{- $projects := len (compact (list $project.configMap $project.files $project.image)) }}
-{{- $stateful := and .Values.persistence.enabled (eq (int .Values.replicas) 1) }}
+{{- $database := (.Values.database).secret }}
+{{- $tls := (.Values.tls).secret }}
+{{- $stateful := or $database (include "hotplate.isSingle" .) }}
+{{- $isGated := include "hotplate.isGated" . }}
+{{- $scheme := include "hotplate.adminScheme" . | upper }}
+{{- if and (not $serves) (or $database (.Values.secretKeys).secret) }}
+{{- fail "`database` and `secretKeys` are for the mode `serve`" }}
+{{- end }}
+{{- if and $tls (not (has .Values.mode (list "serve" "porch"))) }}
+{{- fail "`tls.secret` is for the modes `serve` and `porch`; `openwhisk` has openwhisk.tlsSecret" }}
+{{- end }}
 {{- if and $serves (or (gt $projects 1) (not (or $projects $stateful))) }}
-{{- fail "set one of project.configMap, project.files and project.image; or, to use `hotplate deploy` alone, replicas=1 and persistence.enabled" }}
+{{- fail "set one of project.configMap, project.files and project.image; or, to use `hotplate deploy` alone, database.secret, or replicas=1 and persistence.enabled" }}
 {{- end }}
 {{- if ne .Values.mode "openwhisk" }}
 {{- /* An untap has to reach the server that holds the slot. */}}
@@ -24,6 +37,15 @@ spec:
     matchLabels: {{- include "hotplate.servers" . | nindent 6 }}
   {{- if .Values.persistence.enabled }}
   serviceName: {{ $name }}-admin
+  {{- /*
+  Under OrderedReady, a pod that the gate holds back is not replaced by a rollback. The policy of a
+  StatefulSet that exists cannot change, and without a view of the cluster one may exist.
+  */}}
+  {{- $existing := lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
+  {{- $isNew := and (not $existing) (lookup "v1" "ServiceAccount" .Release.Namespace "default") }}
+  {{- with .Values.persistence.podManagementPolicy | default (dig "spec" "podManagementPolicy" (and $isGated $isNew "Parallel") $existing) }}
+  podManagementPolicy: {{ . }}
+  {{- end }}
   volumeClaimTemplates:
     - metadata: {name: state}
       spec:
@@ -37,42 +59,27 @@ spec:
   {{- end }}
   template:
     metadata:
-      labels: {{- include "hotplate.servers" . | nindent 8 }}
-        {{- if eq .Values.mode "fission" }}
-        # The key by which Fission's own Services select, so that they can be pointed here and back.
-        svc: {{ quote $name }}
-        {{- end }}
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8081"
-        hotplate.dev/files: {{ list (include "hotplate.podTemplate" .) $project.files | toJson | sha256sum }}
+      {{- /* `svc` is the key by which Fission's own Services select, so that they can be pointed here and back. */}}
+      {{- $selected := eq .Values.mode "fission" | ternary (dict "svc" $name) dict }}
+      labels: {{ merge $selected (include "hotplate.podLabels" . | fromYaml) | toJson }}
+      {{- $files := list (include "hotplate.podTemplate" .) $project.files | toJson | sha256sum }}
+      annotations: {{ set (include "hotplate.podAnnotations" . | fromJson) "hotplate.dev/files" $files | toJson }}
     spec:
       serviceAccountName: {{ $name | quote }}
       # A Service called hotplate would set HOTPLATE_PORT.
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.drainTimeout 20 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65534
-        runAsGroup: 65534
-        fsGroup: 65534
-        fsGroupChangePolicy: OnRootMismatch
-        seccompProfile: {type: RuntimeDefault}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
+      securityContext: {{ include "hotplate.podSecurityContext" . }}
+      {{- include "hotplate.placement" . | nindent 6 }}
       affinity: {{ toJson .Values.affinity }}
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
+      topologySpreadConstraints: {{ include "hotplate.spread" . }}
       {{- with $project.image }}
       initContainers:
         - name: project
           image: {{ quote . }}
           command: [cp, -R, {{ printf "%s/." $project.path | quote }}, /hotplate-project]
-          securityContext: {{- include "hotplate.confined" . | nindent 12 }}
+          resources: {{ include "hotplate.smallResources" $ }}
+          securityContext: {{ include "hotplate.securityContext" $ }}
           volumeMounts:
             - {name: project, mountPath: /hotplate-project}
       {{- end }}
@@ -90,7 +97,7 @@ spec:
             - --stateless
             {{- end }}
             - --backend=kubernetes
-            - --base-url=http://{{ $name }}.{{ .Release.Namespace }}.svc:{{ include "hotplate.port" . }}
+            - --base-url={{ empty $tls | ternary "http" "https" }}://{{ $name }}.{{ .Release.Namespace }}.svc:{{ include "hotplate.port" . }}
             - --agent-image={{ $image }}
             - --pod-template=/config/pod-template.yaml
             {{- if $project.configMap }}
@@ -110,39 +117,56 @@ spec:
             {{- end }}
             - "--host=::"
             - --port=8080
-            - "--admin-host=::"
+            {{- if $tls }}
+            - --tls-cert=/tls/tls.crt
+            - --tls-key=/tls/tls.key
+            {{- end }}
+            {{- range .Values.trustedProxies }}
+            - {{ printf "--trusted-proxy=%s" . | quote }}
+            {{- end }}
+            {{- include "hotplate.adminFlags" (dict "root" . "service" (printf "%s-admin" $name)) | nindent 12 }}
             - --log-format=json
             - --installation={{ $name }}
             - --drain-timeout={{ .Values.drainTimeout }}
             {{- include "hotplate.settings" . | nindent 12 }}
           env:
-            - name: HOTPLATE_TOKEN
-              valueFrom: {secretKeyRef: {name: {{ $name }}-key, key: token}}
-            - {name: DOCKER_CONFIG, value: /registry}
+            {{- include "hotplate.env" . | nindent 12 }}
+            {{- if $isGated }}
+            # --require-functions, as a variable, which an older image ignores.
+            - {name: HOTPLATE_REQUIRE_FUNCTIONS, value: "true"}
+            {{- end }}
+            {{- with $database }}
+            - name: HOTPLATE_DATABASE
+              valueFrom: {secretKeyRef: {name: {{ quote . }}, key: {{ $.Values.database.key | default "url" | quote }}}}
+            {{- end }}
+            {{- with (.Values.secretKeys).secret }}
+            - name: HOTPLATE_SECRET_KEYS
+              valueFrom: {secretKeyRef: {name: {{ quote . }}, key: {{ $.Values.secretKeys.key | default "keys" | quote }}}}
+            {{- end }}
             {{- range .Values.env }}
             - {{ toJson . }}
             {{- end }}
           ports:
             - {name: functions, containerPort: 8080}
             - {name: admin, containerPort: 8081}
-          startupProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 1, failureThreshold: 300}
-          readinessProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 2, timeoutSeconds: 2}
-          livenessProbe: {httpGet: {path: /healthz, port: admin}, timeoutSeconds: 5, failureThreshold: 6}
+          {{- /* A server that waits at its gate, as for a long build, must not be restarted for that. */}}
+          startupProbe: {httpGet: {path: {{ $serves | ternary "/healthz" "/readyz" }}, port: admin, scheme: {{ $scheme }}}, periodSeconds: 1, failureThreshold: 300}
+          readinessProbe: {httpGet: {path: /readyz, port: admin, scheme: {{ $scheme }}}, periodSeconds: 2, timeoutSeconds: 2}
+          livenessProbe: {httpGet: {path: /healthz, port: admin, scheme: {{ $scheme }}}, timeoutSeconds: 5, failureThreshold: 6}
           {{- /* An executor stops lending as soon as its successor is ready, or the two would lend the same slots. Fission's router tries again. */}}
           {{- if not $onlyLends }}
           # Calls keep coming until every node has heard that this pod is going.
           lifecycle: {preStop: {sleep: {seconds: 5}}}
           {{- end }}
           resources: {{ toJson .Values.resources }}
-          securityContext: {{- include "hotplate.confined" . | nindent 12 }}
+          securityContext: {{ include "hotplate.securityContext" . }}
           volumeMounts:
             - {name: project, mountPath: /project, readOnly: true}
             - {name: config, mountPath: /config, readOnly: true}
-            - {name: state, mountPath: /state}
-            - {name: tmp, mountPath: /tmp}
-            {{- if .Values.imagePullSecrets }}
-            - {name: registry, mountPath: /registry, readOnly: true}
+            {{- if $tls }}
+            - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
+            {{- include "hotplate.volumeMounts" . | nindent 12 }}
       volumes:
         - name: project
           {{- if or $project.image (not $projects) (not $serves) }}
@@ -151,11 +175,13 @@ spec:
           configMap: {name: {{ $project.configMap | default (printf "%s-project" $name) | quote }}}
           {{- end }}
         - {name: config, configMap: {name: {{ $name | quote }}}}
-        - {name: tmp, emptyDir: {}}
+        {{- with $tls }}
+        - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         {{- if not .Values.persistence.enabled }}
         - {name: state, emptyDir: {}}
         {{- end }}
-        {{- include "hotplate.registry" . | nindent 8 }}
+        {{- include "hotplate.volumes" . | nindent 8 }}
 {{- if gt (int $replicas) 1 }}
 ---
 apiVersion: policy/v1

@@ -26,6 +26,7 @@ BUNDLE_IN_IMAGE = "/opt/hotplate/bundle"
 
 _GRACE = 300
 _DEFAULT_CPU_REQUEST = 0.1
+_LEAST_CPU_REQUEST = 0.025
 _DEFAULT_CPU_TARGET = 80
 _KEY_FOLDER = "/.hotplate/key"
 CONFINED = {
@@ -104,6 +105,7 @@ def pod_template(
         json.loads(shared.pod),
         {"metadata": {"labels": dict(shared.labels), "annotations": dict(shared.annotations)}},
     ]
+    layers.insert(0, _least_cpu(*layers, *own_layers))
     mounted = _mounted(json.loads(shared.pod), *own_layers)
     if not (function and payload):
         return overlay(*layers, *own_layers, _required(cluster, template, image, mounted))
@@ -118,6 +120,7 @@ def pod_template(
 def sample_pod() -> Object:
     """A pod with a function's defaults, for a dry run."""
     pod = _defaults(Template(Environment("sample")), Image(""), None)
+    pod = overlay(_least_cpu(pod), pod)
     for each in (*pod["spec"]["initContainers"], *pod["spec"]["containers"]):
         each["image"] = "hotplate"
     return overlay(pod, {"metadata": {"generateName": "hotplate-"}})
@@ -245,6 +248,22 @@ def _defaults(template: Template, image: Image, function: Function | None) -> Ob
         "containers": [{"name": FUNCTION_CONTAINER, "securityContext": privileges, **each}],
     }
     return {"metadata": {"labels": {"app.kubernetes.io/managed-by": "hotplate"}}, "spec": spec}
+
+
+def _least_cpu(*layers: Object) -> Object:
+    """A layer to go beneath these, by which a quota admits the pod and a busy node gives it time.
+
+    A container with only a limit is left alone, since Kubernetes then requests the limit.
+    """
+    spec, requests = overlay(*layers)["spec"], {"cpu": _cores(_LEAST_CPU_REQUEST)}
+    own = {"initContainers": AGENT_CONTAINER, "containers": FUNCTION_CONTAINER}
+    unlimited = {
+        kind: [{"name": name, "resources": {"requests": requests}}]
+        for kind, name in own.items()
+        for each in spec.get(kind, ())
+        if each.get("name") == name and "cpu" not in each.get("resources", {}).get("limits", ())
+    }
+    return {"spec": unlimited}
 
 
 def _mounted(*layers: Object) -> set[str]:
