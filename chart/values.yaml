@@ -65,7 +65,8 @@ ingress:
   paths: [/]
   # A Secret with which the Ingress serves TLS for those hosts.
   tlsSecret: ""
-# The addresses or ranges, such as the Ingress controller's pods, whose forwarding headers are believed.
+# For `serve`: the addresses or ranges whose forwarding headers are believed, such as those of the
+# Ingress controller's pods.
 trustedProxies: []
 
 # The Secrets that functions name with `from_kubernetes`. The server may read no others.

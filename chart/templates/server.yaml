@@ -4,9 +4,6 @@
 {{- if not (has .Values.mode (list "serve" "porch" "fission" "openwhisk")) }}
 {{- fail "`mode` is serve, porch, fission or openwhisk" }}
 {{- end }}
-{{- if and .Values.trustedProxies (not (has .Values.mode (list "serve" "fission"))) }}
-{{- fail "`trustedProxies` is for the modes `serve` and `fission`" }}
-{{- end }}
 {{- $serves := eq .Values.mode "serve" }}
 {{- $projects := len (compact (list $project.configMap $project.files $project.image)) }}
 {{- $database := (.Values.database).secret }}
@@ -14,8 +11,8 @@
 {{- $stateful := or $database (include "hotplate.isSingle" .) }}
 {{- $isGated := include "hotplate.isGated" . }}
 {{- $scheme := include "hotplate.adminScheme" . | upper }}
-{{- if and (not $serves) (or $database (.Values.secretKeys).secret) }}
-{{- fail "`database` and `secretKeys` are for the mode `serve`" }}
+{{- if and (not $serves) (or $database (.Values.secretKeys).secret .Values.trustedProxies) }}
+{{- fail "`database`, `secretKeys` and `trustedProxies` are for the mode `serve`" }}
 {{- end }}
 {{- if and $tls (not (has .Values.mode (list "serve" "porch"))) }}
 {{- fail "`tls.secret` is for the modes `serve` and `porch`; `openwhisk` has openwhisk.tlsSecret" }}

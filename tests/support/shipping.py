@@ -18,6 +18,7 @@ from tests.support.services import PYTHON_IMAGE, REGISTRY
 
 ROOT = Path(__file__).parents[2]
 
+_BASE_IMAGE = f"{REGISTRY}/tests/base"
 _BASE = f"""
 FROM {PYTHON_IMAGE}
 COPY packages /usr/local/lib/python3.11/dist-packages
@@ -61,10 +62,15 @@ def _build_image(folder, image):
             shutil.copy2(file.locate(), folder / "packages" / file)
     shutil.copy(own_uv(), folder / "uv")
     (folder / "Dockerfile").write_text(_BASE)
-    base = f"{REGISTRY}/tests/base"
-    docker("build", "--tag", base, folder)
-    docker("build", "--tag", image, "--build-arg", f"BASE={base}", ROOT)
+    docker("build", "--tag", _BASE_IMAGE, folder)
+    build_from(ROOT, image)
+
+
+def build_from(checkout, image):
+    """Builds and pushes a checkout's image, on the base that `own_image` has left."""
+    docker("build", "--tag", image, "--build-arg", f"BASE={_BASE_IMAGE}", checkout)
     docker("push", image)
+    return image
 
 
 def helm(*arguments, values=None):
@@ -88,7 +94,8 @@ def install(namespace, values):
         ROOT / "chart",
         "--namespace",
         namespace.name,
-        values=values,
+        # Small requests, since tests share one small node.
+        values={"resources": {"requests": {"cpu": "50m"}}} | values,
     )
     namespace.kubectl("rollout", "status", "deployment/hotplate", "--timeout=100s")
     return namespace.get("service", "hotplate")["spec"]["clusterIP"]

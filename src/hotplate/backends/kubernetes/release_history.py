@@ -8,6 +8,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Collection, Mapping
+from functools import partial
 
 import msgspec
 
@@ -62,7 +63,9 @@ class ClusterHistory:
         if self._is_forbidden:
             return await self._local.write(record)
         now, term = time.time(), self._cluster.settings.hold_for
-        functions = {name: msgspec.structs.replace(each, warm=0) for name, each in record.items()}
+        # Warmth is read from the pods, and only resolved revisions are the same for all servers.
+        shared = partial(msgspec.structs.replace, warm=0, spec="")
+        functions = {name: shared(each) for name, each in record.items()}
         last = self._written
         if not last or last.functions != functions or last.until < now + term * 2 / 3:
             # By what was seen a while ago, so only those that had lapsed well before.
