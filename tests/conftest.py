@@ -9,6 +9,7 @@ from tests.support import services
 from tests.support.gate import Gate
 from tests.support.postgres import new_database
 from tests.support.server import Server
+from tests.support.stores import STORES, flags_for
 
 settings.register_profile(
     "seeded",
@@ -80,3 +81,10 @@ def database():
     """The URL of an empty PostgreSQL database, for a test that is marked `needs("postgres")`."""
     with new_database() as url:
         yield url
+
+
+@pytest.fixture(params=STORES)
+def store_flags(request):
+    """The flags for each kind of store. Name it before `serve`, so that it outlasts the servers."""
+    with flags_for(request.param) as flags:
+        yield flags

@@ -18,6 +18,7 @@ from hotplate.background.cron import Cron
 from hotplate.model.schedule import Schedule
 from hotplate.store.jobs import JobStore
 from tests.support.server import Server
+from tests.support.stores import SHORT_LEASE, STORES, flags_for
 from tests.support.waiting import eventually, soon
 
 CODE = """
@@ -65,10 +66,11 @@ def status_of(server, accepted):
     return server.request(accepted.headers["Location"]).json()["status"]
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
+@pytest.fixture(scope="module", params=STORES)
+def server(request, tmp_path_factory):
     flags = ("--max-backlog", "8", "--max-reply-size", "1Mi", "--drain-timeout", "100ms")
-    with Server(tmp_path_factory.mktemp("background"), FILES, *flags) as running:
+    folder = tmp_path_factory.mktemp("background")
+    with flags_for(request.param) as store, Server(folder, FILES, *flags, *store) as running:
         yield running
 
 
@@ -155,7 +157,7 @@ def test_the_backlog_is_bounded_leaves_room_for_direct_calls_and_can_be_cancelle
     assert ended(server, later(server, "two", b"'next'"))["result"]["body"] == "next"
 
 
-def test_every_accepted_call_ends_though_the_server_is_killed(tmp_path):
+def test_every_accepted_call_ends_though_the_server_is_killed(tmp_path, store_flags):
     chance, addresses = random.Random(1), {}
 
     def keep_sending(server, name):
@@ -165,7 +167,7 @@ def test_every_accepted_call_ends_though_the_server_is_killed(tmp_path):
                 addresses[reply.headers["Location"]] = f"{name} {number}"
 
     for life in range(3):
-        with Server(tmp_path, FILES) as server:
+        with Server(tmp_path, FILES, *store_flags, *SHORT_LEASE) as server:
             enough = len(addresses) + chance.randrange(20, 120)
             senders = [
                 threading.Thread(target=keep_sending, args=(server, f"{life} {each}"))
@@ -177,23 +179,25 @@ def test_every_accepted_call_ends_though_the_server_is_killed(tmp_path):
             server.process.send_signal(signal.SIGKILL)
             for each in senders:
                 each.join()
-    with Server(tmp_path, FILES) as server:
+    with Server(tmp_path, FILES, *store_flags, *SHORT_LEASE) as server:
         eventually(lambda: not server.api("background?status=queued"))
         eventually(lambda: not server.api("background?status=running"))
         assert {each: server.request(f"{each}/result").text for each in addresses} == addresses
 
 
-def test_a_call_that_a_stop_interrupts_runs_again_with_its_attempts_intact(tmp_path):
-    with Server(tmp_path, FILES, "--drain-timeout", "100ms") as server:
+def test_a_call_that_a_stop_interrupts_runs_again_with_its_attempts_intact(tmp_path, store_flags):
+    with Server(tmp_path, FILES, "--drain-timeout", "100ms", *store_flags) as server:
         accepted = later(server, "f", b"time.sleep(60)")
         eventually(lambda: server.running("f"))
-    with Server(tmp_path, FILES | {"f.py": "def handler(request): return 'ok'"}) as server:
+    with Server(
+        tmp_path, FILES | {"f.py": "def handler(request): return 'ok'"}, *store_flags
+    ) as server:
         job = ended(server, accepted)
         assert (job["attempts"], job["result"]["body"]) == (1, "ok")
 
 
-def test_results_expire(serve):
-    server = serve(FILES, "--keep-results", "200ms")
+def test_results_expire(store_flags, serve):
+    server = serve(FILES, "--keep-results", "200ms", *store_flags)
     done, dead = later(server, "f", b"1"), later(server, "f", b"1 / 0")
     assert ended(server, dead)["status"] == "dead"
     again = later(server, "f", b"1")
@@ -224,7 +228,7 @@ def test_a_full_disk_refuses_background_calls_while_direct_calls_go_on(tmp_path)
         subprocess.run(["umount", "--lazy", state], check=True)
 
 
-def test_a_schedule_fires_once_a_time_and_makes_up_once_for_those_it_missed(tmp_path):
+def test_a_schedule_fires_once_a_time_and_makes_up_once_for_those_it_missed(tmp_path, store_flags):
     files = {
         "tick.py": "def handler(request): return request.headers['Hotplate-Scheduled']",
         "hotplate.yaml": "functions: {tick: {schedule: {cron: '* * * * * *', timezone: asia/tokyo}}}",
@@ -235,11 +239,11 @@ def test_a_schedule_fires_once_a_time_and_makes_up_once_for_those_it_missed(tmp_
         stamps = (server.api(f"background/{each['id']}")["result"]["body"] for each in jobs)
         return sorted(datetime.fromisoformat(each).timestamp() for each in stamps)
 
-    with Server(tmp_path, files) as server:
+    with Server(tmp_path, files, *store_flags) as server:
         eventually(lambda: len(times(server)) >= 2)
     stopped = time.time()
     eventually(lambda: time.time() > stopped + 3)
-    with Server(tmp_path, files) as server:
+    with Server(tmp_path, files, *store_flags) as server:
         fired = eventually(lambda: (found := times(server))[-1] > stopped and found)
     assert len(fired) == len(set(fired))
     assert not [each for each in fired if stopped < each <= stopped + 2]

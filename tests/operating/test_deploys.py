@@ -12,6 +12,7 @@ from tests.support.files import write_files
 from tests.support.packages import wheel
 from tests.support.server import Server
 from tests.support.services import CONTAINER_BACKENDS, on
+from tests.support.stores import STORES, flags_for
 from tests.support.waiting import eventually
 
 SLOW = "import time\ndef handler(request):\n    eval(request.text)\n    return 'done'"
@@ -43,10 +44,11 @@ def kill(server):
     server.process.wait()
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
+@pytest.fixture(scope="module", params=STORES)
+def server(request, tmp_path_factory):
     files = {"own.py": saying("folder"), "hotplate.yaml": "functions: {own: {route: /taken}}"}
-    with Server(tmp_path_factory.mktemp("deploys"), files, "--max-archive-size", "1Mi") as running:
+    folder, limit = tmp_path_factory.mktemp("deploys"), ("--max-archive-size", "1Mi")
+    with flags_for(request.param) as store, Server(folder, files, *limit, *store) as running:
         yield running
 
 

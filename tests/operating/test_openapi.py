@@ -60,7 +60,9 @@ def test_the_document_is_true(serve):
         ]
     assert ask("POST", "/deploys", zipped({"f.py": f"{CODE}\n1 / 0"}))["error"]["output"]
     assert ask("POST", "/uploads/known", json.dumps({"files": ["0" * 64]})) == {"files": []}
-    assert ask("POST", "/deploys/{name}/rollback", query={"to": 1}, name="f")["deployed"]
+    assert ask("POST", "/rollback", query={"name": "f"})["deployed"]
+    assert ask("POST", "/deploys/{name}/rollback", query={"to": 2}, name="f")["deployed"]
+    assert ask("POST", "/functions/{name}/restart", name="f") == {"function": "f"}
     assert ask("POST", "/invoke/{name}/{path}", b"[1]", name="f", path="x") == [1]
     for body in (b"b'\\xff'", b"'text'", b"1 / 0"):
         server.call("f", body, headers={"Prefer": "respond-async"})

@@ -11,6 +11,8 @@ class Gate:
         self._socket.bind(("127.0.0.1", 0))
         knock = f"__import__('socket').socket().connect_ex({self._socket.getsockname()})"
         self.wait = f"any(__import__('time').sleep(0.01) for _ in iter(lambda: {knock}, 0))"
+        self.connect = f"__import__('socket').create_connection({self._socket.getsockname()})"
+        """Raises unless it is open, like a client whose database is down."""
 
     def open(self):
         self._socket.listen()

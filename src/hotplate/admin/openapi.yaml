@@ -225,6 +225,28 @@ paths:
           description: A number or a revision. By default, the version that the current one replaced.
           schema: {type: string}
       responses: {"200": *progress, default: *problem}
+  /rollback:
+    post:
+      summary: Undo a whole deploy
+      tags: [serve]
+      parameters:
+        - name: name
+          in: query
+          description: A project or a function. By default, the latest deploy of all is undone.
+          schema: {type: string}
+      responses: {"200": *progress, default: *problem}
+  /functions/{name}/restart:
+    post:
+      summary: Replace a function's sandboxes, once a new one has loaded
+      tags: [serve]
+      parameters: [*name]
+      responses:
+        "200":
+          description: New calls go to new sandboxes
+          content:
+            application/json:
+              schema: {type: object, required: [function], properties: {function: {type: string}}}
+        default: *problem
   /uploads/known:
     post:
       summary: Which of some large files the server has, so that a deploy may leave them out

@@ -41,10 +41,11 @@ async def single_function(
             warn(warning)
         function = choose(project)
         stored: dict[str, str] = {}
+        unreadable: dict[str, str] = {}
         if function.stored_secrets and caches.secrets.exists():
-            async with SecretStore(caches.secrets) as store:
-                stored = store.values
-        function = with_stored_secrets(function, stored, state.key())
+            async with SecretStore(caches.secrets, settings.secret_keys) as store:
+                stored, unreadable = store.values, store.unreadable
+        function = with_stored_secrets(function, stored, state.key(), unreadable)
         in_use = [each for used in project.functions for each in used.all_dependencies()]
         folders = Folders(state, caches, project.private, bake=bake_of(settings.project))
         folders.dependency_sets().prune(in_use)

@@ -43,8 +43,12 @@ class Backlog:
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job
-        self.counts[job.function] += 1
-        self._sizes.charge(job.function, job.size)
+        self.count(job.function, 1, job.size)
+
+    def count(self, function: str, jobs: int, size: int) -> None:
+        """Counts jobs towards the limits, without holding them."""
+        self.counts[function] += jobs
+        self._sizes.charge(function, size)
 
     def remove(self, job: Job) -> None:
         del self.jobs[job.id]

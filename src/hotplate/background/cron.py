@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
@@ -10,7 +11,7 @@ from datetime import UTC, datetime
 from hotplate.aio.pacing import in_steps
 from hotplate.aio.retry import retry
 from hotplate.aio.tasks import within
-from hotplate.background.queue import BackgroundQueue
+from hotplate.background.base import BaseQueue
 from hotplate.model.background import JobRequest
 from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError
@@ -22,21 +23,32 @@ log = logging.getLogger(__name__)
 
 _LONGEST_SLEEP = 15.0
 """Sleeps are short, because the wall clock may be set or the machine suspended."""
-_DISK_BACKOFF = Backoff(1.0, _LONGEST_SLEEP)
+_RETRY_AFTER = 1.0
+_DISK_BACKOFF = Backoff(_RETRY_AFTER, 5.0)
 
 
 class Cron:
     """Fires schedules. Times missed while the server was down or the queue full make one call."""
 
     def __init__(
-        self, queue: BackgroundQueue, store: JobStore, is_incomplete: Callable[[], bool]
+        self,
+        queue: BaseQueue,
+        store: JobStore,
+        is_incomplete: Callable[[], bool],
+        late_by: float = 0.0,
+        since: float = -math.inf,
     ) -> None:
-        """While `is_incomplete`, functions may be missing for now, so no schedule is deleted."""
+        """While `is_incomplete`, functions may be missing for now, so no schedule is deleted.
+
+        A missed time after `since` gets a call of its own, if that is at most `late_by` late.
+        """
+        self._late_by, self._since = late_by, since
         self._is_incomplete = is_incomplete
         self._queue = queue
         self._store = store
         self._schedules: dict[str, Schedule] = {}
         self._due: dict[str, tuple[Schedule, float | None]] = {}
+        self._delayed: set[str] = set()
         self._changed = asyncio.Event()
 
     @property
@@ -78,22 +90,31 @@ class Cron:
             await self._plan()
         now = time.time()
         moments = [
-            (name, schedule, max(schedule.latest(now) or due, due))
+            (name, schedule, self._moment(schedule, due, now))
             async for name, (schedule, due) in in_steps(self._due.items())
             if due is not None and due <= now
         ]
-        await asyncio.gather(*(self._fire(*each) for each in moments))
-        ahead = (due - time.time() for _, due in self._due.values() if due and due > now)
-        return min((_LONGEST_SLEEP, *ahead))
+        fired = await asyncio.gather(*(self._fire(*each) for each in moments))
+        self._delayed = {each[0] for each, ok in zip(moments, fired, strict=True) if not ok}
+        ahead = (due for name, (_, due) in self._due.items() if due and name not in self._delayed)
+        longest = _RETRY_AFTER if self._delayed else _LONGEST_SLEEP
+        return min(longest, min(ahead, default=math.inf) - time.time())
 
-    async def _fire(self, name: str, schedule: Schedule, moment: float) -> None:
+    def _moment(self, schedule: Schedule, due: float, now: float) -> float:
+        """The time to fire for, which also stands for those between `due` and it."""
+        return max(schedule.latest(max(now - self._late_by, self._since)) or due, due)
+
+    async def _fire(self, name: str, schedule: Schedule, moment: float) -> bool:
         stamp = datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         request = JobRequest("POST", "/", b"", [(b"Hotplate-Scheduled", stamp.encode())], b"")
         try:
             # The key covers a crash between these two writes.
-            await self._queue.accept(name, request, Idempotency(f"schedule {name} {stamp}", ""))
+            once = Idempotency(f"schedule {name} {stamp}", "", moment)
+            await self._queue.accept(name, request, once)
         except CallError as error:
-            log.error("%s's call for %s is delayed: %s", name, stamp, error.message)
-            return
+            if name not in self._delayed:
+                log.error("%s's call for %s is delayed: %s", name, stamp, error.message)
+            return False
         await self._store.set_last_fired(name, str(schedule), moment)
         self._due[name] = schedule, schedule.after(moment)
+        return True

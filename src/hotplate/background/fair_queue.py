@@ -37,6 +37,14 @@ class FairQueue:
             del self._due[job.function]
             self._rotation.pop(job.function, None)
 
+    @property
+    def room(self) -> int:
+        return self.concurrency - len(self._memory)
+
+    def would_wait(self, name: str) -> bool:
+        """Whether a job of the function would wait, behind others or for a pause to end."""
+        return name in self._due or name in self._paused
+
     def pause(self, name: str) -> bool:
         """Passes over a function until `resume`. Returns False if it was paused already."""
         was_free = name not in self._paused
@@ -56,7 +64,7 @@ class FairQueue:
         while self._rotation and len(self._memory) < self.concurrency:
             name = next(iter(self._rotation))
             function, running = self.function(name), self._running[name]
-            if function and (name in self._paused or running >= _share(function)):
+            if function and (name in self._paused or running >= share_of(function)):
                 del self._rotation[name]  # until it is resumed, or one of its calls is done
                 continue
             is_first = function and running % function.scaling.concurrency == 0
@@ -84,5 +92,6 @@ class FairQueue:
         self.wake(job.function)
 
 
-def _share(function: Function) -> int:
+def share_of(function: Function) -> int:
+    """How many of a function's background calls may run at once."""
     return max(function.scaling.concurrency * function.scaling.max_instances // 2, 1)

@@ -1,4 +1,4 @@
-"""Accepts background calls, and sees each through to a result or a dead letter.
+"""The background calls of one server, which holds the unfinished ones in memory.
 
 Each status of a job is on the disk before it is reported, except for `running`.
 """
@@ -6,96 +6,43 @@ Each status of a job is on the disk before it is reported, except for `running`.
 import asyncio
 import contextlib
 import itertools
-import logging
-import sqlite3
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 from copy import copy
-from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
 from weakref import WeakValueDictionary
 
-from hotplate.aio.retry import retry
-from hotplate.aio.tasks import Tasks, finish, within
-from hotplate.background import attempt, listing
+from hotplate.background import listing
 from hotplate.background.attempt import AttemptOutcome
-from hotplate.background.backlog import BackgroundSettings, Backlog
-from hotplate.background.completions import Completions
-from hotplate.background.fair_queue import FairQueue
-from hotplate.engine.call import Call
-from hotplate.engine.core import Engine
+from hotplate.background.backlog import Backlog
+from hotplate.background.base import BaseQueue, check_cancellable, not_a_dead_letter
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
-from hotplate.model.backoff import Backoff
-from hotplate.model.budget import Budget, Claim
 from hotplate.model.errors import CallError, Reason
-from hotplate.model.limits import Limits
-from hotplate.store.failures import StoreError
-from hotplate.store.jobs import Idempotency, JobStore
-
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-
-_TRIM_EVERY = 10.0
-_TRIM_SHARE = 16
-"""Results are also trimmed whenever this part of the backlog's size has been written."""
-_DISK_BACKOFF = Backoff(0.25, 1.0)
-_MEMORY_RETRY = 0.25
-_LOST_REQUEST = "its request is missing from background.db, or damaged; send the call again"
+from hotplate.store.jobs import Idempotency
 
 
-@dataclass(eq=False, repr=False)
-class BackgroundQueue:
-    """The durable queue of background calls. Its methods raise `CallError`."""
-
-    engine: Engine
-    store: JobStore
-    settings: BackgroundSettings
-    limits: Limits
-    bodies: Budget
-    """Counts the requests and results in memory."""
-    completions: Completions
-    """One of the engine's observers."""
-
+class BackgroundQueue(BaseQueue):
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._backlog = Backlog(self.settings)
-        concurrency, memory = self.settings.concurrency, self.engine.status.memory_budget
-        self._fair_queue = FairQueue(self.engine.function, concurrency, memory, self._claim_memory)
-        self._claims: dict[str, Claim] = {}
-        self._short_of_memory: set[str] = set()
-        self._overdrafts: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._untrimmed = 0
-        self._trim_now = asyncio.Event()
         self._numbers = itertools.count(time.time_ns())
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._calls: dict[str, Call] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._attempts = Tasks()
-        self._tasks = Tasks()
-        self._is_open = False
-        self._disk_is_failing = False
+        self._has_adopted = asyncio.Event()
+        self._own: set[str] = set()
+        """Until the stored jobs are adopted, the ids of those that this server has accepted."""
 
-    async def open(self) -> None:
-        self._is_open = True
-        for job in await self.store.unfinished():
-            self._backlog.add(job)
-            if job.is_pending:
-                self._schedule(job)
-        self._tasks.keep(self._trim, "trim results")
-
-    def pause(self) -> None:
-        """Starts no more attempts. The other jobs wait on the disk for the next server."""
-        self._is_open = False
-
-    async def drain(self) -> None:
-        await self._attempts.join()
+    async def open(self, alone: asyncio.Event | None = None) -> None:
+        await super().open()
+        if alone and not alone.is_set():  # the earlier server may be running the stored jobs
+            self._tasks.keep(partial(self._adopt_later, alone), "adopt background calls")
+        else:
+            self._adopt(await self.store.unfinished())
 
     async def close(self) -> None:
-        self._is_open = False
         for timer in self._timers.values():
             timer.cancel()
-        await self._tasks.cancel()
-        await self._attempts.cancel()
+        await super().close()
 
     def functions_changed(self) -> None:
         """Makes the jobs of a removed function dead letters at once, and not when they fall due."""
@@ -105,50 +52,10 @@ class BackgroundQueue:
                 self._timers[job.id].cancel()
                 self._enqueue(job)
 
-    async def accept(
-        self, function: str, request: JobRequest, once: Idempotency | None = None
-    ) -> Job:
-        """Returns a new job once it is on the disk, or the earlier job if the key is known."""
-        parts = (request.path, request.query, request.body, *itertools.chain(*request.headers))
-        size = sum(map(len, parts)) + attempt.LARGEST_FAILURE
-        now = time.time()
-        job = Job(f"bg{next(self._numbers):x}", function, now, size, now)
-        if refusal := self._backlog.refusal(job):
-            earlier = await self._on_disk(self.store.by_key(once.key)) if once else None
-            if not earlier:
-                raise refusal
-        else:
-            # Once it is on the disk it has to run, whether or not the caller has stayed to hear.
-            earlier = await finish(self._add(job, request, once))
-        if not (earlier and once):
-            return job
-        if earlier[1] != once.fingerprint:
-            raise CallError(Reason.KEY_REUSED, "that Idempotency-Key came with another request")
-        return self._backlog.jobs.get(earlier[0].id, earlier[0])
-
     async def job(self, job_id: str) -> Job:
-        job = self._backlog.jobs.get(job_id) or await self._on_disk(self.store.job(job_id))
-        if job is None:
-            raise CallError(Reason.NOT_FOUND, "there is no such background call, or it has expired")
-        return job
+        return self._backlog.jobs.get(job_id) or await super().job(job_id)
 
-    async def result(self, job: Job) -> JobResult | None:
-        return None if job.is_pending else await self._on_disk(self.store.result(job.id))
-
-    async def result_head(self, job: Job) -> tuple[JobResult, int] | None:
-        """See `JobStore.result_head`."""
-        return None if job.is_pending else await self._on_disk(self.store.result_head(job.id))
-
-    def claim_for_reading(self, function: str) -> Claim:
-        """A claim for reading results. It has a share of its own, apart from running calls'."""
-        return Claim(self.bodies, f"the reading of {function}'s results")
-
-    def need(self, claim: Claim, size: int) -> None:
-        """Claims room for a stored body, which has to be readable even if it is over the budget."""
-        claim.need(min(size, self.bodies.capacity // 2))
-        claim.charge(size - claim.size)
-
-    def pages_of_jobs(
+    async def pages_of_jobs(
         self, function: str | None, status: JobStatus | None, limit: int
     ) -> AsyncGenerator[list[Job], None]:
         def matches(job: Job) -> bool:
@@ -159,21 +66,48 @@ class BackgroundQueue:
                 return []
             return await self._on_disk(self.store.finished(function, status, count, before))
 
-        unfinished = listing.from_memory(list(self._backlog.jobs.values()), matches)
-        return listing.merged(unfinished, listing.from_disk(read, limit), limit)
+        jobs = list(self._backlog.jobs.values())
+        if not self._has_adopted.is_set():
+            stored = await self._on_disk(self.store.unfinished())
+            jobs = [self._backlog.jobs.get(each.id, each) for each in stored]
+        unfinished = listing.from_memory(jobs, matches)
+        async for page in listing.merged(unfinished, listing.from_disk(read, limit), limit):
+            yield page
 
-    async def cancel(self, job_id: str) -> Job:
-        """Cancels a job, or discards a dead letter. Cancelling twice does no harm."""
-        return await finish(self._cancel(job_id))
+    async def _adopt_later(self, alone: asyncio.Event) -> None:
+        await alone.wait()
+        self._adopt(await self._retry_on_disk(self.store.unfinished))
 
-    async def send_again(self, job_id: str) -> Job:
-        """Queues a dead letter again, with its count of attempts reset."""
-        return await finish(self._send_again(job_id))
+    def _adopt(self, stored: list[Job]) -> None:
+        for job in (each for each in stored if each.id not in self._own):
+            self._backlog.add(job)
+            if job.is_pending:
+                self._schedule(job)
+        if self._own:
+            self._backlog.jobs = dict(sorted(self._backlog.jobs.items()))
+        self._own.clear()
+        self._has_adopted.set()
+
+    def _next_number(self) -> int:
+        return next(self._numbers)
 
     async def _add(
         self, job: Job, request: JobRequest, once: Idempotency | None
     ) -> tuple[Job, str] | None:
+        if refusal := self._backlog.refusal(job):
+            earlier = await self._on_disk(self.store.by_key(once.key)) if once else None
+            if not earlier:
+                raise refusal
+        elif not (earlier := await self._store_new(job, request, once)):
+            return None
+        return self._backlog.jobs.get(earlier[0].id, earlier[0]), earlier[1]
+
+    async def _store_new(
+        self, job: Job, request: JobRequest, once: Idempotency | None
+    ) -> tuple[Job, str] | None:
         self._backlog.add(job)  # now, so that the limits hold among those being written
+        if not self._has_adopted.is_set():
+            self._own.add(job.id)
         with contextlib.ExitStack() as unless_stored:
             unless_stored.callback(self._backlog.remove, job)
             if earlier := await self._on_disk(self.store.add(job, request, once)):
@@ -184,25 +118,29 @@ class BackgroundQueue:
 
     async def _cancel(self, job_id: str) -> Job:
         async with self._lock_of(job_id):
-            job = copy(await self.job(job_id))
-            if job.status is JobStatus.SUCCEEDED:
-                raise CallError(Reason.CONFLICT, "it has succeeded already")
+            check_cancellable(job := await self._to_change(job_id))
             if job.status is not JobStatus.CANCELLED:
                 job.status, job.ended = JobStatus.CANCELLED, time.time()
                 await self._on_disk(self._save(job))
-                if call := self._calls.get(job_id):
-                    call.abandon(CallError(Reason.CANCELLED, "the background call was cancelled"))
+                self._abandon(job_id)
             return job
 
     async def _send_again(self, job_id: str) -> Job:
         async with self._lock_of(job_id):
-            job = copy(await self.job(job_id))
-            if job.status is not JobStatus.DEAD:
-                raise CallError(Reason.CONFLICT, f"it is {job.status}, and not a dead letter")
+            if (job := await self._to_change(job_id)).status is not JobStatus.DEAD:
+                raise not_a_dead_letter(job)
             job.status, job.attempts, job.due, job.ended = JobStatus.QUEUED, 0, time.time(), None
             await self._on_disk(self._save(job))
             self._schedule(job)
             return job
+
+    async def _to_change(self, job_id: str) -> Job:
+        job = await self.job(job_id)
+        is_adoptable = job.status in (JobStatus.QUEUED, JobStatus.DEAD)
+        if is_adoptable and job_id not in self._backlog.jobs and not self._has_adopted.is_set():
+            message = "the server that this one takes over from still has the call; try again"
+            raise CallError(Reason.NOT_STORED, message, retry_after=1.0)
+        return copy(job)
 
     def _lock_of(self, job_id: str) -> asyncio.Lock:
         return self._locks.setdefault(job_id, asyncio.Lock())
@@ -210,9 +148,6 @@ class BackgroundQueue:
     async def _save(self, job: Job, result: JobResult | None = None) -> None:
         """Stores a changed copy of a job, which then takes the place of the one in the backlog."""
         await self.store.save(job, result)
-        self._untrimmed += len(result.body) if result else 0
-        if self._untrimmed > self.settings.backlog_size // _TRIM_SHARE:
-            self._trim_now.set()
         self._fair_queue.remove(job)
         if timer := self._timers.pop(job.id, None):
             timer.cancel()
@@ -232,110 +167,15 @@ class BackgroundQueue:
         self._fair_queue.add(job)
         self._begin_attempts()
 
-    def _resume(self, function: str) -> None:
-        self._fair_queue.resume(function)
-        self._begin_attempts()
-
-    def _claim_memory(self, job: Job) -> bool:
-        # Under a name apart, so that the function's direct calls keep their share.
-        claim = Claim(self.bodies, f"{job.function} in the background")
-        with contextlib.suppress(CallError):
-            self.need(claim, job.size)
-            self._claims[job.id] = claim
-            return True
-        if not self._short_of_memory:
-            asyncio.get_running_loop().call_later(_MEMORY_RETRY, self._retry_claims)
-        self._short_of_memory.add(job.function)
-        return False
-
-    def _retry_claims(self) -> None:
-        while self._short_of_memory:
-            self._fair_queue.wake(self._short_of_memory.pop())
-        self._begin_attempts()
-
-    def _begin_attempts(self) -> None:
-        while self._is_open and (job := self._fair_queue.take()):
-            job.status = JobStatus.RUNNING
-            self._attempts.spawn(self._attempt(job), f"attempt {job.id}")
-
-    async def _attempt(self, job: Job) -> None:
-        after = copy(job)
-        try:
-            with self._claims.pop(job.id) as claim:
-                await self._run_and_record(after, claim)
-                await self.completions.until_ended(after.call)
-        finally:
-            self._fair_queue.done(job)
-            if after.status is JobStatus.QUEUED and self._backlog.jobs.get(job.id) is after:
-                self._schedule(after)
-            self._begin_attempts()
-
-    async def _run_and_record(self, job: Job, claim: Claim) -> None:
-        try:
-            request = await self._retry_on_disk(lambda: self.store.request(job.id))
-            if job.id not in self._backlog.jobs:
-                return
-            outcome, retries = await self._run(job, request, claim)
-        except Exception:
-            # Or it would be said to be running until the next start.
-            log.exception("an attempt at %s failed", job.id)
-            message = "the server failed to make the call; its log says why"
-            outcome, retries = AttemptOutcome(error=CallError(Reason.START_FAILED, message)), 0
-        attempt.apply_outcome(job, outcome, retries)
-        if not outcome.counts and self._fair_queue.pause(job.function):
-            loop = asyncio.get_running_loop()
-            loop.call_later(job.due - time.time(), self._resume, job.function)
-        # Its place is held meanwhile, or on a full disk results would pile up in memory.
-        await self._retry_on_disk(lambda: self._record(job, outcome))
-
-    async def _run(
-        self, job: Job, request: JobRequest | None, claim: Claim
-    ) -> tuple[AttemptOutcome, int]:
-        if request is None:
-            return AttemptOutcome(error=CallError(Reason.NOT_STORED, _LOST_REQUEST)), 0
-        if (function := self.engine.function(job.function)) is None:
-            return AttemptOutcome(error=CallError(Reason.NOT_FOUND, "its function is gone")), 0
-        invocation = attempt.invocation_of(job, request)
-        invocation.claim = claim
-        call = self._calls[job.id] = self.engine.submit(invocation)
-        job.call = call.id
-        self.completions.watch(call)
-        overdraft = self._overdrafts.setdefault(job.function, asyncio.Lock())
-        try:
-            largest = self.limits.reply_size
-            outcome = await attempt.outcome_of(call, self.engine.status, largest, overdraft)
-        finally:
-            del self._calls[job.id]
-        return outcome, function.retries
+    def _holds(self, job: Job) -> bool:
+        return job.id in self._backlog.jobs
 
     async def _record(self, job: Job, outcome: AttemptOutcome) -> None:
         async with self._lock_of(job.id):
-            if job.id in self._backlog.jobs:  # or else it has been cancelled
+            if self._holds(job):  # or else it has been cancelled
                 await self._save(job, outcome.result)
-                if job.status is JobStatus.DEAD:
-                    log.warning("%s of %s is a dead letter: %s", job.id, job.function, job.cause)
+                self._recorded(job, outcome.result)
 
-    async def _on_disk(self, work: Awaitable[T]) -> T:
-        try:
-            return await work
-        except (sqlite3.Error, OSError) as error:
-            if not self._disk_is_failing:
-                log.error("background calls cannot be stored: %s", error)
-            self._disk_is_failing = True
-            cause = error.public if isinstance(error, StoreError) else error
-            message = f"background calls cannot be stored just now: {cause}"
-            raise CallError(Reason.NOT_STORED, message, retry_after=_TRIM_EVERY) from None
-
-    async def _retry_on_disk(self, work: Callable[[], Awaitable[T]]) -> T:
-        return await retry(lambda: self._on_disk(work()), CallError, _DISK_BACKOFF)
-
-    async def _trim(self) -> None:
-        settings = self.settings
-        while True:
-            self._disk_is_failing = False  # so that it is said again, but not for every call
-            self._untrimmed = 0
-            self._trim_now.clear()
-            with contextlib.suppress(CallError):
-                before = time.time() - settings.keep_results
-                await self._on_disk(self.store.trim(before, 2 * settings.backlog_size))
-            await within(min(_TRIM_EVERY, settings.keep_results), self._trim_now.wait())
+    def _attempt_ended(self, job: Job) -> None:
+        if job.status is JobStatus.QUEUED and self._backlog.jobs.get(job.id) is job:
+            self._schedule(job)

@@ -1,4 +1,4 @@
-"""Commands that change what a running server serves: deploy, versions, rollback and delete."""
+"""Commands that change what a running server serves, and that list its versions."""
 
 import json
 import sys
@@ -78,13 +78,35 @@ def _known_files(client: Client, digests: Iterable[str], name: str | None) -> se
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", required=False)
 @click.argument("version", required=False)
+@click.option("--deploy", "is_whole", is_flag=True, help="Undo a whole deploy.")
 @json_flag
 @server_flags
-def rollback(client: Client, name: str, version: str | None, as_json: bool) -> None:
-    """Return a deployed function to the version that it replaced, or to a number or a revision."""
-    _follow(client, target("deploys", name, "rollback", to=version), b"", as_json)
+def rollback(
+    client: Client, name: str | None, version: str | None, is_whole: bool, as_json: bool
+) -> None:
+    """Return a deployed function to the version that it replaced, or to a number or a revision.
+
+    With --deploy, undo the latest deploy, or the latest of the project or function NAME.
+    """
+    if is_whole and version:
+        raise click.UsageError("--deploy takes no VERSION; repeat it to go further back")
+    if is_whole:
+        _follow(client, target("rollback", name=name), b"", as_json)
+    elif name:
+        _follow(client, target("deploys", name, "rollback", to=version), b"", as_json)
+    else:
+        raise click.UsageError("give a function's NAME, or --deploy")
+
+
+@click.command()
+@click.argument("name")
+@server_flags
+def restart(client: Client, name: str) -> None:
+    """Replace a function's sandboxes. No call fails, and if it cannot load, the old ones stay."""
+    client.admin.send("POST", "functions", name, "restart")
+    print(f"{name} is restarted")
 
 
 @click.command()
@@ -125,4 +147,4 @@ def _follow(client: Client, change: str, body: bytes, as_json: bool) -> None:
         print(f"{name}  version {each['version']}  revision {each['revision']}  {url}/fn/{name}")
 
 
-COMMANDS = (deploy, rollback, versions, delete)
+COMMANDS = (deploy, rollback, restart, versions, delete)

@@ -126,7 +126,10 @@ class FunctionRegistry:
         )
 
     async def apply_together(
-        self, specs: Sequence[Function], commit: Callable[[list[Function]], Awaitable[None]]
+        self,
+        specs: Sequence[Function],
+        commit: Callable[[list[Function]], Awaitable[None]],
+        agree: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         """Changes all these functions or none. Raises `CallError`.
 
@@ -146,7 +149,7 @@ class FunctionRegistry:
             entries = await self._finish_together(entries)
             resolved = [each.resolved for each in entries]
             prepare = partial(self._prepare, [*_builds(entries), *resolved])
-            await roll_out_together(self.engine, resolved, prepare, committing)
+            await roll_out_together(self.engine, resolved, prepare, committing, agree)
         finally:
             self._adopt(dict(self._functions))  # resumes rollouts, and drops pools that are spare
 

@@ -36,10 +36,13 @@ async def roll_out_together(
     functions: Collection[Function],
     prepare: Callable[[], Awaitable[None]],
     commit: Callable[[], Awaitable[None]],
+    agree: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """All the functions begin to serve once each has loaded and `commit` has returned, or none.
 
-    `prepare` gets the backend ready for them. Raises `CallError`.
+    `prepare` gets the backend ready for them. `agree` comes between the loads and `commit`, and
+    unlike `commit` can be cancelled. Raises `CallError`.
+
     """
     raise_any_defect(functions)
     serving = {function.name: function.revision for function in engine.functions()}
@@ -72,6 +75,8 @@ async def roll_out_together(
                     group.create_task(try_out(function), name=f"try out {function.name}")
         except* CallError as failures:
             raise failures.exceptions[0] from None
+        if agree:
+            await agree()
         await finish(go_live())
     finally:
         for candidate in candidates.values():

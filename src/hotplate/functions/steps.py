@@ -88,6 +88,7 @@ class Steps:
     async def plan(self, spec: Function) -> Plan:
         if not has_steps(spec):
             return Plan()
+        spec = replace(spec, restarts=0)
         builds, made, outputs = [], spec.code, list[Artifact]()
         for build in spec.builds:
             step = await self._fit_build(replace(spec, code=made), build)

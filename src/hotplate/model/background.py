@@ -10,7 +10,7 @@ from hotplate.model.invocation import Headers
 class JobStatus(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
-    """This status is never stored: after a restart, a job that was running is queued again."""
+    """A state folder never has this status: after a restart, such a job is queued again."""
     SUCCEEDED = "succeeded"
     DEAD = "dead"
     CANCELLED = "cancelled"

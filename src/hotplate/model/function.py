@@ -299,6 +299,8 @@ class Function:
     has not said so, and a slow load brings a suggestion."""
     hides_ports: bool = field(default=False, repr=False)
     """As in its template. The process backend's `fit` sets it."""
+    restarts: int = field(default=0, repr=False)
+    """How often it has been restarted. Each time makes a new revision, but repeats no step."""
 
     @property
     def can_load_once(self) -> bool:

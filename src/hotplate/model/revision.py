@@ -32,6 +32,7 @@ def revise(function: Function, key: bytes) -> Function:
         *((each.argv, [used.digest for used in each.dependencies]) for each in function.builds),
         *function.release,
         *(["load_once"] if function.load_once else ()),
+        *([("restarts", function.restarts)] if function.restarts else ()),
     )
     return replace(function, revision=hmac.digest(key, ascii(parts).encode(), "sha256").hex()[:12])
 
@@ -42,8 +43,11 @@ def with_stored_secrets(
     key: bytes,
     unreadable: Mapping[str, str] | None = None,
 ) -> Function:
-    """`unreadable` says, by name, why a secret that is stored has no value."""
-    if not function.stored_secrets or function.defect:
+    """The function with its stored secrets, and with a revision for those and for its restarts.
+
+    `unreadable` says, by name, why a secret that is stored has no value.
+    """
+    if not (function.stored_secrets or function.restarts) or function.defect:
         return function
     wanted = function.stored_secrets
     if missing := sorted(set(wanted.values()) - store.keys()):

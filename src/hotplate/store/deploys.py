@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from hotplate.store.sqlite import Sql, Store
 
 VERSIONS_KEPT = 20
+
+_NONE_CURRENT = "UPDATE versions SET is_current = ? WHERE function = ?"
 
 
 class Upload(Struct, frozen=True):
@@ -49,6 +51,17 @@ class Version(Struct, frozen=True):
     """False if it was deployed with no route, as a discovered app is that finds `/` taken."""
 
 
+class Change(Struct, frozen=True):
+    """What one deploy, rollback, deletion or restart does."""
+
+    versions: tuple[Version, ...] = ()
+    """Those that become current."""
+    withdrawn: tuple[str, ...] = ()
+    """Functions that are left with no current version, but keep their versions."""
+    deleted: tuple[str, ...] = ()
+    restarts: dict[str, int] = field(default_factory=dict)
+
+
 class DeployStore(Store):
     """Deployed versions. A change returns the digests of the uploads that it has left unused."""
 
@@ -69,6 +82,7 @@ class DeployStore(Store):
         ALTER TABLE versions ADD COLUMN folder TEXT NOT NULL DEFAULT '';
         ALTER TABLE versions ADD COLUMN is_legacy INTEGER NOT NULL DEFAULT 1;
         """,
+        "CREATE TABLE restarts (function TEXT PRIMARY KEY, number INTEGER NOT NULL);",
     )
 
     async def versions(self, function: str | None = None) -> list[Version]:
@@ -79,34 +93,51 @@ class DeployStore(Store):
         )
         return list(map(_version, await self._rows(query, function)))
 
+    async def restarts(self) -> dict[str, int]:
+        """By function, how often `restart` has replaced its sandboxes."""
+        return dict(await self._rows("SELECT function, number FROM restarts"))
+
     async def make_current(self, versions: Sequence[Version]) -> set[str]:
-        """Makes all the versions current, or none. The one that a rollback needs is always kept."""
-
-        def write(sql: Sql) -> set[str]:
-            before = _uploads(sql)
-            for each in versions:
-                name = each.function
-                sql.execute("UPDATE versions SET is_current = 0 WHERE function = ?", (name,))
-                row = name, each.number, each.time, each.revision, *astuple(each.upload)
-                query = "REPLACE INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?)"
-                sql.execute(query, (*row, each.previous, each.has_route, *astuple(each.project)))
-                sql.execute(
-                    "DELETE FROM versions WHERE function = ?1 AND number NOT IN ("
-                    " SELECT number FROM versions WHERE function = ?1"
-                    " ORDER BY number IN (?2, ?3) DESC, number DESC LIMIT ?4)",
-                    (name, each.number, each.previous, VERSIONS_KEPT),
-                )
-            return before - _uploads(sql)
-
-        return await self._transact(write)
+        return await self.apply(Change(tuple(versions)))
 
     async def delete(self, function: str) -> set[str]:
-        def write(sql: Sql) -> set[str]:
-            before = _uploads(sql)
-            sql.execute("DELETE FROM versions WHERE function = ?", (function,))
-            return before - _uploads(sql)
+        return await self.apply(Change(deleted=(function,)))
 
-        return await self._transact(write)
+    async def apply(self, change: Change) -> set[str]:
+        """Makes all of a change, or none."""
+        return await self._transact(lambda sql: self._apply(sql, change))
+
+    def _apply(self, sql: Sql, change: Change) -> set[str]:
+        before = _uploads(sql)
+        for each in change.versions:
+            _make_current(sql, each)
+        for name in change.withdrawn:
+            sql.execute(_NONE_CURRENT, (False, name))
+        for name in change.deleted:
+            sql.execute("DELETE FROM versions WHERE function = ?", (name,))
+        for row in change.restarts.items():
+            sql.execute(
+                "INSERT INTO restarts VALUES (?, ?)"
+                " ON CONFLICT (function) DO UPDATE SET number = excluded.number",
+                row,
+            )
+        return before - _uploads(sql)
+
+
+def _make_current(sql: Sql, version: Version) -> None:
+    """The version that a rollback needs is always kept."""
+    name, number, previous = version.function, version.number, version.previous
+    sql.execute(_NONE_CURRENT, (False, name))
+    sql.execute("DELETE FROM versions WHERE function = ? AND number = ?", (name, number))
+    own = name, number, version.time, version.revision, *astuple(version.upload), previous
+    row = (*own, True, version.has_route, *astuple(version.project))
+    sql.execute(f"INSERT INTO versions VALUES ({', '.join('?' * len(row))})", row)
+    sql.execute(
+        "DELETE FROM versions WHERE function = ? AND number NOT IN ("
+        " SELECT number FROM versions WHERE function = ?"
+        " ORDER BY number IN (?, ?) DESC, number DESC LIMIT ?)",
+        (name, name, number, previous, VERSIONS_KEPT),
+    )
 
 
 def _version(row: Sequence[Any]) -> Version:

@@ -5,6 +5,7 @@ import os
 import re
 import sqlite3
 from collections import Counter
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -17,16 +18,16 @@ from hotplate.model.units import KIB, MIB
 from hotplate.store.failures import StoreError, disk_full
 from hotplate.store.sqlite import Sql, Store, up_to_size, used_size
 
-_COLUMNS = ", ".join(Job.__struct_fields__)
+COLUMNS = ", ".join(Job.__struct_fields__)
 _PLACEHOLDERS = ", ".join("?" * len(Job.__struct_fields__))
 _RESERVE = 64 * MIB
 _RESERVED_SHARE = 0.05
 _TRIMMED_AT_ONCE = 1000
 _TRIMMED_SIZE_AT_ONCE = 8 * MIB
-_FINISHED = "status IN ('succeeded', 'cancelled')"
-_SIZES = f"coalesce(length(result), 0) + {KIB // 2}"
+FINISHED = "status IN ('succeeded', 'cancelled')"
+SIZES = f"coalesce(length(result), 0) + {KIB // 2}"
 """SQL for the size of a finished job: its result, and about what its rows take."""
-_LONGEST_HEAD = 256 * KIB
+LONGEST_HEAD = 256 * KIB
 _LONG_BODY = re.compile(rb"\xa4body\xc6(....)", re.DOTALL)
 """In MessagePack: the last key of a result, and the length of its value."""
 _NO_BODY = b"\xa4body\xc4\x00"
@@ -38,9 +39,11 @@ class Idempotency(Struct, frozen=True):
     key: str
     fingerprint: str
     """A digest of the request, to tell a repeat from a key that was used again by mistake."""
+    scheduled: float | None = None
+    """For a schedule's call, its time."""
 
 
-def _encode(result: JobResult) -> bytes:
+def encode_result(result: JobResult) -> bytes:
     headers = tuple(
         (name, _BYTES + _as_latin1(value) if RAW_BYTE.search(value) else value)
         for name, value in result.headers
@@ -55,6 +58,14 @@ def _decode(data: bytes) -> JobResult:
         for name, value in result.headers
     )
     return result
+
+
+def without_long_body(start: bytes, length: int) -> tuple[bytes, int] | None:
+    """Takes the start of a stored result. If its body is long, gives the rest and that size."""
+    for found in _LONG_BODY.finditer(start):
+        if found.end() + (size := int.from_bytes(found[1])) == length:
+            return start[: found.start()] + _NO_BODY, size
+    return None
 
 
 def _as_latin1(value: str) -> str:
@@ -93,7 +104,7 @@ class JobStore(Store):
             if once and (earlier := self._by_key(sql, once.key)):
                 return earlier
             self._check_free_space(job.size)
-            keyed = astuple(once) if once else (None, None)
+            keyed = (once.key, once.fingerprint) if once else (None, None)
             sql.execute(f"INSERT INTO jobs VALUES ({_PLACEHOLDERS}, ?, ?)", (*astuple(job), *keyed))
             sql.execute("INSERT INTO requests VALUES (?, ?)", (job.id, msgpack.encode(request)))
             return None
@@ -117,51 +128,38 @@ class JobStore(Store):
             if is_over:
                 sql.execute("DELETE FROM requests WHERE id = ?", (job.id,))
             if result:
-                sql.execute("REPLACE INTO results VALUES (?, ?)", (job.id, _encode(result)))
+                sql.execute("REPLACE INTO results VALUES (?, ?)", (job.id, encode_result(result)))
             else:
                 sql.execute("DELETE FROM results WHERE id = ?", (job.id,))
 
         await self._group_commit(write)
 
     async def job(self, job_id: str) -> Job | None:
-        row = await self._row(f"SELECT {_COLUMNS} FROM jobs WHERE id = ?", job_id)
+        row = await self._row(f"SELECT {COLUMNS} FROM jobs WHERE id = ?", job_id)
         return self._job(row) if row else None
 
     async def request(self, job_id: str) -> JobRequest | None:
         """A job's request, or None if that is missing or damaged."""
-        row = await self._row("SELECT request FROM requests WHERE id = ?", job_id)
+        row = await self._large_row("SELECT request FROM requests WHERE id = ?", job_id)
         with contextlib.suppress(StoreError), self._detecting_damage():
             return msgpack.decode(row[0], type=JobRequest) if row else None
         return None
 
     async def result(self, job_id: str) -> JobResult | None:
-        row = await self._row("SELECT result FROM results WHERE id = ?", job_id)
+        row = await self._large_row("SELECT result FROM results WHERE id = ?", job_id)
         with self._detecting_damage():
             return _decode(row[0]) if row else None
 
     async def result_head(self, job_id: str) -> tuple[JobResult, int] | None:
         """A job's result and the size of its body. A long body is left out, and is not read."""
-
-        def read(sql: Sql) -> tuple[bytes, int] | None:
-            row = sql.execute("SELECT rowid FROM results WHERE id = ?", (job_id,)).fetchone()
-            if row is None:
-                return None
-            assert isinstance(sql, sqlite3.Connection)
-            with sql.blobopen("results", "result", row[0], readonly=True) as blob:
-                start = blob.read(_LONGEST_HEAD)
-                for found in _LONG_BODY.finditer(start):
-                    if found.end() + (size := int.from_bytes(found[1])) == len(blob):
-                        return start[: found.start()] + _NO_BODY, size
-                return start + blob.read(), 0
-
-        if (head := await self._group_commit(read)) is None:
+        if (head := await self._group_commit(partial(self._read_head, job_id))) is None:
             return None
         with self._detecting_damage():
             result = _decode(head[0])
         return result, head[1] or len(result.body)
 
     async def unfinished(self) -> list[Job]:
-        query = f"SELECT {_COLUMNS} FROM jobs WHERE status IN ('queued', 'dead') ORDER BY id"
+        query = f"SELECT {COLUMNS} FROM jobs WHERE status IN ('queued', 'dead') ORDER BY id"
         return await self._transact(lambda sql: list(map(self._job, sql.execute(query))))
 
     async def finished(
@@ -169,7 +167,7 @@ class JobStore(Store):
     ) -> list[Job]:
         """Finished jobs, the latest to be accepted first, and only those before the id `before`."""
         query = (
-            f"SELECT {_COLUMNS} FROM jobs WHERE +{_FINISHED} AND id < ?"
+            f"SELECT {COLUMNS} FROM jobs WHERE +{FINISHED} AND id < ?"
             " AND function = coalesce(?, function) AND status = coalesce(?, status)"
             " ORDER BY id DESC LIMIT ?"
         )
@@ -185,8 +183,8 @@ class JobStore(Store):
         held: Counter[str] | None = None
         while (excess := await self._transact(used_size) - max_size) > 0:
             if held is None:
-                query = f"SELECT function, sum({_SIZES}) FROM jobs LEFT JOIN results USING (id)"
-                held = Counter(dict(await self._rows(f"{query} WHERE {_FINISHED} GROUP BY 1")))
+                query = f"SELECT function, sum({SIZES}) FROM jobs LEFT JOIN results USING (id)"
+                held = Counter(dict(await self._rows(f"{query} WHERE {FINISHED} GROUP BY 1")))
             if not held:
                 return
             function, size = held.most_common(1)[0]
@@ -198,8 +196,8 @@ class JobStore(Store):
     async def _delete_oldest(self, which: str, value: object, wanted: int) -> int:
         """Deletes the oldest finished jobs that match, about `wanted` bytes. Returns the bytes."""
         query = (
-            f"SELECT id, {_SIZES} FROM jobs LEFT JOIN results USING (id)"
-            f" WHERE {_FINISHED} AND {which} ORDER BY ended LIMIT {_TRIMMED_AT_ONCE}"
+            f"SELECT id, {SIZES} FROM jobs LEFT JOIN results USING (id)"
+            f" WHERE {FINISHED} AND {which} ORDER BY ended LIMIT {_TRIMMED_AT_ONCE}"
         )
 
         def write(sql: Sql) -> int:
@@ -224,6 +222,18 @@ class JobStore(Store):
     async def _row(self, query: str, *values: object) -> Any:
         return await self._group_commit(lambda sql: sql.execute(query, values).fetchone())
 
+    async def _large_row(self, query: str, job_id: str) -> Any:
+        return await self._row(query, job_id)
+
+    def _read_head(self, job_id: str, sql: Sql) -> tuple[bytes, int] | None:
+        assert isinstance(sql, sqlite3.Connection)
+        row = sql.execute("SELECT rowid FROM results WHERE id = ?", (job_id,)).fetchone()
+        if row is None:
+            return None
+        with sql.blobopen("results", "result", row[0], readonly=True) as blob:
+            start = blob.read(LONGEST_HEAD)
+            return without_long_body(start, len(blob)) or (start + blob.read(), 0)
+
     def _check_free_space(self, size: int) -> None:
         """Refuses a job that would leave too little disk for results, records and sandboxes."""
         disk = os.statvfs(self.path.parent)
@@ -233,7 +243,7 @@ class JobStore(Store):
             raise disk_full(self.path)
 
     def _by_key(self, sql: Sql, key: str) -> tuple[Job, str] | None:
-        query = f"SELECT fingerprint, {_COLUMNS} FROM jobs WHERE idempotency_key = ?"
+        query = f"SELECT fingerprint, {COLUMNS} FROM jobs WHERE idempotency_key = ?"
         row = sql.execute(query, (key,)).fetchone()
         return (self._job(row[1:]), row[0]) if row else None
 

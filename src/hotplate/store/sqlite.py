@@ -8,7 +8,7 @@ import sqlite3
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
@@ -120,7 +120,7 @@ class ThreadedStore(ABC, Generic[Db]):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._thread = ThreadPoolExecutor(1, path.stem)
+        self._thread: Executor = ThreadPoolExecutor(1, path.stem)
         self._writer = BatchWriter(f"write {path.stem}", self._write, linger=self._linger)
 
     async def __aenter__(self) -> Self:

@@ -12,14 +12,15 @@ from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.snapshots import Snapshots
 from hotplate.backends.plugin import private_paths
+from hotplate.background.base import BaseQueue
 from hotplate.background.completions import Completions
 from hotplate.background.cron import Cron
-from hotplate.background.queue import BackgroundQueue
 from hotplate.engine.base_url import BaseUrl
 from hotplate.engine.core import Engine
 from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.native.background import BackgroundGateway
 from hotplate.fronts.native.deploy_api import DeployApi
+from hotplate.fronts.native.deployed import DeployedFunctions
 from hotplate.fronts.native.deployer import BuildProgress, Deployer
 from hotplate.fronts.native.gateway import ApiKeys, NativeGateway
 from hotplate.fronts.native.release_gate import ReleaseGate
@@ -30,15 +31,14 @@ from hotplate.fronts.native.secret_api import SecretApi
 from hotplate.fronts.native.served import ServedFunctions
 from hotplate.fronts.native.settings import NativeSettings
 from hotplate.fronts.native.single_replica import SingleReplica
-from hotplate.fronts.native.uploads import UploadStore
+from hotplate.fronts.native.stores import Stores, open_stores
+from hotplate.fronts.native.upload_reader import UploadReader
 from hotplate.functions.steps import Steps
 from hotplate.model.function import Auth, Function
 from hotplate.model.revision import with_stored_secrets
 from hotplate.project.layout import Layout
 from hotplate.project.load import Project, load_project
-from hotplate.store.deploys import DeployedProject, DeployStore
-from hotplate.store.jobs import JobStore
-from hotplate.store.secrets import SecretStore
+from hotplate.store.deploys import DeployedProject
 from hotplate.terminal import printable
 from hotplate.web.endpoints import Endpoints
 from hotplate.web.listener import Listener
@@ -53,14 +53,14 @@ class NativeFront:
     _port: Listener
     _engine: Engine
     _single_replica: SingleReplica
-    _queue: BackgroundQueue
+    _queue: BaseQueue
     _cron: Cron
     _schedules: Schedules
     _keys: ApiKeys
     _gateway: NativeGateway
     _steps: Steps
     _served: ServedFunctions
-    _deployer: Deployer
+    _deployed: DeployedFunctions
 
     def __init__(self, context: FrontContext[NativeSettings]) -> None:
         self._context, self._settings, self._state = context, context.settings, context.state
@@ -78,7 +78,7 @@ class NativeFront:
     async def start(self) -> FrontInfo:
         context, settings = self._context, self._settings
         project = await finish_in_thread(self._load)
-        secrets = await context.stack.enter_async_context(SecretStore(self._state.secrets))
+        stores = await open_stores(context)
         context.stack.enter_context(self._held_sets)  # the engine prunes sets until it has closed
         base_url = BaseUrl.of_port(self._port.url, is_loopback=self._port.is_loopback)
         self._engine = await context.open_engine(
@@ -86,17 +86,14 @@ class NativeFront:
             runtime=factory.default_runtime(settings, base_url),
             private=project.private if settings.path else (),
         )
-        self._single_replica = SingleReplica(settings.stateless, self._engine.replicas)
+        others = (lambda: 0) if context.shared else self._engine.replicas
+        self._single_replica = SingleReplica(settings.stateless, others)
         check_schedules(project.functions, self._single_replica)
-        endpoints = {
-            **await self._open_gateway(secrets),
-            **await self._define_functions(project, secrets),
-        }
+        endpoints = {**self._open_gateway(stores), **await self._define_functions(project, stores)}
         await context.warm_up()
         gate = ReleaseGate(context, self._served)
-        await self._queue.open()
-        context.tasks.keep(self._cron.run, "schedules")
-        context.tasks.keep(self._schedules.run, "wait to begin schedules")
+        if not context.shared:
+            await self._queue.open(context.alone)
         await self._port.serve_calls(self._gateway.handle, settings.stall_timeout)
         banner = describe_functions(self._engine, project.doubts, self._port.url)
         return FrontInfo(
@@ -104,6 +101,7 @@ class NativeFront:
             banner,
             self._gateway.invoke,
             endpoints=endpoints,
+            on_ready=partial(self._begin_own_work, gate),
             why_not_ready=gate.why_not_ready,
         )
 
@@ -121,55 +119,75 @@ class NativeFront:
         await self._engine.close()
         await self._port.close()
 
-    async def _open_gateway(self, secrets: SecretStore) -> Endpoints:
-        stack, bodies, limits = self._context.stack, self._context.bodies, self._settings.limits
-        jobs = await stack.enter_async_context(JobStore(self._state.background))
-        self._queue = BackgroundQueue(
-            self._engine, jobs, self._settings.background, limits, bodies, self._completions
+    def _begin_own_work(self, gate: ReleaseGate) -> None:
+        """Begins what the server does with no request, now that its start cannot fail."""
+        context = self._context
+
+        async def begin() -> None:
+            if context.shared:  # a bad release must not take calls from the servers of a good one
+                await gate.opened.wait()
+                await self._queue.open(context.alone)
+            context.tasks.keep(self._cron.run, "schedules")
+            context.tasks.keep(self._schedules.run, "wait to begin schedules")
+
+        context.tasks.keep(begin, "begin background calls")
+        context.tasks.keep(self._deployed.follow, "follow other servers")
+
+    def _open_gateway(self, stores: Stores) -> Endpoints:
+        settings, bodies, jobs = self._settings, self._context.bodies, stores.jobs
+        self._queue = stores.queue(
+            self._engine, jobs, settings.background, settings.limits, bodies, self._completions
         )
-        stack.push_async_callback(self._queue.close)
-        self._cron = Cron(self._queue, jobs, lambda: bool(self._deployer.incomplete_since))
+        self._context.stack.push_async_callback(self._queue.close)
+        self._cron = Cron(
+            self._queue,
+            jobs,
+            lambda: bool(self._deployed.incomplete_since),
+            stores.late_by,
+            stores.served_since,
+        )
         self._schedules = Schedules(self._cron, self._single_replica)
         background = BackgroundGateway(self._queue, self._state.key(), self._single_replica.need)
-        self._keys = ApiKeys(secrets, self._settings.api_keys)
+        self._keys = ApiKeys(stores.secrets, self._settings.api_keys)
         self._gateway = NativeGateway(self._context, self._engine, self._keys, background)
         return background.endpoints
 
-    async def _define_functions(self, project: Project, secrets: SecretStore) -> Endpoints:
+    async def _define_functions(self, project: Project, stores: Stores) -> Endpoints:
         settings, state, key = self._settings, self._state, self._state.key()
-        stack, tasks = self._context.stack, self._context.tasks
+        stack, tasks, secrets = self._context.stack, self._context.tasks, stores.secrets
         self._steps = factory.steps(settings, state, self._engine)
         stack.push_async_callback(self._steps.aclose)
         self._served = served = ServedFunctions(
             self._engine,
             Snapshots(state.snapshots),
-            lambda function: with_stored_secrets(function, secrets.values, key),
+            lambda function: with_stored_secrets(function, secrets.values, key, secrets.unreadable),
             self._functions_changed,
             self._steps,
         )
-        self._deployer = deployer = Deployer(
+        self._deployed = deployed = stores.deployed(
             served,
-            await stack.enter_async_context(DeployStore(state.deploys)),
-            UploadStore(state.uploads, settings.limits),
-            self._load_deployed,
-            self._progress,
+            stores.deploys,
+            secrets,
+            UploadReader(stores.uploads, self._load_deployed),
             self._single_replica,
-            Layout.of(settings.path).folder if settings.path else None,
+            settings.drain_timeout,
+            self._context.alone,
         )
         stack.push_async_callback(served.close)
-        await deployer.start()
-        if built_before := deployer.incomplete_since:
+        await deployed.start()
+        if built_before := deployed.incomplete_since:
             # Keeps old dependency sets, since a missing function's packages may be gone for good.
             sets = DependencySets(state.dependency_sets)
             self._held_sets.enter_context(sets.locking_all(built_before))
-        reloader = Reloader(self._load, served, deployer, self._context.reload_requested)
+        reloader = Reloader(self._load, served, deployed, self._context.reload_requested)
         stack.push_async_callback(reloader.close)
         await reloader.begin(project, private_paths(state) if settings.watch else None)
         self._context.metrics.collectors.append(reloader.metrics)
         tasks.keep(reloader.run, "reload")
         tasks.keep(partial(served.follow_tags, settings.image_refresh), "follow tags")
-        stored = SecretApi(secrets, served, self._single_replica)
-        return {**DeployApi(deployer, settings).endpoints, **stored.endpoints}
+        folder = Layout.of(settings.path).folder if settings.path else None
+        deployer = Deployer(deployed, self._progress, folder)
+        return {**DeployApi(deployer, settings).endpoints, **SecretApi(deployed).endpoints}
 
     def _load(self) -> Project:
         return factory.load(self._settings, self._state) if self._settings.path else Project.empty()

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from hotplate.background.queue import BackgroundQueue
+from hotplate.background.base import BaseQueue
 from hotplate.fronts.native.routes import JOBS, PREFIX
 from hotplate.model.background import Job, JobRequest, JobResult, JobStatus
 from hotplate.model.budget import Claim
@@ -57,9 +57,7 @@ def runs_in_background(request: Request, function: Function, *, is_admin: bool) 
 class BackgroundGateway:
     """Accepts background calls, and answers at their addresses. Its methods raise `CallError`."""
 
-    def __init__(
-        self, queue: BackgroundQueue, key: bytes, need_state: Callable[[str], None]
-    ) -> None:
+    def __init__(self, queue: BaseQueue, key: bytes, need_state: Callable[[str], None]) -> None:
         self._queue, self._key, self._need_state = queue, key, need_state
         self.endpoints: Endpoints = {
             "GET background": self._list,

@@ -12,15 +12,17 @@ import msgspec
 from aiohttp import web
 
 from hotplate.aio.tasks import within
-from hotplate.fronts.native.deployer import Deployer, Say
+from hotplate.fronts.native.deployed import Say
+from hotplate.fronts.native.deployer import Deployer
 from hotplate.fronts.native.ownership import DeployRequest
 from hotplate.fronts.native.settings import NativeSettings
+from hotplate.fronts.native.versions import before_deploy
 from hotplate.model.budget import Budget
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.units import MIB
 from hotplate.project.origin import Origin
 from hotplate.store.deploys import Version
-from hotplate.store.failures import with_remedy
+from hotplate.store.failures import DatabaseError, with_remedy
 from hotplate.web.bodies import stream_body
 from hotplate.web.endpoints import Endpoints, json_body
 from hotplate.web.rows import Rows, in_pages
@@ -47,6 +49,8 @@ class DeployApi:
             "GET deploys": self._list,
             "POST deploys": self._deploy,
             "POST deploys/{name}/rollback": self._roll_back,
+            "POST rollback": self._roll_back_deploy,
+            "POST functions/{name}/restart": self._restart,
             "DELETE deploys/{name}": self._delete,
             "POST uploads/known": self._known_files,
         }
@@ -56,8 +60,9 @@ class DeployApi:
         return Rows(in_pages(map(_describe, versions)))
 
     async def _deploy(self, request: web.BaseRequest) -> object:
-        self.deployer.single_replica.need("deploys")
-        query, uploads = request.query, self.deployer.uploads
+        self.deployer.deployed.single_replica.need("deploys")
+        await self.deployer.versions()  # so that a failing store is a 503, before the upload
+        query, uploads = request.query, self.deployer.deployed.uploads
         limits = replace(self.settings.limits, request_size=self.settings.max_archive_size)
         pieces = stream_body(request, limits)
         try:
@@ -80,24 +85,35 @@ class DeployApi:
         return await self.deployer.deploy(received, request, say)
 
     async def _known_files(self, request: web.BaseRequest) -> object:
-        self.deployer.single_replica.need("deploys")
-        digests, files = (await json_body(request, _Files)).files, self.deployer.uploads.large_files
+        self.deployer.deployed.single_replica.need("deploys")
+        digests = (await json_body(request, _Files)).files
         try:
-            return _Files(await asyncio.to_thread(sorted, filter(files.find, set(digests))))
+            return _Files(await self.deployer.deployed.known_files(digests))
         except OSError as error:
             message = f"cannot read {error.filename}: {with_remedy(error)}"
             raise CallError(Reason.NOT_STORED, message) from None
 
     async def _roll_back(self, request: web.BaseRequest, name: str) -> object:
-        self.deployer.single_replica.need("deploys")
+        self.deployer.deployed.single_replica.need("deploys")
         await self.deployer.versions(name)
         to = request.query.get("to")
         return await _stream_progress(request, partial(self.deployer.roll_back, name, to))
 
+    async def _roll_back_deploy(self, request: web.BaseRequest) -> object:
+        self.deployer.deployed.single_replica.need("deploys")
+        name = request.query.get("name") or None
+        before_deploy(await self.deployer.versions(), name)
+        return await _stream_progress(request, partial(self.deployer.roll_back_deploy, name))
+
+    async def _restart(self, _: web.BaseRequest, name: str) -> object:
+        self.deployer.deployed.single_replica.need("restarts")
+        await self.deployer.restart(name)
+        return {"function": name}
+
     async def _delete(self, _: web.BaseRequest, name: str) -> object:
-        self.deployer.single_replica.need("deploys")
+        self.deployer.deployed.single_replica.need("deploys")
         timeout = self.settings.drain_timeout
-        await self.deployer.delete(name, timeout)
+        await self.deployer.delete(name)
         drained = await within(timeout, self.deployer.served.engine.until_retired(name))
         return {"function": name, "drained": drained}
 
@@ -124,6 +140,8 @@ async def _stream_progress(
             events.put_nowait({"deployed": list(map(_describe, await change(report)))})
         except CallError as error:
             events.put_nowait(_failure(error))
+        except DatabaseError as error:
+            events.put_nowait(_failure(CallError(Reason.NOT_STORED, str(error))))
         except sqlite3.Error as error:
             events.put_nowait(_failure(CallError(Reason.NOT_STORED, f"cannot store it: {error}")))
         except OSError as error:

@@ -11,11 +11,12 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from hotplate.aio.file_watch import FileWatch
 from hotplate.aio.tasks import finish_in_thread
-from hotplate.fronts.native.deployer import Deployer
+from hotplate.fronts.native.deployed import DeployedFunctions
 from hotplate.fronts.native.served import ServedFunctions
 from hotplate.model.errors import SetupError
 from hotplate.model.function import Handler
 from hotplate.project.load import Project
+from hotplate.store.failures import DatabaseError
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ _RECHECK_AFTER = 0.5
 class Reloader:
     load: Callable[[], Project]
     served: ServedFunctions
-    deployer: Deployer
+    deployed: DeployedFunctions
     asked: asyncio.Event
     _files: FileWatch | None = field(default=None, init=False)
     _files_changed: bool = field(default=False, init=False)
@@ -78,7 +79,10 @@ class Reloader:
             project = await finish_in_thread(self.load)
         await self._watch(project)
         if not by_watcher:
-            await self.deployer.restore()
+            try:
+                await self.deployed.restore()
+            except DatabaseError as error:
+                log.error("deployed functions are not read again: %s", error)
         self._take(self._keep_what_lost_its_handler(project))
         # A build or a load that failed may have had a passing cause, so SIGHUP tries again.
         await self.served.update(began, refresh=not by_watcher)

@@ -8,13 +8,12 @@ import msgspec
 from aiohttp import web
 
 from hotplate.aio.tasks import finish, within
-from hotplate.fronts.native.served import ServedFunctions
-from hotplate.fronts.native.single_replica import SingleReplica
+from hotplate.fronts.native.deployed import DeployedFunctions
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.own_variables import SECRET_KEYS
 from hotplate.project.readers import NAME
 from hotplate.project.secrets import secret_text, stored_name
-from hotplate.store.secrets import SecretStore, StoredSecret
+from hotplate.store.secrets import StoredSecret
 from hotplate.web.endpoints import Endpoints, json_body, small_body
 
 _ROLLOUT_TIMEOUT = 60.0
@@ -24,11 +23,13 @@ class _NewKey(msgspec.Struct, forbid_unknown_fields=True):
     functions: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class SecretApi:
-    store: SecretStore
-    served: ServedFunctions
-    single_replica: SingleReplica
+    deployed: DeployedFunctions
+
+    def __post_init__(self) -> None:
+        self.store, self.served = self.deployed.secrets, self.deployed.served
+        self.single_replica = self.deployed.single_replica
 
     @property
     def endpoints(self) -> Endpoints:
@@ -43,6 +44,7 @@ class SecretApi:
         }
 
     async def _secrets(self, _: web.BaseRequest) -> object:
+        await self.store.refresh()
         users = self._users_by_secret()
         return [self._describe(name, users.get(name, [])) for name in self.store.stored]
 
@@ -67,12 +69,12 @@ class SecretApi:
         return self._describe(name, users) | {"behind": behind}
 
     async def _set(self, name: str, value: str) -> None:
-        async with self.served.lock:
+        async with self.deployed.changing():
             await self.store.set(name, value)
             await self.served.update(time.monotonic())
 
     async def _delete_secret(self, _: web.BaseRequest, name: str) -> object:
-        async with self.served.lock:
+        async with self.deployed.changing():
             if name not in self.store.stored:
                 raise CallError(Reason.NOT_FOUND, f"there is no secret named {name!r}")
             if users := self._users_by_secret().get(name):
@@ -82,6 +84,7 @@ class SecretApi:
         return described
 
     async def _keys(self, _: web.BaseRequest) -> object:
+        await self.store.refresh()
         return list(self.store.keys.values())
 
     async def _create_key(self, request: web.BaseRequest, name: str) -> object:
@@ -94,12 +97,15 @@ class SecretApi:
             key = await finish(self.store.create_key(name, functions))
         except sqlite3.IntegrityError:
             raise CallError(Reason.CONFLICT, f"there is a key named {name} already") from None
+        await self.deployed.share_keys()
         return {"name": name, "functions": functions, "key": key}
 
     async def _delete_key(self, _: web.BaseRequest, name: str) -> object:
+        await self.store.refresh()
         for key in self.store.keys.values():
             if key.name == name:
                 await finish(self.store.delete_key(name))
+                await self.deployed.share_keys()
                 return key
         raise CallError(Reason.NOT_FOUND, f"there is no key named {name!r}")
 

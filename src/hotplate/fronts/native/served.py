@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hotplate.aio.tasks import Tasks, finish_in_thread
@@ -16,6 +16,10 @@ from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Environment, Function
 
 log = logging.getLogger(__name__)
+
+Commit = Callable[[list[Function]], Awaitable[None]]
+Agree = Callable[[], Awaitable[None]]
+"""See `roll_out_together` for both."""
 
 _SLOW = 5.0
 _STILL_RELOADING = (
@@ -39,6 +43,7 @@ class ServedFunctions(RolloutPolicy):
     def __post_init__(self) -> None:
         self.own: Mapping[str, Function] = {}
         self.deployed: Mapping[str, Function] = {}
+        self.restarts: Mapping[str, int] = {}
         self.environments: Sequence[Environment] = ()
         self.registry = self._registry = FunctionRegistry(self.engine, self, self.steps)
         self.lock = self._registry.lock
@@ -85,27 +90,41 @@ class ServedFunctions(RolloutPolicy):
         await self._reports.join()
 
     async def deploy(
-        self, functions: Sequence[Function], commit: Callable[[list[Function]], Awaitable[None]]
+        self,
+        functions: Sequence[Function],
+        commit: Commit,
+        agree: Agree | None = None,
+        leaving: Collection[str] = (),
     ) -> None:
-        """Deploys all the functions or none. Raises `CallError`."""
-        self._check_routes(functions)
+        """Deploys all the functions or none. Raises `CallError`.
+
+        They may take the routes of those that are `leaving`, which the caller then withdraws.
+        """
+        self._check_routes(functions, leaving)
 
         async def committing(resolved: list[Function]) -> None:
             await commit(resolved)
             self.deployed = {**self.deployed, **{each.name: each for each in functions}}
 
-        try:
-            specs = list(map(self.with_secrets, functions))
-            await self._registry.apply_together(specs, committing)
-        finally:
-            self._changed(None)
+        await self._apply(list(map(self._spec, functions)), committing, agree)
+
+    async def restart(self, counts: Mapping[str, int], commit: Commit, agree: Agree) -> None:
+        """Replaces the sandboxes of all these functions, or of none. Raises `CallError`."""
+
+        async def committing(resolved: list[Function]) -> None:
+            await commit(resolved)
+            self.restarts = {**self.restarts, **counts}
+
+        known = self.as_read
+        restarted = (replace(known[name], restarts=counts[name]) for name in counts.keys() & known)
+        await self._apply(list(map(self.with_secrets, restarted)), committing, agree)
 
     async def withdraw(self, name: str, timeout: float) -> None:
         """Removes a deployed function. The project's function of that name takes its place."""
         self.deployed = {other: each for other, each in self.deployed.items() if other != name}
         own = self.as_read.get(name)
         try:
-            await self._registry.withdraw(name, timeout, own and self.with_secrets(own))
+            await self._registry.withdraw(name, timeout, own and self._spec(own))
             await self._configure(refresh=False)  # one of the project's may get its route back
         finally:
             self._changed(None)
@@ -126,8 +145,18 @@ class ServedFunctions(RolloutPolicy):
         taken = f" after {(time.monotonic() - began) * 1000:.0f}ms" if began else ""
         log.info("%s is at revision %s%s", new.name, new.revision, taken)
 
-    def _check_routes(self, functions: Sequence[Function]) -> None:
-        names = {function.name for function in functions}
+    def _spec(self, function: Function) -> Function:
+        count = self.restarts.get(function.name)
+        return self.with_secrets(replace(function, restarts=count) if count else function)
+
+    async def _apply(self, specs: Sequence[Function], commit: Commit, agree: Agree | None) -> None:
+        try:
+            await self._registry.apply_together(specs, commit, agree)
+        finally:
+            self._changed(None)
+
+    def _check_routes(self, functions: Sequence[Function], leaving: Collection[str]) -> None:
+        names = {*leaving, *(function.name for function in functions)}
         taken = {each.route: name for name, each in self.as_read.items() if name not in names}
         for function in functions:
             if function.route and function.route in taken:
@@ -135,7 +164,7 @@ class ServedFunctions(RolloutPolicy):
                 raise CallError(Reason.CONFLICT, f"{function.name}: {message}")
 
     async def _configure(self, *, refresh: bool) -> bool:
-        specs = map(self.with_secrets, self.as_read.values())
+        specs = map(self._spec, self.as_read.values())
         return await self._registry.configure(specs, self.environments, refresh=refresh)
 
     def _changed(self, reload_began: float | None) -> None:

@@ -33,6 +33,8 @@ class NativeSettings(FrontSettings):
     def __post_init__(self) -> None:
         if self.path is None and (self.watch or self.stateless):
             raise ValueError("--watch and --stateless need a PATH to serve")
+        if self.stateless and self.database:
+            raise ValueError("with --database the servers share their state; leave out --stateless")
 
     @property
     def mountable(self) -> list[Path]:

@@ -20,5 +20,5 @@ class SingleReplica:
             cause = "another is using this installation's pods, or was within --hold-for"
         else:
             return
-        message = f"{what} need a single server with a state folder that lasts, and {cause}"
-        raise CallError(Reason.STATELESS, message)
+        need = "need --database, or else a single server with a state folder that lasts"
+        raise CallError(Reason.STATELESS, f"{what} {need}, and {cause}")

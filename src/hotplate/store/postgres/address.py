@@ -32,7 +32,9 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> "Address":
         """Takes a URL, or libpq's `key=value` form. Raises `SetupError`."""
-        text = _DRIVER.sub("postgresql://", text.strip())
+        text = _DRIVER.sub("postgresql://", text.lstrip("\ufeff").strip())
+        if text.startswith(("'", '"')) and text[-1] == text[0]:  # as Docker's --env-file leaves it
+            return cls.parse(text[1:-1])
         try:
             given = {name: str(value) for name, value in conninfo_to_dict(text).items()}
         except (psycopg.Error, UnicodeError):

@@ -12,7 +12,7 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
@@ -20,15 +20,18 @@ from msgspec import Struct
 from hotplate.aio.tasks import Tasks, finish, within
 from hotplate.store.failures import DatabaseError
 from hotplate.store.postgres.address import Address
-from hotplate.store.postgres.connection import Connection
 from hotplate.store.postgres.notifications import Notifications
 from hotplate.store.postgres.schema import migrate
-from hotplate.store.postgres.store import SharedStore
+from hotplate.store.postgres.store import CLOSE_WITHIN, SharedStore
+from hotplate.store.sqlite import Sql
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _RENEWALS_PER_LEASE = 10
 _ASK_EVERY = 0.1
+_A_DAY = 86400.0
 
 
 class Replica(Struct, frozen=True):
@@ -78,17 +81,21 @@ class Replicas(SharedStore):
         await self._tasks.close()
         if not self.failure:
             with contextlib.suppress(DatabaseError):
-                await self._rows("DELETE FROM servers WHERE id = ?", self.id)
+                await within(CLOSE_WITHIN, self._rows("DELETE FROM servers WHERE id = ?", self.id))
         await super().__aexit__()
 
     @property
     def is_steady(self) -> bool:
-        """Whether the database has answered for a whole lease.
+        """Whether the database has answered for half a lease.
 
         Until then, a lease that has run out says nothing about its holder.
         """
-        now = time.monotonic()
-        return now - self._steady_since > self.lease > now - self._renewed_at
+        now, half = time.monotonic(), self.lease / 2
+        return not self.failure and now - self._steady_since > half > now - self._renewed_at
+
+    async def transact(self, work: Callable[[Sql], T]) -> T:
+        """A short transaction on the connection for leases, where nothing large holds it up."""
+        return await self._transact(work)
 
     async def setting(self, name: str, default: str) -> str:
         """A value that the first server to ask for it decides."""
@@ -106,9 +113,13 @@ class Replicas(SharedStore):
 
     # What this server tells the others
 
-    def set_serving(self, is_serving: bool) -> None:
-        """Changes wait only for the servers that are serving, and not starting or draining."""
-        self._is_serving = is_serving
+    async def begin_serving(self) -> None:
+        """From now on, changes wait for this server."""
+        self._is_serving = True
+        await self._renew()
+
+    def end_serving(self) -> None:
+        self._is_serving = False
         self.notifications.wake("servers")
 
     def set_functions(self, names: Collection[str]) -> None:
@@ -131,10 +142,13 @@ class Replicas(SharedStore):
         [(number,)] = await self._rows("SELECT number FROM generations WHERE topic = ?", topic)
         return int(number)
 
-    async def others(self) -> list[Replica]:
-        """The other servers that are serving."""
-        query = "SELECT id, name, applied FROM servers WHERE is_serving AND id != ?"
-        return [Replica(*row) for row in await self._rows(query, self.id)]
+    async def others(self, seen_within: float = _A_DAY) -> list[Replica]:
+        """The other servers that are serving, and those that died and are not yet forgotten."""
+        query = (
+            "SELECT id, name, applied FROM servers"
+            " WHERE is_serving AND id != ? AND lease > now() - ? * interval '1s'"
+        )
+        return [Replica(*row) for row in await self._rows(query, self.id, seen_within)]
 
     async def until_applied(self, topic: str, timeout: float) -> list[str]:
         """Waits for the others to apply a topic's changes. Names those that have not in time."""
@@ -202,7 +216,7 @@ class Replicas(SharedStore):
         is_stored, is_steady = self._are_functions_stored, self.is_steady
         row = self.name, self.lease, self._is_serving, json.dumps(self._applied), self.id
 
-        def write(sql: Any) -> dict[str, int]:
+        def write(sql: Sql) -> dict[str, int]:
             _store_server(sql, row, functions, is_stored=is_stored)
             if tokens:
                 query = "UPDATE locks SET lease = now() + ? * interval '1s' WHERE holder = ANY(?)"
@@ -223,9 +237,7 @@ class Replicas(SharedStore):
             event.set()
 
 
-def _store_server(
-    sql: Connection, row: tuple[Any, ...], functions: list[str], *, is_stored: bool
-) -> None:
+def _store_server(sql: Sql, row: tuple[Any, ...], functions: list[str], *, is_stored: bool) -> None:
     """The list of functions may be long, so it is written only when it has to be."""
     update = (
         "UPDATE servers SET name = ?, lease = now() + ? * interval '1s', is_serving = ?,"

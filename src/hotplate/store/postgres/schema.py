@@ -32,7 +32,7 @@ _DEPLOYS = """
     );
     CREATE TABLE restarts (function text PRIMARY KEY, number bigint NOT NULL);
     CREATE TABLE proposals (
-        id text PRIMARY KEY, versions bytea NOT NULL, is_committed boolean NOT NULL
+        id text PRIMARY KEY, change bytea NOT NULL, is_committed boolean NOT NULL
     );
     CREATE TABLE votes (
         proposal text REFERENCES proposals ON DELETE CASCADE, server text, refusal bytea,

@@ -1,0 +1,65 @@
+"""Where `serve` keeps deploys, secrets and background calls: its state folder, or a database."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from hotplate.background.base import BaseQueue
+from hotplate.background.queue import BackgroundQueue
+from hotplate.fronts.base import FrontContext
+from hotplate.fronts.native.deployed import DeployedFunctions
+from hotplate.fronts.native.settings import NativeSettings
+from hotplate.fronts.native.uploads import UploadStore
+from hotplate.store.deploys import DeployStore
+from hotplate.store.jobs import JobStore
+from hotplate.store.secrets import SecretStore
+
+_LATEST_SCHEDULED_CALL = 300.0
+"""Seconds. With a database, a time that has been missed for longer gets no call of its own."""
+
+
+@dataclass(frozen=True)
+class Stores:
+    """The open stores, and the classes that work on stores of their kind."""
+
+    secrets: SecretStore
+    deploys: DeployStore
+    jobs: JobStore
+    uploads: UploadStore
+    queue: type[BaseQueue] = BackgroundQueue
+    deployed: Callable[..., DeployedFunctions] = DeployedFunctions
+    late_by: float = 0.0
+    served_since: float = -math.inf
+    """See `Cron` for these two."""
+
+
+async def open_stores(context: FrontContext[NativeSettings]) -> Stores:
+    state, settings, enter = context.state, context.settings, context.stack.enter_async_context
+    if not (shared := context.shared):
+        return Stores(
+            await enter(SecretStore(state.secrets, settings.secret_keys)),
+            await enter(DeployStore(state.deploys)),
+            await enter(JobStore(state.background)),
+            UploadStore(state.uploads, settings.limits),
+        )
+    # These need the extra.
+    from hotplate.background.shared_queue import SharedQueue
+    from hotplate.fronts.native.replicated import ReplicatedFunctions
+    from hotplate.fronts.native.upload_cache import UploadCache
+    from hotplate.store.postgres.deploys import SharedDeployStore
+    from hotplate.store.postgres.jobs import SharedJobStore
+    from hotplate.store.postgres.secrets import SharedSecretStore
+
+    has_company = await shared.replicas.others(seen_within=_LATEST_SCHEDULED_CALL)
+    return Stores(
+        await enter(SharedSecretStore(shared.address, settings.secret_keys)),
+        await enter(SharedDeployStore(shared.address)),
+        await enter(SharedJobStore(shared)),
+        UploadCache(state.upload_cache, settings.limits),
+        SharedQueue,
+        partial(ReplicatedFunctions, shared=shared),
+        _LATEST_SCHEDULED_CALL,
+        -math.inf if has_company else time.time(),
+    )

@@ -1,0 +1,253 @@
+"""Background calls in PostgreSQL, which any server may claim.
+
+A claim raises the job's epoch and has a lease. An outcome is stored only under the latest epoch, so
+a server that has stalled past its lease cannot decide one.
+"""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from msgspec import msgpack
+from msgspec.structs import astuple
+
+from hotplate.model.background import Job, JobRequest, JobResult
+from hotplate.store.jobs import (
+    COLUMNS,
+    LONGEST_HEAD,
+    Idempotency,
+    JobStore,
+    encode_result,
+    without_long_body,
+)
+from hotplate.store.postgres import job_trimming
+from hotplate.store.postgres.connection import Connection
+from hotplate.store.postgres.notifications import notify
+from hotplate.store.postgres.shared import SharedState
+from hotplate.store.postgres.store import SharedStore
+from hotplate.store.sqlite import Sql
+
+Totals = list[tuple[str, int, int]]
+"""For each function with unfinished jobs: its name, their number and their size."""
+
+_LONGEST_READ = 120.0
+_TOTALS = (
+    "SELECT function, sum(count)::bigint, sum(size)::bigint FROM job_totals"
+    " GROUP BY function HAVING sum(count) > 0"
+)
+_ADD = f"""
+    WITH job AS (
+        INSERT INTO jobs ({COLUMNS}, idempotency_key, fingerprint)
+        VALUES ({"?, " * len(Job.__struct_fields__)} ?, ?)
+        ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING RETURNING id
+    )
+    INSERT INTO requests SELECT id, ? FROM job RETURNING {notify("queued")}::text
+"""
+_CLAIM = f"""
+    UPDATE jobs SET status = 'running', epoch = epoch + 1, lease = now() + ? * interval '1s'
+    WHERE id = ANY(ARRAY(
+        SELECT next.id FROM unnest(?::text[], ?::integer[]) AS wanted (name, count), LATERAL (
+            SELECT id FROM jobs
+            WHERE status = 'queued' AND function = wanted.name AND due <= ? AND id != ALL(?)
+            ORDER BY due LIMIT wanted.count FOR UPDATE SKIP LOCKED
+        ) AS next
+    )) RETURNING epoch, {COLUMNS}
+"""
+_SETTLE = """
+    WITH job AS (
+        UPDATE jobs SET due = ?, status = ?, attempts = ?, ended = ?, call = ?, reason = ?,
+            cause = ?, epoch = epoch + 1, lease = NULL
+        WHERE id = ? AND epoch = ? RETURNING id, status
+    ), request AS (
+        DELETE FROM requests USING job WHERE requests.id = job.id AND job.status = 'succeeded'
+    ), result AS ({result})
+    SELECT id FROM job
+"""
+_PUT_RESULT = (
+    "INSERT INTO results SELECT id, ? FROM job"
+    " ON CONFLICT (id) DO UPDATE SET result = excluded.result"
+)
+_DROP_RESULT = "DELETE FROM results USING job WHERE results.id = job.id"
+_CANCEL = f"""
+    WITH job AS (
+        UPDATE jobs SET status = 'cancelled', ended = ?, epoch = epoch + 1, lease = NULL
+        WHERE id = ? AND status NOT IN ('succeeded', 'cancelled') RETURNING *
+    ), request AS (DELETE FROM requests USING job WHERE requests.id = job.id),
+    result AS ({_DROP_RESULT})
+    SELECT {notify("cancelled")}::text, {COLUMNS} FROM job
+"""
+_SEND_AGAIN = f"""
+    WITH job AS (
+        UPDATE jobs SET status = 'queued', attempts = 0, due = ?, ended = NULL
+        WHERE id = ? AND status = 'dead' RETURNING *
+    ), result AS ({_DROP_RESULT})
+    SELECT {notify("queued")}::text, {COLUMNS} FROM job
+"""
+_CLAIMED = "(id, epoch) IN (SELECT * FROM unnest(?::text[], ?::bigint[]))"
+_REQUEUE = f"""
+    WITH job AS (
+        UPDATE jobs SET status = 'queued', lease = NULL WHERE id = ANY(ARRAY(
+            SELECT id FROM jobs WHERE status = 'running' AND {{which}} FOR UPDATE SKIP LOCKED
+        )) RETURNING id
+    )
+    SELECT id, {notify("queued")}::text FROM job
+"""
+
+
+class SharedJobStore(SharedStore, JobStore):
+    """Its methods raise `DatabaseError`. `epochs` are those of claimed jobs, by id."""
+
+    def __init__(self, shared: SharedState) -> None:
+        super().__init__(shared.address)
+        self.replicas, self._files = shared.replicas, shared.files
+
+    async def add(
+        self,
+        job: Job,
+        request: JobRequest,
+        once: Idempotency | None,
+        check: Callable[[Totals], None] = lambda _: None,
+    ) -> tuple[Job, str] | None:
+        """`check` may raise, to refuse a new job. It runs on the store's thread."""
+
+        def write(sql: Sql) -> tuple[Job, str] | Exception | None:
+            if once and (earlier := self._earlier(sql, job, once)):
+                return earlier
+            try:
+                check(sql.execute(_TOTALS).fetchall())
+            except Exception as refusal:
+                return refusal  # which then undoes no other work in the same transaction
+            keyed = (once.key, once.fingerprint) if once else (None, None)
+            is_new = sql.execute(_ADD, [*astuple(job), *keyed, msgpack.encode(request)]).rowcount
+            return None if is_new or not once else self._earlier(sql, job, once)
+
+        outcome = await self._group_commit(write)
+        assert not isinstance(outcome, Exception)  # `_group_commit` has raised it
+        return outcome
+
+    async def next_due(self) -> dict[str, tuple[float, bool]]:
+        """By function: when its next job is due, and whether anything knows the function."""
+        query = f"""
+            SELECT function, due,
+                EXISTS (SELECT FROM servers WHERE totals.function = ANY(functions))
+                OR EXISTS (SELECT FROM versions WHERE function = totals.function AND is_current)
+            FROM ({_TOTALS}) AS totals, LATERAL (
+                SELECT due FROM jobs WHERE status = 'queued' AND function = totals.function
+                ORDER BY due LIMIT 1
+            ) AS next
+        """
+        rows = await self._group_commit(lambda sql: sql.execute(query).fetchall())
+        return {function: (due, is_known) for function, due, is_known in rows}
+
+    async def claim(
+        self, counts: Mapping[str, int], due_by: float, but: Collection[str]
+    ) -> list[tuple[Job, int]]:
+        """Claims up to a count of each function's due jobs, and returns them with their epochs."""
+        values = self.replicas.lease, list(counts), list(counts.values()), due_by, list(but)
+        rows = await self._group_commit(lambda sql: sql.execute(_CLAIM, values).fetchall())
+        return sorted(((self._job(row[1:]), row[0]) for row in rows), key=lambda e: e[0].due)
+
+    async def settle(self, job: Job, result: JobResult | None, epoch: int) -> bool:
+        """Stores an attempt's outcome, unless the job has been cancelled or claimed again."""
+        row = job.due, job.status, job.attempts, job.ended, job.call, job.reason, job.cause, job.id
+        query = _SETTLE.format(result=_PUT_RESULT if result else _DROP_RESULT)
+
+        def write(sql: Sql) -> bool:
+            values = [*row, epoch, encode_result(result)] if result else [*row, epoch]
+            return bool(sql.execute(query, values).rowcount)
+
+        return await self._group_commit(write)
+
+    async def renew(self, epochs: Mapping[str, int]) -> set[str]:
+        """Renews the leases of claims, and returns the jobs whose claims no longer stand."""
+        claimed = list(epochs), list(epochs.values())
+        # A row that is locked is being settled, and waiting for it could end in a deadlock.
+        query = f"""
+            WITH renewed AS (
+                UPDATE jobs SET status = 'running', lease = now() + ? * interval '1s'
+                WHERE id = ANY(ARRAY(SELECT id FROM jobs WHERE {_CLAIMED} FOR UPDATE SKIP LOCKED))
+            )
+            SELECT id FROM jobs WHERE {_CLAIMED}
+        """
+        values = self.replicas.lease, *claimed, *claimed
+        standing = await self.replicas.transact(lambda sql: sql.execute(query, values).fetchall())
+        return epochs.keys() - {job_id for (job_id,) in standing}
+
+    async def release(self, epochs: Mapping[str, int]) -> None:
+        await self._requeue(_CLAIMED, list(epochs), list(epochs.values()))
+
+    async def release_expired(self) -> int:
+        """Queues the jobs whose leases have run out, and says how many they were."""
+        return await self._requeue("lease < now()")
+
+    async def cancel(self, job_id: str) -> Job | None:
+        """None if the job is missing, or has succeeded or been cancelled."""
+        row = await self._row(_CANCEL, time.time(), job_id)
+        return self._job(row[1:]) if row else None
+
+    async def send_again(self, job_id: str) -> Job | None:
+        """None unless the job is a dead letter."""
+        row = await self._row(_SEND_AGAIN, time.time(), job_id)
+        return self._job(row[1:]) if row else None
+
+    async def latest(
+        self, function: str | None, status: str | None, limit: int, before: str | None
+    ) -> list[Job]:
+        """Like `finished`, for jobs of any status."""
+        query = (
+            f"SELECT {COLUMNS} FROM jobs WHERE id < ? AND function = coalesce(?, function)"
+            " AND status = coalesce(?, status) ORDER BY id DESC LIMIT ?"
+        )
+        return list(map(self._job, await self._rows(query, before or "~", function, status, limit)))
+
+    async def trim(self, before: float, max_size: int) -> None:
+        await self._transact(job_trimming.merge_totals)
+        while await self._transact(lambda sql: job_trimming.expire(sql, before)):
+            pass
+        if await self._transact(job_trimming.size_on_disk) > max_size:
+            await self._files.transact(lambda sql: job_trimming.shrink(sql, max_size))
+
+    async def set_last_fired(self, function: str, schedule: str, moment: float) -> None:
+        query = (
+            "INSERT INTO schedules VALUES (?, ?, ?) ON CONFLICT (function) DO UPDATE"
+            " SET schedule = excluded.schedule, last = greatest(schedules.last, excluded.last)"
+        )
+        await self._group_commit(lambda sql: sql.execute(query, [function, schedule, moment]))
+
+    async def delete_schedule(self, function: str) -> None:
+        """Keeps it if another server has the function, as one of another release may."""
+        query = (
+            "DELETE FROM schedules WHERE function = ? AND NOT EXISTS"
+            " (SELECT FROM servers WHERE id != ? AND schedules.function = ANY(functions))"
+        )
+        await self._group_commit(lambda sql: sql.execute(query, [function, self.replicas.id]))
+
+    def _earlier(self, sql: Sql, job: Job, once: Idempotency) -> tuple[Job, str] | None:
+        if once.scheduled is not None:
+            # The earlier job may have expired, and its key with it.
+            query = "SELECT 1 FROM schedules WHERE function = ? AND last >= ?"
+            if sql.execute(query, [job.function, once.scheduled]).fetchone():
+                return job, once.fingerprint
+        return self._by_key(sql, once.key)
+
+    async def _requeue(self, which: str, *values: object) -> int:
+        query = _REQUEUE.format(which=which)
+        return await self.replicas.transact(lambda sql: int(sql.execute(query, values).rowcount))
+
+    async def _large_row(self, query: str, job_id: str) -> Any:
+        def read(sql: Sql) -> Any:
+            assert isinstance(sql, Connection)
+            return sql.execute(query, [job_id], timeout=_LONGEST_READ).fetchone()
+
+        return await self._group_commit(read)
+
+    def _read_head(self, job_id: str, sql: Sql) -> tuple[bytes, int] | None:
+        query = "SELECT substring(result FOR ?::integer), length(result) FROM results WHERE id = ?"
+        if (row := sql.execute(query, [LONGEST_HEAD, job_id]).fetchone()) is None:
+            return None
+        if head := without_long_body(*row):
+            return head
+        start, length = row
+        if length > len(start):
+            start, _ = sql.execute(query, [length, job_id]).fetchone() or row
+        return start, 0
