@@ -1,6 +1,7 @@
 """Code as builds have left it, kept by the hash of what went into each build."""
 
 import contextlib
+import fcntl
 import os
 import tempfile
 import time
@@ -13,7 +14,7 @@ from hotplate.artifacts import zips
 from hotplate.artifacts.pins import Pins
 from hotplate.artifacts.supplier import Supplier
 from hotplate.artifacts.targets import Artifact
-from hotplate.artifacts.trees import link_file, make_folder, remove_tree
+from hotplate.artifacts.trees import FolderLock, link_file, make_folder, remove_tree
 from hotplate.model.function import Code
 from hotplate.model.limits import Limits
 
@@ -67,7 +68,8 @@ class BuiltCode:
 
     def prune(self, keep: Collection[str]) -> None:
         """`keep` has names, or digests that stand for every target's."""
-        with contextlib.suppress(OSError):  # the next time may do
+        # A takeover holds a shared lock. After that or any other failure, the next time may do.
+        with contextlib.suppress(OSError), FolderLock(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
             wanted = {*keep, *(self.pins.digests() if self.pins else ())}
             unused = [
                 each

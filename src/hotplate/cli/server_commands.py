@@ -47,6 +47,7 @@ def serve_front(name: str, settings: ServeSettings) -> None:
 @setting("--require-functions", is_flag=True, help="Be ready only once functions have loaded.")
 @setting("--allow-mount", type=_Mountable(), multiple=True, help="A folder, or claim:NAME.")
 @shared.base_url_option
+@shared.operating_options
 @shared.backend_options
 @shared.limit_options
 @setting("--max-archive-size", type=SIZE, help="Per deploy, compressed.")

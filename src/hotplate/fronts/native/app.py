@@ -95,7 +95,9 @@ class NativeFront:
         if not context.shared:
             await self._queue.open(context.alone)
         await self._port.serve_calls(self._gateway.handle, settings.stall_timeout)
-        banner = describe_functions(self._engine, project.doubts, self._port.url)
+        banner = describe_functions(
+            self._engine, project.doubts, settings.base_url or self._port.url
+        )
         return FrontInfo(
             self._port.url,
             banner,
@@ -103,6 +105,8 @@ class NativeFront:
             endpoints=endpoints,
             on_ready=partial(self._begin_own_work, gate),
             why_not_ready=gate.why_not_ready,
+            is_broken=gate.is_broken,
+            doubts=project.doubts,
         )
 
     async def drain(self) -> None:
@@ -130,6 +134,12 @@ class NativeFront:
             context.tasks.keep(self._cron.run, "schedules")
             context.tasks.keep(self._schedules.run, "wait to begin schedules")
 
+        async def prune_when_alone() -> None:
+            await context.alone.wait()
+            await self._served.prune()
+
+        if not context.alone.is_set():
+            context.tasks.keep(prune_when_alone, "prune after a takeover")
         context.tasks.keep(begin, "begin background calls")
         context.tasks.keep(self._deployed.follow, "follow other servers")
 

@@ -78,7 +78,7 @@ class DeployedFunctions:
             async with self.served.lock:
                 await self._catch_up()
             await self.alone.wait()
-            async with self.served.lock:
+            async with self.changing():
                 await self._catch_up()
 
     @contextlib.asynccontextmanager

@@ -75,6 +75,11 @@ class ReleaseGate:
             lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more"]
         return lines or ["functions and pools are warming up"]
 
+    def is_broken(self) -> bool:
+        """Whether a function that has failed keeps the gate closed."""
+        blocking = set(self._regressions()) - self._replaced
+        return bool(blocking) and not (self.opened.is_set() or self._history.is_only_server)
+
     async def _run(self) -> None:
         try:
             if not self.opened.is_set():

@@ -69,7 +69,7 @@ class ServedFunctions(RolloutPolicy):
     async def begin(self) -> None:
         await self._configure(refresh=False)
         self.on_change(self.engine.functions())
-        await self._prune()
+        await self.prune()
 
     async def close(self) -> None:
         await self._reports.close()
@@ -184,9 +184,9 @@ class ServedFunctions(RolloutPolicy):
         self.on_change(self.engine.functions())
         if self._reload_began:
             log.info("the reload failed in part" if self._has_failures else "reloaded")
-        await self._prune()
+        await self.prune()
 
-    async def _prune(self) -> None:
+    async def prune(self) -> None:
         async with self.lock:
             keep = self._registry.snapshots([*self.own.values(), *self.deployed.values()])
             await finish_in_thread(self.snapshots.prune, keep)
