@@ -17,7 +17,7 @@ from aiohttp import web
 from hotplate import factory, plugins
 from hotplate.admin.api import InvokeHandler
 from hotplate.aio.tasks import Tasks
-from hotplate.backends.plugin import BackendPlugin, Folders
+from hotplate.backends.plugin import BackendPlugin
 from hotplate.engine.core import Engine
 from hotplate.engine.observer import Observer
 from hotplate.engine.runtime import Runtime
@@ -88,7 +88,7 @@ class FrontContext(Generic[S]):
         part: str = "",
     ) -> Engine:
         """Opens an engine, which the admin port reports on. See `Folders` for the last two."""
-        folders = Folders(self.state, self.state, private, part)
+        folders = factory.server_folders(self.settings, self.state, self.shared, private, part)
         running = factory.running_engine(
             settings or self.settings, folders, [*self.observers, *observers], runtime
         )

@@ -23,6 +23,7 @@ _LONGEST_FORMAT = 100
 _OURS = ("snapshots", "sandboxes", "records.db", "token", "key", "server.json")
 _DATABASES = ("records.db", "openwhisk.db", "deploys.db", "secrets.db", "background.db")
 _ALSO_OURS = (
+    "pins.json",
     *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
     *("dependency-sets", "image-cache", "openwhisk-key", "uploads", "learned", "preloads.json"),
     *("builds", "releases", "volumes", "upload-cache", "served.json", SET_ASIDE),

@@ -13,6 +13,7 @@ from hotplate.aio.single_flight import SingleFlight
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.bundle import Bundles, matches_host
 from hotplate.artifacts.images import ImageCatalog
+from hotplate.artifacts.targets import Target
 from hotplate.backends.containers import image_resolution, layout
 from hotplate.backends.containers.archives import Archives, builder_for
 from hotplate.backends.containers.mounts import unmountable
@@ -33,7 +34,7 @@ from hotplate.engine.backend import Abilities, BackendListener
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.facility import Facility
 from hotplate.model.function import Environment, Function, Network, Template
-from hotplate.model.image import Image
+from hotplate.model.image import Image, Platform
 from hotplate.model.network import allowed
 
 _BUNDLE = "bundle"
@@ -86,6 +87,11 @@ class DockerBackend:
         except DockerError as error:
             self.protections = [unreachable(error)]
         self._daemon.listen()
+
+    @property
+    def machine(self) -> Platform | None:
+        """What the daemon runs on, once it has answered."""
+        return info.platform if (info := self._daemon.known) else None
 
     async def fit(self, functions: Sequence[Function], *, afresh: bool = False) -> list[Function]:
         if afresh:
@@ -228,10 +234,13 @@ class DockerBackend:
     async def _mounts(self, environment: Environment, image: Image) -> list[dict[str, Any]]:
         builder = partial(builder_for, environment, self._settings.images, self.start)
         own_uv, image_id = await self._can_run_host_programs(), image.digest
+        name = self._settings.images.of(environment)
+        built_for = Target.of_image(name, environment.pinned or image_id, self.machine)
+        packages = partial(self._archives.packages, own_uv=own_uv, target=built_for)
         try:
             mounts = [await self._volumes.mount(_BUNDLE, layout.BUNDLE, image_id, self._bundle)]
             for each in environment.dependencies:
-                source = partial(self._archives.packages, each, image_id, builder, own_uv=own_uv)
+                source = partial(packages, each, image_id, builder)
                 target = layout.set_folder(each)
                 mounts.append(await self._volumes.mount((each, image_id), target, image_id, source))
         except OSError as error:

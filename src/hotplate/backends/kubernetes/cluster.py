@@ -14,6 +14,7 @@ from hotplate.agent.handshake import derive
 from hotplate.aio.tasks import Tasks
 from hotplate.artifacts.bundle import matches_host
 from hotplate.artifacts.images import ImageCatalog
+from hotplate.artifacts.targets import Target
 from hotplate.backends.containers.agent_link import AgentLink
 from hotplate.backends.containers.archives import Archives, Start, builder_for
 from hotplate.backends.containers.layout import AGENT_PORT
@@ -111,9 +112,11 @@ class Cluster:
         self, dependencies: Dependencies, environment: Environment
     ) -> AbstractAsyncContextManager[Path]:
         """The archive of a set of packages, built in a pod if need be."""
-        image = environment.pinned or self.settings.images.of(environment)
+        name = self.settings.images.of(environment)
+        image, target = environment.pinned or name, Target.of_image(name, environment.pinned)
         builder = partial(builder_for, environment, self.settings.images, self.start)
-        return self.archives.packages(dependencies, image, builder, own_uv=matches_host(PLATFORM))
+        own_uv = matches_host(PLATFORM)
+        return self.archives.packages(dependencies, image, builder, own_uv=own_uv, target=target)
 
     async def look_up_digest(self, name: str) -> str | None:
         reference = Reference.parse(name)

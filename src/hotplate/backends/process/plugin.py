@@ -1,6 +1,5 @@
 """The entry point of `--backend process`."""
 
-from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.backends.plugin import BackendPlugin, Folders, private_paths
 from hotplate.backends.process.backend import ProcessBackend
 from hotplate.settings import RunSettings
@@ -13,7 +12,7 @@ def _create(settings: RunSettings, folders: Folders) -> ProcessBackend:
     return ProcessBackend(
         folders.state.sandboxes / "process",
         [*private_paths(folders.state), *folders.private],
-        sets=DependencySets(folders.caches.dependency_sets),
+        sets=folders.dependency_sets(),
         variables=settings.variables,
         learners=folders.state.preloads,
         volumes=folders.caches.volumes,

@@ -165,7 +165,8 @@ class NativeFront:
     async def _define_functions(self, project: Project, stores: Stores) -> Endpoints:
         settings, state, key = self._settings, self._state, self._state.key()
         stack, tasks, secrets = self._context.stack, self._context.tasks, stores.secrets
-        self._steps = factory.steps(settings, state, self._engine)
+        folders = factory.server_folders(settings, state, self._context.shared)
+        self._steps = factory.steps(settings, state, self._engine, folders)
         stack.push_async_callback(self._steps.aclose)
         self._served = served = ServedFunctions(
             self._engine,

@@ -19,6 +19,7 @@ from hotplate.aio.tasks import finish, finish_in_thread
 from hotplate.fronts.native.served import Agree, Commit, ServedFunctions
 from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.fronts.native.upload_reader import Deploy, UploadReader, as_deployed, by_deploy
+from hotplate.fronts.native.version_pins import pin_versions
 from hotplate.fronts.native.versions import serving
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Environment, Function, Handler
@@ -68,9 +69,10 @@ class DeployedFunctions:
     async def restore(self) -> None:
         """Reads every deployed function again, with the secrets that it names."""
         self.served.restarts = await self.store.restarts()
-        current = serving(await self.store.versions())
+        current = serving(versions := await self.store.versions())
         self.served.deployed = await self._read(current.values())
         self._current = dict(current)
+        await pin_versions(self.served, versions)
 
     async def follow(self) -> None:
         """Applies other servers' changes, for as long as this one serves."""
@@ -213,9 +215,9 @@ class DeployedFunctions:
             )
 
     async def _prune(self, *, partials: bool = False) -> None:
+        await pin_versions(self.served, versions := await self.store.versions())
         if not self.alone.is_set():
             return
-        versions = await self.store.versions()
         kept = {each.upload.digest for each in versions}
         in_use = {each.upload.digest for each in versions if each.is_current}
         dropped, self._dropped = self._dropped - kept, set()

@@ -18,6 +18,8 @@ from typing import IO
 from hotplate.aio.tasks import Tasks, finish, finish_in_thread
 from hotplate.fronts.native.deployed import WAITING, DeployedFunctions, Say, say_nothing
 from hotplate.fronts.native.upload_cache import UploadCache
+from hotplate.fronts.native.version_pins import pin_versions
+from hotplate.fronts.native.versions import serving
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
 from hotplate.store.deploys import Change, Version
@@ -199,6 +201,11 @@ class ReplicatedFunctions(DeployedFunctions):
         await self.served.settled()
 
     async def _prune(self, *, partials: bool = False) -> None:
+        if not self._replicas.failure:
+            with contextlib.suppress(DatabaseError):  # each server pins after each change
+                versions = await self.store.versions()
+                if all(map(self._is_read, serving(versions).values())):
+                    await pin_versions(self.served, versions)
         if not self.alone.is_set():
             return
         in_use = {each.upload.digest for each in self._current.values()}

@@ -63,6 +63,14 @@ _FILES = """
     );
     ALTER TABLE file_parts ALTER data SET STORAGE EXTERNAL;
     CREATE TABLE large_files (upload text, digest text, PRIMARY KEY (upload, digest));
+    CREATE TABLE pins (
+        function text COLLATE "C", upload text, digests text[] NOT NULL,
+        PRIMARY KEY (function, upload)
+    );
+    CREATE TABLE releases (
+        function text, revision text, number bigint GENERATED ALWAYS AS IDENTITY,
+        PRIMARY KEY (function, revision)
+    );
 """
 _JOBS = """
     CREATE TABLE jobs (
