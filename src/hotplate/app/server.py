@@ -333,6 +333,15 @@ class Application:
             url=info.url,
             admin_url=port.url,
             project=str(settings.project.resolve()),
+            # For `doctor`, by the names of their variables.
+            settings={
+                "HOTPLATE_BACKEND": settings.backend,
+                "HOTPLATE_NAMESPACE": settings.namespace,
+                "HOTPLATE_INSTALLATION": settings.installation,
+                "HOTPLATE_PYTHON_IMAGE": settings.python_image,
+                "HOTPLATE_DOCKER_RUNTIME": settings.docker_runtime,
+                "HOTPLATE_DOCKER_REACH": settings.docker_reach,
+            },
             certificate=settings.admin_tls_cert and str(settings.admin_tls_cert.absolute()),
         )
         await port.serve(self._admin.handle, settings.stall_timeout, uses_reserve=True)
