@@ -1,5 +1,6 @@
 """Calls every operation of the document on a real server, and checks each reply against it."""
 
+import gzip
 import json
 import re
 from pathlib import Path
@@ -35,6 +36,8 @@ class Checked:
         else:
             described = self.document["components"]["responses"]["Problem"]
         kind = response.headers.get_content_type()
+        if kind == "application/gzip":
+            return described["content"].keys() == {kind} and gzip.decompress(response.body)
         values = list(map(json.loads, response.body.splitlines()))
         if described:
             schema = described["content"][kind]["schema"] | {
@@ -79,6 +82,7 @@ def test_the_document_is_true(serve):
     ask("PUT", "/secrets/{name}", b"value", name="s")
     assert ask("POST", "/secrets/encrypt")[0]["key"] == 1
     ask("POST", "/keys/{name}", b'{"functions": ["f"]}', name="k")
+    assert ask("GET", "/backup", query={"built": "false"})
     for path in (
         "/openapi.json",
         "/status",

@@ -267,6 +267,20 @@ paths:
         "200": {description: Those that it has, content: *files}
         default: *problem
 
+  /backup:
+    get:
+      summary: A consistent copy of the server's state, for `hotplate restore`
+      parameters:
+        - name: built
+          in: query
+          description: Whether it holds installed packages and builds
+          schema: {type: boolean, default: true}
+      responses:
+        "200":
+          description: A gzipped tar. If the backup fails on the way, the connection is cut.
+          content: {application/gzip: {}}
+        default: *problem
+
   /secrets:
     get:
       summary: The names of stored secrets

@@ -32,7 +32,7 @@ class _Commands(click.Group):
 
     def _complete(self) -> None:
         from hotplate import plugins
-        from hotplate.cli import local_commands
+        from hotplate.cli import backup_commands, local_commands
         from hotplate.cli.porch_commands import porch
         from hotplate.cli.server_commands import fission, front_command, openwhisk, serve
         from hotplate.cli.simulate_command import simulate
@@ -40,7 +40,7 @@ class _Commands(click.Group):
         if serve.name in self.commands:
             return
         fronts = (serve, porch, fission, openwhisk)
-        for command in (*fronts, *local_commands.COMMANDS, simulate):
+        for command in (*fronts, *local_commands.COMMANDS, *backup_commands.COMMANDS, simulate):
             self.add_command(command)
         for name in plugins.names(plugins.FRONTS):
             if name not in self.commands:
