@@ -16,6 +16,7 @@ from hotplate.admin.api import Admin
 from hotplate.admin.origins import Origins
 from hotplate.aio.supervision import Health
 from hotplate.aio.tasks import Tasks, finish_in_thread, within
+from hotplate.app.backups.api import BackupApi
 from hotplate.app.service_manager import ServiceManager
 from hotplate.app.takeover import overlap
 from hotplate.app.takeover.offer import Offer
@@ -269,6 +270,7 @@ class Application:
 
     async def _open_database(self) -> None:
         require_extra("postgres", "psycopg")
+        from hotplate.app.backups.unmoved import warn_of_unmoved_state
         from hotplate.store.postgres.shared import open_shared_state
 
         context = self._context
@@ -276,6 +278,7 @@ class Application:
         opening = open_shared_state(settings.database, settings.database_lease, state.own_key())
         context.shared = await context.stack.enter_async_context(opening)
         state.shared_key = context.shared.key
+        await finish_in_thread(warn_of_unmoved_state, state, context.shared.address)
 
     def _record_store(self) -> RecordStore:
         context = self._context
@@ -323,8 +326,9 @@ class Application:
         protections = list(dict.fromkeys(p for e in engines for p in e.backend.protections))
         about = {"version": __version__, "url": url, "isolation": protections, **info.status}
         origins = Origins((settings.admin_host, *settings.admin_name))
+        endpoints = {**BackupApi(state, settings).endpoints, **info.endpoints}
         self._admin = Admin(
-            engines, store, context.metrics, token, origins, info.call, about, info.endpoints
+            engines, store, context.metrics, token, origins, info.call, about, endpoints
         )
         self._admin.why_not_ready = lambda: (
             ["draining"] if self._stop.is_set() else info.why_not_ready()
