@@ -15,12 +15,10 @@ from hotplate import __version__
 from hotplate.admin.api import Admin
 from hotplate.admin.origins import Origins
 from hotplate.aio.supervision import Health
-from hotplate.aio.tasks import Tasks, finish_in_thread, within
+from hotplate.aio.tasks import Tasks, within
 from hotplate.app.backups.api import BackupApi
 from hotplate.app.service_manager import ServiceManager
-from hotplate.app.takeover import overlap
-from hotplate.app.takeover.offer import Offer
-from hotplate.app.takeover.predecessor import Predecessor
+from hotplate.app.takeover.succession import Succession
 from hotplate.backends.plugin import backend_plugin
 from hotplate.engine.observer import Observer
 from hotplate.extras import require_extra
@@ -44,7 +42,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _WARM_UP_TIMEOUT = 5.0
-_POLL_INTERVAL = 0.05
 
 
 class Application:
@@ -76,10 +73,6 @@ class Application:
         self._make_front: Callable[[FrontContext[Any]], Front] = front
         self._on_warmed_up, self._on_ready = on_warmed_up, on_ready
         self._manager = manager or ServiceManager()
-        self._offers_takeover, self._is_replaced = offers_takeover, False
-        self._predecessor: Predecessor | None = None
-        self._offer: Offer | None = None
-        self._while_overlapping = contextlib.ExitStack()
         self._certificates_asked = asyncio.Event()
         self._observers = [*observers, log_sink] if log_sink else [*observers]
         """The context has this same list, which is completed once the store is open."""
@@ -98,6 +91,7 @@ class Application:
             scrape=lambda: self._admin.scrape(),
             note=log_sink.note if log_sink else lambda *parts: log.info("%s %s", *parts),
         )
+        self._succession = Succession(self._context, self._replaced if offers_takeover else None)
         self._ready, self._stop, self._stop_now = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._starting: asyncio.Timeout | None = None
         self._life: asyncio.Task[None] | None = None
@@ -152,16 +146,16 @@ class Application:
             await asyncio.shield(self._life)
 
     async def _run(self) -> None:
-        context = self._context
+        context, succession = self._context, self._succession
         settings, front = context.settings, self._make_front(context)
         async with context.stack as stack:
             stack.enter_context(Health().watching())
             stack.callback(context.ports.close_unused)
             context.ports.inherited = self._manager.sockets
-            if settings.takeover and not await self._unless_stopped(self._find_predecessor):
+            if settings.takeover and not await self._unless_stopped(succession.find_predecessor):
                 return
             port = self._bind(front)
-            self._hold_state_folder()
+            succession.hold_state_folder()
             if settings.database:
                 await self._open_database()
             store = self._record_store()
@@ -177,16 +171,7 @@ class Application:
                 await context.tasks.cancel()
             await _until(self._drain(front, port), self._stop_now, settings.drain_timeout)
             await front.stop()
-            await port.close(DRAIN_GRACE if self._is_replaced else 0.1)
-
-    async def _find_predecessor(self) -> bool:
-        context = self._context
-        timeout = context.settings.takeover_timeout
-        if found := await Predecessor.find(context.state, context.ports, timeout):
-            self._predecessor = found
-            context.stack.push_async_callback(found.close)
-            log.info("taking over from the server with pid %d, once this one is ready", found.pid)
-        return True
+            await port.close(DRAIN_GRACE if succession.is_replaced else 0.1)
 
     def _bind(self, front: Front) -> Listener:
         """Takes every port, and returns the admin port."""
@@ -197,73 +182,41 @@ class Application:
         context.ports.check_all_are_used()
         return port
 
-    def _hold_state_folder(self) -> None:
-        context, old = self._context, self._predecessor
-        context.stack.enter_context(context.state.hold(old.lock if old else None))
-        if old:
-            context.stack.enter_context(self._while_overlapping)
-            self._while_overlapping.enter_context(overlap.without_pruning(context.state))
-        else:
-            context.alone.set()
-        if self._offers_takeover:
-            inherited = old.takeover_socket if old else None
-            self._offer = Offer(context.state, context.ports, inherited, self._replaced)
-            context.stack.push_async_callback(self._offer.close)
-
     async def _start(self, front: Front) -> FrontInfo:
-        context, info = self._context, await front.start()
-        if self._predecessor:
-            timeout = context.settings.takeover_timeout
-            await self._predecessor.until_replaceable(context.engines, info, timeout)
+        info = await front.start()
+        await self._succession.until_fit_to_serve(info)
         return info
 
     async def _begin(self, info: FrontInfo) -> None:
         """What follows once the start can no longer fail."""
         context = self._context
-        if self._predecessor:
-            await self._predecessor.replace()
-        if self._offer:
-            self._offer.begin()
+        await self._succession.begin()
         if certificates := context.ports.certificates:
             keep = partial(keep_current, certificates, self._certificates_asked)
             context.tasks.keep(keep, "certificates")
-        context.tasks.keep(self._become_alone, "clear up after earlier servers")
         context.tasks.spawn(self._report_readiness(info), "report readiness")
         info.on_ready()
         self._ready.set()
 
-    async def _become_alone(self) -> None:
-        context = self._context
-        if not context.alone.is_set():
-            await overlap.until_alone(context.state)
-            self._while_overlapping.close()
-            context.alone.set()
-            log.info("the earlier servers have ended")
-        await finish_in_thread(overlap.remove_leftovers, context.state)
-
     async def _report_readiness(self, info: FrontInfo) -> None:
-        told = ""
-        while reasons := info.why_not_ready():
-            if told != reasons[0]:
-                self._manager.not_ready(told := reasons[0])
-            await asyncio.sleep(_POLL_INTERVAL)
-        self._manager.ready(took_over=self._predecessor is not None)
+        await self._manager.until_ready(info.why_not_ready)
+        self._manager.ready(took_over=self._succession.predecessor is not None)
         self._on_ready()
 
     def _replaced(self, pid: int) -> None:
-        log.info("draining, since the server with pid %d has taken over", pid)
-        self._is_replaced = True
         self._manager.replaced(pid)
         self.stop()
 
     def _begin_drain(self) -> None:
         self._context.ports.drain()  # again, for a port that began to serve after `stop`
         self._manager.stopping()
-        if self._offer:
-            self._offer.stopping()
+        self._succession.stopping()
 
     async def _drain(self, front: Front, admin_port: Listener) -> None:
-        """The admin port accepts until the end, so that it can say that the server is draining."""
+        """Unless it is taken over, the admin port accepts to the end, and says "draining"."""
+        if self._succession.is_replaced:
+            await admin_port.until_quiet()
+            await self._succession.until_changes_are_made()
         await front.drain()
         admin_port.stop_accepting()
         await self._context.ports.until_quiet()
@@ -348,7 +301,8 @@ class Application:
             },
             certificate=settings.admin_tls_cert and str(settings.admin_tls_cert.absolute()),
         )
-        await port.serve(self._admin.handle, settings.stall_timeout, uses_reserve=True)
+        handle = self._succession.noting_changes(self._admin.handle)
+        await port.serve(handle, settings.stall_timeout, uses_reserve=True)
         self.url, self.admin_url, self.token = info.url, port.url, token
         lines = (
             f"hotplate {__version__} is serving",

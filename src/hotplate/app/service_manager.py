@@ -1,9 +1,10 @@
-"""What a server tells whoever supervises it, and systemd's ways of passing sockets and hearing."""
+"""systemd's socket activation (sd_listen_fds) and readiness notification (sd_notify)."""
 
+import asyncio
 import logging
 import os
 import socket
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping, Sequence
 
 from hotplate.model.errors import SetupError
 from hotplate.web.ports import ADMIN_PORT, FUNCTION_PORT
@@ -14,6 +15,7 @@ VARIABLES = ("LISTEN_FDS", "LISTEN_PID", "LISTEN_PIDFDID", "LISTEN_FDNAMES", "NO
 
 _FIRST_DESCRIPTOR = 3
 _SEND_TIMEOUT = 1.0
+_POLL_INTERVAL = 0.05
 
 
 class ServiceManager:
@@ -34,8 +36,14 @@ class ServiceManager:
         sockets = _passed(given["LISTEN_FDS"], given["LISTEN_FDNAMES"]) if is_for_us else {}
         return cls(sockets, given["NOTIFY_SOCKET"])
 
-    def not_ready(self, reason: str) -> None:
-        self._notify(f"STATUS=not ready: {' '.join(reason.split())[:200]}")
+    async def until_ready(self, why_not: Callable[[], Sequence[str]]) -> None:
+        """Meanwhile, the first reason is the status that `systemctl status` shows."""
+        told = ""
+        while reasons := why_not():
+            if told != reasons[0]:
+                told = reasons[0]
+                self._notify(f"STATUS=not ready: {' '.join(told.split())[:200]}")
+            await asyncio.sleep(_POLL_INTERVAL)
 
     def ready(self, *, took_over: bool) -> None:
         self._notify(*[f"MAINPID={os.getpid()}"] * took_over, "READY=1", "STATUS=serving")

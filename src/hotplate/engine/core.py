@@ -6,7 +6,15 @@ import itertools
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Hashable, Iterable
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Hashable,
+    Iterable,
+)
 from dataclasses import dataclass, field
 from functools import partial
 from typing import cast
@@ -80,6 +88,7 @@ class Engine:
         self._sandbox_tasks = Tasks()
         self._monitors = Tasks()
         self._preparations = Tasks()
+        self._prepare: Callable[[], Coroutine[object, object, None]] | None = None
         self._meters = Meters(self._driver, self._supervisors, settings.reading_period)
         store = settings.notebook
         self._saver = store and KeepAliveSaver(self._scheduler.predictor, store)
@@ -168,12 +177,18 @@ class Engine:
         unused = [each for each in environments if each.name not in named]
         pools |= {Template(each, memory=each.memory, cpu=each.cpu): each for each in unused}
         in_use = {*unused, *(function.environment for function in runnable)}
-        preparing = self._preparations.spawn(self.backend.prepare(in_use, runnable), "prepare")
+        self._prepare = partial(self.backend.prepare, in_use, runnable)
+        preparing = self._preparations.spawn(self._prepare(), "prepare")
         for template in self._scheduler.state.pools.keys() - pools.keys():
             self.resize_pool(template, 0)
         for template, environment in pools.items():
             self.resize_pool(template, environment.pool_size)
         return preparing
+
+    def prepare_again(self) -> None:
+        """Has the backend remove what it no longer needs, which another server may have held."""
+        if self._prepare:
+            self._preparations.spawn(self._prepare(), "prepare")
 
     async def try_out(self, function: Function) -> None:
         """Like `define`, but only once the revision has loaded. Raises `CallError` if it fails."""
