@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import signal
 import socket
 import ssl
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from hotplate.web import tls
 from hotplate.web.listener import Listener
 from hotplate.web.writer import LONGEST_LINGER
 from tests.support.server import Server
+from tests.support.waiting import eventually
 from tests.web.test_connections import FILES
 
 _AUTHORITY = trustme.CA()
@@ -77,3 +79,41 @@ def test_tls_buffers_no_more_than_one_step_of_a_stream(pem, serve):
             return await asyncio.to_thread(exchange, listener.url, b"GET / HTTP/1.0\r\n\r\n")
 
     assert uvloop.run(ask()).endswith(b"\r\n\r\n65536")
+
+
+def issue(path, name):
+    certificate = _AUTHORITY.issue_cert("127.0.0.1", common_name=name)
+    certificate.private_key_and_cert_chain_pem.write_to_path(path)
+
+
+def name_at(url):
+    _AUTHORITY.configure_trust(context := ssl.create_default_context())
+    context.set_alpn_protocols(["h2", "http/1.1"])
+    plain = socket.create_connection(("127.0.0.1", urlsplit(url).port))
+    with context.wrap_socket(plain, server_hostname="127.0.0.1") as caller:
+        return dict(each[0] for each in caller.getpeercert()["subject"])["commonName"]
+
+
+@pytest.mark.thorough("porch")
+@pytest.mark.parametrize("front", ["serve", "porch"])
+def test_certificates_are_read_again_and_a_bad_pair_is_not_used(tmp_path, front):
+    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    issue(certificate, "first")
+    key.write_bytes(certificate.read_bytes())
+    flags = [f"--{port}tls-cert={certificate}" for port in ("", "admin-")]
+    flags += [f"--{port}tls-key={key}" for port in ("", "admin-")]
+    kind = type("Front", (Server,), {"subcommand": front})
+    with kind(tmp_path, {}, *flags, path=None) as server:
+
+        def names():
+            return {name_at(server.url), name_at(server.admin_url)}
+
+        issue(certificate, "second")
+        server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: server.log.count("the certificate in use is kept") >= 2)
+        assert names() == {"first"}
+        key.write_bytes(certificate.read_bytes())
+        eventually(lambda: names() == {"second"})  # with no signal
+        reads = server.log.count("read the certificate")
+        server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: server.log.count("read the certificate") >= max(reads + 1, 4))
