@@ -15,7 +15,7 @@ from hotplate import __version__
 from hotplate.admin.api import Admin
 from hotplate.admin.origins import Origins
 from hotplate.aio.supervision import Health
-from hotplate.aio.tasks import Tasks, within
+from hotplate.aio.tasks import Tasks, finish_in_thread, within
 from hotplate.app.backups.api import BackupApi
 from hotplate.app.service_manager import ServiceManager
 from hotplate.app.takeover.succession import Succession
