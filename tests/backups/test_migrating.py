@@ -1,13 +1,20 @@
 """`hotplate migrate`, on the state that releases wrote."""
 
 import contextlib
+import io
 import sqlite3
+from pathlib import Path
 
 import pytest
 
+from hotplate.app.backups.backing_up import back_up
+from hotplate.app.backups.contents import DATABASES
+from hotplate.app.backups.restoring import migrate, restore
+from hotplate.store.sqlite import connect
 from tests.backups.support import contents, refusal, succeed
 from tests.operating.test_stored_state import CODE, CONFIG, format_1
 from tests.released import goldens, state, test_state
+from tests.support.files import write_files
 from tests.support.postgres import query
 from tests.support.server import Server
 from tests.support.services import needs
@@ -53,7 +60,7 @@ def test_a_move_is_all_or_nothing_and_waits_for_servers_to_stop(database, tmp_pa
 
     def set_attempts(value):
         with contextlib.closing(sqlite3.connect(tmp_path / "state/background.db")) as sql, sql:
-            sql.execute("UPDATE jobs SET attempts = ?", [value])
+            sql.execute("UPDATE jobs SET attempts = ?, cause = ?", [value, "a NUL: \0"])
 
     set_attempts("not a number")
     assert "has failed" in refusal(*command)
@@ -65,3 +72,27 @@ def test_a_move_is_all_or_nothing_and_waits_for_servers_to_stop(database, tmp_pa
     succeed(*command)
     with started(replica, database) as server:
         assert server.call("f", b"now", headers={"X-API-Key": "a-key"}).text == "value now"
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_every_row_of_each_format_goes_in_and_comes_out(database, tmp_path, number):
+    def rows(folder):
+        for name, migrations in DATABASES.items():
+            with contextlib.closing(connect(folder / name, migrations)) as sql:
+                yield from (f"{name} {line}" for line in sql.iterdump() if "INSERT" in line)
+
+    tests, folder = (
+        Path(__file__).parents[1],
+        write_files(tmp_path / "in", {"hotplate-format": "1"}),
+    )
+    dumps = {each.stem: each for each in tests.glob(f"operating/format-{number}/*.sql")}
+    for name, dump in {**dumps, "records": tests / f"store/format-{number}.sql"}.items():
+        with contextlib.closing(sqlite3.connect(folder / f"{name}.db")) as sql:
+            sql.executescript(dump.read_text())
+            if name == "background":
+                sql.executescript("UPDATE jobs SET status = 'queued' WHERE status = 'dead'")
+    migrate(folder, database)
+    query(database, "UPDATE jobs SET status = 'running' WHERE status = 'queued'")
+    back_up((backup := io.BytesIO()).write, None, database, with_built=True)
+    restore(io.BytesIO(backup.getvalue()), tmp_path / "out", "", replace=False)
+    assert sorted(rows(tmp_path / "out")) == sorted(rows(folder)) != []

@@ -10,6 +10,7 @@ import tarfile
 
 import pytest
 
+from hotplate.app.backups import folder_copy
 from hotplate.app.backups.backing_up import back_up
 from hotplate.app.backups.restoring import restore
 from hotplate.model.errors import SetupError
@@ -149,3 +150,19 @@ def test_a_lost_upload_is_named_and_an_unlisted_one_is_kept(folder, tmp_path):
     assert [lost in each for each in warnings] == [True]
     assert put(backup, tmp_path / "new") == warnings
     assert len(list(tmp_path.glob("new/uploads/other.*"))) == 2
+
+
+def test_a_deletion_between_the_versions_and_their_uploads_is_noticed(
+    folder, tmp_path, monkeypatch
+):
+    def after_a_deletion(copy):
+        monkeypatch.undo()
+        with contextlib.closing(sqlite3.connect(folder / "deploys.db")) as sql, sql:
+            query = "DELETE FROM versions WHERE function = 'greet' RETURNING upload"
+            for (digest,) in sql.execute(query).fetchall():
+                (folder / f"uploads/{digest}.zip").unlink()
+        return folder_copy.listed_uploads(copy)
+
+    monkeypatch.setattr(folder_copy, "listed_uploads", after_a_deletion)
+    assert put(backup_of(folder)[1], tmp_path / "new") == []
+    assert len(list(tmp_path.glob("new/uploads/*.zip"))) == 1

@@ -137,6 +137,7 @@ def test_a_backup_goes_into_a_database_and_comes_out_again(original, database, t
         check_it_serves(server, original)
         backup = succeed("backup", "-", "--state-dir", server.state).stdout
         check_it_rolls_back(server, original)
+    assert "give --database too" in succeed("backup", "-", "--state-dir", server.state).err
     succeed("restore", "-", "--state-dir", back / "state", stdin=backup)
     with started(back) as server:
         check_it_serves(server, original)

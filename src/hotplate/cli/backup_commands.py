@@ -20,7 +20,7 @@ from hotplate.artifacts.trees import atomic_write
 from hotplate.cli.client import explain
 from hotplate.cli.options import FILE, PATH, setting
 from hotplate.client.admin import AdminClient, target
-from hotplate.model.errors import CallError, SetupError
+from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.store.durable import flush_to_disk
 from hotplate.store.state_folder import StateFolder
 from hotplate.store.state_location import default_state_folder, find_running_server
@@ -52,14 +52,15 @@ def backup(
         url = None
     if not (state_dir or url or database):
         state_dir = _find_state_folder()
-    is_running = url or (state_dir and StateFolder(state_dir).server())
+    elif database and state_dir and not (_is_typed("state_dir") or (state_dir / MARKER).exists()):
+        state_dir = None  # the image sets the variable, though no server has run in this container
+    asks_server = not _is_typed("database") and (url or (state_dir and _is_served(state_dir)))
     with explaining(f"write {file}"), _output(file) as output:
-        if is_running and not _is_typed("database"):
-            warnings = _download(output.write, url, state_dir, not without_builds, **access)
-        else:
-            warnings = back_up(
-                output.write, state_dir, database or "", with_built=not without_builds
-            )
+        warnings, built = None, not without_builds
+        if asks_server:
+            warnings = _download(output.write, url, state_dir, built, **access)
+        if warnings is None:
+            warnings = back_up(output.write, state_dir, database or "", with_built=built)
     _report(warnings, "" if file == "-" else f"the backup is in {file}")
 
 
@@ -93,6 +94,12 @@ def _is_typed(option: str) -> bool:
     return click.get_current_context().get_parameter_source(option) is ParameterSource.COMMANDLINE
 
 
+def _is_served(folder: Path) -> bool:
+    """By the lock too, since in a container a dead server's pid is soon another process's."""
+    state = StateFolder(folder)
+    return state.is_locked() and state.server() is not None
+
+
 def _find_state_folder() -> Path:
     """The current project's, whether or not it is being served, or else a running server's."""
     own = default_state_folder(Path())
@@ -118,7 +125,8 @@ def _output(name: str) -> Iterator[IO[bytes]]:
 
 def _download(
     write: Write, url: str | None, state_dir: Path | None, built: bool, token: str, ca: Path | None
-) -> list[str]:
+) -> list[str] | None:
+    """Returns warnings, or None if the server is too old, and its folder has to be read."""
     try:
         admin = AdminClient.find(url, token, state_dir, ca)
         with admin.open("GET", target("backup", built=str(built).lower())) as response:
@@ -127,9 +135,12 @@ def _download(
             try:
                 # Checked on its way, since a proxy can make a reply that was cut off look whole.
                 return read_backup(io.BufferedReader(_Copying(response, write)))
-            except (SetupError, HTTPException, ConnectionResetError):
-                raise SetupError("the backup was cut off; the server's log says why") from None
+            except (SetupError, HTTPException, ConnectionResetError) as error:
+                cause = error if isinstance(error, SetupError) else "the backup was cut off"
+                raise SetupError(f"{cause}; the server's log may say why") from None
     except CallError as error:
+        if error.reason is Reason.NOT_FOUND and not url:
+            return None
         raise click.ClickException(explain(error)) from None
 
 

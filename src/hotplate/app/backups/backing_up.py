@@ -1,6 +1,7 @@
 """Makes a backup of a state folder, of a database, or of both. Everything blocks."""
 
 from collections.abc import Callable
+from os.path import getmtime
 from pathlib import Path
 
 from hotplate.app.backups.contents import (
@@ -33,6 +34,11 @@ def back_up(
                 from hotplate.app.backups.database_copy import copy_from_database
 
                 warnings += copy_from_database(database, copy, with_built=with_built)
+            elif state and _seems_shared(state):
+                warnings.append(
+                    f"a server with --database seems to use {state.path}; "
+                    "give --database too, or the backup lacks what is kept there"
+                )
             if state:
                 warnings += copy_folder(state.path, copy, LOCAL if database else [*shared, *LOCAL])
             packer = Packer(write, warnings)
@@ -41,3 +47,10 @@ def back_up(
                 packer.add_volumes(state.volumes, copy)
             packer.finish()
     return warnings
+
+
+def _seems_shared(state: StateFolder) -> bool:
+    """Only such a server has an upload cache. It leaves a `deploys.db` of earlier days alone."""
+    if not state.upload_cache.exists():
+        return False
+    return not state.deploys.exists() or getmtime(state.upload_cache) > getmtime(state.deploys)

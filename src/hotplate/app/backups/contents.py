@@ -116,3 +116,5 @@ def explaining(task: str) -> Iterator[None]:
         raise SetupError(f"cannot {task}: {where}{error.strerror or error}") from None
     except sqlite3.Error as error:
         raise SetupError(f"cannot {task}: {error}") from None
+    except RecursionError:
+        raise SetupError(f"cannot {task}: something in it is nested too deeply") from None

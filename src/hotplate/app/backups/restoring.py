@@ -26,6 +26,7 @@ from hotplate.app.backups.folder_copy import copy_folder
 from hotplate.app.backups.live_sqlite import INDEX, JOURNALS
 from hotplate.app.backups.unpacking import unpack
 from hotplate.extras import require_extra
+from hotplate.fronts.native.large_files import sync
 from hotplate.model.errors import SetupError
 from hotplate.store.sqlite import SET_ASIDE
 from hotplate.store.state_folder import FORMAT, StateFolder
@@ -131,7 +132,7 @@ def _moved_in(copy: Path, folder: Path, names: Sequence[str]) -> Iterator[list[s
             notes.append(f"what the folder had is now in {aside}")
         for name in _present(copy, names):
             move(name, copy, folder)
-        os.sync()
+        sync(folder)
         yield notes
         undo.pop_all()
 
