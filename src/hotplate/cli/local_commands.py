@@ -84,28 +84,42 @@ def bake(fresh: bool, skip_build: tuple[str, ...], **flags: Any) -> None:
 
 @click.command()
 @json_flag
-def doctor(as_json: bool) -> None:
-    """Say what this machine offers, what it lacks, and how to get that."""
+@setting("--backend", type=BACKEND, help="By default the running server's, or else all of them.")
+@setting("--state-dir", type=PATH, help="The server's state folder. By default it is found.")
+def doctor(as_json: bool, backend: str | None, state_dir: Path | None) -> None:
+    """Say what this machine offers, what it lacks, and how to get that.
+
+    With HOTPLATE_DATABASE set, it checks the database too.
+    """
     import uvloop
 
-    from hotplate.app.doctor import examine
+    from hotplate.app.doctor import examine, with_running_server
 
-    report = uvloop.run(examine(os.environ))
+    variables = with_running_server(os.environ, state_dir)
+    backend = backend or variables.get("HOTPLATE_BACKEND") or None
+    report = uvloop.run(examine(variables, backend))
     if as_json:
         found = {"isolation": report.isolation, "tools": report.tools, **report.backends}
+        found |= {"database": report.database} if report.database else {}
         whole = {"version": __version__, "memory": report.memory, **found}
         print(json.dumps(whole, indent=2, default=dataclasses.asdict))
         return
     system = f"{platform.system()} {platform.release()}, {platform.machine()}"
     print(f"hotplate {__version__} on Python {platform.python_version()}, {system}")
-    memory, budget = format_size(report.memory), format_size(report.budget)
-    print(f"{memory} of usable memory, so the default budget is {budget}\n")
-    _print_facilities([*report.isolation, *report.tools])
-    enough = all(each.active for each in report.isolation if each.required)
-    print(f"\n--require-isolation would {'start' if enough else 'refuse to start'} here.")
+    if report.isolation:
+        memory, budget = format_size(report.memory), format_size(report.budget)
+        print(f"{memory} of usable memory, so the default budget is {budget}\n")
+        _print_facilities([*report.isolation, *report.tools])
+        enough = all(each.active for each in report.isolation if each.required)
+        print(f"\n--require-isolation would {'start' if enough else 'refuse to start'} here.")
     for name, facilities in report.backends.items():
         print(f"\nFor --backend {name}:")
         _print_facilities(facilities)
+    if report.database:
+        print("\nFor --database:")
+        _print_facilities(report.database)
+    if backend:
+        print(f"\nThe backend in use is {backend}; --backend reports on another.")
 
 
 def _print_facilities(facilities: list[Facility]) -> None:
