@@ -29,7 +29,7 @@ def stored(database):
     return sorted(name.partition("/")[0] for (name,) in query(database, "SELECT name FROM files"))
 
 
-@pytest.mark.parametrize("backend", map(on, ("process", *CONTAINER_BACKENDS)))
+@pytest.mark.parametrize("backend", [on(each) for each in ("process", *CONTAINER_BACKENDS)])
 @pytest.mark.thorough(*CONTAINER_BACKENDS)
 def test_replicas_make_each_thing_once_and_a_new_one_needs_no_index(tmp_path, database, backend):
     with contextlib.ExitStack() as stack:
@@ -55,6 +55,27 @@ def test_replicas_make_each_thing_once_and_a_new_one_needs_no_index(tmp_path, da
             assert new.call("f").json() == first
             assert new.call("f", "os.path.getmtime(greeting.__cached__) > 0").json() is True
             assert (installs(new), runs("build", new), runs("release", new)) == (0, 0, 0)
+
+
+def test_a_deploy_is_made_once_and_a_new_server_rolls_it_back_with_no_index(tmp_path, database):
+    def server(name):
+        return Server(tmp_path / name, {"x": ""}, "--database", database, path=None, env=index.env)
+
+    def deploy(requirements):
+        folder = write_files(tmp_path / "site", project(requirements, **STEPS))
+        assert one.cli("deploy", folder).returncode == 0
+        return two.call("f").json()
+
+    with Index() as index, server("one") as one, server("two") as two:
+        first = deploy("greeting")
+        index.publish(2)
+        assert (first[0], deploy("greeting>0")[0]) == (1, 2)
+        assert (installs(two), runs("build", two), runs("release", one, two)) == (0, 0, 2)
+    assert query(database, "SELECT cardinality(digests) FROM pins") == [(3,), (3,)]
+    with server("new") as new:
+        assert new.cli("rollback", "f").returncode == 0
+        assert new.call("f").json() == first
+        assert " runs `" not in new.log
 
 
 def test_what_only_a_state_folder_has_gets_into_the_database(tmp_path, database):

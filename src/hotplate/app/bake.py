@@ -29,6 +29,11 @@ class Baked:
     is_new: bool
 
 
+class _OldBake(Bake):
+    def mismatch(self, artifact: Artifact) -> None:
+        """None is worth a warning, since this is what puts it right."""
+
+
 async def bake_project(
     settings: RunSettings,
     observer: Observer,
@@ -54,7 +59,7 @@ async def bake_project(
             _to_bake(each) for each in project.functions if each.all_dependencies() or each.builds
         ]
         used: dict[Artifact, Path] = {}
-        old = None if fresh else bake
+        old = None if fresh else _OldBake(project.folder)
         folders = Folders(state, caches, project.private, bake=old, on_use=used.__setitem__)
         async with factory.running_engine(settings, folders, [observer]) as engine:
             for each in engine.backend.protections:

@@ -3,9 +3,11 @@
 import contextlib
 import fcntl
 import shutil
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from hotplate.artifacts.bake import is_baked
 from hotplate.artifacts.pins import Pins
 from hotplate.artifacts.supplier import Supplier
 from hotplate.artifacts.targets import Artifact
@@ -13,6 +15,8 @@ from hotplate.artifacts.trees import FolderLock, remove_tree
 from hotplate.model.function import Dependencies
 
 _SHARED, _EXCLUSIVE = (how | fcntl.LOCK_NB for how in (fcntl.LOCK_SH, fcntl.LOCK_EX))
+_BAKES = 3
+"""Each fresh bake of a manifest is a set of its own. One that is needed is unpacked again."""
 
 
 class DependencySets:
@@ -61,10 +65,21 @@ class DependencySets:
             wanted = {each.digest for each in keep} | (
                 self._pins.digests() if self._pins else set()
             )
+            newest_first = sorted(self._folder.glob("*"), key=_made_at, reverse=True)
         except OSError:
             return
-        for path in self._folder.glob("*"):
-            if path.suffix or path.name.partition("-")[0] not in wanted:
+        bakes: Counter[str] = Counter()
+        for path in newest_first:
+            digest, is_from_a_bake = path.name.partition("-")[0], is_baked(path.name)
+            bakes[digest] += is_from_a_bake
+            if path.suffix or digest not in wanted or (is_from_a_bake and bakes[digest] > _BAKES):
                 # The lock is refused for a set that is in use.
                 with contextlib.suppress(OSError), FolderLock(path, _EXCLUSIVE):
                     remove_tree(path.rename(path.with_suffix(".old")))
+
+
+def _made_at(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:  # it is being removed
+        return 0.0
