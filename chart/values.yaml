@@ -116,6 +116,9 @@ persistence:
   enabled: false
   size: 2Gi
   storageClass: ""
+  # The state folder's name on the volume, which is mounted at /state. Change it to serve a backup
+  # that was restored beside it. By default, hotplate.
+  folder: ""
   # Under OrderedReady a rollback does not replace a pod that never became ready. By default a
   # StatefulSet keeps its policy, and a new one gets Parallel if Helm can see its namespace.
   podManagementPolicy: ""

@@ -193,6 +193,9 @@ imagePullSecrets:
 - name: HOTPLATE_TOKEN
   valueFrom: {secretKeyRef: {name: {{ include "hotplate.name" . }}-key, key: token}}
 - {name: DOCKER_CONFIG, value: /registry}
+{{- with .Values.persistence.folder }}
+- {name: HOTPLATE_STATE_DIR, value: /state/{{ . }}}
+{{- end }}
 {{- end -}}
 
 {{- define "hotplate.volumeMounts" -}}

@@ -30,8 +30,8 @@ def handler(request):
 """
 _CONFIG = """
 environments: {python: {pool_size: 1}}
-defaults: {handler: f.py, concurrency: 16}
-functions: {quick: {}, slow: {}, unused: {}}
+defaults: {concurrency: 16}
+functions: {quick: {handler: f.py}, slow: {handler: f.py}, unused: {handler: f.py}}
 """
 _FILES = {"hotplate.yaml": _CONFIG, "f.py": _CODE}
 _CALLERS = {
