@@ -51,6 +51,16 @@ def start(database, tmp_path):
         yield starting
 
 
+@pytest.fixture
+def cable(database):
+    target = URL(database)
+    plugged = Cable((target.host, target.port)).plug_in()
+    plugged.url = str(target.with_host("127.0.0.1").with_port(plugged.port))
+    yield plugged
+    plugged.flowing.set()
+    plugged.unplug()
+
+
 @pytest.fixture(scope="module", params=["direct", "pgbouncer"])
 def pair(request, tmp_path_factory):
     with contextlib.ExitStack() as stack:
@@ -164,6 +174,13 @@ def test_a_new_server_has_everything_and_a_stalled_one_catches_up(database, star
     eventually(lambda: (second.call("h").text, second.call("f").text) == ("meanwhile", "two"))
 
 
+def test_a_secret_that_one_server_could_not_decrypt_reaches_none(database, start):
+    new, old = (start(database, env={"HOTPLATE_SECRET_KEYS": e}) for e in ("new,old", "old"))
+    assert new.ask("PUT", "secrets/db", b"value").error == (409, "conflict")
+    assert new.api("secrets") == old.api("secrets") == []
+    assert old.ask("PUT", "secrets/db", b"value").status == 200
+
+
 @contextlib.contextmanager
 def stalled(server):
     server.process.send_signal(signal.SIGSTOP)
@@ -214,11 +231,8 @@ def fired(server):
     return sorted(int(datetime.fromisoformat(each).timestamp()) for each in stamps)
 
 
-def test_without_the_database_direct_calls_go_on_and_no_scheduled_time_is_lost(database, start):
-    target = URL(database)
-    cable = Cable((target.host, target.port)).plug_in()
-    url = str(target.with_host("127.0.0.1").with_port(cable.port))
-    first, second = (start(url, *SHORT_LEASE, files=TICKING) for _ in range(2))
+def test_without_the_database_direct_calls_go_on_and_no_scheduled_time_is_lost(cable, start):
+    first, second = (start(cable.url, *SHORT_LEASE, files=TICKING) for _ in range(2))
     send(
         first,
         {"cold.py": saying("cold"), "hotplate.yaml": "functions: {cold: {idle_timeout: 1ms}}"},
@@ -228,6 +242,7 @@ def test_without_the_database_direct_calls_go_on_and_no_scheduled_time_is_lost(d
     went = time.time()
     eventually(lambda: "direct calls go on" in first.log and not first.sandboxes("cold"))
     assert (first.call("cold").text, first.admin("/readyz").status) == ("cold", 200)
+    assert "hotplate_database_up 0" in first.admin("/metrics").text
     refused = [
         later(first, "cold", b""),
         first.ask("POST", "deploys", zipped({"x.py": saying("")})),
@@ -237,7 +252,7 @@ def test_without_the_database_direct_calls_go_on_and_no_scheduled_time_is_lost(d
     ]
     assert {each.error for each in refused} == {(503, "not_stored")}
     assert all("the database" in each.json()["detail"] for each in refused)
-    assert target.password not in first.log + json.dumps([each.json() for each in refused])
+    assert URL(cable.url).password not in first.log + json.dumps([each.json() for each in refused])
     eventually(lambda: time.time() > went + 3)
     cable.plug_in()
     eventually(lambda: "answers again" in second.log)
@@ -247,15 +262,11 @@ def test_without_the_database_direct_calls_go_on_and_no_scheduled_time_is_lost(d
     )
 
 
-def test_a_server_stops_though_the_database_hangs(database, start):
-    target = URL(database)
-    cable = Cable((target.host, target.port)).plug_in()
-    server = start(str(target.with_host("127.0.0.1").with_port(cable.port)))
+def test_a_server_stops_though_the_database_hangs(cable, start):
+    server = start(cable.url)
     cable.flowing.clear()
     assert server.call("job", b"'direct'").text == "direct"
     refused = later(server, "job", b"1")
     assert refused.error == (503, "not_stored")
     server.process.terminate()
     assert server.process.wait() == 0
-    cable.flowing.set()
-    cable.unplug()

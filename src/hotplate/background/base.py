@@ -39,7 +39,7 @@ _TRIM_SHARE = 16
 """Results are also trimmed whenever this part of the backlog's size has been written."""
 _DISK_BACKOFF = Backoff(0.25, 1.0)
 _MEMORY_RETRY = 0.25
-_LOST_REQUEST = "its stored request is missing or damaged; send the call again"
+_LOST_REQUEST = "its request is missing from {}, or damaged; send the call again"
 
 
 @dataclass(eq=False, repr=False)
@@ -237,7 +237,8 @@ class BaseQueue(ABC):
         self, job: Job, request: JobRequest | None, claim: Claim
     ) -> tuple[AttemptOutcome, int]:
         if request is None:
-            return AttemptOutcome(error=CallError(Reason.NOT_STORED, _LOST_REQUEST)), 0
+            message = _LOST_REQUEST.format(self.store.name)
+            return AttemptOutcome(error=CallError(Reason.NOT_STORED, message)), 0
         if (function := self.engine.function(job.function)) is None:
             return AttemptOutcome(error=CallError(Reason.NOT_FOUND, "its function is gone")), 0
         invocation = attempt.invocation_of(job, request)

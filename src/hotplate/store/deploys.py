@@ -60,6 +60,8 @@ class Change(Struct, frozen=True):
     """Functions that are left with no current version, but keep their versions."""
     deleted: tuple[str, ...] = ()
     restarts: dict[str, int] = field(default_factory=dict)
+    sealed: str = ""
+    """Some encrypted text. A change that has it only asks whether each server can decrypt it."""
 
 
 class DeployStore(Store):

@@ -155,6 +155,8 @@ class Store(ThreadedStore[Sql]):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self.name = path.name
+        """For messages to callers, who are not told where the store is."""
         self._batch: list[tuple[Work, asyncio.Future[Any]]] = []
 
     def _open(self) -> Sql:

@@ -223,6 +223,11 @@ class NativeFront:
                 "call these, which have no `auth: api_key`",
                 [each.name for each in functions if each.auth is Auth.NONE],
             )
+        if self._context.shared and not self._context.backend.is_cluster:
+            self._warn(
+                "these mount named volumes, which servers do not share through the database",
+                [f.name for f in functions if any(m.volume.is_named for m in f.environment.mounts)],
+            )
         keyed = (each.name for each in functions if each.auth is Auth.API_KEY)
         self._warn(
             "these need an API key and there is none; make one with `hotplate key create`",

@@ -94,6 +94,9 @@ class DeployedFunctions:
             finally:
                 await finish(self._prune())
 
+    async def check_secret_key(self) -> None:
+        """Raises `CallError` if another server could not open a secret that this one stores."""
+
     async def share_keys(self) -> None:
         """Returns once every server goes by the API keys that are stored now."""
 

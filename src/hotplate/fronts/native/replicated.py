@@ -22,6 +22,7 @@ from hotplate.fronts.native.version_pins import pin_versions
 from hotplate.fronts.native.versions import serving
 from hotplate.model.errors import CallError, Reason
 from hotplate.model.function import Function
+from hotplate.model.own_variables import SECRET_KEYS
 from hotplate.store.deploys import Change, Version
 from hotplate.store.failures import DatabaseError, with_remedy
 from hotplate.store.postgres import uploads
@@ -76,6 +77,11 @@ class ReplicatedFunctions(DeployedFunctions):
             await self._catch_up()
             yield
         await self._until_applied("functions", say)
+
+    async def check_secret_key(self) -> None:
+        if keyring := self.secrets.keyring:
+            sealed = await asyncio.to_thread(keyring.encrypt, "", "")
+            await self._agree(Change(sealed=sealed), None, say_nothing)
 
     async def share_keys(self) -> None:
         await self._until_applied("keys", say_nothing)
@@ -156,7 +162,13 @@ class ReplicatedFunctions(DeployedFunctions):
             with contextlib.suppress(DatabaseError, _DroppedError):
                 proposal = await self.store.open_proposal(self._replicas.id)
                 if proposal and proposal[0] != self._token:
-                    await self._vote(*proposal)
+                    await (self._vote_on_key if proposal[1].sealed else self._vote)(*proposal)
+
+    async def _vote_on_key(self, token: str, change: Change) -> None:
+        opened = await asyncio.to_thread(self.secrets.keyring.decrypt, "", change.sealed)
+        message = f"the secret is not stored, as {SECRET_KEYS} lacks the key that would encrypt it"
+        refusal = None if opened else Refusal(Reason.CONFLICT, message, "")
+        await self.store.vote(token, self._replicas.id, refusal)
 
     async def _vote(self, token: str, change: Change) -> None:
         async def agree() -> None:

@@ -70,6 +70,7 @@ class SecretApi:
 
     async def _set(self, name: str, value: str) -> None:
         async with self.deployed.changing():
+            await self.deployed.check_secret_key()
             await self.store.set(name, value)
             await self.served.update(time.monotonic())
 

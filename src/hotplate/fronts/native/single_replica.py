@@ -20,5 +20,5 @@ class SingleReplica:
             cause = "another is using this installation's pods, or was within --hold-for"
         else:
             return
-        need = "need --database, or else a single server with a state folder that lasts"
+        need = "need a single server with a state folder that lasts, or --database"
         raise CallError(Reason.STATELESS, f"{what} {need}, and {cause}")

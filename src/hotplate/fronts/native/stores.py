@@ -2,9 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
+
+from prometheus_client.core import GaugeMetricFamily, Metric
 
 from hotplate.background.base import BaseQueue
 from hotplate.background.queue import BackgroundQueue
@@ -15,6 +18,9 @@ from hotplate.fronts.native.uploads import UploadStore
 from hotplate.store.deploys import DeployStore
 from hotplate.store.jobs import JobStore
 from hotplate.store.secrets import SecretStore
+
+if TYPE_CHECKING:
+    from hotplate.store.postgres.shared import SharedState
 
 _LATEST_SCHEDULED_CALL = 300.0
 """Seconds. With a database, a time that has been missed for longer gets no call of its own."""
@@ -52,6 +58,7 @@ async def open_stores(context: FrontContext[NativeSettings]) -> Stores:
     from hotplate.store.postgres.jobs import SharedJobStore
     from hotplate.store.postgres.secrets import SharedSecretStore
 
+    context.metrics.collectors.append(partial(_database_metrics, shared))
     has_company = await shared.replicas.others(seen_within=_LATEST_SCHEDULED_CALL)
     return Stores(
         await enter(SharedSecretStore(shared.address, settings.secret_keys)),
@@ -63,3 +70,8 @@ async def open_stores(context: FrontContext[NativeSettings]) -> Stores:
         _LATEST_SCHEDULED_CALL,
         -math.inf if has_company else time.time(),
     )
+
+
+def _database_metrics(shared: "SharedState") -> Iterator[Metric]:
+    text = "1 if the database answered when this server last renewed its lease"
+    yield GaugeMetricFamily("hotplate_database_up", text, int(not shared.replicas.failure))

@@ -20,7 +20,7 @@ class SharedStore(Store):
 
     def __init__(self, address: Address) -> None:
         super().__init__(Path("database"))
-        self.address = address
+        self.name, self.address = "the database", address
         self._thread = DaemonThread(type(self).__name__)
 
     async def __aexit__(self, *_: object) -> None:
