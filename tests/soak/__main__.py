@@ -32,7 +32,7 @@ def main(arguments=None, soak=Run):
         parser.error(f"--seconds must be above 0, and at most {_LONGEST}")
     if missing := [name for name in options.backends if name not in offered]:
         parser.error(f"HOTPLATE_TEST_SERVICES does not name {missing[0]}")
-    _keep_to_the_named_services()
+    keep_to_the_named_services()
 
     print(f"seed {options.seed}, {options.seconds:g}s on each backend\n")
     print(
@@ -67,7 +67,7 @@ def main(arguments=None, soak=Run):
     return int(failed)
 
 
-def _keep_to_the_named_services():
+def keep_to_the_named_services():
     for name in [name for name in os.environ if name.startswith("HOTPLATE_")]:
         del os.environ[name]
     os.environ.update(services.safe_variables())
