@@ -60,7 +60,7 @@ class Run:
                 for check in checks.AT_REST:
                     self._settle(check)
             finally:
-                for replica in self.replicas:
+                for replica in self.serving:
                     replica.end()
         for check in checks.AFTERWARDS:
             self._note(check, check(self))

@@ -74,8 +74,6 @@ class Replica:
         self.end(-signal.SIGKILL)
 
     def end(self, expected=0):
-        if not (log := self.folder / "server.log").exists():
-            return
         self.server.process.send_signal(signal.SIGCONT)
         try:
             with contextlib.redirect_stdout(io.StringIO()):
@@ -84,4 +82,4 @@ class Replica:
             self.complaints.append(str(error))
         if (code := self.server.process.wait()) != expected:
             self.complaints.append(f"it exited with {code}")
-        log.rename(self.folder.parent / f"server-{self.number}.log")
+        (self.folder / "server.log").rename(self.folder.parent / f"server-{self.number}.log")
