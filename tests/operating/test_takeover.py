@@ -61,6 +61,7 @@ def test_takeovers_in_a_row_fail_no_call_and_leave_nothing(serve, gate):
         assert first.process.wait(TIMEOUT) == 0
         eventually(lambda: ALONE in third.log)
         assert third.record(call.result().id)["outcome"] == "ok"
+        eventually(lambda: len(list(first.state.glob("snapshots/*"))) == 1)
         assert json.loads((first.state / "server.json").read_text())["pid"] == third.process.pid
         assert "is using the state folder" in hotplate(*serve_again(first)).err
     assert [each.name for each in first.state.glob("sandboxes/**/*") if not each.is_dir()] == []
@@ -109,6 +110,7 @@ def test_an_idle_connection_goes_to_the_new_server(serve):
             assert get(calls, "/fn/name") == (200, None, b"2")
             assert get(admin, "/readyz") == (200, None, b"ready\n")
             assert "a takeover keeps the address of --port" in new.log
+            assert "--admin-port" not in new.log
             calls.close(), admin.close()
 
 

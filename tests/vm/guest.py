@@ -95,7 +95,7 @@ class Guest:
         with tempfile.TemporaryDirectory() as folder:
             checkout = Path(folder, image.CHECKOUT[1:])
             no_caches = shutil.ignore_patterns("__pycache__")
-            for name in ("src", "tests", "docs"):
+            for name in ("src", "tests", "docs", "deploy"):
                 shutil.copytree(image.PROJECT / name, checkout / name, ignore=no_caches)
             shutil.copy(image.PROJECT / "pyproject.toml", checkout)
             image.compile_bytecode(folder, checkout / "src", checkout / "tests/support")

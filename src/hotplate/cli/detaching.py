@@ -7,21 +7,24 @@ from collections.abc import Callable
 
 
 def detach() -> Callable[[], None]:
-    """Forks, so call it before any thread exists. Only the child returns.
+    """Forks, so call it before any thread exists. Only the server's process returns.
 
-    The parent exits with 0 when the child calls the result, and otherwise as the child does. Until
-    then it passes on the signals that stop a server.
+    The command exits with 0 when the server calls the result, and with 1 if it ends without that.
+    Until then it passes on the signals that stop a server.
     """
     reading, writing = os.pipe()
-    if child := os.fork():
+    if group := os.fork():
         os.close(writing)
+        os.waitpid(group, 0)
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda received, _: os.kill(child, received))
-        if os.read(reading, 1):
-            os._exit(0)
-        os._exit(max(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), 1))
+            signal.signal(number, lambda received, _: os.killpg(group, received))
+        os._exit(0 if os.read(reading, 1) else 1)
     os.close(reading)
     os.setsid()
+    # So that systemd is the parent by the time that it hears of the server. At a stop it does not
+    # wait for a main process that was another's child, and kills it in the middle of its drain.
+    if os.fork():
+        os._exit(0)
 
     def report_ready() -> None:
         with contextlib.suppress(BrokenPipeError), open(writing, "wb", buffering=0) as pipe:

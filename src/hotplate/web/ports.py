@@ -24,6 +24,8 @@ class Ports:
         """Sockets to listen on in place of binding, from systemd or from an earlier server."""
         self.is_taking_over = False
         """Whether an earlier server accepts on the ports, until `release`."""
+        self.chosen: dict[str, str] = {}
+        """The address that each flag had for the first server to listen on its socket."""
         self.certificates: list[ServerContext] = []
         self._keep_alive = keep_alive
         self._listeners: list[tuple[str, Listener]] = []
@@ -33,7 +35,10 @@ class Ports:
         inherited = self.inherited.pop(flag, None)
         listener = Listener(host, port, flag, tls, inherited=inherited, keep_alive=self._keep_alive)
         listener.is_held = self.is_taking_over
-        if inherited and self.is_taking_over and not _is_at(inherited, host, port):
+        if not inherited:
+            self.chosen.pop(flag, None)
+        is_changed = self.chosen.setdefault(flag, address := f"{host}:{port}") != address
+        if inherited and is_changed and not _is_at(inherited, host, port):
             log.warning(
                 "a takeover keeps the address of %s, which is %s port %d; restart to change it",
                 *(flag, *inherited.getsockname()[:2]),

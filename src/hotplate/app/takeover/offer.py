@@ -109,9 +109,8 @@ class Offer:
         try:
             ports = self._ports.open_sockets()
             sockets = [each.fileno() for each in (self._socket, *ports.values())]
-            await channel.send(
-                "offer", [self._state.lock, *sockets], pid=os.getpid(), ports=list(ports)
-            )
+            about = {"pid": os.getpid(), "ports": list(ports), "chosen": self._ports.chosen}
+            await channel.send("offer", [self._state.lock, *sockets], **about)
             self._channel = channel
             if self._is_stopping:
                 self._tell("stopping")

@@ -38,7 +38,7 @@ class Predecessor:
         ports.close_unused()
         for flag, each in zip(offer["ports"], sockets, strict=False):
             ports.inherited[flag] = socket.socket(fileno=each)
-        ports.is_taking_over = True
+        ports.is_taking_over, ports.chosen = True, offer.get("chosen", {})
         self._has_retired, self._is_serving = asyncio.Event(), True
         self._reading = Tasks()
         self._reading.spawn(self._read(), "hear from the old server")
