@@ -153,3 +153,12 @@ def test_it_polls_as_the_benchmark_does_and_says_when_it_cannot(blank, context, 
     page.goto(f"{server.admin_url}/#function=gone&search=gone&call=none")
     for words in ("No function matches", "No calls yet", "no function of this name", "no record"):
         expect(page.get_by_text(words)).to_be_visible()
+
+
+def test_the_rest_goes_on_while_the_list_of_calls_is_not_stored(page):
+    away = {"detail": "the database cannot be reached"}
+    page.route("**/overview/calls?*", lambda route: route.fulfill(status=503, json=away))
+    expect(page.locator("#calls")).to_have_text(away["detail"])
+    expect(page.get_by_role("status")).to_have_text("Live")
+    page.unroute("**/overview/calls?*")
+    expect(page.locator("#calls table")).to_be_visible()
