@@ -5,7 +5,8 @@ import time
 from tests.operating.test_background import CODE, ended, later, status_of
 from tests.operating.test_deploys import saying, send
 from tests.operating.test_replicas import TICKING, fired
-from tests.operating.test_takeover import LONG_DRAIN
+from tests.operating.test_takeover import LONG_DRAIN, serve_again
+from tests.support.server import hotplate
 from tests.support.takeover import Successor
 from tests.support.waiting import TIMEOUT, eventually
 
@@ -20,7 +21,7 @@ def test_each_background_call_and_scheduled_time_runs_once(store_flags, serve, g
     send(old, {"deployed.py": saying("kept")})
     held, waiting = later(old, "job", gate.wait.encode()), later(old, "job", b"'waiting'")
     eventually(lambda: old.running("job") and fired(old))
-    with Successor(old, {}) as new:
+    with Successor(old, {}, *store_flags) as new:
         took_over = time.time()
         assert ended(new, later(new, "job", b"'new'"))["result"]["body"] == "new"
         assert new.call("deployed").text == "kept"
@@ -35,3 +36,11 @@ def test_each_background_call_and_scheduled_time_runs_once(store_flags, serve, g
         assert len(new.api("calls?function=job")) == 3
         assert new.call("deployed").text == "changed"
         assert len(times := fired(new)) == len(set(times))
+
+
+def test_a_takeover_does_not_change_the_kind_of_store(store_flags, serve):
+    old = serve({"f.py": saying("old")}, *store_flags)
+    other = () if store_flags else ("--database", "postgresql://127.0.0.1:1/none")
+    done = hotplate(*serve_again(old, "--takeover", *other))
+    assert (done.returncode, "a takeover cannot change" in done.err) == (1, True), done.err
+    assert old.call("f").text == "old"

@@ -290,6 +290,7 @@ class Application:
             url=info.url,
             admin_url=port.url,
             project=str(settings.project.resolve()),
+            has_database=bool(settings.database),
             # For `doctor`, by the names of their variables.
             settings={
                 "HOTPLATE_BACKEND": settings.backend,

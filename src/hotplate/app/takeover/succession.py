@@ -11,6 +11,7 @@ from hotplate.app.takeover import overlap
 from hotplate.app.takeover.offer import Offer
 from hotplate.app.takeover.predecessor import Predecessor
 from hotplate.fronts.base import FrontContext, FrontInfo
+from hotplate.model.errors import SetupError
 from hotplate.web.servers import Handler
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class Succession:
         if found := await Predecessor.find(context.state, context.ports, timeout):
             self.predecessor = found
             context.stack.push_async_callback(found.close)
+            self._check_store()
             log.info("taking over from the server with pid %d, once this one is ready", found.pid)
         return True
 
@@ -85,6 +87,17 @@ class Succession:
         """Waits for deploys and the like, which a front's drain would cut short."""
         while self._changes:
             await asyncio.wait(self._changes)
+
+    def _check_store(self) -> None:
+        """With the other kind of store, the deployed functions would vanish in mid-service."""
+        old = self._context.state.server() or {}
+        if (has_database := old.get("has_database", False)) != bool(
+            self._context.settings.database
+        ):
+            raise SetupError(
+                f"the running server has {'a' if has_database else 'no'} --database, which a "
+                "takeover cannot change; stop it, and move its state with `migrate` or `restore`"
+            )
 
     async def _become_alone(self) -> None:
         context = self._context
