@@ -5,14 +5,18 @@ import os
 import sqlite3
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
-from hotplate.app.backups.live_sqlite import copy_database
+from hotplate.app.backups import live_sqlite
+from hotplate.model.units import MIB
 from tests.support.waiting import eventually
 
 WRITER = """
-import sqlite3, sys, time
+import itertools, sqlite3, sys, time
+turns = itertools.count()
 file, mode, habit = sys.argv[1:]
 def connect():
     sql = sqlite3.connect(file, timeout=60, isolation_level=None)
@@ -28,7 +32,7 @@ sql.executescript(f'''
 print(flush=True)
 while True:
     time.sleep(600 if habit == "keeps its lock" else 0.002)
-    sql.execute("UPDATE rows SET round = round + 1")
+    sql.execute("UPDATE rows SET round = round + 1 WHERE rowid % 40 = ? % 40", [next(turns)])
     if habit == "reconnects":
         sql.close()
         time.sleep(0.002)
@@ -40,17 +44,25 @@ while True:
     ("mode", "habit"),
     [("wal", "stays"), ("wal", "reconnects"), ("delete", "stays"), ("wal", "keeps its lock")],
 )
-def test_each_copy_is_of_one_moment(tmp_path, mode, habit):
+def test_each_copy_is_of_one_moment(tmp_path, monkeypatch, mode, habit):
+    def slowly(source, target):
+        """As a large file is copied, so that the writer has time to get in the way."""
+        start = source.read(MIB)
+        time.sleep(0.03)
+        Path(target).write_bytes(start + source.read())
+
+    monkeypatch.setattr(live_sqlite, "_copy_file", slowly)
     rounds = []
 
     def copy():
-        copy_database(folder, "db", tmp_path / "copy")
+        live_sqlite.copy_database(folder, "db", tmp_path / "copy")
         with contextlib.closing(sqlite3.connect(tmp_path / "copy")) as sql:
             assert sql.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-            [(seen, count)] = sql.execute("SELECT round, count(*) FROM rows GROUP BY 1")
-        assert count == 400
-        rounds.append(seen)
-        return len(rounds) >= 10 and (len(set(rounds)) >= 10 or habit == "keeps its lock")
+            seen = [each for (each,) in sql.execute("SELECT round FROM rows ORDER BY rowid")]
+        turns = (sum(seen) - 400) // 10
+        assert seen == [1 + len(range(row % 40, turns, 40)) for row in range(1, 401)]
+        rounds.append(turns)
+        return len(set(rounds)) >= 5 or habit == "keeps its lock"
 
     command = [sys.executable, "-c", WRITER, tmp_path / "db", mode, habit]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as writer, contextlib.ExitStack() as end:
