@@ -15,7 +15,7 @@ from typing import IO
 
 from msgspec import structs
 
-from hotplate.aio.tasks import finish, finish_in_thread
+from hotplate.aio.tasks import finish, finish_in_thread, within
 from hotplate.fronts.native.served import Agree, Commit, ServedFunctions
 from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.fronts.native.upload_reader import Deploy, UploadReader, as_deployed, by_deploy
@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 Say = Callable[[str], None]
 
 WAITING = "waiting for another change to finish"
+
+_POLL_INTERVAL = 0.25
 
 
 def say_nothing(_: str) -> None:
@@ -76,12 +78,19 @@ class DeployedFunctions:
 
     async def follow(self) -> None:
         """Applies other servers' changes, for as long as this one serves."""
-        if not self._began_alone:
-            async with self.served.lock:
-                await self._catch_up()
-            await self.alone.wait()
-            async with self.changing():
-                await self._catch_up()
+        if self._began_alone:
+            return
+        seen = None
+        while not self.alone.is_set():
+            await self.secrets.refresh()
+            stored = self.secrets.stored, await self.store.versions(), await self.store.restarts()
+            if stored != seen:
+                async with self.served.lock:
+                    await self._catch_up()
+            seen = stored
+            await within(_POLL_INTERVAL, self.alone.wait())
+        async with self.changing():
+            await self._catch_up()
 
     @contextlib.asynccontextmanager
     async def changing(self, say: Say = say_nothing) -> AsyncIterator[None]:
