@@ -11,6 +11,7 @@ from hotplate.store.secrets import SecretStore
 from hotplate.store.state_location import default_state_folder
 from tests.support.files import write_files
 from tests.support.server import Server, hotplate
+from tests.support.services import needs
 
 FILES = {
     "f.py": "import os\ndef handler(request): return os.environ['TOKEN']",
@@ -62,3 +63,15 @@ def test_no_function_or_build_gets_the_server_s_own_variables(name, tmp_path, mo
     assert "hunter2" not in repr(RunSettings())
     with pytest.raises(MissingSecret, match="is the server's own"):
         SecretSource("from_env", name).fetch(tmp_path, os.environ)
+
+
+@needs("postgres")
+def test_nothing_is_encrypted_with_a_key_that_a_replica_lacks(database, tmp_path):
+    def started(keys):
+        env = {"HOTPLATE_SECRET_KEYS": keys}
+        return Server(tmp_path / keys, FILES, "--database", database, env=env)
+
+    with started("old") as behind, started("new,old") as ahead:
+        assert behind.ask("PUT", "secrets/db", b"hunter2").status == 200
+        assert "HOTPLATE_SECRET_KEYS" in ahead.cli("secret", "encrypt").err
+        assert [each["key"] for each in behind.api("secrets")] == [1]

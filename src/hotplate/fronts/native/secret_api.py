@@ -52,7 +52,9 @@ class SecretApi:
         if not self.store.keyring:
             message = f"the server has no key to encrypt with; start it with {SECRET_KEYS}"
             raise CallError(Reason.CONFLICT, message)
-        await finish(self.store.encrypt_all())
+        async with self.deployed.changing():
+            await self.deployed.check_secret_key()
+            await finish(self.store.encrypt_all())
         return await self._secrets(request)
 
     async def _set_secret(self, request: web.BaseRequest, name: str) -> object:
