@@ -2,6 +2,7 @@
 
 import json
 
+from hotplate.model.release_history import Served
 from tests.server.test_kubernetes import CODE, NO_POOL, namespace, pod_serving, replica, stop
 from tests.server.test_release_gate import problems, readiness, ready, refusal, warm
 from tests.support.files import write_files
@@ -17,6 +18,11 @@ BAD = f"import no_such_module\n{CODE}"
 CONFIG = f"{NO_POOL}functions: {{f: {{}}}}"
 
 
+def recorded(namespace):
+    [entry] = namespace.get("configmap", "hotplate-served")["data"].values()
+    return Served(*json.loads(entry)["functions"]["f"])
+
+
 def test_the_good_pod_serves_on_after_a_bad_edit_and_a_restart_that_loses_the_state(
     replica, namespace
 ):
@@ -24,15 +30,16 @@ def test_the_good_pod_serves_on_after_a_bad_edit_and_a_restart_that_loses_the_st
     pod = pod_serving(ready(first))
     write_files(first.project, {"f.py": BAD})
     eventually(lambda: problems(first))
-    wanted = lambda: namespace.get("configmap", "hotplate-served")["data"]  # noqa: E731
-    eventually(lambda: len(set(json.loads(*wanted().values())["functions"]["f"][:2])) == 2)
+    eventually(lambda: (served := recorded(namespace)).wanted != served.revision)
     second = ready(replica(CONFIG, FLAG, code=BAD))
     assert pod_serving(second) == pod
     stop(first)
     stop(second)
-    third = ready(replica(CONFIG, FLAG, code=BAD))
-    assert pod_serving(third) == pod
+    third = ready(replica(CONFIG, FLAG, "--watch", code=BAD))
     assert "no_such_module" in problems(third)["f"]
+    write_files(third.project, {"f.py": f"import no_such_module_either\n{CODE}"})
+    eventually(lambda: "no_such_module_either" in problems(third).get("f", ""))
+    assert pod_serving(third) == pod
     namespace.kubectl("delete", "pod", pod, "--now", "--wait=false")
     eventually(lambda: "has no pod of revision" in third.log)
     eventually(lambda: "no_such_module" in third.call("f").text)

@@ -1,12 +1,14 @@
 """`--require-functions`. What replicas add to it is in test_kubernetes_releases.py."""
 
 import json
+import shutil
 
 import pytest
 
 from hotplate.model.release_history import History, Served
+from tests.operating.test_replicas import replicas
 from tests.support.files import write_files
-from tests.support.services import on
+from tests.support.services import needs, on
 from tests.support.waiting import eventually
 
 FLAG = "--require-functions"
@@ -42,7 +44,7 @@ def stop(server):
     server.process.wait()
 
 
-@pytest.mark.parametrize("backend", [on("process"), on("docker", marks=[pytest.mark.thorough])])
+@pytest.mark.parametrize("backend", [on("process"), on("docker")])
 def test_a_first_install_is_ready_only_once_every_function_loads(serve, backend):
     server = serve({"good.py": GOOD, "bad.py": BAD}, FLAG, "--watch", backend=backend)
     assert "bad cannot run: " in refusal(server)
@@ -58,6 +60,22 @@ def test_a_first_install_is_ready_only_once_every_function_loads(serve, backend)
     assert (server.call("bad").text, readiness(server)) == ("1", "")
     write_files(server.project, {"bad.py": GOOD})
     eventually(lambda: "bad" not in problems(server))
+    assert "hotplate_reload_failed 0.0" in server.admin("/metrics").text
+    write_files(server.project, {"hotplate.yaml": "defaults: ["})
+    eventually(lambda: "hotplate_reload_failed 1.0" in server.admin("/metrics").text)
+
+
+def test_a_missing_secret_holds_a_first_install_and_a_deployed_function_holds_no_restart(serve):
+    config = "functions: {f: {secrets: {TOKEN: {from_store: token}}}}"
+    server = serve({"f.py": GOOD, "hotplate.yaml": config}, FLAG)
+    assert "the secret token is missing" in refusal(server)
+    server.cli("secret", "set", "token", stdin=b"sesame")
+    ready(server)
+    assert server.cli("deploy", server.project).returncode == 0
+    stop(server)
+    shutil.rmtree(server.state / "uploads")
+    (server.state / "served.json").write_text("damaged")
+    assert list(problems(ready(serve({}, FLAG, path=None)))) == ["f"]
 
 
 def test_it_waits_for_slow_loads_steps_and_minimums(serve, gate):
@@ -117,6 +135,17 @@ def test_a_restart_is_as_warm_as_before_though_not_all_functions_fit(serve):
     server = ready(serve({}, *flags))
     assert {name: warm(server, name) for name in names} == dict.fromkeys(names, 0) | counts
     eventually(lambda: all(len(server.api(f"logs?function={n}")["logs"]) >= 2 for n in names))
+
+
+@needs("postgres")
+def test_servers_with_a_database_compare_themselves_with_each_other(database, tmp_path):
+    with replicas(tmp_path) as start:
+        old = ready(start(database, FLAG, files={"f.py": GOOD, "g.py": GOOD}))
+        new = start(database, FLAG, files={"f.py": BAD, "g.py": GOOD})
+        assert refusal(new).startswith("f cannot run")
+        stop(old)
+        assert (list(problems(ready(new))), warm(new, "g")) == (["f"], 1)
+        ready(start(database, FLAG, files={"f.py": f"{BAD}# still", "g.py": GOOD}))
 
 
 WORKED, FAILED = Served("old", "old", "spec"), Served("old", "old", "spec", works=False)

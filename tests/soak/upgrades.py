@@ -161,6 +161,8 @@ def _old(namespace, folder):
 
 
 _SCENARIOS = {"image": _image, "broken": _broken, "old": _old}
+_KNOWN_TO_FAIL = "old", "keep-alive"
+"""These connections are to the old servers, whose way of stopping no later release can change."""
 
 
 def main(arguments=None):
@@ -181,7 +183,10 @@ def main(arguments=None):
             errors = {outcome: count for outcome, count in outcomes.items() if outcome != "ok"}
             counts = f"{outcomes.total():>7}{sum(errors.values()):>8}{load.slowest[kind]:>9.2f}s"
             print(f"{scenario:<10}{kind:<16}{counts}  {errors or ''}", flush=True)
-            failed += sum(errors.values())
+            if errors and (scenario, kind) == _KNOWN_TO_FAIL:
+                print(f"{'':<10}known: {_OLD_RELEASE} drops kept connections as it stops")
+            else:
+                failed += sum(errors.values())
     return int(bool(failed))
 
 

@@ -188,6 +188,8 @@ class Scaling:
     """The percentage of `cpu_request` to hold each sandbox at."""
     scale_down_after: float = 60.0
     """How long the CPU must stay low before a sandbox is removed."""
+    is_irreplaceable: bool = field(default=False, repr=False)
+    """Whether its sandboxes could not be started again, so that none gives way to a candidate."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -83,6 +83,7 @@ class Definitions:
         pool = self._pool_template(function)
         # The members of an owned group cannot be made to give way, so the candidate is a surge.
         is_apart = current is None or (current.groups[None].owned and not pool)
+        is_apart |= bool(current and current.function.scaling.is_irreplaceable)
         has_room = current and not is_apart and current.function.scaling.max_instances
         instances: Limit = current.instances if current and has_room else Quota(1)
         candidate = FunctionState(revision, instances, pool, is_candidate=True)

@@ -5,6 +5,7 @@ a function is can be seen from its pods, even if the servers before kept no hist
 """
 
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 _CONFIG_MAPS = "api/v1/configmaps"
 _SINGLE_SERVER = "hotplate.dev/single-server"
 """The annotation by which the chart says that each server is stopped before the next starts."""
+_RENEWED_WITHIN = 20.0
+"""While the API server is away, entries lapse though their servers are ready."""
 
 
 class _Entry(msgspec.Struct):
@@ -39,6 +42,7 @@ class ClusterHistory:
         self._seen: Object = {"metadata": {}}
         self._written: _Entry | None = None
         self._is_forbidden = False
+        self._unread_at = -math.inf
         self._warned = ""
 
     async def read(self, functions: Collection[str], /) -> History:
@@ -49,6 +53,7 @@ class ClusterHistory:
                 self._seen = await self._api.get(_CONFIG_MAPS, self._name) or {"metadata": {}}
         except ApiError as error:
             self._failed(error)
+            self._unread_at = time.monotonic()
         if self._is_forbidden:
             has_others = bool(self._cluster.leases.other_servers(self._pods.values()))
             return History((await self._local.read(functions)).records, warm, has_others)
@@ -57,7 +62,9 @@ class ClusterHistory:
         last = sorted(entries.values(), key=lambda each: each.until)[-1:]
         is_single = _SINGLE_SERVER in (self._seen["metadata"].get("annotations") or {})
         records = [each.functions for each in ready or last]
-        return History(records, warm, bool(ready), not ready and bool(last or is_single))
+        is_certain = time.monotonic() > self._unread_at + _RENEWED_WITHIN
+        is_only = is_certain and not ready and bool(last or is_single)
+        return History(records, warm, bool(ready) or not is_certain, is_only)
 
     async def write(self, record: Record) -> None:
         if self._is_forbidden:

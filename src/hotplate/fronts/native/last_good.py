@@ -29,7 +29,11 @@ def last_good(broken: Function, before: Served, history: HistoryStore) -> Functi
     if environment.dependencies:  # the pods have their own, which may be others
         environment = replace(environment, dependencies=(), pool_size=0)
     kept = Scaling(
-        scaling.concurrency, max_instances=count, keep_instances=count, max_queue=scaling.max_queue
+        scaling.concurrency,
+        max_instances=count,
+        keep_instances=count,
+        max_queue=scaling.max_queue,
+        is_irreplaceable=True,
     )
     return replace(
         broken,
@@ -77,4 +81,6 @@ async def give_up_when_gone(served: ServedFunctions, function: Function) -> None
 
 def _is_serving(served: ServedFunctions, function: Function) -> bool:
     current = served.engine.function(function.name)
-    return bool(current and current.revision == function.revision and not current.code)
+    return bool(
+        current and current.revision == function.revision and current.scaling.is_irreplaceable
+    )

@@ -59,6 +59,10 @@ class ReleaseGate:
         if not context.settings.require_functions:
             self.opened.set()
             return
+        if context.shared:
+            from hotplate.store.postgres.release_history import SharedHistory  # needs the extra
+
+            self._store = SharedHistory(context.shared.replicas)
         if isinstance(backend := self._engine.backend, KeepsHistory):
             self._store = backend.history(self._store)
         context.metrics.collectors.append(self._metrics)
@@ -77,8 +81,7 @@ class ReleaseGate:
 
     def is_broken(self) -> bool:
         """Whether a function that has failed keeps the gate closed."""
-        blocking = set(self._regressions()) - self._replaced
-        return bool(blocking) and not (self.opened.is_set() or self._history.is_only_server)
+        return not self.opened.is_set() and bool(self._blocking())
 
     async def _run(self) -> None:
         try:
@@ -134,14 +137,15 @@ class ReleaseGate:
             log.warning("less warm than before: %s", ", ".join(self._missing) or "the pools")
 
     def _obstacles(self) -> list[str]:
-        history = self._history
-        lines = [
-            f"{name} cannot run: {printable(self._failed[name][1].message)}"
-            for name in self._regressions()
-            if not (history.is_only_server or name in self._replaced)
-        ]
-        waits = (item for item in self._loading.items() if not history.was_broken(item[0]))
+        errors = ((name, self._failed[name][1]) for name in self._blocking())
+        lines = [f"{name} cannot run: {printable(error.message)}" for name, error in errors]
+        waits = (item for item in self._loading.items() if not self._history.was_broken(item[0]))
         return lines + [f"{name} {doing}" for name, doing in waits]
+
+    def _blocking(self) -> list[str]:
+        if self._history.is_only_server:
+            return []
+        return [name for name in self._regressions() if name not in self._replaced]
 
     def _regressions(self) -> list[str]:
         specs, deployed = self._served.as_read, self._served.deployed
