@@ -10,6 +10,7 @@ import pytest
 import trustme
 import yaml
 
+from hotplate.backends.kubernetes import manifests
 from tests.support.kubernetes import Namespace
 from tests.support.services import BUSYBOX_IMAGE, PYTHON_IMAGE, REGISTRY, needs
 from tests.support.shipping import ROOT, helm, install, own_image
@@ -69,6 +70,7 @@ def test_the_chart_serves_over_tls_within_a_quota_and_refuses_a_broken_release()
             "image": own_image(),
             "project": {"files": files},
             "secrets": ["db"],
+            "functionResources": {"requests": {"ephemeral-storage": "1Mi"}},
             "tls": {"secret": "tls", "adminSecret": "tls", "caKey": "ca.crt"},
             "settings": {
                 "python-image": PYTHON_IMAGE,
@@ -79,6 +81,14 @@ def test_the_chart_serves_over_tls_within_a_quota_and_refuses_a_broken_release()
         install(namespace, values)
         [pod, token] = eventually(lambda: call("f"))
         assert (token, {call("f")[0] for _ in range(10)}) == ("pw", {pod})
+        spec = namespace.get("pod", pod)["spec"]
+        requests = [
+            spec[kind][0]["resources"]["requests"] for kind in ("initContainers", "containers")
+        ]
+        assert [(each["cpu"], each["ephemeral-storage"]) for each in requests] == [
+            ("25m", "1Mi"),
+            ("25m", "1Mi"),
+        ]
         assert call("dedicated")[1] == "none"
         assert call("caller") == [["ca.crt"], [pod, token]]
         assert pod in namespace.kubectl("exec", "service/hotplate", "--", "hotplate", "ps")
@@ -172,6 +182,25 @@ def test_a_database_comes_from_its_secret_and_needs_no_project():
     assert sources["HOTPLATE_SECRET_KEYS"] == {"secretKeyRef": {"name": "keys", "key": "keys"}}
     assert "--trusted-proxy=10.0.0.0/8" in container["args"]
     assert not {"--stateless", "/project"} & {*container["args"]}
+
+
+def test_a_container_that_is_given_only_a_cpu_limit_still_requests_that_limit():
+    limited = {"spec": {"containers": [{"name": "function", "resources": {"limits": {"cpu": 1}}}]}}
+    assert list(manifests._least_cpu(manifests.sample_pod(), limited)["spec"]) == ["initContainers"]
+
+
+def test_the_service_monitor_verifies_the_admin_port_s_certificate():
+    metrics = {"serviceMonitor": True, "labels": {"release": 1}, "endpoint": {"interval": "5s"}}
+    objects = fission_objects(metrics=metrics, tls={"adminSecret": "tls", "caKey": "ca.crt"})
+    [monitor] = (each for each in objects if each["kind"] == "ServiceMonitor")
+    trust = {
+        "ca": {"secret": {"name": "tls", "key": "ca.crt"}},
+        "serverName": "own-admin.fission.svc",
+    }
+    assert monitor["metadata"]["labels"]["release"] == "1"
+    assert monitor["spec"]["endpoints"] == [
+        {"port": "admin", "scheme": "https", "interval": "5s", "tlsConfig": trust}
+    ]
 
 
 @pytest.mark.parametrize(
