@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import http.client
 import signal
 import socket
 import ssl
@@ -12,10 +13,12 @@ import trustme
 import uvloop
 from aiohttp import web
 
-from hotplate.web import tls
+from hotplate.aio.tasks import within
+from hotplate.web import idle, tls
 from hotplate.web.listener import Listener
 from hotplate.web.writer import LONGEST_LINGER
 from tests.support.server import Server
+from tests.support.takeover import get
 from tests.support.waiting import eventually
 from tests.web.test_connections import FILES
 
@@ -79,6 +82,28 @@ def test_tls_buffers_no_more_than_one_step_of_a_stream(pem, serve):
             return await asyncio.to_thread(exchange, listener.url, b"GET / HTTP/1.0\r\n\r\n")
 
     assert uvloop.run(ask()).endswith(b"\r\n\r\n65536")
+
+
+@pytest.mark.parametrize("run", [uvloop.run, asyncio.run], ids=["uvloop", "asyncio"])
+@pytest.mark.parametrize("serve", [Listener.serve, Listener.serve_calls])
+def test_a_drain_does_not_wait_for_an_idle_caller_to_end_its_tls(pem, serve, run, monkeypatch):
+    monkeypatch.setattr(idle, "DRAIN_GRACE", 0.01)
+    _AUTHORITY.configure_trust(context := ssl.create_default_context())
+
+    async def handler(request):
+        return web.Response(text="ok")
+
+    async def drain():
+        listener = Listener("127.0.0.1", 0, "--port", tls.server_context(pem, pem))
+        await serve(listener, handler, 30)
+        caller = http.client.HTTPSConnection(urlsplit(listener.url).netloc, context=context)
+        with contextlib.closing(caller):
+            assert await asyncio.to_thread(get, caller, "/") == (200, None, b"ok")
+            listener.stop_accepting()
+            assert await within(20, listener.until_quiet())  # TLS itself gives up after 30
+        await listener.close()
+
+    run(drain())
 
 
 def issue(path, name):

@@ -68,12 +68,23 @@ class _Server(Generic[C]):
 
     def release(self, transport: asyncio.Transport, *, is_unused: bool) -> None:
         """Lets go of an idle connection. `is_unused` if no part of a request has been read."""
-        is_plain = not (transport.is_closing() or transport.get_extra_info("sslcontext"))
-        if self.pass_on and is_unused and is_plain and not transport.get_write_buffer_size():
-            with contextlib.suppress(OSError):  # no descriptor is free
-                descriptor = os.dup(transport.get_extra_info("socket").fileno())
-                self.pass_on(socket.socket(fileno=descriptor))
+        if transport.is_closing():
+            return
+        with contextlib.suppress(OSError):  # no descriptor is free, or the caller has left
+            if transport.get_extra_info("sslcontext"):
+                # Or closing would wait half a minute for an answer from a caller that is not
+                # reading. What is still to be sent is not affected.
+                with _socket_of(transport) as connection:
+                    transport.close()
+                    connection.shutdown(socket.SHUT_RD)
+            elif self.pass_on and is_unused and not transport.get_write_buffer_size():
+                self.pass_on(_socket_of(transport))
         transport.close()
+
+
+def _socket_of(transport: asyncio.Transport) -> socket.socket:
+    """A copy, which outlasts the transport."""
+    return socket.socket(fileno=os.dup(transport.get_extra_info("socket").fileno()))
 
 
 class FunctionServer(_Server[ServerConnection]):
