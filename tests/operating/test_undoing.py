@@ -42,6 +42,7 @@ def test_a_whole_deploy_is_undone_and_then_the_one_before(server):
     deploy(server, "shop", "one", "ab")
     deploy(server, "shop", "two", "ab")
     deploy(server, "shop", "three", "abc")
+    assert server.cli("rollback").returncode == 2
     done = server.cli("rollback", "--deploy")
     assert (done.returncode, "c was new in that deploy" in done.err) == (0, True), done.err
     assert answers(server, "abc") == ["two", "two", 404]

@@ -77,10 +77,22 @@ def _known_files(client: Client, digests: Iterable[str], name: str | None) -> se
     return set()
 
 
+class _UnlessWhole(click.Argument):
+    """An argument that is required, except with --deploy."""
+
+    def process_value(self, ctx: click.Context, value: Any) -> Any:
+        try:
+            return super().process_value(ctx, value)
+        except click.MissingParameter:
+            if not ctx.params.get("is_whole"):
+                raise
+            return None
+
+
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", cls=_UnlessWhole)
 @click.argument("version", required=False)
-@click.option("--deploy", "is_whole", is_flag=True, help="Undo a whole deploy.")
+@click.option("--deploy", "is_whole", is_flag=True, is_eager=True, help="Undo a whole deploy.")
 @json_flag
 @server_flags
 def rollback(
@@ -94,10 +106,8 @@ def rollback(
         raise click.UsageError("--deploy takes no VERSION; repeat it to go further back")
     if is_whole:
         _follow(client, target("rollback", name=name), b"", as_json)
-    elif name:
-        _follow(client, target("deploys", name, "rollback", to=version), b"", as_json)
     else:
-        raise click.UsageError("give a function's NAME, or --deploy")
+        _follow(client, target("deploys", name or "", "rollback", to=version), b"", as_json)
 
 
 @click.command()
