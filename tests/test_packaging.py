@@ -19,6 +19,7 @@ EXTRAS = {
     "kubernetes": ("clients.kubernetes.login_plugins",),
     "porch": ("fronts.porch.", "guest.porch.", "cli.porch_commands", "runtimes.krm.session"),
     "openwhisk": ("fronts.openwhisk.",),
+    "postgres": ("store.postgres.",),
     "otel": ("telemetry.",),
 }
 

@@ -4,10 +4,14 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
+import psycopg
+
 from hotplate.store.deploys import DeployedProject, DeployStore
+from tests.operating.test_background import ended, later
 from tests.operating.test_deploys import zipped
 from tests.support.files import write_files
 from tests.support.marks import needs_node
+from tests.support.services import needs
 from tests.support.waiting import eventually
 
 CODE = "import os\ndef handler(request): return f\"{os.environ['TOKEN']} {request.text}\""
@@ -61,3 +65,25 @@ async def test_format_2_of_deploys_has_its_projects(tmp_path):
             shop,
             DeployedProject(is_legacy=True),
         ]
+
+
+async def test_format_3_of_deploys_has_its_restarts(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as database:
+        database.executescript((Path(__file__).parent / "format-3/deploys.sql").read_text())
+    async with DeployStore(tmp_path / "db") as store:
+        assert [each.number for each in await store.versions()] == [2, 1]
+        assert await store.restarts() == {"f": 1}
+
+
+@needs("postgres")
+def test_schema_1_of_the_database_opens_whole(database, serve):
+    with psycopg.connect(database) as connection:
+        connection.execute(Path(__file__).with_name("postgres-1.sql").read_bytes())
+    flags = "--database", database, "--keep-results", "36500d", "--keep-for", "36500d"
+    server = serve({"unused": ""}, *flags, path=None, env={"HOTPLATE_SECRET_KEYS": "a-key"})
+    [record] = server.api("calls")
+    job = server.request("/fn/_calls/bg18f69111f990cef6-8939489913ef920ea8fdb8985761e04e").json()
+    assert (job["call"], job["result"]["body"]) == (record["id"], "value done")
+    assert server.cli("rollback", "f").returncode == 0
+    assert server.call("f", b"now", headers={"X-API-Key": "a-key"}).text == "value now"
+    assert ended(server, later(server, "f", b"", X_API_Key="a-key"))["status"] == "succeeded"
