@@ -14,6 +14,8 @@ from hotplate.artifacts.targets import Kind, Target
 from hotplate.backends.containers.image_resolution import DefaultImages
 from hotplate.backends.plugin import Folders, backend_plugin, pins, private_paths
 from hotplate.backends.process.machine import MachineMemory
+from hotplate.backends.process.targets import build_target
+from hotplate.backends.process.tools import Tools
 from hotplate.engine.base_url import BaseUrl
 from hotplate.engine.core import Engine, EngineSettings
 from hotplate.engine.load_request import LoadOptions
@@ -95,7 +97,9 @@ def steps(
     supplier = folders.supplier(state.builds) if folders else None
     built = BuiltCode(state.builds, settings.limits, supplier, pins(state))
     in_containers = backend_plugin(settings.backend).runs_images
-    target_of = partial(_image_target, settings, engine) if in_containers else _host_target
+    target_of = partial(build_target, Tools(settings.variables))
+    if in_containers:
+        target_of = partial(_image_target, settings, engine)
     releases = Releases(state.releases)
     return Steps(engine, built, releases, key, settings.variables, in_containers, target_of)
 
@@ -104,10 +108,6 @@ def _image_target(settings: RunSettings, engine: Engine, environment: Environmen
     image = DefaultImages(settings.python_image, settings.node_image).of(environment)
     # Only a backend whose containers may run on another kind of machine says which.
     return Target.of_image(image, environment.pinned, getattr(engine.backend, "machine", None))
-
-
-def _host_target(environment: Environment) -> Target:
-    return Target.of_host(*filter(None, [environment.interpreter or environment.found_python]))
 
 
 def default_runtime(

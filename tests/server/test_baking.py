@@ -34,7 +34,9 @@ def baked(tmp_path_factory):
     files = project(build=BUILD, secrets={"TOKEN": {"from_env": "ONLY_ON_SERVERS"}})
     folder = write_files(tmp_path_factory.mktemp("baking") / "project", files)
     with Index() as index:
-        assert "f is built without its secrets" in bake(folder, index).err
+        said = bake(folder, index).err
+        assert "f is built without its secrets" in said
+        assert "is not used" not in said
         index.publish(2)
         index.env["ONLY_ON_SERVERS"] = "secret"
         yield folder, index

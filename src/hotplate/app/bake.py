@@ -116,6 +116,7 @@ async def _make(steps: Steps, specs: list[Function], skip_builds: Collection[str
 def _write(bake: Bake, specs: list[Function], used: dict[Artifact, Path]) -> list[Baked]:
     """What was baked for another backend or machine stays, for as long as its inputs do."""
     manifests = {each.digest for spec in specs for each in spec.all_dependencies()}
+    before = bake.index() or Index()
     entries: dict[tuple[str, str], Entry] = {}
     baked = []
     for artifact, tree in used.items():
@@ -128,7 +129,7 @@ def _write(bake: Bake, specs: list[Function], used: dict[Artifact, Path]) -> lis
     replaced = {(digest, target[:KEY_LENGTH]) for digest, target in entries}
     others = [
         each
-        for each in (bake.index() or Index()).entries
+        for each in before.entries
         if each.digest in digests and (each.digest, each.target[:KEY_LENGTH]) not in replaced
     ]
     if entries or bake.folder.exists():

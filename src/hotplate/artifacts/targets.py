@@ -36,7 +36,7 @@ class Target:
 
     @classmethod
     def of_host(cls, *interpreters: str) -> "Target":
-        description = " ".join([*interpreters, "on" if interpreters else "a process on", _host()])
+        description = f"{' and '.join(interpreters) or 'a process'} on {_host()}"
         return cls(_hash(description), description)
 
     @classmethod

@@ -71,7 +71,7 @@ class Steps:
     """The server's, for finding compilers and reaching registries."""
     in_containers: bool
     target_of: Callable[[Environment], Target] = lambda _: Target.of_host()
-    """Gives what a fitted environment's builds are for."""
+    """Gives what a fitted environment's builds are for. It may block."""
 
     def __post_init__(self) -> None:
         self._building: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -92,7 +92,8 @@ class Steps:
         builds, made, outputs = [], spec.code, list[Artifact]()
         for build in spec.builds:
             step = await self._fit_build(replace(spec, code=made), build)
-            outputs.append(self._output(spec, step, outputs[-1] if outputs else None))
+            earlier = outputs[-1] if outputs else None
+            outputs.append(await finish_in_thread(self._output, spec, step, earlier))
             builds.append(await finish_in_thread(self._with_this_machine, step))
             made = Code(step.revision, "")
         release = None
@@ -187,6 +188,7 @@ class Steps:
             (build.argv, build.packages_at, build.packages_within, build.handler),
             [each.digest for each in build.dependencies],
             sorted(step.env.items()),
+            (spec.environment.interpreter, spec.environment.python_version),
         )
         public = hashlib.sha256(ascii(inputs).encode()).hexdigest()[:24]
         private = ascii((public, earlier and earlier.digest, sorted(step.secrets.items())))

@@ -3,20 +3,18 @@
 import asyncio
 import logging
 import os
-import re
 import shutil
-import subprocess
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from functools import lru_cache, partial
+from functools import partial
 
 from hotplate.artifacts import installers
 from hotplate.artifacts.bundle import AGENT
 from hotplate.artifacts.dependency_sets import DependencySets
-from hotplate.artifacts.targets import Target
 from hotplate.artifacts.trees import FolderLock, make_folder
 from hotplate.backends.builds import Add, Builds, IndexUnreachableError, Write
 from hotplate.backends.process.instance import ProcessInstance
+from hotplate.backends.process.targets import set_target
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.zygote import can_drop_root
 from hotplate.backends.process.zygote_spec import FillSpec, ZygoteSpec
@@ -28,8 +26,6 @@ from hotplate.model.language import LANGUAGES, NODE, PYTHON
 _log = logging.getLogger(__name__)
 
 _WORK = "build"
-_NAMES_ITS_VERSION = re.compile(r"[a-z]+\d\.\d+[a-z]*")
-_ANSWERS_WITHIN = 60.0
 
 RunSandbox = Callable[[FillSpec], AbstractAsyncContextManager[ProcessInstance]]
 
@@ -81,14 +77,11 @@ class ProcessBuilds(Builds):
         """None for an optional set that has failed, so that only one start waits for it."""
         if dependencies in self._given_up:
             return None
-        exact = self._tools.platform_of(dependencies.runtime, environment)
-        if dependencies.runtime == NODE.name:
-            interpreter = await asyncio.to_thread(_node, self._tools.required_node(), exact)
-        else:
-            interpreter = _python(self._tools.python(environment), exact)
+        former = self._tools.platform_of(dependencies.runtime, environment)
+        target = await asyncio.to_thread(set_target, self._tools, dependencies.runtime, environment)
         install = partial(self._install, dependencies, environment)
         try:
-            return await self.acquire(dependencies, Target.of_host(interpreter), install, exact)
+            return await self.acquire(dependencies, target, install, former)
         except CallError as error:
             has_run = error.reason is Reason.LOAD_FAILED or isinstance(error, IndexUnreachableError)
             if not (dependencies.is_optional and has_run):
@@ -135,21 +128,3 @@ class ProcessBuilds(Builds):
         if dependencies.runtime == PYTHON.name:
             uv = await spec.add("uv", installers.own_uv())
         spec.program = installers.command(dependencies, inputs, inside, uv, spec.python)
-
-
-def _python(program: str, exact: str) -> str:
-    """Its path counts, since a set's programs name it. `exact` stands for this very file."""
-    real = os.path.realpath(program)
-    return real if _NAMES_ITS_VERSION.fullmatch(os.path.basename(real)) else f"{real} ({exact})"
-
-
-@lru_cache(maxsize=8)
-def _node(program: str, exact: str) -> str:
-    """Native modules are built for a major version."""
-    try:
-        argv = [program, "--version"]
-        said = subprocess.run(argv, capture_output=True, cwd="/", env={}, timeout=_ANSWERS_WITHIN)
-    except (OSError, subprocess.TimeoutExpired):
-        return f"{program} ({exact})"
-    major = re.match(rb"v(\d+)\.", said.stdout)
-    return f"Node.js {int(major[1])}" if major else f"{program} ({exact})"
