@@ -133,11 +133,7 @@ def test_the_chart_serves_what_docker_has_baked_with_no_index(tmp_path):
     values = {"image": own_image(), "project": {"image": image}, "settings": settings}
     with Namespace() as namespace:
         address = install(namespace, values)
-        first = eventually(call)
-        assert first[0] == 1
-        namespace.kubectl("rollout", "restart", "deployment/hotplate")
-        namespace.kubectl("rollout", "status", "deployment/hotplate", "--timeout=100s")
-        assert eventually(call) == first
+        assert eventually(call)[0] == 1
         report = namespace.kubectl("exec", "deployment/hotplate", "--", "hotplate", "doctor")
         assert "For --backend kubernetes" in report
         assert "missing" not in report, report

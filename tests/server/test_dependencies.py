@@ -116,7 +116,7 @@ def test_a_failed_build_names_the_cause_and_stops_no_other_function(server):
     ]
 
 
-def test_a_set_survives_a_restart_and_goes_once_it_is_unused(serve):
+def test_a_set_survives_a_restart_and_an_edit_that_is_undone(serve):
     files = IN_WHEELS | {"requirements.txt": requiring(1), "f.py": HANDLER}
     with serve(files, env=OFFLINE) as first:
         assert first.call("f").text == "1"
@@ -126,7 +126,10 @@ def test_a_set_survives_a_restart_and_goes_once_it_is_unused(serve):
     write_files(server.project, {"requirements.txt": requiring(2)})
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: server.call("f").json() == 2)
-    eventually(lambda: len(sets(server)) == 1 and sets(server) != [old])
+    write_files(server.project, {"requirements.txt": requiring(1)})
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: server.call("f").json() == 1)
+    assert old in sets(server)
     assert [each["outcome"] for each in builds(server)] == ["ok", "ok"], "a build was tried again"
 
 

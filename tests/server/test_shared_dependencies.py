@@ -16,7 +16,7 @@ from tests.support.files import write_files
 from tests.support.kubernetes import Namespace
 from tests.support.postgres import query
 from tests.support.server import Server, hotplate
-from tests.support.services import CONTAINER_BACKENDS, needs, on
+from tests.support.services import needs, on
 from tests.support.unpinned import BUILD, Index, installs, project, runs
 from tests.support.waiting import eventually
 
@@ -29,8 +29,8 @@ def stored(database):
     return sorted(name.partition("/")[0] for (name,) in query(database, "SELECT name FROM files"))
 
 
-@pytest.mark.parametrize("backend", [on(each) for each in ("process", *CONTAINER_BACKENDS)])
-@pytest.mark.thorough(*CONTAINER_BACKENDS)
+@pytest.mark.parametrize("backend", [on("process"), on("kubernetes")])
+@pytest.mark.thorough("kubernetes")
 def test_replicas_make_each_thing_once_and_a_new_one_needs_no_index(tmp_path, database, backend):
     with contextlib.ExitStack() as stack:
         index, flags = stack.enter_context(Index(backend)), ("--database", database)

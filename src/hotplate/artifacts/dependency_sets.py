@@ -2,8 +2,9 @@
 
 import contextlib
 import fcntl
+import os
 import shutil
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from hotplate.artifacts.trees import FolderLock, remove_tree
 from hotplate.model.function import Dependencies
 
 _SHARED, _EXCLUSIVE = (how | fcntl.LOCK_NB for how in (fcntl.LOCK_SH, fcntl.LOCK_EX))
+_SPARE = 4
+"""How many sets to keep that nothing uses, for a return to the served folder's last release."""
 _BAKES = 3
 """Each fresh bake of a manifest is a set of its own. One that is needed is unpacked again."""
 
@@ -60,26 +63,38 @@ class DependencySets:
             self.supplier.place(moved, artifact.name)
 
     def prune(self, keep: Collection[Dependencies]) -> None:
-        """Removes the sets that neither `keep` nor a kept version of a deployed function names."""
+        """Removes all but a few of the sets that neither `keep` nor a kept version names."""
         try:
-            wanted = {each.digest for each in keep} | (
-                self._pins.digests() if self._pins else set()
-            )
-            newest_first = sorted(self._folder.glob("*"), key=_made_at, reverse=True)
+            pinned = self._pins.digests() if self._pins else set()
         except OSError:
             return
-        bakes: Counter[str] = Counter()
-        for path in newest_first:
-            digest, is_from_a_bake = path.name.partition("-")[0], is_baked(path.name)
-            bakes[digest] += is_from_a_bake
-            if path.suffix or digest not in wanted or (is_from_a_bake and bakes[digest] > _BAKES):
-                # The lock is refused for a set that is in use.
-                with contextlib.suppress(OSError), FolderLock(path, _EXCLUSIVE):
-                    remove_tree(path.rename(path.with_suffix(".old")))
+        wanted = pinned | {each.digest for each in keep}
+        spare: list[Path] = []
+        baked: defaultdict[str, list[Path]] = defaultdict(list)
+        for path in self._folder.glob("*"):
+            if path.suffix:
+                _remove(path)
+            elif (digest := path.name.partition("-")[0]) not in wanted:
+                spare.append(path)
+            else:
+                _note_wanted(path)
+                baked[digest] += [path] * is_baked(path.name)
+        with contextlib.suppress(OSError):  # another process is pruning
+            extra = sorted(spare, key=os.path.getctime)[:-_SPARE]
+            for paths in baked.values():
+                extra += sorted(paths, key=os.path.getmtime)[:-_BAKES]
+            for path in extra:
+                _remove(path)
 
 
-def _made_at(path: Path) -> float:
-    try:
-        return path.stat().st_mtime
-    except OSError:  # it is being removed
-        return 0.0
+def _remove(path: Path) -> None:
+    # The lock is refused for a set that is in use.
+    with contextlib.suppress(OSError), FolderLock(path, _EXCLUSIVE):
+        remove_tree(path.rename(path.with_suffix(".old")))
+
+
+def _note_wanted(path: Path) -> None:
+    """Moves its ctime alone, since its mtime says when it was built."""
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
