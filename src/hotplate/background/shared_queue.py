@@ -100,8 +100,8 @@ class SharedQueue(BaseQueue):
 
     def _check_backlog(self, job: Job, totals: Totals) -> None:
         backlog = Backlog(self.settings)
-        for each in totals:
-            backlog.count(*each)
+        for function, (count, size) in totals.items():
+            backlog.count(function, count, size)
         if refusal := backlog.refusal(job):
             raise refusal
 

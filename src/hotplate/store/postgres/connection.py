@@ -4,6 +4,7 @@ It keeps nothing in its session, so it also works through a pooler in transactio
 """
 
 import contextlib
+import itertools
 import math
 import os
 import socket
@@ -42,7 +43,8 @@ class Connection:
 
     def __init__(self, address: Address, idle_timeout: int = _IDLE_TIMEOUT) -> None:
         self.address = address
-        self._begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{idle_timeout}s'"
+        self._idle_timeout = idle_timeout
+        self._begin = f"BEGIN; {_idle_limit(idle_timeout)}"
         if not address.names_schema:
             self._begin += f"; SET LOCAL search_path = {SCHEMA}"
         self._open: _Watched | None = None
@@ -74,8 +76,11 @@ class Connection:
     def execute(
         self, query: str, values: Sequence[Any] = (), /, *, timeout: float = TIMEOUT
     ) -> psycopg.Cursor[Any]:
-        """Each `?` in the query takes one of the values."""
-        timeout += sum(len(each) for each in values if isinstance(each, bytes)) / _SLOWEST_RATE
+        """Each `?` in the query takes one of the values. `?b` sends a list in binary."""
+        if sending := _size_of(values) // _SLOWEST_RATE:
+            # PostgreSQL counts the time that a statement takes to arrive as idle.
+            self.execute(_idle_limit(self._idle_timeout + sending))
+            timeout += sending
         with self.cursor(timeout) as cursor:
             if not values:  # which lets the query be several statements
                 return cursor.execute(query.encode())
@@ -114,8 +119,20 @@ class Connection:
             raise DatabaseError(str(self.address), cause, is_away=True) from None
 
 
+def _idle_limit(seconds: int) -> str:
+    return f"SET LOCAL idle_in_transaction_session_timeout = '{seconds}s'"
+
+
+def _size_of(values: Iterable[object]) -> int:
+    """The bytes among some values, and in those that are lists."""
+    flat = itertools.chain.from_iterable(
+        each if isinstance(each, list) else [each] for each in values
+    )
+    return sum(len(each) for each in flat if isinstance(each, bytes))
+
+
 def _with_placeholders(query: str) -> bytes:
-    return query.replace("%", "%%").replace("?", "%s").encode()
+    return query.replace("%", "%%").replace("?b", "%b").replace("?", "%s").encode()
 
 
 class _Watched:

@@ -6,12 +6,14 @@ a server that has stalled past its lease cannot decide one.
 
 import time
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import msgpack
 from msgspec.structs import astuple
 
 from hotplate.model.background import Job, JobRequest, JobResult
+from hotplate.model.errors import CallError
+from hotplate.model.units import KIB
 from hotplate.store.jobs import (
     COLUMNS,
     LONGEST_HEAD,
@@ -20,78 +22,25 @@ from hotplate.store.jobs import (
     encode_result,
     without_long_body,
 )
+from hotplate.store.postgres import job_statements as statements
 from hotplate.store.postgres import job_trimming
 from hotplate.store.postgres.connection import Connection
-from hotplate.store.postgres.notifications import notify
 from hotplate.store.postgres.shared import SharedState
 from hotplate.store.postgres.store import SharedStore
 from hotplate.store.sqlite import Sql
 
-Totals = list[tuple[str, int, int]]
-"""For each function with unfinished jobs: its name, their number and their size."""
+Totals = Mapping[str, tuple[int, int]]
+"""By function, the number and the size of its unfinished jobs."""
 
 _LONGEST_READ = 120.0
-_TOTALS = (
-    "SELECT function, sum(count)::bigint, sum(size)::bigint FROM job_totals"
-    " GROUP BY function HAVING sum(count) > 0"
-)
-_ADD = f"""
-    WITH job AS (
-        INSERT INTO jobs ({COLUMNS}, idempotency_key, fingerprint)
-        VALUES ({"?, " * len(Job.__struct_fields__)} ?, ?)
-        ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING RETURNING id
-    )
-    INSERT INTO requests SELECT id, ? FROM job RETURNING {notify("queued")}::text
-"""
-_CLAIM = f"""
-    UPDATE jobs SET status = 'running', epoch = epoch + 1, lease = now() + ? * interval '1s'
-    WHERE id = ANY(ARRAY(
-        SELECT next.id FROM unnest(?::text[], ?::integer[]) AS wanted (name, count), LATERAL (
-            SELECT id FROM jobs
-            WHERE status = 'queued' AND function = wanted.name AND due <= ? AND id != ALL(?)
-            ORDER BY due LIMIT wanted.count FOR UPDATE SKIP LOCKED
-        ) AS next
-    )) RETURNING epoch, {COLUMNS}
-"""
-_SETTLE = """
-    WITH job AS (
-        UPDATE jobs SET due = ?, status = ?, attempts = ?, ended = ?, call = ?, reason = ?,
-            cause = ?, epoch = epoch + 1, lease = NULL
-        WHERE id = ? AND epoch = ? RETURNING id, status
-    ), request AS (
-        DELETE FROM requests USING job WHERE requests.id = job.id AND job.status = 'succeeded'
-    ), result AS ({result})
-    SELECT id FROM job
-"""
-_PUT_RESULT = (
-    "INSERT INTO results SELECT id, ? FROM job"
-    " ON CONFLICT (id) DO UPDATE SET result = excluded.result"
-)
-_DROP_RESULT = "DELETE FROM results USING job WHERE results.id = job.id"
-_CANCEL = f"""
-    WITH job AS (
-        UPDATE jobs SET status = 'cancelled', ended = ?, epoch = epoch + 1, lease = NULL
-        WHERE id = ? AND status NOT IN ('succeeded', 'cancelled') RETURNING *
-    ), request AS (DELETE FROM requests USING job WHERE requests.id = job.id),
-    result AS ({_DROP_RESULT})
-    SELECT {notify("cancelled")}::text, {COLUMNS} FROM job
-"""
-_SEND_AGAIN = f"""
-    WITH job AS (
-        UPDATE jobs SET status = 'queued', attempts = 0, due = ?, ended = NULL
-        WHERE id = ? AND status = 'dead' RETURNING *
-    ), result AS ({_DROP_RESULT})
-    SELECT {notify("queued")}::text, {COLUMNS} FROM job
-"""
-_CLAIMED = "(id, epoch) IN (SELECT * FROM unnest(?::text[], ?::bigint[]))"
-_REQUEUE = f"""
-    WITH job AS (
-        UPDATE jobs SET status = 'queued', lease = NULL WHERE id = ANY(ARRAY(
-            SELECT id FROM jobs WHERE status = 'running' AND {{which}} FOR UPDATE SKIP LOCKED
-        )) RETURNING id
-    )
-    SELECT id, {notify("queued")}::text FROM job
-"""
+_LARGEST_IN_A_SET = 256 * KIB
+
+
+class _New(NamedTuple):
+    job: Job
+    request: bytes
+    once: Idempotency | None
+    check: Callable[[Totals], None]
 
 
 class SharedJobStore(SharedStore, JobStore):
@@ -108,21 +57,11 @@ class SharedJobStore(SharedStore, JobStore):
         once: Idempotency | None,
         check: Callable[[Totals], None] = lambda _: None,
     ) -> tuple[Job, str] | None:
-        """`check` may raise, to refuse a new job. It runs on the store's thread."""
-
-        def write(sql: Sql) -> tuple[Job, str] | Exception | None:
-            if once and (earlier := self._earlier(sql, job, once)):
-                return earlier
-            try:
-                check(sql.execute(_TOTALS).fetchall())
-            except Exception as refusal:
-                return refusal  # which then undoes no other work in the same transaction
-            keyed = (once.key, once.fingerprint) if once else (None, None)
-            is_new = sql.execute(_ADD, [*astuple(job), *keyed, msgpack.encode(request)]).rowcount
-            return None if is_new or not once else self._earlier(sql, job, once)
-
-        outcome = await self._group_commit(write)
-        assert not isinstance(outcome, Exception)  # `_group_commit` has raised it
+        """`check` may raise `CallError`, to refuse a new job. It runs on the store's thread."""
+        new = _New(job, msgpack.encode(request), once, check)
+        outcome = await self._in_set(self._add_all, new, is_apart=job.size > _LARGEST_IN_A_SET)
+        if isinstance(outcome, CallError):
+            raise outcome
         return outcome
 
     async def next_due(self) -> dict[str, tuple[float, bool]]:
@@ -131,7 +70,7 @@ class SharedJobStore(SharedStore, JobStore):
             SELECT function, due,
                 EXISTS (SELECT FROM servers WHERE totals.function = ANY(functions))
                 OR EXISTS (SELECT FROM versions WHERE function = totals.function AND is_current)
-            FROM ({_TOTALS}) AS totals, LATERAL (
+            FROM ({statements.TOTALS}) AS totals, LATERAL (
                 SELECT due FROM jobs WHERE status = 'queued' AND function = totals.function
                 ORDER BY due LIMIT 1
             ) AS next
@@ -144,19 +83,17 @@ class SharedJobStore(SharedStore, JobStore):
     ) -> list[tuple[Job, int]]:
         """Claims up to a count of each function's due jobs, and returns them with their epochs."""
         values = self.replicas.lease, list(counts), list(counts.values()), due_by, list(but)
-        rows = await self._group_commit(lambda sql: sql.execute(_CLAIM, values).fetchall())
+        rows = await self._group_commit(
+            lambda sql: sql.execute(statements.CLAIM, values).fetchall()
+        )
         return sorted(((self._job(row[1:]), row[0]) for row in rows), key=lambda e: e[0].due)
 
     async def settle(self, job: Job, result: JobResult | None, epoch: int) -> bool:
         """Stores an attempt's outcome, unless the job has been cancelled or claimed again."""
-        row = job.due, job.status, job.attempts, job.ended, job.call, job.reason, job.cause, job.id
-        query = _SETTLE.format(result=_PUT_RESULT if result else _DROP_RESULT)
-
-        def write(sql: Sql) -> bool:
-            values = [*row, epoch, encode_result(result)] if result else [*row, epoch]
-            return bool(sql.execute(query, values).rowcount)
-
-        return await self._group_commit(write)
+        data = encode_result(result) if result else None
+        row = job.due, job.status, job.attempts, job.ended, job.call, job.reason, job.cause, data
+        is_large = len(data or b"") > _LARGEST_IN_A_SET
+        return await self._in_set(_settle_all, (job.id, epoch, *row), is_apart=is_large)
 
     async def renew(self, epochs: Mapping[str, int]) -> set[str]:
         """Renews the leases of claims, and returns the jobs whose claims no longer stand."""
@@ -165,16 +102,18 @@ class SharedJobStore(SharedStore, JobStore):
         query = f"""
             WITH renewed AS (
                 UPDATE jobs SET status = 'running', lease = now() + ? * interval '1s'
-                WHERE id = ANY(ARRAY(SELECT id FROM jobs WHERE {_CLAIMED} FOR UPDATE SKIP LOCKED))
+                WHERE id = ANY(ARRAY(
+                    SELECT id FROM jobs WHERE {statements.CLAIMED} FOR UPDATE SKIP LOCKED
+                ))
             )
-            SELECT id FROM jobs WHERE {_CLAIMED}
+            SELECT id FROM jobs WHERE {statements.CLAIMED}
         """
         values = self.replicas.lease, *claimed, *claimed
         standing = await self.replicas.transact(lambda sql: sql.execute(query, values).fetchall())
         return epochs.keys() - {job_id for (job_id,) in standing}
 
     async def release(self, epochs: Mapping[str, int]) -> None:
-        await self._requeue(_CLAIMED, list(epochs), list(epochs.values()))
+        await self._requeue(statements.CLAIMED, list(epochs), list(epochs.values()))
 
     async def release_expired(self) -> int:
         """Queues the jobs whose leases have run out, and says how many they were."""
@@ -182,12 +121,12 @@ class SharedJobStore(SharedStore, JobStore):
 
     async def cancel(self, job_id: str) -> Job | None:
         """None if the job is missing, or has succeeded or been cancelled."""
-        row = await self._row(_CANCEL, time.time(), job_id)
+        row = await self._row(statements.CANCEL, time.time(), job_id)
         return self._job(row[1:]) if row else None
 
     async def send_again(self, job_id: str) -> Job | None:
         """None unless the job is a dead letter."""
-        row = await self._row(_SEND_AGAIN, time.time(), job_id)
+        row = await self._row(statements.SEND_AGAIN, time.time(), job_id)
         return self._job(row[1:]) if row else None
 
     async def latest(
@@ -222,7 +161,33 @@ class SharedJobStore(SharedStore, JobStore):
         )
         await self._group_commit(lambda sql: sql.execute(query, [function, self.replicas.id]))
 
-    def _earlier(self, sql: Sql, job: Job, once: Idempotency) -> tuple[Job, str] | None:
+    def _add_all(self, sql: Sql, all_new: list[_New]) -> list[tuple[Job, str] | CallError | None]:
+        totals = {
+            function: (count, size) for function, count, size in sql.execute(statements.TOTALS)
+        }
+        outcomes: dict[str, tuple[Job, str] | CallError | None] = {}
+        rows = []
+        for job, request, once, check in all_new:
+            try:
+                if not (earlier := self._earlier(sql, job, once)):
+                    check(totals)
+                    count, size = totals.get(job.function, (0, 0))
+                    totals[job.function] = count + 1, size + job.size
+                    keyed = (once.key, once.fingerprint) if once else (None, None)
+                    rows.append((*astuple(job), *keyed, request))
+                outcomes[job.id] = earlier
+            except CallError as refusal:
+                outcomes[job.id] = refusal
+        added = {row[0] for row in sql.execute(statements.ADD, _columns(rows))} if rows else set()
+        # One that was not added has lost a race for its key, or repeats one that was.
+        return [
+            None if job.id in added else self._earlier(sql, job, once) or outcomes[job.id]
+            for job, _, once, _ in all_new
+        ]
+
+    def _earlier(self, sql: Sql, job: Job, once: Idempotency | None) -> tuple[Job, str] | None:
+        if once is None:
+            return None
         if once.scheduled is not None:
             # The earlier job may have expired, and its key with it.
             query = "SELECT 1 FROM schedules WHERE function = ? AND last >= ?"
@@ -231,7 +196,7 @@ class SharedJobStore(SharedStore, JobStore):
         return self._by_key(sql, once.key)
 
     async def _requeue(self, which: str, *values: object) -> int:
-        query = _REQUEUE.format(which=which)
+        query = statements.REQUEUE.format(which=which)
         return await self.replicas.transact(lambda sql: int(sql.execute(query, values).rowcount))
 
     async def _large_row(self, query: str, job_id: str) -> Any:
@@ -251,3 +216,12 @@ class SharedJobStore(SharedStore, JobStore):
         if length > len(start):
             start, _ = sql.execute(query, [length, job_id]).fetchone() or row
         return start, 0
+
+
+def _settle_all(sql: Sql, rows: list[tuple[Any, ...]]) -> list[bool]:
+    settled = set(sql.execute(statements.SETTLE, _columns(rows)))
+    return [row[:2] in settled for row in rows]
+
+
+def _columns(rows: list[tuple[Any, ...]]) -> list[list[Any]]:
+    return list(map(list, zip(*rows, strict=True)))
