@@ -59,6 +59,8 @@ def test_a_backup_of_deploys_db_works_whatever_was_done_while_it_was_away(tmp_pa
         # The warning says to delete those, so the one that now serves must not be among them.
         assert len(list(state.glob("uploads/*.unlisted"))) == 1
         assert "error" in send(server, scheduled, "?entry=absent.py")
+    for number in range(4):  # later sets, which are the spare ones that a server keeps
+        packages.with_name(f"{number}-platform").mkdir()
     with Server(tmp_path, NOTHING, path=None) as server:
         assert server.ask("DELETE", "deploys/b").status == 200
     assert (schedules(), packages.exists()) == (fired, True)
