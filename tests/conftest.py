@@ -7,7 +7,6 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import services
 from tests.support.gate import Gate
-from tests.support.postgres import new_database
 from tests.support.server import Server
 from tests.support.stores import STORES, flags_for
 
@@ -79,7 +78,7 @@ def gate():
 @pytest.fixture
 def database():
     """The URL of an empty PostgreSQL database, for a test that is marked `needs("postgres")`."""
-    with new_database() as url:
+    with flags_for("postgres") as (_, url):
         yield url
 
 

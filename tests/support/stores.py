@@ -4,7 +4,6 @@ import contextlib
 
 import pytest
 
-from tests.support.postgres import new_database
 from tests.support.services import needs
 
 STORES = ["sqlite", pytest.param("postgres", marks=needs("postgres"))]
@@ -17,5 +16,8 @@ def flags_for(store):
     if store == "sqlite":
         yield ()
         return
+    # Only now, since the matrix and the emulated host run without psycopg.
+    from tests.support.postgres import new_database
+
     with new_database() as url:
         yield "--database", url

@@ -22,7 +22,7 @@ _PACKAGES = """
     grep iproute2 kmod libc-bin libpam-modules libpam-systemd libstdc++6 mount netbase
     openssh-server procps python3 sed systemd systemd-sysv tar util-linux
 """
-_TEST_LIBRARIES = ("hypothesis", "psycopg[binary]", "pytest", "pytest-asyncio", "pytest-timeout")
+_TEST_LIBRARIES = ("hypothesis", "pytest", "pytest-asyncio", "pytest-timeout")
 _SITE = f"{VENV[1:]}/lib/python3.11/site-packages"
 
 # What the packages' installation scripts would have written, and the guest's own settings.
