@@ -37,6 +37,8 @@ def test_the_usual_spellings_name_the_same_database(text):
     [
         "mysql://me:hunter2@db/shop",
         "db/hunter2",
+        "postgresql://me:hunter2/shop",
+        "postgresql://me@db/shop&password=hunter2",
         "postgresql://me:a@hunter2@db/shop",
         "postgresql://me:hunter2/a@db/shop",
         "postgresql://me:hunter2%@db/shop",

@@ -158,6 +158,8 @@ class Application:
             succession.hold_state_folder()
             if settings.database:
                 await self._open_database()
+            else:
+                context.state.use_no_database()
             store = self._record_store()
             self._observe(await stack.enter_async_context(store))
             try:
@@ -230,7 +232,7 @@ class Application:
         settings, state = context.settings, context.state
         opening = open_shared_state(settings.database, settings.database_lease, state.own_key())
         context.shared = await context.stack.enter_async_context(opening)
-        state.shared_key = context.shared.key
+        state.use_database(context.shared.identity, context.shared.key)
         await finish_in_thread(warn_of_unmoved_state, state, context.shared.address)
 
     def _record_store(self) -> RecordStore:

@@ -6,6 +6,7 @@ import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from hotplate.aio.pacing import in_steps
@@ -24,7 +25,19 @@ log = logging.getLogger(__name__)
 _LONGEST_SLEEP = 15.0
 """Sleeps are short, because the wall clock may be set or the machine suspended."""
 _RETRY_AFTER = 1.0
+_ASK_EVERY = 0.1
 _DISK_BACKOFF = Backoff(_RETRY_AFTER, 5.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Sharing:
+    """How a server fires the schedules that others fire too."""
+
+    late_by: float
+    since: float
+    """A missed time after `since` gets a call of its own, if that is at most `late_by` late."""
+    is_current: Callable[[], bool]
+    """Whether this server is sure that its functions are the installation's."""
 
 
 class Cron:
@@ -35,15 +48,10 @@ class Cron:
         queue: BaseQueue,
         store: JobStore,
         is_incomplete: Callable[[], bool],
-        late_by: float = 0.0,
-        since: float = -math.inf,
+        sharing: Sharing | None = None,
     ) -> None:
-        """While `is_incomplete`, functions may be missing for now, so no schedule is deleted.
-
-        A missed time after `since` gets a call of its own, if that is at most `late_by` late.
-        """
-        self._late_by, self._since = late_by, since
-        self._is_incomplete = is_incomplete
+        """While `is_incomplete`, functions may be missing for now, so no schedule is deleted."""
+        self._is_incomplete, self._sharing = is_incomplete, sharing
         self._queue = queue
         self._store = store
         self._schedules: dict[str, Schedule] = {}
@@ -85,6 +93,9 @@ class Cron:
 
     async def _tick(self) -> float:
         """Fires the schedules that are due, and returns how long to sleep."""
+        if self._sharing and not self._sharing.is_current():
+            await asyncio.sleep(_ASK_EVERY)
+            return 0.0
         if self._changed.is_set():
             self._changed.clear()
             await self._plan()
@@ -102,7 +113,8 @@ class Cron:
 
     def _moment(self, schedule: Schedule, due: float, now: float) -> float:
         """The time to fire for, which also stands for those between `due` and it."""
-        return max(schedule.latest(max(now - self._late_by, self._since)) or due, due)
+        through = max(now - self._sharing.late_by, self._sharing.since) if self._sharing else now
+        return max(schedule.latest(through) or due, due)
 
     async def _fire(self, name: str, schedule: Schedule, moment: float) -> bool:
         stamp = datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

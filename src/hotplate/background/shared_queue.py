@@ -20,7 +20,7 @@ from hotplate.background.fair_queue import share_of
 from hotplate.model.background import Job, JobRequest, JobStatus
 from hotplate.store.failures import DatabaseError
 from hotplate.store.jobs import Idempotency
-from hotplate.store.postgres.jobs import SharedJobStore, Totals
+from hotplate.store.postgres.jobs import SharedJobStore, Totals, Waiting
 from hotplate.store.postgres.store import CLOSE_WITHIN
 
 log = logging.getLogger(__name__)
@@ -48,6 +48,8 @@ class SharedQueue(BaseQueue):
         self._last_claimed: dict[str, float] = {}
         self._may_claim = self._replicas.notifications.event("queued")
         self._should_renew = self._replicas.notifications.event("cancelled")
+        self._failing: set[str] = set()
+        """Of the functions with queued jobs, those that cannot start on this server."""
         self._claiming = Tasks()
         self._number = secrets.randbits(_SERVER_BITS)
 
@@ -73,7 +75,8 @@ class SharedQueue(BaseQueue):
                 await within(CLOSE_WITHIN, self.store.release(claimed))
 
     def functions_changed(self) -> None:
-        self._replicas.set_functions([each.name for each in self.engine.functions()])
+        working = (each.name for each in self.engine.functions() if not each.defect)
+        self._replicas.set_functions([name for name in working if name not in self._failing])
         self._may_claim.set()
 
     def pages_of_jobs(
@@ -134,6 +137,9 @@ class SharedQueue(BaseQueue):
             return math.inf
         next_due, now = await self.store.next_due(), time.time()
         self._last_claimed = {name: self._last_claimed.get(name, 0.0) for name in next_due}
+        if (failing := set(filter(self.engine.status.failure, next_due))) != self._failing:
+            self._failing = failing
+            self.functions_changed()
         counts = self._counts(next_due, now)
         claimed = await self.store.claim(counts, now, self._claimed) if counts else []
         for job, epoch in claimed:
@@ -144,24 +150,25 @@ class SharedQueue(BaseQueue):
         self._begin_attempts()
         if claimed:
             return 0.0
-        soonest = min((due for due, _ in next_due.values() if due > now), default=math.inf)
+        soonest = min((each.due for each in next_due.values() if each.due > now), default=math.inf)
         return max(soonest - time.time(), _SHORTEST_PAUSE)
 
-    def _counts(self, next_due: dict[str, tuple[float, bool]], now: float) -> dict[str, int]:
+    def _counts(self, next_due: dict[str, Waiting], now: float) -> dict[str, int]:
         """Divides this server's room among the functions that have due jobs, which take turns."""
         held = Counter(each.job.function for each in self._claimed.values())
         rooms = {
             name: room
             for name in sorted(next_due, key=self._last_claimed.__getitem__)
             if not self._fair_queue.would_wait(name)
-            if (room := self._share(name, now, *next_due[name]) - held[name]) > 0
+            if (room := self._share(name, now, next_due[name]) - held[name]) > 0
         }
         total = self._fair_queue.room
         each = max(total // max(len(rooms), 1), 1)
         return {name: min(rooms[name], each) for name in list(rooms)[:total]}
 
-    def _share(self, name: str, now: float, due: float, is_known: bool) -> int:
-        if due > now:
+    def _share(self, name: str, now: float, waiting: Waiting) -> int:
+        due, is_known, runs_elsewhere = waiting
+        if due > now or (runs_elsewhere and name in self._failing):
             return 0
         if function := self.engine.function(name):
             # Servers that share sandboxes also share the slots that background calls may take.

@@ -72,6 +72,8 @@ def backup(
 def restore(file: IO[bytes], state_dir: Path | None, database: str | None, replace: bool) -> None:
     """Put a backup into a state folder or a database. With - it is read from stdin."""
     _end_cleanly_on_sigterm()
+    if _is_typed("state_dir") and not _is_typed("database"):
+        database = None
     if not (state_dir or database):
         state_dir = default_state_folder(Path())
     warnings = restoring.restore(file, state_dir, database or "", replace=replace)

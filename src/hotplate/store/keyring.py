@@ -16,6 +16,7 @@ CIPHER = "scrypt-aes-256-gcm"
 """Names the whole format, with scrypt's cost: base64 of the salt, the nonce and the ciphertext."""
 
 _SALT, _NONCE = 16, 12
+_SHORTEST_SAFE_KEY = 16
 
 
 class Keyring:
@@ -28,6 +29,10 @@ class Keyring:
 
     def __bool__(self) -> bool:
         return bool(self._keys)
+
+    @property
+    def is_weak(self) -> bool:
+        return bool(self._keys) and len(self._keys[0]) < _SHORTEST_SAFE_KEY
 
     def encrypt(self, name: str, value: str) -> str:
         nonce = os.urandom(_NONCE)

@@ -66,6 +66,9 @@ class SecretStore(Store):
     async def __aenter__(self) -> Self:
         await super().__aenter__()
         await self.refresh()
+        if self.keyring.is_weak:
+            advice = "white space separates keys, so a passphrase counts as several"
+            log.warning("the first key in %s is short enough to guess; %s", SECRET_KEYS, advice)
         if self.keyring and (count := sum(not each.is_encrypted for each in self.stored.values())):
             log.warning(
                 "stored secrets not yet encrypted: %d; run `hotplate secret encrypt`", count
@@ -102,6 +105,8 @@ class SecretStore(Store):
     async def set(self, name: str, value: str) -> None:
         if self.keyring:
             value = await self._run(self.keyring.encrypt, name, value)
+        elif name in self.stored and self.stored[name].is_encrypted:
+            log.warning("the secret %s is no longer encrypted, as %s is not set", name, SECRET_KEYS)
         await self._change(
             "INSERT INTO secrets VALUES (?, ?, ?, ?) ON CONFLICT (name) DO UPDATE"
             " SET time = excluded.time, value = excluded.value, cipher = excluded.cipher",

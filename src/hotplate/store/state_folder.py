@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -26,7 +27,7 @@ _ALSO_OURS = (
     "pins.json",
     *(name + ending for name in _DATABASES for ending in ("", "-wal", "-shm")),
     *("dependency-sets", "image-cache", "openwhisk-key", "uploads", "learned", "preloads.json"),
-    *("builds", "releases", "volumes", "upload-cache", "served.json", SET_ASIDE),
+    *("builds", "releases", "volumes", "upload-cache", "release-cache", "served.json", SET_ASIDE),
     "backup.partial",
 )
 
@@ -52,6 +53,8 @@ class StateFolder:
         self.documents = path / "openwhisk.db"
         self.backup_work = path / "backup.partial"
         self.upload_cache = path / "upload-cache"
+        self.release_cache = path / "release-cache"
+        """It exists only if the last server here had a database."""
         self.shared_key: bytes | None = None
         """The database's key, which takes the place of the folder's own."""
         self.lock = -1
@@ -113,6 +116,14 @@ class StateFolder:
 
     def parts(self) -> list[Path]:
         return [self.path / name for name in (_MARKER, *_OURS, *_ALSO_OURS)]
+
+    def use_database(self, identity: str, key: bytes) -> None:
+        """Notes releases apart for each database, since a restored one has had fewer."""
+        self.shared_key, self.releases = key, self.release_cache / identity
+        self.releases.mkdir(0o700, parents=True, exist_ok=True)
+
+    def use_no_database(self) -> None:
+        shutil.rmtree(self.release_cache, ignore_errors=True)
 
     def token(self) -> str | None:
         """The admin token, if one has been made."""

@@ -61,7 +61,7 @@ class EndpointRouter:
             if isinstance(value, Rows):
                 return await send_rows(request, value, self._replies)
         except sqlite3.Error as error:
-            raise CallError(Reason.NOT_STORED, f"the store has failed: {error}") from None
+            raise CallError(Reason.NOT_STORED, str(error)) from None
         if isinstance(value, web.StreamResponse):
             return value
         return web.Response(body=msgspec.json.encode(value), content_type="application/json")

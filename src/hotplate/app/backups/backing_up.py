@@ -1,7 +1,6 @@
 """Makes a backup of a state folder, of a database, or of both. Everything blocks."""
 
 from collections.abc import Callable
-from os.path import getmtime
 from pathlib import Path
 
 from hotplate.app.backups.contents import (
@@ -15,6 +14,7 @@ from hotplate.app.backups.contents import (
 from hotplate.app.backups.folder_copy import copy_folder
 from hotplate.app.backups.packing import Packer
 from hotplate.extras import require_extra
+from hotplate.model.errors import SetupError
 from hotplate.store.state_folder import StateFolder
 
 
@@ -34,10 +34,9 @@ def back_up(
                 from hotplate.app.backups.database_copy import copy_from_database
 
                 warnings += copy_from_database(database, copy, with_built=with_built)
-            elif state and _seems_shared(state):
-                warnings.append(
-                    f"a server with --database seems to use {state.path}; "
-                    "give --database too, or the backup lacks what is kept there"
+            elif state and state.release_cache.exists():
+                raise SetupError(
+                    f"the server of {state.path} keeps its state in a database; give --database too"
                 )
             if state:
                 warnings += copy_folder(state.path, copy, LOCAL if database else [*shared, *LOCAL])
@@ -47,10 +46,3 @@ def back_up(
                 packer.add_volumes(state.volumes, copy)
             packer.finish()
     return warnings
-
-
-def _seems_shared(state: StateFolder) -> bool:
-    """Only such a server has an upload cache. It leaves a `deploys.db` of earlier days alone."""
-    if not state.upload_cache.exists():
-        return False
-    return not state.deploys.exists() or getmtime(state.upload_cache) > getmtime(state.deploys)

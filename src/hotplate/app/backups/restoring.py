@@ -57,6 +57,8 @@ def restore(source: IO[bytes], folder: Path | None, database: str, *, replace: b
             )
         if database:
             _copy_to_database(copy, database)
+        elif state:
+            state.use_no_database()
     return warnings
 
 

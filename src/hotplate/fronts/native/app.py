@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from hotplate import factory
+from hotplate.aio.retry import retry
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.snapshots import Snapshots
@@ -20,7 +21,7 @@ from hotplate.engine.core import Engine
 from hotplate.fronts.base import FrontContext, FrontInfo
 from hotplate.fronts.native.background import BackgroundGateway
 from hotplate.fronts.native.deploy_api import DeployApi
-from hotplate.fronts.native.deployed import DeployedFunctions
+from hotplate.fronts.native.deployed import UNSHARED_VOLUMES, DeployedFunctions
 from hotplate.fronts.native.deployer import BuildProgress, Deployer
 from hotplate.fronts.native.gateway import ApiKeys, NativeGateway
 from hotplate.fronts.native.release_gate import ReleaseGate
@@ -34,11 +35,13 @@ from hotplate.fronts.native.single_replica import SingleReplica
 from hotplate.fronts.native.stores import Stores, open_stores
 from hotplate.fronts.native.upload_reader import UploadReader
 from hotplate.functions.steps import Steps
+from hotplate.model.backoff import Backoff
 from hotplate.model.function import Auth, Function
 from hotplate.model.revision import with_stored_secrets
 from hotplate.project.layout import Layout
 from hotplate.project.load import Project, load_project
 from hotplate.store.deploys import DeployedProject
+from hotplate.store.failures import StoreError
 from hotplate.terminal import printable
 from hotplate.web.endpoints import Endpoints
 from hotplate.web.listener import Listener
@@ -47,6 +50,7 @@ from hotplate.web.tls import server_context
 log = logging.getLogger(__name__)
 
 _MOST_NAMED = 10
+_JOIN_BACKOFF = Backoff(0.25, 1.0)
 
 
 class NativeFront:
@@ -94,6 +98,8 @@ class NativeFront:
         gate = ReleaseGate(context, self._served)
         if not context.shared:
             await self._queue.open(context.alone)
+        if gate.opened.is_set():
+            await self._deployed.join()
         await self._port.serve_calls(self._gateway.handle, settings.stall_timeout)
         banner = describe_functions(
             self._engine, project.doubts, settings.base_url or self._port.url
@@ -128,8 +134,9 @@ class NativeFront:
         context = self._context
 
         async def begin() -> None:
-            if context.shared:  # a bad release must not take calls from the servers of a good one
+            if context.shared:  # a bad release must neither take calls nor veto changes
                 await gate.opened.wait()
+                await retry(self._deployed.join, StoreError, _JOIN_BACKOFF)
                 await self._queue.open(context.alone)
             context.tasks.keep(self._cron.run, "schedules")
             context.tasks.keep(self._schedules.run, "wait to begin schedules")
@@ -149,13 +156,9 @@ class NativeFront:
             self._engine, jobs, settings.background, settings.limits, bodies, self._completions
         )
         self._context.stack.push_async_callback(self._queue.close)
-        self._cron = Cron(
-            self._queue,
-            jobs,
-            lambda: bool(self._deployed.incomplete_since),
-            stores.late_by,
-            stores.served_since,
-        )
+        shared = self._context.shared
+        sharing = stores.sharing(lambda: self._deployed.is_current) if shared else None
+        self._cron = Cron(self._queue, jobs, lambda: bool(self._deployed.incomplete_since), sharing)
         self._schedules = Schedules(self._cron, self._single_replica)
         background = BackgroundGateway(self._queue, self._state.key(), self._single_replica.need)
         self._keys = ApiKeys(stores.secrets, self._settings.api_keys)
@@ -223,11 +226,7 @@ class NativeFront:
                 "call these, which have no `auth: api_key`",
                 [each.name for each in functions if each.auth is Auth.NONE],
             )
-        if self._context.shared and not self._context.backend.is_cluster:
-            self._warn(
-                "these mount named volumes, which servers do not share through the database",
-                [f.name for f in functions if any(m.volume.is_named for m in f.environment.mounts)],
-            )
+        self._warn(UNSHARED_VOLUMES, self._deployed.with_unshared_volumes(functions))
         keyed = (each.name for each in functions if each.auth is Auth.API_KEY)
         self._warn(
             "these need an API key and there is none; make one with `hotplate key create`",

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 Say = Callable[[str], None]
 
 WAITING = "waiting for another change to finish"
+UNSHARED_VOLUMES = "these mount named volumes, which servers do not share through the database"
 
 _POLL_INTERVAL = 0.25
 
@@ -75,6 +76,18 @@ class DeployedFunctions:
         self.served.deployed = await self._read(current.values())
         self._current = dict(current)
         await pin_versions(self.served, versions)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether this server is sure that it has missed no change."""
+        return True
+
+    def with_unshared_volumes(self, functions: Iterable[Function]) -> list[str]:
+        """Names the functions whose volumes differ from server to server."""
+        return []
+
+    async def join(self) -> None:
+        """From now on, other servers' changes need this one's consent."""
 
     async def follow(self) -> None:
         """Applies other servers' changes, for as long as this one serves."""

@@ -11,7 +11,7 @@ from msgspec import structs
 from hotplate.aio.tasks import finish, finish_in_thread
 from hotplate.engine.builds import NOT_CALLS
 from hotplate.engine.observer import Observer
-from hotplate.fronts.native.deployed import DeployedFunctions, Say, say_nothing
+from hotplate.fronts.native.deployed import UNSHARED_VOLUMES, DeployedFunctions, Say, say_nothing
 from hotplate.fronts.native.ownership import DeployRequest, Ownership, ways_out
 from hotplate.fronts.native.upload_reader import by_deploy
 from hotplate.fronts.native.versions import before_deploy, choose, numbering, serving
@@ -127,6 +127,8 @@ class Deployer:
                     f"warning: {function.name} gets this project's own volume {name}. "
                     "The one that it had is kept, and none of its files are copied"
                 )
+        if names := self.deployed.with_unshared_volumes(functions):
+            say(f"warning: {UNSHARED_VOLUMES}: {', '.join(names)}")
         say(f"loading {', '.join(function.name for function in functions)}")
         self.progress.say = say
         try:

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 _ASK_EVERY = 0.05
 _SLOW_VOTE = 5.0
 _LONGEST_SWITCH = 60.0
+_WAITING = f"{WAITING}, or for the lease of a server that was making one to run out"
 
 
 class _DroppedError(Exception):
@@ -44,6 +45,7 @@ class _DroppedError(Exception):
 class ReplicatedFunctions(DeployedFunctions):
     store: SharedDeployStore
     shared: SharedState
+    shares_volumes: bool
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,11 +54,28 @@ class ReplicatedFunctions(DeployedFunctions):
         self._token = ""
         """That of the lock, while this server holds it."""
         self._applied = {"functions": -1, "keys": -1}
+        self._caught_up_to = -1
+        self._has_joined = False
+
+    @property
+    def is_current(self) -> bool:
+        replicas = self._replicas
+        return replicas.is_in_touch and self._caught_up_to >= replicas.generations["functions"]
+
+    def with_unshared_volumes(self, functions: Iterable[Function]) -> list[str]:
+        named = (f for f in functions if any(m.volume.is_named for m in f.environment.mounts))
+        return [] if self.shares_volumes else [each.name for each in named]
 
     async def start(self) -> None:
-        await self._replicas.begin_serving()
         await self.restore()
         await self._prune(partials=True)
+
+    async def join(self) -> None:
+        if not self._has_joined:
+            await self._replicas.begin_serving()
+            async with self.served.lock:
+                await self._catch_up()
+            self._has_joined = True
 
     async def follow(self) -> None:
         tasks = Tasks()
@@ -72,7 +91,7 @@ class ReplicatedFunctions(DeployedFunctions):
     @contextlib.asynccontextmanager
     async def changing(self, say: Say = say_nothing) -> AsyncIterator[None]:
         # This lock first, since its holder may be waiting for a vote, which takes the other.
-        lock = self._replicas.lock(CHANGES, partial(say, WAITING))
+        lock = self._replicas.lock(CHANGES, partial(say, _WAITING))
         async with lock as self._token, super().changing(say):
             await self._catch_up()
             yield
@@ -82,6 +101,9 @@ class ReplicatedFunctions(DeployedFunctions):
         if keyring := self.secrets.keyring:
             sealed = await asyncio.to_thread(keyring.encrypt, "", "")
             await self._agree(Change(sealed=sealed), None, say_nothing)
+        elif any(each.is_encrypted for each in self.secrets.stored.values()):
+            message = f"secrets are kept encrypted, and this server has no {SECRET_KEYS}"
+            raise CallError(Reason.CONFLICT, message)
 
     async def share_keys(self) -> None:
         await self._until_applied("keys", say_nothing)
@@ -122,7 +144,7 @@ class ReplicatedFunctions(DeployedFunctions):
         while names := await self._yet_to_vote():
             if time.monotonic() > report_at:
                 report_at += 2 * _SLOW_VOTE
-                say(f"waiting for {', '.join(names)} to load it")
+                say(f"waiting for {'; '.join(names)} to load it")
             await asyncio.sleep(_ASK_EVERY)
 
     async def _yet_to_vote(self) -> list[str]:
@@ -147,7 +169,7 @@ class ReplicatedFunctions(DeployedFunctions):
 
     async def _until_applied(self, topic: str, say: Say) -> None:
         try:
-            late = ", ".join(await self._replicas.until_applied(topic, _LONGEST_SWITCH))
+            late = "; ".join(await self._replicas.until_applied(topic, _LONGEST_SWITCH))
         except DatabaseError:  # the change is stored, so it has not failed
             late = "the other servers"
         if late:
@@ -205,6 +227,11 @@ class ReplicatedFunctions(DeployedFunctions):
                     self._applied[topic] = generation
                     self._replicas.set_applied(topic, generation)
             await self._replicas.next_renewal(topic)
+
+    async def _catch_up(self) -> None:
+        generation = self._replicas.generations["functions"]
+        await super()._catch_up()
+        self._caught_up_to = generation
 
     async def _apply_functions(self) -> None:
         async with self.served.lock:

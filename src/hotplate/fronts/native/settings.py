@@ -33,6 +33,8 @@ class NativeSettings(FrontSettings):
     def __post_init__(self) -> None:
         if self.path is None and (self.watch or self.stateless):
             raise ValueError("--watch and --stateless need a PATH to serve")
+        if str(self.path).startswith(("postgres:/", "postgresql:/")):
+            raise ValueError("PATH is a database's URL; put --database before it")
         if self.stateless and self.database:
             raise ValueError("with --database the servers share their state; leave out --stateless")
 

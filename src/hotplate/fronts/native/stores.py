@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from hotplate.background.base import BaseQueue
+from hotplate.background.cron import Sharing
 from hotplate.background.queue import BackgroundQueue
 from hotplate.fronts.base import FrontContext
 from hotplate.fronts.native.deployed import DeployedFunctions
@@ -36,9 +37,12 @@ class Stores:
     uploads: UploadStore
     queue: type[BaseQueue] = BackgroundQueue
     deployed: Callable[..., DeployedFunctions] = DeployedFunctions
-    late_by: float = 0.0
-    served_since: float = -math.inf
-    """See `Cron` for these two."""
+    has_company: bool = False
+    """Whether other servers have been running lately."""
+
+    def sharing(self, is_current: Callable[[], bool]) -> Sharing:
+        since = -math.inf if self.has_company else time.time()
+        return Sharing(_LATEST_SCHEDULED_CALL, since, is_current)
 
 
 async def open_stores(context: FrontContext[NativeSettings]) -> Stores:
@@ -66,9 +70,8 @@ async def open_stores(context: FrontContext[NativeSettings]) -> Stores:
         await enter(SharedJobStore(shared)),
         UploadCache(state.upload_cache, settings.limits),
         SharedQueue,
-        partial(ReplicatedFunctions, shared=shared),
-        _LATEST_SCHEDULED_CALL,
-        -math.inf if has_company else time.time(),
+        partial(ReplicatedFunctions, shared=shared, shares_volumes=context.backend.is_cluster),
+        bool(has_company),
     )
 
 

@@ -39,11 +39,7 @@ class Address:
             given = {name: str(value) for name, value in conninfo_to_dict(text).items()}
         except (psycopg.Error, UnicodeError):
             given = {}  # libpq's message quotes the text, password and all
-        # A raw @ or / in a password moves the rest of it into a part that messages show.
-        is_misread = "@" in given.get("host", "")[1:] + given.get("port", "") or (
-            "@" in given.get("dbname", "") and "%40" not in text.rpartition("/")[2]
-        )
-        if not given or is_misread:
+        if not given or _is_misread(given, text):
             raise SetupError(
                 f"the database is not given as a PostgreSQL URL; write it like {_EXAMPLE}, "
                 "and percent-encode any @, /, ? or % in the password"
@@ -57,3 +53,10 @@ class Address:
     def __str__(self) -> str:
         host, port, name = (self.parameters.get(each, "") for each in ("host", "port", "dbname"))
         return f"{host or 'localhost'}{port and f':{port}'}/{name}"
+
+
+def _is_misread(given: dict[str, str], text: str) -> bool:
+    """Whether a slip has moved some of the password into a part that messages show."""
+    host, port, name = (given.get(each, "") for each in ("host", "port", "dbname"))
+    has_raw_at = "@" in name and "%40" not in text.rpartition("/")[2]
+    return "@" in host[1:] or bool(port.strip("0123456789,")) or has_raw_at or "=" in name

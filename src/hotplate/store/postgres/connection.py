@@ -45,6 +45,8 @@ class Connection:
         self.address = address
         self._idle_timeout = idle_timeout
         self._begin = f"BEGIN; {_idle_limit(idle_timeout)}"
+        # Or each statement that we gave up on would go on waiting, and keep its session.
+        self._begin += f"; SET LOCAL lock_timeout = '{2 * idle_timeout - 1}s'"
         if not address.names_schema:
             self._begin += f"; SET LOCAL search_path = {SCHEMA}"
         self._open: _Watched | None = None
@@ -110,10 +112,14 @@ class Connection:
         except psycopg.Error as error:
             # Only the first line, since the details may quote a stored value.
             cause = " ".join((error.diag.message_primary or str(error).partition("\n")[0]).split())
-            if self._open and not self._open.connection.closed:
+            # After a failover, only a new connection finds the server that takes writes.
+            is_standby = isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
+            if self._open and not (self._open.connection.closed or is_standby):
                 raise DatabaseError(str(self.address), cause, is_away=False) from None
             if self._open and self._open.has_timed_out:
                 cause = "it does not answer"
+            elif is_standby:
+                cause = "it is read-only"
             self.close()
             self._lost = time.monotonic(), cause
             raise DatabaseError(str(self.address), cause, is_away=True) from None

@@ -7,6 +7,19 @@ TOTALS = (
     "SELECT function, sum(count)::bigint, sum(size)::bigint FROM job_totals"
     " GROUP BY function HAVING sum(count) > 0"
 )
+NEXT_DUE = f"""
+    SELECT function, due,
+        EXISTS (SELECT FROM servers WHERE totals.function = ANY(functions))
+        OR EXISTS (SELECT FROM versions WHERE function = totals.function AND is_current),
+        EXISTS (
+            SELECT FROM servers
+            WHERE totals.function = ANY(functions) AND is_serving AND lease > now() AND id != ?
+        )
+    FROM ({TOTALS}) AS totals, LATERAL (
+        SELECT due FROM jobs WHERE status = 'queued' AND function = totals.function
+        ORDER BY due LIMIT 1
+    ) AS next
+"""
 ADD = f"""
     WITH new ({COLUMNS}, idempotency_key, fingerprint, request) AS (
         SELECT * FROM unnest(

@@ -36,6 +36,16 @@ _LONGEST_READ = 120.0
 _LARGEST_IN_A_SET = 256 * KIB
 
 
+class Waiting(NamedTuple):
+    """A function's queued jobs."""
+
+    due: float
+    """When the first is due."""
+    is_known: bool
+    """Whether the function is deployed, or some server can run it."""
+    runs_elsewhere: bool
+
+
 class _New(NamedTuple):
     job: Job
     request: bytes
@@ -64,19 +74,11 @@ class SharedJobStore(SharedStore, JobStore):
             raise outcome
         return outcome
 
-    async def next_due(self) -> dict[str, tuple[float, bool]]:
-        """By function: when its next job is due, and whether anything knows the function."""
-        query = f"""
-            SELECT function, due,
-                EXISTS (SELECT FROM servers WHERE totals.function = ANY(functions))
-                OR EXISTS (SELECT FROM versions WHERE function = totals.function AND is_current)
-            FROM ({statements.TOTALS}) AS totals, LATERAL (
-                SELECT due FROM jobs WHERE status = 'queued' AND function = totals.function
-                ORDER BY due LIMIT 1
-            ) AS next
-        """
-        rows = await self._group_commit(lambda sql: sql.execute(query).fetchall())
-        return {function: (due, is_known) for function, due, is_known in rows}
+    async def next_due(self) -> dict[str, Waiting]:
+        """The functions that have queued jobs."""
+        query, values = statements.NEXT_DUE, [self.replicas.id]
+        rows = await self._group_commit(lambda sql: sql.execute(query, values).fetchall())
+        return {function: Waiting(*rest) for function, *rest in rows}
 
     async def claim(
         self, counts: Mapping[str, int], due_by: float, but: Collection[str]
@@ -153,14 +155,6 @@ class SharedJobStore(SharedStore, JobStore):
         )
         await self._group_commit(lambda sql: sql.execute(query, [function, schedule, moment]))
 
-    async def delete_schedule(self, function: str) -> None:
-        """Keeps it if another server has the function, as one of another release may."""
-        query = (
-            "DELETE FROM schedules WHERE function = ? AND NOT EXISTS"
-            " (SELECT FROM servers WHERE id != ? AND schedules.function = ANY(functions))"
-        )
-        await self._group_commit(lambda sql: sql.execute(query, [function, self.replicas.id]))
-
     def _add_all(self, sql: Sql, all_new: list[_New]) -> list[tuple[Job, str] | CallError | None]:
         totals = {
             function: (count, size) for function, count, size in sql.execute(statements.TOTALS)
@@ -198,6 +192,13 @@ class SharedJobStore(SharedStore, JobStore):
     async def _requeue(self, which: str, *values: object) -> int:
         query = statements.REQUEUE.format(which=which)
         return await self.replicas.transact(lambda sql: int(sql.execute(query, values).rowcount))
+
+    async def _row(self, query: str, *values: object) -> Any:
+        def first(sql: Sql) -> Any:
+            cursor = sql.execute(query, values)
+            return cursor.fetchone() if cursor.description else None
+
+        return await self._group_commit(first)
 
     async def _large_row(self, query: str, job_id: str) -> Any:
         def read(sql: Sql) -> Any:

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import os
 import secrets
 import socket
 import time
@@ -47,7 +48,7 @@ class Replicas(SharedStore):
     def __init__(self, address: Address, lease: float) -> None:
         super().__init__(address)
         self.id = secrets.token_hex(8)
-        self.name = socket.gethostname()
+        self.name = f"{socket.gethostname()}, pid {os.getpid()}"
         self.lease = lease
         self.interval = lease / _RENEWALS_PER_LEASE
         """Seconds between renewals, and between polls for what a notification may have missed."""
@@ -85,13 +86,17 @@ class Replicas(SharedStore):
         await super().__aexit__()
 
     @property
+    def is_in_touch(self) -> bool:
+        """Whether the last renewal is recent, so that no change can have passed this server by."""
+        return not self.failure and time.monotonic() - self._renewed_at < self.lease / 2
+
+    @property
     def is_steady(self) -> bool:
         """Whether the database has answered for half a lease.
 
         Until then, a lease that has run out says nothing about its holder.
         """
-        now, half = time.monotonic(), self.lease / 2
-        return not self.failure and now - self._steady_since > half > now - self._renewed_at
+        return self.is_in_touch and time.monotonic() - self._steady_since > self.lease / 2
 
     async def transact(self, work: Callable[[Sql], T]) -> T:
         """A short transaction on the connection for leases, where nothing large holds it up."""

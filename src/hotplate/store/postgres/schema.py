@@ -123,6 +123,7 @@ _LONGEST_MIGRATION = 3600.0
 def migrate(sql: Connection) -> None:
     """Brings the schema to the current version, or makes it. Raises `SetupError`."""
     with sql:
+        sql.execute("SET LOCAL lock_timeout = 0")
         # Servers that start together take turns.
         sql.execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})", timeout=_LONGEST_MIGRATION)
         version = schema_version(sql)
@@ -152,7 +153,9 @@ def _begin(sql: Connection) -> None:
             f"the database {sql.address} has the encoding {encoding}; make one with UTF8"
         )
     # Asked first, since IF NOT EXISTS needs the right to make one even if it is there.
-    if not sql.address.names_schema and not _value(sql, "SELECT current_schema()"):
+    if not _value(sql, "SELECT current_schema()"):
+        if sql.address.names_schema:
+            raise SetupError(f"the database {sql.address} lacks the schema that its URL names")
         sql.execute(f"CREATE SCHEMA {SCHEMA}")
     sql.execute("CREATE TABLE schema_version AS SELECT 0 AS number")
 

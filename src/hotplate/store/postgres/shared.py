@@ -1,6 +1,7 @@
 """What a server with `--database` opens first."""
 
 import contextlib
+import secrets
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ class SharedState:
     files: SharedFiles
     key: bytes
     """The installation's key, by which all servers give a function the same revision."""
+    identity: str
+    """This database's own. One that is restored from it has the same key, but not this."""
 
 
 @contextlib.asynccontextmanager
@@ -24,4 +27,5 @@ async def open_shared_state(url: str, lease: float, own_key: bytes) -> AsyncIter
     address = Address.parse(url)
     async with Replicas(address, lease) as replicas:
         key = await replicas.setting("key", own_key.decode())
-        yield SharedState(address, replicas, SharedFiles(address), key.encode())
+        identity = await replicas.setting("identity", secrets.token_hex(8))
+        yield SharedState(address, replicas, SharedFiles(address), key.encode(), identity)
