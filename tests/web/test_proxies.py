@@ -16,8 +16,11 @@ APP = """
     def app(environ, start_response):
         start_response("200 OK", [])
         names = ("REMOTE_ADDR", "wsgi.url_scheme", "HTTP_X_FORWARDED_HOST")
-        return [json.dumps([environ[name] for name in names]).encode()]
+        names += ("HTTP_X_REAL_IP", "HTTP_FORWARDED", "HTTP_X_FORWARDED_PORT")
+        return [json.dumps([environ[name] for name in names if name in environ]).encode()]
 """
+FILES = {"hotplate.yaml": "functions: {app: {app: 'f.py:app'}}", "f.py": APP}
+MADE_UP = {"X-Real-IP": "192.0.2.6", "Forwarded": "for=192.0.2.6", "X-Forwarded-Port": "6"}
 
 
 @pytest.mark.parametrize(
@@ -37,8 +40,7 @@ def test_the_caller_is_the_nearest_address_that_is_not_trusted(chain, caller):
 
 
 def test_only_a_trusted_proxy_is_believed(serve):
-    files = {"hotplate.yaml": "functions: {app: {app: 'f.py:app'}}", "f.py": APP}
-    server = serve(files, env={"HOTPLATE_TRUSTED_PROXY": "127.0.1.0/24, 10.0.0.1"})
+    server = serve(FILES, env={"HOTPLATE_TRUSTED_PROXY": "127.0.1.0/24, 10.0.0.1"})
     address = urlsplit(server.url).netloc
     claims = {
         "X-Forwarded-For": "198.51.100.1, 203.0.113.7, 10.0.0.1",
@@ -46,14 +48,19 @@ def test_only_a_trusted_proxy_is_believed(serve):
         "X-Forwarded-Host": "shop.example",
     }
 
-    def seen_from(peer):
+    def seen_from(peer, headers=claims):
         connection = http.client.HTTPConnection(address, source_address=(peer, 0))
         with contextlib.closing(connection):
-            return json.loads(get(connection, "/fn/app", claims)[2])
+            return json.loads(get(connection, "/fn/app", headers | MADE_UP)[2])
 
-    believed = ["203.0.113.7", "https", "shop.example"]
+    believed = ["203.0.113.7", "https", "shop.example", "203.0.113.7"]
     assert seen_from("127.0.1.5") == seen_from("127.0.0.1") == believed
-    assert seen_from("127.0.2.5") == ["127.0.2.5", "http", address]
+    assert seen_from("127.0.2.5") == ["127.0.2.5", "http", address, "127.0.2.5"]
+    assert seen_from("127.0.1.5", {}) == ["127.0.1.5", "http", address, "127.0.1.5"]
+
+
+def test_with_no_proxy_named_the_other_headers_from_loopback_are_passed_on(serve):
+    assert json.loads(serve(FILES).call("app", headers=MADE_UP).text)[3:] == [*MADE_UP.values()]
 
 
 def test_a_name_is_not_a_proxy_s_address():

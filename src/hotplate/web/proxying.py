@@ -26,15 +26,19 @@ def wants_websocket(request: AnyRequest) -> bool:
 def forwarded_headers(
     request: AnyRequest, sent: Invocation, proxies: TrustedProxies | None = None
 ) -> RawHeaders:
-    """The headers of `sent`, with X-Forwarded ones. Only loopback and `proxies` are believed."""
+    """The headers of `sent`, with X-Forwarded ones. Only loopback and `proxies` are believed.
+
+    The usual proxy passes on a caller's own X-Real-IP, Forwarded and X-Forwarded-Port. So with
+    `proxies` the first is replaced, and the others are dropped.
+    """
     request = as_request(request)
     given, whole, path = request.fields, request.path, sent.path
     callers, scheme = request.remote.encode(), request.scheme.encode()
     host = given.get(b"host") or _own_address(request).encode()
     prefix = whole.removesuffix(path).encode("utf-8", "surrogateescape")
-    if request.remote not in _LOOPBACK and not (proxies and proxies.trusts(request.remote)):
-        dropped = _NOT_BELIEVED
-    elif not (dropped := _REPLACED).isdisjoint(given):
+    is_believed = proxies.trusts(request.remote) if proxies else request.remote in _LOOPBACK
+    dropped = _REPLACED if is_believed and not proxies else _NOT_BELIEVED
+    if is_believed and not _REPLACED.isdisjoint(given):
         host = given.get(b"x-forwarded-host") or host
         scheme = given.get(b"x-forwarded-proto") or scheme
         prefix = given.get(b"x-forwarded-prefix", b"").rstrip(b"/") + prefix
@@ -48,7 +52,9 @@ def forwarded_headers(
     if b"upgrade" in given and not sent.upgrade:
         dropped = dropped | {b"upgrade"}
     headers = [each for each in sent.headers if each[0].lower() not in dropped]
-    own = zip(_FORWARDED, (callers, host, scheme, prefix), strict=True)
+    own = list(zip(_FORWARDED, (callers, host, scheme, prefix), strict=True))
+    if proxies:
+        own.append((b"X-Real-IP", callers))
     return headers + [each for each in own if each[1]]
 
 
