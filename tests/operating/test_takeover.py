@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import pty
 import signal
 import socket
 import subprocess
@@ -12,6 +14,7 @@ import pytest
 
 from hotplate.app.takeover.channel import short_name
 from hotplate.store.state_folder import StateFolder
+from tests.support.files import write_files
 from tests.support.server import HOTPLATE, Server, hotplate, is_running
 from tests.support.services import CONTAINER_BACKENDS, on
 from tests.support.takeover import Caller, Successor, connect, get
@@ -66,6 +69,21 @@ def test_takeovers_in_a_row_fail_no_call_and_leave_nothing(serve, gate):
         assert "is using the state folder" in hotplate(*serve_again(first)).err
     assert [each.name for each in first.state.glob("sandboxes/**/*") if not each.is_dir()] == []
     assert not (first.state / "server.json").exists()
+
+
+def test_calls_outlast_the_drain_timeout_until_the_old_server_is_told_to_stop(serve, gate):
+    old = serve(release("1"), "--drain-timeout", "1ms")
+    with ThreadPoolExecutor() as threads, contextlib.ExitStack() as stack:
+        stack.callback(old.process.kill)
+        call = held_call(threads, old, gate)
+        endless = threads.submit(old.call, "run", "__import__('time').sleep(300)")
+        eventually(lambda: old.running("run") == 2)
+        stack.enter_context(Successor(old))
+        eventually(lambda: "more for the calls in flight" in old.log)
+        gate.open()
+        assert call.result().status == 200
+        old.process.terminate()
+        assert (endless.result().status, old.process.wait(TIMEOUT)) == (503, 0)
 
 
 def serve_again(server, *flags):
@@ -195,11 +213,30 @@ def test_detach_returns_once_the_new_server_serves_or_has_failed(serve, tmp_path
     with (tmp_path / "detached.log").open("w") as log:
         wrong = subprocess.run([*command, "--tls-cert", __file__], stdout=log, stderr=log)
         assert wrong.returncode == 1
-        assert subprocess.run(command, stdout=log, stderr=log).returncode == 0
+    ours, theirs = pty.openpty()
+    with open(ours, "rb"), open(theirs, "wb") as terminal:
+        assert subprocess.run(command, stdout=terminal, stderr=terminal).returncode == 0
     new = psutil.Process(json.loads((old.state / "server.json").read_text())["pid"])
     try:
         assert old.process.wait(TIMEOUT) == 0
         assert old.call("name").text == "1"
+        write_files(old.project, release("2"))
+        new.send_signal(signal.SIGHUP)  # which reloads, though the terminal has closed
+        eventually(lambda: old.call("name").text == "2")
     finally:
         new.send_signal(signal.SIGTERM)
         eventually(lambda: not is_running(new))
+
+
+def test_a_server_that_is_not_detached_stops_when_its_terminal_closes(tmp_path):
+    ours, theirs = pty.openpty()
+    flags = ("--state-dir", tmp_path / "state", "--port", "0", "--admin-port", "0")
+    command = [*HOTPLATE, "serve", *flags]
+    with subprocess.Popen(command, preexec_fn=lambda: os.login_tty(theirs)) as server:
+        os.close(theirs)
+        try:
+            with open(ours, "rb") as terminal:
+                assert any(b"is serving" in line for line in terminal)
+            assert server.wait(TIMEOUT) == 0
+        finally:
+            server.kill()

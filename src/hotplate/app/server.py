@@ -24,6 +24,7 @@ from hotplate.engine.observer import Observer
 from hotplate.extras import require_extra
 from hotplate.fronts.base import Front, FrontContext, FrontInfo, S
 from hotplate.model.facility import Facility
+from hotplate.model.units import format_duration
 from hotplate.settings import ServeSettings
 from hotplate.store.records import RecordStore
 from hotplate.store.state_folder import StateFolder
@@ -93,6 +94,8 @@ class Application:
         )
         self._succession = Succession(self._context, self._replaced if offers_takeover else None)
         self._ready, self._stop, self._stop_now = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._told_to_stop = asyncio.Event()
+        """Unlike `_stop`, a takeover does not set it."""
         self._starting: asyncio.Timeout | None = None
         self._life: asyncio.Task[None] | None = None
 
@@ -130,10 +133,8 @@ class Application:
 
     def stop(self) -> None:
         """Begins to stop, and lets calls finish for up to `drain_timeout`. A start is cancelled."""
-        if self._starting and not self._stop.is_set():
-            self._starting.reschedule(0)
-        self._context.ports.drain()
-        self._stop.set()
+        self._told_to_stop.set()
+        self._begin_stop()
 
     def stop_now(self) -> None:
         """Begins to stop, and fails the calls that are running."""
@@ -171,7 +172,7 @@ class Application:
                 self._begin_drain()
             finally:
                 await context.tasks.cancel()
-            await _until(self._drain(front, port), self._stop_now, settings.drain_timeout)
+            await _first_of(self._drain(front, port), self._stop_now.wait(), self._drain_limit())
             await front.stop()
             await port.close(DRAIN_GRACE if succession.is_replaced else 0.1)
 
@@ -207,7 +208,13 @@ class Application:
 
     def _replaced(self, pid: int) -> None:
         self._manager.replaced(pid)
-        self.stop()
+        self._begin_stop()
+
+    def _begin_stop(self) -> None:
+        if self._starting and not self._stop.is_set():
+            self._starting.reschedule(0)
+        self._context.ports.drain()
+        self._stop.set()
 
     def _begin_drain(self) -> None:
         self._context.ports.drain()  # again, for a port that began to serve after `stop`
@@ -222,6 +229,13 @@ class Application:
         await front.drain()
         admin_port.stop_accepting()
         await self._context.ports.until_quiet()
+
+    async def _drain_limit(self) -> None:
+        """No supervisor waits for a server that was only replaced, so its calls may take longer."""
+        await asyncio.sleep(self._context.settings.drain_timeout)
+        if not self._told_to_stop.is_set() and (more := self._succession.time_for_calls()):
+            log.info("waiting up to %s more for the calls in flight", format_duration(more))
+            await within(more + DRAIN_GRACE, self._told_to_stop.wait())
 
     async def _open_database(self) -> None:
         require_extra("postgres", "psycopg")
@@ -331,10 +345,10 @@ def describe_isolation(protections: Sequence[Facility]) -> list[str]:
     return [f"isolation: {', '.join(dict.fromkeys(active)) or 'none'}", *missing, *advice]
 
 
-async def _until(work: Coroutine[Any, Any, None], event: asyncio.Event, timeout: float) -> None:
-    """Waits for the work, and cancels it when the event is set or the time is up."""
+async def _first_of(*works: Coroutine[Any, Any, object]) -> None:
+    """Waits for one of them to end, and cancels the others."""
     async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(work), group.create_task(event.wait())]
-        await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        tasks = [group.create_task(each) for each in works]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()

@@ -78,8 +78,17 @@ def _freeze_heap() -> None:
     gc.set_threshold(20_000, 20, 20)
 
 
+def _has_a_terminal() -> bool:
+    """Whether stdout is the controlling terminal. After --detach or `setsid`, none sends SIGHUP."""
+    try:
+        os.tcgetpgrp(1)
+    except OSError:
+        return False
+    return True
+
+
 def _handle_signals(app: Application) -> None:
-    loop, had_a_terminal, is_stopping = asyncio.get_running_loop(), os.isatty(1), False
+    loop, had_a_terminal, is_stopping = asyncio.get_running_loop(), _has_a_terminal(), False
 
     def stop() -> None:
         nonlocal is_stopping

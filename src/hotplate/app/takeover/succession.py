@@ -88,6 +88,21 @@ class Succession:
         while self._changes:
             await asyncio.wait(self._changes)
 
+    def time_for_calls(self) -> float:
+        """The seconds within which the calls that are in flight end by their own timeouts.
+
+        A stream may go on for ever, and gets as long as a call that has just begun.
+        """
+        limits = [0.0]
+        for engine in self._context.engines:
+            running, waiting = engine.status.running(), engine.status.waiting()
+            for each in engine.functions():
+                if waiting.get(each.name):
+                    limits.append(each.scaling.start_timeout + each.timeout)
+                elif running[each.name]:
+                    limits.append(each.timeout)
+        return max(limits)
+
     def _check_store(self) -> None:
         """With the other kind of store, the deployed functions would vanish in mid-service."""
         old = self._context.state.server() or {}
