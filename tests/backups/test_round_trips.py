@@ -18,7 +18,7 @@ from tests.backups.support import members, refusal, succeed
 from tests.operating.test_deploys import send
 from tests.support.files import write_files
 from tests.support.packages import wheel
-from tests.support.server import Server
+from tests.support.server import Server, hotplate
 from tests.support.services import needs
 from tests.support.waiting import eventually
 
@@ -137,7 +137,8 @@ def test_a_backup_goes_into_a_database_and_comes_out_again(original, database, t
         check_it_serves(server, original)
         backup = succeed("backup", "-", "--state-dir", server.state).stdout
         check_it_rolls_back(server, original)
-    assert "give --database too" in succeed("backup", "-", "--state-dir", server.state).err
+    refused = hotplate("backup", "-", "--state-dir", server.state)
+    assert (refused.returncode, "give --database too" in refused.err) == (1, True)
     succeed("restore", "-", "--state-dir", back / "state", stdin=backup)
     with started(back) as server:
         check_it_serves(server, original)

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from hotplate.aio.tasks import Tasks, finish_in_thread
 from hotplate.artifacts.snapshots import Snapshots
@@ -42,6 +43,8 @@ class ServedFunctions(RolloutPolicy):
 
     def __post_init__(self) -> None:
         self.own: Mapping[str, Function] = {}
+        self.discovered_in: Path | None = None
+        """The project's folder, unless its functions are named in its configuration."""
         self.deployed: Mapping[str, Function] = {}
         self.restarts: Mapping[str, int] = {}
         self.environments: Sequence[Environment] = ()
