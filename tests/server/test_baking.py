@@ -5,10 +5,16 @@ import json
 import os
 import shutil
 import signal
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import pytest
 
+from hotplate.artifacts.snapshots import Snapshots
+from hotplate.backends.containers.image_resolution import DefaultImages
+from hotplate.backends.kubernetes.manifests import pool_name
+from hotplate.backends.kubernetes.settings import KubernetesSettings
+from hotplate.project.load import LoadContext, load_project
 from tests.operating.test_deploys import send
 from tests.support.docker import docker
 from tests.support.files import write_files
@@ -75,10 +81,47 @@ def test_baking_again_changes_nothing_unless_fresh_which_beats_the_state_folder(
     assert bake(folder, index).out.count("kept the") == 3
     assert sorted(os.listdir(folder / BAKE)) == before
     assert bake(folder, index, "--fresh", "--skip-build=f").out.count("baked the") == 2
-    assert len([*(folder / BAKE).glob("*.tar.gz")]) == 2
+    archives = {each.name for each in (folder / BAKE).glob("*.tar.gz")}
+    assert archives
+    assert archives.isdisjoint(before)
     with Server(tmp_path, {}, env=index.env) as server:
         assert server.call("f").json()[0] == 2
         assert (installs(server), runs("build", server)) == (0, 1)
+
+
+def test_a_running_server_takes_a_fresh_bake_and_goes_back_with_no_index(index, serve, tmp_path):
+    def reload_until(is_wanted):
+        server.process.send_signal(signal.SIGHUP)
+        return eventually(lambda: is_wanted(reply := server.call("f").json()) and reply)
+
+    server = serve({}, env=index.env | {"UV_OFFLINE": "1"})
+    assert server.call("f").json()[0] == 1
+    bake(server.project, index, "--fresh")
+    fresh = reload_until(lambda reply: reply[0] == 2)
+    write_files(server.project, {"requirements.txt": "greeting==1.0"})
+    bake(server.project, index)
+    reload_until(lambda reply: reply[0] == 1)
+    write_files(server.project, {"requirements.txt": "greeting"})
+    assert reload_until(lambda reply: reply[0] == 2) == fresh
+    assert (installs(server), runs("build", server)) == (0, 0)
+
+
+@pytest.mark.parametrize(("entry", "is_pooled"), [(0, True), (1, False), (2, False)])
+def test_each_baked_part_counts_in_the_revision(index, tmp_path, entry, is_pooled):
+    def load():
+        context = LoadContext(Snapshots(tmp_path / "snapshots").take, index.env)
+        [function] = load_project(tmp_path / "project", context).functions
+        return function.revision, function.template(), pool_name(cluster, function.template())
+
+    settings = KubernetesSettings("i", DefaultImages("p", "n"))
+    cluster = SimpleNamespace(settings=settings)
+    before = load()
+    assert load() == before
+    file = tmp_path / "project" / BAKE / "index.json"
+    listed = json.loads(file.read_text())
+    listed["entries"][entry]["sha256"] = "0" * 64
+    file.write_text(json.dumps(listed))
+    assert [a != b for a, b in zip(before, load(), strict=True)] == [True, is_pooled, is_pooled]
 
 
 def test_a_bake_that_is_damaged_or_for_another_target_is_named(index, serve, tmp_path):

@@ -1,5 +1,6 @@
 """A bake: the archives of sets and builds that `hotplate bake` leaves in a project's folder."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Collection, Iterable
@@ -11,6 +12,7 @@ from hotplate.artifacts.source import BAKE_FOLDER, file_digest
 from hotplate.artifacts.targets import Artifact, Kind
 from hotplate.artifacts.tree_archives import pack_tree, unpack_tree
 from hotplate.artifacts.trees import atomic_write, make_folder
+from hotplate.model.function import Build, Function
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +36,41 @@ class Entry(msgspec.Struct, frozen=True):
 
     @property
     def local_key(self) -> str:
-        """Stands for the target in a state folder, so that a new bake is not taken for the old."""
-        return _LOCAL + self.sha256[:16]
+        """Follows the digest in a state folder, so that a new bake is not taken for the old."""
+        return f"{_LOCAL}{self.sha256[:16]}-{self.target}"
 
 
 class Index(msgspec.Struct, frozen=True):
     manifests: frozenset[str] = frozenset()
     """The digests of all the project's sets, of which a backend may not need every one."""
     entries: tuple[Entry, ...] = ()
+
+    def fingerprint(self, kind: Kind, digest: str) -> str:
+        """A hash of a set's or a build's archives for all targets. Empty if there are none."""
+        found = sorted(e.sha256 for e in self.entries if (e.kind, e.digest) == (kind, digest))
+        return hashlib.sha256(" ".join(found).encode()).hexdigest()[:16] if found else ""
+
+
+def build_digest(function: Function, build: Build, source: str | None) -> str:
+    """Names a build in a bake, which serves any installation, so with no key and no secret.
+
+    `source` is the digest of the code, or this one's of the build before.
+    """
+    inputs = (
+        source,
+        (build.argv, build.packages_at, build.packages_within, build.handler),
+        [each.digest for each in build.dependencies],
+        [] if build.handler else sorted(function.env.items()),  # our compiler reads no variable
+        (function.environment.interpreter, function.environment.python_version),
+    )
+    return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:24]
+
+
+def last_unpacked(folder: Path, artifact: Artifact) -> Path | None:
+    """The artifact's newest tree in a state folder that came from any bake."""
+    target = artifact.target.key + "*" * artifact.target.is_partial
+    found = (e for e in folder.glob(f"{artifact.digest}-{_LOCAL}*-{target}") if not e.suffix)
+    return max(found, key=os.path.getmtime, default=None)
 
 
 def is_baked(name: str) -> bool:
@@ -82,6 +111,10 @@ class Bake:
             if fits and entry not in self._damaged:
                 return entry
         return None
+
+    def lists(self, artifact: Artifact) -> bool:
+        """Whether it was meant to have the artifact, for this target or another."""
+        return bool(self._entries_of(artifact))
 
     def mismatch(self, artifact: Artifact) -> str | None:
         """Why `find` gives nothing for what the bake was meant to hold.

@@ -1,6 +1,7 @@
 """Gets a set or a build that a state folder lacks from the project's bake or from the database.
 
-Only if neither has it is it made, by one server while the others wait.
+If neither has it, what an earlier bake left in the state folder will do, as for a rollback. Only
+then is it made, by one server while the others wait.
 """
 
 import contextlib
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Protocol
 
 from hotplate.aio.tasks import finish_in_thread
-from hotplate.artifacts.bake import ADVICE, Bake
+from hotplate.artifacts.bake import ADVICE, Bake, last_unpacked
 from hotplate.artifacts.pins import Pin
 from hotplate.artifacts.targets import Artifact
 from hotplate.artifacts.tree_archives import pack_tree, unpack_tree
@@ -82,13 +83,13 @@ class Supplier:
         if await finish_in_thread(self._is_here, artifact, say):
             yield False
         elif not self.shared:
-            yield True
+            yield not await self._reuse(artifact, say)
         elif await self._fetch(artifact, say):
             yield False
         else:
             waiting = f"waiting for another server to make {artifact}"
             async with self.shared.lock(_shared_name(artifact), lambda: say(waiting)):
-                yield not await self._fetch(artifact, say)
+                yield not (await self._fetch(artifact, say) or await self._reuse(artifact, say))
 
     async def publish(self, artifact: Artifact, tree: Path) -> bool:
         """Gives the other servers what has been made, before anything here uses it.
@@ -141,6 +142,22 @@ class Supplier:
                     self.place(scratch / "tree", f"{artifact.digest}-{entry.local_key}")
                     say(f"took {artifact} from the bake")
         return self.path_of(artifact).exists()
+
+    async def _reuse(self, artifact: Artifact, say: Say) -> bool:
+        """Takes an earlier bake's tree as if it had been made here, so that all servers get it."""
+        if self.bake is not None and self.bake.lists(artifact):
+            return False  # the revision stands for that bake, and not for an earlier one
+        try:
+            if not (earlier := await finish_in_thread(last_unpacked, self.folder, artifact)):
+                return False
+            with self.staging() as scratch, FolderLock(earlier, fcntl.LOCK_SH | fcntl.LOCK_NB):
+                await finish_in_thread(link_tree, str(earlier), str(tree := scratch / "tree"))
+                if await self.publish(artifact, tree):
+                    self.place(tree, artifact.name)
+                    say(f"took {artifact} from an earlier bake")
+        except OSError:  # as when it has just been pruned
+            return False
+        return True
 
     def _check_bake(self, artifact: Artifact) -> None:
         """Warns, once, if the project's bake was meant to have the artifact."""

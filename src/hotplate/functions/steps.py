@@ -5,7 +5,6 @@ sandbox like any other, and leaves a record with its output.
 """
 
 import asyncio
-import hashlib
 import hmac
 import logging
 import time
@@ -17,6 +16,7 @@ from weakref import WeakValueDictionary
 
 from hotplate.aio.tasks import finish_in_thread
 from hotplate.artifacts import installers
+from hotplate.artifacts.bake import build_digest
 from hotplate.artifacts.built_code import BuiltCode
 from hotplate.artifacts.targets import Artifact, Kind, Target
 from hotplate.artifacts.toolchains import find_toolchains
@@ -176,22 +176,15 @@ class Steps:
         return step
 
     def _output(self, spec: Function, step: Function, earlier: Artifact | None) -> Artifact:
-        """Names a build by its inputs alone, so that every server and every hotplate agree.
-
-        A bake serves any installation, so its digest has neither the key nor the secrets.
-        """
+        """Names a build by its inputs alone, so that every server and every hotplate agree."""
         assert isinstance(step.entry, Step)
-        build, source = step.entry.build, spec.code and spec.code.digest
+        build, source = step.entry.build, spec.code.digest if spec.code else None
         assert build is not None
-        inputs = (
-            earlier.baked_digest if earlier else source,
-            (build.argv, build.packages_at, build.packages_within, build.handler),
-            [each.digest for each in build.dependencies],
-            sorted(step.env.items()),
-            (spec.environment.interpreter, spec.environment.python_version),
-        )
-        public = hashlib.sha256(ascii(inputs).encode()).hexdigest()[:24]
-        private = ascii((public, earlier and earlier.digest, sorted(step.secrets.items())))
+        public = build_digest(spec, build, earlier.baked_digest if earlier else source)
+        # What a server builds from baked packages is out of date once they are baked afresh.
+        packages = [] if build.baked else [each.baked for each in build.dependencies if each.baked]
+        secrets = sorted(step.secrets.items())
+        private = ascii((public, earlier and earlier.digest, secrets, *packages))
         digest = hmac.digest(self.key(), private.encode(), "sha256").hex()[:24]
         return Artifact(Kind.BUILD, digest, self.target_of(step.environment), spec.name, public)
 

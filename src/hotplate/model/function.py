@@ -67,6 +67,13 @@ class Dependencies:
     development: bool = field(default=False, compare=False, repr=False)
     """Whether the development dependencies are installed too. The digest then differs."""
     installer: Installer = field(default=Installer(), compare=False, repr=False)
+    baked: str = field(default="", repr=False)
+    """A hash of what the project's bake has for the manifest, if it has anything."""
+
+    @property
+    def identity(self) -> str:
+        """Stands for the packages in a revision, and in the name of a pool."""
+        return self.digest + self.baked
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,6 +239,8 @@ class Build:
     """Where in that set the packages are."""
     handler: str | None = None
     """The file that it makes, which is loaded in place of the handler's own."""
+    baked: str = field(default="", repr=False)
+    """A hash of what the project's bake has as its output, if it has anything."""
 
 
 @dataclass(frozen=True, slots=True)

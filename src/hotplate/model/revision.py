@@ -17,7 +17,7 @@ def revise(function: Function, key: bytes) -> Function:
         function.code and function.code.digest,
         repr(function.entry),
         replace(function.environment, pool_size=0, dependencies=()),
-        [each.digest for each in function.environment.dependencies],
+        [each.identity for each in function.environment.dependencies],
         (function.memory, function.cpu, function.network, function.timeout),
         function.scaling.concurrency,
         sorted(function.env.items()),
@@ -29,7 +29,8 @@ def revise(function: Function, key: bytes) -> Function:
         *(astuple(function.standalone) if function.standalone else ()),
         # Only if set, so that a function without them keeps the revision that it was stored with.
         *filter(None, (function.environment.mounts, function.environment.python_version)),
-        *((each.argv, [used.digest for used in each.dependencies]) for each in function.builds),
+        *((each.argv, [used.identity for used in each.dependencies]) for each in function.builds),
+        *(each.baked for each in function.builds if each.baked),
         *function.release,
         *(["load_once"] if function.load_once else ()),
         *([("restarts", function.restarts)] if function.restarts else ()),

@@ -14,7 +14,7 @@ from hotplate.model.errors import CallError, Reason, SetupError
 from hotplate.model.function import App, Code, Environment, Function, Handler, WebServer
 from hotplate.model.limits import Limits
 from hotplate.model.revision import revise
-from hotplate.project.baked import stale_manifests
+from hotplate.project.baked import index_of, stale_manifests, with_bake, with_baked_sets
 from hotplate.project.code import ASYNC_CONCURRENCY, CodeResolver
 from hotplate.project.config import Config, Section, Settings, read_config
 from hotplate.project.discovery.apps import lies_in_its_package
@@ -100,6 +100,9 @@ class _Loader:
         self._settings: dict[str, Settings] = {}
         config = read_config(layout.config, self._warnings.append) if layout.config else Config()
         self._config = config
+        # An upload's bake is never read.
+        reads_bake = context.mountable is None and not context.is_for_baking
+        self._bake = index_of(layout) if reads_bake else None
         self._volumes = Volumes(config.volumes, layout.folder, context.name, context.mountable)
         self._environments = {
             name: build_environment(name, section, layout.folder, context.variables)
@@ -159,9 +162,8 @@ class _Loader:
         used = {*self._requirements.values(), *(source.folder for source in self._code.snapshots)}
         used |= {path for each in manifests for path in each.beside}
         used |= self._code.finder.ranges.files
-        # An upload's bake is never read.
-        if self._context.mountable is None and not self._context.is_for_baking:
-            self._warnings += stale_manifests(self._layout, functions)
+        if self._bake:
+            self._warnings += stale_manifests(self._bake, functions)
         outside = (path for each in manifests for path in each.outside)
         return Project(
             self._folder,
@@ -183,8 +185,8 @@ class _Loader:
         with contextlib.suppress(SetupError, OSError):
             path = self._requirements.get(environment.name)
             if path and (named := self._code.packages.named(path)):
-                return replace(environment, dependencies=(named,))
-        return environment
+                environment = replace(environment, dependencies=(named,))
+        return with_baked_sets(environment, self._bake) if self._bake else environment
 
     def _sections(self) -> dict[str, Section]:
         declared, file = self._config.functions, self._layout.file
@@ -255,6 +257,8 @@ class _Loader:
         if function.code:
             self._look_beside(function, settings)
         function = replace(function, scaling=scaling_of(function, settings, section))
+        if self._bake:
+            function = with_bake(function, self._bake)
         return revise(function, self._context.revision_key)
 
     def _look_beside(self, function: Function, settings: Settings) -> None:
