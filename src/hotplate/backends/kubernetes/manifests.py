@@ -10,6 +10,7 @@ from hotplate.backends.containers import layout, mounts
 from hotplate.backends.kubernetes import names, standalone, volumes
 from hotplate.backends.kubernetes.cluster import Cluster
 from hotplate.backends.kubernetes.merging import overlay
+from hotplate.backends.kubernetes.resources import within_limits
 from hotplate.backends.sandbox import NOBODY, SLOT
 from hotplate.clients.kubernetes.api import Object
 from hotplate.model.function import Environment, Function, Strategy, Template, WebServer
@@ -49,7 +50,7 @@ def pool_name(cluster: Cluster, template: Template) -> str:
     environment, settings = template.environment, cluster.settings
     stem = options_in(template.options).name or f"{settings.installation}-pool-{environment.name}"
     same = replace(environment, pool_size=0, dependencies=())
-    digests = [each.digest for each in environment.dependencies]
+    digests = [each.identity for each in environment.dependencies]
     whole = (replace(template, environment=same), digests, settings.images.of(environment))
     # Only if set, so that other pools keep their names.
     unlisted = [environment.mounts] if environment.mounts else []
@@ -108,13 +109,14 @@ def pod_template(
     layers.insert(0, _least_cpu(*layers, *own_layers))
     mounted = _mounted(json.loads(shared.pod), *own_layers)
     if not (function and payload):
-        return overlay(*layers, *own_layers, _required(cluster, template, image, mounted))
+        required = _required(cluster, template, image, mounted)
+        return within_limits(overlay(*layers, *own_layers, required))
     load_from = standalone.FOLDERS[standalone.LOAD]
     settings = {"port": standalone.port_of(function), "load_from": load_from}
     pod = overlay(
         *layers, *own_layers, _required(cluster, template, image, mounted, standalone=settings)
     )
-    return overlay(pod, _standalone(pod, function, payload))
+    return within_limits(overlay(pod, _standalone(pod, function, payload)))
 
 
 def sample_pod() -> Object:
