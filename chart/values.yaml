@@ -73,6 +73,7 @@ trustedProxies: []
 secrets: []
 
 # Flags of the mode's command, without their dashes, such as {python-image: python:3.12-slim}.
+# They win over the chart's own values, such as drainTimeout and requireFunctions.
 settings: {}
 # Further variables for the server, as in a pod's `env`.
 env: []
@@ -105,6 +106,10 @@ service:
   annotations: {}
   # `Local` keeps callers' addresses behind a LoadBalancer.
   externalTrafficPolicy: ""
+  # For a NodePort or a LoadBalancer. By default Kubernetes picks one.
+  nodePort: null
+  # The ranges that a LoadBalancer admits. By default, all.
+  loadBalancerSourceRanges: []
 
 serviceAccount:
   annotations: {}
@@ -145,7 +150,7 @@ resources:
 # request 25m and 32Mi.
 helperResources: {}
 # Both containers of each function's pod, over what its `memory` and `cpu` give. With no `cpu`, they
-# request 25m. Porch's pods follow Porch's own template.
+# request 25m. A request is lowered to its limit. Porch's pods follow Porch's own template.
 functionResources: {}
 
 # The rest is for the servers' pods. Functions' pods have `podTemplate`.

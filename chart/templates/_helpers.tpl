@@ -58,7 +58,8 @@ capabilities: {drop: [ALL]}
 {{- define "hotplate.settings" -}}
 {{- range $flag, $given := .Values.settings }}
 {{- range $value := ternary $given (list $given) (kindIs "slice" $given) }}
-{{- if not (kindIs "bool" $value) }}
+{{- if kindIs "invalid" $value }}
+{{- else if not (kindIs "bool" $value) }}
 - {{ printf "--%s=%s" $flag (kindIs "string" $value | ternary $value (toJson $value)) | quote }}
 {{- else if $value }}
 - --{{ $flag }}
@@ -117,7 +118,29 @@ seccompProfile: {type: RuntimeDefault}
 
 {{- /* Not empty if the servers have a release gate. */}}
 {{- define "hotplate.isGated" -}}
-{{- if and (eq .Values.mode "serve") (ne (toString .Values.requireFunctions) "false") }}true{{ end -}}
+{{- $flag := index .Values.settings "require-functions" }}
+{{- $wanted := kindIs "bool" $flag | ternary $flag .Values.requireFunctions }}
+{{- if and (eq .Values.mode "serve") (ne (toString $wanted) "false") }}true{{ end -}}
+{{- end -}}
+
+{{- define "hotplate.drainTimeout" -}}
+{{- toString .Values.drainTimeout | default "60" -}}
+{{- end -}}
+
+{{- /* 20 seconds more than the drain that counts, which in `settings` may be a duration like 1m30s. */}}
+{{- define "hotplate.gracePeriod" -}}
+{{- $drain := include "hotplate.drainTimeout" . }}
+{{- $given := index .Values.settings "drain-timeout" }}
+{{- range ternary $given (list $given) (kindIs "slice" $given) }}
+{{- if not (kindIs "invalid" .) }}{{ $drain = toString . }}{{ end }}
+{{- end }}
+{{- $seconds := 20.0 }}
+{{- range regexFindAll "[0-9.]+ *[a-z]*" (lower $drain) -1 }}
+{{- $unit := regexFind "ms|mil|[mhd]" (regexFind "[a-z]{1,3}" .) }}
+{{- $scale := get (dict "" 1 "ms" 0.001 "mil" 0.001 "m" 60 "h" 3600 "d" 86400) $unit }}
+{{- $seconds = addf $seconds (mulf (regexFind "[0-9.]+" .) $scale) }}
+{{- end }}
+{{- ceil $seconds | int -}}
 {{- end -}}
 
 {{- /* Not empty if the one server is stopped before the next starts. */}}

@@ -1,3 +1,4 @@
+{{- include "hotplate.defaults" . }}
 {{- $name := include "hotplate.name" . }}
 {{- $namespaces := include "hotplate.namespaces" . | splitList " " }}
 {{- range $namespace := prepend $namespaces .Release.Namespace | uniq }}

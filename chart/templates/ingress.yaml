@@ -1,3 +1,4 @@
+{{- include "hotplate.defaults" . }}
 {{- if (.Values.ingress).enabled }}
 {{- $ingress := .Values.ingress }}
 {{- if eq .Values.mode "openwhisk" }}

@@ -1,3 +1,4 @@
+{{- include "hotplate.defaults" . }}
 {{- if (.Values.metrics).serviceMonitor }}
 {{- $metrics := .Values.metrics }}
 {{- $labels := dict }}

@@ -1,3 +1,4 @@
+{{- include "hotplate.defaults" . }}
 {{- if ne .Values.mode "openwhisk" }}
 {{- $name := include "hotplate.name" . }}
 apiVersion: v1
@@ -8,9 +9,23 @@ spec:
   {{- with .Values.service.externalTrafficPolicy }}
   externalTrafficPolicy: {{ . }}
   {{- end }}
+  {{- with .Values.service.loadBalancerSourceRanges }}
+  {{- if ne (toString $.Values.service.type) "LoadBalancer" }}
+  {{- fail "`service.loadBalancerSourceRanges` needs the `service.type` LoadBalancer" }}
+  {{- end }}
+  loadBalancerSourceRanges: {{ toJson . }}
+  {{- end }}
   selector: {{- include "hotplate.servers" . | nindent 4 }}
   ports:
-    - {name: {{ eq .Values.mode "porch" | ternary "grpc" (empty (.Values.tls).secret | ternary "http" "https") }}, port: {{ include "hotplate.port" . }}, targetPort: functions}
+    - name: {{ eq .Values.mode "porch" | ternary "grpc" (empty (.Values.tls).secret | ternary "http" "https") }}
+      port: {{ include "hotplate.port" . }}
+      targetPort: functions
+      {{- with .Values.service.nodePort }}
+      {{- if not (has $.Values.service.type (list "NodePort" "LoadBalancer")) }}
+      {{- fail "`service.nodePort` needs the `service.type` NodePort or LoadBalancer" }}
+      {{- end }}
+      nodePort: {{ int . }}
+      {{- end }}
 ---
 # A Service of its own, so that making the main one a LoadBalancer does not publish the admin port.
 apiVersion: v1

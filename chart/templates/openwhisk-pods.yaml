@@ -1,3 +1,4 @@
+{{- include "hotplate.defaults" . }}
 {{- if and (eq .Values.mode "openwhisk") (eq (toString .Values.openwhisk.backend) "kubernetes") }}
 {{- /* What invokers need to run actions as pods. Each is an installation of its own. */}}
 {{- $name := include "hotplate.name" . }}
@@ -39,14 +40,6 @@ metadata: {{- include "hotplate.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name | quote }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name | quote }}, namespace: {{ .Release.Namespace | quote }}}
----
-# Apache's own network policies keep pods with this label from CouchDB and Kafka.
-{{- $labelled := dict "metadata" (dict "labels" (dict "user-action-pod" "true")) }}
-apiVersion: v1
-kind: ConfigMap
-metadata: {{- include "hotplate.metadataOf" (dict "root" $ "name" (printf "%s-actions" $name)) | nindent 2 }}
-data:
-  pod-template.yaml: {{ mergeOverwrite $labelled (include "hotplate.podTemplate" . | fromYaml) | toYaml | quote }}
 {{- if .Values.networkPolicy.enabled }}
 ---
 # Only the invokers reach actions.

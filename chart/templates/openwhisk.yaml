@@ -1,3 +1,4 @@
+{{- include "hotplate.defaults" . }}
 {{- if eq .Values.mode "openwhisk" }}
 {{- $name := include "hotplate.name" . }}
 {{- $own := .Values.openwhisk }}
@@ -31,11 +32,10 @@ spec:
   template:
     metadata:
       labels: {{- include "hotplate.podLabels" . | nindent 8 }}
-      {{- $files := $pods | ternary (dict "hotplate.dev/files" (include "hotplate.podTemplate" . | sha256sum)) dict }}
-      annotations: {{ merge $files (include "hotplate.podAnnotations" . | fromJson) | toJson }}
+      annotations: {{ include "hotplate.podAnnotations" . }}
     spec:
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add .Values.drainTimeout 20 }}
+      terminationGracePeriodSeconds: {{ include "hotplate.gracePeriod" . }}
       {{- include "hotplate.placement" . | nindent 6 }}
       {{- if $pods }}
       serviceAccountName: {{ $name | quote }}
@@ -63,7 +63,7 @@ spec:
             - --port={{ include "hotplate.port" . }}
             {{- include "hotplate.adminFlags" (dict "root" . "service" $name) | nindent 12 }}
             - --log-format=json
-            - --drain-timeout={{ .Values.drainTimeout }}
+            - --drain-timeout={{ include "hotplate.drainTimeout" . }}
             {{- if $pods }}
             - --backend=kubernetes
             - --installation={{ $name }}
@@ -112,7 +112,7 @@ spec:
             {{- end }}
       volumes:
         {{- if $pods }}
-        - {name: config, configMap: {name: {{ $name }}-actions}}
+        - {name: config, configMap: {name: {{ include "hotplate.podsMap" . | quote }}}}
         {{- if not $claims }}
         - {name: state, emptyDir: {}}
         {{- end }}

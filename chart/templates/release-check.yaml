@@ -1,3 +1,4 @@
+{{- include "hotplate.defaults" . }}
 {{- if and (include "hotplate.isGated" .) (include "hotplate.isSingle" .) }}
 {{- $name := include "hotplate.name" . }}
 {{- $labels := dict "app.kubernetes.io/name" "hotplate-release-check" }}

@@ -1,3 +1,4 @@
+{{- include "hotplate.defaults" . }}
 {{- $name := include "hotplate.name" . }}
 {{- $image := required "set `image` to one built from hotplate's Dockerfile" .Values.image }}
 {{- $project := .Values.project }}
@@ -59,13 +60,12 @@ spec:
       {{- /* `svc` is the key by which Fission's own Services select, so that they can be pointed here and back. */}}
       {{- $selected := eq .Values.mode "fission" | ternary (dict "svc" $name) dict }}
       labels: {{ merge $selected (include "hotplate.podLabels" . | fromYaml) | toJson }}
-      {{- $files := list (include "hotplate.podTemplate" .) $project.files | toJson | sha256sum }}
-      annotations: {{ set (include "hotplate.podAnnotations" . | fromJson) "hotplate.dev/files" $files | toJson }}
+      annotations: {{ include "hotplate.podAnnotations" . }}
     spec:
       serviceAccountName: {{ $name | quote }}
       # A Service called hotplate would set HOTPLATE_PORT.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add .Values.drainTimeout 20 }}
+      terminationGracePeriodSeconds: {{ include "hotplate.gracePeriod" . }}
       securityContext: {{ include "hotplate.podSecurityContext" . }}
       {{- include "hotplate.placement" . | nindent 6 }}
       affinity: {{ toJson .Values.affinity }}
@@ -97,7 +97,7 @@ spec:
             - --base-url={{ empty $tls | ternary "http" "https" }}://{{ $name }}.{{ .Release.Namespace }}.svc:{{ include "hotplate.port" . }}
             - --agent-image={{ $image }}
             - --pod-template=/config/pod-template.yaml
-            {{- if $project.configMap }}
+            {{- if and $project.configMap (ne (toString .Values.settings.watch) "false") }}
             - --watch
             {{- end }}
             {{- else if eq .Values.mode "fission" }}
@@ -124,7 +124,7 @@ spec:
             {{- include "hotplate.adminFlags" (dict "root" . "service" (printf "%s-admin" $name)) | nindent 12 }}
             - --log-format=json
             - --installation={{ $name }}
-            - --drain-timeout={{ .Values.drainTimeout }}
+            - --drain-timeout={{ include "hotplate.drainTimeout" . }}
             {{- include "hotplate.settings" . | nindent 12 }}
           env:
             {{- include "hotplate.env" . | nindent 12 }}
@@ -169,9 +169,9 @@ spec:
           {{- if or $project.image (not $projects) (not $serves) }}
           emptyDir: {}
           {{- else }}
-          configMap: {name: {{ $project.configMap | default (printf "%s-project" $name) | quote }}}
+          configMap: {name: {{ $project.configMap | default (include "hotplate.projectMap" .) | quote }}}
           {{- end }}
-        - {name: config, configMap: {name: {{ $name | quote }}}}
+        - {name: config, configMap: {name: {{ include "hotplate.podsMap" . | quote }}}}
         {{- with $tls }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}

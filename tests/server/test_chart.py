@@ -102,11 +102,22 @@ def test_the_chart_serves_over_tls_within_a_quota_and_refuses_a_broken_release()
         with pytest.raises(AssertionError, match="timed out"):
             namespace.kubectl("rollout", "status", "deployment/hotplate", "--timeout=3s")
         assert {call("f")[0] for _ in range(10)} == {pod}
+        # What the replacement of a server would read, in each ReplicaSet.
+        maps = {each["metadata"]["name"]: each.get("data") for each in namespace.get("configmaps")}
+        sets = namespace.get("replicasets", "--selector=app.kubernetes.io/name=hotplate")
+        read = {maps[mounted(each["spec"]["template"])["project"]]["f.py"] for each in sets}
+        assert read == {CODE, "import no_such_module"}
 
         install(namespace, values | {"replicas": 1})
         assert namespace.get("secret", "hotplate-key")["data"] == key
         helm("uninstall", "hotplate", "--namespace", namespace.name)
         eventually(lambda: not namespace.get("deployments") and not namespace.pods("f"))
+        assert not namespace.get("configmaps", "--selector=app.kubernetes.io/name=hotplate")
+
+
+def mounted(pod):
+    volumes = pod["spec"]["volumes"]
+    return {each["name"]: each["configMap"]["name"] for each in volumes if "configMap" in each}
 
 
 EVERYWHERE = {
@@ -130,7 +141,11 @@ SERVING = {
     "secretKeys": {"secret": "keys"},
     "trustedProxies": ["10.0.0.0/8"],
     "ingress": {"enabled": True, "hosts": ["a.example"], "tlsSecret": "a", "className": "own"},
-    "service": {"type": "LoadBalancer", "externalTrafficPolicy": "Local"},
+    "service": {
+        "type": "LoadBalancer",
+        "externalTrafficPolicy": "Local",
+        "loadBalancerSourceRanges": ["10.0.0.0/8"],
+    },
 }
 
 
