@@ -5,11 +5,15 @@ import shutil
 
 import pytest
 
+from hotplate.fronts.native.release_record import Recorder
+from hotplate.fronts.native.settings import NativeSettings
+from hotplate.model.function import Environment, Function, Handler, Scaling
 from hotplate.model.release_history import History, Served
 from tests.operating.test_replicas import replicas
 from tests.support.files import write_files
 from tests.support.services import needs, on
-from tests.support.waiting import eventually
+from tests.support.takeover import Successor
+from tests.support.waiting import TIMEOUT, eventually
 
 FLAG = "--require-functions"
 GOOD = "def handler(request): return eval(request.text or '1')\n"
@@ -99,10 +103,13 @@ def test_it_waits_for_slow_loads_steps_and_minimums(serve, gate):
     assert server.call("once").headers["Hotplate-Start"] == "warm"
 
 
-def test_only_a_change_that_breaks_a_working_function_holds_a_restart(serve, tmp_path):
+def test_a_restart_serves_what_works_and_remembers_what_has_loaded(serve, tmp_path):
     def restart(server, files):
         stop(server)
-        return serve(files, FLAG)
+        return ready(serve(files, FLAG))
+
+    def needy():
+        return Served(*json.loads((server.state / "served.json").read_text())["needy"])
 
     write_files(tmp_path, {"outside/up": ""})
     config = f"""
@@ -112,12 +119,31 @@ def test_only_a_change_that_breaks_a_working_function_holds_a_restart(serve, tmp
     files = {"f.py": GOOD, "needy.py": f"open('outside/up')\n{GOOD}", "hotplate.yaml": config}
     server = ready(serve(files, FLAG))
     (tmp_path / "outside/up").unlink()
-    server = ready(restart(server, {}))
-    assert list(problems(server)) == ["needy"]
-    server = restart(server, {"f.py": BAD})
-    assert [line.split()[0] for line in refusal(server).splitlines()] == ["f"]
-    server = ready(restart(server, {"f.py": f"{GOOD}# mended"}))
+    server = restart(server, {})
+    assert (list(problems(server)), needy().works, needy().has_loaded) == (["needy"], False, True)
+    server = restart(server, {"needy.py": BAD})
+    assert (list(problems(server)), needy().has_loaded) == (["needy"], False)
     assert server.call("f").text == "1"
+
+
+def test_a_takeover_drops_a_discovered_function_only_with_its_file(serve):
+    old = ready(serve({"f.py": GOOD, "g.py": GOOD}, FLAG))
+    misspelt = Successor(old, {"g.py": GOOD.replace("handler", "handlr")}, FLAG)
+    assert misspelt.process.wait(TIMEOUT) == 1
+    assert "g cannot run: it is no longer discovered in g.py" in misspelt.log
+    assert old.call("g").text == "1"
+    (old.project / "g.py").unlink()
+    with Successor(old, {}, FLAG) as new:
+        assert "g was served before, and this release does not have it" in new.log
+
+
+def test_settings_and_scaling_are_part_of_a_release():
+    def setup(scaling=None, **settings):
+        function = Function("f", "", Handler("f.py"), Environment(""), scaling=scaling or Scaling())
+        return Recorder(NativeSettings(**settings), None).setup(function)
+
+    assert setup() == setup(port=1, takeover=True)
+    assert len({setup(), setup(memory_budget=1), setup(Scaling(start_timeout=1))}) == 3
 
 
 def test_a_restart_is_as_warm_as_before_though_not_all_functions_fit(serve):
@@ -131,7 +157,7 @@ def test_a_restart_is_as_warm_as_before_though_not_all_functions_fit(serve):
     served = json.loads(history.read_text())
     assert sum(Served(*each).warm for each in served.values()) == 3
     counts = {"f5": 2, "f7": 1}
-    history.write_text(json.dumps({k: [*v[:-1], counts.get(k, 0)] for k, v in served.items()}))
+    history.write_text(json.dumps({k: [*v[:5], counts.get(k, 0)] for k, v in served.items()}))
     server = ready(serve({}, *flags))
     assert {name: warm(server, name) for name in names} == dict.fromkeys(names, 0) | counts
     eventually(lambda: all(len(server.api(f"logs?function={n}")["logs"]) >= 2 for n in names))
@@ -148,8 +174,14 @@ def test_servers_with_a_database_compare_themselves_with_each_other(database, tm
         ready(start(database, FLAG, files={"f.py": f"{BAD}# still", "g.py": GOOD}))
 
 
-WORKED, FAILED = Served("old", "old", "spec"), Served("old", "old", "spec", works=False)
-KEPT = Served("old", "new", "new spec")
+WORKED = Served("old", "old", "spec", has_loaded=True)
+FAILED = Served("old", "old", "spec", works=False)
+FAILS_NOW = Served("old", "old", "spec", works=False, has_loaded=True)
+KEPT = Served("old", "new", "new spec", has_loaded=True)
+
+
+def takeover(served):
+    return History([{"f": served}], {}, True, is_takeover=True)
 
 
 @pytest.mark.parametrize(
@@ -167,9 +199,21 @@ KEPT = Served("old", "new", "new spec")
         pytest.param(
             History([{"f": KEPT}], {}, True), "new", True, True, id="others have the good"
         ),
+        pytest.param(History([{"f": WORKED}], {}, True), "set up anew", True, True, id="settings"),
+        pytest.param(History([{"f": FAILS_NOW}], {}, True), "old", False, False, id="outage"),
+        pytest.param(History([{"f": FAILS_NOW}], {}, True), "new", True, True, id="edit in one"),
+        pytest.param(takeover(WORKED), "old", True, True, id="takeover of a cold function"),
+        pytest.param(takeover(FAILED), "new", False, False, id="takeover of a broken one"),
+        pytest.param(takeover(FAILS_NOW), "old", False, False, id="takeover in an outage"),
+        pytest.param(takeover(FAILS_NOW), "new", True, True, id="with an edit"),
+        pytest.param(takeover(FAILS_NOW), "set up anew", True, True, id="with other settings"),
     ],
 )
 def test_which_failures_are_regressions(history, revision, of_the_project, deployed):
-    spec = "spec" if revision == "old" else "new spec"
-    assert history.is_regression("f", revision, spec, is_deployed=False) == of_the_project
-    assert history.is_regression("f", revision, spec, is_deployed=True) == deployed
+    release = {
+        "old": ("old", "spec", ""),
+        "new": ("new", "new spec", ""),
+        "set up anew": ("old", "spec", "new setup"),
+    }[revision]
+    assert history.is_regression("f", *release, is_deployed=False) == of_the_project
+    assert history.is_regression("f", *release, is_deployed=True) == deployed

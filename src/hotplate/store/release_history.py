@@ -37,7 +37,8 @@ class HistoryFile:
             if not isinstance(error, FileNotFoundError):
                 self._warn("cannot read", error)
             return History(warm=None, has_others=has_others)
-        return History([record], {name: each.warm for name, each in record.items()}, has_others)
+        warm = {name: each.warm for name, each in record.items()}
+        return History([record], warm, has_others, is_only_server=not has_others)
 
     async def write(self, record: Record) -> None:
         if record == self._written and time.monotonic() - self._written_at < _REWRITE_AFTER:

@@ -7,25 +7,28 @@ A function that fails keeps the gate closed only if that is a regression, which
 import asyncio
 import itertools
 import logging
+import os
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from hotplate.aio.pacing import in_steps
 from hotplate.aio.tasks import Tasks, finish, within
 from hotplate.engine.abilities import KeepsHistory
 from hotplate.fronts.base import FrontContext
 from hotplate.fronts.native import last_good
+from hotplate.fronts.native.release_record import Recorder
 from hotplate.fronts.native.served import ServedFunctions
 from hotplate.fronts.native.settings import NativeSettings
 from hotplate.functions import warming
 from hotplate.functions.steps import is_held
 from hotplate.model.backoff import Backoff
 from hotplate.model.errors import CallError
-from hotplate.model.function import Auth, Function, Scaling
-from hotplate.model.release_history import History, HistoryStore, Served
+from hotplate.model.function import Function, Scaling
+from hotplate.model.language import SUFFIXES
+from hotplate.model.release_history import History, HistoryStore
 from hotplate.store.release_history import HistoryFile
 from hotplate.terminal import printable
 
@@ -45,7 +48,12 @@ class ReleaseGate:
         self.opened = asyncio.Event()
         self._served, self._engine, self._tasks = served, served.engine, context.tasks
         self._store: HistoryStore = HistoryFile(context.state.path / "served.json", context.alone)
-        self._history = History()
+        self._history, self._alone = History(), context.alone
+        self._recorder = Recorder(context.settings, served)
+        path = context.settings.path
+        self._serves_one_file = bool(path and path.suffix in SUFFIXES and path.is_file())
+        self._lost: dict[str, str] = {}
+        """The functions that are no longer discovered, each with its file, which is still there."""
         self._loading: dict[str, str] = {}
         """What each function that has no outcome yet is waiting for."""
         self._failed: dict[str, tuple[Function, CallError]] = {}
@@ -80,13 +88,15 @@ class ReleaseGate:
         return lines or ["functions and pools are warming up"]
 
     def is_broken(self) -> bool:
-        """Whether a function that has failed keeps the gate closed."""
-        return not self.opened.is_set() and bool(self._blocking())
+        """Whether a function that has failed or is lost keeps the gate closed."""
+        return not self.opened.is_set() and bool(self._blocking() or self._lost)
 
     async def _run(self) -> None:
         try:
             if not self.opened.is_set():
                 await self._until_ready()
+                for name in sorted(self._history.removed(self._served.as_read)):
+                    log.warning("%s was served before, and this release does not have it", name)
                 await self._record()  # first, so that a server that was ever ready has a record
                 self.opened.set()
                 log.info("ready for traffic")
@@ -118,6 +128,11 @@ class ReleaseGate:
         """Reads the history again, and begins to load the functions that are new."""
         names = [each.name for each in self._engine.functions()]
         self._history = await self._store.read(names)
+        if not self._alone.is_set():
+            self._history = replace(
+                self._history, has_others=True, is_only_server=False, is_takeover=True
+            )
+        self._lost = self._find_lost()
         before = self._history.warm
         self._warm = warming.share_budget(
             self._engine, dict.fromkeys(names, 1) if before is None else before
@@ -127,6 +142,14 @@ class ReleaseGate:
             self._seen.add(name)
             self._loading[name] = "is loading"
             self._tasks.keep(partial(self._see_to, name), f"load {name}")
+
+    def _find_lost(self) -> dict[str, str]:
+        """A misspelt `handler` looks like a removal, but leaves its file."""
+        folder = self._served.discovered_in
+        if not folder or self._serves_one_file or self._history.is_only_server:
+            return {}
+        removed = self._history.removed(self._served.as_read)
+        return {n: file for n, file in removed.items() if file and os.path.exists(folder / file)}
 
     async def _warm_up(self) -> None:
         unloaded = {*self._loading, *self._failed}
@@ -139,8 +162,19 @@ class ReleaseGate:
     def _obstacles(self) -> list[str]:
         errors = ((name, self._failed[name][1]) for name in self._blocking())
         lines = [f"{name} cannot run: {printable(error.message)}" for name, error in errors]
-        waits = (item for item in self._loading.items() if not self._history.was_broken(item[0]))
+        lines += (
+            f"{name} cannot run: it is no longer discovered in {printable(file)}. "
+            "To remove it, remove that file, or list the others under `functions`"
+            for name, file in self._lost.items()
+        )
+        specs = self._served.as_read
+        waits = (item for item in self._loading.items() if not self._was_broken(specs.get(item[0])))
         return lines + [f"{name} {doing}" for name, doing in waits]
+
+    def _was_broken(self, spec: Function | None) -> bool:
+        if not (spec and (function := self._engine.function(spec.name))):
+            return False
+        return self._history.was_broken(spec.name, function.revision, self._recorder.setup(spec))
 
     def _blocking(self) -> list[str]:
         if self._history.is_only_server:
@@ -154,7 +188,8 @@ class ReleaseGate:
             for name, (function, _) in self._failed.items()
             if name in specs
             and self._history.is_regression(
-                name, function.revision, specs[name].revision, is_deployed=name in deployed
+                *(name, function.revision, specs[name].revision, self._recorder.setup(specs[name])),
+                is_deployed=name in deployed,
             )
         ]
 
@@ -229,19 +264,7 @@ class ReleaseGate:
         await self._engine.until(lambda: self._engine.function(name) is not function)
 
     async def _record(self) -> None:
-        status, specs, record = self._engine.status, self._served.as_read, {}
-        async for function in in_steps(self._engine.functions()):
-            name, warm = function.name, len(status.instances(function.name))
-            if (wanted := self._served.registry.wanted(name)) and name in specs:
-                is_suspect = name in self._loading and self._history.was_broken(name)
-                record[name] = Served(
-                    function.revision,
-                    wanted.revision,
-                    specs[name].revision,
-                    works=bool(warm) or not (is_suspect or status.failure(name)),
-                    needs_key=function.auth is not Auth.NONE,
-                    warm=warm,
-                )
+        record = await self._recorder.record(self._history, self._loading, self._seen)
         await self._store.write(record)
 
     def _metrics(self) -> Iterator[Metric]:

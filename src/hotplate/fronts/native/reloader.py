@@ -91,6 +91,7 @@ class Reloader:
         served, self._project = self.served, project
         served.own = {function.name: function for function in project.functions}
         served.environments = project.environments
+        served.discovered_in = project.folder if project.discovered else None
         warnings = project.warnings + [
             f"{name} is served as it was deployed; `hotplate delete {name}` returns to the folder's"
             for name in sorted(served.own.keys() & served.deployed.keys())
