@@ -190,6 +190,7 @@ NAMES = {
     "aio.work_queue": {"PodTasks": "WorkQueue"},
     "app.server": {
         "describe_functions": "fronts.native.app.describe_functions",
+        "describe_isolation": "app.announcing.describe_isolation",
         "Service": "Application",
     },
     "artifacts.archives": {"open_to_all": "world_writable_folder"},

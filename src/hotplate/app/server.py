@@ -7,7 +7,7 @@ collector, so it can run inside another program and on any thread. `cli/serving.
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -15,15 +15,15 @@ from hotplate import __version__
 from hotplate.admin.api import Admin
 from hotplate.admin.origins import Origins
 from hotplate.aio.supervision import Health
-from hotplate.aio.tasks import Tasks, finish_in_thread, within
+from hotplate.aio.tasks import Tasks, within
+from hotplate.app.announcing import announce, banner
 from hotplate.app.backups.api import BackupApi
 from hotplate.app.service_manager import ServiceManager
+from hotplate.app.storage import open_storage
 from hotplate.app.takeover.succession import Succession
 from hotplate.backends.plugin import backend_plugin
 from hotplate.engine.observer import Observer
-from hotplate.extras import require_extra
 from hotplate.fronts.base import Front, FrontContext, FrontInfo, S
-from hotplate.model.facility import Facility
 from hotplate.model.units import format_duration
 from hotplate.settings import ServeSettings
 from hotplate.store.records import RecordStore
@@ -157,12 +157,7 @@ class Application:
                 return
             port = self._bind(front)
             succession.hold_state_folder()
-            if settings.database:
-                await self._open_database()
-            else:
-                context.state.use_no_database()
-            store = self._record_store()
-            self._observe(await stack.enter_async_context(store))
+            self._observe(store := await open_storage(context))
             try:
                 if not (info := await self._unless_stopped(partial(self._start, front))):
                     return
@@ -237,26 +232,6 @@ class Application:
             log.info("waiting up to %s more for the calls in flight", format_duration(more))
             await within(more + DRAIN_GRACE, self._told_to_stop.wait())
 
-    async def _open_database(self) -> None:
-        require_extra("postgres", "psycopg")
-        from hotplate.app.backups.unmoved import warn_of_unmoved_state
-        from hotplate.store.postgres.shared import open_shared_state
-
-        context = self._context
-        settings, state = context.settings, context.state
-        opening = open_shared_state(settings.database, settings.database_lease, state.own_key())
-        context.shared = await context.stack.enter_async_context(opening)
-        state.use_database(context.shared.identity, context.shared.key)
-        await finish_in_thread(warn_of_unmoved_state, state, context.shared.address)
-
-    def _record_store(self) -> RecordStore:
-        context = self._context
-        if not context.shared:
-            return RecordStore(context.state.records, context.settings.retention)
-        from hotplate.store.postgres.record_store import SharedRecordStore
-
-        return SharedRecordStore(context.shared.address, context.settings.retention)
-
     def _observe(self, store: RecordStore) -> None:
         """Sets up the observers before any engine, so that they are closed after the last call."""
         context = self._context
@@ -302,47 +277,14 @@ class Application:
         self._admin.why_not_ready = lambda: (
             ["draining"] if self._stop.is_set() else info.why_not_ready()
         )
-        state.announce(
-            url=info.url,
-            admin_url=port.url,
-            project=str(settings.project.resolve()),
-            has_database=bool(settings.database),
-            # For `doctor`, by the names of their variables.
-            settings={
-                "HOTPLATE_BACKEND": settings.backend,
-                "HOTPLATE_NAMESPACE": settings.namespace,
-                "HOTPLATE_INSTALLATION": settings.installation,
-                "HOTPLATE_PYTHON_IMAGE": settings.python_image,
-                "HOTPLATE_DOCKER_RUNTIME": settings.docker_runtime,
-                "HOTPLATE_DOCKER_REACH": settings.docker_reach,
-            },
-            certificate=settings.admin_tls_cert and str(settings.admin_tls_cert.absolute()),
-        )
+        announce(state, settings, info.url, port.url)
         handle = self._succession.noting_changes(self._admin.handle)
         await port.serve(handle, settings.stall_timeout, uses_reserve=True)
         self.url, self.admin_url, self.token = info.url, port.url, token
-        lines = (
-            f"hotplate {__version__} is serving",
-            *info.banner,
-            *describe_isolation(protections),
-            f"admin: {port.url}  (`hotplate dashboard` opens it)",
-            f"state: {state.path}",
-        )
         self.facts = {"version": __version__, "url": url, "admin_url": port.url}
         problems = {f.name: f.problem for e in engines for f in e.status.functions() if f.problem}
         self.cannot_run = {**info.doubts, **problems}
-        self.banner = "\n".join(lines)
-
-
-def describe_isolation(protections: Sequence[Facility]) -> list[str]:
-    active = [
-        f"{each.name} ({each.detail})" if each.detail.startswith("cgroup") else each.name
-        for each in protections
-        if each.active
-    ]
-    missing = [f"  missing {each.name}: {each.detail}" for each in protections if not each.active]
-    advice = ["  `hotplate doctor` gives the remedies"] if missing else []
-    return [f"isolation: {', '.join(dict.fromkeys(active)) or 'none'}", *missing, *advice]
+        self.banner = banner(info.banner, protections, port.url, state)
 
 
 async def _first_of(*works: Coroutine[Any, Any, object]) -> None:
