@@ -17,7 +17,7 @@ from hotplate.artifacts.installers import blames_the_index, credentials_in
 from hotplate.artifacts.targets import Artifact, Kind, Target
 from hotplate.artifacts.trees import FolderLock
 from hotplate.engine.backend import BackendListener, BuildLog
-from hotplate.model.errors import CallError, Reason
+from hotplate.model.errors import CallError, IndexUnreachableError, Reason
 from hotplate.model.function import Dependencies
 from hotplate.model.units import GIB, KIB, format_duration
 
@@ -35,10 +35,6 @@ Write = Callable[[str, bytes], None]
 Add = Callable[[Path], Awaitable[None]]
 Install = Callable[[Write, Add], Coroutine[Any, Any, str | None]]
 """Gives the folder of the finished set to `Add`, or returns why it could not."""
-
-
-class IndexUnreachableError(CallError):
-    """An install has failed through no fault of its manifest."""
 
 
 @dataclass(slots=True)

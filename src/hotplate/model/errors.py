@@ -93,6 +93,10 @@ class ImagePullError(CallError):
     """A function's image cannot be looked up or pulled, or the backend runs no images."""
 
 
+class IndexUnreachableError(CallError):
+    """An install has failed through no fault of its manifest."""
+
+
 class NoExecutableError(CallError):
     """A function's program is missing or not executable, or its image names none."""
 

@@ -12,14 +12,14 @@ from hotplate.artifacts import installers
 from hotplate.artifacts.bundle import AGENT
 from hotplate.artifacts.dependency_sets import DependencySets
 from hotplate.artifacts.trees import FolderLock, make_folder
-from hotplate.backends.builds import Add, Builds, IndexUnreachableError, Write
+from hotplate.backends.builds import Add, Builds, Write
 from hotplate.backends.process.instance import ProcessInstance
 from hotplate.backends.process.targets import set_target
 from hotplate.backends.process.tools import Tools
 from hotplate.backends.process.zygote import can_drop_root
 from hotplate.backends.process.zygote_spec import FillSpec, ZygoteSpec
 from hotplate.backends.sandbox import NOBODY
-from hotplate.model.errors import CallError, Reason
+from hotplate.model.errors import CallError, IndexUnreachableError, Reason
 from hotplate.model.function import Dependencies, Environment
 from hotplate.model.language import LANGUAGES, NODE, PYTHON
 

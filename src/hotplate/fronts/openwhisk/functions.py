@@ -16,7 +16,7 @@ from hotplate.fronts.openwhisk.local_code import LocalCode, PackageSets
 from hotplate.fronts.openwhisk.manifest import Kind, StemCell, parse_size
 from hotplate.fronts.openwhisk.settings import InvokerSettings
 from hotplate.functions.registry import FunctionRegistry
-from hotplate.model.errors import CallError, Fault, Reason
+from hotplate.model.errors import CallError, Fault, IndexUnreachableError, Reason
 from hotplate.model.function import (
     NO_RUNTIME,
     UNLIMITED,
@@ -117,7 +117,11 @@ class ActionFunctions:
         async with contextlib.nullcontext() if engine.function(name) else self._snapshotting:
             function = await self._ensure(name, action, sets)
         if function.environment.dependencies:
-            await engine.backend.ready_for(function.environment)
+            try:
+                await engine.backend.ready_for(function.environment)
+            except IndexUnreachableError as error:
+                # An action may name any index, and a system error marks the invoker unhealthy.
+                raise CallError(Reason.LOAD_FAILED, error.message, error.detail) from None
         return function
 
     async def _ensure(self, name: str, action: Action, sets: PackageSets) -> Function:
