@@ -19,7 +19,7 @@ from hotplate import descriptors
 from hotplate.aio.tasks import Tasks, within
 from hotplate.model.errors import SetupError
 from hotplate.web.connection import RequestHandler
-from hotplate.web.idle import DRAIN_GRACE, Timeouts
+from hotplate.web.idle import DRAIN_GRACE
 from hotplate.web.servers import AiohttpServer, FunctionServer
 from hotplate.web.servers import Handler as Handler
 
@@ -64,11 +64,11 @@ class Listener:
         self, handler: Handler, stall_timeout: float, *, uses_reserve: bool = False
     ) -> None:
         """Begins to accept, with aiohttp. With `uses_reserve`, also when descriptors run short."""
-        self._begin(AiohttpServer(handler, self._timeouts(stall_timeout)), uses_reserve)
+        self._begin(AiohttpServer(handler, stall_timeout, self._keep_alive), uses_reserve)
 
     async def serve_calls(self, handler: RequestHandler, stall_timeout: float) -> None:
         """Begins to accept, with hotplate's own server, which is several times quicker."""
-        self._begin(FunctionServer(handler, self._timeouts(stall_timeout)), uses_reserve=False)
+        self._begin(FunctionServer(handler, stall_timeout, self._keep_alive), uses_reserve=False)
 
     def release(self) -> None:
         """Begins to accept on a port that was held."""
@@ -110,9 +110,6 @@ class Listener:
         self.stop_accepting()
         if self._server:
             await self._server.close(timeout)
-
-    def _timeouts(self, stall_timeout: float) -> Timeouts:
-        return Timeouts(stall_timeout, self._keep_alive or stall_timeout)
 
     def _begin(self, server: AiohttpServer | FunctionServer, uses_reserve: bool) -> None:
         self._server, self._uses_reserve = server, uses_reserve

@@ -34,8 +34,8 @@ _NEVER = 10 * 365 * 86400.0
 class _Server(Generic[C]):
     """What the two share: their connections, and draining them."""
 
-    def __init__(self, timeouts: Timeouts) -> None:
-        self.timeouts = timeouts
+    def __init__(self, stall_timeout: float, keep_alive: float | None) -> None:
+        self.timeouts = Timeouts(stall_timeout, keep_alive or stall_timeout)
         self.pass_on: Callable[[socket.socket], None] | None = None
         """Takes an idle connection for another server, so that it need not be closed."""
         self._connections: set[C] = set()
@@ -90,8 +90,10 @@ def _socket_of(transport: asyncio.Transport) -> socket.socket:
 class FunctionServer(_Server[ServerConnection]):
     """hotplate's own, for the ports that take calls."""
 
-    def __init__(self, handler: RequestHandler, timeouts: Timeouts) -> None:
-        super().__init__(timeouts)
+    def __init__(
+        self, handler: RequestHandler, stall_timeout: float, keep_alive: float | None = None
+    ) -> None:
+        super().__init__(stall_timeout, keep_alive)
         self.handler = handler
         self._due: dict[ServerConnection, None] = {}
         self._is_empty = asyncio.Event()
@@ -143,8 +145,10 @@ class FunctionServer(_Server[ServerConnection]):
 class AiohttpServer(_Server[AiohttpConnection]):
     """aiohttp's, for the admin port, the fronts' APIs, and fronts from other packages."""
 
-    def __init__(self, handler: Handler, timeouts: Timeouts) -> None:
-        super().__init__(timeouts)
+    def __init__(
+        self, handler: Handler, stall_timeout: float, keep_alive: float | None = None
+    ) -> None:
+        super().__init__(stall_timeout, keep_alive)
         self._handler = handler
         self._by_protocol: dict[object, AiohttpConnection] = {}
         options: dict[str, Any] = {
